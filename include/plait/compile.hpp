@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "plait/tensor.hpp"
+
+namespace plait {
+
+using Function = std::function<Tensors(const Tensors&)>;
+
+struct LaunchInfo {
+  /// What is launched, with all that was fused into it: "convolution+add+relu".
+  std::string name;
+  /// The name of the model's node that it came from, if any.
+  std::string origin;
+  /// The shape of its result.
+  Shape shape;
+  /// Its time, if it was profiled.
+  double seconds = 0;
+};
+
+/// What one call does, for one signature.
+struct PlanInfo {
+  std::vector<LaunchInfo> launches;
+  /// The memory for intermediate results, for each concurrent call.
+  std::size_t arena_bytes = 0;
+  /// Constants, and the folded, packed and cast weights.
+  std::size_t weight_bytes = 0;
+};
+
+/// A function that is traced once for each signature, and from then on runs as one Plan.
+///
+/// The signature holds the arguments' shapes, dtypes and devices, and the train and freeze flags
+/// that the function looked at. Variables are read anew by each call, and assignments to them and
+/// to their gradients take effect. Everything else that the function captures is a constant.
+class CompiledFunction {
+ public:
+  explicit CompiledFunction(Function function);
+
+  Tensors operator()(const Tensors& arguments) const;
+  /// The Plan that a call with these arguments would run.
+  [[nodiscard]] PlanInfo explain(const Tensors& arguments) const;
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+inline CompiledFunction compile(Function function) { return CompiledFunction(std::move(function)); }
+
+}  // namespace plait

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+namespace plait {
+
+/// The type of a tensor's elements.
+enum class DType : std::uint8_t {
+  bool_,
+  uint8,
+  uint16,
+  uint32,
+  uint64,
+  int8,
+  int16,
+  int32,
+  int64,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+};
+
+/// The name that NumPy uses: "float32", "bool".
+std::string_view to_string(DType dtype);
+/// The inverse of to_string(). Throws for any other name.
+DType parse_dtype(std::string_view name);
+
+/// The bits that one element takes in memory.
+int bit_width(DType dtype);
+bool is_floating(DType dtype);
+/// True for the signed and unsigned integers, and false for bool.
+bool is_integer(DType dtype);
+bool is_unsigned(DType dtype);
+
+/// The dtype in which two operands meet. As in PyTorch, any float wins over any integer.
+DType result_type(DType a, DType b);
+
+template <class T>
+concept Arithmetic = std::is_arithmetic_v<T> && sizeof(T) <= 8;
+
+/// The dtype of a C++ arithmetic type.
+template <Arithmetic T>
+inline constexpr DType dtype_of = [] {
+  constexpr bool sign = std::is_signed_v<T>;
+  if constexpr (std::is_same_v<T, bool>) {
+    return DType::bool_;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return sizeof(T) == 4 ? DType::float32 : DType::float64;
+  } else if constexpr (sizeof(T) == 1) {
+    return sign ? DType::int8 : DType::uint8;
+  } else if constexpr (sizeof(T) == 2) {
+    return sign ? DType::int16 : DType::uint16;
+  } else if constexpr (sizeof(T) == 4) {
+    return sign ? DType::int32 : DType::uint32;
+  } else {
+    return sign ? DType::int64 : DType::uint64;
+  }
+}();
+
+}  // namespace plait

@@ -1,0 +1,98 @@
+// Ops that work on each element. Operands broadcast as in NumPy, and meet in their result_type().
+// Functions of real numbers turn integers into float32. Integer arithmetic wraps around, and an
+// integer division by zero gives zero.
+#pragma once
+
+#include <optional>
+
+#include "plait/tensor.hpp"
+
+namespace plait {
+
+/// Floats become integers by truncation.
+Tensor astype(const Tensor& x, DType dtype);
+
+Tensor negative(const Tensor& x);
+Tensor abs(const Tensor& x);
+Tensor sign(const Tensor& x);
+Tensor square(const Tensor& x);
+Tensor reciprocal(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor rsqrt(const Tensor& x);
+Tensor exp(const Tensor& x);
+Tensor expm1(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor log1p(const Tensor& x);
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor erf(const Tensor& x);
+Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+Tensor trunc(const Tensor& x);
+/// Halves go to the even neighbour.
+Tensor round(const Tensor& x);
+Tensor isnan(const Tensor& x);
+Tensor isinf(const Tensor& x);
+Tensor logical_not(const Tensor& x);
+
+Tensor add(const TensorLike& a, const TensorLike& b);
+Tensor subtract(const TensorLike& a, const TensorLike& b);
+Tensor multiply(const TensorLike& a, const TensorLike& b);
+/// True division, for integers too.
+Tensor divide(const TensorLike& a, const TensorLike& b);
+/// The quotient rounded down, and its remainder, which has the sign of `b`: as in Python.
+Tensor floor_divide(const TensorLike& a, const TensorLike& b);
+Tensor remainder(const TensorLike& a, const TensorLike& b);
+/// The quotient rounded toward zero, and its remainder, which has the sign of `a`: as in C.
+Tensor trunc_divide(const TensorLike& a, const TensorLike& b);
+Tensor fmod(const TensorLike& a, const TensorLike& b);
+Tensor pow(const TensorLike& base, const TensorLike& exponent);
+/// NaN wins. At a tie each operand gets half of the gradient.
+Tensor maximum(const TensorLike& a, const TensorLike& b);
+Tensor minimum(const TensorLike& a, const TensorLike& b);
+Tensor clip(const Tensor& x, const std::optional<TensorLike>& min,
+            const std::optional<TensorLike>& max = {});
+
+Tensor equal(const TensorLike& a, const TensorLike& b);
+Tensor not_equal(const TensorLike& a, const TensorLike& b);
+Tensor less(const TensorLike& a, const TensorLike& b);
+Tensor less_equal(const TensorLike& a, const TensorLike& b);
+Tensor greater(const TensorLike& a, const TensorLike& b);
+Tensor greater_equal(const TensorLike& a, const TensorLike& b);
+Tensor logical_and(const TensorLike& a, const TensorLike& b);
+Tensor logical_or(const TensorLike& a, const TensorLike& b);
+Tensor logical_xor(const TensorLike& a, const TensorLike& b);
+Tensor where(const Tensor& condition, const TensorLike& if_true, const TensorLike& if_false);
+
+Tensor relu(const Tensor& x);
+Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
+Tensor sigmoid(const Tensor& x);
+Tensor silu(const Tensor& x);
+Tensor softplus(const Tensor& x);
+Tensor hardsigmoid(const Tensor& x);
+Tensor hardswish(const Tensor& x);
+
+enum class GeluApproximation : std::uint8_t { none, tanh };
+Tensor gelu(const Tensor& x, GeluApproximation approximate = GeluApproximation::none);
+
+inline Tensor operator-(const Tensor& x) { return negative(x); }
+inline Tensor operator+(const TensorLike& a, const TensorLike& b) { return add(a, b); }
+inline Tensor operator-(const TensorLike& a, const TensorLike& b) { return subtract(a, b); }
+inline Tensor operator*(const TensorLike& a, const TensorLike& b) { return multiply(a, b); }
+inline Tensor operator/(const TensorLike& a, const TensorLike& b) { return divide(a, b); }
+inline Tensor operator==(const TensorLike& a, const TensorLike& b) { return equal(a, b); }
+inline Tensor operator!=(const TensorLike& a, const TensorLike& b) { return not_equal(a, b); }
+inline Tensor operator<(const TensorLike& a, const TensorLike& b) { return less(a, b); }
+inline Tensor operator<=(const TensorLike& a, const TensorLike& b) { return less_equal(a, b); }
+inline Tensor operator>(const TensorLike& a, const TensorLike& b) { return greater(a, b); }
+inline Tensor operator>=(const TensorLike& a, const TensorLike& b) { return greater_equal(a, b); }
+
+/// These assign a variable. Any other handle is bound to the result, and its copies and views keep
+/// the old value.
+Tensor& operator+=(Tensor& a, const TensorLike& b);
+Tensor& operator-=(Tensor& a, const TensorLike& b);
+Tensor& operator*=(Tensor& a, const TensorLike& b);
+Tensor& operator/=(Tensor& a, const TensorLike& b);
+
+}  // namespace plait

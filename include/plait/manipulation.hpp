@@ -1,0 +1,73 @@
+// Ops that move elements without changing them. Negative axes and indices count from the end.
+// Results are views, which share memory with their input, wherever strides can express them.
+#pragma once
+
+#include "plait/tensor.hpp"
+
+namespace plait {
+
+/// The shape as an int64 vector on the CPU. It works where the shape is not known yet.
+Tensor shape_of(const Tensor& x);
+
+/// One size may be -1, and is then inferred.
+Tensor reshape(const Tensor& x, const Ints& shape);
+/// Merges the axes from `start_axis` to `end_axis`, both included.
+Tensor flatten(const Tensor& x, int start_axis = 0, int end_axis = -1);
+/// Drops the given axes, which have size 1; or all such axes, if none is given.
+Tensor squeeze(const Tensor& x, const Ints& axes = {});
+/// Inserts axes of size 1 at the given positions of the result.
+Tensor expand_dims(const Tensor& x, const Ints& axes = 0);
+/// Reorders the axes; reverses them if none is given.
+Tensor permute_dims(const Tensor& x, const Ints& axes = {});
+Tensor transpose(const Tensor& x, int axis_a, int axis_b);
+Tensor matrix_transpose(const Tensor& x);
+Tensor broadcast_to(const Tensor& x, const Ints& shape);
+/// Sums over the axes along which `shape` broadcasts to x: the adjoint of broadcast_to().
+Tensor sum_to_shape(const Tensor& x, const Ints& shape);
+
+struct SliceOptions {
+  /// The default is 0, 1, 2, ...
+  Ints axes{};
+  /// The default is 1 on each axis.
+  Ints steps{};
+};
+/// Python's x[start:stop:step] on each axis. Bounds are clamped; for an open end, pass the largest
+/// or the smallest int64.
+Tensor slice(const Tensor& x, const Ints& starts, const Ints& stops,
+             const SliceOptions& options = {});
+/// Reverses the given axes, or all.
+Tensor flip(const Tensor& x, const Ints& axes = {});
+/// Windows of `size` elements, `step` apart. `axis` counts the windows, and a new last axis runs
+/// over each.
+Tensor unfold(const Tensor& x, int axis, std::int64_t size, std::int64_t step,
+              std::int64_t dilation = 1);
+
+Tensor concat(const Tensors& tensors, int axis = 0);
+Tensor stack(const Tensors& tensors, int axis = 0);
+/// Cuts `axis` into pieces of the given sizes, which add up to its length.
+Tensors split(const Tensor& x, const std::vector<std::int64_t>& sizes, int axis = 0);
+Tensor tile(const Tensor& x, const Ints& repetitions);
+
+enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
+struct PadOptions {
+  PadMode mode = PadMode::constant;
+  Scalar value{};
+};
+/// As in PyTorch, `pads` holds a (before, after) pair for the last axis, then for the one before
+/// it, and so on. A negative amount crops.
+Tensor pad(const Tensor& x, const Ints& pads, const PadOptions& options = {});
+
+/// Keeps the elements on and below, or on and above, diagonal `k` of the last two axes.
+Tensor tril(const Tensor& x, const Ints& k = 0);
+Tensor triu(const Tensor& x, const Ints& k = 0);
+
+// An index out of range is an error on the CPU. On a GPU it reads zero and writes nothing.
+
+/// Picks whole slices: `axis` is replaced by the axes of `indices`.
+Tensor take(const Tensor& x, const Tensor& indices, int axis = 0);
+/// Picks single elements. `indices` has the rank of x, and they broadcast on the other axes.
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis = -1);
+/// x, plus `updates` at the places that take_along_axis() would read. Repeated indices add up.
+Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis = -1);
+
+}  // namespace plait

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plait/compile.hpp"
+#include "plait/module.hpp"
+
+namespace plait {
+
+namespace detail {
+struct ModelDefinition;
+}
+
+/// An input or an output of a Model.
+struct TensorSpec {
+  std::string name;
+  /// Sizes may be `unknown_dim`. There is no shape if even the rank is unknown.
+  std::optional<Shape> shape;
+  DType dtype = DType::float32;
+};
+
+using ShapeMap = std::map<std::string, Shape, std::less<>>;
+
+/// One op of a Model, after patterns such as attention were recognised.
+struct LayerInfo {
+  std::string name;
+  std::string op;
+  Shape shape;
+  DType dtype = DType::float32;
+};
+
+/// How far a Model's compiled results are from those of the plain CPU path.
+struct CheckReport {
+  /// The largest difference, as a share of the largest magnitude in the same output.
+  double error = 0;
+  /// If the error is above the tolerance: the first node at which it is.
+  std::optional<LayerInfo> first_mismatch;
+};
+
+/// A graph with its weights. It is compiled at the first call with each signature of inputs.
+/// Several threads may call it at once, as long as none assigns its state or changes its mode.
+class Model : public nn::Module {
+ public:
+  explicit Model(detail::ModelDefinition definition);
+
+  [[nodiscard]] const std::vector<TensorSpec>& inputs() const;
+  [[nodiscard]] const std::vector<TensorSpec>& outputs() const;
+  [[nodiscard]] Device device() const;
+  void to(Device device) override;
+
+  /// Runs a model of one input and one output. Inputs are moved to device(), and outputs stay
+  /// there.
+  [[nodiscard]] Tensor forward(const Tensor& x) const override;
+  /// Runs it on inputs in the order of inputs(), and gives results in the order of outputs().
+  [[nodiscard]] Tensors call(const Tensors& inputs) const;
+  /// Runs it on inputs by name.
+  [[nodiscard]] TensorMap run(const TensorMap& inputs) const;
+  /// Inputs by name, put in the order of inputs(). Throws for an unknown or a missing name.
+  [[nodiscard]] Tensors order_inputs(const TensorMap& inputs) const;
+
+  /// Zeros for each input. `shapes` must hold every input that has an unknown size.
+  [[nodiscard]] Tensors example_inputs(const ShapeMap& shapes = {}) const;
+  /// Compiles and tunes for these shapes ahead of the first call.
+  void warmup(const ShapeMap& shapes = {}) const;
+
+  // These describe evaluation mode, for inputs like the given ones.
+  [[nodiscard]] std::vector<LayerInfo> layers(const Tensors& inputs) const;
+  [[nodiscard]] PlanInfo explain(const Tensors& inputs) const;
+  /// explain(), with the median time of each launch over `runs` runs.
+  [[nodiscard]] PlanInfo profile(const Tensors& inputs, int runs = 10) const;
+  /// The outputs by the plain CPU path: no rewrites, no tuned kernels, and sums in float64. Slow.
+  [[nodiscard]] Tensors reference(const Tensors& inputs) const;
+  [[nodiscard]] CheckReport check(const Tensors& inputs, double tolerance = 1e-4) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+struct LoadOptions {
+  /// The default is get_device().
+  std::optional<Device> device{};
+  /// float16 or bfloat16 keeps a float32 model's intermediate results in that dtype. Parameters,
+  /// inputs and outputs stay float32, and so do sums.
+  std::optional<DType> dtype{};
+  /// Names of tensors at which to cut the graph; they become the outputs.
+  std::vector<std::string> outputs{};
+  /// Names of the graph inputs that stay inputs; the others become parameters.
+  std::vector<std::string> inputs{};
+  /// Pins the unknown sizes of inputs.
+  ShapeMap shapes{};
+};
+
+/// Loads an ONNX file, in evaluation mode.
+Model load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+struct TraceOptions {
+  /// As in LoadOptions.
+  std::optional<DType> dtype{};
+  /// The defaults are "input" and "output", or "input_0", "input_1", ... where there are several.
+  std::vector<std::string> input_names{};
+  std::vector<std::string> output_names{};
+  /// For an input's name, the axes whose size may differ from the example's.
+  std::map<std::string, std::vector<int>, std::less<>> dynamic{};
+};
+
+/// Records `function` as a Model in evaluation mode, which shares the variables that it uses.
+/// They take their names from `owner`, if they belong to it.
+Model trace(const Function& function, const Tensors& examples, const TraceOptions& options = {},
+            const nn::Module* owner = nullptr);
+Model trace(const nn::Module& module, const Tensor& example, const TraceOptions& options = {});
+
+}  // namespace plait

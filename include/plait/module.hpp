@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "plait/tensor.hpp"
+
+namespace plait::nn {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+/// The keys on which a module and a state dict disagree.
+struct IncompatibleKeys {
+  std::vector<std::string> missing_keys;
+  std::vector<std::string> unexpected_keys;
+};
+
+/// A function with named state, which may be built from other modules. A copy shares the state.
+class Module {
+ public:
+  Module() = default;
+  Module(const Module&) = default;
+  Module& operator=(const Module&) = default;
+  virtual ~Module() = default;
+
+  /// Throws unless it is overridden. A module of several inputs declares a method of its own.
+  [[nodiscard]] virtual Tensor forward(const Tensor& x) const;
+  Tensor operator()(const Tensor& x) const { return forward(x); }
+
+  /// These make a variable of `value`, unless it is one, and return it. A name that is registered
+  /// again is replaced.
+  Tensor register_parameter(const std::string& name, const Tensor& value);
+  Tensor register_buffer(const std::string& name, const Tensor& value);
+  template <std::derived_from<Module> M>
+  std::shared_ptr<M> register_module(const std::string& name, std::shared_ptr<M> module) {
+    add_child(name, module);
+    return module;
+  }
+
+  /// In the order of registration, children included, and each variable once.
+  [[nodiscard]] NamedTensors named_parameters() const;
+  [[nodiscard]] NamedTensors named_buffers() const;
+  [[nodiscard]] Tensors parameters() const;
+
+  /// The present values of all parameters and buffers, by their dotted names.
+  [[nodiscard]] TensorMap state_dict() const;
+  /// Assigns the state. Nothing changes if it throws: for a wrong shape or, when `strict`, for any
+  /// missing or unexpected key.
+  IncompatibleKeys load_state_dict(const TensorMap& state, bool strict = true);
+
+  /// Moves all state to `device`.
+  virtual void to(Device device);
+  void zero_grad();
+
+  /// Sets the mode of this module and its children. A new module is in training mode.
+  void train(bool mode = true);
+  void eval() { train(false); }
+  [[nodiscard]] bool training() const;
+
+ private:
+  void add_child(const std::string& name, std::shared_ptr<Module> module);
+  void collect(NamedTensors Module::* list, const std::string& prefix, NamedTensors& found) const;
+
+  NamedTensors parameters_;
+  NamedTensors buffers_;
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> children_;
+  std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
+};
+
+}  // namespace plait::nn

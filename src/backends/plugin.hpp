@@ -1,0 +1,18 @@
+// The contract with a back end that is a shared library of its own: libplait_NAME.so, beside
+// libplait.so. It is loaded on first use, and never unloaded.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "compiler/target.hpp"
+
+namespace plait {
+
+using Targets = std::vector<std::unique_ptr<Target>>;
+
+}  // namespace plait
+
+/// Appends the plug-in's devices, the best first. If there is none, it throws an Error that says
+/// why.
+extern "C" void plait_open_devices(plait::Targets& devices);

@@ -1,0 +1,34 @@
+// The way from a Graph to a Plan: the passes, in order.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "compiler/plan.hpp"
+#include "core/graph.hpp"
+
+namespace plait {
+
+class WeightCache;
+
+/// Replays `graph` on `inputs`, placeholders of static type or constants, so that every shape is
+/// known and folded away. Then raises the patterns that exporters write out.
+Graph specialize(const Graph& graph, const Tensors& inputs, Trace::Mode mode);
+
+struct PlanOptions {
+  Device device{};
+  /// The dtype in which float32 intermediate results are stored.
+  DType precision = DType::float32;
+  /// If set, the variables that the graph does not assign count as constants, and what is derived
+  /// from them is kept here.
+  WeightCache* weights = nullptr;
+  /// The strides of each input; the default is row-major.
+  std::vector<Strides> input_strides{};
+  /// If false, an output keeps the axis order that its launch prefers.
+  bool row_major_outputs = true;
+};
+
+/// Compiles a graph whose shapes are all known.
+Plan make_plan(const Graph& graph, Target& target, const PlanOptions& options);
+
+}  // namespace plait

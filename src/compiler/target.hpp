@@ -1,0 +1,71 @@
+// What the compiler asks of a device. To add a back end is to implement Target.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "core/backend.hpp"
+#include "core/op.hpp"
+
+namespace plait {
+
+struct Kernel;
+struct Plan;
+class Lowering;
+
+/// One step of a Plan, ready to run. Each back end has its own subclasses, and only its Executor
+/// looks inside them. Threads share it, so it does not change.
+struct Launch {
+  Launch() = default;
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+  virtual ~Launch() = default;
+};
+
+/// Runs one Plan, for one caller at a time. It holds what belongs to a run, such as scratch memory
+/// or a captured graph. `buffers` has the place of each of the Plan's buffers: those of constants
+/// and temporaries never change for an Executor, and those of variables seldom do.
+class Executor {
+ public:
+  Executor() = default;
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  virtual ~Executor() = default;
+
+  /// Sends all steps to the device.
+  virtual void run(std::span<const Region> buffers) = 0;
+  /// Runs the steps, and writes the time of each to `seconds`.
+  virtual void profile(std::span<const Region> buffers, std::span<double> seconds) = 0;
+};
+
+/// What the fuser and the memory planner must respect.
+struct Limits {
+  /// The most buffers that one kernel may touch.
+  std::size_t kernel_buffers = 16;
+  /// The alignment of each buffer in the arena, in bytes.
+  std::size_t alignment = 64;
+};
+
+class Target : public Backend {
+ public:
+  using Backend::Backend;
+
+  [[nodiscard]] virtual Limits limits() const = 0;
+
+  /// Whether lower() takes this node whole. If not, a composite is decomposed, and a primitive
+  /// becomes part of a Kernel. `dtype` is the one in which the Plan would store the result.
+  /// Nodes with an empty input or result are never offered.
+  [[nodiscard]] virtual bool claims(const Call& call, DType dtype) const = 0;
+  /// Emits the launches for a node that it claimed, and for as much of its epilogue as it likes.
+  virtual void lower(const Call& call, Lowering& lowering) = 0;
+  virtual std::unique_ptr<Launch> compile(const Kernel& kernel) = 0;
+  /// `plan` outlives the Executor.
+  virtual std::unique_ptr<Executor> make_executor(const Plan& plan) = 0;
+
+  /// Runs the node as a Plan of its own, from a cache.
+  void evaluate(const Tensor& node) override;
+};
+
+inline Target& target_of(Device device) { return static_cast<Target&>(device.backend()); }
+
+}  // namespace plait

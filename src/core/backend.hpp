@@ -1,0 +1,71 @@
+// What the core asks of a device: memory, copies, and running one node. compiler/target.hpp adds
+// what the compiler asks.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "plait/tensor.hpp"
+
+namespace plait {
+
+/// A block of device memory. A back end subclasses it to free what it allocated.
+struct Storage {
+  Storage() = default;
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  virtual ~Storage() = default;
+
+  /// An address in the device's own address space.
+  std::byte* address = nullptr;
+  std::size_t bytes = 0;
+  /// The memory is the user's: it is never written, and may be aligned to its elements only.
+  bool borrowed = false;
+};
+
+/// A place in a Storage.
+struct Region {
+  Storage* storage = nullptr;
+  std::size_t offset = 0;
+
+  [[nodiscard]] std::byte* address() const { return storage->address + offset; }
+};
+
+struct DeviceInfo {
+  std::string name;
+  std::string description;
+  std::size_t memory_bytes = 0;
+  bool is_gpu = false;
+};
+
+/// One device. Its work runs in the order in which it was sent, and any thread may send it.
+class detail::Backend {
+ public:
+  explicit Backend(DeviceInfo info) : info_(std::move(info)) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  [[nodiscard]] const DeviceInfo& info() const { return info_; }
+
+  /// Uninitialised memory, aligned for any kernel. `bytes` may be zero.
+  virtual std::shared_ptr<Storage> allocate(std::size_t bytes) = 0;
+  /// The host memory is free again when these return.
+  virtual void upload(std::span<const std::byte> source, Region destination) = 0;
+  virtual void download(Region source, std::span<std::byte> destination) = 0;
+  virtual void copy(Region source, Region destination, std::size_t bytes) = 0;
+  virtual void synchronize() = 0;
+
+  /// Gives `node` its data. Its inputs have theirs, on this device or as CPU scalars.
+  virtual void evaluate(const Tensor& node) = 0;
+
+ private:
+  DeviceInfo info_;
+};
+
+using detail::Backend;
+
+}  // namespace plait

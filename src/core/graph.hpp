@@ -1,0 +1,91 @@
+// Graphs: recording them, walking them, and running them again.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "core/node.hpp"
+
+namespace plait {
+
+/// An assignment that takes effect when a graph has run. An undefined value empties the variable,
+/// which is how a gradient is cleared.
+struct Update {
+  Tensor variable;
+  Tensor value;
+};
+
+/// A function, held as the nodes at its edges. The nodes between them are immutable and shared.
+struct Graph {
+  Tensors inputs;
+  Tensors outputs;
+  std::vector<Update> updates{};
+  /// Effectful nodes, which run although nothing uses them.
+  Tensors effects{};
+
+  /// The outputs, the assigned values and the effects.
+  [[nodiscard]] Tensors roots() const;
+};
+
+template <class T>
+using NodeMap = std::unordered_map<const Node*, T>;
+
+/// Every node that `roots` depend on, each after its inputs and in the order of recording.
+/// The walk does not go behind a node for which `is_leaf` holds; by default, a value at hand.
+Tensors topological_order(const Tensors& roots,
+                          const std::function<bool(const Node&)>& is_leaf = {});
+
+/// The variables that the graph reads, in a fixed order.
+Tensors variables_read(const Graph& graph);
+
+/// Runs the graph's ops on `inputs`, eagerly or into the present trace, makes its assignments, and
+/// returns its outputs. `known` gives nodes, such as variables, a value of the caller's choice.
+Tensors replay(const Graph& graph, const Tensors& inputs, NodeMap<Tensor> known = {});
+
+/// While one lives, this thread's reads and assignments of variables are recorded, not done.
+class Trace {
+ public:
+  /// What layers that follow train() and eval() do.
+  enum class Mode : std::uint8_t {
+    /// They read the mode of their module.
+    modules,
+    /// They are recorded whole, to follow the mode of the Model that replays them.
+    deferred,
+    training,
+    evaluation,
+  };
+
+  explicit Trace(Mode mode);
+  ~Trace();
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+
+  /// The innermost trace of this thread, if any.
+  static Trace* current();
+  [[nodiscard]] Mode mode() const { return mode_; }
+
+  /// The graph from `inputs`, which are placeholders or constants, to `outputs`.
+  Graph finish(Tensors inputs, const Tensors& outputs);
+
+  /// A condition on state outside the graph, under which the recording is valid.
+  using Guard = std::function<bool()>;
+  void assume(Guard guard) { guards_.push_back(std::move(guard)); }
+  [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
+
+  // For core/variable.hpp and apply().
+  Tensor read(const Tensor& variable);
+  void assign(const Tensor& variable, const Tensor& value);
+  void add_effect(const Tensor& node);
+
+ private:
+  Mode mode_;
+  Trace* outer_;
+  NodeMap<Tensor> values_;
+  NodeMap<std::size_t> update_index_;
+  std::vector<Update> updates_;
+  Tensors effects_;
+  std::vector<Guard> guards_;
+};
+
+}  // namespace plait

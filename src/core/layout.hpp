@@ -1,0 +1,56 @@
+// Arithmetic on shapes and strides.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plait/tensor.hpp"
+
+namespace plait {
+
+/// Where a tensor's elements lie in a block of memory, in elements.
+struct Layout {
+  Strides strides;
+  std::int64_t offset = 0;
+  bool operator==(const Layout&) const = default;
+};
+
+/// The axes of a tensor in memory, from the outermost to the innermost.
+using Order = std::vector<int>;
+
+/// The product of the sizes, or `unknown_dim` if one is unknown. Throws if it overflows.
+std::int64_t element_count(const Shape& shape);
+std::size_t byte_size(DType dtype, std::int64_t count = 1);
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
+
+/// Resolves a negative axis. Throws if it is out of range.
+int normalize_axis(std::int64_t axis, std::size_t rank);
+/// NumPy's rule, extended to unknown sizes. Throws if the shapes do not fit.
+Shape broadcast_shapes(const Shape& a, const Shape& b);
+
+Order row_major(std::size_t rank);
+/// Axis 1 innermost: NHWC for an NCHW shape.
+Order channels_last(std::size_t rank);
+/// The order in which `strides` lay out the axes. Axes that never move keep their place.
+Order order_of(const Shape& shape, const Strides& strides);
+
+Strides dense_strides(const Shape& shape, const Order& order);
+Strides dense_strides(const Shape& shape);
+/// Whether the strides address the same elements, whatever they say of axes of size 1.
+bool same_strides(const Shape& shape, const Strides& a, const Strides& b);
+/// The strides that show a tensor broadcast to `target`.
+Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shape& target);
+/// The strides that show a tensor reshaped to `target`, if that needs no copy.
+std::optional<Strides> reshape_strides(const Shape& shape, const Strides& strides,
+                                       const Shape& target);
+
+/// The lowest and the highest element offset that the strides reach from the first element.
+struct Reach {
+  std::int64_t lowest = 0;
+  std::int64_t highest = 0;
+};
+Reach reach_of(const Shape& shape, const Strides& strides);
+
+}  // namespace plait

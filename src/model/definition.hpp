@@ -1,0 +1,29 @@
+// What an importer hands over to make a Model.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/graph.hpp"
+#include "plait/model.hpp"
+
+namespace plait {
+
+struct detail::ModelDefinition {
+  /// Recorded under Trace::Mode::deferred. Its inputs are placeholders.
+  Graph graph;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  /// The graph's variables, by name.
+  nn::NamedTensors parameters;
+  nn::NamedTensors buffers;
+  /// The Model moves its variables here.
+  Device device;
+  /// LoadOptions::dtype.
+  std::optional<DType> dtype;
+};
+
+using detail::ModelDefinition;
+
+}  // namespace plait

@@ -1,0 +1,67 @@
+// The records of the ops that passes and back ends look for. The other records stay private to
+// their family's file. Inputs in brackets may be left out.
+#pragma once
+
+#include "core/op.hpp"
+
+namespace plait {
+
+// The scalar table. Operands broadcast, and have one dtype (but for the condition of `where`).
+extern const Op add_op, subtract_op, multiply_op, divide_op, pow_op, maximum_op, minimum_op;
+extern const Op negative_op, abs_op, square_op, reciprocal_op, sqrt_op, rsqrt_op, exp_op, log_op;
+extern const Op tanh_op, erf_op, isnan_op, equal_op, not_equal_op, less_op, less_equal_op, where_op;
+extern const Op relu_op, sigmoid_op, silu_op, gelu_op, gelu_tanh_op, hardswish_op;
+/// (x; dtype)
+extern const Op astype_op;
+/// (x): the same value in new row-major memory.
+extern const Op copy_op;
+
+// Views.
+extern const Op reshape_op, permute_op, broadcast_op, detach_op;
+
+/// (x...; axis)
+extern const Op concat_op;
+/// (x, fill; before, after, step): x lies at `before`, with its elements `step` apart, in a tensor
+/// that is otherwise the constant `fill`.
+extern const Op pad_op;
+/// (x, indices; axis): take_along_axis(), with the operands broadcast already.
+extern const Op gather_op;
+/// (x, indices, updates; axis), with the operands broadcast already. x is 32 or 64 bits wide.
+extern const Op scatter_add_op;
+
+enum class Reducer : std::uint8_t { sum, prod, max, min };
+/// (x; reducer, axes). The axes are kept, with size 1.
+extern const Op reduce_op;
+/// The scalar op that combines two elements, and the result for no elements.
+const Op& combiner_of(Reducer reducer);
+Scalar identity_of(Reducer reducer, DType dtype);
+/// (x; axes). The axes are kept.
+extern const Op mean_op;
+extern const Op cumulative_sum_op, argsort_op;
+
+/// (a, b), of one dtype and of rank 2 or more. Batch axes broadcast.
+extern const Op matmul_op;
+/// (x, weight; groups, and those of ops/window.hpp). A bias is a separate add.
+extern const Op convolution_op;
+/// (x; count_include_pad, and those of ops/window.hpp)
+extern const Op max_pool_op, avg_pool_op;
+
+/// (x; axis)
+extern const Op softmax_op;
+/// (x, [weight, [bias]]; axis, eps). Weight and bias have the shape of the axes from `axis` on.
+extern const Op layer_norm_op;
+/// (x, mean, variance, weight, bias; eps), with fixed statistics.
+extern const Op batch_norm_op;
+/// (query, key, value, [mask]; scale, causal, zero_masked_rows). The first three are
+/// [batch, heads, length, size], with equal batch and heads. The mask has rank 4 and their dtype,
+/// broadcasts to the scores, and is added to them. `causal` hides the keys after a query's own
+/// position. A row of scores that are all -inf gives zeros if `zero_masked_rows`, else NaN.
+extern const Op attention_op;
+
+/// batch_norm() for a layer. In a trace for a Model it follows that Model's mode, and not
+/// `training`. The running statistics are variables.
+Tensor batch_norm_layer(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                        const Tensor& weight, const Tensor& bias, bool training, double momentum,
+                        double eps);
+
+}  // namespace plait
