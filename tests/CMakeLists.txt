@@ -1,0 +1,12 @@
+# One GoogleTest binary for all of tests/cpp. It may include the internal headers.
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB test_sources CONFIGURE_DEPENDS cpp/*_test.cpp)
+add_executable(plait_tests ${test_sources})
+target_include_directories(plait_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(plait_tests PRIVATE PLAIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# The time goes into compiling the tests, not into running their own code.
+target_compile_options(plait_tests PRIVATE -O0)
+target_link_libraries(plait_tests PRIVATE plait fmt::fmt hwy::hwy GTest::gmock GTest::gtest_main)
+gtest_discover_tests(plait_tests DISCOVERY_MODE PRE_TEST)
