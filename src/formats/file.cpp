@@ -1,0 +1,176 @@
+// Files on POSIX: mapping, telling formats apart by their first bytes, and write-then-rename.
+#include "formats/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <random>
+#include <system_error>
+#include <utility>
+
+namespace plait {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Signature {
+  std::size_t offset;
+  std::string_view magic;
+  std::string_view description;
+};
+
+constexpr std::array signatures{
+    Signature{0, "\x89PNG\r\n\x1a\n", "a PNG image"},
+    Signature{0, "\xff\xd8\xff", "a JPEG image"},
+    Signature{0, "GIF8", "a GIF image"},
+    Signature{8, "WEBP", "a WebP image"},
+    Signature{4, "ftypheic", "a HEIC image"},
+    Signature{4, "ftypavif", "an AVIF image"},
+    Signature{0, "II*\0"sv, "a TIFF image"},
+    Signature{0, "MM\0*"sv, "a TIFF image"},
+    Signature{0, "\x93NUMPY", "a NumPy .npy file"},
+    Signature{0, "PK\x03\x04", "a zip archive (as .npz, .pth and .keras files are)"},
+    Signature{0, "\x89HDF", "an HDF5 file"},
+    Signature{0, "\x1f\x8b\x08", "a gzip archive"},
+    Signature{0, "GGUF", "a GGUF file"},
+    Signature{4, "TFL3", "a TensorFlow Lite model"},
+    Signature{0, "%PDF-", "a PDF document"},
+    // The high half of the header's length, then the header's first characters.
+    Signature{4, "\0\0\0\0{\""sv, "a safetensors file"},
+};
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](char c) {
+    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  });
+  return lower;
+}
+
+bool is_web_page(std::string_view text) {
+  constexpr std::string_view doctype = "<!doctype html";
+  const std::size_t start = std::min(text.find_first_not_of(" \t\r\n\xef\xbb\xbf"), text.size());
+  const std::string opening = lower_case(text.substr(start, doctype.size()));
+  return opening == doctype || opening.starts_with("<html");
+}
+
+[[noreturn]] void fail_to_read(const std::filesystem::path& path, std::string_view reason) {
+  fail("cannot read {}: {}", path.string(), reason);
+}
+
+std::string errno_message() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+std::string suffix_of(const std::filesystem::path& path) {
+  return lower_case(path.extension().string());
+}
+
+InputFile::InputFile(const std::filesystem::path& path) {
+  const auto close = [](std::FILE* file) { static_cast<void>(std::fclose(file)); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
+  struct stat status{};
+  if (!file || ::fstat(::fileno(file.get()), &status) != 0) fail_to_read(path, errno_message());
+  if (S_ISDIR(status.st_mode)) fail_to_read(path, "it is a folder, not a file");
+
+  if (S_ISFIFO(status.st_mode)) {
+    const auto contents = std::make_shared<std::string>();
+    std::array<char, BUFSIZ> chunk{};
+    while (std::feof(file.get()) == 0) {
+      contents->append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
+      if (std::ferror(file.get()) != 0) fail_to_read(path, errno_message());
+    }
+    owner_ = contents;
+    bytes_ = as_bytes(*contents);
+  } else if (const auto size = static_cast<std::size_t>(status.st_size); size > 0) {
+    void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, ::fileno(file.get()), 0);
+    if (address == MAP_FAILED) fail_to_read(path, errno_message());
+    owner_ = std::shared_ptr<void>(address, [size](void* start) { ::munmap(start, size); });
+    bytes_ = {static_cast<const std::byte*>(address), size};
+  }
+
+  const std::string_view text = as_text(bytes_);
+  if (text.empty()) fail_to_read(path, "the file is empty");
+  if (text.starts_with("version https://git-lfs.")) {
+    fail_to_read(path, "it is a Git LFS pointer, not the file itself; run `git lfs pull`");
+  }
+  if (is_web_page(text)) {
+    fail_to_read(path, "it is a web page, not the file itself; download it from its direct link");
+  }
+}
+
+std::string_view recognize(Bytes bytes) {
+  const std::string_view text = as_text(bytes);
+  for (const auto& [offset, magic, description] : signatures) {
+    if (text.size() > offset && text.substr(offset).starts_with(magic)) return description;
+  }
+  return {};
+}
+
+void fail_format(Bytes bytes, std::string_view expected) {
+  const std::string_view found = recognize(bytes);
+  if (found.empty()) fail("it is not {}", expected);
+  fail("it is {}, not {}", found, expected);
+}
+
+OutputFile::OutputFile(std::filesystem::path path) : path_(std::move(path)) {
+  constexpr int flags = O_WRONLY | O_CLOEXEC;
+  struct stat old{};
+  const bool exists = ::stat(path_.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    descriptor_ = ::open(path_.c_str(), flags);
+    if (descriptor_ < 0) fail_with_errno();
+    return;
+  }
+  // A rename would go over a file that its owner has made read-only.
+  if (exists && ::access(path_.c_str(), W_OK) != 0) fail_with_errno();
+
+  std::error_code error;
+  target_ = std::filesystem::weakly_canonical(path_, error);
+  if (error) fail("cannot write {}: {}", path_.string(), error.message());
+  draft_ = target_.parent_path() / fmt::format(".plait-{:08x}.tmp", std::random_device()());
+  descriptor_ = ::open(draft_.c_str(), flags | O_CREAT | O_EXCL, DEFFILEMODE);
+  if (descriptor_ < 0) fail_with_errno();
+  if (exists) ::fchmod(descriptor_, old.st_mode & ACCESSPERMS);
+}
+
+OutputFile::~OutputFile() {
+  ::close(descriptor_);
+  if (!draft_.empty()) ::unlink(draft_.c_str());
+}
+
+void OutputFile::write(Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_with_errno();
+    if (written > 0) bytes = bytes.subspan(static_cast<std::size_t>(written));
+  }
+}
+
+void OutputFile::commit() {
+  if (draft_.empty()) return;
+  // Without the sync, a power cut could leave the new name on data that never reached the disk.
+  if (::fsync(descriptor_) != 0 || ::rename(draft_.c_str(), target_.c_str()) != 0) {
+    fail_with_errno();
+  }
+  draft_.clear();
+}
+
+void OutputFile::fail_with_errno() const {
+  const std::string reason = errno_message();
+  fail("cannot write {}: {}", path_.string(), reason);
+}
+
+void replace_file(const std::filesystem::path& path, Bytes bytes) {
+  OutputFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+}  // namespace plait
