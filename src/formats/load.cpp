@@ -1,0 +1,11 @@
+// load(): hands a file to its importer. A file is judged by its contents, since a cache or a pipe
+// may give it any name.
+#include "formats/onnx/import.hpp"
+
+namespace plait {
+
+Model load(const std::filesystem::path& path, const LoadOptions& options) {
+  return Model(onnx::import_model(path, options));
+}
+
+}  // namespace plait

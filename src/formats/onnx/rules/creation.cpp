@@ -1,0 +1,58 @@
+// Ops that make a tensor from attributes, bounds or shapes.
+#include "formats/onnx/rules/families.hpp"
+
+namespace plait::onnx {
+namespace {
+
+Tensor constant(const Node& n) {
+  if (n.has("value_float")) return full(Shape{}, n.real("value_float"), {.dtype = DType::float32});
+  if (n.has("value_int")) return tensor(n.integers("value_int"), Shape{});
+  if (n.has("value_ints")) return tensor(n.integers("value_ints"));
+  return n.input(0);
+}
+
+Tensor constant_of_shape(const Node& n) {
+  return n.has_input(1) ? broadcast_to(reshape(n.input(1), Shape{}), n.input(0))
+                        : zeros(n.input(0));
+}
+
+Tensor sizes(const Node& n) {
+  const Tensor all = shape_of(n.input(0));
+  if (!n.has("start") && !n.has("end")) return all;
+  return narrow(all, 0, n.attr("start", 0), n.attr("end", std::numeric_limits<int>::max()));
+}
+
+Tensor range(const Node& n) {
+  return arange(n.input(0), n.input(1), n.input(2), {.dtype = n.input(0).dtype()});
+}
+
+Tensor eye_like(const Node& n) {
+  const DType dtype = n.has("dtype") ? decode_dtype(n.integer("dtype")) : n.input(0).dtype();
+  const int diagonal = n.attr("k", 0);
+  return tril(triu(ones(shape_of(n.input(0)), {.dtype = dtype}), diagonal), diagonal);
+}
+
+Tensor one_hot(const Node& n) {
+  const Tensor indices = expand_dims(astype(n.input(0), DType::int64), -1);
+  const Tensor depth = astype(reshape(n.input(1), Shape{}), DType::int64);
+  const bool wraps = n.opset() >= 11;
+  const Tensor hot =
+      (wraps ? where(indices < 0, indices + depth, indices) : indices) == arange(depth);
+  return where(hot, narrow(n.input(2), 0, 1, 2), narrow(n.input(2), 0, 0, 1));
+}
+
+}  // namespace
+
+Rules creation_rules() {
+  return {
+      {"Constant", "value value_float value_floats value_int value_ints", constant},
+      {"ConstantOfShape", "value", constant_of_shape},
+      {"Shape", "start end", sizes},
+      {"Size", [](const Node& n) { return prod(shape_of(n.input(0))); }},
+      {"Range", "stash_type", range},
+      {"EyeLike", "dtype k", eye_like},
+      {"OneHot", "axis=-1", one_hot},
+  };
+}
+
+}  // namespace plait::onnx

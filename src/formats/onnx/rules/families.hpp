@@ -1,0 +1,78 @@
+// The tables of rules, one for each file in this folder, and the helpers that they share.
+#pragma once
+
+#include <array>
+#include <numeric>
+
+#include "core/layout.hpp"
+#include "formats/onnx/rule.hpp"
+#include "plait/creation.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/functional.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/reduction.hpp"
+
+namespace plait::onnx {
+
+using Rules = std::vector<Rule>;
+
+Rules attention_rules();
+Rules creation_rules();
+Rules elementwise_rules();
+Rules indexing_rules();
+Rules manipulation_rules();
+Rules normalization_rules();
+Rules product_rules();
+Rules reduction_rules();
+Rules resize_rules();
+Rules window_rules();
+
+inline constexpr std::array families{
+    attention_rules,     creation_rules, elementwise_rules, indexing_rules, manipulation_rules,
+    normalization_rules, product_rules,  reduction_rules,   resize_rules,   window_rules};
+
+/// first, first + 1, ... up to but without `stop`.
+inline Integers count_up(std::int64_t first, std::int64_t stop) {
+  Integers values(std::max<std::int64_t>(stop - first, 0));
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+/// The number of elements in the axes from `first` up to but without `stop`.
+inline std::int64_t size_between(const Tensor& x, int first, int stop) {
+  return element_count(Shape(x.shape().begin() + first, x.shape().begin() + stop));
+}
+
+/// x, once it is certain to have at least `rank` axes.
+inline const Tensor& at_least(int rank, const Tensor& x) {
+  if (x.ndim() < rank) fail("the shape {} must have {} axes or more", to_string(x.shape()), rank);
+  return x;
+}
+
+/// A vector, shaped to run along `axis` of a tensor of the given rank.
+inline Tensor along(int axis, int rank, const Tensor& values) {
+  Shape shape(rank - axis, 1);
+  shape.front() = values.size();
+  return reshape(values, shape);
+}
+
+/// x[start:stop] on one axis.
+inline Tensor narrow(const Tensor& x, int axis, std::int64_t start, std::int64_t stop) {
+  return slice(x, start, stop, {.axes = axis});
+}
+
+/// x, in float32 if it is a 16-bit float, whose squares would overflow.
+inline Tensor widened(const Tensor& x) {
+  return is_floating(x.dtype()) ? astype(x, result_type(x.dtype(), DType::float32)) : x;
+}
+
+/// The only element of x, which is at hand.
+inline Scalar number_in(const Tensor& x) {
+  return is_floating(x.dtype()) ? Scalar(x.item<double>()) : Scalar(x.item<std::int64_t>());
+}
+
+/// pad() with ONNX's order: the amounts before each of `axes`, then the amounts after.
+Tensor pad_axes(const Tensor& x, const Integers& axes, const Integers& amounts,
+                const PadOptions& options = {});
+
+}  // namespace plait::onnx

@@ -1,0 +1,158 @@
+// Ops that reshape, cut, join and pad.
+#include <map>
+
+#include "formats/onnx/rules/families.hpp"
+
+namespace plait::onnx {
+namespace {
+
+/// A size of 0 stands for the input's size on that axis, unless `allowzero`.
+Tensor reshaped(const Node& n) {
+  const Tensor& x = n.input(0);
+  Shape shape = n.has("shape") ? n.integers("shape") : Ints(n.input(1)).values();
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 0 && !n.attr("allowzero", false)) shape[axis] = x.shape(axis);
+  }
+  return reshape(x, shape);
+}
+
+Tensor as_matrix(const Node& n) {
+  const Tensor& x = n.input(0);
+  const int given = n.attr("axis", 1);
+  const int axis = given == x.ndim() ? given : normalize_axis(given, x.ndim());
+  return reshape(x, Shape{size_between(x, 0, axis), size_between(x, axis, x.ndim())});
+}
+
+/// Unlike in broadcast_to(), the input may be larger than the given shape.
+Tensor expanded(const Node& n) {
+  const Shape shape = Ints(n.input(1)).values();
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) {
+    fail("cannot expand to a negative size");
+  }
+  return broadcast_to(n.input(0), broadcast_shapes(n.input(0).shape(), shape));
+}
+
+Tensor concatenated(const Node& n) {
+  Tensors pieces;
+  for (std::size_t i = 0; i < n.inputs.size(); ++i) pieces.push_back(n.input(i));
+  return concat(pieces, n.attr("axis", 1));
+}
+
+Tensor piece(const Node& n) {
+  const Tensor& x = n.input(0);
+  const int axis = n.attr("axis", 0);
+  const std::int64_t length = x.shape(axis);
+  const std::int64_t count = n.output_count();
+  const Integers sizes = n.ints("split", 1).values();
+  if (sizes.empty()) {
+    const std::int64_t size = ceil_div(length, count);
+    return narrow(x, axis, n.output() * size, (n.output() + 1) * size);
+  }
+  if (std::ssize(sizes) != count || std::ranges::min(sizes) < 0 ||
+      std::ranges::max(sizes) > length || std::reduce(sizes.begin(), sizes.end()) != length) {
+    fail("cannot split a length of {} into {} pieces of the sizes {}", length, count,
+         to_string(sizes));
+  }
+  const std::int64_t start = std::reduce(sizes.begin(), sizes.begin() + n.output());
+  return narrow(x, axis, start, start + sizes[n.output()]);
+}
+
+Tensor sliced(const Node& n) {
+  const Tensor& x = n.input(0);
+  const Ints axes = n.ints("axes", 3);
+  return slice(x, n.ints("starts", 1), n.ints("ends", 2),
+               {.axes = axes, .steps = n.ints("steps", 4)});
+}
+
+Tensor padded(const Node& n) {
+  static const std::map<std::string_view, PadMode> modes{{"constant", PadMode::constant},
+                                                         {"reflect", PadMode::reflect},
+                                                         {"edge", PadMode::replicate},
+                                                         {"wrap", PadMode::circular}};
+  const Tensor& x = n.input(0);
+  const bool has_value = n.has_input(2) && n.input(2).size() > 0;
+  return pad_axes(x, n.has_input(3) ? Ints(n.input(3)).values() : count_up(0, x.ndim()),
+                  n.ints("pads", 1).values(),
+                  {.mode = modes.at(n.attr("mode", "constant")),
+                   .value = has_value ? number_in(n.input(2)) : Scalar(n.attr("value", 0.0))});
+}
+
+Tensor triangle(const Node& n) {
+  const Ints diagonal = n.has_input(1) ? Ints(n.input(1)) : Ints(0);
+  return n.attr("upper", true) ? triu(n.input(0), diagonal) : tril(n.input(0), diagonal);
+}
+
+/// The geometry of DepthToSpace and SpaceToDepth.
+struct Blocks {
+  explicit Blocks(const Node& n)
+      : x(at_least(4, n.input(0))),
+        size(n.attr("blocksize", 0)),
+        depth_first(n.attr("mode", "DCR") == "DCR") {
+    if (size <= 0) fail("the block size must be positive, not {}", size);
+  }
+
+  Tensor x;
+  std::int64_t size;
+  /// Whether the place in a block is the outer part of a channel's index.
+  bool depth_first;
+};
+
+Tensor depth_to_space(const Node& n) {
+  const auto [x, size, depth_first] = Blocks(n);
+  const std::int64_t batch = x.shape(0);
+  const std::int64_t channels = x.shape(1) / (size * size);
+  const std::int64_t height = x.shape(2);
+  const std::int64_t width = x.shape(3);
+  const Tensor spread =
+      depth_first
+          ? x.reshape({batch, size, size, channels, height, width}).permute({0, 3, 4, 1, 5, 2})
+          : x.reshape({batch, channels, size, size, height, width}).permute({0, 1, 4, 2, 5, 3});
+  return reshape(spread, {batch, channels, height * size, width * size});
+}
+
+Tensor space_to_depth(const Node& n) {
+  const auto [x, size, depth_first] = Blocks(n);
+  const Tensor blocks =
+      reshape(x, {x.shape(0), x.shape(1), x.shape(2) / size, size, x.shape(3) / size, size});
+  return flatten(
+      depth_first ? blocks.permute({0, 3, 5, 1, 2, 4}) : blocks.permute({0, 1, 3, 5, 2, 4}), 1, 3);
+}
+
+}  // namespace
+
+Tensor pad_axes(const Tensor& x, const Integers& axes, const Integers& amounts,
+                const PadOptions& options) {
+  if (amounts.size() != 2 * axes.size()) {
+    fail("{} axes take {} pads, not {}", axes.size(), 2 * axes.size(), amounts.size());
+  }
+  Integers pairs(2 * x.shape().size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::size_t from_last = x.ndim() - 1 - normalize_axis(axes[i], x.ndim());
+    pairs[2 * from_last] = amounts[i];
+    pairs[(2 * from_last) + 1] = amounts[axes.size() + i];
+  }
+  return pad(x, pairs, options);
+}
+
+Rules manipulation_rules() {
+  return {
+      {"Reshape", {"shape allowzero", Needs::values}, reshaped},
+      {"Flatten", {"axis", Needs::shapes}, as_matrix},
+      {"Squeeze", "axes", [](const Node& n) { return squeeze(n.input(0), n.ints("axes", 1)); }},
+      {"Unsqueeze", "axes",
+       [](const Node& n) { return expand_dims(n.input(0), n.ints("axes", 1)); }},
+      {"Transpose", "perm",
+       [](const Node& n) { return permute_dims(n.input(0), n.attr("perm", Integers{})); }},
+      {"Expand", {"", Needs::values}, expanded},
+      {"Tile", [](const Node& n) { return tile(n.input(0), n.input(1)); }},
+      {"Concat", "axis", concatenated},
+      {"Split", {"axis split num_outputs", Needs::values, std::numeric_limits<int>::max()}, piece},
+      {"Slice", "starts ends axes", sliced},
+      {"Pad", {"pads value mode=constant|reflect|edge|wrap", Needs::values}, padded},
+      {"Trilu", "upper", triangle},
+      {"DepthToSpace", {"blocksize mode=DCR|CRD", Needs::shapes}, depth_to_space},
+      {"SpaceToDepth", {"blocksize mode=DCR|CRD", Needs::shapes}, space_to_depth},
+  };
+}
+
+}  // namespace plait::onnx

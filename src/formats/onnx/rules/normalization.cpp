@@ -1,0 +1,117 @@
+// Softmax and the norms.
+#include "formats/onnx/rules/families.hpp"
+#include "ops/records.hpp"
+
+namespace plait::onnx {
+namespace {
+
+constexpr double default_epsilon = 1e-5;
+
+/// Before opset 13 these ops treat all the axes from `axis` on as one.
+template <Tensor (*op)(const Tensor&, int)>
+Tensor over_axis(const Node& n) {
+  const Tensor& x = n.input(0);
+  if (n.opset() >= 13) return op(x, n.attr("axis", -1));
+  const int axis = normalize_axis(n.attr("axis", 1), x.ndim());
+  return axis == x.ndim() - 1 ? op(x, axis) : reshape(op(flatten(x, axis), axis), x.shape());
+}
+
+Tensor hardmax(const Tensor& x, int axis) {
+  const Tensor places = along(normalize_axis(axis, x.ndim()), x.ndim(), arange(x.shape(axis)));
+  return astype(places == argmax(x, axis, keepdims), x.dtype());
+}
+
+Tensor batch_normalized(const Node& n) {
+  const Tensor& mean = n.input(3);
+  const Tensor& variance = n.input(4);
+  const double eps = n.attr("epsilon", default_epsilon);
+  if (!mean.is_variable() || !variance.is_variable()) {
+    return batch_norm(n.input(0), mean, variance, n.input(1), n.input(2), {.eps = eps});
+  }
+  // ONNX's momentum weighs the old statistics, and PyTorch's the new ones.
+  return batch_norm_layer(n.input(0), mean, variance, n.input(1), n.input(2), false,
+                          1 - n.attr("momentum", 0.9), eps);
+}
+
+NormOptions norm_options(const Node& n) {
+  return {.axis = n.attr("axis", -1), .eps = n.attr("epsilon", default_epsilon)};
+}
+
+/// The further outputs of LayerNormalization: the mean, and the reciprocal of the deviation.
+Tensor layer_statistic(const Node& n) {
+  const auto [axis, eps] = norm_options(n);
+  const Tensor x = astype(n.input(0), DType::float32);
+  const Tensor rank = shape_of(shape_of(x));
+  const Tensor axes = axis < 0 ? arange(axis, 0) : arange(axis, rank);
+  const Tensor centre = mean(x, axes, keepdims);
+  return n.output() == 1 ? centre : rsqrt(mean(square(x - centre), axes, keepdims) + eps);
+}
+
+Tensor layer_normalized(const Node& n) {
+  if (n.output() > 0) return layer_statistic(n);
+  return layer_norm(n.input(0), n.input(1), n.optional_input(2), norm_options(n));
+}
+
+/// Normalises each of `groups` sets of channels, then scales and shifts by inputs 1 and 2.
+Tensor normalized_in_groups(const Node& n, std::int64_t groups) {
+  const Tensor& x = at_least(2, n.input(0));
+  if (groups <= 0 || x.shape(1) % groups != 0) {
+    fail("{} channels do not form {} groups", x.shape(1), groups);
+  }
+  const std::int64_t size = size_between(x, 1, x.ndim());
+  const Tensor rows = reshape(x, {x.shape(0), groups, size / groups});
+  const Tensor normalized = layer_norm(rows, {}, {}, norm_options(n));
+  // Opset 18 has a scale for each group, and the others have one for each channel.
+  const auto by_channel = [&](const Tensor& values) {
+    const Tensor repeated =
+        broadcast_to(reshape(values, {groups, -1}), {groups, x.shape(1) / groups});
+    return along(1, x.ndim(), repeated);
+  };
+  return (reshape(normalized, x.shape()) * by_channel(n.input(1))) + by_channel(n.input(2));
+}
+
+Tensor unit_length(const Node& n) {
+  const Tensor x = widened(n.input(0));
+  const int axis = n.attr("axis", -1);
+  const Tensor norm =
+      n.attr("p", 2) == 1 ? sum(abs(x), axis, keepdims) : sqrt(sum(square(x), axis, keepdims));
+  return astype(x / where(norm == 0, 1, norm), n.input(0).dtype());
+}
+
+Tensor local_response(const Node& n) {
+  const Tensor x = widened(n.input(0));
+  const std::int64_t size = n.integer("size");
+  const Tensor squares = pad_axes(square(x), {1}, {(size - 1) / 2, size / 2});
+  const Tensor energy = mean(unfold(squares, 1, size, 1), -1);
+  const Tensor damping =
+      pow(n.attr("bias", 1.0) + (n.attr("alpha", 1e-4) * energy), n.attr("beta", 0.75));
+  return astype(x / damping, n.input(0).dtype());
+}
+
+}  // namespace
+
+Rules normalization_rules() {
+  // Statistics are always at least float32, whatever `stash_type` allows.
+  return {
+      {"Softmax", {"axis", Needs::shapes}, over_axis<softmax>},
+      {"LogSoftmax", {"axis", Needs::shapes}, over_axis<log_softmax>},
+      {"Hardmax", {"axis", Needs::shapes}, over_axis<hardmax>},
+      {"BatchNormalization", "epsilon momentum spatial=1 training_mode=0 is_test=1",
+       batch_normalized},
+      {"LayerNormalization",
+       {.attributes = "axis epsilon stash_type", .outputs = 3},
+       layer_normalized},
+      {"RMSNormalization", "axis epsilon stash_type",
+       [](const Node& n) { return rms_norm(n.input(0), n.input(1), norm_options(n)); }},
+      {"GroupNormalization",
+       {"num_groups epsilon stash_type", Needs::shapes},
+       [](const Node& n) { return normalized_in_groups(n, n.integer("num_groups")); }},
+      {"InstanceNormalization",
+       {"epsilon", Needs::shapes},
+       [](const Node& n) { return normalized_in_groups(n, n.input(0).shape(1)); }},
+      {"LpNormalization", "axis p=1|2", unit_length},
+      {"LRN", {"size alpha beta bias", Needs::shapes}, local_response},
+  };
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,138 @@
+// Resize and Upsample. Interpolation is separable, so each axis in turn becomes a weighted sum of a
+// few look-ups, whose indices and weights are worked out here.
+#include <cmath>
+#include <map>
+
+#include "formats/onnx/rules/families.hpp"
+
+namespace plait::onnx {
+namespace {
+
+struct Axis {
+  int index = 0;
+  double input = 0;
+  double output = 0;
+  /// It differs from output / input where the output's size was rounded.
+  double scale = 1;
+};
+
+/// Where in the input the output's element `i` lies.
+using Mapping = double (*)(double i, const Axis& axis);
+
+double half_pixel(double i, const Axis& axis) { return ((i + 0.5) / axis.scale) - 0.5; }
+
+Mapping mapping_of(const Node& n) {
+  static const std::map<std::string_view, Mapping> mappings{
+      {"half_pixel", half_pixel},
+      {"asymmetric", [](double i, const Axis& a) { return i / a.scale; }},
+      {"tf_half_pixel_for_nn", [](double i, const Axis& a) { return (i + 0.5) / a.scale; }},
+      {"pytorch_half_pixel",
+       [](double i, const Axis& a) { return a.output > 1 ? half_pixel(i, a) : 0; }},
+      {"half_pixel_symmetric",
+       [](double i, const Axis& a) {
+         return half_pixel(i, a) + ((a.input - (a.output / a.scale)) / 2);
+       }},
+      {"align_corners",
+       [](double i, const Axis& a) {
+         return a.output > 1 ? i * (a.input - 1) / (a.output - 1) : 0;
+       }},
+  };
+  return mappings.at(
+      n.attr("coordinate_transformation_mode", n.opset() < 11 ? "asymmetric" : "half_pixel"));
+}
+
+double nearest(const Node& n, double place, const Axis& axis) {
+  // Scales are float32, so a place that is meant to be whole, or a half, may miss by a little.
+  place = static_cast<float>(place);
+  if (n.opset() < 11) return axis.scale < 1 ? std::ceil(place) : std::floor(place);
+  const std::string_view mode = n.attr("nearest_mode", "round_prefer_floor");
+  if (mode == "floor") return std::floor(place);
+  if (mode == "ceil") return std::ceil(place);
+  return mode == "round_prefer_ceil" ? std::floor(place + 0.5) : std::ceil(place - 0.5);
+}
+
+/// Keys's cubic kernel, at a distance of at most 2.
+double cubic(double distance, double a) {
+  const double d = distance;
+  return d <= 1 ? ((((a + 2) * d) - (a + 3)) * d * d) + 1 : a * (d - 1) * (d - 2) * (d - 2);
+}
+
+Tensor resized_along(const Node& n, const Tensor& x, const Axis& axis) {
+  const Mapping mapping = mapping_of(n);
+  std::vector<double> places(static_cast<std::size_t>(axis.output));
+  for (std::size_t i = 0; i < places.size(); ++i) places[i] = mapping(static_cast<double>(i), axis);
+  const auto look_up = [&](const auto& source_of) {
+    Integers indices;
+    for (const double place : places) {
+      indices.push_back(std::llround(std::max(0.0, std::min(source_of(place), axis.input - 1))));
+    }
+    return take(x, tensor(indices), axis.index);
+  };
+
+  const std::string_view mode = n.attr("mode", "nearest");
+  if (mode == "nearest") return look_up([&](double place) { return nearest(n, place, axis); });
+
+  const int radius = mode == "cubic" ? 2 : 1;
+  const double sharpness = n.attr("cubic_coeff_a", -0.75);
+  Tensor total;
+  for (int tap = 1 - radius; tap <= radius; ++tap) {
+    const auto source_of = [&](double place) { return std::floor(place) + tap; };
+    std::vector<double> weights;
+    for (const double place : places) {
+      const double distance = std::abs(source_of(place) - place);
+      weights.push_back(radius == 1 ? 1 - distance : cubic(distance, sharpness));
+    }
+    const Tensor term =
+        look_up(source_of) * along(axis.index, x.ndim(), astype(tensor(weights), x.dtype()));
+    total = total.defined() ? total + term : term;
+  }
+  return total;
+}
+
+Tensor resized(const Node& n) {
+  /// Far more than fits in memory, and small enough to count in integers.
+  constexpr double longest_axis = 1 << 30;
+
+  Tensor x = n.input(0);
+  if (!is_floating(x.dtype()) && n.attr("mode", "nearest") != "nearest") {
+    fail("interpolating {} is not supported", to_string(x.dtype()));
+  }
+  const bool by_size = n.has_input(3) && n.input(3).size() > 0;
+  const std::size_t scales = n.opset() < 11 ? 1 : 2;
+  const auto targets = n.input(by_size ? 3 : scales).to_vector<double>();
+  const Integers axes = n.attr("axes", count_up(0, x.ndim()));
+  if (targets.size() != axes.size())
+    fail("{} axes cannot take {} scales or sizes", axes.size(), targets.size());
+
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    Axis axis{.index = normalize_axis(axes[i], x.ndim())};
+    axis.input = static_cast<double>(x.shape(axis.index));
+    axis.scale = by_size ? targets[i] / axis.input : targets[i];
+    // The product is rounded to float32 first, so that 10 elements scaled by 0.7F become 7.
+    axis.output = by_size ? targets[i] : std::floor(static_cast<float>(axis.input * axis.scale));
+    if (axis.output == axis.input && (by_size || axis.scale == 1)) continue;
+    if (const bool valid = axis.scale > 0 && axis.output <= longest_axis; !valid) {
+      fail("cannot resize a length of {} to {}", axis.input, axis.output);
+    }
+    x = resized_along(n, x, axis);
+  }
+  return x;
+}
+
+}  // namespace
+
+Rules resize_rules() {
+  return {
+      {"Resize",
+       {"axes mode=nearest|linear|cubic cubic_coeff_a extrapolation_value "
+        "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "
+        "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
+        "align_corners|asymmetric|tf_half_pixel_for_nn "
+        "antialias=0 exclude_outside=0 keep_aspect_ratio_policy=stretch",
+        Needs::values},
+       resized},
+      {"Upsample", {"scales mode=nearest|linear|bilinear", Needs::values}, resized},
+  };
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,158 @@
+// Walks an ONNX graph by its names, before any tensor is made.
+#include "formats/onnx/schedule.hpp"
+
+#include <map>
+#include <unordered_map>
+
+#include "formats/onnx/rule.hpp"
+
+namespace plait::onnx {
+namespace {
+
+using Names = std::vector<std::string_view>;
+/// For each name, the index of the node that gives it.
+using Producers = std::unordered_map<std::string_view, int>;
+/// The producer of graph inputs and initialisers.
+constexpr int no_node = -1;
+
+Producers producers_of(const proto::Graph& graph) {
+  Producers producers;
+  for (const proto::Value& input : graph.inputs()) producers[input.name()] = no_node;
+  for (const proto::Tensor& weight : graph.initializers()) producers[weight.name()] = no_node;
+  for (int i = 0; i < graph.nodes_size(); ++i) {
+    for (const std::string& name : graph.nodes(i).outputs()) {
+      if (!name.empty() && !producers.emplace(name, i).second) {
+        fail("node \"{}\" defines \"{}\" a second time", name_of(graph.nodes(i)), name);
+      }
+    }
+  }
+  return producers;
+}
+
+/// Adds the names of the outer graph that the branches or the body of `node` read. Protobuf limits
+/// the depth of nesting.
+void add_captures(const proto::Node& node, const Producers& outer, Names& names) {
+  for (const proto::Attribute& attribute : node.attributes()) {
+    for (const proto::Node& inner : attribute.graph().nodes()) {
+      for (const std::string& name : inner.inputs()) {
+        if (outer.contains(name)) names.emplace_back(name);
+      }
+      add_captures(inner, outer, names);
+    }
+  }
+}
+
+Names names_read(const proto::Node& node, const Producers& producers) {
+  Names names;
+  for (const std::string& name : node.inputs()) {
+    if (name.empty()) continue;
+    if (!producers.contains(name)) {
+      fail("node \"{}\" reads \"{}\", which nothing defines", name_of(node), name);
+    }
+    names.emplace_back(name);
+  }
+  add_captures(node, producers, names);
+  return names;
+}
+
+/// The keys of `sources`, each after the nodes that it lists. The search keeps its own stack,
+/// because graphs can be long.
+std::vector<proto::Node*> sorted(proto::Graph& graph, std::map<int, std::vector<int>> sources) {
+  enum class State : std::uint8_t { unseen, open, done };
+  std::vector<State> states(graph.nodes_size(), State::unseen);
+  std::vector<proto::Node*> order;
+  for (const auto& root : sources) {
+    for (std::vector<int> path{root.first}; !path.empty();) {
+      const int node = path.back();
+      std::vector<int>& waiting = sources.at(node);
+      if (waiting.empty()) {
+        if (states[node] != State::done) order.push_back(graph.mutable_nodes(node));
+        states[node] = State::done;
+        path.pop_back();
+        continue;
+      }
+      states[node] = State::open;
+      path.push_back(waiting.back());
+      waiting.pop_back();
+      if (states[path.back()] == State::open) {
+        fail("the graph has a cycle through node \"{}\"", name_of(graph.nodes(node)));
+      }
+    }
+  }
+  return order;
+}
+
+/// For each unsupported feature, the nodes that have it.
+using Gaps = std::map<std::string, Names>;
+
+void find_gaps(const proto::Node& node, const Schedule& schedule, Gaps& gaps) {
+  const auto note = [&](const std::string& feature) { gaps[feature].emplace_back(name_of(node)); };
+  for (const proto::Attribute& attribute : node.attributes()) {
+    for (const proto::Node& inner : attribute.graph().nodes()) find_gaps(inner, schedule, gaps);
+  }
+  if (!is_standard(node.domain())) return note(fmt::format("{}.{}", node.domain(), node.op()));
+  const Rule* rule = find_rule(node.op());
+  if (rule == nullptr) return note(node.op());
+
+  for (const proto::Attribute& attribute : node.attributes()) {
+    const std::string value = spelling_of(attribute);
+    if (rule->admit(attribute.name(), value).empty()) {
+      note(fmt::format("{} with {}{}{}", node.op(), attribute.name(), value.empty() ? "" : "=",
+                       value));
+    }
+  }
+  for (int i = rule->traits.outputs; i < node.outputs_size(); ++i) {
+    if (schedule.used.contains(node.outputs(i))) note(fmt::format("output {} of {}", i, node.op()));
+  }
+}
+
+}  // namespace
+
+Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs) {
+  const Producers producers = producers_of(graph);
+  Names unvisited;
+  for (const std::string& name : outputs) {
+    const auto found = producers.find(name);
+    if (found == producers.end()) fail("the graph has no tensor \"{}\" to give as an output", name);
+    unvisited.push_back(found->first);
+  }
+
+  Schedule result;
+  std::map<int, std::vector<int>> sources;
+  while (!unvisited.empty()) {
+    const int node = producers.at(unvisited.back());
+    result.used.insert(unvisited.back());
+    unvisited.pop_back();
+    if (node == no_node || !sources.try_emplace(node).second) continue;
+    for (const std::string_view name : names_read(graph.nodes(node), producers)) {
+      unvisited.push_back(name);
+      if (const int source = producers.at(name); source != no_node) sources[node].push_back(source);
+    }
+  }
+  result.nodes = sorted(graph, std::move(sources));
+  return result;
+}
+
+void require_support(const Schedule& schedule) {
+  Gaps gaps;
+  for (const proto::Node* node : schedule.nodes) find_gaps(*node, schedule, gaps);
+  if (gaps.empty()) return;
+  std::string message = "it uses what plait does not support:";
+  for (const auto& [feature, nodes] : gaps) {
+    message += fmt::format("\n  {}, in node \"{}\"", feature, nodes.front());
+    if (nodes.size() > 1) message += fmt::format(" and {} more", nodes.size() - 1);
+  }
+  throw Error(message);
+}
+
+const std::string& name_of(const proto::Node& node) {
+  return node.name().empty() && !node.outputs().empty() ? node.outputs(0) : node.name();
+}
+
+std::string spelling_of(const proto::Attribute& attribute) {
+  if (attribute.kind() == proto::Attribute::INTEGER) return std::to_string(attribute.integer());
+  if (attribute.kind() == proto::Attribute::REAL) return fmt::format("{}", attribute.real());
+  return attribute.text();
+}
+
+}  // namespace plait::onnx

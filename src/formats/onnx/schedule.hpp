@@ -1,0 +1,33 @@
+// Which nodes of an ONNX graph to import, in what order, and whether plait can.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "formats/onnx/file.hpp"
+
+namespace plait::onnx {
+
+struct Schedule {
+  /// Each after those that it reads. That is the file's order, if the file is sorted.
+  std::vector<proto::Node*> nodes;
+  /// The outputs, and every name that the nodes read.
+  std::unordered_set<std::string_view> used;
+};
+
+/// The nodes that `outputs` depend on. Throws for a cycle, and for a name that is defined twice or
+/// never.
+Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs);
+
+/// Throws one error that lists every op, attribute and output that the rules lack.
+void require_support(const Schedule& schedule);
+
+/// The node's name, or else that of its first output.
+const std::string& name_of(const proto::Node& node);
+
+/// An attribute's value as the `attributes` of a rule spell it. Lists and tensors give nothing.
+std::string spelling_of(const proto::Attribute& attribute);
+
+}  // namespace plait::onnx
