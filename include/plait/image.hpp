@@ -40,7 +40,7 @@ struct ResizeImageOptions {
   Resampling resampling = Resampling::bilinear;
 };
 /// `size` is {height, width}, or the length of the shorter side, which keeps the aspect ratio.
-/// Each channel is antialiased on its own, and equals Pillow's result bit for bit.
+/// Each channel is antialiased on its own, and equals Pillow 13's result bit for bit.
 Tensor resize_image(const Tensor& image, const Ints& size, const ResizeImageOptions& options = {});
 
 struct CropImageOptions {

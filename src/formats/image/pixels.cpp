@@ -1,0 +1,56 @@
+// Checking images and their sizes.
+#include "formats/image/pixels.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/node.hpp"
+#include "plait/manipulation.hpp"
+
+namespace plait {
+namespace {
+
+/// Above the 200 megapixels of the largest phone cameras. A few bytes of header can claim any
+/// size, so something must bound the allocation.
+constexpr std::int64_t max_pixels = std::int64_t{1} << 28;
+
+}  // namespace
+
+Tensor as_image(std::string_view function, const Tensor& image) {
+  if (image.dtype() != DType::uint8 || image.ndim() < 2 || image.ndim() > 3 || image.size() == 0) {
+    fail("{}: an image is uint8 [height, width, channels] and not empty, but this is {} {}",
+         function, to_string(image.dtype()), to_string(image.shape()));
+  }
+  const Tensor host = image.detach().to(Device());
+  return (host.ndim() == 2 ? expand_dims(host, 2) : host).contiguous();
+}
+
+Tensor allocate_image(ImageSize size, std::int64_t channels) {
+  if (size.height > max_pixels / size.width) {
+    fail("an image of {} by {} pixels is above the limit of {} pixels", size.height, size.width,
+         max_pixels);
+  }
+  return allocate_tensor({size.height, size.width, channels}, DType::uint8);
+}
+
+ImageSize parse_size(std::string_view function, const Ints& size) {
+  const std::vector<std::int64_t>& sides = size.values();
+  const auto is_valid = [](std::int64_t side) { return side >= 1 && side <= max_pixels; };
+  if (sides.empty() || sides.size() > 2 || !std::ranges::all_of(sides, is_valid)) {
+    fail("{}: size must be one or two numbers from 1 to {}, not [{}]", function, max_pixels,
+         fmt::join(sides, ", "));
+  }
+  return {sides.front(), sides.back()};
+}
+
+ImageSize covering_size(const Tensor& image, ImageSize target) {
+  const std::int64_t height = image.shape(0);
+  const std::int64_t width = image.shape(1);
+  if (height * target.width >= width * target.height) {
+    return {target.width * height / width, target.width};
+  }
+  return {target.height, target.height * width / height};
+}
+
+}  // namespace plait

@@ -1,0 +1,45 @@
+// What the image codecs and transforms share.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "formats/file.hpp"
+#include "plait/image.hpp"
+
+namespace plait {
+
+struct ImageSize {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+};
+
+/// `image` as row-major [height, width, channels] on the CPU. Throws, naming `function`, if it is
+/// no image.
+Tensor as_image(std::string_view function, const Tensor& image);
+/// An image that is yet to be filled. Throws if it is larger than any photograph.
+Tensor allocate_image(ImageSize size, std::int64_t channels);
+/// Reads {height, width}, or one number for both.
+ImageSize parse_size(std::string_view function, const Ints& size);
+/// The smallest size with the image's aspect ratio that covers `target`.
+ImageSize covering_size(const Tensor& image, ImageSize target);
+
+inline const std::uint8_t* pixels_of(const Tensor& image) {
+  return static_cast<const std::uint8_t*>(image.data());
+}
+
+/// RGB pixels as a file stores them, and the EXIF orientation that says how to turn them.
+struct StoredImage {
+  Tensor rgb;
+  int orientation = 1;
+};
+bool is_png(Bytes bytes);
+StoredImage decode_png(Bytes bytes);
+bool is_jpeg(Bytes bytes);
+StoredImage decode_jpeg(Bytes bytes);
+
+/// The orientation, 1 to 8, in a block of EXIF data; 1 if it has no valid one.
+int exif_orientation(Bytes exif);
+Tensor turn_upright(const StoredImage& image);
+
+}  // namespace plait
