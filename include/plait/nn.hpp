@@ -68,6 +68,7 @@ class BatchNorm2d : public Module {
   Tensor bias;
   Tensor running_mean;
   Tensor running_var;
+  /// The calls in training mode. Those of a Model that was traced from the layer do not count.
   Tensor num_batches_tracked;
 
  private:

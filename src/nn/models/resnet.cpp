@@ -1,0 +1,125 @@
+// ResNet: a stem, four stages of residual blocks, and a linear classifier.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string>
+
+#include "core/fail.hpp"
+#include "nn/initial.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/models.hpp"
+
+namespace plait::nn {
+namespace {
+
+struct Variant {
+  int depth;
+  bool bottleneck;
+  std::array<int, 4> blocks;
+};
+constexpr auto variants = std::to_array<Variant>({
+    {18, false, {2, 2, 2, 2}},
+    {34, false, {3, 4, 6, 3}},
+    {50, true, {3, 4, 6, 3}},
+    {101, true, {3, 4, 23, 3}},
+    {152, true, {3, 8, 36, 3}},
+});
+
+/// The channels of the stem and of the first stage. Each further stage doubles them.
+constexpr std::int64_t base_width = 64;
+/// How much wider than its inside a bottleneck block's result is.
+constexpr std::int64_t bottleneck_expansion = 4;
+
+struct ConvShape {
+  std::int64_t channels;
+  std::int64_t kernel;
+  std::int64_t stride = 1;
+};
+
+/// The weights have the variance that He et al. chose, 2 / fan-out.
+std::shared_ptr<Conv2d> make_conv(std::int64_t in_channels, const ConvShape& shape) {
+  const auto [channels, kernel, stride] = shape;
+  auto conv = std::make_shared<Conv2d>(
+      in_channels, channels, kernel,
+      Conv2dOptions{.stride = stride, .padding = kernel / 2, .bias = false});
+  const auto fan_out = static_cast<double>(channels * kernel * kernel);
+  conv->weight.assign(uniform_weights(conv->weight.shape(), std::sqrt(6 / fan_out)));
+  return conv;
+}
+
+/// Appends a convolution and its norm to `path`, and registers them with `owner` by their number.
+void add_conv_norm(Module& owner, Sequential& path, int number, std::int64_t in_channels,
+                   const ConvShape& shape) {
+  path.append(owner.register_module(fmt::format("conv{}", number), make_conv(in_channels, shape)));
+  path.append(owner.register_module(fmt::format("bn{}", number),
+                                    std::make_shared<BatchNorm2d>(shape.channels)));
+}
+
+class Block : public Module {
+ public:
+  Block(std::int64_t in_channels, const std::vector<ConvShape>& convs) {
+    std::int64_t channels = in_channels;
+    std::int64_t stride = 1;
+    int number = 0;
+    for (const ConvShape& conv : convs) {
+      if (number > 0) residual_.append(ReLU());
+      add_conv_norm(*this, residual_, ++number, channels, conv);
+      channels = conv.channels;
+      stride *= conv.stride;
+    }
+    if (channels != in_channels || stride != 1) {
+      shortcut_.append(register_module(
+          "downsample", std::make_shared<Sequential>(make_conv(in_channels, {channels, 1, stride}),
+                                                     BatchNorm2d(channels))));
+    }
+  }
+
+  [[nodiscard]] Tensor forward(const Tensor& x) const override {
+    const Tensor shortcut = shortcut_(x);
+    return relu(residual_(x) + shortcut);
+  }
+
+ private:
+  Sequential residual_;
+  Sequential shortcut_;
+};
+
+std::vector<ConvShape> block_convs(bool bottleneck, std::int64_t width, std::int64_t stride) {
+  if (bottleneck) return {{width, 1}, {width, 3, stride}, {width * bottleneck_expansion, 1}};
+  return {{width, 3, stride}, {width, 3}};
+}
+
+}  // namespace
+
+ResNet::ResNet(int depth, const ResNetOptions& options) {
+  const auto* variant = std::ranges::find(variants, depth, &Variant::depth);
+  if (variant == variants.end()) {
+    fail("ResNet: depth must be 18, 34, 50, 101 or 152, not {}", depth);
+  }
+
+  add_conv_norm(*this, body_, 1, options.in_channels,
+                {.channels = base_width, .kernel = 7, .stride = 2});
+  body_.append(ReLU());
+  body_.append(MaxPool2d(3, {.stride = 2, .padding = 1}));
+
+  std::int64_t channels = base_width;
+  for (std::size_t stage = 0; stage < variant->blocks.size(); ++stage) {
+    const auto blocks = std::make_shared<Sequential>();
+    for (int block = 0; block < variant->blocks.at(stage); ++block) {
+      const std::int64_t stride = stage > 0 && block == 0 ? 2 : 1;
+      const auto convs = block_convs(variant->bottleneck, base_width << stage, stride);
+      blocks->append(Block(channels, convs));
+      channels = convs.back().channels;
+    }
+    body_.append(register_module(fmt::format("layer{}", stage + 1), blocks));
+  }
+  fc_ = register_module("fc", std::make_shared<Linear>(channels, options.num_classes));
+}
+
+Tensor ResNet::forward_features(const Tensor& x) const { return body_(x); }
+
+Tensor ResNet::forward(const Tensor& x) const {
+  return fc_->forward(adaptive_avg_pool2d(forward_features(x), 1).flatten(1));
+}
+
+}  // namespace plait::nn
