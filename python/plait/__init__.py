@@ -1,0 +1,28 @@
+"""Loads, writes and runs neural networks, on the CPU or a GPU."""
+
+from . import nn as nn
+from ._compile import CompiledFunction as CompiledFunction
+from ._compile import compile as compile
+from ._compile import trace as trace
+from ._core import *  # noqa: F403
+from ._scopes import device_scope as device_scope
+from ._scopes import enable_grad as enable_grad
+from ._scopes import no_grad as no_grad
+from ._types import DType as DType
+from ._types import TopK as TopK
+
+__version__ = "0.1.0"
+
+bool = DType.bool
+uint8 = DType.uint8
+uint16 = DType.uint16
+uint32 = DType.uint32
+uint64 = DType.uint64
+int8 = DType.int8
+int16 = DType.int16
+int32 = DType.int32
+int64 = DType.int64
+float16 = DType.float16
+bfloat16 = DType.bfloat16
+float32 = DType.float32
+float64 = DType.float64

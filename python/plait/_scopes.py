@@ -1,0 +1,27 @@
+"""Settings that hold on one thread, inside a `with` block or a decorated function."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from ._core import Device, _Scope
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Keeps ops off the tape, so that nothing is differentiated through them."""
+    with closing(_Scope.grad_mode(False)):
+        yield
+
+
+@contextmanager
+def enable_grad() -> Iterator[None]:
+    """Undoes an outer no_grad()."""
+    with closing(_Scope.grad_mode(True)):
+        yield
+
+
+@contextmanager
+def device_scope(device: Device | str) -> Iterator[None]:
+    """Changes where new tensors and loaded models go."""
+    with closing(_Scope.device(device)):
+        yield

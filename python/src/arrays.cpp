@@ -1,0 +1,246 @@
+// Tensors to and from NumPy and DLPack, with no copy where the memory allows it.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "binding.hpp"
+
+namespace plait::python {
+namespace {
+
+using Array = nb::ndarray<nb::ro>;
+using DeviceCode = std::pair<int, int>;
+
+/// DLPack's name for the stream on which plait does all its CUDA work.
+constexpr int legacy_default_stream = 1;
+/// What a consumer passes if it synchronises by itself.
+constexpr int no_stream = -1;
+
+nb::module_ numpy() { return nb::module_::import_("numpy"); }
+
+nb::dlpack::dtype dlpack_dtype(DType dtype) {
+  using enum nb::dlpack::dtype_code;
+  auto code = is_floating(dtype) ? Float : is_unsigned(dtype) ? UInt : Int;
+  if (dtype == DType::bool_) code = Bool;
+  if (dtype == DType::bfloat16) code = Bfloat;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(bit_width(dtype)), 1};
+}
+
+std::optional<DType> dtype_of_array(const Array& array) {
+  for (int index = 0; index <= static_cast<int>(DType::float64); ++index) {
+    if (const auto dtype = static_cast<DType>(index); dlpack_dtype(dtype) == array.dtype()) {
+      return dtype;
+    }
+  }
+  return std::nullopt;
+}
+
+DeviceCode dlpack_device(const Device& device) {
+  if (!device.is_gpu()) return {nb::device::cpu::value, 0};
+  const std::string& name = device.name();
+  if (!name.starts_with("cuda:")) throw Error("DLPack cannot share the memory of " + name);
+  return {nb::device::cuda::value, std::stoi(name.substr(name.find(':') + 1))};
+}
+
+Device device_of_array(const Array& array) {
+  const int type = array.device_type();
+  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return {};
+  if (type == nb::device::cuda::value) return "cuda:" + std::to_string(array.device_id());
+  throw Error("cannot read an array on DLPack device type " + std::to_string(type));
+}
+
+bool is_aligned(const Array& array) {
+  return reinterpret_cast<std::uintptr_t>(array.data()) % array.itemsize() == 0;
+}
+
+/// nanobind takes the GIL to let go of an array, so the tensor may die on any thread.
+Tensor tensor_over(const Array& array, DType dtype) {
+  const Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  return from_memory(array.data(), shape, dtype,
+                     {.strides = Strides(array.stride_ptr(), array.stride_ptr() + array.ndim()),
+                      .device = device_of_array(array),
+                      .owner = std::make_shared<Array>(array)});
+}
+
+/// For whatever cannot be borrowed as it is: lists, numbers, and arrays that are unaligned or
+/// byte-swapped. NumPy puts the values in order.
+Tensor tensor_through_numpy(nb::handle value) {
+  nb::object array = numpy().attr("asarray")(value);
+  const std::string name = nb::cast<std::string>(array.attr("dtype").attr("name"));
+  if (name == "object" || name.starts_with("str") || name.starts_with("bytes")) {
+    fail_type("a tensor, an array, or numbers of at most 64 bits", value);
+  }
+  const DType dtype = parse_dtype(name);
+  array = numpy().attr("require")(array, array.attr("dtype").attr("newbyteorder")("="), "CA");
+  // The bfloat16 of the ml_dtypes package travels as its bits, since NumPy cannot export it.
+  if (dtype == DType::bfloat16) array = array.attr("view")("uint16");
+  return tensor_over(nb::cast<Array>(array), dtype);
+}
+
+/// Python's floats have no width, so they take the default one.
+DType default_dtype(nb::handle value, DType found) {
+  const bool typed = nb::hasattr(value, "dtype") || nb::hasattr(value, "__dlpack__") ||
+                     PyObject_CheckBuffer(value.ptr()) != 0;
+  return found == DType::float64 && !typed ? DType::float32 : found;
+}
+
+Tensor borrow_exactly(nb::handle value) {
+  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
+  Array array;
+  if (!nb::try_cast(value, array, false)) return tensor_through_numpy(value);
+  if (array.device_type() == nb::device::cuda::value && nb::hasattr(value, "__dlpack__")) {
+    // Asking again, with our stream, makes it wait for the work that writes the array.
+    const nb::object source =
+        nb::hasattr(value, "detach") ? value.attr("detach")() : nb::borrow(value);
+    array = nb::cast<Array>(source.attr("__dlpack__")("stream"_a = legacy_default_stream));
+  }
+  const std::optional<DType> dtype = dtype_of_array(array);
+  if (!dtype) {
+    const nb::str name(nb::getattr(value, "dtype", nb::str("this array's dtype")));
+    throw Error(std::string("plait has no dtype for ") + name.c_str());
+  }
+  return is_aligned(array) ? tensor_over(array, *dtype) : tensor_through_numpy(value);
+}
+
+/// An array over the memory of `value`, which it keeps alive. Only memory that nothing else can see
+/// may be `writable`, since values never change.
+template <class Framework>
+nb::object export_array(const Tensor& value, bool writable) {
+  const std::vector<std::size_t> shape(value.shape().begin(), value.shape().end());
+  const auto [device_type, device_id] = dlpack_device(value.device());
+  const auto make = [&]<class... ReadOnly>() {
+    return nb::cast(nb::ndarray<Framework, ReadOnly...>(
+        const_cast<void*>(value.data()), shape.size(), shape.data(), nb::cast(value),
+        value.strides().data(), dlpack_dtype(value.dtype()), device_type, device_id));
+  };
+  return writable ? make() : make.template operator()<nb::ro>();
+}
+
+/// Whether to_numpy() has to copy. NumPy has no bfloat16, and float32 holds it exactly.
+bool numpy_copies(const Tensor& x) { return x.is_gpu() || x.dtype() == DType::bfloat16; }
+
+nb::object to_numpy(const Tensor& x) {
+  // A detached value holds its storage, so a later assignment to x leaves the array alone.
+  const Tensor value = without_gil([&] {
+    const Tensor host = x.detach().to(Device());
+    return host.dtype() == DType::bfloat16 ? host.astype(DType::float32) : host;
+  });
+  return export_array<nb::numpy>(value, numpy_copies(x) && value.is_contiguous());
+}
+
+nb::object to_dlpack(const Tensor& x, std::optional<std::int64_t> stream,
+                     std::optional<DeviceCode> max_version, std::optional<DeviceCode> dl_device,
+                     std::optional<bool> copy) {
+  const bool moves = dl_device && *dl_device != dlpack_device(x.device());
+  if (moves && *dl_device != dlpack_device(Device())) {
+    throw nb::buffer_error("a tensor can be exported to its own device or to the CPU");
+  }
+  Tensor value = x.detach();
+  // Before version 1, DLPack cannot say that memory is read-only. PyTorch has no negative strides.
+  const bool versioned = max_version && max_version->first >= 1;
+  const bool reversed = std::ranges::any_of(value.strides(), [](auto step) { return step < 0; });
+  const bool copies = copy.value_or(false) || moves || !versioned || reversed;
+  if (copies && copy == false) throw nb::buffer_error("this tensor can only be exported as a copy");
+  without_gil([&] {
+    if (copies) value = (moves ? value.to(Device()) : value).clone();
+    if (stream && *stream != legacy_default_stream && *stream != no_stream) {
+      value.device().synchronize();
+    }
+  });
+  return export_array<nb::array_api>(value, copies)
+      .attr("__dlpack__")("max_version"_a = max_version);
+}
+
+}  // namespace
+
+Tensor borrow_tensor(nb::handle value) {
+  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
+  const Tensor tensor = borrow_exactly(value);
+  return tensor.dtype() == DType::float64 ? tensor.astype(default_dtype(value, tensor.dtype()))
+                                          : tensor;
+}
+
+Tensor copy_tensor(nb::handle value, const TensorOptions& options) {
+  const Tensor source = borrow_exactly(value);
+  const DType dtype = options.dtype ? *options.dtype : default_dtype(value, source.dtype());
+  const bool from_host = !nb::isinstance<Tensor>(value) && !source.is_gpu();
+  if (from_host && source.is_contiguous() && dtype == source.dtype()) {
+    const std::span bytes(static_cast<const std::byte*>(source.data()),
+                          source.size() * bit_width(dtype) / 8);
+    return without_gil([&] { return from_bytes(bytes, source.shape(), dtype, options); });
+  }
+  return without_gil([&] {
+    const Device device = options.device ? *options.device : get_device();
+    const Tensor copy = source.detach().astype(dtype).to(device).clone();
+    return options.requires_grad ? parameter(copy) : copy;
+  });
+}
+
+void bind_arrays(nb::module_& m, nb::class_<Tensor>& tensor) {
+  using OptionalDType = Arg<std::optional<DType>>;
+  using OptionalDevice = Arg<std::optional<Device>>;
+  m.def(
+      "tensor",
+      [](Arg<Tensor> data, OptionalDType dtype, OptionalDevice device, bool requires_grad) {
+        return copy_tensor(data.object, {dtype.get(), device.get(), requires_grad});
+      },
+      "data"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
+      "requires_grad"_a = false, "A copy of an array, a nested list or a number.");
+  m.def(
+      "asarray",
+      [](Arg<Tensor> data, OptionalDType dtype, OptionalDevice device) {
+        if (!nb::hasattr(data.object, "__dlpack__")) {
+          return copy_tensor(data.object, {.dtype = dtype.get(), .device = device.get()});
+        }
+        Tensor x = borrow_tensor(data.object);
+        if (const std::optional<DType> wanted = dtype.get()) x = x.astype(*wanted);
+        if (const std::optional<Device> wanted = device.get()) x = x.to(*wanted);
+        return x;
+      },
+      "data"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
+      "As tensor(), but an array is borrowed and stays on its device. Leave it unchanged while "
+      "the tensor is in use.");
+  m.def(
+      "from_dlpack", [](Arg<Tensor> x) { return borrow_tensor(x.object); }, "x"_a,
+      "A tensor over the memory of x. Leave it unchanged while the tensor is in use.");
+  m.def("_unpickle", [](nb::handle values, Arg<DType> dtype, Arg<Device> device, bool is_variable,
+                        bool requires_grad) {
+    const Tensor x = copy_tensor(values, {dtype.get(), device.get(), is_variable && requires_grad});
+    return is_variable && !requires_grad ? variable(x) : x;
+  });
+
+  tensor
+      .def("numpy", &to_numpy, nb::sig("def numpy(self) -> plait._types.Array"),
+           "The values: a read-only view on the CPU, and a copy from a GPU or of bfloat16.")
+      .def(
+          "__array__",
+          [](const Tensor& x, nb::handle dtype, std::optional<bool> copy) {
+            if (copy == false && numpy_copies(x)) {
+              throw nb::value_error("NumPy can only have this tensor as a copy");
+            }
+            return numpy().attr("array")(to_numpy(x), dtype, "copy"_a = copy);
+          },
+          "dtype"_a = nb::none(), "copy"_a = nb::none(),
+          nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
+                  "plait._types.Array"))
+      .def(
+          "tolist", [](const Tensor& x) { return to_numpy(x).attr("tolist")(); },
+          nb::sig("def tolist(self) -> typing.Any"))
+      .def(
+          "__reduce__",
+          [](const Tensor& x) {
+            return nb::make_tuple(nb::module_::import_("plait._core").attr("_unpickle"),
+                                  nb::make_tuple(to_numpy(x), x.dtype(), x.device().name(),
+                                                 x.is_variable(), x.requires_grad()));
+          },
+          nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
+      .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", [](const Tensor& x) { return dlpack_device(x.device()); });
+  // Makes `array + tensor` a Tensor.
+  tensor.attr("__array_priority__") = 1000;
+}
+
+}  // namespace plait::python

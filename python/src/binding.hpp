@@ -1,0 +1,183 @@
+// What the files of the binding share: how Python arguments become plait's types, and how a C++
+// function becomes a Python one.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "plait/creation.hpp"
+#include "plait/error.hpp"
+#include "plait/functional.hpp"
+
+namespace plait::python {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+void bind_runtime(nb::module_& m);
+void bind_tensor(nb::module_& m);
+void bind_indexing(nb::class_<Tensor>& tensor);
+void bind_arrays(nb::module_& m, nb::class_<Tensor>& tensor);
+void bind_elementwise(nb::module_& m);
+void bind_manipulation(nb::module_& m);
+void bind_functional(nb::module_& m);
+void bind_nn(nb::module_& m);
+void bind_model(nb::module_& m);
+void bind_files(nb::module_& m);
+
+/// A tensor of an array, a nested list or a number. An array's memory is borrowed if it can be.
+Tensor borrow_tensor(nb::handle value);
+/// A tensor that shares no memory with Python. Python's floats become float32 by default.
+Tensor copy_tensor(nb::handle value, const TensorOptions& options = {});
+/// Python's and NumPy's numbers.
+std::optional<Scalar> as_scalar(nb::handle value);
+/// What `+=` and item assignment do: assigns a variable, and rebinds any other handle.
+void update(Tensor& target, const Tensor& value);
+inline std::optional<Tensor> if_defined(const Tensor& x) {
+  return x.defined() ? std::optional(x) : std::nullopt;
+}
+/// A tuple, with None for each unknown size.
+using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
+ShapeTuple shape_tuple(const Shape& shape);
+nb::object dtype_object(DType dtype);
+/// Throws a TypeError: "expected <what>, but got <the type of value>".
+[[noreturn]] void fail_type(const std::string& what, nb::handle value);
+
+/// How an argument becomes a T: `hint` is its type in the stubs, and `from` converts it. nanobind's
+/// own casters can only decline; these throw errors that name the cause.
+template <class T>
+struct Conversion;
+
+#define PLAIT_CONVERSION(T, HINT)                              \
+  template <>                                                  \
+  struct Conversion<T> {                                       \
+    static constexpr auto hint = nb::detail::const_name(HINT); \
+    static T from(nb::handle value);                           \
+  }
+// None, where it is the default, gives an undefined Tensor or an empty Ints.
+PLAIT_CONVERSION(Tensor, "plait._types.TensorLike");
+PLAIT_CONVERSION(TensorLike, "plait._types.TensorLike");
+PLAIT_CONVERSION(Tensors, "collections.abc.Sequence[plait._types.TensorLike]");
+PLAIT_CONVERSION(TensorMap, "collections.abc.Mapping[str, plait._types.TensorLike]");
+PLAIT_CONVERSION(Ints, "plait._types.Ints");
+PLAIT_CONVERSION(Scalar, "float");
+PLAIT_CONVERSION(DType, "plait._types.DTypeLike");
+PLAIT_CONVERSION(Device, "plait._core.Device | str");
+PLAIT_CONVERSION(std::filesystem::path, "plait._types.Path");
+#undef PLAIT_CONVERSION
+
+template <class T>
+concept Convertible = requires { Conversion<T>::hint; };
+
+template <Convertible T>
+struct Conversion<std::optional<T>> {
+  static constexpr auto hint = Conversion<T>::hint;
+  static std::optional<T> from(nb::handle value) {
+    if (value.is_none()) return std::nullopt;
+    return Conversion<T>::from(value);
+  }
+};
+
+/// An enum is a string in Python. Specialise this with its members' names, in order.
+template <class Enum>
+inline constexpr std::nullptr_t enum_names = nullptr;
+template <>
+inline constexpr std::array enum_names<AutoPad>{"none", "same_upper", "same_lower"};
+
+std::size_t find_name(std::span<const char* const> names, nb::handle value);
+
+template <class Enum>
+  requires std::is_enum_v<Enum>
+struct Conversion<Enum> {
+  static constexpr auto hint = nb::detail::const_name("str");
+  static Enum from(nb::handle value) {
+    return static_cast<Enum>(find_name(enum_names<Enum>, value));
+  }
+};
+
+/// An argument that has yet to be converted.
+template <class T>
+struct Arg {
+  nb::handle object;
+
+  [[nodiscard]] T get() const { return Conversion<T>::from(object); }
+  operator T() const { return get(); }
+};
+
+template <class T>
+using Parameter = std::conditional_t<Convertible<std::decay_t<T>>, Arg<std::decay_t<T>>, T>;
+
+template <class T>
+decltype(auto) convert(T&& argument) {
+  if constexpr (requires { argument.object; }) {
+    return argument.get();
+  } else {
+    return std::forward<T>(argument);
+  }
+}
+
+/// Calls `function` while other Python threads run. It must touch no Python object.
+template <class F>
+auto without_gil(const F& function) {
+  const nb::gil_scoped_release release;
+  return function();
+}
+
+/// Wraps a function so that it converts its arguments, and then runs without the GIL. Each
+/// signature is compiled once, however many functions have it.
+template <class Result, class... Args>
+auto wrap(Result (*function)(Args...)) {
+  return [function](Parameter<Args>... args) {
+    return [function](auto&&... values) {
+      return without_gil([&] { return function(std::forward<decltype(values)>(values)...); });
+    }(convert(std::forward<Parameter<Args>>(args))...);
+  };
+}
+template <class Lambda>
+  requires std::is_class_v<Lambda>
+auto wrap(Lambda lambda) {
+  return wrap(+lambda);
+}
+
+}  // namespace plait::python
+
+namespace nanobind::detail {
+
+template <class T>
+struct type_caster<plait::python::Arg<T>> {
+  NB_TYPE_CASTER(plait::python::Arg<T>, plait::python::Conversion<T>::hint)
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    value.object = source;
+    return true;
+  }
+};
+
+template <>
+struct type_caster<plait::DType> {
+  static constexpr auto Name = const_name("plait._types.DType");
+
+  static handle from_cpp(plait::DType dtype, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    try {
+      return plait::python::dtype_object(dtype).release();
+    } catch (python_error& error) {
+      error.restore();
+      return {};
+    }
+  }
+};
+
+}  // namespace nanobind::detail

@@ -1,0 +1,82 @@
+// The ops of plait/elementwise.hpp.
+#include "plait/elementwise.hpp"
+
+#include "binding.hpp"
+
+namespace plait::python {
+
+template <>
+inline constexpr std::array enum_names<GeluApproximation>{"none", "tanh"};
+
+namespace {
+
+using Unary = std::pair<const char*, Tensor (*)(const Tensor&)>;
+using Binary = std::pair<const char*, Tensor (*)(const TensorLike&, const TensorLike&)>;
+
+constexpr std::array unary_ops = std::to_array<Unary>({
+    {"negative", negative},
+    {"abs", abs},
+    {"sign", sign},
+    {"square", square},
+    {"reciprocal", reciprocal},
+    {"sqrt", sqrt},
+    {"rsqrt", rsqrt},
+    {"exp", exp},
+    {"expm1", expm1},
+    {"log", log},
+    {"log1p", log1p},
+    {"sin", sin},
+    {"cos", cos},
+    {"tanh", tanh},
+    {"erf", erf},
+    {"floor", floor},
+    {"ceil", ceil},
+    {"trunc", trunc},
+    {"round", round},
+    {"isnan", isnan},
+    {"isinf", isinf},
+    {"logical_not", logical_not},
+    {"relu", relu},
+    {"sigmoid", sigmoid},
+    {"silu", silu},
+    {"softplus", softplus},
+    {"hardsigmoid", hardsigmoid},
+    {"hardswish", hardswish},
+});
+
+constexpr std::array binary_ops = std::to_array<Binary>({
+    {"add", add},
+    {"subtract", subtract},
+    {"multiply", multiply},
+    {"divide", divide},
+    {"floor_divide", floor_divide},
+    {"remainder", remainder},
+    {"trunc_divide", trunc_divide},
+    {"fmod", fmod},
+    {"pow", pow},
+    {"maximum", maximum},
+    {"minimum", minimum},
+    {"equal", equal},
+    {"not_equal", not_equal},
+    {"less", less},
+    {"less_equal", less_equal},
+    {"greater", greater},
+    {"greater_equal", greater_equal},
+    {"logical_and", logical_and},
+    {"logical_or", logical_or},
+    {"logical_xor", logical_xor},
+});
+
+}  // namespace
+
+void bind_elementwise(nb::module_& m) {
+  for (const auto& [name, function] : unary_ops) m.def(name, wrap(function), "x"_a);
+  for (const auto& [name, function] : binary_ops) m.def(name, wrap(function), "a"_a, "b"_a);
+  m.def("astype", wrap(&astype), "x"_a, "dtype"_a);
+  m.def("clip", wrap(&clip), "x"_a, "min"_a = nb::none(), "max"_a = nb::none());
+  m.def("where", wrap(&where), "condition"_a, "if_true"_a, "if_false"_a);
+  m.def("leaky_relu", wrap(&leaky_relu), "x"_a, "negative_slope"_a = 0.01);
+  m.def("gelu", wrap(&gelu), "x"_a, "approximate"_a = "none");
+}
+
+}  // namespace plait::python

@@ -1,0 +1,76 @@
+// The ops of plait/manipulation.hpp and plait/reduction.hpp.
+#include "plait/manipulation.hpp"
+
+#include "binding.hpp"
+#include "plait/reduction.hpp"
+
+namespace plait::python {
+
+template <>
+inline constexpr std::array enum_names<PadMode>{"constant", "reflect", "replicate", "circular"};
+
+namespace {
+
+void bind_reduction(nb::module_& m) {
+  for (const auto& [name, function] : {std::pair{"sum", &sum},
+                                       {"prod", &prod},
+                                       {"mean", &mean},
+                                       {"max", &max},
+                                       {"min", &min},
+                                       {"any", &any},
+                                       {"all", &all}}) {
+    m.def(name, wrap(function), "x"_a, "axis"_a = nb::none(), "keepdims"_a = false);
+  }
+  for (const auto& [name, function] : {std::pair{"argmax", &argmax}, {"argmin", &argmin}}) {
+    m.def(name, wrap(function), "x"_a, "axis"_a = nb::none(), "keepdims"_a = false);
+  }
+  m.def("cumulative_sum", wrap(&cumulative_sum), "x"_a, "axis"_a = 0);
+  m.def("argsort", wrap(&argsort), "x"_a, "axis"_a = -1, "descending"_a = false);
+  m.def("sort", wrap(&sort), "x"_a, "axis"_a = -1, "descending"_a = false);
+  m.def(
+      "topk",
+      [](Arg<Tensor> x, Arg<Ints> k, int axis, bool largest) {
+        const TopK top = wrap(&topk)(x, k, axis, largest);
+        return nb::module_::import_("plait._types").attr("TopK")(top.values, top.indices);
+      },
+      "x"_a, "k"_a, "axis"_a = -1, "largest"_a = true,
+      nb::sig("def topk(x: plait._types.TensorLike, k: plait._types.Ints, axis: int = -1, largest: "
+              "bool = True) -> plait._types.TopK"));
+}
+
+}  // namespace
+
+void bind_manipulation(nb::module_& m) {
+  bind_reduction(m);
+  m.def("shape_of", wrap(&shape_of), "x"_a);
+  m.def("reshape", wrap(&reshape), "x"_a, "shape"_a);
+  m.def("flatten", wrap(&flatten), "x"_a, "start_axis"_a = 0, "end_axis"_a = -1);
+  m.def("squeeze", wrap(&squeeze), "x"_a, "axis"_a = nb::none());
+  m.def("expand_dims", wrap(&expand_dims), "x"_a, "axis"_a = 0);
+  m.def("permute_dims", wrap(&permute_dims), "x"_a, "axes"_a = nb::none());
+  m.def("transpose", wrap(&transpose), "x"_a, "axis_a"_a, "axis_b"_a);
+  m.def("matrix_transpose", wrap(&matrix_transpose), "x"_a);
+  m.def("broadcast_to", wrap(&broadcast_to), "x"_a, "shape"_a);
+  m.def("sum_to_shape", wrap(&sum_to_shape), "x"_a, "shape"_a);
+  m.def("slice",
+        wrap([](const Tensor& x, const Ints& starts, const Ints& stops, const Ints& axes,
+                const Ints& steps) { return slice(x, starts, stops, {axes, steps}); }),
+        "x"_a, "starts"_a, "stops"_a, "axes"_a = nb::none(), "steps"_a = nb::none());
+  m.def("flip", wrap(&flip), "x"_a, "axis"_a = nb::none());
+  m.def("unfold", wrap(&unfold), "x"_a, "axis"_a, "size"_a, "step"_a, "dilation"_a = 1);
+  m.def("concat", wrap(&concat), "tensors"_a, "axis"_a = 0);
+  m.def("stack", wrap(&stack), "tensors"_a, "axis"_a = 0);
+  m.def("split", wrap(&split), "x"_a, "sizes"_a, "axis"_a = 0);
+  m.def("tile", wrap(&tile), "x"_a, "repetitions"_a);
+  m.def("pad", wrap([](const Tensor& x, const Ints& pads, PadMode mode, Scalar value) {
+          return pad(x, pads, {mode, value});
+        }),
+        "x"_a, "pads"_a, "mode"_a = "constant", "value"_a = 0);
+  m.def("tril", wrap(&tril), "x"_a, "k"_a = 0);
+  m.def("triu", wrap(&triu), "x"_a, "k"_a = 0);
+  m.def("take", wrap(&take), "x"_a, "indices"_a, "axis"_a = 0);
+  m.def("take_along_axis", wrap(&take_along_axis), "x"_a, "indices"_a, "axis"_a = -1);
+  m.def("scatter_add", wrap(&scatter_add), "x"_a, "indices"_a, "updates"_a, "axis"_a = -1);
+}
+
+}  // namespace plait::python

@@ -1,0 +1,219 @@
+// Models and compiled functions. plait/_compile.py flattens the arguments of the latter.
+#include "plait/model.hpp"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/pair.h>
+
+#include <utility>
+
+#include "binding.hpp"
+
+namespace plait::python {
+namespace {
+
+/// A traced Python function gives its tensors, and a tag that says how they nest.
+using TaggedTensors = std::pair<std::int64_t, Tensors>;
+using Tracer = std::function<TaggedTensors(const Tensors&)>;
+
+/// The Plans of one Python function. Each call lends it the function, since a reference that C++
+/// kept would hide cycles from the garbage collector. The tag rides in each Plan as a constant.
+class Plans {
+ public:
+  [[nodiscard]] TaggedTensors call(const Tracer& tracer, const Tensors& arguments) const {
+    lent_ = &tracer;
+    Tensors results = function_(arguments);
+    const auto tag = results.back().item<std::int64_t>();
+    results.pop_back();
+    return {tag, std::move(results)};
+  }
+
+  [[nodiscard]] PlanInfo explain(const Tracer& tracer, const Tensors& arguments) const {
+    lent_ = &tracer;
+    return function_.explain(arguments);
+  }
+
+ private:
+  static Tensors trace_lent(const Tensors& arguments) {
+    const Tracer* tracer = lent_;
+    auto [tag, results] = (*tracer)(arguments);
+    lent_ = tracer;  // The function may have called other compiled functions.
+    results.push_back(tensor({tag}, {}, {.device = Device()}));
+    return results;
+  }
+
+  static inline thread_local const Tracer* lent_ = nullptr;
+  CompiledFunction function_{trace_lent};
+};
+
+void add_named(TensorMap& inputs, nb::handle named) {
+  for (const nb::handle key : named.attr("keys")()) {
+    const std::string name = nb::str(key).c_str();
+    if (!inputs.emplace(name, borrow_tensor(named[key])).second) {
+      throw Error("input \"" + name + "\" is given both by position and by name");
+    }
+  }
+}
+
+Tensors gather_inputs(const Model& model, const nb::args& args, const nb::kwargs& named) {
+  Tensors inputs;
+  for (const nb::handle value : args) inputs.push_back(borrow_tensor(value));
+  // With too many inputs, the model itself says how many it takes.
+  if (named.size() == 0 || inputs.size() > model.inputs().size()) return inputs;
+  TensorMap by_name;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    by_name.emplace(model.inputs()[index].name, inputs[index]);
+  }
+  add_named(by_name, named);
+  return model.order_inputs(by_name);
+}
+
+/// Makes a method of a Model's inputs take them by position or by name.
+template <class Result>
+auto on_inputs(Result (Model::*method)(const Tensors&) const) {
+  return [method](const Model& model, const nb::args& args, const nb::kwargs& named) {
+    const Tensors inputs = gather_inputs(model, args, named);
+    return without_gil([&] { return (model.*method)(inputs); });
+  };
+}
+template <class Result, class Option>
+auto on_inputs(Result (Model::*method)(const Tensors&, Option) const) {
+  return
+      [method](const Model& model, const nb::args& args, Option option, const nb::kwargs& named) {
+        const Tensors inputs = gather_inputs(model, args, named);
+        return without_gil([&] { return (model.*method)(inputs, option); });
+      };
+}
+
+/// As on_inputs(), and gives one output as a Tensor and several as a tuple.
+auto giving_outputs(Tensors (Model::*method)(const Tensors&) const) {
+  return [method](const Model& model, const nb::args& args, const nb::kwargs& named) {
+    const Tensors outputs = on_inputs(method)(model, args, named);
+    return outputs.size() == 1 ? nb::cast(outputs.front()) : nb::tuple(nb::cast(outputs));
+  };
+}
+
+/// A record's repr: "Name(field=value, ...)".
+template <class... Fields>
+auto repr_of(Fields... fields) {
+  return [=](nb::handle self) {
+    nb::list parts;
+    for (const char* field : {fields...}) {
+      parts.append(nb::str("{}={!r}").format(field, self.attr(field)));
+    }
+    return nb::str("{}({})").format(self.type().attr("__name__"),
+                                    nb::str(", ").attr("join")(parts));
+  };
+}
+
+void bind_reports(nb::module_& m) {
+  nb::class_<TensorSpec>(m, "TensorSpec", "An input or an output of a Model.")
+      .def_ro("name", &TensorSpec::name)
+      .def_prop_ro(
+          "shape",
+          [](const TensorSpec& spec) {
+            return spec.shape ? nb::object(shape_tuple(*spec.shape)) : nb::none();
+          },
+          nb::sig("def shape(self) -> tuple[int | None, ...] | None"))
+      .def_ro("dtype", &TensorSpec::dtype)
+      .def("__repr__", repr_of("name", "shape", "dtype"));
+  nb::class_<LayerInfo>(m, "LayerInfo")
+      .def_ro("name", &LayerInfo::name)
+      .def_ro("op", &LayerInfo::op)
+      .def_prop_ro("shape", [](const LayerInfo& layer) { return shape_tuple(layer.shape); })
+      .def_ro("dtype", &LayerInfo::dtype)
+      .def("__repr__", repr_of("name", "op", "shape", "dtype"));
+  nb::class_<LaunchInfo>(m, "LaunchInfo")
+      .def_ro("name", &LaunchInfo::name)
+      .def_ro("origin", &LaunchInfo::origin)
+      .def_prop_ro("shape", [](const LaunchInfo& launch) { return shape_tuple(launch.shape); })
+      .def_ro("seconds", &LaunchInfo::seconds)
+      .def("__repr__", repr_of("name", "origin", "shape", "seconds"));
+  nb::class_<PlanInfo>(m, "PlanInfo", "What one call does, for one signature.")
+      .def_ro("launches", &PlanInfo::launches)
+      .def_ro("arena_bytes", &PlanInfo::arena_bytes)
+      .def_ro("weight_bytes", &PlanInfo::weight_bytes)
+      .def("__repr__", repr_of("launches", "arena_bytes", "weight_bytes"));
+  nb::class_<CheckReport>(m, "CheckReport")
+      .def_ro("error", &CheckReport::error)
+      .def_ro("first_mismatch", &CheckReport::first_mismatch)
+      .def("__repr__", repr_of("error", "first_mismatch"));
+}
+
+void bind_model_class(nb::module_& m) {
+  const auto taking_inputs = [](const std::string& name, const std::string& result,
+                                const std::string& options = "") {
+    return "def " + name + "(self, *inputs: plait._types.TensorLike, " + options +
+           "**named: plait._types.TensorLike) -> " + result;
+  };
+  nb::class_<Model, nn::Module>(m, "Model", "A graph with its weights, compiled at its first call.")
+      .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
+      .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
+      .def_prop_ro("device", &Model::device)
+      .def("forward", giving_outputs(&Model::call),
+           nb::sig(taking_inputs("forward", "typing.Any").c_str()))
+      .def("reference", giving_outputs(&Model::reference),
+           nb::sig(taking_inputs("reference", "typing.Any").c_str()),
+           "The outputs by the plain CPU path. Slow.")
+      .def(
+          "run",
+          [](const Model& model, Arg<TensorMap> named) {
+            if (!nb::hasattr(named.object, "keys")) fail_type("a dict of inputs", named.object);
+            TensorMap inputs;
+            add_named(inputs, named.object);
+            TensorMap outputs = without_gil([&] { return model.run(inputs); });
+            nb::typed<nb::dict, nb::str, Tensor> in_order;
+            for (const TensorSpec& spec : model.outputs()) {
+              in_order[spec.name.c_str()] = outputs[spec.name];
+            }
+            return in_order;
+          },
+          "inputs"_a, "Runs it on inputs by name, and gives the outputs by name.")
+      .def("layers", on_inputs(&Model::layers),
+           nb::sig(taking_inputs("layers", "list[LayerInfo]").c_str()),
+           "The ops, after patterns such as attention were recognised.")
+      .def("explain", on_inputs(&Model::explain),
+           nb::sig(taking_inputs("explain", "PlanInfo").c_str()), "The Plan for inputs like these.")
+      .def("profile", on_inputs(&Model::profile), "inputs"_a, "runs"_a = 10, "named"_a,
+           nb::sig(taking_inputs("profile", "PlanInfo", "runs: int = 10, ").c_str()),
+           "explain(), with the median time of each launch.")
+      .def("check", on_inputs(&Model::check), "inputs"_a, "tolerance"_a = 1e-4, "named"_a,
+           nb::sig(taking_inputs("check", "CheckReport", "tolerance: float = 1e-4, ").c_str()),
+           "Compares the compiled results with reference().")
+      .def("example_inputs", &Model::example_inputs, "shapes"_a = ShapeMap{})
+      .def("warmup", &Model::warmup, "shapes"_a = ShapeMap{},
+           nb::call_guard<nb::gil_scoped_release>(),
+           "Compiles and tunes for these shapes ahead of the first call.");
+}
+
+}  // namespace
+
+void bind_model(nb::module_& m) {
+  using Names = std::vector<std::string>;
+  bind_reports(m);
+  bind_model_class(m);
+  m.def("load",
+        wrap([](const std::filesystem::path& path, const std::optional<Device>& device,
+                const std::optional<DType>& dtype, const std::optional<Names>& outputs,
+                const std::optional<Names>& inputs, const std::optional<ShapeMap>& shapes) {
+          return load(path, {device, dtype, outputs.value_or(Names()), inputs.value_or(Names()),
+                             shapes.value_or(ShapeMap())});
+        }),
+        "path"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(),
+        "outputs"_a = nb::none(), "inputs"_a = nb::none(), "shapes"_a = nb::none(),
+        "Loads a model, in evaluation mode.");
+  m.def(
+      "_trace",
+      wrap([](const Function& function, const Tensors& examples, const std::optional<DType>& dtype,
+              const Names& input_names, const Names& output_names,
+              const decltype(TraceOptions::dynamic)& dynamic, const nn::Module* owner) {
+        return trace(function, examples, {dtype, input_names, output_names, dynamic}, owner);
+      }),
+      "function"_a, "examples"_a, "dtype"_a.none(), "input_names"_a, "output_names"_a, "dynamic"_a,
+      "owner"_a.none());
+  nb::class_<Plans>(m, "_Plans")
+      .def(nb::init<>())
+      .def("call", &Plans::call, nb::call_guard<nb::gil_scoped_release>())
+      .def("explain", &Plans::explain, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace plait::python

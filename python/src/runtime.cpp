@@ -1,0 +1,87 @@
+// The module's entry point, and the state of the process: devices, threads and gradient mode.
+#include <memory>
+
+#include "binding.hpp"
+#include "plait/autograd.hpp"
+#include "plait/random.hpp"
+
+namespace plait::python {
+namespace {
+
+/// Holds one of plait's RAII scopes until Python closes it.
+struct Scope {
+  std::shared_ptr<void> guard;
+};
+
+void bind_device(nb::module_& m) {
+  nb::class_<Device>(m, "Device", "A place where tensors live and ops run.")
+      .def(nb::init<std::string>(), "name"_a)
+      .def_prop_ro("name", &Device::name)
+      .def_prop_ro("description", &Device::description)
+      .def_prop_ro("memory_bytes", &Device::memory_bytes)
+      .def_prop_ro("is_gpu", &Device::is_gpu)
+      .def("synchronize", &Device::synchronize, nb::call_guard<nb::gil_scoped_release>())
+      .def("__str__", &Device::name)
+      .def("__repr__", [](const Device& device) { return "Device('" + device.name() + "')"; })
+      .def("__hash__", [](const Device& device) { return nb::hash(nb::cast(device.name())); })
+      .def(
+          "__eq__",
+          [](const Device& device, nb::handle other) {
+            if (nb::isinstance<Device>(other)) return device == nb::cast<Device>(other);
+            std::string name;
+            return nb::try_cast(other, name) &&
+                   (device.name() == name || device.name() == name + ":0");
+          },
+          "other"_a.none(), nb::sig("def __eq__(self, other: object, /) -> bool"));
+  nb::class_<UnavailableBackend>(m, "UnavailableBackend")
+      .def_ro("name", &UnavailableBackend::name)
+      .def_ro("reason", &UnavailableBackend::reason);
+
+  m.def("devices", &devices, "Every device that can be used, the best first.");
+  m.def("unavailable_backends", &unavailable_backends,
+        "The back ends that offer no device, and why.");
+  m.def("get_device", &get_device, "Where new tensors and loaded models go.");
+  m.def("set_device", wrap(&set_device), "device"_a);
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& m) {
+  bind_device(m);
+  m.def("get_num_threads", &get_num_threads);
+  m.def("set_num_threads", wrap(&set_num_threads), "count"_a);
+  m.def("seed", &seed, "value"_a, "Restarts the random numbers from which layers draw weights.");
+  m.def("is_grad_enabled", &is_grad_enabled);
+  m.def("is_floating", wrap(&is_floating), "dtype"_a);
+  m.def("is_integer", wrap(&is_integer), "dtype"_a);
+  m.def("is_unsigned", wrap(&is_unsigned), "dtype"_a);
+  m.def("bit_width", wrap(&bit_width), "dtype"_a);
+  m.def("result_type", wrap(&result_type), "a"_a, "b"_a, "The dtype in which two operands meet.");
+
+  nb::class_<Scope>(m, "_Scope")
+      .def_static("grad_mode",
+                  [](bool enabled) { return Scope{std::make_shared<GradMode>(enabled)}; })
+      .def_static(
+          "device",
+          [](Arg<Device> device) { return Scope{std::make_shared<DeviceScope>(device.get())}; })
+      .def("close", [](Scope& scope) { scope.guard.reset(); });
+}
+
+}  // namespace plait::python
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter.
+NB_MODULE(_core, m) {
+  using namespace plait::python;
+  // Objects that a program still holds at exit are no fault of it.
+  nb::set_leak_warnings(false);
+  const nb::exception<plait::Error> error(m, "Error", PyExc_RuntimeError);
+  bind_runtime(m);
+  bind_tensor(m);
+  bind_elementwise(m);
+  bind_manipulation(m);
+  bind_functional(m);
+  nb::module_ layers = m.def_submodule("_nn");
+  bind_nn(layers);
+  bind_model(m);
+  bind_files(m);
+}

@@ -1,0 +1,273 @@
+// The Tensor class, with its operators and methods, and the functions that make tensors.
+#include "binding.hpp"
+#include "plait/autograd.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/reduction.hpp"
+
+namespace plait::python {
+namespace {
+
+using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
+using OptionalDType = const std::optional<DType>&;
+using OptionalDevice = const std::optional<Device>&;
+
+Tensor matrix_product(const TensorLike& a, const TensorLike& b) {
+  if (a.number() || b.number()) throw Error("matmul: cannot multiply by a number; use *");
+  return matmul(a.tensor(), b.tensor());
+}
+
+/// &, | and ^ are logical, so they refuse the integers on which NumPy works bit by bit.
+template <Binary function>
+Tensor on_bools(const TensorLike& a, const TensorLike& b) {
+  for (const TensorLike& operand : {a, b}) {
+    const DType dtype = operand.number() ? operand.number()->dtype() : operand.tensor().dtype();
+    if (dtype != DType::bool_) {
+      throw Error("&, |, ^ and ~ take bools, not " + std::string(to_string(dtype)));
+    }
+  }
+  return function(a, b);
+}
+
+struct Operator {
+  std::string_view name;
+  Binary function;
+};
+constexpr std::array arithmetic = std::to_array<Operator>({
+    {"add", add},
+    {"sub", subtract},
+    {"mul", multiply},
+    {"truediv", divide},
+    {"floordiv", floor_divide},
+    {"mod", remainder},
+    {"pow", pow},
+    {"matmul", matrix_product},
+    {"and", on_bools<logical_and>},
+    {"or", on_bools<logical_or>},
+    {"xor", on_bools<logical_xor>},
+});
+constexpr std::array comparisons = std::to_array<Operator>({
+    {"eq", equal},
+    {"ne", not_equal},
+    {"lt", less},
+    {"le", less_equal},
+    {"gt", greater},
+    {"ge", greater_equal},
+});
+
+/// Anything else gets NotImplemented, so that its own operator has a turn.
+bool is_operand(nb::handle value) {
+  return nb::isinstance<Tensor>(value) || PyNumber_Check(value.ptr()) != 0 ||
+         nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+}
+
+void bind_operators(nb::class_<Tensor>& tensor) {
+  const auto define = [&](const std::string& prefix, const Operator& op, const auto& method) {
+    const std::string name = "__" + prefix + std::string(op.name) + "__";
+    // A type checker holds these two to the signature that `object` gives them.
+    const bool inherited = op.name == "eq" || op.name == "ne";
+    const std::string signature =
+        "def " + name +
+        (inherited ? "(self, other: object, /) -> typing.Any"
+                   : "(self, other: plait._types.TensorLike, /) -> Tensor");
+    tensor.def(
+        name.c_str(),
+        [method, function = op.function](nb::handle self, nb::handle other) {
+          if (!is_operand(other)) return nb::borrow(Py_NotImplemented);
+          return method(function, self, Conversion<TensorLike>::from(other));
+        },
+        "other"_a.none(), nb::sig(signature.c_str()));
+  };
+  using Method = nb::object (*)(Binary, nb::handle, const TensorLike&);
+  const Method forward = [](Binary function, nb::handle self, const TensorLike& other) {
+    const TensorLike x = Conversion<Tensor>::from(self);
+    return nb::cast(without_gil([&] { return function(x, other); }));
+  };
+  const Method reflected = [](Binary function, nb::handle self, const TensorLike& other) {
+    const TensorLike x = Conversion<Tensor>::from(self);
+    return nb::cast(without_gil([&] { return function(other, x); }));
+  };
+  const Method in_place = [](Binary function, nb::handle self, const TensorLike& other) {
+    const Tensor x = Conversion<Tensor>::from(self);
+    update(nb::cast<Tensor&>(self), without_gil([&] { return function(x, other); }));
+    return nb::borrow(self);
+  };
+  for (const Operator& op : arithmetic) {
+    define("", op, forward);
+    define("r", op, reflected);
+    define("i", op, in_place);
+  }
+  for (const Operator& op : comparisons) define("", op, forward);
+  tensor.def("__neg__", wrap(&negative))
+      .def("__pos__", wrap([](const Tensor& x) { return x * 1; }))
+      .def("__abs__", wrap(&abs))
+      .def("__invert__", wrap([](const Tensor& x) { return on_bools<logical_xor>(x, true); }))
+      .def("__hash__", [](nb::handle self) { return reinterpret_cast<std::intptr_t>(self.ptr()); });
+}
+
+nb::object item(const Tensor& x) {
+  const auto read = [&]<class T>(T) { return nb::cast(without_gil([&] { return x.item<T>(); })); };
+  if (x.dtype() == DType::bool_) return read(bool{});
+  if (is_floating(x.dtype())) return read(double{});
+  return is_unsigned(x.dtype()) ? read(std::uint64_t{}) : read(std::int64_t{});
+}
+
+void bind_protocols(nb::class_<Tensor>& tensor) {
+  tensor.def("item", &item, nb::sig("def item(self) -> typing.Any"), "The only element.")
+      .def("__bool__", wrap([](const Tensor& x) { return x.item<bool>(); }))
+      .def("__float__", wrap([](const Tensor& x) { return x.item<double>(); }))
+      .def("__int__", [](const Tensor& x) { return nb::int_(item(x)); })
+      .def("__index__",
+           [](const Tensor& x) {
+             if (!is_integer(x.dtype())) throw nb::type_error("only an integer tensor is an index");
+             return nb::int_(item(x));
+           })
+      .def("__repr__", wrap([](const Tensor& x) { return to_string(x); }))
+      .def("__format__", [](nb::handle self, const nb::str& format) {
+        const nb::object value = nb::len(format) == 0 ? nb::repr(self) : self.attr("item")();
+        return nb::str(value.attr("__format__")(format));
+      });
+}
+
+void bind_state(nb::class_<Tensor>& tensor) {
+  tensor.def_prop_ro("shape", [](const Tensor& x) { return shape_tuple(x.shape()); })
+      .def_prop_ro("ndim", &Tensor::ndim)
+      .def_prop_ro("size", &Tensor::size)
+      .def_prop_ro("dtype", &Tensor::dtype)
+      .def_prop_ro("device", &Tensor::device)
+      .def_prop_ro("is_gpu", &Tensor::is_gpu)
+      .def_prop_ro("is_variable", &Tensor::is_variable)
+      .def_prop_rw("requires_grad", &Tensor::requires_grad, &Tensor::set_requires_grad)
+      .def_prop_rw(
+          "grad", [](const Tensor& x) { return if_defined(x.grad()); },
+          [](const Tensor& x, Arg<Tensor> gradient) { x.set_grad(gradient); },
+          nb::for_setter("gradient"_a.none()),
+          nb::for_getter(nb::sig("def grad(self) -> Tensor | typing.Any")))
+      .def("is_contiguous", &Tensor::is_contiguous)
+      .def("to", wrap([](const Tensor& x, Device device) { return x.to(device); }), "device"_a)
+      .def("contiguous", wrap([](const Tensor& x) { return x.contiguous(); }))
+      .def("clone", wrap([](const Tensor& x) { return x.clone(); }))
+      .def("detach", wrap([](const Tensor& x) { return x.detach(); }))
+      .def("assign", wrap([](const Tensor& x, const Tensor& value) { x.assign(value); }), "value"_a,
+           "Replaces what a variable holds.")
+      .def("backward", wrap([](const Tensor& x, const Tensor& gradient) { x.backward(gradient); }),
+           "gradient"_a = nb::none(),
+           "Adds to `grad` of every variable that this was computed from.");
+}
+
+/// Lets a method take x.reshape(2, 3) as well as x.reshape((2, 3)).
+auto with_loose_ints(Tensor (*function)(const Tensor&, const Ints&)) {
+  return [function](Arg<Tensor> x, const nb::args& ints) {
+    return wrap(function)(x, {ints.size() == 1 ? nb::handle(ints[0]) : nb::handle(ints)});
+  };
+}
+
+void bind_methods(nb::class_<Tensor>& tensor) {
+  tensor.def_prop_ro("T", wrap([](const Tensor& x) { return permute_dims(x); }))
+      .def_prop_ro("mT", wrap(&matrix_transpose))
+      .def("astype", wrap(&astype), "dtype"_a)
+      .def("reshape", with_loose_ints(reshape),
+           nb::sig("def reshape(self, *shape: plait._types.Ints) -> Tensor"))
+      .def("permute", with_loose_ints(permute_dims),
+           nb::sig("def permute(self, *axes: plait._types.Ints) -> Tensor"))
+      .def("flatten", wrap(&flatten), "start_axis"_a = 0, "end_axis"_a = -1)
+      .def("transpose", wrap(&transpose), "axis_a"_a, "axis_b"_a)
+      .def("matmul", wrap(&matmul), "other"_a)
+      .def("dot", wrap(&dot), "other"_a)
+      .def("exp", wrap(&exp))
+      .def("log", wrap(&log))
+      .def("tanh", wrap(&tanh))
+      .def("sigmoid", wrap(&sigmoid))
+      .def("relu", wrap(&relu))
+      .def("softmax", wrap(&softmax), "axis"_a = -1)
+      .def("log_softmax", wrap(&log_softmax), "axis"_a = -1);
+  for (const auto& [name, function] :
+       {std::pair{"sum", &sum}, {"mean", &mean}, {"max", &max}, {"min", &min}}) {
+    tensor.def(name, wrap(function), "axis"_a = nb::none(), "keepdims"_a = false);
+  }
+  for (const auto& [name, function] : {std::pair{"argmax", &argmax}, {"argmin", &argmin}}) {
+    tensor.def(name, wrap(function), "axis"_a = nb::none(), "keepdims"_a = false);
+  }
+}
+
+void bind_creation(nb::module_& m) {
+  const auto define = [&](const char* name, auto function, const auto&... leading) {
+    m.def(name, wrap(function), leading..., "dtype"_a = nb::none(), nb::kw_only(),
+          "device"_a = nb::none(), "requires_grad"_a = false);
+  };
+  define(
+      "full",
+      [](const Ints& shape, Scalar value, OptionalDType dtype, OptionalDevice device, bool grad) {
+        return full(shape, value, {dtype, device, grad});
+      },
+      "shape"_a, "fill_value"_a);
+  define(
+      "zeros",
+      [](const Ints& shape, OptionalDType dtype, OptionalDevice device, bool grad) {
+        return zeros(shape, {dtype, device, grad});
+      },
+      "shape"_a);
+  define(
+      "ones",
+      [](const Ints& shape, OptionalDType dtype, OptionalDevice device, bool grad) {
+        return ones(shape, {dtype, device, grad});
+      },
+      "shape"_a);
+  define(
+      "arange",
+      [](const TensorLike& start, const std::optional<TensorLike>& stop, const TensorLike& step,
+         OptionalDType dtype, OptionalDevice device, bool grad) {
+        return arange(stop ? start : 0, stop.value_or(start), step, {dtype, device, grad});
+      },
+      "start"_a, "stop"_a = nb::none(), "step"_a = 1);
+  m.def("full_like", wrap(&full_like), "x"_a, "fill_value"_a);
+  m.def("zeros_like", wrap(&zeros_like), "x"_a);
+  m.def("ones_like", wrap(&ones_like), "x"_a);
+  m.def("variable", wrap(&variable), "initial"_a,
+        "A cell that holds a value until it is assigned.");
+  m.def("parameter", wrap(&parameter), "initial"_a, "A variable that requires a gradient.");
+}
+
+void bind_grad(nb::module_& m) {
+  const auto one_or_many = [](nb::handle value) {
+    return nb::isinstance<Tensor>(value) ? Tensors{nb::cast<Tensor>(value)}
+                                         : Conversion<Tensors>::from(value);
+  };
+  m.def(
+      "grad",
+      [=](nb::handle outputs, nb::handle inputs, nb::handle grad_outputs, bool create_graph) {
+        const Tensors of = one_or_many(outputs);
+        const Tensors by = one_or_many(inputs);
+        const GradOptions options{one_or_many(grad_outputs), create_graph};
+        return without_gil([&] { return grad(of, by, options); });
+      },
+      "outputs"_a, "inputs"_a, "grad_outputs"_a = nb::none(), "create_graph"_a = false,
+      nb::sig("def grad(outputs: plait._types.Tensors, inputs: plait._types.Tensors, grad_outputs: "
+              "plait._types.Tensors | None = None, create_graph: bool = False) -> list[Tensor]"),
+      "The gradient of the sum of the outputs for each input. No variable's `grad` changes.");
+}
+
+}  // namespace
+
+void update(Tensor& target, const Tensor& value) {
+  if (!target.is_variable()) {
+    target = value;
+  } else {
+    without_gil([variable = target, &value] { variable.assign(value); });
+  }
+}
+
+void bind_tensor(nb::module_& m) {
+  nb::class_<Tensor> tensor(m, "Tensor", nb::is_weak_referenceable(), nb::is_final(),
+                            "An n-dimensional array: an immutable value, or a variable.");
+  bind_state(tensor);
+  bind_methods(tensor);
+  bind_operators(tensor);
+  bind_protocols(tensor);
+  bind_indexing(tensor);
+  bind_arrays(m, tensor);
+  bind_creation(m);
+  bind_grad(m);
+}
+
+}  // namespace plait::python
