@@ -1,0 +1,91 @@
+# Every target first installs what it lacks: Debian's packages through apt, and Python's into .venv.
+# On another system, install the same libraries yourself and pass `APT=true`.
+
+APT ?= $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+venv := $(CURDIR)/.venv
+bin := $(venv)/bin
+
+debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
+  libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev libprotobuf-dev libzip-dev \
+  nlohmann-json3-dev protobuf-compiler
+debian.test := libgmock-dev libgtest-dev
+debian.lint := clang-format-19 clang-tidy-19
+debian.clang := clang-19
+
+cpp_folders := cli examples include python src tests
+cpp_files = $(shell find $(cpp_folders) -name '*.[ch]pp')
+
+.PHONY: build demo test test-all bench lint format clean build-tests sanitize clang
+.NOTPARALLEL:
+
+# The library, the command and the Python package. .venv points at them, so a rebuild is enough.
+build: $(venv)/.build
+	$(call configure,OFF)
+	cmake --build build -j $(JOBS)
+
+demo: build $(venv)/.demo
+	$(bin)/python examples/classify.py
+
+test: build-tests $(venv)/.test
+	ctest --preset release -j $(JOBS)
+	$(bin)/pytest -m 'not zoo and not packaging'
+
+test-all: test sanitize clang
+	$(bin)/pytest -m 'zoo or packaging'
+
+bench: build $(venv)/.test
+	$(bin)/python benchmarks/cpu.py
+
+# clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
+lint: build-tests debian-lint $(venv)/.test $(venv)/.lint
+	clang-format-19 --dry-run --Werror $(cpp_files)
+	$(bin)/ruff format --check
+	$(bin)/ruff check
+	$(bin)/mypy
+	run-clang-tidy-19 -p build -j $(JOBS) -quiet '^$(CURDIR)/(?!build/|\.venv/)'
+
+format: debian-lint $(venv)/.lint
+	clang-format-19 -i $(cpp_files)
+	$(bin)/ruff check --select I --fix
+	$(bin)/ruff format
+
+clean:
+	rm -rf build .venv
+
+build-tests: debian-test $(venv)/.build
+	$(call configure,ON)
+	cmake --build build -j $(JOBS)
+
+# The Python tests run too, with the instrumented library in the place of the usual one.
+sanitize: build-tests $(venv)/.test
+	cmake --preset sanitize
+	cmake --build --preset sanitize -j $(JOBS)
+	ctest --preset sanitize -j $(JOBS)
+	LD_PRELOAD="libasan.so.8 libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0 \
+	  LD_LIBRARY_PATH=$(CURDIR)/build/sanitize/lib $(bin)/pytest -m 'not zoo and not packaging'
+
+clang: debian-build debian-test debian-clang
+	cmake --preset clang
+	cmake --build --preset clang -j $(JOBS)
+	ctest --preset clang -j $(JOBS)
+
+configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_PYTHON=ON \
+  -DPython_EXECUTABLE=$(bin)/python
+
+debian-%:
+	@dpkg -s $(debian.$*) >/dev/null 2>&1 || \
+	  { $(APT) update && $(APT) install -y --no-install-recommends $(debian.$*); }
+
+$(bin)/uv: | debian-build
+	$(PYTHON) -m venv $(venv)
+	$(bin)/pip install -q uv
+	echo $(CURDIR)/build/python > "$$(echo $(venv)/lib/python*/site-packages)/plait.pth"
+	ln -sf $(CURDIR)/build/bin/plait $(bin)/plait
+
+# A stamp for each dependency group of pyproject.toml.
+$(venv)/.%: pyproject.toml $(bin)/uv
+	$(bin)/uv pip install -q --system-certs --python $(venv) -r pyproject.toml --group $*
+	touch $@
