@@ -43,6 +43,9 @@ Tensors variables_read(const Graph& graph);
 /// returns its outputs. `known` gives nodes, such as variables, a value of the caller's choice.
 Tensors replay(const Graph& graph, const Tensors& inputs, NodeMap<Tensor> known = {});
 
+/// A line for each node, for debugging.
+std::string to_string(const Graph& graph);
+
 /// While one lives, this thread's reads and assignments of variables are recorded, not done.
 class Trace {
  public:
@@ -86,6 +89,18 @@ class Trace {
   std::vector<Update> updates_;
   Tensors effects_;
   std::vector<Guard> guards_;
+};
+
+/// While one lives, this thread is outside any trace.
+class UntracedScope {
+ public:
+  UntracedScope();
+  ~UntracedScope();
+  UntracedScope(const UntracedScope&) = delete;
+  UntracedScope& operator=(const UntracedScope&) = delete;
+
+ private:
+  Trace* outer_;
 };
 
 }  // namespace plait

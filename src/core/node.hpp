@@ -60,6 +60,8 @@ struct detail::Node {
 
   /// True for a value at hand. A variable's data is reached through read().
   [[nodiscard]] bool has_data() const { return data.storage != nullptr && cell == nullptr; }
+  /// True for what a variable holds when a graph starts to run.
+  [[nodiscard]] bool is_reading() const { return source.defined() && op == nullptr && !has_data(); }
   /// The first element.
   [[nodiscard]] Region region() const;
 
@@ -77,6 +79,8 @@ struct detail::Node {
   std::shared_ptr<const Origin> origin;
   /// Set for a variable.
   std::unique_ptr<Cell> cell;
+  /// The variable that this is a reading of, and to which its gradient goes.
+  Tensor source;
   bool requires_grad = false;
   /// It was recorded under NoGrad, which holds wherever it is replayed.
   bool blocks_grad = false;

@@ -2,31 +2,38 @@
 // their family's file. Inputs in brackets may be left out.
 #pragma once
 
+#include "core/identity.hpp"
 #include "core/op.hpp"
 
 namespace plait {
 
-// The scalar table. Operands broadcast, and have one dtype (but for the condition of `where`).
+// The scalar table. Operands broadcast, and have one dtype (but for the condition of `where`, and
+// for a float32 constant in arithmetic on halves).
 extern const Op add_op, subtract_op, multiply_op, divide_op, pow_op, maximum_op, minimum_op;
 extern const Op negative_op, abs_op, square_op, reciprocal_op, sqrt_op, rsqrt_op, exp_op, log_op;
 extern const Op tanh_op, erf_op, isnan_op, equal_op, not_equal_op, less_op, less_equal_op, where_op;
 extern const Op relu_op, sigmoid_op, silu_op, gelu_op, gelu_tanh_op, hardswish_op;
+/// (x, lowest, highest)
+extern const Op clip_op;
+extern const Op hardsigmoid_op;
 /// (x; dtype)
 extern const Op astype_op;
-/// (x): the same value in new row-major memory.
-extern const Op copy_op;
+
+extern const Op shape_of_op;
 
 // Views.
-extern const Op reshape_op, permute_op, broadcast_op, detach_op;
+extern const Op reshape_op, permute_op, broadcast_op;
 
 /// (x...; axis)
 extern const Op concat_op;
 /// (x, fill; before, after, step): x lies at `before`, with its elements `step` apart, in a tensor
 /// that is otherwise the constant `fill`.
 extern const Op pad_op;
-/// (x, indices; axis): take_along_axis(), with the operands broadcast already.
+/// Where input `part` of a concat or a pad lies, within a result that lies at `whole`.
+Layout layout_of_part(const Call& call, std::size_t part, const Layout& whole);
+/// (x, indices; axis): take_along_axis().
 extern const Op gather_op;
-/// (x, indices, updates; axis), with the operands broadcast already. x is 32 or 64 bits wide.
+/// (x, indices, updates; axis), where x is 32 or 64 bits wide.
 extern const Op scatter_add_op;
 
 enum class Reducer : std::uint8_t { sum, prod, max, min };
@@ -52,10 +59,17 @@ extern const Op softmax_op;
 extern const Op layer_norm_op;
 /// (x, mean, variance, weight, bias; eps), with fixed statistics.
 extern const Op batch_norm_op;
+/// A call of batch_norm_op as x · scale + shift, with one of each for a channel.
+struct Affine {
+  Tensor scale;
+  Tensor shift;
+};
+Affine affine_form(const Call& batch_norm);
 /// (query, key, value, [mask]; scale, causal, zero_masked_rows). The first three are
 /// [batch, heads, length, size], with equal batch and heads. The mask has rank 4 and their dtype,
-/// broadcasts to the scores, and is added to them. `causal` hides the keys after a query's own
-/// position. A row of scores that are all -inf gives zeros if `zero_masked_rows`, else NaN.
+/// and one element for each key. It is broadcast to the scores and added to them. `causal` hides
+/// the keys after a query's own position. A row of scores that are all -inf gives zeros if
+/// `zero_masked_rows`, else NaN.
 extern const Op attention_op;
 
 /// batch_norm() for a layer. In a trace for a Model it follows that Model's mode, and not

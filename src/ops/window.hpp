@@ -1,6 +1,7 @@
 // The geometry that convolution and pooling share.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "core/op.hpp"
@@ -20,6 +21,20 @@ struct WindowAxis {
 
   /// The distance from a window's first element to its last, plus one.
   [[nodiscard]] std::int64_t span() const { return ((size - 1) * dilation) + 1; }
+
+  struct Taps {
+    std::int64_t first = 0;
+    std::int64_t last = 0;
+    [[nodiscard]] std::int64_t count() const { return last - first; }
+  };
+  /// The elements [first, last) of window `i` that lie inside the input, or the padded input.
+  [[nodiscard]] Taps taps(std::int64_t i, bool with_padding = false) const {
+    const std::int64_t start = (i * stride) - (with_padding ? 0 : before);
+    const std::int64_t end = with_padding ? before + input + after : input;
+    if (start >= 0 && start + span() <= end) return {0, size};
+    const std::int64_t first = std::min(start < 0 ? ceil_div(-start, dilation) : 0, size);
+    return {first, std::clamp(ceil_div(end - start, dilation), first, size)};
+  }
 };
 
 using Window = std::vector<WindowAxis>;
@@ -33,5 +48,8 @@ Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& wi
 
 /// x as [batch, channels, outputs..., sizes...], with `fill` outside of it.
 Tensor extract_windows(const Tensor& x, const Window& window, Scalar fill);
+
+/// For the 2-D forms of `op`: throws unless x has two spatial axes.
+void require_images(const Tensor& x, std::string_view op);
 
 }  // namespace plait

@@ -1,0 +1,101 @@
+#include "autograd/recompute.hpp"
+
+#include <algorithm>
+
+#include "core/identity.hpp"
+#include "core/variable.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait {
+namespace {
+
+Tensors recompute_gradient(const Call& call, const Tensor& dy) {
+  const auto used_outputs = [&](const Tensors& inputs) {
+    const Tensors all = replay(*call.attr<std::shared_ptr<const Graph>>("graph"), inputs);
+    Tensors used;
+    for (const std::int64_t index : Call(dy).ints("index")) used.push_back(all[index]);
+    return used;
+  };
+  return gradients_through(used_outputs, call, dy.node().inputs);
+}
+
+/// (inputs..., readings...; graph): the sequence of the graph's outputs.
+const Op recompute_op{.name = "call", .gradient = recompute_gradient};
+
+}  // namespace
+
+Tensors gradients_through(const Function& function, const Call& call, const Tensors& dy) {
+  const GradOptions options{dy, is_grad_enabled()};
+  const GradMode recording(true);
+  // Fresh handles keep apart inputs that are one tensor, or that depend on each other.
+  Tensors inputs = call.inputs();
+  Tensors wanted;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (call.needs(i)) wanted.push_back(inputs[i] = apply(identity_op, {inputs[i]}));
+  }
+  const Tensors found = grad(function(inputs), wanted, options);
+
+  Tensors gradients(inputs.size());
+  for (std::size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    if (call.needs(i)) gradients[i] = found[next++];
+  }
+  return gradients;
+}
+
+Recomputation::Recomputation(const Graph& graph) {
+  if (!graph.updates.empty() || !graph.effects.empty()) return;
+  variables_ = variables_read(graph);
+  NodeMap<bool> passes;
+  const auto passes_gradient = [&](const Tensor& x) { return passes.at(&x.node()); };
+  for (const Tensor& x : topological_order(graph.outputs)) {
+    const Node& node = x.node();
+    passes[&node] = is_floating(x.dtype()) && !node.has_data() && !node.blocks_grad &&
+                    (node.op == nullptr || std::ranges::any_of(node.inputs, passes_gradient));
+  }
+  std::ranges::transform(graph.outputs, std::back_inserter(differentiable_), passes_gradient);
+  Graph closed = graph;
+  std::ranges::copy(variables_, std::back_inserter(closed.inputs));
+  graph_ = std::make_shared<const Graph>(std::move(closed));
+}
+
+Tensors Recomputation::read_variables() const {
+  Tensors readings;
+  if (is_grad_enabled()) std::ranges::transform(variables_, std::back_inserter(readings), read);
+  return readings;
+}
+
+bool Recomputation::are_current(const Tensors& readings) const {
+  return std::ranges::equal(
+      variables_, readings, [](const Tensor& variable, const Tensor& reading) {
+        const Node& now = variable.node();
+        const Node& then = reading.node();
+        return now.data.storage == then.data.storage && now.requires_grad == then.requires_grad;
+      });
+}
+
+void Recomputation::record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const {
+  if (!graph_ || !is_grad_enabled()) return;
+  if (std::ranges::none_of(inputs, &Tensor::requires_grad) &&
+      std::ranges::none_of(readings, &Tensor::requires_grad))
+    return;
+  const Tensor sequence = make_placeholder({.kind = Type::Kind::sequence});
+  Node& call = sequence.node();
+  call.op = &recompute_op;
+  call.inputs = inputs;
+  std::ranges::copy(readings, std::back_inserter(call.inputs));
+  call.attributes = {{"graph", graph_}};
+  call.requires_grad = true;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!differentiable_[i]) continue;
+    // A node must be younger than its inputs.
+    Tensor& output = outputs[i];
+    output = make_value(output.node().type, output.device(), output.node().data);
+    Node& element = output.node();
+    element.op = &element_op;
+    element.inputs = {sequence};
+    element.attributes = {{"index", i}};
+    element.requires_grad = true;
+  }
+}
+
+}  // namespace plait

@@ -1,0 +1,37 @@
+// Gradients for results that kept nothing for a backward pass: those of composites and of Plans.
+#pragma once
+
+#include <memory>
+
+#include "core/graph.hpp"
+#include "core/op.hpp"
+#include "plait/compile.hpp"
+
+namespace plait {
+
+/// The gradient rule of a call that is equal to `function` of its inputs.
+Tensors gradients_through(const Function& function, const Call& call, const Tensors& dy);
+
+/// Puts a whole graph on the tape as one node, whose backward pass runs the graph again, op by op.
+class Recomputation {
+ public:
+  explicit Recomputation(const Graph& graph);
+
+  /// The present values of the graph's variables; none if no gradient is being recorded.
+  [[nodiscard]] Tensors read_variables() const;
+  /// Whether read_variables() would give `readings` again, where gradients are recorded.
+  [[nodiscard]] bool are_current(const Tensors& readings) const;
+
+  /// Links `outputs`, which the graph gave for `inputs` and `readings`, to them. It does
+  /// nothing for a graph that assigns variables, since that cannot be run again.
+  void record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const;
+
+ private:
+  /// Its variables follow its inputs. Null if it cannot be run again.
+  std::shared_ptr<const Graph> graph_;
+  Tensors variables_;
+  /// For each output, whether a gradient can pass from it to an input or a variable.
+  std::vector<bool> differentiable_;
+};
+
+}  // namespace plait

@@ -1,0 +1,32 @@
+// The settings that come from environment variables.
+#pragma once
+
+#include <cstdlib>
+#include <string_view>
+
+namespace plait {
+
+/// Empty if it is not set.
+inline std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): plait never sets one
+  return value != nullptr ? value : "";
+}
+
+inline bool is_switched_on(const char* name) {
+  const std::string_view value = environment(name);
+  return !value.empty() && value != "0";
+}
+
+/// PLAIT_DEBUG: print each stage of compilation, and each launch.
+inline bool debugging() {
+  static const bool on = is_switched_on("PLAIT_DEBUG");
+  return on;
+}
+
+/// PLAIT_EAGER: run Models and compiled functions op by op.
+inline bool compilation_is_off() {
+  static const bool off = is_switched_on("PLAIT_EAGER");
+  return off;
+}
+
+}  // namespace plait

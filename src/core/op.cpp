@@ -1,0 +1,201 @@
+#include "core/op.hpp"
+
+#include <algorithm>
+
+#include "core/graph.hpp"
+#include "core/identity.hpp"
+#include "core/variable.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait {
+namespace {
+
+thread_local bool grad_enabled = true;
+thread_local int reference_scopes = 0;
+/// Only the outermost op, the one that the user called, puts its name on an error.
+thread_local int apply_depth = 0;
+
+bool has_data(const Tensor& x) { return x.node().has_data(); }
+
+/// Turns shape-like arguments into lists, or into trailing inputs. Returns whether any is pending.
+bool settle(Attributes& attributes, Tensors& inputs) {
+  std::size_t first_pending = inputs.size();
+  for (Attribute& attribute : attributes) {
+    if (const auto* ints = std::get_if<Ints>(&attribute.value)) {
+      if (ints->pending().defined()) {
+        inputs.push_back(ints->pending());
+        attribute.value = Pending{inputs.size() - 1};
+      } else {
+        attribute.value = std::vector(ints->values());
+      }
+    }
+    if (const auto* pending = std::get_if<Pending>(&attribute.value)) {
+      first_pending = std::min(first_pending, pending->input);
+    }
+  }
+  if (!std::all_of(inputs.begin() + first_pending, inputs.end(), has_data)) return true;
+  for (Attribute& attribute : attributes) {
+    if (const auto* pending = std::get_if<Pending>(&attribute.value)) {
+      attribute.value = inputs[pending->input].to_vector<std::int64_t>();
+    }
+  }
+  inputs.resize(first_pending);
+  return false;
+}
+
+Device device_of(const Tensors& inputs) {
+  const auto on_gpu = std::ranges::find_if(inputs, &Tensor::is_gpu);
+  return on_gpu == inputs.end() ? Device() : on_gpu->device();
+}
+
+/// Scalars on the CPU may meet any device. So may the constants of a trace, which are made there.
+void gather_on_device(Node& node) {
+  for (Tensor& input : node.inputs) {
+    if (input.device() == node.device || (!input.is_gpu() && input.ndim() == 0)) continue;
+    if (input.is_gpu() || Trace::current() == nullptr) {
+      fail("the operands are on different devices, {} and {}; move one with to()",
+           node.device.name(), input.device().name());
+    }
+    input = input.to(node.device);
+  }
+}
+
+void run_now(const Tensor& result) {
+  Node& node = result.node();
+  gather_on_device(node);
+  if (node.op->view != nullptr) {
+    const Call call(result);
+    Data source = call.input(0).node().data;
+    std::optional<Layout> layout = node.op->view(call, source.layout);
+    if (!layout) {
+      const NoGrad no_grad;
+      source = call.input(0).clone().node().data;
+      layout = node.op->view(call, source.layout);
+    }
+    node.data = {std::move(source.storage), std::move(layout).value()};
+  } else if (result.size() == 0) {
+    node.data = allocate_tensor(node.type.shape, node.type.dtype, node.device).node().data;
+  } else {
+    node.device.backend().evaluate(result);
+  }
+}
+
+Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
+  for (Tensor& input : inputs) {
+    if (input.is_variable()) input = read(input);
+  }
+  const bool pending = settle(attributes, inputs);
+  const auto all_inputs = [](const Node& node, auto property) {
+    return std::ranges::all_of(node.inputs, property,
+                               [](const Tensor& x) -> const Type& { return x.node().type; });
+  };
+
+  Tensor result(std::make_shared<Node>());
+  Node& node = result.node();
+  node.op = &op;
+  node.inputs = std::move(inputs);
+  node.attributes = std::move(attributes);
+  node.device = device_of(node.inputs);
+  node.origin = OriginScope::current();
+  const Call call(result);
+  node.type.dtype = op.dtype != nullptr ? op.dtype(call) : call.input(0).dtype();
+  node.type.ranked = op.shape != nullptr && !pending && all_inputs(node, &Type::ranked);
+  if (node.type.ranked) {
+    node.type.shape = op.shape(call);
+    element_count(node.type.shape);
+  }
+
+  const bool ready = !pending && all_inputs(node, &Type::is_static) &&
+                     std::all_of(node.inputs.end() - op.value_inputs, node.inputs.end(), has_data);
+  if (ready && op.expand != nullptr) {
+    if (Tensor replacement = op.expand(call); replacement.defined()) return replacement;
+  }
+
+  node.requires_grad = grad_enabled && is_floating(node.type.dtype) &&
+                       std::ranges::any_of(node.inputs, &Tensor::requires_grad);
+  if (op.effectful && Trace::current() != nullptr) {
+    Trace::current()->add_effect(result);
+  } else if (ready && node.type.is_static() && !node.has_data() &&
+             std::ranges::all_of(node.inputs, has_data)) {
+    run_now(result);
+  }
+  if (!node.has_data()) {
+    node.blocks_grad = !grad_enabled;
+  } else if (!node.requires_grad) {
+    // Off the tape, a result must not keep its inputs alive.
+    node.op = nullptr;
+    node.inputs.clear();
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor apply(const Op& op, Tensors inputs, Attributes attributes) {
+  struct Depth {
+    bool outermost = apply_depth++ == 0;
+    ~Depth() { --apply_depth; }
+  } const depth;
+  try {
+    return build(op, std::move(inputs), std::move(attributes));
+  } catch (const Error& error) {
+    if (!depth.outermost) throw;
+    fail_at(OriginScope::current().get(), fmt::format("{}: {}", op.name, error.what()));
+  }
+}
+
+Tensor reapply(const Tensor& node, Tensors inputs) {
+  const Node& old = node.node();
+  const OriginScope origin(old.origin);
+  const GradMode mode(grad_enabled && !old.blocks_grad);
+  return apply(*old.op, std::move(inputs), old.attributes);
+}
+
+Tensor Call::optional_input(std::size_t i) const {
+  return i < inputs().size() ? input(i) : Tensor();
+}
+
+const AttributeValue& Call::find(std::string_view name) const {
+  const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
+  if (found == node_.attributes.end()) fail("there is no attribute \"{}\"", name);
+  return found->value;
+}
+
+const std::vector<std::int64_t>& Call::ints(std::string_view name) const {
+  return std::get<std::vector<std::int64_t>>(find(name));
+}
+
+std::int64_t Call::one_int(std::string_view name) const {
+  const std::vector<std::int64_t>& values = ints(name);
+  if (values.size() != 1) fail("{} must be one integer, not {}", name, values.size());
+  return values[0];
+}
+
+int Call::axis() const { return normalize_axis(one_int("axis"), shape(0).size()); }
+
+std::vector<std::int64_t> Call::axes() const {
+  std::vector<std::int64_t> axes = ints("axes");
+  if (axes.empty()) {
+    const Order all = row_major(shape(0).size());
+    return {all.begin(), all.end()};
+  }
+  for (std::int64_t& axis : axes) axis = normalize_axis(axis, shape(0).size());
+  std::ranges::sort(axes);
+  if (const auto twice = std::ranges::adjacent_find(axes); twice != axes.end()) {
+    fail("axis {} is given twice", *twice);
+  }
+  return axes;
+}
+
+Shape same_as_input(const Call& call) { return call.shape(0); }
+DType dtype_attribute(const Call& call) { return call.attr<DType>("dtype"); }
+
+ReferenceScope::ReferenceScope() { ++reference_scopes; }
+ReferenceScope::~ReferenceScope() { --reference_scopes; }
+bool ReferenceScope::active() { return reference_scopes > 0; }
+
+bool is_grad_enabled() { return grad_enabled; }
+GradMode::GradMode(bool enabled) : outer_(std::exchange(grad_enabled, enabled)) {}
+GradMode::~GradMode() { grad_enabled = outer_; }
+
+}  // namespace plait

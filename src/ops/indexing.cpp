@@ -1,0 +1,155 @@
+// Ops that pick elements by index or position.
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+
+namespace plait {
+namespace {
+
+/// The shape over which gather and scatter run: one point for each element that moves.
+Shape points_of(const Call& call) {
+  if (!is_integer(call.input(1).dtype()))
+    fail("indices must be integers, not {}", to_string(call.input(1).dtype()));
+  if (call.shape(0).size() != call.shape(1).size()) {
+    fail("the indices {} must have the rank of the tensor {}", to_string(call.shape(1)),
+         to_string(call.shape(0)));
+  }
+  Shape others = call.shape(0);
+  const std::int64_t size = std::exchange(others[call.axis()], 1);
+  Shape points = broadcast_shapes(others, call.shape(1));
+  if (call.inputs().size() > 2) points = broadcast_shapes(points, call.shape(2));
+  if (points.size() != others.size()) fail("the updates have more axes than the tensor");
+  if (size == 0 && element_count(points) > 0) fail("an empty axis has no elements to index");
+  return points;
+}
+
+/// For reference kernels: the row-major offset in input 0 that each point means.
+std::vector<std::int64_t> indexed_offsets(const Call& call, const Shape& points) {
+  const Shape& shape = call.shape(0);
+  Strides strides = broadcast_strides(shape, dense_strides(shape), points);
+  const std::int64_t stride = std::exchange(strides[call.axis()], 0);
+  std::vector<std::int64_t> offsets = offsets_of(points, {strides});
+  const std::vector indices = elements_of<std::int64_t>(call.input(1), points);
+  for (std::size_t i = 0; i < offsets.size(); ++i) {
+    offsets[i] += resolve_index(indices[i], shape[call.axis()]) * stride;
+  }
+  return offsets;
+}
+
+Tensor expand_take(const Call& call) {
+  const Tensor& x = call.input(0);
+  const Tensor& indices = call.input(1);
+  const int axis = call.axis();
+  if (const auto index = uniform_value(indices); index && indices.size() == 1) {
+    const std::int64_t position = resolve_index(index->as<std::int64_t>(), x.shape(axis));
+    return reshape(slice(x, position, position + 1, {.axes = axis}), call.output().shape());
+  }
+  // Both get the rank of the result, so that the gather can fuse with whatever follows it.
+  const int count = std::max(indices.ndim(), 1);
+  Shape source = x.shape();
+  source.insert(source.begin() + axis, count - 1, 1);
+  Shape picks(source.size(), 1);
+  std::ranges::copy(indices.shape(), picks.begin() + axis);
+  const Tensor picked =
+      take_along_axis(reshape(x, source), reshape(indices.to(x.device()), picks), axis + count - 1);
+  return reshape(picked, call.output().shape());
+}
+
+const Op take_op{
+    .name = "take",
+    .shape =
+        [](const Call& call) {
+          if (!is_integer(call.input(1).dtype()))
+            fail("indices must be integers, not {}", to_string(call.input(1).dtype()));
+          Shape shape = call.shape(0);
+          shape.insert(shape.erase(shape.begin() + call.axis()), call.shape(1).begin(),
+                       call.shape(1).end());
+          return shape;
+        },
+    .expand = expand_take,
+};
+
+/// (x; k, upper)
+const Op triangle_op{
+    .name = "triangle",
+    .shape = same_as_input,
+    .expand =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const Tensor diagonal = positions_along(x, -1) - positions_along(x, -2);
+          const auto k = call.attr<std::int64_t>("k");
+          return where(call.attr<bool>("upper") ? diagonal >= k : diagonal <= k, x, false);
+        },
+};
+
+}  // namespace
+
+const Op gather_op{
+    .name = "take_along_axis",
+    .shape = points_of,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      return {scatter_add(zeros_like(call.input(0)), call.input(1), dy, call.axis()), Tensor()};
+    },
+    .reference =
+        [](const Call& call, const Tensor& result) {
+          with_wide_type(result.dtype(), [&]<class T>(T) {
+            const std::vector<T> source = call.input(0).to_vector<T>();
+            std::vector<T> picked;
+            for (const std::int64_t offset : indexed_offsets(call, result.shape()))
+              picked.push_back(source[offset]);
+            fill_with(result, picked);
+          });
+        },
+};
+
+const Op scatter_add_op{
+    .name = "scatter_add",
+    .shape =
+        [](const Call& call) {
+          points_of(call);
+          return call.shape(0);
+        },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      if (!call.needs(2)) return {dy, Tensor(), Tensor()};
+      return {dy, Tensor(),
+              broadcast_to(take_along_axis(dy, call.input(1), call.axis()), points_of(call))};
+    },
+    .reference =
+        [](const Call& call, const Tensor& result) {
+          const Shape points = points_of(call);
+          with_wide_type(is_floating(result.dtype()) ? result.dtype() : DType::uint64,
+                         [&]<class T>(T) {
+                           std::vector<T> sums = call.input(0).to_vector<T>();
+                           const std::vector<T> updates = elements_of<T>(call.input(2), points);
+                           const std::vector<std::int64_t> offsets = indexed_offsets(call, points);
+                           for (std::size_t i = 0; i < offsets.size(); ++i)
+                             sums[offsets[i]] += updates[i];
+                           fill_with(result, sums);
+                         });
+        },
+};
+
+Tensor take(const Tensor& x, const Tensor& indices, int axis) {
+  return apply(take_op, {x, indices}, {{"axis", axis}});
+}
+
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
+  return apply(gather_op, {x, indices}, {{"axis", axis}});
+}
+
+Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis) {
+  // Devices add atomically to whole words only.
+  DType dtype = x.dtype();
+  if (bit_width(dtype) < 32) dtype = is_floating(dtype) ? DType::float32 : DType::int32;
+  return astype(
+      apply(scatter_add_op, {astype(x, dtype), indices, astype(updates, dtype)}, {{"axis", axis}}),
+      x.dtype());
+}
+
+Tensor tril(const Tensor& x, const Ints& k) {
+  return apply(triangle_op, {x}, {{"k", k}, {"upper", false}});
+}
+Tensor triu(const Tensor& x, const Ints& k) {
+  return apply(triangle_op, {x}, {{"k", k}, {"upper", true}});
+}
+
+}  // namespace plait

@@ -1,0 +1,108 @@
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+#include "plait/functional.hpp"
+
+namespace plait {
+namespace {
+
+Shape batch_of(const Shape& shape) {
+  return {shape.begin(), shape.end() - std::min<std::size_t>(shape.size(), 2)};
+}
+
+Shape product_shape(const Call& call) {
+  const Shape& a = call.shape(0);
+  const Shape& b = call.shape(1);
+  if (a.empty() || b.empty())
+    fail("cannot multiply {} by {}: each needs an axis", to_string(a), to_string(b));
+  const std::int64_t depth = b[b.size() == 1 ? 0 : b.size() - 2];
+  if (!sizes_fit(a.back(), depth)) {
+    fail("cannot multiply {} by {}: {} and {} must be equal", to_string(a), to_string(b), a.back(),
+         depth);
+  }
+  Shape shape = broadcast_shapes(batch_of(a), batch_of(b));
+  if (a.size() > 1) shape.push_back(a[a.size() - 2]);
+  if (b.size() > 1) shape.push_back(b.back());
+  return shape;
+}
+
+Tensors matmul_gradient(const Call& call, const Tensor& dy) {
+  const Tensor& a = call.input(0);
+  const Tensor& b = call.input(1);
+  Tensors gradients(2);
+  if (call.needs(0)) gradients[0] = matmul(dy, matrix_transpose(b));
+  if (call.needs(1)) {
+    // A matrix that the whole batch shares gets one product, and not a sum of many.
+    gradients[1] = b.ndim() == 2 ? matmul(matrix_transpose(flatten(a, 0, -2)), flatten(dy, 0, -2))
+                                 : matmul(matrix_transpose(a), dy);
+  }
+  return gradients;
+}
+
+void matmul_reference(const Call& call, const Tensor& result) {
+  const std::int64_t rows = result.shape(-2);
+  const std::int64_t columns = result.shape(-1);
+  const std::int64_t depth = call.input(0).shape(-1);
+  const auto with_batch = [&](std::int64_t height, std::int64_t width) {
+    Shape shape = batch_of(result.shape());
+    shape.insert(shape.end(), {height, width});
+    return shape;
+  };
+  with_wide_type(is_floating(result.dtype()) ? result.dtype() : DType::uint64, [&]<class T>(T) {
+    const std::vector<T> a = elements_of<T>(call.input(0), with_batch(rows, depth));
+    const std::vector<T> b = elements_of<T>(call.input(1), with_batch(depth, columns));
+    std::vector<T> c(result.size());
+    for (std::int64_t row = 0; row * columns < std::ssize(c); ++row) {
+      T* sums = &c[row * columns];
+      for (std::int64_t k = 0; k < depth; ++k) {
+        const T factor = a[(row * depth) + k];
+        const T* terms = &b[((row / rows * depth) + k) * columns];
+        for (std::int64_t column = 0; column < columns; ++column)
+          sums[column] += factor * terms[column];
+      }
+    }
+    fill_with(result, c);
+  });
+}
+
+}  // namespace
+
+const Op matmul_op{
+    .name = "matmul",
+    .shape = product_shape,
+    .expand = [](const Call& call) -> Tensor {
+      const Tensor& a = call.input(0);
+      const Tensor& b = call.input(1);
+      if (a.ndim() > 1 && b.ndim() > 1) return {};
+      return reshape(
+          matmul(a.ndim() == 1 ? expand_dims(a, 0) : a, b.ndim() == 1 ? expand_dims(b, 1) : b),
+          call.output().shape());
+    },
+    .decompose =
+        [](const Call& call) {
+          const Tensor terms =
+              widened(expand_dims(call.input(0), -1)) * widened(expand_dims(call.input(1), -3));
+          return squeeze(astype(sum(terms, -2, keepdims), call.output().dtype()), -2);
+        },
+    .gradient = matmul_gradient,
+    .reference = matmul_reference,
+};
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const DType dtype = result_type(a.dtype(), b.dtype());
+  return apply(matmul_op, {astype(a, dtype), astype(b, dtype)});
+}
+
+Tensor dot(const Tensor& a, const Tensor& b) {
+  for (const Tensor& x : {a, b}) {
+    if (x.node().type.shape.size() > 2)
+      fail("dot: {} is not a vector or a matrix; use matmul", to_string(x.shape()));
+  }
+  return matmul(a, b);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const Tensor product = matmul(x, matrix_transpose(weight));
+  return bias.defined() ? product + bias : product;
+}
+
+}  // namespace plait

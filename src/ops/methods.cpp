@@ -1,0 +1,36 @@
+// The ops that are methods of Tensor too.
+#include "plait/elementwise.hpp"
+#include "plait/functional.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/reduction.hpp"
+
+namespace plait {
+
+Tensor Tensor::astype(DType dtype) const { return plait::astype(*this, dtype); }
+Tensor Tensor::reshape(const Ints& shape) const { return plait::reshape(*this, shape); }
+Tensor Tensor::flatten(int start_axis, int end_axis) const {
+  return plait::flatten(*this, start_axis, end_axis);
+}
+Tensor Tensor::permute(const Ints& axes) const { return permute_dims(*this, axes); }
+Tensor Tensor::transpose(int axis_a, int axis_b) const {
+  return plait::transpose(*this, axis_a, axis_b);
+}
+Tensor Tensor::matmul(const Tensor& other) const { return plait::matmul(*this, other); }
+Tensor Tensor::dot(const Tensor& other) const { return plait::dot(*this, other); }
+Tensor Tensor::sum() const { return plait::sum(*this); }
+Tensor Tensor::sum(const Ints& axes, bool keepdims) const {
+  return plait::sum(*this, axes, keepdims);
+}
+Tensor Tensor::mean() const { return plait::mean(*this); }
+Tensor Tensor::mean(const Ints& axes, bool keepdims) const {
+  return plait::mean(*this, axes, keepdims);
+}
+Tensor Tensor::exp() const { return plait::exp(*this); }
+Tensor Tensor::log() const { return plait::log(*this); }
+Tensor Tensor::tanh() const { return plait::tanh(*this); }
+Tensor Tensor::sigmoid() const { return plait::sigmoid(*this); }
+Tensor Tensor::relu() const { return plait::relu(*this); }
+Tensor Tensor::softmax(int axis) const { return plait::softmax(*this, axis); }
+Tensor Tensor::log_softmax(int axis) const { return plait::log_softmax(*this, axis); }
+
+}  // namespace plait

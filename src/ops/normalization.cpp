@@ -1,0 +1,176 @@
+#include "core/graph.hpp"
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+#include "plait/functional.hpp"
+
+namespace plait {
+namespace {
+
+Ints normalized_axes(const Call& call) { return axes_between(call.axis(), call.input(0).ndim()); }
+
+/// Gives weight and bias exactly the shape of the normalised axes.
+Tensor shape_parameters(const Call& call) {
+  const Shape shape(call.shape(0).begin() + call.axis(), call.shape(0).end());
+  Tensors inputs = call.inputs();
+  bool changed = false;
+  for (std::size_t i = 1; i < inputs.size(); ++i) {
+    if (inputs[i].shape() == shape) continue;
+    while (inputs[i].ndim() > std::ssize(shape) && inputs[i].shape(0) == 1)
+      inputs[i] = squeeze(inputs[i], 0);
+    inputs[i] = broadcast_to(inputs[i], shape);
+    changed = true;
+  }
+  return changed ? reapply(call.output(), inputs) : Tensor();
+}
+
+/// `x` over its root mean square, then the call's weight and bias.
+Tensor normalize(const Call& call, const Tensor& x) {
+  Tensor y = x * rsqrt(mean(square(x), normalized_axes(call), keepdims) + call.attr<double>("eps"));
+  if (call.inputs().size() > 1) y = y * widened(call.input(1));
+  if (call.inputs().size() > 2) y = y + widened(call.input(2));
+  return astype(y, call.output().dtype());
+}
+
+const Op rms_norm_op{
+    .name = "rms_norm",
+    .shape = same_along_axis,
+    .expand = shape_parameters,
+    .decompose = [](const Call& call) { return normalize(call, widened(call.input(0))); },
+};
+
+Tensor norm(const Op& op, const Tensor& x, const Tensor& weight, const Tensor& bias,
+            const NormOptions& options) {
+  Tensors inputs{as_real(x)};
+  const DType dtype = inputs[0].dtype();
+  if (weight.defined() || bias.defined())
+    inputs.push_back(weight.defined() ? astype(weight, dtype) : scalar_tensor(1, dtype));
+  if (bias.defined()) inputs.push_back(astype(bias, dtype));
+  return apply(op, std::move(inputs), {{"axis", options.axis}, {"eps", options.eps}});
+}
+
+Shape batch_norm_shape(const Call& call) {
+  const Shape& shape = call.shape(0);
+  if (shape.size() < 2) fail("the input must be [batch, channels, ...], not {}", to_string(shape));
+  for (std::size_t i = 1; i < call.inputs().size(); ++i) {
+    if (call.input(i).ndim() != 1 || !sizes_fit(call.shape(i)[0], shape[1])) {
+      fail("the input {} has {} channels, but a statistic or parameter is {}", to_string(shape),
+           shape[1], to_string(call.shape(i)));
+    }
+  }
+  return shape;
+}
+
+Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                             const Tensor& weight, const Tensor& bias, double momentum,
+                             double eps) {
+  if (x.ndim() < 2 || x.size() <= x.shape(1)) {
+    fail("batch_norm: training needs more than one value for each channel, but the input is {}",
+         to_string(x.shape()));
+  }
+  std::vector<std::int64_t> axes = axes_between(0, x.ndim());
+  axes.erase(axes.begin() + 1);
+  const Tensor wide = widened(x);
+  const Tensor centre = mean(wide, axes, keepdims);
+  const Tensor centred = wide - centre;
+  const Tensor variance = mean(square(centred), axes, keepdims);
+
+  const double count = static_cast<double>(x.size()) / static_cast<double>(x.shape(1));
+  const auto track = [momentum](const Tensor& running, const Tensor& now) {
+    if (running.defined()) running.assign(running + (flatten(now.detach()) - running) * momentum);
+  };
+  track(running_mean, centre);
+  track(running_var, variance * (count / (count - 1)));
+
+  Tensor y = centred * rsqrt(variance + eps);
+  if (weight.defined()) y = y * per_channel(weight, x.ndim());
+  if (bias.defined()) y = y + per_channel(bias, x.ndim());
+  return astype(y, x.dtype());
+}
+
+Tensors batch_norm_inputs(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                          const Tensor& weight, const Tensor& bias) {
+  if (!running_mean.defined() || !running_var.defined())
+    fail("batch_norm: evaluation needs the running mean and variance");
+  return {as_real(x), running_mean, running_var, weight.defined() ? weight : ones_like(running_var),
+          bias.defined() ? bias : zeros_like(running_var)};
+}
+
+/// The inputs of batch_norm_op; eps, momentum. It becomes what the replaying Model's mode asks for.
+const Op batch_norm_layer_op{
+    .name = "batch_norm",
+    .shape = batch_norm_shape,
+    .expand = [](const Call& call) -> Tensor {
+      const Trace* trace = Trace::current();
+      if (trace != nullptr && trace->mode() == Trace::Mode::deferred) return {};
+      const Tensors& in = call.inputs();
+      const auto eps = call.attr<double>("eps");
+      if (trace == nullptr || trace->mode() != Trace::Mode::training)
+        return apply(batch_norm_op, in, {{"eps", eps}});
+      return with_batch_statistics(in[0], in[1].node().source, in[2].node().source, in[3], in[4],
+                                   call.attr<double>("momentum"), eps);
+    },
+};
+
+}  // namespace
+
+const Op layer_norm_op{
+    .name = "layer_norm",
+    .shape = same_along_axis,
+    .expand = shape_parameters,
+    .decompose =
+        [](const Call& call) {
+          const Tensor x = widened(call.input(0));
+          return normalize(call, x - mean(x, normalized_axes(call), keepdims));
+        },
+};
+
+const Op batch_norm_op{
+    .name = "batch_norm",
+    .shape = batch_norm_shape,
+    .decompose =
+        [](const Call& call) {
+          const auto [scale, shift] = affine_form(call);
+          const std::size_t rank = call.shape(0).size();
+          return astype(call.input(0) * per_channel(scale, rank) + per_channel(shift, rank),
+                        call.output().dtype());
+        },
+};
+
+Affine affine_form(const Call& batch_norm) {
+  const auto input = [&](std::size_t i) { return widened(batch_norm.input(i)); };
+  const Tensor scale = input(3) / sqrt(input(2) + batch_norm.attr<double>("eps"));
+  return {scale, input(4) - input(1) * scale};
+}
+
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                  const NormOptions& options) {
+  return norm(layer_norm_op, x, weight, bias, options);
+}
+
+Tensor rms_norm(const Tensor& x, const Tensor& weight, const NormOptions& options) {
+  return norm(rms_norm_op, x, weight, Tensor(), options);
+}
+
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                  const Tensor& weight, const Tensor& bias, const BatchNormOptions& options) {
+  if (options.training) {
+    return with_batch_statistics(as_real(x), running_mean, running_var, weight, bias,
+                                 options.momentum, options.eps);
+  }
+  return apply(batch_norm_op, batch_norm_inputs(x, running_mean, running_var, weight, bias),
+               {{"eps", options.eps}});
+}
+
+Tensor batch_norm_layer(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                        const Tensor& weight, const Tensor& bias, bool training, double momentum,
+                        double eps) {
+  const Trace* trace = Trace::current();
+  if (trace == nullptr || trace->mode() != Trace::Mode::deferred) {
+    return batch_norm(x, running_mean, running_var, weight, bias,
+                      {.training = training, .momentum = momentum, .eps = eps});
+  }
+  return apply(batch_norm_layer_op, batch_norm_inputs(x, running_mean, running_var, weight, bias),
+               {{"eps", eps}, {"momentum", momentum}});
+}
+
+}  // namespace plait

@@ -1,0 +1,88 @@
+// The scalar table: functions of one real number.
+#include <cmath>
+#include <numbers>
+
+#include "core/variable.hpp"
+#include "ops/scalar_row.hpp"
+
+namespace plait {
+namespace {
+
+const Op expm1_op = real_row(
+    "expm1", [](double a) { return std::expm1(a); }, "expm1({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) { return dy * (call.output() + 1); });
+
+const Op log1p_op = real_row(
+    "log1p", [](double a) { return std::log1p(a); }, "log1p({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) { return dy / (call.input(0) + 1); });
+
+const Op sin_op = real_row(
+    "sin", [](double a) { return std::sin(a); }, "sin({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) { return dy * cos(call.input(0)); });
+
+const Op cos_op = real_row(
+    "cos", [](double a) { return std::cos(a); }, "cos({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) { return -dy * sin(call.input(0)); });
+
+const Op floor_op = real_row("floor", [](double a) { return std::floor(a); }, "floor({a})");
+const Op ceil_op = real_row("ceil", [](double a) { return std::ceil(a); }, "ceil({a})");
+const Op trunc_op = real_row("trunc", [](double a) { return std::trunc(a); }, "trunc({a})");
+const Op round_op = real_row("round", [](double a) { return std::nearbyint(a); }, "rint({a})");
+
+Tensor to_whole(const Op& op, const Tensor& x) {
+  return is_floating(x.dtype()) ? apply(op, {x}) : read(x);
+}
+
+}  // namespace
+
+const Op reciprocal_op = real_row(
+    "reciprocal", [](double a) { return 1 / a; }, "{t}(1) / {a}",
+    [](const Call& call, const Tensor& dy, std::size_t) { return -dy * square(call.output()); });
+
+const Op sqrt_op = real_row(
+    "sqrt", [](double a) { return std::sqrt(a); }, "sqrt({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) { return dy * 0.5 / call.output(); });
+
+const Op rsqrt_op = real_row(
+    "rsqrt", [](double a) { return 1 / std::sqrt(a); }, "rsqrt({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) {
+      return dy * -0.5 * pow(call.output(), 3);
+    });
+
+const Op exp_op = real_row(
+    "exp", [](double a) { return std::exp(a); }, "exp({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) { return dy * call.output(); });
+
+const Op log_op = real_row(
+    "log", [](double a) { return std::log(a); }, "log({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) { return dy / call.input(0); });
+
+const Op tanh_op = real_row(
+    "tanh", [](double a) { return std::tanh(a); }, "tanh({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) {
+      return dy * (1 - square(call.output()));
+    });
+
+const Op erf_op = real_row(
+    "erf", [](double a) { return std::erf(a); }, "erf({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) {
+      return dy * (2 * std::numbers::inv_sqrtpi) * exp(-square(call.input(0)));
+    });
+
+Tensor reciprocal(const Tensor& x) { return apply(reciprocal_op, {as_real(x)}); }
+Tensor sqrt(const Tensor& x) { return apply(sqrt_op, {as_real(x)}); }
+Tensor rsqrt(const Tensor& x) { return apply(rsqrt_op, {as_real(x)}); }
+Tensor exp(const Tensor& x) { return apply(exp_op, {as_real(x)}); }
+Tensor expm1(const Tensor& x) { return apply(expm1_op, {as_real(x)}); }
+Tensor log(const Tensor& x) { return apply(log_op, {as_real(x)}); }
+Tensor log1p(const Tensor& x) { return apply(log1p_op, {as_real(x)}); }
+Tensor sin(const Tensor& x) { return apply(sin_op, {as_real(x)}); }
+Tensor cos(const Tensor& x) { return apply(cos_op, {as_real(x)}); }
+Tensor tanh(const Tensor& x) { return apply(tanh_op, {as_real(x)}); }
+Tensor erf(const Tensor& x) { return apply(erf_op, {as_real(x)}); }
+Tensor floor(const Tensor& x) { return to_whole(floor_op, x); }
+Tensor ceil(const Tensor& x) { return to_whole(ceil_op, x); }
+Tensor trunc(const Tensor& x) { return to_whole(trunc_op, x); }
+Tensor round(const Tensor& x) { return to_whole(round_op, x); }
+
+}  // namespace plait

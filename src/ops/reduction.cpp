@@ -1,0 +1,217 @@
+#include "plait/reduction.hpp"
+
+#include <array>
+#include <limits>
+
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+
+namespace plait {
+namespace {
+
+Shape kept_shape(const Call& call) {
+  Shape shape = call.shape(0);
+  for (const std::int64_t axis : call.axes()) shape[axis] = 1;
+  return shape;
+}
+
+Shape reduced_shape(const Call& call) {
+  if (call.attr<bool>("keepdims")) return kept_shape(call);
+  Shape shape = call.shape(0);
+  const std::vector<std::int64_t> axes = call.axes();
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  return shape;
+}
+
+/// The compiler only sees reductions that keep their axes.
+Tensor keep_axes(const Call& call) {
+  if (call.attr<bool>("keepdims")) return {};
+  Attributes attributes = call.output().node().attributes;
+  *std::ranges::find(attributes, "keepdims", &Attribute::name) = {"keepdims", true};
+  return reshape(apply(*call.output().node().op, call.inputs(), attributes), call.output().shape());
+}
+
+/// How many elements each result stands for.
+std::int64_t reduced_count(const Call& call) {
+  std::int64_t count = 1;
+  for (const std::int64_t axis : call.axes()) count *= call.shape(0)[axis];
+  return count;
+}
+
+Tensors reduce_gradient(const Call& call, const Tensor& dy) {
+  const Tensor& x = call.input(0);
+  const Ints axes = call.axes();
+  const auto reducer = call.attr<Reducer>("reducer");
+  if (reducer == Reducer::sum) return {broadcast_to(dy, x.shape())};
+  if (reducer == Reducer::prod) {
+    // The product of the others, without dividing by zero.
+    const Tensor is_zero = x == 0;
+    const Tensor nonzero = where(is_zero, 1, x);
+    const Tensor other_zeros = sum(is_zero, axes, keepdims) - astype(is_zero, DType::int64);
+    return {where(other_zeros > 0, 0, dy * prod(nonzero, axes, keepdims) / nonzero)};
+  }
+  const Tensor chosen = logical_or(x == call.output(), isnan(x));
+  return {where(chosen, dy / sum(astype(chosen, widened(dy).dtype()), axes, keepdims), 0)};
+}
+
+void reduce_reference(const Call& call, const Tensor& result) {
+  const auto reducer = call.attr<Reducer>("reducer");
+  const Shape& shape = call.shape(0);
+  const auto run = [&]<class T>(T (*combine)(T, T, T)) {
+    const std::vector<T> values = call.input(0).to_vector<T>();
+    const std::vector targets =
+        offsets_of(shape, {broadcast_strides(result.shape(), result.strides(), shape)});
+    std::vector<T> totals(result.size(), identity_of(reducer, result.dtype()).as<T>());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      totals[targets[i]] = combine(totals[targets[i]], values[i], T{});
+    fill_with(result, totals);
+  };
+  with_function(combiner_of(reducer).scalar, result.dtype(), run);
+}
+
+Tensor reduce(Reducer reducer, const Tensor& x, const Ints& axes, bool keep) {
+  return apply(reduce_op, {x}, {{"reducer", reducer}, {"axes", axes}, {"keepdims", keep}});
+}
+
+Tensor for_summing(const Tensor& x) {
+  if (is_floating(x.dtype())) return x;
+  return astype(x, x.dtype() == DType::uint64 ? DType::uint64 : DType::int64);
+}
+
+/// (x; reducer, axes, keepdims), with one axis.
+const Op arg_reduce_op{
+    .name = "arg_reduce",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape =
+        [](const Call& call) {
+          if (call.shape(0)[call.axes()[0]] == 0) fail("an empty axis has no extreme");
+          return reduced_shape(call);
+        },
+    .expand = keep_axes,
+    .decompose =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const auto axis = static_cast<int>(call.axes()[0]);
+          const Tensor extreme = reduce(call.attr<Reducer>("reducer"), x, axis, keepdims);
+          const Tensor found = logical_or(x == extreme, isnan(x));
+          return min(where(found, positions_along(x, axis), x.shape(axis)), axis, keepdims);
+        },
+};
+
+Tensor arg_reduce(Reducer reducer, const Tensor& x, std::optional<int> axis, bool keep) {
+  if (axis)
+    return apply(arg_reduce_op, {x}, {{"reducer", reducer}, {"axes", *axis}, {"keepdims", keep}});
+  const Tensor index = arg_reduce(reducer, flatten(x), 0, false);
+  return keep ? reshape(index, ones_like(shape_of(x))) : index;
+}
+
+}  // namespace
+
+const Op& combiner_of(Reducer reducer) {
+  static constexpr std::array combiners{&add_op, &multiply_op, &maximum_op, &minimum_op};
+  return *combiners[static_cast<std::size_t>(reducer)];
+}
+
+Scalar identity_of(Reducer reducer, DType dtype) {
+  if (reducer == Reducer::sum || reducer == Reducer::prod) return int{reducer == Reducer::prod};
+  const bool lowest = reducer == Reducer::max;
+  if (is_floating(dtype)) return (lowest ? -1 : 1) * std::numeric_limits<double>::infinity();
+  if (dtype == DType::bool_) return !lowest;
+  const std::uint64_t ones = std::numeric_limits<std::uint64_t>::max() >> (64 - bit_width(dtype));
+  if (is_unsigned(dtype)) return lowest ? 0 : ones;
+  return lowest ? ~(ones >> 1U) : ones >> 1U;
+}
+
+const Op reduce_op{
+    .name = "reduce",
+    .shape = reduced_shape,
+    .expand =
+        [](const Call& call) {
+          return reduced_count(call) == 1 ? as_reshape(call) : keep_axes(call);
+        },
+    .gradient = reduce_gradient,
+    .reference = reduce_reference,
+};
+
+const Op mean_op{
+    .name = "mean",
+    .shape = reduced_shape,
+    .expand = keep_axes,
+    .decompose =
+        [](const Call& call) {
+          const Tensor total = sum(widened(call.input(0)), call.axes(), keepdims);
+          return astype(total / reduced_count(call), call.output().dtype());
+        },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      return {broadcast_to(dy / reduced_count(call), call.shape(0))};
+    },
+};
+
+const Op cumulative_sum_op{
+    .name = "cumulative_sum",
+    .shape = same_along_axis,
+    // Each round doubles the distance over which elements have been summed.
+    .decompose =
+        [](const Call& call) {
+          Tensor x = widened(call.input(0));
+          std::vector<std::int64_t> shift(2 * static_cast<std::size_t>(x.ndim() - call.axis()), 0);
+          for (std::int64_t distance = 1; distance < x.shape(call.axis()); distance *= 2) {
+            shift[shift.size() - 2] = distance;
+            shift[shift.size() - 1] = -distance;
+            x = x + pad(x, shift);
+          }
+          return astype(x, call.output().dtype());
+        },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      return {flip(cumulative_sum(flip(dy, call.axis()), call.axis()), call.axis())};
+    },
+    .reference =
+        [](const Call& call, const Tensor& result) {
+          const AroundAxis around(result.shape(), call.axis());
+          with_wide_type(is_floating(result.dtype()) ? result.dtype() : DType::uint64,
+                         [&]<class T>(T) {
+                           std::vector<T> sums = call.input(0).to_vector<T>();
+                           for (std::int64_t line = 0; line < around.lines(); ++line) {
+                             for (std::int64_t i = 1; i < around.length; ++i)
+                               sums[around.at(line, i)] += sums[around.at(line, i - 1)];
+                           }
+                           fill_with(result, sums);
+                         });
+        },
+};
+
+Tensor sum(const Tensor& x, const Ints& axes, bool keepdims) {
+  return reduce(Reducer::sum, for_summing(x), axes, keepdims);
+}
+Tensor prod(const Tensor& x, const Ints& axes, bool keepdims) {
+  return reduce(Reducer::prod, for_summing(x), axes, keepdims);
+}
+Tensor max(const Tensor& x, const Ints& axes, bool keepdims) {
+  return reduce(Reducer::max, x, axes, keepdims);
+}
+Tensor min(const Tensor& x, const Ints& axes, bool keepdims) {
+  return reduce(Reducer::min, x, axes, keepdims);
+}
+Tensor any(const Tensor& x, const Ints& axes, bool keepdims) {
+  return max(astype(x, DType::bool_), axes, keepdims);
+}
+Tensor all(const Tensor& x, const Ints& axes, bool keepdims) {
+  return min(astype(x, DType::bool_), axes, keepdims);
+}
+
+Tensor mean(const Tensor& x, const Ints& axes, bool keepdims) {
+  return apply(mean_op, {as_real(x)}, {{"axes", axes}, {"keepdims", keepdims}});
+}
+
+Tensor argmax(const Tensor& x, std::optional<int> axis, bool keepdims) {
+  return arg_reduce(Reducer::max, x, axis, keepdims);
+}
+Tensor argmin(const Tensor& x, std::optional<int> axis, bool keepdims) {
+  return arg_reduce(Reducer::min, x, axis, keepdims);
+}
+
+Tensor cumulative_sum(const Tensor& x, const Ints& axis) {
+  return apply(cumulative_sum_op, {for_summing(x)}, {{"axis", axis}});
+}
+
+}  // namespace plait

@@ -1,0 +1,179 @@
+// Views of a part of a tensor: slices and sliding windows.
+#include <algorithm>
+#include <limits>
+
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+
+namespace plait {
+namespace {
+
+/// The elements that a slice takes from one axis.
+struct Range {
+  std::int64_t start = 0;
+  std::int64_t step = 1;
+  std::int64_t count = 0;
+};
+
+Range python_range(std::int64_t size, std::int64_t start, std::int64_t stop, std::int64_t step) {
+  if (step == 0) fail("a step must not be zero");
+  if (size == unknown_dim) return {.count = unknown_dim};
+  step = std::clamp(step, -size - 1, size + 1);
+  const auto resolve = [&](std::int64_t bound) {
+    const std::int64_t lowest = step < 0 ? -1 : 0;
+    return std::clamp(bound < 0 ? bound + size : bound, lowest, size + lowest);
+  };
+  const std::int64_t distance = (resolve(stop) - resolve(start)) * (step < 0 ? -1 : 1);
+  if (distance <= 0) return {};
+  return {resolve(start), step, ceil_div(distance, std::abs(step))};
+}
+
+std::vector<Range> ranges_of(const Call& call) {
+  const Shape& shape = call.shape(0);
+  const auto& starts = call.ints("starts");
+  const auto& stops = call.ints("stops");
+  const auto& axes = call.ints("axes");
+  const auto& steps = call.ints("steps");
+  const std::size_t count = starts.size();
+  if (stops.size() != count || (!axes.empty() && call.axes().size() != count) ||
+      (!steps.empty() && steps.size() != count)) {
+    fail("starts, stops, axes and steps must be equally long");
+  }
+  std::vector<Range> ranges;
+  for (const std::int64_t size : shape) ranges.push_back({.count = size});
+  for (std::size_t i = 0; i < count; ++i) {
+    const int axis =
+        normalize_axis(axes.empty() ? static_cast<std::int64_t>(i) : axes[i], shape.size());
+    ranges[axis] = python_range(shape[axis], starts[i], stops[i], steps.empty() ? 1 : steps[i]);
+  }
+  return ranges;
+}
+
+/// Spreads `dy` out to the places that the slice took it from.
+Tensors slice_gradient(const Call& call, const Tensor& dy) {
+  if (dy.size() == 0) return {Tensor()};
+  Tensor forward = dy;
+  std::vector<std::int64_t> before;
+  std::vector<std::int64_t> after;
+  std::vector<std::int64_t> step;
+  for (const Range& range : ranges_of(call)) {
+    const std::size_t axis = step.size();
+    const std::int64_t last = range.start + ((range.count - 1) * range.step);
+    if (range.step < 0) forward = flip(forward, axis);
+    before.push_back(std::min(range.start, last));
+    after.push_back(call.shape(0)[axis] - 1 - std::max(range.start, last));
+    step.push_back(std::abs(range.step));
+  }
+  return {apply(pad_op, {forward, scalar_tensor(0, dy.dtype())},
+                {{"before", before}, {"after", after}, {"step", step}})};
+}
+
+const Op slice_op{
+    .name = "slice",
+    .shape =
+        [](const Call& call) {
+          Shape shape;
+          for (const Range& range : ranges_of(call)) shape.push_back(range.count);
+          return shape;
+        },
+    .expand =
+        [](const Call& call) {
+          const bool whole =
+              call.shape(0) == call.output().shape() &&
+              std::ranges::all_of(call.ints("steps"), [](auto step) { return step > 0; });
+          return whole ? call.input(0) : Tensor();
+        },
+    .view = [](const Call& call, const Layout& layout) -> std::optional<Layout> {
+      Layout result{{}, layout.offset};
+      for (const Range& range : ranges_of(call)) {
+        const std::int64_t stride = layout.strides[result.strides.size()];
+        result.offset += range.start * stride;
+        result.strides.push_back(range.step * stride);
+      }
+      return result;
+    },
+    .gradient = slice_gradient,
+};
+
+const Op flip_op{
+    .name = "flip",
+    .shape = same_as_input,
+    .expand =
+        [](const Call& call) {
+          const std::vector<std::int64_t> axes = call.axes();
+          const std::vector<std::int64_t> minus_one(axes.size(), -1);
+          const std::vector open_end(axes.size(), std::numeric_limits<std::int64_t>::min());
+          return slice(call.input(0), minus_one, open_end, {.axes = axes, .steps = minus_one});
+        },
+};
+
+const Op unfold_op{
+    .name = "unfold",
+    .shape =
+        [](const Call& call) {
+          const auto size = call.attr<std::int64_t>("size");
+          const auto step = call.attr<std::int64_t>("step");
+          const auto dilation = call.attr<std::int64_t>("dilation");
+          if (std::min({size, step, dilation}) < 1)
+            fail("size, step and dilation must be positive");
+          Shape shape = call.shape(0);
+          std::int64_t& length = shape[call.axis()];
+          if (length != unknown_dim) {
+            if (length == 0 || size - 1 > (length - 1) / dilation) {
+              fail("a window of {} elements does not fit an axis of size {}", size, length);
+            }
+            length = ((length - 1 - (size - 1) * dilation) / step) + 1;
+          }
+          shape.push_back(size);
+          return shape;
+        },
+    .view = [](const Call& call, const Layout& layout) -> std::optional<Layout> {
+      Layout result = layout;
+      result.strides.push_back(layout.strides[call.axis()] * call.attr<std::int64_t>("dilation"));
+      result.strides[call.axis()] *= call.attr<std::int64_t>("step");
+      return result;
+    },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      // Unfolding the positions tells where each element of each window came from.
+      const int axis = call.axis();
+      std::vector<std::int64_t> order = axes_between(0, dy.ndim() - 1);
+      order.insert(order.begin() + axis + 1, dy.ndim() - 1);
+      const auto in_line = [&](const Tensor& x) {
+        return flatten(permute_dims(x, order), axis, axis + 1);
+      };
+      const Tensor sources = reapply(call.output(), {positions_along(call.input(0), axis)});
+      return {scatter_add(zeros_like(call.input(0)), in_line(sources), in_line(dy), axis)};
+    },
+};
+
+}  // namespace
+
+Tensor slice(const Tensor& x, const Ints& starts, const Ints& stops, const SliceOptions& options) {
+  return apply(
+      slice_op, {x},
+      {{"starts", starts}, {"stops", stops}, {"axes", options.axes}, {"steps", options.steps}});
+}
+
+Tensor flip(const Tensor& x, const Ints& axes) { return apply(flip_op, {x}, {{"axes", axes}}); }
+
+Tensor unfold(const Tensor& x, int axis, std::int64_t size, std::int64_t step,
+              std::int64_t dilation) {
+  return apply(unfold_op, {x},
+               {{"axis", axis}, {"size", size}, {"step", step}, {"dilation", dilation}});
+}
+
+Tensors split(const Tensor& x, const std::vector<std::int64_t>& sizes, int axis) {
+  Tensors pieces;
+  std::int64_t start = 0;
+  for (const std::int64_t size : sizes) {
+    if (size < 0) fail("split: the size {} is negative", size);
+    pieces.push_back(slice(x, start, start + size, {.axes = axis}));
+    start += size;
+  }
+  if (x.node().type.ranked && !sizes_fit(start, x.shape(axis))) {
+    fail("split: the sizes add up to {}, but axis {} has size {}", start, axis, x.shape(axis));
+  }
+  return pieces;
+}
+
+}  // namespace plait

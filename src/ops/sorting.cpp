@@ -1,0 +1,88 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+
+namespace plait {
+namespace {
+
+/// Each element counts those that come before it. That is quadratic work, but it is one kernel.
+Tensor argsort_by_counting(const Call& call) {
+  const Tensor x = transpose(call.input(0), call.axis(), -1);
+  const Tensor mine = expand_dims(x, -1);
+  const Tensor other = expand_dims(x, -2);
+  const bool descending = call.attr<bool>("descending");
+  const Tensor& low = descending ? mine : other;
+  const Tensor& high = descending ? other : mine;
+  const Tensor ordered = logical_or(low < high, isnan(low) < isnan(high));
+  const Tensor tied = logical_or(low == high, logical_and(isnan(low), isnan(high)));
+  const Tensor precedence =
+      where(ordered, -1, where(tied, positions_along(other, -1), x.shape(-1)));
+  const Tensor rank = sum(precedence < positions_along(mine, -2), -1);
+  return transpose(scatter_add(zeros_like(rank), rank, positions_along(x, -1)), call.axis(), -1);
+}
+
+void argsort_reference(const Call& call, const Tensor& result) {
+  const AroundAxis around(result.shape(), call.axis());
+  const bool descending = call.attr<bool>("descending");
+  with_wide_type(call.input(0).dtype(), [&]<class T>(T) {
+    const std::vector<T> values = call.input(0).to_vector<T>();
+    const auto before = [&](T a, T b) {
+      if (descending) std::swap(a, b);
+      return a < b || (!std::isnan(a) && std::isnan(b));
+    };
+    for (std::int64_t line = 0; line < around.lines(); ++line) {
+      std::vector<std::int64_t> order = axes_between(0, around.length);
+      const std::int64_t first = around.at(line, 0);
+      std::ranges::stable_sort(order, before,
+                               [&](std::int64_t i) { return values[first + (i * around.inner)]; });
+      for (std::int64_t i = 0; i < around.length; ++i) {
+        mutable_data<std::int64_t>(result)[first + (i * around.inner)] = order[i];
+      }
+    }
+  });
+}
+
+/// (order; axis, k): the first k, which must be there.
+const Op first_k_op{
+    .name = "topk",
+    .shape =
+        [](const Call& call) {
+          Shape shape = call.shape(0);
+          const auto k = call.attr<std::int64_t>("k");
+          const std::int64_t size = std::exchange(shape[call.axis()], k);
+          if (k < 0 || (size != unknown_dim && k > size))
+            fail("cannot take {} of {} elements", k, size);
+          return shape;
+        },
+    .expand =
+        [](const Call& call) {
+          return slice(call.input(0), 0, call.ints("k"), {.axes = call.axis()});
+        },
+};
+
+}  // namespace
+
+const Op argsort_op{
+    .name = "argsort",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape = same_along_axis,
+    .decompose = argsort_by_counting,
+    .reference = argsort_reference,
+};
+
+Tensor argsort(const Tensor& x, int axis, bool descending) {
+  return apply(argsort_op, {x}, {{"axis", axis}, {"descending", descending}});
+}
+
+Tensor sort(const Tensor& x, int axis, bool descending) {
+  return take_along_axis(x, argsort(x, axis, descending), axis);
+}
+
+TopK topk(const Tensor& x, const Ints& k, int axis, bool largest) {
+  const Tensor indices = apply(first_k_op, {argsort(x, axis, largest)}, {{"axis", axis}, {"k", k}});
+  return {take_along_axis(x, indices, axis), indices};
+}
+
+}  // namespace plait

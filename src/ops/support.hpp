@@ -1,0 +1,119 @@
+// Small helpers for writing ops.
+#pragma once
+
+#include <vector>
+
+#include "core/convert.hpp"
+#include "core/op.hpp"
+#include "plait/creation.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/reduction.hpp"
+
+namespace plait {
+
+/// Integers as float32, and floats as they are.
+inline Tensor as_real(const Tensor& x) {
+  return is_floating(x.dtype()) ? x : astype(x, DType::float32);
+}
+
+/// Halves as float32, in which composites do their sums.
+inline Tensor widened(const Tensor& x) {
+  return is_half(x.dtype()) ? astype(x, DType::float32) : x;
+}
+
+/// Where a constant that will meet `x` is made. Those of a graph stay on the CPU.
+inline Device home_of(const Tensor& x) { return x.node().has_data() ? x.device() : Device(); }
+
+/// 0, 1, 2, ... along `axis` of x, with size 1 on its other axes.
+inline Tensor positions_along(const Tensor& x, int axis) {
+  Shape shape(x.ndim(), 1);
+  shape[normalize_axis(axis, shape.size())] = x.shape(axis);
+  return reshape(arange(0, x.shape(axis), 1, {.device = home_of(x)}), shape);
+}
+
+/// `first`, `first` + 1, ... up to but without `last`.
+inline std::vector<std::int64_t> axes_between(std::int64_t first, std::int64_t last) {
+  std::vector<std::int64_t> axes;
+  for (; first < last; ++first) axes.push_back(first);
+  return axes;
+}
+
+/// A vector of one value for each channel, shaped to broadcast along axis 1 of a tensor of `rank`.
+inline Tensor per_channel(const Tensor& values, std::size_t rank) {
+  Shape shape(rank - 1, 1);
+  shape[0] = values.shape(0);
+  return reshape(values, shape);
+}
+
+/// The expansion of an op that only changes the shape.
+inline Tensor as_reshape(const Call& call) { return reshape(call.input(0), call.output().shape()); }
+
+/// The shape rule of an op that works along the attribute "axis".
+inline Shape same_along_axis(const Call& call) {
+  normalize_axis(call.attr<std::int64_t>("axis"), call.shape(0).size());
+  return call.shape(0);
+}
+
+/// Calls `run` with the function of `rule` that serves `dtype`.
+template <class Run>
+void with_function(const ScalarRule& rule, DType dtype, const Run& run) {
+  if (is_floating(dtype)) {
+    run(rule.real);
+  } else if (dtype == DType::uint64 && rule.natural != nullptr) {
+    run(rule.natural);
+  } else {
+    run(rule.integer);
+  }
+}
+
+/// Whether two sizes are equal, or may turn out to be.
+inline bool sizes_fit(std::int64_t a, std::int64_t b) {
+  return a == b || a == unknown_dim || b == unknown_dim;
+}
+
+/// For reference kernels: a row-major tensor seen as [outer, length, inner] around one axis.
+struct AroundAxis {
+  AroundAxis(const Shape& shape, int axis)
+      : outer(element_count({shape.begin(), shape.begin() + axis})),
+        length(shape[axis]),
+        inner(element_count({shape.begin() + axis + 1, shape.end()})) {}
+
+  [[nodiscard]] std::int64_t lines() const { return outer * inner; }
+  /// The offset of element `i` of one line along the axis.
+  [[nodiscard]] std::int64_t at(std::int64_t line, std::int64_t i) const {
+    return (((line / inner * length) + i) * inner) + (line % inner);
+  }
+
+  std::int64_t outer;
+  std::int64_t length;
+  std::int64_t inner;
+};
+
+/// For reference kernels: the elements of x, broadcast to `shape`.
+template <class T>
+std::vector<T> elements_of(const Tensor& x, const Shape& shape) {
+  std::vector<T> values(element_count(shape));
+  convert(x.node().region().address(), x.dtype(), shape,
+          broadcast_strides(x.shape(), x.strides(), shape),
+          reinterpret_cast<std::byte*>(values.data()), dtype_of<T>);
+  return values;
+}
+
+/// For reference kernels: fills a new tensor.
+template <class T>
+void fill_with(const Tensor& result, const std::vector<T>& values) {
+  convert(reinterpret_cast<const std::byte*>(values.data()), dtype_of<T>, 1, mutable_data(result),
+          result.dtype(), 1, std::ssize(values));
+}
+
+/// For reference kernels: the offset that `layout` gives each element of `shape`.
+std::vector<std::int64_t> offsets_of(const Shape& shape, const Layout& layout);
+
+/// The position that `index` means on an axis of `size`. Throws if there is none.
+inline std::int64_t resolve_index(std::int64_t index, std::int64_t size) {
+  if (index < -size || index >= size) fail("index {} is out of range for size {}", index, size);
+  return index < 0 ? index + size : index;
+}
+
+}  // namespace plait
