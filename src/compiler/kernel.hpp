@@ -84,7 +84,8 @@ struct Kernel {
   /// The points of the kept axes, and those of the reduced axes.
   [[nodiscard]] std::int64_t row_count() const;
   [[nodiscard]] std::int64_t row_length() const;
-  /// The instructions that `target` needs and that vary, in order: the body of its loop.
+  /// The instructions that `target` needs and that vary, in order and without itself: the body of
+  /// its loop.
   [[nodiscard]] std::vector<int> loop_body(int target) const;
 };
 

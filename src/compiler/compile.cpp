@@ -1,0 +1,142 @@
+#include "plait/compile.hpp"
+
+#include <algorithm>
+
+#include "autograd/recompute.hpp"
+#include "compiler/cache.hpp"
+#include "compiler/driver.hpp"
+#include "compiler/passes.hpp"
+#include "compiler/runner.hpp"
+#include "compiler/weights.hpp"
+#include "core/environment.hpp"
+#include "core/variable.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait {
+namespace {
+
+constexpr std::size_t most_signatures = 64;
+/// For one signature: training and evaluation, with and without gradients at hand, and so on.
+constexpr std::size_t most_variants = 8;
+
+/// The function as it was traced for one signature, in one state of the world.
+struct Variant {
+  std::vector<Trace::Guard> guards;
+  Graph graph;
+  Recomputation recomputation;
+  std::shared_ptr<Runner> runner;
+
+  [[nodiscard]] bool holds() const {
+    return std::ranges::all_of(guards, [](const Trace::Guard& guard) { return guard(); });
+  }
+};
+
+using Variants = std::vector<std::shared_ptr<Variant>>;
+
+/// A variable that is passed stays itself, so that the function can assign it and its gradient.
+Tensors values_among(Tensors arguments) {
+  std::erase_if(arguments, [](const Tensor& x) { return x.is_variable(); });
+  return arguments;
+}
+
+Key signature_of(const Tensors& arguments) {
+  Key key;
+  key << is_grad_enabled() << &get_device().backend();
+  for (const Tensor& x : arguments) {
+    key << x.is_variable();
+    if (x.is_variable()) {
+      key << x.node().id;
+    } else {
+      key << x.dtype() << x.shape() << &x.device().backend() << x.requires_grad();
+    }
+  }
+  return key;
+}
+
+Device device_for(const Graph& graph) {
+  const Tensors nodes = topological_order(graph.roots());
+  const auto on_gpu = std::ranges::find_if(nodes, &Tensor::is_gpu);
+  return on_gpu == nodes.end() ? Device() : on_gpu->device();
+}
+
+}  // namespace
+
+class CompiledFunction::State {
+ public:
+  explicit State(Function function) : function_(std::move(function)) {}
+
+  [[nodiscard]] const Function& function() const { return function_; }
+
+  std::shared_ptr<Variant> variant_for(const Tensors& arguments) {
+    const Key key = signature_of(arguments);
+    const std::shared_ptr<const Variants> known = variants_.find(key);
+    Variants variants = known ? *known : Variants();
+    const auto found = std::ranges::find_if(variants, &Variant::holds);
+    if (found != variants.end() && !(*found)->runner->plan().is_stale()) return *found;
+
+    // Folding pays for weights that stay as they are. One that changed is likely to change again.
+    const bool went_stale = found != variants.end();
+    const std::shared_ptr<Variant> variant =
+        went_stale ? std::make_shared<Variant>(**found) : record(arguments);
+    const bool fold = !went_stale && variant->graph.updates.empty() &&
+                      std::ranges::none_of(arguments, &Tensor::is_variable);
+    const Device device = device_for(variant->graph);
+    variant->runner = std::make_shared<Runner>(
+        make_plan(variant->graph, target_of(device),
+                  {.device = device, .weights = fold ? &weights_ : nullptr}));
+
+    if (went_stale || variants.size() == most_variants)
+      variants.erase(went_stale ? found : variants.begin());
+    variants.push_back(variant);
+    variants_.insert(key, std::make_shared<const Variants>(std::move(variants)));
+    return variant;
+  }
+
+ private:
+  [[nodiscard]] std::shared_ptr<Variant> record(Tensors arguments) const {
+    Trace trace(Trace::Mode::modules);
+    for (Tensor& x : arguments) {
+      if (x.is_variable()) continue;
+      const bool requires_grad = x.requires_grad();
+      x = make_placeholder(x.node().type, x.device());
+      x.node().requires_grad = requires_grad;
+    }
+    const Graph traced = trace.finish(values_among(arguments), function_(arguments));
+    require_static(traced);
+    const Graph graph = raise_patterns(traced);
+    return std::make_shared<Variant>(Variant{trace.guards(), graph, Recomputation(graph), nullptr});
+  }
+
+  Function function_;
+  WeightCache weights_;
+  Cache<const Variants> variants_{most_signatures};
+};
+
+CompiledFunction::CompiledFunction(Function function)
+    : state_(std::make_shared<State>(std::move(function))) {}
+
+Tensors CompiledFunction::operator()(const Tensors& arguments) const {
+  if (Trace::current() != nullptr || compilation_is_off()) return state_->function()(arguments);
+  const std::shared_ptr<Variant> variant = state_->variant_for(arguments);
+  const Tensors values = values_among(arguments);
+  Tensors outputs;
+  {
+    const NoGrad no_grad;
+    Tensors inputs;
+    for (const Tensor& x : values)
+      inputs.push_back(x.to(variant->runner->plan().device).contiguous());
+    outputs = variant->runner->run(inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      outputs[i] = outputs[i].to(variant->graph.outputs[i].device());
+  }
+  if (std::ranges::any_of(variant->graph.outputs, &Tensor::requires_grad)) {
+    variant->recomputation.record(values, variant->recomputation.read_variables(), outputs);
+  }
+  return outputs;
+}
+
+PlanInfo CompiledFunction::explain(const Tensors& arguments) const {
+  return state_->variant_for(arguments)->runner->plan().info();
+}
+
+}  // namespace plait

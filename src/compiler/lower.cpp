@@ -1,0 +1,182 @@
+#include "compiler/lower.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "compiler/kernel_builder.hpp"
+#include "ops/records.hpp"
+
+namespace plait {
+namespace {
+
+class Lowerer {
+ public:
+  Lowerer(const Graph& graph, const std::vector<Group>& groups, PlanBuilder& builder,
+          bool row_major_outputs)
+      : builder_(builder), row_major_outputs_(row_major_outputs) {
+    for (const Tensor& x : graph.outputs) outputs_.insert(&x.node());
+    for (const Update& update : graph.updates) {
+      if (update.value.defined()) assigned_to_.emplace(&update.value.node(), update.variable);
+    }
+    // The time of a group is the id of its root.
+    for (const Group& group : groups) {
+      for (const Tensor& x : group.nodes) {
+        if (is_op(x, reshape_op)) reshaped_to_.emplace(&input_of(x, 0).node(), x.shape());
+        for (const Tensor& input : x.node().inputs) {
+          const bool in_step =
+              input.node().is_reading() && x.node().op->is_scalar() && group.reduced.empty();
+          note_read(input, group.root().node().id + (in_step ? 0 : 1));
+        }
+      }
+    }
+    for (const Tensor& root : graph.roots())
+      note_read(root, std::numeric_limits<std::uint64_t>::max());
+  }
+
+  void lower(const Group& group) {
+    const Tensor& x = group.root();
+    builder_.work_on(x);
+    if (group.claimed) {
+      const Tensors rest = lower_claimed(group, builder_);
+      if (!rest.empty()) lower_kernel({.nodes = rest, .extent = group.extent});
+    } else if (x.node().op->view != nullptr) {
+      lower_view(x);
+    } else if (is_op(x, concat_op) || is_op(x, pad_op)) {
+      lower_join(x);
+    } else if (is_op(x, scatter_add_op)) {
+      lower_scatter(x);
+    } else {
+      lower_kernel(group);
+    }
+  }
+
+ private:
+  /// If `x` shows a variable, its memory must keep the old value until `time`.
+  void note_read(Tensor x, std::uint64_t time) {
+    while (!x.node().has_data() && x.node().op != nullptr && x.node().op->view != nullptr)
+      x = input_of(x, 0);
+    if (!x.node().is_reading()) return;
+    std::uint64_t& free_from = free_from_[&x.node().source.node()];
+    free_from = std::max(free_from, time);
+  }
+
+  KernelBuilder kernel_over(const Shape& extent) {
+    return KernelBuilder(extent, [this](const Tensor& x) { return builder_.locate(x); });
+  }
+
+  /// Memory for `x`, in the `preferred` order unless that would cost a copy later.
+  Operand result_of(const Tensor& x, Order preferred) {
+    const Node* node = &x.node();
+    const auto assigned = assigned_to_.find(node);
+    if (assigned != assigned_to_.end() && free_from_[&assigned->second.node()] <= node->id) {
+      return builder_.variable(assigned->second);
+    }
+    const auto reshaped = reshaped_to_.find(node);
+    if ((row_major_outputs_ && outputs_.contains(node)) ||
+        (reshaped != reshaped_to_.end() &&
+         !reshape_strides(x.shape(), dense_strides(x.shape(), preferred), reshaped->second))) {
+      preferred = row_major(x.ndim());
+    }
+    const bool escapes = outputs_.contains(node) || assigned != assigned_to_.end();
+    return builder_.temporary(x.shape(), escapes ? x.dtype() : builder_.storage_dtype(x),
+                              preferred);
+  }
+
+  void lower_view(const Tensor& x) {
+    const auto view = x.node().op->view;
+    Operand operand = builder_.locate(input_of(x, 0));
+    std::optional<Layout> layout = view(Call(x), operand.layout);
+    if (!layout) {
+      operand = builder_.read(input_of(x, 0), operand.dtype, row_major(operand.shape.size()));
+      layout = view(Call(x), operand.layout);
+    }
+    builder_.place(x, {operand.buffer, operand.dtype, x.shape(), layout.value()});
+  }
+
+  void lower_kernel(const Group& group) {
+    const Tensor& root = group.root();
+    KernelBuilder kernel = kernel_over(group.extent);
+    for (const Tensor& x : group.nodes) kernel.add(x);
+    const Order order = kernel.natural_order();
+    const Operand result = result_of(root, order);
+    kernel.store(kernel.value_of(root), result);
+    builder_.emit(
+        name_of(group.nodes),
+        kernel.finish(group.reduced.empty() ? order_of(result.shape, result.layout.strides) : order,
+                      group.reduced));
+    builder_.place(root, result);
+  }
+
+  void copy_into(const Operand& destination, const Tensor& x, std::string name) {
+    if (element_count(destination.shape) == 0) return;
+    KernelBuilder kernel = kernel_over(destination.shape);
+    kernel.store(kernel.value_of(x), destination);
+    builder_.emit(std::move(name),
+                  kernel.finish(order_of(destination.shape, destination.layout.strides)));
+  }
+
+  /// Each part of a concat or a pad is copied to its place in the result.
+  void lower_join(const Tensor& x) {
+    const Call call(x);
+    const bool padding = is_op(x, pad_op);
+    const Tensors parts = padding ? Tensors{call.input(0)} : call.inputs();
+    const Tensor& largest = *std::ranges::max_element(parts, {}, &Tensor::size);
+    const Order order = builder_.is_fixed(largest)
+                            ? row_major(x.ndim())
+                            : order_of(largest.shape(), builder_.locate(largest).layout.strides);
+    const Operand result = result_of(x, order);
+    if (padding) copy_into(result, call.input(1), "fill");
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      copy_into(
+          {result.buffer, result.dtype, parts[i].shape(), layout_of_part(call, i, result.layout)},
+          parts[i], name_of({x}));
+    }
+    builder_.place(x, result);
+  }
+
+  void lower_scatter(const Tensor& x) {
+    const Call call(x);
+    // Sums are never narrowed.
+    const Operand result = builder_.temporary(x.shape(), x.dtype(), row_major(x.ndim()));
+    copy_into(result, call.input(0), "copy");
+    builder_.place(x, result);
+    Shape points = x.shape();
+    points[call.axis()] = 1;
+    points = broadcast_shapes(broadcast_shapes(points, call.shape(1)), call.shape(2));
+    if (element_count(points) == 0) return;
+    KernelBuilder kernel = kernel_over(points);
+    kernel.scatter(kernel.value_of(call.input(2)), result, call.input(1), call.axis());
+    builder_.emit(name_of({x}), kernel.finish(row_major(points.size())));
+  }
+
+  PlanBuilder& builder_;
+  bool row_major_outputs_;
+  std::unordered_set<const Node*> outputs_;
+  NodeMap<Tensor> assigned_to_;
+  NodeMap<Shape> reshaped_to_;
+  /// For a variable: the first time at which a step may overwrite it. A map that reads each element
+  /// just before it writes it may do so itself.
+  NodeMap<std::uint64_t> free_from_;
+};
+
+}  // namespace
+
+std::string name_of(const Tensors& nodes) {
+  std::string name;
+  for (const Tensor& x : nodes) name.append(name.empty() ? "" : "+").append(x.node().op->name);
+  return name;
+}
+
+void lower(const Graph& graph, const std::vector<Group>& groups, PlanBuilder& builder,
+           bool row_major_outputs) {
+  Lowerer lowerer(graph, groups, builder, row_major_outputs);
+  for (const Group& group : groups) {
+    try {
+      lowerer.lower(group);
+    } catch (const Error& error) {
+      fail_at(group.nodes.front().node().origin.get(), error.what());
+    }
+  }
+}
+
+}  // namespace plait

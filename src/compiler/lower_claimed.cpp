@@ -1,0 +1,103 @@
+// The Lowering that a Target is given for one claimed group.
+#include <algorithm>
+
+#include "compiler/epilogue.hpp"
+#include "compiler/kernel_builder.hpp"
+#include "compiler/lower.hpp"
+
+namespace plait {
+namespace {
+
+std::vector<int> buffers_of(const std::vector<Operand>& operands) {
+  std::vector<int> buffers;
+  for (const Operand& operand : operands) {
+    if (operand.defined()) buffers.push_back(operand.buffer);
+  }
+  return buffers;
+}
+
+class GroupLowering final : public Lowering {
+ public:
+  GroupLowering(const Group& group, PlanBuilder& builder) : group_(group), builder_(builder) {}
+
+  [[nodiscard]] DType storage_dtype(const Tensor& x) const override {
+    return builder_.storage_dtype(x);
+  }
+  [[nodiscard]] bool is_fixed(const Tensor& x) const override { return builder_.is_fixed(x); }
+  [[nodiscard]] const Buffer& buffer(const Operand& operand) const override {
+    return builder_.buffer(operand);
+  }
+
+  Operand read(const Tensor& x, DType dtype) override {
+    return builder_.read(x, dtype, std::nullopt);
+  }
+  Operand read(const Tensor& x, DType dtype, const Order& order) override {
+    return builder_.read(x, dtype, order);
+  }
+  Operand read_packed(const Tensor& x, std::string_view recipe,
+                      const std::function<Tensor(const Tensor&)>& pack) override {
+    return builder_.constant(x, recipe, pack);
+  }
+
+  [[nodiscard]] Epilogue epilogue(int channel_axis, Epilogue::Abilities able) const override {
+    return match_epilogue(group_, channel_axis, able);
+  }
+
+  Operand write(const Tensor& result, DType dtype, const Order& order) override {
+    while (!same_node(group_.nodes[done_ - 1], result)) ++done_;
+    order_ = order;
+    written_ = builder_.temporary(result.shape(), dtype, order);
+    builder_.place(result, written_);
+    return written_;
+  }
+
+  std::optional<Kernel> take_rest() override {
+    const Tensors nodes = rest();
+    if (nodes.empty() || nodes.back().dtype() != group_.nodes.front().dtype()) return std::nullopt;
+    KernelBuilder kernel_builder(group_.extent,
+                                 [this](const Tensor& x) { return builder_.locate(x); });
+    for (const Tensor& x : nodes) kernel_builder.add(x);
+    kernel_builder.store(kernel_builder.value_of(group_.root()), written_);
+    std::optional<Kernel> kernel = kernel_builder.finish_as_matrix(order_);
+    if (!kernel) return kernel;
+    for (const Access& access : kernel->accesses) rest_reads_.push_back(access.buffer);
+    done_ = group_.nodes.size();
+    builder_.place(group_.root(), written_);
+    return kernel;
+  }
+
+  Operand scratch(const Shape& shape, DType dtype) override {
+    return builder_.temporary(shape, dtype, row_major(shape.size()));
+  }
+
+  void emit(std::unique_ptr<Launch> launch, const std::vector<Operand>& reads,
+            const std::vector<Operand>& writes, std::string_view name) override {
+    std::vector<int> buffers = buffers_of(reads);
+    std::ranges::copy(rest_reads_, std::back_inserter(buffers));
+    builder_.emit(name.empty() ? name_of({group_.nodes.begin(), group_.nodes.begin() + done_})
+                               : std::string(name),
+                  std::move(launch), std::move(buffers), buffers_of(writes));
+  }
+
+  [[nodiscard]] Tensors rest() const { return {group_.nodes.begin() + done_, group_.nodes.end()}; }
+
+ private:
+  const Group& group_;
+  PlanBuilder& builder_;
+  /// How many of the group's nodes the target computes.
+  std::size_t done_ = 1;
+  Operand written_;
+  Order order_;
+  std::vector<int> rest_reads_;
+};
+
+}  // namespace
+
+Tensors lower_claimed(const Group& group, PlanBuilder& builder) {
+  GroupLowering lowering(group, builder);
+  builder.work_on(group.nodes.front());
+  builder.target().lower(Call(group.nodes.front()), lowering);
+  return lowering.rest();
+}
+
+}  // namespace plait

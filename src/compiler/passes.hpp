@@ -1,0 +1,27 @@
+// The passes from graph to graph. Each has a file of its own. All need static shapes.
+#pragma once
+
+#include "compiler/rewrite.hpp"
+#include "compiler/target.hpp"
+
+namespace plait {
+
+/// Turns written-out layer norms, gated activations and attention back into single ops. The result
+/// has the same gradients.
+Graph raise_patterns(const Graph& graph);
+
+/// Merges equal nodes, and drops those that change nothing. The result is not for differentiating.
+Graph simplify(const Graph& graph);
+
+/// Moves fixed scales that follow a convolution or a matrix product, as batch norm's do, into its
+/// weights, and merges the fixed shifts.
+Graph fold_scales(const Graph& graph, FixedNodes& fixed);
+
+/// Whether `node` can be part of a Kernel, or needs none.
+bool is_primitive(const Node& node);
+/// Whether `target` takes `x` whole, in a Plan that stores float32 as `precision`.
+bool is_claimed(const Tensor& x, const Target& target, DType precision);
+/// Replaces composites by their definitions, until all that is not fixed is primitive or claimed.
+Graph decompose(Graph graph, FixedNodes& fixed, const Target& target, DType precision);
+
+}  // namespace plait

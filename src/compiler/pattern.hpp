@@ -1,0 +1,42 @@
+// Looking at nodes the way patterns need to: up to the order of operands, and up to constants.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "compiler/rewrite.hpp"
+
+namespace plait {
+
+/// is_op(), except for a node that stops a gradient which the pattern's root would let through.
+bool matches(const Tensor& x, const Op& op);
+
+/// The number that fills `x`, if it is a constant that takes no gradient.
+std::optional<double> number_in(const Tensor& x);
+/// Equality for constants that an exporter has rounded, perhaps to float16.
+bool is_close(double a, double b);
+
+/// The two operands of `x`, both ways round.
+std::array<std::pair<Tensor, Tensor>, 2> either_way(const Tensor& x);
+
+struct Scaled {
+  Tensor base;
+  double factor = 1;
+};
+/// `x` as a number times a tensor of the same type: itself, if it is no such product or quotient.
+Scaled unscale(const Tensor& x);
+
+/// Coefficients, the lowest power first.
+using Cubic = std::array<double, 4>;
+/// `y` as a polynomial in `x`, however it was spelled.
+std::optional<Cubic> polynomial(const Tensor& y, const Tensor& x);
+
+// The patterns. Each gives a single op for `root`, or an undefined tensor.
+Tensor raise_activation(const Tensor& root);
+Tensor raise_layer_norm(const Tensor& root);
+/// For a product with, or a sum of, a layer norm that nothing else uses and that could do it.
+Tensor absorb_into_layer_norm(const Tensor& root, const Tensor& norm, const Tensor& other);
+Tensor raise_attention(const Tensor& root);
+
+}  // namespace plait

@@ -1,0 +1,23 @@
+#include "compiler/plan.hpp"
+
+#include <algorithm>
+
+namespace plait {
+
+bool Plan::is_stale() const {
+  return std::ranges::any_of(folded, [](const Folded& weight) {
+    return weight.variable.node().cell->version != weight.version;
+  });
+}
+
+PlanInfo Plan::info() const {
+  PlanInfo info{.launches = {}, .arena_bytes = arena_bytes};
+  for (const Step& step : steps)
+    info.launches.push_back({step.name, step.origin ? step.origin->name : "", step.shape});
+  for (const Buffer& buffer : buffers) {
+    if (buffer.kind == Buffer::Kind::constant) info.weight_bytes += buffer.bytes;
+  }
+  return info;
+}
+
+}  // namespace plait

@@ -1,0 +1,92 @@
+#include "compiler/runner.hpp"
+
+#include <algorithm>
+
+#include "core/variable.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait {
+
+Tensor as_plan_input(const Tensor& x, Device device) {
+  const NoGrad no_grad;
+  const Tensor moved = x.to(device);
+  return reach_of(moved.shape(), moved.strides()).lowest < 0 ? moved.clone() : moved;
+}
+
+Strides plan_strides(const Tensor& x) {
+  return x.is_contiguous() ? dense_strides(x.shape())
+                           : broadcast_strides(x.shape(), x.strides(), x.shape());
+}
+
+Runner::Runner(Plan plan, std::size_t most_idle_bytes)
+    : plan_(std::move(plan)), most_idle_bytes_(most_idle_bytes) {
+  for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
+    const Buffer::Kind kind = plan_.buffers[i].kind;
+    if (kind != Buffer::Kind::constant && kind != Buffer::Kind::temporary)
+      moving_.push_back(static_cast<int>(i));
+  }
+}
+
+std::unique_ptr<Runner::Context> Runner::borrow() {
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    std::unique_ptr<Context> context = std::move(idle_.back());
+    idle_.pop_back();
+    return context;
+  }
+  auto context = std::make_unique<Context>();
+  context->arena = plan_.device.backend().allocate(plan_.arena_bytes);
+  for (const Buffer& buffer : plan_.buffers) {
+    const bool constant = buffer.kind == Buffer::Kind::constant;
+    context->regions.push_back(
+        {constant ? buffer.tensor.node().data.storage.get() : context->arena.get(), buffer.offset});
+  }
+  context->executor = target_of(plan_.device).make_executor(plan_);
+  return context;
+}
+
+Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
+  std::unique_ptr<Context> context = borrow();
+  for (const Tensor& variable : plan_.assigned) prepare_to_write(variable);
+
+  std::vector<std::shared_ptr<Storage>> held(moving_.size());
+  for (std::size_t i = 0; i < moving_.size(); ++i) {
+    const Buffer& buffer = plan_.buffers[moving_[i]];
+    if (buffer.kind == Buffer::Kind::input) {
+      context->regions[moving_[i]] = inputs[buffer.index].node().region();
+      continue;
+    }
+    if (buffer.kind == Buffer::Kind::output) {
+      held[i] = plan_.device.backend().allocate(buffer.bytes);
+    } else if (buffer.tensor.device() == plan_.device) {
+      held[i] = buffer.tensor.node().data.storage;
+    } else {
+      held[i] = snapshot(buffer.tensor).to(plan_.device).node().data.storage;
+    }
+    context->regions[moving_[i]] = {held[i].get()};
+  }
+
+  if (seconds.empty()) {
+    context->executor->run(context->regions);
+  } else {
+    context->executor->profile(context->regions, seconds);
+  }
+  for (const Tensor& variable : plan_.emptied) write(variable, {});
+
+  Tensors outputs;
+  for (const auto& [operand, constant] : plan_.outputs) {
+    if (constant.defined()) {
+      outputs.push_back(make_value(constant.node().type, plan_.device, constant.node().data));
+    } else {
+      const auto slot = std::ranges::lower_bound(moving_, operand.buffer) - moving_.begin();
+      outputs.push_back(
+          make_value({operand.dtype, operand.shape}, plan_.device, {held[slot], operand.layout}));
+    }
+  }
+  if (plan_.arena_bytes <= most_idle_bytes_) {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(context));
+  }
+  return outputs;
+}
+
+}  // namespace plait
