@@ -60,7 +60,9 @@ class Module {
   [[nodiscard]] bool training() const;
 
  private:
-  void add_child(const std::string& name, std::shared_ptr<Module> module);
+  void add_child(const std::string& name, const std::shared_ptr<Module>& module);
+  /// Parameters and buffers, under every name that they have.
+  [[nodiscard]] NamedTensors named_state() const;
   void collect(NamedTensors Module::* list, const std::string& prefix, NamedTensors& found) const;
 
   NamedTensors parameters_;

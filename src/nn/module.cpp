@@ -1,0 +1,149 @@
+#include "plait/module.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/fail.hpp"
+#include "core/graph.hpp"
+#include "core/variable.hpp"
+#include "plait/autograd.hpp"
+#include "plait/creation.hpp"
+
+namespace plait::nn {
+namespace {
+
+template <class T>
+void put(std::vector<std::pair<std::string, T>>& list, const std::string& name, const T& value) {
+  const auto found = std::ranges::find(list, name, &std::pair<std::string, T>::first);
+  if (found != list.end()) {
+    found->second = value;
+  } else {
+    list.emplace_back(name, value);
+  }
+}
+
+NamedTensors each_once(NamedTensors list) {
+  std::unordered_set<const Node*> seen;
+  std::erase_if(list, [&](const auto& entry) { return !seen.insert(&entry.second.node()).second; });
+  return list;
+}
+
+std::string some_of(const std::vector<std::string>& keys) {
+  constexpr std::size_t most_shown = 5;
+  const std::size_t shown = std::min(keys.size(), most_shown);
+  const std::string listed =
+      fmt::format("\"{}\"", fmt::join(keys.begin(), keys.begin() + shown, "\", \""));
+  return shown == keys.size() ? listed : fmt::format("{} and {} more", listed, keys.size() - shown);
+}
+
+}  // namespace
+
+Tensor Module::forward(const Tensor& /*x*/) const { fail("the module does not define forward()"); }
+
+Tensor Module::register_parameter(const std::string& name, const Tensor& value) {
+  Tensor cell = value.is_variable() ? value : parameter(value);
+  put(parameters_, name, cell);
+  return cell;
+}
+
+Tensor Module::register_buffer(const std::string& name, const Tensor& value) {
+  Tensor cell = value.is_variable() ? value : variable(value);
+  put(buffers_, name, cell);
+  return cell;
+}
+
+void Module::add_child(const std::string& name, const std::shared_ptr<Module>& module) {
+  if (!module) fail("register_module: the module \"{}\" is null", name);
+  put(children_, name, module);
+}
+
+void Module::collect(NamedTensors Module::* list, const std::string& prefix,
+                     NamedTensors& found) const {
+  for (const auto& [name, cell] : this->*list) found.emplace_back(prefix + name, cell);
+  for (const auto& [name, child] : children_) child->collect(list, prefix + name + ".", found);
+}
+
+NamedTensors Module::named_state() const {
+  NamedTensors found;
+  collect(&Module::parameters_, "", found);
+  collect(&Module::buffers_, "", found);
+  return found;
+}
+
+NamedTensors Module::named_parameters() const {
+  NamedTensors found;
+  collect(&Module::parameters_, "", found);
+  return each_once(std::move(found));
+}
+
+NamedTensors Module::named_buffers() const {
+  NamedTensors found;
+  collect(&Module::buffers_, "", found);
+  return each_once(std::move(found));
+}
+
+Tensors Module::parameters() const {
+  Tensors cells;
+  for (const auto& [name, cell] : named_parameters()) cells.push_back(cell);
+  return cells;
+}
+
+TensorMap Module::state_dict() const {
+  TensorMap state;
+  for (const auto& [name, cell] : named_state()) state.emplace(name, snapshot(cell));
+  return state;
+}
+
+IncompatibleKeys Module::load_state_dict(const TensorMap& state, bool strict) {
+  const NoGrad no_grad;
+  IncompatibleKeys keys;
+  TensorMap unused = state;
+  std::vector<Update> updates;
+  for (const auto& [name, cell] : named_state()) {
+    const auto entry = unused.extract(name);
+    if (entry.empty()) {
+      keys.missing_keys.push_back(name);
+    } else if (entry.mapped().shape() != cell.shape()) {
+      fail("load_state_dict: \"{}\" is {} in the module, but {} in the state", name,
+           to_string(cell.shape()), to_string(entry.mapped().shape()));
+    } else {
+      updates.push_back({cell, read(entry.mapped())});
+    }
+  }
+  for (const auto& [name, value] : unused) keys.unexpected_keys.push_back(name);
+
+  std::vector<std::string> complaints;
+  if (!keys.missing_keys.empty())
+    complaints.push_back("the state lacks " + some_of(keys.missing_keys));
+  if (!keys.unexpected_keys.empty())
+    complaints.push_back("the module has no " + some_of(keys.unexpected_keys));
+  if (strict && !complaints.empty()) fail("load_state_dict: {}", fmt::join(complaints, ", and "));
+  for (const auto& [cell, value] : updates) cell.assign(value);
+  return keys;
+}
+
+void Module::to(Device device) {
+  for (const NamedTensors* list : {&parameters_, &buffers_}) {
+    for (const auto& [name, cell] : *list) move_variable(cell, device);
+  }
+  for (const auto& [name, child] : children_) child->to(device);
+}
+
+void Module::zero_grad() {
+  for (const Tensor& cell : parameters()) cell.set_grad({});
+}
+
+void Module::train(bool mode) {
+  *training_ = mode;
+  for (const auto& [name, child] : children_) child->train(mode);
+}
+
+bool Module::training() const {
+  if (Trace* trace = Trace::current())
+    trace->assume([flag = training_, was = *training_] { return *flag == was; });
+  return *training_;
+}
+
+}  // namespace plait::nn
