@@ -22,9 +22,13 @@ find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS
   src/core/*.cpp src/ops/*.cpp src/autograd/*.cpp src/compiler/*.cpp
-  src/backends/*.cpp src/backends/cpu/*.cpp src/model/*.cpp src/nn/*.cpp src/nn/models/*.cpp)
+  src/backends/*.cpp src/backends/cpu/*.cpp src/backends/cpu/simd/*.cpp
+  src/model/*.cpp src/nn/*.cpp src/nn/models/*.cpp)
 add_library(plait SHARED ${sources})
 add_library(plait::plait ALIAS plait)
+# The CPU kernels are built for AVX-512, AVX2, NEON and plain scalars, and need a fixed vector width.
+target_compile_definitions(plait PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 target_compile_features(plait PUBLIC cxx_std_20)
 target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(plait PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})

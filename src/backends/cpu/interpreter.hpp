@@ -1,0 +1,50 @@
+// Runs a Kernel on the CPU with no compiler at hand. Each instruction works on a whole tile of two
+// axes, so the cost of interpreting is spread over hundreds of elements, while everything between
+// the loads and the store stays in the first-level cache.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/tile.hpp"
+
+namespace plait::cpu {
+
+class Interpreter {
+ public:
+  static constexpr std::size_t most_accesses = 32;
+  static constexpr std::size_t most_instructions = 192;
+
+  explicit Interpreter(Kernel kernel);
+
+  void run(std::span<const Region> buffers) const;
+  /// Runs a block of a map over two axes, on the calling thread.
+  void run_block(std::span<const Region> buffers, TileSize first, TileSize size) const;
+
+ private:
+  class Machine;
+
+  /// What is worked out ahead for an instruction.
+  struct Prepared {
+    TileFunction function;
+    std::size_t arity = 0;
+    /// For a reduction, or a store that varies.
+    std::vector<int> loop_body;
+    /// It is computed once a row, and used all along the row.
+    bool spreads = false;
+    /// The access that it is stored to next, and can be computed into.
+    int direct_store = -1;
+  };
+
+  void choose_tiles();
+  [[nodiscard]] std::int64_t tile_count(std::size_t first_axis, std::size_t last_axis) const;
+
+  Kernel kernel_;
+  std::vector<Prepared> prepared_;
+  /// The axes that a tile spans, and its size along each axis.
+  std::size_t row_axis_ = 0;
+  std::size_t column_axis_ = 0;
+  Shape tile_;
+};
+
+}  // namespace plait::cpu

@@ -1,0 +1,45 @@
+// How the CPU's kernels become steps of a Plan.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "compiler/lowering.hpp"
+
+namespace plait::cpu {
+
+using Buffers = std::span<const Region>;
+
+struct HostLaunch final : Launch {
+  explicit HostLaunch(std::function<void(Buffers)> body) : run(std::move(body)) {}
+  std::function<void(Buffers)> run;
+};
+
+inline std::unique_ptr<Launch> launch(std::function<void(Buffers)> body) {
+  return std::make_unique<HostLaunch>(std::move(body));
+}
+
+/// The tuned kernels compute in float32, and halves are converted on the way in and out.
+inline constexpr DType real = DType::float32;
+
+/// Null for an undefined operand.
+inline float* floats(const Operand& operand, Buffers buffers) {
+  return operand.defined() ? reinterpret_cast<float*>(operand.address(buffers)) : nullptr;
+}
+
+/// An optional input, dense in `order`, or else in row-major order.
+inline Operand read_optional(Lowering& lowering, const Tensor& x, const Order& order = {}) {
+  return x.defined() ? lowering.read(x, real, order.empty() ? row_major(x.ndim()) : order)
+                     : Operand();
+}
+
+// The ops that the CPU claims.
+void lower_matmul(const Call& call, Lowering& lowering);
+void lower_convolution(const Call& call, Lowering& lowering);
+/// Pooling and depthwise convolution, over one or two axes.
+void lower_window(const Call& call, Lowering& lowering);
+void lower_softmax(const Call& call, Lowering& lowering);
+void lower_layer_norm(const Call& call, Lowering& lowering);
+void lower_attention(const Call& call, Lowering& lowering);
+
+}  // namespace plait::cpu

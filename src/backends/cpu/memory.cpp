@@ -1,0 +1,56 @@
+#include "backends/cpu/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "core/fail.hpp"
+#include "core/layout.hpp"
+
+namespace plait::cpu {
+namespace {
+
+constexpr std::size_t cache_line = 64;
+constexpr std::size_t huge_page = 2 << 20;
+
+/// Scalars and shapes are made all the time, and take one allocation in place of two.
+struct SmallStorage final : Storage {
+  explicit SmallStorage(std::size_t size) {
+    address = elements.data();
+    bytes = size;
+  }
+  alignas(std::max_align_t) std::array<std::byte, cache_line / 2> elements{};
+};
+
+struct HeapStorage final : Storage {
+  explicit HeapStorage(std::size_t size) {
+    // Weights are streamed through once a call. In small pages, they would miss the TLB all the
+    // way.
+    const std::size_t alignment = size >= huge_page ? huge_page : cache_line;
+    void* block = nullptr;
+    if (posix_memalign(&block, alignment, size) != 0)
+      fail("cannot allocate {} bytes of memory", size);
+#ifdef MADV_HUGEPAGE
+    if (size >= huge_page) madvise(block, size, MADV_HUGEPAGE);
+#endif
+    address = static_cast<std::byte*>(block);
+    bytes = size;
+  }
+  ~HeapStorage() override { std::free(address); }
+};
+
+}  // namespace
+
+std::shared_ptr<Storage> allocate_host(std::size_t bytes) {
+  if (bytes <= sizeof(SmallStorage::elements)) return std::make_shared<SmallStorage>(bytes);
+  return std::make_shared<HeapStorage>(bytes);
+}
+
+std::byte* thread_scratch(std::size_t bytes) {
+  thread_local std::unique_ptr<HeapStorage> scratch;
+  if (!scratch || scratch->bytes < bytes) scratch = std::make_unique<HeapStorage>(bytes);
+  return scratch->address;
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,24 @@
+// The rows of the scalar table that have vector code. Bools are the floats 0 and 1.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace plait::cpu::simd {
+
+/// Rows of adjacent floats, `step` apart.
+struct Rows {
+  float* data;
+  std::int64_t step;
+};
+
+using Map = void (*)(const Rows* operands, Rows result, std::int64_t rows, std::int64_t columns);
+
+/// For the best instruction set at hand. Null if the op has no vector code.
+Map find_map(std::string_view op_name);
+
+void copy_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns);
+/// Fills each row with the first element of the source's.
+void fill_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns);
+
+}  // namespace plait::cpu::simd

@@ -1,0 +1,93 @@
+#include "backends/cpu/simd/normalize.hpp"
+
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/normalize.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+/// The sum of `term(part)` over a row. Blocks are totalled in float64, so that long rows stay
+/// accurate.
+template <class Term>
+HWY_INLINE double sum_over(std::int64_t count, const Term& term) {
+  constexpr std::int64_t block = 64 * lanes;
+  double total = 0;
+  for (std::int64_t first = 0; first < count; first += block) {
+    Vector sums = all(0);
+    for_each_vector(std::min(block, count - first), [&](auto part) HWY_ATTR {
+      part.at += first;
+      sums = hn::Add(sums, part.padded(term(part), 0));
+    });
+    total += sum_of(sums);
+  }
+  return total;
+}
+
+HWY_FLATTEN void softmax_row(const float* x, float* y, std::int64_t count,
+                             const SoftmaxOptions& options) {
+  const Vector scale = all(options.scale);
+  const float* mask = options.mask;
+  Vector largest = all(-infinity);
+  for_each_vector(count, [&](auto part) HWY_ATTR {
+    const Vector score = mask != nullptr ? hn::MulAdd(part.load(x), scale, part.load(mask))
+                                         : hn::Mul(part.load(x), scale);
+    part.store(score, y);
+    largest = at_least(largest, part.padded(score, -infinity));
+  });
+  const float peak = hn::GetLane(hn::MaxOfLanes(d, largest));
+  const Vector shift = all(peak == -infinity && options.zero_if_masked ? 0 : peak);
+  const double total = sum_over(count, [&](auto part) HWY_ATTR {
+    const Vector power = exp(hn::Sub(part.load(y), shift));
+    part.store(power, y);
+    return power;
+  });
+  const Vector share = all(total == 0 ? 0 : static_cast<float>(1 / total));
+  for_each_vector(count, [&](auto part) HWY_ATTR { part.store(hn::Mul(part.load(y), share), y); });
+}
+
+HWY_FLATTEN void layer_norm_row(const float* x, float* y, std::int64_t count, const float* weight,
+                                const float* bias, float eps) {
+  const auto mean_over = [count](const auto& term) HWY_ATTR {
+    return static_cast<float>(sum_over(count, term) / static_cast<double>(count));
+  };
+  const Vector mean = all(mean_over([&](auto part) HWY_ATTR { return part.load(x); }));
+  const float variance = mean_over([&](auto part) HWY_ATTR {
+    const Vector centred = hn::Sub(part.load(x), mean);
+    return hn::Mul(centred, centred);
+  });
+  const Vector scale = all(1 / std::sqrt(variance + eps));
+  for_each_vector(count, [&](auto part) HWY_ATTR {
+    Vector value = hn::Mul(hn::Sub(part.load(x), mean), scale);
+    if (weight != nullptr) value = hn::Mul(value, part.load(weight));
+    if (bias != nullptr) value = hn::Add(value, part.load(bias));
+    part.store(value, y);
+  });
+}
+
+}  // namespace
+}  // namespace plait::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::cpu::simd {
+
+HWY_EXPORT(softmax_row);
+HWY_EXPORT(layer_norm_row);
+
+void softmax(const float* x, float* y, std::int64_t count, const SoftmaxOptions& options) {
+  HWY_DYNAMIC_DISPATCH(softmax_row)(x, y, count, options);
+}
+
+void layer_norm(const float* x, float* y, std::int64_t count, const float* weight,
+                const float* bias, float eps) {
+  HWY_DYNAMIC_DISPATCH(layer_norm_row)(x, y, count, weight, bias, eps);
+}
+
+}  // namespace plait::cpu::simd
+#endif

@@ -1,0 +1,130 @@
+#include "backends/cpu/simd/product.hpp"
+
+#include <utility>
+
+#include "core/layout.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/product.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+/// The sums, one row of the panel and a broadcast fill 29 of 32 registers, or 15 of 16.
+constexpr int tile_rows = 6;
+constexpr int most_vectors = HWY_ARCH_X86 && lanes < 16 ? 2 : 4;
+/// The part of a panel that all rows meet before the next is touched.
+constexpr std::int64_t block_bytes = 128 << 10;
+constexpr std::int64_t cache_line = 64;
+
+/// A stretch of the depth.
+struct Block {
+  std::int64_t first;
+  std::int64_t depth;
+  /// What the next block will need. Each step of each tile asks the memory for its share.
+  const std::byte* upcoming;
+  std::int64_t upcoming_step;
+};
+
+template <int Rows, int Vectors>
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, std::int64_t row,
+                                            const Block& block) {
+  const Partial last{(Vectors - 1) * lanes, p.columns - ((Vectors - 1) * lanes)};
+  const auto load = [&](const float* line, int v) HWY_ATTR {
+    return v + 1 < Vectors ? Whole{v * lanes}.load(line) : last.load(line);
+  };
+  const std::int64_t step = p.c_step;
+  float* c = p.c + (row * step);
+
+  std::array<const float*, Rows> a;
+  std::array<std::array<Vector, Vectors>, Rows> sums;
+  unrolled<Rows>([&](auto i) HWY_ATTR {
+    a[i] = p.a + p.row_offsets[row + i];
+    unrolled<Vectors>([&](auto v) HWY_ATTR { sums[i][v] = all(0); });
+  });
+
+  const float* b = p.b + (block.first * Vectors * lanes);
+  const std::byte* upcoming = block.upcoming;
+  const std::int64_t upcoming_step = block.upcoming_step;
+  const std::int64_t* offset = p.depth_offsets + block.first;
+  for (const std::int64_t* end = offset + block.depth; offset != end;
+       ++offset, b += Vectors * lanes) {
+    std::array<Vector, Vectors> terms;
+    unrolled<Vectors>([&](auto v) HWY_ATTR { terms[v] = hn::Load(d, b + (v * lanes)); });
+    __builtin_prefetch(upcoming, 0, 2);
+    upcoming += upcoming_step;
+    unrolled<Rows>([&](auto i) HWY_ATTR {
+      const Vector factor = all(a[i][*offset]);
+      unrolled<Vectors>([&](auto v)
+                            HWY_ATTR { sums[i][v] = hn::MulAdd(factor, terms[v], sums[i][v]); });
+    });
+  }
+
+  const auto each = [&](const auto& body) HWY_ATTR {
+    unrolled<Rows>([&](auto i) HWY_ATTR {
+      unrolled<Vectors>([&](auto v) HWY_ATTR { body(sums[i][v], i, v); });
+    });
+  };
+  const auto add = [&](const float* lines, std::int64_t line_step) HWY_ATTR {
+    each([&](Vector& sum, int i, int v)
+             HWY_ATTR { sum = hn::Add(sum, load(lines + (i * line_step), v)); });
+  };
+  if (block.first > 0) add(c, step);
+  if (block.first + block.depth == p.depth) {
+    if (p.bias != nullptr) add(p.bias, 0);
+    if (p.residual != nullptr) add(p.residual + (row * step), step);
+    if (p.lowest != -infinity)
+      each([bound = all(p.lowest)](Vector& sum, int, int) HWY_ATTR { sum = at_least(sum, bound); });
+    if (p.highest != infinity)
+      each([bound = all(p.highest)](Vector& sum, int, int) HWY_ATTR { sum = at_most(sum, bound); });
+  }
+  each([&](Vector sum, int i, int v) HWY_ATTR {
+    v + 1 < Vectors ? Whole{v * lanes}.store(sum, c + (i * step)) : last.store(sum, c + (i * step));
+  });
+}
+
+constexpr auto tiles = []<std::size_t... I>(std::index_sequence<I...>) {
+  return std::array{multiply_tile<(I % tile_rows) + 1, (I / tile_rows) + 1>...};
+}(std::make_index_sequence<tile_rows * most_vectors>{});
+
+void multiply(const Product& p) {
+  const std::int64_t vectors = ceil_div(p.columns, lanes);
+  const std::int64_t line_bytes = vectors * lanes * std::int64_t{sizeof(float)};
+  const std::int64_t block_depth = ceil_div(p.depth, ceil_div(p.depth * line_bytes, block_bytes));
+  const std::int64_t tile_count = ceil_div(p.rows, tile_rows);
+
+  for (std::int64_t first = 0; first < p.depth; first += block_depth) {
+    // Panels follow each other in memory, as the blocks of one do.
+    Block block{first, std::min(block_depth, p.depth - first), nullptr,
+                std::min(ceil_div(line_bytes, tile_count), cache_line)};
+    block.upcoming = reinterpret_cast<const std::byte*>(p.b) + ((first + block.depth) * line_bytes);
+    // Tiles of nearly equal height: a low one would wait for its few sums.
+    for (std::int64_t row = 0, left = tile_count; left > 0; --left) {
+      const std::int64_t height =
+          p.rows - row > left * (tile_rows - 1) ? tile_rows : ceil_div(p.rows - row, left);
+      tiles[((vectors - 1) * tile_rows) + height - 1](p, row, block);
+      row += height;
+      block.upcoming += block.depth * block.upcoming_step;
+    }
+  }
+}
+
+ProductKernel describe() { return {lanes, tile_rows, most_vectors, multiply}; }
+
+}  // namespace
+}  // namespace plait::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace plait::cpu::simd {
+
+HWY_EXPORT(describe);
+
+ProductKernel best_product_kernel() { return HWY_DYNAMIC_DISPATCH(describe)(); }
+
+}  // namespace plait::cpu::simd
+#endif

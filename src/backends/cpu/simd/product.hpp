@@ -1,0 +1,46 @@
+// The one matrix kernel, under matmul, convolution and attention:
+//
+//     c[i][j] = Σₖ a[row_offsets[i] + depth_offsets[k]] · b[k][j]
+//
+// `a` is never packed. Its elements are broadcast one at a time, so the two tables of offsets cost
+// next to nothing, and describe a matrix of any strides or the windows of any convolution alike.
+// `b` is packed in panels of a few vectors' width.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace plait::cpu::simd {
+
+/// The product of some rows of `a` with one panel.
+struct Product {
+  const float* a = nullptr;
+  const std::int64_t* row_offsets = nullptr;
+  const std::int64_t* depth_offsets = nullptr;
+  /// [depth][columns, rounded up to whole vectors], aligned.
+  const float* b = nullptr;
+  float* c = nullptr;
+  std::int64_t c_step = 0;
+  std::int64_t rows = 0;
+  std::int64_t depth = 0;
+  std::int64_t columns = 0;
+
+  /// The result is clamp(product + bias + residual). The residual lies as `c` does.
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  float lowest = -std::numeric_limits<float>::infinity();
+  float highest = std::numeric_limits<float>::infinity();
+};
+
+/// The kernel of one instruction set. Panels that are packed for it suit no other.
+struct ProductKernel {
+  std::int64_t lanes;
+  /// The size of the tile of `c` that is held in registers.
+  std::int64_t tile_rows;
+  std::int64_t most_vectors;
+  void (*run)(const Product&);
+};
+
+ProductKernel best_product_kernel();
+
+}  // namespace plait::cpu::simd

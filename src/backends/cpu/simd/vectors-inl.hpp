@@ -1,0 +1,116 @@
+// What all vector kernels share. Highway includes this once for each instruction set.
+#if defined(PLAIT_VECTORS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef PLAIT_VECTORS_INL
+#undef PLAIT_VECTORS_INL
+#else
+#define PLAIT_VECTORS_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+
+HWY_BEFORE_NAMESPACE();
+namespace plait::cpu::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr hn::ScalableTag<float> d;
+using Vector = hn::Vec<decltype(d)>;
+inline constexpr std::int64_t lanes = hn::MaxLanes(d);
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Vector all(float value) { return hn::Set(d, value); }
+
+/// The first `count` floats, which are at most a vector's worth. The other lanes are zero.
+HWY_INLINE Vector load_some(const float* source, std::int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  if (count == lanes) return hn::LoadU(d, source);
+  std::array<float, lanes> copy{};
+  std::copy_n(source, count, copy.begin());
+  return hn::LoadU(d, copy.data());
+#else
+  return hn::MaskedLoad(hn::FirstN(d, count), d, source);
+#endif
+}
+
+HWY_INLINE void store_some(Vector value, float* destination, std::int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  if (count == lanes) return hn::StoreU(value, d, destination);
+  std::array<float, lanes> copy;
+  hn::StoreU(value, d, copy.data());
+  std::copy_n(copy.begin(), count, destination);
+#else
+  hn::BlendedStore(value, hn::FirstN(d, count), d, destination);
+#endif
+}
+
+/// A vector's worth of an array, or what is left at its end. Code that takes either is written
+/// once.
+struct Whole {
+  std::int64_t at;
+  [[nodiscard]] HWY_INLINE Vector load(const float* array) const {
+    return hn::LoadU(d, array + at);
+  }
+  HWY_INLINE void store(Vector value, float* array) const { hn::StoreU(value, d, array + at); }
+  [[nodiscard]] static HWY_INLINE Vector padded(Vector value, float /*padding*/) { return value; }
+};
+
+struct Partial {
+  std::int64_t at;
+  std::int64_t count;
+  [[nodiscard]] HWY_INLINE Vector load(const float* array) const {
+    return load_some(array + at, count);
+  }
+  HWY_INLINE void store(Vector value, float* array) const { store_some(value, array + at, count); }
+  /// `value`, with `padding` in the lanes beyond the end.
+  [[nodiscard]] HWY_INLINE Vector padded(Vector value, float padding) const {
+    return hn::IfThenElse(hn::FirstN(d, count), value, all(padding));
+  }
+};
+
+template <class Body>
+HWY_INLINE void for_each_vector(std::int64_t count, const Body& body) {
+  std::int64_t at = 0;
+  for (; at + lanes <= count; at += lanes) body(Whole{at});
+  if (at < count) body(Partial{at, count - at});
+}
+
+/// Calls `body` with 0 to Count - 1 as constants, so that arrays which it indexes stay in
+/// registers.
+template <int Count, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  if constexpr (Count > 0) {
+    unrolled<Count - 1>(body);
+    body(std::integral_constant<int, Count - 1>{});
+  }
+}
+
+/// These keep a NaN in `x`. On x86 the instructions give their second operand in that case.
+HWY_INLINE Vector at_least(Vector x, Vector bound) {
+  if constexpr (HWY_ARCH_X86 && lanes > 1) return hn::Max(bound, x);
+  return hn::IfThenElse(hn::Lt(x, bound), bound, x);
+}
+
+HWY_INLINE Vector at_most(Vector x, Vector bound) {
+  if constexpr (HWY_ARCH_X86 && lanes > 1) return hn::Min(bound, x);
+  return hn::IfThenElse(hn::Gt(x, bound), bound, x);
+}
+
+/// NaN wins on either side.
+HWY_INLINE Vector maximum(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Eq(b, b), at_least(a, b), b);
+}
+HWY_INLINE Vector minimum(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b);
+}
+
+HWY_INLINE float sum_of(Vector x) { return hn::GetLane(hn::SumOfLanes(d, x)); }
+
+}  // namespace plait::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

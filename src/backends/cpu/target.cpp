@@ -1,0 +1,152 @@
+#include "backends/cpu/target.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include "backends/cpu/interpreter.hpp"
+#include "backends/cpu/launch.hpp"
+#include "backends/cpu/machine.hpp"
+#include "backends/cpu/memory.hpp"
+#include "core/convert.hpp"
+#include "core/graph.hpp"
+#include "ops/records.hpp"
+#include "plait/autograd.hpp"
+#include "plait/creation.hpp"
+
+namespace plait::cpu {
+namespace {
+
+/// Up to this many elements, an eager op takes its plain kernel: finding its Plan would take
+/// longer.
+constexpr std::int64_t most_plain_elements = 64;
+
+/// Runs an op's plain kernel as a step. Unlike the others, such a step allocates.
+void lower_plainly(const Call& call, Lowering& lowering) {
+  std::vector<Operand> inputs;
+  for (const Tensor& x : call.inputs()) inputs.push_back(lowering.read(x, x.dtype()));
+  const Tensor& y = call.output();
+  const Operand result = lowering.write(y, y.dtype(), row_major(y.ndim()));
+  const auto run = [inputs, result, op = y.node().op,
+                    attributes = y.node().attributes](Buffers buffers) {
+    const auto view = [&](const Operand& x) {
+      return from_memory(x.address(buffers), x.shape, x.dtype, {.strides = x.layout.strides});
+    };
+    const Tensor node = view(result);
+    node.node().op = op;
+    node.node().attributes = attributes;
+    std::ranges::transform(inputs, std::back_inserter(node.node().inputs), view);
+    op->reference(Call(node), node);
+  };
+  lowering.emit(launch(run), inputs, {result});
+}
+
+using Lower = void (*)(const Call&, Lowering&);
+
+/// Null for what is left to the compiler.
+Lower lowering_for(const Call& call) {
+  const Tensor& y = call.output();
+  const Op* op = y.node().op;
+  if (y.dtype() == real || is_half(y.dtype())) {
+    const bool planar = y.ndim() <= 4;
+    if (op == &matmul_op) return lower_matmul;
+    if (op == &convolution_op) {
+      const bool depthwise = call.shape(1)[1] == 1 &&
+                             call.attr<std::int64_t>("groups") == y.shape(1) && y.shape(1) > 1;
+      return depthwise && planar ? lower_window : lower_convolution;
+    }
+    if ((op == &max_pool_op || op == &avg_pool_op) && planar) return lower_window;
+    if (op == &softmax_op && call.axis() == y.ndim() - 1) return lower_softmax;
+    if (op == &layer_norm_op) return lower_layer_norm;
+    if (op == &attention_op) return lower_attention;
+  }
+  return op == &matmul_op || op == &argsort_op || op == &cumulative_sum_op ? lower_plainly
+                                                                           : nullptr;
+}
+
+class HostExecutor final : public Executor {
+ public:
+  explicit HostExecutor(const Plan& plan) : plan_(plan) {}
+
+  void run(Buffers buffers) override {
+    for (const Step& step : plan_.steps) run(step, buffers);
+  }
+
+  void profile(Buffers buffers, std::span<double> seconds) override {
+    for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
+      const auto start = std::chrono::steady_clock::now();
+      run(plan_.steps[i], buffers);
+      seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+  }
+
+ private:
+  static void run(const Step& step, Buffers buffers) {
+    try {
+      static_cast<const HostLaunch&>(*step.launch).run(buffers);
+    } catch (const Error& error) {
+      fail_at(step.origin.get(), error.what());
+    }
+  }
+
+  const Plan& plan_;
+};
+
+class HostTarget final : public Target {
+ public:
+  HostTarget() : Target(describe_machine()) {}
+
+  std::shared_ptr<Storage> allocate(std::size_t bytes) override { return allocate_host(bytes); }
+  void upload(std::span<const std::byte> source, Region destination) override {
+    std::ranges::copy(source, destination.address());
+  }
+  void download(Region source, std::span<std::byte> destination) override {
+    std::copy_n(source.address(), destination.size(), destination.data());
+  }
+  void copy(Region source, Region destination, std::size_t bytes) override {
+    download(source, {destination.address(), bytes});
+  }
+  void synchronize() override {}
+
+  void evaluate(const Tensor& result) override {
+    Node& node = result.node();
+    const auto is_small = [](const Tensor& x) { return x.size() <= most_plain_elements; };
+    const bool small = is_small(result) && std::ranges::all_of(node.inputs, is_small);
+    if (node.op->reference != nullptr && (small || ReferenceScope::active())) {
+      node.data = {allocate_host(byte_size(result.dtype(), result.size())),
+                   {dense_strides(result.shape())}};
+      node.op->reference(Call(result), result);
+    } else if (ReferenceScope::active()) {
+      const NoGrad no_grad;
+      node.data = node.op->decompose(Call(result)).node().data;
+    } else {
+      Target::evaluate(result);
+    }
+  }
+
+  [[nodiscard]] Limits limits() const override {
+    return {.kernel_buffers = Interpreter::most_accesses};
+  }
+  [[nodiscard]] bool claims(const Call& call, DType /*dtype*/) const override {
+    return lowering_for(call) != nullptr;
+  }
+  void lower(const Call& call, Lowering& lowering) override { lowering_for(call)(call, lowering); }
+
+  std::unique_ptr<Launch> compile(const Kernel& kernel) override {
+    return launch(
+        [interpreter = Interpreter(kernel)](Buffers buffers) { interpreter.run(buffers); });
+  }
+
+  std::unique_ptr<Executor> make_executor(const Plan& plan) override {
+    return std::make_unique<HostExecutor>(plan);
+  }
+};
+
+}  // namespace
+
+Target& target() {
+  // Never destroyed: tensors may outlive every static object.
+  static auto* host = new HostTarget;
+  return *host;
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,139 @@
+// Finding devices, and choosing the default one.
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <charconv>
+#include <filesystem>
+#include <mutex>
+
+#include "backends/cpu/target.hpp"
+#include "backends/plugin.hpp"
+#include "core/environment.hpp"
+
+namespace plait {
+namespace {
+
+/// The best first.
+constexpr std::array<std::string_view, 1> plugin_names{"cuda"};
+
+struct Plugin {
+  std::once_flag opened;
+  Targets devices;
+  /// Why it has no device.
+  std::string failure;
+};
+
+void load(std::string_view name, Targets& devices) {
+  Dl_info own{};
+  dladdr(&plugin_names, &own);
+  const auto path =
+      std::filesystem::path(own.dli_fname).replace_filename(fmt::format("libplait_{}.so", name));
+  if (!std::filesystem::exists(path))
+    fail("plait was built without it ({} is absent)", path.string());
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "plait_open_devices") : nullptr;
+  if (entry == nullptr) fail("{}", dlerror());
+  reinterpret_cast<decltype(&plait_open_devices)>(entry)(devices);
+}
+
+const Plugin& plugin(std::size_t index) {
+  // Never destroyed: tensors may outlive every static object.
+  static auto* plugins = new std::array<Plugin, plugin_names.size()>;
+  Plugin& found = (*plugins)[index];
+  std::call_once(found.opened, [&] {
+    try {
+      load(plugin_names[index], found.devices);
+    } catch (const Error& error) {
+      found.failure = error.what();
+    }
+  });
+  return found;
+}
+
+Backend& best_gpu() {
+  if (const Device best = devices().front(); best.is_gpu()) return best.backend();
+  std::vector<std::string> reasons;
+  for (const auto& [name, reason] : unavailable_backends())
+    reasons.push_back(fmt::format("{}: {}", name, reason));
+  fail("the device \"gpu\" is not available. {}", fmt::join(reasons, "; "));
+}
+
+Backend& find_backend(std::string_view name) {
+  if (name == "cpu") return cpu::target();
+  if (name == "gpu") return best_gpu();
+  const std::string_view kind = name.substr(0, name.find(':'));
+  const std::string_view digits = kind == name ? "0" : name.substr(kind.size() + 1);
+  std::size_t ordinal = 0;
+  const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), ordinal);
+  const auto* known = std::ranges::find(plugin_names, kind);
+  if (known == plugin_names.end() || parsed.ec != std::errc() ||
+      parsed.ptr != digits.data() + digits.size()) {
+    fail(
+        "there is no device \"{0}\"; use \"cpu\", \"gpu\", \"{1}\", or one with a number, such as "
+        "\"{2}:0\"",
+        name, fmt::join(plugin_names, "\", \""), plugin_names[0]);
+  }
+  const Plugin& found = plugin(known - plugin_names.begin());
+  if (found.devices.empty()) fail("the device \"{}\" is not available: {}", name, found.failure);
+  if (ordinal >= found.devices.size())
+    fail("the device \"{}\" is not available: the last one is {}", name,
+         found.devices.back()->info().name);
+  return *found.devices[ordinal];
+}
+
+std::atomic<Backend*> chosen_backend{nullptr};
+thread_local Backend* scoped_backend = nullptr;
+
+}  // namespace
+
+Device::Device() : backend_(&cpu::target()) {}
+Device::Device(std::string_view name) : backend_(&find_backend(name)) {}
+
+const std::string& Device::name() const { return backend_->info().name; }
+const std::string& Device::description() const { return backend_->info().description; }
+std::size_t Device::memory_bytes() const { return backend_->info().memory_bytes; }
+bool Device::is_gpu() const { return backend_->info().is_gpu; }
+void Device::synchronize() const { backend_->synchronize(); }
+
+std::vector<Device> devices() {
+  std::vector<Device> found;
+  for (std::size_t i = 0; i < plugin_names.size(); ++i) {
+    for (const auto& target : plugin(i).devices) found.emplace_back(*target);
+  }
+  found.emplace_back();
+  return found;
+}
+
+std::vector<UnavailableBackend> unavailable_backends() {
+  std::vector<UnavailableBackend> found;
+  for (std::size_t i = 0; i < plugin_names.size(); ++i) {
+    if (plugin(i).devices.empty())
+      found.push_back({std::string(plugin_names[i]), plugin(i).failure});
+  }
+  return found;
+}
+
+Device get_device() {
+  if (scoped_backend != nullptr) return Device(*scoped_backend);
+  if (Backend* chosen = chosen_backend.load()) return Device(*chosen);
+  static const Device fallback = [] {
+    const std::string_view name = environment("PLAIT_DEVICE");
+    try {
+      return name.empty() ? devices().front() : Device(name);
+    } catch (const Error& error) {
+      fail("PLAIT_DEVICE: {}", error.what());
+    }
+  }();
+  return fallback;
+}
+
+void set_device(Device device) { chosen_backend = &device.backend(); }
+
+DeviceScope::DeviceScope(Device device)
+    : outer_(std::exchange(scoped_backend, &device.backend())) {}
+DeviceScope::~DeviceScope() { scoped_backend = outer_; }
+
+}  // namespace plait
