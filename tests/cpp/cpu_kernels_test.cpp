@@ -1,0 +1,132 @@
+// The tuned kernels of each instruction set against the plain ones, on shapes that leave
+// remainders.
+#include <limits>
+
+#include "instruction_sets.hpp"
+
+namespace plait::checks {
+namespace {
+
+using Kernels = OnEachInstructionSet;
+using testing::Contains;
+using testing::ElementsAre;
+
+TEST_P(Kernels, MultiplyMatricesOfAnySizeAndStrides) {
+  for (int trial = 0; trial < 30; ++trial) {
+    const std::int64_t m = between(1, 40);
+    const std::int64_t k = trial % 10 == 0 ? 2500 : between(1, 50);
+    const std::int64_t n = between(1, 150);
+    const Shape b_shape = trial % 3 == 0 ? Shape{2, n, k} : Shape{n, k};
+    const auto product = [](const Tensor& a, const Tensor& b, const Tensor& bias,
+                            const Tensor& residual) {
+      return silu(clip(matmul(a, matrix_transpose(b)) + bias + residual, -3, 4));
+    };
+    const Names launches = check_compiled(
+        of<4>(product), {normal({2, m, k}), normal(b_shape), normal({n}), normal({2, m, n})}, 1e-4);
+    EXPECT_THAT(launches, ElementsAre("pack", "matmul+add+add+maximum+minimum+silu"));
+    check_compiled(of<2>([](const Tensor& a, const Tensor& b) {
+                     return matmul(flip(matrix_transpose(a)), b);
+                   }),
+                   {normal({k, m}), normal({k, n})});
+  }
+}
+
+TEST_P(Kernels, ConvolveInOneToThreeAxes) {
+  for (int trial = 0; trial < 60; ++trial) {
+    const std::int64_t axes = between(1, 3);
+    const bool depthwise = trial % 3 == 0;
+    const ConvOptions options{between(1, 2), between(0, 2), between(1, 2),
+                              depthwise ? between(2, 70) : between(1, 2)};
+    Shape input{between(1, 2), options.groups * (depthwise ? 1 : between(1, 9))};
+    Shape filter{options.groups * (depthwise ? 1 : between(1, 40)), input[1] / options.groups};
+    for (std::int64_t axis = 0; axis < axes; ++axis) {
+      input.push_back(between(5, axes == 3 ? 6 : 14));
+      filter.push_back(between(1, 3));
+    }
+    const Tensor weight = normal(filter);
+    const Tensor bias = normal({filter[0]});
+    check_compiled(
+        of<1>([&](const Tensor& x) { return hardswish(convolution(x, weight, bias, options)); }),
+        {normal(input)});
+    check_compiled(of<2>([&](const Tensor& x, const Tensor& w) {
+                     return relu(convolution(x, w, {}, options));
+                   }),
+                   {normal(input), weight});
+  }
+}
+
+TEST_P(Kernels, Pool) {
+  for (int trial = 0; trial < 30; ++trial) {
+    const std::int64_t size = between(2, 4);
+    const PoolOptions options{.stride = between(1, 3),
+                              .padding = between(0, size / 2),
+                              .ceil_mode = trial % 2 == 0,
+                              .count_include_pad = trial % 3 == 0};
+    const Tensor images = normal({2, between(1, 70), between(4, 9), between(4, 20)});
+    check_compiled(of<1>([&](const Tensor& x) { return max_pool(x, size, options); }), {images});
+    check_compiled(of<1>([&](const Tensor& x) { return avg_pool(x, size, options); }), {images});
+  }
+}
+
+TEST_P(Kernels, NormalizeRows) {
+  for (const std::int64_t length : {1, 7, 16, 33, 3000}) {
+    EXPECT_THAT(check_compiled(of<1>([](const Tensor& x) { return softmax(x); }),
+                               {normal({5, length}) * 30}),
+                ElementsAre("softmax"));
+    const auto norm = [](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+      return layer_norm(x, weight, bias);
+    };
+    EXPECT_THAT(
+        check_compiled(of<3>(norm), {normal({5, length}) + 10, normal({length}), normal({length})}),
+        ElementsAre("layer_norm"));
+  }
+}
+
+TEST_P(Kernels, Attend) {
+  for (int trial = 0; trial < 12; ++trial) {
+    const std::int64_t queries = trial == 0 ? 200 : between(1, 60);
+    const std::int64_t keys = between(1, 90);
+    const std::int64_t size = between(1, 20);
+    const auto attend = [&](const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) {
+      return scaled_dot_product_attention(
+          q, k, v, {.attn_mask = trial % 3 == 0 ? Tensor() : mask, .is_causal = trial % 2 == 0});
+    };
+    const Tensor mask = normal({2, 1, queries, trial % 4 == 1 ? 1 : keys}) > 0;
+    EXPECT_THAT(
+        check_compiled(of<4>(attend), {normal({2, 3, queries, size}), normal({2, 1, keys, size}),
+                                       normal({2, 3, keys, between(1, 70)}), mask}),
+        Contains("attention"));
+  }
+}
+
+TEST_P(Kernels, ReduceAlongAnyAxes) {
+  for (const Shape& shape :
+       {Shape{3, 5, 7}, Shape{2, 70, 130}, Shape{1100, 2, 3}, Shape{2, 3, 1100}}) {
+    for (const Ints& axes : {Ints(0), Ints(1), Ints(2), Ints{0, 2}, Ints()}) {
+      const auto centre = [&](const Tensor& x) {
+        return (x - mean(x, axes, keepdims)) / max(abs(x), axes, keepdims);
+      };
+      EXPECT_EQ(check_compiled(of<1>(centre), {normal(shape)}).size(), 1);
+      check_compiled(of<1>([&](const Tensor& x) { return sum(permute_dims(x) > 0, axes); }),
+                     {normal(shape)});
+    }
+  }
+}
+
+TEST_P(Kernels, KeepNaN) {
+  const Tensor x = where(normal({1, 20, 6, 6}) > 2, std::numeric_limits<float>::quiet_NaN(),
+                         normal({1, 20, 6, 6}));
+  const Tensor weight = normal({20, 20, 1, 1});
+  check_compiled(
+      [&](const Tensors& in) -> Tensors {
+        return {relu(in[0]),        max(in[0], 1),
+                max_pool(in[0], 2), clip(conv2d(in[0], weight), 0, 6),
+                softmax(in[0]),     minimum(0, in[0])};
+      },
+      {x});
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Kernels, Kernels::all(), Kernels::name);
+
+}  // namespace
+}  // namespace plait::checks
