@@ -67,6 +67,12 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const 
     fail("batch_norm: training needs more than one value for each channel, but the input is {}",
          to_string(x.shape()));
   }
+  for (const Tensor& each : {running_mean, running_var, weight, bias}) {
+    if (each.defined() && (each.ndim() != 1 || !sizes_fit(each.shape(0), x.shape(1)))) {
+      fail("batch_norm: the input {} has {} channels, but a statistic or parameter is {}",
+           to_string(x.shape()), x.shape(1), to_string(each.shape()));
+    }
+  }
   std::vector<std::int64_t> axes = axes_between(0, x.ndim());
   axes.erase(axes.begin() + 1);
   const Tensor wide = widened(x);
