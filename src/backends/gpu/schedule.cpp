@@ -1,0 +1,116 @@
+// Picks the vector width, the shape of a block and the split of long rows for each schedule.
+#include "backends/gpu/schedule.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace plait::gpu {
+namespace {
+
+constexpr std::int64_t warp_size = 32;
+/// Small blocks spread a small kernel over more multiprocessors.
+constexpr std::int64_t usual_block = 128;
+/// The most that a row may have, and the most for a block of columns. Dialects size their launch
+/// bounds and shared memory to these.
+constexpr std::int64_t longest_row_block = 512;
+constexpr std::int64_t column_block = 256;
+/// Wider vectors would cost more registers than they save loads.
+constexpr int widest_vector = 8;
+/// The threads on a multiprocessor that hide the latency of memory.
+constexpr std::int64_t busy_threads = 1024;
+/// A thread walks a column this short faster than several can meet over it.
+constexpr std::int64_t short_column = 16;
+/// The turns a lane must have along its row before more launches pay, and those that it keeps.
+constexpr std::int64_t turns_worth_splitting = 32;
+constexpr std::int64_t turns_after_splitting = 8;
+/// Leaves room for a loop counter to pass the end of its row.
+constexpr std::int64_t int32_limit = std::int64_t{1} << 30;
+
+std::int64_t power_of_two_above(std::int64_t n) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
+}
+
+/// A full vector or none, so that new shapes meet at most two programs.
+int choose_width(const Kernel& kernel, std::size_t axis) {
+  int width = 1;
+  for (const Access& access : kernel.accesses) {
+    const int full = std::min<int>(widest_vector, vector_bytes / byte_size(access.dtype));
+    if (kernel.extent[axis] % full == 0 && is_vector_access(access, axis, full)) {
+      width = std::max(width, full);
+    }
+  }
+  return width;
+}
+
+DType choose_index_dtype(const Kernel& kernel) {
+  std::int64_t furthest = 0;
+  for (const Access& access : kernel.accesses) {
+    const Reach reach = reach_of(kernel.extent, access.strides);
+    furthest = std::max(furthest, reach.highest - reach.lowest);
+  }
+  std::int64_t moved = 0;
+  for (const Instruction& instruction : kernel.code) {
+    const Instruction::Index& index = instruction.index;
+    moved = std::max(moved, index.size * std::max<std::int64_t>(std::abs(index.stride), 1));
+  }
+  const std::int64_t largest =
+      std::max({furthest + moved, kernel.row_count(), kernel.row_length()});
+  return largest < int32_limit ? DType::int32 : DType::int64;
+}
+
+void share_rows(Geometry& geometry) {
+  const std::int64_t length = geometry.row_length;
+  const std::int64_t lanes =
+      length <= warp_size ? power_of_two_above(length) : round_up(length, warp_size);
+  geometry.lanes = std::min(lanes, longest_row_block);
+  geometry.rows_per_block = std::max<std::int64_t>(1, usual_block / geometry.lanes);
+  geometry.resident = length > 0 && length <= geometry.lanes;
+}
+
+void share_columns(Geometry& geometry, std::int64_t wanted_threads) {
+  // Enough neighbours in a block that together they read whole cache lines.
+  const std::int64_t side_by_side =
+      std::min(power_of_two_above(geometry.row_count), geometry.width > 1 ? 8 : warp_size);
+  if (geometry.row_length > short_column) {
+    geometry.lanes =
+        std::min({power_of_two_above(ceil_div(wanted_threads, geometry.row_count)),
+                  power_of_two_above(geometry.row_length / 2), column_block / side_by_side});
+  }
+  geometry.rows_per_block = geometry.lanes == 1 ? usual_block : column_block / geometry.lanes;
+}
+
+}  // namespace
+
+bool is_vector_access(const Access& access, std::size_t axis, int width) {
+  const std::int64_t unit = std::min<std::int64_t>(width, vector_bytes / byte_size(access.dtype));
+  for (std::size_t other = 0; other < access.strides.size(); ++other) {
+    if (other != axis && access.strides[other] % unit != 0) return false;
+  }
+  return width > 1 && access.strides[axis] == 1 && access.offset % unit == 0;
+}
+
+Geometry choose_geometry(const Kernel& kernel, int multiprocessors) {
+  const bool rows = kernel.schedule == Kernel::Schedule::rows;
+  const std::size_t axis = (rows ? kernel.extent.size() : kernel.kept_axes) - 1;
+  const int width = choose_width(kernel, axis);
+  Geometry geometry{.vector_axis = axis,
+                    .width = width,
+                    .index_dtype = choose_index_dtype(kernel),
+                    .row_count = kernel.row_count() / (rows ? 1 : width),
+                    .row_length = kernel.row_length() / (rows ? width : 1)};
+
+  const std::int64_t wanted_threads = multiprocessors * busy_threads;
+  if (rows) {
+    share_rows(geometry);
+  } else {
+    share_columns(geometry, wanted_threads);
+  }
+  if (const std::int64_t turns = geometry.row_length / geometry.lanes;
+      turns >= turns_worth_splitting) {
+    const std::int64_t idle = wanted_threads / (geometry.row_count * geometry.lanes);
+    geometry.splits = std::clamp<std::int64_t>(idle, 1, turns / turns_after_splitting);
+  }
+  return geometry;
+}
+
+}  // namespace plait::gpu

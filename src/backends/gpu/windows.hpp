@@ -1,0 +1,23 @@
+// Kernels for copies and sliding windows, which read padding that is not in memory.
+#pragma once
+
+#include <optional>
+
+#include "backends/gpu/printer.hpp"
+#include "compiler/plan.hpp"
+#include "ops/window.hpp"
+
+namespace plait::gpu {
+
+/// Fills `to` with zeros, and with `from` at the position `before`.
+BoundedKernel padded_copy(const Operand& from, const Operand& to, const Shape& before);
+
+// These write `y`, whose channels are innermost, and then apply `rest`: see Lowering::take_rest().
+
+BoundedKernel max_pool(const Operand& x, const Operand& y, const Window& window,
+                       const std::optional<Kernel>& rest);
+/// A convolution with one filter for each channel.
+BoundedKernel depthwise(const Operand& x, const Operand& weight, const Operand& y,
+                        const Window& window, const std::optional<Kernel>& rest);
+
+}  // namespace plait::gpu
