@@ -3,7 +3,11 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS cpp/*_test.cpp)
+if(NOT TARGET plait_cuda)
+  list(FILTER test_sources EXCLUDE REGEX "/gpu_[^/]*$")
+endif()
 add_executable(plait_tests ${test_sources})
+target_link_libraries(plait_tests PRIVATE $<TARGET_NAME_IF_EXISTS:plait_cuda>)
 target_include_directories(plait_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(plait_tests PRIVATE PLAIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # The time goes into compiling the tests, not into running their own code.

@@ -1,0 +1,14 @@
+# The plug-in needs only headers: it opens NVIDIA's libraries when it first calls them.
+find_package(CUDAToolkit 13 QUIET)
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(NOT CUDAToolkit_FOUND OR NOT CUDNN_INCLUDE_DIR)
+  message(STATUS "Building without CUDA, which needs the CUDA 13 toolkit and cuDNN 9")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../gpu/*.cpp)
+add_library(plait_cuda SHARED ${sources})
+target_include_directories(plait_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(plait_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+target_link_libraries(plait_cuda PRIVATE plait fmt::fmt ${CMAKE_DL_LIBS})
+install(TARGETS plait_cuda LIBRARY)

@@ -1,0 +1,145 @@
+#include "backends/cuda/context.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "backends/cuda/dialect.hpp"
+#include "backends/cuda/nvrtc.hpp"
+
+namespace plait::cuda {
+namespace {
+
+class PooledStorage : public Storage {
+ public:
+  explicit PooledStorage(const Context& context) : context_(context) {}
+  ~PooledStorage() override {
+    if (address == nullptr) return;
+    const Context::Scope scope(context_);
+    PLAIT_FUNCTION(driver, cuMemFreeAsync)(device_pointer(address), main_stream());
+  }
+
+ private:
+  const Context& context_;
+};
+
+}  // namespace
+
+int attribute(CUdevice device, CUdevice_attribute name) {
+  int value = 0;
+  PLAIT_CUDA(cuDeviceGetAttribute, &value, name, device);
+  return value;
+}
+
+int architecture(CUdevice device) {
+  return (10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
+         attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+// Destructors use it, so it does not throw. If it fails, so does the next call, and that says why.
+Context::Scope::Scope(const Context& context) noexcept
+    : entered_(PLAIT_FUNCTION(driver, cuCtxPushCurrent)(context.context_) == CUDA_SUCCESS) {}
+
+Context::Scope::~Scope() {
+  CUcontext left = nullptr;
+  if (entered_) PLAIT_FUNCTION(driver, cuCtxPopCurrent)(&left);
+}
+
+Context::Context(CUdevice device) : device_(device) {
+  PLAIT_CUDA(cuDevicePrimaryCtxRetain, &context_, device);
+  const Scope scope(*this);
+  PLAIT_CUDA(cuStreamCreate, &capture_stream_, CU_STREAM_NON_BLOCKING);
+
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = device;
+  PLAIT_CUDA(cuMemPoolCreate, &pool_, &properties);
+  // By default a pool hands its free memory back at each wait, and getting it again is slow.
+  cuuint64_t kept = std::numeric_limits<cuuint64_t>::max();
+  PLAIT_CUDA(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
+}
+
+template <class Handle>
+Owned<Handle> Context::own(Handle handle, CUresult (*destroy)(Handle)) const {
+  return {handle, [this, destroy](Handle owned) {
+            const Scope scope(*this);
+            destroy(owned);
+          }};
+}
+
+std::shared_ptr<Storage> Context::allocate(std::size_t bytes) const {
+  const Scope scope(*this);
+  auto storage = std::make_shared<PooledStorage>(*this);
+  CUdeviceptr address = 0;
+  const CUresult status = PLAIT_FUNCTION(driver, cuMemAllocFromPoolAsync)(
+      &address, std::max<std::size_t>(bytes, 1), pool_, main_stream());
+  if (status != CUDA_SUCCESS) {
+    fail("cannot allocate {} bytes on cuda:{}: {}", bytes, device_, describe(status));
+  }
+  storage->address = reinterpret_cast<std::byte*>(address);
+  storage->bytes = bytes;
+  return storage;
+}
+
+std::shared_ptr<void> Context::allocate_mapped(std::size_t bytes) const {
+  const Scope scope(*this);
+  void* memory = nullptr;
+  PLAIT_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+  return own(std::memset(memory, 0, bytes), PLAIT_FUNCTION(driver, cuMemFreeHost));
+}
+
+Owned<CUevent> Context::make_event() const {
+  const Scope scope(*this);
+  CUevent event = nullptr;
+  PLAIT_CUDA(cuEventCreate, &event, CU_EVENT_DEFAULT);
+  return own(event, PLAIT_FUNCTION(driver, cuEventDestroy));
+}
+
+CUfunction Context::kernel(const std::string& source) {
+  const std::scoped_lock lock(kernels_mutex_);
+  CUfunction& function = kernels_[source];
+  if (function == nullptr) {
+    const std::string cubin = cached_cubin(source, architecture(device_));
+    const Scope scope(*this);
+    CUmodule module = nullptr;
+    PLAIT_CUDA(cuModuleLoadData, &module, cubin.data());
+    PLAIT_CUDA(cuModuleGetFunction, &function, module, entry_name);
+  }
+  return function;
+}
+
+std::shared_ptr<Storage> Context::workspace(std::size_t bytes) {
+  if (!workspace_ || workspace_->bytes < bytes) workspace_ = allocate(bytes);
+  return workspace_;
+}
+
+Owned<CUgraphExec> Context::capture(const std::function<void(CUstream)>& enqueue) {
+  const Scope scope(*this);
+  // The other modes forbid calls that a library makes when it loads a kernel.
+  PLAIT_CUDA(cuStreamBeginCapture, capture_stream_, CU_STREAM_CAPTURE_MODE_RELAXED);
+  std::exception_ptr failure;
+  try {
+    enqueue(capture_stream_);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  CUgraph graph = nullptr;
+  const CUresult status = PLAIT_FUNCTION(driver, cuStreamEndCapture)(capture_stream_, &graph);
+  const Owned<CUgraph> owner = own(graph, PLAIT_FUNCTION(driver, cuGraphDestroy));
+  if (failure) std::rethrow_exception(failure);
+  check(status, "cuStreamEndCapture");
+
+  CUgraphExec executable = nullptr;
+  PLAIT_CUDA(cuGraphInstantiate, &executable, graph, 0);
+  return own(executable, PLAIT_FUNCTION(driver, cuGraphExecDestroy));
+}
+
+double seconds_between(const Owned<CUevent>& start, const Owned<CUevent>& end) {
+  float milliseconds = 0;
+  PLAIT_CUDA(cuEventSynchronize, end.get());
+  PLAIT_CUDA(cuEventElapsedTime, &milliseconds, start.get(), end.get());
+  return milliseconds * 1e-3;
+}
+
+}  // namespace plait::cuda

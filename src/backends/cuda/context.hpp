@@ -1,0 +1,74 @@
+// One GPU as the driver sees it: memory, loaded kernels, events and graphs.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "backends/cuda/api.hpp"
+#include "core/backend.hpp"
+
+namespace plait::cuda {
+
+/// All work goes to CUDA's default stream. PyTorch, CuPy and others use it too unless told not to,
+/// so memory that they lend or borrow needs no further ordering.
+inline CUstream main_stream() { return CU_STREAM_LEGACY; }
+
+int attribute(CUdevice device, CUdevice_attribute name);
+/// The compute capability, as in 90 for 9.0.
+int architecture(CUdevice device);
+
+/// It uses the device's primary context, which CUDA's runtime uses too, and lasts for the process.
+class Context {
+ public:
+  /// Makes a context this thread's current one, as every call to the driver needs.
+  class Scope {
+   public:
+    explicit Scope(const Context& context) noexcept;
+    ~Scope();
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    bool entered_;
+  };
+
+  explicit Context(CUdevice device);
+
+  [[nodiscard]] CUdevice device() const { return device_; }
+  /// Freeing is ordered on the main stream, so work that was sent may still use the memory.
+  std::shared_ptr<Storage> allocate(std::size_t bytes) const;
+  /// Zeroed host memory that kernels can write at the same address.
+  [[nodiscard]] std::shared_ptr<void> allocate_mapped(std::size_t bytes) const;
+  [[nodiscard]] Owned<CUevent> make_event() const;
+  /// The kernel of a printed program. It is compiled, or read from the disk cache, once.
+  CUfunction kernel(const std::string& source);
+
+  /// Must be held to call cuBLAS or cuDNN, whose handles are shared, and for the methods below.
+  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+  /// Scratch memory for the span of one launch. Launches never overlap, so all share it.
+  std::shared_ptr<Storage> workspace(std::size_t bytes);
+  /// Turns what `enqueue` sends to its stream into a graph, without running it.
+  Owned<CUgraphExec> capture(const std::function<void(CUstream)>& enqueue);
+
+ private:
+  /// Destroys `handle` within this context. Errors are dropped: at exit, the driver may be gone.
+  template <class Handle>
+  Owned<Handle> own(Handle handle, CUresult (*destroy)(Handle)) const;
+
+  CUdevice device_;
+  CUcontext context_ = nullptr;
+  CUmemoryPool pool_ = nullptr;
+  CUstream capture_stream_ = nullptr;
+
+  std::mutex kernels_mutex_;
+  std::unordered_map<std::string, CUfunction> kernels_;
+  std::mutex mutex_;
+  std::shared_ptr<Storage> workspace_;
+};
+
+/// Waits for `end`.
+double seconds_between(const Owned<CUevent>& start, const Owned<CUevent>& end);
+
+}  // namespace plait::cuda

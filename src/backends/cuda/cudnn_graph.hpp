@@ -1,0 +1,68 @@
+// cuDNN's graph API: tensors and operations go in, and the engines that can run them come out.
+#pragma once
+
+#include <cudnn.h>
+
+#include <vector>
+
+#include "backends/cuda/algorithm.hpp"
+#include "backends/cuda/api.hpp"
+#include "ops/window.hpp"
+
+#define PLAIT_CUDNN(name, ...) check(PLAIT_FUNCTION(cudnn, name)(__VA_ARGS__), #name)
+
+namespace plait::cuda {
+
+void check(cudnnStatus_t status, const char* function);
+cudnnDataType_t cudnn_type(DType dtype);
+
+/// Everything in the graph API is a descriptor: it is given attributes, and then finalised.
+using Descriptor = Owned<cudnnBackendDescriptor_t>;
+
+class CudnnGraph {
+ public:
+  /// A tensor. Unless it is in_memory(), it exists only within the graph.
+  struct Value {
+    Shape shape;
+    Strides strides;
+    cudnnDataType_t type = CUDNN_DATA_FLOAT;
+    Descriptor descriptor{};
+  };
+
+  /// What an engine may do.
+  struct Terms {
+    /// On float32, tensor cores mean TF32.
+    bool tensor_cores = true;
+    /// Compiling its kernel now takes a good part of a second.
+    bool compiling = false;
+  };
+
+  explicit CudnnGraph(Owned<cudnnHandle_t> handle) : handle_(std::move(handle)) {}
+
+  /// The tensor at `slot` of the Addresses.
+  Value in_memory(std::size_t slot, Value like);
+  Value intermediate(Value like);
+  Value number(float value, std::size_t rank);
+
+  // Each operation writes `result`, and returns it.
+  Value convolution(const Value& x, const Value& weight, const Window& window, Value result);
+  Value matmul(const Value& a, const Value& b, Value result);
+  Value reduction(cudnnReduceTensorOp_t op, const Value& x, Value result);
+  /// `axis` is that of an index which is generated.
+  Value pointwise(cudnnPointwiseMode_t op, const std::vector<Value>& operands, Value result,
+                  std::int64_t axis = -1);
+
+  [[nodiscard]] Algorithms search(const Terms& terms, std::size_t most) const;
+
+ private:
+  [[nodiscard]] Algorithm to_algorithm(const Descriptor& plan, const Descriptor& graph) const;
+
+  Owned<cudnnHandle_t> handle_;
+  std::vector<Descriptor> operations_;
+  /// A tensor's identifier is its slot, or else comes after all slots.
+  std::vector<std::int64_t> slots_;
+  std::vector<std::pair<std::int64_t, float>> numbers_;
+  std::int64_t next_id_ = std::tuple_size_v<Addresses>;
+};
+
+}  // namespace plait::cuda

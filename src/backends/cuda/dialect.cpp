@@ -1,0 +1,194 @@
+// CUDA C++ as NVRTC knows it with no headers, since users may have only the libraries.
+#include "backends/cuda/dialect.hpp"
+
+namespace plait::cuda {
+namespace {
+
+constexpr std::string_view prelude = R"(
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+
+struct f16 {
+  u16 bits;
+  f16() = default;
+  explicit f16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  operator float() const {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+};
+
+struct bf16 {
+  u16 bits;
+  bf16() = default;
+  explicit bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#else
+    const u32 word = __float_as_uint(x);
+    bits = x != x ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+#endif
+  }
+  operator float() const { return __uint_as_float(u32(bits) << 16); }
+};
+
+#define pick(condition, yes, no) ((condition) ? (yes) : (no))
+
+template <class T> constexpr bool is_minus_one(T x) { return T(-1) < T(0) && x == T(-1); }
+template <class T> T plait_idiv(T a, T b) {
+  return b == 0 ? T(0) : is_minus_one(b) ? T(0 - u64(a)) : T(a / b);
+}
+template <class T> T plait_imod(T a, T b) { return b == 0 || is_minus_one(b) ? T(0) : T(a % b); }
+template <class T> T plait_ipow(T a, T b) {
+  if (b < 0) return a == 1 || is_minus_one(a) ? T(b & 1 ? a : 1) : T(0);
+  u64 power = 1;
+  for (u64 base = a, rest = b; rest != 0; rest >>= 1, base *= base) {
+    if (rest & 1) power *= base;
+  }
+  return T(power);
+}
+
+// Python rounds a quotient down where C rounds it toward zero.
+template <class T> bool rounded_up(T rest, T b) { return rest != 0 && (rest < 0) != (b < 0); }
+template <class T> T plait_floor_divide(T a, T b) {
+  return plait_idiv(a, b) - rounded_up(plait_imod(a, b), b);
+}
+template <class T> T plait_remainder(T a, T b) {
+  const T rest = plait_imod(a, b);
+  return rounded_up(rest, b) ? rest + b : rest;
+}
+template <class T> T real_floor_divide(T a, T b) {
+  if (b == 0) return a / b;
+  const T rest = fmod(a, b);
+  const T quotient = rint((a - rest) / b) - rounded_up(rest, b);
+  return quotient == 0 ? copysign(T(0), a / b) : quotient;
+}
+template <class T> T real_remainder(T a, T b) {
+  const T rest = fmod(a, b);
+  return rest == 0 ? copysign(T(0), b) : rounded_up(rest, b) ? rest + b : rest;
+}
+inline float plait_floor_divide(float a, float b) { return real_floor_divide(a, b); }
+inline double plait_floor_divide(double a, double b) { return real_floor_divide(a, b); }
+inline float plait_remainder(float a, float b) { return real_remainder(a, b); }
+inline double plait_remainder(double a, double b) { return real_remainder(a, b); }
+
+template <int bytes> struct Word { using type = uint4; };
+template <> struct Word<8> { using type = uint2; };
+template <> struct Word<4> { using type = u32; };
+template <> struct Word<2> { using type = u16; };
+
+template <class T, int width> void load_vector(T (&to)[width], const T* from) {
+  typename Word<sizeof to>::type word;
+#pragma unroll
+  for (int i = 0; i < sizeof to / sizeof word; ++i) {
+    word = reinterpret_cast<const decltype(word)*>(from)[i];
+    memcpy(to + i * (sizeof word / sizeof(T)), &word, sizeof word);
+  }
+}
+template <class T, int width> void store_vector(const T (&from)[width], T* to) {
+  typename Word<sizeof from>::type word;
+#pragma unroll
+  for (int i = 0; i < sizeof from / sizeof word; ++i) {
+    memcpy(&word, from + i * (sizeof word / sizeof(T)), sizeof word);
+    reinterpret_cast<decltype(word)*>(to)[i] = word;
+  }
+}
+
+template <class T> void atomic_add(T* to, T x) { atomicAdd(to, x); }
+inline void atomic_add(i64* to, i64 x) { atomicAdd(reinterpret_cast<u64*>(to), u64(x)); }
+
+// A kernel may start while the one before it still runs, and lets the next one start likewise.
+inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// One value for each warp of a block of rows, and a vector for each thread of a block of columns.
+__shared__ u64 warp_values[512 / 32];
+__shared__ u64 thread_values[256 * 8];
+
+template <class T, class Op> void combine_x(T& x, Op op) {
+#pragma unroll
+  for (int step = 16; step > 0; step /= 2) {
+    if (step < blockDim.x) x = op(x, T(__shfl_xor_sync(~0U, x, step)));
+  }
+  const int warps = blockDim.x / 32;
+  if (warps <= 1) return;
+  T* const values = reinterpret_cast<T*>(warp_values) + threadIdx.y * warps;
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) values[threadIdx.x / 32] = x;
+  __syncthreads();
+  x = values[0];
+#pragma unroll 1
+  for (int warp = 1; warp < warps; ++warp) x = op(x, values[warp]);
+}
+
+template <class T, int width, class Op> void combine_y(T (&x)[width], Op op) {
+  if (blockDim.y == 1) return;
+  const auto slot = [](int lane, int v) -> T& {
+    return reinterpret_cast<T*>(thread_values)[(v * blockDim.y + lane) * blockDim.x + threadIdx.x];
+  };
+  const int lane = threadIdx.y;
+  __syncthreads();
+  for (int half = blockDim.y / 2;; half /= 2) {
+    // The upper half of the lanes that are left hands over, and at last the first one does.
+    if (half == 0 ? lane == 0 : lane / half == 1) {
+#pragma unroll
+      for (int v = 0; v < width; ++v) slot(lane, v) = x[v];
+    }
+    __syncthreads();
+    if (half == 0) break;
+    if (lane < half) {
+#pragma unroll
+      for (int v = 0; v < width; ++v) x[v] = op(x[v], slot(lane + half, v));
+    }
+  }
+#pragma unroll
+  for (int v = 0; v < width; ++v) x[v] = slot(0, v);
+}
+
+)";
+
+std::string_view type_of(DType dtype) {
+  // In the order of DType.
+  constexpr std::array<std::string_view, 13> types{"bool", "u8",    "u16",   "u32", "u64",
+                                                   "i8",   "i16",   "i32",   "i64", "f16",
+                                                   "bf16", "float", "double"};
+  return types.at(static_cast<std::size_t>(dtype));
+}
+
+}  // namespace
+
+const gpu::Dialect dialect{
+    .prelude = prelude,
+    .type = type_of,
+    .entry = R"(extern "C" __global__ void __launch_bounds__(512) plait_kernel({parameters}))",
+    .buffer = "{type}* {name}",
+    .variable = "{type} {name} = {value};",
+    .array = "{type} {name}[{width}];",
+    .convert = "static_cast<{type}>({value})",
+    .unroll_fully = "#pragma unroll",
+    .unroll_partly = "#pragma unroll 4",
+    .thread = {"threadIdx.x", "threadIdx.y"},
+    .threads = {"blockDim.x", "blockDim.y"},
+    .block = {"blockIdx.x", "blockIdx.y"},
+    .blocks = {"gridDim.x", "gridDim.y"},
+    .await_inputs = "await_inputs();",
+    .load_vector = "load_vector({name}, {buffer} + ({at}));",
+    .store_vector = "store_vector({name}, {buffer} + ({at}));",
+    .atomic_add = "atomic_add({buffer} + ({at}), {value});",
+    .report_index = "*reinterpret_cast<longlong2*>({buffer}) = longlong2{{{index}, {size}}};",
+    .combine_x = "combine_x({name}, []({type} a, {type} b) {{ return {expression}; }});",
+    .combine_y = "combine_y({name}, []({type} a, {type} b) {{ return {expression}; }});",
+};
+
+}  // namespace plait::cuda

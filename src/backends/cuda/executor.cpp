@@ -1,0 +1,201 @@
+// A graph holds fixed addresses, while inputs and outputs move from call to call. So the graph
+// works on stand-ins, which are copied before and after it. A buffer that is not aligned for
+// vectors gets a stand-in too.
+#include "backends/cuda/executor.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/launch.hpp"
+#include "backends/gpu/schedule.hpp"
+#include "ops/support.hpp"
+
+namespace plait::cuda {
+namespace {
+
+/// A GPU copies about this much in the time that a graph saves on one launch.
+constexpr std::size_t bytes_worth_a_launch = 4 << 20;
+
+using Places = std::vector<std::byte*>;
+
+const StreamLaunch& launch_of(const Step& step) {
+  return static_cast<const StreamLaunch&>(*step.launch);
+}
+
+bool moves(const Buffer& buffer) {
+  return buffer.kind == Buffer::Kind::input || buffer.kind == Buffer::Kind::output;
+}
+
+/// Not for a single op, nor where copying the inputs and outputs would cost more than it saves.
+bool gains_from_graph(const Plan& plan) {
+  std::size_t launches_lost = 1;
+  for (const Buffer& buffer : plan.buffers) {
+    if (moves(buffer)) launches_lost += 1 + (buffer.bytes / bytes_worth_a_launch);
+  }
+  return plan.steps.size() > launches_lost;
+}
+
+/// In a capture, this makes the graph record it each time that it runs.
+void record(const Owned<CUevent>& event, CUstream stream) {
+  PLAIT_CUDA(cuEventRecordWithFlags, event.get(), stream,
+             stream == main_stream() ? CU_EVENT_RECORD_DEFAULT : CU_EVENT_RECORD_EXTERNAL);
+}
+
+class StreamExecutor : public Executor {
+ public:
+  StreamExecutor(Context& context, const Plan& plan)
+      : context_(context),
+        plan_(plan),
+        wants_graph_(gains_from_graph(plan)),
+        written_(plan.buffers.size()),
+        stand_ins_(plan.buffers.size()) {
+    for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+      for (const int buffer : plan.steps[i].writes) written_[buffer] = true;
+      if (launch_of(plan.steps[i]).checks_indices()) checked_steps_ = i + 1;
+    }
+    if (checked_steps_ > 0) {
+      bad_indices_ = std::static_pointer_cast<gpu::BadIndex[]>(
+          context.allocate_mapped(checked_steps_ * sizeof(gpu::BadIndex)));
+      indices_checked_ = context.make_event();
+    }
+  }
+
+  void run(std::span<const Region> buffers) override {
+    // A variable that moves at every call would be captured at every call.
+    const bool recurs = note_places(buffers);
+    if (!recurs) graph_.reset();
+    const bool replays = recurs && wants_graph_;
+    send(replays, [&] {
+      if (recurs) tune();
+      if (!replays) return enqueue(main_stream());
+      if (!graph_) graph_ = context_.capture([&](CUstream stream) { enqueue(stream); });
+      PLAIT_CUDA(cuGraphLaunch, graph_.get(), main_stream());
+    });
+  }
+
+  void profile(std::span<const Region> buffers, std::span<double> seconds) override {
+    std::vector<Owned<CUevent>> marks(plan_.steps.size() + 1);
+    std::ranges::generate(marks, [&] { return context_.make_event(); });
+    note_places(buffers);
+    graph_.reset();
+    // In a graph, the host's time to launch a step does not count as the step's.
+    send(false, [&] {
+      tune();
+      const auto graph = context_.capture([&](CUstream stream) { enqueue(stream, marks); });
+      PLAIT_CUDA(cuGraphLaunch, graph.get(), main_stream());
+    });
+    const Context::Scope scope(context_);
+    for (std::size_t i = 0; i < seconds.size(); ++i)
+      seconds[i] = seconds_between(marks[i], marks[i + 1]);
+  }
+
+ private:
+  /// Returns whether all but the inputs and outputs lie where they did in the last run.
+  bool note_places(std::span<const Region> buffers) {
+    bool same = has_run_;
+    has_run_ = true;
+    given_.resize(buffers.size());
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      std::byte* const address = plan_.buffers[i].bytes > 0 ? buffers[i].address() : nullptr;
+      same &= moves(plan_.buffers[i]) || given_[i] == address;
+      given_[i] = address;
+    }
+    return same;
+  }
+
+  /// Runs `steps` between the copies. With `fixed`, all inputs and outputs get stand-ins.
+  void send(bool fixed, const std::function<void()>& steps) {
+    const Context::Scope scope(context_);
+    places_ = given_;
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      const Buffer& buffer = plan_.buffers[i];
+      const bool aligned = device_pointer(given_[i]) % gpu::vector_bytes == 0;
+      if (buffer.bytes == 0 || (aligned && !(fixed && moves(buffer)))) continue;
+      if (!stand_ins_[i]) stand_ins_[i] = context_.allocate(buffer.bytes);
+      places_[i] = stand_ins_[i]->address;
+      if (buffer.kind != Buffer::Kind::output) copy(i, given_, places_);
+    }
+    {
+      const auto lock = context_.lock();
+      steps();
+    }
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      if (written_[i] && places_[i] != given_[i]) copy(i, places_, given_);
+    }
+    if (!graph_) {
+      std::ranges::fill(stand_ins_, nullptr);
+      workspace_.reset();
+    }
+    report_bad_indices();
+  }
+
+  void copy(std::size_t buffer, const Places& from, const Places& to) const {
+    PLAIT_CUDA(cuMemcpyDtoDAsync, device_pointer(to[buffer]), device_pointer(from[buffer]),
+               plan_.buffers[buffer].bytes, main_stream());
+  }
+
+  void tune() {
+    if (std::exchange(tuned_, true)) return;
+    for (const Step& step : plan_.steps) launch_of(step).tune(places_);
+  }
+
+  /// `marks`, if given, are recorded around the steps.
+  void enqueue(CUstream stream, std::span<const Owned<CUevent>> marks = {}) {
+    std::size_t bytes = 0;
+    for (const Step& step : plan_.steps) bytes = std::max(bytes, launch_of(step).workspace_bytes());
+    workspace_ = context_.workspace(bytes);
+
+    if (!marks.empty()) record(marks[0], stream);
+    for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
+      gpu::BadIndex* const report = i < checked_steps_ ? &bad_indices_[i] : nullptr;
+      launch_of(plan_.steps[i]).enqueue({places_, workspace_->address, report, stream});
+      if (i + 1 == checked_steps_) record(indices_checked_, stream);
+      if (!marks.empty()) record(marks[i + 1], stream);
+    }
+  }
+
+  /// Waits for the last step that looks indices up, so that a bad one fails the call that gave it.
+  /// The steps after that, which in a language model are nearly all, run on without the host.
+  void report_bad_indices() {
+    if (checked_steps_ == 0) return;
+    PLAIT_CUDA(cuEventSynchronize, indices_checked_.get());
+    const std::span reports(bad_indices_.get(), checked_steps_);
+    const auto first = std::ranges::find_if(reports, &gpu::BadIndex::size);
+    if (first == reports.end()) return;
+    const auto [index, size] = *first;
+    std::ranges::fill(reports, gpu::BadIndex{});
+    try {
+      resolve_index(index, size);
+    } catch (const Error& error) {
+      fail_at(plan_.steps[first - reports.begin()].origin.get(), error.what());
+    }
+  }
+
+  Context& context_;
+  const Plan& plan_;
+  bool wants_graph_;
+  bool has_run_ = false;
+  bool tuned_ = false;
+
+  // For each buffer.
+  std::vector<bool> written_;
+  std::vector<std::shared_ptr<Storage>> stand_ins_;
+  /// Where the caller has it, and where the steps find it.
+  Places given_;
+  Places places_;
+
+  /// The steps up to the last one that checks indices.
+  std::size_t checked_steps_ = 0;
+  std::shared_ptr<gpu::BadIndex[]> bad_indices_;
+  Owned<CUevent> indices_checked_;
+
+  std::shared_ptr<Storage> workspace_;
+  Owned<CUgraphExec> graph_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan) {
+  return std::make_unique<StreamExecutor>(context, plan);
+}
+
+}  // namespace plait::cuda

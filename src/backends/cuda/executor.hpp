@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/cuda/context.hpp"
+#include "compiler/plan.hpp"
+
+namespace plait::cuda {
+
+/// Its first run sends the steps one by one. The second tunes them and captures a CUDA graph, which
+/// that run and all later ones replay.
+std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan);
+
+}  // namespace plait::cuda

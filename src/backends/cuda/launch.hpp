@@ -1,0 +1,33 @@
+// The steps of a Plan on CUDA. All their methods are called under the Context's lock.
+#pragma once
+
+#include <span>
+
+#include "backends/cuda/context.hpp"
+#include "backends/gpu/printer.hpp"
+#include "compiler/target.hpp"
+
+namespace plait::cuda {
+
+/// What a launch is given by one run.
+struct Frame {
+  /// The Plan's buffers, each aligned to gpu::vector_bytes.
+  std::span<std::byte* const> buffers;
+  std::byte* workspace = nullptr;
+  gpu::BadIndex* bad_index = nullptr;
+  CUstream stream = nullptr;
+};
+
+struct StreamLaunch : Launch {
+  [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
+  /// Whether it may fill the Frame's `bad_index`.
+  [[nodiscard]] virtual bool checks_indices() const { return false; }
+  /// Looks for a faster way to run, and may change workspace_bytes(). It writes to no buffer.
+  virtual void tune(std::span<std::byte* const> /*buffers*/) const {}
+  virtual void enqueue(const Frame& frame) const = 0;
+};
+
+/// Prints and compiles `kernel`.
+std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel);
+
+}  // namespace plait::cuda

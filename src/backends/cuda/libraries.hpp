@@ -1,0 +1,42 @@
+// The work that cuBLAS and cuDNN do for one device, and the choice among their algorithms.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "backends/cuda/cublas.hpp"
+#include "backends/cuda/cudnn.hpp"
+#include "backends/cuda/launch.hpp"
+#include "compiler/plan.hpp"
+
+namespace plait::cuda {
+
+/// A problem with its algorithm: at first the library's guess, and after tuning the fastest.
+class Routine;
+
+class Libraries {
+ public:
+  explicit Libraries(Context& context) : context_(context) {}
+
+  [[nodiscard]] Context& context() const { return context_; }
+
+  // Null if the library cannot solve it. Equal problems share a Routine, and so are tuned once.
+  std::shared_ptr<Routine> find(const Product& problem);
+  std::shared_ptr<Routine> find(const Convolution& problem);
+  std::shared_ptr<Routine> find(const Attention& problem);
+
+ private:
+  std::shared_ptr<Routine> find(const Key& key, std::function<Algorithms(std::size_t most)> search);
+
+  Context& context_;
+  /// Each is loaded by its first problem.
+  std::optional<Cublas> cublas_;
+  std::optional<Cudnn> cudnn_;
+  std::unordered_map<std::string, std::shared_ptr<Routine>> routines_;
+};
+
+/// `operands` are in the order of the problem's Addresses.
+std::unique_ptr<StreamLaunch> make_launch(std::shared_ptr<Routine> routine,
+                                          std::vector<Operand> operands);
+
+}  // namespace plait::cuda
