@@ -1,0 +1,11 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(plait_command ${sources})
+set_target_properties(plait_command PROPERTIES OUTPUT_NAME plait)
+target_compile_definitions(plait_command PRIVATE PLAIT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(plait_command PRIVATE plait::plait CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+# The command's own code is never hot, and CLI11 and JSON take several times longer to optimise.
+target_compile_options(plait_command PRIVATE -O0)
+install(TARGETS plait_command)

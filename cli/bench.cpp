@@ -1,0 +1,132 @@
+// plait bench: the time to the first result, the time of each call after it, and the memory.
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <fstream>
+#include <system_error>
+
+#include "commands.hpp"
+#include "plait/autograd.hpp"
+#include "report.hpp"
+
+namespace plait::cli {
+namespace {
+
+/// A Plan is tuned and captured only when its signature recurs, and clocks take a moment to rise.
+constexpr int warmup_runs = 3;
+constexpr double warmup_ms = 200;
+/// Without --runs: enough calls for a median, and enough time to outlast a passing disturbance.
+constexpr int min_runs = 10;
+constexpr double min_total_ms = 1000;
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+/// The milliseconds of each call, sorted. There are `runs`, or more until `total_ms` have passed.
+std::vector<double> time_calls(const Model& model, const Tensors& inputs, int runs,
+                               double total_ms = 0) {
+  std::vector<double> times;
+  for (const Stopwatch total; std::ssize(times) < runs || total.milliseconds() < total_ms;) {
+    const Stopwatch call;
+    const Tensors outputs = model.call(inputs);
+    model.device().synchronize();
+    times.push_back(call.milliseconds());
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
+double percentile(const std::vector<double>& sorted, std::size_t percent) {
+  return sorted[sorted.size() * percent / 100];
+}
+
+/// getrusage() would include the peak of the process that started this one.
+std::size_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";) {
+  }
+  std::size_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
+/// The launches end to end, as "complete" events of Chrome's trace format, in microseconds.
+void write_trace(const PlanInfo& plan, const std::string& path) {
+  Json events = Json::array();
+  double start = 0;
+  for (const LaunchInfo& launch : plan.launches) {
+    const double duration = launch.seconds * 1e6;
+    events.push_back({{"name", launch.name},
+                      {"ph", "X"},
+                      {"ts", start},
+                      {"dur", duration},
+                      {"pid", 1},
+                      {"tid", 1},
+                      {"args", {{"node", launch.origin}, {"shape", to_string(launch.shape)}}}});
+    start += duration;
+  }
+  std::ofstream file(path);
+  if (!(file << dump({{"traceEvents", events}}) << std::flush)) {
+    fail("cannot write {}: {}", path, std::generic_category().message(errno));
+  }
+}
+
+}  // namespace
+
+void bench(const Arguments& arguments) {
+  // The trace would replace it, and no trace is worth a model.
+  if (!arguments.profile.empty() && suffix_of(arguments.profile) != ".json") {
+    fail("cannot write {}: a trace's name must end in .json", arguments.profile);
+  }
+  const NoGrad inference;
+  const Stopwatch loading;
+  const Model model = load_model(arguments);
+  const double load_ms = loading.milliseconds();
+  const Inputs inputs = read_or_draw_inputs(model, arguments);
+  const Tensors values = values_of(inputs);
+  const double first_ms = time_calls(model, values, 1).front();
+
+  time_calls(model, values, warmup_runs, warmup_ms);
+  const std::vector<double> times = arguments.runs
+                                        ? time_calls(model, values, *arguments.runs)
+                                        : time_calls(model, values, min_runs, min_total_ms);
+  const std::size_t peak_bytes = peak_resident_bytes();
+  const PlanInfo plan = model.explain(values);
+
+  Report report(model, arguments);
+  report.add_inputs(inputs);
+  report["runs"] = times.size();
+  report["launches"] = plan.launches.size();
+  report["latency_ms"] = {{"median", percentile(times, 50)},
+                          {"min", times.front()},
+                          {"p90", percentile(times, 90)},
+                          {"max", times.back()}};
+  report["cold_start_ms"] = {
+      {"total", load_ms + first_ms}, {"load", load_ms}, {"first_call", first_ms}};
+  report["memory_bytes"] = {
+      {"peak_resident", peak_bytes}, {"weights", plan.weight_bytes}, {"arena", plan.arena_bytes}};
+  report.add_section(
+      "", {{"Latency", fmt::format("{:.3f} ms", percentile(times, 50)),
+            fmt::format("median of {} calls of {} launches; min {:.3f}, p90 {:.3f}", times.size(),
+                        plan.launches.size(), times.front(), percentile(times, 90))},
+           {"Cold start", fmt::format("{:.1f} ms", load_ms + first_ms),
+            fmt::format("{:.1f} to load, {:.1f} for the first call", load_ms, first_ms)},
+           {"Memory", format_bytes(peak_bytes),
+            fmt::format("peak of the process; the plan has {} of weights and an arena of {}",
+                        format_bytes(plan.weight_bytes), format_bytes(plan.arena_bytes))}});
+  if (!arguments.profile.empty()) {
+    write_trace(model.profile(values), arguments.profile);
+    report.add_section("Profile saved to " + arguments.profile, {});
+  }
+  report.print(arguments);
+}
+
+}  // namespace plait::cli

@@ -1,0 +1,25 @@
+// The subcommands, a file each, and what they share. They use plait's public API alone.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "arguments.hpp"
+#include "plait/error.hpp"
+
+namespace plait::cli {
+
+// Each prints its report, or throws.
+void run(const Arguments& arguments);
+void bench(const Arguments& arguments);
+void inspect(const Arguments& arguments);
+void check(const Arguments& arguments);
+void list_devices(const Arguments& arguments);
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
+  throw Error(fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace plait::cli

@@ -1,0 +1,75 @@
+// plait inspect: what a model takes and gives, and what plait makes of it. A model that plait
+// cannot run fails to load, with an error that lists all that is unsupported.
+#include <algorithm>
+
+#include "commands.hpp"
+#include "report.hpp"
+
+namespace plait::cli {
+namespace {
+
+Json add_specs(Report& report, const std::string& heading, const std::vector<TensorSpec>& specs) {
+  Json list = Json::array();
+  std::vector<Row> rows;
+  for (const TensorSpec& spec : specs) {
+    list.push_back(to_json(spec));
+    rows.push_back(to_row(spec));
+  }
+  report.add_section(heading, rows);
+  return list;
+}
+
+void add_layers(Report& report, const std::vector<LayerInfo>& layers) {
+  report["layers"] = Json::array();
+  std::vector<Row> rows;
+  for (const LayerInfo& layer : layers) {
+    report["layers"].push_back(to_json(layer));
+    rows.push_back(
+        {layer.op, std::string(to_string(layer.dtype)), to_string(layer.shape), layer.name});
+  }
+  report.add_section(fmt::format("Layers ({})", layers.size()), rows);
+}
+
+void add_plan(Report& report, const PlanInfo& plan) {
+  report["launches"] = Json::array();
+  std::vector<Row> rows;
+  for (const LaunchInfo& launch : plan.launches) {
+    report["launches"].push_back(
+        {{"name", launch.name}, {"node", launch.origin}, {"shape", launch.shape}});
+    rows.push_back({launch.name, to_string(launch.shape), launch.origin});
+  }
+  report.add_section(fmt::format("Launches ({})", rows.size()), rows);
+  report["memory_bytes"] = {{"weights", plan.weight_bytes}, {"arena", plan.arena_bytes}};
+  report.add_section("Memory", {{"weights", format_bytes(plan.weight_bytes)},
+                                {"arena", format_bytes(plan.arena_bytes)}});
+}
+
+}  // namespace
+
+void inspect(const Arguments& arguments) {
+  const Model model = load_model(arguments);
+  Report report(model, arguments);
+  report["inputs"] = add_specs(report, "Inputs", model.inputs());
+  report["outputs"] = add_specs(report, "Outputs", model.outputs());
+
+  std::int64_t parameters = 0;
+  for (const Tensor& parameter : model.parameters()) parameters += parameter.size();
+  report["parameters"] = parameters;
+  report.add_section(fmt::format("Parameters: {}", parameters), {});
+
+  const auto open = std::ranges::find_if(
+      model.inputs(), [&](const TensorSpec& spec) { return !shape_for(spec, arguments); });
+  if (open == model.inputs().end()) {
+    const Tensors inputs = values_of(read_or_draw_inputs(model, arguments));
+    add_layers(report, model.layers(inputs));
+    add_plan(report, model.explain(inputs));
+  } else {
+    report.add_section(fmt::format("Layers, launches and memory depend on the sizes that are "
+                                   "unknown: give them as --shape {}=AxB...",
+                                   open->name),
+                       {});
+  }
+  report.print(arguments);
+}
+
+}  // namespace plait::cli

@@ -1,0 +1,140 @@
+// plait run: one call on the given files. Outputs are shown as values, or as their top classes.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "commands.hpp"
+#include "plait/plait.hpp"
+#include "report.hpp"
+
+namespace plait::cli {
+namespace {
+
+using Labels = std::vector<std::string>;
+
+constexpr int default_top = 5;
+/// How far from 1 the sum of a softmax may be, after bfloat16 has rounded it.
+constexpr double probability_slack = 0.01;
+
+/// The number of classes, if `output` is [classes], [batch, classes] or [batch, classes, 1, 1].
+std::optional<std::int64_t> class_count(const Tensor& output) {
+  if (!is_floating(output.dtype()) || output.ndim() == 0 || output.size() == 0) return std::nullopt;
+  if (output.ndim() == 1) return output.size();
+  if (output.size() == output.shape(0) * output.shape(1)) return output.shape(1);
+  return std::nullopt;
+}
+
+/// Some models end in a softmax, and a second one would flatten their scores.
+Tensor probabilities(const Tensor& scores) {
+  const bool normalised = min(scores).item<double>() >= 0 &&
+                          max(abs(sum(scores, 1) - 1)).item<double>() <= probability_slack;
+  return normalised ? scores : softmax(scores);
+}
+
+/// A list of classes for each item of the batch.
+Json rank_classes(const Tensor& output, std::int64_t classes, const Labels& labels, int top,
+                  std::vector<Row>& rows) {
+  const std::int64_t count = std::min<std::int64_t>(top, classes);
+  const Tensor scores = output.astype(DType::float32).reshape(Shape{-1, classes});
+  // Ranking the scores keeps their order where the probabilities have underflowed to 0.
+  const Tensor order = topk(scores, count).indices;
+  const auto indices = order.to_vector<std::int64_t>();
+  const auto chances = take_along_axis(probabilities(scores), order).to_vector<double>();
+  Json batch = Json::array();
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    if (i % count == 0) batch.push_back(Json::array());
+    if (i % count == 0 && i > 0) rows.emplace_back();
+    Json& item =
+        batch.back().emplace_back(Json{{"index", indices[i]}, {"probability", chances[i]}});
+    Row& row = rows.emplace_back(
+        Row{fmt::format("{:5.1f}%", 100 * chances[i]), std::to_string(indices[i])});
+    if (!labels.empty()) item["label"] = row.emplace_back(labels[indices[i]]);
+  }
+  return batch;
+}
+
+Json flat_values(const Tensor& output) {
+  if (is_floating(output.dtype())) return output.to_vector<double>();
+  if (is_unsigned(output.dtype())) return output.to_vector<std::uint64_t>();
+  return output.to_vector<std::int64_t>();
+}
+
+std::vector<Row> value_rows(const Tensor& output) {
+  std::vector<Row> rows;
+  std::istringstream text(to_string(output));
+  for (std::string line; std::getline(text, line);) rows.push_back({line});
+  return rows;
+}
+
+/// Labels or --top that would apply to no output are a mistake, which silence would hide.
+void check_classes(const Tensors& outputs, const Labels& labels, const Arguments& arguments) {
+  if (labels.empty() && !arguments.top) return;
+  std::optional<std::int64_t> classes;
+  for (const Tensor& output : outputs) {
+    if (!class_count(output)) continue;
+    classes = class_count(output);
+    if (labels.empty() || classes == std::ssize(labels)) return;
+  }
+  if (!classes) fail("--labels and --top need an output of [batch, classes], and there is none");
+  fail("{} has {} names, but the model gives {} classes", arguments.labels, labels.size(),
+       *classes);
+}
+
+/// Called before the model runs, so that a wrong name costs no time.
+void check_destination(const Model& model, const Arguments& arguments) {
+  const std::string suffix = suffix_of(arguments.output);
+  if (suffix != ".npy" && suffix != ".npz" && suffix != ".safetensors") {
+    fail("cannot write {}: its name must end in .npz, .npy or .safetensors", arguments.output);
+  }
+  if (suffix == ".npy" && model.outputs().size() != 1) {
+    fail("cannot write {}: .npy holds one array, but the model has {} outputs; use .npz",
+         arguments.output, model.outputs().size());
+  }
+}
+
+void save_outputs(const Model& model, const Tensors& outputs, const std::string& file) {
+  TensorMap named;
+  for (std::size_t i = 0; i < outputs.size(); ++i) named[model.outputs()[i].name] = outputs[i];
+  const std::string suffix = suffix_of(file);
+  if (suffix == ".npy") save_npy(file, outputs.front());
+  if (suffix == ".npz") save_npz(file, named);
+  if (suffix == ".safetensors") save_safetensors(file, named);
+}
+
+}  // namespace
+
+void run(const Arguments& arguments) {
+  const Labels labels = arguments.labels.empty() ? Labels() : load_labels(arguments.labels);
+  const Model model = load_model(arguments);
+  const bool saves = !arguments.output.empty();
+  if (saves) check_destination(model, arguments);
+  const Inputs inputs = read_inputs(model, arguments);
+  const Tensors outputs = model.call(values_of(inputs));
+  check_classes(outputs, labels, arguments);
+  if (saves) save_outputs(model, outputs, arguments.output);
+
+  Report report(model, arguments);
+  report.add_inputs(inputs);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor output = outputs[i].detach().to(Device());
+    const TensorSpec spec = spec_of(model.outputs()[i].name, output);
+    Json& item = report["outputs"].emplace_back(to_json(spec));
+    std::vector<Row> rows;
+    const std::int64_t classes = class_count(output).value_or(0);
+    // One score alone is no ranking: its softmax would always be 100%.
+    if (classes > 1 &&
+        (labels.empty() ? arguments.top || has_image(inputs) : classes == std::ssize(labels))) {
+      item["top"] =
+          rank_classes(output, classes, labels, arguments.top.value_or(default_top), rows);
+    } else if (!saves) {
+      rows = value_rows(output);
+    }
+    if (arguments.json && !saves) item["values"] = flat_values(output);
+    report.add_section(fmt::format("Output {}", fmt::join(to_row(spec), " ")), rows);
+  }
+  if (saves) report.add_section("Saved to " + arguments.output, {});
+  report.print(arguments);
+}
+
+}  // namespace plait::cli
