@@ -1,4 +1,4 @@
-"""What all Python tests share: the `device` fixture, and Hypothesis's settings."""
+"""What all Python tests share: the `device` and `seed` arguments, and Hypothesis's settings."""
 
 import hypothesis
 import pytest
@@ -16,6 +16,10 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("plait")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=60, help="how many seeds each random test tries")
+
+
 @pytest.fixture(params=[device.name for device in plait.devices()])
 def device(request):
     """The name of each device in turn. It is the default device during the test."""
@@ -23,3 +27,10 @@ def device(request):
     plait.set_device(request.param)
     yield request.param
     plait.set_device(outer)
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `seed`, and does not list its values, runs for each of --seeds."""
+    listed = any("seed" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "seed" in metafunc.fixturenames and not listed:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("seeds")))
