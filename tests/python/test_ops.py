@@ -1,4 +1,4 @@
-"""Every public op, on floats, against PyTorch: values and gradients, in each mode and on each device."""
+"""Every public op, on floats, against PyTorch: values and gradients, in each mode and device."""
 
 import re
 

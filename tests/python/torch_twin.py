@@ -1,4 +1,4 @@
-"""plait's ops, by plait's names and signatures, computed by PyTorch: the oracle of the op tables."""
+"""plait's ops, by plait's names and signatures, computed by PyTorch: the op tables' oracle."""
 
 import builtins
 import math
