@@ -61,6 +61,7 @@ class Module {
 
  private:
   void add_child(const std::string& name, const std::shared_ptr<Module>& module);
+  [[nodiscard]] bool contains(const Module& other) const;
   /// Parameters and buffers, under every name that they have.
   [[nodiscard]] NamedTensors named_state() const;
   void collect(NamedTensors Module::* list, const std::string& prefix, NamedTensors& found) const;

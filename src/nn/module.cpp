@@ -56,7 +56,15 @@ Tensor Module::register_buffer(const std::string& name, const Tensor& value) {
 
 void Module::add_child(const std::string& name, const std::shared_ptr<Module>& module) {
   if (!module) fail("register_module: the module \"{}\" is null", name);
+  if (module->contains(*this))
+    fail("register_module: with \"{}\", the module would contain itself", name);
   put(children_, name, module);
+}
+
+bool Module::contains(const Module& other) const {
+  return this == &other || std::ranges::any_of(children_, [&](const auto& child) {
+           return child.second->contains(other);
+         });
 }
 
 void Module::collect(NamedTensors Module::* list, const std::string& prefix,
