@@ -67,8 +67,8 @@ void bind_norms(nb::module_& m) {
                 const Tensor& bias, bool training, double momentum, double eps) {
           return batch_norm(x, mean, variance, weight, bias, {training, momentum, eps});
         }),
-        "x"_a, "running_mean"_a, "running_var"_a, "weight"_a = nb::none(), "bias"_a = nb::none(),
-        "training"_a = false, "momentum"_a = BatchNormOptions{}.momentum,
+        "x"_a, "running_mean"_a.none(), "running_var"_a.none(), "weight"_a = nb::none(),
+        "bias"_a = nb::none(), "training"_a = false, "momentum"_a = BatchNormOptions{}.momentum,
         "eps"_a = BatchNormOptions{}.eps);
 }
 

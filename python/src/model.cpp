@@ -16,13 +16,14 @@ using TaggedTensors = std::pair<std::int64_t, Tensors>;
 using Tracer = std::function<TaggedTensors(const Tensors&)>;
 
 /// The Plans of one Python function. Each call lends it the function, since a reference that C++
-/// kept would hide cycles from the garbage collector. The tag rides in each Plan as a constant.
+/// kept would hide cycles from the garbage collector. The tag rides in each Plan as the shape of
+/// an empty result, so that reading it never waits for a device.
 class Plans {
  public:
   [[nodiscard]] TaggedTensors call(const Tracer& tracer, const Tensors& arguments) const {
     lent_ = &tracer;
     Tensors results = function_(arguments);
-    const auto tag = results.back().item<std::int64_t>();
+    const std::int64_t tag = results.back().shape(0);
     results.pop_back();
     return {tag, std::move(results)};
   }
@@ -37,7 +38,7 @@ class Plans {
     const Tracer* tracer = lent_;
     auto [tag, results] = (*tracer)(arguments);
     lent_ = tracer;  // The function may have called other compiled functions.
-    results.push_back(tensor({tag}, {}, {.device = Device()}));
+    results.push_back(from_memory(nullptr, {tag, 0}, DType::int64));
     return results;
   }
 
