@@ -48,7 +48,10 @@ Tensors reduce_gradient(const Call& call, const Tensor& dy) {
     const Tensor is_zero = x == 0;
     const Tensor nonzero = where(is_zero, 1, x);
     const Tensor other_zeros = sum(is_zero, axes, keepdims) - astype(is_zero, DType::int64);
-    return {where(other_zeros > 0, 0, dy * prod(nonzero, axes, keepdims) / nonzero)};
+    // A lone other zero stays a factor, since the second derivative depends on it.
+    const Tensor zeros = where(is_zero, x, 0);
+    const Tensor factor = where(other_zeros == 1, sum(zeros, axes, keepdims) - zeros, 1);
+    return {where(other_zeros > 1, 0, dy * factor * prod(nonzero, axes, keepdims) / nonzero)};
   }
   const Tensor chosen = logical_or(x == call.output(), isnan(x));
   return {where(chosen, dy / sum(astype(chosen, widened(dy).dtype()), axes, keepdims), 0)};
