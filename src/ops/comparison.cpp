@@ -1,6 +1,7 @@
 // The scalar table: comparing and choosing. Logic is comparison of bools.
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "core/variable.hpp"
 #include "ops/scalar_row.hpp"
@@ -16,6 +17,20 @@ Tensor share_of_choice(const Call& call, const Tensor& dy, std::size_t i) {
 }
 
 Tensor as_bool(const TensorLike& x) { return as_tensor(x, DType::bool_); }
+
+/// A number that an integer dtype cannot hold must not wrap around into its range.
+Tensor compare(const Op& op, const TensorLike& a, const TensorLike& b) {
+  DType dtype = common_dtype(a, b);
+  if (const auto& number = a.number() ? a.number() : b.number();
+      number && is_integer(dtype) && dtype != DType::int64) {
+    const auto value = number->as<std::int64_t>();
+    const auto highest = identity_of(Reducer::min, dtype).as<std::uint64_t>();
+    if (value < identity_of(Reducer::max, dtype).as<std::int64_t>() ||
+        std::cmp_greater(value, highest))
+      dtype = DType::float64;
+  }
+  return apply(op, {as_tensor(a, dtype), as_tensor(b, dtype)});
+}
 
 }  // namespace
 
@@ -58,17 +73,13 @@ const Op where_op = ring_row(
       return i == 1 ? where(call.input(0), dy, 0) : where(call.input(0), 0, dy);
     });
 
-Tensor equal(const TensorLike& a, const TensorLike& b) { return apply_binary(equal_op, a, b); }
-Tensor not_equal(const TensorLike& a, const TensorLike& b) {
-  return apply_binary(not_equal_op, a, b);
-}
-Tensor less(const TensorLike& a, const TensorLike& b) { return apply_binary(less_op, a, b); }
-Tensor less_equal(const TensorLike& a, const TensorLike& b) {
-  return apply_binary(less_equal_op, a, b);
-}
-Tensor greater(const TensorLike& a, const TensorLike& b) { return apply_binary(less_op, b, a); }
+Tensor equal(const TensorLike& a, const TensorLike& b) { return compare(equal_op, a, b); }
+Tensor not_equal(const TensorLike& a, const TensorLike& b) { return compare(not_equal_op, a, b); }
+Tensor less(const TensorLike& a, const TensorLike& b) { return compare(less_op, a, b); }
+Tensor less_equal(const TensorLike& a, const TensorLike& b) { return compare(less_equal_op, a, b); }
+Tensor greater(const TensorLike& a, const TensorLike& b) { return compare(less_op, b, a); }
 Tensor greater_equal(const TensorLike& a, const TensorLike& b) {
-  return apply_binary(less_equal_op, b, a);
+  return compare(less_equal_op, b, a);
 }
 Tensor maximum(const TensorLike& a, const TensorLike& b) { return apply_binary(maximum_op, a, b); }
 Tensor minimum(const TensorLike& a, const TensorLike& b) { return apply_binary(minimum_op, a, b); }
