@@ -1,5 +1,6 @@
 """Loads, writes and runs neural networks, on the CPU or a GPU."""
 
+from . import _pickling as _pickling
 from . import nn as nn
 from ._compile import CompiledFunction as CompiledFunction
 from ._compile import compile as compile

@@ -205,11 +205,6 @@ void bind_arrays(nb::module_& m, nb::class_<Tensor>& tensor) {
   m.def(
       "from_dlpack", [](Arg<Tensor> x) { return borrow_tensor(x.object); }, "x"_a,
       "A tensor over the memory of x. Leave it unchanged while the tensor is in use.");
-  m.def("_unpickle", [](nb::handle values, Arg<DType> dtype, Arg<Device> device, bool is_variable,
-                        bool requires_grad) {
-    const Tensor x = copy_tensor(values, {dtype.get(), device.get(), is_variable && requires_grad});
-    return is_variable && !requires_grad ? variable(x) : x;
-  });
 
   tensor
       .def("numpy", &to_numpy, nb::sig("def numpy(self) -> plait._types.Array"),
@@ -228,14 +223,6 @@ void bind_arrays(nb::module_& m, nb::class_<Tensor>& tensor) {
       .def(
           "tolist", [](const Tensor& x) { return to_numpy(x).attr("tolist")(); },
           nb::sig("def tolist(self) -> typing.Any"))
-      .def(
-          "__reduce__",
-          [](const Tensor& x) {
-            return nb::make_tuple(nb::module_::import_("plait._core").attr("_unpickle"),
-                                  nb::make_tuple(to_numpy(x), x.dtype(), x.device().name(),
-                                                 x.is_variable(), x.requires_grad()));
-          },
-          nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
       .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", [](const Tensor& x) { return dlpack_device(x.device()); });
