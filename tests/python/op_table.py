@@ -76,7 +76,7 @@ def as_list(results):
     return list(results) if isinstance(results, tuple | list) else [results]
 
 
-def assert_close(actual, expected, tolerance, what="the result"):
+def assert_close(actual, expected, tolerance, what="the result", smallest_scale=SMALLEST_SCALE):
     """NaN and infinity must be in the same places, and anything but floats must be equal."""
     actual = actual.numpy()
     expected = expected.detach().numpy() if isinstance(expected, torch.Tensor) else expected
@@ -84,7 +84,7 @@ def assert_close(actual, expected, tolerance, what="the result"):
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(actual, expected, what)
         return
-    scale = np.abs(expected).max(initial=SMALLEST_SCALE, where=np.isfinite(expected))
+    scale = np.abs(expected).max(initial=smallest_scale, where=np.isfinite(expected))
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, err_msg=what)
 
 
@@ -182,7 +182,9 @@ class Row:
         actual = (plait.compile(gradients) if mode == "compiled" else gradients)()
         for position, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
             assert found.dtype == dtype, self
-            assert_close(found, wanted, TOLERANCE[dtype], f"gradient {position} of {self}")
+            # As in PyTorch, a half's gradient is computed from rounded results: 1 - y² for tanh.
+            floor = 1 if plait.bit_width(dtype) == 16 else SMALLEST_SCALE
+            assert_close(found, wanted, TOLERANCE[dtype], f"gradient {position} of {self}", floor)
 
     def is_differentiable(self):
         results = self.function(torch_twin)(*self.draw("float64").for_torch())

@@ -134,7 +134,7 @@ def test_an_update_reads_the_old_value_throughout(update, device):
     np.testing.assert_allclose(v, array, atol=1e-4)
 
 
-def test_a_variable_may_be_an_argument_while_it_is_assigned(device):
+def test_a_view_of_a_variable_may_be_an_argument_while_it_is_assigned(device):
     v = plait.variable([1.0, 2.0])
 
     @plait.compile
@@ -142,7 +142,8 @@ def test_a_variable_may_be_an_argument_while_it_is_assigned(device):
         v.assign(v * 10)
         return old[::-1] + v
 
-    assert (step(v).tolist(), v.tolist()) == ([12, 21], [10, 20])
+    assert (step(v[...]).tolist(), v.tolist()) == ([12, 21], [10, 20])
+    assert (step(v).tolist(), v.tolist()) == ([300, 300], [100, 200])
 
 
 def test_state_that_is_made_in_the_trace_lasts(device):
@@ -170,10 +171,16 @@ def test_gradients_accumulate_over_calls_and_follow_freezing(device):
     assert (a.grad.item(), b.grad.item()) == (3, 6)
 
 
-def test_a_small_input_may_decide_a_shape(device):
-    head = plait.compile(lambda x, count: x[:count] + plait.arange(count))
+def test_a_size_is_a_number_to_a_function_and_may_be_a_tensor_to_a_model(device):
+    def head(x, count):
+        return x[:count] + plait.arange(count)
+
+    x, function = plait.arange(5), plait.compile(head)
+    model = plait.trace(head, (x, plait.tensor(1)))
     for count in [2, 3, 2, 0]:
-        assert head(plait.arange(5), plait.tensor(count)).tolist() == [0, 2, 4][:count]
+        assert function(x, count).tolist() == model(x, count).tolist() == [0, 2, 4][:count]
+    with pytest.raises(plait.Error, match="depends on the elements"):
+        function(x, plait.tensor(2))
 
 
 @pytest.mark.parametrize(
@@ -230,9 +237,12 @@ IMAGES = real(1, 16, 8, 8)
         (Row("exp(a) + exp(a), tanh(a) * 0 < 2 * 3", MATRIX), 2),
         (Row("unused = a @ a.mT; -a", MATRIX), 1),
         (Row("a * sum(ones((4, 4)) @ ones((4, 4))) / shape_of(a)[0]", MATRIX), 1),
-        (Row("sqrt(sum(square(a - b), -1))", MATRIX, MATRIX), 1),
-        (Row("softmax(a * 2 + b)", MATRIX, real(64)), 1),
-        (Row("layer_norm(a + b, c, c)", MATRIX, MATRIX, real(64)), 1),
+        (Row("sqrt(sum(square(a - b), -1, keepdims=True))", MATRIX, MATRIX), 1),
+        (Row("log_softmax(a * 2 + b)", MATRIX, real(64)), 1),
+        (Row("rms_norm(a + b, c)", MATRIX, MATRIX, real(64)), 1),
+        # The CPU has kernels of its own for these two, which take no prologue.
+        (Row("softmax(a * 2 + b)", MATRIX, real(64)), 2),
+        (Row("layer_norm(a + b, c, c)", MATRIX, MATRIX, real(64)), 2),
         (Row("take(a, b) * 2 + 1", MATRIX, index(32, 5)), 1),
         (Row("relu(linear(a, b, c))", MATRIX, real(16, 64), real(16)), 1),
         (

@@ -131,7 +131,7 @@ def test_real_functions_turn_integers_into_float32(check):
     check(plait.mean, [x[:2]], np.float32(2.5))
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.product(DTYPES, DTYPES))
+@pytest.mark.parametrize(("source", "target"), list(itertools.product(DTYPES, DTYPES)))
 def test_casts(source, target, check):
     if source in FLOATS:
         # Floats that do not fit an integer type have no defined result.
@@ -177,9 +177,10 @@ def test_a_number_never_widens_a_tensor(dtype, number):
         assert f"torch.{result.dtype}" == str(expected)
 
 
-def test_an_integer_is_compared_with_a_number_beyond_its_range(check):
-    x = np.array([0, 44, 200, 255], "uint8")
-    for source in ["x == 300", "x < 300", "x > -1", "x != -56"]:
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_an_integer_is_compared_with_a_number_beyond_its_range(dtype, check):
+    x = limits(dtype)
+    for source in ["x == 256", "x < 2**32", "x > -1", "x != -1", "-(2**31) - 1 <= x", "x >= 255"]:
         check(lambda x, source=source: eval(source), [x], eval(source))
 
 

@@ -99,10 +99,10 @@ def test_nan_and_infinity_reach_what_depends_on_them_and_nothing_else(source, va
 @pytest.mark.parametrize("mode", MODES)
 def test_signed_zeros_survive(mode, device):
     def reciprocals(x):
-        return 1 / plait.stack([-x, x + 0, x * 1, abs(x), 0 - x, plait.ceil(x - 0.5), x * -0.0])
+        return 1 / plait.stack([-x, x - 0, x * 1, abs(x), 0 - x, plait.ceil(x - 0.5), x * -0.0])
 
     x = plait.tensor([0.0, -0.0])
-    signs = [[-1, 1], [1, 1], [1, -1], [1, 1], [1, 1], [-1, -1], [-1, 1]]
+    signs = [[-1, 1], [1, -1], [1, -1], [1, 1], [1, 1], [-1, -1], [-1, 1]]
     np.testing.assert_array_equal(run(reciprocals, [x], mode), np.multiply(signs, INF))
 
 
@@ -120,6 +120,11 @@ def test_a_query_with_no_key_gives_zeros_and_finite_gradients(mode, device):
     assert y.tolist() == [[1], [0]]
     row = Row("scaled_dot_product_attention(a, a, a, b)", given(x.tolist()), given(mask.tolist()))
     row.check_gradients(mode)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_power_of_zero_has_finite_gradients(mode, device):
+    Row("pow(a, b)", given([0.0, 0, 0]), given([0.0, 1, 2])).check_gradients(mode)
 
 
 @pytest.mark.parametrize("mode", MODES)
