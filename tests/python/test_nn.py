@@ -193,6 +193,14 @@ def test_resnet_runs_the_safetensors_of_timm(tmp_path, device, depth):
     assert_close(plait.trace(ours, (images,))(images), theirs(x))
 
 
+def test_a_traced_resnet_fuses_its_norms_sums_and_activations():
+    with plait.device_scope("cpu"):
+        images = plait.zeros((1, 3, 64, 64))
+        launches = plait.trace(plait.nn.ResNet(18), (images,)).explain(images).launches
+    # 20 convolutions, two pools and the classifier.
+    assert len([launch for launch in launches if launch.name != "pad"]) == 23
+
+
 def test_the_weights_of_another_depth_are_refused():
     with pytest.raises(plait.Error, match=r"layer1\.2\."):
         plait.nn.ResNet(18).load_state_dict(plait.nn.ResNet(34).state_dict())
