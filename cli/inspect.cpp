@@ -65,7 +65,8 @@ void inspect(const Arguments& arguments) {
     add_plan(report, model.explain(inputs));
   } else {
     report.add_section(fmt::format("Layers, launches and memory depend on the sizes that are "
-                                   "unknown: give them as --shape {}=AxB...",
+                                   "unknown: give them as --shape {}=AxB..., or with no name for "
+                                   "all inputs",
                                    open->name),
                        {});
   }
