@@ -89,11 +89,22 @@ def assert_close(actual, expected, tolerance, what="the result", smallest_scale=
 
 
 def run(function, tensors, mode):
-    """The results of function(*tensors) in one of MODES."""
+    """function(*tensors) in one of MODES, by the "reference" path, or traced with "dynamic" sizes."""
     if mode == "model":
         first, *weights = tensors
         weights = [x if x.is_variable else plait.variable(x) for x in weights]
         return plait.trace(lambda x: function(x, *weights), [first])(first)
+    if mode == "reference":
+        return plait.trace(function, tensors).reference(*tensors)
+    if mode == "dynamic":
+        axes = {f"x{i}": range(x.ndim) for i, x in enumerate(tensors)}
+        model = plait.trace(function, tensors, input_names=list(axes), dynamic=axes)
+        results = as_list(model(*tensors))
+        for spec, y in zip(model.outputs, results, strict=True):
+            sizes = zip(y.shape if spec.shape is None else spec.shape, y.shape, strict=True)
+            assert spec.dtype == y.dtype
+            assert all(promised in (None, size) for promised, size in sizes), spec
+        return results
     return (plait.compile(function) if mode == "compiled" else function)(*tensors)
 
 

@@ -339,6 +339,16 @@ def test_values_in_each_float_dtype(row, mode, device):
         row.check_values(mode, dtype)
 
 
+@pytest.mark.parametrize("row", ROWS, ids=repr)
+def test_values_with_every_size_unknown(row, device):
+    row.check_values("dynamic")
+
+
+@pytest.mark.parametrize("row", ROWS, ids=repr)
+def test_values_by_the_reference_path(row):
+    row.check_values("reference")
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
 def test_gradients(row, mode, device):

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+import plait
 import torch_twin
-from op_table import LAYOUTS, TOLERANCE, Row, index, mask, positive, real
+from op_table import LAYOUTS, TOLERANCE, Row, assert_close, index, mask, positive, real
 
 SIZES = [1, 2, 3, 4, 4, 5, 6, 8, 16, 19, 35]
 MOST_ELEMENTS = 20_000
@@ -177,7 +178,7 @@ class Program:
         spread = self.operand(positive(filters))
         return f"batch_norm({self.add(y)}, {bias}, {spread}, {spread}, {bias})"
 
-    def grow(self):
+    def grow(self, results=3):
         rng = self.rng
         first = rng.choices(SIZES, k=rng.randint(1, 4))
         while math.prod(first) > MOST_ELEMENTS // 4:
@@ -192,8 +193,8 @@ class Program:
             x = self.values[-1] if rng.random() < 0.75 else rng.choice(self.values)
             kind = rng.choice(kinds) if self.shape(x) else self.elementwise
             self.add(kind(x, self.shape(x)))
-        results = [f"v{len(self.lines) - 1}", *rng.choices(self.values, k=rng.randint(0, 2))]
-        return Row("\n".join([*self.lines, ", ".join(results)]), *self.operands)
+        names = [f"v{len(self.lines) - 1}", *rng.choices(self.values, k=rng.randrange(results))]
+        return Row("\n".join([*self.lines, ", ".join(names)]), *self.operands)
 
 
 def is_well_conditioned(row):
@@ -207,13 +208,13 @@ def is_well_conditioned(row):
     )
 
 
-def draw_programs(seed, smooth, count=5):
-    rows = (Program(f"{seed} {attempt}", smooth).grow() for attempt in range(100))
+def draw_programs(seed, smooth, count=5, results=3):
+    rows = (Program(f"{seed} {attempt}", smooth).grow(results) for attempt in range(100))
     chosen = filter(is_well_conditioned, rows)
     return [next(chosen) for _ in range(count)]
 
 
-@pytest.mark.parametrize("mode", ["compiled", "model"])
+@pytest.mark.parametrize("mode", ["compiled", "model", "dynamic"])
 def test_values(mode, seed, device):
     for row in draw_programs(f"{mode} {seed}", smooth=False):
         row.check_values(mode, layout=random.Random(row.source).choice(["dense", *LAYOUTS]))
@@ -224,3 +225,28 @@ def test_gradients(mode, seed, device):
     # In float64, since long chains of derivatives cancel too much for a fixed float32 tolerance.
     for row in draw_programs(f"{mode} {seed}", smooth=True, count=3):
         row.check_gradients(mode, "float64")
+
+
+def test_assignments(seed, device):
+    """The operands are variables. Each takes a result of its size, so a Plan may write in place."""
+    for row in draw_programs(f"assign {seed}", smooth=False, results=10):
+        operands = row.draw("float32")
+        variables = [plait.variable(x) for x in operands.for_plait()]
+        state = operands.for_torch()
+        results = row.function(torch_twin)(*state)
+        rng, sources = random.Random(row.source), {}
+        for place, x in enumerate(state):
+            fitting = [i for i, y in enumerate(results) if y.numel() == x.numel()]
+            if fitting and x.is_floating_point():
+                sources[place] = rng.choice(fitting)
+                state[place] = results[sources[place]].reshape(x.shape)
+
+        def step(row=row, variables=variables, sources=sources):
+            values = [y[...] for y in row.function(plait)(*variables)]
+            for place, source in sources.items():
+                variables[place].assign(values[source].reshape(variables[place].shape))
+            return values[0]
+
+        first = plait.compile(step)()
+        for actual, expected in zip([first, *variables], [results[0], *state], strict=True):
+            assert_close(actual, expected, TOLERANCE["float32"], f"{row} assigning {sources}")
