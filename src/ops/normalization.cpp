@@ -63,7 +63,7 @@ Shape batch_norm_shape(const Call& call) {
 Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                              const Tensor& weight, const Tensor& bias, double momentum,
                              double eps) {
-  if (x.ndim() < 2 || x.size() <= x.shape(1)) {
+  if (x.ndim() < 2 || (x.node().type.is_static() && x.size() <= x.shape(1))) {
     fail("batch_norm: training needs more than one value for each channel, but the input is {}",
          to_string(x.shape()));
   }
@@ -80,7 +80,10 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const 
   const Tensor centred = wide - centre;
   const Tensor variance = mean(square(centred), axes, keepdims);
 
-  const double count = static_cast<double>(x.size()) / static_cast<double>(x.shape(1));
+  // A tensor, since a trace may leave the sizes open.
+  const Tensor count =
+      prod(take(shape_of(x), tensor(axes, {std::ssize(axes)}, {.device = Device()})))
+          .astype(wide.dtype());
   const auto track = [momentum](const Tensor& running, const Tensor& now) {
     if (running.defined()) running.assign(running + (flatten(now.detach()) - running) * momentum);
   };
