@@ -10,8 +10,6 @@
 namespace plait {
 namespace {
 
-/// A score this low gets no weight, whatever the others are.
-constexpr double excluding_score = -1e9;
 /// Added to a score in float32, this leaves no trace of it, just as replacing the score does. That
 /// decides the rows in which all keys are masked.
 constexpr double absorbing_score = -1e30;
@@ -24,6 +22,8 @@ struct Scores {
   Tensor transposed_key;
   double scale = 1;
   Tensor mask{};
+  /// Whether some of the mask stands for a where().
+  bool mask_fills = false;
 };
 
 std::optional<Scores> scores_in(const Tensor& y, int depth = longest_chain) {
@@ -59,6 +59,7 @@ std::optional<Scores> scores_in(const Tensor& y, int depth = longest_chain) {
       const double closed = std::min(*fill, absorbing_score);
       scores->mask =
           kept == 1 ? where(input_of(y, 0), open, closed) : where(input_of(y, 0), closed, open);
+      scores->mask_fills = true;
       return scores;
     }
   }
@@ -90,7 +91,10 @@ Tensor raise_attention(const Tensor& root) {
   Tensors inputs{scores->query, matrix_transpose(scores->transposed_key), input_of(root, 1)};
   if (scores->mask.defined()) inputs.push_back(scores->mask);
   return apply(attention_op, inputs,
-               {{"scale", scores->scale}, {"causal", false}, {"zero_masked_rows", guarded}});
+               {{"scale", scores->scale},
+                {"causal", false},
+                {"zero_masked_rows", guarded},
+                {"mask_fills", scores->mask_fills}});
 }
 
 }  // namespace plait

@@ -59,7 +59,8 @@ Tensor to_four_axes(const Call& call) {
   return reshape(apply(attention_op, inputs,
                        {{"scale", scale},
                         {"causal", call.attr<bool>("causal")},
-                        {"zero_masked_rows", call.attr<bool>("zero_masked_rows")}}),
+                        {"zero_masked_rows", call.attr<bool>("zero_masked_rows")},
+                        {"mask_fills", call.attr<bool>("mask_fills")}}),
                  shape);
 }
 
@@ -67,6 +68,9 @@ Tensor attend(const Call& call) {
   const auto input = [&](std::size_t i) { return widened(call.input(i)); };
   Tensor scores = matmul(input(0), matrix_transpose(input(1))) * call.attr<double>("scale");
   if (call.inputs().size() > 3) scores = scores + input(3);
+  if (call.attr<bool>("mask_fills") && scores.requires_grad()) {
+    scores = where(input(3) <= excluding_score, scores.detach(), scores);
+  }
   if (call.attr<bool>("causal")) {
     scores =
         where(positions_along(scores, -1) <= positions_along(scores, -2), scores, minus_infinity);
@@ -106,7 +110,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   return apply(attention_op, std::move(inputs),
                {{"scale", options.scale.value_or(std::numeric_limits<double>::quiet_NaN())},
                 {"causal", options.is_causal},
-                {"zero_masked_rows", true}});
+                {"zero_masked_rows", true},
+                {"mask_fills", false}});
 }
 
 }  // namespace plait

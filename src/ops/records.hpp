@@ -65,12 +65,15 @@ struct Affine {
   Tensor shift;
 };
 Affine affine_form(const Call& batch_norm);
-/// (query, key, value, [mask]; scale, causal, zero_masked_rows). The first three are
+/// (query, key, value, [mask]; scale, causal, zero_masked_rows, mask_fills). The first three are
 /// [batch, heads, length, size], with equal batch and heads. The mask has rank 4 and their dtype,
 /// and one element for each key. It is broadcast to the scores and added to them. `causal` hides
 /// the keys after a query's own position. A row of scores that are all -inf gives zeros if
-/// `zero_masked_rows`, else NaN.
+/// `zero_masked_rows`, else NaN. With `mask_fills`, which changes no result, a score whose mask is
+/// `excluding_score` or lower gets no gradient, as if where() had replaced it.
 extern const Op attention_op;
+/// A score this low gets no weight, whatever the others are.
+inline constexpr double excluding_score = -1e9;
 
 /// batch_norm() for a layer. In a trace for a Model it follows that Model's mode, and not
 /// `training`. The running statistics are variables.
