@@ -89,7 +89,7 @@ def assert_close(actual, expected, tolerance, what="the result", smallest_scale=
 
 
 def run(function, tensors, mode):
-    """function(*tensors) in one of MODES, by the "reference" path, or traced with "dynamic" sizes."""
+    """function(*tensors) in one of MODES, by the "reference" path, or with "dynamic" sizes."""
     if mode == "model":
         first, *weights = tensors
         weights = [x if x.is_variable else plait.variable(x) for x in weights]

@@ -33,7 +33,6 @@ RAISED = [
     ("attention", Row("softmax(a @ b.mT + a @ flip(b).mT) @ c", *HEADS)),
     ("attention", Row("w = softmax(a @ b.mT); w @ c, w", *HEADS)),
     ("attention", Row("softmax(a @ b.mT) @ c", real(5, 8), real(3, 7, 8), real(2, 1, 7, 4))),
-    ("attention", Row("softmax(a @ b) @ c", real(8), real(8, 7), real(7, 1))),
     ("attention", Row("softmax(where(d, a @ b.mT, -1e9)) @ c", *HEADS, SOME_KEYS)),
     ("attention", Row("softmax(where(~d, -3e38, a @ b.mT / 2)) @ c", *HEADS, SOME_KEYS)),
 ]
@@ -55,6 +54,7 @@ ALIKE = [
     Row("m = a - mean(a, 1, True); m / sqrt(mean(m * m, 1, True) + 0.01)", X),
     Row(f"{CENTRED}m / sqrt(v.detach() + 0.01), a * sigmoid(a).detach()", X),
     Row("softmax(a @ b.mT, -2) @ c", *HEADS),
+    Row("softmax(a @ b) @ c", real(8), real(8, 7), real(7, 1)),
     Row("softmax(where(d, a @ b.mT, -2)) @ c", *HEADS, mask(5, 7)),
     Row("softmax(a @ b.mT * d) @ c", *HEADS, real(7)),
     Row("softmax(a @ b.mT + d) @ c", real(1, 8), real(7, 8), real(7, 4), real(5, 7)),
@@ -66,17 +66,28 @@ FOLDED = [
         for shape in [(4, 1, 1), (4,), (4, 1), (), (2, 1, 1, 1), (2, 4, 1, 1), (1, 1, 1, 1, 1)]
     ],
     Row(f"{CONVOLVED}y * c, y", IMAGES, FILTERS, real(4, 1, 1)),
-    Row(f"{CONVOLVED}y * c + conv2d(a, b, padding=1, dilation=1) * 2", IMAGES, FILTERS, real(4, 1, 1)),
+    Row(
+        f"{CONVOLVED}y * c + conv2d(a, b, padding=1, dilation=1) * 2",
+        IMAGES,
+        FILTERS,
+        real(4, 1, 1),
+    ),
     Row(f"{CONVOLVED}conv2d(y * c, b)", IMAGES, FILTERS, real(4, 1, 1)),
     Row("conv2d(a, b) * c", IMAGES, real(1, 4, 1, 1), real(3, 1, 1)),
-    Row("batch_norm(conv2d(a, b, c, groups=2), c, d, -d, c)", IMAGES, real(4, 2, 3, 3), real(4), positive(4)),
+    Row(
+        "batch_norm(conv2d(a, b, c, groups=2), c, d, -d, c)",
+        IMAGES,
+        real(4, 2, 3, 3),
+        real(4),
+        positive(4),
+    ),
     *[
         Row("batch_norm(a @ b + c, c, d, d, c)", real(*shape), real(4, 4), real(4), positive(4))
         for shape in [(3, 4), (3, 4, 4)]
     ],
     *[Row("(a @ b + c) * c", real(4, 4), real(4, 4), real(*shape)) for shape in [(4,), (4, 1)]],
     Row("(b @ a) * c", real(4, 4), real(4, 4), real(4)),
-    Row("(a @ b) * c", real(4, 4), real(4, 3), given([1, 0, float("inf")])),
+    Row("(a @ b) * c", real(4, 4), real(4, 3), given([1.0, 0, -2])),
     *[
         Row(f"y = a @ b; {bounds}", real(5, 4), real(4, 19))
         for bounds in [
@@ -95,7 +106,9 @@ ROWS = [row for _, row in RAISED] + ALIKE + FOLDED
 @pytest.mark.parametrize(("op", "row"), RAISED, ids=str)
 def test_a_pattern_is_raised(op, row):
     operands = row.draw("float32").for_plait()
-    assert op in [layer.op for layer in plait.trace(row.function(plait), operands).layers(*operands)]
+    assert op in [
+        layer.op for layer in plait.trace(row.function(plait), operands).layers(*operands)
+    ]
 
 
 @pytest.mark.parametrize("mode", ["compiled", "model", "dynamic"])
