@@ -17,6 +17,8 @@ Tensor shape_parameters(const Call& call) {
     if (inputs[i].shape() == shape) continue;
     while (inputs[i].ndim() > std::ssize(shape) && inputs[i].shape(0) == 1)
       inputs[i] = squeeze(inputs[i], 0);
+    // A scalar may be on the CPU, but what it is broadcast to may not.
+    if (inputs[i].ndim() == 0) inputs[i] = inputs[i].to(call.output().device());
     inputs[i] = broadcast_to(inputs[i], shape);
     changed = true;
   }
