@@ -16,6 +16,8 @@ constexpr std::int64_t longest_row_block = 512;
 constexpr std::int64_t column_block = 256;
 /// Wider vectors would cost more registers than they save loads.
 constexpr int widest_vector = 8;
+/// An RGB image is padded to this many channels, which are then one vector.
+constexpr int padded_pixel = 4;
 /// The threads on a multiprocessor that hide the latency of memory.
 constexpr std::int64_t busy_threads = 1024;
 /// A thread walks a column this short faster than several can meet over it.
@@ -32,9 +34,10 @@ std::int64_t power_of_two_above(std::int64_t n) {
 
 /// A full vector or none, so that new shapes meet at most two programs.
 int choose_width(const Kernel& kernel, std::size_t axis) {
+  const int widest = kernel.extent[axis] == padded_pixel ? padded_pixel : widest_vector;
   int width = 1;
   for (const Access& access : kernel.accesses) {
-    const int full = std::min<int>(widest_vector, vector_bytes / byte_size(access.dtype));
+    const int full = std::min<int>(widest, vector_bytes / byte_size(access.dtype));
     if (kernel.extent[axis] % full == 0 && is_vector_access(access, axis, full)) {
       width = std::max(width, full);
     }
