@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.dlpack import from_dlpack
 
 import plait
 import zoo
@@ -60,7 +61,7 @@ def torch_graph(module: torch.nn.Module, inputs: zoo.Inputs, dtype: str) -> Call
 
 
 def error_of(output: Any, expected: NDArray[Any]) -> float:
-    actual = torch.from_dlpack(output).float().cpu().numpy()
+    actual = from_dlpack(output).float().cpu().numpy()
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 

@@ -34,7 +34,8 @@ void set(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t name, T 
 }
 template <class T>
 void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name, T value) {
-  PLAIT_CUBLAS(cublasLtMatmulDescSetAttribute, operation, name, &value, sizeof(T));
+  PLAIT_CUBLAS(cublasLtMatmulDescSetAttribute, operation, name, static_cast<const void*>(&value),
+               sizeof(T));
 }
 template <class T>
 void set(cublasLtMatmulPreference_t wishes, cublasLtMatmulPreferenceAttributes_t name, T value) {

@@ -40,11 +40,11 @@ class Draft {
 
   template <class T>
   Draft& set(cudnnBackendAttributeName_t name, const T& value) {
-    return set(name, type_tag<T>, 1, &value);
+    return set(name, type_tag<T>, 1, static_cast<const void*>(&value));
   }
   template <class T>
   Draft& set(cudnnBackendAttributeName_t name, const std::vector<T>& values) {
-    return set(name, type_tag<T>, std::ssize(values), values.data());
+    return set(name, type_tag<T>, std::ssize(values), static_cast<const void*>(values.data()));
   }
   Draft& set(cudnnBackendAttributeName_t name, const Descriptor& part) {
     return set(name, std::vector{part});
@@ -53,7 +53,8 @@ class Draft {
     std::vector<cudnnBackendDescriptor_t> raw(parts.size());
     std::ranges::transform(parts, raw.begin(), &Descriptor::get);
     parts_.insert(parts_.end(), parts.begin(), parts.end());
-    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(raw), raw.data());
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(raw),
+               static_cast<const void*>(raw.data()));
   }
 
   /// For cuDNN to fill.
@@ -100,7 +101,7 @@ std::vector<Descriptor> get_parts(const Descriptor& from, cudnnBackendAttributeN
   while (std::ssize(parts) < most) raw.push_back(parts.emplace_back(Draft(type).blank()).get());
   std::int64_t count = 0;
   PLAIT_CUDNN(cudnnBackendGetAttribute, from.get(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most,
-              &count, raw.data());
+              &count, static_cast<void*>(raw.data()));
   parts.resize(std::min(count, most));
   return parts;
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backends/cuda/dialect.hpp"
+#include "core/environment.hpp"
 
 namespace plait::cuda {
 namespace {
@@ -71,7 +72,9 @@ class KernelLaunch : public StreamLaunch {
 
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel) {
   const int multiprocessors = attribute(context.device(), CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  return std::make_unique<KernelLaunch>(context, gpu::print(kernel, dialect, multiprocessors));
+  gpu::Program program = gpu::print(kernel, dialect, multiprocessors);
+  if (debugging()) fmt::print(stderr, "{}", program.source);
+  return std::make_unique<KernelLaunch>(context, std::move(program));
 }
 
 }  // namespace plait::cuda

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/environment.hpp"
+
 namespace plait::cuda {
 namespace {
 
@@ -52,9 +54,18 @@ class Routine {
   [[nodiscard]] const Algorithm& algorithm() const { return algorithm_; }
 
   /// Only the first call does anything, so a captured graph never sees its algorithm go.
-  void tune(Addresses tensors, std::size_t result_bytes) {
+  void tune(const Addresses& tensors, std::size_t result_bytes) {
     if (!search_) return;
-    Algorithms rivals = std::exchange(search_, nullptr)(candidates);
+    try {
+      race(std::exchange(search_, nullptr)(candidates), tensors, result_bytes);
+    } catch (const Error& error) {
+      // Trials need memory of their own. A call that can run without them must not fail.
+      if (debugging()) fmt::print(stderr, "tuning was cut short: {}\n", error.what());
+    }
+  }
+
+ private:
+  void race(Algorithms rivals, Addresses tensors, std::size_t result_bytes) {
     if (rivals.empty()) return;
     const std::shared_ptr<Storage> result = context_.allocate(result_bytes);
     tensors[0] = result->address;
@@ -68,7 +79,6 @@ class Routine {
     }
   }
 
- private:
   Context& context_;
   Algorithm algorithm_;
   std::function<Algorithms(std::size_t)> search_;
