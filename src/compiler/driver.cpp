@@ -38,7 +38,8 @@ Plan make_plan(const Graph& graph, Target& target, const PlanOptions& options) {
   const UntracedScope outside;
   const NoGrad no_grad;
   FixedNodes fixed(graph, options.weights != nullptr);
-  const Graph folded = shown("simplified", fold_scales(simplify(graph), fixed));
+  Graph folded = shown("simplified", fold_scales(simplify(graph), fixed));
+  if (target.info().is_gpu) folded = shown("merged", merge_products(folded, fixed));
   const Graph primitive = shown("decomposed", decompose(folded, fixed, target, options.precision));
   const std::vector<Group> groups = fuse(primitive, fixed, target.limits(), [&](const Tensor& x) {
     return is_claimed(x, target, options.precision);

@@ -17,6 +17,9 @@ Graph simplify(const Graph& graph);
 /// weights, and merges the fixed shifts.
 Graph fold_scales(const Graph& graph, FixedNodes& fixed);
 
+/// Turns products of one input with several fixed matrices into slices of one wide product.
+Graph merge_products(const Graph& graph, FixedNodes& fixed);
+
 /// Whether `node` can be part of a Kernel, or needs none.
 bool is_primitive(const Node& node);
 /// Whether `target` takes `x` whole, in a Plan that stores float32 as `precision`.

@@ -234,6 +234,23 @@ def test_half_precision_attention_is_one_launch(batch, queries, keys, size, hidd
     row.check_values("eager", dtype, "transposed")
 
 
+@pytest.mark.parametrize("dtype", ["float32", *HALVES])
+@pytest.mark.parametrize("biases", [("e", "f", "e"), ("None",) * 3])
+def test_projections_of_one_input_are_one_product(biases, dtype):
+    projections = [f"linear(a, {w}, {b})" for w, b in zip("bcd", biases, strict=True)]
+    row = Row(
+        ", ".join(f"tanh({y}.reshape(2, 5, -1, 8))" for y in projections),
+        real(2, 5, 16),
+        *[real(width, 16, scale=0.25) for width in (24, 8, 24)],
+        real(24),
+        real(8),
+    )
+    x, *weights = row.draw(dtype).for_plait()
+    model = plait.trace(lambda x: row.function(plait)(x, *weights), [x])
+    assert sum("matmul" in launch.name for launch in model.explain(x).launches) == 1
+    row.check_values("model", dtype)
+
+
 @pytest.mark.parametrize("draw_row", [matmul_row, convolution_row, pooling_row, attention_row])
 def test_random_shapes_before_and_after_tuning(draw_row, seed):
     row = draw_row(random.Random(seed))
