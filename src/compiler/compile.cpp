@@ -59,6 +59,16 @@ Device device_for(const Graph& graph) {
   return on_gpu == nodes.end() ? Device() : on_gpu->device();
 }
 
+/// In a trace zeros() and its like stay on the CPU, and so would state that is made from them.
+void move_new_state(const Graph& graph, std::uint64_t first_new_id) {
+  const UntracedScope now;
+  const Device device = device_for(graph);
+  for (const Update& update : graph.updates) {
+    const Tensor& state = update.variable;
+    if (state.node().id > first_new_id && !state.is_gpu()) move_variable(state, device);
+  }
+}
+
 }  // namespace
 
 class CompiledFunction::State {
@@ -94,6 +104,7 @@ class CompiledFunction::State {
 
  private:
   [[nodiscard]] std::shared_ptr<Variant> record(Tensors arguments) const {
+    const std::uint64_t first_new_id = Node().id;
     Trace trace(Trace::Mode::modules);
     for (Tensor& x : arguments) {
       if (x.is_variable()) continue;
@@ -103,6 +114,7 @@ class CompiledFunction::State {
     }
     const Graph traced = trace.finish(values_among(arguments), function_(arguments));
     require_static(traced);
+    move_new_state(traced, first_new_id);
     const Graph graph = raise_patterns(traced);
     return std::make_shared<Variant>(Variant{trace.guards(), graph, Recomputation(graph), nullptr});
   }
