@@ -13,6 +13,23 @@ struct Scope {
   std::shared_ptr<void> guard;
 };
 
+void bind_error(nb::module_& m) {
+  const nb::exception<Error> type(m, "Error", PyExc_RuntimeError);
+  // This comes before nanobind's own translator, which needs UTF-8. A message may quote any bytes:
+  // a path, or a name from a damaged file.
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* python_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+          const nb::object text =
+              nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+          PyErr_SetObject(static_cast<PyObject*>(python_type), text.ptr());
+        }
+      },
+      type.ptr());
+}
+
 void bind_device(nb::module_& m) {
   nb::class_<Device>(m, "Device", "A place where tensors live and ops run.")
       .def(nb::init<std::string>(), "name"_a)
@@ -47,6 +64,7 @@ void bind_device(nb::module_& m) {
 }  // namespace
 
 void bind_runtime(nb::module_& m) {
+  bind_error(m);
   bind_device(m);
   m.def("get_num_threads", &get_num_threads);
   m.def("set_num_threads", wrap(&set_num_threads), "count"_a);
@@ -74,7 +92,6 @@ NB_MODULE(_core, m) {
   using namespace plait::python;
   // Objects that a program still holds at exit are no fault of it.
   nb::set_leak_warnings(false);
-  const nb::exception<plait::Error> error(m, "Error", PyExc_RuntimeError);
   bind_runtime(m);
   bind_tensor(m);
   bind_elementwise(m);

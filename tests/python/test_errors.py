@@ -130,6 +130,7 @@ def test_a_wrong_op(source, parts, compiled, device):
         ("set_num_threads(0)", plait.Error, "0"),
         ("set_device('tpu')", plait.Error, "tpu"),
         ("set_device(0)", TypeError, "a device or its name"),
+        ("load(b'caf\\xe9.onnx')", plait.Error, "caf\\xe9.onnx"),
         ("load(3)", TypeError, "PathLike"),
     ],
 )
