@@ -5,7 +5,7 @@ APT ?= $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 
-venv := $(CURDIR)/.venv
+venv := .venv
 bin := $(venv)/bin
 
 debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
@@ -41,11 +41,13 @@ bench: build $(venv)/.test
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
 lint: build-tests debian-lint $(venv)/.test $(venv)/.lint
-	clang-format-19 --dry-run --Werror $(cpp_files)
+	@echo clang-format
+	@clang-format-19 --dry-run --Werror $(cpp_files)
 	$(bin)/ruff format --check
 	$(bin)/ruff check
 	$(bin)/mypy
-	run-clang-tidy-19 -p build -j $(JOBS) -quiet '^$(CURDIR)/(?!build/|\.venv/)'
+	@echo clang-tidy
+	@run-clang-tidy-19 -p build -j $(JOBS) -quiet $(filter %.cpp,$(cpp_files))
 
 format: debian-lint $(venv)/.lint
 	clang-format-19 -i $(cpp_files)
@@ -65,7 +67,7 @@ sanitize: build-tests $(venv)/.test
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
 	LD_PRELOAD="libasan.so.8 libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0 \
-	  LD_LIBRARY_PATH=$(CURDIR)/build/sanitize/lib $(bin)/pytest -m 'not zoo and not packaging'
+	  LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" $(bin)/pytest -m 'not zoo and not packaging'
 
 clang: debian-build debian-test debian-clang
 	cmake --preset clang
@@ -73,7 +75,7 @@ clang: debian-build debian-test debian-clang
 	ctest --preset clang -j $(JOBS)
 
 configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_PYTHON=ON \
-  -DPython_EXECUTABLE=$(bin)/python
+  -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
 
 debian-%:
 	@dpkg -s $(debian.$*) >/dev/null 2>&1 || \
@@ -82,8 +84,8 @@ debian-%:
 $(bin)/uv: | debian-build
 	$(PYTHON) -m venv $(venv)
 	$(bin)/pip install -q uv
-	echo $(CURDIR)/build/python > "$$(echo $(venv)/lib/python*/site-packages)/plait.pth"
-	ln -sf $(CURDIR)/build/bin/plait $(bin)/plait
+	echo "$(CURDIR)/build/python" > "$$(echo $(venv)/lib/python*/site-packages)/plait.pth"
+	ln -sf ../../build/bin/plait $(bin)/plait
 
 # A stamp for each dependency group of pyproject.toml.
 $(venv)/.%: pyproject.toml $(bin)/uv
