@@ -26,6 +26,19 @@ Tensor passed_through(const Tensor& x) {
   return {};
 }
 
+/// For a reshape: the matrices that it transposes, if it splits batch axes that were merged only
+/// for that. PyTorch's exporter transposes keys so, and merging would take a copy.
+Tensor transposed_matrices(const Tensor& x) {
+  const Tensor& turned = input_of(x, 0);
+  if (!is_op(turned, permute_op) || Call(turned).ints("axes") != Shape{0, 2, 1}) return {};
+  const Tensor& merged = input_of(turned, 0);
+  if (!is_op(merged, reshape_op) || input_of(merged, 0).ndim() < 2) return {};
+  const Tensor direct = matrix_transpose(input_of(merged, 0));
+  const bool same = direct.shape() == x.shape() && x.shape(-2) == turned.shape(1) &&
+                    x.shape(-1) == turned.shape(2);
+  return same ? direct : Tensor();
+}
+
 /// Equal for nodes that compute the same.
 std::string signature_of(const Node& node) {
   Key key;
@@ -54,6 +67,9 @@ Graph simplify(const Graph& graph) {
     if (is_op(x, reshape_op) && is_op(input_of(x, 0), reshape_op)) {
       x = reshape(input_of(input_of(x, 0), 0), x.shape());
       if (!is_op(x, reshape_op)) return x;
+    }
+    if (is_op(x, reshape_op)) {
+      if (Tensor direct = transposed_matrices(x); direct.defined()) x = std::move(direct);
     }
     return seen.try_emplace(signature_of(x.node()), x).first->second;
   });

@@ -24,6 +24,17 @@ TEST_F(Compile, FoldsShapeArithmetic) {
   EXPECT_THAT(check_compiled(of<1>(function), {normal({3, 4, 10})}), ElementsAre("relu"));
 }
 
+TEST_F(Compile, TransposesMatricesWithoutMergingTheirBatchAxes) {
+  const auto transposed_to = [](const Shape& shape) {
+    return of<1>([shape](const Tensor& x) {
+      return relu(reshape(matrix_transpose(reshape(transpose(x, 1, 2), {6, 5, 4})), shape));
+    });
+  };
+  const Tensor x = normal({2, 5, 3, 4});
+  EXPECT_THAT(check_compiled(transposed_to({2, 3, 4, 5}), {x}), ElementsAre("relu"));
+  check_compiled(transposed_to({3, 2, 4, 5}), {x});
+}
+
 TEST_F(Compile, FoldsBatchNormAndKeepsOneLayout) {
   const Tensor weight = normal({8, 8, 1, 1});
   const Tensor centre = normal({8});
