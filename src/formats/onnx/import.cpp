@@ -4,11 +4,12 @@
 #include <fmt/format.h>
 
 #include <ranges>
-#include <set>
 #include <unordered_map>
+#include <utility>
 
+#include "core/variable.hpp"
+#include "formats/onnx/roles.hpp"
 #include "formats/onnx/rule.hpp"
-#include "formats/onnx/schedule.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 
@@ -64,9 +65,6 @@ void require_inputs(std::string_view option, const auto& names, const auto& know
   }
 }
 
-/// What a stored tensor is to the node that reads it.
-enum class Role : std::uint8_t { constant, parameter, buffer };
-
 /// An initialiser, or a graph input that LoadOptions::inputs turned into state.
 struct Stored {
   std::string name;
@@ -85,12 +83,9 @@ class Importer {
 
   ModelDefinition run() && {
     if (!graph_.sparse_initializers().empty()) fail("sparse initialisers are not supported");
-    std::vector<std::string> output_names = options_.outputs;
-    if (output_names.empty()) {
-      for (const proto::Value& output : graph_.outputs()) output_names.push_back(output.name());
-    }
-    if (output_names.empty()) fail("the graph has no outputs");
-    const Schedule plan = schedule(graph_, output_names);
+    const auto names = options_.outputs.empty() ? output_names(graph_) : options_.outputs;
+    if (names.empty()) fail("the graph has no outputs");
+    const Schedule plan = schedule(graph_, names);
     require_support(plan);
     if (opset_ <= 0) fail("it does not declare a version of the standard operator set");
 
@@ -99,9 +94,12 @@ class Importer {
       store({.name = message.name(), .message = &message});
     }
     const Tensors inputs = declare_inputs();
-    for (proto::Node* node : plan.nodes) import_node(*node, plan);
+    const Roles roles(plan, names);
+    for (proto::Node* node : plan.nodes) {
+      if (!import_stored(*node)) import_node(*node, plan, roles);
+    }
     Tensors outputs;
-    for (const std::string& name : output_names) outputs.push_back(declare_output(name));
+    for (const std::string& name : names) outputs.push_back(declare_output(name));
     definition_.graph = trace.finish(inputs, outputs);
     return std::move(definition_);
   }
@@ -134,10 +132,14 @@ class Importer {
     return placeholders;
   }
 
+  Tensor result(const std::string& name) {
+    return stored_.contains(name) ? use(name, Role::constant) : values_.at(name);
+  }
+
   /// The file's word on an output's shape fills in what cannot be inferred yet. It is often stale,
   /// so it never overrules anything.
   Tensor declare_output(const std::string& name) {
-    Tensor output = stored_.contains(name) ? use(name, Role::constant) : values_.at(name);
+    Tensor output = result(name);
     std::optional<Shape> shape;
     for (const auto* values : {&graph_.intermediates(), &graph_.outputs()}) {
       const auto found = std::ranges::find(*values, name, &proto::Value::name);
@@ -150,40 +152,50 @@ class Importer {
     return output;
   }
 
-  void import_node(proto::Node& message, const Schedule& plan) {
+  /// Handles a node that only names a stored tensor, and tells whether it was one.
+  bool import_stored(proto::Node& node) {
     // Exporters store equal weights once, and give them their other names with Identity.
-    if (message.op() == "Identity" && message.inputs_size() == 1 &&
-        stored_.contains(message.inputs(0))) {
-      stored_.emplace(message.outputs(0), stored_.at(message.inputs(0)));
-      return;
+    if (node.op() == "Identity" && node.inputs_size() == 1 && stored_.contains(node.inputs(0))) {
+      stored_.emplace(node.outputs(0), stored_.at(node.inputs(0)));
+      return true;
     }
+    // Some write no initialisers at all, and put the weights into Constant nodes.
+    if (node.op() == "Constant" && graph_.initializers().empty() && node.attributes_size() == 1 &&
+        node.attributes(0).has_tensor()) {
+      store({.name = node.outputs(0), .message = node.mutable_attributes(0)->mutable_tensor()});
+      return true;
+    }
+    return false;
+  }
+
+  void import_node(proto::Node& message, const Schedule& plan, const Roles& roles) {
     const auto origin = std::make_shared<const Origin>(
         Origin{.name = name_of(message), .kind = message.op(), .file = path_.filename().string()});
     const OriginScope scope(origin);
     try {
       const Rule& rule = *find_rule(message.op());
-      Node node = translate(message, rule);
+      Node node = translate(message, rule, roles);
       for (int i = 0; i < message.outputs_size(); ++i) {
         if (!plan.used.contains(message.outputs(i))) continue;
         node.attributes.emplace_back("output", i);
         values_[message.outputs(i)] = rule(node);
         node.attributes.pop_back();
       }
-      if (message.op() == "MatMul") products_.insert(message.outputs(0));
     } catch (const Error& error) {
       fail_at(origin.get(), error.what());
     }
   }
 
-  Node translate(proto::Node& message, const Rule& rule) {
+  Node translate(proto::Node& message, const Rule& rule, const Roles& roles) {
     Node node;
     for (int i = 0; i < message.inputs_size(); ++i) {
       const std::string& name = message.inputs(i);
       if (name.empty()) {
         node.inputs.emplace_back();
+      } else if (const auto stored = stored_.find(name); stored != stored_.end()) {
+        node.inputs.push_back(use(name, roles.of(message, i, value_of(*stored->second))));
       } else {
-        node.inputs.push_back(stored_.contains(name) ? use(name, role_of(message, i, rule))
-                                                     : values_.at(name));
+        node.inputs.push_back(values_.at(name));
       }
     }
     for (proto::Attribute& attribute : *message.mutable_attributes()) {
@@ -194,7 +206,7 @@ class Importer {
     return node;
   }
 
-  void add_attribute(Node& node, std::string_view name, proto::Attribute& attribute) const {
+  void add_attribute(Node& node, std::string_view name, proto::Attribute& attribute) {
     const auto add = [&](auto value) { node.attributes.emplace_back(name, std::move(value)); };
     switch (attribute.kind()) {
       case proto::Attribute::REAL:
@@ -210,28 +222,45 @@ class Importer {
             tensor(std::span(attribute.reals().data(), attribute.reals_size())));
       case proto::Attribute::TENSOR:
         return node.inputs.push_back(take_tensor(*attribute.mutable_tensor(), path_));
+      case proto::Attribute::GRAPH:
+        return add(import_body(*attribute.mutable_graph(), node.inputs));
       case proto::Attribute::OTHER:
         fail("the attribute {} is of an unsupported kind", name);
     }
   }
 
-  /// The file does not say which tensors were trained, so their use decides.
-  Role role_of(const proto::Node& node, int input, const Rule& rule) {
-    static const std::set<std::string_view> layers{"Conv", "ConvTranspose", "Gemm", "MatMul",
-                                                   "PRelu"};
-    constexpr int first_statistic = 3;
+  /// Records a nested graph as a function, and adds its arguments to `operands`. It sees no
+  /// shapes, since a branch need not fit the shapes for which it is not taken.
+  std::shared_ptr<const Graph> import_body(proto::Graph& body, Tensors& operands) {
+    if (!body.inputs().empty()) fail("a branch cannot have inputs");
+    const std::vector<std::string> names = output_names(body);
+    const Names captures = captures_of(body);
+    const Schedule plan = schedule(body, names, captures);
+    require_support(plan);
 
-    const Tensor& value = value_of(*stored_.at(node.inputs(input)));
-    if (!is_floating(value.dtype()) || value.ndim() == 0) return Role::constant;
-    if (node.op() == "BatchNormalization" && input >= first_statistic) return Role::buffer;
-    if (node.op() == "OneHot" || (rule.traits.needs == Needs::values && input > 0)) {
-      return Role::constant;
+    Graph function;
+    ByName<Tensor> outer = std::exchange(values_, {});
+    for (const std::string_view name : captures) {
+      const auto found = outer.find(std::string(name));
+      if (found == outer.end()) continue;
+      operands.push_back(found->second);
+      values_[found->first] = function.inputs.emplace_back(
+          make_placeholder({.dtype = found->second.dtype(), .ranked = false}));
     }
-    // One number is a setting, such as an epsilon, unless it stands where a layer has its weights.
-    const auto is_product = [&](const std::string& name) { return products_.contains(name); };
-    const bool in_layer = layers.contains(node.op()) || node.op().ends_with("Normalization") ||
-                          (node.op() == "Add" && std::ranges::any_of(node.inputs(), is_product));
-    return value.size() > 1 || in_layer ? Role::parameter : Role::constant;
+    for (proto::Tensor& message : *body.mutable_initializers()) {
+      values_[message.name()] = take_tensor(message, path_);
+    }
+    const Roles roles(plan, names);
+    for (proto::Node* node : plan.nodes) import_node(*node, plan, roles);
+    for (const std::string& name : names) function.outputs.push_back(read(result(name)));
+    values_ = std::move(outer);
+
+    for (const Tensor& x : topological_order(function.outputs)) {
+      if (!x.node().is_reading()) continue;
+      function.inputs.push_back(x);
+      operands.push_back(x);
+    }
+    return std::make_shared<const Graph>(std::move(function));
   }
 
   const Tensor& value_of(Stored& stored) const {
@@ -271,8 +300,6 @@ class Importer {
   ByName<std::shared_ptr<Stored>> stored_;
   ByName<Tensor> values_;
   ByName<Tensor> buffers_;
-  /// The outputs of MatMul nodes.
-  std::set<std::string> products_;
 };
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <array>
 #include <map>
 
-#include "core/op.hpp"
 #include "formats/onnx/rules/families.hpp"
 
 namespace plait::onnx {
@@ -28,6 +27,7 @@ std::string_view take_until(std::string_view& rest, char separator) {
 /// A call of a deferred op lacks the inputs that its node left out; "slots" says where the others
 /// belong.
 Tensor run_deferred(const Call& call) {
+  const DeviceScope for_constants(home_of(call.input(0)));
   const Integers& slots = call.ints("slots");
   Node node{.inputs = Tensors(slots.back() + 1), .attributes = call.output().node().attributes};
   for (std::size_t i = 0; i < slots.size(); ++i) node.inputs[slots[i]] = call.input(i);
@@ -51,9 +51,13 @@ DType decode_dtype(std::int64_t code) {
       {6, int32},   {7, int64},   {9, bool_},    {10, float16}, {11, float64},
       {12, uint32}, {13, uint64}, {16, bfloat16}};
   static const std::map<std::int64_t, std::string_view> lacking{
-      {0, "undefined"},     {8, "string"},          {14, "complex64"},  {15, "complex128"},
-      {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"}, {19, "float8e5m2"}, {20, "float8e5m2fnuz"},
-      {21, "uint4"},        {22, "int4"},           {23, "float4e2m1"}};
+      {0, "undefined"},     {8, "string"},
+      {14, "complex64"},    {15, "complex128"},
+      {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
+      {19, "float8e5m2"},   {20, "float8e5m2fnuz"},
+      {21, "uint4"},        {22, "int4"},
+      {23, "float4e2m1"},   {24, "float8e8m0"},
+      {25, "uint2"},        {26, "int2"}};
   if (dtypes.contains(code)) return dtypes.at(code);
   if (lacking.contains(code)) fail("the element type {} is not supported", lacking.at(code));
   fail("the element type with the code {} is not supported", code);
@@ -86,6 +90,10 @@ const std::string& Node::text(std::string_view name) const {
   return attribute_of<std::string>(*this, name, "a string");
 }
 
+const Graph& Node::graph(std::string_view name) const {
+  return *attribute_of<std::shared_ptr<const Graph>>(*this, name, "a graph");
+}
+
 Ints Node::ints(std::string_view name, std::size_t i) const {
   return has_input(i) ? Ints(inputs[i]) : Ints(attr(name, Integers{}));
 }
@@ -104,7 +112,11 @@ std::string_view Rule::admit(std::string_view name, std::string_view value) cons
 }
 
 Tensor Rule::operator()(Node node) const {
-  if (traits.needs == Needs::nothing) return meaning(node);
+  const auto has_rank = [](const Tensor& x) { return !x.defined() || x.node().type.ranked; };
+  if (traits.needs == Needs::nothing ||
+      (traits.needs == Needs::ranks && std::ranges::all_of(node.inputs, has_rank))) {
+    return meaning(node);
+  }
 
   Tensors given{node.input(0)};
   Integers slots{0};

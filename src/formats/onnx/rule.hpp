@@ -21,7 +21,7 @@ DType decode_dtype(std::int64_t code);
 /// "outputs", so it is plain data and a graph can hold it.
 struct Node {
   /// An input that is left out is undefined. An attribute that holds a tensor or a list of floats
-  /// is not among the attributes, but follows the inputs.
+  /// is not among the attributes, but follows the inputs. So do the operands of a graph.
   Tensors inputs;
   Attributes attributes;
 
@@ -44,6 +44,7 @@ struct Node {
   [[nodiscard]] const Integers& integers(std::string_view name) const;
   [[nodiscard]] double real(std::string_view name) const;
   [[nodiscard]] const std::string& text(std::string_view name) const;
+  [[nodiscard]] const Graph& graph(std::string_view name) const;
 
   /// An attribute of the type of `fallback`.
   template <Arithmetic T>
@@ -71,11 +72,15 @@ struct Node {
 /// recorded whole and its rule runs at replay. The result must then have the dtype of input 0.
 enum class Needs : std::uint8_t {
   nothing,
+  /// How many axes each input has.
+  ranks,
   /// The shapes of the inputs.
   shapes,
   /// Those, and the elements of every input but the first.
   values,
 };
+
+inline constexpr int any_number = std::numeric_limits<int>::max();
 
 struct Traits {
   /// The attributes that the rule understands: "alpha mode=nearest|linear" admits any alpha and

@@ -9,7 +9,6 @@
 namespace plait::onnx {
 namespace {
 
-using Names = std::vector<std::string_view>;
 /// For each name, the index of the node that gives it.
 using Producers = std::unordered_map<std::string_view, int>;
 /// The producer of graph inputs and initialisers.
@@ -27,32 +26,6 @@ Producers producers_of(const proto::Graph& graph) {
     }
   }
   return producers;
-}
-
-/// Adds the names of the outer graph that the branches or the body of `node` read. Protobuf limits
-/// the depth of nesting.
-void add_captures(const proto::Node& node, const Producers& outer, Names& names) {
-  for (const proto::Attribute& attribute : node.attributes()) {
-    for (const proto::Node& inner : attribute.graph().nodes()) {
-      for (const std::string& name : inner.inputs()) {
-        if (outer.contains(name)) names.emplace_back(name);
-      }
-      add_captures(inner, outer, names);
-    }
-  }
-}
-
-Names names_read(const proto::Node& node, const Producers& producers) {
-  Names names;
-  for (const std::string& name : node.inputs()) {
-    if (name.empty()) continue;
-    if (!producers.contains(name)) {
-      fail("node \"{}\" reads \"{}\", which nothing defines", name_of(node), name);
-    }
-    names.emplace_back(name);
-  }
-  add_captures(node, producers, names);
-  return names;
 }
 
 /// The keys of `sources`, each after the nodes that it lists. The search keeps its own stack,
@@ -108,8 +81,38 @@ void find_gaps(const proto::Node& node, const Schedule& schedule, Gaps& gaps) {
 
 }  // namespace
 
-Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs) {
-  const Producers producers = producers_of(graph);
+Names names_read(const proto::Node& node) {
+  Names names(node.inputs().begin(), node.inputs().end());
+  std::erase(names, "");
+  for (const proto::Attribute& attribute : node.attributes()) {
+    if (!attribute.has_graph()) continue;
+    std::ranges::copy(captures_of(attribute.graph()), std::back_inserter(names));
+  }
+  return names;
+}
+
+// Protobuf limits how deep graphs nest, and with that this recursion.
+Names captures_of(const proto::Graph& body) {
+  Producers known = producers_of(body);
+  Names names;
+  const auto note = [&](std::string_view name) {
+    if (known.emplace(name, no_node).second) names.push_back(name);
+  };
+  for (const proto::Node& node : body.nodes()) std::ranges::for_each(names_read(node), note);
+  for (const proto::Value& output : body.outputs()) note(output.name());
+  return names;
+}
+
+std::vector<std::string> output_names(const proto::Graph& graph) {
+  std::vector<std::string> names;
+  for (const proto::Value& output : graph.outputs()) names.push_back(output.name());
+  return names;
+}
+
+Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs,
+                  const Names& captures) {
+  Producers producers = producers_of(graph);
+  for (const std::string_view name : captures) producers.emplace(name, no_node);
   Names unvisited;
   for (const std::string& name : outputs) {
     const auto found = producers.find(name);
@@ -124,7 +127,10 @@ Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs) 
     result.used.insert(unvisited.back());
     unvisited.pop_back();
     if (node == no_node || !sources.try_emplace(node).second) continue;
-    for (const std::string_view name : names_read(graph.nodes(node), producers)) {
+    for (const std::string_view name : names_read(graph.nodes(node))) {
+      if (!producers.contains(name)) {
+        fail(R"(node "{}" reads "{}", which nothing defines)", name_of(graph.nodes(node)), name);
+      }
       unvisited.push_back(name);
       if (const int source = producers.at(name); source != no_node) sources[node].push_back(source);
     }

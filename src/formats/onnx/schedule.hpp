@@ -10,6 +10,8 @@
 
 namespace plait::onnx {
 
+using Names = std::vector<std::string_view>;
+
 struct Schedule {
   /// Each after those that it reads. That is the file's order, if the file is sorted.
   std::vector<proto::Node*> nodes;
@@ -19,10 +21,17 @@ struct Schedule {
 
 /// The nodes that `outputs` depend on. Throws for a cycle, and for a name that is defined twice or
 /// never.
-Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs);
+Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs,
+                  const Names& captures = {});
 
 /// Throws one error that lists every op, attribute and output that the rules lack.
 void require_support(const Schedule& schedule);
+
+/// The node's inputs, and what its graphs capture.
+Names names_read(const proto::Node& node);
+/// The names that a nested graph takes from the graphs around it.
+Names captures_of(const proto::Graph& body);
+std::vector<std::string> output_names(const proto::Graph& graph);
 
 /// The node's name, or else that of its first output.
 const std::string& name_of(const proto::Node& node);

@@ -76,8 +76,9 @@ Tensor attended(const Node& n) {
     offset = counts - queries;
   }
   const bool causal = n.attr("is_causal", false);
-  if (causal && offset)
+  if (causal && offset) {
     mask = restricted(mask, arange(keys) <= along(0, 2, arange(queries)) + *offset);
+  }
 
   const std::int64_t heads = query.shape(1);
   AttentionOptions options{.attn_mask = mask, .is_causal = causal && !offset};

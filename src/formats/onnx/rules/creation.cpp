@@ -33,11 +33,13 @@ Tensor eye_like(const Node& n) {
 }
 
 Tensor one_hot(const Node& n) {
-  const Tensor indices = expand_dims(astype(n.input(0), DType::int64), -1);
+  const int axis = n.attr("axis", -1);
   const Tensor depth = astype(reshape(n.input(1), Shape{}), DType::int64);
-  const bool wraps = n.opset() >= 11;
-  const Tensor hot =
-      (wraps ? where(indices < 0, indices + depth, indices) : indices) == arange(depth);
+  Tensor indices = expand_dims(astype(n.input(0), DType::int64), axis);
+  if (n.opset() >= 11) indices = where(indices < 0, indices + depth, indices);
+  // The classes run along a spare last axis, which then changes places with theirs.
+  const Tensor spread = expand_dims(indices, -1) == arange(depth);
+  const Tensor hot = squeeze(transpose(spread, axis < 0 ? axis - 1 : axis, -1), -1);
   return where(hot, narrow(n.input(2), 0, 1, 2), narrow(n.input(2), 0, 0, 1));
 }
 
@@ -51,7 +53,7 @@ Rules creation_rules() {
       {"Size", [](const Node& n) { return prod(shape_of(n.input(0))); }},
       {"Range", "stash_type", range},
       {"EyeLike", "dtype k", eye_like},
-      {"OneHot", "axis=-1", one_hot},
+      {"OneHot", "axis", one_hot},
   };
 }
 

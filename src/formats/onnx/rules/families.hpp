@@ -2,21 +2,17 @@
 #pragma once
 
 #include <array>
-#include <numeric>
 
-#include "core/layout.hpp"
 #include "formats/onnx/rule.hpp"
-#include "plait/creation.hpp"
-#include "plait/elementwise.hpp"
+#include "ops/support.hpp"
 #include "plait/functional.hpp"
-#include "plait/manipulation.hpp"
-#include "plait/reduction.hpp"
 
 namespace plait::onnx {
 
 using Rules = std::vector<Rule>;
 
 Rules attention_rules();
+Rules control_rules();
 Rules creation_rules();
 Rules elementwise_rules();
 Rules indexing_rules();
@@ -27,16 +23,10 @@ Rules reduction_rules();
 Rules resize_rules();
 Rules window_rules();
 
-inline constexpr std::array families{
-    attention_rules,     creation_rules, elementwise_rules, indexing_rules, manipulation_rules,
-    normalization_rules, product_rules,  reduction_rules,   resize_rules,   window_rules};
-
-/// first, first + 1, ... up to but without `stop`.
-inline Integers count_up(std::int64_t first, std::int64_t stop) {
-  Integers values(std::max<std::int64_t>(stop - first, 0));
-  std::iota(values.begin(), values.end(), first);
-  return values;
-}
+inline constexpr std::array families{attention_rules,     control_rules,  creation_rules,
+                                     elementwise_rules,   indexing_rules, manipulation_rules,
+                                     normalization_rules, product_rules,  reduction_rules,
+                                     resize_rules,        window_rules};
 
 /// The number of elements in the axes from `first` up to but without `stop`.
 inline std::int64_t size_between(const Tensor& x, int first, int stop) {
@@ -59,11 +49,6 @@ inline Tensor along(int axis, int rank, const Tensor& values) {
 /// x[start:stop] on one axis.
 inline Tensor narrow(const Tensor& x, int axis, std::int64_t start, std::int64_t stop) {
   return slice(x, start, stop, {.axes = axis});
-}
-
-/// x, in float32 if it is a 16-bit float, whose squares would overflow.
-inline Tensor widened(const Tensor& x) {
-  return is_floating(x.dtype()) ? astype(x, result_type(x.dtype(), DType::float32)) : x;
 }
 
 /// The only element of x, which is at hand.

@@ -22,25 +22,42 @@ Tensor gather_elements(const Node& n) {
   return take_along_axis(slice(x, Shape(part.size(), 0), part), n.input(1), axis);
 }
 
-/// Writes or adds `updates` into x. `spread` adds a tensor shaped like them into zeros.
-Tensor scatter(const Node& n, const Tensor& x, const Tensor& updates, const auto& spread) {
-  if (n.attr("reduction", "none") == "add") return x + spread(updates);
-  // ONNX forbids writing one place twice, so there a sum has one term.
-  const Tensor written = spread(ones(updates.shape(), {.dtype = DType::int32})) > 0;
-  return where(written, spread(updates), x);
+/// For each of `size` places along `axis`, the position of the last index that names it, or -1.
+Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
+  const Tensor places = take(arange(size), indices);
+  const Tensor order = argsort(places, axis);
+  const Tensor sorted = take_along_axis(places, order, axis);
+  const Tensor is_last = sorted != pad_axes(sorted, {axis}, {-1, 1}, {.value = -1});
+  Shape shape = indices.shape();
+  shape[axis] = size;
+  return scatter_add(full(shape, -1), sorted, where(is_last, order + 1, 0), axis);
+}
+
+/// x with `updates` written or added at the places that take_along_axis() would read. ONNX forbids
+/// writing one place twice, but exports of `x[indices] = y` do it, and count on the last to win.
+Tensor scatter(const Node& n, const Tensor& x, const Tensor& indices, const Tensor& updates,
+               int axis) {
+  if (updates.size() == 0) return x;
+  if (n.attr("reduction", "none") == "add") return scatter_add(x, indices, updates, axis);
+  const Tensor writers = last_writers(indices, axis, x.shape(axis));
+  return where(writers < 0, x, take_along_axis(updates, writers, axis));
 }
 
 Tensor scatter_elements(const Node& n) {
   const Tensor& x = n.input(0);
-  const int axis = n.attr("axis", 0);
+  const int axis = normalize_axis(n.attr("axis", 0), x.ndim());
   const Shape part = covered_part(x, n.input(1), axis);
-  Integers rest(part.size(), 0);
-  for (int i = 0; i < x.ndim(); ++i) rest.push_back(x.shape(i) - part[i]);
-  return scatter(n, x, n.input(2), [&](const Tensor& values) {
-    const Tensor sums =
-        scatter_add(zeros(part, {.dtype = values.dtype()}), n.input(1), values, axis);
-    return pad_axes(sums, count_up(0, x.ndim()), rest);
-  });
+  const Shape origin(part.size(), 0);
+  Tensor y = scatter(n, slice(x, origin, part), n.input(1), n.input(2), axis);
+  for (int i = 0; i < x.ndim(); ++i) {
+    if (part[i] == x.shape(i)) continue;
+    Shape starts = origin;
+    Shape stops = y.shape();
+    starts[i] = part[i];
+    stops[i] = x.shape(i);
+    y = concat({y, slice(x, starts, stops)}, i);
+  }
+  return y;
 }
 
 /// The rows that index tuples pick from x, once its indexed axes are merged into one.
@@ -79,10 +96,8 @@ Tensor scatter_tuples(const Node& n) {
   Shape shape = rows.table.shape();
   shape.front() = rows.numbers.size();
   const Tensor places = along(0, rows.table.ndim(), rows.numbers);
-  return scatter(n, n.input(0), reshape(n.input(2), shape), [&](const Tensor& values) {
-    const Tensor blank = zeros(rows.table.shape(), {.dtype = values.dtype()});
-    return reshape(scatter_add(blank, places, values, 0), n.input(0).shape());
-  });
+  const Tensor table = scatter(n, rows.table, places, reshape(n.input(2), shape), 0);
+  return reshape(table, n.input(0).shape());
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Ops that reshape, cut, join and pad.
 #include <map>
+#include <numeric>
 
 #include "formats/onnx/rules/families.hpp"
 
@@ -20,7 +21,8 @@ Tensor as_matrix(const Node& n) {
   const Tensor& x = n.input(0);
   const int given = n.attr("axis", 1);
   const int axis = given == x.ndim() ? given : normalize_axis(given, x.ndim());
-  return reshape(x, Shape{size_between(x, 0, axis), size_between(x, axis, x.ndim())});
+  // With an axis of size 1 at each end, neither the rows nor the columns lack axes to merge.
+  return flatten(flatten(expand_dims(x, {0, -1}), axis + 1), 0, axis);
 }
 
 /// Unlike in broadcast_to(), the input may be larger than the given shape.
@@ -59,9 +61,15 @@ Tensor piece(const Node& n) {
 
 Tensor sliced(const Node& n) {
   const Tensor& x = n.input(0);
-  const Ints axes = n.ints("axes", 3);
-  return slice(x, n.ints("starts", 1), n.ints("ends", 2),
-               {.axes = axes, .steps = n.ints("steps", 4)});
+  const SliceOptions options{.axes = n.ints("axes", 3), .steps = n.ints("steps", 4)};
+  Ints starts = n.ints("starts", 1);
+  const auto backward = [](std::int64_t step) { return step < 0; };
+  if (options.steps.pending().defined() || std::ranges::any_of(options.steps.values(), backward)) {
+    // Going backward from before the first element, ONNX still takes it, and Python does not.
+    const Tensor axes = n.has_input(3) ? n.input(3) : arange(shape_of(n.input(1)));
+    starts = maximum(n.input(1), -take(shape_of(x), axes));
+  }
+  return slice(x, starts, n.ints("ends", 2), options);
 }
 
 Tensor padded(const Node& n) {
@@ -71,7 +79,7 @@ Tensor padded(const Node& n) {
                                                          {"wrap", PadMode::circular}};
   const Tensor& x = n.input(0);
   const bool has_value = n.has_input(2) && n.input(2).size() > 0;
-  return pad_axes(x, n.has_input(3) ? Ints(n.input(3)).values() : count_up(0, x.ndim()),
+  return pad_axes(x, n.has_input(3) ? Ints(n.input(3)).values() : axes_between(0, x.ndim()),
                   n.ints("pads", 1).values(),
                   {.mode = modes.at(n.attr("mode", "constant")),
                    .value = has_value ? number_in(n.input(2)) : Scalar(n.attr("value", 0.0))});
@@ -137,7 +145,7 @@ Tensor pad_axes(const Tensor& x, const Integers& axes, const Integers& amounts,
 Rules manipulation_rules() {
   return {
       {"Reshape", {"shape allowzero", Needs::values}, reshaped},
-      {"Flatten", {"axis", Needs::shapes}, as_matrix},
+      {"Flatten", {"axis", Needs::ranks}, as_matrix},
       {"Squeeze", "axes", [](const Node& n) { return squeeze(n.input(0), n.ints("axes", 1)); }},
       {"Unsqueeze", "axes",
        [](const Node& n) { return expand_dims(n.input(0), n.ints("axes", 1)); }},
@@ -146,7 +154,7 @@ Rules manipulation_rules() {
       {"Expand", {"", Needs::values}, expanded},
       {"Tile", [](const Node& n) { return tile(n.input(0), n.input(1)); }},
       {"Concat", "axis", concatenated},
-      {"Split", {"axis split num_outputs", Needs::values, std::numeric_limits<int>::max()}, piece},
+      {"Split", {"axis split num_outputs", Needs::values, any_number}, piece},
       {"Slice", "starts ends axes", sliced},
       {"Pad", {"pads value mode=constant|reflect|edge|wrap", Needs::values}, padded},
       {"Trilu", "upper", triangle},

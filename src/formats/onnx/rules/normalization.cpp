@@ -13,24 +13,31 @@ Tensor over_axis(const Node& n) {
   const Tensor& x = n.input(0);
   if (n.opset() >= 13) return op(x, n.attr("axis", -1));
   const int axis = normalize_axis(n.attr("axis", 1), x.ndim());
-  return axis == x.ndim() - 1 ? op(x, axis) : reshape(op(flatten(x, axis), axis), x.shape());
+  return axis == x.ndim() - 1 ? op(x, axis) : reshape(op(flatten(x, axis), axis), shape_of(x));
 }
 
 Tensor hardmax(const Tensor& x, int axis) {
-  const Tensor places = along(normalize_axis(axis, x.ndim()), x.ndim(), arange(x.shape(axis)));
-  return astype(places == argmax(x, axis, keepdims), x.dtype());
+  return astype(positions_along(x, axis) == argmax(x, axis, keepdims), x.dtype());
 }
 
+/// With stored statistics it is a layer, and follows the Model's mode. Without, it does as the file
+/// says: weight standardisation is exported as a batch norm that always trains.
 Tensor batch_normalized(const Node& n) {
-  const Tensor& mean = n.input(3);
-  const Tensor& variance = n.input(4);
+  const Tensor& x = n.input(0);
+  Tensor centre = n.input(3);
+  Tensor variance = n.input(4);
   const double eps = n.attr("epsilon", default_epsilon);
-  if (!mean.is_variable() || !variance.is_variable()) {
-    return batch_norm(n.input(0), mean, variance, n.input(1), n.input(2), {.eps = eps});
+  if (centre.is_variable() && variance.is_variable()) {
+    // ONNX's momentum weighs the old statistics, and PyTorch's the new ones.
+    return batch_norm_layer(x, centre, variance, n.input(1), n.input(2), false,
+                            1 - n.attr("momentum", 0.9), eps);
   }
-  // ONNX's momentum weighs the old statistics, and PyTorch's the new ones.
-  return batch_norm_layer(n.input(0), mean, variance, n.input(1), n.input(2), false,
-                          1 - n.attr("momentum", 0.9), eps);
+  if (n.opset() < 14 ? n.output_count() > 1 : n.attr("training_mode", false)) {
+    const Tensor channels = flatten(transpose(widened(x), 0, 1), 1);
+    centre = mean(channels, 1);
+    variance = mean(square(channels - expand_dims(centre, 1)), 1);
+  }
+  return batch_norm(x, centre, variance, n.input(1), n.input(2), {.eps = eps});
 }
 
 NormOptions norm_options(const Node& n) {
@@ -93,10 +100,10 @@ Tensor local_response(const Node& n) {
 Rules normalization_rules() {
   // Statistics are always at least float32, whatever `stash_type` allows.
   return {
-      {"Softmax", {"axis", Needs::shapes}, over_axis<softmax>},
-      {"LogSoftmax", {"axis", Needs::shapes}, over_axis<log_softmax>},
+      {"Softmax", {"axis", Needs::ranks}, over_axis<softmax>},
+      {"LogSoftmax", {"axis", Needs::ranks}, over_axis<log_softmax>},
       {"Hardmax", {"axis", Needs::shapes}, over_axis<hardmax>},
-      {"BatchNormalization", "epsilon momentum spatial=1 training_mode=0 is_test=1",
+      {"BatchNormalization", "epsilon momentum spatial=1 training_mode is_test=1",
        batch_normalized},
       {"LayerNormalization",
        {.attributes = "axis epsilon stash_type", .outputs = 3},

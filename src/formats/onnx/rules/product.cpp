@@ -9,7 +9,8 @@ namespace {
 
 Tensor general_product(const Node& n) {
   const auto operand = [&](std::size_t i, std::string_view transposed) {
-    return n.attr(transposed, false) ? permute_dims(n.input(i), {1, 0}) : n.input(i);
+    const Tensor& x = n.input(i);
+    return n.attr(transposed, false) && x.ndim() != 1 ? matrix_transpose(x) : x;
   };
   const auto scaled = [](const Tensor& x, double factor) { return factor == 1 ? x : x * factor; };
   Tensor y = scaled(matmul(operand(0, "transA"), operand(1, "transB")), n.attr("alpha", 1.0));
@@ -51,7 +52,7 @@ Tensor arranged(const Term& term, const std::string& labels) {
     order.push_back(static_cast<std::int64_t>(term.labels.find(label)));
   }
   const Tensor x = permute_dims(term.value, order);
-  const Integers others = count_up(std::ssize(labels), x.ndim());
+  const Integers others = axes_between(std::ssize(labels), x.ndim());
   return others.empty() ? x : astype(sum(x, others), x.dtype());
 }
 
@@ -134,7 +135,7 @@ Tensor einstein_sum(const Node& n) {
 Rules product_rules() {
   return {
       {"MatMul", [](const Node& n) { return matmul(n.input(0), n.input(1)); }},
-      {"Gemm", "alpha beta transA transB broadcast", general_product},
+      {"Gemm", {"alpha beta transA transB broadcast", Needs::ranks}, general_product},
       {"Einsum", {"equation", Needs::shapes}, einstein_sum},
   };
 }

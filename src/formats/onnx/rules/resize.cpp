@@ -51,42 +51,66 @@ double nearest(const Node& n, double place, const Axis& axis) {
   return mode == "round_prefer_ceil" ? std::floor(place + 0.5) : std::ceil(place - 0.5);
 }
 
-/// Keys's cubic kernel, at a distance of at most 2.
+/// Keys's cubic kernel.
 double cubic(double distance, double a) {
-  const double d = distance;
+  const double d = std::min(distance, 2.0);
   return d <= 1 ? ((((a + 2) * d) - (a + 3)) * d * d) + 1 : a * (d - 1) * (d - 2) * (d - 2);
+}
+
+/// The elements of x at `sources` along the axis. Those beyond an edge repeat it.
+Tensor look_up(const Tensor& x, const Axis& axis, const std::vector<double>& sources) {
+  Integers indices;
+  for (const double source : sources) {
+    indices.push_back(std::llround(std::max(0.0, std::min(source, axis.input - 1))));
+  }
+  return take(x, tensor(indices), axis.index);
+}
+
+Tensor interpolated(const Node& n, const Tensor& x, const Axis& axis,
+                    const std::vector<double>& places) {
+  const bool is_cubic = n.attr("mode", "linear") == "cubic";
+  const double sharpness = n.attr("cubic_coeff_a", -0.75);
+  const bool inside_only = n.attr("exclude_outside", false);
+  // Against aliasing, the kernel widens as much as the axis shrinks.
+  const double density = n.attr("antialias", false) ? std::min(axis.scale, 1.0) : 1.0;
+  const std::int64_t radius = std::llround(std::ceil((is_cubic ? 2 : 1) / density));
+
+  struct Tap {
+    std::vector<double> sources;
+    std::vector<double> weights;
+  };
+  std::vector<Tap> taps(2 * radius);
+  for (const double place : places) {
+    double source = std::floor(place) - static_cast<double>(radius);
+    double total = 0;
+    for (Tap& tap : taps) {
+      tap.sources.push_back(++source);
+      const double distance = std::abs(source - place) * density;
+      const double weight = is_cubic ? cubic(distance, sharpness) : std::max(1 - distance, 0.0);
+      const bool counts = !inside_only || (source >= 0 && source < axis.input);
+      total += tap.weights.emplace_back(counts ? weight : 0);
+    }
+    for (Tap& tap : taps) tap.weights.back() /= total;
+  }
+
+  Tensor y;
+  for (const auto& [sources, weights] : taps) {
+    const Tensor term =
+        look_up(x, axis, sources) * along(axis.index, x.ndim(), astype(tensor(weights), x.dtype()));
+    y = y.defined() ? y + term : term;
+  }
+  return y;
 }
 
 Tensor resized_along(const Node& n, const Tensor& x, const Axis& axis) {
   const Mapping mapping = mapping_of(n);
   std::vector<double> places(static_cast<std::size_t>(axis.output));
   for (std::size_t i = 0; i < places.size(); ++i) places[i] = mapping(static_cast<double>(i), axis);
-  const auto look_up = [&](const auto& source_of) {
-    Integers indices;
-    for (const double place : places) {
-      indices.push_back(std::llround(std::max(0.0, std::min(source_of(place), axis.input - 1))));
-    }
-    return take(x, tensor(indices), axis.index);
-  };
-
-  const std::string_view mode = n.attr("mode", "nearest");
-  if (mode == "nearest") return look_up([&](double place) { return nearest(n, place, axis); });
-
-  const int radius = mode == "cubic" ? 2 : 1;
-  const double sharpness = n.attr("cubic_coeff_a", -0.75);
-  Tensor total;
-  for (int tap = 1 - radius; tap <= radius; ++tap) {
-    const auto source_of = [&](double place) { return std::floor(place) + tap; };
-    std::vector<double> weights;
-    for (const double place : places) {
-      const double distance = std::abs(source_of(place) - place);
-      weights.push_back(radius == 1 ? 1 - distance : cubic(distance, sharpness));
-    }
-    const Tensor term =
-        look_up(source_of) * along(axis.index, x.ndim(), astype(tensor(weights), x.dtype()));
-    total = total.defined() ? total + term : term;
+  if (n.attr("mode", "nearest") != "nearest" && !places.empty()) {
+    return interpolated(n, x, axis, places);
   }
-  return total;
+  for (double& place : places) place = nearest(n, place, axis);
+  return look_up(x, axis, places);
 }
 
 Tensor resized(const Node& n) {
@@ -100,9 +124,10 @@ Tensor resized(const Node& n) {
   const bool by_size = n.has_input(3) && n.input(3).size() > 0;
   const std::size_t scales = n.opset() < 11 ? 1 : 2;
   const auto targets = n.input(by_size ? 3 : scales).to_vector<double>();
-  const Integers axes = n.attr("axes", count_up(0, x.ndim()));
-  if (targets.size() != axes.size())
+  const Integers axes = n.attr("axes", axes_between(0, x.ndim()));
+  if (targets.size() != axes.size()) {
     fail("{} axes cannot take {} scales or sizes", axes.size(), targets.size());
+  }
 
   for (std::size_t i = 0; i < axes.size(); ++i) {
     Axis axis{.index = normalize_axis(axes[i], x.ndim())};
@@ -128,7 +153,7 @@ Rules resize_rules() {
         "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "
         "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
         "align_corners|asymmetric|tf_half_pixel_for_nn "
-        "antialias=0 exclude_outside=0 keep_aspect_ratio_policy=stretch",
+        "antialias exclude_outside keep_aspect_ratio_policy=stretch",
         Needs::values},
        resized},
       {"Upsample", {"scales mode=nearest|linear|bilinear", Needs::values}, resized},

@@ -76,7 +76,7 @@ Tensor transposed_convolution(const Node& n) {
   grouped.front() = -1;
   grouped.insert(grouped.begin(), groups);
   const Tensor swapped = flatten(transpose(reshape(weight, grouped), 1, 2), 0, 1);
-  const Integers axes = count_up(2, x.ndim());
+  const Integers axes = axes_between(2, x.ndim());
   return convolution(pad_axes(x, axes, margins), flip(swapped, axes), n.optional_input(2),
                      {.dilation = dilations, .groups = groups});
 }
@@ -95,7 +95,7 @@ Tensor pooled(const Node& n) {
 template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>
 Tensor pooled_whole(const Node& n) {
   const Tensor& x = n.input(0);
-  return x.ndim() <= 2 ? x : reduce(x, count_up(2, x.ndim()), keepdims);
+  return x.ndim() <= 2 ? x : reduce(x, axes_between(2, x.ndim()), keepdims);
 }
 
 }  // namespace
@@ -111,8 +111,8 @@ Rules window_rules() {
        pooled<max_pool>},
       {"AveragePool", "kernel_shape strides pads dilations auto_pad ceil_mode count_include_pad",
        pooled<avg_pool>},
-      {"GlobalAveragePool", {"", Needs::shapes}, pooled_whole<mean>},
-      {"GlobalMaxPool", {"", Needs::shapes}, pooled_whole<max>},
+      {"GlobalAveragePool", {"", Needs::ranks}, pooled_whole<mean>},
+      {"GlobalMaxPool", {"", Needs::ranks}, pooled_whole<max>},
   };
 }
 

@@ -1,0 +1,57 @@
+#include "formats/onnx/roles.hpp"
+
+#include <ranges>
+#include <set>
+
+#include "formats/onnx/rule.hpp"
+
+namespace plait::onnx {
+namespace {
+
+bool reads_as_setting(const proto::Node& node, int input) {
+  static const std::set<std::string_view> only_settings{"ConstantOfShape", "OneHot", "Range",
+                                                        "Shape", "Size"};
+  return only_settings.contains(node.op()) ||
+         (input > 0 && (node.op() == "Slice" || node.op() == "Tile" || node.op() == "TopK" ||
+                        find_rule(node.op())->traits.needs == Needs::values));
+}
+
+}  // namespace
+
+Roles::Roles(const Schedule& schedule, const std::vector<std::string>& outputs)
+    : data_(outputs.begin(), outputs.end()) {
+  for (const proto::Node* node : std::views::reverse(schedule.nodes)) {
+    if (node->op() == "MatMul") products_.insert(node->outputs(0));
+    if (node->op() == "If") {
+      for (const std::string_view name : names_read(*node)) data_.insert(name);
+    }
+    for (int i = 0; i < node->inputs_size(); ++i) {
+      if (passes_data(*node, i) && !node->inputs(i).empty()) data_.insert(node->inputs(i));
+    }
+  }
+}
+
+Role Roles::of(const proto::Node& node, int input, const Tensor& value) const {
+  constexpr int first_statistic = 3;
+
+  if (!is_floating(value.dtype()) || value.ndim() == 0) return Role::constant;
+  if (node.op() == "BatchNormalization" && input >= first_statistic) return Role::buffer;
+  if (!passes_data(node, input)) return Role::constant;
+  // One number is a setting, such as an epsilon, unless it stands where a layer has its weights.
+  return value.size() > 1 || is_layer(node) ? Role::parameter : Role::constant;
+}
+
+bool Roles::passes_data(const proto::Node& node, int input) const {
+  const auto is_data = [&](const std::string& name) { return data_.contains(name); };
+  return std::ranges::any_of(node.outputs(), is_data) && !reads_as_setting(node, input);
+}
+
+bool Roles::is_layer(const proto::Node& node) const {
+  static const std::set<std::string_view> layers{"Conv", "ConvTranspose", "Gemm", "MatMul",
+                                                 "PRelu"};
+  const auto is_product = [&](const std::string& name) { return products_.contains(name); };
+  return layers.contains(node.op()) || node.op().ends_with("Normalization") ||
+         (node.op() == "Add" && std::ranges::any_of(node.inputs(), is_product));
+}
+
+}  // namespace plait::onnx

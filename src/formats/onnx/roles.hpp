@@ -1,0 +1,31 @@
+// An ONNX file does not say which of its stored tensors were trained, so their use decides.
+#pragma once
+
+#include <string_view>
+#include <unordered_set>
+
+#include "formats/onnx/schedule.hpp"
+
+namespace plait::onnx {
+
+/// What a stored tensor is to a node that reads it.
+enum class Role : std::uint8_t { constant, parameter, buffer };
+
+class Roles {
+ public:
+  Roles(const Schedule& schedule, const std::vector<std::string>& outputs);
+
+  /// The role of `value` as the given input of `node`.
+  [[nodiscard]] Role of(const proto::Node& node, int input, const Tensor& value) const;
+
+ private:
+  [[nodiscard]] bool passes_data(const proto::Node& node, int input) const;
+  [[nodiscard]] bool is_layer(const proto::Node& node) const;
+
+  /// The names whose elements flow into an output. The others only decide shapes and settings.
+  std::unordered_set<std::string_view> data_;
+  /// The outputs of MatMul nodes.
+  std::unordered_set<std::string_view> products_;
+};
+
+}  // namespace plait::onnx
