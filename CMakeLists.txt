@@ -23,7 +23,7 @@ find_package(Threads REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS
   src/core/*.cpp src/ops/*.cpp src/autograd/*.cpp src/compiler/*.cpp
   src/backends/*.cpp src/backends/cpu/*.cpp src/backends/cpu/simd/*.cpp
-  src/model/*.cpp src/nn/*.cpp src/nn/models/*.cpp)
+  src/model/*.cpp src/nn/*.cpp src/nn/models/*.cpp src/train/*.cpp)
 add_library(plait SHARED ${sources})
 add_library(plait::plait ALIAS plait)
 # The CPU kernels are built for AVX-512, AVX2, NEON and plain scalars, and need a fixed vector width.

@@ -10,8 +10,6 @@
 
 namespace plait {
 
-using Function = std::function<Tensors(const Tensors&)>;
-
 struct LaunchInfo {
   /// What is launched, with all that was fused into it: "convolution+add+relu".
   std::string name;
@@ -44,6 +42,9 @@ class CompiledFunction {
   Tensors operator()(const Tensors& arguments) const;
   /// The Plan that a call with these arguments would run.
   [[nodiscard]] PlanInfo explain(const Tensors& arguments) const;
+  /// explain(), with the median time of each launch. It makes `runs` + 1 calls, assignments
+  /// included.
+  [[nodiscard]] PlanInfo profile(const Tensors& arguments, int runs = 10) const;
 
  private:
   class State;

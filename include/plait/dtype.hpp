@@ -45,6 +45,7 @@ concept Arithmetic = std::is_arithmetic_v<T> && sizeof(T) <= 8;
 template <Arithmetic T>
 inline constexpr DType dtype_of = [] {
   constexpr bool sign = std::is_signed_v<T>;
+  // NOLINTNEXTLINE(bugprone-branch-clone): it takes the discarded branches for clones.
   if constexpr (std::is_same_v<T, bool>) {
     return DType::bool_;
   } else if constexpr (std::is_floating_point_v<T>) {

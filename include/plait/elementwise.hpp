@@ -27,6 +27,7 @@ Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
 Tensor tanh(const Tensor& x);
 Tensor erf(const Tensor& x);
+Tensor erfinv(const Tensor& x);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 Tensor trunc(const Tensor& x);
@@ -65,6 +66,15 @@ Tensor logical_or(const TensorLike& a, const TensorLike& b);
 Tensor logical_xor(const TensorLike& a, const TensorLike& b);
 Tensor where(const Tensor& condition, const TensorLike& if_true, const TensorLike& if_false);
 
+/// These take integers, and all but the shifts take bools. A distance that is negative, or is the
+/// width or more, shifts all bits out.
+Tensor bitwise_and(const TensorLike& a, const TensorLike& b);
+Tensor bitwise_or(const TensorLike& a, const TensorLike& b);
+Tensor bitwise_xor(const TensorLike& a, const TensorLike& b);
+Tensor bitwise_invert(const Tensor& x);
+Tensor bitwise_left_shift(const TensorLike& a, const TensorLike& b);
+Tensor bitwise_right_shift(const TensorLike& a, const TensorLike& b);
+
 Tensor relu(const Tensor& x);
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
 Tensor sigmoid(const Tensor& x);
@@ -81,6 +91,12 @@ inline Tensor operator+(const TensorLike& a, const TensorLike& b) { return add(a
 inline Tensor operator-(const TensorLike& a, const TensorLike& b) { return subtract(a, b); }
 inline Tensor operator*(const TensorLike& a, const TensorLike& b) { return multiply(a, b); }
 inline Tensor operator/(const TensorLike& a, const TensorLike& b) { return divide(a, b); }
+inline Tensor operator~(const Tensor& x) { return bitwise_invert(x); }
+inline Tensor operator&(const TensorLike& a, const TensorLike& b) { return bitwise_and(a, b); }
+inline Tensor operator|(const TensorLike& a, const TensorLike& b) { return bitwise_or(a, b); }
+inline Tensor operator^(const TensorLike& a, const TensorLike& b) { return bitwise_xor(a, b); }
+inline Tensor operator<<(const Tensor& a, const TensorLike& b) { return bitwise_left_shift(a, b); }
+inline Tensor operator>>(const Tensor& a, const TensorLike& b) { return bitwise_right_shift(a, b); }
 inline Tensor operator==(const TensorLike& a, const TensorLike& b) { return equal(a, b); }
 inline Tensor operator!=(const TensorLike& a, const TensorLike& b) { return not_equal(a, b); }
 inline Tensor operator<(const TensorLike& a, const TensorLike& b) { return less(a, b); }

@@ -35,6 +35,21 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const ConvOptions& options = {});
 Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options = {});
 
+/// The lists are read as those of ConvOptions. `padding` is cut from the result, and
+/// `output_padding` is added at its end. With `auto_pad`, each size of the result is the input's
+/// times the stride.
+struct ConvTransposeOptions {
+  Ints stride = 1;
+  Ints padding = 0;
+  Ints output_padding = 0;
+  std::int64_t groups = 1;
+  Ints dilation = 1;
+  AutoPad auto_pad = AutoPad::none;
+};
+/// The adjoint of convolution(). `weight` is [in, out / groups, kernel...].
+Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                      const ConvTransposeOptions& options = {});
+
 /// The lists are read as those of ConvOptions.
 struct PoolOptions {
   /// The default is the kernel size.

@@ -27,7 +27,8 @@ class Module {
 
   /// Throws unless it is overridden. A module of several inputs declares a method of its own.
   [[nodiscard]] virtual Tensor forward(const Tensor& x) const;
-  Tensor operator()(const Tensor& x) const { return forward(x); }
+  /// forward(), in a LayerScope.
+  Tensor operator()(const Tensor& x) const;
 
   /// These make a variable of `value`, unless it is one, and return it. A name that is registered
   /// again is replaced.
@@ -60,16 +61,29 @@ class Module {
   [[nodiscard]] bool training() const;
 
  private:
+  friend class LayerScope;
   void add_child(const std::string& name, const std::shared_ptr<Module>& module);
   [[nodiscard]] bool contains(const Module& other) const;
   /// Parameters and buffers, under every name that they have.
   [[nodiscard]] NamedTensors named_state() const;
   void collect(NamedTensors Module::* list, const std::string& prefix, NamedTensors& found) const;
 
+  /// Under which its parent has registered it.
+  std::string name_;
   NamedTensors parameters_;
   NamedTensors buffers_;
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> children_;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
+};
+
+/// While one lives, errors and profiles put this thread's ops down to `module`, by its dotted name.
+class LayerScope {
+ public:
+  /// The default for `kind` is the name of the module's class.
+  explicit LayerScope(const Module& module, std::string kind = {});
+
+ private:
+  std::shared_ptr<void> origin_;
 };
 
 }  // namespace plait::nn

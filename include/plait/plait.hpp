@@ -16,6 +16,7 @@
 #include "plait/models.hpp"
 #include "plait/module.hpp"
 #include "plait/nn.hpp"
+#include "plait/optim.hpp"
 #include "plait/random.hpp"
 #include "plait/reduction.hpp"
 #include "plait/scalar.hpp"

@@ -32,6 +32,15 @@ inline constexpr std::int64_t unknown_dim = -1;
 std::string to_string(const Shape& shape);
 
 class Ints;
+class Tensor;
+
+/// Is shown a gradient, and gives another in its place, or an undefined tensor to leave it.
+using GradientHook = std::function<Tensor(const Tensor&)>;
+
+/// Dropping it leaves the hook in place.
+struct HookHandle {
+  std::function<void()> remove;
+};
 
 /// An n-dimensional array: a cheap, shared handle.
 ///
@@ -100,7 +109,12 @@ class Tensor {
   [[nodiscard]] Tensor detach() const;
   /// Adds the gradient of this tensor to grad() of every variable that it was computed from.
   /// `gradient` weighs the elements, and may be left out if there is only one.
-  void backward(const Tensor& gradient = {}) const;
+  /// It frees what the eager ops kept for it, so they cannot be passed again, unless
+  /// `retain_graph`.
+  void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
+  /// Calls `hook` whenever this tensor's gradient has been computed. In compile(), that is once,
+  /// while tracing, and the hook's ops become part of the Plan.
+  HookHandle register_hook(GradientHook hook) const;
   /// What backward() has accumulated for this variable; undefined if nothing.
   [[nodiscard]] Tensor grad() const;
   /// Replaces grad(); an undefined tensor clears it.
@@ -136,6 +150,7 @@ class Tensor {
 };
 
 using Tensors = std::vector<Tensor>;
+using Function = std::function<Tensors(const Tensors&)>;
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
 /// The elements, shortened if they are many, then the shape, dtype and device.

@@ -2,10 +2,15 @@
 
 from . import _pickling as _pickling
 from . import nn as nn
+from . import optim as optim
+from ._autograd import custom_function as custom_function
+from ._autograd import gradcheck as gradcheck
+from ._autograd import jacobian as jacobian
 from ._compile import CompiledFunction as CompiledFunction
 from ._compile import compile as compile
 from ._compile import trace as trace
 from ._core import *  # noqa: F403
+from ._scopes import detect_anomaly as detect_anomaly
 from ._scopes import device_scope as device_scope
 from ._scopes import enable_grad as enable_grad
 from ._scopes import no_grad as no_grad

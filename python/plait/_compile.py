@@ -1,8 +1,10 @@
 """compile() and trace(): Python functions of any arguments, as functions of a list of tensors."""
 
 import functools
+import itertools
 import threading
 import types
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +17,7 @@ Result = TypeVar("Result")
 
 # A number that changes with every call makes a Plan each time, and must not fill the memory.
 _MAX_VARIANTS = 64
+_MAX_QUIET_VARIANTS = 16
 
 
 class _Variant:
@@ -37,13 +40,30 @@ class _Variant:
             return self.results.index(structure), outputs
 
 
+def _variant_maker(function: Callable[..., Any]) -> Callable[[Structure], _Variant]:
+    name = getattr(function, "__name__", type(function).__name__)
+    made = itertools.count(1)
+
+    def make(arguments: Structure) -> _Variant:
+        if next(made) == _MAX_QUIET_VARIANTS:
+            warnings.warn(
+                f"{name} has been compiled for {_MAX_QUIET_VARIANTS} values of its arguments that "
+                "are not tensors. Pass a number that changes as a tensor.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return _Variant(arguments)
+
+    return make
+
+
 class CompiledFunction(Generic[Result]):
     """What compile() gives."""
 
     def __init__(self, function: Callable[..., Result]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._variants = functools.lru_cache(_MAX_VARIANTS)(_Variant)
+        self._variants = functools.lru_cache(_MAX_VARIANTS)(_variant_maker(function))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         variant, inputs = self._find(args, kwargs)
@@ -55,6 +75,11 @@ class CompiledFunction(Generic[Result]):
         """The Plan that a call with these arguments would run."""
         variant, inputs = self._find(args, kwargs)
         return variant.plans.explain(functools.partial(variant.trace, self._function), inputs)
+
+    def profile(self, /, *args: Any, runs: int = 10, **kwargs: Any) -> PlanInfo:
+        """explain(), with the median time of each launch. It makes `runs` + 1 real calls."""
+        variant, inputs = self._find(args, kwargs)
+        return variant.plans.profile(functools.partial(variant.trace, self._function), inputs, runs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -25,3 +25,10 @@ def device_scope(device: Device | str) -> Iterator[None]:
     """Changes where new tensors and loaded models go."""
     with closing(_Scope.device(device)):
         yield
+
+
+@contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """Raises an Error at the first op, forward or backward, that makes a NaN or an infinity."""
+    with closing(_Scope.detect_anomaly()):
+        yield

@@ -14,6 +14,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -33,6 +34,9 @@ void bind_arrays(nb::module_& m, nb::class_<Tensor>& tensor);
 void bind_elementwise(nb::module_& m);
 void bind_manipulation(nb::module_& m);
 void bind_functional(nb::module_& m);
+void bind_autograd(nb::module_& m, nb::class_<Tensor>& tensor);
+void bind_random(nb::module_& m);
+void bind_optim(nb::module_& m);
 void bind_nn(nb::module_& m);
 void bind_model(nb::module_& m);
 void bind_files(nb::module_& m);
@@ -149,6 +153,20 @@ template <class Lambda>
   requires std::is_class_v<Lambda>
 auto wrap(Lambda lambda) {
   return wrap(+lambda);
+}
+
+/// Binds a function whose last parameter is TensorOptions, with the fields of that as keywords.
+template <auto function, class... Named>
+void def_creator(nb::module_& m, const char* name, const Named&... leading) {
+  const auto spread = []<class... Args, std::size_t... I>(Tensor (*)(Args...),
+                                                          std::index_sequence<I...>) {
+    return wrap(
+        [](std::tuple_element_t<I, std::tuple<Args...>>... args, const std::optional<DType>& dtype,
+           const std::optional<Device>& device,
+           bool requires_grad) { return function(args..., {dtype, device, requires_grad}); });
+  };
+  m.def(name, spread(function, std::index_sequence_for<Named...>{}), leading...,
+        "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(), "requires_grad"_a = false);
 }
 
 }  // namespace plait::python

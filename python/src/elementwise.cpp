@@ -29,6 +29,8 @@ constexpr std::array unary_ops = std::to_array<Unary>({
     {"cos", cos},
     {"tanh", tanh},
     {"erf", erf},
+    {"erfinv", erfinv},
+    {"bitwise_invert", bitwise_invert},
     {"floor", floor},
     {"ceil", ceil},
     {"trunc", trunc},
@@ -65,6 +67,12 @@ constexpr std::array binary_ops = std::to_array<Binary>({
     {"logical_and", logical_and},
     {"logical_or", logical_or},
     {"logical_xor", logical_xor},
+    {"bitwise_and", bitwise_and},
+    {"bitwise_or", bitwise_or},
+    {"bitwise_xor", bitwise_xor},
+    {"bitwise_left_shift", bitwise_left_shift},
+    {"bitwise_right_shift", bitwise_right_shift},
+
 });
 
 }  // namespace

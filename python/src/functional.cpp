@@ -45,6 +45,16 @@ void bind_windows(nb::module_& m) {
           "ceil_mode"_a = false, "count_include_pad"_a = true, nb::kw_only(), "dilation"_a = 1,
           "auto_pad"_a = "none");
   }
+  m.def("conv_transpose",
+        wrap([](const Tensor& x, const Tensor& weight, const Tensor& bias, const Ints& stride,
+                const Ints& padding, const Ints& output_padding, std::int64_t groups,
+                const Ints& dilation, AutoPad auto_pad) {
+          return conv_transpose(x, weight, bias,
+                                {stride, padding, output_padding, groups, dilation, auto_pad});
+        }),
+        "x"_a, "weight"_a, "bias"_a = nb::none(), "stride"_a = 1, "padding"_a = 0,
+        "output_padding"_a = 0, "groups"_a = 1, "dilation"_a = 1, nb::kw_only(),
+        "auto_pad"_a = "none");
   m.def("adaptive_avg_pool", wrap(&adaptive_avg_pool), "x"_a, "output_size"_a);
   m.def("adaptive_avg_pool2d", wrap(&adaptive_avg_pool2d), "x"_a, "output_size"_a);
 }

@@ -33,6 +33,11 @@ class Plans {
     return function_.explain(arguments);
   }
 
+  [[nodiscard]] PlanInfo profile(const Tracer& tracer, const Tensors& arguments, int runs) const {
+    lent_ = &tracer;
+    return function_.profile(arguments, runs);
+  }
+
  private:
   static Tensors trace_lent(const Tensors& arguments) {
     const Tracer* tracer = lent_;
@@ -214,6 +219,7 @@ void bind_model(nb::module_& m) {
   nb::class_<Plans>(m, "_Plans")
       .def(nb::init<>())
       .def("call", &Plans::call, nb::call_guard<nb::gil_scoped_release>())
+      .def("profile", &Plans::profile, nb::call_guard<nb::gil_scoped_release>())
       .def("explain", &Plans::explain, nb::call_guard<nb::gil_scoped_release>());
 }
 

@@ -99,6 +99,8 @@ void bind_module(nb::module_& m) {
       .def(
           "__call__",
           [](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+            const nn::LayerScope scope(nb::cast<const Module&>(self),
+                                       nb::cast<std::string>(self.type().attr("__name__")));
             return self.attr("forward")(*args, **kwargs);
           },
           nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"))

@@ -3,7 +3,6 @@
 
 #include "binding.hpp"
 #include "plait/autograd.hpp"
-#include "plait/random.hpp"
 
 namespace plait::python {
 namespace {
@@ -68,7 +67,6 @@ void bind_runtime(nb::module_& m) {
   bind_device(m);
   m.def("get_num_threads", &get_num_threads);
   m.def("set_num_threads", wrap(&set_num_threads), "count"_a);
-  m.def("seed", &seed, "value"_a, "Restarts the random numbers from which layers draw weights.");
   m.def("is_grad_enabled", &is_grad_enabled);
   m.def("is_floating", wrap(&is_floating), "dtype"_a);
   m.def("is_integer", wrap(&is_integer), "dtype"_a);
@@ -82,6 +80,7 @@ void bind_runtime(nb::module_& m) {
       .def_static(
           "device",
           [](Arg<Device> device) { return Scope{std::make_shared<DeviceScope>(device.get())}; })
+      .def_static("detect_anomaly", [] { return Scope{std::make_shared<DetectAnomaly>()}; })
       .def("close", [](Scope& scope) { scope.guard.reset(); });
 }
 
@@ -99,6 +98,9 @@ NB_MODULE(_core, m) {
   bind_functional(m);
   nb::module_ layers = m.def_submodule("_nn");
   bind_nn(layers);
+  bind_random(m);
+  nb::module_ optimizers = m.def_submodule("_optim");
+  bind_optim(optimizers);
   bind_model(m);
   bind_files(m);
 }

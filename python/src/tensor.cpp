@@ -1,6 +1,5 @@
 // The Tensor class, with its operators and methods, and the functions that make tensors.
 #include "binding.hpp"
-#include "plait/autograd.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/reduction.hpp"
@@ -9,24 +8,10 @@ namespace plait::python {
 namespace {
 
 using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
-using OptionalDType = const std::optional<DType>&;
-using OptionalDevice = const std::optional<Device>&;
 
 Tensor matrix_product(const TensorLike& a, const TensorLike& b) {
   if (a.number() || b.number()) throw Error("matmul: cannot multiply by a number; use *");
   return matmul(a.tensor(), b.tensor());
-}
-
-/// &, | and ^ are logical, so they refuse the integers on which NumPy works bit by bit.
-template <Binary function>
-Tensor on_bools(const TensorLike& a, const TensorLike& b) {
-  for (const TensorLike& operand : {a, b}) {
-    const DType dtype = operand.number() ? operand.number()->dtype() : operand.tensor().dtype();
-    if (dtype != DType::bool_) {
-      throw Error("&, |, ^ and ~ take bools, not " + std::string(to_string(dtype)));
-    }
-  }
-  return function(a, b);
 }
 
 struct Operator {
@@ -42,9 +27,11 @@ constexpr std::array arithmetic = std::to_array<Operator>({
     {"mod", remainder},
     {"pow", pow},
     {"matmul", matrix_product},
-    {"and", on_bools<logical_and>},
-    {"or", on_bools<logical_or>},
-    {"xor", on_bools<logical_xor>},
+    {"and", bitwise_and},
+    {"or", bitwise_or},
+    {"xor", bitwise_xor},
+    {"lshift", bitwise_left_shift},
+    {"rshift", bitwise_right_shift},
 });
 constexpr std::array comparisons = std::to_array<Operator>({
     {"eq", equal},
@@ -101,7 +88,7 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   tensor.def("__neg__", wrap(&negative))
       .def("__pos__", wrap([](const Tensor& x) { return x * 1; }))
       .def("__abs__", wrap(&abs))
-      .def("__invert__", wrap([](const Tensor& x) { return on_bools<logical_xor>(x, true); }))
+      .def("__invert__", wrap(&bitwise_invert))
       .def("__hash__", [](nb::handle self) { return reinterpret_cast<std::intptr_t>(self.ptr()); });
 }
 
@@ -149,10 +136,7 @@ void bind_state(nb::class_<Tensor>& tensor) {
       .def("clone", wrap([](const Tensor& x) { return x.clone(); }))
       .def("detach", wrap([](const Tensor& x) { return x.detach(); }))
       .def("assign", wrap([](const Tensor& x, const Tensor& value) { x.assign(value); }), "value"_a,
-           "Replaces what a variable holds.")
-      .def("backward", wrap([](const Tensor& x, const Tensor& gradient) { x.backward(gradient); }),
-           "gradient"_a = nb::none(),
-           "Adds to `grad` of every variable that this was computed from.");
+           "Replaces what a variable holds.");
 }
 
 /// Lets a method take x.reshape(2, 3) as well as x.reshape((2, 3)).
@@ -190,61 +174,22 @@ void bind_methods(nb::class_<Tensor>& tensor) {
   }
 }
 
+Tensor python_range(const TensorLike& start, const std::optional<TensorLike>& stop,
+                    const TensorLike& step, const TensorOptions& options) {
+  return arange(stop ? start : 0, stop.value_or(start), step, options);
+}
+
 void bind_creation(nb::module_& m) {
-  const auto define = [&](const char* name, auto function, const auto&... leading) {
-    m.def(name, wrap(function), leading..., "dtype"_a = nb::none(), nb::kw_only(),
-          "device"_a = nb::none(), "requires_grad"_a = false);
-  };
-  define(
-      "full",
-      [](const Ints& shape, Scalar value, OptionalDType dtype, OptionalDevice device, bool grad) {
-        return full(shape, value, {dtype, device, grad});
-      },
-      "shape"_a, "fill_value"_a);
-  define(
-      "zeros",
-      [](const Ints& shape, OptionalDType dtype, OptionalDevice device, bool grad) {
-        return zeros(shape, {dtype, device, grad});
-      },
-      "shape"_a);
-  define(
-      "ones",
-      [](const Ints& shape, OptionalDType dtype, OptionalDevice device, bool grad) {
-        return ones(shape, {dtype, device, grad});
-      },
-      "shape"_a);
-  define(
-      "arange",
-      [](const TensorLike& start, const std::optional<TensorLike>& stop, const TensorLike& step,
-         OptionalDType dtype, OptionalDevice device, bool grad) {
-        return arange(stop ? start : 0, stop.value_or(start), step, {dtype, device, grad});
-      },
-      "start"_a, "stop"_a = nb::none(), "step"_a = 1);
+  def_creator<full>(m, "full", "shape"_a, "fill_value"_a);
+  def_creator<zeros>(m, "zeros", "shape"_a);
+  def_creator<ones>(m, "ones", "shape"_a);
+  def_creator<python_range>(m, "arange", "start"_a, "stop"_a = nb::none(), "step"_a = 1);
   m.def("full_like", wrap(&full_like), "x"_a, "fill_value"_a);
   m.def("zeros_like", wrap(&zeros_like), "x"_a);
   m.def("ones_like", wrap(&ones_like), "x"_a);
   m.def("variable", wrap(&variable), "initial"_a,
         "A cell that holds a value until it is assigned.");
   m.def("parameter", wrap(&parameter), "initial"_a, "A variable that requires a gradient.");
-}
-
-void bind_grad(nb::module_& m) {
-  const auto one_or_many = [](nb::handle value) {
-    return nb::isinstance<Tensor>(value) ? Tensors{nb::cast<Tensor>(value)}
-                                         : Conversion<Tensors>::from(value);
-  };
-  m.def(
-      "grad",
-      [=](nb::handle outputs, nb::handle inputs, nb::handle grad_outputs, bool create_graph) {
-        const Tensors of = one_or_many(outputs);
-        const Tensors by = one_or_many(inputs);
-        const GradOptions options{one_or_many(grad_outputs), create_graph};
-        return without_gil([&] { return grad(of, by, options); });
-      },
-      "outputs"_a, "inputs"_a, "grad_outputs"_a = nb::none(), "create_graph"_a = false,
-      nb::sig("def grad(outputs: plait._types.Tensors, inputs: plait._types.Tensors, grad_outputs: "
-              "plait._types.Tensors | None = None, create_graph: bool = False) -> list[Tensor]"),
-      "The gradient of the sum of the outputs for each input. No variable's `grad` changes.");
 }
 
 }  // namespace
@@ -267,7 +212,7 @@ void bind_tensor(nb::module_& m) {
   bind_indexing(tensor);
   bind_arrays(m, tensor);
   bind_creation(m);
-  bind_grad(m);
+  bind_autograd(m, tensor);
 }
 
 }  // namespace plait::python

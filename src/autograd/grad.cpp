@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "autograd/recompute.hpp"
+#include "core/anomaly.hpp"
 #include "core/graph.hpp"
 #include "core/identity.hpp"
 #include "core/variable.hpp"
@@ -33,6 +34,35 @@ void accumulate(Tensor& total, const Tensor& more) {
   }
 }
 
+/// Stands in for the op of a node that backward() has passed and emptied.
+const Op released_op{.name = "released"};
+
+void release(Node& node) {
+  if (node.op == nullptr || !(node.has_data() || node.type.kind == Type::Kind::sequence)) return;
+  node.op = &released_op;
+  node.inputs.clear();
+}
+
+std::vector<std::uint64_t> hook_ids(const Tensor& x) {
+  std::vector<std::uint64_t> ids;
+  if (x.node().hooks) std::ranges::copy(std::views::keys(*x.node().hooks), std::back_inserter(ids));
+  return ids;
+}
+
+Tensor after_hooks(const Tensor& x, Tensor gradient) {
+  if (!x.node().hooks) return gradient;
+  // A copy, since a hook may remove itself.
+  for (const auto& [order, hook] : std::map(*x.node().hooks)) {
+    const Tensor other = hook(gradient);
+    if (!other.defined()) continue;
+    if (other.shape() != x.shape())
+      fail("a hook on a tensor of {} gave a gradient of {}", to_string(x.shape()),
+           to_string(other.shape()));
+    gradient = astype(other, x.dtype()).to(x.device());
+  }
+  return gradient;
+}
+
 /// Undoes the broadcasting, promotion and transfer that `x` went through.
 Tensor fitted_to(const Tensor& x, const Tensor& gradient) {
   if (x.node().type.kind == Type::Kind::sequence) return gradient;
@@ -56,6 +86,7 @@ Tensors through_definition(const Call& call, const Tensor& dy) {
 Tensors input_gradients(const Tensor& node, const std::vector<bool>& needed, const Tensor& dy) {
   const Op& op = *node.node().op;
   const OriginScope origin(node.node().origin);
+  const BackwardScope backward(op);
   if (!node.node().type.is_static()) fail("grad: the shape of \"{}\" is not known yet", op.name);
   if (op.gradient != nullptr) return op.gradient(Call(node, &needed), dy);
   if (op.decompose == nullptr) fail("grad: \"{}\" has no gradient", op.name);
@@ -77,15 +108,21 @@ Tensor seed_for(const Tensor& output, const Tensor& given) {
 
 /// Calls `report` with each gradient of a node that is wanted. No node older than `oldest` is.
 void backpropagate(const Tensors& outputs, const Tensors& seeds, std::uint64_t oldest,
-                   const std::function<bool(const Tensor&)>& is_wanted,
+                   bool retain_graph, const std::function<bool(const Tensor&)>& is_wanted,
                    const std::function<void(const Tensor&, const Tensor&)>& report) {
   const auto is_dead_end = [oldest](const Node& node) {
     return !node.requires_grad || node.id < oldest;
   };
-  const Tensors order = topological_order(outputs, is_dead_end);
+  Tensors order = topological_order(outputs, is_dead_end);
   std::unordered_set<const Node*> useful;
   const auto is_useful = [&](const Tensor& x) { return useful.contains(&x.node()); };
   for (const Tensor& x : order) {
+    if (x.node().op == &released_op && x.node().id > oldest) {
+      fail(
+          "backward() has passed through this graph already, and freed it. Compute the result "
+          "again, detach() what is carried over from an earlier step, or give the first call "
+          "retain_graph");
+    }
     if (!is_dead_end(x.node()) &&
         (is_wanted(x) || std::ranges::any_of(x.node().inputs, is_useful))) {
       useful.insert(&x.node());
@@ -97,20 +134,23 @@ void backpropagate(const Tensors& outputs, const Tensors& seeds, std::uint64_t o
     accumulate(pending[&outputs[i].node()],
                seed_for(outputs[i], i < seeds.size() ? seeds[i] : Tensor()));
   }
-  for (auto x = order.rbegin(); x != order.rend(); ++x) {
-    const auto entry = pending.extract(&x->node());
-    if (entry.empty() || !is_useful(*x)) continue;
-    if (is_wanted(*x)) report(*x, entry.mapped());
+  for (; !order.empty(); order.pop_back()) {
+    const Tensor& x = order.back();
+    const auto entry = pending.extract(&x.node());
+    if (entry.empty() || !is_useful(x)) continue;
+    const Tensor dy = after_hooks(x, entry.mapped());
+    if (is_wanted(x)) report(x, dy);
 
-    const Tensors& inputs = x->node().inputs;
+    const Tensors& inputs = x.node().inputs;
     std::vector<bool> needed;
     std::ranges::transform(inputs, std::back_inserter(needed), is_useful);
     if (std::ranges::count(needed, true) == 0) continue;
-    const Tensors gradients = input_gradients(*x, needed, entry.mapped());
+    const Tensors gradients = input_gradients(x, needed, dy);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (needed[i] && gradients[i].defined())
         accumulate(pending[&inputs[i].node()], fitted_to(inputs[i], gradients[i]));
     }
+    if (!retain_graph) release(x.node());
   }
 }
 
@@ -135,32 +175,60 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& o
     return totals.contains(&x.node()) ? &x.node() : &owner_of(x).node();
   };
   backpropagate(
-      roots, options.grad_outputs, oldest,
+      roots, options.grad_outputs, oldest, true,
       [&](const Tensor& x) { return totals.contains(key_of(x)); },
       [&](const Tensor& x, const Tensor& gradient) { accumulate(totals[key_of(x)], gradient); });
 
   Tensors gradients;
   for (const Tensor& input : inputs) {
     const Tensor& total = totals[&input.node()];
-    gradients.push_back(total.defined() ? total : zeros_like(input));
+    if (!total.defined()) {
+      gradients.push_back(zeros_like(input));
+    } else {
+      gradients.push_back(input.is_variable() ? after_hooks(input, total) : total);
+    }
   }
   return gradients;
 }
 
-void Tensor::backward(const Tensor& gradient) const {
+void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
   if (!requires_grad())
     fail("backward: the tensor was not computed from any that requires a gradient");
   const GradMode linked(true);
   const Tensor root = read(*this);
   const NoGrad no_grad;
+  // By the variable's id, so that the order of the assignments is the same in every run.
+  std::map<std::uint64_t, Update> found;
   backpropagate(
-      {root}, {gradient}, 0, [](const Tensor& x) { return x.node().source.defined(); },
-      [](const Tensor& x, const Tensor& more) {
-        const Tensor& variable = x.node().source;
-        Tensor total = variable.grad();
-        accumulate(total, more.to(variable.device()));
-        variable.set_grad(total);
+      {root}, {gradient}, 0, retain_graph || Trace::current() != nullptr,
+      [](const Tensor& x) { return x.node().source.defined(); },
+      [&](const Tensor& x, const Tensor& more) {
+        Update& total = found[x.node().source.node().id];
+        total.variable = x.node().source;
+        accumulate(total.value, more.to(total.variable.device()));
       });
+  for (const auto& [id, more] : found) {
+    if (Trace* trace = Trace::current()) {
+      trace->assume([variable = more.variable, then = hook_ids(more.variable)] {
+        return hook_ids(variable) == then;
+      });
+    }
+    Tensor total = more.variable.grad();
+    accumulate(total, after_hooks(more.variable, more.value));
+    more.variable.set_grad(total);
+  }
+}
+
+HookHandle Tensor::register_hook(GradientHook hook) const {
+  if (!requires_grad()) fail("register_hook: the tensor does not require a gradient");
+  static std::atomic<std::uint64_t> registered{0};
+  auto& hooks = node().hooks;
+  if (!hooks) hooks = std::make_shared<std::map<std::uint64_t, GradientHook>>();
+  const std::uint64_t order = registered++;
+  hooks->emplace(order, std::move(hook));
+  return {[order, held = std::weak_ptr(hooks)] {
+    if (const auto alive = held.lock()) alive->erase(order);
+  }};
 }
 
 }  // namespace plait

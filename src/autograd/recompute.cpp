@@ -43,8 +43,11 @@ Tensors gradients_through(const Function& function, const Call& call, const Tens
 }
 
 Recomputation::Recomputation(const Graph& graph) {
-  if (!graph.updates.empty() || !graph.effects.empty()) return;
-  variables_ = variables_read(graph);
+  // Keeping the old values of parameters would cost each training step a copy of them all.
+  const auto trains = [](const Update& update) { return update.variable.requires_grad(); };
+  if (std::ranges::any_of(graph.updates, trains) || !graph.effects.empty()) return;
+  Graph closed{graph.inputs, graph.outputs};
+  variables_ = variables_read(closed);
   NodeMap<bool> passes;
   const auto passes_gradient = [&](const Tensor& x) { return passes.at(&x.node()); };
   for (const Tensor& x : topological_order(graph.outputs)) {
@@ -53,7 +56,6 @@ Recomputation::Recomputation(const Graph& graph) {
                     (node.op == nullptr || std::ranges::any_of(node.inputs, passes_gradient));
   }
   std::ranges::transform(graph.outputs, std::back_inserter(differentiable_), passes_gradient);
-  Graph closed = graph;
   std::ranges::copy(variables_, std::back_inserter(closed.inputs));
   graph_ = std::make_shared<const Graph>(std::move(closed));
 }

@@ -23,7 +23,7 @@ class Recomputation {
   [[nodiscard]] bool are_current(const Tensors& readings) const;
 
   /// Links `outputs`, which the graph gave for `inputs` and `readings`, to them. It does
-  /// nothing for a graph that assigns variables, since that cannot be run again.
+  /// nothing for a graph that assigns parameters, or has effects.
   void record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const;
 
  private:

@@ -1,9 +1,11 @@
 #include "plait/compile.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "autograd/recompute.hpp"
 #include "compiler/cache.hpp"
+#include "compiler/draws.hpp"
 #include "compiler/driver.hpp"
 #include "compiler/passes.hpp"
 #include "compiler/runner.hpp"
@@ -19,25 +21,50 @@ constexpr std::size_t most_signatures = 64;
 /// For one signature: training and evaluation, with and without gradients at hand, and so on.
 constexpr std::size_t most_variants = 8;
 
-/// The function as it was traced for one signature, in one state of the world.
-struct Variant {
-  std::vector<Trace::Guard> guards;
-  Graph graph;
-  Recomputation recomputation;
-  std::shared_ptr<Runner> runner;
-
-  [[nodiscard]] bool holds() const {
-    return std::ranges::all_of(guards, [](const Trace::Guard& guard) { return guard(); });
-  }
-};
-
-using Variants = std::vector<std::shared_ptr<Variant>>;
+/// Beyond this many, the user is told why the function keeps being compiled.
+constexpr int most_quiet_traces = 16;
 
 /// A variable that is passed stays itself, so that the function can assign it and its gradient.
 Tensors values_among(Tensors arguments) {
   std::erase_if(arguments, [](const Tensor& x) { return x.is_variable(); });
   return arguments;
 }
+
+/// The function as it was traced for one signature, in one state of the world.
+struct Variant {
+  std::vector<Trace::Guard> guards;
+  std::vector<Trace::Requirement> requirements;
+  /// If it draws random numbers, their keys are its last input, so that a recomputation gets the
+  /// same.
+  Graph graph;
+  std::size_t draws;
+  Recomputation recomputation;
+  std::shared_ptr<Runner> runner;
+
+  [[nodiscard]] bool holds() const {
+    return std::ranges::all_of(guards, [](const Trace::Guard& guard) { return guard(); });
+  }
+
+  /// The graph's inputs for a call: the arguments that are values, checked, and then new keys.
+  [[nodiscard]] Tensors inputs_for(const Tensors& arguments) const {
+    Tensors values = values_among(arguments);
+    for (const auto& [value, check] : requirements) {
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        if (same_node(graph.inputs[i], value)) check(values[i]);
+      }
+    }
+    if (draws > 0) values.push_back(draw_keys(draws));
+    return values;
+  }
+
+  [[nodiscard]] Tensors on_device(Tensors inputs) const {
+    const NoGrad no_grad;
+    for (Tensor& x : inputs) x = x.to(runner->plan().device).contiguous();
+    return inputs;
+  }
+};
+
+using Variants = std::vector<std::shared_ptr<Variant>>;
 
 Key signature_of(const Tensors& arguments) {
   Key key;
@@ -51,6 +78,13 @@ Key signature_of(const Tensors& arguments) {
     }
   }
   return key;
+}
+
+std::string describe(const Tensors& arguments) {
+  std::string text;
+  for (const Tensor& x : arguments)
+    text += fmt::format(" {}{}", to_string(x.dtype()), to_string(x.shape()));
+  return text.empty() ? " no arguments" : text;
 }
 
 Device device_for(const Graph& graph) {
@@ -103,7 +137,7 @@ class CompiledFunction::State {
   }
 
  private:
-  [[nodiscard]] std::shared_ptr<Variant> record(Tensors arguments) const {
+  [[nodiscard]] std::shared_ptr<Variant> record(Tensors arguments) {
     const std::uint64_t first_new_id = Node().id;
     Trace trace(Trace::Mode::modules);
     for (Tensor& x : arguments) {
@@ -115,11 +149,21 @@ class CompiledFunction::State {
     const Graph traced = trace.finish(values_among(arguments), function_(arguments));
     require_static(traced);
     move_new_state(traced, first_new_id);
-    const Graph graph = raise_patterns(traced);
-    return std::make_shared<Variant>(Variant{trace.guards(), graph, Recomputation(graph), nullptr});
+    Graph graph = raise_patterns(traced);
+    const std::size_t draws = hoist_draws(graph);
+    if (++traces_ == most_quiet_traces) {
+      fmt::print(stderr,
+                 "plait: a function has been compiled {} times, last for{}. Each new shape or "
+                 "dtype of an argument, each variable that is passed, and each change of mode "
+                 "takes a new Plan; pad the inputs to a few sizes.\n",
+                 most_quiet_traces, describe(arguments));
+    }
+    return std::make_shared<Variant>(
+        Variant{trace.guards(), trace.requirements(), graph, draws, Recomputation(graph), nullptr});
   }
 
   Function function_;
+  std::atomic<int> traces_{0};
   WeightCache weights_;
   Cache<const Variants> variants_{most_signatures};
 };
@@ -130,25 +174,24 @@ CompiledFunction::CompiledFunction(Function function)
 Tensors CompiledFunction::operator()(const Tensors& arguments) const {
   if (Trace::current() != nullptr || compilation_is_off()) return state_->function()(arguments);
   const std::shared_ptr<Variant> variant = state_->variant_for(arguments);
-  const Tensors values = values_among(arguments);
-  Tensors outputs;
-  {
-    const NoGrad no_grad;
-    Tensors inputs;
-    for (const Tensor& x : values)
-      inputs.push_back(x.to(variant->runner->plan().device).contiguous());
-    outputs = variant->runner->run(inputs);
-    for (std::size_t i = 0; i < outputs.size(); ++i)
-      outputs[i] = outputs[i].to(variant->graph.outputs[i].device());
+  const Tensors values = variant->inputs_for(arguments);
+  const bool differentiable = std::ranges::any_of(variant->graph.outputs, &Tensor::requires_grad);
+  const Tensors readings = differentiable ? variant->recomputation.read_variables() : Tensors();
+  Tensors outputs = variant->runner->run(variant->on_device(values));
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i] = outputs[i].to(variant->graph.outputs[i].device());
   }
-  if (std::ranges::any_of(variant->graph.outputs, &Tensor::requires_grad)) {
-    variant->recomputation.record(values, variant->recomputation.read_variables(), outputs);
-  }
+  if (differentiable) variant->recomputation.record(values, readings, outputs);
   return outputs;
 }
 
 PlanInfo CompiledFunction::explain(const Tensors& arguments) const {
   return state_->variant_for(arguments)->runner->plan().info();
+}
+
+PlanInfo CompiledFunction::profile(const Tensors& arguments, int runs) const {
+  const std::shared_ptr<Variant> variant = state_->variant_for(arguments);
+  return variant->runner->profile(variant->on_device(variant->inputs_for(arguments)), runs);
 }
 
 }  // namespace plait

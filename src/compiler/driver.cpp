@@ -1,5 +1,6 @@
 #include "compiler/driver.hpp"
 
+#include "compiler/draws.hpp"
 #include "compiler/lower.hpp"
 #include "compiler/passes.hpp"
 #include "core/environment.hpp"
@@ -34,9 +35,11 @@ Graph specialize(const Graph& graph, const Tensors& inputs, Trace::Mode mode) {
   return shown("raised", raise_patterns(replayed));
 }
 
-Plan make_plan(const Graph& graph, Target& target, const PlanOptions& options) {
+Plan make_plan(Graph graph, Target& target, const PlanOptions& options) {
   const UntracedScope outside;
   const NoGrad no_grad;
+  const DetectAnomaly unchecked(false);
+  const std::size_t draws = hoist_draws(graph);
   FixedNodes fixed(graph, options.weights != nullptr);
   Graph folded = shown("simplified", fold_scales(simplify(graph), fixed));
   if (target.info().is_gpu) folded = shown("merged", merge_products(folded, fixed));
@@ -46,7 +49,9 @@ Plan make_plan(const Graph& graph, Target& target, const PlanOptions& options) {
   });
   PlanBuilder builder(primitive, fixed, target, options);
   lower(primitive, groups, builder, options.row_major_outputs);
-  return std::move(builder).finish();
+  Plan plan = std::move(builder).finish();
+  plan.draws = draws;
+  return plan;
 }
 
 }  // namespace plait

@@ -32,6 +32,6 @@ struct PlanOptions {
 };
 
 /// Compiles a graph whose shapes are all known.
-Plan make_plan(const Graph& graph, Target& target, const PlanOptions& options);
+Plan make_plan(Graph graph, Target& target, const PlanOptions& options);
 
 }  // namespace plait

@@ -74,6 +74,8 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Output> outputs;
   std::size_t arena_bytes = 0;
+  /// If not zero, the Plan takes one more input than its graph: so many keys for random numbers.
+  std::size_t draws = 0;
   /// The variables that the steps assign, and those that a run empties.
   Tensors assigned;
   Tensors emptied;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/draws.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
 
@@ -48,11 +49,13 @@ Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
   std::unique_ptr<Context> context = borrow();
   for (const Tensor& variable : plan_.assigned) prepare_to_write(variable);
 
+  const Tensor keys = plan_.draws > 0 ? draw_keys(plan_.draws).to(plan_.device) : Tensor();
   std::vector<std::shared_ptr<Storage>> held(moving_.size());
   for (std::size_t i = 0; i < moving_.size(); ++i) {
     const Buffer& buffer = plan_.buffers[moving_[i]];
     if (buffer.kind == Buffer::Kind::input) {
-      context->regions[moving_[i]] = inputs[buffer.index].node().region();
+      context->regions[moving_[i]] =
+          (buffer.index < inputs.size() ? inputs[buffer.index] : keys).node().region();
       continue;
     }
     if (buffer.kind == Buffer::Kind::output) {
@@ -87,6 +90,21 @@ Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
     idle_.push_back(std::move(context));
   }
   return outputs;
+}
+
+PlanInfo Runner::profile(const Tensors& inputs, int runs) {
+  if (runs < 1) fail("profile: there must be at least one run, not {}", runs);
+  PlanInfo info = plan_.info();
+  run(inputs);
+  std::vector seconds(runs, std::vector<double>(info.launches.size()));
+  for (std::vector<double>& times : seconds) run(inputs, times);
+  for (std::size_t i = 0; i < info.launches.size(); ++i) {
+    const auto median = seconds.begin() + (runs / 2);
+    std::ranges::nth_element(seconds, median, {},
+                             [i](const std::vector<double>& times) { return times[i]; });
+    info.launches[i].seconds = (*median)[i];
+  }
+  return info;
 }
 
 }  // namespace plait

@@ -24,6 +24,8 @@ class Runner {
   /// `inputs` have the types and strides that the Plan was made for. If `seconds` is given, it gets
   /// the time of each step.
   Tensors run(const Tensors& inputs, std::span<double> seconds = {});
+  /// The median time of each step over `runs` runs, after one to warm up.
+  PlanInfo profile(const Tensors& inputs, int runs);
 
  private:
   /// What one call needs for itself.

@@ -12,7 +12,7 @@ namespace {
 /// The node that `x` only passes on, if there is one.
 Tensor passed_through(const Tensor& x) {
   // Values are immutable, and a Plan has one device.
-  if (is_op(x, identity_op) || is_op(x, copy_op) || is_op(x, transfer_op)) return input_of(x, 0);
+  if (x.node().op->view == same_layout || is_op(x, copy_op)) return input_of(x, 0);
 
   const auto is_neutral = [&](std::size_t i, double number) {
     const Tensor& other = input_of(x, 1 - i);
@@ -37,6 +37,24 @@ Tensor transposed_matrices(const Tensor& x) {
   const bool same = direct.shape() == x.shape() && x.shape(-2) == turned.shape(1) &&
                     x.shape(-1) == turned.shape(2);
   return same ? direct : Tensor();
+}
+
+/// A large reduction over the batch and other axes leaves few results, and so few threads with
+/// work. It is done for each sample first.
+Tensor split_by_sample(const Tensor& x) {
+  constexpr std::int64_t least_elements = 1 << 15;
+  if (!is_op(x, reduce_op) || is_half(x.dtype())) return {};
+  const Call call(x);
+  const Shape axes = call.axes();
+  const Tensor& input = call.input(0);
+  if (input.size() < least_elements || axes.front() != 0 || input.shape(0) == 1 ||
+      input.size() == x.size() * input.shape(0))
+    return {};
+  const auto reduce = [&](const Tensor& y, const Shape& over) {
+    return apply(reduce_op, {y},
+                 {{"reducer", call.attr<Reducer>("reducer")}, {"axes", over}, {"keepdims", true}});
+  };
+  return reduce(reduce(input, {axes.begin() + 1, axes.end()}), {0});
 }
 
 /// Equal for nodes that compute the same.
@@ -71,7 +89,10 @@ Graph simplify(const Graph& graph) {
     if (is_op(x, reshape_op)) {
       if (Tensor direct = transposed_matrices(x); direct.defined()) x = std::move(direct);
     }
-    return seen.try_emplace(signature_of(x.node()), x).first->second;
+    const auto [known, is_new] = seen.try_emplace(signature_of(x.node()), x);
+    if (Tensor split = is_new ? split_by_sample(x) : Tensor(); split.defined())
+      known->second = std::move(split);
+    return known->second;
   });
 }
 

@@ -22,7 +22,7 @@ Key& Key::operator<<(const Attributes& attributes) {
         [this]<class T>(const T& value) {
           if constexpr (std::is_same_v<T, Pending>) {
             *this << value.input;
-          } else if constexpr (std::is_same_v<T, std::shared_ptr<const Graph>>) {
+          } else if constexpr (requires { value.get(); }) {
             *this << value.get();
           } else if constexpr (std::is_same_v<T, Ints>) {
             *this << value.values();

@@ -21,9 +21,10 @@ struct Pending {
 };
 
 /// Integers, bools and enums are all held as lists of integers. `Ints` is only ever passed in:
-/// apply() turns it into a list, or into a Pending.
-using AttributeValue = std::variant<std::vector<std::int64_t>, double, std::string,
-                                    std::shared_ptr<const Graph>, Pending, Ints>;
+/// apply() turns it into a list, or into a Pending. The one opaque value is a user's backward().
+using AttributeValue =
+    std::variant<std::vector<std::int64_t>, double, std::string, std::shared_ptr<const Graph>,
+                 std::shared_ptr<const void>, Pending, Ints>;
 
 template <class T>
 concept IntegerLike = std::is_integral_v<T> || std::is_enum_v<T>;

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "core/anomaly.hpp"
+
 namespace plait {
 
 /// Empty if it is not set.
@@ -23,10 +25,11 @@ inline bool debugging() {
   return on;
 }
 
-/// PLAIT_EAGER: run Models and compiled functions op by op.
+/// Models and compiled functions run op by op under PLAIT_EAGER, and while anomalies are looked
+/// for.
 inline bool compilation_is_off() {
   static const bool off = is_switched_on("PLAIT_EAGER");
-  return off;
+  return off || is_detecting_anomalies();
 }
 
 }  // namespace plait

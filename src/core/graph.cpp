@@ -188,6 +188,13 @@ void Trace::add_effect(const Tensor& node) {
   effects_.push_back(node);
 }
 
+std::optional<bool> replays_in_training() {
+  if (current_trace == nullptr) return false;
+  const Trace::Mode mode = current_trace->mode();
+  return mode == Trace::Mode::deferred ? std::nullopt
+                                       : std::optional(mode == Trace::Mode::training);
+}
+
 UntracedScope::UntracedScope() : outer_(std::exchange(current_trace, nullptr)) {}
 
 UntracedScope::~UntracedScope() { current_trace = outer_; }

@@ -76,6 +76,14 @@ class Trace {
   void assume(Guard guard) { guards_.push_back(std::move(guard)); }
   [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
 
+  /// A check of a value's elements, which is made at each call if the value is an argument.
+  struct Requirement {
+    Tensor value;
+    std::function<void(const Tensor&)> check;
+  };
+  void require(Requirement requirement) { requirements_.push_back(std::move(requirement)); }
+  [[nodiscard]] const std::vector<Requirement>& requirements() const { return requirements_; }
+
   // For core/variable.hpp and apply().
   Tensor read(const Tensor& variable);
   void assign(const Tensor& variable, const Tensor& value);
@@ -89,7 +97,12 @@ class Trace {
   std::vector<Update> updates_;
   Tensors effects_;
   std::vector<Guard> guards_;
+  std::vector<Requirement> requirements_;
 };
+
+/// For a layer that a Model's graph holds whole: whether it now runs as in training. There is no
+/// answer while such a graph is being recorded.
+std::optional<bool> replays_in_training();
 
 /// While one lives, this thread is outside any trace.
 class UntracedScope {

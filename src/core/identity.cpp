@@ -6,7 +6,6 @@
 namespace plait {
 namespace {
 
-std::optional<Layout> same_layout(const Call& /*call*/, const Layout& layout) { return layout; }
 Tensors pass_through(const Call& /*call*/, const Tensor& dy) { return {dy}; }
 
 const Op partial_sequence_op{.name = "partial_sequence"};
@@ -27,6 +26,8 @@ Data transferred(const Tensor& x, Device device) {
 }
 
 }  // namespace
+
+std::optional<Layout> same_layout(const Call& /*call*/, const Layout& layout) { return layout; }
 
 const Op identity_op{
     .name = "identity",

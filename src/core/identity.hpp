@@ -5,6 +5,9 @@
 
 namespace plait {
 
+/// The view rule of an op that only passes on its first input.
+std::optional<Layout> same_layout(const Call& call, const Layout& layout);
+
 /// (x): another node for the same memory. Recorded under NoGrad, it is detach().
 extern const Op identity_op;
 /// (x): the same value in new row-major memory.

@@ -80,7 +80,8 @@ const std::shared_ptr<const Origin>& OriginScope::current() { return current_ori
 void fail_at(const Origin* origin, const std::string& message) {
   constexpr std::string_view lead = "\n  in node ";
   if (origin == nullptr || message.find(lead) != std::string::npos) throw Error(message);
-  fail("{}{}\"{}\" ({}) of {}", message, lead, origin->name, origin->kind, origin->file);
+  fail("{}{}\"{}\" ({}){}{}", message, lead, origin->name, origin->kind,
+       origin->file.empty() ? "" : " of ", origin->file);
 }
 
 }  // namespace plait

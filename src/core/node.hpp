@@ -81,6 +81,8 @@ struct detail::Node {
   std::unique_ptr<Cell> cell;
   /// The variable that this is a reading of, and to which its gradient goes.
   Tensor source;
+  /// What Tensor::register_hook() added. Null if nothing.
+  std::shared_ptr<std::map<std::uint64_t, GradientHook>> hooks;
   bool requires_grad = false;
   /// It was recorded under NoGrad, which holds wherever it is replayed.
   bool blocks_grad = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/anomaly.hpp"
 #include "core/graph.hpp"
 #include "core/identity.hpp"
 #include "core/variable.hpp"
@@ -76,6 +77,8 @@ void run_now(const Tensor& result) {
   } else if (result.size() == 0) {
     node.data = allocate_tensor(node.type.shape, node.type.dtype, node.device).node().data;
   } else {
+    // How a back end splits the op up is not for the user to hear of.
+    const DetectAnomaly unchecked(false);
     node.device.backend().evaluate(result);
   }
 }
@@ -118,6 +121,7 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   } else if (ready && node.type.is_static() && !node.has_data() &&
              std::ranges::all_of(node.inputs, has_data)) {
     run_now(result);
+    if (is_detecting_anomalies()) check_for_anomaly(result);
   }
   if (!node.has_data()) {
     node.blocks_grad = !grad_enabled;

@@ -73,20 +73,8 @@ PlanInfo Model::explain(const Tensors& inputs) const {
 }
 
 PlanInfo Model::profile(const Tensors& inputs, int runs) const {
-  if (runs < 1) fail("profile: there must be at least one run, not {}", runs);
   const Tensors values = state_->on_device(state_->checked(inputs));
-  const std::shared_ptr<State::Compiled> compiled = state_->compiled(values);
-  PlanInfo info = compiled->runner.plan().info();
-  compiled->runner.run(values);
-  std::vector seconds(runs, std::vector<double>(info.launches.size()));
-  for (std::vector<double>& run : seconds) compiled->runner.run(values, run);
-  for (std::size_t i = 0; i < info.launches.size(); ++i) {
-    const auto median = seconds.begin() + (runs / 2);
-    std::ranges::nth_element(seconds, median, {},
-                             [i](const std::vector<double>& run) { return run[i]; });
-    info.launches[i].seconds = (*median)[i];
-  }
-  return info;
+  return state_->compiled(values)->runner.profile(values, runs);
 }
 
 Tensors Model::reference(const Tensors& inputs) const {

@@ -5,12 +5,12 @@
 
 #include "core/fail.hpp"
 #include "core/graph.hpp"
-#include "nn/initial.hpp"
 #include "ops/records.hpp"
 #include "plait/creation.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/nn.hpp"
+#include "plait/random.hpp"
 
 namespace plait::nn {
 namespace {
@@ -31,8 +31,8 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
   check_positive("Linear", "out_features", out_features);
   const Shape shape{out_features, in_features};
   const double bound = default_bound(shape);
-  weight = register_parameter("weight", uniform_weights(shape, bound));
-  if (options.bias) bias = register_parameter("bias", uniform_weights({out_features}, bound));
+  weight = register_parameter("weight", uniform(shape, -bound, bound));
+  if (options.bias) bias = register_parameter("bias", uniform({out_features}, -bound, bound));
 }
 
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
@@ -59,8 +59,8 @@ Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Ints& 
 
   const Shape shape{out_channels, in_channels / options.groups, kernel.front(), kernel.back()};
   const double bound = default_bound(shape);
-  weight = register_parameter("weight", uniform_weights(shape, bound));
-  if (options.bias) bias = register_parameter("bias", uniform_weights({out_channels}, bound));
+  weight = register_parameter("weight", uniform(shape, -bound, bound));
+  if (options.bias) bias = register_parameter("bias", uniform({out_channels}, -bound, bound));
 }
 
 Tensor Conv2d::forward(const Tensor& x) const { return conv2d(x, weight, bias, options_); }
@@ -126,7 +126,7 @@ const std::shared_ptr<Module>& Sequential::operator[](std::int64_t index) const 
 
 Tensor Sequential::forward(const Tensor& x) const {
   Tensor y = x;
-  for (const auto& module : modules_) y = module->forward(y);
+  for (const auto& module : modules_) y = (*module)(y);
   return y;
 }
 

@@ -1,8 +1,10 @@
 #include "plait/module.hpp"
 
+#include <cxxabi.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 #include <unordered_set>
 
 #include "core/fail.hpp"
@@ -30,6 +32,13 @@ NamedTensors each_once(NamedTensors list) {
   return list;
 }
 
+std::string class_of(const Module& module) {
+  const std::unique_ptr<char, void (*)(void*)> spelled(
+      abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), std::free);
+  const std::string name(spelled.get(), std::strcspn(spelled.get(), "<"));
+  return name.substr(name.rfind(':') + 1);
+}
+
 std::string some_of(const std::vector<std::string>& keys) {
   constexpr std::size_t most_shown = 5;
   const std::size_t shown = std::min(keys.size(), most_shown);
@@ -41,6 +50,19 @@ std::string some_of(const std::vector<std::string>& keys) {
 }  // namespace
 
 Tensor Module::forward(const Tensor& /*x*/) const { fail("the module does not define forward()"); }
+
+Tensor Module::operator()(const Tensor& x) const {
+  const LayerScope scope(*this);
+  return forward(x);
+}
+
+LayerScope::LayerScope(const Module& module, std::string kind) {
+  if (module.name_.empty()) return;
+  const std::shared_ptr<const Origin>& outer = OriginScope::current();
+  origin_ = std::make_shared<OriginScope>(std::make_shared<const Origin>(
+      Origin{outer ? outer->name + "." + module.name_ : module.name_,
+             kind.empty() ? class_of(module) : std::move(kind), ""}));
+}
 
 Tensor Module::register_parameter(const std::string& name, const Tensor& value) {
   Tensor cell = value.is_variable() ? value : parameter(value);
@@ -58,6 +80,7 @@ void Module::add_child(const std::string& name, const std::shared_ptr<Module>& m
   if (!module) fail("register_module: the module \"{}\" is null", name);
   if (module->contains(*this))
     fail("register_module: with \"{}\", the module would contain itself", name);
+  module->name_ = name;
   put(children_, name, module);
 }
 

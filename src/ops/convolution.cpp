@@ -65,7 +65,19 @@ const Op convolution_op{
     .name = "convolution",
     .shape = convolved_shape,
     .decompose = convolve_by_matmul,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      const Window window = window_of(call);
+      const auto groups = call.attr<std::int64_t>("groups");
+      return {
+          call.needs(0) ? convolution_input_gradient(dy, call.input(1), window, groups) : Tensor(),
+          call.needs(1) ? convolution_weight_gradient(call.input(0), dy, window, groups)
+                        : Tensor()};
+    },
 };
+
+Tensor add_channel_bias(const Tensor& y, const Tensor& bias) {
+  return bias.defined() ? apply(add_bias_op, {y, astype(bias, y.dtype())}) : y;
+}
 
 Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias,
                    const ConvOptions& options) {
@@ -76,7 +88,7 @@ Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias,
                     {"padding", options.padding},
                     {"dilation", options.dilation},
                     {"auto_pad", options.auto_pad}});
-  return bias.defined() ? apply(add_bias_op, {y, astype(bias, dtype)}) : y;
+  return add_channel_bias(y, bias);
 }
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,

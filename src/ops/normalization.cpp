@@ -62,6 +62,36 @@ Shape batch_norm_shape(const Call& call) {
   return shape;
 }
 
+Shape batch_axes(const Tensor& x) {
+  std::vector<std::int64_t> axes = axes_between(0, x.ndim());
+  axes.erase(axes.begin() + 1);
+  return axes;
+}
+
+/// (x, mean, 1 / deviation, weight, bias), where the statistics are those of x. The gradient of x
+/// includes what passes through them, which takes two sums where the chain rule takes five.
+const Op standardize_op{
+    .name = "batch_norm",
+    .shape = same_as_input,
+    .decompose =
+        [](const Call& call) {
+          return (call.input(0) - call.input(1)) * (call.input(2) * call.input(3)) + call.input(4);
+        },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      const Tensor& x = call.input(0);
+      const Tensor& inverse = call.input(2);
+      const std::int64_t count = x.size() / x.shape(1);
+      const Tensor bias_gradient = sum(dy, batch_axes(x), keepdims);
+      const Tensor weight_gradient =
+          sum(dy * (x - call.input(1)), batch_axes(x), keepdims) * inverse;
+      const Tensor slope = weight_gradient * inverse / count;
+      const Tensor dx = call.needs(0) ? (dy - bias_gradient / count - (x - call.input(1)) * slope) *
+                                            (inverse * call.input(3))
+                                      : Tensor();
+      return {dx, Tensor(), Tensor(), weight_gradient, bias_gradient};
+    },
+};
+
 Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                              const Tensor& weight, const Tensor& bias, double momentum,
                              double eps) {
@@ -75,12 +105,10 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const 
            to_string(x.shape()), x.shape(1), to_string(each.shape()));
     }
   }
-  std::vector<std::int64_t> axes = axes_between(0, x.ndim());
-  axes.erase(axes.begin() + 1);
   const Tensor wide = widened(x);
+  const Shape axes = batch_axes(x);
   const Tensor centre = mean(wide, axes, keepdims);
-  const Tensor centred = wide - centre;
-  const Tensor variance = mean(square(centred), axes, keepdims);
+  const Tensor variance = mean(square(wide - centre), axes, keepdims);
 
   // A tensor, since a trace may leave the sizes open.
   const Tensor count =
@@ -92,10 +120,13 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const 
   track(running_mean, centre);
   track(running_var, variance * (count / (count - 1)));
 
-  Tensor y = centred * rsqrt(variance + eps);
-  if (weight.defined()) y = y * per_channel(weight, x.ndim());
-  if (bias.defined()) y = y + per_channel(bias, x.ndim());
-  return astype(y, x.dtype());
+  const auto or_else = [&](const Tensor& given, double usual) {
+    return given.defined() ? per_channel(astype(given, wide.dtype()), x.ndim())
+                           : scalar_tensor(usual, wide.dtype());
+  };
+  return astype(apply(standardize_op,
+                      {wide, centre, rsqrt(variance + eps), or_else(weight, 1), or_else(bias, 0)}),
+                x.dtype());
 }
 
 Tensors batch_norm_inputs(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -111,12 +142,11 @@ const Op batch_norm_layer_op{
     .name = "batch_norm",
     .shape = batch_norm_shape,
     .expand = [](const Call& call) -> Tensor {
-      const Trace* trace = Trace::current();
-      if (trace != nullptr && trace->mode() == Trace::Mode::deferred) return {};
+      const std::optional<bool> training = replays_in_training();
+      if (!training) return {};
       const Tensors& in = call.inputs();
       const auto eps = call.attr<double>("eps");
-      if (trace == nullptr || trace->mode() != Trace::Mode::training)
-        return apply(batch_norm_op, in, {{"eps", eps}});
+      if (!*training) return apply(batch_norm_op, in, {{"eps", eps}});
       return with_batch_statistics(in[0], in[1].node().source, in[2].node().source, in[3], in[4],
                                    call.attr<double>("momentum"), eps);
     },
@@ -175,8 +205,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
 Tensor batch_norm_layer(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                         const Tensor& weight, const Tensor& bias, bool training, double momentum,
                         double eps) {
-  const Trace* trace = Trace::current();
-  if (trace == nullptr || trace->mode() != Trace::Mode::deferred) {
+  if (replays_in_training()) {
     return batch_norm(x, running_mean, running_var, weight, bias,
                       {.training = training, .momentum = momentum, .eps = eps});
   }

@@ -21,8 +21,9 @@ Tensor windows_for_max(const Tensor& x, const Window& window) {
 }
 
 /// As in PyTorch, the first of equal maxima gets all of the gradient.
-Tensors max_pool_gradient(const Call& call, const Tensor& dy) {
+Tensor spread_to_maxima(const Call& call) {
   const Tensor& x = call.input(0);
+  const Tensor& dy = call.input(1);
   const Window window = window_of(call);
   const auto in_rows = [&](const Tensor& windows) {
     return flatten(flatten(windows, x.ndim()), 2, -2);
@@ -34,22 +35,38 @@ Tensors max_pool_gradient(const Call& call, const Tensor& dy) {
       in_rows(extract_windows(reshape(positions_along(pixels, 2), plane), window, 0));
   const Tensor winners = argmax(in_rows(windows_for_max(x, window)), -1, keepdims);
   const Tensor sources = squeeze(take_along_axis(positions, winners), -1);
-  return {reshape(scatter_add(zeros_like(pixels), sources, flatten(dy, 2)), x.shape())};
+  return reshape(scatter_add(zeros_like(pixels), sources, flatten(dy, 2)), x.shape());
+}
+
+/// What the sum of each window is divided by.
+Tensor window_sizes(const Call& call, DType dtype) {
+  Tensor counts = scalar_tensor(1, dtype);
+  for (const WindowAxis& axis : window_of(call)) {
+    std::vector<std::int64_t> taps;
+    for (std::int64_t i = 0; i < axis.output; ++i)
+      taps.push_back(axis.taps(i, call.attr<bool>("count_include_pad")).count());
+    counts =
+        expand_dims(counts, -1) * tensor(taps, {axis.output}, {.dtype = dtype, .device = Device()});
+  }
+  return counts.to(home_of(call.input(0)));
 }
 
 Tensor average_windows(const Call& call) {
   const Tensor x = widened(call.input(0));
   const Window window = window_of(call);
-  Tensor counts = scalar_tensor(1, x.dtype());
-  for (const WindowAxis& axis : window) {
-    std::vector<std::int64_t> taps;
-    for (std::int64_t i = 0; i < axis.output; ++i)
-      taps.push_back(axis.taps(i, call.attr<bool>("count_include_pad")).count());
-    counts = expand_dims(counts, -1) *
-             tensor(taps, {axis.output}, {.dtype = x.dtype(), .device = Device()});
-  }
   const Tensor totals = sum(extract_windows(x, window, 0), window_axes(window));
-  return astype(totals / counts.to(home_of(x)), call.output().dtype());
+  return astype(totals / window_sizes(call, x.dtype()), call.output().dtype());
+}
+
+/// The sums are a depthwise convolution with ones.
+Tensors avg_pool_gradient(const Call& call, const Tensor& dy) {
+  if (dy.size() == 0) return {Tensor()};
+  const Window window = window_of(call);
+  Shape filter{dy.shape(1), 1};
+  for (const WindowAxis& axis : window) filter.push_back(axis.size);
+  const Tensor ones = full(filter, 1, {dy.dtype(), home_of(dy)});
+  return {
+      convolution_input_gradient(dy / window_sizes(call, dy.dtype()), ones, window, dy.shape(1))};
 }
 
 Tensor expand_adaptive(const Call& call) {
@@ -112,13 +129,23 @@ const Op max_pool_op{
           const Window window = window_of(call);
           return max(windows_for_max(call.input(0), window), window_axes(window));
         },
-    .gradient = max_pool_gradient,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      return {apply(max_pool_gradient_op, {call.input(0).detach(), dy},
+                    call.output().node().attributes)};
+    },
+};
+
+const Op max_pool_gradient_op{
+    .name = "max_pool_gradient",
+    .shape = same_as_input,
+    .decompose = spread_to_maxima,
 };
 
 const Op avg_pool_op{
     .name = "avg_pool",
     .shape = pooled_shape,
     .decompose = average_windows,
+    .gradient = avg_pool_gradient,
 };
 
 Tensor max_pool(const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {

@@ -1,5 +1,6 @@
 // The scalar table: functions of one real number.
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "core/variable.hpp"
@@ -28,6 +29,30 @@ const Op floor_op = real_row("floor", [](double a) { return std::floor(a); }, "f
 const Op ceil_op = real_row("ceil", [](double a) { return std::ceil(a); }, "ceil({a})");
 const Op trunc_op = real_row("trunc", [](double a) { return std::trunc(a); }, "trunc({a})");
 const Op round_op = real_row("round", [](double a) { return std::nearbyint(a); }, "rint({a})");
+
+/// Newton's method on log erfc, which is concave and nearly a parabola, so that it converges from
+/// anywhere in a few steps.
+double inverse_erf(double a) {
+  constexpr int steps = 5;
+  const double size = std::abs(a);
+  if (!(size < 1))
+    return size == 1 ? a * std::numeric_limits<double>::infinity()
+                     : std::numeric_limits<double>::quiet_NaN();
+  const double goal = std::log1p(-size);
+  double x = std::sqrt(-std::log1p(-size * size) * std::numbers::pi / 4);
+  for (int i = 0; i < steps; ++i) {
+    const double tail = std::erfc(x);
+    const double now = x < 1 ? std::log1p(-std::erf(x)) : std::log(tail);
+    x += (now - goal) * tail * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi);
+  }
+  return std::copysign(x, a);
+}
+
+const Op erfinv_op = real_row(
+    "erfinv", [](double a) { return inverse_erf(a); }, "erfinv({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) {
+      return dy * exp(square(call.output())) / (2 * std::numbers::inv_sqrtpi);
+    });
 
 Tensor to_whole(const Op& op, const Tensor& x) {
   return is_floating(x.dtype()) ? apply(op, {x}) : read(x);
@@ -80,6 +105,7 @@ Tensor sin(const Tensor& x) { return apply(sin_op, {as_real(x)}); }
 Tensor cos(const Tensor& x) { return apply(cos_op, {as_real(x)}); }
 Tensor tanh(const Tensor& x) { return apply(tanh_op, {as_real(x)}); }
 Tensor erf(const Tensor& x) { return apply(erf_op, {as_real(x)}); }
+Tensor erfinv(const Tensor& x) { return apply(erfinv_op, {as_real(x)}); }
 Tensor floor(const Tensor& x) { return to_whole(floor_op, x); }
 Tensor ceil(const Tensor& x) { return to_whole(ceil_op, x); }
 Tensor trunc(const Tensor& x) { return to_whole(trunc_op, x); }

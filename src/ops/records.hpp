@@ -52,6 +52,15 @@ extern const Op matmul_op;
 extern const Op convolution_op;
 /// (x; count_include_pad, and those of ops/window.hpp)
 extern const Op max_pool_op, avg_pool_op;
+/// (dy, weight) and (x, dy); groups, and those of window_of_adjoint().
+extern const Op convolution_input_gradient_op, convolution_weight_gradient_op;
+/// (x, dy; those of the pooling)
+extern const Op max_pool_gradient_op;
+
+/// (): the next key of the stream of random numbers, a uint64 on the CPU.
+extern const Op draw_key_op;
+/// (key; shape, dtype): float32 or float64 from 0 up to 1, or any uint64.
+extern const Op random_op;
 
 /// (x; axis)
 extern const Op softmax_op;
@@ -80,5 +89,13 @@ inline constexpr double excluding_score = -1e9;
 Tensor batch_norm_layer(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                         const Tensor& weight, const Tensor& bias, bool training, double momentum,
                         double eps);
+
+/// dropout() for a layer, which follows a Model's mode in the same way.
+Tensor dropout_layer(const Tensor& x, double p, bool training);
+
+/// Throws unless each label is a class, or is `ignored`. For an argument of a compiled function,
+/// that happens at each call, before anything is assigned. `op` must be a literal.
+void require_labels(std::string_view op, const Tensor& labels, std::int64_t classes,
+                    std::optional<std::int64_t> ignored = {});
 
 }  // namespace plait

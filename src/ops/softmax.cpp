@@ -82,6 +82,8 @@ Tensor log_softmax(const Tensor& x, int axis) {
 
 Tensor mse_loss(const Tensor& input, const Tensor& target) { return mean(square(input - target)); }
 Tensor cross_entropy(const Tensor& input, const Tensor& target) {
+  if (input.node().type.shape.size() > 1 && is_integer(target.dtype()))
+    require_labels("cross_entropy", target, input.shape(1));
   return apply(cross_entropy_op, {as_real(input), target});
 }
 

@@ -12,22 +12,6 @@ namespace {
 /// Far above any real setting, and low enough that no product of two can overflow.
 constexpr std::int64_t largest_setting = std::int64_t{1} << 30;
 
-/// The attribute `name`, with one value for each of `count` axes.
-std::vector<std::int64_t> setting(const Call& call, std::string_view name, std::size_t count,
-                                  std::int64_t least) {
-  const std::vector<std::int64_t>& given = call.ints(name);
-  if (given.size() != 1 && given.size() != count &&
-      (name != "padding" || 2 * given.size() != count)) {
-    fail("{} has {} values, for an input of {}", name, given.size(), to_string(call.shape(0)));
-  }
-  std::vector<std::int64_t> values(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    values[i] = given[i % given.size()];
-    if (values[i] < least || values[i] > largest_setting) fail("{} cannot be {}", name, values[i]);
-  }
-  return values;
-}
-
 void count_outputs(WindowAxis& axis, AutoPad auto_pad, bool ceil_mode) {
   if (auto_pad != AutoPad::none) {
     axis.output = ceil_div(axis.input, axis.stride);
@@ -49,18 +33,33 @@ void count_outputs(WindowAxis& axis, AutoPad auto_pad, bool ceil_mode) {
 
 }  // namespace
 
+std::vector<std::int64_t> window_setting(const Call& call, std::string_view name, std::size_t count,
+                                         std::int64_t least) {
+  const std::vector<std::int64_t>& given = call.ints(name);
+  if (given.size() != 1 && given.size() != count &&
+      (name != "padding" || 2 * given.size() != count)) {
+    fail("{} has {} values, for an input of {}", name, given.size(), to_string(call.shape(0)));
+  }
+  std::vector<std::int64_t> values(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    values[i] = given[i % given.size()];
+    if (values[i] < least || values[i] > largest_setting) fail("{} cannot be {}", name, values[i]);
+  }
+  return values;
+}
+
 Window window_of(const Call& call) {
   const Shape& shape = call.shape(0);
   if (shape.size() < 3)
     fail("the input must be [batch, channels, sizes...], not {}", to_string(shape));
   const std::size_t count = shape.size() - 2;
   const bool pools = call.output().node().op != &convolution_op;
-  const Shape sizes = pools ? setting(call, "kernel_size", count, 1)
+  const Shape sizes = pools ? window_setting(call, "kernel_size", count, 1)
                             : Shape(call.shape(1).begin() + 2, call.shape(1).end());
   const Shape strides =
-      pools && call.ints("stride").empty() ? sizes : setting(call, "stride", count, 1);
-  const Shape dilations = setting(call, "dilation", count, 1);
-  const Shape padding = setting(call, "padding", 2 * count, 0);
+      pools && call.ints("stride").empty() ? sizes : window_setting(call, "stride", count, 1);
+  const Shape dilations = window_setting(call, "dilation", count, 1);
+  const Shape padding = window_setting(call, "padding", 2 * count, 0);
 
   Window window;
   for (std::size_t i = 0; i < count; ++i) {

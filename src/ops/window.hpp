@@ -22,6 +22,11 @@ struct WindowAxis {
   /// The distance from a window's first element to its last, plus one.
   [[nodiscard]] std::int64_t span() const { return ((size - 1) * dilation) + 1; }
 
+  /// Where in the input element `tap` of window `i` is.
+  [[nodiscard]] std::int64_t position(std::int64_t i, std::int64_t tap) const {
+    return (i * stride) - before + (tap * dilation);
+  }
+
   struct Taps {
     std::int64_t first = 0;
     std::int64_t last = 0;
@@ -42,6 +47,20 @@ using Window = std::vector<WindowAxis>;
 /// Resolves and checks the attributes of a convolution or a pooling: stride, padding, dilation,
 /// auto_pad and, for pooling, kernel_size and ceil_mode.
 Window window_of(const Call& call);
+
+/// The attribute `name`, with one value of at least `least` for each of `count` axes.
+Shape window_setting(const Call& call, std::string_view name, std::size_t count,
+                     std::int64_t least);
+
+/// The gradients of the convolution that has this window, and the window of a call of either.
+Tensor convolution_input_gradient(const Tensor& dy, const Tensor& weight, const Window& window,
+                                  std::int64_t groups);
+Tensor convolution_weight_gradient(const Tensor& x, const Tensor& dy, const Window& window,
+                                   std::int64_t groups);
+Window window_of_adjoint(const Call& call);
+
+/// Adds `bias`, if it is defined, along axis 1.
+Tensor add_channel_bias(const Tensor& y, const Tensor& bias);
 
 /// [batch, channels, outputs...]
 Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& window);

@@ -287,3 +287,11 @@ def test_a_long_graph_compiles(device):
         return x
 
     assert plait.compile(chain)(plait.zeros(3)).tolist() == [20_000] * 3
+
+
+def test_profile_makes_real_calls(device):
+    count = plait.variable(0.0)
+    step = plait.compile(lambda x: count.assign(count + x))
+    info = step.profile(plait.tensor(1.0), runs=3)
+    assert [launch.name for launch in info.launches] == ["add"]
+    assert count.item() == 4

@@ -73,7 +73,7 @@ OPS = [
     ("scaled_dot_product_attention(x, x.T, x)", ["attention", "[3, 2]"]),
     ("scaled_dot_product_attention(x, x, x, x > 0)", ["attention", "[2, 2]", "[2, 3]"]),
     ("cross_entropy(x, x[:, 0])", ["cross_entropy", "class indices"]),
-    ("x & x", ["bools", "float32"]),
+    ("x & x", ["integers", "float32"]),
     ("x.astype('float')", ['"float"', "float32"]),
     ("x.astype(np.complex64)", ["complex64"]),
     ("x + np.ones(3, np.complex64)", ["complex64"]),

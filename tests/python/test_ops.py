@@ -218,6 +218,19 @@ WINDOWS = [
             ((5, 6, 2, 3), "stride=2, auto_pad='same_lower'"),
         ]
     ],
+    *[
+        Row(f"conv_transpose(a, b, c, {options})", real(2, 4, 5, 3), real(*weight), real(outputs))
+        for weight, outputs, options in [
+            ((4, 3, 3, 3), 3, "padding=1"),
+            ((4, 3, 4, 4), 3, "stride=2, padding=1"),
+            ((4, 3, 1, 2), 3, "stride=3, output_padding=(2, 1)"),
+            ((4, 3, 3, 2), 6, "stride=(2, 3), padding=(3, 0), dilation=2, groups=2"),
+            ((4, 1, 3, 3), 4, "stride=2, padding=1, output_padding=1, groups=4"),
+            ((4, 2, 2, 2), 2, "dilation=3, output_padding=2"),
+        ]
+    ],
+    Row("conv_transpose(a, b, stride=2, padding=2)", real(2, 3, 7), real(3, 2, 5)),
+    Row("conv_transpose(a, b, stride=(1, 2, 2))", real(1, 2, 2, 3, 2), real(2, 3, 2, 3, 2)),
     Row("conv2d(a, b)", real(0, 2, 4, 4), real(3, 2, 3, 3)),
     Row("convolution(a, b, stride=2, padding=2)", real(2, 3, 19), real(4, 3, 5)),
     Row(
@@ -295,13 +308,35 @@ NETWORKS = [
 
 KINKS = [
     Row("max(a), min(-a)", given([2.0, 2, 1])),
+    Row("erfinv(a)", given([0.0, 1e-3, -0.3, 0.75, -0.875])),
     Row("maximum(a, b), minimum(a, b)", given([1.0, 2]), given([1.0, 0])),
     Row("prod(a, 1)", given([[0.0, 2, 3], [0, 0, 3], [1, 2, 3]])),
     Row("relu(a), abs(a), leaky_relu(a), clip(a, 0, 1)", given([0.0, 1, -1])),
     Row("a ** 2, a ** 0, a ** 1, a ** 3", given([0.0, 1])),
 ]
 
-ROWS = ELEMENTWISE + REDUCTIONS + MOVEMENTS + PRODUCTS + WINDOWS + NETWORKS + KINKS
+BITS = [
+    *[
+        Row(
+            f"bitwise_{op}(a, b), bitwise_{op}(c, c.T)",
+            index(999, 9, 11),
+            index(999, 11),
+            mask(3, 3),
+        )
+        for op in ["and", "or", "xor"]
+    ],
+    Row("bitwise_invert(a), ~b, a & 6 | 1", index(99, 100, dtype="int8"), mask(3)),
+    *[
+        Row(
+            "bitwise_left_shift(a, b), bitwise_right_shift(a, b), a << 2, a >> 1",
+            index(99, 200, dtype=dtype),
+            index(70, 200, dtype=dtype),
+        )
+        for dtype in ["int8", "int32", "int64"]
+    ],
+]
+
+ROWS = BITS + ELEMENTWISE + REDUCTIONS + MOVEMENTS + PRODUCTS + WINDOWS + NETWORKS + KINKS
 DIFFERENTIABLE = [row for row in ROWS if row.is_differentiable()]
 
 # What makes no tensor of tensors, or has tests of its own.
@@ -311,7 +346,9 @@ NOT_OPS = (
     "is_unsigned load load_image load_labels load_npy load_npz load_safetensors "
     "load_safetensors_metadata no_grad normalize_image parameter preprocess resize_image "
     "result_type save_image save_npy save_npz save_safetensors seed set_device set_num_threads "
-    "tensor trace unavailable_backends variable"
+    "tensor trace unavailable_backends variable custom_function detect_anomaly gradcheck jacobian "
+    "dropout get_rng_state normal rand randint randn randperm set_rng_state truncated_normal "
+    "uniform"
 )
 
 
@@ -364,3 +401,11 @@ def test_gradients_in_each_float_dtype(row, device):
 @pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
 def test_second_gradients(row, device):
     row.check_gradients("eager", "float64", order=2)
+
+
+@pytest.mark.parametrize(
+    ("auto_pad", "expected"), [("same_upper", [1, 10, 102, 20]), ("same_lower", [10, 102, 20, 200])]
+)
+def test_conv_transpose_pads_by_itself(auto_pad, expected, device):
+    y = plait.conv_transpose([[[1.0, 2]]], [[[1.0, 10, 100]]], stride=2, auto_pad=auto_pad)
+    assert y.tolist() == [[expected]]

@@ -26,8 +26,9 @@ def output_of(*command, **variables):
     return result.stdout
 
 
-def test_the_examples_of_the_manual_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["python.md", "training.md"])
+def test_the_examples_of_the_manual_run(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert blocks
     output_of(sys.executable, "-c", "\n".join(blocks), PYTHONPATH=str(BUILD / "python"))
 

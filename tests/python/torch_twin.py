@@ -13,7 +13,8 @@ SAME = {
     "floor ceil trunc round isnan isinf logical_not add subtract multiply divide remainder fmod "
     "pow not_equal less less_equal greater greater_equal logical_and logical_or logical_xor clip "
     "where relu sigmoid reshape flatten transpose broadcast_to concat stack split tile tril triu "
-    "matmul zeros_like ones_like full_like",
+    "matmul zeros_like ones_like full_like erfinv bitwise_and bitwise_or bitwise_xor "
+    "bitwise_left_shift bitwise_right_shift",
     functional: "leaky_relu silu gelu softplus hardswish linear mse_loss cross_entropy",
 }
 for module, names in SAME.items():
@@ -21,6 +22,7 @@ for module, names in SAME.items():
 
 equal = torch.eq
 dot = torch.matmul
+bitwise_invert = torch.bitwise_not
 
 
 def listed(value, count=1):
@@ -207,6 +209,10 @@ def for_rank(name, x):
 def convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, auto_pad="none"):
     padded = pad(x, window_pads(x, weight.shape[2:], stride, padding, dilation, auto_pad))
     return for_rank("conv", x)(padded, weight, bias, stride, 0, dilation, groups)
+
+
+def conv_transpose(x, *arguments, **options):
+    return for_rank("conv_transpose", x)(x, *arguments, **options)
 
 
 def max_pool(x, kernel, stride=None, padding=0, dilation=1, ceil_mode=False, auto_pad="none"):

@@ -2,3 +2,4 @@
 
 from .._core._nn import *  # noqa: F403
 from . import functional as functional
+from . import utils as utils

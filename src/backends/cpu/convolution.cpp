@@ -54,49 +54,84 @@ Operand padded(const Operand& x, const Order& order, const Window& window, Lower
   return result;
 }
 
+/// The matrix of all windows of an image. Its element (pixel, tap) is at the sum of their offsets.
+struct Patches {
+  Operand x;
+  /// [batch, outputs...]
+  std::vector<std::int64_t> pixels;
+  /// [taps..., channels of a group]
+  std::vector<std::int64_t> taps;
+  std::int64_t group_step;
+};
+
+Patches read_patches(const Tensor& image, const Window& window, std::int64_t groups,
+                     Lowering& lowering) {
+  Order order = channels_last(image.ndim());
+  if (image.shape(1) <= most_planar_channels) {
+    const Operand as_given = lowering.read(image, real);
+    if (order_of(as_given.shape, as_given.layout.strides) == row_major(order.size()))
+      order = row_major(order.size());
+  }
+  const Operand x = padded(lowering.read(image, real, order), order, window, lowering);
+
+  const Strides& strides = x.layout.strides;
+  Shape pixels{x.shape[0]};
+  Strides pixel_strides{strides[0]};
+  Shape taps;
+  Strides tap_strides;
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    pixels.push_back(window[i].output);
+    pixel_strides.push_back(window[i].stride * strides[i + 2]);
+    taps.push_back(window[i].size);
+    tap_strides.push_back(window[i].dilation * strides[i + 2]);
+  }
+  taps.push_back(x.shape[1] / groups);
+  tap_strides.push_back(strides[1]);
+  return {x, offsets_of(pixels, {pixel_strides}), offsets_of(taps, {tap_strides}),
+          taps.back() * strides[1]};
+}
+
+/// Each group has its own channels of the image, and its own columns of the result.
+std::vector<Gemm::Item> items_of(const Patches& patches, const Panels& panels,
+                                 std::int64_t groups) {
+  std::vector<Gemm::Item> items;
+  for (std::int64_t group = 0; group < groups; ++group)
+    items.push_back({group * patches.group_step, group, 0, group * panels.columns()});
+  return items;
+}
+
 }  // namespace
 
 void lower_convolution(const Call& call, Lowering& lowering) {
-  const Window window = window_of(call);
-  const Shape& weight = call.shape(1);
   const auto groups = call.attr<std::int64_t>("groups");
-  const Order order = channels_last(weight.size());
-
-  Order x_order = order;
-  if (call.shape(0)[1] <= most_planar_channels) {
-    const Operand as_given = lowering.read(call.input(0), real);
-    if (order_of(as_given.shape, as_given.layout.strides) == row_major(order.size()))
-      x_order = row_major(order.size());
-  }
-  const Operand x = padded(lowering.read(call.input(0), real, x_order), x_order, window, lowering);
-
-  // The rows are [batch, outputs...], and the depth is [taps..., channels of a group].
-  const Strides& strides = x.layout.strides;
-  Shape rows{x.shape[0]};
-  Strides row_strides{strides[0]};
-  Shape depth;
-  Strides depth_strides;
-  for (std::size_t i = 0; i < window.size(); ++i) {
-    rows.push_back(window[i].output);
-    row_strides.push_back(window[i].stride * strides[i + 2]);
-    depth.push_back(window[i].size);
-    depth_strides.push_back(window[i].dilation * strides[i + 2]);
-  }
-  depth.push_back(weight[1]);
-  depth_strides.push_back(strides[1]);
-
-  const Panels panels(element_count(depth), weight[0] / groups);
-  const Operand packed =
+  const Order order = channels_last(call.shape(0).size());
+  const Patches patches = read_patches(call.input(0), window_of(call), groups, lowering);
+  const Panels panels(std::ssize(patches.taps), call.shape(1)[0] / groups);
+  const Operand weights =
       read_panels(lowering, call.input(1), order, panels, [&](const Strides& /*dense*/) {
         return Matrices{offsets_of({groups}, {{panels.columns() * panels.depth()}}), 1,
                         panels.depth()};
       });
-  Gemm gemm{x, offsets_of(rows, {row_strides}), offsets_of(depth, {depth_strides}), packed, panels,
-            {}};
-  for (std::int64_t group = 0; group < groups; ++group) {
-    gemm.items.push_back({group * weight[1] * strides[1], group, 0, group * panels.columns()});
-  }
-  emit_gemm(std::move(gemm), order, lowering);
+  emit_gemm(
+      {patches.x, patches.pixels, patches.taps, weights, panels, items_of(patches, panels, groups)},
+      order, lowering);
+}
+
+/// The same matrix of windows, transposed, times the gradient of the result.
+void lower_weight_gradient(const Call& call, Lowering& lowering) {
+  const auto groups = call.attr<std::int64_t>("groups");
+  const std::int64_t channels = call.shape(1)[1];
+  Order order = channels_last(call.shape(0).size());
+  const Patches patches = read_patches(call.input(0), window_of_adjoint(call), groups, lowering);
+  const Panels panels(std::ssize(patches.pixels), channels / groups);
+  const Operand dy =
+      read_panels(lowering, call.input(1), order, panels, [&](const Strides& /*dense*/) {
+        return Matrices{offsets_of({groups}, {{panels.columns()}}), channels, 1};
+      });
+  std::ranges::rotate(order, order.begin() + 1);
+  emit_gemm(
+      {patches.x, patches.taps, patches.pixels, dy, panels, items_of(patches, panels, groups)},
+      order, lowering);
 }
 
 }  // namespace plait::cpu

@@ -38,6 +38,8 @@ void lower_matmul(const Call& call, Lowering& lowering);
 void lower_convolution(const Call& call, Lowering& lowering);
 /// Pooling and depthwise convolution, over one or two axes.
 void lower_window(const Call& call, Lowering& lowering);
+void lower_weight_gradient(const Call& call, Lowering& lowering);
+void lower_max_pool_gradient(const Call& call, Lowering& lowering);
 void lower_softmax(const Call& call, Lowering& lowering);
 void lower_layer_norm(const Call& call, Lowering& lowering);
 void lower_attention(const Call& call, Lowering& lowering);

@@ -55,12 +55,17 @@ Lower lowering_for(const Call& call) {
       return depthwise && planar ? lower_window : lower_convolution;
     }
     if ((op == &max_pool_op || op == &avg_pool_op) && planar) return lower_window;
+    if (op == &max_pool_gradient_op && planar) return lower_max_pool_gradient;
+    // With one channel in each of several groups, a product would fill one lane of each vector.
+    if (op == &convolution_weight_gradient_op &&
+        (y.shape(1) > 1 || call.attr<std::int64_t>("groups") < y.shape(0)))
+      return lower_weight_gradient;
     if (op == &softmax_op && call.axis() == y.ndim() - 1) return lower_softmax;
     if (op == &layer_norm_op) return lower_layer_norm;
     if (op == &attention_op) return lower_attention;
   }
-  return op == &matmul_op || op == &argsort_op || op == &cumulative_sum_op ? lower_plainly
-                                                                           : nullptr;
+  static constexpr std::array plain{&matmul_op, &argsort_op, &cumulative_sum_op, &random_op};
+  return std::ranges::count(plain, op) > 0 ? lower_plainly : nullptr;
 }
 
 class HostExecutor final : public Executor {

@@ -14,10 +14,16 @@ simd::WindowKind kind_of(const Call& call) {
                                               : simd::WindowKind::mean;
 }
 
+simd::Windows geometry_of(const Call& call) {
+  const Window window = window_of(call);
+  return {.vertical = window.size() == 2 ? window.front() : WindowAxis(),
+          .horizontal = window.back(),
+          .channels = call.shape(0)[1]};
+}
+
 }  // namespace
 
 void lower_window(const Call& call, Lowering& lowering) {
-  const Window window = window_of(call);
   const Order order = channels_last(call.shape(0).size());
   Order taps_first = row_major(order.size());
   std::ranges::rotate(taps_first, taps_first.begin() + 1);
@@ -29,12 +35,10 @@ void lower_window(const Call& call, Lowering& lowering) {
   const Operand y = lowering.write(epilogue.result, real, order);
   std::optional<Interpreter> rest;
   if (std::optional<Kernel> kernel = lowering.take_rest()) rest.emplace(std::move(*kernel));
-  const simd::Windows geometry{.kind = kind_of(call),
-                               .vertical = window.size() == 2 ? window.front() : WindowAxis(),
-                               .horizontal = window.back(),
-                               .channels = x.shape[1],
-                               .lowest = epilogue.lowest,
-                               .highest = epilogue.highest};
+  simd::Windows geometry = geometry_of(call);
+  geometry.kind = kind_of(call);
+  geometry.lowest = epilogue.lowest;
+  geometry.highest = epilogue.highest;
 
   const auto run = [=](Buffers buffers) {
     const std::int64_t height = geometry.vertical.output;
@@ -55,6 +59,26 @@ void lower_window(const Call& call, Lowering& lowering) {
     });
   };
   lowering.emit(launch(run), {x, weights, bias}, {y});
+}
+
+void lower_max_pool_gradient(const Call& call, Lowering& lowering) {
+  const Order order = channels_last(call.shape(0).size());
+  const Operand x = lowering.read(call.input(0), real, order);
+  const Operand dy = lowering.read(call.input(1), real, order);
+  const Operand dx = lowering.write(call.output(), real, order);
+  const auto run = [=, geometry = geometry_of(call)](Buffers buffers) {
+    // Windows overlap, so an image is one task.
+    parallel_for(x.shape[0], [&](std::int64_t image) {
+      const std::int64_t size = x.layout.strides[0];
+      simd::Windows windows = geometry;
+      windows.x = floats(x, buffers) + (image * size);
+      windows.y = floats(dy, buffers) + (image * dy.layout.strides[0]);
+      float* sums = floats(dx, buffers) + (image * size);
+      std::fill_n(sums, size, 0.0F);
+      simd::spread_to_maxima(windows, sums);
+    });
+  };
+  lowering.emit(launch(run), {x, dy}, {dx});
 }
 
 }  // namespace plait::cpu

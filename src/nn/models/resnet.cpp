@@ -5,9 +5,9 @@
 #include <string>
 
 #include "core/fail.hpp"
-#include "nn/initial.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/models.hpp"
+#include "plait/random.hpp"
 
 namespace plait::nn {
 namespace {
@@ -43,7 +43,8 @@ std::shared_ptr<Conv2d> make_conv(std::int64_t in_channels, const ConvShape& sha
       in_channels, channels, kernel,
       Conv2dOptions{.stride = stride, .padding = kernel / 2, .bias = false});
   const auto fan_out = static_cast<double>(channels * kernel * kernel);
-  conv->weight.assign(uniform_weights(conv->weight.shape(), std::sqrt(6 / fan_out)));
+  const double bound = std::sqrt(6 / fan_out);
+  conv->weight.assign(uniform(conv->weight.shape(), -bound, bound));
   return conv;
 }
 
@@ -119,7 +120,7 @@ ResNet::ResNet(int depth, const ResNetOptions& options) {
 Tensor ResNet::forward_features(const Tensor& x) const { return body_(x); }
 
 Tensor ResNet::forward(const Tensor& x) const {
-  return fc_->forward(adaptive_avg_pool2d(forward_features(x), 1).flatten(1));
+  return (*fc_)(adaptive_avg_pool2d(forward_features(x), 1).flatten(1));
 }
 
 }  // namespace plait::nn

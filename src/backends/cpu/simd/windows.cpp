@@ -83,11 +83,10 @@ void slide_row(const Windows& w, std::int64_t row) {
   const WindowAxis& down = w.vertical;
   const WindowAxis& across = w.horizontal;
   const WindowAxis::Taps rows = down.taps(row);
-  const std::int64_t top = (row * down.stride) - down.before + (rows.first * down.dilation);
+  const std::int64_t top = down.position(row, rows.first);
   for (std::int64_t column = 0; column < across.output;) {
     const WindowAxis::Taps columns = across.taps(column);
-    const std::int64_t left =
-        (column * across.stride) - across.before + (columns.first * across.dilation);
+    const std::int64_t left = across.position(column, columns.first);
     const bool padded = w.kind == WindowKind::mean_with_padding;
     const std::int64_t count =
         padded ? down.taps(row, true).count() * across.taps(column, true).count()
@@ -101,7 +100,7 @@ void slide_row(const Windows& w, std::int64_t row) {
                   Kind == WindowKind::mean ? 1 / static_cast<float>(count) : 1};
     const std::int64_t last = column + pixels - 1;
     if (last < across.output && columns.count() == across.size &&
-        (last * across.stride) - across.before + across.span() <= across.input) {
+        across.position(last, across.size - 1) < across.input) {
       slide_run<Kind, pixels, 2>(run);
       column += pixels;
     } else {
@@ -118,6 +117,35 @@ void slide(const Windows& windows, std::int64_t row) {
   kernel(windows, row);
 }
 
+HWY_FLATTEN void spread(const Windows& w, float* dx) {
+  const float* dy = w.y;
+  for (std::int64_t row = 0; row < w.vertical.output; ++row) {
+    for (std::int64_t column = 0; column < w.horizontal.output; ++column, dy += w.channels) {
+      const WindowAxis::Taps rows = w.vertical.taps(row);
+      const WindowAxis::Taps columns = w.horizontal.taps(column);
+      const auto each_tap = [&](const auto& visit) HWY_ATTR {
+        for (std::int64_t i = rows.first; i < rows.last; ++i) {
+          const std::int64_t line = w.vertical.position(row, i) * w.horizontal.input;
+          for (std::int64_t j = columns.first; j < columns.last; ++j)
+            visit((line + w.horizontal.position(column, j)) * w.channels);
+        }
+      };
+      for_each_vector(w.channels, [&](auto part) HWY_ATTR {
+        Vector largest = all(-infinity);
+        each_tap([&](std::int64_t at)
+                     HWY_ATTR { largest = maximum(largest, part.load(w.x + at)); });
+        Vector left = part.load(dy);
+        each_tap([&](std::int64_t at) HWY_ATTR {
+          const Vector value = part.load(w.x + at);
+          const auto wins = hn::Or(hn::Eq(value, largest), hn::Not(hn::Eq(value, value)));
+          part.store(hn::Add(part.load(dx + at), hn::IfThenElseZero(wins, left)), dx + at);
+          left = hn::IfThenZeroElse(wins, left);
+        });
+      });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace plait::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -126,6 +154,11 @@ HWY_AFTER_NAMESPACE();
 namespace plait::cpu::simd {
 
 HWY_EXPORT(slide);
+HWY_EXPORT(spread);
+
+void spread_to_maxima(const Windows& windows, float* dx) {
+  HWY_DYNAMIC_DISPATCH(spread)(windows, dx);
+}
 
 void slide_windows(const Windows& windows, std::int64_t row) {
   HWY_DYNAMIC_DISPATCH(slide)(windows, row);

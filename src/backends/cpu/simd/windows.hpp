@@ -29,4 +29,8 @@ struct Windows {
 /// Computes one row of the result.
 void slide_windows(const Windows& windows, std::int64_t row);
 
+/// Adds to `dx`, which lies as `x` does, the gradient of a max pooling whose own gradient is in
+/// `y`. The first of equal maxima gets it all.
+void spread_to_maxima(const Windows& windows, float* dx);
+
 }  // namespace plait::cpu::simd

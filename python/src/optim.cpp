@@ -1,0 +1,110 @@
+// The classes and functions of plait/optim.hpp.
+#include "plait/optim.hpp"
+
+#include <nanobind/stl/pair.h>
+
+#include "binding.hpp"
+
+namespace plait::python {
+namespace {
+
+using optim::LRScheduler;
+using optim::Optimizer;
+
+/// Any iterable of tensors, as PyTorch takes.
+using Parameters = nb::typed<nb::iterable, Tensor>;
+
+Tensors listed(const Parameters& parameters) {
+  return nb::isinstance<Tensor>(parameters) ? Tensors{nb::cast<Tensor>(parameters)}
+                                            : Conversion<Tensors>::from(nb::list(parameters));
+}
+
+/// `Fields` are the types of the members of `Options`, and `settings` their names and defaults.
+template <class Class, class Options, class... Fields>
+void bind_optimizer(nb::module_& m, const char* name, const auto&... settings) {
+  nb::class_<Class, Optimizer>(m, name).def(
+      "__init__",
+      [](Class* self, const Parameters& parameters, Fields... fields) {
+        new (self) Class(listed(parameters), Options{fields...});
+      },
+      "params"_a, settings...);
+}
+
+template <class Class, class Options>
+void bind_adam(nb::module_& m, const char* name) {
+  const Options usual;
+  bind_optimizer<Class, Options, double, std::pair<double, double>, double, double, bool>(
+      m, name, "lr"_a = usual.lr, "betas"_a = usual.betas, "eps"_a = usual.eps,
+      "weight_decay"_a = usual.weight_decay, "amsgrad"_a = usual.amsgrad);
+}
+
+void bind_optimizers(nb::module_& m) {
+  const optim::SGDOptions sgd;
+  bind_optimizer<optim::SGD, optim::SGDOptions, double, double, double, double, bool>(
+      m, "SGD", "lr"_a = sgd.lr, "momentum"_a = sgd.momentum, "dampening"_a = sgd.dampening,
+      "weight_decay"_a = sgd.weight_decay, "nesterov"_a = sgd.nesterov);
+  bind_adam<optim::Adam, optim::AdamOptions>(m, "Adam");
+  bind_adam<optim::AdamW, optim::AdamWOptions>(m, "AdamW");
+  const optim::AdagradOptions adagrad;
+  bind_optimizer<optim::Adagrad, optim::AdagradOptions, double, double, double, double, double>(
+      m, "Adagrad", "lr"_a = adagrad.lr, "lr_decay"_a = adagrad.lr_decay,
+      "weight_decay"_a = adagrad.weight_decay,
+      "initial_accumulator_value"_a = adagrad.initial_accumulator_value, "eps"_a = adagrad.eps);
+  const optim::AdadeltaOptions adadelta;
+  bind_optimizer<optim::Adadelta, optim::AdadeltaOptions, double, double, double, double>(
+      m, "Adadelta", "lr"_a = adadelta.lr, "rho"_a = adadelta.rho, "eps"_a = adadelta.eps,
+      "weight_decay"_a = adadelta.weight_decay);
+  const optim::RMSpropOptions rms;
+  bind_optimizer<optim::RMSprop, optim::RMSpropOptions, double, double, double, double, double,
+                 bool>(m, "RMSprop", "lr"_a = rms.lr, "alpha"_a = rms.alpha, "eps"_a = rms.eps,
+                       "weight_decay"_a = rms.weight_decay, "momentum"_a = rms.momentum,
+                       "centered"_a = rms.centered);
+}
+
+/// What optimisers and schedules both have.
+template <class Class>
+nb::class_<Class> bind_stepper(nb::module_& m, const char* name) {
+  return nb::class_<Class>(m, name)
+      .def("step", &Class::step, nb::call_guard<nb::gil_scoped_release>())
+      .def("state_dict", &Class::state_dict)
+      .def("load_state_dict",
+           wrap([](const Class& self, const TensorMap& state) { self.load_state_dict(state); }),
+           "state"_a);
+}
+
+}  // namespace
+
+void bind_optim(nb::module_& m) {
+  bind_stepper<Optimizer>(m, "Optimizer")
+      .def("zero_grad", &Optimizer::zero_grad)
+      .def("parameters", &Optimizer::parameters)
+      .def_prop_rw("lr", &Optimizer::lr,
+                   [](const Optimizer& self, Arg<TensorLike> lr) { self.set_lr(lr.get()); });
+  bind_optimizers(m);
+
+  bind_stepper<LRScheduler>(m, "LRScheduler");
+  nb::class_<optim::StepLR, LRScheduler>(m, "StepLR")
+      .def(nb::init<Optimizer, std::int64_t, double>(), "optimizer"_a, "step_size"_a,
+           "gamma"_a = 0.1);
+  nb::class_<optim::ExponentialLR, LRScheduler>(m, "ExponentialLR")
+      .def(nb::init<Optimizer, double>(), "optimizer"_a, "gamma"_a);
+  nb::class_<optim::CosineAnnealingLR, LRScheduler>(m, "CosineAnnealingLR")
+      .def(nb::init<Optimizer, std::int64_t, double>(), "optimizer"_a, "T_max"_a,
+           "eta_min"_a = 0.0);
+
+  m.def(
+      "clip_grad_norm",
+      [](const Parameters& parameters, double max_norm, double norm_type) {
+        return optim::clip_grad_norm(listed(parameters), max_norm, norm_type);
+      },
+      "parameters"_a, "max_norm"_a, "norm_type"_a = 2.0,
+      "Scales the gradients so that their joint norm is at most `max_norm`. Returns what it was.");
+  m.def(
+      "clip_grad_value",
+      [](const Parameters& parameters, double clip_value) {
+        optim::clip_grad_value(listed(parameters), clip_value);
+      },
+      "parameters"_a, "clip_value"_a);
+}
+
+}  // namespace plait::python

@@ -1,0 +1,68 @@
+#include <numbers>
+
+#include "core/variable.hpp"
+#include "ops/support.hpp"
+#include "plait/optim.hpp"
+
+namespace plait::optim {
+namespace {
+
+LRScheduler::Formula stairs(std::int64_t step_size, double gamma) {
+  if (step_size < 1 || !(gamma >= 0))
+    fail("a schedule cannot multiply the rate by {} every {} steps", gamma, step_size);
+  return [=](const Tensor& initial_lr, const Tensor& count) {
+    return initial_lr * pow(gamma, floor_divide(count, step_size));
+  };
+}
+
+LRScheduler::Formula cosine(std::int64_t t_max, double eta_min) {
+  if (t_max < 1 || !(eta_min >= 0))
+    fail("a schedule cannot anneal the rate to {} in {} steps", eta_min, t_max);
+  return [=](const Tensor& initial_lr, const Tensor& count) {
+    return eta_min + (initial_lr - eta_min) * (1 + cos(count * std::numbers::pi / t_max)) / 2;
+  };
+}
+
+}  // namespace
+
+LRScheduler::LRScheduler(Optimizer optimizer, Formula formula)
+    : optimizer_(std::move(optimizer)), formula_(std::move(formula)) {
+  const TensorOptions options{DType::float64, optimizer_.parameters().front().device()};
+  initial_lr_ = variable(full(Shape{}, optimizer_.lr(), options));
+  count_ = variable(zeros(Shape{}, options));
+  update_optimizer();
+}
+
+void LRScheduler::update_optimizer() const { optimizer_.set_lr(formula_(initial_lr_, count_)); }
+
+void LRScheduler::step() const {
+  for (const Tensor& cell : {initial_lr_, count_})
+    move_variable(cell, optimizer_.parameters().front().device());
+  count_.assign(count_ + 1);
+  update_optimizer();
+}
+
+TensorMap LRScheduler::state_dict() const {
+  return {{"initial_lr", snapshot(initial_lr_)}, {"count", snapshot(count_)}};
+}
+
+void LRScheduler::load_state_dict(const TensorMap& state) const {
+  const auto has_scalar = [&](const char* key) {
+    return state.contains(key) && state.at(key).ndim() == 0;
+  };
+  if (state.size() != 2 || !has_scalar("initial_lr") || !has_scalar("count")) {
+    fail("load_state_dict: the state of a schedule is the scalars \"initial_lr\" and \"count\"");
+  }
+  initial_lr_.assign(state.at("initial_lr"));
+  count_.assign(state.at("count"));
+  update_optimizer();
+}
+
+StepLR::StepLR(Optimizer optimizer, std::int64_t step_size, double gamma)
+    : LRScheduler(std::move(optimizer), stairs(step_size, gamma)) {}
+ExponentialLR::ExponentialLR(Optimizer optimizer, double gamma)
+    : LRScheduler(std::move(optimizer), stairs(1, gamma)) {}
+CosineAnnealingLR::CosineAnnealingLR(Optimizer optimizer, std::int64_t t_max, double eta_min)
+    : LRScheduler(std::move(optimizer), cosine(t_max, eta_min)) {}
+
+}  // namespace plait::optim
