@@ -11,6 +11,7 @@ PyTorch is imported only to build a module, so a process that just runs a file s
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 import tempfile
@@ -119,7 +120,8 @@ def bert(attention: str = "sdpa", **config: Any) -> nn.Module:
     """BERT-base, unless `config` says otherwise."""
     from transformers import BertConfig, BertModel
 
-    settings = BertConfig(attn_implementation=attention, **config)
+    config["attn_implementation"] = attention
+    settings = BertConfig(**config)
     # Scores then have about unit variance. With smaller ones attention is a plain average.
     settings.initializer_range = settings.hidden_size**-0.5
     model = seeded(lambda: BertModel(settings, add_pooling_layer=False))
@@ -157,10 +159,9 @@ def export(
     arguments = tuple(map(torch.from_numpy, example.values()))
     dynamic: Mapping[str, Any] = {"dynamic_axes": axes}
     if dynamo:
-        shapes = torch.export.ShapesCollection()
-        for argument, open_axes in zip(arguments, axes.values(), strict=True):
-            shapes[argument] = dict.fromkeys(open_axes, torch.export.Dim.DYNAMIC)
-        dynamic = {"dynamic_shapes": shapes.dynamic_shapes(module, arguments)}
+        shapes = tuple(dict.fromkeys(sizes, torch.export.Dim.DYNAMIC) for sizes in axes.values())
+        takes_varargs = inspect.getfullargspec(module.forward).varargs is not None
+        dynamic = {"dynamic_shapes": (shapes,) if takes_varargs else shapes}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Tracing warns of every Python branch on a size.
         torch.onnx.export(

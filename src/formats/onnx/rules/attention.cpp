@@ -8,7 +8,7 @@ namespace {
 constexpr double hidden_score = -std::numeric_limits<double>::infinity();
 
 Tensor split_heads(const Node& n, std::size_t input, std::string_view count) {
-  const Tensor& x = at_least(3, n.input(input));
+  Tensor x = at_least(3, n.input(input));
   if (x.ndim() > 3) return x;
   const std::int64_t heads = n.integer(count);
   if (heads <= 0) fail("{} must be positive, not {}", count, heads);
@@ -53,9 +53,9 @@ Tensor attended(const Node& n) {
     past_value,
     key_counts
   };
-  const Tensor key = with_past(n, key_in, past_key);
+  Tensor key = with_past(n, key_in, past_key);
   if (n.output() == 1) return key;
-  const Tensor value = with_past(n, value_in, past_value);
+  Tensor value = with_past(n, value_in, past_value);
   if (n.output() == 2) return value;
   const Tensor query = split_heads(n, query_in, "q_num_heads");
   const std::int64_t queries = query.shape(2);

@@ -17,7 +17,7 @@ Tensor constant_of_shape(const Node& n) {
 }
 
 Tensor sizes(const Node& n) {
-  const Tensor all = shape_of(n.input(0));
+  Tensor all = shape_of(n.input(0));
   if (!n.has("start") && !n.has("end")) return all;
   return narrow(all, 0, n.attr("start", 0), n.attr("end", std::numeric_limits<int>::max()));
 }

@@ -34,7 +34,7 @@ inline std::int64_t size_between(const Tensor& x, int first, int stop) {
 }
 
 /// x, once it is certain to have at least `rank` axes.
-inline const Tensor& at_least(int rank, const Tensor& x) {
+inline Tensor at_least(int rank, const Tensor& x) {
   if (x.ndim() < rank) fail("the shape {} must have {} axes or more", to_string(x.shape()), rank);
   return x;
 }

@@ -61,7 +61,7 @@ Tensor layer_normalized(const Node& n) {
 
 /// Normalises each of `groups` sets of channels, then scales and shifts by inputs 1 and 2.
 Tensor normalized_in_groups(const Node& n, std::int64_t groups) {
-  const Tensor& x = at_least(2, n.input(0));
+  const Tensor x = at_least(2, n.input(0));
   if (groups <= 0 || x.shape(1) % groups != 0) {
     fail("{} channels do not form {} groups", x.shape(1), groups);
   }

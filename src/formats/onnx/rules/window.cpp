@@ -44,7 +44,7 @@ Tensor spaced(const Tensor& x, int axis, std::int64_t step) {
 /// The adjoint of a convolution is a convolution of the spaced-out input by the mirrored kernel.
 Tensor transposed_convolution(const Node& n) {
   Tensor x = at_least(3, n.input(0));
-  const Tensor& weight = at_least(x.ndim(), n.input(1));
+  const Tensor weight = at_least(x.ndim(), n.input(1));
   const std::size_t count = x.ndim() - 2;
   const Integers strides = sized(n, "strides", count, 1);
   const Integers dilations = sized(n, "dilations", count, 1);
