@@ -66,8 +66,9 @@ sanitize: build-tests $(venv)/.test
 	cmake --preset sanitize
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
-	LD_PRELOAD="libasan.so.8 libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0 \
-	  LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" $(bin)/pytest -m 'not zoo and not packaging'
+	LD_PRELOAD="libasan.so.8 libstdc++.so.6" LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	  $(bin)/pytest --capture=sys -m 'not zoo and not packaging'
 
 clang: debian-build debian-test debian-clang
 	cmake --preset clang
