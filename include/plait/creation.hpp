@@ -78,6 +78,12 @@ Tensor arange(const TensorLike& start, const TensorLike& stop, const TensorLike&
               const TensorOptions& options = {});
 Tensor arange(const TensorLike& stop);
 
+/// `count` evenly spaced numbers, from `start` to `stop`, both included.
+Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options = {});
+/// Ones on diagonal `k`. The default for `columns` is `rows`.
+Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns = {}, std::int64_t k = 0,
+           const TensorOptions& options = {});
+
 /// A cell that holds `initial` until it is assigned. It takes no gradient.
 Tensor variable(const Tensor& initial);
 /// A variable that requires a gradient.

@@ -23,9 +23,21 @@ Tensor exp(const Tensor& x);
 Tensor expm1(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor log1p(const Tensor& x);
+Tensor log2(const Tensor& x);
+Tensor log10(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
+Tensor tan(const Tensor& x);
+Tensor asin(const Tensor& x);
+Tensor acos(const Tensor& x);
+Tensor atan(const Tensor& x);
+Tensor atan2(const TensorLike& y, const TensorLike& x);
+Tensor sinh(const Tensor& x);
+Tensor cosh(const Tensor& x);
 Tensor tanh(const Tensor& x);
+Tensor asinh(const Tensor& x);
+Tensor acosh(const Tensor& x);
+Tensor atanh(const Tensor& x);
 Tensor erf(const Tensor& x);
 Tensor erfinv(const Tensor& x);
 Tensor floor(const Tensor& x);
@@ -35,6 +47,7 @@ Tensor trunc(const Tensor& x);
 Tensor round(const Tensor& x);
 Tensor isnan(const Tensor& x);
 Tensor isinf(const Tensor& x);
+Tensor isfinite(const Tensor& x);
 Tensor logical_not(const Tensor& x);
 
 Tensor add(const TensorLike& a, const TensorLike& b);
@@ -54,6 +67,12 @@ Tensor maximum(const TensorLike& a, const TensorLike& b);
 Tensor minimum(const TensorLike& a, const TensorLike& b);
 Tensor clip(const Tensor& x, const std::optional<TensorLike>& min,
             const std::optional<TensorLike>& max = {});
+
+/// PyTorch's name for clip().
+inline Tensor clamp(const Tensor& x, const std::optional<TensorLike>& min,
+                    const std::optional<TensorLike>& max = {}) {
+  return clip(x, min, max);
+}
 
 Tensor equal(const TensorLike& a, const TensorLike& b);
 Tensor not_equal(const TensorLike& a, const TensorLike& b);

@@ -17,11 +17,15 @@ Tensor flatten(const Tensor& x, int start_axis = 0, int end_axis = -1);
 Tensor squeeze(const Tensor& x, const Ints& axes = {});
 /// Inserts axes of size 1 at the given positions of the result.
 Tensor expand_dims(const Tensor& x, const Ints& axes = 0);
+/// PyTorch's name for expand_dims().
+inline Tensor unsqueeze(const Tensor& x, int axis) { return expand_dims(x, axis); }
 /// Reorders the axes; reverses them if none is given.
 Tensor permute_dims(const Tensor& x, const Ints& axes = {});
 Tensor transpose(const Tensor& x, int axis_a, int axis_b);
 Tensor matrix_transpose(const Tensor& x);
 Tensor broadcast_to(const Tensor& x, const Ints& shape);
+/// broadcast_to(), where -1 keeps a size as it is.
+Tensor expand(const Tensor& x, const Ints& shape);
 /// Sums over the axes along which `shape` broadcasts to x: the adjoint of broadcast_to().
 Tensor sum_to_shape(const Tensor& x, const Ints& shape);
 
@@ -35,6 +39,9 @@ struct SliceOptions {
 /// or the smallest int64.
 Tensor slice(const Tensor& x, const Ints& starts, const Ints& stops,
              const SliceOptions& options = {});
+/// x, with `part` in the place of that slice, whose shape it has.
+Tensor slice_scatter(const Tensor& x, const Tensor& part, const Ints& starts, const Ints& stops,
+                     const SliceOptions& options = {});
 /// Reverses the given axes, or all.
 Tensor flip(const Tensor& x, const Ints& axes = {});
 /// Windows of `size` elements, `step` apart. `axis` counts the windows, and a new last axis runs
@@ -69,5 +76,17 @@ Tensor take(const Tensor& x, const Tensor& indices, int axis = 0);
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis = -1);
 /// x, plus `updates` at the places that take_along_axis() would read. Repeated indices add up.
 Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis = -1);
+
+/// x, with `updates` at those places. Where an index repeats, the last wins.
+Tensor put_along_axis(const Tensor& x, const Tensor& indices, const TensorLike& updates,
+                      int axis = -1);
+
+/// PyTorch's forms of these. Nothing broadcasts: `indices` covers a corner of x, and of `updates`.
+Tensor gather(const Tensor& x, int axis, const Tensor& indices);
+Tensor scatter(const Tensor& x, int axis, const Tensor& indices, const TensorLike& updates);
+
+/// int64 rows of `classes` elements along a new last axis, which are 1 at the label and 0
+/// elsewhere.
+Tensor one_hot(const Tensor& labels, std::int64_t classes);
 
 }  // namespace plait

@@ -14,6 +14,11 @@ inline constexpr bool keepdims = true;
 Tensor sum(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 Tensor prod(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 Tensor mean(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
+/// The squared deviations are divided by their count less `correction`: 0 as in NumPy, and 1 as in
+/// PyTorch. Python calls the second `std`, a name that C++ has taken.
+Tensor var(const Tensor& x, const Ints& axes = {}, bool keepdims = false, double correction = 0);
+Tensor stddev(const Tensor& x, const Ints& axes = {}, bool keepdims = false, double correction = 0);
+Tensor logsumexp(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 /// NaN wins, and ties share the gradient. The maximum of nothing is the dtype's lowest value.
 Tensor max(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 Tensor min(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
@@ -25,6 +30,9 @@ Tensor argmax(const Tensor& x, std::optional<int> axis = {}, bool keepdims = fal
 Tensor argmin(const Tensor& x, std::optional<int> axis = {}, bool keepdims = false);
 
 Tensor cumulative_sum(const Tensor& x, const Ints& axis = 0);
+Tensor cumulative_prod(const Tensor& x, const Ints& axis = 0);
+Tensor cumulative_max(const Tensor& x, const Ints& axis = 0);
+Tensor cumulative_min(const Tensor& x, const Ints& axis = 0);
 
 /// Sorting is stable, and counts NaN as the largest value.
 Tensor argsort(const Tensor& x, int axis = -1, bool descending = false);

@@ -120,8 +120,14 @@ class Tensor {
   /// Replaces grad(); an undefined tensor clears it.
   void set_grad(const Tensor& gradient) const;
 
-  // The common ops, as methods. The free functions of the same names state their contracts.
+  // The common ops, as methods. The free functions of the same names state their contracts;
+  // view() is reshape().
   [[nodiscard]] Tensor reshape(const Ints& shape) const;
+  [[nodiscard]] Tensor view(const Ints& shape) const;
+  [[nodiscard]] Tensor expand(const Ints& shape) const;
+  [[nodiscard]] Tensor squeeze() const;
+  [[nodiscard]] Tensor squeeze(const Ints& axes) const;
+  [[nodiscard]] Tensor unsqueeze(int axis) const;
   [[nodiscard]] Tensor flatten(int start_axis = 0, int end_axis = -1) const;
   [[nodiscard]] Tensor permute(const Ints& axes) const;
   [[nodiscard]] Tensor transpose(int axis_a, int axis_b) const;
@@ -131,6 +137,8 @@ class Tensor {
   [[nodiscard]] Tensor sum(const Ints& axes, bool keepdims = false) const;
   [[nodiscard]] Tensor mean() const;
   [[nodiscard]] Tensor mean(const Ints& axes, bool keepdims = false) const;
+  [[nodiscard]] Tensor abs() const;
+  [[nodiscard]] Tensor sqrt() const;
   [[nodiscard]] Tensor exp() const;
   [[nodiscard]] Tensor log() const;
   [[nodiscard]] Tensor tanh() const;

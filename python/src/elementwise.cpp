@@ -28,6 +28,19 @@ constexpr std::array unary_ops = std::to_array<Unary>({
     {"sin", sin},
     {"cos", cos},
     {"tanh", tanh},
+    {"tan", tan},
+    {"asin", asin},
+    {"acos", acos},
+    {"atan", atan},
+    {"sinh", sinh},
+    {"cosh", cosh},
+    {"asinh", asinh},
+    {"acosh", acosh},
+    {"atanh", atanh},
+    {"log2", log2},
+    {"log10", log10},
+    {"isfinite", isfinite},
+
     {"erf", erf},
     {"erfinv", erfinv},
     {"bitwise_invert", bitwise_invert},
@@ -56,6 +69,7 @@ constexpr std::array binary_ops = std::to_array<Binary>({
     {"trunc_divide", trunc_divide},
     {"fmod", fmod},
     {"pow", pow},
+    {"atan2", atan2},
     {"maximum", maximum},
     {"minimum", minimum},
     {"equal", equal},
@@ -81,7 +95,8 @@ void bind_elementwise(nb::module_& m) {
   for (const auto& [name, function] : unary_ops) m.def(name, wrap(function), "x"_a);
   for (const auto& [name, function] : binary_ops) m.def(name, wrap(function), "a"_a, "b"_a);
   m.def("astype", wrap(&astype), "x"_a, "dtype"_a);
-  m.def("clip", wrap(&clip), "x"_a, "min"_a = nb::none(), "max"_a = nb::none());
+  for (const char* name : {"clip", "clamp"})
+    m.def(name, wrap(&clip), "x"_a, "min"_a = nb::none(), "max"_a = nb::none());
   m.def("where", wrap(&where), "condition"_a, "if_true"_a, "if_false"_a);
   m.def("leaky_relu", wrap(&leaky_relu), "x"_a, "negative_slope"_a = 0.01);
   m.def("gelu", wrap(&gelu), "x"_a, "approximate"_a = "none");

@@ -2,6 +2,8 @@
 #include "plait/manipulation.hpp"
 
 #include "binding.hpp"
+#include "plait/indexing.hpp"
+#include "plait/linalg.hpp"
 #include "plait/reduction.hpp"
 
 namespace plait::python {
@@ -15,6 +17,7 @@ void bind_reduction(nb::module_& m) {
   for (const auto& [name, function] : {std::pair{"sum", &sum},
                                        {"prod", &prod},
                                        {"mean", &mean},
+                                       {"logsumexp", &logsumexp},
                                        {"max", &max},
                                        {"min", &min},
                                        {"any", &any},
@@ -24,7 +27,16 @@ void bind_reduction(nb::module_& m) {
   for (const auto& [name, function] : {std::pair{"argmax", &argmax}, {"argmin", &argmin}}) {
     m.def(name, wrap(function), "x"_a, "axis"_a = nb::none(), "keepdims"_a = false);
   }
-  m.def("cumulative_sum", wrap(&cumulative_sum), "x"_a, "axis"_a = 0);
+  for (const auto& [name, function] : {std::pair{"var", &var}, {"std", &stddev}}) {
+    m.def(name, wrap(function), "x"_a, "axis"_a = nb::none(), "keepdims"_a = false, nb::kw_only(),
+          "correction"_a = 0.0);
+  }
+  for (const auto& [name, function] : {std::pair{"cumulative_sum", &cumulative_sum},
+                                       {"cumulative_prod", &cumulative_prod},
+                                       {"cumulative_max", &cumulative_max},
+                                       {"cumulative_min", &cumulative_min}}) {
+    m.def(name, wrap(function), "x"_a, "axis"_a = 0);
+  }
   m.def("argsort", wrap(&argsort), "x"_a, "axis"_a = -1, "descending"_a = false);
   m.def("sort", wrap(&sort), "x"_a, "axis"_a = -1, "descending"_a = false);
   m.def(
@@ -51,11 +63,19 @@ void bind_manipulation(nb::module_& m) {
   m.def("transpose", wrap(&transpose), "x"_a, "axis_a"_a, "axis_b"_a);
   m.def("matrix_transpose", wrap(&matrix_transpose), "x"_a);
   m.def("broadcast_to", wrap(&broadcast_to), "x"_a, "shape"_a);
+  m.def("expand", wrap(&expand), "x"_a, "shape"_a);
+  m.def("unsqueeze", wrap(&unsqueeze), "x"_a, "axis"_a);
   m.def("sum_to_shape", wrap(&sum_to_shape), "x"_a, "shape"_a);
   m.def("slice",
         wrap([](const Tensor& x, const Ints& starts, const Ints& stops, const Ints& axes,
                 const Ints& steps) { return slice(x, starts, stops, {axes, steps}); }),
         "x"_a, "starts"_a, "stops"_a, "axes"_a = nb::none(), "steps"_a = nb::none());
+  m.def("slice_scatter",
+        wrap([](const Tensor& x, const Tensor& part, const Ints& starts, const Ints& stops,
+                const Ints& axes, const Ints& steps) {
+          return slice_scatter(x, part, starts, stops, {axes, steps});
+        }),
+        "x"_a, "part"_a, "starts"_a, "stops"_a, "axes"_a = nb::none(), "steps"_a = nb::none());
   m.def("flip", wrap(&flip), "x"_a, "axis"_a = nb::none());
   m.def("unfold", wrap(&unfold), "x"_a, "axis"_a, "size"_a, "step"_a, "dilation"_a = 1);
   m.def("concat", wrap(&concat), "tensors"_a, "axis"_a = 0);
@@ -71,6 +91,23 @@ void bind_manipulation(nb::module_& m) {
   m.def("take", wrap(&take), "x"_a, "indices"_a, "axis"_a = 0);
   m.def("take_along_axis", wrap(&take_along_axis), "x"_a, "indices"_a, "axis"_a = -1);
   m.def("scatter_add", wrap(&scatter_add), "x"_a, "indices"_a, "updates"_a, "axis"_a = -1);
+  m.def("put_along_axis", wrap(&put_along_axis), "x"_a, "indices"_a, "updates"_a, "axis"_a = -1);
+  m.def("gather", wrap(&gather), "x"_a, "axis"_a, "indices"_a);
+  m.def("scatter", wrap(&scatter), "x"_a, "axis"_a, "indices"_a, "updates"_a);
+  m.def("one_hot", wrap(&one_hot), "labels"_a, "num_classes"_a);
+  m.def(
+      "nonzero",
+      [](Arg<Tensor> x) {
+        return nb::typed<nb::tuple, Tensor, nb::ellipsis>(nb::tuple(nb::cast(wrap(&nonzero)(x))));
+      },
+      "x"_a);
+  m.def("cross", wrap(&cross), "a"_a, "b"_a, "axis"_a = -1);
+  m.def(
+      "einsum",
+      [](const std::string& equation, const nb::args& operands) {
+        return wrap(&einsum)(equation, {operands});
+      },
+      nb::sig("def einsum(equation: str, *operands: plait._types.TensorLike) -> Tensor"));
 }
 
 }  // namespace plait::python

@@ -152,6 +152,15 @@ void bind_methods(nb::class_<Tensor>& tensor) {
       .def("astype", wrap(&astype), "dtype"_a)
       .def("reshape", with_loose_ints(reshape),
            nb::sig("def reshape(self, *shape: plait._types.Ints) -> Tensor"))
+      .def("view", with_loose_ints(reshape),
+           nb::sig("def view(self, *shape: plait._types.Ints) -> Tensor"))
+      .def("expand", with_loose_ints(expand),
+           nb::sig("def expand(self, *shape: plait._types.Ints) -> Tensor"))
+      .def("squeeze", wrap(&squeeze), "axis"_a = nb::none())
+      .def("unsqueeze", wrap(&unsqueeze), "axis"_a)
+      .def("clamp", wrap(&clip), "min"_a = nb::none(), "max"_a = nb::none())
+      .def("abs", wrap(&abs))
+      .def("sqrt", wrap(&sqrt))
       .def("permute", with_loose_ints(permute_dims),
            nb::sig("def permute(self, *axes: plait._types.Ints) -> Tensor"))
       .def("flatten", wrap(&flatten), "start_axis"_a = 0, "end_axis"_a = -1)
@@ -184,6 +193,8 @@ void bind_creation(nb::module_& m) {
   def_creator<zeros>(m, "zeros", "shape"_a);
   def_creator<ones>(m, "ones", "shape"_a);
   def_creator<python_range>(m, "arange", "start"_a, "stop"_a = nb::none(), "step"_a = 1);
+  def_creator<linspace>(m, "linspace", "start"_a, "stop"_a, "num"_a);
+  def_creator<eye>(m, "eye", "n_rows"_a, "n_cols"_a = nb::none(), "k"_a = 0);
   m.def("full_like", wrap(&full_like), "x"_a, "fill_value"_a);
   m.def("zeros_like", wrap(&zeros_like), "x"_a);
   m.def("ones_like", wrap(&ones_like), "x"_a);

@@ -48,6 +48,7 @@ class Lowerer {
     } else {
       lower_kernel(group);
     }
+    assign_early(x);
   }
 
  private:
@@ -58,6 +59,19 @@ class Lowerer {
     if (!x.node().is_reading()) return;
     std::uint64_t& free_from = free_from_[&x.node().source.node()];
     free_from = std::max(free_from, time);
+  }
+
+  /// Copies a value to its variable as soon as that is free, and lets its users read it there. A
+  /// gradient then leaves the arena, and reaches the optimiser in the order of its parameter.
+  void assign_early(const Tensor& x) {
+    const auto assigned = assigned_to_.find(&x.node());
+    if (assigned == assigned_to_.end() || free_from_[&assigned->second.node()] > x.node().id)
+      return;
+    const Operand value = builder_.locate(x);
+    if (builder_.buffer(value).kind == Buffer::Kind::variable) return;
+    const Operand home = builder_.variable(assigned->second);
+    builder_.emit("assign", copy_kernel(value, home));
+    builder_.place(x, home);
   }
 
   KernelBuilder kernel_over(const Shape& extent) {

@@ -15,6 +15,15 @@ constexpr double gelu_cubic = 0.044715;
 
 double logistic(double a) { return 1 / (1 + std::exp(-a)); }
 
+/// (y, dy). Written with where(), its mask would be kept from the forward pass, which costs more
+/// than reading y again.
+const Op relu_gradient_op = real_row(
+    "relu_gradient", [](double a, double b) { return a <= 0 ? 0 : b; },
+    "pick({a} <= {t}(0), {t}(0), {b})",
+    [](const Call& call, const Tensor& dy, std::size_t i) {
+      return i == 1 ? apply(*call.output().node().op, {call.input(0), dy}) : Tensor();
+    });
+
 const Op softplus_op = real_row(
     "softplus", [](double a) { return std::max(a, 0.0) + std::log1p(std::exp(-std::abs(a))); },
     "pick({a} > {t}(0), {a}, {t}(0)) + log1p(exp(-fabs({a})))",
@@ -34,7 +43,7 @@ const Op hardsigmoid_op{
 const Op relu_op = ordered_row(
     "relu", []<class T>(T a) { return std::max(a, T{}); }, "pick({a} < {t}(0), {t}(0), {a})",
     [](const Call& call, const Tensor& dy, std::size_t) {
-      return where(call.output() <= 0, 0, dy);
+      return apply(relu_gradient_op, {call.output(), dy});
     });
 
 const Op sigmoid_op = real_row(

@@ -87,6 +87,8 @@ Tensor minimum(const TensorLike& a, const TensorLike& b) { return apply_binary(m
 Tensor isnan(const Tensor& x) { return apply(isnan_op, {x}); }
 Tensor isinf(const Tensor& x) { return abs(x) == std::numeric_limits<double>::infinity(); }
 
+Tensor isfinite(const Tensor& x) { return abs(x) < std::numeric_limits<double>::infinity(); }
+
 Tensor logical_not(const Tensor& x) { return as_bool(x) == false; }
 Tensor logical_and(const TensorLike& a, const TensorLike& b) {
   return minimum(as_bool(a), as_bool(b));

@@ -130,4 +130,23 @@ Tensor arange(const TensorLike& start, const TensorLike& stop, const TensorLike&
 
 Tensor arange(const TensorLike& stop) { return arange(0, stop); }
 
+Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options) {
+  if (count < 0) fail("linspace: the count cannot be {}", count);
+  std::vector<double> values(count, start);
+  for (std::int64_t i = 1; i < count; ++i)
+    values[i] = std::lerp(start, stop, static_cast<double>(i) / static_cast<double>(count - 1));
+  return tensor(values, {count},
+                {options.dtype.value_or(DType::float32), options.device, options.requires_grad});
+}
+
+Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns, std::int64_t k,
+           const TensorOptions& options) {
+  const Tensor result = allocate_tensor({rows, columns.value_or(rows)}, DType::uint8);
+  const std::span flags(mutable_data<std::uint8_t>(result), result.size());
+  for (std::int64_t i = 0; i < result.size(); ++i)
+    flags[i] = (i % result.shape()[1]) - (i / result.shape()[1]) == k ? 1 : 0;
+  return placed(result,
+                {options.dtype.value_or(DType::float32), options.device, options.requires_grad});
+}
+
 }  // namespace plait

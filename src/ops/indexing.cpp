@@ -1,6 +1,7 @@
 // Ops that pick elements by index or position.
-#include "ops/records.hpp"
-#include "ops/support.hpp"
+#include <algorithm>
+
+#include "ops/scalar_row.hpp"
 
 namespace plait {
 namespace {
@@ -20,6 +21,11 @@ Shape points_of(const Call& call) {
   if (points.size() != others.size()) fail("the updates have more axes than the tensor");
   if (size == 0 && element_count(points) > 0) fail("an empty axis has no elements to index");
   return points;
+}
+
+Shape scattered_shape(const Call& call) {
+  points_of(call);
+  return call.shape(0);
 }
 
 /// For reference kernels: the row-major offset in input 0 that each point means.
@@ -68,6 +74,85 @@ const Op take_op{
     .expand = expand_take,
 };
 
+/// For each place along the axis, the position of the last index that names it, or -1.
+Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
+  const Tensor places = take(arange(0, size, 1, {.device = home_of(indices)}), indices);
+  const Tensor order = argsort(places, axis);
+  const Tensor sorted = take_along_axis(places, order, axis);
+  Shape to_next(2 * static_cast<std::size_t>(indices.ndim() - axis), 0);
+  to_next.end()[-2] = -1;
+  to_next.back() = 1;
+  const Tensor is_last = sorted != pad(sorted, to_next, {.value = -1});
+  Shape shape = indices.shape();
+  shape[axis] = size;
+  return scatter_add(full(shape, -1, {.device = home_of(indices)}), sorted,
+                     where(is_last, order + 1, 0), axis);
+}
+
+const Op put_op{
+    .name = "put_along_axis",
+    .shape = scattered_shape,
+    .expand =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const Shape points = points_of(call);
+          if (element_count(points) == 0) return x;
+          const Tensor writers =
+              last_writers(broadcast_to(call.input(1), points), call.axis(), x.shape(call.axis()));
+          const Tensor updates = broadcast_to(call.input(2), points).to(x.device());
+          return where(writers < 0, x, take_along_axis(updates, writers, call.axis()));
+        },
+};
+
+/// The corner of x that the indices cover, and all of it along the axis.
+Shape corner_of(const Call& call) {
+  const Shape& shape = call.shape(0);
+  Shape corner = call.shape(1);
+  if (corner.size() == shape.size()) corner[call.axis()] = shape[call.axis()];
+  const auto fits = [](std::int64_t part, std::int64_t whole) {
+    return part <= whole || whole == unknown_dim;
+  };
+  if (!std::ranges::equal(corner, shape, fits))
+    fail("the indices {} do not fit within {}", to_string(call.shape(1)), to_string(shape));
+  return corner;
+}
+
+Tensor corner(const Tensor& x, const Shape& sizes) {
+  return slice(x, Shape(sizes.size(), 0), sizes);
+}
+
+const Op corner_gather_op{
+    .name = "gather",
+    .shape =
+        [](const Call& call) {
+          corner_of(call);
+          return call.shape(1);
+        },
+    .expand =
+        [](const Call& call) {
+          return take_along_axis(corner(call.input(0), corner_of(call)), call.input(1),
+                                 call.axis());
+        },
+};
+
+const Op corner_scatter_op{
+    .name = "scatter",
+    .shape =
+        [](const Call& call) {
+          corner_of(call);
+          return call.shape(0);
+        },
+    .expand =
+        [](const Call& call) {
+          const Shape sizes = corner_of(call);
+          const Tensor& updates = call.input(2);
+          const Tensor part = put_along_axis(
+              corner(call.input(0), sizes), call.input(1),
+              updates.ndim() == 0 ? updates : corner(updates, call.shape(1)), call.axis());
+          return slice_scatter(call.input(0), part, Shape(sizes.size(), 0), sizes);
+        },
+};
+
 /// (x; k, upper)
 const Op triangle_op{
     .name = "triangle",
@@ -103,11 +188,7 @@ const Op gather_op{
 
 const Op scatter_add_op{
     .name = "scatter_add",
-    .shape =
-        [](const Call& call) {
-          points_of(call);
-          return call.shape(0);
-        },
+    .shape = scattered_shape,
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       if (!call.needs(2)) return {dy, Tensor(), Tensor()};
       return {dy, Tensor(),
@@ -143,6 +224,27 @@ Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates
   return astype(
       apply(scatter_add_op, {astype(x, dtype), indices, astype(updates, dtype)}, {{"axis", axis}}),
       x.dtype());
+}
+
+Tensor put_along_axis(const Tensor& x, const Tensor& indices, const TensorLike& updates, int axis) {
+  return apply(put_op, {x, indices, as_tensor(updates, x.dtype())}, {{"axis", axis}});
+}
+
+Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
+  return apply(corner_gather_op, {x, indices}, {{"axis", axis}});
+}
+
+Tensor scatter(const Tensor& x, int axis, const Tensor& indices, const TensorLike& updates) {
+  return apply(corner_scatter_op, {x, indices, as_tensor(updates, x.dtype())}, {{"axis", axis}});
+}
+
+Tensor one_hot(const Tensor& labels, std::int64_t classes) {
+  if (!is_integer(labels.dtype()) || classes < 1)
+    fail("one_hot: it needs integers and at least one class, not {} and {}",
+         to_string(labels.dtype()), classes);
+  require_labels("one_hot", labels, classes);
+  const Tensor column = expand_dims(labels, -1);
+  return astype(column == arange(0, classes, 1, {.device = home_of(column)}), DType::int64);
 }
 
 Tensor tril(const Tensor& x, const Ints& k) {

@@ -196,11 +196,7 @@ const Op pad_op{
 
 Tensor concat(const Tensors& tensors, int axis) {
   if (tensors.empty()) fail("concat: there are no tensors to join");
-  DType dtype = tensors[0].dtype();
-  for (const Tensor& x : tensors) dtype = result_type(dtype, x.dtype());
-  Tensors parts;
-  for (const Tensor& x : tensors) parts.push_back(astype(x, dtype));
-  return apply(concat_op, std::move(parts), {{"axis", axis}});
+  return apply(concat_op, in_common_dtype(tensors), {{"axis", axis}});
 }
 
 Tensor stack(const Tensors& tensors, int axis) {

@@ -1,6 +1,7 @@
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
+#include "plait/linalg.hpp"
 
 namespace plait {
 namespace {
@@ -98,6 +99,15 @@ Tensor dot(const Tensor& a, const Tensor& b) {
       fail("dot: {} is not a vector or a matrix; use matmul", to_string(x.shape()));
   }
   return matmul(a, b);
+}
+
+Tensor cross(const Tensor& a, const Tensor& b, int axis) {
+  const auto turned = [axis](const Tensor& x, int places) {
+    if (!sizes_fit(x.shape(axis), 3))
+      fail("cross: axis {} of {} must have size 3", axis, to_string(x.shape()));
+    return concat({slice(x, places, 3, {.axes = axis}), slice(x, 0, places, {.axes = axis})}, axis);
+  };
+  return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {

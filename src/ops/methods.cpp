@@ -8,6 +8,11 @@ namespace plait {
 
 Tensor Tensor::astype(DType dtype) const { return plait::astype(*this, dtype); }
 Tensor Tensor::reshape(const Ints& shape) const { return plait::reshape(*this, shape); }
+Tensor Tensor::view(const Ints& shape) const { return plait::reshape(*this, shape); }
+Tensor Tensor::expand(const Ints& shape) const { return plait::expand(*this, shape); }
+Tensor Tensor::squeeze() const { return plait::squeeze(*this); }
+Tensor Tensor::squeeze(const Ints& axes) const { return plait::squeeze(*this, axes); }
+Tensor Tensor::unsqueeze(int axis) const { return expand_dims(*this, axis); }
 Tensor Tensor::flatten(int start_axis, int end_axis) const {
   return plait::flatten(*this, start_axis, end_axis);
 }
@@ -25,6 +30,8 @@ Tensor Tensor::mean() const { return plait::mean(*this); }
 Tensor Tensor::mean(const Ints& axes, bool keepdims) const {
   return plait::mean(*this, axes, keepdims);
 }
+Tensor Tensor::abs() const { return plait::abs(*this); }
+Tensor Tensor::sqrt() const { return plait::sqrt(*this); }
 Tensor Tensor::exp() const { return plait::exp(*this); }
 Tensor Tensor::log() const { return plait::log(*this); }
 Tensor Tensor::tanh() const { return plait::tanh(*this); }

@@ -17,13 +17,17 @@ const Op log1p_op = real_row(
     "log1p", [](double a) { return std::log1p(a); }, "log1p({a})",
     [](const Call& call, const Tensor& dy, std::size_t) { return dy / (call.input(0) + 1); });
 
-const Op sin_op = real_row(
-    "sin", [](double a) { return std::sin(a); }, "sin({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) { return dy * cos(call.input(0)); });
+const Op log2_op = real_row(
+    "log2", [](double a) { return std::log2(a); }, "log2({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) {
+      return dy / (call.input(0) * std::numbers::ln2);
+    });
 
-const Op cos_op = real_row(
-    "cos", [](double a) { return std::cos(a); }, "cos({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) { return -dy * sin(call.input(0)); });
+const Op log10_op = real_row(
+    "log10", [](double a) { return std::log10(a); }, "log10({a})",
+    [](const Call& call, const Tensor& dy, std::size_t) {
+      return dy / (call.input(0) * std::numbers::ln10);
+    });
 
 const Op floor_op = real_row("floor", [](double a) { return std::floor(a); }, "floor({a})");
 const Op ceil_op = real_row("ceil", [](double a) { return std::ceil(a); }, "ceil({a})");
@@ -101,8 +105,8 @@ Tensor exp(const Tensor& x) { return apply(exp_op, {as_real(x)}); }
 Tensor expm1(const Tensor& x) { return apply(expm1_op, {as_real(x)}); }
 Tensor log(const Tensor& x) { return apply(log_op, {as_real(x)}); }
 Tensor log1p(const Tensor& x) { return apply(log1p_op, {as_real(x)}); }
-Tensor sin(const Tensor& x) { return apply(sin_op, {as_real(x)}); }
-Tensor cos(const Tensor& x) { return apply(cos_op, {as_real(x)}); }
+Tensor log2(const Tensor& x) { return apply(log2_op, {as_real(x)}); }
+Tensor log10(const Tensor& x) { return apply(log10_op, {as_real(x)}); }
 Tensor tanh(const Tensor& x) { return apply(tanh_op, {as_real(x)}); }
 Tensor erf(const Tensor& x) { return apply(erf_op, {as_real(x)}); }
 Tensor erfinv(const Tensor& x) { return apply(erfinv_op, {as_real(x)}); }

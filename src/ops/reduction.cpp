@@ -15,27 +15,12 @@ Shape kept_shape(const Call& call) {
   return shape;
 }
 
-Shape reduced_shape(const Call& call) {
-  if (call.attr<bool>("keepdims")) return kept_shape(call);
-  Shape shape = call.shape(0);
-  const std::vector<std::int64_t> axes = call.axes();
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
-  return shape;
-}
-
 /// The compiler only sees reductions that keep their axes.
 Tensor keep_axes(const Call& call) {
   if (call.attr<bool>("keepdims")) return {};
   Attributes attributes = call.output().node().attributes;
   *std::ranges::find(attributes, "keepdims", &Attribute::name) = {"keepdims", true};
   return reshape(apply(*call.output().node().op, call.inputs(), attributes), call.output().shape());
-}
-
-/// How many elements each result stands for.
-std::int64_t reduced_count(const Call& call) {
-  std::int64_t count = 1;
-  for (const std::int64_t axis : call.axes()) count *= call.shape(0)[axis];
-  return count;
 }
 
 Tensors reduce_gradient(const Call& call, const Tensor& dy) {
@@ -76,11 +61,6 @@ Tensor reduce(Reducer reducer, const Tensor& x, const Ints& axes, bool keep) {
   return apply(reduce_op, {x}, {{"reducer", reducer}, {"axes", axes}, {"keepdims", keep}});
 }
 
-Tensor for_summing(const Tensor& x) {
-  if (is_floating(x.dtype())) return x;
-  return astype(x, x.dtype() == DType::uint64 ? DType::uint64 : DType::int64);
-}
-
 /// (x; reducer, axes, keepdims), with one axis.
 const Op arg_reduce_op{
     .name = "arg_reduce",
@@ -109,6 +89,25 @@ Tensor arg_reduce(Reducer reducer, const Tensor& x, std::optional<int> axis, boo
 }
 
 }  // namespace
+
+Shape reduced_shape(const Call& call) {
+  if (call.attr<bool>("keepdims")) return kept_shape(call);
+  Shape shape = call.shape(0);
+  const std::vector<std::int64_t> axes = call.axes();
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  return shape;
+}
+
+std::int64_t reduced_count(const Call& call) {
+  std::int64_t count = 1;
+  for (const std::int64_t axis : call.axes()) count *= call.shape(0)[axis];
+  return count;
+}
+
+Tensor for_summing(const Tensor& x) {
+  if (is_floating(x.dtype())) return x;
+  return astype(x, x.dtype() == DType::uint64 ? DType::uint64 : DType::int64);
+}
 
 const Op& combiner_of(Reducer reducer) {
   static constexpr std::array combiners{&add_op, &multiply_op, &maximum_op, &minimum_op};
@@ -150,39 +149,6 @@ const Op mean_op{
     },
 };
 
-const Op cumulative_sum_op{
-    .name = "cumulative_sum",
-    .shape = same_along_axis,
-    // Each round doubles the distance over which elements have been summed.
-    .decompose =
-        [](const Call& call) {
-          Tensor x = widened(call.input(0));
-          std::vector<std::int64_t> shift(2 * static_cast<std::size_t>(x.ndim() - call.axis()), 0);
-          for (std::int64_t distance = 1; distance < x.shape(call.axis()); distance *= 2) {
-            shift[shift.size() - 2] = distance;
-            shift[shift.size() - 1] = -distance;
-            x = x + pad(x, shift);
-          }
-          return astype(x, call.output().dtype());
-        },
-    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
-      return {flip(cumulative_sum(flip(dy, call.axis()), call.axis()), call.axis())};
-    },
-    .reference =
-        [](const Call& call, const Tensor& result) {
-          const AroundAxis around(result.shape(), call.axis());
-          with_wide_type(is_floating(result.dtype()) ? result.dtype() : DType::uint64,
-                         [&]<class T>(T) {
-                           std::vector<T> sums = call.input(0).to_vector<T>();
-                           for (std::int64_t line = 0; line < around.lines(); ++line) {
-                             for (std::int64_t i = 1; i < around.length; ++i)
-                               sums[around.at(line, i)] += sums[around.at(line, i - 1)];
-                           }
-                           fill_with(result, sums);
-                         });
-        },
-};
-
 Tensor sum(const Tensor& x, const Ints& axes, bool keepdims) {
   return reduce(Reducer::sum, for_summing(x), axes, keepdims);
 }
@@ -211,10 +177,6 @@ Tensor argmax(const Tensor& x, std::optional<int> axis, bool keepdims) {
 }
 Tensor argmin(const Tensor& x, std::optional<int> axis, bool keepdims) {
   return arg_reduce(Reducer::min, x, axis, keepdims);
-}
-
-Tensor cumulative_sum(const Tensor& x, const Ints& axis) {
-  return apply(cumulative_sum_op, {for_summing(x)}, {{"axis", axis}});
 }
 
 }  // namespace plait

@@ -49,10 +49,9 @@ std::vector<Range> ranges_of(const Call& call) {
   return ranges;
 }
 
-/// Spreads `dy` out to the places that the slice took it from.
-Tensors slice_gradient(const Call& call, const Tensor& dy) {
-  if (dy.size() == 0) return {Tensor()};
-  Tensor forward = dy;
+/// `part` at the places that the slice takes, among zeros.
+Tensor spread(const Call& call, const Tensor& part) {
+  Tensor forward = part;
   std::vector<std::int64_t> before;
   std::vector<std::int64_t> after;
   std::vector<std::int64_t> step;
@@ -64,8 +63,8 @@ Tensors slice_gradient(const Call& call, const Tensor& dy) {
     after.push_back(call.shape(0)[axis] - 1 - std::max(range.start, last));
     step.push_back(std::abs(range.step));
   }
-  return {apply(pad_op, {forward, scalar_tensor(0, dy.dtype())},
-                {{"before", before}, {"after", after}, {"step", step}})};
+  return apply(pad_op, {forward, scalar_tensor(0, part.dtype())},
+               {{"before", before}, {"after", after}, {"step", step}});
 }
 
 const Op slice_op{
@@ -92,7 +91,29 @@ const Op slice_op{
       }
       return result;
     },
-    .gradient = slice_gradient,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      return {dy.size() == 0 ? Tensor() : spread(call, dy)};
+    },
+};
+
+const Op slice_scatter_op{
+    .name = "slice_scatter",
+    .shape =
+        [](const Call& call) {
+          if (const Shape shape = slice_op.shape(call);
+              !std::ranges::equal(shape, call.shape(1), sizes_fit)) {
+            fail("a slice of {} cannot take a part of {}", to_string(shape),
+                 to_string(call.shape(1)));
+          }
+          return call.shape(0);
+        },
+    .expand =
+        [](const Call& call) {
+          const Tensor& part = call.input(1);
+          if (part.size() == 0) return call.input(0);
+          const Tensor inside = full(part.shape(), true, {.device = home_of(part)});
+          return where(spread(call, inside), spread(call, part), call.input(0));
+        },
 };
 
 const Op flip_op{
@@ -151,6 +172,13 @@ const Op unfold_op{
 Tensor slice(const Tensor& x, const Ints& starts, const Ints& stops, const SliceOptions& options) {
   return apply(
       slice_op, {x},
+      {{"starts", starts}, {"stops", stops}, {"axes", options.axes}, {"steps", options.steps}});
+}
+
+Tensor slice_scatter(const Tensor& x, const Tensor& part, const Ints& starts, const Ints& stops,
+                     const SliceOptions& options) {
+  return apply(
+      slice_scatter_op, {x, astype(part, x.dtype())},
       {{"starts", starts}, {"stops", stops}, {"axes", options.axes}, {"steps", options.steps}});
 }
 

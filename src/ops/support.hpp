@@ -22,6 +22,13 @@ inline Tensor widened(const Tensor& x) {
   return is_half(x.dtype()) ? astype(x, DType::float32) : x;
 }
 
+inline Tensors in_common_dtype(Tensors tensors) {
+  DType dtype = tensors.front().dtype();
+  for (const Tensor& x : tensors) dtype = result_type(dtype, x.dtype());
+  for (Tensor& x : tensors) x = astype(x, dtype);
+  return tensors;
+}
+
 /// Where a constant that will meet `x` is made. Those of a graph stay on the CPU.
 inline Device home_of(const Tensor& x) { return x.node().has_data() ? x.device() : Device(); }
 
@@ -54,6 +61,13 @@ inline Shape same_along_axis(const Call& call) {
   normalize_axis(call.attr<std::int64_t>("axis"), call.shape(0).size());
   return call.shape(0);
 }
+
+/// For an op with the attributes "axes" and "keepdims": its shape rule, and how many elements each
+/// of its results stands for.
+Shape reduced_shape(const Call& call);
+std::int64_t reduced_count(const Call& call);
+/// Bools and integers as 64 bits.
+Tensor for_summing(const Tensor& x);
 
 /// Calls `run` with the function of `rule` that serves `dtype`.
 template <class Run>

@@ -133,6 +133,21 @@ const Shape& stated_shape(const Call& call) {
   return shape;
 }
 
+const Op expand_op{
+    .name = "expand",
+    .shape =
+        [](const Call& call) {
+          Shape shape = call.ints("shape");
+          const Shape& own = call.shape(0);
+          for (std::ptrdiff_t i = 1; i <= std::min(std::ssize(own), std::ssize(shape)); ++i) {
+            if (shape.end()[-i] == -1) shape.end()[-i] = own.end()[-i];
+          }
+          check_broadcast(own, shape);
+          return shape;
+        },
+    .expand = [](const Call& call) { return broadcast_to(call.input(0), call.output().shape()); },
+};
+
 const Op sum_to_shape_op{
     .name = "sum_to_shape",
     .shape =
@@ -229,6 +244,9 @@ Tensor transpose(const Tensor& x, int axis_a, int axis_b) {
 Tensor matrix_transpose(const Tensor& x) { return transpose(x, -2, -1); }
 Tensor broadcast_to(const Tensor& x, const Ints& shape) {
   return apply(broadcast_op, {x}, {{"shape", shape}});
+}
+Tensor expand(const Tensor& x, const Ints& shape) {
+  return apply(expand_op, {x}, {{"shape", shape}});
 }
 Tensor sum_to_shape(const Tensor& x, const Ints& shape) {
   return apply(sum_to_shape_op, {x}, {{"shape", shape}});

@@ -81,9 +81,10 @@ TEST_P(GpuKernels, EveryScalarOpAndCastCompiles) {
   const Tensor b = input({3}, GetParam());
   Tensors results{gelu(a), gelu(a, GeluApproximation::tanh), where(a < b, a, b)};
   for (Tensor (*op)(const Tensor&) : std::initializer_list<Tensor (*)(const Tensor&)>{
-           negative, abs,   sign, square,  reciprocal, sqrt,     rsqrt,     exp,   expm1,
-           log,      log1p, sin,  cos,     tanh,       erf,      floor,     ceil,  trunc,
-           round,    isnan, relu, sigmoid, silu,       softplus, hardswish, erfinv}) {
+           negative, abs,     sign, square,   reciprocal, sqrt,   rsqrt, exp,   expm1, log,
+           log1p,    sin,     cos,  tanh,     erf,        floor,  ceil,  trunc, round, isnan,
+           relu,     sigmoid, silu, softplus, hardswish,  erfinv, log2,  log10, tan,   asin,
+           acos,     atan,    sinh, cosh,     asinh,      acosh,  atanh}) {
     results.push_back(op(a));
   }
   for (const auto op : {add, subtract, multiply, divide, floor_divide, remainder, trunc_divide,

@@ -336,7 +336,89 @@ BITS = [
     ],
 ]
 
-ROWS = BITS + ELEMENTWISE + REDUCTIONS + MOVEMENTS + PRODUCTS + WINDOWS + NETWORKS + KINKS
+GEOMETRY = [
+    *[Row(f"{op}(a)", real(3, 67)) for op in ["atan", "sinh", "cosh", "asinh", "isfinite"]],
+    *[
+        Row(f"{op}(a / 4)", positive(67))
+        for op in ["tan", "asin", "acos", "atanh", "log2", "log10"]
+    ],
+    Row("acosh(a * 4), atan2(b, a), atan2(a, b), clamp(b, -0.5)", positive(67), real(2, 67)),
+    Row("cross(a, b), cross(a.T, a.T * a.T, 0)", real(4, 3), real(1, 3)),
+    *[
+        Row(f"einsum('{equation}', {', '.join('abc'[: len(shapes)])})", *[real(*s) for s in shapes])
+        for equation, *shapes in [
+            ("ij,jk", (3, 4), (4, 5)),
+            ("bij,bkj,k->bi", (2, 3, 4), (2, 5, 4), (5,)),
+            ("...ij,...j->...i", (2, 1, 3, 4), (5, 4)),
+            ("ii", (4, 4)),
+            ("iji,j->ij", (3, 4, 3), (4,)),
+            ("ij,j->", (3, 4), (1,)),
+            ("ba", (2, 3)),
+            ("i,j", (3,), (2,)),
+        ]
+    ],
+]
+
+RUNNING = [
+    *[
+        Row(f"cumulative_{op}(a, {axis})", real(5, 7))
+        for op in ["prod", "max", "min"]
+        for axis in [0, -1]
+    ],
+    Row("sum(cumulative_prod(a))", given([2.0, 0, 3, 4])),
+    Row("cumulative_max(a), cumulative_min(a)", given([1.0, 1, 0, 1, 0])),
+    *[
+        Row(f"{op}(a, {axes})", real(3, 4, 9))
+        for op in ["var", "std", "logsumexp"]
+        for axes in ["", "-1", "(0, 2), keepdims=True"]
+    ],
+    Row("var(a, 1, correction=1), std(a, correction=1)", real(3, 9)),
+]
+
+PLACES = [
+    Row("expand(a, (2, -1, 4)), unsqueeze(a, -1), a.view(3), a.squeeze(1)", real(3, 1)),
+    Row(
+        "a + astype(eye(3, 4, 1) + linspace(-1, 2, 4), 'int64'), one_hot(b, 5)",
+        index(9, 3, 4),
+        label(5, 6),
+    ),
+    Row("gather(a, 1, b), gather(a, 0, b)", real(4, 5), label(4, 3, 2)),
+    Row(
+        "scatter(a, 0, b, c), scatter(a, 1, b, 2.0)",
+        real(4, 5),
+        given([[1, 3], [2, 0]]),
+        real(3, 3),
+    ),
+    Row("put_along_axis(a, b, c)", real(3, 5), index(5, 1, 7), real(3, 7)),
+    Row("slice_scatter(a, b, 1, 6, 1, 2)", real(2, 7), real(2, 3)),
+    Row(
+        "a[b, :, c], a[:, b, c], a[b, None, ..., c], a[:, b, 1:]",
+        real(4, 5, 6),
+        index(4, 2, 1),
+        index(4, 3),
+    ),
+    Row(
+        "x = a * 1; x[1:, ::2] = b; x[c] = 0.5; x[0, d] = b; x",
+        real(3, 6),
+        real(3),
+        mask(3, 6),
+        given([4, -1, 0]),
+    ),
+]
+
+ROWS = (
+    GEOMETRY
+    + RUNNING
+    + PLACES
+    + BITS
+    + ELEMENTWISE
+    + REDUCTIONS
+    + MOVEMENTS
+    + PRODUCTS
+    + WINDOWS
+    + NETWORKS
+    + KINKS
+)
 DIFFERENTIABLE = [row for row in ROWS if row.is_differentiable()]
 
 # What makes no tensor of tensors, or has tests of its own.
@@ -348,7 +430,7 @@ NOT_OPS = (
     "result_type save_image save_npy save_npz save_safetensors seed set_device set_num_threads "
     "tensor trace unavailable_backends variable custom_function detect_anomaly gradcheck jacobian "
     "dropout get_rng_state normal rand randint randn randperm set_rng_state truncated_normal "
-    "uniform"
+    "uniform nonzero"
 )
 
 

@@ -103,6 +103,29 @@ def test_one_index_may_be_an_array(indices, device):
     np.testing.assert_array_equal(plait.tensor(array)[1:, indices], array[1:, indices], strict=True)
 
 
+def test_arrays_and_masks_read_and_write_as_in_numpy(seed, device):
+    rng = np.random.default_rng(seed)
+    array = np.arange(3**4).reshape(3, 3, 3, 3)
+    two_of_three = rng.permutation([True, True, False])
+    items = [1, -1, np.s_[:], np.s_[::-2], two_of_three, [2, -3], rng.integers(-3, 3, (3, 1))]
+    key = [items[i] for i in rng.integers(len(items), size=rng.integers(1, 5))]
+    for extra in (None, ..., True):
+        if rng.random() < 0.3:
+            key.insert(rng.integers(len(key) + 1), extra)
+    key, x = tuple(key), plait.tensor(array)
+    np.testing.assert_array_equal(x[key], array[key], strict=True)
+    values = -rng.integers(100, size=array[key].shape)
+    x[key] = array[key] = values
+    np.testing.assert_array_equal(x, array, strict=True)
+
+
+def test_a_mask_of_several_axes(device):
+    array = np.arange(24).reshape(2, 3, 4)
+    x, mask = plait.tensor(array), array[0] % 3 == 0
+    np.testing.assert_array_equal(x[:, mask], array[:, mask], strict=True)
+    np.testing.assert_array_equal(plait.nonzero(mask), np.nonzero(mask))
+
+
 def test_changing_a_value_leaves_its_earlier_views_alone(device):
     x = plait.zeros((2, 2))
     same, view, array = x, x[0], x.numpy()

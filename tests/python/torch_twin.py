@@ -14,8 +14,9 @@ SAME = {
     "pow not_equal less less_equal greater greater_equal logical_and logical_or logical_xor clip "
     "where relu sigmoid reshape flatten transpose broadcast_to concat stack split tile tril triu "
     "matmul zeros_like ones_like full_like erfinv bitwise_and bitwise_or bitwise_xor "
-    "bitwise_left_shift bitwise_right_shift",
-    functional: "leaky_relu silu gelu softplus hardswish linear mse_loss cross_entropy",
+    "bitwise_left_shift bitwise_right_shift tan asin acos atan atan2 sinh cosh asinh acosh atanh "
+    "log2 log10 isfinite clamp unsqueeze einsum gather scatter",
+    functional: "leaky_relu silu gelu softplus hardswish linear one_hot mse_loss cross_entropy",
 }
 for module, names in SAME.items():
     globals().update({name: getattr(module, name) for name in names.split()})
@@ -107,6 +108,59 @@ def argmin(x, axis=None, keepdims=False):
 
 def cumulative_sum(x, axis=0):
     return x.cumsum(axis)
+
+
+def cumulative_prod(x, axis=0):
+    return x.cumprod(axis)
+
+
+def cumulative_max(x, axis=0):
+    return x.cummax(axis).values
+
+
+def cumulative_min(x, axis=0):
+    return x.cummin(axis).values
+
+
+def var(x, axis=None, keepdims=False, correction=0):
+    return x.var(axis, correction=correction, keepdim=keepdims)
+
+
+def std(x, axis=None, keepdims=False, correction=0):
+    return x.std(axis, correction=correction, keepdim=keepdims)
+
+
+def logsumexp(x, axis=None, keepdims=False):
+    return x.logsumexp(axes_of(x, axis), keepdims)
+
+
+def cross(a, b, axis=-1):
+    return torch.linalg.cross(a, b, dim=axis)
+
+
+def expand(x, shape):
+    return x.expand(shape)
+
+
+def linspace(start, stop, num):
+    return torch.tensor(np.linspace(start, stop, num))
+
+
+def eye(*arguments):
+    return torch.tensor(np.eye(*arguments))
+
+
+def slice_scatter(x, part, start, stop, axis, step):
+    return x.slice_scatter(part, axis, start, stop, step)
+
+
+def put_along_axis(x, indices, updates, axis=-1):
+    # One update at a time, so that the last of equal indices wins, in the gradient too.
+    shape = torch.broadcast_shapes(x.narrow(axis, 0, 1).shape, indices.shape)
+    indices, updates = (indices % x.shape[axis]).expand(shape), updates.expand(shape)
+    for pair in zip(indices.split(1, axis), updates.split(1, axis), strict=True):
+        x = x.scatter(axis, *pair)
+    return x
 
 
 def argsort(x, axis=-1, descending=False):

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "backends/cpu/threads.hpp"
+#include "backends/cpu/tile.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait::cpu {
@@ -35,19 +36,13 @@ void Panels::pack(std::int64_t panel, const float* source, std::int64_t depth_st
   source += first_column(panel) * column_step;
   packed += offset(panel);
   if (width > columns) std::fill_n(packed, depth_ * width, 0.0F);
-  if (column_step == 1) {
-    for (std::int64_t k = 0; k < depth_; ++k)
-      std::copy_n(source + (k * depth_step), columns, packed + (k * width));
-    return;
-  }
-  // A transposition takes a cache line's worth of each column at a time.
-  constexpr std::int64_t block = 16;
+  // A transposition takes a few cache lines of each column at a time.
+  constexpr std::int64_t block = 32;
   for (std::int64_t first = 0; first < depth_; first += block) {
-    const std::int64_t last = std::min(first + block, depth_);
-    for (std::int64_t j = 0; j < columns; ++j) {
-      for (std::int64_t k = first; k < last; ++k)
-        packed[(k * width) + j] = source[(k * depth_step) + (j * column_step)];
-    }
+    const Tile from{reinterpret_cast<std::byte*>(const_cast<float*>(source)), real, depth_step,
+                    column_step};
+    const Tile to{reinterpret_cast<std::byte*>(packed), real, width, 1};
+    move_tile(from.at(first, 0), to.at(first, 0), {std::min(block, depth_ - first), columns});
   }
 }
 

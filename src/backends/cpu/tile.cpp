@@ -68,6 +68,9 @@ void move_tile(const Tile& source, const Tile& destination, TileSize size) {
     const simd::Rows rows = rows_of(source);
     (source.column_step == 1 ? simd::copy_rows : simd::fill_rows)(&rows, rows_of(destination),
                                                                   size.rows, size.columns);
+  } else if (floats && destination.column_step == 1 && source.row_step == 1) {
+    const simd::Rows columns{reinterpret_cast<float*>(source.data), source.column_step};
+    simd::transpose_rows(&columns, rows_of(destination), size.rows, size.columns);
   } else if (size.rows > size.columns) {
     for (std::int64_t i = 0; i < size.columns; ++i) {
       convert(source.at(0, i).data, source.dtype, source.row_step, destination.at(0, i).data,

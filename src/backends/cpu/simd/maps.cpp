@@ -63,6 +63,8 @@ Map find(std::string_view op_name) {
       row<1>("tanh", [](auto a) HWY_ATTR { return tanh(a); }),
       row<1>("erf", [](auto a) HWY_ATTR { return erf(a); }),
       row<1>("relu", [](auto a) HWY_ATTR { return at_least(a, all(0)); }),
+      row<2>("relu_gradient",
+             [](auto a, auto b) HWY_ATTR { return hn::IfThenZeroElse(hn::Le(a, all(0)), b); }),
       row<1>("sigmoid", [](auto a) HWY_ATTR { return sigmoid(a); }),
       row<1>("silu", [](auto a) HWY_ATTR { return hn::Div(a, hn::Add(all(1), exp(hn::Neg(a)))); }),
       row<1>("gelu", [](auto a) HWY_ATTR { return gelu(a); }),
@@ -88,6 +90,43 @@ void fill(const Rows* source, Rows result, std::int64_t rows, std::int64_t colum
   }
 }
 
+/// By blocks of 4 x 4, which every instruction set can shuffle.
+void transpose(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
+  const Rows in = *source;
+  std::int64_t block_rows = 0;
+  std::int64_t block_columns = 0;
+#if HWY_TARGET != HWY_SCALAR
+  constexpr hn::Full128<float> four;
+  block_rows = rows / 4 * 4;
+  block_columns = columns / 4 * 4;
+  for (std::int64_t j = 0; j < block_columns; j += 4) {
+    for (std::int64_t i = 0; i < block_rows; i += 4) {
+      const auto line = [&](int k)
+                            HWY_ATTR { return hn::LoadU(four, in.data + ((j + k) * in.step) + i); };
+      float* out = result.data + (i * result.step) + j;
+      const auto store_pair = [&](auto even, auto odd, float* first) HWY_ATTR {
+        hn::StoreU(hn::InterleaveLower(four, even, odd), four, first);
+        hn::StoreU(hn::InterleaveUpper(four, even, odd), four, first + result.step);
+      };
+      const std::array lines{line(0), line(1), line(2), line(3)};
+      store_pair(hn::InterleaveLower(four, lines[0], lines[2]),
+                 hn::InterleaveLower(four, lines[1], lines[3]), out);
+      store_pair(hn::InterleaveUpper(four, lines[0], lines[2]),
+                 hn::InterleaveUpper(four, lines[1], lines[3]), out + (2 * result.step));
+    }
+  }
+#endif
+  const auto move = [&](std::int64_t i, std::int64_t j) {
+    result.data[(i * result.step) + j] = in.data[(j * in.step) + i];
+  };
+  for (std::int64_t j = block_columns; j < columns; ++j) {
+    for (std::int64_t i = 0; i < block_rows; ++i) move(i, j);
+  }
+  for (std::int64_t i = block_rows; i < rows; ++i) {
+    for (std::int64_t j = 0; j < columns; ++j) move(i, j);
+  }
+}
+
 }  // namespace
 }  // namespace plait::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -98,11 +137,15 @@ namespace plait::cpu::simd {
 HWY_EXPORT(find);
 HWY_EXPORT(copy);
 HWY_EXPORT(fill);
+HWY_EXPORT(transpose);
 
 Map find_map(std::string_view op_name) { return HWY_DYNAMIC_DISPATCH(find)(op_name); }
 
 void copy_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
   HWY_DYNAMIC_DISPATCH(copy)(source, result, rows, columns);
+}
+void transpose_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(transpose)(source, result, rows, columns);
 }
 void fill_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
   HWY_DYNAMIC_DISPATCH(fill)(source, result, rows, columns);

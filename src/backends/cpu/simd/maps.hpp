@@ -18,6 +18,8 @@ using Map = void (*)(const Rows* operands, Rows result, std::int64_t rows, std::
 Map find_map(std::string_view op_name);
 
 void copy_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns);
+/// The source's rows become the result's columns.
+void transpose_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns);
 /// Fills each row with the first element of the source's.
 void fill_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns);
 

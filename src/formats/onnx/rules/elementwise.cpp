@@ -124,7 +124,16 @@ Rules elementwise_rules() {
       {"Sign", unary<sign>},
       {"Sin", unary<sin>},
       {"Sqrt", unary<sqrt>},
-      {"Tan", [](const Node& n) { return sin(n.input(0)) / cos(n.input(0)); }},
+      {"Tan", unary<tan>},
+      {"Asin", unary<asin>},
+      {"Acos", unary<acos>},
+      {"Atan", unary<atan>},
+      {"Sinh", unary<sinh>},
+      {"Cosh", unary<cosh>},
+      {"Asinh", unary<asinh>},
+      {"Acosh", unary<acosh>},
+      {"Atanh", unary<atanh>},
+
       {"Tanh", unary<tanh>},
 
       // Before opset 7 a node had to ask for broadcasting, which without an axis is NumPy's.

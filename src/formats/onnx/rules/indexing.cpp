@@ -15,23 +15,7 @@ Shape covered_part(const Tensor& x, const Tensor& indices, int axis) {
   return part;
 }
 
-Tensor gather_elements(const Node& n) {
-  const Tensor& x = n.input(0);
-  const int axis = n.attr("axis", 0);
-  const Shape part = covered_part(x, n.input(1), axis);
-  return take_along_axis(slice(x, Shape(part.size(), 0), part), n.input(1), axis);
-}
-
-/// For each of `size` places along `axis`, the position of the last index that names it, or -1.
-Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
-  const Tensor places = take(arange(size), indices);
-  const Tensor order = argsort(places, axis);
-  const Tensor sorted = take_along_axis(places, order, axis);
-  const Tensor is_last = sorted != pad_axes(sorted, {axis}, {-1, 1}, {.value = -1});
-  Shape shape = indices.shape();
-  shape[axis] = size;
-  return scatter_add(full(shape, -1), sorted, where(is_last, order + 1, 0), axis);
-}
+Tensor gather_elements(const Node& n) { return gather(n.input(0), n.attr("axis", 0), n.input(1)); }
 
 /// x with `updates` written or added at the places that take_along_axis() would read. ONNX forbids
 /// writing one place twice, but exports of `x[indices] = y` do it, and count on the last to win.
@@ -39,8 +23,7 @@ Tensor scatter(const Node& n, const Tensor& x, const Tensor& indices, const Tens
                int axis) {
   if (updates.size() == 0) return x;
   if (n.attr("reduction", "none") == "add") return scatter_add(x, indices, updates, axis);
-  const Tensor writers = last_writers(indices, axis, x.shape(axis));
-  return where(writers < 0, x, take_along_axis(updates, writers, axis));
+  return put_along_axis(x, indices, updates, axis);
 }
 
 Tensor scatter_elements(const Node& n) {
@@ -48,16 +31,8 @@ Tensor scatter_elements(const Node& n) {
   const int axis = normalize_axis(n.attr("axis", 0), x.ndim());
   const Shape part = covered_part(x, n.input(1), axis);
   const Shape origin(part.size(), 0);
-  Tensor y = scatter(n, slice(x, origin, part), n.input(1), n.input(2), axis);
-  for (int i = 0; i < x.ndim(); ++i) {
-    if (part[i] == x.shape(i)) continue;
-    Shape starts = origin;
-    Shape stops = y.shape();
-    starts[i] = part[i];
-    stops[i] = x.shape(i);
-    y = concat({y, slice(x, starts, stops)}, i);
-  }
-  return y;
+  return slice_scatter(x, scatter(n, slice(x, origin, part), n.input(1), n.input(2), axis), origin,
+                       part);
 }
 
 /// The rows that index tuples pick from x, once its indexed axes are merged into one.
