@@ -101,6 +101,23 @@ def convolution_row(rng):
     )
 
 
+def transposed_convolution_row(rng):
+    rank = rng.choice([1, 2, 2, 2, 3])
+    _, kernel, stride, _, dilation, sizes = draw_window(rng, rank)
+    padding = tuple(rng.randint(0, (k - 1) * d // 2) for k, d in zip(kernel, dilation, strict=True))
+    extra = tuple(rng.randrange(step) for step in stride)
+    groups, inputs, filters = rng.choice(
+        [(rng.choice([1, 1, 3]), rng.choice(SMALL), rng.choice(SMALL)), (rng.choice(MEDIUM), 1, 1)]
+    )
+    return Row(
+        f"conv_transpose(a, b, c, stride={stride}, padding={padding}, output_padding={extra}, "
+        f"dilation={dilation}, groups={groups})",
+        real(rng.randint(1, 2), groups * inputs, *sizes),
+        real(groups * inputs, filters, *kernel, scale=inputs**-0.5),
+        real(groups * filters),
+    )
+
+
 def plain_3x3_row(rng):
     """Wide and deep enough for Winograd's algorithm."""
     inputs, channels = rng.choices([16, 32, 40, 64, 72, 128, 160], k=2)
@@ -173,7 +190,15 @@ def reduction_row(rng):
 
 @pytest.mark.parametrize(
     "draw_row",
-    [matmul_row, convolution_row, plain_3x3_row, pooling_row, attention_row, reduction_row],
+    [
+        matmul_row,
+        convolution_row,
+        transposed_convolution_row,
+        plain_3x3_row,
+        pooling_row,
+        attention_row,
+        reduction_row,
+    ],
 )
 def test_random_shapes(draw_row, seed, device):
     rng = random.Random(seed)
