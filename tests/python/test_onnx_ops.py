@@ -140,6 +140,7 @@ BY_RUNTIME = [
     call("Clip", X, None, f32(0.25), opset=11),
     call("Concat", X, floats(2, 4, 0, 5), X, axis=-2),
     call("ConstantOfShape", i64([2, 3]), value=numpy_helper.from_array(i64([7])), opset=9),
+    call("ConvTranspose", X, floats(4, 4, 3, 3), floats(4), strides=[2, 2], output_shape=[12, 12]),
     call("CumSum", X, i64(-2), exclusive=1, reverse=1, opset=11),
     call("DepthToSpace", X, blocksize=2, opset=7),
     call("Dropout", X, ratio=0.3, opset=7),

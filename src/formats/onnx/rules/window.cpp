@@ -28,57 +28,33 @@ Tensor convolved(const Node& n) {
                       .auto_pad = auto_pad_of(n)});
 }
 
-/// An attribute that has `count` values, each `fallback` if it is missing.
-Integers sized(const Node& n, std::string_view name, std::size_t count, std::int64_t fallback) {
-  Integers values = n.attr(name, Integers(count, fallback));
-  if (values.size() != count) fail("{} must have {} values, not {}", name, count, values.size());
-  return values;
-}
-
-/// x with `step` - 1 zeros after each element along `axis`.
-Tensor spaced(const Tensor& x, int axis, std::int64_t step) {
-  if (step < 1) fail("a stride must be positive, not {}", step);
-  return flatten(pad_axes(expand_dims(x, axis + 1), {axis + 1}, {0, step - 1}), axis, axis + 1);
-}
-
-/// The adjoint of a convolution is a convolution of the spaced-out input by the mirrored kernel.
 Tensor transposed_convolution(const Node& n) {
-  Tensor x = at_least(3, n.input(0));
-  const Tensor weight = at_least(x.ndim(), n.input(1));
-  const std::size_t count = x.ndim() - 2;
-  const Integers strides = sized(n, "strides", count, 1);
-  const Integers dilations = sized(n, "dilations", count, 1);
-  const Integers extra = sized(n, "output_padding", count, 0);
-  const Integers crops = has_own_pads(n) ? sized(n, "pads", 2 * count, 0) : Integers(2 * count);
-  const Integers wanted = sized(n, "output_shape", count, 0);
-  const AutoPad auto_pad = auto_pad_of(n);
-
-  Integers margins(2 * count);
-  for (int i = 0; i < count; ++i) {
-    const int axis = i + 2;
-    const std::int64_t reach = (weight.shape(axis) - 1) * dilations[i];
-    const std::int64_t whole = ((x.shape(axis) - 1) * strides[i]) + reach + 1 + extra[i];
-    std::int64_t before = crops[i];
-    std::int64_t size = whole - before - crops[count + i];
-    if (n.has("output_shape") || auto_pad != AutoPad::none) {
-      size = n.has("output_shape") ? wanted[i] : x.shape(axis) * strides[i];
-      const std::int64_t excess = std::max<std::int64_t>(whole - size, 0);
-      before = auto_pad == AutoPad::same_upper ? excess / 2 : excess - (excess / 2);
-    }
-    x = spaced(x, axis, strides[i]);
-    margins[i] = reach - before;
-    margins[count + i] = size + before - x.shape(axis);
+  ConvTransposeOptions options{.stride = n.attr("strides", Integers{1}),
+                               .output_padding = n.attr("output_padding", Integers{0}),
+                               .groups = n.attr("group", 1),
+                               .dilation = n.attr("dilations", Integers{1})};
+  if (!n.has("output_shape")) {
+    options.padding = pads_of(n);
+    options.auto_pad = auto_pad_of(n);
+    return conv_transpose(n.input(0), n.input(1), n.optional_input(2), options);
   }
 
-  // [groups · in, out, kernel...] becomes [groups · out, in, kernel...].
-  const std::int64_t groups = n.attr("group", 1);
-  Shape grouped = weight.shape();
-  grouped.front() = -1;
-  grouped.insert(grouped.begin(), groups);
-  const Tensor swapped = flatten(transpose(reshape(weight, grouped), 1, 2), 0, 1);
-  const Integers axes = axes_between(2, x.ndim());
-  return convolution(pad_axes(x, axes, margins), flip(swapped, axes), n.optional_input(2),
-                     {.dilation = dilations, .groups = groups});
+  // The whole result is cropped at both ends, or extended at the far one.
+  const Tensor whole = conv_transpose(n.input(0), n.input(1), {}, options);
+  const Integers& sizes = n.integers("output_shape");
+  const Integers axes = axes_between(2, whole.ndim());
+  if (sizes.size() != axes.size() || std::ranges::min(sizes) < 1) {
+    fail("{} cannot take the output_shape {}", to_string(whole.shape()), to_string(sizes));
+  }
+  Integers amounts(2 * axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::int64_t growth = sizes[i] - whole.shape()[axes[i]];
+    const std::int64_t excess = std::max<std::int64_t>(-growth, 0);
+    amounts[i] = -(auto_pad_of(n) == AutoPad::same_upper ? excess / 2 : excess - (excess / 2));
+    amounts[axes.size() + i] = growth - amounts[i];
+  }
+  const Tensor y = pad_axes(whole, axes, amounts);
+  return n.has_input(2) ? y + along(1, y.ndim(), n.input(2)) : y;
 }
 
 template <Tensor (*pool)(const Tensor&, const Ints&, const PoolOptions&)>
