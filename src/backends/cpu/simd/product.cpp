@@ -54,7 +54,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, std::int64_t row,
   for (const std::int64_t* end = offset + block.depth; offset != end;
        ++offset, b += Vectors * lanes) {
     std::array<Vector, Vectors> terms;
-    unrolled<Vectors>([&](auto v) HWY_ATTR { terms[v] = hn::Load(d, b + (v * lanes)); });
+    unrolled<Vectors>([&](auto v) HWY_ATTR { terms[v] = hn::LoadU(d, b + (v * lanes)); });
     __builtin_prefetch(upcoming, 0, 2);
     upcoming += upcoming_step;
     unrolled<Rows>([&](auto i) HWY_ATTR {
