@@ -38,6 +38,7 @@ test-all: test sanitize clang
 
 bench: build $(venv)/.test
 	$(bin)/python benchmarks/cpu.py
+	$(bin)/python benchmarks/training.py
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
 lint: build-tests debian-lint $(venv)/.test $(venv)/.lint

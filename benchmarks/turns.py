@@ -1,0 +1,138 @@
+"""Times plait against a peer on the CPU, fairly on a machine whose speed drifts.
+
+Each runtime has its own process, which is stopped outside its turn, so that its spinning threads
+take nothing from the other. Turns come in pairs, whose order alternates. A pair gives one ratio,
+so a slow spell slows both sides of it alike.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import os
+import signal
+import statistics
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FEWEST_TURNS = 9
+# A turn begins with untimed calls, which wake its threads and refill the caches.
+WARM_SECONDS = 0.1
+TIMED_SECONDS = 0.4
+FEWEST_CALLS = 3
+
+Call = Callable[[], object]
+# Runs in the runtime's process, so it must pickle. It gives an answer to check, and what to time.
+Setup = Callable[[], tuple[NDArray[Any], Call]]
+
+
+def time_calls(call: Call, seconds: float, fewest: int) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < fewest or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def serve(setup: Setup, pipe: Connection) -> None:
+    """Replies to the first request with the answer, and to the others with the time of a call."""
+    pipe.recv()
+    answer, call = setup()
+    pipe.send(answer)
+    while pipe.recv():
+        time_calls(call, WARM_SECONDS, 1)
+        pipe.send(statistics.median(time_calls(call, TIMED_SECONDS, FEWEST_CALLS)))
+
+
+@contextmanager
+def contestant(setup: Setup) -> Iterator[Callable[[], Any]]:
+    """Starts a process, and gives a function that lets it run until its next reply."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(setup, theirs))
+    process.start()
+    theirs.close()
+    pid = process.pid
+    assert pid is not None
+
+    def turn() -> Any:
+        os.kill(pid, signal.SIGCONT)
+        try:
+            ours.send(True)
+            reply = ours.recv()
+        except (EOFError, ConnectionError):
+            sys.exit("a runtime failed")
+        os.kill(pid, signal.SIGSTOP)
+        os.waitpid(pid, os.WUNTRACED)
+        return reply
+
+    try:
+        yield turn
+    finally:
+        process.kill()
+        process.join()
+
+
+def difference(answer: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The largest, as a share of the largest magnitude."""
+    if answer.shape != expected.shape:
+        return float("inf")
+    return float(np.abs(answer - expected).max() / np.abs(expected).max())
+
+
+def compare(plait: Setup, peer: Setup, turns: int, tolerance: float) -> list[str]:
+    """The cells of a row: both times, plait's speed with its spread, and the answers' difference."""
+    with contestant(plait) as ours, contestant(peer) as theirs:
+        error = difference(ours(), theirs())
+        if not error <= tolerance:
+            sys.exit(f"the answers differ by {error:.1e} of the largest")
+        times: dict[object, list[float]] = {ours: [], theirs: []}
+        for index in range(turns):
+            for turn in (ours, theirs) if index % 2 else (theirs, ours):
+                times[turn].append(turn())
+    speeds = np.divide(times[theirs], times[ours])
+    return [
+        f"{np.median(times[ours]) * 1e3:.2f}",
+        f"{np.median(times[theirs]) * 1e3:.2f}",
+        f"{np.median(speeds):.2f}",
+        f"{speeds.min():.2f} to {speeds.max():.2f}",
+        f"{error:.0e}",
+    ]
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_header(setting: str, peer: str, version: str, options: argparse.Namespace) -> None:
+    print(
+        f"{setting}, float32, {options.threads} threads, against {peer} {version}. Speed is its "
+        f"time over plait's: the median of {options.turns} paired turns, then the lowest and the "
+        "highest.\n"
+    )
+    print_row("Model", "Input", "plait, ms", f"{peer}, ms", "Speed", "Spread", "Difference")
+    print_row("---", "---", *["---:"] * 5)
+
+
+def parse_options(
+    parser: argparse.ArgumentParser, known: Collection[str], default: Collection[str]
+) -> argparse.Namespace:
+    """Adds the options that all comparisons have: the models, --threads and --turns."""
+    parser.add_argument("models", nargs="*", default=list(default), help=", ".join(known))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=15, help="pairs of turns for each model")
+    options = parser.parse_args()
+    if unknown := set(options.models) - set(known):
+        parser.error(f"no model is called {', '.join(unknown)}; try {', '.join(known)}")
+    if options.turns < FEWEST_TURNS or options.threads < 1:
+        parser.error(f"it takes at least {FEWEST_TURNS} turns and one thread")
+    return options
