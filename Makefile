@@ -10,8 +10,8 @@ bin := $(venv)/bin
 
 debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
   libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev libprotobuf-dev libzip-dev \
-  nlohmann-json3-dev protobuf-compiler
-debian.test := libgmock-dev libgtest-dev
+  nlohmann-json3-dev protobuf-compiler zlib1g-dev
+debian.test := dataset-fashion-mnist libgmock-dev libgtest-dev
 debian.lint := clang-format-19 clang-tidy-19
 debian.clang := clang-19
 
@@ -39,6 +39,7 @@ test-all: test sanitize clang
 bench: build $(venv)/.test
 	$(bin)/python benchmarks/cpu.py
 	$(bin)/python benchmarks/training.py
+	$(bin)/python benchmarks/memory.py
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
 lint: build-tests debian-lint $(venv)/.test $(venv)/.lint

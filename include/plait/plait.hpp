@@ -2,12 +2,15 @@
 #pragma once
 
 #include "plait/autograd.hpp"
+#include "plait/checkpoint.hpp"
 #include "plait/compile.hpp"
 #include "plait/creation.hpp"
+#include "plait/data.hpp"
 #include "plait/device.hpp"
 #include "plait/dtype.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/error.hpp"
+#include "plait/fit.hpp"
 #include "plait/functional.hpp"
 #include "plait/image.hpp"
 #include "plait/indexing.hpp"

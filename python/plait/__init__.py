@@ -10,6 +10,14 @@ from ._compile import CompiledFunction as CompiledFunction
 from ._compile import compile as compile
 from ._compile import trace as trace
 from ._core import *  # noqa: F403
+from ._fit import Callback as Callback
+from ._fit import History as History
+from ._fit import Progress as Progress
+from ._fit import confusion_matrix as confusion_matrix
+from ._fit import csv_logger as csv_logger
+from ._fit import early_stopping as early_stopping
+from ._fit import evaluate as evaluate
+from ._fit import fit as fit
 from ._scopes import detect_anomaly as detect_anomaly
 from ._scopes import device_scope as device_scope
 from ._scopes import enable_grad as enable_grad

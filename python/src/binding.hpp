@@ -40,6 +40,8 @@ void bind_optim(nb::module_& m);
 void bind_nn(nb::module_& m);
 void bind_model(nb::module_& m);
 void bind_files(nb::module_& m);
+void bind_data(nb::module_& m);
+void bind_fit(nb::module_& m);
 
 /// A tensor of an array, a nested list or a number. An array's memory is borrowed if it can be.
 Tensor borrow_tensor(nb::handle value);

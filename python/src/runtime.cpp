@@ -103,4 +103,6 @@ NB_MODULE(_core, m) {
   bind_optim(optimizers);
   bind_model(m);
   bind_files(m);
+  bind_data(m);
+  bind_fit(m);
 }

@@ -1,5 +1,6 @@
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(nlohmann_json REQUIRED)
 # libzip's own CMake package insists on its command-line tools, which Debian ships apart.
 find_package(PkgConfig REQUIRED)
@@ -7,4 +8,5 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp image/*.cpp)
 target_sources(plait PRIVATE ${sources})
-target_link_libraries(plait PRIVATE JPEG::JPEG PNG::PNG PkgConfig::libzip nlohmann_json::nlohmann_json)
+target_link_libraries(plait PRIVATE JPEG::JPEG PNG::PNG PkgConfig::libzip ZLIB::ZLIB
+  nlohmann_json::nlohmann_json)

@@ -117,6 +117,7 @@ def test_a_chain_of_a_million_ops():
     for _ in range(1_000_000):
         y = -y
     assert plait.grad(y, x)[0].item() == 1
+    del y  # grad() keeps the tape, so this frees the whole chain at once.
 
 
 class Root(nn.Module):

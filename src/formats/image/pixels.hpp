@@ -23,6 +23,8 @@ Tensor allocate_image(ImageSize size, std::int64_t channels);
 ImageSize parse_size(std::string_view function, const Ints& size);
 /// The smallest size with the image's aspect ratio that covers `target`.
 ImageSize covering_size(const Tensor& image, ImageSize target);
+/// The resizing and cropping of preprocess().
+Tensor fit_to_size(const Tensor& image, const PreprocessOptions& options);
 
 inline const std::uint8_t* pixels_of(const Tensor& image) {
   return static_cast<const std::uint8_t*>(image.data());

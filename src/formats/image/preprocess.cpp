@@ -37,6 +37,10 @@ constexpr auto presets = std::to_array<Preset>({
 /// Below this, a crop_fraction is surely a mistake, and the scaled image would be enormous.
 constexpr double min_crop_fraction = 0.01;
 
+const Preset& preset_of(const PreprocessOptions& options) {
+  return *std::ranges::find(presets, options.preset, &Preset::name);
+}
+
 /// The values that were given, else the preset's. An image that is not RGB gets their average.
 std::vector<double> choose(const std::vector<double>& given, const Triple& preset, bool is_rgb) {
   if (!given.empty()) return given;
@@ -92,21 +96,24 @@ Tensor normalize_image(const Tensor& image, const NormalizeImageOptions& options
   return ((scaled - mean) / deviation).reshape(image.shape());
 }
 
+Tensor fit_to_size(const Tensor& image, const PreprocessOptions& options) {
+  const double crop_fraction = options.crop_fraction.value_or(preset_of(options).crop_fraction);
+  if (crop_fraction != 0 && !(crop_fraction >= min_crop_fraction && crop_fraction <= 1)) {
+    fail("preprocess: crop_fraction must be 0, or from {} to 1, not {}", min_crop_fraction,
+         crop_fraction);
+  }
+  if (options.size.values().empty()) return image;
+  return fit(image, parse_size("preprocess", options.size), crop_fraction, options.resampling);
+}
+
 Tensor preprocess(const Tensor& image, const PreprocessOptions& options) {
-  const Preset& preset = *std::ranges::find(presets, options.preset, &Preset::name);
+  const Preset& preset = preset_of(options);
   Tensor x = as_image("preprocess", image);
   if (x.shape(2) != 1 && x.shape(2) != 3 && options.mean.empty()) {
     fail("preprocess: the presets are for images of [height, width, 1 or 3], but this is {}",
          to_string(image.shape()));
   }
-  const double crop_fraction = options.crop_fraction.value_or(preset.crop_fraction);
-  if (crop_fraction != 0 && !(crop_fraction >= min_crop_fraction && crop_fraction <= 1)) {
-    fail("preprocess: crop_fraction must be 0, or from {} to 1, not {}", min_crop_fraction,
-         crop_fraction);
-  }
-  if (!options.size.values().empty()) {
-    x = fit(x, parse_size("preprocess", options.size), crop_fraction, options.resampling);
-  }
+  x = fit_to_size(x, options);
   const bool is_rgb = x.shape(2) == 3;
   if (preset.bgr && is_rgb) x = flip(x, 2);
   x = normalize_image(x, {.mean = choose(options.mean, preset.mean, is_rgb),

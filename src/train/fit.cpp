@@ -1,0 +1,261 @@
+// The training loop. All that it knows between two steps is in the model, the optimiser, the
+// schedule, the random stream and a Position, which is why a checkpoint resumes it exactly.
+#include "plait/fit.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "formats/file.hpp"
+#include "plait/autograd.hpp"
+#include "plait/checkpoint.hpp"
+#include "plait/compile.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/reduction.hpp"
+#include "train/dice.hpp"
+#include "train/position.hpp"
+#include "train/progress_bar.hpp"
+#include "train/sections.hpp"
+
+namespace plait {
+namespace {
+
+class Run {
+ public:
+  Run(nn::Module& model, const optim::Optimizer& optimizer, const Dataset& training,
+      FitOptions options)
+      : model_(model),
+        optimizer_(optimizer),
+        options_(std::move(options)),
+        loader_(training, {.batch_size = options_.batch_size,
+                           .shuffle = options_.shuffle,
+                           .drop_last = options_.drop_last,
+                           .prefetch = options_.prefetch}),
+        predict_(predictor(model, options_.forward)),
+        objective_(options_.loss, options_.metrics),
+        position_{.progress = {.model = &model, .epochs = options_.epochs, .steps = loader_.size()},
+                  .batching = {training.size(), options_.batch_size, options_.shuffle ? 1 : 0,
+                               loader_.size()}} {
+    if (loader_.size() == 0)
+      fail("fit: {} examples make no batch of {}", training.size(), options_.batch_size);
+    if (options_.progress) options_.callbacks.insert(options_.callbacks.begin(), progress_bar());
+  }
+
+  History operator()() {
+    if (options_.validation) rehearse_validation();
+    if (!options_.checkpoint.empty()) open_checkpoint();
+    name_columns();
+    while (progress_.epoch < progress_.epochs && !progress_.stop) run_epoch();
+    model_.eval();
+    notify(&Callback::on_end);
+    return progress_.history;
+  }
+
+ private:
+  [[nodiscard]] Scores validate(const Dataset& examples,
+                                std::function<void(std::int64_t)> on_batch = {}) const {
+    return evaluate(model_, examples,
+                    {options_.loss, options_.metrics, options_.batch_size, options_.forward,
+                     std::move(on_batch)});
+  }
+
+  /// Validation data that does not suit the model should not cost an epoch to find.
+  void rehearse_validation() const {
+    const Dataset& all = *options_.validation;
+    static_cast<void>(validate(all.subset(in_order(std::min(all.size(), options_.batch_size)))));
+  }
+
+  /// Nor should a callback that asks the history for a wrong name.
+  void name_columns() {
+    const std::vector<double> unknown(progress_.history.epochs(), std::nan(""));
+    progress_.history.columns.try_emplace("lr", unknown);
+    for (const std::string& name : objective_.names()) {
+      progress_.history.columns.try_emplace(name, unknown);
+      if (options_.validation) progress_.history.columns.try_emplace("val_" + name, unknown);
+    }
+  }
+
+  /// What is compiled.
+  [[nodiscard]] Tensors step(const Tensors& batch) const {
+    const auto zero_grad = [this] {
+      model_.zero_grad();
+      optimizer_.zero_grad();
+    };
+    zero_grad();
+    const Tensors scores = objective_.score(predict_(batch), batch.back());
+    if (scores[0].requires_grad()) scores[0].backward();
+    const auto has_gradient = [](const Tensor& parameter) { return parameter.grad().defined(); };
+    if (std::ranges::none_of(optimizer_.parameters(), has_gradient)) {
+      fail(
+          "fit: the loss has no gradient for any of the optimiser's parameters. Are they frozen, "
+          "or those of another model?");
+    }
+    if (options_.max_grad_norm)
+      optim::clip_grad_norm(optimizer_.parameters(), *options_.max_grad_norm);
+    optimizer_.step();
+    // Gradients that are not kept need no memory of their own, and those that the optimiser does
+    // not take are never computed.
+    zero_grad();
+    return {pack_scores(scores)};
+  }
+
+  void run_epoch() {
+    model_.train();
+    notify(&Callback::on_epoch_begin);
+    if (progress_.stop) return;
+    if (progress_.step == 0) position_.key = loader_.draw_key();
+    double lr = 0;
+    for (auto batch = loader_.epoch(position_.key, progress_.step); batch != loader_.end();
+         ++batch) {
+      const bool is_last = progress_.step + 1 == progress_.steps;
+      if (is_last) lr = optimizer_.lr();
+      run_step(*batch);
+      // The end of the epoch comes with a checkpoint of its own.
+      if (is_last) break;
+      const std::int64_t every = options_.checkpoint_every;
+      if (progress_.stop || (every > 0 && progress_.step % every == 0)) save();
+      if (progress_.stop) return;
+    }
+    finish_epoch(lr);
+  }
+
+  void run_step(const Tensors& batch) {
+    position_.totals.add(objective_.names(), step_(batch)[0], batch[0].shape(0));
+    ++progress_.step;
+    progress_.scores = position_.totals.means();
+    require_finite("loss", progress_.scores["loss"]);
+    if (options_.schedule && options_.schedule_each_step) options_.schedule->step();
+    notify(&Callback::on_step);
+  }
+
+  void finish_epoch(double lr) {
+    require_finite_state();
+    progress_.scores["lr"] = lr;
+    if (options_.validation) {
+      const auto on_batch = [this](std::int64_t) { notify(&Callback::on_validation_step); };
+      for (const auto& [name, score] : validate(*options_.validation, on_batch))
+        progress_.scores["val_" + name] = score;
+      require_finite("validation loss", progress_.scores["val_loss"]);
+    }
+    progress_.history.append(progress_.scores);
+    if (options_.schedule && !options_.schedule_each_step) options_.schedule->step();
+    notify(&Callback::on_epoch_end);
+    ++progress_.epoch;
+    progress_.step = 0;
+    progress_.scores.clear();
+    position_.totals = {};
+    save();
+  }
+
+  void notify(Callback::Hook Callback::* hook) {
+    for (const Callback& callback : options_.callbacks) {
+      if (callback.*hook) (callback.*hook)(progress_);
+    }
+  }
+
+  void open_checkpoint() {
+    const std::filesystem::path& path = options_.checkpoint;
+    // What would keep it from being written shows now, and not after an epoch.
+    require_complete_checkpoints(model_, optimizer_);
+    static_cast<void>(OutputFile(path));
+    if (!options_.resume || !std::filesystem::exists(path)) return;
+    const TensorMap extra = load_checkpoint(path, model_, {optimizer_, options_.schedule});
+    try {
+      position_.restore(extra);
+    } catch (const Error& error) {
+      fail("fit: cannot resume from {}: {}", path.string(), error.what());
+    }
+    has_checkpoint_ = true;
+    if (options_.progress) {
+      fmt::print(stderr, "resuming from {}, after {} epochs and {} steps\n", path.string(),
+                 progress_.epoch, progress_.step);
+    }
+  }
+
+  void save() {
+    if (options_.checkpoint.empty()) return;
+    if (progress_.step > 0) require_finite_state();
+    save_checkpoint(options_.checkpoint, model_, {optimizer_, options_.schedule},
+                    position_.to_tensors());
+    has_checkpoint_ = true;
+  }
+
+  [[nodiscard]] std::set<std::string> non_finite_state() const {
+    TensorMap state = model_.state_dict();
+    put_section(state, "optimizer.", optimizer_.state_dict());
+    std::set<std::string> names;
+    for (const auto& [name, x] : state) {
+      if (is_floating(x.dtype()) && !all(isfinite(x)).item<bool>()) names.insert(name);
+    }
+    return names;
+  }
+
+  void require_finite(std::string_view name, double loss) const {
+    if (!std::isfinite(loss))
+      diverged(fmt::format("the {} is {}", name, std::isnan(loss) ? "NaN" : "infinite"));
+  }
+
+  /// A finite loss may still have a gradient that is not, and then only the next loss would tell.
+  void require_finite_state() const {
+    for (const std::string& name : non_finite_state()) {
+      if (!never_finite_.contains(name)) diverged(fmt::format("\"{}\" is not finite", name));
+    }
+  }
+
+  [[noreturn]] void diverged(const std::string& symptom) const {
+    std::string message = fmt::format(
+        "fit: {} at step {} of epoch {}. Look for such values in the data, or try a lower learning "
+        "rate or max_grad_norm; detect_anomaly() finds the op",
+        symptom, progress_.step, progress_.epoch + 1);
+    if (has_checkpoint_) {
+      message += fmt::format(
+          ". The last good checkpoint is {}; resuming from it restores its learning rate too",
+          options_.checkpoint.string());
+    }
+    throw Error(message);
+  }
+
+  nn::Module& model_;
+  const optim::Optimizer& optimizer_;
+  FitOptions options_;
+  DataLoader loader_;
+  Forward predict_;
+  Objective objective_;
+  CompiledFunction step_{[this](const Tensors& batch) { return step(batch); }};
+  Position position_;
+  Progress& progress_ = position_.progress;
+  bool has_checkpoint_ = false;
+  /// State that is not finite on purpose, such as an attention mask.
+  std::set<std::string> never_finite_ = non_finite_state();
+};
+
+void check_validation(const Dataset& validation, const Dataset& training) {
+  if (validation.size() == 0) fail("fit: the validation data has no examples");
+  const auto &ours = training.classes(), &theirs = validation.classes();
+  const auto [left, right] = std::ranges::mismatch(ours, theirs);
+  if (left == ours.end() || right == theirs.end()) return;
+  fail(
+      "fit: label {} is \"{}\" in the training data, but \"{}\" in the validation data; give both "
+      "the same `classes`",
+      left - ours.begin(), *left, *right);
+}
+
+}  // namespace
+
+History fit(nn::Module& model, const optim::Optimizer& optimizer, const Dataset& dataset,
+            const FitOptions& options) {
+  if (options.epochs < 0) fail("fit: epochs cannot be {}", options.epochs);
+  if (options.checkpoint_every < 0 || (options.checkpoint_every > 0 && options.checkpoint.empty()))
+    fail("fit: checkpoint_every must be 0, or positive and given with a checkpoint");
+  if (options.validation) check_validation(*options.validation, dataset);
+  const GradMode with_gradients(true);
+  if (options.validation_split == 0) return Run(model, optimizer, dataset, options)();
+
+  if (options.validation) fail("fit: give validation or validation_split, but not both");
+  const auto [training, held_out] = dataset.split(options.validation_split);
+  FitOptions settings = options;
+  settings.validation = held_out;
+  return Run(model, optimizer, training, std::move(settings))();
+}
+
+}  // namespace plait

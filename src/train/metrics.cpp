@@ -1,0 +1,106 @@
+// How often a classifier is right, and what it takes for what.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "ops/records.hpp"
+#include "plait/creation.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/reduction.hpp"
+#include "train/scoring.hpp"
+
+namespace plait {
+namespace {
+
+/// Labels, as int64 vectors.
+struct Answers {
+  Tensor given;
+  Tensor right;
+  std::int64_t classes;
+};
+
+Answers answers_of(const Tensor& outputs, const Tensor& targets) {
+  const bool binary = outputs.ndim() < 2 || outputs.shape(1) == 1;
+  const Tensor given = binary ? outputs > 0 : argmax(outputs, 1);
+  Tensor right = targets;
+  if (binary && is_floating(targets.dtype())) right = targets > 0.5;
+  if (!binary && targets.shape() == outputs.shape()) right = argmax(targets, 1);
+  if (given.size() != right.size()) {
+    fail("the targets {} are neither labels nor probabilities for the outputs {}",
+         to_string(targets.shape()), to_string(outputs.shape()));
+  }
+  const auto labels = [](const Tensor& x) { return reshape(x.astype(DType::int64), -1); };
+  return {labels(given), labels(right), binary ? 2 : outputs.shape(1)};
+}
+
+std::string percent(std::int64_t part, std::int64_t whole) {
+  if (whole == 0) return "-";
+  return fmt::format("{:.1f}%", 100 * static_cast<double>(part) / static_cast<double>(whole));
+}
+
+}  // namespace
+
+Tensor accuracy(const Tensor& outputs, const Tensor& targets) {
+  const Answers answers = answers_of(outputs.detach(), targets.to(outputs.device()));
+  return mean((answers.given == answers.right).astype(DType::float32));
+}
+
+Tensor confusion_matrix(nn::Module& model, const Dataset& dataset,
+                        const ConfusionMatrixOptions& options) {
+  const EvaluateOptions pass{
+      .batch_size = options.batch_size, .forward = options.forward, .on_batch = options.on_batch};
+  std::int64_t classes = 0;
+  std::vector<std::int64_t> counts;
+  for_each_prediction(model, dataset, pass, [&](const Tensor& outputs, const Tensor& targets) {
+    const Answers answers = answers_of(outputs.to(Device()), targets.to(Device()));
+    if (counts.empty()) classes = answers.classes;
+    if (answers.classes != classes)
+      fail("confusion_matrix: the model gave {} classes, and then {}", classes, answers.classes);
+    counts.resize(classes * classes);
+    require_labels("confusion_matrix", answers.right, classes);
+    for (const auto cell : (answers.right * classes + answers.given).to_vector<std::int64_t>())
+      ++counts[cell];
+  });
+  return tensor(counts, {classes, classes}, {.device = Device()});
+}
+
+std::string format_confusion_matrix(const Tensor& matrix, const std::vector<std::string>& classes) {
+  if (matrix.ndim() != 2 || matrix.shape(0) != matrix.shape(1) || !is_integer(matrix.dtype())) {
+    fail("a confusion matrix is a square of integers, not {} {}", to_string(matrix.dtype()),
+         to_string(matrix.shape()));
+  }
+  const std::size_t size = matrix.shape(0);
+  if (!classes.empty() && classes.size() != size)
+    fail("a confusion matrix of {} classes cannot take {} names", size, classes.size());
+  const auto counts = matrix.to_vector<std::int64_t>();
+  const auto row_sums = sum(matrix, 1).to_vector<std::int64_t>();
+  const auto column_sums = sum(matrix, 0).to_vector<std::int64_t>();
+
+  std::vector<std::vector<std::string>> rows(size + 2);
+  rows.front().emplace_back("true \\ predicted");
+  rows.back().emplace_back("precision");
+  for (std::size_t i = 0; i < size; ++i) {
+    rows.front().push_back(std::to_string(i));
+    rows.back().push_back(percent(counts[i * size + i], column_sums[i]));
+    std::vector<std::string>& row = rows[i + 1];
+    row.push_back(classes.empty() ? std::to_string(i) : fmt::format("{} {}", i, classes[i]));
+    for (std::size_t j = 0; j < size; ++j) row.push_back(std::to_string(counts[i * size + j]));
+    row.push_back(percent(counts[i * size + i], row_sums[i]));
+  }
+  rows.front().emplace_back("recall");
+
+  std::vector<std::size_t> widths(size + 2);
+  for (const auto& row : rows) {
+    for (std::size_t j = 0; j < row.size(); ++j) widths[j] = std::max(widths[j], row[j].size());
+  }
+  std::vector<std::string> lines;
+  for (const auto& row : rows) {
+    std::string& line = lines.emplace_back(fmt::format("{:<{}}", row[0], widths[0]));
+    for (std::size_t j = 1; j < row.size(); ++j) line += fmt::format("  {:>{}}", row[j], widths[j]);
+  }
+  return fmt::to_string(fmt::join(lines, "\n"));
+}
+
+}  // namespace plait
