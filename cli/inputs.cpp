@@ -48,7 +48,7 @@ class Binder {
     } else if (suffix_of(file) == ".npy") {
       add({spec.name, match_width(load_npy(file), spec), file});
     } else {
-      add(read_image_input(pinned(spec), file, arguments_.image));
+      add(read_image_input(model_, spec, file, arguments_));
     }
   }
 
@@ -93,11 +93,6 @@ class Binder {
   }
   static TensorMap load_archive(const std::string& file) {
     return suffix_of(file) == ".npz" ? load_npz(file) : load_safetensors(file);
-  }
-
-  [[nodiscard]] TensorSpec pinned(TensorSpec spec) const {
-    if (std::optional<Shape> shape = shape_for(spec, arguments_)) spec.shape = std::move(shape);
-    return spec;
   }
 
   void add(const Input& input) {

@@ -33,9 +33,22 @@ Tensors values_of(const Inputs& inputs);
 /// another size stays unknown.
 std::optional<Shape> shape_for(const TensorSpec& spec, const Arguments& arguments);
 
+/// How a picture becomes an input.
+struct ImageRecipe {
+  /// A side that is `unknown_dim` stays the picture's own.
+  PreprocessOptions options;
+  int channels = 3;
+
+  [[nodiscard]] bool has_size() const;
+  /// The flags that would do the same.
+  [[nodiscard]] std::string as_flags() const;
+};
+/// Throws, ending in `advice`, if `spec` takes no pictures.
+ImageRecipe image_recipe(const Model& model, const TensorSpec& spec, const Arguments& arguments,
+                         std::string_view advice = {});
 /// The image in `file`, made to fit `spec`.
-Input read_image_input(const TensorSpec& spec, const std::string& file,
-                       const ImageArguments& arguments);
+Input read_image_input(const Model& model, const TensorSpec& spec, const std::string& file,
+                       const Arguments& arguments);
 
 /// The extension with its dot, in lower case.
 std::string suffix_of(const std::string& file);

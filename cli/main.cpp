@@ -40,7 +40,7 @@ void add_choice(CLI::App& app, const std::string& flag, std::optional<T>& choice
   app.add_option_function<std::string>(flag, store, help)->check(CLI::IsMember(spellings));
 }
 
-void add_model_flags(CLI::App& app, Arguments& arguments) {
+void add_model_and_shapes(CLI::App& app, Arguments& arguments) {
   const auto store_shapes = [&](const std::vector<std::string>& items) {
     for (const std::string& item : items) {
       const std::size_t equals = item.rfind('=');
@@ -52,19 +52,25 @@ void add_model_flags(CLI::App& app, Arguments& arguments) {
     }
   };
   app.add_option("MODEL", arguments.model, "An ONNX file")->required();
-  app.add_option("--device", arguments.device,
-                 "cpu, cuda, cuda:1, or gpu; the default is the best");
-  app.add_option("--threads", arguments.threads, "CPU threads")->check(at_least_one());
-  add_choice(app, "--dtype", arguments.dtype, dtype_names, "The precision to compute in");
   app.add_option_function<std::vector<std::string>>(
          "--shape", store_shapes, "The shape of an input, or of all that have unknown sizes")
       ->type_name("[NAME=]1x3x224x224")
       ->allow_extra_args(false);
 }
 
-/// Returns the option that takes the files.
-CLI::Option* add_input_flags(CLI::App& app, Arguments& arguments) {
-  ImageArguments& image = arguments.image;
+void add_model_flags(CLI::App& app, Arguments& arguments) {
+  add_model_and_shapes(app, arguments);
+  app.add_option("--device", arguments.device,
+                 "cpu, cuda, cuda:1, or gpu; the default is the best");
+  app.add_option("--threads", arguments.threads, "CPU threads")->check(at_least_one());
+  add_choice(app, "--dtype", arguments.dtype, dtype_names, "The precision to compute in");
+}
+
+void add_labels_flag(CLI::App& app, Arguments& arguments) {
+  app.add_option("--labels", arguments.labels, "Class names: one a line, or JSON");
+}
+
+void add_image_flags(CLI::App& app, ImageArguments& image) {
   CLI::App& group = *app.add_option_group("Images");
   add_choice(group, "--preprocess", image.preset, preset_names, "The convention for pixel values");
   group
@@ -84,9 +90,12 @@ CLI::Option* add_input_flags(CLI::App& app, Arguments& arguments) {
   group.add_option("--crop-fraction", image.crop_fraction,
                    "The central share that is kept; 0 stretches the whole image");
   add_choice(group, "--resampling", image.resampling, resampling_names, "The default is bilinear");
-  return app.add_option(
-      "INPUT", arguments.inputs,
-      "[NAME=]FILE: an image or .npy; or an .npz or .safetensors of inputs by name");
+}
+
+void add_input_flags(CLI::App& app, Arguments& arguments) {
+  add_image_flags(app, arguments.image);
+  app.add_option("INPUT", arguments.inputs,
+                 "[NAME=]FILE: an image or .npy; or an .npz or .safetensors of inputs by name");
 }
 
 void add_random_input_flags(CLI::App& app, Arguments& arguments) {
@@ -105,7 +114,7 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   CLI::App& running = add("run", run, "Run a model on files");
   add_model_flags(running, arguments);
   add_input_flags(running, arguments);
-  running.add_option("--labels", arguments.labels, "Class names: one a line, or JSON");
+  add_labels_flag(running, arguments);
   running.add_option("--top", arguments.top, "How many classes to show")->check(at_least_one());
   running.add_option("-o,--output", arguments.output,
                      "Save the outputs: .npz, .npy or .safetensors");
@@ -119,6 +128,13 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   add_model_flags(add("inspect", inspect, "Show inputs, outputs, layers, launches and memory"),
                   arguments);
 
+  CLI::App& converting =
+      add("convert", convert, "Save a model anew, with class names and preprocessing if given");
+  add_model_and_shapes(converting, arguments);
+  converting.add_option("OUT", arguments.output, "The new file: .onnx or .safetensors")->required();
+  add_labels_flag(converting, arguments);
+  add_image_flags(converting, arguments.image);
+
   CLI::App& checking = add("check", check, "Compare a device's results with the plain CPU path");
   add_model_flags(checking, arguments);
   add_random_input_flags(checking, arguments);
@@ -129,7 +145,7 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
 }
 
 Status execute(int argc, char** argv) {
-  CLI::App app("Run, time and examine neural networks.", "plait");
+  CLI::App app("Run, time, examine and convert neural networks.", "plait");
   app.set_version_flag("--version", "plait " PLAIT_VERSION);
   app.require_subcommand(0, 1);
   Arguments arguments;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "classes.hpp"
 #include "commands.hpp"
 #include "plait/plait.hpp"
 #include "report.hpp"
@@ -11,19 +12,8 @@
 namespace plait::cli {
 namespace {
 
-using Labels = std::vector<std::string>;
-
-constexpr int default_top = 5;
 /// How far from 1 the sum of a softmax may be, after bfloat16 has rounded it.
 constexpr double probability_slack = 0.01;
-
-/// The number of classes, if `output` is [classes], [batch, classes] or [batch, classes, 1, 1].
-std::optional<std::int64_t> class_count(const Tensor& output) {
-  if (!is_floating(output.dtype()) || output.ndim() == 0 || output.size() == 0) return std::nullopt;
-  if (output.ndim() == 1) return output.size();
-  if (output.size() == output.shape(0) * output.shape(1)) return output.shape(1);
-  return std::nullopt;
-}
 
 /// Some models end in a softmax, and a second one would flatten their scores.
 Tensor probabilities(const Tensor& scores) {
@@ -69,16 +59,15 @@ std::vector<Row> value_rows(const Tensor& output) {
 
 /// Labels or --top that would apply to no output are a mistake, which silence would hide.
 void check_classes(const Tensors& outputs, const Labels& labels, const Arguments& arguments) {
-  if (labels.empty() && !arguments.top) return;
+  if (arguments.labels.empty() && !arguments.top) return;
   std::optional<std::int64_t> classes;
   for (const Tensor& output : outputs) {
-    if (!class_count(output)) continue;
-    classes = class_count(output);
-    if (labels.empty() || classes == std::ssize(labels)) return;
+    const std::optional<std::int64_t> count = class_count(spec_of("", output));
+    if (count == std::ssize(labels)) return;
+    if (count) classes = count;
   }
   if (!classes) fail("--labels and --top need an output of [batch, classes], and there is none");
-  fail("{} has {} names, but the model gives {} classes", arguments.labels, labels.size(),
-       *classes);
+  check_labels(labels, *classes, arguments);
 }
 
 /// Called before the model runs, so that a wrong name costs no time.
@@ -105,8 +94,8 @@ void save_outputs(const Model& model, const Tensors& outputs, const std::string&
 }  // namespace
 
 void run(const Arguments& arguments) {
-  const Labels labels = arguments.labels.empty() ? Labels() : load_labels(arguments.labels);
   const Model model = load_model(arguments);
+  const Labels labels = labels_for(model, arguments);
   const bool saves = !arguments.output.empty();
   if (saves) check_destination(model, arguments);
   const Inputs inputs = read_inputs(model, arguments);
@@ -121,7 +110,7 @@ void run(const Arguments& arguments) {
     const TensorSpec spec = spec_of(model.outputs()[i].name, output);
     Json& item = report["outputs"].emplace_back(to_json(spec));
     std::vector<Row> rows;
-    const std::int64_t classes = class_count(output).value_or(0);
+    const std::int64_t classes = class_count(spec).value_or(0);
     // One score alone is no ranking: its softmax would always be 100%.
     if (classes > 1 &&
         (labels.empty() ? arguments.top || has_image(inputs) : classes == std::ssize(labels))) {

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "plait/compile.hpp"
+#include "plait/image.hpp"
+#include "plait/io.hpp"
 #include "plait/module.hpp"
 
 namespace plait {
@@ -40,6 +42,11 @@ struct CheckReport {
   double error = 0;
   /// If the error is above the tolerance: the first node at which it is.
   std::optional<LayerInfo> first_mismatch;
+};
+
+struct SaveOptions {
+  /// Pins the unknown sizes of inputs. One that is given as `unknown_dim` stays open.
+  ShapeMap shapes{};
 };
 
 /// A graph with its weights. It is compiled at the first call with each signature of inputs.
@@ -77,6 +84,20 @@ class Model : public nn::Module {
   [[nodiscard]] Tensors reference(const Tensors& inputs) const;
   [[nodiscard]] CheckReport check(const Tensors& inputs, double tolerance = 1e-4) const;
 
+  /// Free text that is loaded and saved with the model.
+  [[nodiscard]] const Metadata& metadata() const;
+  void set_metadata(Metadata metadata);
+  /// The names of its classes, if the metadata has them.
+  [[nodiscard]] std::vector<std::string> labels() const;
+  void set_labels(const std::vector<std::string>& labels);
+  /// How an image becomes its input, if the metadata says so. The device is not kept.
+  [[nodiscard]] std::optional<PreprocessOptions> preprocessing() const;
+  void set_preprocessing(const PreprocessOptions& options);
+
+  /// By the suffix: .onnx holds the graph and its present weights, and .safetensors the
+  /// state_dict(). Both hold the metadata. The file is replaced in one step.
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+
  private:
   struct State;
   std::shared_ptr<State> state_;
@@ -88,7 +109,7 @@ struct LoadOptions {
   /// float16 or bfloat16 keeps a float32 model's intermediate results in that dtype. Parameters,
   /// inputs and outputs stay float32, and so do sums.
   std::optional<DType> dtype{};
-  /// Names of tensors at which to cut the graph; they become the outputs.
+  /// Names of tensors, or of nodes, at which to cut the graph; they become the outputs.
   std::vector<std::string> outputs{};
   /// Names of the graph inputs that stay inputs; the others become parameters.
   std::vector<std::string> inputs{};

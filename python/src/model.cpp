@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "binding.hpp"
+#include "images.hpp"
 
 namespace plait::python {
 namespace {
@@ -145,14 +145,87 @@ void bind_reports(nb::module_& m) {
       .def("__repr__", repr_of("error", "first_mismatch"));
 }
 
+template <class Enum>
+const char* name_of(Enum choice) {
+  return enum_names<Enum>[static_cast<std::size_t>(choice)];
+}
+
+/// The arguments of preprocess(), by name.
+using Keywords = nb::typed<nb::dict, nb::str, nb::any>;
+
+std::optional<Keywords> keywords_of(const std::optional<PreprocessOptions>& options) {
+  if (!options) return std::nullopt;
+  Keywords named;
+  if (!options->size.values().empty()) named["size"] = shape_tuple(options->size.values());
+  named["preset"] = name_of(options->preset);
+  if (!options->mean.empty()) named["mean"] = options->mean;
+  if (!options->std.empty()) named["std"] = options->std;
+  named["layout"] = name_of(options->layout);
+  if (options->crop_fraction) named["crop_fraction"] = *options->crop_fraction;
+  named["resampling"] = name_of(options->resampling);
+  return named;
+}
+
+PreprocessOptions options_of(const Keywords& named) {
+  const nb::dict rest(named.attr("copy")());
+  const auto take = [&]<class T>(const char* key, const T& usual) {
+    const nb::object value = rest.attr("pop")(key, nb::none());
+    return value.is_none() ? usual : Conversion<T>::from(value);
+  };
+  PreprocessOptions options;
+  options.size = take("size", options.size);
+  options.preset = take("preset", options.preset);
+  options.mean = take("mean", PerChannel()).values;
+  options.std = take("std", PerChannel()).values;
+  options.layout = take("layout", options.layout);
+  if (const auto fraction = take("crop_fraction", std::optional<Scalar>())) {
+    options.crop_fraction = fraction->as<double>();
+  }
+  options.resampling = take("resampling", options.resampling);
+  if (rest.size() > 0) {
+    throw Error(std::string("preprocessing has no setting ") + nb::repr(rest.keys()[0]).c_str());
+  }
+  return options;
+}
+
+/// A pin leaves a size open with None, as a TensorSpec does.
+using Pins = std::map<std::string, std::vector<std::optional<std::int64_t>>>;
+
+ShapeMap shapes_of(const std::optional<Pins>& pins) {
+  ShapeMap shapes;
+  for (const auto& [name, sizes] : pins.value_or(Pins())) {
+    Shape& shape = shapes[name];
+    for (const auto& size : sizes) shape.push_back(size.value_or(unknown_dim));
+  }
+  return shapes;
+}
+
+void bind_saving(nb::class_<Model, nn::Module>& model_class) {
+  model_class
+      .def_prop_rw("metadata", &Model::metadata, &Model::set_metadata,
+                   "A copy of the free text that is loaded and saved with the model.")
+      .def_prop_rw("labels", &Model::labels, &Model::set_labels, "The names of its classes.")
+      .def_prop_rw(
+          "preprocessing", [](const Model& model) { return keywords_of(model.preprocessing()); },
+          [](Model& model, const Keywords& named) { model.set_preprocessing(options_of(named)); },
+          "The keywords with which preprocess() makes its input of an image.")
+      .def("save",
+           wrap([](const Model& model, const std::filesystem::path& path,
+                   const std::optional<Pins>& shapes) { model.save(path, {shapes_of(shapes)}); }),
+           "path"_a, nb::kw_only(), "shapes"_a = nb::none(),
+           "Writes .onnx or .safetensors, and replaces the file in one step.");
+}
+
 void bind_model_class(nb::module_& m) {
   const auto taking_inputs = [](const std::string& name, const std::string& result,
                                 const std::string& options = "") {
     return "def " + name + "(self, *inputs: plait._types.TensorLike, " + options +
            "**named: plait._types.TensorLike) -> " + result;
   };
-  nb::class_<Model, nn::Module>(m, "Model", "A graph with its weights, compiled at its first call.")
-      .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
+  nb::class_<Model, nn::Module> model_class(
+      m, "Model", "A graph with its weights, compiled at its first call.");
+  bind_saving(model_class);
+  model_class.def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
       .def_prop_ro("device", &Model::device)
       .def("forward", giving_outputs(&Model::call),
@@ -200,9 +273,9 @@ void bind_model(nb::module_& m) {
   m.def("load",
         wrap([](const std::filesystem::path& path, const std::optional<Device>& device,
                 const std::optional<DType>& dtype, const std::optional<Names>& outputs,
-                const std::optional<Names>& inputs, const std::optional<ShapeMap>& shapes) {
+                const std::optional<Names>& inputs, const std::optional<Pins>& shapes) {
           return load(path, {device, dtype, outputs.value_or(Names()), inputs.value_or(Names()),
-                             shapes.value_or(ShapeMap())});
+                             shapes_of(shapes)});
         }),
         "path"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(),
         "outputs"_a = nb::none(), "inputs"_a = nb::none(), "shapes"_a = nb::none(),

@@ -22,6 +22,7 @@ struct detail::ModelDefinition {
   Device device;
   /// LoadOptions::dtype.
   std::optional<DType> dtype;
+  Metadata metadata;
 };
 
 using detail::ModelDefinition;

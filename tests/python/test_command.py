@@ -314,3 +314,40 @@ def test_a_report_that_cannot_be_written_is_a_failure():
 )
 def test_wrong_usage(line, cause):
     assert cause in command(line, status=2).stderr
+
+
+def test_convert_stores_class_names_and_preprocessing_for_run():
+    flags = "--labels labels.txt --preprocess tf --mean 0.25 --resampling bicubic"
+    command(f"convert classifier.onnx named.onnx {flags}")
+    onnx.checker.check_model("named.onnx", full_check=True)
+    for later, whole in [
+        ("", flags),
+        ("--std 2", f"{flags} --std 2"),
+        ("--preprocess caffe", "--labels labels.txt --preprocess caffe --resampling bicubic"),
+    ]:
+        actual = report(f"run named.onnx cat.png {later}")
+        expected = report(f"run classifier.onnx cat.png {whole}")
+        assert (actual["inputs"], actual["outputs"]) == (expected["inputs"], expected["outputs"])
+
+
+def test_convert_pins_shapes_and_extracts_weights():
+    for flags in ["--shape 2x3", "--shape x=2x3 --shape ids=2x3"]:
+        assert report(f"convert pair.onnx fixed.onnx {flags}")["output"] == "fixed.onnx"
+        assert [spec.shape for spec in plait.load("fixed.onnx").outputs] == [(2, 3), (2, 3, 4)]
+    command("convert pair.onnx weights.safetensors")
+    assert_allclose(safetensors.numpy.load_file("weights.safetensors")["weight"], WEIGHT)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("dense.onnx out.pb", "must end in .onnx or .safetensors"),
+        ("dense.onnx out.onnx --preprocess tf", "not a batch of images"),
+        ("classifier.onnx out.onnx --mean 1,2", "mean"),
+        ("classifier.onnx out.onnx --labels few.txt", "few.txt has 2 names"),
+    ],
+)
+def test_convert_refuses(line, message):
+    Path("few.txt").write_text("ant\nbee")
+    assert message in command(f"convert {line}", status=1).stderr
+    assert not list(Path().glob("out.*"))

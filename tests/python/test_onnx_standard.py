@@ -22,7 +22,6 @@ LACKING = {
     r"attention.*(softcap|qk_matmul|window)(?!.*(expanded|default))": "Attention",
     r"batchnorm.*training_mode": "output 1 of BatchNormalization",
     r"dropout.*mask": "output 1 of Dropout",
-    r"training_dropout(_default)?$": "dropout in training mode",
     r"einsum.*diagonal": "a label twice",
     r"maxpool_with_argmax": "output 1 of MaxPool",
     r"resize.*tf_crop": "tf_crop_and_resize",
@@ -32,6 +31,7 @@ LACKING = {
 
 # Cases that plait answers otherwise, and why.
 DIFFERENT = {
+    r"training_dropout(_default)?$": "it expects the random numbers of NumPy",
     r"averagepool_3d.*pad_is_1_ceil_mode_is_True": "it counts the overhang; ONNX Runtime does not",
     r"attention_4d_causal_fp16_expanded": "it rounds each step to float16, and plait only the last",
     r"logsoftmax_small_log_probability_float(32|64)(?!.*ver29)": "log(1 + tiny) rounds to zero",

@@ -8,7 +8,7 @@ add_custom_command(
   DEPENDS schema.proto)
 
 # A target of its own, so that only these files wait for protoc and see its headers.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp rules/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp rules/*.cpp export/*.cpp)
 add_library(plait_onnx OBJECT ${sources} ${schema}.cc)
 target_include_directories(plait_onnx PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(plait_onnx SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/variable.hpp"
+#include "formats/metadata.hpp"
 #include "formats/onnx/roles.hpp"
 #include "formats/onnx/rule.hpp"
 #include "plait/autograd.hpp"
@@ -83,7 +84,7 @@ class Importer {
 
   ModelDefinition run() && {
     if (!graph_.sparse_initializers().empty()) fail("sparse initialisers are not supported");
-    const auto names = options_.outputs.empty() ? output_names(graph_) : options_.outputs;
+    const auto names = options_.outputs.empty() ? output_names(graph_) : cuts();
     if (names.empty()) fail("the graph has no outputs");
     const Schedule plan = schedule(graph_, names);
     require_support(plan);
@@ -105,6 +106,20 @@ class Importer {
   }
 
  private:
+  /// LoadOptions::outputs, in which a node stands for its first output.
+  [[nodiscard]] std::vector<std::string> cuts() const {
+    std::vector<std::string> names = options_.outputs;
+    for (std::string& name : names) {
+      const auto gives_it = [&](const proto::Node& node) {
+        return std::ranges::count(node.outputs(), name) > 0;
+      };
+      if (name.empty() || std::ranges::any_of(graph_.nodes(), gives_it)) continue;
+      const auto node = std::ranges::find(graph_.nodes(), name, &proto::Node::name);
+      if (node != graph_.nodes().end() && node->outputs_size() > 0) name = node->outputs(0);
+    }
+    return names;
+  }
+
   void store(const Stored& stored) {
     stored_.emplace(stored.name, std::make_shared<Stored>(stored));
   }
@@ -313,6 +328,14 @@ ModelDefinition import_model(const std::filesystem::path& path, const LoadOption
     ModelDefinition definition = Importer(path, model, options).run();
     definition.device = device;
     definition.dtype = options.dtype;
+    for (const proto::Entry& entry : model.metadata()) {
+      definition.metadata[entry.key()] = entry.value();
+    }
+    // What is cut short no longer gives those classes.
+    const auto is_output = [&](const TensorSpec& spec) {
+      return std::ranges::count(model.graph().outputs(), spec.name, &proto::Value::name) > 0;
+    };
+    if (std::ranges::none_of(definition.outputs, is_output)) definition.metadata.erase(labels_key);
     return definition;
   } catch (const Error& error) {
     fail("cannot load {}: {}", path.string(), error.what());

@@ -24,13 +24,9 @@ std::string_view take_until(std::string_view& rest, char separator) {
   return head;
 }
 
-/// A call of a deferred op lacks the inputs that its node left out; "slots" says where the others
-/// belong.
 Tensor run_deferred(const Call& call) {
   const DeviceScope for_constants(home_of(call.input(0)));
-  const Integers& slots = call.ints("slots");
-  Node node{.inputs = Tensors(slots.back() + 1), .attributes = call.output().node().attributes};
-  for (std::size_t i = 0; i < slots.size(); ++i) node.inputs[slots[i]] = call.input(i);
+  const Node node = held_node(call);
   return find_rule(node.text("op"))->meaning(node);
 }
 
@@ -42,14 +38,26 @@ const std::array<Op, 4> deferred_ops{{
     {.name = "onnx", .expand = run_deferred, .value_inputs = 3},
 }};
 
-}  // namespace
-
-DType decode_dtype(std::int64_t code) {
+const std::map<std::int64_t, DType>& dtypes_by_code() {
   using enum DType;
   static const std::map<std::int64_t, DType> dtypes{
       {1, float32}, {2, uint8},   {3, int8},     {4, uint16},   {5, int16},
       {6, int32},   {7, int64},   {9, bool_},    {10, float16}, {11, float64},
       {12, uint32}, {13, uint64}, {16, bfloat16}};
+  return dtypes;
+}
+
+}  // namespace
+
+std::int64_t encode_dtype(DType dtype) {
+  for (const auto& [code, known] : dtypes_by_code()) {
+    if (known == dtype) return code;
+  }
+  fail("ONNX has no {}", to_string(dtype));
+}
+
+DType decode_dtype(std::int64_t code) {
+  const std::map<std::int64_t, DType>& dtypes = dtypes_by_code();
   static const std::map<std::int64_t, std::string_view> lacking{
       {0, "undefined"},     {8, "string"},
       {14, "complex64"},    {15, "complex128"},
@@ -130,6 +138,14 @@ Tensor Rule::operator()(Node node) const {
   node.attributes.emplace(node.attributes.begin(), "op", std::string(op));
   node.attributes.emplace_back("slots", std::move(slots));
   return plait::apply(deferred_ops[values], std::move(given), std::move(node.attributes));
+}
+
+// The call lacks the inputs that its node left out; "slots" says where the others belong.
+Node held_node(const Call& call) {
+  const Integers& slots = call.ints("slots");
+  Node node{.inputs = Tensors(slots.back() + 1), .attributes = call.output().node().attributes};
+  for (std::size_t i = 0; i < slots.size(); ++i) node.inputs[slots[i]] = call.input(i);
+  return node;
 }
 
 const Rule* find_rule(std::string_view op) {

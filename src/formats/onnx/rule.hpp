@@ -7,8 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/attributes.hpp"
-#include "core/fail.hpp"
+#include "core/op.hpp"
 
 namespace plait::onnx {
 
@@ -16,6 +15,7 @@ using Integers = std::vector<std::int64_t>;
 
 /// Throws for a type that plait lacks, such as string.
 DType decode_dtype(std::int64_t code);
+std::int64_t encode_dtype(DType dtype);
 
 /// One output of an ONNX node. Beside the node's own attributes it has "opset", "output" and
 /// "outputs", so it is plain data and a graph can hold it.
@@ -110,6 +110,9 @@ struct Rule {
   Traits traits;
   Meaning meaning;
 };
+
+/// The node that a call of the op "onnx" holds until its rule can run. "op" names that rule.
+Node held_node(const Call& call);
 
 /// The rule for an op of the standard domain, or null.
 const Rule* find_rule(std::string_view op);

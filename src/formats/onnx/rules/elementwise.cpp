@@ -1,7 +1,10 @@
 // Arithmetic, comparisons, casts and activations.
 #include <cmath>
 
+#include "core/graph.hpp"
 #include "formats/onnx/rules/families.hpp"
+#include "ops/records.hpp"
+#include "plait/random.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -89,12 +92,22 @@ Tensor gaussian_linear(const Node& n) {
   return gelu(n.input(0), exact ? GeluApproximation::none : GeluApproximation::tanh);
 }
 
-Tensor dropout(const Node& n) {
-  const bool training = n.has_input(2) && n.input(2).item<bool>();
-  if (training && (!n.has_input(1) || n.input(1).item<double>() != 0)) {
-    fail("dropout in training mode is not supported");
-  }
-  return n.input(0);
+/// It is a layer, and follows the Model's mode, whatever `training_mode` the file has stored.
+Tensor dropped_out(const Node& n) {
+  const auto is_open = [&](std::size_t i) {
+    return n.has_input(i) && !n.input(i).node().has_data();
+  };
+  if (is_open(1) || is_open(2)) return Rule("Dropout", {.needs = Needs::values}, dropped_out)(n);
+  const double ratio = n.has_input(1) ? n.input(1).item<double>() : n.attr("ratio", 0.5);
+  const bool was_held = n.has("slots");
+  if (was_held && n.has_input(2) && n.input(2).item<bool>())
+    return dropout(n.input(0), ratio, true);
+  return dropout_layer(n.input(0), ratio, replays_in_training().value_or(false));
+}
+
+Tensor shifted(const Node& n) {
+  return n.text("direction") == "LEFT" ? binary<bitwise_left_shift>(n)
+                                       : binary<bitwise_right_shift>(n);
 }
 
 }  // namespace
@@ -102,7 +115,7 @@ Tensor dropout(const Node& n) {
 Rules elementwise_rules() {
   return {
       {"Identity", [](const Node& n) { return n.input(0); }},
-      {"Dropout", {"ratio seed is_test=1", Needs::values}, dropout},
+      {"Dropout", "ratio seed is_test", dropped_out},
       // `saturate` and `round_mode` concern only the 8-bit floats.
       {"Cast", "to saturate round_mode",
        [](const Node& n) { return astype(n.input(0), decode_dtype(n.integer("to"))); }},
@@ -163,6 +176,11 @@ Rules elementwise_rules() {
       {"And", "broadcast", binary<logical_and>},
       {"Or", "broadcast", binary<logical_or>},
       {"Xor", "broadcast", binary<logical_xor>},
+      {"BitwiseAnd", binary<bitwise_and>},
+      {"BitwiseOr", binary<bitwise_or>},
+      {"BitwiseXor", binary<bitwise_xor>},
+      {"BitwiseNot", unary<bitwise_invert>},
+      {"BitShift", "direction=LEFT|RIGHT", shifted},
       {"Where", [](const Node& n) { return where(n.input(0), n.input(1), n.input(2)); }},
 
       {"Relu", unary<relu>},

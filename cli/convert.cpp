@@ -1,0 +1,54 @@
+// plait convert: saves a model in the format that the new name asks for.
+#include "classes.hpp"
+#include "commands.hpp"
+#include "plait/creation.hpp"
+#include "report.hpp"
+
+namespace plait::cli {
+namespace {
+
+void store_labels(Model& model, const Arguments& arguments) {
+  const Labels labels = labels_for(model, arguments);
+  // With several outputs, there is no telling which one they name.
+  if (const auto classes = class_count(model.outputs().front());
+      classes && model.outputs().size() == 1) {
+    check_labels(labels, *classes, arguments);
+  }
+  model.set_labels(labels);
+}
+
+void store_preprocessing(Model& model, const Arguments& arguments) {
+  if (model.inputs().empty()) fail("the model has no input to prepare images for");
+  ImageRecipe recipe = image_recipe(model, model.inputs().front(), arguments);
+  if (!recipe.has_size()) recipe.options.size = Shape();
+  // Trying it refuses what `plait run` would.
+  preprocess(zeros({1, 1, recipe.channels}, {.dtype = DType::uint8}), recipe.options);
+  model.set_preprocessing(recipe.options);
+}
+
+/// What a --shape without a name pins. The others were pinned by loading.
+ShapeMap common_shapes(const Model& model, const Arguments& arguments) {
+  ShapeMap shapes;
+  if (!arguments.common_shape) return shapes;
+  for (const TensorSpec& spec : model.inputs())
+    shapes[spec.name] = shape_for(spec, arguments).value();
+  return shapes;
+}
+
+}  // namespace
+
+void convert(const Arguments& arguments) {
+  set_device("cpu");
+  Model model = load_model(arguments);
+  if (!arguments.labels.empty()) store_labels(model, arguments);
+  if (arguments.image != ImageArguments()) store_preprocessing(model, arguments);
+  model.save(arguments.output, {.shapes = common_shapes(model, arguments)});
+
+  Report report;
+  report["model"] = arguments.model;
+  report["output"] = arguments.output;
+  report.add_section(fmt::format("Saved {} to {}", arguments.model, arguments.output), {});
+  report.print(arguments);
+}
+
+}  // namespace plait::cli

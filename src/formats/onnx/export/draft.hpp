@@ -1,0 +1,114 @@
+// An ONNX graph while it is being written. Its tensors are numbered, and get their names last.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "formats/onnx/rule.hpp"
+#include "plait/model.hpp"
+
+namespace plait::onnx {
+
+/// A file of a later opset is read as one of this.
+inline constexpr std::int64_t newest_opset = 25;
+
+/// A tensor of a Draft. The default is none, as for an optional input that is left out.
+struct Value {
+  std::size_t id = 0;
+
+  explicit operator bool() const { return id != 0; }
+  bool operator==(const Value&) const = default;
+};
+using Values = std::vector<Value>;
+
+struct Branch;
+
+/// An attribute.
+struct Field {
+  template <class T>
+  Field(std::string_view key, T setting) : name(key) {
+    if constexpr (IntegerLike<T>) {
+      value = static_cast<std::int64_t>(setting);
+    } else if constexpr (std::is_convertible_v<T, std::string>) {
+      value = std::string(std::move(setting));
+    } else {
+      value.emplace<T>(std::move(setting));
+    }
+  }
+
+  std::string_view name;
+  std::variant<std::int64_t, double, std::string, Integers, Tensor, std::shared_ptr<Branch>> value;
+};
+using Fields = std::vector<Field>;
+
+/// A node.
+struct Step {
+  std::string op;
+  Values inputs;
+  Values outputs;
+  Fields fields;
+  std::shared_ptr<const Origin> origin;
+};
+
+/// A graph within a node. It may read any value that comes before that node.
+struct Branch {
+  std::vector<Step> steps;
+  Value result;
+  DType dtype = DType::float32;
+};
+
+/// An input or an output of the graph.
+struct Port {
+  TensorSpec spec;
+  Value value;
+  /// The axes whose unknown size is the batch's.
+  Integers batch_axes{};
+};
+
+struct Initializer {
+  std::string name;
+  Tensor elements;
+  Value value;
+};
+
+class Draft {
+ public:
+  Value new_value();
+  /// Adds a node, which gets the origin of the present OriginScope.
+  Values add(std::string_view op, Values operands, Fields fields, std::size_t results);
+  Value add(std::string_view op, Values operands, Fields fields = {});
+  Value constant(const Tensor& elements);
+  Value list(const Integers& numbers);
+  Value cast(Value x, DType dtype);
+  /// Drops the steps and initialisers that no output needs.
+  void prune();
+
+  /// No row may use an op whose meaning changes after this opset, so that any row can ask for a
+  /// later one.
+  std::int64_t opset = 18;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Initializer> initializers;
+  /// Each comes after those that it reads.
+  std::vector<Step> steps;
+
+ private:
+  std::size_t last_id_ = 0;
+};
+
+/// A graph written for one size of its batch.
+struct Sample {
+  std::int64_t batch = 0;
+  Draft draft;
+};
+/// The graph for any size of the batch, which is axis 0 of the input `batched`, unless the three
+/// samples do not show what that is.
+std::optional<Draft> open_batch(const std::vector<Sample>& samples, std::size_t batched);
+
+/// Replaces the file at `path`. Weights that ONNX's 2 GiB cannot hold go to `path`.data.
+void write_file(const Draft& draft, const Metadata& metadata, const std::filesystem::path& path);
+
+}  // namespace plait::onnx

@@ -1,0 +1,218 @@
+// From a Draft to the file: names, messages, and weights that have to lie beside it.
+#include <map>
+#include <optional>
+#include <set>
+
+#include "core/node.hpp"
+#include "formats/elements.hpp"
+#include "formats/onnx/export/draft.hpp"
+#include "schema.pb.h"
+
+namespace plait::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A message holds less than 2 GiB. This leaves room for the nodes.
+constexpr std::size_t most_inline_bytes = (std::size_t{1} << 31) - (std::size_t{1} << 26);
+/// Smaller tensors stay in the model, where shape inference can see them.
+constexpr std::size_t least_external_bytes = 1024;
+/// Each tensor starts a page, so that a runtime can map it.
+constexpr std::size_t page_bytes = 4096;
+
+/// That of the release of ONNX which brought `opset`.
+std::int64_t ir_version_for(std::int64_t opset) {
+  static const std::map<std::int64_t, std::int64_t> since{{18, 8},  {19, 9},  {21, 10},
+                                                          {23, 11}, {24, 12}, {25, 13}};
+  return std::prev(since.upper_bound(opset))->second;
+}
+
+std::size_t bytes_of(const Tensor& x) { return byte_size(x.dtype(), x.size()); }
+
+std::size_t stored_bytes(const Draft& draft) {
+  std::size_t bytes = 0;
+  for (const Initializer& each : draft.initializers) bytes += bytes_of(each.elements);
+  for (const Step& step : draft.steps) {
+    if (step.op == "Constant") bytes += bytes_of(std::get<Tensor>(step.fields.front().value));
+  }
+  return bytes;
+}
+
+class Encoder {
+ public:
+  Encoder(proto::Graph& graph, fs::path data_path)
+      : graph_(graph), data_path_(std::move(data_path)) {}
+
+  void encode(const Draft& draft) {
+    graph_.set_name("main");
+    if (stored_bytes(draft) > most_inline_bytes) data_.emplace(data_path_);
+    for (const Port& input : draft.inputs) {
+      taken_.insert(names_[input.value.id] = input.spec.name);
+      declare(*graph_.add_inputs(), input);
+    }
+    for (const Port& output : draft.outputs) taken_.insert(output.spec.name);
+    for (const auto& [name, elements, value] : draft.initializers) {
+      proto::Tensor& message = *graph_.add_initializers();
+      message.set_name(names_[value.id] = unique(name));
+      store(message, elements);
+    }
+    for (const Port& output : draft.outputs) names_.emplace(output.value.id, output.spec.name);
+    for (const Step& step : draft.steps) add_node(graph_, step);
+    for (const Port& output : draft.outputs) add_output(output, draft);
+  }
+
+  void commit_data() {
+    if (data_) data_->commit();
+  }
+
+ private:
+  std::string unique(const std::string& stem) {
+    std::string name = stem;
+    while (!taken_.insert(name).second) name = fmt::format("{}_{}", stem, ++repeats_[stem]);
+    return name;
+  }
+
+  static void declare(proto::Value& message, const Port& port) {
+    message.set_name(port.spec.name);
+    proto::Value::TensorType& type = *message.mutable_type()->mutable_tensor();
+    type.set_dtype(static_cast<int>(encode_dtype(port.spec.dtype)));
+    if (!port.spec.shape) return;
+    proto::Value::Shape& shape = *type.mutable_shape();
+    for (const std::int64_t size : *port.spec.shape) {
+      const int axis = shape.dims_size();
+      if (size != unknown_dim) {
+        shape.add_dims()->set_size(size);
+      } else if (std::ranges::count(port.batch_axes, axis) > 0) {
+        shape.add_dims()->set_symbol("batch");
+      } else {
+        shape.add_dims()->set_symbol(fmt::format("{}_axis_{}", port.spec.name, axis));
+      }
+    }
+  }
+
+  void store(proto::Tensor& message, const Tensor& x) {
+    message.mutable_dims()->Add(x.shape().begin(), x.shape().end());
+    message.set_dtype(static_cast<int>(encode_dtype(x.dtype())));
+    if (!data_ || bytes_of(x) < least_external_bytes) {
+      message.mutable_raw()->resize(bytes_of(x));
+      x.copy_to(message.mutable_raw()->data(), x.dtype());
+      return;
+    }
+    const auto note = [&](const char* key, const std::string& value) {
+      proto::Entry& entry = *message.add_external();
+      entry.set_key(key);
+      entry.set_value(value);
+    };
+    message.set_is_external(true);
+    note("location", data_path_.filename().string());
+    note("offset", std::to_string(data_bytes_));
+    note("length", std::to_string(bytes_of(x)));
+    write_elements(x, *data_);
+    const std::string gap((page_bytes - (bytes_of(x) % page_bytes)) % page_bytes, '\0');
+    data_->write(as_bytes(gap));
+    data_bytes_ += bytes_of(x) + gap.size();
+  }
+
+  void add_attribute(proto::Attribute& message, const Field& field) {
+    message.set_name(std::string(field.name));
+    if (const auto* integer = std::get_if<std::int64_t>(&field.value)) {
+      message.set_kind(proto::Attribute::INTEGER);
+      message.set_integer(*integer);
+    } else if (const auto* real = std::get_if<double>(&field.value)) {
+      message.set_kind(proto::Attribute::REAL);
+      message.set_real(static_cast<float>(*real));
+    } else if (const auto* text = std::get_if<std::string>(&field.value)) {
+      message.set_kind(proto::Attribute::TEXT);
+      message.set_text(*text);
+    } else if (const auto* integers = std::get_if<Integers>(&field.value)) {
+      message.set_kind(proto::Attribute::INTEGERS);
+      message.mutable_integers()->Add(integers->begin(), integers->end());
+    } else if (const auto* branch = std::get_if<std::shared_ptr<Branch>>(&field.value)) {
+      message.set_kind(proto::Attribute::GRAPH);
+      add_branch(*message.mutable_graph(), **branch);
+    } else {
+      message.set_kind(proto::Attribute::TENSOR);
+      store(*message.mutable_tensor(), std::get<Tensor>(field.value));
+    }
+  }
+
+  /// A node keeps the name that it was loaded with. Any other is named by its layer and its op.
+  static std::string stem_of(const Step& step) {
+    if (step.origin == nullptr || step.origin->name.empty()) return step.op;
+    const Origin& origin = *step.origin;
+    const bool was_loaded = !origin.file.empty() && origin.kind == step.op;
+    return was_loaded ? origin.name : fmt::format("{}/{}", origin.name, step.op);
+  }
+
+  void add_branch(proto::Graph& graph, const Branch& branch) {
+    graph.set_name(unique("branch"));
+    for (const Step& step : branch.steps) add_node(graph, step);
+    declare(*graph.add_outputs(), {{names_.at(branch.result.id), {}, branch.dtype}, branch.result});
+  }
+
+  void add_node(proto::Graph& graph, const Step& step) {
+    proto::Node& node = *graph.add_nodes();
+    node.set_op(step.op);
+    node.set_name(unique(stem_of(step)));
+    for (const Value input : step.inputs) node.add_inputs(input ? names_.at(input.id) : "");
+    for (const Value output : step.outputs) {
+      std::string& name = names_[output.id];
+      if (name.empty()) name = step.outputs.size() == 1 ? node.name() : unique(node.name());
+      node.add_outputs(name);
+    }
+    for (const Field& field : step.fields) add_attribute(*node.add_attributes(), field);
+  }
+
+  void add_output(const Port& output, const Draft& draft) {
+    declare(*graph_.add_outputs(), output);
+    const std::string& source = names_.at(output.value.id);
+    const auto has_its_name = [&](const Port& input) {
+      return input.spec.name == output.spec.name;
+    };
+    if (const auto input = std::ranges::find_if(draft.inputs, has_its_name);
+        input != draft.inputs.end() && input->value != output.value) {
+      fail("cannot save a model in which \"{}\" names both an input and an output",
+           output.spec.name);
+    }
+    if (source == output.spec.name) return;
+    proto::Node& node = *graph_.add_nodes();
+    node.set_op("Identity");
+    node.add_inputs(source);
+    node.add_outputs(output.spec.name);
+  }
+
+  proto::Graph& graph_;
+  fs::path data_path_;
+  std::optional<OutputFile> data_;
+  std::size_t data_bytes_ = 0;
+  std::map<std::size_t, std::string> names_;
+  std::set<std::string> taken_;
+  std::map<std::string, int> repeats_;
+};
+
+}  // namespace
+
+void write_file(const Draft& draft, const Metadata& metadata, const fs::path& path) {
+  OutputFile file(path);
+  proto::Model model;
+  model.set_ir_version(ir_version_for(draft.opset));
+  model.set_producer("plait");
+  proto::Opset& opset = *model.add_opsets();
+  opset.set_domain("");
+  opset.set_version(draft.opset);
+  for (const auto& [key, value] : metadata) {
+    proto::Entry& entry = *model.add_metadata();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+  Encoder encoder(*model.mutable_graph(), fs::path(path) += ".data");
+  encoder.encode(draft);
+  std::string bytes;
+  if (!model.SerializeToString(&bytes))
+    fail("cannot save {}: its graph is above 2 GiB", path.string());
+  file.write(as_bytes(bytes));
+  encoder.commit_data();
+  file.commit();
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,120 @@
+// Chooses how a model's unknown sizes get into the file.
+#include "formats/onnx/export/export.hpp"
+
+#include <fmt/format.h>
+
+#include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/trials.hpp"
+#include "model/state.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait::onnx {
+namespace {
+
+ModelDefinition pinned(ModelDefinition model, const ShapeMap& shapes) {
+  for (const auto& [name, shape] : shapes) {
+    const auto spec = std::ranges::find(model.inputs, name, &TensorSpec::name);
+    if (spec == model.inputs.end()) {
+      fail("the model has no input \"{}\"; its inputs are {}", name, names_of(model.inputs));
+    }
+    Shape sizes = spec->shape.value_or(shape);
+    if (!std::ranges::equal(sizes, shape, sizes_fit) ||
+        std::ranges::any_of(shape, [](std::int64_t size) { return size < unknown_dim; })) {
+      fail("the shape {} of input \"{}\" cannot be pinned to {}", to_string(sizes), name,
+           to_string(shape));
+    }
+    std::ranges::transform(sizes, shape, sizes.begin(), std::ranges::max);
+    spec->shape = sizes;
+  }
+  if (!shapes.empty()) model.graph = replayed(model.graph, model.inputs);
+  return model;
+}
+
+/// Writes the model by way of `samples`. All its unknown sizes then count as one.
+std::optional<Draft> from_samples(const ModelDefinition& model, const std::vector<Graph>& samples) {
+  std::vector<Sample> drafts;
+  for (const Graph& sample : samples) {
+    Translator translator(model, sample);
+    if (!translator.problems().empty()) return std::nullopt;
+    drafts.push_back({sample_batches[drafts.size()], std::move(translator.draft)});
+  }
+  return open_batch(drafts, std::ranges::find_if(model.inputs, is_open) - model.inputs.begin());
+}
+
+/// Gives output `i` the sizes on which the samples agree, and marks those that are the batch.
+void describe_by_samples(Port& port, std::size_t i, const std::vector<Graph>& samples,
+                         bool has_one_batch) {
+  const Type& first = samples.front().outputs[i].node().type;
+  const auto is_like_first = [&](const Graph& sample) {
+    const Type& type = sample.outputs[i].node().type;
+    return type.ranked && type.shape.size() == first.shape.size();
+  };
+  if (!std::ranges::all_of(samples, is_like_first)) return;
+  Shape& shape = port.spec.shape.emplace(first.shape);
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const auto size = [&](const Graph& sample) { return sample.outputs[i].shape(axis); };
+    if (std::ranges::count(samples, shape[axis], size) == std::ssize(samples)) continue;
+    shape[axis] = unknown_dim;
+    if (has_one_batch && std::ranges::equal(samples, sample_batches, {}, size)) {
+      port.batch_axes.push_back(axis);
+    }
+  }
+}
+
+/// ONNX requires the rank of each output. What the model's own file declared is often stale.
+void describe_output(Port& port, std::size_t i, const ModelDefinition& model) {
+  const Type& type = model.graph.outputs[i].node().type;
+  std::optional<Shape>& shape = port.spec.shape;
+  if (type.is_static()) {
+    shape = type.shape;
+  } else if (const auto rank = type.ranked ? type.shape.size() : trial_rank(model, i);
+             rank && (!shape || shape->size() != rank)) {
+    shape = type.ranked ? type.shape : Shape(*rank, unknown_dim);
+  }
+}
+
+Draft draft_of(const ModelDefinition& model) {
+  const Trace recording(Trace::Mode::deferred);
+  Translator translator(model, model.graph);
+  const std::vector<std::string> problems = translator.problems();
+  const std::vector<Graph> samples = batch_samples(model);
+  std::optional<Draft> draft;
+  if (problems.empty()) {
+    draft = std::move(translator.draft);
+  } else if (!samples.empty()) {
+    draft = from_samples(model, samples);
+  }
+  if (!draft) {
+    fail("it uses what plait cannot write as ONNX:\n  {}{}", fmt::join(problems, "\n  "),
+         translator.lacks_sizes() ? "\nPin the sizes of its inputs with the option `shapes`." : "");
+  }
+
+  const bool has_one_batch = !problems.empty() || std::ranges::count_if(model.inputs, is_open) == 1;
+  for (Port& input : draft->inputs) input.batch_axes = has_one_batch ? Integers{0} : Integers();
+  for (std::size_t i = 0; i < draft->outputs.size(); ++i) {
+    describe_output(draft->outputs[i], i, model);
+    if (!samples.empty()) describe_by_samples(draft->outputs[i], i, samples, has_one_batch);
+  }
+  return std::move(*draft);
+}
+
+}  // namespace
+
+void export_model(const ModelDefinition& model, const std::filesystem::path& path,
+                  const SaveOptions& options) {
+  const UntracedScope outside;
+  const NoGrad no_grad;
+  const DetectAnomaly unchecked(false);
+  const DeviceScope on_cpu{Device()};
+  Draft draft;
+  try {
+    ModelDefinition source = pinned(model, options.shapes);
+    source.graph = with_ranks(source);
+    draft = draft_of(source);
+  } catch (const Error& error) {
+    fail("cannot save {}: {}", path.string(), error.what());
+  }
+  write_file(draft, model.metadata, path);
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,108 @@
+// What the exporter knows of an op, and a node as that op's row sees it.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "core/graph.hpp"
+#include "formats/onnx/export/draft.hpp"
+#include "model/definition.hpp"
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+
+namespace plait::onnx {
+
+/// Writes the nodes of one graph into a Draft.
+class Translator {
+ public:
+  /// `graph` is the model's own, or a replay of it.
+  Translator(const ModelDefinition& model, const Graph& graph);
+
+  /// The value of `x`, after writing all that it needs.
+  Value write(const Tensor& x);
+  /// One output of `body`, for these values of its inputs.
+  std::shared_ptr<Branch> write_branch(const Graph& body, std::size_t output,
+                                       std::span<const Value> operands);
+  /// Whether just one node of the model's graph reads `x`.
+  [[nodiscard]] bool has_one_use(const Tensor& x) const;
+  /// A line for each thing that could not be written. Without any, the draft is whole.
+  [[nodiscard]] std::vector<std::string> problems() const;
+  [[nodiscard]] bool lacks_sizes() const { return lacks_sizes_; }
+
+  Draft draft;
+  /// The results of nodes that have several, by the Key of the node.
+  std::map<std::string, Values> shared_results;
+
+ private:
+  Value write_node(const Tensor& x);
+  Value write_constant(const Tensor& x);
+  Value refuse(const std::string& what, const Origin* origin);
+
+  NodeMap<std::string> variable_names_;
+  NodeMap<int> uses_;
+  /// By the id of a node, since those of definitions are freed and addresses recur.
+  std::unordered_map<std::uint64_t, Value> values_;
+  /// What could not be written, and in which nodes.
+  std::map<std::string, std::vector<std::string>> refused_;
+  bool lacks_sizes_ = false;
+};
+
+/// A node that is being written. Its sizes, and even its ranks, may be unknown.
+class Site : public Call {
+ public:
+  Site(const Tensor& node, Translator& translator)
+      : Call(node), draft(translator.draft), translator(translator) {}
+
+  /// The value of input `i`.
+  Value operator[](std::size_t i) const { return write(input(i)); }
+  [[nodiscard]] Values operands() const;
+  /// The value of anything that public ops have made of the inputs.
+  [[nodiscard]] Value write(const Tensor& x) const { return translator.write(x); }
+  /// The node by its definition, for one that looks at no sizes.
+  [[nodiscard]] Value by_definition() const { return write(output().node().op->decompose(*this)); }
+  /// The node by its expansion, for one that looks at no size that is unknown.
+  [[nodiscard]] Value by_expansion() const { return write(output().node().op->expand(*this)); }
+  [[nodiscard]] Value add(std::string_view op, Values operands, Fields fields = {}) const {
+    return draft.add(op, std::move(operands), std::move(fields));
+  }
+  void require_opset(std::int64_t opset) const { draft.opset = std::max(draft.opset, opset); }
+
+  [[nodiscard]] DType dtype() const { return output().dtype(); }
+  [[nodiscard]] bool is_ranked(std::size_t i) const { return input(i).node().type.ranked; }
+  [[nodiscard]] bool has(std::string_view attribute) const;
+  /// Whether an integer attribute is the value of a tensor that is only known at run time.
+  [[nodiscard]] bool is_pending(std::string_view attribute) const;
+  /// An integer attribute, pending or not, as an int64 vector.
+  [[nodiscard]] Tensor vector(std::string_view attribute) const;
+  /// Its value, or none if it is empty.
+  [[nodiscard]] Value optional_list(std::string_view attribute) const;
+
+  Draft& draft;
+  Translator& translator;
+};
+
+struct Row {
+  /// Op::name. Some records share a name, and are told apart by their attributes.
+  std::string_view op;
+  /// It gives no value to decline, which leaves the node to its definition.
+  Value (*write)(const Site&);
+};
+using Rows = std::vector<Row>;
+
+Rows elementwise_rows();
+Rows movement_rows();
+Rows indexing_rows();
+Rows reduction_rows();
+Rows network_rows();
+Rows imported_rows();
+
+/// For an op of the scalar table: the same op on the dtypes that ONNX and its runtimes have it for,
+/// or an undefined tensor if it is that already.
+Tensor on_portable_dtypes(const Site& n);
+/// For a sum whose second term is a bias: the Conv or Gemm that includes it, if there is one.
+Value with_bias(const Site& n, const Tensor& bias);
+
+/// x.shape[axis], as a scalar that may only be known at run time.
+Tensor size_along(const Tensor& x, int axis);
+
+}  // namespace plait::onnx

@@ -1,0 +1,139 @@
+// Nodes that the importer holds whole, because their rules wait for sizes. They are written as they
+// were read, but in the spelling of the present opset.
+#include <set>
+
+#include "formats/onnx/export/row.hpp"
+
+namespace plait::onnx {
+namespace {
+
+/// A graph holds an integer as a list of one, so the attribute's name must tell them apart.
+bool is_list(std::string_view name) {
+  static const std::set<std::string_view> lists{
+      "axes", "dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides"};
+  return lists.contains(name);
+}
+
+Fields fields_of(const Node& node) {
+  // The importer's own, and those that ONNX has dropped.
+  static const std::set<std::string_view> omitted{"op",    "opset",     "output", "outputs",
+                                                  "slots", "broadcast", "is_test"};
+  Fields fields;
+  for (const auto& [name, value] : node.attributes) {
+    if (omitted.contains(name)) continue;
+    if (std::holds_alternative<double>(value)) {
+      fields.emplace_back(name, node.real(name));
+    } else if (std::holds_alternative<std::string>(value)) {
+      fields.emplace_back(name, node.text(name));
+    } else if (is_list(name)) {
+      fields.emplace_back(name, node.integers(name));
+    } else {
+      fields.emplace_back(name, node.integer(name));
+    }
+  }
+  return fields;
+}
+
+void erase(Node& node, std::string_view name) {
+  std::erase_if(node.attributes, [&](const Attribute& each) { return each.name == name; });
+}
+
+void set(Node& node, const Attribute& attribute) {
+  erase(node, attribute.name);
+  node.attributes.push_back(attribute);
+}
+
+/// Turns an attribute of an early opset into input `i`.
+void move_to_input(Node& node, std::string_view name, std::size_t i) {
+  if (!node.has(name)) return;
+  node.inputs.resize(std::max(node.inputs.size(), i + 1));
+  if (name == "value") {
+    node.inputs[i] = scalar_tensor(node.real(name), node.input(0).dtype());
+  } else {
+    node.inputs[i] = tensor(node.integers(name), {std::ssize(node.integers(name))});
+  }
+  erase(node, name);
+}
+
+void upgrade_resize(Node& node) {
+  if (node.opset() < 11) {
+    node.inputs.insert(node.inputs.begin() + 1, Tensor());
+    set(node, {"op", std::string("Resize")});
+    set(node, {"coordinate_transformation_mode", std::string("asymmetric")});
+    set(node, {"nearest_mode", std::string("floor")});
+    if (node.attr("mode", "") == "bilinear") set(node, {"mode", std::string("linear")});
+  }
+  for (Tensor& input : std::span(node.inputs).subspan(1)) {
+    if (input.defined() && input.node().has_data() && input.size() == 0) input = Tensor();
+  }
+}
+
+/// Returns false if the present opset cannot say the same.
+bool upgrade(Node& node) {
+  const std::string op = node.text("op");
+  if (op == "Reshape") move_to_input(node, "shape", 1);
+  if (op.starts_with("Reduce")) move_to_input(node, "axes", 1);
+  if (op == "Scatter") set(node, {"op", std::string("ScatterElements")});
+  if (op == "Resize" || op == "Upsample") upgrade_resize(node);
+  if (op == "Pad") {
+    move_to_input(node, "pads", 1);
+    move_to_input(node, "value", 2);
+  }
+  if (op == "Split") {
+    move_to_input(node, "split", 1);
+    if (!node.has_input(1)) set(node, {"num_outputs", node.output_count()});
+  }
+  return node.attr("coordinate_transformation_mode", "") != "tf_half_pixel_for_nn" &&
+         (op != "GroupNormalization" || node.opset() >= 21);
+}
+
+/// Before opset 13 these ops treat all the axes from `axis` on as one.
+Value over_trailing_axes(const Site& n, const Node& node) {
+  const int axis = node.attr("axis", 1);
+  if (axis == -1) return n.add(node.text("op"), {n[0]});
+  const Value rows = n.add("Flatten", {n[0]}, {{"axis", axis}});
+  return n.add("Reshape", {n.add(node.text("op"), {rows}), n.add("Shape", {n[0]})},
+               {{"allowzero", true}});
+}
+
+Value as_imported(const Site& n) {
+  Node node = held_node(n);
+  if (node.opset() < 13 && node.text("op").ends_with("max")) return over_trailing_axes(n, node);
+  if (!upgrade(node)) return {};
+  n.require_opset(std::min(node.opset(), newest_opset));
+
+  // The graph has a node for each output, and the file needs one for all.
+  const std::int64_t output = node.output();
+  erase(node, "output");
+  Key key;
+  key << node.attributes << n.output().node().origin.get();
+  for (const Tensor& input : n.inputs()) key << n.write(input).id;
+  Values& results = n.translator.shared_results[key.str()];
+  if (results.empty()) {
+    Values operands;
+    for (const Tensor& x : node.inputs) operands.push_back(x.defined() ? n.write(x) : Value());
+    results = n.draft.add(node.text("op"), operands, fields_of(node), node.output_count());
+  }
+  return results[output];
+}
+
+/// Each output becomes an If of its own.
+Value branched(const Site& n) {
+  const Values operands = n.operands();
+  std::span<const Value> rest = operands;
+  Fields branches;
+  for (const auto& [name, value] : n.output().node().attributes) {
+    const auto* body = std::get_if<std::shared_ptr<const Graph>>(&value);
+    if (body == nullptr) continue;
+    branches.emplace_back(name,
+                          n.translator.write_branch(**body, n.attr<std::size_t>("output"), rest));
+    rest = rest.subspan((*body)->inputs.size());
+  }
+  return n.add("If", {operands.back()}, branches);
+}
+
+}  // namespace
+
+Rows imported_rows() { return {{"onnx", as_imported}, {"if", branched}}; }
+
+}  // namespace plait::onnx

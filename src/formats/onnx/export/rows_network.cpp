@@ -1,0 +1,256 @@
+// Products, windows, norms and attention.
+#include <cmath>
+#include <limits>
+
+#include "formats/onnx/export/row.hpp"
+#include "ops/window.hpp"
+#include "plait/functional.hpp"
+
+namespace plait::onnx {
+namespace {
+
+bool has_rank(const Tensor& x, int rank) { return x.node().type.ranked && x.ndim() == rank; }
+
+/// Whether the sizes of x from `axis` on are known.
+bool is_known_from(const Tensor& x, int axis) {
+  return x.node().type.ranked && std::count(x.shape().begin() + normalize_axis(axis, x.ndim()),
+                                            x.shape().end(), unknown_dim) == 0;
+}
+
+Value product(const Site& n) {
+  const Tensor& b = n.input(1);
+  if (!is_floating(n.dtype()) && bit_width(n.dtype()) < 32) {
+    const auto wide = [&](std::size_t i) { return astype(n.input(i), DType::int32); };
+    return n.write(astype(matmul(wide(0), wide(1)), n.dtype()));
+  }
+  if (is_floating(n.dtype()) && has_rank(n.input(0), 2) && has_rank(b, 2) && is_op(b, permute_op)) {
+    return n.add("Gemm", {n[0], n.write(b.node().inputs[0])}, {{"transB", true}});
+  }
+  return n.add("MatMul", {n[0], n[1]});
+}
+
+Value einstein_sum(const Site& n) {
+  auto equation = n.attr<std::string>("equation");
+  std::erase(equation, ' ');
+  return n.add("Einsum", n.operands(), {{"equation", equation}});
+}
+
+Fields fields_of(const Window& window) {
+  Integers strides;
+  Integers dilations;
+  Integers pads(2 * window.size());
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    strides.push_back(window[i].stride);
+    dilations.push_back(window[i].dilation);
+    pads[i] = window[i].before;
+    pads[window.size() + i] = window[i].after;
+  }
+  Fields fields{{"strides", strides}};
+  if (element_count(dilations) > 1) fields.emplace_back("dilations", dilations);
+  if (std::ranges::max(pads) > 0) fields.emplace_back("pads", pads);
+  return fields;
+}
+
+/// The window of a node as its attributes state it, before any size is known.
+Window stated_window(const Site& n, const Shape& sizes) {
+  const std::size_t count = sizes.size();
+  const Shape strides = n.ints("stride").empty() ? sizes : window_setting(n, "stride", count, 1);
+  const Shape dilations = window_setting(n, "dilation", count, 1);
+  const bool pads_itself = n.attr<AutoPad>("auto_pad") != AutoPad::none;
+  const Shape pads = pads_itself ? Shape(2 * count) : window_setting(n, "padding", 2 * count, 0);
+  Window window;
+  for (std::size_t i = 0; i < count; ++i) {
+    window.push_back(
+        {unknown_dim, unknown_dim, sizes[i], strides[i], dilations[i], pads[i], pads[count + i]});
+  }
+  return window;
+}
+
+/// Automatic padding is worked out where it can be, since runtimes lack some forms of it.
+Fields window_fields(const Site& n, const Window& window) {
+  Fields fields = fields_of(window);
+  if (const auto auto_pad = n.attr<AutoPad>("auto_pad");
+      auto_pad != AutoPad::none && window.front().input == unknown_dim) {
+    fields.emplace_back("auto_pad", auto_pad == AutoPad::same_upper ? "SAME_UPPER" : "SAME_LOWER");
+  }
+  return fields;
+}
+
+Shape kernel_of(const Site& n) { return {n.shape(1).begin() + 2, n.shape(1).end()}; }
+
+Value biased(const Site& n) {
+  if (const Value fused = with_bias(n, n.input(1))) return fused;
+  const Tensor spatial = slice(shape_of(n.input(0)), 2, std::numeric_limits<int>::max());
+  return n.write(n.input(0) +
+                 reshape(n.input(1), concat({shape_of(n.input(1)), ones_like(spatial)})));
+}
+
+Value convolved(const Site& n) {
+  if (!n.has("groups")) return biased(n);
+  if (!n.is_ranked(1) || !is_floating(n.dtype())) return {};
+  const bool known = is_known_from(n.input(0), 2) && is_known_from(n.input(1), 2);
+  Fields fields = window_fields(n, known ? window_of(n) : stated_window(n, kernel_of(n)));
+  fields.emplace_back("group", n.attr<int>("groups"));
+  return n.add("Conv", {n[0], n[1]}, fields);
+}
+
+Value transposed_convolution(const Site& n, const Fields& window, const Integers& extra) {
+  if (!is_floating(n.dtype())) return {};
+  Fields fields = window;
+  fields.emplace_back("group", n.attr<int>("groups"));
+  fields.emplace_back("output_padding", extra);
+  return n.add("ConvTranspose", {n[0], n[1]}, fields);
+}
+
+Value conv_transposed(const Site& n) {
+  if (!n.is_ranked(1)) return {};
+  const Window window = stated_window(n, kernel_of(n));
+  return transposed_convolution(n, window_fields(n, window),
+                                window_setting(n, "output_padding", window.size(), 0));
+}
+
+/// What conv_transpose() expands to.
+Value input_gradient(const Site& n) {
+  Window window = window_of_adjoint(n);
+  Integers extra;
+  for (WindowAxis& axis : window) {
+    const std::int64_t surplus =
+        ((axis.output - 1) * axis.stride) + axis.span() - axis.before - axis.input;
+    axis.after = std::max<std::int64_t>(surplus, 0);
+    if (extra.emplace_back(axis.after - surplus) >= axis.stride) return {};
+  }
+  return transposed_convolution(n, fields_of(window), extra);
+}
+
+Value pooled(const Site& n) {
+  const bool averages = n.output().node().op == &avg_pool_op;
+  if (n.inputs().size() > 1 || !is_floating(n.dtype())) return {};
+  const std::size_t count = n.is_ranked(0) ? n.shape(0).size() - 2 : n.ints("kernel_size").size();
+  // One size may stand for any number of axes.
+  if (!n.is_ranked(0) && count == 1) return {};
+  const Shape kernel = window_setting(n, "kernel_size", count, 1);
+  const Window window = is_known_from(n.input(0), 2) ? window_of(n) : stated_window(n, kernel);
+  const bool ceil_mode = n.attr<bool>("ceil_mode") && n.attr<AutoPad>("auto_pad") == AutoPad::none;
+  for (const WindowAxis& axis : window) {
+    if (std::max(axis.before, axis.after) >= axis.size) return {};
+    if (averages && axis.dilation > 1) n.require_opset(19);
+    // Earlier opsets keep a last window that starts beyond the input.
+    if (ceil_mode && axis.after + axis.stride > axis.span()) n.require_opset(22);
+  }
+  Fields fields = window_fields(n, window);
+  fields.emplace_back("kernel_shape", kernel);
+  if (ceil_mode) fields.emplace_back("ceil_mode", true);
+  if (averages) fields.emplace_back("count_include_pad", n.attr<bool>("count_include_pad"));
+  return n.add(averages ? "AveragePool" : "MaxPool", {n[0]}, fields);
+}
+
+Value pooled_adaptively(const Site& n) {
+  if (n.is_pending("output_size")) return {};
+  if (element_count(n.ints("output_size")) == 1) return n.add("GlobalAveragePool", {n[0]});
+  return is_known_from(n.input(0), 2) ? n.by_expansion() : Value();
+}
+
+Value layer_normalized(const Site& n) {
+  const auto axis = n.attr<int>("axis");
+  const int count = axis < 0 ? -axis : static_cast<int>(n.input(0).node().type.shape.size()) - axis;
+  // Runtimes want weight and bias in the very shape of the normalised axes.
+  const auto in_full = [&](const Tensor& given) {
+    if (has_rank(given, count) && std::ranges::count(given.shape(), 1) == 0) return n.write(given);
+    const Value sizes = n.write(slice(shape_of(n.input(0)), axis, std::numeric_limits<int>::max()));
+    return n.add("Reshape", {n.add("Expand", {n.write(given), sizes}), sizes});
+  };
+  const Tensor weight = n.inputs().size() > 1 ? n.input(1) : scalar_tensor(1, n.dtype());
+  return n.add("LayerNormalization",
+               {n[0], in_full(weight), n.inputs().size() > 2 ? in_full(n.input(2)) : Value()},
+               {{"axis", axis}, {"epsilon", n.attr<double>("eps")}});
+}
+
+Value rms_normalized(const Site& n) {
+  if (n.is_ranked(0)) return n.by_definition();
+  const auto axis = n.attr<int>("axis");
+  if (axis >= 0) return {};
+  const Tensor x = widened(n.input(0));
+  const Tensor y =
+      x * rsqrt(mean(square(x), axes_between(axis, 0), keepdims) + n.attr<double>("eps"));
+  return n.write(astype(n.inputs().size() > 1 ? y * widened(n.input(1)) : y, n.dtype()));
+}
+
+Value batch_normalized(const Site& n) {
+  // Without an epsilon it is the last step of a norm by the batch's own statistics.
+  if (!n.has("eps")) return n.by_definition();
+  Fields fields{{"epsilon", n.attr<double>("eps")}};
+  if (n.has("momentum")) fields.emplace_back("momentum", 1 - n.attr<double>("momentum"));
+  return n.add("BatchNormalization", {n[0], n[3], n[4], n[1], n[2]}, fields);
+}
+
+Value attended(const Site& n) {
+  const auto input = [&](std::size_t i) { return widened(n.input(i)); };
+  const auto scale = n.attr<double>("scale");
+  const bool masked = n.inputs().size() > 3;
+  Tensor scores = matmul(input(0), matrix_transpose(input(1)));
+  scores = std::isnan(scale) ? scores * rsqrt(astype(size_along(n.input(0), -1), scores.dtype()))
+                             : scores * scale;
+  if (masked) scores = scores + input(3);
+  if (n.attr<bool>("causal")) {
+    const auto positions = [&](std::size_t i) { return arange(size_along(n.input(i), -2)); };
+    scores = where(positions(1) <= expand_dims(positions(0), 1), scores,
+                   -std::numeric_limits<double>::infinity());
+  }
+  Tensor weights = softmax(scores);
+  if (masked && n.attr<bool>("zero_masked_rows")) weights = where(isnan(weights), 0, weights);
+  return n.write(astype(matmul(weights, input(2)), n.dtype()));
+}
+
+}  // namespace
+
+Value with_bias(const Site& n, const Tensor& bias) {
+  if (!n.translator.has_one_use(n.input(0)) || !has_rank(bias, 1)) return {};
+  const Value product = n[0];
+  const auto gives_product = [&](const Step& step) { return step.outputs.front() == product; };
+  const auto found = std::find_if(n.draft.steps.rbegin(), n.draft.steps.rend(), gives_product);
+  if (found == n.draft.steps.rend() || found->inputs.size() != 2 ||
+      (found->op != "Conv" && found->op != "ConvTranspose" && found->op != "Gemm") ||
+      n.input(0).node().op->view != nullptr) {
+    return {};
+  }
+  if (n.output().node().op == &add_op) {
+    // The term must lie along the channels.
+    if (!n.is_ranked(0) || !n.is_ranked(1) || n.shape(0).size() < 2) return {};
+    Shape per_channel(n.shape(0).size() - 1, 1);
+    per_channel[0] = n.shape(0)[1];
+    if (n.shape(1) != per_channel || bias.size() == unknown_dim) return {};
+  }
+  Step step = *found;
+  step.inputs.push_back(n.write(bias));
+  const OriginScope origin(step.origin);
+  return n.add(step.op, step.inputs, step.fields);
+}
+
+Rows network_rows() {
+  return {
+      {"matmul", product},
+      {"einsum", einstein_sum},
+      {"convolution", convolved},
+      {"conv_transpose", conv_transposed},
+      {convolution_input_gradient_op.name, input_gradient},
+      {"max_pool", pooled},
+      {"avg_pool", pooled},
+      {"adaptive_avg_pool", pooled_adaptively},
+      {"softmax",
+       [](const Site& n) { return n.add("Softmax", {n[0]}, {{"axis", n.attr<int>("axis")}}); }},
+      {"log_softmax",
+       [](const Site& n) { return n.add("LogSoftmax", {n[0]}, {{"axis", n.attr<int>("axis")}}); }},
+      {"cross_entropy", [](const Site& n) { return n.by_definition(); }},
+      {"layer_norm", layer_normalized},
+      {"rms_norm", rms_normalized},
+      {"batch_norm", batch_normalized},
+      {"attention", attended},
+      {"dropout",
+       [](const Site& n) {
+         return n.add("Dropout",
+                      {n[0], n.write(scalar_tensor(n.attr<double>("p"), DType::float32))});
+       }},
+  };
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,87 @@
+// Reductions, running sums and sorting.
+#include "formats/onnx/export/row.hpp"
+
+namespace plait::onnx {
+namespace {
+
+/// Runtimes order neither bools nor the narrow integers.
+Tensor orderable(const Tensor& x) {
+  return is_floating(x.dtype()) || bit_width(x.dtype()) >= 32 ? x : astype(x, DType::int32);
+}
+
+Value reduction(const Site& n, std::string_view op, const Tensor& x) {
+  return n.add(op, {n.write(x), n.optional_list("axes")}, {{"keepdims", n.attr<bool>("keepdims")}});
+}
+
+Value reduced(const Site& n) {
+  static constexpr std::array ops{"ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"};
+  const auto reducer = n.attr<Reducer>("reducer");
+  if (n.dtype() == DType::bool_) {
+    // Counting is also right for no elements.
+    const bool any = reducer == Reducer::max;
+    const Tensor counted = astype(any ? n.input(0) : logical_not(n.input(0)), DType::int64);
+    const Value found = n.draft.cast(reduction(n, "ReduceSum", counted), DType::bool_);
+    return any ? found : n.add("Not", {found});
+  }
+  const Tensor x = orderable(n.input(0));
+  const Value result = reduction(n, ops[static_cast<std::size_t>(reducer)], x);
+  return x.dtype() == n.dtype() ? result : n.draft.cast(result, n.dtype());
+}
+
+Tensor variance(const Site& n) {
+  const Tensor x = widened(n.input(0));
+  const Tensor axes = n.vector("axes");
+  const Tensor count = prod(axes.size() == 0 ? shape_of(x) : take(shape_of(x), axes));
+  return sum(square(x - mean(x, axes, keepdims)), axes, n.attr<bool>("keepdims")) /
+         maximum(astype(count, x.dtype()) - n.attr<double>("correction"), 0);
+}
+
+/// Its expansion needs the length of its axis alone.
+Value scanned(const Site& n) {
+  const bool has_length =
+      n.is_ranked(0) && !n.is_pending("axis") && n.shape(0)[n.axis()] != unknown_dim;
+  return has_length ? n.by_expansion() : Value();
+}
+
+Value extreme_index(const Site& n) {
+  return n.add(n.attr<Reducer>("reducer") == Reducer::max ? "ArgMax" : "ArgMin",
+               {n.write(orderable(n.input(0)))},
+               {{"axis", n.attr<int>("axes")}, {"keepdims", n.attr<bool>("keepdims")}});
+}
+
+/// The first `count` indices of a call of argsort.
+Value top_indices(const Site& n, const Call& argsort, const Tensor& count) {
+  return n.draft.add(
+      "TopK", {n.write(orderable(argsort.input(0))), n.write(reshape(count, {1}))},
+      {{"axis", argsort.attr<int>("axis")}, {"largest", argsort.attr<bool>("descending")}}, 2)[1];
+}
+
+}  // namespace
+
+Rows reduction_rows() {
+  return {
+      {"reduce", reduced},
+      {"mean", [](const Site& n) { return reduction(n, "ReduceMean", n.input(0)); }},
+      {"var", [](const Site& n) { return n.write(astype(variance(n), n.dtype())); }},
+      {"std", [](const Site& n) { return n.write(astype(sqrt(variance(n)), n.dtype())); }},
+      {"logsumexp", [](const Site& n) { return reduction(n, "ReduceLogSumExp", n.input(0)); }},
+      {"scan", scanned},
+      {"arg_reduce", extreme_index},
+      {"cumulative_sum",
+       [](const Site& n) {
+         return n.add("CumSum", {n[0], n.write(reshape(n.vector("axis"), Shape{}))});
+       }},
+      {"argsort",
+       [](const Site& n) {
+         return top_indices(n, n, size_along(n.input(0), n.attr<int>("axis")));
+       }},
+      {"topk",
+       [](const Site& n) {
+         return is_op(n.input(0), argsort_op)
+                    ? top_indices(n, Call(n.input(0)), n.vector("k"))
+                    : n.write(slice(n.input(0), 0, n.vector("k"), {.axes = n.attr<int>("axis")}));
+       }},
+  };
+}
+
+}  // namespace plait::onnx
