@@ -57,6 +57,7 @@ struct Arguments {
 
   /// Each is FILE or NAME=FILE.
   std::vector<std::string> inputs;
+  std::string folder;
   ImageArguments image;
   std::uint64_t seed = 0;
 

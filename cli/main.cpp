@@ -135,6 +135,13 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   add_labels_flag(converting, arguments);
   add_image_flags(converting, arguments.image);
 
+  CLI::App& scoring = add("eval", evaluate_folder, "Measure top-1 and top-5 accuracy on pictures");
+  add_model_flags(scoring, arguments);
+  scoring.add_option("FOLDER", arguments.folder, "It holds a folder of pictures for each class")
+      ->required();
+  add_labels_flag(scoring, arguments);
+  add_image_flags(scoring, arguments.image);
+
   CLI::App& checking = add("check", check, "Compare a device's results with the plain CPU path");
   add_model_flags(checking, arguments);
   add_random_input_flags(checking, arguments);

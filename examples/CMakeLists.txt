@@ -1,5 +1,4 @@
-add_executable(classify classify.cpp)
-target_link_libraries(classify PRIVATE plait::plait)
-
-add_executable(fashion_mnist fashion_mnist.cpp)
-target_link_libraries(fashion_mnist PRIVATE plait::plait)
+foreach(example classify efficientnet fashion_mnist finetune pipeline)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE plait::plait)
+endforeach()

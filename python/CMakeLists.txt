@@ -39,6 +39,7 @@ file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
 nanobind_add_stub(plait_stubs MODULE plait._core RECURSIVE INCLUDE_PRIVATE
   PYTHON_PATH ${PROJECT_BINARY_DIR}/python OUTPUT_PATH ${package}
   OUTPUT ${package}/_core/__init__.pyi ${package}/_core/_nn.pyi ${package}/_core/_optim.pyi
+    ${package}/_core/_init.pyi
   DEPENDS _core)
 
 if(SKBUILD)

@@ -30,6 +30,17 @@ Metadata load_safetensors_metadata(const std::filesystem::path& path);
 void save_safetensors(const std::filesystem::path& path, const TensorMap& tensors,
                       const SafetensorsOptions& options = {});
 
+struct PthOptions {
+  /// The dotted name of the dict to read, such as "state_dict". The default is the whole file.
+  std::string key{};
+  std::optional<Device> device{};
+};
+/// The tensors of a file of torch.save(), in its zip format or the one before. Those in nested
+/// dicts and lists get dotted names, a whole module gives its state_dict, and a number in a dict
+/// becomes a tensor of rank 0. All else is left out. The file is read as data: nothing in it is
+/// executed.
+TensorMap load_pth(const std::filesystem::path& path, const PthOptions& options = {});
+
 /// Reads a NumPy array of any byte order and memory order. It keeps its dtype.
 Tensor load_npy(const std::filesystem::path& path, const ReadOptions& options = {});
 /// NumPy has no bfloat16, so that is written as float32, which holds it exactly.

@@ -1,9 +1,9 @@
 // Well-known networks. Each starts with random weights, and has the state_dict keys of its
-// published checkpoints.
+// published checkpoints. Its children are named as in torchvision, and may be replaced.
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
 
 #include "plait/nn.hpp"
 
@@ -25,10 +25,29 @@ class ResNet : public Module {
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
   /// The last stage's feature map, which is 32 times smaller than the images on each side.
   [[nodiscard]] Tensor forward_features(const Tensor& x) const;
+};
 
- private:
-  Sequential body_;
-  std::shared_ptr<Linear> fc_;
+struct EfficientNetOptions {
+  std::int64_t num_classes = 1000;
+  std::int64_t in_channels = 3;
+  /// That before the classifier. The default is the variant's own, from 0.2 to 0.5.
+  std::optional<double> dropout{};
+  /// In training, a sample skips a block with a probability that rises from 0 toward this.
+  double stochastic_depth_prob = 0.2;
+};
+
+/// The network of Tan and Le (2019), in the form of torchvision and timm.
+class EfficientNet : public Module {
+ public:
+  /// `variant` is 0 for B0, up to 7 for B7.
+  explicit EfficientNet(int variant = 0, const EfficientNetOptions& options = {});
+
+  [[nodiscard]] Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] Tensor forward_features(const Tensor& x) const;
+
+  /// The state of timm's efficientnet_b0 to b4, under torchvision's keys, which this module has.
+  /// timm's tf_efficientnet has the same keys, but pads otherwise, and is not this network.
+  static TensorMap from_timm(const TensorMap& state);
 };
 
 }  // namespace plait::nn

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -9,7 +10,9 @@
 
 namespace plait::nn {
 
+class Module;
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+using NamedModules = std::vector<std::pair<std::string, std::shared_ptr<Module>>>;
 
 /// The keys on which a module and a state dict disagree.
 struct IncompatibleKeys {
@@ -40,6 +43,14 @@ class Module {
     return module;
   }
 
+  [[nodiscard]] const NamedModules& named_children() const { return children_; }
+  /// Null if there is no child of that name.
+  [[nodiscard]] std::shared_ptr<Module> find_child(std::string_view name) const;
+  /// Throws if there is none. A module that finds its children so lets its users replace them.
+  [[nodiscard]] Module& child(std::string_view name) const;
+  /// A descendant, by its dotted name. Throws if there is none.
+  [[nodiscard]] std::shared_ptr<Module> get_submodule(std::string_view target) const;
+
   /// In the order of registration, children included, and each variable once.
   [[nodiscard]] NamedTensors named_parameters() const;
   [[nodiscard]] NamedTensors named_buffers() const;
@@ -48,17 +59,26 @@ class Module {
   /// The present values of all parameters and buffers, by their dotted names.
   [[nodiscard]] TensorMap state_dict() const;
   /// Assigns the state. Nothing changes if it throws: for a wrong shape or, when `strict`, for any
-  /// missing or unexpected key.
+  /// missing or unexpected key. Only "num_batches_tracked", which old checkpoints lack, is
+  /// optional.
   IncompatibleKeys load_state_dict(const TensorMap& state, bool strict = true);
 
   /// Moves all state to `device`.
   virtual void to(Device device);
   void zero_grad();
+  /// Thaws or freezes all parameters.
+  void requires_grad_(bool requires_grad = true);
 
   /// Sets the mode of this module and its children. A new module is in training mode.
   void train(bool mode = true);
   void eval() { train(false); }
   [[nodiscard]] bool training() const;
+
+  /// For a class that is derived in another language: operator() then calls this, and not
+  /// forward().
+  using ForeignForward = Tensor (*)(const Module& self, const Tensor& x);
+  void set_foreign_forward(ForeignForward function) { foreign_forward_ = function; }
+  [[nodiscard]] bool has_foreign_forward() const { return foreign_forward_ != nullptr; }
 
  private:
   friend class LayerScope;
@@ -72,7 +92,8 @@ class Module {
   std::string name_;
   NamedTensors parameters_;
   NamedTensors buffers_;
-  std::vector<std::pair<std::string, std::shared_ptr<Module>>> children_;
+  NamedModules children_;
+  ForeignForward foreign_forward_ = nullptr;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
 };
 

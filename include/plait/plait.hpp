@@ -1,6 +1,7 @@
 // All of plait.
 #pragma once
 
+#include "plait/activations.hpp"
 #include "plait/autograd.hpp"
 #include "plait/checkpoint.hpp"
 #include "plait/compile.hpp"
@@ -16,6 +17,7 @@
 #include "plait/indexing.hpp"
 #include "plait/io.hpp"
 #include "plait/linalg.hpp"
+#include "plait/losses.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/model.hpp"
 #include "plait/models.hpp"
@@ -23,6 +25,8 @@
 #include "plait/nn.hpp"
 #include "plait/optim.hpp"
 #include "plait/random.hpp"
+#include "plait/recurrent.hpp"
 #include "plait/reduction.hpp"
+#include "plait/sampling.hpp"
 #include "plait/scalar.hpp"
 #include "plait/tensor.hpp"

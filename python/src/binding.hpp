@@ -37,7 +37,13 @@ void bind_functional(nb::module_& m);
 void bind_autograd(nb::module_& m, nb::class_<Tensor>& tensor);
 void bind_random(nb::module_& m);
 void bind_optim(nb::module_& m);
-void bind_nn(nb::module_& m);
+void bind_windows(nb::module_& m);
+void bind_losses(nb::module_& functions, nb::module_& layers);
+void bind_sequences(nb::module_& functions, nb::module_& layers);
+void bind_module(nb::module_& m);
+void bind_layers(nb::module_& m);
+void bind_window_layers(nb::module_& m);
+void bind_init(nb::module_& m);
 void bind_model(nb::module_& m);
 void bind_files(nb::module_& m);
 void bind_data(nb::module_& m);
@@ -61,6 +67,21 @@ nb::object dtype_object(DType dtype);
 /// Throws a TypeError: "expected <what>, but got <the type of value>".
 [[noreturn]] void fail_type(const std::string& what, nb::handle value);
 
+/// One number for all channels or axes, or one for each.
+struct Reals {
+  std::vector<double> values;
+};
+
+/// Amounts, or else PyTorch's "same" or "valid".
+struct Padding {
+  Ints amounts = 0;
+  bool same = false;
+
+  [[nodiscard]] AutoPad with(AutoPad auto_pad) const {
+    return same ? AutoPad::same_upper : auto_pad;
+  }
+};
+
 /// How an argument becomes a T: `hint` is its type in the stubs, and `from` converts it. nanobind's
 /// own casters can only decline; these throw errors that name the cause.
 template <class T>
@@ -78,6 +99,8 @@ PLAIT_CONVERSION(TensorLike, "plait._types.TensorLike");
 PLAIT_CONVERSION(Tensors, "collections.abc.Sequence[plait._types.TensorLike]");
 PLAIT_CONVERSION(TensorMap, "collections.abc.Mapping[str, plait._types.TensorLike]");
 PLAIT_CONVERSION(Ints, "plait._types.Ints");
+PLAIT_CONVERSION(Reals, "float | collections.abc.Sequence[float]");
+PLAIT_CONVERSION(Padding, "plait._types.Ints | str");
 PLAIT_CONVERSION(Scalar, "float");
 PLAIT_CONVERSION(DType, "plait._types.DTypeLike");
 PLAIT_CONVERSION(Device, "plait._core.Device | str");
@@ -148,6 +171,16 @@ auto wrap(Result (*function)(Args...)) {
   return [function](Parameter<Args>... args) {
     return [function](auto&&... values) {
       return without_gil([&] { return function(std::forward<decltype(values)>(values)...); });
+    }(convert(std::forward<Parameter<Args>>(args))...);
+  };
+}
+/// The same, for a function whose first argument is fixed.
+template <class First, class Result, class... Args>
+auto wrap(std::type_identity_t<First> first, Result (*function)(First, Args...)) {
+  return [first, function](Parameter<Args>... args) {
+    return [&](auto&&... values) {
+      return without_gil(
+          [&] { return function(first, std::forward<decltype(values)>(values)...); });
     }(convert(std::forward<Parameter<Args>>(args))...);
   };
 }

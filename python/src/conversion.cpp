@@ -105,6 +105,16 @@ Ints Conversion<Ints>::from(nb::handle value) {
   return items;
 }
 
+Reals Conversion<Reals>::from(nb::handle value) {
+  if (value.is_none()) return {};
+  return {copy_tensor(value, {DType::float64, Device()}).to_vector<double>()};
+}
+
+Padding Conversion<Padding>::from(nb::handle value) {
+  if (!nb::isinstance<nb::str>(value)) return {.amounts = Conversion<Ints>::from(value)};
+  return {.same = find_name(std::array{"valid", "same"}, value) == 1};
+}
+
 Scalar Conversion<Scalar>::from(nb::handle value) {
   if (const std::optional<Scalar> number = as_scalar(value)) return *number;
   fail_type("a bool, a float or an integer of 64 bits", value);

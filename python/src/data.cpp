@@ -3,7 +3,7 @@
 
 #include <nanobind/stl/pair.h>
 
-#include "images.hpp"
+#include "enums.hpp"
 
 namespace plait::python {
 namespace {
@@ -53,23 +53,22 @@ void bind_sources(nb::module_& m) {
   m.def("mnist_dataset",
         wrap([](Path folder, bool train) { return mnist_dataset(folder, {train}); }), "folder"_a,
         nb::kw_only(), "train"_a = true);
-  m.def(
-      "image_folder",
-      wrap([](Path folder, const Ints& size, ImagePreset preset, const PerChannel& mean,
-              const PerChannel& deviation, ImageLayout layout, std::optional<double> crop_fraction,
-              Resampling resampling, int channels, double crop, bool flip, double brightness,
-              double contrast, double saturation, double hue, const Names& classes) {
-        return image_folder(folder, {{size, preset, mean.values, deviation.values, layout,
-                                      crop_fraction, resampling},
-                                     channels,
-                                     {crop, flip, brightness, contrast, saturation, hue},
-                                     classes.value_or(std::vector<std::string>())});
-      }),
-      "folder"_a, "size"_a = 224, nb::kw_only(), "preset"_a = "imagenet", "mean"_a = nb::none(),
-      "std"_a = nb::none(), "layout"_a = "nchw", "crop_fraction"_a = nb::none(),
-      "resampling"_a = "bilinear", "channels"_a = 3, "crop"_a = 1.0, "flip"_a = false,
-      "brightness"_a = 0.0, "contrast"_a = 0.0, "saturation"_a = 0.0, "hue"_a = 0.0,
-      "classes"_a = nb::none(), "The PNG and JPEG files under one folder for each class.");
+  m.def("image_folder",
+        wrap([](Path folder, const Ints& size, ImagePreset preset, const Reals& mean,
+                const Reals& deviation, ImageLayout layout, std::optional<double> crop_fraction,
+                Resampling resampling, int channels, double crop, bool flip, double brightness,
+                double contrast, double saturation, double hue, const Names& classes) {
+          return image_folder(folder, {{size, preset, mean.values, deviation.values, layout,
+                                        crop_fraction, resampling},
+                                       channels,
+                                       {crop, flip, brightness, contrast, saturation, hue},
+                                       classes.value_or(std::vector<std::string>())});
+        }),
+        "folder"_a, "size"_a = 224, nb::kw_only(), "preset"_a = "imagenet", "mean"_a = nb::none(),
+        "std"_a = nb::none(), "layout"_a = "nchw", "crop_fraction"_a = nb::none(),
+        "resampling"_a = "bilinear", "channels"_a = 3, "crop"_a = 1.0, "flip"_a = false,
+        "brightness"_a = 0.0, "contrast"_a = 0.0, "saturation"_a = 0.0, "hue"_a = 0.0,
+        "classes"_a = nb::none(), "The PNG and JPEG files under one folder for each class.");
 }
 
 void bind_loader(nb::module_& m) {

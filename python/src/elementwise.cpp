@@ -1,12 +1,10 @@
 // The ops of plait/elementwise.hpp.
 #include "plait/elementwise.hpp"
 
-#include "binding.hpp"
+#include "enums.hpp"
+#include "plait/activations.hpp"
 
 namespace plait::python {
-
-template <>
-inline constexpr std::array enum_names<GeluApproximation>{"none", "tanh"};
 
 namespace {
 
@@ -54,7 +52,12 @@ constexpr std::array unary_ops = std::to_array<Unary>({
     {"relu", relu},
     {"sigmoid", sigmoid},
     {"silu", silu},
-    {"softplus", softplus},
+    {"relu6", relu6},
+    {"selu", selu},
+    {"mish", mish},
+    {"logsigmoid", logsigmoid},
+    {"softsign", softsign},
+    {"tanhshrink", tanhshrink},
     {"hardsigmoid", hardsigmoid},
     {"hardswish", hardswish},
 });
@@ -100,6 +103,15 @@ void bind_elementwise(nb::module_& m) {
   m.def("where", wrap(&where), "condition"_a, "if_true"_a, "if_false"_a);
   m.def("leaky_relu", wrap(&leaky_relu), "x"_a, "negative_slope"_a = 0.01);
   m.def("gelu", wrap(&gelu), "x"_a, "approximate"_a = "none");
+  m.def("softplus", wrap([](const Tensor& x, double beta) { return softplus(x, beta); }), "x"_a,
+        "beta"_a = 1.0);
+  m.def("hardtanh", wrap(&hardtanh), "x"_a, "min_val"_a = -1.0, "max_val"_a = 1.0);
+  m.def("prelu", wrap(&prelu), "x"_a, "weight"_a);
+  m.def("threshold", wrap(&threshold), "x"_a, "threshold"_a, "value"_a);
+  m.def("elu", wrap(&elu), "x"_a, "alpha"_a = 1.0);
+  m.def("celu", wrap(&celu), "x"_a, "alpha"_a = 1.0);
+  m.def("hardshrink", wrap(&hardshrink), "x"_a, "lambd"_a = 0.5);
+  m.def("softshrink", wrap(&softshrink), "x"_a, "lambd"_a = 0.5);
 }
 
 }  // namespace plait::python

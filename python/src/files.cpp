@@ -1,5 +1,5 @@
 // Files of tensors, and images: plait/io.hpp and plait/image.hpp.
-#include "images.hpp"
+#include "enums.hpp"
 #include "plait/io.hpp"
 
 namespace plait::python {
@@ -19,6 +19,11 @@ void bind_io(nb::module_& m) {
           save_safetensors(path, tensors, {metadata.value_or(Metadata())});
         }),
         "path"_a, "tensors"_a, nb::kw_only(), "metadata"_a = nb::none());
+  m.def("load_pth", wrap([](Path path, const std::string& key, OptionalDevice device) {
+          return load_pth(path, {key, device});
+        }),
+        "path"_a, nb::kw_only(), "key"_a = "", "device"_a = nb::none(),
+        "The tensors of a file of torch.save(), which is read as data and never executed.");
   m.def("load_npy", wrap([](Path path, OptionalDevice device) { return load_npy(path, {device}); }),
         "path"_a, nb::kw_only(), "device"_a = nb::none());
   m.def("save_npy", wrap(&save_npy), "path"_a, "tensor"_a);
@@ -66,16 +71,15 @@ void bind_image_ops(nb::module_& m) {
                 std::optional<std::int64_t> left) { return crop_image(image, size, {top, left}); }),
         "image"_a, "size"_a, nb::kw_only(), "top"_a = nb::none(), "left"_a = nb::none());
   m.def("normalize_image",
-        wrap([](const Tensor& image, const PerChannel& mean, const PerChannel& deviation,
-                double max_value) {
+        wrap([](const Tensor& image, const Reals& mean, const Reals& deviation, double max_value) {
           return normalize_image(image, {mean.values, deviation.values, max_value});
         }),
         "image"_a, "mean"_a = 0.0, "std"_a = 1.0, nb::kw_only(),
         "max_value"_a = NormalizeImageOptions{}.max_value);
   m.def("preprocess",
-        wrap([](const Tensor& image, const Ints& size, ImagePreset preset, const PerChannel& mean,
-                const PerChannel& deviation, ImageLayout layout,
-                std::optional<double> crop_fraction, Resampling resampling, OptionalDevice device) {
+        wrap([](const Tensor& image, const Ints& size, ImagePreset preset, const Reals& mean,
+                const Reals& deviation, ImageLayout layout, std::optional<double> crop_fraction,
+                Resampling resampling, OptionalDevice device) {
           return preprocess(image, {size, preset, mean.values, deviation.values, layout,
                                     crop_fraction, resampling, device});
         }),

@@ -1,15 +1,12 @@
 // The ops of plait/manipulation.hpp and plait/reduction.hpp.
 #include "plait/manipulation.hpp"
 
-#include "binding.hpp"
+#include "enums.hpp"
 #include "plait/indexing.hpp"
 #include "plait/linalg.hpp"
 #include "plait/reduction.hpp"
 
 namespace plait::python {
-
-template <>
-inline constexpr std::array enum_names<PadMode>{"constant", "reflect", "replicate", "circular"};
 
 namespace {
 

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "images.hpp"
+#include "enums.hpp"
 
 namespace plait::python {
 namespace {
@@ -167,7 +167,7 @@ std::optional<Keywords> keywords_of(const std::optional<PreprocessOptions>& opti
 }
 
 PreprocessOptions options_of(const Keywords& named) {
-  const nb::dict rest(named.attr("copy")());
+  const auto rest = nb::cast<nb::dict>(named.attr("copy")());
   const auto take = [&]<class T>(const char* key, const T& usual) {
     const nb::object value = rest.attr("pop")(key, nb::none());
     return value.is_none() ? usual : Conversion<T>::from(value);
@@ -175,8 +175,8 @@ PreprocessOptions options_of(const Keywords& named) {
   PreprocessOptions options;
   options.size = take("size", options.size);
   options.preset = take("preset", options.preset);
-  options.mean = take("mean", PerChannel()).values;
-  options.std = take("std", PerChannel()).values;
+  options.mean = take("mean", Reals()).values;
+  options.std = take("std", Reals()).values;
   options.layout = take("layout", options.layout);
   if (const auto fraction = take("crop_fraction", std::optional<Scalar>())) {
     options.crop_fraction = fraction->as<double>();

@@ -97,7 +97,14 @@ NB_MODULE(_core, m) {
   bind_manipulation(m);
   bind_functional(m);
   nb::module_ layers = m.def_submodule("_nn");
-  bind_nn(layers);
+  bind_module(layers);
+  bind_layers(layers);
+  bind_windows(m);
+  bind_window_layers(layers);
+  bind_losses(m, layers);
+  bind_sequences(m, layers);
+  nb::module_ initializers = m.def_submodule("_init");
+  bind_init(initializers);
   bind_random(m);
   nb::module_ optimizers = m.def_submodule("_optim");
   bind_optim(optimizers);

@@ -125,6 +125,13 @@ void bind_state(nb::class_<Tensor>& tensor) {
       .def_prop_ro("is_gpu", &Tensor::is_gpu)
       .def_prop_ro("is_variable", &Tensor::is_variable)
       .def_prop_rw("requires_grad", &Tensor::requires_grad, &Tensor::set_requires_grad)
+      .def(
+          "requires_grad_",
+          [](const Tensor& x, bool requires_grad) {
+            x.set_requires_grad(requires_grad);
+            return x;
+          },
+          "requires_grad"_a = true)
       .def_prop_rw(
           "grad", [](const Tensor& x) { return if_defined(x.grad()); },
           [](const Tensor& x, Arg<Tensor> gradient) { x.set_grad(gradient); },

@@ -6,7 +6,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp image/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp image/*.cpp torch/*.cpp)
 target_sources(plait PRIVATE ${sources})
 target_link_libraries(plait PRIVATE JPEG::JPEG PNG::PNG PkgConfig::libzip ZLIB::ZLIB
   nlohmann_json::nlohmann_json)

@@ -38,6 +38,7 @@ constexpr std::array signatures{
     Signature{0, "PK\x03\x04", "a zip archive (as .npz, .pth and .keras files are)"},
     Signature{0, "\x89HDF", "an HDF5 file"},
     Signature{0, "\x1f\x8b\x08", "a gzip archive"},
+    Signature{257, "ustar", "a tar archive (as the files of PyTorch 0.1 are)"},
     Signature{0, "GGUF", "a GGUF file"},
     Signature{4, "TFL3", "a TensorFlow Lite model"},
     Signature{0, "%PDF-", "a PDF document"},

@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/graph.hpp"
 #include "core/variable.hpp"
+#include "nn/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 
@@ -35,7 +36,10 @@ NamedTensors each_once(NamedTensors list) {
 std::string class_of(const Module& module) {
   const std::unique_ptr<char, void (*)(void*)> spelled(
       abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), std::free);
-  const std::string name(spelled.get(), std::strcspn(spelled.get(), "<"));
+  std::string name(spelled.get(), std::strcspn(spelled.get(), "<"));
+  // ConvNd<2> is known as Conv2d.
+  if (name.ends_with("Nd") && spelled.get()[name.size()] == '<')
+    name.end()[-2] = spelled.get()[name.size() + 1];
   return name.substr(name.rfind(':') + 1);
 }
 
@@ -47,11 +51,19 @@ std::string some_of(const std::vector<std::string>& keys) {
   return shown == keys.size() ? listed : fmt::format("{} and {} more", listed, keys.size() - shown);
 }
 
+/// Whether a variable can take the value, once it has any sizes that it lacks.
+bool can_hold(const Tensor& cell, const Tensor& value) {
+  return std::ranges::equal(
+      cell.shape(), value.shape(),
+      [](std::int64_t ours, std::int64_t theirs) { return ours == theirs || ours == unknown_dim; });
+}
+
 }  // namespace
 
 Tensor Module::forward(const Tensor& /*x*/) const { fail("the module does not define forward()"); }
 
 Tensor Module::operator()(const Tensor& x) const {
+  if (has_foreign_forward()) return foreign_forward_(*this, x);
   const LayerScope scope(*this);
   return forward(x);
 }
@@ -82,6 +94,20 @@ void Module::add_child(const std::string& name, const std::shared_ptr<Module>& m
     fail("register_module: with \"{}\", the module would contain itself", name);
   module->name_ = name;
   put(children_, name, module);
+}
+
+std::shared_ptr<Module> Module::find_child(std::string_view name) const {
+  const auto found = std::ranges::find(children_, name, &NamedModules::value_type::first);
+  return found == children_.end() ? nullptr : found->second;
+}
+
+Module& Module::child(std::string_view name) const { return *get_submodule(name); }
+
+std::shared_ptr<Module> Module::get_submodule(std::string_view target) const {
+  const std::string_view first = target.substr(0, target.find('.'));
+  std::shared_ptr<Module> found = find_child(first);
+  if (!found) fail("the module has no child \"{}\"", first);
+  return first == target ? found : found->get_submodule(target.substr(first.size() + 1));
 }
 
 bool Module::contains(const Module& other) const {
@@ -123,7 +149,11 @@ Tensors Module::parameters() const {
 
 TensorMap Module::state_dict() const {
   TensorMap state;
-  for (const auto& [name, cell] : named_state()) state.emplace(name, snapshot(cell));
+  for (const auto& [name, cell] : named_state()) {
+    if (is_unsized(cell))
+      fail("state_dict: \"{}\" belongs to a lazy layer; call the module once", name);
+    state.emplace(name, snapshot(cell));
+  }
   return state;
 }
 
@@ -135,8 +165,8 @@ IncompatibleKeys Module::load_state_dict(const TensorMap& state, bool strict) {
   for (const auto& [name, cell] : named_state()) {
     const auto entry = unused.extract(name);
     if (entry.empty()) {
-      keys.missing_keys.push_back(name);
-    } else if (entry.mapped().shape() != cell.shape()) {
+      if (!name.ends_with("num_batches_tracked")) keys.missing_keys.push_back(name);
+    } else if (!can_hold(cell, entry.mapped())) {
       fail("load_state_dict: \"{}\" is {} in the module, but {} in the state", name,
            to_string(cell.shape()), to_string(entry.mapped().shape()));
     } else {
@@ -151,7 +181,10 @@ IncompatibleKeys Module::load_state_dict(const TensorMap& state, bool strict) {
   if (!keys.unexpected_keys.empty())
     complaints.push_back("the module has no " + some_of(keys.unexpected_keys));
   if (strict && !complaints.empty()) fail("load_state_dict: {}", fmt::join(complaints, ", and "));
-  for (const auto& [cell, value] : updates) cell.assign(value);
+  for (const auto& [cell, value] : updates) {
+    if (is_unsized(cell)) give_shape(cell, value.shape());
+    cell.assign(value);
+  }
   return keys;
 }
 
@@ -164,6 +197,11 @@ void Module::to(Device device) {
 
 void Module::zero_grad() {
   for (const Tensor& cell : parameters()) cell.set_grad({});
+}
+
+void Module::requires_grad_(bool requires_grad) {
+  for (const Tensor& cell : parameters())
+    cell.set_requires_grad(requires_grad && is_floating(cell.dtype()));
 }
 
 void Module::train(bool mode) {

@@ -1,9 +1,12 @@
 #include <cmath>
 #include <limits>
 
+#include "core/graph.hpp"
+#include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
+#include "plait/random.hpp"
 
 namespace plait {
 namespace {
@@ -33,6 +36,12 @@ Shape attended_shape(const Call& call) {
   return shape;
 }
 
+double scale_of(const Call& call) {
+  const auto scale = call.attr<double>("scale");
+  const std::int64_t size = std::max<std::int64_t>(call.input(0).shape(-1), 1);
+  return std::isnan(scale) ? 1 / std::sqrt(static_cast<double>(size)) : scale;
+}
+
 /// Brings the operands to the four axes that back ends expect, and settles the default scale.
 Tensor to_four_axes(const Call& call) {
   const Shape& shape = call.output().shape();
@@ -52,21 +61,20 @@ Tensor to_four_axes(const Call& call) {
     }
     inputs[i] = reshape(broadcast_to(inputs[i], full), four);
   }
-  auto scale = call.attr<double>("scale");
-  if (!std::isnan(scale) && std::ranges::equal(inputs, call.inputs(), same_node)) return {};
-  if (std::isnan(scale))
-    scale = 1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(inputs[0].shape(-1), 1)));
+  if (!std::isnan(call.attr<double>("scale")) &&
+      std::ranges::equal(inputs, call.inputs(), same_node))
+    return {};
   return reshape(apply(attention_op, inputs,
-                       {{"scale", scale},
+                       {{"scale", scale_of(call)},
                         {"causal", call.attr<bool>("causal")},
                         {"zero_masked_rows", call.attr<bool>("zero_masked_rows")},
                         {"mask_fills", call.attr<bool>("mask_fills")}}),
                  shape);
 }
 
-Tensor attend(const Call& call) {
+Tensor weights_of(const Call& call) {
   const auto input = [&](std::size_t i) { return widened(call.input(i)); };
-  Tensor scores = matmul(input(0), matrix_transpose(input(1))) * call.attr<double>("scale");
+  Tensor scores = matmul(input(0), matrix_transpose(input(1))) * scale_of(call);
   if (call.inputs().size() > 3) scores = scores + input(3);
   if (call.attr<bool>("mask_fills") && scores.requires_grad()) {
     scores = where(input(3) <= excluding_score, scores.detach(), scores);
@@ -75,28 +83,46 @@ Tensor attend(const Call& call) {
     scores =
         where(positions_along(scores, -1) <= positions_along(scores, -2), scores, minus_infinity);
   }
-  Tensor weights;
-  if (call.attr<bool>("zero_masked_rows") && call.inputs().size() > 3) {
-    // The inner where() keeps NaN out of the gradient too.
-    const Tensor masked = max(scores, -1, keepdims) == minus_infinity;
-    weights = where(masked, 0, softmax(where(masked, 0, scores)));
-  } else {
-    weights = softmax(scores);
-  }
-  return astype(matmul(weights, input(2)), call.output().dtype());
+  if (!call.attr<bool>("zero_masked_rows") || call.inputs().size() == 3) return softmax(scores);
+  // The inner where() keeps NaN out of the gradient too.
+  const Tensor masked = max(scores, -1, keepdims) == minus_infinity;
+  return where(masked, 0, softmax(where(masked, 0, scores)));
 }
 
-}  // namespace
+Tensor weigh_values(const Call& call, const Tensor& weights) {
+  return astype(matmul(weights, widened(call.input(2))), call.output().dtype());
+}
 
-const Op attention_op{
-    .name = "attention",
-    .shape = attended_shape,
-    .expand = to_four_axes,
-    .decompose = attend,
+/// The inputs and attributes of attention_op.
+const Op attention_weights_op{
+    .name = "attention_weights",
+    .shape =
+        [](const Call& call) {
+          Shape shape = attended_shape(call);
+          shape.back() = call.input(1).shape(-2);
+          return shape;
+        },
+    .expand =
+        [](const Call& call) {
+          return astype(broadcast_to(weights_of(call), call.output().shape()),
+                        call.output().dtype());
+        },
 };
 
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options) {
+/// Those of attention_op, and dropout_p. It becomes what the replaying Model's mode asks for.
+const Op attention_layer_op{
+    .name = "attention",
+    .shape = attended_shape,
+    .expand = [](const Call& call) -> Tensor {
+      const std::optional<bool> training = replays_in_training();
+      if (!training) return {};
+      if (!*training) return apply(attention_op, call.inputs(), call.output().node().attributes);
+      return weigh_values(call, dropout(weights_of(call), call.attr<double>("dropout_p")));
+    },
+};
+
+Tensor call_attention(const Op& op, const Tensor& query, const Tensor& key, const Tensor& value,
+                      const AttentionOptions& options) {
   const DType dtype = result_type(result_type(as_real(query).dtype(), key.dtype()), value.dtype());
   Tensors inputs{astype(query, dtype), astype(key, dtype), astype(value, dtype)};
   if (const Tensor& mask = options.attn_mask; mask.defined()) {
@@ -107,11 +133,40 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                          : where(mask, scalar_tensor(0, dtype), minus_infinity));
   }
   // NaN stands for the default scale, until the size of a query is known.
-  return apply(attention_op, std::move(inputs),
+  return apply(op, std::move(inputs),
                {{"scale", options.scale.value_or(std::numeric_limits<double>::quiet_NaN())},
                 {"causal", options.is_causal},
                 {"zero_masked_rows", true},
-                {"mask_fills", false}});
+                {"mask_fills", false},
+                {"dropout_p", options.dropout_p}});
+}
+
+}  // namespace
+
+const Op attention_op{
+    .name = "attention",
+    .shape = attended_shape,
+    .expand = to_four_axes,
+    .decompose = [](const Call& call) { return weigh_values(call, weights_of(call)); },
+};
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  if (options.dropout_p == 0) return call_attention(attention_op, query, key, value, options);
+  return matmul(dropout(attention_weights(query, key, value, options), options.dropout_p), value);
+}
+
+Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const AttentionOptions& options) {
+  return call_attention(attention_weights_op, query, key, value, options);
+}
+
+Tensor attention_layer(const Tensor& query, const Tensor& key, const Tensor& value,
+                       AttentionOptions options, bool training) {
+  if (options.dropout_p > 0 && !replays_in_training())
+    return call_attention(attention_layer_op, query, key, value, options);
+  if (!training) options.dropout_p = 0;
+  return scaled_dot_product_attention(query, key, value, options);
 }
 
 }  // namespace plait

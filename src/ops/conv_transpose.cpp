@@ -63,6 +63,13 @@ const Op conv_transpose_op{
         },
 };
 
+Tensor transposed(int axes, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                  const ConvTransposeOptions& options) {
+  return with_spatial_axes(axes, "conv_transpose", x, [&](const Tensor& batch) {
+    return conv_transpose(batch, weight, bias, options);
+  });
+}
+
 }  // namespace
 
 Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -76,6 +83,19 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias,
                           {"dilation", options.dilation},
                           {"auto_pad", options.auto_pad}});
   return add_channel_bias(y, bias);
+}
+
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
+  return transposed(1, x, weight, bias, options);
+}
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
+  return transposed(2, x, weight, bias, options);
+}
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
+  return transposed(3, x, weight, bias, options);
 }
 
 }  // namespace plait

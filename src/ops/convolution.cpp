@@ -59,6 +59,13 @@ const Op add_bias_op{
         },
 };
 
+Tensor convolve(int axes, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                const ConvOptions& options) {
+  return with_spatial_axes(axes, "conv", x, [&](const Tensor& batch) {
+    return convolution(batch, weight, bias, options);
+  });
+}
+
 }  // namespace
 
 const Op convolution_op{
@@ -91,14 +98,27 @@ Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias,
   return add_channel_bias(y, bias);
 }
 
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const ConvOptions& options) {
+  return convolve(1, x, weight, bias, options);
+}
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const ConvOptions& options) {
-  require_images(x, "conv2d");
-  return convolution(x, weight, bias, options);
+  return convolve(2, x, weight, bias, options);
+}
+Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const ConvOptions& options) {
+  return convolve(3, x, weight, bias, options);
 }
 
+Tensor conv1d(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
+  return convolve(1, x, weight, {}, options);
+}
 Tensor conv2d(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
-  return conv2d(x, weight, Tensor(), options);
+  return convolve(2, x, weight, {}, options);
+}
+Tensor conv3d(const Tensor& x, const Tensor& weight, const ConvOptions& options) {
+  return convolve(3, x, weight, {}, options);
 }
 
 }  // namespace plait

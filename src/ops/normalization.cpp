@@ -1,4 +1,5 @@
 #include "core/graph.hpp"
+#include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
@@ -92,6 +93,17 @@ const Op standardize_op{
     },
 };
 
+/// The product of some sizes of x. It is a tensor, since a trace may leave them open.
+Tensor count_along(const Tensor& x, const Shape& axes) {
+  return prod(take(shape_of(x), tensor(axes, {std::ssize(axes)}, {.device = Device()})))
+      .astype(x.dtype());
+}
+
+/// Moves a running statistic, if there is one, toward its value `now`.
+void track(const Tensor& running, const Tensor& now, double momentum) {
+  if (running.defined()) running.assign(running + (flatten(now.detach()) - running) * momentum);
+}
+
 Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                              const Tensor& weight, const Tensor& bias, double momentum,
                              double eps) {
@@ -110,15 +122,9 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const 
   const Tensor centre = mean(wide, axes, keepdims);
   const Tensor variance = mean(square(wide - centre), axes, keepdims);
 
-  // A tensor, since a trace may leave the sizes open.
-  const Tensor count =
-      prod(take(shape_of(x), tensor(axes, {std::ssize(axes)}, {.device = Device()})))
-          .astype(wide.dtype());
-  const auto track = [momentum](const Tensor& running, const Tensor& now) {
-    if (running.defined()) running.assign(running + (flatten(now.detach()) - running) * momentum);
-  };
-  track(running_mean, centre);
-  track(running_var, variance * (count / (count - 1)));
+  const Tensor count = count_along(wide, axes);
+  track(running_mean, centre, momentum);
+  track(running_var, variance * (count / (count - 1)), momentum);
 
   const auto or_else = [&](const Tensor& given, double usual) {
     return given.defined() ? per_channel(astype(given, wide.dtype()), x.ndim())
@@ -137,7 +143,89 @@ Tensors batch_norm_inputs(const Tensor& x, const Tensor& running_mean, const Ten
           bias.defined() ? bias : zeros_like(running_var)};
 }
 
-/// The inputs of batch_norm_op; eps, momentum. It becomes what the replaying Model's mode asks for.
+/// y, scaled and shifted by those of the call's inputs 1 and 2 that are not mere numbers.
+Tensor scaled_by_channel(const Call& call, Tensor y) {
+  const auto channels = [&](std::size_t i) {
+    return per_channel(widened(call.input(i)), y.ndim());
+  };
+  if (call.input(1).ndim() > 0) y = y * channels(1);
+  if (call.input(2).ndim() > 0) y = y + channels(2);
+  return astype(y, call.output().dtype());
+}
+
+Tensor normalize_groups(const Call& call, std::int64_t groups) {
+  const Tensor x = widened(call.input(0));
+  if (x.size() == 0) return scaled_by_channel(call, x);
+  const Tensor rows = reshape(x, {x.shape(0), groups, -1});
+  return scaled_by_channel(
+      call, reshape(layer_norm(rows, {}, {}, {.eps = call.attr<double>("eps")}), x.shape()));
+}
+
+Shape grouped_shape(const Call& call) {
+  const Shape& shape = call.shape(0);
+  if (shape.size() < 2) fail("the input must be [batch, channels, ...], not {}", to_string(shape));
+  for (const Tensor& each : {call.input(1), call.input(2)}) {
+    if (each.ndim() > 1 || (each.ndim() == 1 && !sizes_fit(each.shape(0), shape[1])))
+      fail("the input {} has {} channels, but a parameter is {}", to_string(shape), shape[1],
+           to_string(each.shape()));
+  }
+  return shape;
+}
+
+/// (x, weight, bias; groups, eps), where a number stands for a parameter that is left out.
+const Op group_norm_op{
+    .name = "group_norm",
+    .shape =
+        [](const Call& call) {
+          const Shape shape = grouped_shape(call);
+          const auto groups = call.attr<std::int64_t>("groups");
+          if (groups < 1 || (shape[1] != unknown_dim && shape[1] % groups != 0))
+            fail("the {} channels of {} do not form {} groups", shape[1], to_string(shape), groups);
+          return call.shape(0);
+        },
+    .decompose =
+        [](const Call& call) { return normalize_groups(call, call.attr<std::int64_t>("groups")); },
+};
+
+/// (x, weight, bias; eps): a group for each channel.
+const Op instance_norm_op{
+    .name = "instance_norm",
+    .shape =
+        [](const Call& call) {
+          const Shape shape = grouped_shape(call);
+          if (element_count({shape.begin() + 2, shape.end()}) == 1)
+            fail("it needs more than one value for each channel, but the input is {}",
+                 to_string(shape));
+          return call.shape(0);
+        },
+    .decompose = [](const Call& call) { return normalize_groups(call, call.shape(0)[1]); },
+};
+
+Tensors group_norm_inputs(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const Tensor real = as_real(x);
+  const auto or_else = [&](const Tensor& given, double usual) {
+    if (!given.defined()) return scalar_tensor(usual, real.dtype());
+    const bool is_number = given.node().type.ranked && given.ndim() == 0;
+    return astype(is_number ? expand_dims(given) : given, real.dtype());
+  };
+  return {real, or_else(weight, 1), or_else(bias, 0)};
+}
+
+Tensor with_sample_statistics(const Tensor& x, const Tensor& running_mean,
+                              const Tensor& running_var, const Tensor& weight, const Tensor& bias,
+                              double momentum, double eps) {
+  Tensor y = apply(instance_norm_op, group_norm_inputs(x, weight, bias), {{"eps", eps}});
+  if (running_mean.defined() || running_var.defined()) {
+    const Tensor wide = widened(x.detach());
+    const Shape axes = axes_between(2, x.ndim());
+    track(running_mean, mean(mean(wide, axes), 0), momentum);
+    track(running_var, mean(var(wide, axes, false, 1), 0), momentum);
+  }
+  return y;
+}
+
+/// The inputs of batch_norm_op; eps, momentum, by_sample. It becomes what the replaying Model's
+/// mode asks for.
 const Op batch_norm_layer_op{
     .name = "batch_norm",
     .shape = batch_norm_shape,
@@ -147,8 +235,10 @@ const Op batch_norm_layer_op{
       const Tensors& in = call.inputs();
       const auto eps = call.attr<double>("eps");
       if (!*training) return apply(batch_norm_op, in, {{"eps", eps}});
-      return with_batch_statistics(in[0], in[1].node().source, in[2].node().source, in[3], in[4],
-                                   call.attr<double>("momentum"), eps);
+      const auto train =
+          call.attr<bool>("by_sample") ? with_sample_statistics : with_batch_statistics;
+      return train(in[0], in[1].node().source, in[2].node().source, in[3], in[4],
+                   call.attr<double>("momentum"), eps);
     },
 };
 
@@ -210,7 +300,30 @@ Tensor batch_norm_layer(const Tensor& x, const Tensor& running_mean, const Tenso
                       {.training = training, .momentum = momentum, .eps = eps});
   }
   return apply(batch_norm_layer_op, batch_norm_inputs(x, running_mean, running_var, weight, bias),
-               {{"eps", eps}, {"momentum", momentum}});
+               {{"eps", eps}, {"momentum", momentum}, {"by_sample", false}});
+}
+
+Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  return apply(group_norm_op, group_norm_inputs(x, weight, bias),
+               {{"groups", num_groups}, {"eps", eps}});
+}
+
+Tensor instance_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                     const Tensor& weight, const Tensor& bias, const InstanceNormOptions& options) {
+  if (!options.use_input_stats)
+    return batch_norm(x, running_mean, running_var, weight, bias, {.eps = options.eps});
+  return with_sample_statistics(as_real(x), running_mean, running_var, weight, bias,
+                                options.momentum, options.eps);
+}
+
+Tensor instance_norm_layer(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                           const Tensor& weight, const Tensor& bias, bool training, double momentum,
+                           double eps) {
+  if (replays_in_training())
+    return instance_norm(x, running_mean, running_var, weight, bias, {training, momentum, eps});
+  return apply(batch_norm_layer_op, batch_norm_inputs(x, running_mean, running_var, weight, bias),
+               {{"eps", eps}, {"momentum", momentum}, {"by_sample", true}});
 }
 
 }  // namespace plait

@@ -16,27 +16,27 @@ Shape pooled_shape(const Call& call) {
 /// The axes of extract_windows() that run over one window.
 Ints window_axes(const Window& window) { return axes_between(-std::ssize(window), 0); }
 
-Tensor windows_for_max(const Tensor& x, const Window& window) {
-  return extract_windows(x, window, identity_of(Reducer::max, x.dtype()));
+Tensor locate_maxima(const Call& call) {
+  const Window window = window_of(call);
+  return first_maxima(call.input(0), [&](const Tensor& x, Scalar fill) {
+    return extract_windows(x, window, fill);
+  });
 }
 
 /// As in PyTorch, the first of equal maxima gets all of the gradient.
 Tensor spread_to_maxima(const Call& call) {
-  const Tensor& x = call.input(0);
-  const Tensor& dy = call.input(1);
-  const Window window = window_of(call);
-  const auto in_rows = [&](const Tensor& windows) {
-    return flatten(flatten(windows, x.ndim()), 2, -2);
-  };
-  Shape plane = x.shape();
-  plane[0] = plane[1] = 1;
-  const Tensor pixels = flatten(x, 2);
-  const Tensor positions =
-      in_rows(extract_windows(reshape(positions_along(pixels, 2), plane), window, 0));
-  const Tensor winners = argmax(in_rows(windows_for_max(x, window)), -1, keepdims);
-  const Tensor sources = squeeze(take_along_axis(positions, winners), -1);
-  return reshape(scatter_add(zeros_like(pixels), sources, flatten(dy, 2)), x.shape());
+  const Tensor pixels = flatten(call.input(0), 2);
+  const Tensor sources = flatten(locate_maxima(call), 2);
+  return reshape(scatter_add(zeros_like(pixels), sources, flatten(call.input(1), 2)),
+                 call.shape(0));
 }
+
+const Op max_pool_indices_op{
+    .name = "max_pool_indices",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape = pooled_shape,
+    .decompose = locate_maxima,
+};
 
 /// What the sum of each window is divided by.
 Tensor window_sizes(const Call& call, DType dtype) {
@@ -69,45 +69,6 @@ Tensors avg_pool_gradient(const Call& call, const Tensor& dy) {
       convolution_input_gradient(dy / window_sizes(call, dy.dtype()), ones, window, dy.shape(1))};
 }
 
-Tensor expand_adaptive(const Call& call) {
-  const Shape& target = call.output().shape();
-  Tensor x = call.input(0);
-  Shape kernel;
-  for (int axis = 2; axis < x.ndim(); ++axis) {
-    if (x.shape(axis) > 0 && x.shape(axis) % target[axis] == 0)
-      kernel.push_back(x.shape(axis) / target[axis]);
-  }
-  if (element_count({target.begin() + 2, target.end()}) == 1)
-    return mean(x, axes_between(2, x.ndim()), keepdims);
-  if (std::ssize(kernel) == x.ndim() - 2) return avg_pool(x, kernel);
-  for (int axis = 2; axis < x.ndim(); ++axis) {
-    Tensors bins;
-    for (std::int64_t i = 0; i < target[axis]; ++i) {
-      const std::int64_t start = i * x.shape(axis) / target[axis];
-      const std::int64_t stop = ceil_div((i + 1) * x.shape(axis), target[axis]);
-      bins.push_back(mean(slice(x, start, stop, {.axes = axis}), axis, keepdims));
-    }
-    x = concat(bins, axis);
-  }
-  return x;
-}
-
-const Op adaptive_avg_pool_op{
-    .name = "adaptive_avg_pool",
-    .shape =
-        [](const Call& call) {
-          Shape shape = call.shape(0);
-          const Shape& sizes = call.ints("output_size");
-          if (shape.size() < 3 || (sizes.size() != 1 && sizes.size() != shape.size() - 2) ||
-              std::ranges::min(sizes) < 1) {
-            fail("cannot pool {} to a size of {}", to_string(shape), to_string(sizes));
-          }
-          for (std::size_t i = 2; i < shape.size(); ++i) shape[i] = sizes[(i - 2) % sizes.size()];
-          return shape;
-        },
-    .expand = expand_adaptive,
-};
-
 Tensor pool(const Op& op, const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {
   return apply(op, {x},
                {{"kernel_size", kernel_size},
@@ -119,7 +80,26 @@ Tensor pool(const Op& op, const Tensor& x, const Ints& kernel_size, const PoolOp
                 {"count_include_pad", options.count_include_pad}});
 }
 
+Tensor pool(int axes, const Op& op, const Tensor& x, const Ints& kernel_size,
+            const PoolOptions& options) {
+  return with_spatial_axes(
+      axes, op.name, x, [&](const Tensor& batch) { return pool(op, batch, kernel_size, options); });
+}
+
 }  // namespace
+
+Tensor first_maxima(const Tensor& x,
+                    const std::function<Tensor(const Tensor&, Scalar)>& windows_of) {
+  Shape plane = x.shape();
+  plane[0] = plane[1] = 1;
+  // The padding stands at the last position, so that it wins no tie.
+  const std::int64_t last = element_count(plane) - 1;
+  const Tensor positions = windows_of(reshape(positions_along(flatten(x, 2), 2), plane), last);
+  const Tensor windows = windows_of(x, identity_of(Reducer::max, x.dtype()));
+  const Ints axes = axes_between(x.ndim(), windows.ndim());
+  const Tensor wins = logical_or(windows == max(windows, axes, keepdims), isnan(windows));
+  return min(where(wins, positions, last), axes);
+}
 
 const Op max_pool_op{
     .name = "max_pool",
@@ -127,7 +107,8 @@ const Op max_pool_op{
     .decompose =
         [](const Call& call) {
           const Window window = window_of(call);
-          return max(windows_for_max(call.input(0), window), window_axes(window));
+          const Scalar lowest = identity_of(Reducer::max, call.input(0).dtype());
+          return max(extract_windows(call.input(0), window, lowest), window_axes(window));
         },
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       return {apply(max_pool_gradient_op, {call.input(0).detach(), dy},
@@ -155,23 +136,28 @@ Tensor avg_pool(const Tensor& x, const Ints& kernel_size, const PoolOptions& opt
   return pool(avg_pool_op, as_real(x), kernel_size, options);
 }
 
-Tensor adaptive_avg_pool(const Tensor& x, const Ints& output_size) {
-  return apply(adaptive_avg_pool_op, {as_real(x)}, {{"output_size", output_size}});
+Tensor max_pool_indices(const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {
+  return pool(max_pool_indices_op, x, kernel_size, options);
 }
 
+Tensor max_pool1d(const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {
+  return pool(1, max_pool_op, x, kernel_size, options);
+}
 Tensor max_pool2d(const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {
-  require_images(x, "max_pool2d");
-  return max_pool(x, kernel_size, options);
+  return pool(2, max_pool_op, x, kernel_size, options);
+}
+Tensor max_pool3d(const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {
+  return pool(3, max_pool_op, x, kernel_size, options);
 }
 
+Tensor avg_pool1d(const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {
+  return pool(1, avg_pool_op, as_real(x), kernel_size, options);
+}
 Tensor avg_pool2d(const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {
-  require_images(x, "avg_pool2d");
-  return avg_pool(x, kernel_size, options);
+  return pool(2, avg_pool_op, as_real(x), kernel_size, options);
 }
-
-Tensor adaptive_avg_pool2d(const Tensor& x, const Ints& output_size) {
-  require_images(x, "adaptive_avg_pool2d");
-  return adaptive_avg_pool(x, output_size);
+Tensor avg_pool3d(const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {
+  return pool(3, avg_pool_op, as_real(x), kernel_size, options);
 }
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 #include "ops/window.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -53,7 +54,8 @@ Window window_of(const Call& call) {
   if (shape.size() < 3)
     fail("the input must be [batch, channels, sizes...], not {}", to_string(shape));
   const std::size_t count = shape.size() - 2;
-  const bool pools = call.output().node().op != &convolution_op;
+  const bool pools =
+      std::ranges::count(call.output().node().attributes, "kernel_size", &Attribute::name) > 0;
   const Shape sizes = pools ? window_setting(call, "kernel_size", count, 1)
                             : Shape(call.shape(1).begin() + 2, call.shape(1).end());
   const Shape strides =
@@ -95,11 +97,13 @@ Tensor extract_windows(const Tensor& x, const Window& window, Scalar fill) {
   return windows;
 }
 
-void require_images(const Tensor& x, std::string_view op) {
-  if (x.node().type.ranked && x.ndim() != 4) {
-    fail("{}: the input must be [batch, channels, height, width], not {}", op,
-         to_string(x.shape()));
-  }
+Tensor with_spatial_axes(int axes, std::string_view op, const Tensor& x,
+                         const std::function<Tensor(const Tensor&)>& function) {
+  static constexpr std::array names{"length", "height, width", "depth, height, width"};
+  if (!x.node().type.ranked || x.ndim() == axes + 2) return function(x);
+  if (x.ndim() == axes + 1) return squeeze(function(expand_dims(x, 0)), 0);
+  fail("{}{}d: the input must be [batch, channels, {}], with or without the batch, not {}", op,
+       axes, names.at(axes - 1), to_string(x.shape()));
 }
 
 }  // namespace plait

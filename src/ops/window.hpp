@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "core/op.hpp"
@@ -68,7 +69,14 @@ Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& wi
 /// x as [batch, channels, outputs..., sizes...], with `fill` outside of it.
 Tensor extract_windows(const Tensor& x, const Window& window, Scalar fill);
 
-/// For the 2-D forms of `op`: throws unless x has two spatial axes.
-void require_images(const Tensor& x, std::string_view op);
+/// The position within its channel of the first maximum of each window of x. `windows_of` is like
+/// extract_windows().
+Tensor first_maxima(const Tensor& x,
+                    const std::function<Tensor(const Tensor&, Scalar)>& windows_of);
+
+/// For the 1-D, 2-D and 3-D forms of `op`: function(x), where x has `axes` spatial axes. If it has
+/// no batch axis, it gets one for the call.
+Tensor with_spatial_axes(int axes, std::string_view op, const Tensor& x,
+                         const std::function<Tensor(const Tensor&)>& function);
 
 }  // namespace plait

@@ -46,7 +46,7 @@ void restore(const TensorMap& all, nn::Module& model, const CheckpointOptions& o
 }  // namespace
 
 void require_complete_checkpoints(const nn::Module& model, const optim::Optimizer& optimizer) {
-  std::unordered_set<const Node*> saved;
+  std::unordered_set<const detail::Node*> saved;
   for (const nn::NamedTensors& list : {model.named_parameters(), model.named_buffers()}) {
     for (const auto& [name, cell] : list) saved.insert(&cell.node());
   }

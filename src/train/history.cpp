@@ -60,7 +60,7 @@ void History::append(const Scores& scores) {
 
 void History::save_csv(const std::filesystem::path& path) const {
   std::string text = "epoch";
-  for (const auto& [name, column] : columns) text += "," + csv_field(name);
+  for (const auto& [name, column] : columns) text.append(",").append(csv_field(name));
   for (std::int64_t row = 0; row < epochs(); ++row) {
     text += fmt::format("\n{}", row + 1);
     for (const auto& [name, column] : columns) text += fmt::format(",{}", column.at(row));

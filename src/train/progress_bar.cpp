@@ -50,7 +50,8 @@ class Bar {
     // A line that wraps cannot be drawn over.
     winsize window{};
     ::ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-    show("\r" + line.substr(0, (window.ws_col > 0 ? window.ws_col : usual_columns) - 1) + "\x1b[K");
+    show(fmt::format("\r{}\x1b[K",
+                     line.substr(0, (window.ws_col > 0 ? window.ws_col : usual_columns) - 1)));
     drawn_ = Clock::now();
   }
 

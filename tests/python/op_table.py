@@ -197,6 +197,25 @@ class Row:
             floor = 1 if plait.bit_width(dtype) == 16 else SMALLEST_SCALE
             assert_close(found, wanted, TOLERANCE[dtype], f"gradient {position} of {self}", floor)
 
+    def check_against_differences(self):
+        """gradcheck along random directions, since a whole Jacobian would take too long."""
+        operands = self.draw("float64").for_plait()
+        function = self.function(plait)
+
+        def like(tensors, salt):
+            return self.draw("float64", [real(*x.shape) for x in tensors], salt).for_plait()
+
+        directions, weights = like(operands, 1), like(function(*operands), 2)
+
+        def along(steps):
+            moved = [
+                x + steps[i] * directions[i] if plait.is_floating(x.dtype) else x
+                for i, x in enumerate(operands)
+            ]
+            return [plait.sum(y * w) for y, w in zip(function(*moved), weights, strict=True)]
+
+        assert plait.gradcheck(along, plait.zeros(len(operands), dtype="float64"))
+
     def is_differentiable(self):
         results = self.function(torch_twin)(*self.draw("float64").for_torch())
         return any(y.requires_grad for y in results)

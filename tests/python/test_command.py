@@ -351,3 +351,41 @@ def test_convert_refuses(line, message):
     Path("few.txt").write_text("ant\nbee")
     assert message in command(f"convert {line}", status=1).stderr
     assert not list(Path().glob("out.*"))
+
+
+def save_colours(folders):
+    """A red, a green and a blue picture, for which the classifier's best classes are 3, 0 and 2."""
+    for folder, colours in folders.items():
+        Path("set", folder).mkdir(parents=True)
+        for colour in colours:
+            Image.new("RGB", (40, 30), colour).save(f"set/{folder}/{colour}.png")
+
+
+@pytest.mark.parametrize("model", ["classifier.onnx", "classifier.onnx --shape image=3x3x20x30"])
+@pytest.mark.parametrize(
+    ("names", "flags", "rule"),
+    [
+        (LABELS, "--labels labels.txt", "name"),
+        ("0123", "", "index"),
+        ("abcd", "--labels labels.txt", "order"),
+    ],
+)
+def test_eval(model, names, flags, rule):
+    save_colours(dict(zip(names, [["lime"], ["red"], ["blue"], ["red"]], strict=True)))
+    found = report(f"eval {model} set --preprocess none {flags}")
+    assert [found[key] for key in ["images", "top1", "top5", "folders_matched_by"]] == [
+        4,
+        0.75,
+        1,
+        rule,
+    ]
+    assert "75.00%" in command(f"eval {model} set --preprocess none {flags}").stdout
+
+
+@pytest.mark.parametrize(
+    ("folders", "cause"),
+    [(["ant", "cow"], '"cow" is not among'), (["a", "b"], "2 folders for the model's 4 classes")],
+)
+def test_eval_refuses_to_guess_classes(folders, cause):
+    save_colours(dict.fromkeys(folders, ("red",)))
+    assert cause in command("eval classifier.onnx set --labels labels.txt", 1).stderr

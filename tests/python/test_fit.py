@@ -7,7 +7,6 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,7 +14,6 @@ import pytest
 import torch
 from onnx.helper import make_graph, make_model, make_node, make_tensor_value_info
 
-import idx_files
 import plait
 from op_table import assert_close
 from plait import nn, optim
@@ -371,30 +369,3 @@ def test_mistakes_show_before_any_weight_changes(options, message):
     with pytest.raises((plait.Error, TypeError), match=message):
         fit(**options | {"net": net})
     assert net[4].weight.tolist() == before
-
-
-def accuracy_of_the_example(language, device, *arguments):
-    command = {
-        "python": [sys.executable, Path(__file__).parents[2] / "examples" / "fashion_mnist.py"],
-        "c++": [Path(plait.__file__).parent / "bin" / "fashion_mnist"],
-    }[language]
-    environment = os.environ | {"PLAIT_DEVICE": device}
-    output = subprocess.check_output([*command, *arguments], text=True, env=environment)
-    return float(re.search(r"test accuracy: (.*)%", output)[1])
-
-
-@pytest.mark.parametrize("language", ["python", "c++"])
-@pytest.mark.parametrize(
-    ("kind", "goal"), [("mlp", 87), pytest.param("cnn", 90, marks=pytest.mark.zoo)]
-)
-def test_the_examples_learn_fashion_mnist(kind, goal, language, device):
-    assert accuracy_of_the_example(language, device, kind) >= goal
-
-
-@pytest.mark.parametrize("language", ["python", "c++"])
-def test_the_cnn_example_learns_from_another_folder(language, device, tmp_path):
-    images, labels = idx_files.fashion_test_set()
-    for part, rows in (("train", slice(2000)), ("t10k", slice(2000, 2500))):
-        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(idx_files.encode(images[rows]))
-        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(idx_files.encode(labels[rows]))
-    assert accuracy_of_the_example(language, device, "cnn", tmp_path) >= 75

@@ -65,7 +65,7 @@ def test_a_state_dict_is_a_snapshot_and_loads_whole_or_not_at_all(device):
     [
         (Block, "gain", 1.0, "assign"),
         (Block, "conv", None, "another module"),
-        (lambda: nn.ResNet(18), "fc", nn.ReLU(), "built into"),
+        (lambda: nn.GRU(1, 1), "bias_ih_l0", plait.parameter([0.0] * 3), "built into"),
     ],
 )
 def test_an_attribute_cannot_drift_from_what_is_registered(make, name, value, cause):
@@ -190,3 +190,33 @@ def test_a_model_describes_itself(device):
     report = model.check(x, tolerance=1e-5)
     assert report.error < 1e-5
     assert report.first_mismatch is None
+
+
+def test_containers_are_lists():
+    first, second, third = nn.Linear(2, 3), nn.ReLU(), Block()
+    layers = nn.ModuleList([first])
+    layers.extend([second, third])
+    assert list(layers) == layers.children() == [first, second, third]
+    assert layers.get_submodule("2.conv") is third.conv
+
+    net = nn.Sequential({"in": first, "act": second, "out": nn.Linear(3, 1)})
+    assert list(net[1:].state_dict()) == ["out.bias", "out.weight"]
+    net[-1] = nn.Identity()
+    assert net([1.0, 2.0]).tolist() == net[:2]([1.0, 2.0]).tolist()
+    assert (
+        repr(net) == "Sequential\n  in: Linear weight[3, 2] bias[3]\n  act: ReLU\n  out: Identity"
+    )
+
+
+def test_apply_reaches_each_module_once():
+    block, seen = Block(), []
+    net = nn.Sequential(block, block).apply(seen.append)
+    assert seen == net.modules() == [net, block, block.conv, block.norm]
+    assert [name for name, _ in net.named_modules()] == ["", "0", "0.conv", "0.norm"]
+
+
+def test_built_in_state_is_an_attribute():
+    lstm = nn.LSTM(2, 3)
+    nn.init.ones_(lstm.weight_hh_l0)
+    assert (lstm.state_dict()["weight_hh_l0"] == 1).all()
+    assert not hasattr(lstm, "weight_hh_l1")

@@ -1,19 +1,42 @@
-"""The layers and ResNet, against PyTorch and timm."""
-
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""The layers, against PyTorch."""
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 
 import plait
+from exports import check_saved
+from twins import assert_close, assert_same_state, twins
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 IMAGES = (2, 4, 9, 8)
+SHAPES = {"1d": (2, 4, 9), "2d": IMAGES, "3d": (2, 4, 5, 4, 3)}
+RANKED = [
+    "Conv{}(4, 6, 3, 2, 1)",
+    "Conv{}(4, 6, 2, padding='same', groups=2)",
+    "Conv{}(4, 6, 3, padding=2, padding_mode='reflect')",
+    "Conv{}(4, 6, 2, padding='same', padding_mode='circular')",
+    "ConvTranspose{}(4, 6, 3, 2, 1, 1, 2)",
+    "BatchNorm{}(4, track_running_stats=False)",
+    "BatchNorm{}(4, momentum=0.5)",
+    "InstanceNorm{}(4)",
+    "InstanceNorm{}(4, affine=True, track_running_stats=True)",
+    "MaxPool{}(2, 1)",
+    "AvgPool{}(2)",
+    "AdaptiveMaxPool{}(2)",
+    "AdaptiveAvgPool{}(2)",
+    "Dropout{}(0.0)",
+]
+PLAIN = """ReLU(inplace=False) ReLU6() SELU() SiLU() Mish() Sigmoid() LogSigmoid() Hardsigmoid() Hardswish()
+Softsign() Tanh() Tanhshrink() LeakyReLU(0.2) ELU(0.5) CELU(2.0) GELU() GELU('tanh') Softplus(2)
+Hardtanh(-0.5,2) Hardshrink() Softshrink(0.25) GLU() Softmax(1) LogSoftmax(dim=2) Threshold(0.1,2)
+PReLU() PReLU(4) Identity() Unflatten(2,(3,-1)) GroupNorm(2,4) GroupNorm(4,4,affine=False)
+LayerNorm(8) LayerNorm((9,8),bias=False) RMSNorm(8) RMSNorm((9,8),0.5,False)
+Upsample(scale_factor=2) Upsample((5,11),mode='bilinear',align_corners=True)"""
+
+
+def written(source, shape):
+    return lambda nn: eval(f"nn.{source}"), shape
+
 
 # The same code builds each layer from plait.nn and from torch.nn.
 LAYERS = {
@@ -30,6 +53,14 @@ LAYERS = {
     "average pool unpadded": (lambda nn: nn.AvgPool2d(3, 2, 1, True, False), IMAGES),
     "adaptive pool": (lambda nn: nn.AdaptiveAvgPool2d((4, 3)), IMAGES),
     "flatten": (lambda nn: nn.Flatten(), IMAGES),
+    **{source: written(source, IMAGES) for source in PLAIN.split()},
+    **{
+        source.format(rank): written(source.format(rank), shape)
+        for source in RANKED
+        for rank, shape in SHAPES.items()
+    },
+    "batch norm of vectors": written("BatchNorm1d(4)", (5, 4)),
+    "transformer": written("TransformerEncoderLayer(8, 2, 16, 0.0)", (5, 2, 8)),
     "sequential": (
         lambda nn: nn.Sequential(
             nn.Sequential(nn.Conv2d(4, 6, 3), nn.BatchNorm2d(6), nn.ReLU()),
@@ -40,37 +71,6 @@ LAYERS = {
         IMAGES,
     ),
 }
-
-
-def assert_close(actual, expected, scale=None):
-    """Within 1e-4 of the largest expected value."""
-    expected = expected.detach().numpy()
-    atol = 1e-4 * (scale or np.abs(expected).max())
-    np.testing.assert_allclose(actual.numpy(), expected, rtol=0, atol=atol, strict=True)
-
-
-def assert_same_state(ours, theirs):
-    state = ours.state_dict()
-    assert sorted(state) == sorted(theirs.state_dict())
-    for name, value in theirs.state_dict().items():
-        assert_close(state[name], value)
-
-
-def scrambled(module):
-    """Fresh biases, gains and statistics are 0 or 1, and would hide mistakes."""
-    for name, value in module.state_dict().items():
-        if name.endswith(("bias", "running_mean")):
-            value.normal_(0, 0.1)
-        elif value.ndim == 1:
-            value.uniform_(0.5, 1.5)
-    return module
-
-
-def twins(make):
-    torch.manual_seed(0)
-    ours, theirs = make(plait.nn), scrambled(make(torch.nn))
-    ours.load_state_dict({name: value.numpy() for name, value in theirs.state_dict().items()})
-    return ours, theirs
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -114,6 +114,70 @@ def test_a_traced_layer_evaluates_and_changes_no_state(device, make, shape):
     assert_same_state(ours, theirs)
 
 
+@pytest.mark.parametrize(("make", "shape"), LAYERS.values(), ids=LAYERS)
+def test_a_layer_is_saved_for_any_batch(make, shape, tmp_path):
+    model = plait.trace(twins(make)[0], plait.zeros(shape), dynamic={"input": [0]})
+    batches = [shape] if len(shape) == 1 else [shape, (3, *shape[1:])]
+    check_saved(model, tmp_path, *({"input": torch.randn(size).numpy()} for size in batches))
+
+
+@pytest.mark.parametrize(
+    "source", ["Linear(5)", "Conv2d(6, 3, groups=2)", "ConvTranspose2d(6, 2)", "BatchNorm2d()"]
+)
+def test_a_lazy_layer_is_sized_by_a_call_or_by_a_state(source, device):
+    make, x = written(f"Lazy{source}", IMAGES)[0], torch.randn(IMAGES)
+    theirs, called, loaded = make(torch.nn).eval(), make(plait.nn).eval(), make(plait.nn).eval()
+    expected = theirs(x)
+    optimizer = plait.optim.SGD(called.parameters(), lr=0.1, momentum=0.9)
+    with pytest.raises(plait.Error, match="lazy layer; call the module once"):
+        called.state_dict()
+
+    @plait.compile
+    def step(x):
+        optimizer.zero_grad()
+        loss = plait.mean(called(x) ** 2)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    assert step(x).item() > step(x).item()
+    assert called.weight.shape == theirs.weight.shape
+    loaded.load_state_dict(theirs.state_dict())
+    assert_close(loaded(x), expected)
+
+
+def test_channel_dropout_drops_whole_channels_anew_in_each_step(device):
+    plait.seed(0)
+    layer, x = plait.nn.Dropout2d(0.25), plait.ones((20, 30, 2, 3))
+    step = plait.compile(lambda x: layer(x))
+    first, second = step(x).numpy(), step(x).numpy()
+    assert (first == first[..., :1, :1]).all() and (first != second).any()
+    np.testing.assert_allclose(np.unique(first), [0, 4 / 3])
+    assert abs((first == 0).mean() - 0.25) < 0.07
+    layer.eval()
+    assert (step(x) == 1).all()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "constant_(w, 3)", "ones_(w)", "zeros_(w)", "uniform_(w, -1, 3)", "normal_(w, 1, 2)",
+        "trunc_normal_(w, 0, 2, -1, 3)", "xavier_uniform_(w, init.calculate_gain('tanh'))",
+        "xavier_normal_(w)", "kaiming_uniform_(w, 0.5)", "kaiming_normal_(w, 0, 'fan_out', 'relu')",
+    ],
+)  # fmt: skip
+def test_an_initialiser_draws_as_pytorchs(source, device):
+    plait.seed(0)
+    torch.manual_seed(0)
+    shape, shares = (200, 50, 3, 3), np.linspace(0.1, 0.9, 9)
+    ours, theirs = plait.nn.Parameter(np.full(shape, 9, np.float32)), torch.empty(shape)
+    for init, w in (plait.nn.init, ours), (torch.nn.init, theirs):
+        eval(f"init.{source}", {"init": init, "w": w})
+    # Five deviations of the difference of two such deciles.
+    atol = 0.04 * theirs.std().item()
+    np.testing.assert_allclose(np.quantile(ours, shares), np.quantile(theirs, shares), atol=atol)
+
+
 @pytest.mark.parametrize(
     "make",
     [lambda nn: nn.Linear(30, 2000), lambda nn: nn.Conv2d(8, 2000, (3, 2), groups=2)],
@@ -151,9 +215,22 @@ def test_a_seed_repeats_its_weights_on_every_device(device):
     [
         (lambda nn: nn.Linear(0, 3), "Linear: in_features must be at least 1, not 0"),
         (lambda nn: nn.Conv2d(4, 6, 3, groups=4), "4 groups must divide"),
-        (lambda nn: nn.Conv2d(4, 6, (3, 3, 3)), "kernel_size must have one or two values"),
+        (
+            lambda nn: nn.Conv2d(4, 6, (3, 3, 3)),
+            "kernel_size must have one value, or one for each axis",
+        ),
         (lambda nn: nn.Conv2d(4, 6, (3, 0)), "kernel_size must be at least 1"),
         (lambda nn: nn.BatchNorm2d(-1), "num_features must be at least 1"),
+        (lambda nn: nn.Conv2d(4, 6, 3, padding="full"), "not one of: valid, same"),
+        (lambda nn: nn.Dropout(1.5), "p must be from 0 to 1"),
+        (lambda nn: nn.Embedding(5, 2)([1, 5]), "index 5 is out of range for a table of 5 rows"),
+        (lambda nn: nn.LayerNorm(3)(plait.zeros((3, 2))), r"must end in the sizes \[3\]"),
+        (lambda nn: nn.functional.layer_norm(plait.zeros((3, 2)), [3]), r"end in the sizes \[3\]"),
+        (lambda nn: nn.MSELoss()(plait.zeros(3), plait.zeros((3, 1))), r"target is \[3, 1\]"),
+        (lambda nn: nn.BCELoss()([1.5], [1.0]), "1.5 is not a probability"),
+        (lambda nn: nn.MultiheadAttention(8, 3), "3 heads must divide"),
+        (lambda nn: nn.LSTM(4, 3)(plait.zeros((5, 2, 7))), "7 features"),
+        (lambda nn: nn.GRU(4, 3)(plait.zeros((5, 1, 4)), lengths=[6]), "cannot have the length 6"),
         (lambda nn: nn.ResNet(20), "depth must be 18, 34, 50, 101 or 152, not 20"),
         (lambda nn: nn.Linear(4, 3)(plait.zeros((2, 5))), r"\[2, 5\]"),
         (lambda nn: nn.Conv2d(3, 4, 3)(plait.zeros((1, 8, 8, 3))), r"\[1, 8, 8, 3\]"),
@@ -163,72 +240,3 @@ def test_a_seed_repeats_its_weights_on_every_device(device):
 def test_a_wrong_layer_or_input(make, cause):
     with pytest.raises(plait.Error, match=cause):
         make(plait.nn)
-
-
-@pytest.mark.parametrize("depth", [18, 34, 50, 101, 152])
-def test_resnet_has_the_state_of_torchvision(depth):
-    import torchvision
-
-    def shapes(module):
-        return {name: tuple(value.shape) for name, value in module.state_dict().items()}
-
-    with torch.device("meta"):
-        theirs = torchvision.models.get_model(f"resnet{depth}")
-    assert shapes(plait.nn.ResNet(depth)) == shapes(theirs)
-
-
-@pytest.mark.parametrize("depth", [18, 50])
-def test_resnet_runs_the_safetensors_of_timm(tmp_path, device, depth):
-    import timm
-
-    torch.manual_seed(0)
-    theirs = scrambled(timm.create_model(f"resnet{depth}", num_classes=7, in_chans=2)).eval()
-    safetensors.torch.save_file(theirs.state_dict(), tmp_path / "weights")
-    ours = plait.nn.ResNet(depth, num_classes=7, in_channels=2).eval()
-    ours.load_state_dict(plait.load_safetensors(tmp_path / "weights"))
-
-    x = torch.randn(2, 2, 45, 64)
-    images = plait.tensor(x.numpy())
-    assert_close(ours.forward_features(images), theirs.forward_features(x))
-    assert_close(plait.trace(ours, (images,))(images), theirs(x))
-
-
-def test_a_traced_resnet_fuses_its_norms_sums_and_activations():
-    with plait.device_scope("cpu"):
-        images = plait.zeros((1, 3, 64, 64))
-        launches = plait.trace(plait.nn.ResNet(18), (images,)).explain(images).launches
-    # 20 convolutions, two pools and the classifier.
-    assert len([launch for launch in launches if launch.name != "pad"]) == 23
-
-
-def test_the_weights_of_another_depth_are_refused():
-    with pytest.raises(plait.Error, match=r"layer1\.2\."):
-        plait.nn.ResNet(18).load_state_dict(plait.nn.ResNet(34).state_dict())
-
-
-@pytest.mark.zoo
-@pytest.mark.parametrize("language", ["python", "c++"])
-def test_the_examples_classify_the_cat_as_timm_does(device, language):
-    import timm
-    from huggingface_hub import hf_hub_download
-    from PIL import Image
-
-    model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    scores, classes = model(transform(Image.open(EXAMPLES / "cat.png"))[None])[0].softmax(0).topk(5)
-    names = map(timm.data.ImageNetInfo().index_to_description, classes.tolist())
-
-    command = [sys.executable, EXAMPLES / "classify.py"]
-    if language == "c++":
-        command = [
-            Path(plait.__file__).parent / "bin" / "classify",
-            hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"),
-            hf_hub_download("microsoft/resnet-50", "config.json"),
-            EXAMPLES / "cat.png",
-        ]
-    output = subprocess.check_output(command, text=True, env=os.environ | {"PLAIT_DEVICE": device})
-    *top, summary = output.splitlines()
-    for line, score, name in zip(top, scores.tolist(), names, strict=True):
-        percent, label = line.split("%  ")
-        assert (float(percent), label) == (pytest.approx(100 * score, abs=0.06), name)
-    assert summary.startswith(f"ResNet-50 on {device} ")

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import network_rows
 import plait
 from op_table import LAYOUTS, MODES, Row, given, index, label, mask, positive, real
 
@@ -418,6 +419,7 @@ ROWS = (
     + WINDOWS
     + NETWORKS
     + KINKS
+    + network_rows.ROWS
 )
 DIFFERENTIABLE = [row for row in ROWS if row.is_differentiable()]
 
@@ -483,6 +485,11 @@ def test_gradients_in_each_float_dtype(row, device):
 @pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
 def test_second_gradients(row, device):
     row.check_gradients("eager", "float64", order=2)
+
+
+@pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
+def test_gradcheck(row, device):
+    row.check_against_differences()
 
 
 @pytest.mark.parametrize(

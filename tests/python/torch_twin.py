@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import torch
+import torchvision
 from torch.nn import functional
 
 # These mean the same in both.
@@ -16,7 +17,13 @@ SAME = {
     "matmul zeros_like ones_like full_like erfinv bitwise_and bitwise_or bitwise_xor "
     "bitwise_left_shift bitwise_right_shift tan asin acos atan atan2 sinh cosh asinh acosh atanh "
     "log2 log10 isfinite clamp unsqueeze einsum gather scatter",
-    functional: "leaky_relu silu gelu softplus hardswish linear one_hot mse_loss cross_entropy",
+    functional: "leaky_relu silu gelu softplus hardswish linear one_hot mse_loss cross_entropy "
+    "relu6 selu elu celu mish logsigmoid softsign hardtanh hardshrink softshrink tanhshrink glu "
+    "threshold prelu conv1d conv3d conv_transpose1d conv_transpose2d conv_transpose3d avg_pool1d "
+    "avg_pool3d max_pool1d max_pool3d adaptive_avg_pool1d adaptive_avg_pool3d adaptive_max_pool1d "
+    "adaptive_max_pool2d adaptive_max_pool3d interpolate grid_sample affine_grid group_norm "
+    "instance_norm embedding l1_loss smooth_l1_loss huber_loss nll_loss binary_cross_entropy "
+    "binary_cross_entropy_with_logits",
 }
 for module, names in SAME.items():
     globals().update({name: getattr(module, name) for name in names.split()})
@@ -269,12 +276,14 @@ def conv_transpose(x, *arguments, **options):
     return for_rank("conv_transpose", x)(x, *arguments, **options)
 
 
-def max_pool(x, kernel, stride=None, padding=0, dilation=1, ceil_mode=False, auto_pad="none"):
+def max_pool(
+    x, kernel, stride=None, padding=0, dilation=1, ceil_mode=False, auto_pad="none", **more
+):
     stride = stride or kernel
     if not ceil_mode:
         x = pad(x, window_pads(x, kernel, stride, padding, dilation, auto_pad), value=-math.inf)
         padding = 0
-    return for_rank("max_pool", x)(x, kernel, stride, padding, dilation, ceil_mode)
+    return for_rank("max_pool", x)(x, kernel, stride, padding, dilation, ceil_mode, **more)
 
 
 def avg_pool(
@@ -302,6 +311,14 @@ def avg_pool(
 
 def adaptive_avg_pool(x, size):
     return for_rank("adaptive_avg_pool", x)(x, size)
+
+
+def adaptive_max_pool(x, size):
+    return for_rank("adaptive_max_pool", x)(x, size)
+
+
+def deform_conv2d(*arguments):
+    return torchvision.ops.deform_conv2d(*arguments)
 
 
 conv2d = convolution
@@ -347,3 +364,33 @@ def scaled_dot_product_attention(query, key, value, attn_mask=None, is_causal=Fa
         attn_mask = future if attn_mask is None else future + attn_mask
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         return functional.scaled_dot_product_attention(query, key, value, attn_mask, scale=scale)
+
+
+def with_weights(module, weights):
+    names = [name for name, _ in module.named_parameters()]
+    state = dict(zip(names, weights, strict=True))
+    return lambda *arguments: torch.func.functional_call(module, state, arguments)
+
+
+def recurrent(kind):
+    def run(x, weights, hx=None, lengths=None, **options):
+        passes = options.get("num_layers", 1) * (1 + options.get("bidirectional", False))
+        sizes = weights[0].shape[1], weights[1].shape[1]
+        call = with_weights(kind(*sizes, bias=len(weights) > 2 * passes, **options), weights)
+        if lengths is None:
+            return call(x, hx)
+        packing = torch.nn.utils.rnn
+        y, state = call(packing.pack_padded_sequence(x, lengths, enforce_sorted=False), hx)
+        return packing.pad_packed_sequence(y, total_length=len(x))[0], state
+
+    return run
+
+
+def cell(kind):
+    return lambda x, weights, hx: with_weights(kind(x.shape[1], weights[1].shape[1]), weights)(
+        x, hx
+    )
+
+
+rnn, gru, lstm = map(recurrent, [torch.nn.RNN, torch.nn.GRU, torch.nn.LSTM])
+rnn_cell, gru_cell, lstm_cell = map(cell, [torch.nn.RNNCell, torch.nn.GRUCell, torch.nn.LSTMCell])

@@ -1,65 +1,187 @@
-"""The ops of neural networks, where PyTorch users look for them. `plait` has them too."""
+"""The ops of neural networks, where PyTorch users look for them.
 
+`plait` has them too. Only the two norms differ: here they take a shape, and there an axis.
+"""
+
+from collections.abc import Sequence
+
+from .. import _core
 from .._core import (
     adaptive_avg_pool,
+    adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    affine_grid,
     avg_pool,
+    avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
     batch_norm,
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    celu,
+    conv1d,
     conv2d,
+    conv3d,
     conv_transpose,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
     convolution,
     cross_entropy,
+    deform_conv2d,
     dropout,
+    elu,
+    embedding,
     gelu,
+    glu,
+    grid_sample,
+    group_norm,
+    hardshrink,
     hardsigmoid,
     hardswish,
-    layer_norm,
+    hardtanh,
+    huber_loss,
+    instance_norm,
+    interpolate,
+    l1_loss,
     leaky_relu,
     linear,
     log_softmax,
+    logsigmoid,
     max_pool,
+    max_pool1d,
     max_pool2d,
+    max_pool3d,
+    mish,
     mse_loss,
+    nll_loss,
+    one_hot,
     pad,
+    prelu,
     relu,
-    rms_norm,
+    relu6,
     scaled_dot_product_attention,
+    selu,
     sigmoid,
     silu,
+    smooth_l1_loss,
     softmax,
     softplus,
+    softshrink,
+    softsign,
     tanh,
+    tanhshrink,
+    threshold,
 )
+from .._types import TensorLike
 
 __all__ = [
     "adaptive_avg_pool",
+    "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "affine_grid",
     "avg_pool",
+    "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "celu",
+    "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "convolution",
     "cross_entropy",
+    "deform_conv2d",
     "dropout",
+    "elu",
+    "embedding",
     "gelu",
+    "glu",
+    "grid_sample",
+    "group_norm",
+    "hardshrink",
     "hardsigmoid",
     "hardswish",
+    "hardtanh",
+    "huber_loss",
+    "instance_norm",
+    "interpolate",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
     "log_softmax",
+    "logsigmoid",
     "max_pool",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
+    "mish",
     "mse_loss",
+    "nll_loss",
+    "one_hot",
     "pad",
+    "prelu",
     "relu",
+    "relu6",
     "rms_norm",
     "scaled_dot_product_attention",
+    "selu",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
     "softplus",
+    "softshrink",
+    "softsign",
     "tanh",
+    "tanhshrink",
+    "threshold",
 ]
+
+
+def _first_axis(op: str, x: _core.Tensor, normalized_shape: int | Sequence[int]) -> int:
+    sizes = [normalized_shape] if isinstance(normalized_shape, int) else list(normalized_shape)
+    last = x.shape[-len(sizes) :]
+    if len(last) != len(sizes) or any(a not in (None, b) for a, b in zip(last, sizes, strict=True)):
+        raise _core.Error(f"{op}: the input {list(x.shape)} must end in the sizes {sizes}")
+    return -len(sizes)
+
+
+def layer_norm(
+    x: _core.Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    eps: float = 1e-5,
+) -> _core.Tensor:
+    axis = _first_axis("layer_norm", x, normalized_shape)
+    return _core.layer_norm(x, weight, bias, axis=axis, eps=eps)
+
+
+def rms_norm(
+    x: _core.Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: TensorLike | None = None,
+    eps: float | None = None,
+) -> _core.Tensor:
+    """The default `eps` is the machine epsilon of float32, or of float64 for an input of that."""
+    if eps is None:
+        eps = 2.0**-52 if x.dtype == "float64" else 2.0**-23
+    return _core.rms_norm(x, weight, axis=_first_axis("rms_norm", x, normalized_shape), eps=eps)

@@ -1,13 +1,11 @@
 // ResNet: a stem, four stages of residual blocks, and a linear classifier.
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <string>
 
 #include "core/fail.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/models.hpp"
-#include "plait/random.hpp"
 
 namespace plait::nn {
 namespace {
@@ -41,19 +39,19 @@ std::shared_ptr<Conv2d> make_conv(std::int64_t in_channels, const ConvShape& sha
   const auto [channels, kernel, stride] = shape;
   auto conv = std::make_shared<Conv2d>(
       in_channels, channels, kernel,
-      Conv2dOptions{.stride = stride, .padding = kernel / 2, .bias = false});
-  const auto fan_out = static_cast<double>(channels * kernel * kernel);
-  const double bound = std::sqrt(6 / fan_out);
-  conv->weight.assign(uniform(conv->weight.shape(), -bound, bound));
+      ConvNdOptions{.stride = stride, .padding = kernel / 2, .bias = false});
+  init::kaiming_uniform_(conv->weight, {.mode = init::FanMode::fan_out});
   return conv;
 }
 
-/// Appends a convolution and its norm to `path`, and registers them with `owner` by their number.
-void add_conv_norm(Module& owner, Sequential& path, int number, std::int64_t in_channels,
-                   const ConvShape& shape) {
-  path.append(owner.register_module(fmt::format("conv{}", number), make_conv(in_channels, shape)));
-  path.append(owner.register_module(fmt::format("bn{}", number),
-                                    std::make_shared<BatchNorm2d>(shape.channels)));
+/// Registers a convolution and its norm by their number.
+void add_conv_norm(Module& owner, int number, std::int64_t in_channels, const ConvShape& shape) {
+  owner.register_module(fmt::format("conv{}", number), make_conv(in_channels, shape));
+  owner.register_module(fmt::format("bn{}", number), std::make_shared<BatchNorm2d>(shape.channels));
+}
+
+Tensor conv_norm(const Module& owner, int number, const Tensor& x) {
+  return owner.child(fmt::format("bn{}", number))(owner.child(fmt::format("conv{}", number))(x));
 }
 
 class Block : public Module {
@@ -61,28 +59,28 @@ class Block : public Module {
   Block(std::int64_t in_channels, const std::vector<ConvShape>& convs) {
     std::int64_t channels = in_channels;
     std::int64_t stride = 1;
-    int number = 0;
     for (const ConvShape& conv : convs) {
-      if (number > 0) residual_.append(ReLU());
-      add_conv_norm(*this, residual_, ++number, channels, conv);
+      add_conv_norm(*this, ++count_, channels, conv);
       channels = conv.channels;
       stride *= conv.stride;
     }
     if (channels != in_channels || stride != 1) {
-      shortcut_.append(register_module(
-          "downsample", std::make_shared<Sequential>(make_conv(in_channels, {channels, 1, stride}),
-                                                     BatchNorm2d(channels))));
+      register_module("downsample",
+                      std::make_shared<Sequential>(make_conv(in_channels, {channels, 1, stride}),
+                                                   BatchNorm2d(channels)));
     }
   }
 
   [[nodiscard]] Tensor forward(const Tensor& x) const override {
-    const Tensor shortcut = shortcut_(x);
-    return relu(residual_(x) + shortcut);
+    const std::shared_ptr<Module> downsample = find_child("downsample");
+    const Tensor shortcut = downsample ? (*downsample)(x) : x;
+    Tensor y = conv_norm(*this, 1, x);
+    for (int number = 2; number <= count_; ++number) y = conv_norm(*this, number, relu(y));
+    return relu(y + shortcut);
   }
 
  private:
-  Sequential residual_;
-  Sequential shortcut_;
+  int count_ = 0;
 };
 
 std::vector<ConvShape> block_convs(bool bottleneck, std::int64_t width, std::int64_t stride) {
@@ -98,10 +96,10 @@ ResNet::ResNet(int depth, const ResNetOptions& options) {
     fail("ResNet: depth must be 18, 34, 50, 101 or 152, not {}", depth);
   }
 
-  add_conv_norm(*this, body_, 1, options.in_channels,
-                {.channels = base_width, .kernel = 7, .stride = 2});
-  body_.append(ReLU());
-  body_.append(MaxPool2d(3, {.stride = 2, .padding = 1}));
+  add_conv_norm(*this, 1, options.in_channels, {.channels = base_width, .kernel = 7, .stride = 2});
+  register_module("relu", std::make_shared<ReLU>());
+  register_module("maxpool",
+                  std::make_shared<MaxPool2d>(3, PoolOptions{.stride = 2, .padding = 1}));
 
   std::int64_t channels = base_width;
   for (std::size_t stage = 0; stage < variant->blocks.size(); ++stage) {
@@ -112,15 +110,21 @@ ResNet::ResNet(int depth, const ResNetOptions& options) {
       blocks->append(Block(channels, convs));
       channels = convs.back().channels;
     }
-    body_.append(register_module(fmt::format("layer{}", stage + 1), blocks));
+    register_module(fmt::format("layer{}", stage + 1), blocks);
   }
-  fc_ = register_module("fc", std::make_shared<Linear>(channels, options.num_classes));
+  register_module("avgpool", std::make_shared<AdaptiveAvgPool2d>(1));
+  register_module("fc", std::make_shared<Linear>(channels, options.num_classes));
 }
 
-Tensor ResNet::forward_features(const Tensor& x) const { return body_(x); }
+Tensor ResNet::forward_features(const Tensor& x) const {
+  Tensor y = conv_norm(*this, 1, x);
+  for (const char* name : {"relu", "maxpool", "layer1", "layer2", "layer3", "layer4"})
+    y = child(name)(y);
+  return y;
+}
 
 Tensor ResNet::forward(const Tensor& x) const {
-  return (*fc_)(adaptive_avg_pool2d(forward_features(x), 1).flatten(1));
+  return child("fc")(child("avgpool")(forward_features(x)).flatten(1));
 }
 
 }  // namespace plait::nn

@@ -1,5 +1,6 @@
-// Resize and Upsample. Interpolation is separable, so each axis in turn becomes a weighted sum of a
-// few look-ups, whose indices and weights are worked out here.
+// Resize and Upsample.
+#include "ops/resize.hpp"
+
 #include <cmath>
 #include <map>
 
@@ -8,18 +9,7 @@
 namespace plait::onnx {
 namespace {
 
-struct Axis {
-  int index = 0;
-  double input = 0;
-  double output = 0;
-  /// It differs from output / input where the output's size was rounded.
-  double scale = 1;
-};
-
-/// Where in the input the output's element `i` lies.
-using Mapping = double (*)(double i, const Axis& axis);
-
-double half_pixel(double i, const Axis& axis) { return ((i + 0.5) / axis.scale) - 0.5; }
+using Axis = ResizedAxis;
 
 Mapping mapping_of(const Node& n) {
   static const std::map<std::string_view, Mapping> mappings{
@@ -32,10 +22,7 @@ Mapping mapping_of(const Node& n) {
        [](double i, const Axis& a) {
          return half_pixel(i, a) + ((a.input - (a.output / a.scale)) / 2);
        }},
-      {"align_corners",
-       [](double i, const Axis& a) {
-         return a.output > 1 ? i * (a.input - 1) / (a.output - 1) : 0;
-       }},
+      {"align_corners", corners_aligned},
   };
   return mappings.at(
       n.attr("coordinate_transformation_mode", n.opset() < 11 ? "asymmetric" : "half_pixel"));
@@ -51,72 +38,20 @@ double nearest(const Node& n, double place, const Axis& axis) {
   return mode == "round_prefer_ceil" ? std::floor(place + 0.5) : std::ceil(place - 0.5);
 }
 
-/// Keys's cubic kernel.
-double cubic(double distance, double a) {
-  const double d = std::min(distance, 2.0);
-  return d <= 1 ? ((((a + 2) * d) - (a + 3)) * d * d) + 1 : a * (d - 1) * (d - 2) * (d - 2);
-}
-
-/// The elements of x at `sources` along the axis. Those beyond an edge repeat it.
-Tensor look_up(const Tensor& x, const Axis& axis, const std::vector<double>& sources) {
-  Integers indices;
-  for (const double source : sources) {
-    indices.push_back(std::llround(std::max(0.0, std::min(source, axis.input - 1))));
-  }
-  return take(x, tensor(indices), axis.index);
-}
-
-Tensor interpolated(const Node& n, const Tensor& x, const Axis& axis,
-                    const std::vector<double>& places) {
-  const bool is_cubic = n.attr("mode", "linear") == "cubic";
-  const double sharpness = n.attr("cubic_coeff_a", -0.75);
-  const bool inside_only = n.attr("exclude_outside", false);
-  // Against aliasing, the kernel widens as much as the axis shrinks.
-  const double density = n.attr("antialias", false) ? std::min(axis.scale, 1.0) : 1.0;
-  const std::int64_t radius = std::llround(std::ceil((is_cubic ? 2 : 1) / density));
-
-  struct Tap {
-    std::vector<double> sources;
-    std::vector<double> weights;
-  };
-  std::vector<Tap> taps(2 * radius);
-  for (const double place : places) {
-    double source = std::floor(place) - static_cast<double>(radius);
-    double total = 0;
-    for (Tap& tap : taps) {
-      tap.sources.push_back(++source);
-      const double distance = std::abs(source - place) * density;
-      const double weight = is_cubic ? cubic(distance, sharpness) : std::max(1 - distance, 0.0);
-      const bool counts = !inside_only || (source >= 0 && source < axis.input);
-      total += tap.weights.emplace_back(counts ? weight : 0);
-    }
-    for (Tap& tap : taps) tap.weights.back() /= total;
-  }
-
-  Tensor y;
-  for (const auto& [sources, weights] : taps) {
-    const Tensor term =
-        look_up(x, axis, sources) * along(axis.index, x.ndim(), astype(tensor(weights), x.dtype()));
-    y = y.defined() ? y + term : term;
-  }
-  return y;
-}
-
 Tensor resized_along(const Node& n, const Tensor& x, const Axis& axis) {
-  const Mapping mapping = mapping_of(n);
-  std::vector<double> places(static_cast<std::size_t>(axis.output));
-  for (std::size_t i = 0; i < places.size(); ++i) places[i] = mapping(static_cast<double>(i), axis);
-  if (n.attr("mode", "nearest") != "nearest" && !places.empty()) {
-    return interpolated(n, x, axis, places);
+  std::vector<double> places = places_of(axis, mapping_of(n));
+  if (const std::string_view mode = n.attr("mode", "nearest"); mode != "nearest") {
+    return filtered(x, axis, places,
+                    {.cubic = mode == "cubic",
+                     .sharpness = n.attr("cubic_coeff_a", -0.75),
+                     .inside_only = n.attr("exclude_outside", false),
+                     .antialias = n.attr("antialias", false)});
   }
   for (double& place : places) place = nearest(n, place, axis);
   return look_up(x, axis, places);
 }
 
 Tensor resized(const Node& n) {
-  /// Far more than fits in memory, and small enough to count in integers.
-  constexpr double longest_axis = 1 << 30;
-
   Tensor x = n.input(0);
   if (!is_floating(x.dtype()) && n.attr("mode", "nearest") != "nearest") {
     fail("interpolating {} is not supported", to_string(x.dtype()));

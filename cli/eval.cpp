@@ -1,0 +1,104 @@
+// plait eval: the top-1 and top-5 accuracy on a folder of pictures for each class.
+#include <algorithm>
+
+#include "classes.hpp"
+#include "commands.hpp"
+#include "plait/plait.hpp"
+#include "report.hpp"
+
+namespace plait::cli {
+namespace {
+
+/// For a model that leaves it open. More gains little, and costs memory.
+constexpr std::int64_t usual_batch_size = 16;
+
+bool is_among(const std::string& name, const Labels& names) {
+  return std::ranges::count(names, name) > 0;
+}
+
+/// The name of each class's folder, and how they were matched.
+std::pair<Labels, std::string> match_folders(const Labels& folders, const Labels& labels,
+                                             std::int64_t classes) {
+  const auto count_in = [&](const Labels& names) {
+    return std::ranges::count_if(folders, [&](const auto& name) { return is_among(name, names); });
+  };
+  if (count_in(labels) == std::ssize(folders)) return {labels, "name"};
+  Labels indices;
+  for (std::int64_t i = 0; i < classes; ++i) indices.push_back(std::to_string(i));
+  if (count_in(indices) == std::ssize(folders)) return {indices, "index"};
+  if (count_in(labels) > 0) {
+    const auto stranger =
+        std::ranges::find_if(folders, [&](const auto& name) { return !is_among(name, labels); });
+    fail("the folder \"{}\" is not among the model's class names", *stranger);
+  }
+  if (std::ssize(folders) != classes) {
+    fail(
+        "there are {} folders for the model's {} classes: name them as the classes, with --labels, "
+        "or by their indices",
+        folders.size(), classes);
+  }
+  return {folders, "order"};
+}
+
+/// The scores, [pictures, classes], on the CPU. A model that has a batch size gets a full batch.
+Tensor classify(const Model& model, Tensor pictures, std::int64_t batch_size) {
+  const std::int64_t count = pictures.shape(0);
+  if (count < batch_size) pictures = pad(pictures, {0, 0, 0, 0, 0, 0, 0, batch_size - count});
+  const Tensor scores = model.call({pictures.astype(model.inputs().front().dtype)}).front();
+  if (class_count(spec_of("", scores)).value_or(0) < 2) {
+    fail("the model's first output is {}, not [batch, classes]", to_string(scores.shape()));
+  }
+  return slice(scores.to(Device()).reshape({pictures.shape(0), -1}), 0, count);
+}
+
+}  // namespace
+
+void evaluate_folder(const Arguments& arguments) {
+  const NoGrad no_grad;
+  const Model model = load_model(arguments);
+  if (model.inputs().size() != 1)
+    fail("the model has {} inputs, but a classifier of images has one", model.inputs().size());
+  const TensorSpec& input = model.inputs().front();
+  const ImageRecipe recipe = image_recipe(model, input, arguments);
+  if (!recipe.has_size()) fail("the model takes images of any size: choose one with --size");
+  const std::int64_t fixed_batch = input.shape ? input.shape->front() : unknown_dim;
+
+  ImageFolderOptions options{.preprocess = recipe.options, .channels = recipe.channels};
+  const Dataset listed = image_folder(arguments.folder, options);
+  const std::int64_t classes = classify(model, listed.read(Shape{0}).front(), fixed_batch).shape(1);
+  const Labels labels = labels_for(model, arguments);
+  check_labels(labels, classes, arguments);
+  std::string matched_by;
+  std::tie(options.classes, matched_by) = match_folders(listed.classes(), labels, classes);
+
+  std::int64_t first = 0;
+  std::int64_t among_top = 0;
+  const DataLoader loader(image_folder(arguments.folder, options),
+                          {.batch_size = fixed_batch > 0 ? fixed_batch : usual_batch_size,
+                           .shuffle = false,
+                           .augment = false});
+  for (const Tensors& batch : loader) {
+    const Tensor scores = classify(model, batch[0], fixed_batch);
+    const Tensor hits = topk(scores, std::min<std::int64_t>(default_top, classes)).indices ==
+                        expand_dims(batch[1], 1);
+    first += sum(slice(hits, 0, 1, {.axes = 1})).item<std::int64_t>();
+    among_top += sum(hits).item<std::int64_t>();
+  }
+
+  Report report(model, arguments);
+  report["images"] = listed.size();
+  report["preprocessing"] = recipe.as_flags();
+  report["folders_matched_by"] = matched_by;
+  std::vector<Row> rows{{"Images", fmt::format("{} in {} folders, matched to classes by {}",
+                                               listed.size(), listed.classes().size(), matched_by)},
+                        {"Applied", recipe.as_flags()}};
+  for (const auto& [top, right] : {std::pair{1, first}, {default_top, among_top}}) {
+    const double share = static_cast<double>(right) / static_cast<double>(listed.size());
+    report[fmt::format("top{}", top).c_str()] = share;
+    rows.push_back({fmt::format("Top-{}", top), fmt::format("{:.2f}%", 100 * share)});
+  }
+  report.add_section("", rows);
+  report.print(arguments);
+}
+
+}  // namespace plait::cli

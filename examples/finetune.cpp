@@ -1,0 +1,39 @@
+// Cuts a pretrained ONNX classifier at a tensor, gives it a new head, fine-tunes it on a folder of
+// pictures for each class, and saves it as ONNX.
+#include <iostream>
+#include <plait/plait.hpp>
+
+namespace nn = plait::nn;
+
+int main(int argc, char** argv) try {
+  if (argc != 5) {
+    std::cerr << "usage: finetune MODEL.onnx FEATURES FOLDER OUT.onnx\n";
+    return 2;
+  }
+  const plait::Model body = plait::load(argv[1], {.outputs = {argv[2]}});
+  const plait::PreprocessOptions recipe{.size = 96, .crop_fraction = 1};
+  const plait::Dataset pictures =
+      plait::image_folder(argv[3], {.preprocess = recipe, .augmentation = {.flip = true}});
+  const auto [train, held_out] = pictures.split(0.25);
+
+  const nn::LazyLinear head(std::ssize(pictures.classes()));
+  nn::Sequential net(body, nn::Flatten(), head);
+  // The head learns first, so that its random weights do not undo what the body knows.
+  for (const bool whole : {false, true}) {
+    net.requires_grad_(whole);
+    net[-1]->requires_grad_();
+    const plait::optim::Adam optimizer(net.parameters(), {.lr = whole ? 1e-5 : 3e-3});
+    plait::fit(net, optimizer, train, {.epochs = 4, .batch_size = 16, .validation = held_out});
+  }
+  std::cout << "held-out accuracy: " << 100 * plait::evaluate(net, held_out).at("accuracy")
+            << "%\n";
+
+  const plait::Tensor example = held_out.read(std::vector<std::int64_t>{0}).front();
+  plait::Model tuned = plait::trace(net, example, {.dynamic = {{"input", {0}}}});
+  tuned.set_labels(pictures.classes());
+  tuned.set_preprocessing(recipe);
+  tuned.save(argv[4]);
+} catch (const std::exception& error) {
+  std::cerr << "finetune: " << error.what() << '\n';
+  return 1;
+}

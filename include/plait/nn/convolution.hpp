@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "plait/functional.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/module.hpp"
+
+namespace plait::nn {
+
+/// What the convolutions share. Those that are made without `in_channels` are lazy.
+class Convolution : public Module {
+ public:
+  [[nodiscard]] std::int64_t in_channels() const;
+  [[nodiscard]] std::int64_t out_channels() const;
+
+  /// [out_channels, in_channels / groups, kernel...]. That of a transposed convolution is
+  /// [in_channels, out_channels / groups, kernel...].
+  Tensor weight;
+  Tensor bias;
+
+ protected:
+  struct Form {
+    const char* name;
+    int axes;
+    std::int64_t groups;
+    bool bias;
+    bool transposed = false;
+  };
+  Convolution(const Form& form, std::optional<std::int64_t> in_channels, std::int64_t out_channels,
+              const Ints& kernel_size);
+  /// Gives a lazy layer the weights for x.
+  void fit(const Tensor& x) const;
+
+ private:
+  void initialize(std::int64_t in_channels) const;
+
+  Form form_;
+};
+
+/// The lists are read as those of ConvOptions.
+struct ConvNdOptions {
+  Ints stride = 1;
+  Ints padding = 0;
+  Ints dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+  /// A mode other than zeros needs amounts that do not depend on the input: with `auto_pad`, the
+  /// stride is 1.
+  PadMode padding_mode = PadMode::constant;
+  AutoPad auto_pad = AutoPad::none;
+};
+
+template <int Axes>
+class ConvNd : public Convolution {
+ public:
+  ConvNd(std::optional<std::int64_t> in_channels, std::int64_t out_channels,
+         const Ints& kernel_size, const ConvNdOptions& options = {});
+  [[nodiscard]] Tensor forward(const Tensor& x) const override;
+
+ private:
+  ConvOptions options_;
+  PadMode padding_mode_;
+  /// For pad(), where the convolution cannot pad by itself.
+  Ints pads_;
+};
+using Conv1d = ConvNd<1>;
+using Conv2d = ConvNd<2>;
+using Conv3d = ConvNd<3>;
+
+template <int Axes>
+struct LazyConvNd : ConvNd<Axes> {
+  LazyConvNd(std::int64_t out_channels, const Ints& kernel_size, const ConvNdOptions& options = {})
+      : ConvNd<Axes>(std::nullopt, out_channels, kernel_size, options) {}
+};
+using LazyConv1d = LazyConvNd<1>;
+using LazyConv2d = LazyConvNd<2>;
+using LazyConv3d = LazyConvNd<3>;
+
+struct ConvTransposeNdOptions {
+  Ints stride = 1;
+  Ints padding = 0;
+  Ints output_padding = 0;
+  std::int64_t groups = 1;
+  bool bias = true;
+  Ints dilation = 1;
+};
+
+template <int Axes>
+class ConvTransposeNd : public Convolution {
+ public:
+  ConvTransposeNd(std::optional<std::int64_t> in_channels, std::int64_t out_channels,
+                  const Ints& kernel_size, const ConvTransposeNdOptions& options = {});
+  [[nodiscard]] Tensor forward(const Tensor& x) const override;
+
+ private:
+  ConvTransposeOptions options_;
+};
+using ConvTranspose1d = ConvTransposeNd<1>;
+using ConvTranspose2d = ConvTransposeNd<2>;
+using ConvTranspose3d = ConvTransposeNd<3>;
+
+template <int Axes>
+struct LazyConvTransposeNd : ConvTransposeNd<Axes> {
+  LazyConvTransposeNd(std::int64_t out_channels, const Ints& kernel_size,
+                      const ConvTransposeNdOptions& options = {})
+      : ConvTransposeNd<Axes>(std::nullopt, out_channels, kernel_size, options) {}
+};
+using LazyConvTranspose1d = LazyConvTransposeNd<1>;
+using LazyConvTranspose2d = LazyConvTransposeNd<2>;
+using LazyConvTranspose3d = LazyConvTransposeNd<3>;
+
+struct DeformConv2dOptions {
+  Ints stride = 1;
+  Ints padding = 0;
+  Ints dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+};
+
+/// deform_conv2d(). The offset and the mask come from other layers.
+class DeformConv2d : public Convolution {
+ public:
+  DeformConv2d(std::int64_t in_channels, std::int64_t out_channels, const Ints& kernel_size,
+               const DeformConv2dOptions& options = {});
+  [[nodiscard]] Tensor call(const Tensor& x, const Tensor& offset, const Tensor& mask = {}) const;
+
+ private:
+  DeformConv2dOptions options_;
+};
+
+}  // namespace plait::nn

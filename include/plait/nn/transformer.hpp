@@ -1,0 +1,138 @@
+// Attention layers and transformers. Sequences are [length, batch, size], or [batch, length, size]
+// with `batch_first`, or have no batch axis.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "plait/elementwise.hpp"
+#include "plait/module.hpp"
+
+namespace plait::nn {
+
+/// Floats are added to the scores. As in PyTorch's layers, and unlike in AttentionOptions, a bool
+/// that is true hides its key. A query with no key left gives zeros.
+struct AttentionMasks {
+  /// [queries, keys], or [batch · heads, queries, keys]
+  Tensor attn_mask{};
+  /// [batch, keys]
+  Tensor key_padding_mask{};
+  /// Hides the keys after a query's own position. It needs no `attn_mask`.
+  bool is_causal = false;
+};
+
+struct MultiheadAttentionOptions {
+  double dropout = 0;
+  bool bias = true;
+  /// The sizes of keys and values. The default is `embed_dim`.
+  std::optional<std::int64_t> kdim{};
+  std::optional<std::int64_t> vdim{};
+  bool batch_first = false;
+};
+
+struct AttentionResult {
+  Tensor output;
+  /// [batch, heads, queries, keys], or their mean over the heads.
+  Tensor weights;
+};
+
+class MultiheadAttention : public Module {
+ public:
+  MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
+                     const MultiheadAttentionOptions& options = {});
+
+  [[nodiscard]] Tensor call(const Tensor& query, const Tensor& key, const Tensor& value,
+                            const AttentionMasks& masks = {}) const;
+  /// It takes more time and memory than call().
+  [[nodiscard]] AttentionResult call_with_weights(const Tensor& query, const Tensor& key,
+                                                  const Tensor& value,
+                                                  const AttentionMasks& masks = {},
+                                                  bool average_attn_weights = true) const;
+  /// Self-attention.
+  [[nodiscard]] Tensor forward(const Tensor& x) const override { return call(x, x, x); }
+
+ private:
+  /// Query, key and value, each projected to [batch, heads, length, size].
+  [[nodiscard]] Tensors to_heads(const Tensors& inputs) const;
+  [[nodiscard]] Tensor from_heads(const Tensor& heads) const;
+
+  std::int64_t embed_dim_;
+  std::int64_t num_heads_;
+  MultiheadAttentionOptions options_;
+  /// One for query, key and value together, or one for each.
+  Tensors weights_;
+  Tensor bias_;
+};
+
+struct TransformerLayerOptions {
+  std::int64_t dim_feedforward = 2048;
+  double dropout = 0.1;
+  std::function<Tensor(const Tensor&)> activation = relu;
+  double layer_norm_eps = 1e-5;
+  bool batch_first = false;
+  /// Normalises before each attention and feed-forward block, and not after its sum.
+  bool norm_first = false;
+  bool bias = true;
+};
+
+/// What the layers of encoders and decoders share.
+class TransformerLayer : public Module {
+ public:
+  const std::int64_t d_model;
+  const std::int64_t nhead;
+  const TransformerLayerOptions options;
+
+ protected:
+  TransformerLayer(std::int64_t d_model, std::int64_t nhead, TransformerLayerOptions options,
+                   bool decodes);
+  /// The blocks are numbered from 1. In the first, x attends to itself, and in the second to
+  /// `memory`.
+  [[nodiscard]] Tensor attend(int block, const Tensor& x, const Tensor& memory,
+                              const AttentionMasks& masks) const;
+  [[nodiscard]] Tensor feed_forward(int block, const Tensor& x) const;
+
+ private:
+  [[nodiscard]] Tensor residual(int block, const Tensor& x,
+                                const std::function<Tensor(const Tensor&)>& branch) const;
+};
+
+class TransformerEncoderLayer : public TransformerLayer {
+ public:
+  TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
+                          const TransformerLayerOptions& options = {})
+      : TransformerLayer(d_model, nhead, options, false) {}
+  [[nodiscard]] Tensor call(const Tensor& src, const AttentionMasks& masks = {}) const;
+  [[nodiscard]] Tensor forward(const Tensor& src) const override { return call(src); }
+};
+
+class TransformerDecoderLayer : public TransformerLayer {
+ public:
+  TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
+                          const TransformerLayerOptions& options = {})
+      : TransformerLayer(d_model, nhead, options, true) {}
+  [[nodiscard]] Tensor call(const Tensor& tgt, const Tensor& memory,
+                            const AttentionMasks& tgt_masks = {},
+                            const AttentionMasks& memory_masks = {}) const;
+};
+
+/// Layers that start with the options and the weights of the given one, and then `norm` if any.
+class TransformerEncoder : public Module {
+ public:
+  TransformerEncoder(const TransformerEncoderLayer& encoder_layer, std::int64_t num_layers,
+                     const std::shared_ptr<Module>& norm = {});
+  [[nodiscard]] Tensor call(const Tensor& src, const AttentionMasks& masks = {}) const;
+  [[nodiscard]] Tensor forward(const Tensor& src) const override { return call(src); }
+};
+
+class TransformerDecoder : public Module {
+ public:
+  TransformerDecoder(const TransformerDecoderLayer& decoder_layer, std::int64_t num_layers,
+                     const std::shared_ptr<Module>& norm = {});
+  [[nodiscard]] Tensor call(const Tensor& tgt, const Tensor& memory,
+                            const AttentionMasks& tgt_masks = {},
+                            const AttentionMasks& memory_masks = {}) const;
+};
+
+}  // namespace plait::nn

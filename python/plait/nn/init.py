@@ -1,0 +1,3 @@
+"""Initialisers. Each assigns a variable, and returns it."""
+
+from .._core._init import *  # noqa: F403

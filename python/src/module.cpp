@@ -1,0 +1,344 @@
+// nn.Module, which Python classes derive from, and the containers.
+#include <algorithm>
+
+#include "layers.hpp"
+
+namespace plait::python {
+namespace {
+
+/// Sets or, given no value, deletes an attribute as if Module had no __setattr__.
+void store(nb::handle self, const std::string& name, nb::handle value) {
+  if (PyObject_GenericSetAttr(self.ptr(), nb::cast(name).ptr(), value.ptr()) != 0) {
+    throw nb::python_error();
+  }
+}
+
+enum class Member : std::uint8_t { plain, variable, module };
+
+Member kind_of(nb::handle value) {
+  if (nb::isinstance<Module>(value)) return Member::module;
+  const bool is_variable = nb::isinstance<Tensor>(value) && nb::cast<Tensor>(value).is_variable();
+  return is_variable ? Member::variable : Member::plain;
+}
+
+/// Whether there is state of this name, or in a child of this name.
+bool has_state(const Module& module, const std::string& name) {
+  const auto is_under_name = [&](const auto& entry) {
+    return entry.first == name || entry.first.starts_with(name + ".");
+  };
+  return std::ranges::any_of(module.named_parameters(), is_under_name) ||
+         std::ranges::any_of(module.named_buffers(), is_under_name);
+}
+
+/// A parameter or a buffer of the module itself, or an undefined tensor.
+Tensor own_state(const Module& module, const std::string& name) {
+  for (const nn::NamedTensors& list : {module.named_parameters(), module.named_buffers()}) {
+    const auto found = std::ranges::find(list, name, &nn::NamedTensors::value_type::first);
+    if (found != list.end()) return found->second;
+  }
+  return {};
+}
+
+/// What C++ has registered is no attribute until it is asked for.
+nb::object find_attribute(nb::handle self, const std::string& name) {
+  if (nb::inst_ready(self)) {
+    const auto& module = nb::cast<const Module&>(self);
+    if (const ModulePointer child = module.find_child(name)) {
+      nb::object wrapper = nb::cast(child);
+      store(self, name, wrapper);
+      return wrapper;
+    }
+    if (const Tensor state = own_state(module, name); state.defined()) return nb::cast(state);
+  }
+  // Python comes here too when a property has failed, and that error says more.
+  const nb::object found = nb::steal(PyObject_GenericGetAttr(self.ptr(), nb::cast(name).ptr()));
+  if (!found.is_valid()) throw nb::python_error();
+  return found;
+}
+
+/// A registered name stays registered, so the attribute must not drift away from it.
+void check_replacement(nb::handle self, const std::string& name, Member replacement) {
+  // A property of the user's is not asked, since it may depend on what is being set.
+  const nb::object member = nb::getattr(self.type(), name.c_str(), nb::none());
+  if (nb::isinstance(member, nb::builtins()["property"]) && nb::inst_python_derived(self)) return;
+  const Member present = kind_of(nb::getattr(self, name.c_str(), nb::none()));
+  const bool is_attribute =
+      !member.is_none() || nb::cast<nb::dict>(self.attr("__dict__")).contains(name.c_str());
+  if (!is_attribute && replacement != Member::plain && nb::inst_ready(self) &&
+      has_state(nb::cast<const Module&>(self), name)) {
+    throw Error("\"" + name + "\" is built into this module; load_state_dict() changes its values");
+  }
+  if (present == Member::plain || present == replacement) return;
+  throw Error("\"" + name + "\" can only be replaced by another " +
+              (present == Member::module ? "module" : "variable; assign() changes its value"));
+}
+
+void set_attribute(nb::handle self, const std::string& name, nb::handle value) {
+  const Member kind = kind_of(value);
+  check_replacement(self, name, kind);
+  if (kind != Member::plain && !nb::inst_ready(self)) {
+    throw Error("call super().__init__() before setting \"" + name + "\"");
+  }
+  if (kind == Member::module) {
+    nb::cast<Module&>(self).register_module(name, adopt(value));
+  } else if (kind == Member::variable) {
+    auto& module = nb::cast<Module&>(self);
+    const auto variable = nb::cast<Tensor>(value);
+    const auto has_name = [&](const auto& entry) { return entry.first == name; };
+    // A frozen parameter is still a parameter.
+    if (variable.requires_grad() || std::ranges::any_of(module.named_parameters(), has_name)) {
+      module.register_parameter(name, variable);
+    } else {
+      module.register_buffer(name, variable);
+    }
+  }
+  store(self, name, value);
+}
+
+auto registering(Tensor (Module::*method)(const std::string&, const Tensor&)) {
+  return [method](nb::pointer_and_handle<Module> self, const std::string& name, Arg<Tensor> value) {
+    Tensor variable = (self.p->*method)(name, value.get());
+    store(self.h, name, nb::cast(variable));
+    return variable;
+  };
+}
+
+/// Depth first, and each module once.
+void collect(const ModulePointer& module, const std::string& name, nn::NamedModules& found) {
+  if (std::ranges::count(found, module, &nn::NamedModules::value_type::second) > 0) return;
+  found.emplace_back(name, module);
+  for (const auto& [key, child] : module->named_children())
+    collect(child, name.empty() ? key : name + "." + key, found);
+}
+
+nn::NamedModules named_modules(const ModulePointer& root) {
+  nn::NamedModules found;
+  collect(root, "", found);
+  return found;
+}
+
+template <class T>
+std::vector<T> unnamed(const std::vector<std::pair<std::string, T>>& named) {
+  std::vector<T> values;
+  for (const auto& [name, value] : named) values.push_back(value);
+  return values;
+}
+
+/// The class, the shapes of its own parameters, and its children.
+std::string describe(const ModulePointer& module, const std::string& indent) {
+  auto text = nb::cast<std::string>(nb::cast(module).type().attr("__name__"));
+  for (const auto& [name, parameter] : module->named_parameters()) {
+    if (name.find('.') == std::string::npos) text += " " + name + to_string(parameter.shape());
+  }
+  for (const auto& [name, child] : module->named_children())
+    text.append("\n  ").append(indent).append(name).append(": ").append(
+        describe(child, indent + "  "));
+  return text;
+}
+
+void bind_tree(nb::class_<Module>& module) {
+  module.def("named_children", &Module::named_children)
+      .def("children", [](const Module& self) { return unnamed(self.named_children()); })
+      .def("named_modules", &named_modules)
+      .def("modules", [](const ModulePointer& self) { return unnamed(named_modules(self)); })
+      .def(
+          "get_submodule",
+          [](const Module& self, const std::string& target) { return self.get_submodule(target); },
+          "target"_a)
+      .def(
+          "apply",
+          [](const ModulePointer& self, const nb::callable& function) {
+            for (const ModulePointer& each : unnamed(named_modules(self))) function(each);
+            return self;
+          },
+          "fn"_a,
+          nb::sig("def apply(self, fn: collections.abc.Callable[[Module], object]) -> typing.Self"))
+      .def("__repr__", [](const ModulePointer& self) { return describe(self, ""); });
+}
+
+void bind_base(nb::module_& m) {
+  nb::class_<nn::IncompatibleKeys>(m, "IncompatibleKeys")
+      .def_ro("missing_keys", &nn::IncompatibleKeys::missing_keys)
+      .def_ro("unexpected_keys", &nn::IncompatibleKeys::unexpected_keys);
+
+  nb::class_<Module> module(
+      m, "Module", nb::dynamic_attr(), nb::is_weak_referenceable(),
+      "A function with named state. Attributes that hold a variable or a module "
+      "register themselves.");
+  bind_tree(module);
+  module.def(nb::init<>())
+      .def("forward", wrap([](const Module& self, const Tensor& x) { return self.forward(x); }),
+           "x"_a,
+           nb::sig("def forward(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"))
+      .def(
+          "__call__",
+          [](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+            const nn::LayerScope scope(nb::cast<const Module&>(self),
+                                       nb::cast<std::string>(self.type().attr("__name__")));
+            return self.attr("forward")(*args, **kwargs);
+          },
+          nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"))
+      .def("__getattr__", &find_attribute,
+           nb::sig("def __getattr__(self, name: str, /) -> typing.Any"))
+      .def("__setattr__", &set_attribute, "name"_a, "value"_a.none())
+      .def("__delattr__",
+           [](nb::handle self, const std::string& name) {
+             check_replacement(self, name, Member::plain);
+             store(self, name, {});
+           })
+      .def("register_parameter", registering(&Module::register_parameter), "name"_a, "value"_a)
+      .def("register_buffer", registering(&Module::register_buffer), "name"_a, "value"_a)
+      .def(
+          "register_module",
+          [](nb::handle self, const std::string& name, const ModulePointer& module) {
+            set_attribute(self, name, nb::cast(module));
+            return module;
+          },
+          "name"_a, "module"_a)
+      .def("named_parameters", &Module::named_parameters)
+      .def("named_buffers", &Module::named_buffers)
+      .def("parameters", &Module::parameters)
+      .def("buffers", [](const Module& self) { return unnamed(self.named_buffers()); })
+      .def(
+          "requires_grad_",
+          [](nb::pointer_and_handle<Module> self, bool requires_grad) {
+            self.p->requires_grad_(requires_grad);
+            return self.h;
+          },
+          "requires_grad"_a = true,
+          nb::sig("def requires_grad_(self, requires_grad: bool = True) -> typing.Self"))
+      .def("state_dict", &Module::state_dict)
+      .def("load_state_dict", wrap([](Module& self, const TensorMap& state, bool strict) {
+             return self.load_state_dict(state, strict);
+           }),
+           "state"_a, "strict"_a = true)
+      .def("zero_grad", &Module::zero_grad)
+      .def(
+          "to",
+          [](nb::pointer_and_handle<Module> self, Arg<Device> device) {
+            without_gil([&, target = device.get()] { self.p->to(target); });
+            return self.h;
+          },
+          "device"_a, nb::sig("def to(self, device: plait._core.Device | str) -> typing.Self"))
+      .def(
+          "train",
+          [](nb::pointer_and_handle<Module> self, bool mode) {
+            self.p->train(mode);
+            return self.h;
+          },
+          "mode"_a = true, nb::sig("def train(self, mode: bool = True) -> typing.Self"))
+      .def(
+          "eval", [](nb::handle self) { return self.attr("train")(false); },
+          nb::sig("def eval(self) -> typing.Self"))
+      .def_prop_ro("training", &Module::training);
+  module.attr("add_module") = module.attr("register_module");
+}
+
+void extend(nn::ModuleList& list, nb::handle modules) {
+  for (const nb::handle module : modules) list.append(adopt(module));
+}
+
+const nn::NamedModules::value_type& entry_at(const nn::ModuleList& list, std::int64_t index) {
+  const std::int64_t size = std::ssize(list.named_children());
+  if (index >= size || index < -size) throw nb::index_error("no module has this index");
+  return list.named_children()[index < 0 ? index + size : index];
+}
+
+/// The modules keep their names, and so their keys in a state dict.
+template <class List>
+List part_of(const List& list, const nb::slice& slice) {
+  const auto [start, stop, step, count] = slice.compute(list.size());
+  List part;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto& [name, module] = list.named_children()[start + (static_cast<Py_ssize_t>(i) * step)];
+    part.register_module(name, module);
+  }
+  return part;
+}
+
+template <class Class>
+void bind_subscripts(Class& list) {
+  using List = typename Class::Type;
+  list.def("__getitem__",
+           [](const List& self, std::int64_t index) { return entry_at(self, index).second; })
+      .def("__getitem__", &part_of<List>);
+}
+
+void bind_containers(nb::module_& m) {
+  using nn::ModuleList, nn::Sequential;
+  nb::class_<ModuleList, Module> list(m, "ModuleList");
+  bind_subscripts(list);
+  list.def(
+          "__init__",
+          [](ModuleList* self, nb::handle modules) {
+            ModuleList made;
+            extend(made, modules);
+            new (self) ModuleList(made);
+          },
+          "modules"_a = nb::tuple(),
+          nb::sig("def __init__(self, modules: collections.abc.Iterable[Module] = ()) -> None"))
+      .def(
+          "append", [](ModuleList& self, nb::handle module) { self.append(adopt(module)); },
+          "module"_a, nb::sig("def append(self, module: Module) -> None"))
+      .def("extend", &extend, "modules"_a,
+           nb::sig("def extend(self, modules: collections.abc.Iterable[Module]) -> None"))
+      .def("__len__", &ModuleList::size)
+      .def(
+          "__iter__",
+          [](const ModuleList& self) { return nb::iter(nb::cast(unnamed(self.named_children()))); },
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[Module]"))
+      .def(
+          "__setitem__",
+          [](nb::pointer_and_handle<ModuleList> self, std::int64_t index, nb::handle module) {
+            const std::string name = entry_at(*self.p, index).first;
+            set_attribute(self.h, name, module);
+          },
+          nb::sig("def __setitem__(self, index: int, module: Module, /) -> None"));
+
+  nb::class_<Sequential, ModuleList> sequential(m, "Sequential");
+  bind_subscripts(sequential);
+  sequential
+      .def(
+          "__init__",
+          [](Sequential* self, const nb::args& modules) {
+            Sequential made;
+            if (modules.size() == 1 && nb::isinstance<nb::dict>(modules[0])) {
+              for (const auto [name, module] : nb::cast<nb::dict>(modules[0]))
+                made.register_module(nb::str(name).c_str(), adopt(module));
+            } else {
+              extend(made, modules);
+            }
+            new (self) Sequential(made);
+          },
+          nb::sig("def __init__(self, *modules: Module | dict[str, Module]) -> None"))
+      // Through Python, what passes from one module to the next need not be a tensor.
+      .def(
+          "forward",
+          [](const Sequential& self, nb::object x) {
+            for (const ModulePointer& module : unnamed(self.named_children()))
+              x = nb::cast(module)(x);
+            return x;
+          },
+          "x"_a, nb::sig("def forward(self, x: typing.Any) -> typing.Any"));
+}
+
+Tensor call_in_python(const Module& module, const Tensor& x) {
+  const nb::gil_scoped_acquire gil;
+  return Conversion<Tensor>::from(nb::find(module)(x));
+}
+
+}  // namespace
+
+ModulePointer adopt(nb::handle value) {
+  if (!nb::isinstance<Module>(value)) fail_type("a module", value);
+  auto module = nb::cast<ModulePointer>(value);
+  if (nb::inst_python_derived(value)) module->set_foreign_forward(call_in_python);
+  return module;
+}
+
+void bind_module(nb::module_& m) {
+  bind_base(m);
+  bind_containers(m);
+}
+
+}  // namespace plait::python

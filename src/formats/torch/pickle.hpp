@@ -1,0 +1,66 @@
+// Python's pickle, protocols 2 to 5, read as data. Where Python would import a name and call it,
+// this only notes the name and the arguments.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "formats/file.hpp"
+
+namespace plait::pickle {
+
+struct Value {
+  enum class Kind : std::uint8_t {
+    none,
+    boolean,
+    integer,
+    real,
+    /// A string or bytes. So is an integer of over 64 bits, as it lies in the file.
+    text,
+    /// A tuple, a list or a set.
+    list,
+    dict,
+    /// A class or a function, whose `text` is "module.name".
+    global,
+    /// What calling the global `text` on `items` would give.
+    object,
+    /// Something that is stored outside of the pickle. `items` say what.
+    reference,
+  };
+
+  Kind kind = Kind::none;
+  std::int64_t integer = 0;
+  double real = 0;
+  std::string text{};
+  std::vector<const Value*> items{};
+  /// The keys and values of a dict, or those that were set on an object.
+  std::vector<std::pair<const Value*, const Value*>> entries{};
+  /// What an object was restored from; usually a dict of its attributes.
+  const Value* state = nullptr;
+
+  /// The entry under a key that is text, or null.
+  [[nodiscard]] const Value* find(std::string_view key) const;
+};
+
+/// Reads pickles that follow each other. Their values may refer to each other in cycles, and live
+/// as long as the reader.
+class Reader {
+ public:
+  explicit Reader(Bytes bytes) : rest_(bytes) {}
+
+  const Value& next();
+  /// The bytes after the last pickle, or after the last that were taken.
+  Bytes take(std::size_t count);
+  /// Every value that has been read.
+  [[nodiscard]] const std::deque<Value>& values() const { return values_; }
+
+ private:
+  class Machine;
+
+  Bytes rest_;
+  std::deque<Value> values_;
+};
+
+}  // namespace plait::pickle

@@ -1,0 +1,192 @@
+// The files of torch.save(). Since PyTorch 1.6 they are zip archives of a pickle and its storages.
+// Before, they were five pickles in a row, and then the storages.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/node.hpp"
+#include "formats/elements.hpp"
+#include "formats/torch/tensors.hpp"
+#include "formats/zip.hpp"
+
+namespace plait {
+namespace {
+
+using pickle::Value;
+using Kind = Value::Kind;
+using Parts = std::vector<std::pair<std::string, const Value*>>;
+
+constexpr std::string_view old_magic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+/// Where the magic number ends, at the latest, within the first pickle.
+constexpr std::size_t old_magic_reach = 32;
+
+Parts entries_of(const Value& dict) {
+  Parts parts;
+  for (const auto& [key, value] : dict.entries) {
+    if (key->kind == Kind::text) parts.emplace_back(key->text, value);
+    if (key->kind == Kind::integer) parts.emplace_back(std::to_string(key->integer), value);
+  }
+  return parts;
+}
+
+/// What a module's state_dict() would look at.
+Parts parts_of_module(const Value& attributes) {
+  Parts parts;
+  for (const char* group : {"_parameters", "_buffers", "_modules"}) {
+    if (const Value* dict = attributes.find(group))
+      std::ranges::copy(entries_of(*dict), std::back_inserter(parts));
+  }
+  if (const Value* names = attributes.find("_non_persistent_buffers_set")) {
+    // Before protocol 4, a set is a call on a list.
+    if (names->kind == Kind::object && !names->items.empty()) names = names->items[0];
+    std::erase_if(parts, [&](const auto& part) {
+      return std::ranges::count(names->items, part.first, &Value::text) > 0;
+    });
+  }
+  return parts;
+}
+
+Parts parts_of(const Value& value) {
+  if (value.kind == Kind::object && value.state != nullptr &&
+      value.state->find("_modules") != nullptr)
+    return parts_of_module(*value.state);
+  Parts parts = entries_of(value);
+  for (std::size_t i = 0; value.kind == Kind::list && i < value.items.size(); ++i)
+    parts.emplace_back(std::to_string(i), value.items[i]);
+  return parts;
+}
+
+/// The part of the file that a dotted key names. The keys of a dict may have dots of their own.
+const Value& part_named(const Value& value, std::string_view key) {
+  if (key.empty()) return value;
+  std::vector<std::string> names;
+  for (const auto& [name, part] : parts_of(value)) {
+    if (key == name) return *part;
+    if (key.starts_with(name + ".")) return part_named(*part, key.substr(name.size() + 1));
+    names.push_back(name);
+  }
+  constexpr std::size_t most_shown = 8;
+  if (names.size() > most_shown) {
+    names.resize(most_shown);
+    names.back() = "...";
+  }
+  fail("it has no key \"{}\"; there it has: {}", key, fmt::join(names, ", "));
+}
+
+class Collector {
+ public:
+  Collector(const pickle::Reader& reader, torch::TensorBuilder builder, Device device)
+      : builder_(std::move(builder)),
+        device_(device),
+        visits_left_(most_visits_per_value * reader.values().size()) {}
+
+  TensorMap collect(const Value& root) && {
+    // A lone tensor needs a name too.
+    visit(root, torch::is_tensor(root) ? "tensor" : "", false);
+    return std::move(tensors_);
+  }
+
+ private:
+  /// Dicts may be shared, so a small file could name more values than there is time for.
+  static constexpr std::size_t most_visits_per_value = 16;
+  static constexpr std::size_t deepest = 100;
+
+  void add(const std::string& name, const Tensor& tensor) {
+    if (!tensors_.emplace(name, tensor.to(device_)).second)
+      fail("two values have the name \"{}\"", name);
+  }
+
+  Tensor tensor_of(const Value& value, const std::string& name) try {
+    return builder_.build(value);
+  } catch (const Error& error) {
+    fail("tensor \"{}\": {}", name, error.what());
+  }
+
+  void visit(const Value& value, const std::string& name, bool takes_numbers) {
+    if (visits_left_-- == 0 || ancestors_.size() > deepest)
+      fail("its dicts and lists nest too deeply");
+    if (torch::is_tensor(value)) return add(name, tensor_of(value, name));
+    if (takes_numbers) {
+      if (value.kind == Kind::real) add(name, scalar_tensor(value.real, DType::float64));
+      if (value.kind == Kind::integer) add(name, scalar_tensor(value.integer, DType::int64));
+      if (value.kind == Kind::boolean) add(name, scalar_tensor(value.integer != 0, DType::bool_));
+    }
+    if (!ancestors_.insert(&value).second) return;
+    for (const auto& [key, part] : parts_of(value))
+      visit(*part, name.empty() ? key : fmt::format("{}.{}", name, key), value.kind != Kind::list);
+    ancestors_.erase(&value);
+  }
+
+  torch::TensorBuilder builder_;
+  Device device_;
+  std::size_t visits_left_;
+  std::set<const Value*> ancestors_;
+  TensorMap tensors_;
+};
+
+TensorMap collect(const pickle::Reader& reader, const Value& root,
+                  const std::map<std::string, Bytes>& storages, const PthOptions& options) {
+  const torch::TensorBuilder builder([&](const std::string& key) {
+    const auto found = storages.find(key);
+    if (found == storages.end()) fail("it is damaged: the storage \"{}\" is missing", key);
+    return found->second;
+  });
+  return Collector(reader, builder, options.device ? *options.device : get_device())
+      .collect(part_named(root, options.key));
+}
+
+TensorMap read_archive(Bytes bytes, const PthOptions& options) {
+  // All members lie in one folder, which may have any name.
+  std::map<std::string, std::string, std::less<>> members;
+  read_zip(bytes, [&](std::string_view name, Bytes contents) {
+    members.emplace(name.substr(name.find('/') + 1), as_text(contents));
+  });
+  if (members.contains("constants.pkl"))
+    fail("it is a TorchScript program; save its state_dict() with torch.save()");
+  if (!members.contains("data.pkl"))
+    fail("it is a zip archive, but not one of torch.save(): it has no data.pkl");
+  if (members["byteorder"] == "big")
+    fail("it was saved on a big-endian machine, which is not supported");
+
+  constexpr std::string_view folder = "data/";
+  std::map<std::string, Bytes> storages;
+  for (const auto& [name, contents] : members) {
+    if (name.starts_with(folder)) storages.emplace(name.substr(folder.size()), as_bytes(contents));
+  }
+  pickle::Reader reader(as_bytes(members["data.pkl"]));
+  return collect(reader, reader.next(), storages, options);
+}
+
+TensorMap read_old_format(Bytes bytes, const PthOptions& options) {
+  pickle::Reader reader(bytes);
+  // The magic number, the format's version, and facts about the machine.
+  for (int i = 0; i < 3; ++i) reader.next();
+  const Value& root = reader.next();
+  std::map<std::string, std::size_t> sizes;
+  for (const Value& value : reader.values()) {
+    if (!torch::is_storage(value)) continue;
+    const torch::StorageId id(value);
+    sizes.emplace(id.key, packed_size({id.count}, id.dtype));
+  }
+  std::map<std::string, Bytes> storages;
+  for (const Value* key : reader.next().items) {
+    // Each storage repeats its number of elements.
+    reader.take(sizeof(std::int64_t));
+    storages.emplace(key->text, reader.take(sizes[key->text]));
+  }
+  return collect(reader, root, storages, options);
+}
+
+}  // namespace
+
+TensorMap load_pth(const std::filesystem::path& path, const PthOptions& options) {
+  return parse_file(path, [&](Bytes bytes) {
+    if (is_zip(bytes)) return read_archive(bytes, options);
+    if (as_text(bytes).substr(0, old_magic_reach).find(old_magic) == std::string_view::npos)
+      fail_format(bytes, "a file of torch.save()");
+    return read_old_format(bytes, options);
+  });
+}
+
+}  // namespace plait

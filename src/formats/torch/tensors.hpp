@@ -1,0 +1,45 @@
+// PyTorch's tensors in a pickle: calls of its _rebuild functions, on references to storages.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "formats/torch/pickle.hpp"
+#include "plait/tensor.hpp"
+
+namespace plait::torch {
+
+/// What a reference to a storage says.
+struct StorageId {
+  /// Throws unless `reference` is one.
+  explicit StorageId(const pickle::Value& reference);
+
+  std::string key;
+  /// uint8 for an untyped storage.
+  DType dtype;
+  std::int64_t count;
+  /// The old format may refer to a part of a storage.
+  std::int64_t offset = 0;
+};
+
+bool is_storage(const pickle::Value& value);
+bool is_tensor(const pickle::Value& value);
+
+/// Makes tensors that share memory where those that were saved did.
+class TensorBuilder {
+ public:
+  /// `bytes_of` gives the contents of the storage with a key. They are copied.
+  explicit TensorBuilder(std::function<Bytes(const std::string&)> bytes_of)
+      : bytes_of_(std::move(bytes_of)) {}
+
+  /// A tensor on the CPU, for a value that is_tensor().
+  Tensor build(const pickle::Value& value);
+
+ private:
+  const Tensor& elements(const std::string& key, DType dtype);
+
+  std::function<Bytes(const std::string&)> bytes_of_;
+  std::map<std::pair<std::string, DType>, Tensor> storages_;
+};
+
+}  // namespace plait::torch

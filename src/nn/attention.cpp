@@ -1,0 +1,129 @@
+// MultiheadAttention.
+#include <array>
+#include <limits>
+
+#include "nn/support.hpp"
+#include "ops/layers.hpp"
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+#include "plait/nn/init.hpp"
+#include "plait/nn/linear.hpp"
+#include "plait/nn/transformer.hpp"
+
+namespace plait::nn {
+namespace {
+
+constexpr std::string_view layer = "MultiheadAttention";
+
+/// A tensor of unknown rank is taken to have the usual one.
+bool has_rank(const Tensor& x, int rank, bool usual) {
+  return x.node().type.ranked ? x.ndim() == rank : usual;
+}
+
+Tensor as_scores(const Tensor& mask, DType dtype) {
+  if (is_integer(mask.dtype()))
+    fail("{}: a mask must hold bools or floats, not {}", layer, to_string(mask.dtype()));
+  if (is_floating(mask.dtype())) return mask;
+  return where(mask, -std::numeric_limits<double>::infinity(), scalar_tensor(0, dtype));
+}
+
+/// The masks as one, for scores of [batch, heads, queries, keys].
+AttentionOptions options_for(const AttentionMasks& masks, const Tensor& heads,
+                             std::int64_t num_heads) {
+  Tensor total;
+  if (masks.attn_mask.defined()) {
+    total = as_scores(masks.attn_mask, heads.dtype());
+    if (has_rank(total, 3, false) && has_rank(heads, 4, true))
+      total = unflatten(total, 0, {-1, num_heads});
+  }
+  if (masks.key_padding_mask.defined()) {
+    const Tensor keys = expand_dims(as_scores(masks.key_padding_mask, heads.dtype()), {-3, -2});
+    total = total.defined() ? total + keys : keys;
+  }
+  return {.attn_mask = total, .is_causal = masks.is_causal};
+}
+
+}  // namespace
+
+MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
+                                       const MultiheadAttentionOptions& options)
+    : embed_dim_(embed_dim), num_heads_(num_heads), options_(options) {
+  const std::int64_t kdim = options.kdim.value_or(embed_dim);
+  const std::int64_t vdim = options.vdim.value_or(embed_dim);
+  for (const auto& [name, size] : {std::pair{"embed_dim", embed_dim},
+                                   {"num_heads", num_heads},
+                                   {"kdim", kdim},
+                                   {"vdim", vdim}})
+    check_positive(layer, name, size);
+  check_probability(layer, "dropout", options.dropout);
+  if (embed_dim % num_heads != 0)
+    fail("{}: {} heads must divide the embed_dim {}", layer, num_heads, embed_dim);
+
+  const auto add = [this](const std::string& name, const Shape& shape) {
+    weights_.push_back(init::xavier_uniform_(register_parameter(name, zeros(shape))));
+  };
+  if (kdim == embed_dim && vdim == embed_dim) {
+    add("in_proj_weight", {3 * embed_dim, embed_dim});
+  } else {
+    add("q_proj_weight", {embed_dim, embed_dim});
+    add("k_proj_weight", {embed_dim, kdim});
+    add("v_proj_weight", {embed_dim, vdim});
+  }
+  const auto out = register_module(
+      "out_proj", std::make_shared<Linear>(embed_dim, embed_dim, LinearOptions{options.bias}));
+  if (!options.bias) return;
+  bias_ = register_parameter("in_proj_bias", zeros(3 * embed_dim));
+  init::zeros_(out->bias);
+}
+
+Tensors MultiheadAttention::to_heads(const Tensors& inputs) const {
+  const bool batched = has_rank(inputs[0], 3, true);
+  for (const Tensor& x : inputs) {
+    if (!has_rank(x, batched ? 3 : 2, true)) {
+      fail("{}: query, key and value must all be [{}, size], or all lack the batch, but one is {}",
+           layer, options_.batch_first ? "batch, length" : "length, batch", to_string(x.shape()));
+    }
+  }
+  const Shape thirds(3, embed_dim_);
+  Tensors heads;
+  if (weights_.size() == 1 && same_node(inputs[0], inputs[1]) && same_node(inputs[0], inputs[2])) {
+    heads = split(linear(inputs[0], weights_[0], bias_), thirds, -1);
+  } else {
+    const Tensors weights = weights_.size() == 1 ? split(weights_[0], thirds) : weights_;
+    const Tensors biases = bias_.defined() ? split(bias_, thirds) : Tensors(3);
+    for (std::size_t i = 0; i < 3; ++i) heads.push_back(linear(inputs[i], weights[i], biases[i]));
+  }
+  for (Tensor& x : heads) {
+    x = unflatten(x, -1, {num_heads_, embed_dim_ / num_heads_});
+    x = batched && !options_.batch_first ? permute_dims(x, {1, 2, 0, 3}) : transpose(x, -3, -2);
+  }
+  return heads;
+}
+
+Tensor MultiheadAttention::from_heads(const Tensor& heads) const {
+  const bool turns = has_rank(heads, 4, true) && !options_.batch_first;
+  return child("out_proj")(
+      flatten(turns ? permute_dims(heads, {2, 0, 1, 3}) : transpose(heads, -3, -2), -2));
+}
+
+Tensor MultiheadAttention::call(const Tensor& query, const Tensor& key, const Tensor& value,
+                                const AttentionMasks& masks) const {
+  const Tensors heads = to_heads({query, key, value});
+  AttentionOptions options = options_for(masks, heads[0], num_heads_);
+  options.dropout_p = options_.dropout;
+  return from_heads(attention_layer(heads[0], heads[1], heads[2], options, training()));
+}
+
+AttentionResult MultiheadAttention::call_with_weights(const Tensor& query, const Tensor& key,
+                                                      const Tensor& value,
+                                                      const AttentionMasks& masks,
+                                                      bool average_attn_weights) const {
+  const Tensors heads = to_heads({query, key, value});
+  Tensor weights =
+      attention_weights(heads[0], heads[1], heads[2], options_for(masks, heads[0], num_heads_));
+  if (options_.dropout > 0) weights = dropout_layer(weights, options_.dropout, training());
+  return {from_heads(matmul(weights, heads[2])),
+          average_attn_weights ? mean(weights, -3) : weights};
+}
+
+}  // namespace plait::nn

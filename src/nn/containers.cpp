@@ -1,0 +1,41 @@
+#include "plait/nn/containers.hpp"
+
+#include <string>
+
+#include "core/fail.hpp"
+#include "ops/layers.hpp"
+#include "plait/manipulation.hpp"
+
+namespace plait::nn {
+
+void ModuleList::append(std::shared_ptr<Module> module) {
+  // A child that was registered by name may have taken a number.
+  std::size_t number = size();
+  while (find_child(std::to_string(number))) ++number;
+  register_module(std::to_string(number), std::move(module));
+}
+
+const std::shared_ptr<Module>& ModuleList::operator[](std::int64_t index) const {
+  const std::int64_t count = std::ssize(named_children());
+  if (index < -count || index >= count)
+    fail("index {} is out of range for {} modules", index, count);
+  return named_children()[index < 0 ? index + count : index].second;
+}
+
+Tensor Sequential::forward(const Tensor& x) const {
+  Tensor y = x;
+  for (const auto& [name, module] : named_children()) y = (*module)(y);
+  return y;
+}
+
+Identity::Identity() : Lambda([](const Tensor& x) { return x; }) {}
+
+Flatten::Flatten(int start_dim, int end_dim)
+    : Lambda([=](const Tensor& x) { return flatten(x, start_dim, end_dim); }) {}
+
+Unflatten::Unflatten(int dim, const Ints& unflattened_size)
+    : Lambda([dim, sizes = unflattened_size.values()](const Tensor& x) {
+        return unflatten(x, dim, sizes);
+      }) {}
+
+}  // namespace plait::nn

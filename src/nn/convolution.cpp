@@ -1,0 +1,138 @@
+#include "plait/nn/convolution.hpp"
+
+#include <algorithm>
+
+#include "nn/support.hpp"
+#include "ops/window.hpp"
+#include "plait/creation.hpp"
+#include "plait/sampling.hpp"
+
+namespace plait::nn {
+namespace {
+
+/// The amounts for pad() that stand for the padding of `options`.
+Shape explicit_pads(const ConvNdOptions& options, const Shape& weight) {
+  const std::size_t axes = weight.size() - 2;
+  const Shape& padding = options.padding.values();
+  const Shape& dilation = options.dilation.values();
+  if ((padding.size() != 1 && padding.size() != axes && padding.size() != 2 * axes) ||
+      dilation.empty())
+    fail("Conv{}d: padding has {} values, and dilation {}", axes, padding.size(), dilation.size());
+  if (options.auto_pad != AutoPad::none && element_count(options.stride.values()) != 1)
+    fail("Conv{}d: automatic padding with anything but zeros needs a stride of 1", axes);
+  Shape pads;
+  for (std::size_t i = axes; i-- > 0;) {
+    const std::int64_t total = (weight[i + 2] - 1) * dilation[i % dilation.size()];
+    const std::int64_t before =
+        options.auto_pad == AutoPad::same_upper ? total / 2 : total - (total / 2);
+    if (options.auto_pad == AutoPad::none) {
+      pads.insert(pads.end(), {padding[i % padding.size()], padding[(axes + i) % padding.size()]});
+    } else {
+      pads.insert(pads.end(), {before, total - before});
+    }
+  }
+  return pads;
+}
+
+}  // namespace
+
+Convolution::Convolution(const Form& form, std::optional<std::int64_t> in_channels,
+                         std::int64_t out_channels, const Ints& kernel_size)
+    : form_(form) {
+  const std::string name = fmt::format("{}{}d", form.name, form.axes);
+  check_positive(name, "in_channels", in_channels.value_or(1));
+  check_positive(name, "out_channels", out_channels);
+  check_positive(name, "groups", form.groups);
+  if (out_channels % form.groups != 0)
+    fail("{}: {} groups must divide the {} out_channels", name, form.groups, out_channels);
+  const Shape& kernel = kernel_size.values();
+  if (kernel.size() != 1 && kernel.size() != form.axes)
+    fail("{}: kernel_size must have one value, or one for each axis, not {}", name, kernel.size());
+  check_positive(name, "kernel_size", std::ranges::min(kernel));
+
+  Shape shape = form.transposed ? Shape{unknown_dim, out_channels / form.groups}
+                                : Shape{out_channels, unknown_dim};
+  for (int axis = 0; axis < form.axes; ++axis) shape.push_back(kernel[axis % kernel.size()]);
+  weight = register_parameter("weight", unsized_variable(shape, true));
+  if (form.bias) bias = register_parameter("bias", zeros(out_channels));
+  if (in_channels) initialize(*in_channels);
+}
+
+void Convolution::initialize(std::int64_t in_channels) const {
+  if (in_channels % form_.groups != 0)
+    fail("{}{}d: {} groups must divide the {} in_channels", form_.name, form_.axes, form_.groups,
+         in_channels);
+  draw_weights(weight, bias, form_.transposed ? in_channels : in_channels / form_.groups);
+}
+
+void Convolution::fit(const Tensor& x) const {
+  if (is_unsized(weight))
+    initialize(size_to_infer(fmt::format("Lazy{}{}d", form_.name, form_.axes), x, -1 - form_.axes));
+}
+
+std::int64_t Convolution::in_channels() const {
+  return form_.transposed ? weight.shape(0) : element_count({weight.shape(1), form_.groups});
+}
+std::int64_t Convolution::out_channels() const {
+  return form_.transposed ? weight.shape(1) * form_.groups : weight.shape(0);
+}
+
+template <int Axes>
+ConvNd<Axes>::ConvNd(std::optional<std::int64_t> in_channels, std::int64_t out_channels,
+                     const Ints& kernel_size, const ConvNdOptions& options)
+    : Convolution({"Conv", Axes, options.groups, options.bias}, in_channels, out_channels,
+                  kernel_size),
+      options_{options.stride, options.padding, options.dilation, options.groups, options.auto_pad},
+      padding_mode_(options.padding_mode) {
+  if (padding_mode_ == PadMode::constant) return;
+  pads_ = explicit_pads(options, weight.shape());
+  options_.padding = 0;
+  options_.auto_pad = AutoPad::none;
+}
+
+template <int Axes>
+Tensor ConvNd<Axes>::forward(const Tensor& x) const {
+  return with_spatial_axes(Axes, "conv", x, [this](const Tensor& batch) {
+    fit(batch);
+    const bool pads_itself = padding_mode_ == PadMode::constant;
+    return convolution(pads_itself ? batch : pad(batch, pads_, {.mode = padding_mode_}), weight,
+                       bias, options_);
+  });
+}
+
+template <int Axes>
+ConvTransposeNd<Axes>::ConvTransposeNd(std::optional<std::int64_t> in_channels,
+                                       std::int64_t out_channels, const Ints& kernel_size,
+                                       const ConvTransposeNdOptions& options)
+    : Convolution({"ConvTranspose", Axes, options.groups, options.bias, true}, in_channels,
+                  out_channels, kernel_size),
+      options_{options.stride, options.padding, options.output_padding, options.groups,
+               options.dilation} {}
+
+template <int Axes>
+Tensor ConvTransposeNd<Axes>::forward(const Tensor& x) const {
+  return with_spatial_axes(Axes, "conv_transpose", x, [this](const Tensor& batch) {
+    fit(batch);
+    return conv_transpose(batch, weight, bias, options_);
+  });
+}
+
+template class ConvNd<1>;
+template class ConvNd<2>;
+template class ConvNd<3>;
+template class ConvTransposeNd<1>;
+template class ConvTransposeNd<2>;
+template class ConvTransposeNd<3>;
+
+DeformConv2d::DeformConv2d(std::int64_t in_channels, std::int64_t out_channels,
+                           const Ints& kernel_size, const DeformConv2dOptions& options)
+    : Convolution({"DeformConv", 2, options.groups, options.bias}, in_channels, out_channels,
+                  kernel_size),
+      options_(options) {}
+
+Tensor DeformConv2d::call(const Tensor& x, const Tensor& offset, const Tensor& mask) const {
+  return deform_conv2d(x, offset, weight, bias,
+                       {options_.stride, options_.padding, options_.dilation, mask});
+}
+
+}  // namespace plait::nn

@@ -1,0 +1,31 @@
+// What the layers share: checks of their options, and weights whose size comes later.
+#pragma once
+
+#include <string_view>
+
+#include "core/fail.hpp"
+#include "plait/tensor.hpp"
+
+namespace plait::nn {
+
+inline void check_positive(std::string_view layer, std::string_view name, std::int64_t value) {
+  if (value < 1) fail("{}: {} must be at least 1, not {}", layer, name, value);
+}
+
+inline void check_probability(std::string_view layer, std::string_view name, double p) {
+  if (!(p >= 0 && p <= 1)) fail("{}: {} must be from 0 to 1, not {}", layer, name, p);
+}
+
+/// A variable with no elements, for a shape that has an `unknown_dim`.
+Tensor unsized_variable(const Shape& shape, bool requires_grad);
+bool is_unsized(const Tensor& variable);
+/// Gives it a shape, and zeros, at once even in a trace. It stays the same variable.
+void give_shape(const Tensor& variable, const Shape& shape);
+/// The size from which a lazy layer infers its own. Throws if it is not known.
+std::int64_t size_to_infer(std::string_view layer, const Tensor& x, int axis);
+
+/// Gives an unsized weight `size` where it lacks one. Then draws it and the bias, if that is
+/// defined, from PyTorch's ±1 / sqrt(the elements of one row).
+void draw_weights(const Tensor& weight, const Tensor& bias, std::int64_t size);
+
+}  // namespace plait::nn

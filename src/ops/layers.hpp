@@ -1,0 +1,45 @@
+// Ops and checks that the layers need, and that are not public.
+#pragma once
+
+#include <functional>
+
+#include "plait/functional.hpp"
+#include "plait/recurrent.hpp"
+
+namespace plait {
+
+// As batch_norm_layer(): in a trace for a Model these follow that Model's mode, and not `training`.
+Tensor instance_norm_layer(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                           const Tensor& weight, const Tensor& bias, bool training, double momentum,
+                           double eps);
+Tensor attention_layer(const Tensor& query, const Tensor& key, const Tensor& value,
+                       AttentionOptions options, bool training);
+/// Drops whole slices: all the elements along `shared_axes` have one fate.
+Tensor dropout_slices_layer(const Tensor& x, const Shape& shared_axes, double p, bool training);
+
+/// What scaled_dot_product_attention() multiplies the values by, before any dropout.
+Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const AttentionOptions& options);
+
+/// Splits `axis` into axes of the given sizes, one of which may be -1. Unlike a reshape() to sizes
+/// from shape_of(), it keeps the rank known.
+Tensor unflatten(const Tensor& x, int axis, const Shape& sizes);
+
+/// Calls `check` with the elements of x, in some shape and dtype, if they are on the CPU. For an
+/// argument of a compiled function, that happens at each call, before anything is assigned.
+void check_elements(const Tensor& x, const std::function<void(const Tensor&)>& check);
+
+enum class CellKind : std::uint8_t { rnn, gru, lstm };
+
+/// How many blocks of the hidden size the weights have.
+constexpr std::int64_t gates_of(CellKind kind) {
+  if (kind == CellKind::rnn) return 1;
+  return kind == CellKind::gru ? 3 : 4;
+}
+
+/// rnn(), gru() or lstm(), whose dropout follows a Model's mode.
+RecurrentResult recurrent_layer(CellKind kind, const Tensor& x, const Tensors& weights,
+                                const Tensor& h_0, const Tensor& c_0,
+                                const RecurrentOptions& options);
+
+}  // namespace plait

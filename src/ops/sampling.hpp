@@ -1,0 +1,12 @@
+// What grid_sample() and deform_conv2d() share.
+#pragma once
+
+#include "plait/sampling.hpp"
+
+namespace plait {
+
+/// x, of [batch, channels, sizes...], at some points: [batch, channels, points]. `places` holds
+/// their coordinates in pixels, as [batch, 1, points] for each spatial axis.
+Tensor sample_at(const Tensor& x, const Tensors& places, const GridSampleOptions& options = {});
+
+}  // namespace plait

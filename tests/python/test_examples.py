@@ -1,0 +1,152 @@
+"""The programs of examples/, run as their README says."""
+
+import functools
+import http.server
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import idx_files
+import plait
+import zoo
+from onnx_graphs import assert_close, run, run_oracle
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+BIN = Path(plait.__file__).parent / "bin"
+CAT = EXAMPLES / "cat.png"
+in_both_languages = pytest.mark.parametrize("language", ["python", "c++"])
+
+
+def output_of(example, language, device, *arguments):
+    command = [BIN / example] if language == "c++" else [sys.executable, EXAMPLES / f"{example}.py"]
+    environment = os.environ | {"PLAIT_DEVICE": device}
+    return subprocess.check_output([*command, *arguments], text=True, env=environment)
+
+
+def assert_top_five(lines, logits, name_of):
+    scores, classes = logits[0].softmax(0).topk(5)
+    for line, score, index in zip(lines, scores.tolist(), classes.tolist(), strict=True):
+        percent, label = line.split("%  ")
+        assert (float(percent), label) == (pytest.approx(100 * score, abs=0.06), name_of(index))
+
+
+def accuracy_in(output):
+    return float(re.search(r"accuracy: (.*)%", output)[1])
+
+
+@pytest.mark.zoo
+@in_both_languages
+def test_resnet_classifies_the_cat_as_timm_does(device, language):
+    import timm
+    from huggingface_hub import hf_hub_download
+
+    model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    files = [
+        hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"),
+        hf_hub_download("microsoft/resnet-50", "config.json"),
+        CAT,
+    ]
+    output = output_of("classify", language, device, *files * (language == "c++"))
+    *top, summary = output.splitlines()
+    logits = model(transform(Image.open(CAT))[None])
+    assert_top_five(top, logits, timm.data.ImageNetInfo().index_to_description)
+    assert summary.startswith(f"ResNet-50 on {device} ")
+
+
+@pytest.fixture
+def cat_url():
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=EXAMPLES)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/cat.png"
+        server.shutdown()
+
+
+@in_both_languages
+def test_efficientnet_classifies_the_cat_as_torchvision_does(device, language, cat_url, tmp_path):
+    import torchvision
+
+    model = zoo.seeded(torchvision.models.efficientnet_b0, zoo.images(2))
+    weights, labels = tmp_path / "weights.pth", tmp_path / "labels.txt"
+    torch.save(model.state_dict(), weights)
+    labels.write_text("\n".join(f"class {index}" for index in range(1000)))
+    arguments = {
+        "python": [cat_url, "--weights", weights, "--labels", labels],
+        "c++": [weights, labels, CAT],
+    }
+    output = output_of("efficientnet", language, device, *arguments[language])
+    transform = torchvision.models.EfficientNet_B0_Weights.IMAGENET1K_V1.transforms()
+    assert_top_five(output.splitlines(), model(transform(Image.open(CAT))[None]), "class {}".format)
+
+
+@in_both_languages
+def test_the_pipeline_makes_vectors_of_images(device, language):
+    shapes = output_of("pipeline", language, device).splitlines()
+    assert (shapes[0], shapes[-1]) == ("[2, 3, 32, 32]", "[2, 32]")
+
+
+@in_both_languages
+@pytest.mark.parametrize(
+    ("kind", "goal"), [("mlp", 87), pytest.param("cnn", 90, marks=pytest.mark.zoo)]
+)
+def test_fashion_mnist_is_learnt(kind, goal, language, device):
+    assert accuracy_in(output_of("fashion_mnist", language, device, kind)) >= goal
+
+
+@in_both_languages
+def test_the_cnn_learns_from_another_folder(language, device, tmp_path):
+    images, labels = idx_files.fashion_test_set()
+    for part, rows in (("train", slice(2000)), ("t10k", slice(2000, 2500))):
+        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(idx_files.encode(images[rows]))
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(idx_files.encode(labels[rows]))
+    assert accuracy_in(output_of("fashion_mnist", language, device, "cnn", tmp_path)) >= 75
+
+
+@pytest.mark.zoo
+@pytest.mark.parametrize("folded", [True, False], ids=["as usual", "for training"])
+def test_resnet_is_fine_tuned_and_saved_in_cpp(folded, device, tmp_path):
+    import timm
+
+    source, tuned = tmp_path / "resnet18.onnx", tmp_path / "tuned.onnx"
+    torch.onnx.export(
+        *(
+            timm.create_model("resnet18.a1_in1k", pretrained=True),
+            (torch.zeros(1, 3, 224, 224),),
+            source,
+        ),
+        input_names=["input"],
+        dynamic_axes={"input": [0, 2, 3]},
+        dynamo=False,
+        training=torch.onnx.TrainingMode.EVAL if folded else torch.onnx.TrainingMode.TRAINING,
+        do_constant_folding=folded,
+    )
+    images, labels = idx_files.fashion_test_set()
+    classes = {"bag": 8, "dress": 3, "sneaker": 7}
+    for name, label in classes.items():
+        for number, image in enumerate(images[labels == label][:167]):
+            folder = tmp_path / ("seen" if number < 67 else "unseen") / name
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(folder / f"{number}.png")
+
+    arguments = source, "/global_pool/flatten/Flatten", tmp_path / "seen", tuned
+    assert accuracy_in(output_of("finetune", "c++", device, *arguments)) >= 90
+    assert len((EXAMPLES / "finetune.cpp").read_text().splitlines()) < 50
+
+    model = plait.load(tuned)
+    assert model.labels == list(classes)
+    pictures = sorted((tmp_path / "unseen").glob("*/*0.png"))
+    batch = [plait.preprocess(plait.load_image(path), **model.preprocessing) for path in pictures]
+    inputs = {"input": np.concatenate(batch)}
+    assert_close(*run(model, inputs), *run_oracle(tuned, inputs), 1e-4)
+    report = output_of("plait", "c++", device, "eval", tuned, tmp_path / "unseen", "--json")
+    assert json.loads(report)["top1"] >= 0.9
