@@ -137,6 +137,17 @@ class Tensor {
   [[nodiscard]] Tensor sum(const Ints& axes, bool keepdims = false) const;
   [[nodiscard]] Tensor mean() const;
   [[nodiscard]] Tensor mean(const Ints& axes, bool keepdims = false) const;
+  [[nodiscard]] Tensor max() const;
+  [[nodiscard]] Tensor max(const Ints& axes, bool keepdims = false) const;
+  [[nodiscard]] Tensor min() const;
+  [[nodiscard]] Tensor min(const Ints& axes, bool keepdims = false) const;
+  [[nodiscard]] Tensor argmax(std::optional<int> axis = {}, bool keepdims = false) const;
+  [[nodiscard]] Tensor argmin(std::optional<int> axis = {}, bool keepdims = false) const;
+  [[nodiscard]] Tensor any() const;
+  [[nodiscard]] Tensor all() const;
+  [[nodiscard]] Tensor sin() const;
+  [[nodiscard]] Tensor cos() const;
+  [[nodiscard]] Tensor square() const;
   [[nodiscard]] Tensor abs() const;
   [[nodiscard]] Tensor sqrt() const;
   [[nodiscard]] Tensor exp() const;

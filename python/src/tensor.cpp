@@ -116,6 +116,13 @@ void bind_protocols(nb::class_<Tensor>& tensor) {
       });
 }
 
+/// A value that is to need a gradient becomes a parameter, as its handle is rebound.
+void set_requires_grad(Tensor& x, bool requires_grad) {
+  if (!x.is_variable() && x.requires_grad() == requires_grad) return;
+  if (!x.is_variable() && requires_grad) x = parameter(x);
+  x.set_requires_grad(requires_grad);
+}
+
 void bind_state(nb::class_<Tensor>& tensor) {
   tensor.def_prop_ro("shape", [](const Tensor& x) { return shape_tuple(x.shape()); })
       .def_prop_ro("ndim", &Tensor::ndim)
@@ -124,14 +131,15 @@ void bind_state(nb::class_<Tensor>& tensor) {
       .def_prop_ro("device", &Tensor::device)
       .def_prop_ro("is_gpu", &Tensor::is_gpu)
       .def_prop_ro("is_variable", &Tensor::is_variable)
-      .def_prop_rw("requires_grad", &Tensor::requires_grad, &Tensor::set_requires_grad)
+      .def_prop_rw("requires_grad", &Tensor::requires_grad, &set_requires_grad)
       .def(
           "requires_grad_",
-          [](const Tensor& x, bool requires_grad) {
-            x.set_requires_grad(requires_grad);
-            return x;
+          [](nb::pointer_and_handle<Tensor> x, bool requires_grad) {
+            set_requires_grad(*x.p, requires_grad);
+            return x.h;
           },
-          "requires_grad"_a = true)
+          "requires_grad"_a = true,
+          nb::sig("def requires_grad_(self, requires_grad: bool = True) -> Tensor"))
       .def_prop_rw(
           "grad", [](const Tensor& x) { return if_defined(x.grad()); },
           [](const Tensor& x, Arg<Tensor> gradient) { x.set_grad(gradient); },
@@ -167,6 +175,9 @@ void bind_methods(nb::class_<Tensor>& tensor) {
       .def("unsqueeze", wrap(&unsqueeze), "axis"_a)
       .def("clamp", wrap(&clip), "min"_a = nb::none(), "max"_a = nb::none())
       .def("abs", wrap(&abs))
+      .def("sin", wrap(&sin))
+      .def("cos", wrap(&cos))
+      .def("square", wrap(&square))
       .def("sqrt", wrap(&sqrt))
       .def("permute", with_loose_ints(permute_dims),
            nb::sig("def permute(self, *axes: plait._types.Ints) -> Tensor"))
@@ -180,9 +191,16 @@ void bind_methods(nb::class_<Tensor>& tensor) {
       .def("sigmoid", wrap(&sigmoid))
       .def("relu", wrap(&relu))
       .def("softmax", wrap(&softmax), "axis"_a = -1)
-      .def("log_softmax", wrap(&log_softmax), "axis"_a = -1);
-  for (const auto& [name, function] :
-       {std::pair{"sum", &sum}, {"mean", &mean}, {"max", &max}, {"min", &min}}) {
+      .def("softmax", wrap(&softmax), nb::kw_only(), "dim"_a)
+      .def("log_softmax", wrap(&log_softmax), "axis"_a = -1)
+      .def("log_softmax", wrap(&log_softmax), nb::kw_only(), "dim"_a);
+  for (const auto& [name, function] : {std::pair{"sum", &sum},
+                                       {"mean", &mean},
+                                       {"max", &max},
+                                       {"min", &min},
+                                       {"prod", &prod},
+                                       {"any", &any},
+                                       {"all", &all}}) {
     tensor.def(name, wrap(function), "axis"_a = nb::none(), "keepdims"_a = false);
   }
   for (const auto& [name, function] : {std::pair{"argmax", &argmax}, {"argmin", &argmin}}) {

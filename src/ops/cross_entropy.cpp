@@ -79,7 +79,8 @@ Tensor negative_likelihood(const Call& call, const Labelled& in, const Tensor& l
   losses = where(in.counts, -losses, 0);
   if (in.reduction != Reduction::none) losses = sum(losses, {}, keepdims);
   if (in.reduction == Reduction::mean) losses = losses / sum(in.shares, {}, keepdims);
-  return reshape(astype(losses, call.output().dtype()), call.output().shape());
+  losses = in.reduction == Reduction::none ? squeeze(losses, in.axis) : reshape(losses, Shape{});
+  return astype(losses, call.output().dtype());
 }
 
 /// The loss is -Σ wanted · log softmax, so its gradient is softmax · Σ wanted - wanted.

@@ -31,6 +31,22 @@ void check_elements(const Tensor& x, const std::function<void(const Tensor&)>& c
 
 enum class CellKind : std::uint8_t { rnn, gru, lstm };
 
+namespace recurrence {
+/// The inputs of a node of rnn, gru or lstm. From the biases on, a zero of rank 0 stands for one
+/// that is left out. The result is [steps + states, batch, hidden size]: the outputs, and after
+/// them the last states.
+enum Input : std::uint8_t {
+  sequence,
+  weight_ih,
+  weight_hh,
+  bias_ih,
+  bias_hh,
+  first_h,
+  first_c,
+  step_counts
+};
+}  // namespace recurrence
+
 /// How many blocks of the hidden size the weights have.
 constexpr std::int64_t gates_of(CellKind kind) {
   if (kind == CellKind::rnn) return 1;

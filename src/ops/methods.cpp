@@ -30,6 +30,25 @@ Tensor Tensor::mean() const { return plait::mean(*this); }
 Tensor Tensor::mean(const Ints& axes, bool keepdims) const {
   return plait::mean(*this, axes, keepdims);
 }
+Tensor Tensor::max() const { return plait::max(*this); }
+Tensor Tensor::max(const Ints& axes, bool keepdims) const {
+  return plait::max(*this, axes, keepdims);
+}
+Tensor Tensor::min() const { return plait::min(*this); }
+Tensor Tensor::min(const Ints& axes, bool keepdims) const {
+  return plait::min(*this, axes, keepdims);
+}
+Tensor Tensor::argmax(std::optional<int> axis, bool keepdims) const {
+  return plait::argmax(*this, axis, keepdims);
+}
+Tensor Tensor::argmin(std::optional<int> axis, bool keepdims) const {
+  return plait::argmin(*this, axis, keepdims);
+}
+Tensor Tensor::any() const { return plait::any(*this); }
+Tensor Tensor::all() const { return plait::all(*this); }
+Tensor Tensor::sin() const { return plait::sin(*this); }
+Tensor Tensor::cos() const { return plait::cos(*this); }
+Tensor Tensor::square() const { return plait::square(*this); }
 Tensor Tensor::abs() const { return plait::abs(*this); }
 Tensor Tensor::sqrt() const { return plait::sqrt(*this); }
 Tensor Tensor::exp() const { return plait::exp(*this); }

@@ -15,18 +15,7 @@
 namespace plait {
 namespace {
 
-/// The inputs of a node. From the biases on, a zero of rank 0 stands for one that is left out. The
-/// result is [steps + states, batch, hidden size]: the outputs, and after them the last states.
-enum Input : std::uint8_t {
-  sequence,
-  weight_ih,
-  weight_hh,
-  bias_ih,
-  bias_hh,
-  first_h,
-  first_c,
-  step_counts
-};
+using namespace recurrence;
 
 std::int64_t states_of(CellKind kind) { return kind == CellKind::lstm ? 2 : 1; }
 

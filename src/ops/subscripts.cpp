@@ -22,6 +22,13 @@ const Tensor* mask_in(const Subscript::value_type& item) {
   return mask != nullptr && mask->dtype() == DType::bool_ ? mask : nullptr;
 }
 
+/// x, in the shape of `like`. That keeps its rank known, even where its sizes are not.
+Tensor shaped_as(const Tensor& x, const Tensor& like) {
+  Tensor y = reshape(x, shape_of(like));
+  if (!y.node().type.ranked) y.node().type = {y.dtype(), like.shape()};
+  return y;
+}
+
 /// A subscript as one slice of the input, the axes that it drops, those that it adds, and the axes
 /// of that result along which tensors pick.
 class Selection {
@@ -61,10 +68,10 @@ class Selection {
     value = broadcast_to(value, shape_of(old));
     if (!picks_.empty()) {
       const Tensor places =
-          pick(reshape(arange(0, view.size(), 1, {.device = home_of(view)}), view.shape()));
+          pick(shaped_as(arange(0, prod(shape_of(view)), 1, {.device = home_of(view)}), view));
       value = put_along_axis(flatten(view), flatten(places), flatten(value), 0);
     }
-    return slice_scatter(x_, reshape(value, shape_of(sliced())), starts_, stops_, {axes_, steps_});
+    return slice_scatter(x_, shaped_as(value, sliced()), starts_, stops_, {axes_, steps_});
   }
 
  private:

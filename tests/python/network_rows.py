@@ -85,7 +85,8 @@ NORMS = [
     Row("group_norm(a, 2, b, c), group_norm(a, 6, eps=0.125)", real(2, 6, 3, 5), real(6), real(6)),
     Row("group_norm(a, 1, b)", real(3, 7), real(7)),
     Row("instance_norm(a), instance_norm(a, None, None, b, c)", real(2, 3, 4, 5), real(3), real(3)),
-    Row("embedding(b, a), embedding(b, a, 1), embedding(b, a, -1)", real(3, 5), label(3, 2, 4)),
+    Row("embedding(b, a)", real(3, 5), label(3, 2, 4)),
+    Row("embedding(b, a, 1), embedding(b, a, -1)", real(3, 5), label(3, 2, 4)),
 ]
 
 LOSSES = [

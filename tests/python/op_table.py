@@ -197,7 +197,7 @@ class Row:
             floor = 1 if plait.bit_width(dtype) == 16 else SMALLEST_SCALE
             assert_close(found, wanted, TOLERANCE[dtype], f"gradient {position} of {self}", floor)
 
-    def check_against_differences(self):
+    def check_against_differences(self, order=1):
         """gradcheck along random directions, since a whole Jacobian would take too long."""
         operands = self.draw("float64").for_plait()
         function = self.function(plait)
@@ -208,13 +208,18 @@ class Row:
         directions, weights = like(operands, 1), like(function(*operands), 2)
 
         def along(steps):
-            moved = [
-                x + steps[i] * directions[i] if plait.is_floating(x.dtype) else x
-                for i, x in enumerate(operands)
-            ]
+            moved = list(operands)
+            for i, (name, x) in enumerate(zip(string.ascii_lowercase, operands, strict=False)):
+                if plait.is_floating(x.dtype) and f"{name}.detach()" not in self.source:
+                    moved[i] = x + steps[i] * directions[i]
             return [plait.sum(y * w) for y, w in zip(function(*moved), weights, strict=True)]
 
-        assert plait.gradcheck(along, plait.zeros(len(operands), dtype="float64"))
+        def slopes(steps):
+            with plait.enable_grad():
+                return plait.grad(sum(along(steps.requires_grad_())), [steps], create_graph=True)
+
+        start = plait.zeros(len(operands), dtype="float64")
+        assert plait.gradcheck(along if order == 1 else slopes, start)
 
     def is_differentiable(self):
         results = self.function(torch_twin)(*self.draw("float64").for_torch())

@@ -178,8 +178,10 @@ def test_a_file_that_cannot_be_resumed_is_left_alone(write, message, tmp_path):
     assert (tmp_path / "run").read_bytes() == before
 
 
-# Written by release 0.1 at stop_at(1, 2). Never write it again: every later release must open it.
+# Written at stop_at(1, 2). Never write it again: every later release must open it.
 VERSION_1 = HERE / "checkpoint_v1.safetensors"
+# Those of the same run, unbroken.
+LOSSES = [0.674563, 0.466683, 0.384555]
 
 
 def test_a_checkpoint_of_version_1_resumes(device, tmp_path):

@@ -250,8 +250,9 @@ def test_colours_change_as_in_torchvision(name, tmp_path):
     x, direction = variations(tmp_path, pixels, **{name: 0.4}) - origin, pixels - origin
     factors = (x * direction).sum((1, 2, 3)) / np.square(direction).sum()
     assert 0.59 < factors.min() < 0.65 and 1.35 < factors.max() < 1.41
-    # Rounding to bytes makes 0.5 of it, and the estimate of the factor the rest.
-    np.testing.assert_allclose(x, factors[:, None, None, None] * direction, atol=0.8)
+    # One factor explains all samples, but for rounding and the last digit of torchvision's grey.
+    bounds = np.sort([(x - 0.52) / direction, (x + 0.52) / direction], axis=0)
+    assert (bounds[0].max((1, 2, 3)) <= bounds[1].min((1, 2, 3))).all()
 
 
 def test_hue_turns_colours_and_leaves_grey(tmp_path):

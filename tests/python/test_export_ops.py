@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import plait
 import test_onnx_ops
@@ -14,7 +15,18 @@ from onnx_graphs import f32, load, run, run_oracle
 from op_table import TOLERANCE, assert_close
 
 # The ops that need to know sizes, by a pattern for their rows and the name in their error.
-NEED_SIZES = {}
+NEED_SIZES = {
+    r"adaptive_max_pool.d\(a, .*indices": "adaptive_max_pool_indices",
+    r"adaptive_max_pool": "adaptive_max_pool",
+    r"adaptive_avg_pool(.d)?\(a, [^1]": "adaptive_avg_pool",
+    r"'area'": "interpolate",
+    r"return_indices": "max_pool_indices",
+    r"cumulative_(prod|max|min)": "scan",
+    r"dilation=3, output_padding=2": "conv_transpose",
+    r"label_smoothing": "cross_entropy",
+    r"^(rnn|gru|lstm)|lstm\(": "(rnn|gru|lstm)",
+    **{op: op for op in ["affine_grid", "deform_conv2d", "grid_sample", "sum_to_shape"]},
+}
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +59,8 @@ def test_with_known_sizes(row, folder):
 
 @pytest.mark.parametrize("row", test_ops.ROWS, ids=repr)
 def test_with_every_size_unknown(row, folder):
+    if "mean(a, 1)" in row.source and row.draw("float32").arrays[0].size == 0:
+        pytest.skip("ONNX leaves the mean of nothing open, and ONNX Runtime gives 0")
     lacking = next((op for text, op in NEED_SIZES.items() if re.search(text, row.source)), None)
     if lacking is None:
         check_row(row, folder, open_axes=lambda x: range(x.ndim))
@@ -64,7 +78,13 @@ def test_the_checker_takes_each_float_dtype(row, folder):
 @pytest.mark.parametrize("open_sizes", [False, True])
 @pytest.mark.parametrize("case", test_onnx_ops.BY_RUNTIME, ids=str)
 def test_loaded_ops_of_any_opset(case, open_sizes, folder):
-    check_saved(load(case.model(open_sizes), folder), folder, case.inputs)
+    source = case.model(open_sizes)
+    # A valid file declares the rank of each output.
+    for output, y in zip(source.graph.output, run_oracle(source, case.inputs), strict=True):
+        output.type.CopyFrom(
+            helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(y.dtype), [None] * y.ndim)
+        )
+    check_saved(load(source, folder), folder, case.inputs)
 
 
 @pytest.mark.parametrize("open_sizes", [False, True])

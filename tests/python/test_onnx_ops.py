@@ -69,6 +69,17 @@ def spread(**attributes):
     return call("ConvTranspose", line(1, 2), line(1, 10, 100), strides=[2], **attributes)
 
 
+def recurrent(op, gates, *more, **attributes):
+    weights = floats(2, gates * 2, 5), floats(2, gates * 2, 2), floats(2, gates * 4)
+    return call(
+        *(op, floats(4, 3, 5), *weights, np.int32([4, 1, 3]), floats(2, 3, 2), *more),
+        outputs=3 if op == "LSTM" else 2,
+        hidden_size=2,
+        direction="bidirectional",
+        **attributes,
+    )
+
+
 def averaged(**attributes):
     return call("AveragePool", line(1, 2, 3, 4, 5), strides=[2], ceil_mode=1, **attributes)
 
@@ -181,6 +192,17 @@ BY_RUNTIME = [
         for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "LogSum", "SumSquare")
     ),
     call("ReduceMean", np.array([[1, 2], [-3, -4]], np.int32), i64([1])),
+    recurrent(
+        "RNN",
+        1,
+        activations=["LeakyRelu", "Affine"],
+        activation_alpha=[0.25, 0.5],
+        activation_beta=[1.0],
+    ),
+    recurrent("GRU", 3, clip=0.5),
+    recurrent("GRU", 3, linear_before_reset=1),
+    recurrent("LSTM", 4, floats(2, 3, 2, seed=1), floats(2, 6)),
+    recurrent("LSTM", 4, input_forget=1),
     call("Reshape", X, i64([0, -1, 0]), opset=7),
     call("Reshape", EMPTY, i64([0, 5]), allowzero=1),
     call("Resize", X, f32([1, 1, 2, 1.5]), mode="linear", opset=10),

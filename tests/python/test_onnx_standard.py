@@ -22,7 +22,6 @@ LACKING = {
     r"attention.*(softcap|qk_matmul|window)(?!.*(expanded|default))": "Attention",
     r"batchnorm.*training_mode": "output 1 of BatchNormalization",
     r"dropout.*mask": "output 1 of Dropout",
-    r"einsum.*diagonal": "a label twice",
     r"maxpool_with_argmax": "output 1 of MaxPool",
     r"resize.*tf_crop": "tf_crop_and_resize",
     r"resize.*not_(larger|smaller)": "keep_aspect_ratio_policy",

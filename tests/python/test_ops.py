@@ -432,7 +432,9 @@ NOT_OPS = (
     "result_type save_image save_npy save_npz save_safetensors seed set_device set_num_threads "
     "tensor trace unavailable_backends variable custom_function detect_anomaly gradcheck jacobian "
     "dropout get_rng_state normal rand randint randn randperm set_rng_state truncated_normal "
-    "uniform nonzero"
+    "uniform nonzero accuracy confusion_matrix csv_logger early_stopping evaluate fit "
+    "format_confusion_matrix idx_dataset image_folder load_checkpoint load_idx load_pth "
+    "mnist_dataset save_checkpoint"
 )
 
 
@@ -484,10 +486,26 @@ def test_gradients_in_each_float_dtype(row, device):
 
 @pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
 def test_second_gradients(row, device):
-    row.check_gradients("eager", "float64", order=2)
+    # PyTorch has none for the first two, and adds an epsilon for the last.
+    if re.match(r"(grid_sample|deform_conv2d|binary_cross_entropy)\(", row.source):
+        row.check_against_differences(order=2)
+    else:
+        row.check_gradients("eager", "float64", order=2)
 
 
-@pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
+# Rows at a tie or a kink, with a NaN result, or that stop a gradient on purpose.
+NOT_SMOOTH = (
+    "relu(a), abs(a)",
+    "cumulative_max(a), ",
+    "max_pool2d(floor(a)",
+    "sum(a, 1), prod(a, 1), mean",
+    "embedding(b, a, 1)",
+)
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in DIFFERENTIABLE if not row.source.startswith(NOT_SMOOTH)], ids=repr
+)
 def test_gradcheck(row, device):
     row.check_against_differences()
 

@@ -16,7 +16,7 @@ SAME = {
     "where relu sigmoid reshape flatten transpose broadcast_to concat stack split tile tril triu "
     "matmul zeros_like ones_like full_like erfinv bitwise_and bitwise_or bitwise_xor "
     "bitwise_left_shift bitwise_right_shift tan asin acos atan atan2 sinh cosh asinh acosh atanh "
-    "log2 log10 isfinite clamp unsqueeze einsum gather scatter",
+    "log2 log10 isfinite clamp unsqueeze einsum gather",
     functional: "leaky_relu silu gelu softplus hardswish linear one_hot mse_loss cross_entropy "
     "relu6 selu elu celu mish logsigmoid softsign hardtanh hardshrink softshrink tanhshrink glu "
     "threshold prelu conv1d conv3d conv_transpose1d conv_transpose2d conv_transpose3d avg_pool1d "
@@ -155,6 +155,13 @@ def linspace(start, stop, num):
 
 def eye(*arguments):
     return torch.tensor(np.eye(*arguments))
+
+
+def scatter(x, axis, indices, updates):
+    # PyTorch takes updates that are larger than the indices, but not their gradient.
+    if isinstance(updates, torch.Tensor):
+        updates = updates[tuple(map(builtins.slice, indices.shape))]
+    return x.scatter(axis, indices, updates)
 
 
 def slice_scatter(x, part, start, stop, axis, step):

@@ -232,7 +232,11 @@ class Importer {
         return add(attribute.text());
       case proto::Attribute::INTEGERS:
         return add(Integers(attribute.integers().begin(), attribute.integers().end()));
+      case proto::Attribute::TEXTS:
+        return add(fmt::to_string(fmt::join(attribute.texts(), " ")));
       case proto::Attribute::REALS:
+        if (name.starts_with("activation_"))
+          return add(fmt::to_string(fmt::join(attribute.reals(), " ")));
         return node.inputs.push_back(
             tensor(std::span(attribute.reals().data(), attribute.reals_size())));
       case proto::Attribute::TENSOR:

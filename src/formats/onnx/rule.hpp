@@ -22,6 +22,7 @@ std::int64_t encode_dtype(DType dtype);
 struct Node {
   /// An input that is left out is undefined. An attribute that holds a tensor or a list of floats
   /// is not among the attributes, but follows the inputs. So do the operands of a graph.
+  /// A list of strings, and the floats that go with a list of activations, are words in one string.
   Tensors inputs;
   Attributes attributes;
 

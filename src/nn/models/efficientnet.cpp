@@ -140,9 +140,12 @@ std::string renamed(std::string_view key, const Names& names) {
 
 std::string from_timm_key(const std::string& key) {
   static const Names ends{
-      {"conv_stem.", "features.0.0."},  {"bn1.", "features.0.1."},
-      {"conv_head.", "features.8.0."},  {"bn2.", "features.8.1."},
-      {"classifier.", "classifier.1."},
+      {"conv_stem.", "features.0.0."},
+      {"bn1.", "features.0.1."},
+      {"conv_head.", "features.8.0."},
+      {"bn2.", "features.8.1."},
+      {"classifier.weight", "classifier.1.weight"},
+      {"classifier.bias", "classifier.1.bias"},
   };
   static const Names first_stage{
       {"conv_dw.", "0.0."},          {"bn1.", "0.1."},     {"se.conv_reduce.", "1.fc1."},

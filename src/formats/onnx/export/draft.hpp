@@ -25,6 +25,7 @@ struct Value {
 using Values = std::vector<Value>;
 
 struct Branch;
+using Texts = std::vector<std::string>;
 
 /// An attribute.
 struct Field {
@@ -40,7 +41,9 @@ struct Field {
   }
 
   std::string_view name;
-  std::variant<std::int64_t, double, std::string, Integers, Tensor, std::shared_ptr<Branch>> value;
+  std::variant<std::int64_t, double, std::string, Integers, std::vector<double>, Texts, Tensor,
+               std::shared_ptr<Branch>>
+      value;
 };
 using Fields = std::vector<Field>;
 

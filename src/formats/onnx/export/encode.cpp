@@ -127,6 +127,12 @@ class Encoder {
     } else if (const auto* integers = std::get_if<Integers>(&field.value)) {
       message.set_kind(proto::Attribute::INTEGERS);
       message.mutable_integers()->Add(integers->begin(), integers->end());
+    } else if (const auto* reals = std::get_if<std::vector<double>>(&field.value)) {
+      message.set_kind(proto::Attribute::REALS);
+      for (const double each : *reals) message.add_reals(static_cast<float>(each));
+    } else if (const auto* texts = std::get_if<Texts>(&field.value)) {
+      message.set_kind(proto::Attribute::TEXTS);
+      message.mutable_texts()->Add(texts->begin(), texts->end());
     } else if (const auto* branch = std::get_if<std::shared_ptr<Branch>>(&field.value)) {
       message.set_kind(proto::Attribute::GRAPH);
       add_branch(*message.mutable_graph(), **branch);

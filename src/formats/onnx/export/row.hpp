@@ -94,6 +94,7 @@ Rows movement_rows();
 Rows indexing_rows();
 Rows reduction_rows();
 Rows network_rows();
+Rows layer_rows();
 Rows imported_rows();
 
 /// For an op of the scalar table: the same op on the dtypes that ONNX and its runtimes have it for,

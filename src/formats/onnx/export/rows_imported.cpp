@@ -1,6 +1,8 @@
 // Nodes that the importer holds whole, because their rules wait for sizes. They are written as they
 // were read, but in the spelling of the present opset.
+#include <iterator>
 #include <set>
+#include <sstream>
 
 #include "formats/onnx/export/row.hpp"
 
@@ -14,6 +16,12 @@ bool is_list(std::string_view name) {
   return lists.contains(name);
 }
 
+template <class T>
+std::vector<T> words_in(const std::string& text) {
+  std::istringstream words(text);
+  return {std::istream_iterator<T>(words), {}};
+}
+
 Fields fields_of(const Node& node) {
   // The importer's own, and those that ONNX has dropped.
   static const std::set<std::string_view> omitted{"op",    "opset",     "output", "outputs",
@@ -21,7 +29,11 @@ Fields fields_of(const Node& node) {
   Fields fields;
   for (const auto& [name, value] : node.attributes) {
     if (omitted.contains(name)) continue;
-    if (std::holds_alternative<double>(value)) {
+    if (name == "activations") {
+      fields.emplace_back(name, words_in<std::string>(node.text(name)));
+    } else if (name.starts_with("activation_")) {
+      fields.emplace_back(name, words_in<double>(node.text(name)));
+    } else if (std::holds_alternative<double>(value)) {
       fields.emplace_back(name, node.real(name));
     } else if (std::holds_alternative<std::string>(value)) {
       fields.emplace_back(name, node.text(name));
@@ -96,9 +108,22 @@ Value over_trailing_axes(const Site& n, const Node& node) {
                {{"allowzero", true}});
 }
 
+/// Opset 10 rounds up where an axis shrinks, and down where it grows.
+Value resized_in_two_steps(const Site& n, const Tensor& scales) {
+  const auto resized = [&](Value x, const Tensor& factors, const char* rounding) {
+    return n.add("Resize", {x, {}, n.write(factors)},
+                 {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", rounding}});
+  };
+  return resized(resized(n[0], minimum(scales, 1), "ceil"), maximum(scales, 1), "floor");
+}
+
 Value as_imported(const Site& n) {
   Node node = held_node(n);
   if (node.opset() < 13 && node.text("op").ends_with("max")) return over_trailing_axes(n, node);
+  if (node.text("op") == "Resize" && node.opset() < 11 &&
+      node.attr("mode", "nearest") == "nearest") {
+    return resized_in_two_steps(n, node.input(1));
+  }
   if (!upgrade(node)) return {};
   n.require_opset(std::min(node.opset(), newest_opset));
 

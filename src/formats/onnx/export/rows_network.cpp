@@ -1,6 +1,7 @@
 // Products, windows, norms and attention.
 #include <cmath>
 #include <limits>
+#include <sstream>
 
 #include "formats/onnx/export/row.hpp"
 #include "ops/window.hpp"
@@ -32,7 +33,24 @@ Value product(const Site& n) {
 Value einstein_sum(const Site& n) {
   auto equation = n.attr<std::string>("equation");
   std::erase(equation, ' ');
-  return n.add("Einsum", n.operands(), {{"equation", equation}});
+  // In ONNX each ellipsis stands for equally many axes. Their positions and lengths:
+  std::map<std::size_t, std::pair<int, int>> ellipses;
+  int longest = 0;
+  std::istringstream terms(equation.substr(0, equation.find("->")));
+  std::string term;
+  for (std::size_t i = 0; std::getline(terms, term, ','); ++i) {
+    const std::size_t dots = term.find("...");
+    if (dots == std::string::npos || !n.is_ranked(i)) continue;
+    ellipses[i] = {dots, n.input(i).ndim() + 3 - std::ssize(term)};
+    longest = std::max(longest, ellipses[i].second);
+  }
+  Values operands = n.operands();
+  for (const auto& [i, ellipsis] : ellipses) {
+    const auto [first, length] = ellipsis;
+    if (length < longest)
+      operands[i] = n.write(expand_dims(n.input(i), axes_between(first, first + longest - length)));
+  }
+  return n.add("Einsum", operands, {{"equation", equation}});
 }
 
 Fields fields_of(const Window& window) {
@@ -105,8 +123,9 @@ Value transposed_convolution(const Site& n, const Fields& window, const Integers
 Value conv_transposed(const Site& n) {
   if (!n.is_ranked(1)) return {};
   const Window window = stated_window(n, kernel_of(n));
-  return transposed_convolution(n, window_fields(n, window),
-                                window_setting(n, "output_padding", window.size(), 0));
+  const Integers extra = window_setting(n, "output_padding", window.size(), 0);
+  if (!std::ranges::equal(extra, window, std::less(), {}, &WindowAxis::stride)) return {};
+  return transposed_convolution(n, window_fields(n, window), extra);
 }
 
 /// What conv_transpose() expands to.
@@ -183,7 +202,7 @@ Value batch_normalized(const Site& n) {
   return n.add("BatchNormalization", {n[0], n[3], n[4], n[1], n[2]}, fields);
 }
 
-Value attended(const Site& n) {
+Tensor attention_weights_of(const Site& n) {
   const auto input = [&](std::size_t i) { return widened(n.input(i)); };
   const auto scale = n.attr<double>("scale");
   const bool masked = n.inputs().size() > 3;
@@ -198,7 +217,11 @@ Value attended(const Site& n) {
   }
   Tensor weights = softmax(scores);
   if (masked && n.attr<bool>("zero_masked_rows")) weights = where(isnan(weights), 0, weights);
-  return n.write(astype(matmul(weights, input(2)), n.dtype()));
+  return weights;
+}
+
+Value attended(const Site& n) {
+  return n.write(astype(matmul(attention_weights_of(n), widened(n.input(2))), n.dtype()));
 }
 
 }  // namespace
@@ -240,11 +263,12 @@ Rows network_rows() {
        [](const Site& n) { return n.add("Softmax", {n[0]}, {{"axis", n.attr<int>("axis")}}); }},
       {"log_softmax",
        [](const Site& n) { return n.add("LogSoftmax", {n[0]}, {{"axis", n.attr<int>("axis")}}); }},
-      {"cross_entropy", [](const Site& n) { return n.by_definition(); }},
       {"layer_norm", layer_normalized},
       {"rms_norm", rms_normalized},
       {"batch_norm", batch_normalized},
       {"attention", attended},
+      {"attention_weights",
+       [](const Site& n) { return n.write(astype(attention_weights_of(n), n.dtype())); }},
       {"dropout",
        [](const Site& n) {
          return n.add("Dropout",

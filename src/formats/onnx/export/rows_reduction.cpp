@@ -4,8 +4,9 @@
 namespace plait::onnx {
 namespace {
 
-/// Runtimes order neither bools nor the narrow integers.
+/// Runtimes order neither bools nor the narrow integers, nor bfloat16.
 Tensor orderable(const Tensor& x) {
+  if (x.dtype() == DType::bfloat16) return widened(x);
   return is_floating(x.dtype()) || bit_width(x.dtype()) >= 32 ? x : astype(x, DType::int32);
 }
 
@@ -26,6 +27,12 @@ Value reduced(const Site& n) {
   const Tensor x = orderable(n.input(0));
   const Value result = reduction(n, ops[static_cast<std::size_t>(reducer)], x);
   return x.dtype() == n.dtype() ? result : n.draft.cast(result, n.dtype());
+}
+
+/// ONNX leaves the mean of nothing open.
+Value averaged(const Site& n) {
+  const bool is_empty = n.input(0).node().type.is_static() && n.input(0).size() == 0;
+  return is_empty ? Value() : reduction(n, "ReduceMean", n.input(0));
 }
 
 Tensor variance(const Site& n) {
@@ -61,7 +68,7 @@ Value top_indices(const Site& n, const Call& argsort, const Tensor& count) {
 Rows reduction_rows() {
   return {
       {"reduce", reduced},
-      {"mean", [](const Site& n) { return reduction(n, "ReduceMean", n.input(0)); }},
+      {"mean", averaged},
       {"var", [](const Site& n) { return n.write(astype(variance(n), n.dtype())); }},
       {"std", [](const Site& n) { return n.write(astype(sqrt(variance(n)), n.dtype())); }},
       {"logsumexp", [](const Site& n) { return reduction(n, "ReduceLogSumExp", n.input(0)); }},
@@ -77,7 +84,8 @@ Rows reduction_rows() {
        }},
       {"topk",
        [](const Site& n) {
-         return is_op(n.input(0), argsort_op)
+         const bool takes_some = n.is_pending("k") || n.attr<std::int64_t>("k") > 0;
+         return is_op(n.input(0), argsort_op) && takes_some
                     ? top_indices(n, Call(n.input(0)), n.vector("k"))
                     : n.write(slice(n.input(0), 0, n.vector("k"), {.axes = n.attr<int>("axis")}));
        }},

@@ -15,7 +15,7 @@ const Row* find_row(std::string_view op) {
   static const auto rows = [] {
     std::map<std::string_view, Row> all;
     for (const auto family : {elementwise_rows, movement_rows, indexing_rows, reduction_rows,
-                              network_rows, imported_rows}) {
+                              network_rows, layer_rows, imported_rows}) {
       for (const Row& row : family()) all.emplace(row.op, row);
     }
     return all;

@@ -19,14 +19,15 @@ Rules indexing_rules();
 Rules manipulation_rules();
 Rules normalization_rules();
 Rules product_rules();
+Rules recurrent_rules();
 Rules reduction_rules();
 Rules resize_rules();
 Rules window_rules();
 
 inline constexpr std::array families{attention_rules,     control_rules,  creation_rules,
                                      elementwise_rules,   indexing_rules, manipulation_rules,
-                                     normalization_rules, product_rules,  reduction_rules,
-                                     resize_rules,        window_rules};
+                                     normalization_rules, product_rules,  recurrent_rules,
+                                     reduction_rules,     resize_rules,   window_rules};
 
 /// The number of elements in the axes from `first` up to but without `stop`.
 inline std::int64_t size_between(const Tensor& x, int first, int stop) {
