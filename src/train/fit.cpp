@@ -7,6 +7,7 @@
 #include <set>
 
 #include "formats/file.hpp"
+#include "nn/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/checkpoint.hpp"
 #include "plait/compile.hpp"
@@ -19,6 +20,12 @@
 
 namespace plait {
 namespace {
+
+bool has_lazy_layers(const nn::Module& model) {
+  const auto is_lazy = [](const auto& named) { return nn::is_unsized(named.second); };
+  return std::ranges::any_of(model.named_parameters(), is_lazy) ||
+         std::ranges::any_of(model.named_buffers(), is_lazy);
+}
 
 class Run {
  public:
@@ -39,10 +46,14 @@ class Run {
     if (loader_.size() == 0)
       fail("fit: {} examples make no batch of {}", training.size(), options_.batch_size);
     if (options_.progress) options_.callbacks.insert(options_.callbacks.begin(), progress_bar());
+    // Lazy layers get their weights, which a checkpoint needs from the start.
+    if (has_lazy_layers(model)) rehearse(training);
+    // Validation data that does not suit the model should not cost an epoch to find.
+    if (options_.validation) rehearse(*options_.validation);
+    never_finite_ = non_finite_state();
   }
 
   History operator()() {
-    if (options_.validation) rehearse_validation();
     if (!options_.checkpoint.empty()) open_checkpoint();
     name_columns();
     while (progress_.epoch < progress_.epochs && !progress_.stop) run_epoch();
@@ -59,13 +70,11 @@ class Run {
                      std::move(on_batch)});
   }
 
-  /// Validation data that does not suit the model should not cost an epoch to find.
-  void rehearse_validation() const {
-    const Dataset& all = *options_.validation;
+  void rehearse(const Dataset& all) const {
     static_cast<void>(validate(all.subset(in_order(std::min(all.size(), options_.batch_size)))));
   }
 
-  /// Nor should a callback that asks the history for a wrong name.
+  /// A callback that asks the history for a wrong name should not cost an epoch to find.
   void name_columns() {
     const std::vector<double> unknown(progress_.history.epochs(), std::nan(""));
     progress_.history.columns.try_emplace("lr", unknown);
@@ -226,7 +235,7 @@ class Run {
   Progress& progress_ = position_.progress;
   bool has_checkpoint_ = false;
   /// State that is not finite on purpose, such as an attention mask.
-  std::set<std::string> never_finite_ = non_finite_state();
+  std::set<std::string> never_finite_;
 };
 
 void check_validation(const Dataset& validation, const Dataset& training) {

@@ -65,6 +65,21 @@ def torch_fit(net, epochs, each_step):
     return dict(zip(names, np.transpose(rows), strict=True))
 
 
+def test_lazy_layers_are_fitted_and_resumed(tmp_path):
+    def lazy():
+        layers = nn.LazyConv2d(4, 3, bias=False), nn.LazyBatchNorm2d(), nn.ReLU(), nn.Flatten()
+        return nn.Sequential(*layers, nn.LazyLinear(3))
+
+    unbroken, resumed = lazy(), lazy()
+    losses = fit(unbroken, epochs=4)["loss"]
+    assert losses[-1] < losses[0]
+    assert unbroken[1].num_batches_tracked.item() == 4 * 5
+    fit(lazy(), epochs=2, checkpoint=tmp_path / "run.safetensors")
+    fit(resumed, epochs=4, checkpoint=tmp_path / "run.safetensors", resume=True)
+    for name, value in resumed.state_dict().items():
+        np.testing.assert_array_equal(value.numpy(), unbroken.state_dict()[name].numpy())
+
+
 class Wrapper(nn.Module):
     def __init__(self, inner):
         super().__init__()

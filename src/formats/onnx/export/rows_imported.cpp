@@ -102,7 +102,8 @@ bool upgrade(Node& node) {
 /// Before opset 13 these ops treat all the axes from `axis` on as one.
 Value over_trailing_axes(const Site& n, const Node& node) {
   const int axis = node.attr("axis", 1);
-  if (axis == -1) return n.add(node.text("op"), {n[0]});
+  if (axis == -1 || (n.is_ranked(0) && axis == n.input(0).ndim() - 1))
+    return n.add(node.text("op"), {n[0]});
   const Value rows = n.add("Flatten", {n[0]}, {{"axis", axis}});
   return n.add("Reshape", {n.add(node.text("op"), {rows}), n.add("Shape", {n[0]})},
                {{"allowzero", true}});
