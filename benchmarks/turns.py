@@ -90,7 +90,7 @@ def difference(answer: NDArray[Any], expected: NDArray[Any]) -> float:
 
 
 def compare(plait: Setup, peer: Setup, turns: int, tolerance: float) -> list[str]:
-    """The cells of a row: both times, plait's speed with its spread, and the answers' difference."""
+    """The cells of a row: both times, plait's speed and its spread, the answers' difference."""
     with contestant(plait) as ours, contestant(peer) as theirs:
         error = difference(ours(), theirs())
         if not error <= tolerance:

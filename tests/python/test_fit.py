@@ -195,6 +195,7 @@ def test_evaluation_and_the_confusion_matrix(device):
 
 def test_a_model_is_evaluated_in_its_own_dtype(device):
     model = plait.trace(convnet(), X, dtype="bfloat16")
+    model.warmup({"input": X.shape})  # tuning may change the last bits
     loss = plait.evaluate(model, (X, Y), batch_size=50)["loss"]
     assert loss == plait.cross_entropy(model(X), Y).item()
 

@@ -26,12 +26,13 @@ RANKED = [
     "AdaptiveAvgPool{}(2)",
     "Dropout{}(0.0)",
 ]
-PLAIN = """ReLU(inplace=False) ReLU6() SELU() SiLU() Mish() Sigmoid() LogSigmoid() Hardsigmoid() Hardswish()
-Softsign() Tanh() Tanhshrink() LeakyReLU(0.2) ELU(0.5) CELU(2.0) GELU() GELU('tanh') Softplus(2)
-Hardtanh(-0.5,2) Hardshrink() Softshrink(0.25) GLU() Softmax(1) LogSoftmax(dim=2) Threshold(0.1,2)
-PReLU() PReLU(4) Identity() Unflatten(2,(3,-1)) GroupNorm(2,4) GroupNorm(4,4,affine=False)
-LayerNorm(8) LayerNorm((9,8),bias=False) RMSNorm(8) RMSNorm((9,8),0.5,False)
-Upsample(scale_factor=2) Upsample((5,11),mode='bilinear',align_corners=True)"""
+PLAIN = """ReLU(inplace=False) ReLU6() SELU() SiLU() Mish() Sigmoid() LogSigmoid() Hardsigmoid()
+Hardswish() Softsign() Tanh() Tanhshrink() LeakyReLU(0.2) ELU(0.5) CELU(2.0) GELU() GELU('tanh')
+Softplus(2) Hardtanh(-0.5,2) Hardshrink() Softshrink(0.25) GLU() Softmax(1) LogSoftmax(dim=2)
+Threshold(0.1,2) PReLU() PReLU(4) Identity() Unflatten(2,(3,-1)) GroupNorm(2,4)
+GroupNorm(4,4,affine=False) LayerNorm(8) LayerNorm((9,8),bias=False) RMSNorm(8)
+RMSNorm((9,8),0.5,False) Upsample(scale_factor=2)
+Upsample((5,11),mode='bilinear',align_corners=True)"""
 
 
 def written(source, shape):
