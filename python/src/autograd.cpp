@@ -10,11 +10,12 @@ namespace plait::python {
 namespace {
 
 using MaybeTensor = std::optional<Tensor>;
+using AnyCallable = nb::typed<nb::callable, nb::object(...)>;
 
 /// A Python callable that C++ may copy and drop without the GIL.
 class Callback {
  public:
-  explicit Callback(nb::callable function)
+  explicit Callback(AnyCallable function)
       : function_(new nb::object(std::move(function)), [](nb::object* held) {
           if (!nb::is_alive()) return;
           const nb::gil_scoped_acquire gil;
@@ -57,7 +58,7 @@ void bind_gradients(nb::module_& m) {
       "The gradient of the sum of the outputs for each input. No variable's `grad` changes.");
   m.def(
       "_jacobian",
-      [](nb::callable function, Arg<Tensors> inputs, bool create_graph) {
+      [](AnyCallable function, Arg<Tensors> inputs, bool create_graph) {
         const Function callback = Callback(std::move(function));
         std::vector<std::vector<MaybeTensor>> blocks;
         for (const Tensors& line : without_gil(
@@ -69,14 +70,14 @@ void bind_gradients(nb::module_& m) {
       "function"_a, "inputs"_a, "create_graph"_a);
   m.def(
       "_gradcheck",
-      [](nb::callable function, Arg<Tensors> inputs, double eps, double atol, double rtol) {
+      [](AnyCallable function, Arg<Tensors> inputs, double eps, double atol, double rtol) {
         const Function callback = Callback(std::move(function));
         without_gil([&, values = inputs.get()] { gradcheck(callback, values, {eps, atol, rtol}); });
       },
       "function"_a, "inputs"_a, "eps"_a, "atol"_a, "rtol"_a);
   m.def(
       "_call_custom",
-      [](nb::callable forward, nb::callable backward, Arg<Tensors> inputs) {
+      [](AnyCallable forward, AnyCallable backward, Arg<Tensors> inputs) {
         const Function function =
             custom_function(Callback(std::move(forward)),
                             [rule = Callback(std::move(backward))](
@@ -105,7 +106,7 @@ void bind_autograd(nb::module_& m, nb::class_<Tensor>& tensor) {
            "Adds to `grad` of every variable that this was computed from.")
       .def(
           "register_hook",
-          [](const Tensor& x, nb::callable hook) {
+          [](const Tensor& x, AnyCallable hook) {
             return x.register_hook([callback = Callback(std::move(hook))](const Tensor& gradient) {
               const Tensors other = callback({gradient});
               return other.empty() ? Tensor() : other.front();

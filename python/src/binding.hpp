@@ -63,6 +63,8 @@ inline std::optional<Tensor> if_defined(const Tensor& x) {
 /// A tuple, with None for each unknown size.
 using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 ShapeTuple shape_tuple(const Shape& shape);
+using TensorTuple = nb::typed<nb::tuple, Tensor, nb::ellipsis>;
+inline TensorTuple as_tuple(const Tensors& tensors) { return nb::tuple(nb::cast(tensors)); }
 nb::object dtype_object(DType dtype);
 /// Throws a TypeError: "expected <what>, but got <the type of value>".
 [[noreturn]] void fail_type(const std::string& what, nb::handle value);

@@ -11,8 +11,6 @@ namespace {
 using Path = const std::filesystem::path&;
 using Names = std::optional<std::vector<std::string>>;
 
-nb::tuple as_tuple(const Tensors& batch) { return nb::tuple(nb::cast(batch)); }
-
 void bind_dataset(nb::module_& m) {
   nb::class_<Dataset>(m, "Dataset", "Numbered examples: inputs, and then targets.")
       .def(

@@ -92,12 +92,7 @@ void bind_manipulation(nb::module_& m) {
   m.def("gather", wrap(&gather), "x"_a, "axis"_a, "indices"_a);
   m.def("scatter", wrap(&scatter), "x"_a, "axis"_a, "indices"_a, "updates"_a);
   m.def("one_hot", wrap(&one_hot), "labels"_a, "num_classes"_a);
-  m.def(
-      "nonzero",
-      [](Arg<Tensor> x) {
-        return nb::typed<nb::tuple, Tensor, nb::ellipsis>(nb::tuple(nb::cast(wrap(&nonzero)(x))));
-      },
-      "x"_a);
+  m.def("nonzero", [](Arg<Tensor> x) { return as_tuple(wrap(&nonzero)(x)); }, "x"_a);
   m.def("cross", wrap(&cross), "a"_a, "b"_a, "axis"_a = -1);
   m.def(
       "einsum",

@@ -94,7 +94,7 @@ auto on_inputs(Result (Model::*method)(const Tensors&, Option) const) {
 auto giving_outputs(Tensors (Model::*method)(const Tensors&) const) {
   return [method](const Model& model, const nb::args& args, const nb::kwargs& named) {
     const Tensors outputs = on_inputs(method)(model, args, named);
-    return outputs.size() == 1 ? nb::cast(outputs.front()) : nb::tuple(nb::cast(outputs));
+    return outputs.size() == 1 ? nb::cast(outputs.front()) : as_tuple(outputs);
   };
 }
 
