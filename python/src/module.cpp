@@ -108,7 +108,7 @@ void collect(const ModulePointer& module, const std::string& name, nn::NamedModu
   if (std::ranges::count(found, module, &nn::NamedModules::value_type::second) > 0) return;
   found.emplace_back(name, module);
   for (const auto& [key, child] : module->named_children())
-    collect(child, name.empty() ? key : name + "." + key, found);
+    collect(child, name.empty() ? key : std::string(name).append(".").append(key), found);
 }
 
 nn::NamedModules named_modules(const ModulePointer& root) {
@@ -120,6 +120,7 @@ nn::NamedModules named_modules(const ModulePointer& root) {
 template <class T>
 std::vector<T> unnamed(const std::vector<std::pair<std::string, T>>& named) {
   std::vector<T> values;
+  values.reserve(named.size());
   for (const auto& [name, value] : named) values.push_back(value);
   return values;
 }

@@ -33,6 +33,7 @@ std::vector<std::vector<double>> central_differences(const Function& function, T
   const Tensors above = moved_by(eps);
   const Tensors below = moved_by(-eps);
   std::vector<std::vector<double>> slopes;
+  slopes.reserve(above.size());
   for (std::size_t i = 0; i < above.size(); ++i) {
     slopes.push_back(
         ((astype(above[i], DType::float64) - below[i]) / (2 * eps)).to_vector<double>());
@@ -86,6 +87,7 @@ void gradcheck(const Function& function, const Tensors& inputs, const GradcheckO
   for (std::size_t input = 0; input < leaves.size(); ++input) {
     if (!leaves[input].requires_grad()) continue;
     std::vector<std::vector<double>> derivatives;
+    derivatives.reserve(blocks.size());
     for (const Tensors& line : blocks) derivatives.push_back(line[input].to_vector<double>());
     const auto count = static_cast<std::size_t>(leaves[input].size());
     for (std::size_t element = 0; element < count; ++element) {

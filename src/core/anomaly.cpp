@@ -53,6 +53,7 @@ void check_for_anomaly(const Tensor& result) {
   if (!new_nan && (!made.has_infinity || std::ranges::any_of(inputs, &Range::has_infinity))) return;
 
   std::vector<std::string> ranges;
+  ranges.reserve(inputs.size());
   for (const Range& input : inputs)
     ranges.push_back(fmt::format("[{:.6g}, {:.6g}]", input.lowest, input.highest));
   fail("it made {}{}, from inputs in {}", new_nan ? "a NaN" : "an infinity",

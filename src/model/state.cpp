@@ -144,6 +144,7 @@ void Model::State::forget() {
 
 std::string names_of(const std::vector<TensorSpec>& specs) {
   std::vector<std::string> names;
+  names.reserve(specs.size());
   for (const TensorSpec& spec : specs) names.push_back(fmt::format("\"{}\"", spec.name));
   return fmt::to_string(fmt::join(names, ", "));
 }

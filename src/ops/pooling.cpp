@@ -42,9 +42,9 @@ const Op max_pool_indices_op{
 Tensor window_sizes(const Call& call, DType dtype) {
   Tensor counts = scalar_tensor(1, dtype);
   for (const WindowAxis& axis : window_of(call)) {
-    std::vector<std::int64_t> taps;
+    std::vector<std::int64_t> taps(axis.output);
     for (std::int64_t i = 0; i < axis.output; ++i)
-      taps.push_back(axis.taps(i, call.attr<bool>("count_include_pad")).count());
+      taps[i] = axis.taps(i, call.attr<bool>("count_include_pad")).count();
     counts =
         expand_dims(counts, -1) * tensor(taps, {axis.output}, {.dtype = dtype, .device = Device()});
   }

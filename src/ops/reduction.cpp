@@ -2,6 +2,7 @@
 
 #include <array>
 #include <limits>
+#include <ranges>
 
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -94,7 +95,7 @@ Shape reduced_shape(const Call& call) {
   if (call.attr<bool>("keepdims")) return kept_shape(call);
   Shape shape = call.shape(0);
   const std::vector<std::int64_t> axes = call.axes();
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  for (const std::int64_t axis : std::views::reverse(axes)) shape.erase(shape.begin() + axis);
   return shape;
 }
 

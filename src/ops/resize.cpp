@@ -55,6 +55,7 @@ std::vector<double> places_of(const ResizedAxis& axis, Mapping mapping) {
 
 Tensor look_up(const Tensor& x, const ResizedAxis& axis, const std::vector<double>& sources) {
   std::vector<std::int64_t> indices;
+  indices.reserve(sources.size());
   for (const double source : sources)
     indices.push_back(std::llround(std::max(0.0, std::min(source, axis.input - 1))));
   return take(x, tensor(indices, {std::ssize(indices)}, {.device = home_of(x)}), axis.index);

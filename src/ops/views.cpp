@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -66,11 +67,11 @@ const Op squeeze_op{
         [](const Call& call) {
           Shape shape = call.shape(0);
           const std::vector<std::int64_t> axes = call.axes();
-          for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-            if (!sizes_fit(shape[*axis], 1)) {
-              fail("axis {} of {} does not have size 1", *axis, to_string(call.shape(0)));
+          for (const std::int64_t axis : std::views::reverse(axes)) {
+            if (!sizes_fit(shape[axis], 1)) {
+              fail("axis {} of {} does not have size 1", axis, to_string(call.shape(0)));
             }
-            shape.erase(shape.begin() + *axis);
+            shape.erase(shape.begin() + axis);
           }
           return shape;
         },

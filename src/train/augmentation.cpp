@@ -126,7 +126,7 @@ Tensor preprocess_varied(const Tensor& image, const Augmentation& augmentation,
   // These come once the picture is small.
   if (augmentation.flip && dice.below(2) == 1) x = flip(x, 1).contiguous();
   if (changes_colours(augmentation)) x = jitter(x, augmentation, dice);
-  options.size = {};
+  options.size = Ints();
   return preprocess(x, options);
 }
 

@@ -47,6 +47,7 @@ const std::vector<double>& History::operator[](std::string_view name) const {
   const auto found = columns.find(name);
   if (found != columns.end()) return found->second;
   std::vector<std::string_view> names;
+  names.reserve(columns.size());
   for (const auto& [known, column] : columns) names.emplace_back(known);
   fail("the history has no \"{}\"; it has [{}]", name, fmt::join(names, ", "));
 }

@@ -94,9 +94,9 @@ Patches read_patches(const Tensor& image, const Window& window, std::int64_t gro
 /// Each group has its own channels of the image, and its own columns of the result.
 std::vector<Gemm::Item> items_of(const Patches& patches, const Panels& panels,
                                  std::int64_t groups) {
-  std::vector<Gemm::Item> items;
+  std::vector<Gemm::Item> items(groups);
   for (std::int64_t group = 0; group < groups; ++group)
-    items.push_back({group * patches.group_step, group, 0, group * panels.columns()});
+    items[group] = {group * patches.group_step, group, 0, group * panels.columns()};
   return items;
 }
 

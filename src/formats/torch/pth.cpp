@@ -59,7 +59,6 @@ Parts parts_of(const Value& value) {
 
 /// The part of the file that a dotted key names. The keys of a dict may have dots of their own.
 const Value& part_named(const Value& value, std::string_view key) {
-  if (key.empty()) return value;
   std::vector<std::string> names;
   for (const auto& [name, part] : parts_of(value)) {
     if (key == name) return *part;
@@ -133,7 +132,7 @@ TensorMap collect(const pickle::Reader& reader, const Value& root,
     return found->second;
   });
   return Collector(reader, builder, options.device ? *options.device : get_device())
-      .collect(part_named(root, options.key));
+      .collect(options.key.empty() ? root : part_named(root, options.key));
 }
 
 TensorMap read_archive(Bytes bytes, const PthOptions& options) {

@@ -170,7 +170,7 @@ Tensor recur(const Node& n, const Cell& cell) {
                                 direction == "reverse" || index == 1, n.optional_input(lengths));
     results.push_back(n.output() == 0 ? run.outputs : run.state[n.output() - 1]);
   }
-  const Tensor y = astype(stack(results, -3), n.input(sequence).dtype());
+  Tensor y = astype(stack(results, -3), n.input(sequence).dtype());
   if (!batch_first) return y;
   return n.output() == 0 ? permute_dims(y, {2, 0, 1, 3}) : transpose(y, 0, 1);
 }
