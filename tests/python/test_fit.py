@@ -65,7 +65,7 @@ def torch_fit(net, epochs, each_step):
     return dict(zip(names, np.transpose(rows), strict=True))
 
 
-def test_lazy_layers_are_fitted_and_resumed(tmp_path):
+def test_lazy_layers_are_fitted_and_resumed(device, tmp_path):
     def lazy():
         layers = nn.LazyConv2d(4, 3, bias=False), nn.LazyBatchNorm2d(), nn.ReLU(), nn.Flatten()
         return nn.Sequential(*layers, nn.LazyLinear(3))
@@ -77,7 +77,10 @@ def test_lazy_layers_are_fitted_and_resumed(tmp_path):
     fit(lazy(), epochs=2, checkpoint=tmp_path / "run.safetensors")
     fit(resumed, epochs=4, checkpoint=tmp_path / "run.safetensors", resume=True)
     for name, value in resumed.state_dict().items():
-        np.testing.assert_array_equal(value.numpy(), unbroken.state_dict()[name].numpy())
+        # Only the CPU promises the same bits.
+        slack = 0 if device == "cpu" else TOLERANCE
+        expected = unbroken.state_dict()[name].numpy()
+        np.testing.assert_allclose(value.numpy(), expected, rtol=0, atol=slack)
 
 
 class Wrapper(nn.Module):

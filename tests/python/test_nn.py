@@ -238,6 +238,7 @@ def test_a_seed_repeats_its_weights_on_every_device(device):
         (lambda nn: nn.BatchNorm2d(3)(plait.zeros((2, 5, 4, 4))), r"\[2, 5, 4, 4\]"),
     ],
 )
-def test_a_wrong_layer_or_input(make, cause):
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)  # a GPU is not stopped to check values
+def test_a_wrong_layer_or_input(make, cause, device):
     with pytest.raises(plait.Error, match=cause):
         make(plait.nn)
