@@ -1,6 +1,7 @@
 """Memory stays flat over 10,000 training steps, in each way that there is to train."""
 
 import multiprocessing
+import os
 
 import pytest
 
@@ -11,6 +12,10 @@ STEPS = 10_000
 SLOW = "eager", "model"
 
 
+@pytest.mark.skipif(
+    "libasan" in os.environ.get("LD_PRELOAD", ""),
+    reason="AddressSanitizer takes the place of glibc's allocator, and holds on to freed blocks",
+)
 @pytest.mark.parametrize(
     "way", [pytest.param(way, marks=[pytest.mark.zoo] * (way in SLOW)) for way in memory.WAYS]
 )
