@@ -89,14 +89,19 @@ HWY_INLINE void unrolled(const Body& body) {
   }
 }
 
-/// These keep a NaN in `x`. On x86 the instructions give their second operand in that case.
+/// Given a NaN, x86's instructions return their second operand. NEON's return the number, and so
+/// does Highway's emulation, even on x86.
+inline constexpr bool second_operand_wins =
+    HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR;
+
+/// These keep a NaN in `x`.
 HWY_INLINE Vector at_least(Vector x, Vector bound) {
-  if constexpr (HWY_ARCH_X86 && lanes > 1) return hn::Max(bound, x);
+  if constexpr (second_operand_wins) return hn::Max(bound, x);
   return hn::IfThenElse(hn::Lt(x, bound), bound, x);
 }
 
 HWY_INLINE Vector at_most(Vector x, Vector bound) {
-  if constexpr (HWY_ARCH_X86 && lanes > 1) return hn::Min(bound, x);
+  if constexpr (second_operand_wins) return hn::Min(bound, x);
   return hn::IfThenElse(hn::Gt(x, bound), bound, x);
 }
 
