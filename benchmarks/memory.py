@@ -14,6 +14,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -103,6 +104,15 @@ def measure(way: str, steps: int) -> list[Reading]:
     return readings
 
 
+def measure_apart(way: str, steps: int) -> list[Reading]:
+    """In a new process, without glibc's thread caches, whose freed blocks would count as in use."""
+    with (
+        mock.patch.dict(os.environ, GLIBC_TUNABLES="glibc.malloc.tcache_count=0"),
+        multiprocessing.get_context("spawn").Pool(1) as pool,
+    ):
+        return pool.apply(measure, (way, steps))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("ways", nargs="*", default=WAYS, metavar="WAY", help=", ".join(WAYS))
@@ -115,8 +125,7 @@ def main() -> None:
     after = ", ".join(f"{round(share * steps):,}" for share in READINGS)
     print(f"| Way | Resident MiB after {after} steps | Heap KiB after the same |\n|---|---|---|")
     for way in arguments.ways:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            readings = pool.apply(measure, (way, steps))
+        readings = measure_apart(way, steps)
         resident = ", ".join(f"{size / 2**20:.1f}" for size, _ in readings)
         heap = ", ".join(f"{size / 2**10:.0f}" for _, size in readings)
         print(f"| {way} | {resident} | {heap} |", flush=True)

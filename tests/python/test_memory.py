@@ -1,6 +1,5 @@
 """Memory stays flat over 10,000 training steps, in each way that there is to train."""
 
-import multiprocessing
 import os
 
 import pytest
@@ -20,8 +19,7 @@ SLOW = "eager", "model"
     "way", [pytest.param(way, marks=[pytest.mark.zoo] * (way in SLOW)) for way in memory.WAYS]
 )
 def test_memory_stays_flat(way):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        (resident, heap), _, (last_resident, last_heap) = pool.apply(memory.measure, (way, STEPS))
+    (resident, heap), _, (last_resident, last_heap) = memory.measure_apart(way, STEPS)
     # A block of glibc's has at least 32 bytes, so one that is lost in each step is twice this.
     assert last_heap - heap < 16 * 0.9 * STEPS
     assert last_resident - resident < 2 * 2**20
