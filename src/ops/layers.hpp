@@ -53,6 +53,8 @@ constexpr std::int64_t gates_of(CellKind kind) {
   return kind == CellKind::gru ? 3 : 4;
 }
 
+constexpr std::int64_t states_of(CellKind kind) { return kind == CellKind::lstm ? 2 : 1; }
+
 /// rnn(), gru() or lstm(), whose dropout follows a Model's mode.
 RecurrentResult recurrent_layer(CellKind kind, const Tensor& x, const Tensors& weights,
                                 const Tensor& h_0, const Tensor& c_0,

@@ -17,8 +17,6 @@ namespace {
 
 using namespace recurrence;
 
-std::int64_t states_of(CellKind kind) { return kind == CellKind::lstm ? 2 : 1; }
-
 Tensor if_given(const Call& call, Input input) {
   return call.input(input).ndim() > 0 ? widened(call.input(input)) : Tensor();
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -63,6 +65,12 @@ struct Node {
   }
   [[nodiscard]] Integers attr(std::string_view name, const Integers& fallback) const {
     return has(name) ? integers(name) : fallback;
+  }
+  /// A list that is held as words. It is empty if the attribute is missing.
+  template <class T>
+  [[nodiscard]] std::vector<T> words(std::string_view name) const {
+    std::istringstream stream(std::string(attr(name, "")));
+    return {std::istream_iterator<T>(stream), {}};
   }
   /// Integers that early opsets give as the attribute `name`, and later ones as input `i`. There
   /// are none if the node has neither.

@@ -97,6 +97,8 @@ Rows network_rows();
 Rows layer_rows();
 Rows imported_rows();
 
+/// For an `expand` rule that looks at ranks and attributes, but at no sizes.
+inline Value expanded_by_rank(const Site& n) { return n.is_ranked(0) ? n.by_expansion() : Value(); }
 /// For an op of the scalar table: the same op on the dtypes that ONNX and its runtimes have it for,
 /// or an undefined tensor if it is that already.
 Tensor on_portable_dtypes(const Site& n);

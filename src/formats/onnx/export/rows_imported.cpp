@@ -1,8 +1,6 @@
 // Nodes that the importer holds whole, because their rules wait for sizes. They are written as they
 // were read, but in the spelling of the present opset.
-#include <iterator>
 #include <set>
-#include <sstream>
 
 #include "formats/onnx/export/row.hpp"
 
@@ -16,12 +14,6 @@ bool is_list(std::string_view name) {
   return lists.contains(name);
 }
 
-template <class T>
-std::vector<T> words_in(const std::string& text) {
-  std::istringstream words(text);
-  return {std::istream_iterator<T>(words), {}};
-}
-
 Fields fields_of(const Node& node) {
   // The importer's own, and those that ONNX has dropped.
   static const std::set<std::string_view> omitted{"op",    "opset",     "output", "outputs",
@@ -30,9 +22,9 @@ Fields fields_of(const Node& node) {
   for (const auto& [name, value] : node.attributes) {
     if (omitted.contains(name)) continue;
     if (name == "activations") {
-      fields.emplace_back(name, words_in<std::string>(node.text(name)));
+      fields.emplace_back(name, node.words<std::string>(name));
     } else if (name.starts_with("activation_")) {
-      fields.emplace_back(name, words_in<double>(node.text(name)));
+      fields.emplace_back(name, node.words<double>(name));
     } else if (std::holds_alternative<double>(value)) {
       fields.emplace_back(name, node.real(name));
     } else if (std::holds_alternative<std::string>(value)) {

@@ -121,7 +121,7 @@ Value recurred(const Site& n) {
   if (n.attr<Nonlinearity>("nonlinearity") == Nonlinearity::relu)
     fields.emplace_back("activations", Texts{"Relu"});
   Values results = n.draft.add(std::array{"RNN", "GRU", "LSTM"}.at(static_cast<std::size_t>(kind)),
-                               operands, fields, kind == CellKind::lstm ? 3 : 2);
+                               operands, fields, 1 + states_of(kind));
   results[0] = n.add("Squeeze", {results[0], n.draft.list({1})});
   return n.add("Concat", results, {{"axis", 0}});
 }
@@ -138,7 +138,7 @@ Rows layer_rows() {
       {"instance_norm", instance_normalized},
       {"unflatten", unflattened},
       {"glu", gated},
-      {"prelu", [](const Site& n) { return n.is_ranked(0) ? n.by_expansion() : Value(); }},
+      {"prelu", expanded_by_rank},
       {"hardtanh", [](const Site& n) { return n.by_definition(); }},
       {"binary_cross_entropy", defined_by_rank},
       {"cross_entropy", class_loss},

@@ -77,9 +77,6 @@ Value sliced(const Site& n) {
                          n.optional_list("axes"), n.optional_list("steps")});
 }
 
-/// For an `expand` rule that looks at ranks and attributes, but at no sizes.
-Value expanded_by_rank(const Site& n) { return n.is_ranked(0) ? n.by_expansion() : Value(); }
-
 Value flipped(const Site& n) {
   if (n.is_pending("axes")) return {};
   if (n.ints("axes").empty()) return expanded_by_rank(n);

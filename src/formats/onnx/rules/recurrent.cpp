@@ -1,9 +1,9 @@
 // RNN, GRU and LSTM. They allow more than the public ops do, and share their loop.
 #include <functional>
 #include <map>
-#include <sstream>
 
 #include "formats/onnx/rules/families.hpp"
+#include "ops/layers.hpp"
 #include "ops/unroll.hpp"
 #include "plait/activations.hpp"
 
@@ -54,17 +54,23 @@ const Formula& formula_named(std::string name) {
 }
 
 /// Those of all directions. Each takes the next alpha and the next beta, if it has a use for them.
-std::vector<Activation> activations_of(const Node& n, const std::string& usual) {
-  std::istringstream names(std::string(n.attr("activations", usual.c_str())));
-  std::istringstream alphas(std::string(n.attr("activation_alpha", "")));
-  std::istringstream betas(std::string(n.attr("activation_beta", "")));
-  const auto next = [](std::istream& numbers, std::optional<double> fallback) {
-    double number = 0;
-    return fallback && numbers >> number ? number : fallback.value_or(0);
+std::vector<Activation> activations_of(const Node& n, const std::vector<std::string>& usual) {
+  std::vector<std::string> names = n.words<std::string>("activations");
+  if (!n.has("activations")) {
+    names = usual;
+    names.insert(names.end(), usual.begin(), usual.end());
+  }
+  std::vector<double> alphas = n.words<double>("activation_alpha");
+  std::vector<double> betas = n.words<double>("activation_beta");
+  const auto next = [](std::vector<double>& numbers, std::optional<double> fallback) {
+    if (!fallback || numbers.empty()) return fallback.value_or(0);
+    const double number = numbers.front();
+    numbers.erase(numbers.begin());
+    return number;
   };
   const double bound = n.attr("clip", 0.0);
   std::vector<Activation> all;
-  for (std::string name; names >> name;) {
+  for (const std::string& name : names) {
     const Formula& formula = formula_named(name);
     all.emplace_back([&formula, bound, alpha = next(alphas, formula.alpha),
                       beta = next(betas, formula.beta)](const Tensor& x) {
@@ -132,9 +138,9 @@ RecurrentStep lstm_step(const Pass& pass, const Tensor& weights, const Tensor& b
 
 struct Cell {
   RecurrentStep (*step)(const Pass&, const Tensor& weights, const Tensor& bias);
-  std::int64_t gates;
-  std::int64_t states;
-  std::string activations;
+  CellKind kind;
+  /// The usual ones, for one direction.
+  std::vector<std::string> activations;
 };
 
 Tensor recur(const Node& n, const Cell& cell) {
@@ -143,15 +149,14 @@ Tensor recur(const Node& n, const Cell& cell) {
   const std::int64_t directions = direction == "bidirectional" ? 2 : 1;
   const Tensor all_weights = at_least(3, n.input(state_weights));
   const std::int64_t size = all_weights.shape(2);
+  const std::int64_t gates = gates_of(cell.kind);
   if (n.input(sequence).ndim() != 3 ||
-      all_weights.shape() != Shape{directions, cell.gates * size, size}) {
+      all_weights.shape() != Shape{directions, gates * size, size}) {
     fail("the input {} and the recurrent weights {} do not fit {} directions of {} gates",
-         to_string(n.input(sequence).shape()), to_string(all_weights.shape()), directions,
-         cell.gates);
+         to_string(n.input(sequence).shape()), to_string(all_weights.shape()), directions, gates);
   }
-  const std::vector<Activation> activations =
-      activations_of(n, cell.activations + cell.activations);
-  const std::int64_t each = std::ranges::count(cell.activations, ' ');
+  const std::vector<Activation> activations = activations_of(n, cell.activations);
+  const std::int64_t each = std::ssize(cell.activations);
   if (std::ssize(activations) < each * directions)
     fail("it needs {} activations, not {}", each * directions, activations.size());
 
@@ -161,7 +166,7 @@ Tensor recur(const Node& n, const Cell& cell) {
     const Pass pass{n, index, std::span(activations).subspan(index * each)};
     const Tensors bias = n.has_input(biases) ? parts_of(pass.of(biases), 2) : Tensors(2);
     Tensors first{pass.of(first_h, batch_first ? 1 : 0), pass.of(first_c, batch_first ? 1 : 0)};
-    first.resize(cell.states);
+    first.resize(states_of(cell.kind));
     for (Tensor& state : first) {
       if (!state.defined()) state = zeros({x.shape(1), size}, {x.dtype(), home_of(x)});
     }
@@ -186,13 +191,15 @@ Rules recurrent_rules() {
   return {
       {"RNN",
        {common, Needs::shapes, 2},
-       [](const Node& n) { return recur(n, {rnn_step, 1, 1, "Tanh "}); }},
+       [](const Node& n) { return recur(n, {rnn_step, CellKind::rnn, {"Tanh"}}); }},
       {"GRU",
        {of_gru, Needs::shapes, 2},
-       [](const Node& n) { return recur(n, {gru_step, 3, 1, "Sigmoid Tanh "}); }},
+       [](const Node& n) { return recur(n, {gru_step, CellKind::gru, {"Sigmoid", "Tanh"}}); }},
       {"LSTM",
        {of_lstm, Needs::shapes, 3},
-       [](const Node& n) { return recur(n, {lstm_step, 4, 2, "Sigmoid Tanh Tanh "}); }},
+       [](const Node& n) {
+         return recur(n, {lstm_step, CellKind::lstm, {"Sigmoid", "Tanh", "Tanh"}});
+       }},
   };
 }
 
