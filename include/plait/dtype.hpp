@@ -21,9 +21,22 @@ enum class DType : std::uint8_t {
   bfloat16,
   float32,
   float64,
+  // The narrow dtypes.
+  int4,
+  uint4,
+  int2,
+  uint2,
+  float8_e4m3fn,
+  float8_e4m3fnuz,
+  float8_e5m2,
+  float8_e5m2fnuz,
+  float8_e8m0fnu,
+  float6_e2m3fn,
+  float6_e3m2fn,
+  float4_e2m1fn,
 };
 
-/// The name that NumPy uses: "float32", "bool".
+/// The name that NumPy or its ml_dtypes package uses: "float32", "bool", "int4".
 std::string_view to_string(DType dtype);
 /// The inverse of to_string(). Throws for any other name.
 DType parse_dtype(std::string_view name);
@@ -34,6 +47,12 @@ bool is_floating(DType dtype);
 /// True for the signed and unsigned integers, and false for bool.
 bool is_integer(DType dtype);
 bool is_unsigned(DType dtype);
+/// The dtypes after float64 only store numbers, a byte for each. Their tensors can be viewed,
+/// gathered, joined and converted, but take no arithmetic, and count as neither floats nor
+/// integers.
+inline bool is_narrow(DType dtype) { return dtype > DType::float64; }
+/// int8, uint8 or float32, whichever holds every value of a narrow dtype. Any other stays as it is.
+DType unpacked_dtype(DType dtype);
 
 /// The dtype in which two operands meet. As in PyTorch, any float wins over any integer.
 DType result_type(DType a, DType b);

@@ -9,6 +9,9 @@ namespace plait {
 /// The shape as an int64 vector on the CPU. It works where the shape is not known yet.
 Tensor shape_of(const Tensor& x);
 
+/// The same bits, read as another dtype of the same width. No gradient passes.
+Tensor bitcast(const Tensor& x, DType dtype);
+
 /// One size may be -1, and is then inferred.
 Tensor reshape(const Tensor& x, const Ints& shape);
 /// Merges the axes from `start_axis` to `end_axis`, both included.

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "plait/image.hpp"
 #include "plait/io.hpp"
 #include "plait/module.hpp"
+#include "plait/sequence.hpp"
 
 namespace plait {
 
@@ -24,6 +26,10 @@ struct TensorSpec {
   /// Sizes may be `unknown_dim`. There is no shape if even the rank is unknown.
   std::optional<Shape> shape;
   DType dtype = DType::float32;
+  /// The value is as_sequence() of tensors, and the shape and dtype are theirs.
+  bool is_sequence = false;
+  /// There may be no value: the Tensor is then undefined.
+  bool is_optional = false;
 };
 
 using ShapeMap = std::map<std::string, Shape, std::less<>>;
@@ -67,7 +73,8 @@ class Model : public nn::Module {
   [[nodiscard]] Tensors call(const Tensors& inputs) const;
   /// Runs it on inputs by name.
   [[nodiscard]] TensorMap run(const TensorMap& inputs) const;
-  /// Inputs by name, put in the order of inputs(). Throws for an unknown or a missing name.
+  /// Inputs by name, put in the order of inputs(). Throws for an unknown name, and for a
+  /// missing one that is not optional.
   [[nodiscard]] Tensors order_inputs(const TensorMap& inputs) const;
 
   /// Zeros for each input. `shapes` must hold every input that has an unknown size.
@@ -75,7 +82,8 @@ class Model : public nn::Module {
   /// Compiles and tunes for these shapes ahead of the first call.
   void warmup(const ShapeMap& shapes = {}) const;
 
-  // These describe evaluation mode, for inputs like the given ones.
+  // These describe evaluation mode, for inputs like the given ones. Where a shape depends on
+  // computed data, they run the model that far.
   [[nodiscard]] std::vector<LayerInfo> layers(const Tensors& inputs) const;
   [[nodiscard]] PlanInfo explain(const Tensors& inputs) const;
   /// explain(), with the median time of each launch over `runs` runs.
@@ -111,7 +119,8 @@ struct LoadOptions {
   std::optional<DType> dtype{};
   /// Names of tensors, or of nodes, at which to cut the graph; they become the outputs.
   std::vector<std::string> outputs{};
-  /// Names of the graph inputs that stay inputs; the others become parameters.
+  /// Names of the graph inputs that stay inputs; the others become parameters, and start as a
+  /// new layer's would.
   std::vector<std::string> inputs{};
   /// Pins the unknown sizes of inputs.
   ShapeMap shapes{};
@@ -119,6 +128,8 @@ struct LoadOptions {
 
 /// Loads an ONNX file, in evaluation mode.
 Model load(const std::filesystem::path& path, const LoadOptions& options = {});
+/// The same for the contents of a file, which cannot refer to external data.
+Model load(std::span<const std::byte> bytes, const LoadOptions& options = {});
 
 struct TraceOptions {
   /// As in LoadOptions.

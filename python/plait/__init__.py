@@ -1,5 +1,8 @@
 """Loads, writes and runs neural networks, on the CPU or a GPU."""
 
+import importlib as _importlib
+import types as _modules
+
 from . import _pickling as _pickling
 from . import nn as nn
 from . import optim as optim
@@ -18,6 +21,7 @@ from ._fit import csv_logger as csv_logger
 from ._fit import early_stopping as early_stopping
 from ._fit import evaluate as evaluate
 from ._fit import fit as fit
+from ._rules import register_onnx_rule as register_onnx_rule
 from ._scopes import detect_anomaly as detect_anomaly
 from ._scopes import device_scope as device_scope
 from ._scopes import enable_grad as enable_grad
@@ -40,3 +44,22 @@ float16 = DType.float16
 bfloat16 = DType.bfloat16
 float32 = DType.float32
 float64 = DType.float64
+int4 = DType.int4
+uint4 = DType.uint4
+int2 = DType.int2
+uint2 = DType.uint2
+float8_e4m3fn = DType.float8_e4m3fn
+float8_e4m3fnuz = DType.float8_e4m3fnuz
+float8_e5m2 = DType.float8_e5m2
+float8_e5m2fnuz = DType.float8_e5m2fnuz
+float8_e8m0fnu = DType.float8_e8m0fnu
+float6_e2m3fn = DType.float6_e2m3fn
+float6_e3m2fn = DType.float6_e3m2fn
+float4_e2m1fn = DType.float4_e2m1fn
+
+
+def __getattr__(name: str) -> _modules.ModuleType:
+    # It needs the onnx package, so it is imported on first use.
+    if name == "onnx_backend":
+        return _importlib.import_module("plait.onnx_backend")
+    raise AttributeError(f"module 'plait' has no attribute {name!r}")

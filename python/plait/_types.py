@@ -44,6 +44,18 @@ class DType(enum.StrEnum):
     bfloat16 = "bfloat16"
     float32 = "float32"
     float64 = "float64"
+    int4 = "int4"
+    uint4 = "uint4"
+    int2 = "int2"
+    uint2 = "uint2"
+    float8_e4m3fn = "float8_e4m3fn"
+    float8_e4m3fnuz = "float8_e4m3fnuz"
+    float8_e5m2 = "float8_e5m2"
+    float8_e5m2fnuz = "float8_e5m2fnuz"
+    float8_e8m0fnu = "float8_e8m0fnu"
+    float6_e2m3fn = "float6_e2m3fn"
+    float6_e3m2fn = "float6_e3m2fn"
+    float4_e2m1fn = "float4_e2m1fn"
 
 
 class TopK(NamedTuple):
@@ -59,5 +71,7 @@ Array: TypeAlias = NDArray[Any]
 Path: TypeAlias = str | os.PathLike[str]
 DTypeLike: TypeAlias = str | type | np.dtype[Any]
 TensorLike: TypeAlias = SupportsDLPack | float | np.generic | Sequence[Any]
+# The input of a Model, which may also be a sequence or an optional.
+Value: TypeAlias = TensorLike | None
 Tensors: TypeAlias = "Tensor | Sequence[Tensor]"
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

@@ -20,7 +20,11 @@ constexpr int no_stream = -1;
 
 nb::module_ numpy() { return nb::module_::import_("numpy"); }
 
+bool is_foreign_to_numpy(DType dtype) { return dtype == DType::bfloat16 || is_narrow(dtype); }
+
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
+  if (is_narrow(dtype))
+    throw nb::buffer_error("a narrow dtype cannot be shared; convert it with astype()");
   using enum nb::dlpack::dtype_code;
   auto code = is_floating(dtype) ? Float : is_unsigned(dtype) ? UInt : Int;
   if (dtype == DType::bool_) code = Bool;
@@ -74,8 +78,8 @@ Tensor tensor_through_numpy(nb::handle value) {
   }
   const DType dtype = parse_dtype(name);
   array = numpy().attr("require")(array, array.attr("dtype").attr("newbyteorder")("="), "CA");
-  // The bfloat16 of the ml_dtypes package travels as its bits, since NumPy cannot export it.
-  if (dtype == DType::bfloat16) array = array.attr("view")("uint16");
+  // The dtypes of the ml_dtypes package travel as their bits, since NumPy cannot export them.
+  if (is_foreign_to_numpy(dtype)) array = array.attr("view")(is_narrow(dtype) ? "uint8" : "uint16");
   return tensor_over(nb::cast<Array>(array), dtype);
 }
 
@@ -118,14 +122,15 @@ nb::object export_array(const Tensor& value, bool writable) {
   return writable ? make() : make.template operator()<nb::ro>();
 }
 
-/// Whether to_numpy() has to copy. NumPy has no bfloat16, and float32 holds it exactly.
-bool numpy_copies(const Tensor& x) { return x.is_gpu() || x.dtype() == DType::bfloat16; }
+/// Whether to_numpy() has to copy. A dtype that NumPy lacks becomes one that holds it exactly.
+bool numpy_copies(const Tensor& x) { return x.is_gpu() || is_foreign_to_numpy(x.dtype()); }
 
 nb::object to_numpy(const Tensor& x) {
   // A detached value holds its storage, so a later assignment to x leaves the array alone.
   const Tensor value = without_gil([&] {
     const Tensor host = x.detach().to(Device());
-    return host.dtype() == DType::bfloat16 ? host.astype(DType::float32) : host;
+    return host.dtype() == DType::bfloat16 ? host.astype(DType::float32)
+                                           : host.astype(unpacked_dtype(host.dtype()));
   });
   return export_array<nb::numpy>(value, numpy_copies(x) && value.is_contiguous());
 }
@@ -208,7 +213,8 @@ void bind_arrays(nb::module_& m, nb::class_<Tensor>& tensor) {
 
   tensor
       .def("numpy", &to_numpy, nb::sig("def numpy(self) -> plait._types.Array"),
-           "The values: a read-only view on the CPU, and a copy from a GPU or of bfloat16.")
+           "The values: a read-only view on the CPU, and a copy from a GPU or of a dtype that "
+           "NumPy lacks.")
       .def(
           "__array__",
           [](const Tensor& x, nb::handle dtype, std::optional<bool> copy) {

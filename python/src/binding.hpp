@@ -45,6 +45,8 @@ void bind_layers(nb::module_& m);
 void bind_window_layers(nb::module_& m);
 void bind_init(nb::module_& m);
 void bind_model(nb::module_& m);
+void bind_rules(nb::module_& m);
+void bind_quantization(nb::module_& m);
 void bind_files(nb::module_& m);
 void bind_data(nb::module_& m);
 void bind_fit(nb::module_& m);

@@ -52,6 +52,7 @@ void bind_reduction(nb::module_& m) {
 void bind_manipulation(nb::module_& m) {
   bind_reduction(m);
   m.def("shape_of", wrap(&shape_of), "x"_a);
+  m.def("bitcast", wrap(&bitcast), "x"_a, "dtype"_a);
   m.def("reshape", wrap(&reshape), "x"_a, "shape"_a);
   m.def("flatten", wrap(&flatten), "x"_a, "start_axis"_a = 0, "end_axis"_a = -1);
   m.def("squeeze", wrap(&squeeze), "x"_a, "axis"_a = nb::none());

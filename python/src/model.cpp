@@ -1,8 +1,10 @@
 // Models and compiled functions. plait/_compile.py flattens the arguments of the latter.
 #include "plait/model.hpp"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/variant.h>
 
 #include <utility>
 
@@ -51,25 +53,54 @@ class Plans {
   CompiledFunction function_{trace_lent};
 };
 
-void add_named(TensorMap& inputs, nb::handle named) {
+/// A list stands for a sequence where the model takes one, and None for no value.
+Tensor input_from(nb::handle value, const TensorSpec* spec) {
+  if (spec != nullptr && spec->is_optional && value.is_none()) return {};
+  if (spec == nullptr || !spec->is_sequence) return borrow_tensor(value);
+  if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) {
+    fail_type("a list of tensors for the input \"" + spec->name + "\"", value);
+  }
+  return as_sequence(Conversion<Tensors>::from(value));
+}
+
+nb::object to_python(const Tensor& value) {
+  if (!value.defined()) return nb::none();
+  return is_sequence(value) ? nb::cast(items_of(value)) : nb::cast(value);
+}
+
+nb::list to_python(const Tensors& values) {
+  nb::list objects;
+  for (const Tensor& value : values) objects.append(to_python(value));
+  return objects;
+}
+
+void add_named(const Model& model, TensorMap& inputs, nb::handle named) {
   for (const nb::handle key : named.attr("keys")()) {
     const std::string name = nb::str(key).c_str();
-    if (!inputs.emplace(name, borrow_tensor(named[key])).second) {
+    const auto spec = std::ranges::find(model.inputs(), name, &TensorSpec::name);
+    if (!inputs
+             .emplace(name, input_from(named[key], spec == model.inputs().end() ? nullptr : &*spec))
+             .second) {
       throw Error("input \"" + name + "\" is given both by position and by name");
     }
   }
 }
 
 Tensors gather_inputs(const Model& model, const nb::args& args, const nb::kwargs& named) {
+  const std::vector<TensorSpec>& specs = model.inputs();
   Tensors inputs;
-  for (const nb::handle value : args) inputs.push_back(borrow_tensor(value));
-  // With too many inputs, the model itself says how many it takes.
-  if (named.size() == 0 || inputs.size() > model.inputs().size()) return inputs;
-  TensorMap by_name;
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
-    by_name.emplace(model.inputs()[index].name, inputs[index]);
+  for (const nb::handle value : args) {
+    inputs.push_back(
+        input_from(value, inputs.size() < specs.size() ? &specs[inputs.size()] : nullptr));
   }
-  add_named(by_name, named);
+  // With too many or too few inputs, the model itself says how many it takes.
+  if (inputs.size() > specs.size() ||
+      (named.size() == 0 && (inputs.size() == specs.size() || !specs.back().is_optional)))
+    return inputs;
+  TensorMap by_name;
+  for (std::size_t index = 0; index < inputs.size(); ++index)
+    by_name.emplace(specs[index].name, inputs[index]);
+  add_named(model, by_name, named);
   return model.order_inputs(by_name);
 }
 
@@ -94,7 +125,7 @@ auto on_inputs(Result (Model::*method)(const Tensors&, Option) const) {
 auto giving_outputs(Tensors (Model::*method)(const Tensors&) const) {
   return [method](const Model& model, const nb::args& args, const nb::kwargs& named) {
     const Tensors outputs = on_inputs(method)(model, args, named);
-    return outputs.size() == 1 ? nb::cast(outputs.front()) : as_tuple(outputs);
+    return outputs.size() == 1 ? to_python(outputs.front()) : nb::tuple(to_python(outputs));
   };
 }
 
@@ -121,6 +152,8 @@ void bind_reports(nb::module_& m) {
           },
           nb::sig("def shape(self) -> tuple[int | None, ...] | None"))
       .def_ro("dtype", &TensorSpec::dtype)
+      .def_ro("is_sequence", &TensorSpec::is_sequence, "The value is a list of such tensors.")
+      .def_ro("is_optional", &TensorSpec::is_optional, "The value may be None.")
       .def("__repr__", repr_of("name", "shape", "dtype"));
   nb::class_<LayerInfo>(m, "LayerInfo")
       .def_ro("name", &LayerInfo::name)
@@ -219,8 +252,8 @@ void bind_saving(nb::class_<Model, nn::Module>& model_class) {
 void bind_model_class(nb::module_& m) {
   const auto taking_inputs = [](const std::string& name, const std::string& result,
                                 const std::string& options = "") {
-    return "def " + name + "(self, *inputs: plait._types.TensorLike, " + options +
-           "**named: plait._types.TensorLike) -> " + result;
+    return "def " + name + "(self, *inputs: plait._types.Value, " + options +
+           "**named: plait._types.Value) -> " + result;
   };
   nb::class_<Model, nn::Module> model_class(
       m, "Model", "A graph with its weights, compiled at its first call.");
@@ -238,15 +271,18 @@ void bind_model_class(nb::module_& m) {
           [](const Model& model, Arg<TensorMap> named) {
             if (!nb::hasattr(named.object, "keys")) fail_type("a dict of inputs", named.object);
             TensorMap inputs;
-            add_named(inputs, named.object);
+            add_named(model, inputs, named.object);
             TensorMap outputs = without_gil([&] { return model.run(inputs); });
-            nb::typed<nb::dict, nb::str, Tensor> in_order;
+            Keywords in_order;
             for (const TensorSpec& spec : model.outputs()) {
-              in_order[spec.name.c_str()] = outputs[spec.name];
+              in_order[spec.name.c_str()] = to_python(outputs[spec.name]);
             }
             return in_order;
           },
-          "inputs"_a, "Runs it on inputs by name, and gives the outputs by name.")
+          "inputs"_a,
+          nb::sig("def run(self, inputs: collections.abc.Mapping[str, plait._types.Value]) -> "
+                  "dict[str, typing.Any]"),
+          "Runs it on inputs by name, and gives the outputs by name.")
       .def("layers", on_inputs(&Model::layers),
            nb::sig(taking_inputs("layers", "list[LayerInfo]").c_str()),
            "The ops, after patterns such as attention were recognised.")
@@ -258,28 +294,50 @@ void bind_model_class(nb::module_& m) {
       .def("check", on_inputs(&Model::check), "inputs"_a, "tolerance"_a = 1e-4, "named"_a,
            nb::sig(taking_inputs("check", "CheckReport", "tolerance: float = 1e-4, ").c_str()),
            "Compares the compiled results with reference().")
-      .def("example_inputs", &Model::example_inputs, "shapes"_a = ShapeMap{})
+      .def(
+          "example_inputs",
+          [](const Model& model, const ShapeMap& shapes) {
+            return nb::typed<nb::list, nb::any>(to_python(model.example_inputs(shapes)));
+          },
+          "shapes"_a = ShapeMap{})
       .def("warmup", &Model::warmup, "shapes"_a = ShapeMap{},
            nb::call_guard<nb::gil_scoped_release>(),
            "Compiles and tunes for these shapes ahead of the first call.");
 }
 
+using Names = std::vector<std::string>;
+using Contents = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+Model load_model(const std::variant<Contents, Arg<std::filesystem::path>>& source,
+                 Arg<std::optional<Device>> device, Arg<std::optional<DType>> dtype,
+                 const std::optional<Names>& outputs, const std::optional<Names>& inputs,
+                 const std::optional<Pins>& shapes) {
+  const LoadOptions options{device.get(), dtype.get(), outputs.value_or(Names()),
+                            inputs.value_or(Names()), shapes_of(shapes)};
+  if (const Contents* bytes = std::get_if<Contents>(&source)) {
+    return without_gil(
+        [&] { return load(std::as_bytes(std::span(bytes->data(), bytes->size())), options); });
+  }
+  const std::filesystem::path path = std::get<1>(source).get();
+  return without_gil([&] { return load(path, options); });
+}
+
 }  // namespace
 
 void bind_model(nb::module_& m) {
-  using Names = std::vector<std::string>;
   bind_reports(m);
   bind_model_class(m);
-  m.def("load",
-        wrap([](const std::filesystem::path& path, const std::optional<Device>& device,
-                const std::optional<DType>& dtype, const std::optional<Names>& outputs,
-                const std::optional<Names>& inputs, const std::optional<Pins>& shapes) {
-          return load(path, {device, dtype, outputs.value_or(Names()), inputs.value_or(Names()),
-                             shapes_of(shapes)});
-        }),
-        "path"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(),
-        "outputs"_a = nb::none(), "inputs"_a = nb::none(), "shapes"_a = nb::none(),
-        "Loads a model, in evaluation mode.");
+  m.def("load", &load_model, "path"_a, nb::kw_only(), "device"_a = nb::none(),
+        "dtype"_a = nb::none(), "outputs"_a = nb::none(), "inputs"_a = nb::none(),
+        "shapes"_a = nb::none(),
+        nb::sig("def load(path: plait._types.Path | bytes | bytearray | memoryview, *, device: "
+                "Device | str | None = None, "
+                "dtype: plait._types.DTypeLike | None = None, outputs: "
+                "collections.abc.Sequence[str] | None = None, "
+                "inputs: collections.abc.Sequence[str] | None = None, "
+                "shapes: collections.abc.Mapping[str, collections.abc.Sequence[int | None]] | None "
+                "= None) -> Model"),
+        "Loads a model from a file, or from the bytes of one, in evaluation mode.");
   m.def(
       "_trace",
       wrap([](const Function& function, const Tensors& examples, const std::optional<DType>& dtype,

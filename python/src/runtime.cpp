@@ -108,7 +108,9 @@ NB_MODULE(_core, m) {
   bind_random(m);
   nb::module_ optimizers = m.def_submodule("_optim");
   bind_optim(optimizers);
+  bind_quantization(m);
   bind_model(m);
+  bind_rules(m);
   bind_files(m);
   bind_data(m);
   bind_fit(m);

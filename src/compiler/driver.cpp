@@ -7,32 +7,20 @@
 #include "plait/autograd.hpp"
 
 namespace plait {
-namespace {
 
 Graph shown(std::string_view stage, Graph graph) {
   if (debugging()) fmt::print(stderr, "{}:\n{}", stage, to_string(graph));
   return graph;
 }
 
-}  // namespace
-
 void require_static(const Graph& graph) {
   for (const Tensor& x : topological_order(graph.roots())) {
     const Node& node = x.node();
     if (node.type.is_static()) continue;
     fail_at(node.origin.get(), fmt::format("{}: its shape depends on the elements of a tensor, "
-                                           "which a compiled graph cannot follow",
+                                           "which compile() cannot follow",
                                            node.op != nullptr ? node.op->name : "input"));
   }
-}
-
-Graph specialize(const Graph& graph, const Tensors& inputs, Trace::Mode mode) {
-  Trace trace(mode);
-  const GradMode recording(true);
-  const DeviceScope constants_on{Device()};
-  const Graph replayed = shown("replayed", trace.finish(inputs, replay(graph, inputs)));
-  require_static(replayed);
-  return shown("raised", raise_patterns(replayed));
 }
 
 Plan make_plan(Graph graph, Target& target, const PlanOptions& options) {

@@ -14,9 +14,8 @@ class WeightCache;
 /// Throws, naming the node, unless every shape is known.
 void require_static(const Graph& graph);
 
-/// Replays `graph` on `inputs`, placeholders of static type or constants, so that every shape is
-/// known and folded away. Then raises the patterns that exporters write out.
-Graph specialize(const Graph& graph, const Tensors& inputs, Trace::Mode mode);
+/// `graph`, after printing it if PLAIT_DEBUG is set.
+Graph shown(std::string_view stage, Graph graph);
 
 struct PlanOptions {
   Device device{};

@@ -144,6 +144,12 @@ std::optional<Kernel> KernelBuilder::finish_as_matrix(const Order& order) {
 }
 
 Kernel copy_kernel(const Operand& source, const Operand& destination) {
+  if (is_narrow(source.dtype)) {
+    const auto bytes = [](const Operand& x) {
+      return Operand{x.buffer, DType::uint8, x.shape, x.layout};
+    };
+    return copy_kernel(bytes(source), bytes(destination));
+  }
   KernelBuilder builder(destination.shape);
   builder.store(builder.load(source, source.dtype), destination);
   return builder.finish(order_of(destination.shape, destination.layout.strides));

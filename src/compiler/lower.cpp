@@ -99,6 +99,10 @@ class Lowerer {
   void lower_view(const Tensor& x) {
     const auto view = x.node().op->view;
     Operand operand = builder_.locate(input_of(x, 0));
+    if (is_op(x, bitcast_op)) {
+      operand = builder_.read(input_of(x, 0), input_of(x, 0).dtype(), std::nullopt);
+      operand.dtype = x.dtype();
+    }
     std::optional<Layout> layout = view(Call(x), operand.layout);
     if (!layout) {
       operand = builder_.read(input_of(x, 0), operand.dtype, row_major(operand.shape.size()));

@@ -19,6 +19,29 @@ Strides plan_strides(const Tensor& x) {
                            : broadcast_strides(x.shape(), x.strides(), x.shape());
 }
 
+std::shared_ptr<Storage> Arenas::borrow(Device device, std::size_t bytes) {
+  std::shared_ptr<Storage> arena;
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    arena = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (arena && arena->bytes >= bytes) return arena;
+  // A sequence that has grown is likely to grow again.
+  const std::size_t roomier = arena ? arena->bytes + (arena->bytes / 4) : 0;
+  arena.reset();
+  return device.backend().allocate(std::max(bytes, roomier));
+}
+
+void Arenas::give_back(std::shared_ptr<Storage> arena) {
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(arena));
+}
+
+void Arenas::clear() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+}
+
 Runner::Runner(Plan plan, std::size_t most_idle_bytes)
     : plan_(std::move(plan)), most_idle_bytes_(most_idle_bytes) {
   for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
@@ -35,18 +58,28 @@ std::unique_ptr<Runner::Context> Runner::borrow() {
     return context;
   }
   auto context = std::make_unique<Context>();
-  context->arena = plan_.device.backend().allocate(plan_.arena_bytes);
+  if (arenas_ == nullptr) context->arena = plan_.device.backend().allocate(plan_.arena_bytes);
   for (const Buffer& buffer : plan_.buffers) {
     const bool constant = buffer.kind == Buffer::Kind::constant;
     context->regions.push_back(
-        {constant ? buffer.tensor.node().data.storage.get() : context->arena.get(), buffer.offset});
+        {constant ? buffer.tensor.node().data.storage.get() : nullptr, buffer.offset});
   }
   context->executor = target_of(plan_.device).make_executor(plan_);
   return context;
 }
 
+void Runner::bind_arena(Context& context) const {
+  if (arenas_ != nullptr) context.arena = arenas_->borrow(plan_.device, plan_.arena_bytes);
+  if (std::exchange(context.bound, context.arena.get()) == context.arena.get()) return;
+  for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
+    if (plan_.buffers[i].kind == Buffer::Kind::temporary)
+      context.regions[i].storage = context.arena.get();
+  }
+}
+
 Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
   std::unique_ptr<Context> context = borrow();
+  bind_arena(*context);
   for (const Tensor& variable : plan_.assigned) prepare_to_write(variable);
 
   const Tensor keys = plan_.draws > 0 ? draw_keys(plan_.draws).to(plan_.device) : Tensor();
@@ -85,6 +118,7 @@ Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
           make_value({operand.dtype, operand.shape}, plan_.device, {held[slot], operand.layout}));
     }
   }
+  if (arenas_ != nullptr) arenas_->give_back(std::move(context->arena));
   if (plan_.arena_bytes <= most_idle_bytes_) {
     const std::scoped_lock lock(mutex_);
     idle_.push_back(std::move(context));

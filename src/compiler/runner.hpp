@@ -14,10 +14,24 @@ Tensor as_plan_input(const Tensor& x, Device device);
 /// The strides of such an input, without what does not matter: those of axes of size 1.
 Strides plan_strides(const Tensor& x);
 
+/// Arenas that several Plans take turns with, so that many shapes need no more than the largest.
+class Arenas {
+ public:
+  std::shared_ptr<Storage> borrow(Device device, std::size_t bytes);
+  void give_back(std::shared_ptr<Storage> arena);
+  void clear();
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Storage>> idle_;
+};
+
 class Runner {
  public:
   /// An arena of more than `most_idle_bytes` is freed after each run.
   explicit Runner(Plan plan, std::size_t most_idle_bytes = std::numeric_limits<std::size_t>::max());
+  /// `arenas` are all on the Plan's device, and outlive every run.
+  Runner(Plan plan, Arenas& arenas) : Runner(std::move(plan)) { arenas_ = &arenas; }
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
 
@@ -31,14 +45,18 @@ class Runner {
   /// What one call needs for itself.
   struct Context {
     std::shared_ptr<Storage> arena;
+    /// The arena that the regions point into.
+    const Storage* bound = nullptr;
     std::vector<Region> regions;
     std::unique_ptr<Executor> executor;
   };
 
   std::unique_ptr<Context> borrow();
+  void bind_arena(Context& context) const;
 
   Plan plan_;
   std::size_t most_idle_bytes_;
+  Arenas* arenas_ = nullptr;
   /// The buffers that each call binds anew.
   std::vector<int> moving_;
   std::mutex mutex_;

@@ -24,7 +24,7 @@ struct Launch {
 
 /// Runs one Plan, for one caller at a time. It holds what belongs to a run, such as scratch memory
 /// or a captured graph. `buffers` has the place of each of the Plan's buffers: those of constants
-/// and temporaries never change for an Executor, and those of variables seldom do.
+/// never change for an Executor, and those of temporaries and variables seldom do.
 class Executor {
  public:
   Executor() = default;

@@ -3,6 +3,13 @@
 #include <fmt/format.h>
 
 namespace plait {
+namespace {
+
+template <class T>
+constexpr bool is_other_list =
+    std::is_same_v<T, std::vector<double>> || std::is_same_v<T, std::vector<std::string>>;
+
+}  // namespace
 
 Key& Key::operator<<(std::string_view text) {
   *this << text.size();
@@ -26,6 +33,9 @@ Key& Key::operator<<(const Attributes& attributes) {
             *this << value.get();
           } else if constexpr (std::is_same_v<T, Ints>) {
             *this << value.values();
+          } else if constexpr (is_other_list<T>) {
+            *this << value.size();
+            for (const auto& each : value) *this << each;
           } else {
             *this << value;
           }
@@ -39,6 +49,8 @@ std::string to_string(const Attributes& attributes) {
   const auto describe = []<class T>(const T& value) -> std::string {
     if constexpr (std::is_same_v<T, std::vector<std::int64_t>>) {
       if (value.size() == 1) return fmt::to_string(value[0]);
+      return fmt::format("[{}]", fmt::join(value, ", "));
+    } else if constexpr (is_other_list<T>) {
       return fmt::format("[{}]", fmt::join(value, ", "));
     } else if constexpr (std::is_same_v<T, Pending>) {
       return fmt::format("input {}", value.input);

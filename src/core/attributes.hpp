@@ -21,9 +21,10 @@ struct Pending {
 };
 
 /// Integers, bools and enums are all held as lists of integers. `Ints` is only ever passed in:
-/// apply() turns it into a list, or into a Pending. The one opaque value is a user's backward().
+/// apply() turns it into a list, or into a Pending. Only a user's own function is opaque.
 using AttributeValue =
-    std::variant<std::vector<std::int64_t>, double, std::string, std::shared_ptr<const Graph>,
+    std::variant<std::vector<std::int64_t>, double, std::string, std::vector<double>,
+                 std::vector<std::string>, std::shared_ptr<const Graph>,
                  std::shared_ptr<const void>, Pending, Ints>;
 
 template <class T>

@@ -8,6 +8,8 @@
 #include <tuple>
 #include <utility>
 
+#include "core/narrow.hpp"
+
 namespace plait {
 namespace {
 
@@ -102,6 +104,20 @@ constexpr auto converters = []<std::size_t... Pair>(std::index_sequence<Pair...>
                                  std::tuple_element_t<Pair % dtype_count, Elements>>...};
 }(std::make_index_sequence<dtype_count * dtype_count>{});
 
+void convert_narrow(const std::byte* source, DType from, std::byte* destination, DType to) {
+  if (from == to) {
+    *destination = *source;
+    return;
+  }
+  const double number = is_narrow(from) ? format_of(from).decode(std::to_integer<unsigned>(*source))
+                                        : load_scalar(source, from).as<double>();
+  if (is_narrow(to)) {
+    *destination = std::byte{exact_code(number, to)};
+  } else {
+    store_scalar(number, destination, to);
+  }
+}
+
 }  // namespace
 
 double largest_finite(DType dtype) {
@@ -116,6 +132,13 @@ void convert(const std::byte* source, DType from, std::int64_t source_step, std:
   if (count == 0) return;
   if (from == to && source_step == 1 && destination_step == 1) {
     std::memmove(destination, source, byte_size(to, count));
+    return;
+  }
+  if (is_narrow(from) || is_narrow(to)) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      convert_narrow(source + (i * source_step * bit_width(from) / 8), from,
+                     destination + (i * destination_step * bit_width(to) / 8), to);
+    }
     return;
   }
   converters[(static_cast<std::size_t>(from) * dtype_count) + static_cast<std::size_t>(to)](

@@ -12,7 +12,8 @@ inline bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DT
 double largest_finite(DType dtype);
 
 /// Converts `count` elements; the steps are in elements. Floats round to the nearest even, and
-/// become integers by truncation. Integers wrap around.
+/// become integers by truncation. Integers wrap around. A narrow dtype must hold the number
+/// exactly.
 void convert(const std::byte* source, DType from, std::int64_t source_step, std::byte* destination,
              DType to, std::int64_t destination_step, std::int64_t count);
 
@@ -27,7 +28,7 @@ void store_scalar(Scalar value, std::byte* destination, DType dtype);
 /// uint64, and int64_t for the rest.
 template <class Function>
 void with_wide_type(DType dtype, const Function& function) {
-  if (is_floating(dtype)) {
+  if (is_floating(unpacked_dtype(dtype))) {
     function(double{});
   } else if (dtype == DType::uint64) {
     function(std::uint64_t{});

@@ -19,7 +19,7 @@ void bring_constants_along(const Node& node, Tensors& inputs) {
   if (on_gpu == inputs.end() || !on_gpu->node().has_data()) return;
   const Device device = on_gpu->device();
   for (std::size_t i = 0; i + node.op->value_inputs < inputs.size(); ++i) {
-    if (inputs[i].ndim() > 0) inputs[i] = inputs[i].to(device);
+    if (!inputs[i].node().type.shape.empty()) inputs[i] = inputs[i].to(device);
   }
 }
 
@@ -68,12 +68,13 @@ Tensors variables_read(const Graph& graph) {
 Tensors replay(const Graph& graph, const Tensors& inputs, NodeMap<Tensor> known) {
   for (std::size_t i = 0; i < inputs.size(); ++i) known[&graph.inputs[i].node()] = inputs[i];
   const Tensors roots = graph.roots();
-  const Tensors order = topological_order(roots);
+  const auto is_leaf = [&](const Node& node) { return node.has_data() || known.contains(&node); };
+  const Tensors order = topological_order(roots, is_leaf);
   // Counting down the uses lets an eager replay free each result after its last one.
   NodeMap<int> uses;
   for (const Tensor& root : roots) ++uses[&root.node()];
   for (const Tensor& x : order) {
-    if (x.node().has_data()) continue;
+    if (is_leaf(x.node())) continue;
     for (const Tensor& input : x.node().inputs) ++uses[&input.node()];
   }
   const auto take = [&](const Tensor& x) {
@@ -188,11 +189,13 @@ void Trace::add_effect(const Tensor& node) {
   effects_.push_back(node);
 }
 
+bool records_a_model() {
+  return current_trace != nullptr && current_trace->mode() == Trace::Mode::deferred;
+}
+
 std::optional<bool> replays_in_training() {
-  if (current_trace == nullptr) return false;
-  const Trace::Mode mode = current_trace->mode();
-  return mode == Trace::Mode::deferred ? std::nullopt
-                                       : std::optional(mode == Trace::Mode::training);
+  if (records_a_model()) return std::nullopt;
+  return current_trace != nullptr && current_trace->mode() == Trace::Mode::training;
 }
 
 UntracedScope::UntracedScope() : outer_(std::exchange(current_trace, nullptr)) {}

@@ -18,6 +18,7 @@ struct Update {
 
 /// A function, held as the nodes at its edges. The nodes between them are immutable and shared.
 struct Graph {
+  /// Placeholders, as a rule. replay() takes any node for one, and does not look behind it.
   Tensors inputs;
   Tensors outputs;
   std::vector<Update> updates{};
@@ -100,6 +101,8 @@ class Trace {
   std::vector<Requirement> requirements_;
 };
 
+/// Whether this thread records the graph of a Model, which will be replayed before it runs.
+bool records_a_model();
 /// For a layer that a Model's graph holds whole: whether it now runs as in training. There is no
 /// answer while such a graph is being recorded.
 std::optional<bool> replays_in_training();

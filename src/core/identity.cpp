@@ -2,6 +2,7 @@
 
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
+#include "plait/manipulation.hpp"
 
 namespace plait {
 namespace {
@@ -44,6 +45,14 @@ const Op copy_op{
         [](const Call& call, const Tensor& result) {
           call.input(0).copy_to(mutable_data(result), result.dtype());
         },
+    .operands = Operands::elements,
+};
+
+const Op bitcast_op{
+    .name = "bitcast",
+    .dtype = dtype_attribute,
+    .shape = same_as_input,
+    .view = [](const Call&, const Layout& layout) { return std::optional(layout); },
 };
 
 const Op transfer_op{
@@ -77,6 +86,15 @@ Tensor partial_sequence(Tensors elements, std::vector<std::int64_t> positions) {
   sequence.node().inputs = std::move(elements);
   sequence.node().attributes = {{"index", std::move(positions)}};
   return sequence;
+}
+
+Tensor bitcast(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return read(x);
+  if (bit_width(x.dtype()) != bit_width(dtype)) {
+    fail("bitcast: {} and {} differ in width", to_string(x.dtype()), to_string(dtype));
+  }
+  const NoGrad no_grad;
+  return apply(bitcast_op, {x}, {{"dtype", dtype}});
 }
 
 Tensor Tensor::to(Device device) const {

@@ -12,6 +12,8 @@ std::optional<Layout> same_layout(const Call& call, const Layout& layout);
 extern const Op identity_op;
 /// (x): the same value in new row-major memory.
 extern const Op copy_op;
+/// (x; dtype): the same bits.
+extern const Op bitcast_op;
 /// (x; device)
 extern const Op transfer_op;
 

@@ -16,7 +16,7 @@ namespace plait {
 struct Op;
 
 struct Type {
-  /// An op with several results gives one sequence. An optional is a sequence of at most one.
+  /// An op with several results gives one sequence. See core/sequence.hpp.
   enum class Kind : std::uint8_t { tensor, sequence };
 
   DType dtype = DType::float32;

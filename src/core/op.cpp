@@ -5,8 +5,11 @@
 #include "core/anomaly.hpp"
 #include "core/graph.hpp"
 #include "core/identity.hpp"
+#include "core/narrow.hpp"
+#include "core/sequence.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
+#include "plait/manipulation.hpp"
 
 namespace plait {
 namespace {
@@ -17,6 +20,8 @@ thread_local int reference_scopes = 0;
 thread_local int apply_depth = 0;
 
 bool has_data(const Tensor& x) { return x.node().has_data(); }
+bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
+bool is_settled(const Tensor& x) { return x.node().type.is_static() || is_listed(x); }
 
 /// Turns shape-like arguments into lists, or into trailing inputs. Returns whether any is pending.
 bool settle(Attributes& attributes, Tensors& inputs) {
@@ -83,15 +88,25 @@ void run_now(const Tensor& result) {
   }
 }
 
+/// For a call that has an input of a narrow dtype, and does not take that as it is.
+Tensor through_bytes(const Node& node) {
+  Tensors inputs = node.inputs;
+  for (Tensor& x : inputs) {
+    if (node.op->operands == Operands::numbers) require_numbers(x.dtype());
+    if (is_narrow(x.dtype()) && x.dtype() == node.type.dtype) x = bitcast(x, DType::uint8);
+    require_numbers(x.dtype());
+  }
+  return bitcast(apply(*node.op, std::move(inputs), node.attributes), node.type.dtype);
+}
+
 Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   for (Tensor& input : inputs) {
     if (input.is_variable()) input = read(input);
+    if (op.operands != Operands::anything && is_sequence(input)) {
+      fail("it takes tensors, not sequences");
+    }
   }
   const bool pending = settle(attributes, inputs);
-  const auto all_inputs = [](const Node& node, auto property) {
-    return std::ranges::all_of(node.inputs, property,
-                               [](const Tensor& x) -> const Type& { return x.node().type; });
-  };
 
   Tensor result(std::make_shared<Node>());
   Node& node = result.node();
@@ -102,16 +117,21 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   node.origin = OriginScope::current();
   const Call call(result);
   node.type.dtype = op.dtype != nullptr ? op.dtype(call) : call.input(0).dtype();
-  node.type.ranked = op.shape != nullptr && !pending && all_inputs(node, &Type::ranked);
+  if (op.kind != nullptr) node.type.kind = op.kind(call);
+  node.type.ranked = op.shape != nullptr && !pending && std::ranges::all_of(node.inputs, is_ranked);
   if (node.type.ranked) {
     node.type.shape = op.shape(call);
     element_count(node.type.shape);
   }
 
-  const bool ready = !pending && all_inputs(node, &Type::is_static) &&
+  const bool ready = !pending && std::ranges::all_of(node.inputs, is_settled) &&
                      std::all_of(node.inputs.end() - op.value_inputs, node.inputs.end(), has_data);
   if (ready && op.expand != nullptr) {
     if (Tensor replacement = op.expand(call); replacement.defined()) return replacement;
+  }
+  if (ready && op.operands != Operands::anything && op.view == nullptr &&
+      std::ranges::any_of(node.inputs, is_narrow, &Tensor::dtype)) {
+    return through_bytes(node);
   }
 
   node.requires_grad = grad_enabled && is_floating(node.type.dtype) &&
@@ -193,6 +213,7 @@ std::vector<std::int64_t> Call::axes() const {
 
 Shape same_as_input(const Call& call) { return call.shape(0); }
 DType dtype_attribute(const Call& call) { return call.attr<DType>("dtype"); }
+Type::Kind kind_attribute(const Call& call) { return call.attr<Type::Kind>("kind"); }
 
 ReferenceScope::ReferenceScope() { ++reference_scopes; }
 ReferenceScope::~ReferenceScope() { --reference_scopes; }

@@ -66,6 +66,15 @@ struct ScalarRule {
   Tensor (*derivative)(const Call& call, const Tensor& dy, std::size_t i) = nullptr;
 };
 
+/// What an op takes. A view takes narrow dtypes in any case.
+enum class Operands : std::uint8_t {
+  numbers,
+  /// It only moves them, so it gets those of a narrow dtype as bytes.
+  elements,
+  /// Narrow dtypes as they are, and sequences.
+  anything,
+};
+
 /// All that there is to know about an op. Rules report bad input with fail(); apply() adds the
 /// op's name and the node's origin.
 struct Op {
@@ -93,6 +102,12 @@ struct Op {
   ScalarRule scalar{};
   /// It does more than give a value, so it is never merged, dropped or reordered among its like.
   bool effectful = false;
+  Operands operands = Operands::numbers;
+  /// The default is a tensor.
+  Type::Kind (*kind)(const Call&) = nullptr;
+  /// Its `expand` may wait for the elements of all inputs, as where those decide the shape. No Plan
+  /// holds it: a Model runs it between two.
+  bool on_host = false;
 
   [[nodiscard]] bool is_scalar() const { return !scalar.spelling.empty(); }
 };
@@ -117,5 +132,8 @@ class ReferenceScope {
 Shape same_as_input(const Call& call);
 /// The attribute "dtype".
 DType dtype_attribute(const Call& call);
+/// The attribute "kind".
+Type::Kind kind_attribute(const Call& call);
+inline Type::Kind gives_sequence(const Call& /*call*/) { return Type::Kind::sequence; }
 
 }  // namespace plait

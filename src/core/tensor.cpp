@@ -57,7 +57,10 @@ Node& Tensor::node() const {
 }
 
 const Shape& Tensor::shape() const {
-  if (!node().type.ranked) fail("the tensor's rank is not known until the graph is run");
+  if (!node().type.ranked) {
+    if (node_->type.kind == Type::Kind::sequence) fail("a sequence has no shape");
+    fail("the tensor's rank is not known until the graph is run");
+  }
   return node_->type.shape;
 }
 

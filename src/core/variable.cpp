@@ -14,7 +14,9 @@ Tensor empty_variable(const Type& type, Device device) {
   return variable;
 }
 
-bool is_exclusive(const Data& data) { return data.storage.use_count() == 1; }
+bool is_exclusive(const Data& data) {
+  return data.storage.use_count() == 1 && !data.storage->borrowed;
+}
 
 /// The data of `value` in the form that variables hold, shared if it has that form already.
 Data adopt(const Tensor& value) {
@@ -35,8 +37,12 @@ Cell& cell_of(const Tensor& x, std::string_view need) {
 Tensor variable(const Tensor& initial) {
   const NoGrad no_grad;
   const Tensor value = initial.is_variable() ? snapshot(initial) : read_data(initial, "variable");
+  return variable_over(make_value(value.node().type, value.device(), adopt(value)));
+}
+
+Tensor variable_over(const Tensor& value) {
   Tensor result = empty_variable(value.node().type, value.device());
-  result.node().data = adopt(value);
+  result.node().data = value.node().data;
   if (is_floating(value.dtype())) {
     result.node().cell->grad = empty_variable(value.node().type, value.device());
   }

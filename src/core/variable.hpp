@@ -11,6 +11,10 @@
 
 namespace plait {
 
+/// variable(), which leaves even borrowed memory where it is until it is assigned. `value` fills
+/// it.
+Tensor variable_over(const Tensor& value);
+
 /// A variable's present value, or an undefined tensor if it is empty. Anything else is returned as
 /// it is.
 Tensor read(const Tensor& x);

@@ -8,4 +8,8 @@ Model load(const std::filesystem::path& path, const LoadOptions& options) {
   return Model(onnx::import_model(path, options));
 }
 
+Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
+  return Model(onnx::import_model(bytes, options));
+}
+
 }  // namespace plait

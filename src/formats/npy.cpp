@@ -134,7 +134,8 @@ Tensor decode_npy(Bytes bytes, const ReadOptions& options) {
 }
 
 std::string encode_npy(const Tensor& tensor) {
-  const DType dtype = tensor.dtype() == DType::bfloat16 ? DType::float32 : tensor.dtype();
+  const DType dtype =
+      tensor.dtype() == DType::bfloat16 ? DType::float32 : unpacked_dtype(tensor.dtype());
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    byte_size(dtype) == 1 ? '|' : '<',
                                    std::ranges::find(spellings, dtype, &Spelling::dtype)->code,

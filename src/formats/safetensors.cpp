@@ -36,6 +36,9 @@ constexpr auto spellings = std::to_array<Spelling>({
     {"BF16", DType::bfloat16},
     {"F32", DType::float32},
     {"F64", DType::float64},
+    {"F8_E4M3", DType::float8_e4m3fn},
+    {"F8_E5M2", DType::float8_e5m2},
+    {"F8_E8M0", DType::float8_e8m0fnu},
 });
 
 struct Entry {

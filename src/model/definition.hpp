@@ -27,4 +27,11 @@ struct detail::ModelDefinition {
 
 using detail::ModelDefinition;
 
+/// A graph input. One that is not just a tensor shows no shape, so all ops on it wait for replay.
+inline Tensor placeholder_for(const TensorSpec& spec) {
+  const bool ranked = spec.shape && !spec.is_sequence && !spec.is_optional;
+  return make_placeholder({spec.dtype, ranked ? *spec.shape : Shape(), ranked,
+                           spec.is_sequence ? Type::Kind::sequence : Type::Kind::tensor});
+}
+
 }  // namespace plait

@@ -4,9 +4,11 @@
 #include <limits>
 
 #include "compiler/rewrite.hpp"
+#include "core/sequence.hpp"
 #include "core/variable.hpp"
 #include "model/state.hpp"
 #include "plait/autograd.hpp"
+#include "plait/random.hpp"
 
 namespace plait {
 namespace {
@@ -37,12 +39,13 @@ Tensors run_plainly(const Graph& graph, Tensors inputs) {
     if (node.is_reading()) leaves.emplace(&node, snapshot(node.source).to(Device()));
     if (node.has_data()) leaves.emplace(&node, x.to(Device()));
   }
-  for (Tensor& x : inputs) x = x.to(Device());
+  for (Tensor& x : inputs) x = map_tensors(x, [](const Tensor& y) { return y.to(Device()); });
   return replay({graph.inputs, graph.outputs}, inputs, std::move(leaves));
 }
 
 /// As CheckReport::error. An infinity or a NaN must be matched by the same.
 double error_of(const Tensor& actual, const Tensor& expected) {
+  if (actual.shape() != expected.shape()) return std::numeric_limits<double>::infinity();
   const std::vector<double> got = actual.to_vector<double>();
   const std::vector<double> wanted = expected.to_vector<double>();
   double difference = 0;
@@ -58,53 +61,93 @@ double error_of(const Tensor& actual, const Tensor& expected) {
   return magnitude > 0 ? difference / magnitude : difference;
 }
 
+void add_to(PlanInfo& total, const PlanInfo& stage) {
+  std::ranges::copy(stage.launches, std::back_inserter(total.launches));
+  total.arena_bytes = std::max(total.arena_bytes, stage.arena_bytes);
+  total.weight_bytes += stage.weight_bytes;
+}
+
+/// Both of two runs get the same random numbers.
+template <class Run>
+Tensors without_drawing(const Run& run) {
+  const std::uint64_t state = get_rng_state();
+  Tensors results = run();
+  set_rng_state(state);
+  return results;
+}
+
 }  // namespace
 
 std::vector<LayerInfo> Model::layers(const Tensors& inputs) const {
+  const NoGrad no_grad;
   std::vector<LayerInfo> layers;
-  std::ranges::transform(
-      layers_of(*state_->specialized(state_->checked(inputs), Trace::Mode::evaluation)),
-      std::back_inserter(layers), describe);
+  state_->drive(state_->checked(inputs), Trace::Mode::evaluation, [&](const State::Turn& turn) {
+    std::ranges::transform(layers_of(turn.stage.front), std::back_inserter(layers), describe);
+    return turn.stage.host ? replay(turn.stage.front, turn.arguments) : Tensors();
+  });
   return layers;
 }
 
 PlanInfo Model::explain(const Tensors& inputs) const {
-  return state_->compiled(state_->checked(inputs))->runner.plan().info();
+  const NoGrad no_grad;
+  PlanInfo info;
+  state_->drive(state_->checked(inputs), {}, [&](const State::Turn& turn) {
+    add_to(info, turn.compiled->runner.plan().info());
+    return turn.stage.host ? turn.compiled->runner.run(turn.arguments) : Tensors();
+  });
+  return info;
 }
 
 PlanInfo Model::profile(const Tensors& inputs, int runs) const {
-  const Tensors values = state_->on_device(state_->checked(inputs));
-  return state_->compiled(values)->runner.profile(values, runs);
+  const NoGrad no_grad;
+  PlanInfo info;
+  state_->drive(state_->checked(inputs), {}, [&](const State::Turn& turn) {
+    add_to(info, turn.compiled->runner.profile(turn.arguments, runs));
+    return turn.stage.host ? turn.compiled->runner.run(turn.arguments) : Tensors();
+  });
+  return info;
 }
 
 Tensors Model::reference(const Tensors& inputs) const {
-  return run_plainly(state_->definition.graph, state_->checked(inputs));
+  return State::presented(run_plainly(state_->definition.graph, state_->checked(inputs)));
 }
 
 CheckReport Model::check(const Tensors& inputs, double tolerance) const {
   const NoGrad no_grad;
-  const Tensors values = state_->on_device(state_->checked(inputs));
-  const Tensors expected = reference(values);
-  const Tensors actual = state_->compiled(values)->runner.run(values);
-  const Graph graph = *state_->specialized(values, Trace::Mode::evaluation);
+  const Tensors values = state_->checked(inputs);
+  const Tensors expected =
+      tensors_in(without_drawing([&] { return run_plainly(state_->definition.graph, values); }));
+  Tensors last_nodes;
+  const Tensors actual = tensors_in(without_drawing([&] {
+    return state_->drive(values, {}, [&](const State::Turn& turn) {
+      last_nodes = turn.stage.host ? Tensors() : turn.stage.front.outputs;
+      return turn.compiled->runner.run(turn.arguments);
+    });
+  }));
   CheckReport report;
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    const double error = error_of(actual[i], expected[i]);
+    const double error = actual.size() == expected.size() ? error_of(actual[i], expected[i])
+                                                          : std::numeric_limits<double>::infinity();
     if (error > tolerance && error > report.error)
-      report.first_mismatch = describe(graph.outputs[i]);
+      report.first_mismatch = describe(last_nodes.empty() ? actual[i] : last_nodes[i]);
     report.error = std::max(report.error, error);
   }
   if (!report.first_mismatch) return report;
 
   // A Plan that gives out every layer fuses less. If it is right, the output itself is named.
-  const Graph opened{graph.inputs, layers_of(graph)};
-  const Tensors plain = run_plainly(opened, values);
-  const Tensors tuned = Runner(state_->plan_for(opened)).run(values);
-  for (std::size_t i = 0; i < tuned.size(); ++i) {
-    if (error_of(tuned[i], plain[i]) > tolerance)
-      return {report.error, describe(opened.outputs[i])};
-  }
-  return report;
+  std::optional<LayerInfo> first;
+  state_->drive(values, {}, [&](const State::Turn& turn) {
+    const Graph& front = turn.stage.front;
+    const Graph opened{front.inputs, layers_of(front), {}, front.effects};
+    const Tensors plain = without_drawing([&] { return run_plainly(opened, turn.arguments); });
+    const Tensors tuned =
+        without_drawing([&] { return Runner(state_->plan_for(opened)).run(turn.arguments); });
+    for (std::size_t i = 0; i < tuned.size() && !first; ++i) {
+      if (error_of(tuned[i], plain[i]) > tolerance) first = describe(opened.outputs[i]);
+    }
+    return turn.stage.host ? turn.compiled->runner.run(turn.arguments) : Tensors();
+  });
+  return {report.error, first ? first : report.first_mismatch};
 }
 
 }  // namespace plait

@@ -45,21 +45,19 @@ void Model::to(Device device) {
 }
 
 Tensors Model::call(const Tensors& inputs) const {
-  const Tensors values = state_->on_device(state_->checked(inputs));
   const Trace* trace = Trace::current();
-  if (trace != nullptr &&
-      (trace->mode() == Trace::Mode::deferred || !state_->can_specialize(values))) {
-    return replay(state_->definition.graph, values);
+  std::optional<Trace::Mode> mode;
+  if (trace != nullptr && trace->mode() == Trace::Mode::deferred) {
+    mode = Trace::Mode::deferred;
+  } else if (const bool trains = training(); trains || trace != nullptr || compilation_is_off()) {
+    mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
-  if (const bool trains = training(); trains || trace != nullptr || compilation_is_off()) {
-    return replay(
-        *state_->specialized(values, trains ? Trace::Mode::training : Trace::Mode::evaluation),
-        values);
-  }
-  const std::shared_ptr<State::Compiled> compiled = state_->compiled(values);
-  Tensors results = compiled->runner.run(values);
-  compiled->recomputation.record(values, compiled->readings, results);
-  return results;
+  return State::presented(state_->drive(state_->checked(inputs), mode, [](const State::Turn& turn) {
+    if (turn.compiled == nullptr) return replay(turn.stage.front, turn.arguments);
+    Tensors results = turn.compiled->runner.run(turn.arguments);
+    turn.compiled->recomputation.record(turn.arguments, turn.compiled->readings, results);
+    return results;
+  }));
 }
 
 Tensor Model::forward(const Tensor& x) const {
@@ -74,9 +72,9 @@ Tensors Model::order_inputs(const TensorMap& inputs) const {
   Tensors ordered;
   for (const TensorSpec& spec : this->inputs()) {
     const auto found = inputs.find(spec.name);
-    if (found == inputs.end())
+    if (found == inputs.end() && !spec.is_optional)
       fail("the input \"{}\" is missing; the model takes {}", spec.name, names_of(this->inputs()));
-    ordered.push_back(found->second);
+    ordered.push_back(found == inputs.end() ? Tensor() : found->second);
   }
   return ordered;
 }
@@ -99,6 +97,7 @@ Tensors Model::example_inputs(const ShapeMap& shapes) const {
     }
     examples.push_back(zeros(given != shapes.end() ? given->second : *spec.shape,
                              {.dtype = spec.dtype, .device = device()}));
+    if (spec.is_sequence) examples.back() = as_sequence({examples.back()});
   }
   return state_->checked(examples);
 }
@@ -106,11 +105,15 @@ Tensors Model::example_inputs(const ShapeMap& shapes) const {
 void Model::warmup(const ShapeMap& shapes) const {
   // Back ends tune and capture a Plan once it recurs.
   constexpr int runs = 3;
-  const Tensors examples = state_->on_device(example_inputs(shapes));
-  const std::shared_ptr<State::Compiled> compiled = state_->compiled(examples);
-  // A run would advance a model that keeps state.
-  if (!compiled->runner.plan().assigned.empty()) return;
-  for (int i = 0; i < runs; ++i) compiled->runner.run(examples);
+  const NoGrad no_grad;
+  state_->drive(example_inputs(shapes), {}, [](const State::Turn& turn) {
+    Runner& runner = turn.compiled->runner;
+    Tensors results;
+    // A run would advance a model that keeps state. Only its last stage assigns that.
+    for (int i = 0; i < runs && runner.plan().assigned.empty(); ++i)
+      results = runner.run(turn.arguments);
+    return results;
+  });
   device().synchronize();
 }
 

@@ -3,44 +3,48 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "compiler/driver.hpp"
+#include "core/sequence.hpp"
 #include "core/variable.hpp"
-#include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {
 namespace {
 
-/// Each Plan holds an arena, so this bounds the memory that a stream of new shapes can take.
-constexpr std::size_t most_signatures = 32;
+/// Enough for the lengths of most sentences. Plans share weights and arenas, so each is small.
+constexpr std::size_t most_signatures = 128;
 
-std::vector<bool> inputs_that_decide_shapes(const Graph& graph) {
-  Tensors deciding;
-  for (const Tensor& x : topological_order(graph.roots())) {
-    const Node& node = x.node();
-    if (node.has_data() || node.op == nullptr) continue;
-    std::size_t count = node.op->value_inputs;
-    for (const Attribute& attribute : node.attributes)
-      count += std::holds_alternative<Pending>(attribute.value) ? 1 : 0;
-    deciding.insert(deciding.end(), node.inputs.end() - count, node.inputs.end());
+Tensor checked_tensor(const Tensor& x, const TensorSpec& spec) {
+  const Type& type = x.node().type;
+  if (is_sequence(x)) fail("the input \"{}\" has a sequence in the place of a tensor", spec.name);
+  if (type.dtype != spec.dtype) {
+    fail("the input \"{}\" must be {}, but is {}", spec.name, to_string(spec.dtype),
+         to_string(type.dtype));
   }
-  const auto needs_no_elements = [](const Node& node) {
-    return node.has_data() || node.op == &shape_of_op;
-  };
-  std::unordered_set<const Node*> needed;
-  for (const Tensor& x : topological_order(deciding, needs_no_elements)) needed.insert(&x.node());
-  std::vector<bool> decides;
-  for (const Tensor& input : graph.inputs) decides.push_back(needed.contains(&input.node()));
-  return decides;
+  if (spec.shape && type.ranked && !std::ranges::equal(*spec.shape, type.shape, sizes_fit)) {
+    fail("the input \"{}\" must have the shape {}, but has {}", spec.name, to_string(*spec.shape),
+         to_string(type.shape));
+  }
+  return read(x);
+}
+
+Tensor checked_value(const Tensor& x, const TensorSpec& spec) {
+  if (!x.defined() && spec.is_optional) return no_value(spec.dtype);
+  if (!x.defined()) fail("the input \"{}\" is undefined", spec.name);
+  if (!spec.is_sequence) return checked_tensor(x, spec);
+  if (!is_sequence(x)) fail("the input \"{}\" must be a sequence of tensors", spec.name);
+  if (!is_listed(x)) return x;
+  Tensors items;
+  for (const Tensor& item : items_of(x)) items.push_back(checked_tensor(item, spec));
+  return make_sequence(std::move(items), spec.dtype);
 }
 
 }  // namespace
 
-Model::State::Compiled::Compiled(const Graph& specialized, Plan plan)
-    : runner(std::move(plan)), recomputation(specialized) {
+Model::State::Compiled::Compiled(std::shared_ptr<const Stage> source, Plan plan, Arenas& arenas)
+    : stage(std::move(source)), runner(std::move(plan), arenas), recomputation(stage->front) {
   const GradMode linked(true);
   readings = recomputation.read_variables();
 }
@@ -51,8 +55,8 @@ bool Model::State::Compiled::is_stale() const {
 
 Model::State::State(ModelDefinition source)
     : definition(std::move(source)),
-      decides_shapes_(inputs_that_decide_shapes(definition.graph)),
-      graphs_(most_signatures),
+      whole_(std::make_shared<const Program>(definition.graph)),
+      stages_(most_signatures),
       plans_(most_signatures) {}
 
 Tensors Model::State::checked(const Tensors& inputs) const {
@@ -61,63 +65,55 @@ Tensors Model::State::checked(const Tensors& inputs) const {
          definition.inputs.size() == 1 ? "" : "s", names_of(definition.inputs), inputs.size());
   }
   Tensors values;
-  for (const TensorSpec& spec : definition.inputs) {
-    const Tensor& x = inputs[values.size()];
-    if (!x.defined()) fail("the input \"{}\" is undefined", spec.name);
-    const Type& type = x.node().type;
-    if (type.dtype != spec.dtype)
-      fail("the input \"{}\" must be {}, but is {}", spec.name, to_string(spec.dtype),
-           to_string(type.dtype));
-    if (spec.shape && type.ranked && !std::ranges::equal(*spec.shape, type.shape, sizes_fit)) {
-      fail("the input \"{}\" must have the shape {}, but has {}", spec.name, to_string(*spec.shape),
-           to_string(type.shape));
+  for (const TensorSpec& spec : definition.inputs)
+    values.push_back(checked_value(inputs[values.size()], spec));
+  return values;
+}
+
+Tensors Model::State::presented(Tensors outputs) {
+  std::ranges::replace_if(outputs, is_absent, Tensor());
+  return outputs;
+}
+
+Tensors Model::State::drive(Tensors values, std::optional<Trace::Mode> mode, const RunFront& run) {
+  const auto on_device = [this](const Tensor& x) { return x.to(definition.device).contiguous(); };
+  for (std::shared_ptr<const Program> program = whole_; program;) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const bool stays =
+          program->is_decided_by(i, values[i]) || (is_sequence(values[i]) && !is_listed(values[i]));
+      if (!stays) values[i] = map_tensors(values[i], on_device);
     }
-    values.push_back(read(x));
+    if (mode == Trace::Mode::deferred || !program->can_specialize(values))
+      return replay(program->graph, values);
+    const std::shared_ptr<Compiled> plan = mode ? nullptr : compiled(*program, values);
+    const std::shared_ptr<const Stage> stage =
+        mode ? specialized(*program, values, *mode) : plan->stage;
+
+    Tensors arguments = tensors_in(values);
+    values = run({*stage, arguments, plan.get()});
+    if (stage->host) {
+      std::ranges::move(values, std::back_inserter(arguments));
+      // As in any graph, constants stay on the CPU until they meet data.
+      const DeviceScope constants_on{Device()};
+      values = replay(*stage->host, arguments);
+    }
+    program = stage->rest;
+    if (stage->host && !program) {
+      for (Tensor& x : values) {
+        if (is_at_hand(x)) x = map_tensors(x, on_device);
+      }
+    }
   }
   return values;
 }
 
-Tensors Model::State::on_device(const Tensors& inputs) const {
-  Tensors moved;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    moved.push_back(decides_shapes_[i] ? inputs[i] : inputs[i].to(definition.device).contiguous());
-  }
-  return moved;
-}
-
-bool Model::State::can_specialize(const Tensors& inputs) const {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Node& node = inputs[i].node();
-    if (decides_shapes_[i] ? !node.has_data() : !node.type.is_static()) return false;
-  }
-  return true;
-}
-
-Key Model::State::signature_of(const Tensors& inputs) const {
-  Key key;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    key << inputs[i].shape();
-    if (!decides_shapes_[i]) continue;
-    std::string bytes(byte_size(inputs[i].dtype(), inputs[i].size()), '\0');
-    inputs[i].copy_to(bytes.data(), inputs[i].dtype());
-    key << bytes;
-  }
-  return key;
-}
-
-std::shared_ptr<const Graph> Model::State::specialized(const Tensors& inputs, Trace::Mode mode) {
-  Key key = signature_of(inputs);
+std::shared_ptr<const Stage> Model::State::specialized(const Program& program,
+                                                       const Tensors& inputs, Trace::Mode mode) {
+  Key key = program.signature_of(inputs);
   key << mode;
-  if (std::shared_ptr<const Graph> known = graphs_.find(key)) return known;
-  const NoGrad no_grad;
-  Tensors stand_ins;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor& x = inputs[i];
-    stand_ins.push_back(decides_shapes_[i] ? x.to(Device()).clone()
-                                           : make_placeholder(x.node().type, definition.device));
-  }
-  return graphs_.insert(
-      key, std::make_shared<const Graph>(specialize(definition.graph, stand_ins, mode)));
+  if (std::shared_ptr<const Stage> known = stages_.find(key)) return known;
+  return stages_.insert(
+      key, std::make_shared<const Stage>(specialize(program, inputs, definition.device, mode)));
 }
 
 Plan Model::State::plan_for(const Graph& graph) {
@@ -127,19 +123,21 @@ Plan Model::State::plan_for(const Graph& graph) {
                     .weights = &weights_});
 }
 
-std::shared_ptr<Model::State::Compiled> Model::State::compiled(const Tensors& inputs) {
-  const Key key = signature_of(inputs);
+std::shared_ptr<Model::State::Compiled> Model::State::compiled(const Program& program,
+                                                               const Tensors& inputs) {
+  const Key key = program.signature_of(inputs);
   if (std::shared_ptr<Compiled> known = plans_.find(key); known && !known->is_stale()) return known;
   // Old weights go before new ones are packed.
   plans_.erase_if([](const Compiled& plan) { return plan.is_stale(); });
   const UntracedScope outside;
-  const std::shared_ptr<const Graph> graph = specialized(inputs, Trace::Mode::evaluation);
-  return plans_.insert(key, std::make_shared<Compiled>(*graph, plan_for(*graph)));
+  const std::shared_ptr<const Stage> stage = specialized(program, inputs, Trace::Mode::evaluation);
+  return plans_.insert(key, std::make_shared<Compiled>(stage, plan_for(stage->front), arenas_));
 }
 
 void Model::State::forget() {
-  graphs_.erase_if([](const Graph&) { return true; });
+  stages_.erase_if([](const Stage&) { return true; });
   plans_.erase_if([](const Compiled&) { return true; });
+  arenas_.clear();
 }
 
 std::string names_of(const std::vector<TensorSpec>& specs) {

@@ -4,36 +4,46 @@
 #include "autograd/recompute.hpp"
 #include "compiler/cache.hpp"
 #include "compiler/runner.hpp"
+#include "compiler/stages.hpp"
 #include "compiler/weights.hpp"
 #include "model/definition.hpp"
 
 namespace plait {
 
 struct Model::State {
-  /// The folded inference Plan for one signature.
+  /// The folded inference Plan of one stage, for one signature.
   struct Compiled {
-    Compiled(const Graph& specialized, Plan plan);
+    Compiled(std::shared_ptr<const Stage> source, Plan plan, Arenas& arenas);
 
     /// Whether a variable was assigned, moved, frozen or thawed since.
     [[nodiscard]] bool is_stale() const;
 
+    std::shared_ptr<const Stage> stage;
     Runner runner;
     Recomputation recomputation;
     /// The Plan is stale once these are, so every call can put the same ones on the tape.
     Tensors readings;
   };
 
+  /// A stage that is due, and the arguments of its front.
+  struct Turn {
+    const Stage& stage;
+    const Tensors& arguments;
+    /// Null unless Plans were asked for.
+    Compiled* compiled;
+  };
+  /// Gives the outputs of a stage's front, which are not needed if nothing follows it.
+  using RunFront = std::function<Tensors(const Turn&)>;
+
   explicit State(ModelDefinition source);
 
   /// The inputs, read, if they fit the specs. Throws, naming the first that does not.
   [[nodiscard]] Tensors checked(const Tensors& inputs) const;
-  /// Checked inputs as a Plan takes them.
-  [[nodiscard]] Tensors on_device(const Tensors& inputs) const;
-  /// Whether all that decides the graph's shapes is known of the inputs.
-  [[nodiscard]] bool can_specialize(const Tensors& inputs) const;
+  /// The outputs as the user gets them.
+  static Tensors presented(Tensors outputs);
 
-  std::shared_ptr<const Graph> specialized(const Tensors& inputs, Trace::Mode mode);
-  std::shared_ptr<Compiled> compiled(const Tensors& inputs);
+  /// Takes checked inputs through all stages: as graphs in `mode`, or with none, as Plans.
+  Tensors drive(Tensors values, std::optional<Trace::Mode> mode, const RunFront& run);
   Plan plan_for(const Graph& graph);
   /// After the variables have moved.
   void forget();
@@ -41,12 +51,14 @@ struct Model::State {
   ModelDefinition definition;
 
  private:
-  [[nodiscard]] Key signature_of(const Tensors& inputs) const;
+  std::shared_ptr<const Stage> specialized(const Program& program, const Tensors& inputs,
+                                           Trace::Mode mode);
+  std::shared_ptr<Compiled> compiled(const Program& program, const Tensors& inputs);
 
-  /// For each input, whether some shape depends on its elements.
-  std::vector<bool> decides_shapes_;
+  std::shared_ptr<const Program> whole_;
   WeightCache weights_;
-  Cache<const Graph> graphs_;
+  Arenas arenas_;
+  Cache<const Stage> stages_;
   Cache<Compiled> plans_;
 };
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/variable.hpp"
+#include "ops/narrowing.hpp"
 #include "ops/scalar_row.hpp"
 
 namespace plait {
@@ -180,7 +181,10 @@ const Op astype_op{
 };
 
 Tensor astype(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? read(x) : apply(astype_op, {x}, {{"dtype", dtype}});
+  if (x.dtype() == dtype) return read(x);
+  if (is_narrow(dtype)) return narrowed(x, dtype);
+  if (is_narrow(x.dtype())) return astype(unpacked(x), dtype);
+  return apply(astype_op, {x}, {{"dtype", dtype}});
 }
 
 Tensor negative(const Tensor& x) { return apply(negative_op, {x}); }

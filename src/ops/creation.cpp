@@ -65,7 +65,8 @@ const Op arange_op{
 Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype,
                   const TensorOptions& options) {
   check_fit(bytes, shape, dtype);
-  const Tensor host = allocate_tensor(shape, options.dtype.value_or(dtype));
+  const DType wanted = options.dtype.value_or(dtype);
+  const Tensor host = allocate_tensor(shape, is_narrow(wanted) ? dtype : wanted);
   convert(bytes.data(), dtype, 1, mutable_data(host), host.dtype(), 1, host.size());
   return placed(host, options);
 }

@@ -184,6 +184,7 @@ const Op gather_op{
             fill_with(result, picked);
           });
         },
+    .operands = Operands::elements,
 };
 
 const Op scatter_add_op{

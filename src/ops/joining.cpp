@@ -165,6 +165,7 @@ const Op concat_op{
             fill_with(result, whole);
           });
         },
+    .operands = Operands::elements,
 };
 
 const Op pad_op{
@@ -192,6 +193,7 @@ const Op pad_op{
             fill_with(result, whole);
           });
         },
+    .operands = Operands::elements,
 };
 
 Tensor concat(const Tensors& tensors, int axis) {

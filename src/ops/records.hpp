@@ -36,6 +36,9 @@ extern const Op gather_op;
 /// (x, indices, updates; axis), where x is 32 or 64 bits wide.
 extern const Op scatter_add_op;
 
+/// nonzero() as one tensor of [axes, count].
+Tensor nonzero_table(const Tensor& x);
+
 enum class Reducer : std::uint8_t { sum, prod, max, min };
 /// (x; reducer, axes). The axes are kept, with size 1.
 extern const Op reduce_op;

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/graph.hpp"
 #include "core/variable.hpp"
+#include "ops/records.hpp"
 #include "ops/scalar_row.hpp"
 #include "plait/indexing.hpp"
 
@@ -120,8 +122,9 @@ class Selection {
   }
 
   void add_mask(const Tensor& mask) {
-    if (!mask.node().has_data())
-      refuse("a mask would decide a shape, which a trace cannot follow; use where()");
+    const Trace* trace = Trace::current();
+    if (!mask.node().has_data() && trace != nullptr && trace->mode() == Trace::Mode::modules)
+      refuse("a mask would decide a shape, which compile() cannot follow; use where()");
     if (mask.ndim() == 0) {
       picked_axes_.push_back(position());
       add(newaxis);
@@ -175,6 +178,30 @@ class Selection {
   bool stays_ = false;
 };
 
+Tensor find_true(const Call& call) {
+  const Tensor& mask = call.input(0);
+  if (!mask.node().has_data()) return {};
+  const std::vector<std::uint8_t> flags = mask.to_vector<std::uint8_t>();
+  std::vector<std::int64_t> found;
+  for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
+    if (flags[i] != 0) found.push_back(i);
+  }
+  const Strides strides = dense_strides(mask.shape());
+  std::vector<std::int64_t> table;
+  for (int axis = 0; axis < mask.ndim(); ++axis) {
+    for (const std::int64_t i : found) table.push_back(i / strides[axis] % mask.shape()[axis]);
+  }
+  return tensor(table, {mask.ndim(), std::ssize(found)}, {.device = mask.device()});
+}
+
+const Op nonzero_op{
+    .name = "nonzero",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape = [](const Call& call) { return Shape{call.input(0).ndim(), unknown_dim}; },
+    .expand = find_true,
+    .on_host = true,
+};
+
 }  // namespace
 
 Tensor index(const Tensor& x, const Subscript& subscript) {
@@ -193,18 +220,13 @@ Tensor index_put(const Tensor& x, const Subscript& subscript, const TensorLike& 
 }
 
 Tensors nonzero(const Tensor& x) {
-  const std::vector<std::uint8_t> flags =
-      astype(read_data(x, "nonzero"), DType::bool_).to_vector<std::uint8_t>();
-  const Strides strides = dense_strides(x.shape());
+  const Tensor table = nonzero_table(x);
   Tensors positions;
-  for (int axis = 0; axis < x.ndim(); ++axis) {
-    std::vector<std::int64_t> found;
-    for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
-      if (flags[i] != 0) found.push_back(i / strides[axis] % x.shape()[axis]);
-    }
-    positions.push_back(tensor(found, {std::ssize(found)}, {.device = x.device()}));
-  }
+  for (int axis = 0; axis < x.ndim(); ++axis)
+    positions.push_back(squeeze(slice(table, axis, axis + 1), 0));
   return positions;
 }
+
+Tensor nonzero_table(const Tensor& x) { return apply(nonzero_op, {astype(x, DType::bool_)}); }
 
 }  // namespace plait

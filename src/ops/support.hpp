@@ -1,6 +1,7 @@
 // Small helpers for writing ops.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "core/convert.hpp"
@@ -31,6 +32,15 @@ inline Tensors in_common_dtype(Tensors tensors) {
 
 /// Where a constant that will meet `x` is made. Those of a graph stay on the CPU.
 inline Device home_of(const Tensor& x) { return x.node().has_data() ? x.device() : Device(); }
+
+/// Moves the constants among these to the GPU of the others, if they have one.
+inline Tensors on_one_device(Tensors tensors) {
+  const auto on_gpu = std::ranges::find_if(tensors, &Tensor::is_gpu);
+  if (on_gpu == tensors.end()) return tensors;
+  const Device device = on_gpu->device();
+  for (Tensor& x : tensors) x = x.to(device);
+  return tensors;
+}
 
 /// 0, 1, 2, ... along `axis` of x, with size 1 on its other axes.
 inline Tensor positions_along(const Tensor& x, int axis) {

@@ -2,23 +2,48 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <string>
 
+#include "formats/file.hpp"
 #include "plait/tensor.hpp"
 #include "schema.pb.h"
 
 namespace plait::onnx {
 
-/// Throws, saying why, unless the file is a whole ONNX model.
-proto::Model read_model(const std::filesystem::path& path);
-
-/// A tensor of the model at `path`. It frees the message's bytes as it goes, so each message
-/// can be read once.
-Tensor take_tensor(proto::Tensor& message, const std::filesystem::path& path);
+/// Throws, saying why, unless the bytes are a whole ONNX model.
+proto::Model parse_model(Bytes bytes);
 
 /// Whether `domain` names the standard operator set.
 inline bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+/// The node's op as rules name it.
+std::string op_of(const proto::Node& node);
+/// The node's name, or else that of its first output.
+const std::string& name_of(const proto::Node& node);
+/// The version of the node's operator set. Throws if the model declares none.
+std::int64_t opset_of(const proto::Node& node, const proto::Model& model);
 
-/// The version of the standard operator set that the model uses, or 0 if it uses none.
-std::int64_t opset_of(const proto::Model& model);
+/// Replaces each call of one of the model's own functions by that function's nodes.
+void inline_functions(proto::Model& model);
+
+/// Reads the tensors of one model.
+class TensorReader {
+ public:
+  /// `model` is its path, or empty if it has none.
+  explicit TensorReader(std::filesystem::path model) : model_(std::move(model)) {}
+
+  /// It frees the message's bytes as it goes, so each message can be read once. External data is
+  /// mapped, and not copied.
+  Tensor take(proto::Tensor& message);
+  /// Replaces the sparse tensors in the graph, and in those within it, by dense ones.
+  void densify(proto::Graph& graph);
+
+ private:
+  proto::Tensor dense(proto::SparseTensor& sparse);
+  const InputFile& external_file(const std::string& location);
+
+  std::filesystem::path model_;
+  std::map<std::string, InputFile> files_;
+};
 
 }  // namespace plait::onnx

@@ -1,19 +1,24 @@
 // The ONNX importer.
 //
-//   file.cpp       parses the file and reads its tensors
+//   file.cpp       parses the file
+//   functions.cpp  inlines the model's own functions
 //   schedule.cpp   finds the nodes that the outputs need, and all that is unsupported among them
-//   roles.cpp      tells parameters from buffers and constants
 //   import.cpp     gives each name its tensor, node by node
-//   rule.cpp       calls a node's rule, now or once shapes are known
+//   ports.cpp      reads the types of inputs and outputs
+//   tensors.cpp    reads stored tensors
+//   roles.cpp      tells parameters from buffers and constants, and store.cpp makes them
+//   rule.cpp       calls a node's rule, now or once shapes are known; custom.cpp, a user's
 //   rules/         what each ONNX op means, in public ops
 #pragma once
 
 #include <filesystem>
 
+#include "formats/file.hpp"
 #include "model/definition.hpp"
 
 namespace plait::onnx {
 
 ModelDefinition import_model(const std::filesystem::path& path, const LoadOptions& options);
+ModelDefinition import_model(Bytes bytes, const LoadOptions& options);
 
 }  // namespace plait::onnx

@@ -9,11 +9,8 @@ namespace plait::onnx {
 namespace {
 
 bool reads_as_setting(const proto::Node& node, int input) {
-  static const std::set<std::string_view> only_settings{"ConstantOfShape", "OneHot", "Range",
-                                                        "Shape", "Size"};
-  return only_settings.contains(node.op()) ||
-         (input > 0 && (node.op() == "Slice" || node.op() == "Tile" || node.op() == "TopK" ||
-                        find_rule(node.op())->traits.needs == Needs::values));
+  const Rule* rule = find_rule(op_of(node));
+  return rule != nullptr && rule->traits.is_setting(input);
 }
 
 }  // namespace
@@ -22,7 +19,7 @@ Roles::Roles(const Schedule& schedule, const std::vector<std::string>& outputs)
     : data_(outputs.begin(), outputs.end()) {
   for (const proto::Node* node : std::views::reverse(schedule.nodes)) {
     if (node->op() == "MatMul") products_.insert(node->outputs(0));
-    if (node->op() == "If") {
+    if (std::ranges::any_of(node->attributes(), &proto::Attribute::has_graph)) {
       for (const std::string_view name : names_read(*node)) data_.insert(name);
     }
     for (int i = 0; i < node->inputs_size(); ++i) {

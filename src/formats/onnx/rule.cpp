@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "core/sequence.hpp"
 #include "formats/onnx/rules/families.hpp"
 
 namespace plait::onnx {
@@ -24,51 +25,69 @@ std::string_view take_until(std::string_view& rest, char separator) {
   return head;
 }
 
-Tensor run_deferred(const Call& call) {
-  const DeviceScope for_constants(home_of(call.input(0)));
-  const Node node = held_node(call);
-  return find_rule(node.text("op"))->meaning(node);
+/// An op with several outputs is held as one that gives a sequence.
+Tensor run_held(const Call& call) {
+  const Node node(call);
+  const Rule& rule = *find_rule(node.op());
+  if (rule.traits.needs == Needs::replay && records_a_model()) return {};
+  if (rule.traits.needs == Needs::elements && !std::ranges::all_of(call.inputs(), is_at_hand))
+    return {};
+  if (rule.traits.needs != Needs::replay && std::ranges::any_of(call.inputs(), is_sequence)) {
+    fail("it takes tensors, not sequences");
+  }
+  const DeviceScope for_constants(call.inputs().empty() ? get_device() : home_of(call.input(0)));
+  Tensors results = rule.run(node);
+  if (rule.traits.outputs == 1) return results.front();
+  for (Tensor& result : results) {
+    if (!result.defined()) result = no_value(DType::float32);
+  }
+  return as_sequence(results);
 }
 
-/// By the number of inputs whose elements the rule reads. Pad and Resize have the most.
-const std::array<Op, 4> deferred_ops{{
-    {.name = "onnx", .expand = run_deferred, .value_inputs = 0},
-    {.name = "onnx", .expand = run_deferred, .value_inputs = 1},
-    {.name = "onnx", .expand = run_deferred, .value_inputs = 2},
-    {.name = "onnx", .expand = run_deferred, .value_inputs = 3},
-}};
+Op held_op(std::size_t value_inputs, bool on_host = false) {
+  return {.name = "onnx",
+          .dtype = [](const Call& call) { return call.attr<DType>(".dtype"); },
+          .expand = run_held,
+          .value_inputs = value_inputs,
+          .operands = Operands::anything,
+          .kind = [](const Call& call) { return call.attr<Type::Kind>(".kind"); },
+          .on_host = on_host};
+}
 
-const std::map<std::int64_t, DType>& dtypes_by_code() {
-  using enum DType;
-  static const std::map<std::int64_t, DType> dtypes{
-      {1, float32}, {2, uint8},   {3, int8},     {4, uint16},   {5, int16},
-      {6, int32},   {7, int64},   {9, bool_},    {10, float16}, {11, float64},
-      {12, uint32}, {13, uint64}, {16, bfloat16}};
-  return dtypes;
+/// By the number of inputs whose elements the rule reads. MelWeightMatrix has the most.
+const std::array held_ops{held_op(0), held_op(1), held_op(2), held_op(3), held_op(4), held_op(5)};
+const Op held_on_host_op = held_op(0, true);
+
+/// The call lacks the inputs that its node left out, and has last those whose elements the rule
+/// reads. ".slots" says where each belongs.
+Tensor hold(Node node, const Traits& traits, const Type& type) {
+  Integers places;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.has_input(i)) places.push_back(static_cast<std::int64_t>(i));
+  }
+  const bool reads_settings = traits.needs == Needs::values || traits.needs == Needs::replay;
+  const std::size_t values = std::ranges::stable_partition(places, [&](std::int64_t i) {
+                               return !reads_settings || !traits.is_setting(i);
+                             }).size();
+  if (values >= held_ops.size()) fail("{} inputs are too many", places.size());
+  Tensors given;
+  for (const std::int64_t i : places) given.push_back(node.inputs[i]);
+  node.attributes.emplace_back(".slots", std::move(places));
+  node.attributes.emplace_back(".dtype", type.dtype);
+  node.attributes.emplace_back(".kind", type.kind);
+  return plait::apply(traits.needs == Needs::elements ? held_on_host_op : held_ops[values],
+                      std::move(given), std::move(node.attributes));
 }
 
 }  // namespace
 
-std::int64_t encode_dtype(DType dtype) {
-  for (const auto& [code, known] : dtypes_by_code()) {
-    if (known == dtype) return code;
-  }
-  fail("ONNX has no {}", to_string(dtype));
-}
+Node::Node(std::string_view op, std::int64_t opset, Integers wanted)
+    : attributes{{".op", std::string(op)}, {".opset", opset}, {".wanted", std::move(wanted)}} {}
 
-DType decode_dtype(std::int64_t code) {
-  const std::map<std::int64_t, DType>& dtypes = dtypes_by_code();
-  static const std::map<std::int64_t, std::string_view> lacking{
-      {0, "undefined"},     {8, "string"},
-      {14, "complex64"},    {15, "complex128"},
-      {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
-      {19, "float8e5m2"},   {20, "float8e5m2fnuz"},
-      {21, "uint4"},        {22, "int4"},
-      {23, "float4e2m1"},   {24, "float8e8m0"},
-      {25, "uint2"},        {26, "int2"}};
-  if (dtypes.contains(code)) return dtypes.at(code);
-  if (lacking.contains(code)) fail("the element type {} is not supported", lacking.at(code));
-  fail("the element type with the code {} is not supported", code);
+Node::Node(const Call& held) : attributes(held.output().node().attributes) {
+  const Integers& places = held.ints(".slots");
+  inputs.resize(places.empty() ? 0 : std::ranges::max(places) + 1);
+  for (std::size_t i = 0; i < places.size(); ++i) inputs[places[i]] = held.input(i);
 }
 
 const Tensor& Node::input(std::size_t i) const {
@@ -98,8 +117,12 @@ const std::string& Node::text(std::string_view name) const {
   return attribute_of<std::string>(*this, name, "a string");
 }
 
-const Graph& Node::graph(std::string_view name) const {
-  return *attribute_of<std::shared_ptr<const Graph>>(*this, name, "a graph");
+const Reals& Node::reals(std::string_view name) const {
+  return attribute_of<Reals>(*this, name, "a list of floats");
+}
+
+const Texts& Node::texts(std::string_view name) const {
+  return attribute_of<Texts>(*this, name, "a list of strings");
 }
 
 Ints Node::ints(std::string_view name, std::size_t i) const {
@@ -119,33 +142,33 @@ std::string_view Rule::admit(std::string_view name, std::string_view value) cons
   return {};
 }
 
-Tensor Rule::operator()(Node node) const {
+Tensors Rule::run(const Node& node) const {
+  if (const One* one = std::get_if<One>(&meaning)) return {(*one)(node)};
+  Tensors results = std::get<Several>(meaning)(node);
+  results.resize(node.output_count());
+  for (std::int64_t i = 0; i < node.output_count(); ++i) {
+    if (node.wants(i) && !results[i].defined()) fail("it has no output {}", i);
+  }
+  return results;
+}
+
+Tensors Rule::operator()(Node node) const {
   const auto has_rank = [](const Tensor& x) { return !x.defined() || x.node().type.ranked; };
   if (traits.needs == Needs::nothing ||
       (traits.needs == Needs::ranks && std::ranges::all_of(node.inputs, has_rank))) {
-    return meaning(node);
+    return run(node);
   }
-
-  Tensors given{node.input(0)};
-  Integers slots{0};
-  for (std::size_t i = 1; i < node.inputs.size(); ++i) {
-    if (!node.has_input(i)) continue;
-    given.push_back(node.inputs[i]);
-    slots.push_back(static_cast<std::int64_t>(i));
+  const auto type_of = traits.type != nullptr ? traits.type : like_input<0>;
+  if (traits.outputs == 1) {
+    const Type type = type_of(node, 0);
+    return {hold(std::move(node), traits, type)};
   }
-  const std::size_t values = traits.needs == Needs::values ? given.size() - 1 : 0;
-  if (values >= deferred_ops.size()) fail("{} inputs are too many", given.size());
-  node.attributes.emplace(node.attributes.begin(), "op", std::string(op));
-  node.attributes.emplace_back("slots", std::move(slots));
-  return plait::apply(deferred_ops[values], std::move(given), std::move(node.attributes));
-}
-
-// The call lacks the inputs that its node left out; "slots" says where the others belong.
-Node held_node(const Call& call) {
-  const Integers& slots = call.ints("slots");
-  Node node{.inputs = Tensors(slots.back() + 1), .attributes = call.output().node().attributes};
-  for (std::size_t i = 0; i < slots.size(); ++i) node.inputs[slots[i]] = call.input(i);
-  return node;
+  const Tensor all = hold(node, traits, {.kind = Type::Kind::sequence});
+  Tensors results(node.output_count());
+  for (std::int64_t i = 0; i < node.output_count(); ++i) {
+    if (node.wants(i)) results[i] = item_of(all, i, type_of(node, i));
+  }
+  return results;
 }
 
 const Rule* find_rule(std::string_view op) {

@@ -2,36 +2,50 @@
 #pragma once
 
 #include <algorithm>
-#include <iterator>
+#include <functional>
 #include <limits>
-#include <sstream>
+#include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "core/op.hpp"
+#include "ops/control.hpp"
 
 namespace plait::onnx {
 
 using Integers = std::vector<std::int64_t>;
+using Reals = std::vector<double>;
+using Texts = std::vector<std::string>;
 
 /// Throws for a type that plait lacks, such as string.
 DType decode_dtype(std::int64_t code);
 std::int64_t encode_dtype(DType dtype);
 
-/// One output of an ONNX node. Beside the node's own attributes it has "opset", "output" and
-/// "outputs", so it is plain data and a graph can hold it.
+/// An ONNX node. The importer's own attributes start with a dot.
 struct Node {
-  /// An input that is left out is undefined. An attribute that holds a tensor or a list of floats
-  /// is not among the attributes, but follows the inputs. So do the operands of a graph.
-  /// A list of strings, and the floats that go with a list of activations, are words in one string.
+  /// `wanted` has a flag for each output.
+  Node(std::string_view op, std::int64_t opset, Integers wanted);
+  /// The node that a call of the op "onnx" holds until its rule can run.
+  explicit Node(const Call& held);
+
+  /// An input that is left out is undefined. An attribute that holds a tensor follows the inputs.
   Tensors inputs;
   Attributes attributes;
+  /// Records the graph in the attribute `name` on these arguments, and gives its outputs. Only a
+  /// rule that needs nothing has this.
+  std::function<Tensors(std::string_view name, ClosureBuilder&, const Tensors& arguments)> body;
 
-  [[nodiscard]] std::int64_t opset() const { return integer("opset"); }
-  /// Which output is asked for, and how many the node has.
-  [[nodiscard]] std::int64_t output() const { return integer("output"); }
-  [[nodiscard]] std::int64_t output_count() const { return integer("outputs"); }
+  /// With its domain in front, unless that is the standard one: "com.microsoft.FastGelu".
+  [[nodiscard]] const std::string& op() const { return text(".op"); }
+  /// The version of that domain.
+  [[nodiscard]] std::int64_t opset() const { return integer(".opset"); }
+  [[nodiscard]] std::int64_t output_count() const { return std::ssize(integers(".wanted")); }
+  /// Whether anything reads output `i`.
+  [[nodiscard]] bool wants(std::int64_t i) const {
+    return i < output_count() && integers(".wanted")[i] != 0;
+  }
 
   [[nodiscard]] bool has_input(std::size_t i) const {
     return i < inputs.size() && inputs[i].defined();
@@ -46,8 +60,9 @@ struct Node {
   [[nodiscard]] std::int64_t integer(std::string_view name) const;
   [[nodiscard]] const Integers& integers(std::string_view name) const;
   [[nodiscard]] double real(std::string_view name) const;
+  [[nodiscard]] const Reals& reals(std::string_view name) const;
   [[nodiscard]] const std::string& text(std::string_view name) const;
-  [[nodiscard]] const Graph& graph(std::string_view name) const;
+  [[nodiscard]] const Texts& texts(std::string_view name) const;
 
   /// An attribute of the type of `fallback`.
   template <Arithmetic T>
@@ -66,11 +81,12 @@ struct Node {
   [[nodiscard]] Integers attr(std::string_view name, const Integers& fallback) const {
     return has(name) ? integers(name) : fallback;
   }
-  /// A list that is held as words. It is empty if the attribute is missing.
-  template <class T>
-  [[nodiscard]] std::vector<T> words(std::string_view name) const {
-    std::istringstream stream(std::string(attr(name, "")));
-    return {std::istream_iterator<T>(stream), {}};
+  [[nodiscard]] Reals attr(std::string_view name, const Reals& fallback) const {
+    return has(name) ? reals(name) : fallback;
+  }
+  /// The code 0, "undefined", gives the fallback too.
+  [[nodiscard]] DType attr(std::string_view name, DType fallback) const {
+    return attr(name, 0) != 0 ? decode_dtype(integer(name)) : fallback;
   }
   /// Integers that early opsets give as the attribute `name`, and later ones as input `i`. There
   /// are none if the node has neither.
@@ -78,16 +94,27 @@ struct Node {
 };
 
 /// What a rule looks at, beyond attributes and dtypes. If that is not known at import, the node is
-/// recorded whole and its rule runs at replay. The result must then have the dtype of input 0.
+/// recorded whole, and its rule runs at replay.
 enum class Needs : std::uint8_t {
   nothing,
   /// How many axes each input has.
   ranks,
   /// The shapes of the inputs.
   shapes,
-  /// Those, and the elements of every input but the first.
+  /// Those, and the elements of its settings.
   values,
+  /// As `values`, but the node is always recorded whole, since the exporter could not write what
+  /// the rule makes. Only such a rule takes sequences.
+  replay,
+  /// The elements of all inputs, as where they decide a shape. The host runs it between two Plans.
+  elements,
 };
+
+/// A set of a node's inputs.
+using Slots = std::uint32_t;
+constexpr Slots slots(auto... index) { return ((1U << index) | ...); }
+inline constexpr Slots all_inputs = ~Slots{0};
+inline constexpr Slots all_but_first = all_inputs << 1U;
 
 inline constexpr int any_number = std::numeric_limits<int>::max();
 
@@ -96,34 +123,56 @@ struct Traits {
   /// those two modes. A node with anything else is refused, since ignoring it would change answers.
   std::string_view attributes{};
   Needs needs = Needs::nothing;
-  /// How many of the op's outputs the rule can give. It is called once for each that is used.
+  /// How many of the op's outputs the rule can give.
   int outputs = 1;
+  /// The inputs that are never trained: sizes, axes, quantisation scales.
+  Slots settings = needs == Needs::values ? all_but_first : 0;
+  /// The dtype and the kind of an output, for a node that is recorded whole. The default is a
+  /// tensor of the dtype of input 0.
+  Type (*type)(const Node&, std::size_t output) = nullptr;
+
+  [[nodiscard]] bool is_setting(std::size_t input) const {
+    return ((settings >> std::min<std::size_t>(input, 31)) & 1U) != 0;
+  }
 };
 
-struct Rule {
-  using Meaning = Tensor (*)(const Node&);
+/// For Traits::type: the last dtype serves all further outputs.
+template <DType... dtypes>
+Type gives(const Node& /*node*/, std::size_t output) {
+  return {std::array{dtypes...}[std::min(output, sizeof...(dtypes) - 1)]};
+}
+template <std::size_t input>
+Type like_input(const Node& node, std::size_t /*output*/) {
+  return {node.input(input).dtype()};
+}
 
-  Rule(std::string_view op, Traits traits, Meaning meaning)
+struct Rule {
+  using One = Tensor (*)(const Node&);
+  /// It may leave out, or leave undefined, the outputs that are not wanted.
+  using Several = Tensors (*)(const Node&);
+
+  Rule(std::string_view op, Traits traits, Several meaning)
       : op(op), traits(traits), meaning(meaning) {}
-  Rule(std::string_view op, const char* attributes, Meaning meaning)
+  Rule(std::string_view op, Traits traits, One meaning)
+      : op(op), traits(traits), meaning(meaning) {}
+  Rule(std::string_view op, const char* attributes, One meaning)
       : Rule(op, Traits{.attributes = attributes}, meaning) {}
-  Rule(std::string_view op, Meaning meaning) : Rule(op, Traits{}, meaning) {}
+  Rule(std::string_view op, One meaning) : Rule(op, Traits{}, meaning) {}
 
   /// The rule's own copy of an attribute's name, which outlives every graph. It is empty unless
   /// the rule admits that attribute with that value.
   [[nodiscard]] std::string_view admit(std::string_view name, std::string_view value) const;
-  /// The node's output.
-  [[nodiscard]] Tensor operator()(Node node) const;
+  /// The node's outputs. It is recorded whole if the rule lacks what it needs.
+  [[nodiscard]] Tensors operator()(Node node) const;
+  /// The same, whatever it lacks.
+  [[nodiscard]] Tensors run(const Node& node) const;
 
   std::string_view op;
   Traits traits;
-  Meaning meaning;
+  std::variant<One, Several> meaning;
 };
 
-/// The node that a call of the op "onnx" holds until its rule can run. "op" names that rule.
-Node held_node(const Call& call);
-
-/// The rule for an op of the standard domain, or null.
+/// The rule for Node::op(), or null.
 const Rule* find_rule(std::string_view op);
 
 }  // namespace plait::onnx

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "formats/onnx/custom.hpp"
 #include "formats/onnx/rule.hpp"
 
 namespace plait::onnx {
@@ -63,19 +64,19 @@ void find_gaps(const proto::Node& node, const Schedule& schedule, Gaps& gaps) {
   for (const proto::Attribute& attribute : node.attributes()) {
     for (const proto::Node& inner : attribute.graph().nodes()) find_gaps(inner, schedule, gaps);
   }
-  if (!is_standard(node.domain())) return note(fmt::format("{}.{}", node.domain(), node.op()));
-  const Rule* rule = find_rule(node.op());
-  if (rule == nullptr) return note(node.op());
+  const std::string op = op_of(node);
+  if (find_custom_rule(op) != nullptr) return;
+  const Rule* rule = find_rule(op);
+  if (rule == nullptr) return note(op);
 
   for (const proto::Attribute& attribute : node.attributes()) {
     const std::string value = spelling_of(attribute);
     if (rule->admit(attribute.name(), value).empty()) {
-      note(fmt::format("{} with {}{}{}", node.op(), attribute.name(), value.empty() ? "" : "=",
-                       value));
+      note(fmt::format("{} with {}{}{}", op, attribute.name(), value.empty() ? "" : "=", value));
     }
   }
   for (int i = rule->traits.outputs; i < node.outputs_size(); ++i) {
-    if (schedule.used.contains(node.outputs(i))) note(fmt::format("output {} of {}", i, node.op()));
+    if (schedule.used.contains(node.outputs(i))) note(fmt::format("output {} of {}", i, op));
   }
 }
 
@@ -149,10 +150,6 @@ void require_support(const Schedule& schedule) {
     if (nodes.size() > 1) message += fmt::format(" and {} more", nodes.size() - 1);
   }
   throw Error(message);
-}
-
-const std::string& name_of(const proto::Node& node) {
-  return node.name().empty() && !node.outputs().empty() ? node.outputs(0) : node.name();
 }
 
 std::string spelling_of(const proto::Attribute& attribute) {

@@ -33,9 +33,6 @@ Names names_read(const proto::Node& node);
 Names captures_of(const proto::Graph& body);
 std::vector<std::string> output_names(const proto::Graph& graph);
 
-/// The node's name, or else that of its first output.
-const std::string& name_of(const proto::Node& node);
-
 /// An attribute's value as the `attributes` of a rule spell it. Lists and tensors give nothing.
 std::string spelling_of(const proto::Attribute& attribute);
 

@@ -4,20 +4,25 @@
 // constants. Two of them give each constant as a linear function of the size, and the third must
 // bear that out.
 #include "formats/onnx/export/draft.hpp"
+#include "ops/narrowing.hpp"
 #include "ops/support.hpp"
 
 namespace plait::onnx {
 namespace {
 
 bool same_elements(const Tensor& a, const Tensor& b) {
-  return a.shape() == b.shape() && a.dtype() == b.dtype() &&
-         all(logical_or(a == b, logical_and(isnan(a), isnan(b)))).item<bool>();
+  if (a.shape() != b.shape() || a.dtype() != b.dtype()) return false;
+  const Tensor x = unpacked(a);
+  const Tensor y = unpacked(b);
+  return all(logical_or(x == y, logical_and(isnan(x), isnan(y)))).item<bool>();
 }
 
 bool same_field(const Field& a, const Field& b) {
   const auto equals_b = [&]<class T>(const T& setting) {
     if constexpr (std::is_same_v<T, Tensor>) {
       return true;
+    } else if constexpr (std::is_same_v<T, TensorSpec>) {
+      return setting.dtype == std::get<T>(b.value).dtype;
     } else {
       return setting == std::get<T>(b.value);
     }

@@ -20,7 +20,7 @@ void keep_needed(std::vector<Step>& steps, std::vector<bool>& needed) {
     for (const Field& field : step.fields) {
       const auto* branch = std::get_if<std::shared_ptr<Branch>>(&field.value);
       if (branch == nullptr) continue;
-      needed[(*branch)->result.id] = true;
+      for (const Value result : (*branch)->results) needed[result.id] = true;
       keep_needed((*branch)->steps, needed);
     }
   }

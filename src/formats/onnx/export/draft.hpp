@@ -13,7 +13,7 @@
 namespace plait::onnx {
 
 /// A file of a later opset is read as one of this.
-inline constexpr std::int64_t newest_opset = 25;
+inline constexpr std::int64_t newest_opset = 29;
 
 /// A tensor of a Draft. The default is none, as for an optional input that is left out.
 struct Value {
@@ -25,7 +25,6 @@ struct Value {
 using Values = std::vector<Value>;
 
 struct Branch;
-using Texts = std::vector<std::string>;
 
 /// An attribute.
 struct Field {
@@ -41,7 +40,7 @@ struct Field {
   }
 
   std::string_view name;
-  std::variant<std::int64_t, double, std::string, Integers, std::vector<double>, Texts, Tensor,
+  std::variant<std::int64_t, double, std::string, Integers, Reals, Texts, Tensor, TensorSpec,
                std::shared_ptr<Branch>>
       value;
 };
@@ -49,18 +48,12 @@ using Fields = std::vector<Field>;
 
 /// A node.
 struct Step {
+  /// As in Node::op().
   std::string op;
   Values inputs;
   Values outputs;
   Fields fields;
   std::shared_ptr<const Origin> origin;
-};
-
-/// A graph within a node. It may read any value that comes before that node.
-struct Branch {
-  std::vector<Step> steps;
-  Value result;
-  DType dtype = DType::float32;
 };
 
 /// An input or an output of the graph.
@@ -69,6 +62,13 @@ struct Port {
   Value value;
   /// The axes whose unknown size is the batch's.
   Integers batch_axes{};
+};
+
+/// A graph within a node. It may read any value that comes before that node.
+struct Branch {
+  Values inputs;
+  std::vector<Step> steps;
+  Values results;
 };
 
 struct Initializer {

@@ -5,7 +5,9 @@
 
 #include "core/node.hpp"
 #include "formats/elements.hpp"
+#include "formats/onnx/bits.hpp"
 #include "formats/onnx/export/draft.hpp"
+#include "plait/creation.hpp"
 #include "schema.pb.h"
 
 namespace plait::onnx {
@@ -22,12 +24,22 @@ constexpr std::size_t page_bytes = 4096;
 
 /// That of the release of ONNX which brought `opset`.
 std::int64_t ir_version_for(std::int64_t opset) {
-  static const std::map<std::int64_t, std::int64_t> since{{18, 8},  {19, 9},  {21, 10},
-                                                          {23, 11}, {24, 12}, {25, 13}};
+  static const std::map<std::int64_t, std::int64_t> since{{18, 8},  {19, 9},  {21, 10}, {23, 11},
+                                                          {24, 12}, {25, 13}, {28, 14}};
   return std::prev(since.upper_bound(opset))->second;
 }
 
 std::size_t bytes_of(const Tensor& x) { return byte_size(x.dtype(), x.size()); }
+
+/// A tensor whose bytes are those of x in a file.
+Tensor packed(const Tensor& x) {
+  const int bits = stored_bits(x.dtype());
+  if (bits >= 8) return x;
+  std::vector<std::byte> codes(x.size());
+  x.copy_to(codes.data(), x.dtype());
+  const std::int64_t count = ceil_div(x.size() * bits, 8);
+  return from_bytes(regrouped(codes, bits, 8, count), {count}, DType::uint8, {.device = Device()});
+}
 
 std::size_t stored_bytes(const Draft& draft) {
   std::size_t bytes = 0;
@@ -61,6 +73,9 @@ class Encoder {
     for (const Port& output : draft.outputs) add_output(output, draft);
   }
 
+  /// Those that the nodes use beside the standard one.
+  [[nodiscard]] const std::set<std::string>& domains() const { return domains_; }
+
   void commit_data() {
     if (data_) data_->commit();
   }
@@ -72,16 +87,27 @@ class Encoder {
     return name;
   }
 
+  /// Gives the place for the shape.
+  static proto::Value::TensorType& describe(proto::Value::Type& whole, const TensorSpec& spec) {
+    proto::Value::Type& content =
+        spec.is_optional ? *whole.mutable_maybe()->mutable_content() : whole;
+    proto::Value::Type& item =
+        spec.is_sequence ? *content.mutable_sequence()->mutable_content() : content;
+    item.mutable_tensor()->set_dtype(static_cast<int>(encode_dtype(spec.dtype)));
+    return *item.mutable_tensor();
+  }
+
   static void declare(proto::Value& message, const Port& port) {
     message.set_name(port.spec.name);
-    proto::Value::TensorType& type = *message.mutable_type()->mutable_tensor();
-    type.set_dtype(static_cast<int>(encode_dtype(port.spec.dtype)));
+    proto::Value::TensorType& type = describe(*message.mutable_type(), port.spec);
     if (!port.spec.shape) return;
     proto::Value::Shape& shape = *type.mutable_shape();
     for (const std::int64_t size : *port.spec.shape) {
       const int axis = shape.dims_size();
       if (size != unknown_dim) {
         shape.add_dims()->set_size(size);
+      } else if (port.spec.is_sequence) {
+        shape.add_dims();
       } else if (std::ranges::count(port.batch_axes, axis) > 0) {
         shape.add_dims()->set_symbol("batch");
       } else {
@@ -93,6 +119,10 @@ class Encoder {
   void store(proto::Tensor& message, const Tensor& x) {
     message.mutable_dims()->Add(x.shape().begin(), x.shape().end());
     message.set_dtype(static_cast<int>(encode_dtype(x.dtype())));
+    put_elements(message, packed(x));
+  }
+
+  void put_elements(proto::Tensor& message, const Tensor& x) {
     if (!data_ || bytes_of(x) < least_external_bytes) {
       message.mutable_raw()->resize(bytes_of(x));
       x.copy_to(message.mutable_raw()->data(), x.dtype());
@@ -127,12 +157,15 @@ class Encoder {
     } else if (const auto* integers = std::get_if<Integers>(&field.value)) {
       message.set_kind(proto::Attribute::INTEGERS);
       message.mutable_integers()->Add(integers->begin(), integers->end());
-    } else if (const auto* reals = std::get_if<std::vector<double>>(&field.value)) {
+    } else if (const auto* reals = std::get_if<Reals>(&field.value)) {
       message.set_kind(proto::Attribute::REALS);
       for (const double each : *reals) message.add_reals(static_cast<float>(each));
     } else if (const auto* texts = std::get_if<Texts>(&field.value)) {
       message.set_kind(proto::Attribute::TEXTS);
       message.mutable_texts()->Add(texts->begin(), texts->end());
+    } else if (const auto* spec = std::get_if<TensorSpec>(&field.value)) {
+      message.set_kind(proto::Attribute::TYPE);
+      describe(*message.mutable_type(), *spec);
     } else if (const auto* branch = std::get_if<std::shared_ptr<Branch>>(&field.value)) {
       message.set_kind(proto::Attribute::GRAPH);
       add_branch(*message.mutable_graph(), **branch);
@@ -152,13 +185,18 @@ class Encoder {
 
   void add_branch(proto::Graph& graph, const Branch& branch) {
     graph.set_name(unique("branch"));
+    // Within a node, a graph may leave the types to inference.
+    for (const Value input : branch.inputs)
+      graph.add_inputs()->set_name(names_[input.id] = unique("carried"));
     for (const Step& step : branch.steps) add_node(graph, step);
-    declare(*graph.add_outputs(), {{names_.at(branch.result.id), {}, branch.dtype}, branch.result});
+    for (const Value result : branch.results) graph.add_outputs()->set_name(names_.at(result.id));
   }
 
   void add_node(proto::Graph& graph, const Step& step) {
     proto::Node& node = *graph.add_nodes();
-    node.set_op(step.op);
+    const std::size_t dot = step.op.rfind('.');
+    node.set_op(step.op.substr(dot + 1));
+    if (dot != std::string::npos) node.set_domain(*domains_.insert(step.op.substr(0, dot)).first);
     node.set_name(unique(stem_of(step)));
     for (const Value input : step.inputs) node.add_inputs(input ? names_.at(input.id) : "");
     for (const Value output : step.outputs) {
@@ -193,6 +231,7 @@ class Encoder {
   std::size_t data_bytes_ = 0;
   std::map<std::size_t, std::string> names_;
   std::set<std::string> taken_;
+  std::set<std::string> domains_;
   std::map<std::string, int> repeats_;
 };
 
@@ -213,6 +252,11 @@ void write_file(const Draft& draft, const Metadata& metadata, const fs::path& pa
   }
   Encoder encoder(*model.mutable_graph(), fs::path(path) += ".data");
   encoder.encode(draft);
+  for (const std::string& domain : encoder.domains()) {
+    proto::Opset& other = *model.add_opsets();
+    other.set_domain(domain);
+    other.set_version(1);
+  }
   std::string bytes;
   if (!model.SerializeToString(&bytes))
     fail("cannot save {}: its graph is above 2 GiB", path.string());

@@ -20,9 +20,11 @@ class Translator {
 
   /// The value of `x`, after writing all that it needs.
   Value write(const Tensor& x);
-  /// One output of `body`, for these values of its inputs.
-  std::shared_ptr<Branch> write_branch(const Graph& body, std::size_t output,
-                                       std::span<const Value> operands);
+  /// The graph of a Closure, for these values of its captures.
+  std::shared_ptr<Branch> write_branch(const Graph& body, std::span<const Value> captures);
+  /// A value for the sequence that an op with several results gives. No step ever reads it.
+  Value bundle(Values results);
+  [[nodiscard]] Value item(Value bundle, std::size_t index) const;
   /// Whether just one node of the model's graph reads `x`.
   [[nodiscard]] bool has_one_use(const Tensor& x) const;
   /// A line for each thing that could not be written. Without any, the draft is whole.
@@ -30,8 +32,6 @@ class Translator {
   [[nodiscard]] bool lacks_sizes() const { return lacks_sizes_; }
 
   Draft draft;
-  /// The results of nodes that have several, by the Key of the node.
-  std::map<std::string, Values> shared_results;
 
  private:
   Value write_node(const Tensor& x);
@@ -42,6 +42,7 @@ class Translator {
   NodeMap<int> uses_;
   /// By the id of a node, since those of definitions are freed and addresses recur.
   std::unordered_map<std::uint64_t, Value> values_;
+  std::unordered_map<std::size_t, Values> bundles_;
   /// What could not be written, and in which nodes.
   std::map<std::string, std::vector<std::string>> refused_;
   bool lacks_sizes_ = false;
@@ -96,6 +97,8 @@ Rows reduction_rows();
 Rows network_rows();
 Rows layer_rows();
 Rows imported_rows();
+Rows control_rows();
+Rows quantization_rows();
 
 /// For an `expand` rule that looks at ranks and attributes, but at no sizes.
 inline Value expanded_by_rank(const Site& n) { return n.is_ranked(0) ? n.by_expansion() : Value(); }

@@ -9,22 +9,24 @@ namespace {
 
 /// A graph holds an integer as a list of one, so the attribute's name must tell them apart.
 bool is_list(std::string_view name) {
-  static const std::set<std::string_view> lists{
-      "axes", "dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides"};
+  static const std::set<std::string_view> lists{"axes",           "dilations",    "kernel_shape",
+                                                "output_padding", "output_shape", "pads",
+                                                "shape",          "strides"};
   return lists.contains(name);
 }
 
 Fields fields_of(const Node& node) {
-  // The importer's own, and those that ONNX has dropped.
-  static const std::set<std::string_view> omitted{"op",    "opset",     "output", "outputs",
-                                                  "slots", "broadcast", "is_test"};
   Fields fields;
   for (const auto& [name, value] : node.attributes) {
-    if (omitted.contains(name)) continue;
-    if (name == "activations") {
-      fields.emplace_back(name, node.words<std::string>(name));
-    } else if (name.starts_with("activation_")) {
-      fields.emplace_back(name, node.words<double>(name));
+    // The importer's own, and those that ONNX has dropped.
+    if (name.starts_with('.') || name == "broadcast" || name == "is_test") continue;
+    if (name == "type") {
+      const Integers& type = node.integers(name);
+      fields.emplace_back(name, TensorSpec{"", {}, decode_dtype(type.at(0)), type.at(1) != 0});
+    } else if (std::holds_alternative<Texts>(value)) {
+      fields.emplace_back(name, node.texts(name));
+    } else if (std::holds_alternative<Reals>(value)) {
+      fields.emplace_back(name, node.reals(name));
     } else if (std::holds_alternative<double>(value)) {
       fields.emplace_back(name, node.real(name));
     } else if (std::holds_alternative<std::string>(value)) {
@@ -53,6 +55,8 @@ void move_to_input(Node& node, std::string_view name, std::size_t i) {
   node.inputs.resize(std::max(node.inputs.size(), i + 1));
   if (name == "value") {
     node.inputs[i] = scalar_tensor(node.real(name), node.input(0).dtype());
+  } else if (name == "scales") {
+    node.inputs[i] = astype(tensor(node.reals(name)), DType::float32);
   } else {
     node.inputs[i] = tensor(node.integers(name), {std::ssize(node.integers(name))});
   }
@@ -61,8 +65,9 @@ void move_to_input(Node& node, std::string_view name, std::size_t i) {
 
 void upgrade_resize(Node& node) {
   if (node.opset() < 11) {
+    move_to_input(node, "scales", 1);
     node.inputs.insert(node.inputs.begin() + 1, Tensor());
-    set(node, {"op", std::string("Resize")});
+    set(node, {".op", std::string("Resize")});
     set(node, {"coordinate_transformation_mode", std::string("asymmetric")});
     set(node, {"nearest_mode", std::string("floor")});
     if (node.attr("mode", "") == "bilinear") set(node, {"mode", std::string("linear")});
@@ -74,10 +79,10 @@ void upgrade_resize(Node& node) {
 
 /// Returns false if the present opset cannot say the same.
 bool upgrade(Node& node) {
-  const std::string op = node.text("op");
+  const std::string op = node.op();
   if (op == "Reshape") move_to_input(node, "shape", 1);
   if (op.starts_with("Reduce")) move_to_input(node, "axes", 1);
-  if (op == "Scatter") set(node, {"op", std::string("ScatterElements")});
+  if (op == "Scatter") set(node, {".op", std::string("ScatterElements")});
   if (op == "Resize" || op == "Upsample") upgrade_resize(node);
   if (op == "Pad") {
     move_to_input(node, "pads", 1);
@@ -95,9 +100,9 @@ bool upgrade(Node& node) {
 Value over_trailing_axes(const Site& n, const Node& node) {
   const int axis = node.attr("axis", 1);
   if (axis == -1 || (n.is_ranked(0) && axis == n.input(0).ndim() - 1))
-    return n.add(node.text("op"), {n[0]});
+    return n.add(node.op(), {n[0]});
   const Value rows = n.add("Flatten", {n[0]}, {{"axis", axis}});
-  return n.add("Reshape", {n.add(node.text("op"), {rows}), n.add("Shape", {n[0]})},
+  return n.add("Reshape", {n.add(node.op(), {rows}), n.add("Shape", {n[0]})},
                {{"allowzero", true}});
 }
 
@@ -111,47 +116,24 @@ Value resized_in_two_steps(const Site& n, const Tensor& scales) {
 }
 
 Value as_imported(const Site& n) {
-  Node node = held_node(n);
-  if (node.opset() < 13 && node.text("op").ends_with("max")) return over_trailing_axes(n, node);
-  if (node.text("op") == "Resize" && node.opset() < 11 &&
-      node.attr("mode", "nearest") == "nearest") {
+  Node node(n);
+  if (node.opset() < 13 && node.op().ends_with("max") && !node.op().starts_with("com."))
+    return over_trailing_axes(n, node);
+  if (node.op() == "Resize" && node.opset() < 11 && node.attr("mode", "nearest") == "nearest") {
     return resized_in_two_steps(n, node.input(1));
   }
+  const bool has_several = find_rule(node.op())->traits.outputs > 1;
   if (!upgrade(node)) return {};
   n.require_opset(std::min(node.opset(), newest_opset));
 
-  // The graph has a node for each output, and the file needs one for all.
-  const std::int64_t output = node.output();
-  erase(node, "output");
-  Key key;
-  key << node.attributes << n.output().node().origin.get();
-  for (const Tensor& input : n.inputs()) key << n.write(input).id;
-  Values& results = n.translator.shared_results[key.str()];
-  if (results.empty()) {
-    Values operands;
-    for (const Tensor& x : node.inputs) operands.push_back(x.defined() ? n.write(x) : Value());
-    results = n.draft.add(node.text("op"), operands, fields_of(node), node.output_count());
-  }
-  return results[output];
-}
-
-/// Each output becomes an If of its own.
-Value branched(const Site& n) {
-  const Values operands = n.operands();
-  std::span<const Value> rest = operands;
-  Fields branches;
-  for (const auto& [name, value] : n.output().node().attributes) {
-    const auto* body = std::get_if<std::shared_ptr<const Graph>>(&value);
-    if (body == nullptr) continue;
-    branches.emplace_back(name,
-                          n.translator.write_branch(**body, n.attr<std::size_t>("output"), rest));
-    rest = rest.subspan((*body)->inputs.size());
-  }
-  return n.add("If", {operands.back()}, branches);
+  Values operands;
+  for (const Tensor& x : node.inputs) operands.push_back(x.defined() ? n.write(x) : Value());
+  const Values results = n.draft.add(node.op(), operands, fields_of(node), node.output_count());
+  return has_several ? n.translator.bundle(results) : results.front();
 }
 
 }  // namespace
 
-Rows imported_rows() { return {{"onnx", as_imported}, {"if", branched}}; }
+Rows imported_rows() { return {{"onnx", as_imported}}; }
 
 }  // namespace plait::onnx

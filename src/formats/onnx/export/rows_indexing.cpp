@@ -88,6 +88,7 @@ Value slice_replaced(const Site& n) {
 
 Rows indexing_rows() {
   return {
+      {"nonzero", [](const Site& n) { return n.add("NonZero", {n[0]}); }},
       {"take",
        [](const Site& n) {
          return n.add("Gather", {n[0], indices_of(n, n.input(1))}, {{"axis", n.attr<int>("axis")}});

@@ -8,14 +8,22 @@
 namespace plait::onnx {
 namespace {
 
-/// From here on, all ops on floats take it.
-constexpr std::int64_t opset_of_bfloat16 = 22;
+/// From there on, all the ops that should take `dtype` do.
+std::int64_t first_opset_with(DType dtype) {
+  using enum DType;
+  static const std::map<DType, std::int64_t> since{
+      {bfloat16, 22}, {float4_e2m1fn, 23}, {float8_e8m0fnu, 24}, {int2, 25},
+      {uint2, 25},    {float6_e2m3fn, 28}, {float6_e3m2fn, 28}};
+  if (since.contains(dtype)) return since.at(dtype);
+  return is_narrow(dtype) ? 21 : 0;
+}
 
 const Row* find_row(std::string_view op) {
   static const auto rows = [] {
     std::map<std::string_view, Row> all;
-    for (const auto family : {elementwise_rows, movement_rows, indexing_rows, reduction_rows,
-                              network_rows, layer_rows, imported_rows}) {
+    for (const auto family :
+         {elementwise_rows, movement_rows, indexing_rows, reduction_rows, network_rows, layer_rows,
+          imported_rows, control_rows, quantization_rows}) {
       for (const Row& row : family()) all.emplace(row.op, row);
     }
     return all;
@@ -41,6 +49,7 @@ Translator::Translator(const ModelDefinition& model, const Graph& graph)
   }
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     draft.inputs.push_back({model.inputs[i], draft.new_value()});
+    draft.opset = std::max(draft.opset, first_opset_with(model.inputs[i].dtype));
     values_.emplace(graph.inputs[i].node().id, draft.inputs.back().value);
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
@@ -66,22 +75,38 @@ Value Translator::write(const Tensor& x) {
   return values_.at(x.node().id);
 }
 
-std::shared_ptr<Branch> Translator::write_branch(const Graph& body, std::size_t output,
-                                                 std::span<const Value> operands) {
+std::shared_ptr<Branch> Translator::write_branch(const Graph& body,
+                                                 std::span<const Value> captures) {
   // What is written within a branch cannot be seen from outside.
-  auto outer = std::tuple(std::exchange(draft.steps, {}), values_, shared_results);
-  for (std::size_t i = 0; i < body.inputs.size(); ++i)
-    values_[body.inputs[i].node().id] = operands[i];
-  const Tensor& result = body.outputs[output];
-  const Value own = draft.add("Identity", {write(result)});
-  auto branch = std::make_shared<Branch>(Branch{std::move(draft.steps), own, result.dtype()});
-  std::tie(draft.steps, values_, shared_results) = std::move(outer);
+  auto outer = std::tuple(std::exchange(draft.steps, {}), values_);
+  auto branch = std::make_shared<Branch>();
+  const std::size_t parameters = body.inputs.size() - captures.size();
+  for (std::size_t i = 0; i < body.inputs.size(); ++i) {
+    values_[body.inputs[i].node().id] =
+        i < parameters ? branch->inputs.emplace_back(draft.new_value()) : captures[i - parameters];
+  }
+  for (const Tensor& result : body.outputs)
+    branch->results.push_back(draft.add("Identity", {write(result)}));
+  branch->steps = std::move(draft.steps);
+  std::tie(draft.steps, values_) = std::move(outer);
   return branch;
 }
 
+Value Translator::bundle(Values results) {
+  const Value value = draft.new_value();
+  bundles_[value.id] = std::move(results);
+  return value;
+}
+
+Value Translator::item(Value bundle, std::size_t index) const {
+  // There is none if its op was refused.
+  return bundles_.contains(bundle.id) ? bundles_.at(bundle.id).at(index) : bundle;
+}
+
 Value Translator::write_constant(const Tensor& x) {
+  draft.opset = std::max(draft.opset, first_opset_with(x.dtype()));
   const std::optional<Scalar> number = uniform_value(x);
-  if (!number || x.size() <= 1) return draft.constant(x);
+  if (!number || x.size() <= 1 || is_narrow(x.dtype())) return draft.constant(x);
   return draft.add("Expand",
                    {draft.constant(scalar_tensor(*number, x.dtype())), draft.list(x.shape())});
 }
@@ -100,7 +125,7 @@ Value Translator::write_node(const Tensor& x) {
 
   const OriginScope origin(node.origin);
   const Site site(x, *this);
-  if (x.dtype() == DType::bfloat16) site.require_opset(opset_of_bfloat16);
+  site.require_opset(first_opset_with(x.dtype()));
   if (node.op->view == same_layout || node.op == &copy_op) return site[0];
   // Runtimes disagree on what many ops make of nothing.
   if (is_static(x) && x.size() == 0) return draft.constant(allocate_tensor(x.shape(), x.dtype()));
@@ -116,7 +141,7 @@ Value Translator::write_node(const Tensor& x) {
                          std::ranges::none_of(node.attributes, is_pending);
   if (has_sizes && node.op->decompose != nullptr) return site.by_definition();
   const std::string name =
-      site.has("op") ? site.attr<std::string>("op") : std::string(node.op->name);
+      site.has(".op") ? site.attr<std::string>(".op") : std::string(node.op->name);
   if (has_sizes || node.op->is_scalar()) return refuse(name, node.origin.get());
   lacks_sizes_ = true;
   return refuse(name + " on unknown sizes", node.origin.get());

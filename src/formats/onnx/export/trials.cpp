@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/op.hpp"
+#include "core/sequence.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -28,6 +28,7 @@ Graph laid_open(const Graph& graph) { return {graph.inputs, topological_order(gr
 
 /// Whether the ranks of a node's inputs are enough to settle its own.
 bool has_steady_rank(const Node& node) {
+  if (node.op == &item_op) return has_steady_rank(node.inputs.front().node());
   const bool squeezes_all = node.op->name == "squeeze" && node.attributes.empty();
   return std::ranges::all_of(node.inputs, is_ranked) && !squeezes_all && node.op->name != "if";
 }
@@ -51,8 +52,9 @@ Graph with_ranks_of(const Graph& trial, const Tensors& nodes, Graph graph) {
 }
 
 bool only_batch_is_open(const TensorSpec& spec) {
-  return spec.shape && (spec.shape->empty() ||
-                        std::count(spec.shape->begin() + 1, spec.shape->end(), unknown_dim) == 0);
+  return spec.shape && !spec.is_sequence && !spec.is_optional &&
+         (spec.shape->empty() ||
+          std::count(spec.shape->begin() + 1, spec.shape->end(), unknown_dim) == 0);
 }
 
 /// The rank and the sizes of each output, in one list.
@@ -94,7 +96,7 @@ Graph replayed(const Graph& graph, const std::vector<TensorSpec>& inputs) {
   Trace trace(Trace::Mode::deferred);
   Tensors stand_ins;
   for (const TensorSpec& spec : inputs) {
-    stand_ins.push_back(make_placeholder({spec.dtype, spec.shape.value_or(Shape{}), !!spec.shape}));
+    stand_ins.push_back(placeholder_for(spec));
   }
   return trace.finish(stand_ins, replay(graph, stand_ins));
 }

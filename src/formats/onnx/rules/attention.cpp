@@ -43,7 +43,7 @@ Tensor restricted(const Tensor& mask, const Tensor& visible) {
                                       : where(visible, mask, hidden_score);
 }
 
-Tensor attended(const Node& n) {
+Tensors attended(const Node& n) {
   enum Input : std::uint8_t {
     query_in,
     key_in,
@@ -53,10 +53,8 @@ Tensor attended(const Node& n) {
     past_value,
     key_counts
   };
-  Tensor key = with_past(n, key_in, past_key);
-  if (n.output() == 1) return key;
-  Tensor value = with_past(n, value_in, past_value);
-  if (n.output() == 2) return value;
+  const Tensor key = with_past(n, key_in, past_key);
+  const Tensor value = with_past(n, value_in, past_value);
   const Tensor query = split_heads(n, query_in, "q_num_heads");
   const std::int64_t queries = query.shape(2);
   const std::int64_t keys = key.shape(2);
@@ -83,8 +81,9 @@ Tensor attended(const Node& n) {
   const std::int64_t heads = query.shape(1);
   AttentionOptions options{.attn_mask = mask, .is_causal = causal && !offset};
   if (n.has("scale")) options.scale = n.real("scale");
-  return join_heads(n, scaled_dot_product_attention(query, shared_among(heads, key),
-                                                    shared_among(heads, value), options));
+  const Tensor y = scaled_dot_product_attention(query, shared_among(heads, key),
+                                                shared_among(heads, value), options);
+  return {join_heads(n, y), key, value};
 }
 
 Tensor rotated(const Node& n) {

@@ -1,52 +1,162 @@
-// If, for a condition that follows from shapes and constants. Exporters write it wherever Python
-// code would branch on a size, even for a plain `x.squeeze(1)`.
-#include "core/graph.hpp"
+// Ops that run graphs. All but If are loops.
+#include <span>
+
+#include "core/sequence.hpp"
 #include "formats/onnx/rules/families.hpp"
 
 namespace plait::onnx {
 namespace {
 
-using Body = std::shared_ptr<const Graph>;
+Tensor count(std::int64_t number) { return scalar_tensor(number, DType::int64); }
+Tensor always() { return scalar_tensor(true, DType::bool_); }
+Tensor length_of(const Tensor& x, std::int64_t axis) { return take(shape_of(x), count(axis)); }
 
-Tensor take_branch(const Call& call) {
-  const Tensors& inputs = call.inputs();
-  const std::string_view taken = inputs.back().item<bool>() ? "then_branch" : "else_branch";
-  auto operands = inputs.begin();
-  for (const Attribute& attribute : call.output().node().attributes) {
-    const Body* body = std::get_if<Body>(&attribute.value);
-    if (body == nullptr) continue;
-    if (attribute.name == taken) break;
-    operands += std::ssize((*body)->inputs);
-  }
-  const Body body = call.attr<Body>(taken);
-  const Graph branch{.inputs = body->inputs,
-                     .outputs = {body->outputs[call.attr<std::size_t>("output")]}};
-  return replay(branch, {operands, operands + std::ssize(branch.inputs)}).front();
+Tensors inputs_between(const Node& n, std::size_t first, std::size_t stop) {
+  Tensors inputs;
+  for (std::size_t i = first; i < stop; ++i) inputs.push_back(n.input(i));
+  return inputs;
 }
 
-/// (the operands of each branch in turn, condition; the attributes of the node, dtype)
-const Op if_op{.name = "if", .dtype = dtype_attribute, .expand = take_branch, .value_inputs = 1};
-
-Tensor conditional(const Node& n) {
-  const Graph& yes = n.graph("then_branch");
-  const Graph& no = n.graph("else_branch");
-  const std::int64_t i = n.output();
-  if (std::min(yes.outputs.size(), no.outputs.size()) <= i ||
-      yes.outputs[i].dtype() != no.outputs[i].dtype()) {
-    fail("the branches do not agree on output {}", i);
+/// The body of a loop, with the inputs that every such body has.
+struct Iteration {
+  explicit Iteration(const Tensors& carried, ClosureBuilder* outer = nullptr) : builder(outer) {
+    for (const Tensor& x : carried) state.push_back(builder.parameter(x));
   }
-  if (n.inputs.size() != 1 + yes.inputs.size() + no.inputs.size()) fail("it must have one input");
-  Tensors inputs(n.inputs.begin() + 1, n.inputs.end());
-  inputs.push_back(n.input(0));
-  Attributes attributes = n.attributes;
-  attributes.emplace_back("dtype", yes.outputs[i].dtype());
-  return plait::apply(if_op, std::move(inputs), std::move(attributes));
+
+  /// Runs it `trips` times. `outputs` are the carried values, and then those to be stacked.
+  Tensors repeat(const Tensor& trips, const Tensors& carried, Tensors outputs) && {
+    outputs.insert(outputs.begin(), condition);
+    return loop(trips, always(), carried, std::move(builder).finish(outputs));
+  }
+
+  ClosureBuilder builder;
+  Tensor index = builder.parameter(count(0));
+  Tensor condition = builder.parameter(always());
+  Tensors state;
+};
+
+Tensors conditional(const Node& n) {
+  const auto closure = [&](std::string_view name) {
+    ClosureBuilder builder;
+    const Tensors outputs = n.body(name, builder, {});
+    return std::move(builder).finish(outputs);
+  };
+  const Closure yes = closure("then_branch");
+  return branch(n.input(0), yes, closure("else_branch"));
+}
+
+Tensors looped(const Node& n) {
+  const Tensors carried = inputs_between(n, 2, n.inputs.size());
+  Iteration step(carried);
+  Tensors arguments{step.index, step.condition};
+  arguments.insert(arguments.end(), step.state.begin(), step.state.end());
+  Tensors outputs = n.body("body", step.builder, arguments);
+  if (outputs.empty()) fail("its body must give a condition");
+  // With a count and no condition it is a `for` loop, which ignores that of its body.
+  if (n.has_input(0) && !n.has_input(1)) outputs.front() = step.condition;
+  return loop(n.has_input(0) ? n.input(0) : count(std::numeric_limits<std::int64_t>::max()),
+              n.has_input(1) ? n.input(1) : always(), carried,
+              std::move(step.builder).finish(outputs));
+}
+
+/// Entry `i` of an attribute that has one for each input or output that is scanned.
+std::int64_t entry(const Node& n, std::string_view name, std::size_t i) {
+  if (!n.has(name)) return 0;
+  if (i >= n.integers(name).size()) fail("{} has no entry {}", name, i);
+  return n.integers(name)[i];
+}
+
+Tensor with_first_axis_at(std::int64_t axis, const Tensor& x) {
+  const int spare = static_cast<int>(axis < 0 ? axis : axis + 1);
+  return axis == 0 ? x : squeeze(transpose(expand_dims(x, spare), 0, spare), 0);
+}
+
+/// How many of a Scan's `operands` are state. The rest are scanned.
+std::size_t state_count(const Node& n, const Tensors& operands) {
+  const std::int64_t scanned = n.integer("num_scan_inputs");
+  if (scanned < 1 || scanned > std::ssize(operands))
+    fail("it cannot scan {} of {} inputs", scanned, operands.size());
+  return operands.size() - scanned;
+}
+
+Tensors scanned(const Node& n) {
+  const Tensors operands = inputs_between(n, 0, n.inputs.size());
+  const std::size_t states = state_count(n, operands);
+  const Tensors carried = inputs_between(n, 0, states);
+  Iteration step(carried);
+  Tensors arguments = step.state;
+  for (std::size_t i = 0; states + i < operands.size(); ++i) {
+    const Tensor place = entry(n, "scan_input_directions", i) != 0 ? -1 - step.index : step.index;
+    arguments.push_back(take(step.builder.capture(operands[states + i]), place,
+                             static_cast<int>(entry(n, "scan_input_axes", i))));
+  }
+  const Tensors outputs = n.body("body", step.builder, arguments);
+  Tensors results = std::move(step).repeat(
+      length_of(operands[states], entry(n, "scan_input_axes", 0)), carried, outputs);
+  for (std::size_t i = 0; states + i < results.size(); ++i) {
+    Tensor& y = results[states + i];
+    if (entry(n, "scan_output_directions", i) != 0) y = flip(y, 0);
+    y = with_first_axis_at(entry(n, "scan_output_axes", i), y);
+  }
+  return results;
+}
+
+/// In opset 8 everything has a batch axis, and input 0 may give each sample a length of its own.
+Tensors scanned_in_batches(const Node& n) {
+  const Tensors operands = inputs_between(n, 1, n.inputs.size());
+  const std::size_t states = state_count(n, operands);
+  Iteration sample({});
+  const auto own = [&](const Tensor& x) { return take(sample.builder.capture(x), sample.index); };
+  Tensors carried;
+  for (std::size_t i = 0; i < states; ++i) carried.push_back(own(operands[i]));
+  const Tensor trips = length_of(own(operands.back()), 0);
+
+  Iteration step(carried, &sample.builder);
+  const Tensor length = step.builder.capture(n.has_input(0) ? own(n.input(0)) : trips);
+  Tensors arguments = step.state;
+  for (std::size_t i = 0; states + i < operands.size(); ++i) {
+    const Tensor place =
+        entry(n, "directions", i) != 0 ? maximum(length - 1 - step.index, 0) : step.index;
+    arguments.push_back(take(step.builder.capture(own(operands[states + i])), place));
+  }
+  Tensors outputs = n.body("body", step.builder, arguments);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i] =
+        where(step.index < length, outputs[i], i < states ? step.state[i] : zeros_like(outputs[i]));
+  }
+  const Tensors results = std::move(step).repeat(trips, carried, outputs);
+  return std::move(sample).repeat(length_of(operands.back(), 0), {}, results);
+}
+
+Tensors mapped(const Node& n) {
+  Iteration step({});
+  Tensors arguments;
+  for (const Tensor& x : inputs_between(n, 0, n.inputs.size())) {
+    const Tensor whole = step.builder.capture(x);
+    arguments.push_back(is_sequence(x) ? call(n, "SequenceAt", {whole, step.index}) : whole);
+  }
+  Tensors outputs = n.body("body", step.builder, arguments);
+  Tensors empty;
+  for (Tensor& y : outputs) {
+    empty.push_back(call(n, "SequenceEmpty", {}, {{"dtype", encode_dtype(y.dtype())}}));
+    y = call(n, "SequenceInsert", {step.builder.parameter(empty.back()), y});
+  }
+  return std::move(step).repeat(call(n, "SequenceLength", {n.input(0)}), empty, outputs);
 }
 
 }  // namespace
 
 Rules control_rules() {
-  return {{"If", {.attributes = "then_branch else_branch", .outputs = any_number}, conditional}};
+  return {
+      {"If", {.attributes = "then_branch else_branch", .outputs = any_number}, conditional},
+      {"Loop", {.attributes = "body", .outputs = any_number}, looped},
+      {"Scan",
+       {.attributes = "body num_scan_inputs directions scan_input_axes scan_input_directions "
+                      "scan_output_axes scan_output_directions",
+        .outputs = any_number},
+       [](const Node& n) { return n.opset() < 9 ? scanned_in_batches(n) : scanned(n); }},
+      {"SequenceMap", {.attributes = "body", .outputs = any_number}, mapped},
+  };
 }
 
 }  // namespace plait::onnx

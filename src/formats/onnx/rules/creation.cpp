@@ -8,6 +8,7 @@ Tensor constant(const Node& n) {
   if (n.has("value_float")) return full(Shape{}, n.real("value_float"), {.dtype = DType::float32});
   if (n.has("value_int")) return tensor(n.integers("value_int"), Shape{});
   if (n.has("value_ints")) return tensor(n.integers("value_ints"));
+  if (n.has("value_floats")) return astype(tensor(n.reals("value_floats")), DType::float32);
   return n.input(0);
 }
 
@@ -27,7 +28,7 @@ Tensor range(const Node& n) {
 }
 
 Tensor eye_like(const Node& n) {
-  const DType dtype = n.has("dtype") ? decode_dtype(n.integer("dtype")) : n.input(0).dtype();
+  const DType dtype = n.attr("dtype", n.input(0).dtype());
   const int diagonal = n.attr("k", 0);
   return tril(triu(ones(shape_of(n.input(0)), {.dtype = dtype}), diagonal), diagonal);
 }
@@ -47,13 +48,13 @@ Tensor one_hot(const Node& n) {
 
 Rules creation_rules() {
   return {
-      {"Constant", "value value_float value_floats value_int value_ints", constant},
-      {"ConstantOfShape", "value", constant_of_shape},
-      {"Shape", "start end", sizes},
-      {"Size", [](const Node& n) { return prod(shape_of(n.input(0))); }},
-      {"Range", "stash_type", range},
+      {"Constant", "value sparse_value value_float value_floats value_int value_ints", constant},
+      {"ConstantOfShape", {.attributes = "value", .settings = all_inputs}, constant_of_shape},
+      {"Shape", {.attributes = "start end", .settings = all_inputs}, sizes},
+      {"Size", {.settings = all_inputs}, [](const Node& n) { return prod(shape_of(n.input(0))); }},
+      {"Range", {.attributes = "stash_type", .settings = all_inputs}, range},
       {"EyeLike", "dtype k", eye_like},
-      {"OneHot", "axis", one_hot},
+      {"OneHot", {.attributes = "axis", .settings = all_inputs}, one_hot},
   };
 }
 

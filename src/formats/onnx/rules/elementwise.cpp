@@ -1,10 +1,8 @@
 // Arithmetic, comparisons, casts and activations.
 #include <cmath>
 
-#include "core/graph.hpp"
 #include "formats/onnx/rules/families.hpp"
-#include "ops/records.hpp"
-#include "plait/random.hpp"
+#include "ops/narrowing.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -92,17 +90,13 @@ Tensor gaussian_linear(const Node& n) {
   return gelu(n.input(0), exact ? GeluApproximation::none : GeluApproximation::tanh);
 }
 
-/// It is a layer, and follows the Model's mode, whatever `training_mode` the file has stored.
-Tensor dropped_out(const Node& n) {
-  const auto is_open = [&](std::size_t i) {
-    return n.has_input(i) && !n.input(i).node().has_data();
-  };
-  if (is_open(1) || is_open(2)) return Rule("Dropout", {.needs = Needs::values}, dropped_out)(n);
-  const double ratio = n.has_input(1) ? n.input(1).item<double>() : n.attr("ratio", 0.5);
-  const bool was_held = n.has("slots");
-  if (was_held && n.has_input(2) && n.input(2).item<bool>())
-    return dropout(n.input(0), ratio, true);
-  return dropout_layer(n.input(0), ratio, replays_in_training().value_or(false));
+Tensor converted(const Node& n, DType dtype) {
+  using enum NarrowOptions::Rounding;
+  if (!is_narrow(dtype) || dtype == n.input(0).dtype()) return astype(n.input(0), dtype);
+  const std::string_view mode = n.attr("round_mode", "up");
+  NarrowOptions options{.saturate = n.attr("saturate", true)};
+  if (mode != "nearest") options.rounding = mode == "up" ? up : down;
+  return narrowed(n.input(0), dtype, options);
 }
 
 Tensor shifted(const Node& n) {
@@ -115,12 +109,12 @@ Tensor shifted(const Node& n) {
 Rules elementwise_rules() {
   return {
       {"Identity", [](const Node& n) { return n.input(0); }},
-      {"Dropout", "ratio seed is_test", dropped_out},
-      // `saturate` and `round_mode` concern only the 8-bit floats.
-      {"Cast", "to saturate round_mode",
-       [](const Node& n) { return astype(n.input(0), decode_dtype(n.integer("to"))); }},
-      {"CastLike", "saturate round_mode",
-       [](const Node& n) { return astype(n.input(0), n.input(1).dtype()); }},
+      {"Cast", "to saturate round_mode=up|down|nearest",
+       [](const Node& n) { return converted(n, decode_dtype(n.integer("to"))); }},
+      {"CastLike", "saturate round_mode=up|down|nearest",
+       [](const Node& n) { return converted(n, n.input(1).dtype()); }},
+      {"BitCast", "to",
+       [](const Node& n) { return bitcast(n.input(0), decode_dtype(n.integer("to"))); }},
 
       {"Abs", unary<abs>},
       {"Ceil", unary<ceil>},

@@ -19,15 +19,27 @@ Rules indexing_rules();
 Rules manipulation_rules();
 Rules normalization_rules();
 Rules product_rules();
+Rules random_rules();
 Rules recurrent_rules();
 Rules reduction_rules();
 Rules resize_rules();
+Rules sequence_rules();
 Rules window_rules();
 
-inline constexpr std::array families{attention_rules,     control_rules,  creation_rules,
-                                     elementwise_rules,   indexing_rules, manipulation_rules,
-                                     normalization_rules, product_rules,  recurrent_rules,
-                                     reduction_rules,     resize_rules,   window_rules};
+inline constexpr std::array families{
+    attention_rules,    control_rules,       creation_rules, elementwise_rules, indexing_rules,
+    manipulation_rules, normalization_rules, product_rules,  random_rules,      recurrent_rules,
+    reduction_rules,    resize_rules,        sequence_rules, window_rules,
+};
+
+/// The first output of another standard op, as of the opset of `n`.
+inline Tensor call(const Node& n, std::string_view op, Tensors inputs,
+                   const Attributes& attributes = {}) {
+  Node other(op, n.opset(), {1});
+  other.inputs = std::move(inputs);
+  other.attributes.insert(other.attributes.end(), attributes.begin(), attributes.end());
+  return (*find_rule(op))(std::move(other)).front();
+}
 
 /// The number of elements in the axes from `first` up to but without `stop`.
 inline std::int64_t size_between(const Tensor& x, int first, int stop) {

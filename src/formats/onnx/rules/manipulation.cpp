@@ -40,23 +40,23 @@ Tensor concatenated(const Node& n) {
   return concat(pieces, n.attr("axis", 1));
 }
 
-Tensor piece(const Node& n) {
+Tensors pieces(const Node& n) {
   const Tensor& x = n.input(0);
   const int axis = n.attr("axis", 0);
   const std::int64_t length = x.shape(axis);
   const std::int64_t count = n.output_count();
-  const Integers sizes = n.ints("split", 1).values();
+  Integers sizes = n.ints("split", 1).values();
   if (sizes.empty()) {
-    const std::int64_t size = ceil_div(length, count);
-    return narrow(x, axis, n.output() * size, (n.output() + 1) * size);
+    for (std::int64_t rest = length; std::ssize(sizes) < count; rest -= sizes.back()) {
+      sizes.push_back(std::min(ceil_div(length, count), rest));
+    }
   }
   if (std::ssize(sizes) != count || std::ranges::min(sizes) < 0 ||
       std::ranges::max(sizes) > length || std::reduce(sizes.begin(), sizes.end()) != length) {
     fail("cannot split a length of {} into {} pieces of the sizes {}", length, count,
          to_string(sizes));
   }
-  const std::int64_t start = std::reduce(sizes.begin(), sizes.begin() + n.output());
-  return narrow(x, axis, start, start + sizes[n.output()]);
+  return split(x, sizes, axis);
 }
 
 Tensor sliced(const Node& n) {
@@ -152,10 +152,12 @@ Rules manipulation_rules() {
       {"Transpose", "perm",
        [](const Node& n) { return permute_dims(n.input(0), n.attr("perm", Integers{})); }},
       {"Expand", {"", Needs::values}, expanded},
-      {"Tile", [](const Node& n) { return tile(n.input(0), n.input(1)); }},
+      {"Tile",
+       {.settings = all_but_first},
+       [](const Node& n) { return tile(n.input(0), n.input(1)); }},
       {"Concat", "axis", concatenated},
-      {"Split", {"axis split num_outputs", Needs::values, any_number}, piece},
-      {"Slice", "starts ends axes", sliced},
+      {"Split", {"axis split num_outputs", Needs::values, any_number}, pieces},
+      {"Slice", {.attributes = "starts ends axes", .settings = all_but_first}, sliced},
       {"Pad", {"pads value mode=constant|reflect|edge|wrap", Needs::values}, padded},
       {"Trilu", "upper", triangle},
       {"DepthToSpace", {"blocksize mode=DCR|CRD", Needs::shapes}, depth_to_space},

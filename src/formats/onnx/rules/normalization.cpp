@@ -22,41 +22,45 @@ Tensor hardmax(const Tensor& x, int axis) {
 
 /// With stored statistics it is a layer, and follows the Model's mode. Without, it does as the file
 /// says: weight standardisation is exported as a batch norm that always trains.
-Tensor batch_normalized(const Node& n) {
+Tensors batch_normalized(const Node& n) {
   const Tensor& x = n.input(0);
-  Tensor centre = n.input(3);
-  Tensor variance = n.input(4);
+  const Tensors running{n.input(3), n.input(4)};
   const double eps = n.attr("epsilon", default_epsilon);
-  if (centre.is_variable() && variance.is_variable()) {
-    // ONNX's momentum weighs the old statistics, and PyTorch's the new ones.
-    return batch_norm_layer(x, centre, variance, n.input(1), n.input(2), false,
-                            1 - n.attr("momentum", 0.9), eps);
+  // ONNX's momentum weighs the old statistics, and PyTorch's the new ones.
+  const double momentum = n.attr("momentum", 0.9);
+  const bool trains = n.opset() < 14 ? n.output_count() > 1 : n.attr("training_mode", false);
+  Tensors used = running;
+  Tensors results(1);
+  if (trains) {
+    const Tensor channels = flatten(expand_dims(transpose(widened(x), 0, 1), -1), 1);
+    used[0] = mean(channels, 1);
+    used[1] = mean(square(channels - expand_dims(used[0], 1)), 1);
+    for (const int i : {0, 1}) {
+      results.push_back(
+          astype((running[i] * momentum) + (used[i] * (1 - momentum)), running[i].dtype()));
+    }
   }
-  if (n.opset() < 14 ? n.output_count() > 1 : n.attr("training_mode", false)) {
-    const Tensor channels = flatten(transpose(widened(x), 0, 1), 1);
-    centre = mean(channels, 1);
-    variance = mean(square(channels - expand_dims(centre, 1)), 1);
-  }
-  return batch_norm(x, centre, variance, n.input(1), n.input(2), {.eps = eps});
+  results[0] = running[0].is_variable() && running[1].is_variable()
+                   ? batch_norm_layer(x, running[0], running[1], n.input(1), n.input(2), false,
+                                      1 - momentum, eps)
+                   : batch_norm(x, used[0], used[1], n.input(1), n.input(2), {.eps = eps});
+  return results;
 }
 
 NormOptions norm_options(const Node& n) {
   return {.axis = n.attr("axis", -1), .eps = n.attr("epsilon", default_epsilon)};
 }
 
-/// The further outputs of LayerNormalization: the mean, and the reciprocal of the deviation.
-Tensor layer_statistic(const Node& n) {
+/// The further outputs are the mean, and the reciprocal of the deviation.
+Tensors layer_normalized(const Node& n) {
   const auto [axis, eps] = norm_options(n);
+  const Tensor y = layer_norm(n.input(0), n.input(1), n.optional_input(2), {axis, eps});
+  if (!n.wants(1) && !n.wants(2)) return {y};
   const Tensor x = astype(n.input(0), DType::float32);
   const Tensor rank = shape_of(shape_of(x));
   const Tensor axes = axis < 0 ? arange(axis, 0) : arange(axis, rank);
   const Tensor centre = mean(x, axes, keepdims);
-  return n.output() == 1 ? centre : rsqrt(mean(square(x - centre), axes, keepdims) + eps);
-}
-
-Tensor layer_normalized(const Node& n) {
-  if (n.output() > 0) return layer_statistic(n);
-  return layer_norm(n.input(0), n.input(1), n.optional_input(2), norm_options(n));
+  return {y, centre, rsqrt(mean(square(x - centre), axes, keepdims) + eps)};
 }
 
 /// Normalises each of `groups` sets of channels, then scales and shifts by inputs 1 and 2.
@@ -103,7 +107,8 @@ Rules normalization_rules() {
       {"Softmax", {"axis", Needs::ranks}, over_axis<softmax>},
       {"LogSoftmax", {"axis", Needs::ranks}, over_axis<log_softmax>},
       {"Hardmax", {"axis", Needs::shapes}, over_axis<hardmax>},
-      {"BatchNormalization", "epsilon momentum spatial=1 training_mode is_test=1",
+      {"BatchNormalization",
+       {.attributes = "epsilon momentum spatial=1 training_mode is_test=1", .outputs = 3},
        batch_normalized},
       {"LayerNormalization",
        {.attributes = "axis epsilon stash_type", .outputs = 3},

@@ -55,13 +55,10 @@ const Formula& formula_named(std::string name) {
 
 /// Those of all directions. Each takes the next alpha and the next beta, if it has a use for them.
 std::vector<Activation> activations_of(const Node& n, const std::vector<std::string>& usual) {
-  std::vector<std::string> names = n.words<std::string>("activations");
-  if (!n.has("activations")) {
-    names = usual;
-    names.insert(names.end(), usual.begin(), usual.end());
-  }
-  std::vector<double> alphas = n.words<double>("activation_alpha");
-  std::vector<double> betas = n.words<double>("activation_beta");
+  Texts names = n.has("activations") ? n.texts("activations") : usual;
+  if (!n.has("activations")) names.insert(names.end(), usual.begin(), usual.end());
+  Reals alphas = n.attr("activation_alpha", Reals());
+  Reals betas = n.attr("activation_beta", Reals());
   const auto next = [](std::vector<double>& numbers, std::optional<double> fallback) {
     if (!fallback || numbers.empty()) return fallback.value_or(0);
     const double number = numbers.front();
@@ -143,7 +140,7 @@ struct Cell {
   std::vector<std::string> activations;
 };
 
-Tensor recur(const Node& n, const Cell& cell) {
+Tensors recur(const Node& n, const Cell& cell) {
   const bool batch_first = n.attr("layout", false);
   const std::string_view direction = n.attr("direction", "forward");
   const std::int64_t directions = direction == "bidirectional" ? 2 : 1;
@@ -161,7 +158,8 @@ Tensor recur(const Node& n, const Cell& cell) {
     fail("it needs {} activations, not {}", each * directions, activations.size());
 
   const Tensor x = widened(batch_first ? transpose(n.input(sequence), 0, 1) : n.input(sequence));
-  Tensors results;
+  // For each output, its part in each direction.
+  std::vector<Tensors> parts(1 + states_of(cell.kind));
   for (std::int64_t index = 0; index < directions; ++index) {
     const Pass pass{n, index, std::span(activations).subspan(index * each)};
     const Tensors bias = n.has_input(biases) ? parts_of(pass.of(biases), 2) : Tensors(2);
@@ -173,11 +171,15 @@ Tensor recur(const Node& n, const Cell& cell) {
     const Unrolled run = unroll(linear(x, pass.of(input_weights), bias[0]), first,
                                 cell.step(pass, pass.of(state_weights), bias[1]),
                                 direction == "reverse" || index == 1, n.optional_input(lengths));
-    results.push_back(n.output() == 0 ? run.outputs : run.state[n.output() - 1]);
+    parts[0].push_back(run.outputs);
+    for (std::size_t i = 1; i < parts.size(); ++i) parts[i].push_back(run.state[i - 1]);
   }
-  Tensor y = astype(stack(results, -3), n.input(sequence).dtype());
-  if (!batch_first) return y;
-  return n.output() == 0 ? permute_dims(y, {2, 0, 1, 3}) : transpose(y, 0, 1);
+  Tensors results;
+  for (const Tensors& part : parts) {
+    Tensor& y = results.emplace_back(astype(stack(part, -3), n.input(sequence).dtype()));
+    if (batch_first) y = results.size() == 1 ? permute_dims(y, {2, 0, 1, 3}) : transpose(y, 0, 1);
+  }
+  return results;
 }
 
 }  // namespace

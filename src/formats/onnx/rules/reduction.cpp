@@ -62,10 +62,10 @@ Tensor running_sum(const Node& n) {
   return oriented(astype(cumulative_sum(x, axis), x.dtype()));
 }
 
-Tensor top(const Node& n) {
+Tensors top(const Node& n) {
   const auto [values, indices] =
       topk(n.input(0), n.ints("k", 1), n.attr("axis", -1), n.attr("largest", true));
-  return n.output() == 0 ? values : indices;
+  return {values, indices};
 }
 
 }  // namespace
@@ -87,7 +87,9 @@ Rules reduction_rules() {
       {"ArgMax", "axis keepdims select_last_index", index_of_extreme<argmax>},
       {"ArgMin", "axis keepdims select_last_index", index_of_extreme<argmin>},
       {"CumSum", {"exclusive reverse", Needs::values}, running_sum},
-      {"TopK", {.attributes = "axis k largest sorted", .outputs = 2}, top},
+      {"TopK",
+       {.attributes = "axis k largest sorted", .outputs = 2, .settings = all_but_first},
+       top},
   };
 }
 

@@ -58,7 +58,8 @@ Tensor resized(const Node& n) {
   }
   const bool by_size = n.has_input(3) && n.input(3).size() > 0;
   const std::size_t scales = n.opset() < 11 ? 1 : 2;
-  const auto targets = n.input(by_size ? 3 : scales).to_vector<double>();
+  const auto targets =
+      n.has("scales") ? n.reals("scales") : n.input(by_size ? 3 : scales).to_vector<double>();
   const Integers axes = n.attr("axes", axes_between(0, x.ndim()));
   if (targets.size() != axes.size()) {
     fail("{} axes cannot take {} scales or sizes", axes.size(), targets.size());

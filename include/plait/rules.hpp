@@ -1,0 +1,56 @@
+// Teaching an importer an op of your own.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "plait/error.hpp"
+#include "plait/tensor.hpp"
+
+namespace plait {
+
+/// A node of a model's file.
+struct SourceNode {
+  using Attribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,
+                                 std::vector<double>, std::vector<std::string>, Tensor>;
+
+  /// As the rule was registered.
+  std::string op;
+  /// The version of the op's operator set that the file declares.
+  std::int64_t version = 0;
+  /// One that is left out is undefined. Only the file's constants have their elements at hand.
+  Tensors inputs;
+  std::map<std::string, Attribute, std::less<>> attributes;
+  std::size_t output_count = 0;
+
+  /// `T` is one of the types of Attribute. Throws if the attribute has another.
+  template <class T>
+  [[nodiscard]] T attr(std::string_view name, T fallback) const {
+    const auto found = attributes.find(name);
+    if (found == attributes.end()) return fallback;
+    if (const T* value = std::get_if<T>(&found->second)) return *value;
+    throw Error("the attribute " + found->first + " is not of the type that its rule expects");
+  }
+};
+
+/// Gives a node's outputs in plait's ops, which then compile, train and export like any others. It
+/// may be called several times for a node, from any thread.
+using ImportRule = std::function<Tensors(const SourceNode&)>;
+
+struct RuleOptions {
+  /// The rule sees no unknown size: if the file leaves one open, it runs for each set of input
+  /// shapes. Otherwise it runs once, at loading, and even ranks may be unknown.
+  bool needs_shapes = true;
+  /// With `needs_shapes`, the dtypes of the outputs. The default is that of the first input.
+  std::vector<DType> dtypes{};
+};
+
+/// Sets what `op`, such as "com.example.Shift", means in the ONNX files that are loaded from now
+/// on. It takes the place of an earlier or a built-in rule. An empty rule undoes that.
+void register_onnx_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
+
+}  // namespace plait

@@ -1,0 +1,33 @@
+"""Importer rules that are written in Python."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from . import _core
+from ._core import SourceNode, Tensor
+from ._types import DTypeLike
+
+Rule: TypeAlias = Callable[[SourceNode], Tensor | Sequence[Tensor]]
+
+# A rule that is replaced stays here, since a model that was loaded with it may still call it.
+_rules: list[Rule] = []
+
+
+def register_onnx_rule(
+    op: str, rule: Rule | None, *, needs_shapes: bool = True, dtypes: Sequence[DTypeLike] = ()
+) -> None:
+    """Sets what `op`, such as "com.example.Shift", means in the ONNX files loaded from now on.
+
+    `rule` gives a node's outputs in plait's ops. It takes the place of an earlier or a built-in
+    rule, and None undoes that. With `needs_shapes` it sees no unknown size, and `dtypes` names
+    those of its outputs, unless they are that of the first input. Without, it runs once, at
+    loading, and even ranks may be unknown.
+    """
+    if rule is not None:
+        _rules.append(rule)
+    _core._register_onnx_rule(op, None if rule is None else len(_rules) - 1, needs_shapes, dtypes)
+
+
+def call(number: int, node: SourceNode) -> Sequence[Tensor]:
+    outputs = _rules[number](node)
+    return [outputs] if isinstance(outputs, Tensor) else outputs

@@ -1,0 +1,41 @@
+// Users' importer rules. plait/_rules.py keeps the functions, which the library would outlive.
+#include "plait/rules.hpp"
+
+#include <nanobind/stl/variant.h>
+
+#include "binding.hpp"
+
+namespace plait::python {
+
+void bind_rules(nb::module_& m) {
+  nb::class_<SourceNode>(m, "SourceNode", "A node of a model's file, as a rule sees it.")
+      .def_ro("op", &SourceNode::op)
+      .def_ro("version", &SourceNode::version, "That of the op's operator set.")
+      .def_prop_ro(
+          "inputs",
+          [](const SourceNode& node) {
+            nb::typed<nb::list, nb::any> inputs;
+            for (const Tensor& x : node.inputs) inputs.append(if_defined(x));
+            return inputs;
+          },
+          "Tensors, with None for one that is left out.")
+      .def_prop_ro(
+          "attributes", [](const SourceNode& node) { return node.attributes; },
+          nb::sig("def attributes(self) -> dict[str, typing.Any]"))
+      .def_ro("output_count", &SourceNode::output_count);
+  m.def(
+      "_register_onnx_rule",
+      [](const std::string& op, std::optional<std::size_t> number, bool needs_shapes,
+         const std::vector<Arg<DType>>& dtypes) {
+        const auto rule = [number = number.value_or(0)](const SourceNode& node) {
+          const nb::gil_scoped_acquire locked;
+          return Conversion<Tensors>::from(
+              nb::module_::import_("plait._rules").attr("call")(number, node));
+        };
+        register_onnx_rule(op, number ? ImportRule(rule) : nullptr,
+                           {needs_shapes, {dtypes.begin(), dtypes.end()}});
+      },
+      "op"_a, "number"_a.none(), "needs_shapes"_a, "dtypes"_a);
+}
+
+}  // namespace plait::python

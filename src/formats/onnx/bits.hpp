@@ -1,0 +1,38 @@
+// ONNX packs elements of fewer than 8 bits into one stream, from the lowest bit up. plait keeps a
+// byte for each.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/narrow.hpp"
+#include "formats/file.hpp"
+
+namespace plait::onnx {
+
+/// The bits of one element in a file.
+inline int stored_bits(DType dtype) {
+  return is_narrow(dtype) ? format_of(dtype).bits : bit_width(dtype);
+}
+
+/// Cuts a stream of fields of `from` bits into `count` fields of `to` bits. Both kinds lie in bytes
+/// of their own, and zeros follow the last.
+inline std::vector<std::byte> regrouped(Bytes fields, unsigned from, unsigned to,
+                                        std::size_t count) {
+  std::vector<std::byte> result(count);
+  unsigned waiting = 0;
+  unsigned bits = 0;
+  std::size_t next = 0;
+  for (std::byte& field : result) {
+    for (; bits < to; bits += from) {
+      if (next < fields.size())
+        waiting |= (std::to_integer<unsigned>(fields[next++]) & ((1U << from) - 1)) << bits;
+    }
+    field = static_cast<std::byte>(waiting & ((1U << to) - 1));
+    waiting >>= to;
+    bits -= to;
+  }
+  return result;
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,22 @@
+// The rules that users register.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "plait/rules.hpp"
+
+namespace plait::onnx {
+
+struct CustomRule {
+  /// The node's outputs. It is recorded whole if the rule has to wait for shapes.
+  [[nodiscard]] Tensors operator()(SourceNode node) const;
+
+  ImportRule meaning;
+  RuleOptions options;
+};
+
+/// Null if there is none.
+std::shared_ptr<const CustomRule> find_custom_rule(std::string_view op);
+
+}  // namespace plait::onnx

@@ -1,0 +1,138 @@
+// A model's own functions, which are inlined before anything else looks at its nodes.
+#include <algorithm>
+#include <tuple>
+#include <unordered_map>
+
+#include "formats/onnx/custom.hpp"
+#include "formats/onnx/file.hpp"
+
+namespace plait::onnx {
+namespace {
+
+using Nodes = google::protobuf::RepeatedPtrField<proto::Node>;
+
+/// A few lines of functions that call each other twice would otherwise fill any memory.
+constexpr std::size_t most_inlined_bytes = std::size_t{1} << 31;
+/// What a node takes beyond its size in the file. The limit so admits two million.
+constexpr std::size_t bytes_per_node = 1024;
+/// Calls within calls. Modules nest about ten deep, and a function that calls itself has no end.
+constexpr int deepest_call = 100;
+
+template <class Attributes>
+const proto::Attribute* find_attribute(const Attributes& attributes, const std::string& name) {
+  const auto found = std::ranges::find(attributes, name, &proto::Attribute::name);
+  return found == attributes.end() ? nullptr : &*found;
+}
+
+/// One call of a function: what its names and attributes mean there.
+class Binding {
+ public:
+  Binding(const proto::Function& function, const proto::Node& call, std::size_t number)
+      : function_(function), call_(call), suffix_(fmt::format("#{}", number)) {
+    if (call.inputs_size() > function.inputs_size() ||
+        call.outputs_size() > function.outputs_size()) {
+      fail(R"(node "{}" has more inputs or outputs than the function {})", name_of(call),
+           op_of(call));
+    }
+    for (int i = 0; i < function.inputs_size(); ++i) {
+      arguments_[function.inputs(i)] = i < call.inputs_size() ? call.inputs(i) : "";
+    }
+  }
+
+  [[nodiscard]] Nodes nodes() const {
+    Nodes nodes = function_.nodes();
+    for (proto::Node& node : nodes) bind(node);
+    for (int i = 0; i < call_.outputs_size(); ++i) {
+      if (call_.outputs(i).empty()) continue;
+      proto::Node& result = *nodes.Add();
+      result.set_op("Identity");
+      result.set_name(name_of(call_));
+      rename(*result.add_inputs() = function_.outputs(i));
+      result.add_outputs(call_.outputs(i));
+    }
+    return nodes;
+  }
+
+ private:
+  void rename(std::string& name) const {
+    const auto found = arguments_.find(name);
+    if (!name.empty()) name = found != arguments_.end() ? found->second : name + suffix_;
+  }
+
+  void bind(proto::Graph& graph) const {
+    for (proto::Value& value : *graph.mutable_inputs()) rename(*value.mutable_name());
+    for (proto::Value& value : *graph.mutable_outputs()) rename(*value.mutable_name());
+    for (proto::Tensor& value : *graph.mutable_initializers()) rename(*value.mutable_name());
+    for (proto::Node& node : *graph.mutable_nodes()) bind(node);
+  }
+
+  void bind(proto::Node& node) const {
+    node.set_name(fmt::format("{}/{}", name_of(call_), name_of(node)));
+    for (std::string& name : *node.mutable_inputs()) rename(name);
+    for (std::string& name : *node.mutable_outputs()) rename(name);
+    for (proto::Attribute& attribute : std::exchange(*node.mutable_attributes(), {})) {
+      if (attribute.reference().empty()) {
+        if (attribute.has_graph()) bind(*attribute.mutable_graph());
+        *node.add_attributes() = std::move(attribute);
+        continue;
+      }
+      const proto::Attribute* given = find_attribute(call_.attributes(), attribute.reference());
+      if (given == nullptr) given = find_attribute(function_.defaults(), attribute.reference());
+      if (given != nullptr) (*node.add_attributes() = *given).set_name(attribute.name());
+    }
+  }
+
+  const proto::Function& function_;
+  const proto::Node& call_;
+  std::string suffix_;
+  std::unordered_map<std::string, std::string> arguments_;
+};
+
+class Inliner {
+ public:
+  explicit Inliner(const proto::Model& model) {
+    for (const proto::Function& function : model.functions()) {
+      functions_[{function.domain(), function.name(), function.overload()}] = &function;
+    }
+  }
+
+  void expand(proto::Graph& graph, int depth) {
+    append(std::exchange(*graph.mutable_nodes(), {}), graph, depth);
+  }
+
+ private:
+  void append(Nodes nodes, proto::Graph& graph, int depth) {
+    if (depth > deepest_call)
+      fail("its functions call themselves, or nest more than {} deep", deepest_call);
+    for (proto::Node& node : nodes) {
+      const auto found = functions_.find({node.domain(), node.op(), node.overload()});
+      if (found == functions_.end() || find_custom_rule(op_of(node)) != nullptr) {
+        for (proto::Attribute& attribute : *node.mutable_attributes()) {
+          if (attribute.has_graph()) expand(*attribute.mutable_graph(), depth + 1);
+        }
+        *graph.add_nodes() = std::move(node);
+        continue;
+      }
+      Nodes inner = Binding(*found->second, node, ++calls_).nodes();
+      for (const proto::Node& each : inner) bytes_ += each.ByteSizeLong() + bytes_per_node;
+      if (bytes_ > most_inlined_bytes) fail("its functions expand to more than 2 GiB of nodes");
+      append(std::move(inner), graph, depth + 1);
+    }
+  }
+
+  std::map<std::tuple<std::string, std::string, std::string>, const proto::Function*> functions_;
+  std::size_t calls_ = 0;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace
+
+void inline_functions(proto::Model& model) {
+  if (model.functions().empty()) return;
+  Inliner(model).expand(*model.mutable_graph(), 0);
+  // A model need not declare the operator sets that only its functions use.
+  for (const proto::Function& function : model.functions())
+    model.mutable_opsets()->MergeFrom(function.opsets());
+}
+
+}  // namespace plait::onnx

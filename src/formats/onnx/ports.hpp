@@ -1,0 +1,16 @@
+// What a file declares of its inputs and outputs.
+#pragma once
+
+#include "formats/onnx/file.hpp"
+#include "plait/model.hpp"
+
+namespace plait::onnx {
+
+/// Throws for a type that plait lacks.
+TensorSpec spec_of(const proto::Value::Type& type);
+/// Its shape is pinned if `pins` names it.
+TensorSpec input_spec(const proto::Value& input, const ShapeMap& pins);
+/// Describes `value`, which `graph` calls `name`.
+TensorSpec output_spec(const proto::Graph& graph, const std::string& name, const Tensor& value);
+
+}  // namespace plait::onnx

@@ -1,0 +1,92 @@
+// Random numbers. They come from plait's one stream, whatever `seed` a node has.
+#include "plait/random.hpp"
+
+#include "formats/onnx/rules/families.hpp"
+#include "ops/records.hpp"
+
+namespace plait::onnx {
+namespace {
+
+/// The ops that end in "Like" take what they are not told from their input.
+Type drawn_type(const Node& n, std::size_t /*output*/ = 0) {
+  return {n.attr("dtype", n.has_input(0) ? n.input(0).dtype() : DType::float32)};
+}
+
+Shape drawn_shape(const Node& n) {
+  return n.has_input(0) ? n.input(0).shape() : n.integers("shape");
+}
+
+Tensor normal_draw(const Node& n) {
+  return normal(drawn_shape(n), n.attr("mean", 0.0), n.attr("scale", 1.0),
+                {.dtype = drawn_type(n).dtype});
+}
+
+Tensor uniform_draw(const Node& n) {
+  return uniform(drawn_shape(n), n.attr("low", 0.0), n.attr("high", 1.0),
+                 {.dtype = drawn_type(n).dtype});
+}
+
+Tensor coin_tosses(const Node& n) {
+  return astype(rand(n.input(0).shape()) < n.input(0), drawn_type(n).dtype);
+}
+
+Type class_type(const Node& n, std::size_t /*output*/ = 0) {
+  return {n.attr("dtype", DType::int32)};
+}
+
+/// Of clocks that ring at the rates exp(logit), each is first with its class's probability.
+Tensor class_draws(const Node& n) {
+  const Tensor logits = expand_dims(widened(at_least(2, n.input(0))), 1);
+  const Tensor waits = -log(rand({logits.shape(0), n.attr("sample_size", 1), logits.shape(2)}));
+  return astype(argmax(logits - log(waits), 2), class_type(n).dtype);
+}
+
+/// The mask only has to explain y, so an element that was zero before counts as kept.
+Tensors with_mask(const Node& n, const Tensor& y) {
+  if (!n.wants(1)) return {y};
+  const Tensor kept = logical_or(y != 0, n.input(0) == 0);
+  return {y, n.opset() < 10 ? astype(kept, y.dtype()) : kept};
+}
+
+Type dropout_type(const Node& n, std::size_t output) {
+  return {output == 0 || n.opset() < 10 ? n.input(0).dtype() : DType::bool_};
+}
+
+/// It is a layer, and follows the Model's mode, whatever `training_mode` the file has stored. One
+/// that is fed as an input can switch it on too.
+Tensors dropped_out(const Node& n) {
+  const auto is_open = [&](std::size_t i) {
+    return n.has_input(i) && !n.input(i).node().has_data();
+  };
+  if (is_open(1) || is_open(2)) {
+    return Rule("Dropout", {.needs = Needs::values, .outputs = 2, .type = dropout_type},
+                dropped_out)(n);
+  }
+  const double ratio = n.has_input(1) ? n.input(1).item<double>() : n.attr("ratio", 0.5);
+  const bool was_held = n.has(".slots");
+  if (was_held && n.has_input(2) && n.input(2).item<bool>())
+    return with_mask(n, dropout(n.input(0), ratio, true));
+  return with_mask(n, dropout_layer(n.input(0), ratio, replays_in_training().value_or(false)));
+}
+
+constexpr Traits drawing(std::string_view attributes, decltype(Traits::type) type = drawn_type) {
+  return {.attributes = attributes, .needs = Needs::replay, .type = type};
+}
+
+}  // namespace
+
+Rules random_rules() {
+  return {
+      {"RandomNormal", drawing("dtype mean scale seed shape"), normal_draw},
+      {"RandomNormalLike", drawing("dtype mean scale seed"), normal_draw},
+      {"RandomUniform", drawing("dtype low high seed shape"), uniform_draw},
+      {"RandomUniformLike", drawing("dtype low high seed"), uniform_draw},
+      {"Bernoulli", drawing("dtype seed"), coin_tosses},
+      {"Multinomial", drawing("dtype sample_size seed", class_type), class_draws},
+      {"Dropout",
+       {.attributes = "ratio seed is_test", .outputs = 2, .settings = all_but_first},
+       dropped_out},
+  };
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,53 @@
+// The stored tensors of a model's main graph, and the state that is made of them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "formats/onnx/roles.hpp"
+#include "model/definition.hpp"
+
+namespace plait::onnx {
+
+class Store {
+ public:
+  /// Parameters and buffers are added to `model` as they come into use.
+  Store(TensorReader& reader, ModelDefinition& model) : reader_(reader), model_(model) {}
+
+  // The first to give a name stands.
+  void add(const std::string& name, proto::Tensor& message);
+  /// A graph input that LoadOptions::inputs may turn into state.
+  void add(const proto::Value& input);
+  void add_alias(const std::string& alias, const std::string& name) {
+    entries_.emplace(alias, entries_.at(name));
+  }
+  bool remove(const std::string& name) { return entries_.erase(name) > 0; }
+  [[nodiscard]] bool contains(const std::string& name) const { return entries_.contains(name); }
+
+  /// The tensor that `node` gets as an input: a constant, a parameter or a buffer.
+  Tensor use(const proto::Node& node, int input, const Roles& roles);
+  /// The tensor for anything else that reads it.
+  Tensor use(const std::string& name);
+
+ private:
+  struct Entry {
+    std::string name;
+    /// Null if the file gives no elements.
+    proto::Tensor* message = nullptr;
+    const proto::Value* declaration = nullptr;
+    // These are made on first use.
+    Tensor value{};
+    Tensor parameter{};
+  };
+
+  const Tensor& value_of(Entry& entry, const proto::Node& reader, int input);
+  Tensor in_role(const std::string& name, Role role);
+
+  TensorReader& reader_;
+  ModelDefinition& model_;
+  std::unordered_map<std::string, std::shared_ptr<Entry>> entries_;
+  std::unordered_map<std::string, Tensor> buffers_;
+};
+
+}  // namespace plait::onnx
