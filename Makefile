@@ -38,6 +38,7 @@ test-all: test sanitize clang
 
 bench: build $(venv)/.test
 	$(bin)/python benchmarks/cpu.py
+	$(bin)/python benchmarks/shapes.py
 	$(bin)/python benchmarks/training.py
 	$(bin)/python benchmarks/memory.py
 

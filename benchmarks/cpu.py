@@ -19,7 +19,7 @@ MODELS = ["resnet50", "mobilenet_v3_small", "bert_base", "minilm"]
 TOLERANCE = 1e-4
 
 
-def with_plait(path: Path, inputs: zoo.Inputs, threads: int) -> tuple[NDArray[Any], turns.Call]:
+def with_plait(path: Path, inputs: zoo.Inputs, threads: int) -> tuple[NDArray[Any], turns.Turn]:
     import plait
 
     plait.set_num_threads(threads)
@@ -29,19 +29,19 @@ def with_plait(path: Path, inputs: zoo.Inputs, threads: int) -> tuple[NDArray[An
     def call() -> NDArray[Any]:
         return model.run(inputs)[name].numpy()
 
-    return call(), call
+    return call(), turns.repeating(call)
 
 
 def with_onnxruntime(
     path: Path, inputs: zoo.Inputs, threads: int
-) -> tuple[NDArray[Any], turns.Call]:
+) -> tuple[NDArray[Any], turns.Turn]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     call = partial(session.run, None, inputs)
-    return call()[0], call
+    return call()[0], turns.repeating(call)
 
 
 def exported(name: str) -> Path:

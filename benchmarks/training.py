@@ -87,11 +87,11 @@ CASES = {
 }
 
 
-def started(step: Callable[[], Any]) -> tuple[NDArray[Any], turns.Call]:
-    return np.array([step().item() for _ in range(CHECKED_STEPS)]), step
+def started(step: Callable[[], Any]) -> tuple[NDArray[Any], turns.Turn]:
+    return np.array([step().item() for _ in range(CHECKED_STEPS)]), turns.repeating(step)
 
 
-def with_plait(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], turns.Call]:
+def with_plait(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], turns.Turn]:
     import plait
 
     plait.set_device("cpu")
@@ -103,7 +103,7 @@ def with_plait(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], t
     return started(partial(step, *map(plait.tensor, case.batch())))
 
 
-def with_torch(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], turns.Call]:
+def with_torch(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], turns.Turn]:
     import safetensors.torch
     import torch
 

@@ -29,8 +29,10 @@ TIMED_SECONDS = 0.4
 FEWEST_CALLS = 3
 
 Call = Callable[[], object]
-# Runs in the runtime's process, so it must pickle. It gives an answer to check, and what to time.
-Setup = Callable[[], tuple[NDArray[Any], Call]]
+# Gives the seconds that it measured.
+Turn = Callable[[], float]
+# Runs in the runtime's process, so it must pickle. It gives an answer to check, and its turn.
+Setup = Callable[[], tuple[NDArray[Any], Turn]]
 
 
 def time_calls(call: Call, seconds: float, fewest: int) -> list[float]:
@@ -43,14 +45,21 @@ def time_calls(call: Call, seconds: float, fewest: int) -> list[float]:
     return times
 
 
+def repeating(call: Call) -> Turn:
+    def turn() -> float:
+        time_calls(call, WARM_SECONDS, 1)
+        return statistics.median(time_calls(call, TIMED_SECONDS, FEWEST_CALLS))
+
+    return turn
+
+
 def serve(setup: Setup, pipe: Connection) -> None:
-    """Replies to the first request with the answer, and to the others with the time of a call."""
+    """Replies to the first request with the answer, and to the others with the time of a turn."""
     pipe.recv()
-    answer, call = setup()
+    answer, turn = setup()
     pipe.send(answer)
     while pipe.recv():
-        time_calls(call, WARM_SECONDS, 1)
-        pipe.send(statistics.median(time_calls(call, TIMED_SECONDS, FEWEST_CALLS)))
+        pipe.send(turn())
 
 
 @contextmanager

@@ -91,7 +91,7 @@ void bench(const Arguments& arguments) {
   const Model model = load_model(arguments);
   const double load_ms = loading.milliseconds();
   const Inputs inputs = read_or_draw_inputs(model, arguments);
-  const Tensors values = values_of(inputs);
+  const Tensors values = values_of(inputs, model);
   const double first_ms = time_calls(model, values, 1).front();
 
   time_calls(model, values, warmup_runs, warmup_ms);

@@ -30,7 +30,7 @@ void check(const Arguments& arguments) {
   const Inputs inputs = read_or_draw_inputs(model, arguments);
   const double tolerance =
       arguments.tolerance.value_or(default_tolerance(working_dtype(model, arguments)));
-  const auto [error, mismatch] = model.check(values_of(inputs), tolerance);
+  const auto [error, mismatch] = model.check(values_of(inputs, model), tolerance);
   const bool passed = error <= tolerance;
 
   Report report(model, arguments);

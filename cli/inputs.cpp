@@ -187,9 +187,12 @@ bool has_image(const Inputs& inputs) {
   return !std::ranges::all_of(inputs, &std::string::empty, &Input::preprocessing);
 }
 
-Tensors values_of(const Inputs& inputs) {
+Tensors values_of(const Inputs& inputs, const Model& model) {
   Tensors values;
-  for (const Input& input : inputs) values.push_back(input.value);
+  for (const Input& input : inputs) {
+    values.push_back(model.inputs()[values.size()].is_sequence ? as_sequence({input.value})
+                                                               : input.value);
+  }
   return values;
 }
 

@@ -27,7 +27,8 @@ Inputs read_inputs(const Model& model, const Arguments& arguments);
 /// read_inputs() if any file is named, else seeded random values.
 Inputs read_or_draw_inputs(const Model& model, const Arguments& arguments);
 bool has_image(const Inputs& inputs);
-Tensors values_of(const Inputs& inputs);
+/// Where the model takes a sequence, the input is its only item.
+Tensors values_of(const Inputs& inputs, const Model& model);
 
 /// The shape that --shape and the model give an input, with an unknown batch as 1. Nothing if
 /// another size stays unknown.

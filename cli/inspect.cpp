@@ -60,7 +60,7 @@ void inspect(const Arguments& arguments) {
   const auto open = std::ranges::find_if(
       model.inputs(), [&](const TensorSpec& spec) { return !shape_for(spec, arguments); });
   if (open == model.inputs().end()) {
-    const Tensors inputs = values_of(read_or_draw_inputs(model, arguments));
+    const Tensors inputs = values_of(read_or_draw_inputs(model, arguments), model);
     add_layers(report, model.layers(inputs));
     add_plan(report, model.explain(inputs));
   } else {

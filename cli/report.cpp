@@ -72,7 +72,10 @@ void Report::print(const Arguments& arguments) const {
 Json to_json(const TensorSpec& spec) {
   Json shape = spec.shape ? Json(*spec.shape) : Json();
   std::ranges::replace(shape, Json(unknown_dim), Json());
-  return {{"name", spec.name}, {"dtype", to_string(spec.dtype)}, {"shape", shape}};
+  Json json{{"name", spec.name}, {"dtype", to_string(spec.dtype)}, {"shape", shape}};
+  if (spec.is_sequence) json["sequence"] = true;
+  if (spec.is_optional) json["optional"] = true;
+  return json;
 }
 
 Json to_json(const LayerInfo& layer) {
@@ -82,7 +85,9 @@ Json to_json(const LayerInfo& layer) {
 }
 
 Row to_row(const TensorSpec& spec) {
-  return {spec.name, std::string(to_string(spec.dtype)),
+  return {spec.name,
+          fmt::format("{}{}{}", spec.is_optional ? "optional " : "",
+                      spec.is_sequence ? "sequence of " : "", to_string(spec.dtype)),
           spec.shape ? to_string(*spec.shape) : "any shape"};
 }
 

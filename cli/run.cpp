@@ -45,7 +45,7 @@ Json rank_classes(const Tensor& output, std::int64_t classes, const Labels& labe
 }
 
 Json flat_values(const Tensor& output) {
-  if (is_floating(output.dtype())) return output.to_vector<double>();
+  if (is_floating(unpacked_dtype(output.dtype()))) return output.to_vector<double>();
   if (is_unsigned(output.dtype())) return output.to_vector<std::uint64_t>();
   return output.to_vector<std::int64_t>();
 }
@@ -58,11 +58,12 @@ std::vector<Row> value_rows(const Tensor& output) {
 }
 
 /// Labels or --top that would apply to no output are a mistake, which silence would hide.
-void check_classes(const Tensors& outputs, const Labels& labels, const Arguments& arguments) {
+void check_classes(const nn::NamedTensors& outputs, const Labels& labels,
+                   const Arguments& arguments) {
   if (arguments.labels.empty() && !arguments.top) return;
   std::optional<std::int64_t> classes;
-  for (const Tensor& output : outputs) {
-    const std::optional<std::int64_t> count = class_count(spec_of("", output));
+  for (const auto& [name, output] : outputs) {
+    const std::optional<std::int64_t> count = class_count(spec_of(name, output));
     if (count == std::ssize(labels)) return;
     if (count) classes = count;
   }
@@ -80,13 +81,34 @@ void check_destination(const Model& model, const Arguments& arguments) {
     fail("cannot write {}: .npy holds one array, but the model has {} outputs; use .npz",
          arguments.output, model.outputs().size());
   }
+  if (suffix == ".npy" && (model.outputs()[0].is_sequence || model.outputs()[0].is_optional)) {
+    fail(
+        "cannot write {}: .npy holds one array, but the model gives a sequence or an optional; use "
+        ".npz",
+        arguments.output);
+  }
 }
 
-void save_outputs(const Model& model, const Tensors& outputs, const std::string& file) {
-  TensorMap named;
-  for (std::size_t i = 0; i < outputs.size(); ++i) named[model.outputs()[i].name] = outputs[i];
+/// Each item of a sequence counts as an output of its own, and an optional with no value as none.
+nn::NamedTensors outputs_of(const Model& model, const Tensors& values) {
+  nn::NamedTensors outputs;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::string& name = model.outputs()[i].name;
+    if (!values[i].defined()) continue;
+    if (!is_sequence(values[i])) {
+      outputs.emplace_back(name, values[i]);
+      continue;
+    }
+    for (int k = 0; const Tensor& item : items_of(values[i]))
+      outputs.emplace_back(fmt::format("{}.{}", name, k++), item);
+  }
+  return outputs;
+}
+
+void save_outputs(const nn::NamedTensors& outputs, const std::string& file) {
+  const TensorMap named(outputs.begin(), outputs.end());
   const std::string suffix = suffix_of(file);
-  if (suffix == ".npy") save_npy(file, outputs.front());
+  if (suffix == ".npy") save_npy(file, outputs.front().second);
   if (suffix == ".npz") save_npz(file, named);
   if (suffix == ".safetensors") save_safetensors(file, named);
 }
@@ -99,15 +121,15 @@ void run(const Arguments& arguments) {
   const bool saves = !arguments.output.empty();
   if (saves) check_destination(model, arguments);
   const Inputs inputs = read_inputs(model, arguments);
-  const Tensors outputs = model.call(values_of(inputs));
+  const nn::NamedTensors outputs = outputs_of(model, model.call(values_of(inputs, model)));
   check_classes(outputs, labels, arguments);
-  if (saves) save_outputs(model, outputs, arguments.output);
+  if (saves) save_outputs(outputs, arguments.output);
 
   Report report(model, arguments);
   report.add_inputs(inputs);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor output = outputs[i].detach().to(Device());
-    const TensorSpec spec = spec_of(model.outputs()[i].name, output);
+  for (const auto& [name, value] : outputs) {
+    const Tensor output = value.detach().to(Device());
+    const TensorSpec spec = spec_of(name, output);
     Json& item = report["outputs"].emplace_back(to_json(spec));
     std::vector<Row> rows;
     const std::int64_t classes = class_count(spec).value_or(0);

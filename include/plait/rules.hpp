@@ -53,4 +53,7 @@ struct RuleOptions {
 /// on. It takes the place of an earlier or a built-in rule. An empty rule undoes that.
 void register_onnx_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
 
+/// The ONNX ops that plait has built in, each with the names of the attributes that it understands.
+std::map<std::string, std::vector<std::string>> onnx_ops();
+
 }  // namespace plait

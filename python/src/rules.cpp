@@ -23,6 +23,7 @@ void bind_rules(nb::module_& m) {
           "attributes", [](const SourceNode& node) { return node.attributes; },
           nb::sig("def attributes(self) -> dict[str, typing.Any]"))
       .def_ro("output_count", &SourceNode::output_count);
+  m.def("onnx_ops", &onnx_ops, "The built-in ONNX ops, each with the names of its attributes.");
   m.def(
       "_register_onnx_rule",
       [](const std::string& op, std::optional<std::size_t> number, bool needs_shapes,

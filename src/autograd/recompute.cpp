@@ -1,6 +1,7 @@
 #include "autograd/recompute.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "core/identity.hpp"
 #include "core/variable.hpp"
@@ -47,11 +48,13 @@ Recomputation::Recomputation(const Graph& graph) {
   const auto trains = [](const Update& update) { return update.variable.requires_grad(); };
   if (std::ranges::any_of(graph.updates, trains) || !graph.effects.empty()) return;
   Graph closed{graph.inputs, graph.outputs};
-  variables_ = variables_read(closed);
+  std::unordered_set<const Node*> seen;
   NodeMap<bool> passes;
   const auto passes_gradient = [&](const Tensor& x) { return passes.at(&x.node()); };
   for (const Tensor& x : topological_order(graph.outputs)) {
     const Node& node = x.node();
+    if (node.is_reading() && seen.insert(&node.source.node()).second)
+      variables_.push_back(node.source);
     passes[&node] = is_floating(x.dtype()) && !node.has_data() && !node.blocks_grad &&
                     (node.op == nullptr || std::ranges::any_of(node.inputs, passes_gradient));
   }

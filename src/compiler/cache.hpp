@@ -35,6 +35,12 @@ class Cache {
     return value;
   }
 
+  /// What was used last, if anything.
+  std::shared_ptr<T> latest() {
+    const std::scoped_lock lock(mutex_);
+    return entries_.empty() ? nullptr : entries_.front().second;
+  }
+
   template <class Predicate>
   void erase_if(const Predicate& predicate) {
     const std::scoped_lock lock(mutex_);

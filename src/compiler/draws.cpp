@@ -16,12 +16,15 @@ std::size_t hoist_draws(Graph& graph) {
   Trace trace(Trace::Mode::evaluation);
   const GradMode recording(true);
   const Tensor keys = make_placeholder({DType::uint64, {count}});
-  NodeMap<Tensor> drawn;
-  for (const Tensor& x : graph.effects) {
-    if (is_draw(x))
-      drawn.emplace(&x.node(), reshape(slice(keys, drawn.size(), drawn.size() + 1), {}));
+  Graph opened = graph;
+  Tensors values = graph.inputs;
+  for (std::int64_t next = 0; const Tensor& x : graph.effects) {
+    if (!is_draw(x)) continue;
+    opened.inputs.push_back(x);
+    values.push_back(reshape(slice(keys, next, next + 1), {}));
+    ++next;
   }
-  const Tensors outputs = replay(graph, graph.inputs, std::move(drawn));
+  const Tensors outputs = replay(opened, values);
   graph = trace.finish(graph.inputs, outputs);
   graph.inputs.push_back(keys);
   return count;

@@ -58,8 +58,8 @@ class Cutter {
     Graph host{front_.inputs, is_last ? graph_.outputs : handed_over_};
     std::ranges::copy(front_.outputs, std::back_inserter(host.inputs));
     rest.inputs = std::move(handed_over_);
-    return {std::move(front_), std::move(host),
-            is_last ? nullptr : std::make_shared<const Program>(std::move(rest))};
+    return {std::move(front_), Script(host),
+            is_last ? nullptr : std::make_shared<const Program>(rest)};
   }
 
  private:
@@ -116,7 +116,7 @@ class Cutter {
 
 }  // namespace
 
-Program::Program(Graph source) : graph(std::move(source)), id_(Node().id) {
+Program::Program(const Graph& graph) : script(graph), id_(Node().id) {
   NodeSet inputs;
   for (const Tensor& x : graph.inputs) inputs.insert(&x.node());
   const auto is_leaf = [&](const Node& node) { return node.has_data() || inputs.contains(&node); };
@@ -190,7 +190,7 @@ Stage specialize(const Program& program, const Tensors& inputs, Device device, T
   const GradMode recording(true);
   const DeviceScope constants_on{Device()};
   const Graph graph =
-      shown("replayed", trace.finish(tensors_in(stand_ins), replay(program.graph, stand_ins)));
+      shown("replayed", trace.finish(tensors_in(stand_ins), program.script.run(stand_ins)));
   const Tensors order = topological_order(graph.roots());
   const bool is_whole =
       std::ranges::all_of(order, [](const Tensor& x) { return x.node().type.is_static(); });

@@ -4,14 +4,14 @@
 
 #include <memory>
 
-#include "core/graph.hpp"
+#include "core/script.hpp"
 
 namespace plait {
 
 /// A graph that has yet to be specialised.
 class Program {
  public:
-  explicit Program(Graph source);
+  explicit Program(const Graph& graph);
 
   /// Whether the elements of `x`, as input `i`, are a constant of its specialisations.
   [[nodiscard]] bool is_decided_by(std::size_t i, const Tensor& x) const;
@@ -20,7 +20,7 @@ class Program {
   /// Equal for inputs that share a specialisation.
   [[nodiscard]] Key signature_of(const Tensors& inputs) const;
 
-  const Graph graph;
+  const Script script;
 
  private:
   enum class Decides : std::uint8_t { nothing, through_arithmetic, directly };
@@ -35,7 +35,7 @@ struct Stage {
   Graph front;
   /// What runs op by op after that, if anything is left. It takes the inputs of `front`, and then
   /// its outputs.
-  std::optional<Graph> host{};
+  std::optional<Script> host{};
   /// What takes the outputs of `host`, if anything.
   std::shared_ptr<const Program> rest{};
 };

@@ -8,11 +8,9 @@ namespace {
 
 /// Each specialisation makes its small constants anew, so those are told apart by their contents.
 /// The rest are told apart by address, so that no weight is ever hashed.
-constexpr std::int64_t most_hashed_elements = 16;
-
 void describe_constant(const Tensor& x, Key& key, Tensors& constants) {
   key << x.dtype() << x.shape();
-  if (x.size() <= most_hashed_elements && !x.is_gpu()) {
+  if (x.size() <= most_setting_elements && !x.is_gpu()) {
     std::string bytes(byte_size(x.dtype(), x.size()), '\0');
     x.copy_to(bytes.data(), x.dtype());
     key << bytes;

@@ -24,6 +24,9 @@ struct Storage {
   std::size_t bytes = 0;
   /// The memory is the user's: it is never written, and may be aligned to its elements only.
   bool borrowed = false;
+  /// It holds weights that are constants of a model, such as quantised ones. A trace records what
+  /// is computed from those, so that it is saved as it came, and is computed once for all shapes.
+  bool holds_weights = false;
 };
 
 /// A place in a Storage.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <queue>
 #include <unordered_set>
 
 #include "core/identity.hpp"
@@ -12,16 +13,6 @@ namespace plait {
 namespace {
 
 thread_local Trace* current_trace = nullptr;
-
-/// A graph keeps its constants on the CPU. Replayed eagerly, they follow the data that they meet.
-void bring_constants_along(const Node& node, Tensors& inputs) {
-  const auto on_gpu = std::ranges::find_if(inputs, &Tensor::is_gpu);
-  if (on_gpu == inputs.end() || !on_gpu->node().has_data()) return;
-  const Device device = on_gpu->device();
-  for (std::size_t i = 0; i + node.op->value_inputs < inputs.size(); ++i) {
-    if (!inputs[i].node().type.shape.empty()) inputs[i] = inputs[i].to(device);
-  }
-}
 
 }  // namespace
 
@@ -34,22 +25,23 @@ Tensors Graph::roots() const {
   return roots;
 }
 
+// A node is younger than its inputs. So a walk that always goes on at the youngest meets all the
+// edges to a node in a row, and has to remember nothing.
 Tensors topological_order(const Tensors& roots, const std::function<bool(const Node&)>& is_leaf) {
-  Tensors order;
-  std::unordered_set<const Node*> seen;
+  std::priority_queue<std::pair<std::uint64_t, const Tensor*>> waiting;
   const auto visit = [&](const Tensors& nodes) {
-    for (const Tensor& x : nodes) {
-      if (seen.insert(&x.node()).second) order.push_back(x);
-    }
+    for (const Tensor& x : nodes) waiting.emplace(x.node().id, &x);
   };
-  visit(roots);
-  for (std::size_t next = 0; next < order.size(); ++next) {  // NOLINT(*-loop-convert): it grows
-    const Node& node = order[next].node();
+  Tensors order;
+  for (visit(roots); !waiting.empty();) {
+    const auto [id, x] = waiting.top();
+    while (!waiting.empty() && waiting.top().first == id) waiting.pop();
+    const Node& node = order.emplace_back(*x).node();
     if (is_leaf ? is_leaf(node) : node.has_data()) continue;
     visit(node.inputs);
     visit(node.after);
   }
-  std::ranges::sort(order, {}, [](const Tensor& x) { return x.node().id; });
+  std::ranges::reverse(order);
   return order;
 }
 
@@ -63,51 +55,6 @@ Tensors variables_read(const Graph& graph) {
     }
   }
   return variables;
-}
-
-Tensors replay(const Graph& graph, const Tensors& inputs, NodeMap<Tensor> known) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) known[&graph.inputs[i].node()] = inputs[i];
-  const Tensors roots = graph.roots();
-  const auto is_leaf = [&](const Node& node) { return node.has_data() || known.contains(&node); };
-  const Tensors order = topological_order(roots, is_leaf);
-  // Counting down the uses lets an eager replay free each result after its last one.
-  NodeMap<int> uses;
-  for (const Tensor& root : roots) ++uses[&root.node()];
-  for (const Tensor& x : order) {
-    if (is_leaf(x.node())) continue;
-    for (const Tensor& input : x.node().inputs) ++uses[&input.node()];
-  }
-  const auto take = [&](const Tensor& x) {
-    Tensor& value = known.at(&x.node());
-    return --uses[&x.node()] == 0 ? std::move(value) : value;
-  };
-
-  for (const Tensor& x : order) {
-    const Node& node = x.node();
-    if (known.contains(&node)) continue;
-    Tensor value;
-    if (node.has_data()) {
-      value = x;
-    } else if (node.is_reading()) {
-      const auto chosen = known.find(&node.source.node());
-      value = chosen != known.end() ? chosen->second : read(node.source);
-    } else if (node.op == nullptr) {
-      fail("the function uses a tensor of another trace; pass it as an argument");
-    } else {
-      Tensors operands;
-      std::ranges::transform(node.inputs, std::back_inserter(operands), take);
-      bring_constants_along(node, operands);
-      value = reapply(x, std::move(operands));
-    }
-    known.emplace(&node, std::move(value));
-  }
-
-  Tensors outputs;
-  std::ranges::transform(graph.outputs, std::back_inserter(outputs), take);
-  for (const Update& update : graph.updates) {
-    write(update.variable, update.value.defined() ? take(update.value) : Tensor());
-  }
-  return outputs;
 }
 
 std::string to_string(const Graph& graph) {

@@ -41,8 +41,8 @@ Tensors topological_order(const Tensors& roots,
 Tensors variables_read(const Graph& graph);
 
 /// Runs the graph's ops on `inputs`, eagerly or into the present trace, makes its assignments, and
-/// returns its outputs. `known` gives nodes, such as variables, a value of the caller's choice.
-Tensors replay(const Graph& graph, const Tensors& inputs, NodeMap<Tensor> known = {});
+/// returns its outputs.
+Tensors replay(const Graph& graph, const Tensors& inputs);
 
 /// A line for each node, for debugging.
 std::string to_string(const Graph& graph);

@@ -108,6 +108,8 @@ T* mutable_data(const Tensor& fresh) {
 Tensor scalar_tensor(Scalar value, DType dtype);
 /// The number that fills `x`, if it is a constant on the CPU that holds just one.
 std::optional<Scalar> uniform_value(const Tensor& x);
+/// A constant of no more elements is a setting. Traces compute on it, and caches hash it.
+inline constexpr std::int64_t most_setting_elements = 64;
 /// A graph input: a node with a type and nothing else.
 Tensor make_placeholder(const Type& type, Device device = {});
 

@@ -88,6 +88,16 @@ void run_now(const Tensor& result) {
   }
 }
 
+/// Whether a call on values at hand is recorded nonetheless.
+bool stays_in_trace(const Call& call) {
+  const auto is_weight = [](const Tensor& x) {
+    return x.node().data.storage->holds_weights && x.size() > most_setting_elements;
+  };
+  if (Trace::current() == nullptr || std::ranges::none_of(call.inputs(), is_weight)) return false;
+  const auto view = call.output().node().op->view;
+  return view == nullptr || !view(call, call.input(0).node().data.layout);
+}
+
 /// For a call that has an input of a narrow dtype, and does not take that as it is.
 Tensor through_bytes(const Node& node) {
   Tensors inputs = node.inputs;
@@ -139,7 +149,7 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   if (op.effectful && Trace::current() != nullptr) {
     Trace::current()->add_effect(result);
   } else if (ready && node.type.is_static() && !node.has_data() &&
-             std::ranges::all_of(node.inputs, has_data)) {
+             std::ranges::all_of(node.inputs, has_data) && !stays_in_trace(call)) {
     run_now(result);
     if (is_detecting_anomalies()) check_for_anomaly(result);
   }

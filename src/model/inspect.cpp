@@ -33,14 +33,15 @@ Tensors run_plainly(const Graph& graph, Tensors inputs) {
   const NoGrad no_grad;
   const ReferenceScope plainly;
   const DeviceScope on_cpu{Device()};
-  NodeMap<Tensor> leaves;
+  for (Tensor& x : inputs) x = map_tensors(x, [](const Tensor& y) { return y.to(Device()); });
+  Graph opened{graph.inputs, graph.outputs};
   for (const Tensor& x : topological_order(graph.outputs)) {
     const Node& node = x.node();
-    if (node.is_reading()) leaves.emplace(&node, snapshot(node.source).to(Device()));
-    if (node.has_data()) leaves.emplace(&node, x.to(Device()));
+    if (!node.is_reading() && !node.has_data()) continue;
+    opened.inputs.push_back(x);
+    inputs.push_back((node.has_data() ? x : snapshot(node.source)).to(Device()));
   }
-  for (Tensor& x : inputs) x = map_tensors(x, [](const Tensor& y) { return y.to(Device()); });
-  return replay({graph.inputs, graph.outputs}, inputs, std::move(leaves));
+  return replay(opened, inputs);
 }
 
 /// As CheckReport::error. An infinity or a NaN must be matched by the same.

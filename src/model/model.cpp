@@ -52,12 +52,7 @@ Tensors Model::call(const Tensors& inputs) const {
   } else if (const bool trains = training(); trains || trace != nullptr || compilation_is_off()) {
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
-  return State::presented(state_->drive(state_->checked(inputs), mode, [](const State::Turn& turn) {
-    if (turn.compiled == nullptr) return replay(turn.stage.front, turn.arguments);
-    Tensors results = turn.compiled->runner.run(turn.arguments);
-    turn.compiled->recomputation.record(turn.arguments, turn.compiled->readings, results);
-    return results;
-  }));
+  return State::presented(state_->drive(state_->checked(inputs), mode, State::run_front));
 }
 
 Tensor Model::forward(const Tensor& x) const {

@@ -57,7 +57,9 @@ Model::State::State(ModelDefinition source)
     : definition(std::move(source)),
       whole_(std::make_shared<const Program>(definition.graph)),
       stages_(most_signatures),
-      plans_(most_signatures) {}
+      bodies_(most_signatures),
+      plans_(most_signatures),
+      body_plans_(most_signatures) {}
 
 Tensors Model::State::checked(const Tensors& inputs) const {
   if (inputs.size() != definition.inputs.size()) {
@@ -75,17 +77,30 @@ Tensors Model::State::presented(Tensors outputs) {
   return outputs;
 }
 
+Tensors Model::State::run_front(const Turn& turn) {
+  if (turn.compiled == nullptr) return replay(turn.stage.front, turn.arguments);
+  Tensors results = turn.compiled->runner.run(turn.arguments);
+  turn.compiled->recomputation.record(turn.arguments, turn.compiled->readings, results);
+  return results;
+}
+
 Tensors Model::State::drive(Tensors values, std::optional<Trace::Mode> mode, const RunFront& run) {
+  return drive(whole_, std::move(values), mode, run, plans_);
+}
+
+Tensors Model::State::drive(std::shared_ptr<const Program> program, Tensors values,
+                            std::optional<Trace::Mode> mode, const RunFront& run,
+                            Cache<Compiled>& plans) {
   const auto on_device = [this](const Tensor& x) { return x.to(definition.device).contiguous(); };
-  for (std::shared_ptr<const Program> program = whole_; program;) {
+  while (program) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       const bool stays =
           program->is_decided_by(i, values[i]) || (is_sequence(values[i]) && !is_listed(values[i]));
       if (!stays) values[i] = map_tensors(values[i], on_device);
     }
     if (mode == Trace::Mode::deferred || !program->can_specialize(values))
-      return replay(program->graph, values);
-    const std::shared_ptr<Compiled> plan = mode ? nullptr : compiled(*program, values);
+      return program->script.run(values);
+    const std::shared_ptr<Compiled> plan = mode ? nullptr : compiled(*program, values, plans);
     const std::shared_ptr<const Stage> stage =
         mode ? specialized(*program, values, *mode) : plan->stage;
 
@@ -93,9 +108,7 @@ Tensors Model::State::drive(Tensors values, std::optional<Trace::Mode> mode, con
     values = run({*stage, arguments, plan.get()});
     if (stage->host) {
       std::ranges::move(values, std::back_inserter(arguments));
-      // As in any graph, constants stay on the CPU until they meet data.
-      const DeviceScope constants_on{Device()};
-      values = replay(*stage->host, arguments);
+      values = run_on_host(*stage->host, std::move(arguments), mode);
     }
     program = stage->rest;
     if (stage->host && !program) {
@@ -105,6 +118,34 @@ Tensors Model::State::drive(Tensors values, std::optional<Trace::Mode> mode, con
     }
   }
   return values;
+}
+
+Tensors Model::State::run_on_host(const Script& script, Tensors inputs,
+                                  std::optional<Trace::Mode> mode) {
+  // As in any graph, constants stay on the CPU until they meet data.
+  const DeviceScope constants_on{Device()};
+  const LoopRunner loops([this, mode](const Graph& body) { return iteration_of(body, mode); });
+  return script.run(std::move(inputs));
+}
+
+LoopRunner::Iterate Model::State::iteration_of(const Graph& body, std::optional<Trace::Mode> mode) {
+  // Its variables are the last inputs. Without those, its Plans read them as weights.
+  const auto own =
+      std::ranges::find_if(body.inputs, [](const Tensor& x) { return x.node().is_reading(); });
+  Key key;
+  key << &body;
+  std::shared_ptr<const Program> program = bodies_.find(key);
+  if (!program)
+    program = bodies_.insert(
+        key, std::make_shared<const Program>(Graph{{body.inputs.begin(), own}, body.outputs}));
+
+  // Where each iteration takes a Plan of its own, only packed weights make up for compiling it.
+  const bool differs = program->is_decided_by(0, scalar_tensor(0, DType::int64)) ||
+                       std::ranges::any_of(body.inputs, is_sequence);
+  if (!mode && differs && own == body.inputs.end()) mode = Trace::Mode::deferred;
+  return [this, program, mode, count = own - body.inputs.begin()](const Tensors& inputs) {
+    return drive(program, {inputs.begin(), inputs.begin() + count}, mode, run_front, body_plans_);
+  };
 }
 
 std::shared_ptr<const Stage> Model::State::specialized(const Program& program,
@@ -124,19 +165,24 @@ Plan Model::State::plan_for(const Graph& graph) {
 }
 
 std::shared_ptr<Model::State::Compiled> Model::State::compiled(const Program& program,
-                                                               const Tensors& inputs) {
+                                                               const Tensors& inputs,
+                                                               Cache<Compiled>& plans) {
   const Key key = program.signature_of(inputs);
-  if (std::shared_ptr<Compiled> known = plans_.find(key); known && !known->is_stale()) return known;
-  // Old weights go before new ones are packed.
-  plans_.erase_if([](const Compiled& plan) { return plan.is_stale(); });
+  if (std::shared_ptr<Compiled> known = plans.find(key); known && !known->is_stale()) return known;
+  // Old weights go before new ones are packed. Plans turn stale together, so one shows it.
+  if (const std::shared_ptr<Compiled> latest = plans.latest(); latest && latest->is_stale()) {
+    plans.erase_if([](const Compiled& plan) { return plan.is_stale(); });
+  }
   const UntracedScope outside;
-  const std::shared_ptr<const Stage> stage = specialized(program, inputs, Trace::Mode::evaluation);
-  return plans_.insert(key, std::make_shared<Compiled>(stage, plan_for(stage->front), arenas_));
+  auto stage = std::make_shared<const Stage>(
+      specialize(program, inputs, definition.device, Trace::Mode::evaluation));
+  return plans.insert(key, std::make_shared<Compiled>(stage, plan_for(stage->front), arenas_));
 }
 
 void Model::State::forget() {
   stages_.erase_if([](const Stage&) { return true; });
-  plans_.erase_if([](const Compiled&) { return true; });
+  for (Cache<Compiled>* plans : {&plans_, &body_plans_})
+    plans->erase_if([](const Compiled&) { return true; });
   arenas_.clear();
 }
 

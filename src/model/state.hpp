@@ -7,6 +7,7 @@
 #include "compiler/stages.hpp"
 #include "compiler/weights.hpp"
 #include "model/definition.hpp"
+#include "ops/control.hpp"
 
 namespace plait {
 
@@ -35,6 +36,9 @@ struct Model::State {
   /// Gives the outputs of a stage's front, which are not needed if nothing follows it.
   using RunFront = std::function<Tensors(const Turn&)>;
 
+  /// The usual one, which also puts a Plan on the tape.
+  static Tensors run_front(const Turn& turn);
+
   explicit State(ModelDefinition source);
 
   /// The inputs, read, if they fit the specs. Throws, naming the first that does not.
@@ -51,15 +55,24 @@ struct Model::State {
   ModelDefinition definition;
 
  private:
+  Tensors drive(std::shared_ptr<const Program> program, Tensors values,
+                std::optional<Trace::Mode> mode, const RunFront& run, Cache<Compiled>& plans);
+  Tensors run_on_host(const Script& script, Tensors inputs, std::optional<Trace::Mode> mode);
+  /// The body of a loop that the host drives is a Program too.
+  LoopRunner::Iterate iteration_of(const Graph& body, std::optional<Trace::Mode> mode);
   std::shared_ptr<const Stage> specialized(const Program& program, const Tensors& inputs,
                                            Trace::Mode mode);
-  std::shared_ptr<Compiled> compiled(const Program& program, const Tensors& inputs);
+  std::shared_ptr<Compiled> compiled(const Program& program, const Tensors& inputs,
+                                     Cache<Compiled>& plans);
 
   std::shared_ptr<const Program> whole_;
   WeightCache weights_;
   Arenas arenas_;
   Cache<const Stage> stages_;
+  Cache<const Program> bodies_;
   Cache<Compiled> plans_;
+  /// Apart, since one loop can meet any number of shapes.
+  Cache<Compiled> body_plans_;
 };
 
 /// For errors: "ids", "mask"

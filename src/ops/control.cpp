@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/script.hpp"
 #include "core/sequence.hpp"
 #include "core/variable.hpp"
 #include "ops/support.hpp"
@@ -11,9 +12,11 @@ namespace {
 
 using Body = std::shared_ptr<const Graph>;
 
-/// A Model compiles a loop of up to so many trips into its Plan. The host drives a longer one, op
-/// by op, since compiling it would take longer than many runs.
-constexpr std::int64_t most_unrolled_trips = 128;
+/// A Model compiles a loop of up to so many trips into its Plan. The host drives a longer one,
+/// since compiling it would take longer than many runs.
+constexpr std::int64_t most_unrolled_trips = 64;
+
+thread_local const LoopRunner* loop_runner = nullptr;
 
 Tensor take_branch(const Call& call) {
   const bool holds = call.inputs().back().item<bool>();
@@ -55,13 +58,14 @@ Tensor run_loop(const Call& call) {
 
   const Body body = call.attr<Body>("body");
   const auto carried = call.attr<std::int64_t>("carried");
+  const LoopRunner::Iterate iterate = LoopRunner::for_body(*body);
   Tensors state = call.inputs();
   std::vector<Tensors> further(body->outputs.size() - 1 - carried);
   for (std::int64_t trip = 0; trip < trips; ++trip) {
     if (!state[1].node().has_data()) return {};
     if (!state[1].item<bool>()) break;
     state[0] = scalar_tensor(trip, DType::int64);
-    const Tensors results = replay(*body, state);
+    const Tensors results = iterate(state);
     std::copy_n(results.begin(), 1 + carried, state.begin() + 1);
     for (std::size_t i = 0; i < further.size(); ++i) further[i].push_back(results[1 + carried + i]);
   }
@@ -96,6 +100,16 @@ Tensor unshaped_like(const Tensor& x) {
 }
 
 }  // namespace
+
+LoopRunner::LoopRunner(Prepare prepare)
+    : prepare_(std::move(prepare)), outer_(std::exchange(loop_runner, this)) {}
+
+LoopRunner::~LoopRunner() { loop_runner = outer_; }
+
+LoopRunner::Iterate LoopRunner::for_body(const Graph& body) {
+  if (loop_runner != nullptr && Trace::current() == nullptr) return loop_runner->prepare_(body);
+  return [script = Script(body)](const Tensors& inputs) { return script.run(inputs); };
+}
 
 Tensor ClosureBuilder::parameter(const Tensor& like) {
   return parameters_.emplace_back(unshaped_like(like));

@@ -4,6 +4,7 @@
 // iterations that are run, as soon as those are known.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "core/graph.hpp"
@@ -39,6 +40,26 @@ class ClosureBuilder {
   Tensors parameters_;
   Tensors stand_ins_;
   Tensors captures_;
+};
+
+/// While one lives, it runs the iterations of this thread's eager loops.
+class LoopRunner {
+ public:
+  /// Gives the body's outputs for its inputs. It serves one run of one loop.
+  using Iterate = std::function<Tensors(const Tensors&)>;
+  using Prepare = std::function<Iterate(const Graph& body)>;
+
+  explicit LoopRunner(Prepare prepare);
+  ~LoopRunner();
+  LoopRunner(const LoopRunner&) = delete;
+  LoopRunner& operator=(const LoopRunner&) = delete;
+
+  /// With none, or in a trace, an iteration is a replay.
+  static Iterate for_body(const Graph& body);
+
+ private:
+  Prepare prepare_;
+  const LoopRunner* outer_;
 };
 
 /// The outputs of one of two graphs that have no inputs but their captures.

@@ -22,7 +22,7 @@ TEST_F(Models, ServeThreadsWithShapesOfTheirOwn) {
   };
   // More shapes than the cache holds.
   Tensors inputs;
-  for (int i = 0; i < 100; ++i) inputs.push_back(normal({between(0, 50), 20}));
+  for (int i = 0; i < 300; ++i) inputs.push_back(normal({between(0, 200), 20}));
   const std::jthread other(call_often, inputs);
   call_often(inputs);
 }

@@ -107,6 +107,22 @@ def test_run_names_the_top_classes_of_a_photo(model, device):
     assert words(line)[-3:] == [f"{expected[i]:.1%} {i} {LABELS[i]}" for i in best]
 
 
+def test_a_sequence_is_one_item_going_in_and_several_outputs_coming_out():
+    body = "first = SequenceAt(items, zero)  rows = SplitToSequence<keepdims = 0>(first)"
+    save_model(
+        "rows.onnx",
+        f"(seq(float[2,3]) items) => (seq(float[3]) rows) <int64 zero = {{0}}> {{ {body} }}",
+    )
+    command("run rows.onnx x.npy -o rows.npz")
+    assert {name: row.tolist() for name, row in np.load("rows.npz").items()} == {
+        "rows.0": X[0].tolist(),
+        "rows.1": X[1].tolist(),
+    }
+    assert report("inspect rows.onnx")["inputs"][0]["sequence"]
+    assert report("check rows.onnx")["error"] == 0
+    assert report("bench rows.onnx")
+
+
 def test_run_ranks_each_item_of_a_batch():
     top = report("run dense.onnx x.npy --top 1")["outputs"][0]["top"]
     assert [[item["index"] for item in row] for row in top] == [[i] for i in (X @ WEIGHT).argmax(1)]

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import plait
+import published
 import torch_twin
 import zoo
 from op_table import MODES, TOLERANCE, Row, as_list, assert_close, index, mask, real
@@ -219,7 +220,7 @@ def test_a_convolution_takes_its_bias_residual_and_relu(weight, options):
         (2, 37, 37, 64, (2, 1, 37, 37), False),
         (2, 200, 131, 128, (200, 131), True),
         (3, 40, 56, 80, None, True),
-        (2, 1, 41, 64, (2, 3, 1, 41), False),
+        (2, 2, 41, 64, (2, 3, 2, 41), False),
         (1, 9, 2, 8, (1, 3, 9, 2), False),
     ],
 )
@@ -305,6 +306,33 @@ def test_kernels_are_cached_on_disk(tmp_path):
     first = run(40)
     assert first
     assert run(56) == first
+
+
+DECODE = """
+import os, pathlib, sys
+import plait, published
+
+model = plait.load(sys.argv[1], device="cuda", dtype=sys.argv[2])
+
+def run(inputs):
+    outputs = list(model.run(inputs).values())
+    print(len(list(pathlib.Path(os.environ["PLAIT_CACHE_DIR"]).rglob("*.kernel"))))
+    return outputs
+
+with plait.no_grad():
+    published.decode(run, list(range(int(sys.argv[3]))), 150)
+"""
+
+
+@pytest.mark.zoo
+@pytest.mark.parametrize("prompt", [1, 7, 9, 400])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_decoding_compiles_no_kernel_after_its_first_tokens(dtype, prompt, tmp_path):
+    path = published.distilgpt2(pretrained=False)
+    settings = {"PLAIT_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", DECODE, path, dtype, str(prompt)]
+    kernels = subprocess.check_output(command, env=os.environ | settings).split()
+    assert int(kernels[3]) == int(kernels[-1]) > 0, kernels
 
 
 @pytest.mark.zoo

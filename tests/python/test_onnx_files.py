@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -65,6 +66,39 @@ def test_any_file_name_will_do(tmp_path):
     for name in ("MODEL.ONNX", "0a1b2c", "modèle final.onnx.bak"):
         (tmp_path / name).write_bytes(dense().SerializeToString())
         assert_is_dense(plait.load(str(tmp_path / name)))
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_a_model_loads_from_its_bytes(kind):
+    whole = dense().SerializeToString()
+    assert_is_dense(plait.load(kind(whole)))
+    assert "truncated" in refusal(plait.load, kind(whole[:-9]))
+
+
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize("dtype", [each for each in plait.DType if each not in DTYPES])
+def test_narrow_tensors_keep_their_elements_and_their_packing(dtype, raw, tmp_path):
+    values = f32(np.arange(2**7 + 3) % 2 if "int" in dtype else 2.0 ** (np.arange(2**7 + 3) % 3))
+    stored = values.astype(str(dtype))
+    code = helper.np_dtype_to_tensor_dtype(stored.dtype)
+    proto = model([node("Cast", "w", to=TensorProto.FLOAT)], {}, {"w": stored}, opset=28)
+    packed = proto.graph.initializer[0].raw_data
+    if not raw:
+        proto.graph.initializer[0].CopyFrom(helper.make_tensor("w", code, stored.shape, stored))
+    loaded = load(proto, tmp_path)
+    assert_close(*run(loaded, {}), values)
+    loaded.save(tmp_path / "saved.onnx")
+    assert onnx.load(tmp_path / "saved.onnx").graph.node[0].attribute[0].t.raw_data == packed
+
+
+@pytest.mark.parametrize("indices", [[1, 11], [[0, 1], [2, 3]]])
+def test_sparse_tensors_become_dense(indices, tmp_path):
+    parts = numpy_helper.from_array(f32([5, 7]), "w"), numpy_helper.from_array(i64(indices))
+    proto = model([node("MatMul", "x,w")], X)
+    proto.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [3, 4]))
+    assert_close(*run(load(proto, tmp_path), X), *run_oracle(proto, X))
+    proto.graph.sparse_initializer[0].dims[0] = 2
+    assert 'sparse tensor "w"' in refusal(load, proto, tmp_path)
 
 
 def test_nodes_may_come_in_any_order(tmp_path):
@@ -279,11 +313,46 @@ class TestExternalData:
         (tmp_path / "latest.onnx").symlink_to(self.save(tmp_path / "a"))
         assert_is_dense(plait.load(tmp_path / "latest.onnx"))
 
-    def test_the_files_may_change_after_loading(self, tmp_path):
-        loaded = plait.load(self.save(tmp_path / "a"))
-        for file in (tmp_path / "a").iterdir():
-            file.write_bytes(b"")
+    @staticmethod
+    def aligned(folder):
+        options = {"location": "weights.bin", "size_threshold": 0}
+        onnx.save(dense(), folder / "model.onnx", save_as_external_data=True, **options)
+        return folder / "model.onnx"
+
+    def test_it_is_mapped_and_outlives_its_file(self, tmp_path):
+        loaded = plait.load(self.aligned(tmp_path), device="cpu")
+        address = loaded.parameters()[0].numpy().ctypes.data
+        (line,) = (
+            x for x in Path("/proc/self/maps").read_text().splitlines() if str(tmp_path) in x
+        )
+        start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+        assert start <= address < end
+        (tmp_path / "weights.bin").unlink()
         assert_is_dense(loaded)
+
+    @pytest.mark.parametrize("wrap", [lambda step: step, plait.compile], ids=["eager", "compiled"])
+    def test_training_leaves_the_file_alone(self, wrap, tmp_path, device):
+        loaded = plait.load(self.aligned(tmp_path))
+        optimizer = plait.optim.SGD(loaded.parameters(), lr=1)
+
+        def step(x):
+            loaded(x).sum().backward()
+            optimizer.step()
+
+        wrap(step)(plait.tensor(X["x"]))
+        assert_close(loaded.parameters()[1].numpy(), WEIGHTS["b"] - f32((HIDDEN > 0).sum(0)))
+        assert_is_dense(plait.load(tmp_path / "model.onnx"))
+
+    def test_bytes_have_no_folder(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        assert "loaded by its path" in refusal(plait.load, self.aligned(tmp_path).read_bytes())
+
+    def test_a_link_or_an_absolute_path_cannot_leave_the_folder(self, tmp_path):
+        outside = self.save(tmp_path / "b").with_name("weights.bin")
+        path = self.save(tmp_path / "a", location="link.bin")
+        path.with_name("link.bin").symlink_to(outside)
+        for each in path, self.save(tmp_path / "c", location=str(outside)):
+            assert "outside the model's folder" in refusal(plait.load, each)
 
     @pytest.mark.parametrize(
         ("entries", "message"),
@@ -391,7 +460,7 @@ class TestErrorsNameTheirNode:
         ]
         lines = refusal(load, model(nodes, X, outputs="h"), tmp_path).splitlines()
         assert "model.onnx" in lines[0]
-        assert [line.strip() for line in lines[1:]] == [
+        assert [line.strip() for line in lines[1:-1]] == [
             'Hidden, in node "inner"',
             'Imagined, in node "first" and 1 more',
             'Pad with mode=mirror, in node "d"',

@@ -5,6 +5,7 @@ import re
 import onnx
 import pytest
 
+import onnx_ops
 import plait
 from conformance import check, node_cases
 from onnx_failures import DIFFERENT, REFUSED
@@ -45,3 +46,7 @@ def test_passes_after_saving(case, tmp_path):
 @pytest.mark.parametrize("name", REFUSED | DIFFERENT)
 def test_a_known_failure_names_some_case(name):
     assert any(re.search(name, case.name) for case in CASES)
+
+
+def test_the_table_of_ops_is_current():
+    assert onnx_ops.PAGE.read_text(encoding="utf-8") == onnx_ops.page(), "run docs/onnx_ops.py"

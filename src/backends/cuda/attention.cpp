@@ -42,8 +42,10 @@ bool claims_attention(const Call& call, DType dtype, int architecture) {
     return head % halves_in_a_vector == 0 && head <= largest_head;
   };
   const Shape& key = call.shape(1);
-  return is_half(dtype) && architecture >= ampere && fits(key[3]) && fits(call.shape(2)[3]) &&
-         key[2] > 1 && std::max(key[0], key[1]) <= largest_grid;
+  // cuDNN builds a kernel for each length. One query is a step of decoding, whose lengths never
+  // recur, and whose scores are few.
+  return is_half(dtype) && call.shape(0)[2] > 1 && architecture >= ampere && fits(key[3]) &&
+         fits(call.shape(2)[3]) && key[2] > 1 && std::max(key[0], key[1]) <= largest_grid;
 }
 
 void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries) {

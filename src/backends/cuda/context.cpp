@@ -109,6 +109,17 @@ CUfunction Context::kernel(const std::string& source) {
   return function;
 }
 
+bool Context::has_loaded(const std::string& source) {
+  const std::scoped_lock lock(kernels_mutex_);
+  const auto found = kernels_.find(source);
+  return found != kernels_.end() && found->second != nullptr;
+}
+
+bool Context::has_met(const std::string& source) {
+  const std::scoped_lock lock(kernels_mutex_);
+  return !kernels_.try_emplace(source).second;
+}
+
 std::shared_ptr<Storage> Context::workspace(std::size_t bytes) {
   if (!workspace_ || workspace_->bytes < bytes) workspace_ = allocate(bytes);
   return workspace_;

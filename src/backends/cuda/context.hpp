@@ -44,6 +44,9 @@ class Context {
   [[nodiscard]] Owned<CUevent> make_event() const;
   /// The kernel of a printed program. It is compiled, or read from the disk cache, once.
   CUfunction kernel(const std::string& source);
+  [[nodiscard]] bool has_loaded(const std::string& source);
+  /// Notes a program without compiling it. Tells whether it was noted or loaded before.
+  bool has_met(const std::string& source);
 
   /// Must be held to call cuBLAS or cuDNN, whose handles are shared, and for the methods below.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }

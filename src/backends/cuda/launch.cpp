@@ -13,6 +13,8 @@ using gpu::Argument;
 
 /// From this architecture on, a kernel can be set up while the one before it still runs.
 constexpr int hopper = 90;
+/// A kernel of no more points takes the time of a launch, whatever its program.
+constexpr std::int64_t tiny_kernel = 8192;
 
 std::int64_t value_of(const Argument& argument, const Frame& frame) {
   const void* base = nullptr;
@@ -24,15 +26,20 @@ std::int64_t value_of(const Argument& argument, const Frame& frame) {
 
 class KernelLaunch : public StreamLaunch {
  public:
-  KernelLaunch(Context& context, gpu::Program program)
-      : function_(context.kernel(program.source)),
-        dispatches_(std::move(program.dispatches)),
-        scratch_bytes_(program.scratch_bytes),
-        starts_early_(architecture(context.device()) >= hopper) {}
+  /// It turns to the program `later`, if there is one, once its Plan recurs.
+  KernelLaunch(Context& context, gpu::Program program, gpu::Program later = {})
+      : context_(context),
+        checks_indices_(std::ranges::count(program.dispatches[0].arguments, Argument::bad_index,
+                                           &Argument::buffer) > 0),
+        starts_early_(architecture(context.device()) >= hopper),
+        later_(std::move(later)) {
+    load(std::move(program));
+  }
 
   [[nodiscard]] std::size_t workspace_bytes() const override { return scratch_bytes_; }
-  [[nodiscard]] bool checks_indices() const override {
-    return std::ranges::count(dispatches_[0].arguments, Argument::bad_index, &Argument::buffer) > 0;
+  [[nodiscard]] bool checks_indices() const override { return checks_indices_; }
+  void tune(std::span<std::byte* const> /*buffers*/) const override {
+    if (!later_.source.empty()) load(std::exchange(later_, {}));
   }
 
   void enqueue(const Frame& frame) const override {
@@ -62,19 +69,41 @@ class KernelLaunch : public StreamLaunch {
   }
 
  private:
-  CUfunction function_;
-  std::vector<gpu::Dispatch> dispatches_;
-  std::size_t scratch_bytes_;
+  void load(gpu::Program program) const {
+    if (debugging()) fmt::print(stderr, "{}", program.source);
+    function_ = context_.kernel(program.source);
+    dispatches_ = std::move(program.dispatches);
+    scratch_bytes_ = program.scratch_bytes;
+  }
+
+  Context& context_;
+  bool checks_indices_;
   bool starts_early_;
+  // The context's lock is held while these are used or tuned.
+  mutable gpu::Program later_;
+  mutable CUfunction function_ = nullptr;
+  mutable std::vector<gpu::Dispatch> dispatches_;
+  mutable std::size_t scratch_bytes_ = 0;
 };
 
 }  // namespace
 
+// As a sequence grows, the alignment of its rows keeps changing, and with that the tailored
+// program. So a second form of one kernel is compiled only for shapes that recur.
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel) {
   const int multiprocessors = attribute(context.device(), CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  gpu::Program program = gpu::print(kernel, dialect, multiprocessors);
-  if (debugging()) fmt::print(stderr, "{}", program.source);
-  return std::make_unique<KernelLaunch>(context, std::move(program));
+  const auto program = [&](gpu::Fit fit) {
+    return gpu::print(kernel, dialect, multiprocessors, fit);
+  };
+  if (element_count(kernel.extent) <= tiny_kernel)
+    return std::make_unique<KernelLaunch>(context, program(gpu::Fit::general));
+  gpu::Program tailored = program(gpu::Fit::tailored);
+  if (!context.has_loaded(tailored.source)) {
+    if (gpu::Program general = program(gpu::Fit::general); context.has_met(general.source)) {
+      return std::make_unique<KernelLaunch>(context, std::move(general), std::move(tailored));
+    }
+  }
+  return std::make_unique<KernelLaunch>(context, std::move(tailored));
 }
 
 }  // namespace plait::cuda

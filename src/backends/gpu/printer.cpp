@@ -12,8 +12,6 @@
 #include <bit>
 #include <functional>
 
-#include "backends/gpu/schedule.hpp"
-
 namespace plait::gpu {
 namespace {
 
@@ -477,8 +475,8 @@ class Printer {
 
 }  // namespace
 
-Program print(const BoundedKernel& kernel, const Dialect& dialect, int multiprocessors) {
-  return Printer(kernel, dialect, choose_geometry(kernel, multiprocessors)).print();
+Program print(const BoundedKernel& kernel, const Dialect& dialect, int multiprocessors, Fit fit) {
+  return Printer(kernel, dialect, choose_geometry(kernel, multiprocessors, fit)).print();
 }
 
 }  // namespace plait::gpu

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/gpu/dialect.hpp"
+#include "backends/gpu/schedule.hpp"
 #include "compiler/kernel.hpp"
 
 namespace plait::gpu {
@@ -60,6 +61,7 @@ struct Program {
   std::size_t scratch_bytes = 0;
 };
 
-Program print(const BoundedKernel& kernel, const Dialect& dialect, int multiprocessors);
+Program print(const BoundedKernel& kernel, const Dialect& dialect, int multiprocessors,
+              Fit fit = Fit::tailored);
 
 }  // namespace plait::gpu

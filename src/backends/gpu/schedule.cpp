@@ -92,10 +92,10 @@ bool is_vector_access(const Access& access, std::size_t axis, int width) {
   return width > 1 && access.strides[axis] == 1 && access.offset % unit == 0;
 }
 
-Geometry choose_geometry(const Kernel& kernel, int multiprocessors) {
+Geometry choose_geometry(const Kernel& kernel, int multiprocessors, Fit fit) {
   const bool rows = kernel.schedule == Kernel::Schedule::rows;
   const std::size_t axis = (rows ? kernel.extent.size() : kernel.kept_axes) - 1;
-  const int width = choose_width(kernel, axis);
+  const int width = fit == Fit::tailored ? choose_width(kernel, axis) : 1;
   Geometry geometry{.vector_axis = axis,
                     .width = width,
                     .index_dtype = choose_index_dtype(kernel),
@@ -105,6 +105,7 @@ Geometry choose_geometry(const Kernel& kernel, int multiprocessors) {
   const std::int64_t wanted_threads = multiprocessors * busy_threads;
   if (rows) {
     share_rows(geometry);
+    geometry.resident &= fit == Fit::tailored;
   } else {
     share_columns(geometry, wanted_threads);
   }

@@ -33,7 +33,13 @@ struct Geometry {
   int splits = 1;
 };
 
-Geometry choose_geometry(const Kernel& kernel, int multiprocessors);
+enum class Fit : std::uint8_t {
+  /// The fastest for these sizes.
+  tailored,
+  /// Its source serves any sizes and any alignment.
+  general,
+};
+Geometry choose_geometry(const Kernel& kernel, int multiprocessors, Fit fit = Fit::tailored);
 
 /// Whether `access` can move `width` neighbours along `axis` as one aligned vector.
 bool is_vector_access(const Access& access, std::size_t axis, int width);

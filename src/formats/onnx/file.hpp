@@ -39,6 +39,7 @@ class TensorReader {
   void densify(proto::Graph& graph);
 
  private:
+  Tensor read(proto::Tensor& message);
   proto::Tensor dense(proto::SparseTensor& sparse);
   const InputFile& external_file(const std::string& location);
 

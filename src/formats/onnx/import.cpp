@@ -225,7 +225,13 @@ class Importer {
     }
     if (inputs.size() != arguments.size())
       fail("its graph takes {} inputs, but gets {}", inputs.size(), arguments.size());
-    for (std::size_t i = 0; i < inputs.size(); ++i) values_[inputs[i]->name()] = arguments[i];
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      // Some exporters take a loop's counter and its condition for vectors.
+      const auto& dims = inputs[i]->type().tensor().shape().dims();
+      const bool is_vector =
+          dims.size() == 1 && dims[0].size() == 1 && !is_floating(arguments[i].dtype());
+      values_[inputs[i]->name()] = is_vector ? reshape(arguments[i], {-1}) : arguments[i];
+    }
 
     const Roles roles(plan, names);
     for (proto::Node* node : plan.nodes) import_node(*node, plan, roles);
@@ -243,7 +249,7 @@ class Importer {
   proto::Graph& graph_;
   TensorReader reader_;
   ModelDefinition definition_;
-  Store store_{reader_, definition_};
+  Store store_{graph_, reader_, definition_};
   /// What the graph at hand has computed or captured. It hides the stored tensors.
   Values values_;
 };

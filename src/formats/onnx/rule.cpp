@@ -6,6 +6,7 @@
 
 #include "core/sequence.hpp"
 #include "formats/onnx/rules/families.hpp"
+#include "plait/rules.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -184,3 +185,17 @@ const Rule* find_rule(std::string_view op) {
 }
 
 }  // namespace plait::onnx
+
+std::map<std::string, std::vector<std::string>> plait::onnx_ops() {
+  std::map<std::string, onnx::Texts> ops;
+  for (const auto family : onnx::families) {
+    for (const onnx::Rule& rule : family()) {
+      onnx::Texts& names = ops[std::string(rule.op)];
+      for (std::string_view rest = rule.traits.attributes; !rest.empty();) {
+        std::string_view entry = onnx::take_until(rest, ' ');
+        names.emplace_back(onnx::take_until(entry, '='));
+      }
+    }
+  }
+  return ops;
+}

@@ -149,7 +149,7 @@ void require_support(const Schedule& schedule) {
     message += fmt::format("\n  {}, in node \"{}\"", feature, nodes.front());
     if (nodes.size() > 1) message += fmt::format(" and {} more", nodes.size() - 1);
   }
-  throw Error(message);
+  throw Error(message + "\nregister_onnx_rule() teaches plait an op.");
 }
 
 std::string spelling_of(const proto::Attribute& attribute) {

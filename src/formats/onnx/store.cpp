@@ -1,6 +1,7 @@
 #include "formats/onnx/store.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "core/graph.hpp"
 #include "core/variable.hpp"
@@ -12,35 +13,53 @@
 namespace plait::onnx {
 namespace {
 
-/// How many inputs each output of a layer with these weights sums over.
-std::int64_t fan_in(const Shape& shape, const proto::Node& layer) {
-  const auto transposes = [](const proto::Attribute& each) {
-    return each.name() == "transB" && each.integer() != 0;
-  };
-  const bool by_rows =
-      layer.op() == "MatMul" ||
-      (layer.op() == "Gemm" && std::ranges::none_of(layer.attributes(), transposes));
-  if (by_rows) return shape[shape.size() - 2];
-  const bool recurrent = layer.op() == "RNN" || layer.op() == "GRU" || layer.op() == "LSTM";
-  return recurrent ? shape.back() : element_count({shape.begin() + 1, shape.end()});
-}
+/// The first node that computes with a weight.
+struct Layer {
+  Layer(const proto::Graph& graph, std::string_view weight) {
+    static const std::set<std::string_view> passive{"Cast",    "Expand",    "Identity", "Reshape",
+                                                    "Squeeze", "Transpose", "Unsqueeze"};
+    for (const proto::Node& node : graph.nodes()) {
+      const auto found = std::ranges::find(node.inputs(), weight);
+      if (found == node.inputs().end() || node.op() == "Shape" || node.outputs().empty()) continue;
+      const auto turns = [](const proto::Attribute& each) {
+        return each.name() == "transB" && each.integer() != 0;
+      };
+      is_transposed ^= node.op() == "Transpose" || std::ranges::any_of(node.attributes(), turns);
+      op = node.op();
+      input = found - node.inputs().begin();
+      if (!passive.contains(op)) return;
+      weight = node.outputs(0);
+    }
+  }
 
-/// What a new layer would hold as that input of `layer`: random weights, biases of zero, and norms
-/// that change nothing.
-Tensor initial_value(const Shape& shape, DType dtype, const proto::Node& layer, int input) {
+  /// How many inputs each output sums over.
+  [[nodiscard]] std::int64_t fan_in(const Shape& shape) const {
+    if ((op == "MatMul" || op == "Gemm") && !is_transposed) return shape[shape.size() - 2];
+    return op == "RNN" || op == "GRU" || op == "LSTM"
+               ? shape.back()
+               : element_count({shape.begin() + 1, shape.end()});
+  }
+
+  std::string_view op;
+  std::int64_t input = 0;
+  bool is_transposed = false;
+};
+
+/// What a new layer would hold: random weights, biases of zero, and norms that change nothing.
+Tensor initial_value(const Shape& shape, DType dtype, const Layer& layer) {
   constexpr int running_variance = 4;
   constexpr double prelu_slope = 0.25;
   const UntracedScope at_once;
-  const std::string& op = layer.op();
+  const std::string_view op = layer.op;
   const TensorOptions options{.dtype = dtype};
   if (!is_floating(dtype) || element_count(shape) == 0) return zeros(shape, options);
   if (op == "PRelu") return full(shape, prelu_slope, options);
   if (op == "Mul" || op == "Div") return ones(shape, options);
   if (op.ends_with("Normalization"))
-    return full(shape, input == 1 || input == running_variance, options);
+    return full(shape, layer.input == 1 || layer.input == running_variance, options);
   if (op == "Add" || shape.size() < 2) return zeros(shape, options);
   if (op == "Gather") return randn(shape, options);
-  const double bound = 1 / std::sqrt(static_cast<double>(fan_in(shape, layer)));
+  const double bound = 1 / std::sqrt(static_cast<double>(layer.fan_in(shape)));
   return uniform(shape, -bound, bound, options);
 }
 
@@ -57,22 +76,23 @@ void Store::add(const proto::Value& input) {
 
 Tensor Store::use(const proto::Node& node, int input, const Roles& roles) {
   const std::string& name = node.inputs(input);
-  return in_role(name, roles.of(node, input, value_of(*entries_.at(name), node, input)));
+  return in_role(name, roles.of(node, input, value_of(*entries_.at(name))));
 }
 
 Tensor Store::use(const std::string& name) {
-  value_of(*entries_.at(name), {}, 0);
+  value_of(*entries_.at(name));
   return in_role(name, Role::constant);
 }
 
-const Tensor& Store::value_of(Entry& entry, const proto::Node& reader, int input) {
+const Tensor& Store::value_of(Entry& entry) {
   if (entry.value.defined()) return entry.value;
   if (entry.message != nullptr) return entry.value = reader_.take(*entry.message);
   const TensorSpec spec = input_spec(*entry.declaration, {});
   if (spec.is_sequence || !spec.shape || element_count(*spec.shape) == unknown_dim) {
     fail("input \"{}\" cannot become a parameter, because its shape is open", entry.name);
   }
-  return entry.value = initial_value(*spec.shape, spec.dtype, reader, input).contiguous();
+  return entry.value =
+             initial_value(*spec.shape, spec.dtype, Layer(graph_, entry.name)).contiguous();
 }
 
 Tensor Store::in_role(const std::string& name, Role role) {
@@ -87,6 +107,7 @@ Tensor Store::in_role(const std::string& name, Role role) {
   const bool trained = role == Role::parameter;
   Tensor& state = trained ? entry.parameter : buffers_[name];
   if (state.defined()) return state;
+  entry.value.node().data.storage->holds_weights = false;
   state = variable_over(entry.value);
   state.node().requires_grad = trained;
   (trained ? model_.parameters : model_.buffers).emplace_back(trained ? entry.name : name, state);

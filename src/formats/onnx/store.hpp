@@ -13,7 +13,8 @@ namespace plait::onnx {
 class Store {
  public:
   /// Parameters and buffers are added to `model` as they come into use.
-  Store(TensorReader& reader, ModelDefinition& model) : reader_(reader), model_(model) {}
+  Store(const proto::Graph& graph, TensorReader& reader, ModelDefinition& model)
+      : graph_(graph), reader_(reader), model_(model) {}
 
   // The first to give a name stands.
   void add(const std::string& name, proto::Tensor& message);
@@ -41,9 +42,10 @@ class Store {
     Tensor parameter{};
   };
 
-  const Tensor& value_of(Entry& entry, const proto::Node& reader, int input);
+  const Tensor& value_of(Entry& entry);
   Tensor in_role(const std::string& name, Role role);
 
+  const proto::Graph& graph_;
   TensorReader& reader_;
   ModelDefinition& model_;
   std::unordered_map<std::string, std::shared_ptr<Entry>> entries_;

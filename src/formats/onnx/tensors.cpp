@@ -122,7 +122,14 @@ const InputFile& TensorReader::external_file(const std::string& location) {
   return files_.try_emplace(location, locate(location, model_)).first->second;
 }
 
-Tensor TensorReader::take(proto::Tensor& message) try {
+Tensor TensorReader::take(proto::Tensor& message) {
+  Tensor value = read(message);
+  // Tables of int64 are positions, from which shapes may follow.
+  value.node().data.storage->holds_weights = value.dtype() != DType::int64;
+  return value;
+}
+
+Tensor TensorReader::read(proto::Tensor& message) try {
   const Elements elements(message.dims(), message.dtype());
   if (!message.is_external()) {
     if (!message.has_raw()) return read_list(message, elements);

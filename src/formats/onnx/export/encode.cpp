@@ -188,6 +188,12 @@ class Encoder {
     // Within a node, a graph may leave the types to inference.
     for (const Value input : branch.inputs)
       graph.add_inputs()->set_name(names_[input.id] = unique("carried"));
+    // But ONNX Runtime has to be told that a loop's counter and its condition are scalars.
+    for (int i = 0; i < std::min(graph.inputs_size(), 2); ++i) {
+      describe(*graph.mutable_inputs(i)->mutable_type(),
+               {"", {}, i == 0 ? DType::int64 : DType::bool_})
+          .mutable_shape();
+    }
     for (const Step& step : branch.steps) add_node(graph, step);
     for (const Value result : branch.results) graph.add_outputs()->set_name(names_.at(result.id));
   }

@@ -38,6 +38,7 @@ std::optional<Draft> from_samples(const ModelDefinition& model, const std::vecto
     if (!translator.problems().empty()) return std::nullopt;
     drafts.push_back({sample_batches[drafts.size()], std::move(translator.draft)});
   }
+  const UntracedScope on_constants;
   return open_batch(drafts, std::ranges::find_if(model.inputs, is_open) - model.inputs.begin());
 }
 

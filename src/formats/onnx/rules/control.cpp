@@ -9,6 +9,7 @@ namespace {
 
 Tensor count(std::int64_t number) { return scalar_tensor(number, DType::int64); }
 Tensor always() { return scalar_tensor(true, DType::bool_); }
+Tensor scalar(const Tensor& x) { return reshape(x, Shape{}); }
 Tensor length_of(const Tensor& x, std::int64_t axis) { return take(shape_of(x), count(axis)); }
 
 Tensors inputs_between(const Node& n, std::size_t first, std::size_t stop) {
@@ -53,9 +54,9 @@ Tensors looped(const Node& n) {
   Tensors outputs = n.body("body", step.builder, arguments);
   if (outputs.empty()) fail("its body must give a condition");
   // With a count and no condition it is a `for` loop, which ignores that of its body.
-  if (n.has_input(0) && !n.has_input(1)) outputs.front() = step.condition;
-  return loop(n.has_input(0) ? n.input(0) : count(std::numeric_limits<std::int64_t>::max()),
-              n.has_input(1) ? n.input(1) : always(), carried,
+  outputs.front() = n.has_input(0) && !n.has_input(1) ? step.condition : scalar(outputs.front());
+  return loop(n.has_input(0) ? scalar(n.input(0)) : count(std::numeric_limits<std::int64_t>::max()),
+              n.has_input(1) ? scalar(n.input(1)) : always(), carried,
               std::move(step.builder).finish(outputs));
 }
 
@@ -66,9 +67,16 @@ std::int64_t entry(const Node& n, std::string_view name, std::size_t i) {
   return n.integers(name)[i];
 }
 
-Tensor with_first_axis_at(std::int64_t axis, const Tensor& x) {
-  const int spare = static_cast<int>(axis < 0 ? axis : axis + 1);
-  return axis == 0 ? x : squeeze(transpose(expand_dims(x, spare), 0, spare), 0);
+/// An Einsum can say that whatever the rank.
+Tensor with_first_axis_at(const Node& n, std::int64_t axis, const Tensor& x) {
+  constexpr std::string_view letters = "bcdefghijklmnopqrstuvwxyz";
+  if (axis == 0) return x;
+  const std::int64_t passed = axis < 0 ? -1 - axis : axis;
+  if (passed > std::ssize(letters)) fail("its results have no axis {}", axis);
+  const std::string_view others = letters.substr(0, passed);
+  return call(n, "Einsum", {x},
+              {{"equation", axis < 0 ? fmt::format("a...{0}->...a{0}", others)
+                                     : fmt::format("a{0}...->{0}a...", others)}});
 }
 
 /// How many of a Scan's `operands` are state. The rest are scanned.
@@ -96,7 +104,7 @@ Tensors scanned(const Node& n) {
   for (std::size_t i = 0; states + i < results.size(); ++i) {
     Tensor& y = results[states + i];
     if (entry(n, "scan_output_directions", i) != 0) y = flip(y, 0);
-    y = with_first_axis_at(entry(n, "scan_output_axes", i), y);
+    y = with_first_axis_at(n, entry(n, "scan_output_axes", i), y);
   }
   return results;
 }

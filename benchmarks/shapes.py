@@ -1,0 +1,120 @@
+"""Shapes that keep changing, on the CPU, against ONNX Runtime. Prints a Markdown table.
+
+Each turn loads the model anew and calls it once, untimed, with a shape that does not come again.
+So the weights are packed, and the first sight of every other shape is timed.
+
+    python benchmarks/shapes.py [CASE...] [--threads 2] [--turns 15]
+"""
+
+import argparse
+import multiprocessing
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import published
+import turns
+import zoo
+
+TOLERANCE = 1e-4
+LENGTHS = np.random.default_rng(0).integers(4, 65, 200)
+SENTENCES = [zoo.tokens(1, int(length), seed) for seed, length in enumerate(LENGTHS)]
+# "The old bridge was built in"
+PROMPT = [464, 1468, 7696, 373, 3170, 287]
+NEW_TOKENS = 30
+
+
+def embed(run: published.Run, sentences: list[zoo.Inputs]) -> NDArray[Any]:
+    return np.concatenate([np.asarray(run(sentence)[0])[0] for sentence in sentences])
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    input: str
+    path: Callable[[], Path]
+    warm_up: Callable[[published.Run], NDArray[Any]]
+    work: Callable[[published.Run], NDArray[Any]]
+
+
+CASES = {
+    "minilm": Case(
+        "MiniLM-L6",
+        f"{len(LENGTHS)} sentences of {len(set(LENGTHS))} lengths, {LENGTHS.min()} to {LENGTHS.max()}",
+        zoo.MODELS["minilm"].onnx,
+        partial(embed, sentences=[zoo.tokens(1, 3)]),
+        partial(embed, sentences=SENTENCES),
+    ),
+    "distilgpt2": Case(
+        "DistilGPT-2",
+        f"{NEW_TOKENS} tokens after a prompt of {len(PROMPT)}",
+        published.distilgpt2,
+        partial(published.decode, prompt=PROMPT[:2], count=1),
+        partial(published.decode, prompt=PROMPT, count=NEW_TOKENS),
+    ),
+}
+
+
+def with_plait(path: Path, threads: int) -> published.Run:
+    import plait
+
+    plait.set_num_threads(threads)
+    model = plait.load(path, device="cpu")
+    return lambda inputs: [output.numpy() for output in model.run(inputs).values()]
+
+
+def with_onnxruntime(path: Path, threads: int) -> published.Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return partial(session.run, None)
+
+
+def setup(name: str, load: Callable[[], published.Run]) -> tuple[NDArray[Any], turns.Turn]:
+    case = CASES[name]
+
+    def turn() -> float:
+        run = load()
+        case.warm_up(run)
+        start = time.perf_counter()
+        case.work(run)
+        return time.perf_counter() - start
+
+    return case.work(load()), turn
+
+
+def path_of(name: str) -> Path:
+    return CASES[name].path()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    options = turns.parse_options(parser, CASES, CASES)
+    # Exporting starts PyTorch's threads, which must be gone before the timing.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        paths = pool.map(path_of, options.models)
+
+    turns.print_header("Changing shapes", "ONNX Runtime", version("onnxruntime"), options)
+    for name, path in zip(options.models, paths, strict=True):
+        ours, theirs = (
+            partial(setup, name, partial(load, path, options.threads))
+            for load in (with_plait, with_onnxruntime)
+        )
+        turns.print_row(
+            CASES[name].title,
+            CASES[name].input,
+            *turns.compare(ours, theirs, options.turns, TOLERANCE),
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""Published models on real input, against ONNX Runtime: as they come, and after plait saved them."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+
+import plait
+import published
+from exports import save
+from onnx_graphs import assert_close, f32, i64, run
+
+pytestmark = pytest.mark.zoo
+
+TOLERANCE = 1e-4
+ROOT = Path(__file__).parents[2]
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+VOICE_RATE = 22050
+# "The quick brown fox jumps over the lazy dog."
+PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+
+
+def oracle(path):
+    session = onnxruntime.InferenceSession(path)
+    return lambda inputs: session.run(None, inputs)
+
+
+@pytest.fixture(params=["loaded", "saved_and_loaded", "saved_for_onnx_runtime"])
+def prepare(request, device, tmp_path):
+    """Turns a path into a function from arrays by name to a list of arrays."""
+
+    def runner(path):
+        if request.param != "loaded":
+            path = save(plait.load(path), tmp_path)
+        if request.param == "saved_for_onnx_runtime":
+            return oracle(path)
+        model = plait.load(path)
+        return lambda inputs: run(model, inputs)
+
+    return runner
+
+
+def assert_same(actual, expected, tolerance=TOLERANCE):
+    for pair in zip(actual, expected, strict=True):
+        assert_close(*pair, tolerance)
+
+
+def printed(lines, width, height):
+    """Black text on white, as PP-OCR takes it."""
+    page = Image.new("RGB", (width, height), "white")
+    ImageDraw.Draw(page).text((8, 4), lines, "black", ImageFont.load_default(32), spacing=40)
+    return f32(page).transpose(2, 0, 1)[None] / 127.5 - 1
+
+
+def test_the_ocr_detector(prepare):
+    path = published.from_wheel(published.OCR, "*_det_infer.onnx")
+    ours, theirs = prepare(path), oracle(path)
+    for size in [(320, 160), (480, 256)]:
+        inputs = {"x": printed("Platform 9\nLeaves at 11:00", *size)}
+        (text_map,) = ours(inputs)
+        assert_same([text_map], theirs(inputs), 1e-3)  # A steep sigmoid ends it.
+        assert 0.02 < (text_map > 0.5).mean() < 0.3
+
+
+def test_the_ocr_recogniser(prepare):
+    path = published.from_wheel(published.OCR, "*_rec_infer.onnx")
+    alphabet = ["", *plait.load(path).metadata["character"].splitlines(), " "]
+    ours, theirs = prepare(path), oracle(path)
+    for word, width in [("Platform", 160), ("Departures2026", 320)]:
+        inputs = {"x": printed(word, width, 48)}
+        (chances,) = ours(inputs)
+        assert_same([chances], theirs(inputs))
+        best = chances[0].argmax(-1)
+        assert "".join(alphabet[i] for i in best[np.diff(best, prepend=0) != 0]).strip() == word
+
+
+def utterance(phonemes, length_scale=1):
+    """Piper's inputs, with both its noises set to zero."""
+    config = published.from_hub("rhasspy/piper-voices", VOICE + ".json")
+    codes = json.loads(config.read_text(encoding="utf-8"))["phoneme_id_map"]
+    ids = [i for letter in "^" + phonemes for i in codes[letter] + codes["_"]] + codes["$"]
+    return {
+        "input": i64([ids]),
+        "input_lengths": i64([len(ids)]),
+        "scales": f32([0, length_scale, 0]),
+    }
+
+
+def test_a_piper_voice(prepare):
+    path = published.from_hub("rhasspy/piper-voices", VOICE)
+    ours, theirs = prepare(path), oracle(path)
+    for inputs in utterance(PHONEMES), utterance(PHONEMES[:16], 1.3):
+        assert_same(ours(inputs), theirs(inputs), 1e-3)
+
+
+@cache
+def speech_between_pauses(rate):
+    voice = oracle(published.from_hub("rhasspy/piper-voices", VOICE))
+    sound = voice(utterance(PHONEMES))[0].ravel()
+    places = np.arange(0, sound.size, VOICE_RATE / rate)
+    return np.pad(f32(np.interp(places, np.arange(sound.size), sound)), rate)
+
+
+@pytest.mark.parametrize("rate", [16000, 8000])
+def test_silero_carries_its_state_across_chunks(prepare, rate):
+    path = published.from_wheel(published.SILERO, "silero_vad.onnx")
+    sound, chunk, context = speech_between_pauses(rate), rate * 32 // 1000, rate * 4 // 1000
+
+    def listen(model):
+        state, chances = np.zeros((2, 1, 128), np.float32), []
+        for end in range(context + chunk, sound.size, chunk):
+            heard = sound[None, end - chunk - context : end]
+            chance, state = model({"input": heard, "state": state, "sr": i64(rate)})
+            chances.append(chance.item())
+        return f32(chances), state
+
+    chances, state = listen(prepare(path))
+    assert_same([chances, state], listen(oracle(path)))
+    speaks = chances > 0.5
+    assert not speaks[:20].any() and not speaks[-10:].any() and speaks[40:-40].mean() > 0.8
+
+
+def test_magika(prepare):
+    path = published.from_wheel(published.MAGIKA, "model.onnx")
+    config = json.loads(path.with_name("config.min.json").read_text())
+    kinds = {"python": "benchmarks/zoo.py", "cpp": "src/core/op.cpp", "png": "examples/cat.png"}
+    contents = [(ROOT / name).read_bytes().strip() for name in kinds.values()]
+    ends = [[*each[: config["beg_size"]], *each[-config["end_size"] :]] for each in contents]
+    inputs = {"bytes": np.array(ends, np.int32)}
+    (chances,) = prepare(path)(inputs)
+    assert_same([chances], oracle(path)(inputs))
+    assert [config["target_labels_space"][i] for i in chances.argmax(1)] == list(kinds)
+
+
+def test_distilgpt2_decodes_the_same_tokens(prepare):
+    from transformers import AutoTokenizer
+
+    path = published.distilgpt2()
+    prompt = AutoTokenizer.from_pretrained(published.DISTILGPT2).encode(
+        "The old bridge was built in"
+    )
+    tokens = published.decode(prepare(path), prompt, 30)
+    assert tokens.tolist() == published.decode(oracle(path), prompt, 30).tolist()
+    assert len(set(tokens)) > 8
