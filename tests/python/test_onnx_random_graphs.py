@@ -68,7 +68,7 @@ class Builder:
         return self.add("Mul", self.add("Mul", x, f32(0.5)), self.add("Add", bell, f32(1)))
 
     def join(self, x):
-        return self.add(self.random.choice(["Add", "Sub", "Max"]), x, self.other())
+        return self.add(self.random.choice(["Add", "Min", "Max"]), x, self.other())
 
     def pooling(self, x):
         return self.add(
