@@ -9,4 +9,8 @@ namespace plait {
 /// their coordinates in pixels, as [batch, 1, points] for each spatial axis.
 Tensor sample_at(const Tensor& x, const Tensors& places, const GridSampleOptions& options = {});
 
+/// deform_conv2d() in any number of spatial axes.
+Tensor deform_conv(const Tensor& x, const Tensor& offset, const Tensor& weight, const Tensor& bias,
+                   const DeformConvOptions& options);
+
 }  // namespace plait

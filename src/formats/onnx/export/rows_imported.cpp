@@ -3,6 +3,7 @@
 #include <set>
 
 #include "formats/onnx/export/row.hpp"
+#include "formats/onnx/rules/families.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 bool is_list(std::string_view name) {
   static const std::set<std::string_view> lists{"axes",           "dilations",    "kernel_shape",
                                                 "output_padding", "output_shape", "pads",
-                                                "shape",          "strides"};
+                                                "pooled_shape",   "shape",        "strides"};
   return lists.contains(name);
 }
 
@@ -77,6 +78,33 @@ void upgrade_resize(Node& node) {
   }
 }
 
+/// Gives the node a later opset, which the file then has at least.
+void raise_opset(Node& node, std::int64_t opset) {
+  set(node, {".opset", std::max(node.opset(), opset)});
+}
+
+void upgrade_grid_sample(Node& node) {
+  const std::string mode(node.attr("mode", ""));
+  if (!mode.starts_with("bi")) return;
+  set(node, {"mode", mode.substr(2)});
+  raise_opset(node, 20);
+}
+
+void upgrade_fourier_transform(Node& node) {
+  node.inputs.resize(3);
+  node.inputs[2] = scalar_tensor(node.attr("axis", 1), DType::int64);
+  erase(node, "axis");
+  raise_opset(node, 20);
+}
+
+/// Opset 18 has a scale and a bias for each group, and not for each channel.
+void upgrade_group_norm(Node& node) {
+  const Tensor channels = size_along(node.input(0), 1);
+  const Tensor group = floor_divide(arange(channels) * node.integer("num_groups"), channels);
+  for (const int i : {1, 2}) node.inputs[i] = take(node.input(i), group);
+  raise_opset(node, 21);
+}
+
 /// Returns false if the present opset cannot say the same.
 bool upgrade(Node& node) {
   const std::string op = node.op();
@@ -84,6 +112,14 @@ bool upgrade(Node& node) {
   if (op.starts_with("Reduce")) move_to_input(node, "axes", 1);
   if (op == "Scatter") set(node, {".op", std::string("ScatterElements")});
   if (op == "Resize" || op == "Upsample") upgrade_resize(node);
+  if (op == "GridSample") upgrade_grid_sample(node);
+  if (op == "DFT" && node.opset() < 20) upgrade_fourier_transform(node);
+  if (op == "GroupNormalization" && node.opset() < 21) upgrade_group_norm(node);
+  if (op == "RoiAlign" && node.opset() < 16 && !node.has("coordinate_transformation_mode")) {
+    set(node, {"coordinate_transformation_mode", std::string("output_half_pixel")});
+  }
+  // Earlier opsets keep a last window that starts beyond the input.
+  if (node.attr("ceil_mode", false)) raise_opset(node, 22);
   if (op == "Pad") {
     move_to_input(node, "pads", 1);
     move_to_input(node, "value", 2);
@@ -92,8 +128,7 @@ bool upgrade(Node& node) {
     move_to_input(node, "split", 1);
     if (!node.has_input(1)) set(node, {"num_outputs", node.output_count()});
   }
-  return node.attr("coordinate_transformation_mode", "") != "tf_half_pixel_for_nn" &&
-         (op != "GroupNormalization" || node.opset() >= 21);
+  return node.attr("coordinate_transformation_mode", "") != "tf_half_pixel_for_nn";
 }
 
 /// Before opset 13 these ops treat all the axes from `axis` on as one.
@@ -128,6 +163,8 @@ Value as_imported(const Site& n) {
 
   Values operands;
   for (const Tensor& x : node.inputs) operands.push_back(x.defined() ? n.write(x) : Value());
+  if (node.op() == max_pool_indices_name)
+    return n.draft.add("MaxPool", operands, fields_of(node), 2)[1];
   const Values results = n.draft.add(node.op(), operands, fields_of(node), node.output_count());
   return has_several ? n.translator.bundle(results) : results.front();
 }

@@ -80,6 +80,13 @@ Tensor hard_sigmoid(const Node& n) {
   return clip((n.input(0) * alpha) + beta, 0, 1);
 }
 
+Tensor shrunk(const Node& n) {
+  const Tensor x = as_wide_real(n.input(0));
+  const double bound = n.attr("lambd", 0.5);
+  const double bias = n.attr("bias", 0.0);
+  return astype(where(x < -bound, x + bias, where(x > bound, x - bias, 0)), n.input(0).dtype());
+}
+
 Tensor swish(const Node& n) {
   const double alpha = n.attr("alpha", 1.0);
   return alpha == 1 ? silu(n.input(0)) : n.input(0) * sigmoid(n.input(0) * alpha);
@@ -184,6 +191,7 @@ Rules elementwise_rules() {
        [](const Node& n) { return where(n.input(0) > 0, n.input(0), n.input(0) * n.input(1)); }},
       {"ThresholdedRelu", "alpha",
        [](const Node& n) { return where(n.input(0) > n.attr("alpha", 1.0), n.input(0), 0); }},
+      {"Shrink", "lambd bias", shrunk},
       {"Elu", "alpha",
        [](const Node& n) { return exponential_linear(n.input(0), n.attr("alpha", 1.0)); }},
       {"Celu", "alpha",

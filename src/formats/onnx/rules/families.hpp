@@ -23,13 +23,17 @@ Rules random_rules();
 Rules recurrent_rules();
 Rules reduction_rules();
 Rules resize_rules();
+Rules sampling_rules();
+Rules selection_rules();
 Rules sequence_rules();
+Rules signal_rules();
 Rules window_rules();
 
 inline constexpr std::array families{
     attention_rules,    control_rules,       creation_rules, elementwise_rules, indexing_rules,
     manipulation_rules, normalization_rules, product_rules,  random_rules,      recurrent_rules,
-    reduction_rules,    resize_rules,        sequence_rules, window_rules,
+    reduction_rules,    resize_rules,        sampling_rules, selection_rules,   sequence_rules,
+    signal_rules,       window_rules,
 };
 
 /// The first output of another standard op, as of the opset of `n`.
@@ -68,6 +72,15 @@ inline Tensor narrow(const Tensor& x, int axis, std::int64_t start, std::int64_t
 inline Scalar number_in(const Tensor& x) {
   return is_floating(x.dtype()) ? Scalar(x.item<double>()) : Scalar(x.item<std::int64_t>());
 }
+
+/// x in a float dtype that suits sums, and that holds its elements if they are integers.
+inline Tensor as_wide_real(const Tensor& x) {
+  if (is_floating(x.dtype())) return widened(x);
+  return astype(x, bit_width(x.dtype()) < 32 ? DType::float32 : DType::float64);
+}
+
+/// The second output of a MaxPool is an op of its own, since only it has to wait for sizes.
+inline constexpr std::string_view max_pool_indices_name = "plait.MaxPoolIndices";
 
 /// pad() with ONNX's order: the amounts before each of `axes`, then the amounts after.
 Tensor pad_axes(const Tensor& x, const Integers& axes, const Integers& amounts,

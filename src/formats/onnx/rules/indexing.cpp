@@ -4,35 +4,97 @@
 namespace plait::onnx {
 namespace {
 
-/// On the axes other than `axis`, ONNX lets the indices cover only the start of x.
-Shape covered_part(const Tensor& x, const Tensor& indices, int axis) {
-  if (indices.ndim() != x.ndim()) {
-    fail("the indices {} must have the rank of {}", to_string(indices.shape()),
-         to_string(x.shape()));
+using Combine = Tensor (*)(const TensorLike&, const TensorLike&);
+
+/// x, moved `distance` places up along an axis.
+Tensor shifted(const Tensor& x, int axis, std::int64_t distance, Scalar fill) {
+  return pad_axes(x, {axis}, {distance, -distance}, {.value = fill});
+}
+
+/// Updates of x, at the places that take_along_axis() would read.
+struct Scatter {
+  /// ONNX forbids writing one place twice, but exports of `x[indices] = y` do it, and count on the
+  /// last to win. The winners are found before the indices are broadcast.
+  [[nodiscard]] Tensor last_of(const Tensor& values, const Tensor& places, Combine combine) const {
+    Shape shape = places.shape();
+    shape[axis] = x.shape(axis);
+    const Tensor writers = put_along_axis(full(shape, -1, {.dtype = DType::int64}), places,
+                                          positions_along(places, axis), axis);
+    const Tensor written = take_along_axis(values, writers, axis);
+    return where(writers < 0, x, astype(combine(x, written), x.dtype()));
   }
-  Shape part = indices.shape();
-  part[normalize_axis(axis, part.size())] = x.shape(axis);
-  return part;
+
+  [[nodiscard]] Tensor replaced() const {
+    return last_of(updates, indices,
+                   [](const TensorLike& /*old*/, const TensorLike& y) { return y.tensor(); });
+  }
+
+  /// Sorted by place, the updates of each place form a run. Each round doubles the distance over
+  /// which they have been combined, until the last of a run stands for all.
+  [[nodiscard]] Tensor combined(Combine combine) const {
+    const Tensor resolved = take(arange(x.shape(axis)), indices);
+    const Tensor order = argsort(resolved, axis);
+    const Tensor places = take_along_axis(resolved, order, axis);
+    Tensor values = take_along_axis(widened(updates), order, axis);
+    for (std::int64_t distance = 1; distance < places.shape(axis); distance *= 2) {
+      values = where(shifted(places, axis, distance, -1) == places,
+                     combine(shifted(values, axis, distance, 0), values), values);
+    }
+    return last_of(values, places, combine);
+  }
+
+  /// The element of x counts as one more update. The mean of integers is rounded down.
+  [[nodiscard]] Tensor averaged() const {
+    const Tensor old = for_summing(widened(x));
+    const Tensor added = for_summing(widened(updates));
+    const auto total = [&](const Tensor& own, const Tensor& others) {
+      return scatter_add(own, indices, others, axis);
+    };
+    const Tensor count = total(ones_like(old), ones_like(added));
+    if (is_floating(x.dtype())) return astype(total(old, added) / count, x.dtype());
+    // Dividing first keeps the sums from overflowing.
+    const Tensor shares = take_along_axis(count, indices, axis);
+    const Tensor whole = total(floor_divide(old, count), floor_divide(added, shares));
+    const Tensor rest = total(remainder(old, count), remainder(added, shares));
+    return astype(whole + floor_divide(rest, count), x.dtype());
+  }
+
+  [[nodiscard]] Tensor by(std::string_view reduction) const {
+    if (updates.size() == 0) return x;
+    if (reduction == "add") return scatter_add(x, indices, updates, axis);
+    if (reduction == "mul") return combined(multiply);
+    if (reduction == "max") return combined(maximum);
+    if (reduction == "min") return combined(minimum);
+    return reduction == "mean" ? averaged() : replaced();
+  }
+
+  Tensor x;
+  Tensor indices;
+  Tensor updates;
+  int axis = 0;
+};
+
+void require_shape(std::string_view what, const Tensor& x, const Shape& shape) {
+  if (x.shape() != shape)
+    fail("the {} must be {}, not {}", what, to_string(shape), to_string(x.shape()));
 }
 
 Tensor gather_elements(const Node& n) { return gather(n.input(0), n.attr("axis", 0), n.input(1)); }
 
-/// x with `updates` written or added at the places that take_along_axis() would read. ONNX forbids
-/// writing one place twice, but exports of `x[indices] = y` do it, and count on the last to win.
-Tensor scatter(const Node& n, const Tensor& x, const Tensor& indices, const Tensor& updates,
-               int axis) {
-  if (updates.size() == 0) return x;
-  if (n.attr("reduction", "none") == "add") return scatter_add(x, indices, updates, axis);
-  return put_along_axis(x, indices, updates, axis);
-}
-
+/// On the axes other than `axis`, ONNX lets the indices cover only the start of x.
 Tensor scatter_elements(const Node& n) {
   const Tensor& x = n.input(0);
+  const Tensor& indices = n.input(1);
   const int axis = normalize_axis(n.attr("axis", 0), x.ndim());
-  const Shape part = covered_part(x, n.input(1), axis);
+  require_shape("updates", n.input(2), indices.shape());
+  Shape part = indices.shape();
+  if (indices.ndim() == x.ndim()) part[axis] = x.shape(axis);
+  if (!std::ranges::equal(part, x.shape(), std::less_equal())) {
+    fail("the indices {} do not fit {}", to_string(indices.shape()), to_string(x.shape()));
+  }
   const Shape origin(part.size(), 0);
-  return slice_scatter(x, scatter(n, slice(x, origin, part), n.input(1), n.input(2), axis), origin,
-                       part);
+  const Scatter scatter{slice(x, origin, part), indices, n.input(2), axis};
+  return slice_scatter(x, scatter.by(n.attr("reduction", "none")), origin, part);
 }
 
 /// The rows that index tuples pick from x, once its indexed axes are merged into one.
@@ -44,9 +106,13 @@ struct Rows {
 /// The last axis of `indices` holds the tuples. Its first `batch_axes` are those of x.
 Rows rows_of(const Tensor& x, const Tensor& indices, int batch_axes) {
   const std::int64_t width = at_least(1, indices).shape(-1);
-  if (batch_axes < 0 || batch_axes >= indices.ndim() || width < 1 ||
-      batch_axes + width > x.ndim()) {
+  if (batch_axes < 0 || batch_axes >= indices.ndim() || batch_axes + width > x.ndim()) {
     fail("the indices {} do not fit {}", to_string(indices.shape()), to_string(x.shape()));
+  }
+  if (batch_axes + width == 0) {
+    // An empty tuple names all of x.
+    const Shape tuples(indices.shape().begin(), indices.shape().end() - 1);
+    return {.table = expand_dims(x), .numbers = zeros(tuples, {.dtype = DType::int64})};
   }
   const int indexed = batch_axes + static_cast<int>(width);
   Tensor numbers;
@@ -71,8 +137,50 @@ Tensor scatter_tuples(const Node& n) {
   Shape shape = rows.table.shape();
   shape.front() = rows.numbers.size();
   const Tensor places = along(0, rows.table.ndim(), rows.numbers);
-  const Tensor table = scatter(n, rows.table, places, reshape(n.input(2), shape), 0);
-  return reshape(table, n.input(0).shape());
+  const Scatter scatter{rows.table, places, reshape(n.input(2), shape)};
+  return reshape(scatter.by(n.attr("reduction", "none")), n.input(0).shape());
+}
+
+/// One number for each sample of x, shaped to run along its batch axis.
+Tensor for_each_sample(std::string_view what, const Tensor& numbers, const Tensor& x, int axis) {
+  require_shape(what, numbers, {x.shape(axis)});
+  return along(axis, x.ndim(), numbers);
+}
+
+/// The same numbers, once a look-up has made sure that they are from 0 to `most`.
+Tensor checked(const Tensor& numbers, std::int64_t most) {
+  return take(arange(most + 1), where(numbers < 0, numbers - (most + 1), numbers));
+}
+
+/// Each place of the cache asks which element of the update, if any, lands on it.
+Tensor updated_cache(const Node& n) {
+  const Tensor& cache = n.input(0);
+  const Tensor& update = n.input(1);
+  const int axis = normalize_axis(n.attr("axis", -2), cache.ndim());
+  if (axis == 0) fail("the axis of the sequence cannot be that of the batch");
+  const std::int64_t room = cache.shape(axis);
+  Shape shape = cache.shape();
+  const std::int64_t length = shape[axis] = std::min(update.shape(axis), room);
+  require_shape("update", update, shape);
+  if (length == 0) return cache;
+
+  Tensor source = positions_along(cache, axis);
+  if (n.has_input(2)) {
+    const Tensor start = for_each_sample("write indices", n.input(2), cache, 0);
+    source = n.attr("mode", "linear") == "circular" ? remainder(source - start, room)
+                                                    : source - checked(start, room - length);
+  }
+  const Tensor nearest = clip(source, 0, length - 1);
+  return where(source == nearest, take_along_axis(update, nearest, axis), cache);
+}
+
+Tensor reversed_sequences(const Node& n) {
+  const Tensor x = at_least(2, n.input(0));
+  const int time = n.attr("time_axis", 0);
+  if (time == n.attr("batch_axis", 1)) fail("time_axis and batch_axis are both {}", time);
+  const Tensor length = checked(for_each_sample("lengths", n.input(1), x, 1 - time), x.shape(time));
+  const Tensor step = positions_along(x, time);
+  return take_along_axis(x, where(step < length, length - 1 - step, step), time);
 }
 
 }  // namespace
@@ -84,8 +192,12 @@ Rules indexing_rules() {
       {"GatherElements", {"axis", Needs::shapes}, gather_elements},
       {"GatherND", {"batch_dims", Needs::shapes}, gather_tuples},
       {"Scatter", {"axis", Needs::shapes}, scatter_elements},
-      {"ScatterElements", {"axis reduction=none|add", Needs::shapes}, scatter_elements},
-      {"ScatterND", {"reduction=none|add", Needs::shapes}, scatter_tuples},
+      {"ScatterElements",
+       {"axis reduction=none|add|mul|max|min|mean", Needs::shapes},
+       scatter_elements},
+      {"ScatterND", {"reduction=none|add|mul|max|min|mean", Needs::shapes}, scatter_tuples},
+      {"TensorScatter", {"axis mode=linear|circular", Needs::shapes}, updated_cache},
+      {"ReverseSequence", {"batch_axis=0|1 time_axis=0|1", Needs::shapes}, reversed_sequences},
   };
 }
 

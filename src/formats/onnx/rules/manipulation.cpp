@@ -85,6 +85,23 @@ Tensor padded(const Node& n) {
                    .value = has_value ? number_in(n.input(2)) : Scalar(n.attr("value", 0.0))});
 }
 
+/// An odd element is cut from the end, or added there.
+Tensor centred(const Node& n) {
+  const Tensor& x = n.input(0);
+  const Integers axes = n.attr("axes", axes_between(0, x.ndim()));
+  const Integers sizes = Ints(n.input(1)).values();
+  if (sizes.size() != axes.size() || (!sizes.empty() && std::ranges::min(sizes) < 0)) {
+    fail("{} axes cannot take the sizes {}", axes.size(), to_string(sizes));
+  }
+  Integers amounts(2 * axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::int64_t growth = sizes[i] - x.shape()[normalize_axis(axes[i], x.ndim())];
+    amounts[i] = growth / 2;
+    amounts[axes.size() + i] = growth - amounts[i];
+  }
+  return pad_axes(x, axes, amounts);
+}
+
 Tensor triangle(const Node& n) {
   const Ints diagonal = n.has_input(1) ? Ints(n.input(1)) : Ints(0);
   return n.attr("upper", true) ? triu(n.input(0), diagonal) : tril(n.input(0), diagonal);
@@ -159,6 +176,7 @@ Rules manipulation_rules() {
       {"Split", {"axis split num_outputs", Needs::values, any_number}, pieces},
       {"Slice", {.attributes = "starts ends axes", .settings = all_but_first}, sliced},
       {"Pad", {"pads value mode=constant|reflect|edge|wrap", Needs::values}, padded},
+      {"CenterCropPad", {"axes", Needs::values}, centred},
       {"Trilu", "upper", triangle},
       {"DepthToSpace", {"blocksize mode=DCR|CRD", Needs::shapes}, depth_to_space},
       {"SpaceToDepth", {"blocksize mode=DCR|CRD", Needs::shapes}, space_to_depth},

@@ -22,7 +22,7 @@ Tensor hardmax(const Tensor& x, int axis) {
 
 /// With stored statistics it is a layer, and follows the Model's mode. Without, it does as the file
 /// says: weight standardisation is exported as a batch norm that always trains.
-Tensors batch_normalized(const Node& n) {
+Tensors normalized_by_channel(const Node& n) {
   const Tensor& x = n.input(0);
   const Tensors running{n.input(3), n.input(4)};
   const double eps = n.attr("epsilon", default_epsilon);
@@ -39,12 +39,35 @@ Tensors batch_normalized(const Node& n) {
       results.push_back(
           astype((running[i] * momentum) + (used[i] * (1 - momentum)), running[i].dtype()));
     }
+    for (const Tensor& statistic : used) results.push_back(astype(statistic, x.dtype()));
   }
   results[0] = running[0].is_variable() && running[1].is_variable()
                    ? batch_norm_layer(x, running[0], running[1], n.input(1), n.input(2), false,
                                       1 - momentum, eps)
                    : batch_norm(x, used[0], used[1], n.input(1), n.input(2), {.eps = eps});
   return results;
+}
+
+/// With `spatial` off, each element of a sample is a channel. MXNet turns it off for ordinary norms
+/// too, whose weights stay vectors.
+Tensors batch_normalized(const Node& n) {
+  const Type& weight = n.input(1).node().type;
+  if (n.attr("spatial", true) || (weight.ranked && weight.shape.size() == 1))
+    return normalized_by_channel(n);
+  Node flat = n;
+  for (std::size_t i = 0; i < n.inputs.size(); ++i)
+    flat.inputs[i] = flatten(n.input(i), i == 0 ? 1 : 0);
+  Tensors results = normalized_by_channel(flat);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    results[i] = reshape(results[i], shape_of(n.input(i == 0 ? 0 : 1)));
+  return results;
+}
+
+Tensor standardized(const Node& n) {
+  const Tensor x = widened(n.input(0));
+  const Integers axes = n.attr("axes", Integers{0, 2, 3});
+  const Tensor deviation = stddev(x, axes, keepdims) + n.attr("epsilon", 1e-9);
+  return astype((x - mean(x, axes, keepdims)) / deviation, n.input(0).dtype());
 }
 
 NormOptions norm_options(const Node& n) {
@@ -60,7 +83,9 @@ Tensors layer_normalized(const Node& n) {
   const Tensor rank = shape_of(shape_of(x));
   const Tensor axes = axis < 0 ? arange(axis, 0) : arange(axis, rank);
   const Tensor centre = mean(x, axes, keepdims);
-  return {y, centre, rsqrt(mean(square(x - centre), axes, keepdims) + eps)};
+  const Tensor scale = rsqrt(mean(square(x - centre), axes, keepdims) + eps);
+  const DType stashed = n.attr("stash_type", DType::float32);
+  return {y, astype(centre, stashed), astype(scale, stashed)};
 }
 
 /// Normalises each of `groups` sets of channels, then scales and shifts by inputs 1 and 2.
@@ -108,7 +133,7 @@ Rules normalization_rules() {
       {"LogSoftmax", {"axis", Needs::ranks}, over_axis<log_softmax>},
       {"Hardmax", {"axis", Needs::shapes}, over_axis<hardmax>},
       {"BatchNormalization",
-       {.attributes = "epsilon momentum spatial=1 training_mode is_test=1", .outputs = 3},
+       {.attributes = "epsilon momentum spatial training_mode is_test=1", .outputs = 5},
        batch_normalized},
       {"LayerNormalization",
        {.attributes = "axis epsilon stash_type", .outputs = 3},
@@ -121,6 +146,7 @@ Rules normalization_rules() {
       {"InstanceNormalization",
        {"epsilon", Needs::shapes},
        [](const Node& n) { return normalized_in_groups(n, n.input(0).shape(1)); }},
+      {"MeanVarianceNormalization", "axes epsilon", standardized},
       {"LpNormalization", "axis p=1|2", unit_length},
       {"LRN", {"size alpha beta bias", Needs::shapes}, local_response},
   };

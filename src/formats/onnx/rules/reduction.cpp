@@ -30,17 +30,15 @@ Tensor sum_of_squares(const Tensor& x, const Ints& axes, bool keep) {
 }
 
 Tensor length(const Tensor& x, const Ints& axes, bool keep) {
-  return sqrt(sum_of_squares(x, axes, keep));
+  return sqrt(sum_of_squares(as_wide_real(x), axes, keep));
 }
 
-Tensor log_sum(const Tensor& x, const Ints& axes, bool keep) { return log(sum(x, axes, keep)); }
+Tensor log_sum(const Tensor& x, const Ints& axes, bool keep) {
+  return log(sum(as_wide_real(x), axes, keep));
+}
 
 Tensor log_sum_exp(const Tensor& x, const Ints& axes, bool keep) {
-  // Shifting by the maximum keeps exp() finite, unless the maximum itself is not.
-  const Tensor top = max(x, axes, keepdims).detach();
-  const Tensor shift = where(isinf(top), 0, top);
-  const Tensor result = log_sum(exp(x - shift), axes, keepdims) + shift;
-  return keep ? result : squeeze(result, axes);
+  return logsumexp(as_wide_real(x), axes, keep);
 }
 
 template <Tensor (*find)(const Tensor&, std::optional<int>, bool)>
@@ -52,14 +50,55 @@ Tensor index_of_extreme(const Node& n) {
   return take(shape_of(x), tensor({axis}, Shape{})) - 1 - find(flip(x, axis), axis, keep);
 }
 
-Tensor running_sum(const Node& n) {
+/// An exclusive scan starts with `identity`, and leaves out the last element.
+template <Tensor (*scan)(const Tensor&, const Ints&), int identity>
+Tensor running(const Node& n) {
   const int axis = n.input(1).item<int>();
   const auto oriented = [&](const Tensor& x) {
     return n.attr("reverse", false) ? flip(x, axis) : x;
   };
   Tensor x = oriented(n.input(0));
-  if (n.attr("exclusive", false)) x = narrow(pad_axes(x, {axis}, {1, 0}), axis, 0, -1);
-  return oriented(astype(cumulative_sum(x, axis), x.dtype()));
+  if (n.attr("exclusive", false))
+    x = narrow(pad_axes(x, {axis}, {1, 0}, {.value = identity}), axis, 0, -1);
+  return oriented(astype(scan(x, axis), x.dtype()));
+}
+
+Tensor log_add_exp(const Tensor& a, const Tensor& b) {
+  const Tensor larger = maximum(a, b);
+  return larger + log1p(exp(where(isinf(larger), 0, minimum(a, b) - larger)));
+}
+
+/// No one shift suits all prefixes, so pairs are combined, at a distance that doubles each round.
+Tensor running_log_sum_exp(const Node& n) {
+  const PadOptions nothing{.value = -std::numeric_limits<double>::infinity()};
+  const int axis = n.attr("axis", 0);
+  Tensor x = widened(n.input(0));
+  for (std::int64_t distance = 1; distance < x.shape(axis); distance *= 2) {
+    x = log_add_exp(pad_axes(x, {axis}, {distance, -distance}, nothing), x);
+  }
+  return astype(x, n.input(0).dtype());
+}
+
+/// Gaussian elimination. Each step takes out the first column, and the row that is largest in it.
+Tensor determinant(const Node& n) {
+  Tensor rest = widened(at_least(2, n.input(0)));
+  const std::int64_t size = rest.shape(-1);
+  if (rest.shape(-2) != size) fail("the matrices of {} are not square", to_string(rest.shape()));
+  Shape shape = rest.shape();
+  shape.end()[-2] = shape.back() = 1;
+  Tensor product = ones(shape, {.dtype = rest.dtype()});
+  const auto head = [](const Tensor& x, int axis) { return narrow(x, axis, 0, 1); };
+  const auto tail = [&](const Tensor& x, int axis) { return narrow(x, axis, 1, size); };
+  for (std::int64_t step = 0; step < size; ++step) {
+    const Tensor chosen = argmax(abs(head(rest, -1)), -2, keepdims);
+    const Tensor row = take_along_axis(rest, chosen, -2);
+    const Tensor pivot = head(row, -1);
+    product = product * where(chosen == 0, pivot, -pivot);
+    const Tensor others =
+        tail(where(positions_along(rest, -2) == chosen, head(rest, -2), rest), -2);
+    rest = tail(others, -1) - (head(others, -1) / where(pivot == 0, 1, pivot) * tail(row, -1));
+  }
+  return astype(squeeze(product, {-2, -1}), n.input(0).dtype());
 }
 
 Tensors top(const Node& n) {
@@ -86,7 +125,10 @@ Rules reduction_rules() {
       {"ReduceLogSumExp", reducing, reduction<log_sum_exp>},
       {"ArgMax", "axis keepdims select_last_index", index_of_extreme<argmax>},
       {"ArgMin", "axis keepdims select_last_index", index_of_extreme<argmin>},
-      {"CumSum", {"exclusive reverse", Needs::values}, running_sum},
+      {"CumSum", {"exclusive reverse", Needs::values}, running<cumulative_sum, 0>},
+      {"CumProd", {"exclusive reverse", Needs::values}, running<cumulative_prod, 1>},
+      {"LogCumSumExp", {"axis", Needs::shapes}, running_log_sum_exp},
+      {"Det", {"", Needs::shapes}, determinant},
       {"TopK",
        {.attributes = "axis k largest sorted", .outputs = 2, .settings = all_but_first},
        top},

@@ -38,10 +38,10 @@ double nearest(const Node& n, double place, const Axis& axis) {
   return mode == "round_prefer_ceil" ? std::floor(place + 0.5) : std::ceil(place - 0.5);
 }
 
-Tensor resized_along(const Node& n, const Tensor& x, const Axis& axis) {
-  std::vector<double> places = places_of(axis, mapping_of(n));
+/// x at these places along the axis.
+Tensor resampled(const Node& n, const Tensor& x, const Axis& axis, Reals places) {
   if (const std::string_view mode = n.attr("mode", "nearest"); mode != "nearest") {
-    return filtered(x, axis, places,
+    return filtered(as_wide_real(x), axis, places,
                     {.cubic = mode == "cubic",
                      .sharpness = n.attr("cubic_coeff_a", -0.75),
                      .inside_only = n.attr("exclude_outside", false),
@@ -51,33 +51,99 @@ Tensor resized_along(const Node& n, const Tensor& x, const Axis& axis) {
   return look_up(x, axis, places);
 }
 
-Tensor resized(const Node& n) {
-  Tensor x = n.input(0);
-  if (!is_floating(x.dtype()) && n.attr("mode", "nearest") != "nearest") {
-    fail("interpolating {} is not supported", to_string(x.dtype()));
+/// Interpolated values as `dtype`. Integers are rounded, and saturate where a cubic overshoots.
+Tensor restored(const Tensor& y, DType dtype) {
+  if (y.dtype() == dtype || !is_integer(dtype)) return astype(y, dtype);
+  const double beyond = std::ldexp(1, bit_width(dtype) - (is_unsigned(dtype) ? 0 : 1));
+  const double highest = std::floor(std::nextafter(beyond, 0));
+  return astype(clip(round(y), is_unsigned(dtype) ? 0 : -beyond, highest), dtype);
+}
+
+/// Gives all axes the scale of the one that fits its size best, if the node asks for that.
+void keep_aspect_ratio(const Node& n, std::vector<Axis>& axes) {
+  const std::string_view policy = n.attr("keep_aspect_ratio_policy", "stretch");
+  if (policy == "stretch" || axes.empty()) return;
+  const auto [least, most] = std::ranges::minmax(axes, {}, &Axis::scale);
+  for (Axis& axis : axes) {
+    axis.scale = policy == "not_larger" ? least.scale : most.scale;
+    axis.output = std::round(axis.input * axis.scale);
   }
+}
+
+std::vector<Axis> axes_of(const Node& n) {
+  const Tensor& x = n.input(0);
   const bool by_size = n.has_input(3) && n.input(3).size() > 0;
   const std::size_t scales = n.opset() < 11 ? 1 : 2;
-  const auto targets =
+  const Reals targets =
       n.has("scales") ? n.reals("scales") : n.input(by_size ? 3 : scales).to_vector<double>();
-  const Integers axes = n.attr("axes", axes_between(0, x.ndim()));
-  if (targets.size() != axes.size()) {
-    fail("{} axes cannot take {} scales or sizes", axes.size(), targets.size());
+  const Integers indices = n.attr("axes", axes_between(0, x.ndim()));
+  if (targets.size() != indices.size()) {
+    fail("{} axes cannot take {} scales or sizes", indices.size(), targets.size());
   }
 
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    Axis axis{.index = normalize_axis(axes[i], x.ndim())};
+  std::vector<Axis> axes;
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    Axis axis{.index = normalize_axis(indices[i], x.ndim())};
+    if (std::ranges::count(axes, axis.index, &Axis::index) > 0) fail("axis {} repeats", axis.index);
     axis.input = static_cast<double>(x.shape(axis.index));
-    axis.scale = by_size ? targets[i] / axis.input : targets[i];
     // The product is rounded to float32 first, so that 10 elements scaled by 0.7F become 7.
-    axis.output = by_size ? targets[i] : std::floor(static_cast<float>(axis.input * axis.scale));
-    if (axis.output == axis.input && (by_size || axis.scale == 1)) continue;
-    if (const bool valid = axis.scale > 0 && axis.output <= longest_axis; !valid) {
-      fail("cannot resize a length of {} to {}", axis.input, axis.output);
-    }
-    x = resized_along(n, x, axis);
+    axis.output = by_size ? targets[i] : std::floor(static_cast<float>(axis.input * targets[i]));
+    if (!by_size || axis.output != axis.input) axis.scale = targets[i] / (by_size ? axis.input : 1);
+    axes.push_back(axis);
   }
-  return x;
+  if (by_size) keep_aspect_ratio(n, axes);
+  for (const Axis& axis : axes) {
+    const bool valid =
+        (axis.scale > 0 || (by_size && axis.output == 0)) && axis.output <= longest_axis;
+    if (!valid) fail("cannot resize a length of {} to {}", axis.input, axis.output);
+  }
+  return axes;
+}
+
+/// Spreads the result evenly from `start` to `end`, which are 0 and 1 at the first and last
+/// element.
+Reals places_in_region(const Axis& axis, double start, double end) {
+  Reals places = places_of(
+      axis, [](double i, const Axis& a) { return a.output > 1 ? i / (a.output - 1) : 0.5; });
+  // In float32, as the region is, a place that is meant to lie on the edge does.
+  for (double& place : places)
+    place = static_cast<float>(std::lerp(start, end, place) * (axis.input - 1));
+  return places;
+}
+
+Tensor cropped_and_resized(const Node& n, const std::vector<Axis>& axes) {
+  const Reals region = n.input(1).to_vector<double>();
+  if (region.size() != 2 * axes.size()) {
+    fail("{} axes take a roi of {} numbers, not {}", axes.size(), 2 * axes.size(), region.size());
+  }
+  Tensor x = n.input(0);
+  Tensor inside = full(Shape{}, true, {.dtype = DType::bool_});
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Axis& axis = axes[i];
+    const double start = region[i];
+    const double end = region[axes.size() + i];
+    if (axis.output == axis.input && start == 0 && end == 1) continue;
+    const Tensor places = tensor(places_in_region(axis, start, end));
+    const Tensor nearest_inside = clip(places, 0, axis.input - 1);
+    inside = logical_and(inside, along(axis.index, x.ndim(), places == nearest_inside));
+    x = resampled(n, x, axis, nearest_inside.to_vector<double>());
+  }
+  const DType dtype = n.input(0).dtype();
+  return where(
+      inside, restored(x, dtype),
+      restored(full(Shape{}, n.attr("extrapolation_value", 0.0), {.dtype = DType::float64}),
+               dtype));
+}
+
+Tensor resized(const Node& n) {
+  const std::vector<Axis> axes = axes_of(n);
+  if (n.attr("coordinate_transformation_mode", "") == "tf_crop_and_resize")
+    return cropped_and_resized(n, axes);
+  Tensor x = n.input(0);
+  for (const Axis& axis : axes) {
+    if (axis.scale != 1) x = resampled(n, x, axis, places_of(axis, mapping_of(n)));
+  }
+  return restored(x, n.input(0).dtype());
 }
 
 }  // namespace
@@ -88,8 +154,8 @@ Rules resize_rules() {
        {"axes mode=nearest|linear|cubic cubic_coeff_a extrapolation_value "
         "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "
         "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
-        "align_corners|asymmetric|tf_half_pixel_for_nn "
-        "antialias exclude_outside keep_aspect_ratio_policy=stretch",
+        "align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize "
+        "antialias exclude_outside keep_aspect_ratio_policy=stretch|not_larger|not_smaller",
         Needs::values},
        resized},
       {"Upsample", {"scales mode=nearest|linear|bilinear", Needs::values}, resized},

@@ -1,5 +1,7 @@
-// Convolution and pooling.
+// Convolution and pooling, and the ops that undo their windows.
 #include "formats/onnx/rules/families.hpp"
+#include "ops/resize.hpp"
+#include "ops/sampling.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -41,8 +43,10 @@ Tensor transposed_convolution(const Node& n) {
 
   // The whole result is cropped at both ends, or extended at the far one.
   const Tensor whole = conv_transpose(n.input(0), n.input(1), {}, options);
-  const Integers& sizes = n.integers("output_shape");
   const Integers axes = axes_between(2, whole.ndim());
+  Integers sizes = n.integers("output_shape");
+  // Some converters write the batch and the channels too.
+  if (std::ssize(sizes) == whole.ndim()) sizes.erase(sizes.begin(), sizes.begin() + 2);
   if (sizes.size() != axes.size() || std::ranges::min(sizes) < 1) {
     fail("{} cannot take the output_shape {}", to_string(whole.shape()), to_string(sizes));
   }
@@ -57,15 +61,150 @@ Tensor transposed_convolution(const Node& n) {
   return n.has_input(2) ? y + along(1, y.ndim(), n.input(2)) : y;
 }
 
+/// The shapes tell both kinds of groups.
+Tensor deformed(const Node& n) {
+  return deform_conv(n.input(0), n.input(2), n.input(1), n.optional_input(3),
+                     {.stride = n.attr("strides", Integers{1}),
+                      .padding = pads_of(n),
+                      .dilation = n.attr("dilations", Integers{1}),
+                      .mask = n.optional_input(4)});
+}
+
+/// An attribute with `count` values of at least `least`, which is also their default.
+Integers setting(const Node& n, std::string_view name, std::size_t count, std::int64_t least) {
+  const Integers values = n.attr(name, Integers(count, least));
+  const auto is_valid = [&](std::int64_t value) { return value >= least && value <= longest_axis; };
+  if (values.size() != count || !std::ranges::all_of(values, is_valid)) {
+    fail("{} must be {} numbers from {} up, not {}", name, count, least, to_string(values));
+  }
+  return values;
+}
+
+PoolOptions pool_options(const Node& n) {
+  return {.stride = n.attr("strides", Integers{1}),
+          .padding = pads_of(n),
+          .dilation = n.attr("dilations", Integers{1}),
+          .ceil_mode = n.attr("ceil_mode", false),
+          .count_include_pad = n.attr("count_include_pad", false),
+          .auto_pad = auto_pad_of(n)};
+}
+
 template <Tensor (*pool)(const Tensor&, const Ints&, const PoolOptions&)>
 Tensor pooled(const Node& n) {
-  return pool(n.input(0), n.integers("kernel_shape"),
-              {.stride = n.attr("strides", Integers{1}),
-               .padding = pads_of(n),
-               .dilation = n.attr("dilations", Integers{1}),
-               .ceil_mode = n.attr("ceil_mode", false),
-               .count_include_pad = n.attr("count_include_pad", false),
-               .auto_pad = auto_pad_of(n)});
+  return pool(n.input(0), n.integers("kernel_shape"), pool_options(n));
+}
+
+Tensors maxima(const Node& n) {
+  if (!n.wants(1)) return {pooled<max_pool>(n)};
+  return {pooled<max_pool>(n), call(n, max_pool_indices_name, {n.input(0)}, n.attributes)};
+}
+
+/// They count through the whole input. `storage_order` reverses the spatial axes alone.
+Tensor indices_of_maxima(const Node& n) {
+  const Tensor& x = n.input(0);
+  Tensor within = pooled<max_pool_indices>(n);
+  const Shape plane(x.shape().begin() + 2, x.shape().end());
+  const std::int64_t area = element_count(plane);
+  if (n.attr("storage_order", false)) {
+    const Tensor places = permute_dims(reshape(arange(area), Shape(plane.rbegin(), plane.rend())));
+    within = take(flatten(places), within);
+  }
+  return (((positions_along(x, 0) * x.shape(1)) + positions_along(x, 1)) * area) + within;
+}
+
+Tensor unpooled(const Node& n) {
+  const Tensor x = at_least(3, n.input(0));
+  if (n.input(1).shape() != x.shape()) {
+    fail("the indices {} must have the shape {}", to_string(n.input(1).shape()),
+         to_string(x.shape()));
+  }
+  const std::size_t count = x.ndim() - 2;
+  const Integers kernel = setting(n, "kernel_shape", count, 1);
+  const Integers strides = setting(n, "strides", count, 1);
+  const Integers pads = setting(n, "pads", 2 * count, 0);
+  Shape shape = x.shape();
+  for (std::size_t i = 0; i < count; ++i) {
+    shape[i + 2] = ((shape[i + 2] - 1) * strides[i]) + kernel[i] - pads[i] - pads[count + i];
+  }
+  const Tensor blank = zeros(n.has_input(2) ? Ints(n.input(2)) : Ints(shape), {.dtype = x.dtype()});
+  return reshape(put_along_axis(flatten(blank), flatten(n.input(1)), flatten(x)), blank.shape());
+}
+
+/// The norm of order p, given what sums the powers.
+Tensor lp_norm(const Node& n, const auto& total) {
+  const int p = n.attr("p", 2);
+  if (p < 1) fail("p must be positive, not {}", p);
+  const Tensor x = widened(n.input(0));
+  const Tensor sums = total(p == 2 ? square(x) : pow(abs(x), p));
+  // The root has no finite gradient at zero.
+  const Tensor safe = where(sums == 0, 1, sums);
+  return astype(where(sums == 0, 0, p == 2 ? sqrt(safe) : pow(safe, 1.0 / p)), n.input(0).dtype());
+}
+
+/// Sums are averages times the size of a window, once that size is the same for all.
+Tensor window_sums(const Node& n, const Tensor& x) {
+  const Integers& kernel = n.integers("kernel_shape");
+  PoolOptions options = pool_options(n);
+  options.count_include_pad = true;
+  const bool overhangs =
+      std::exchange(options.ceil_mode, false) && options.auto_pad == AutoPad::none;
+  if (!overhangs) return avg_pool(x, kernel, options) * element_count(kernel);
+
+  // The overhang becomes padding. No window may start in that, or in the padding before it.
+  const std::size_t count = at_least(3, x).ndim() - 2;
+  const Integers strides = setting(n, "strides", count, 1);
+  Integers pads = has_own_pads(n) ? setting(n, "pads", 2 * count, 0) : Integers(2 * count);
+  Shape most = x.shape();
+  for (std::size_t i = 0; i < count; ++i) {
+    pads[count + i] += strides[i] - 1;
+    most[i + 2] = ceil_div(pads[i] + most[i + 2], strides[i]);
+  }
+  options.padding = pads;
+  return slice(avg_pool(x, kernel, options), Shape(most.size(), 0), most) * element_count(kernel);
+}
+
+Tensor window_norms(const Node& n) {
+  return lp_norm(n, [&](const Tensor& powers) { return window_sums(n, powers); });
+}
+
+Tensor whole_norms(const Node& n) {
+  return lp_norm(n, [](const Tensor& powers) {
+    return powers.ndim() <= 2 ? powers : sum(powers, axes_between(2, powers.ndim()), keepdims);
+  });
+}
+
+/// Cutting the numbers of the pixels into blocks tells where each element of a block belongs.
+Tensor folded(const Node& n) {
+  const Tensor& x = n.input(0);
+  Shape image = Ints(n.input(1)).values();
+  const Shape block = Ints(n.input(2)).values();
+  const std::size_t count = image.size();
+  const auto is_size = [](std::int64_t size) { return size >= 1 && size <= longest_axis; };
+  if (block.size() != count || !std::ranges::all_of(image, is_size)) {
+    fail("an image of {} cannot have blocks of {}", to_string(image), to_string(block));
+  }
+  const Integers strides = setting(n, "strides", count, 1);
+  const Integers dilations = setting(n, "dilations", count, 1);
+  Integers pads = setting(n, "pads", 2 * count, 0);
+  for (std::size_t i = 0; i < count; ++i) image[i] += pads[i] + pads[count + i];
+
+  const std::int64_t area = element_count(image);
+  Tensor places = reshape(arange(area), image);
+  for (int i = 0; i < std::ssize(image); ++i)
+    places = unfold(places, i, block[i], strides[i], dilations[i]);
+  const std::int64_t taps = element_count(block);
+  const std::int64_t blocks = places.size() / taps;
+  if (x.ndim() != 3 || x.shape(1) % taps != 0 || x.shape(2) != blocks) {
+    fail("the input {} must be [batch, channels · {}, {}]", to_string(x.shape()), taps, blocks);
+  }
+  const std::int64_t channels = x.shape(1) / taps;
+  const Tensor sums =
+      scatter_add(zeros({x.shape(0), channels, area}, {.dtype = x.dtype()}),
+                  reshape(matrix_transpose(reshape(places, {blocks, taps})), {1, 1, -1}),
+                  reshape(x, {x.shape(0), channels, taps * blocks}));
+  image.insert(image.begin(), {x.shape(0), channels});
+  for (std::int64_t& amount : pads) amount = -amount;
+  return pad_axes(reshape(sums, image), axes_between(2, std::ssize(image)), pads);
 }
 
 template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>
@@ -83,12 +222,28 @@ Rules window_rules() {
        {"kernel_shape strides pads dilations auto_pad group output_padding output_shape",
         Needs::shapes},
        transposed_convolution},
-      {"MaxPool", "kernel_shape strides pads dilations auto_pad ceil_mode storage_order",
-       pooled<max_pool>},
+      {"DeformConv",
+       {"kernel_shape strides pads dilations group offset_group", Needs::shapes},
+       deformed},
+      {"MaxPool",
+       {.attributes = "kernel_shape strides pads dilations auto_pad ceil_mode storage_order",
+        .outputs = 2},
+       maxima},
+      {max_pool_indices_name,
+       {.needs = Needs::shapes, .type = gives<DType::int64>},
+       indices_of_maxima},
+      {"LpPool",
+       {"kernel_shape strides pads dilations auto_pad ceil_mode p", Needs::shapes},
+       window_norms},
       {"AveragePool", "kernel_shape strides pads dilations auto_pad ceil_mode count_include_pad",
        pooled<avg_pool>},
       {"GlobalAveragePool", {"", Needs::ranks}, pooled_whole<mean>},
       {"GlobalMaxPool", {"", Needs::ranks}, pooled_whole<max>},
+      {"GlobalLpPool", {"p", Needs::ranks}, whole_norms},
+      {"MaxUnpool",
+       {.attributes = "kernel_shape strides pads", .needs = Needs::values, .settings = slots(2)},
+       unpooled},
+      {"Col2Im", {"strides pads dilations", Needs::values}, folded},
   };
 }
 
