@@ -14,6 +14,7 @@ REFUSED = {
 # Cases that plait answers otherwise, and why.
 DIFFERENT = {
     r"training_dropout(_default)?(_mask)?$": "it expects the random numbers of NumPy",
+    r"^test_dft_inverse": "it expects NumPy's rounding error, 1.9e-7, where the answer is zero",
     r"^test_bernoulli": "it expects the random numbers of NumPy",
     r"averagepool_3d.*pad_is_1_ceil_mode_is_True": "it counts the overhang; ONNX Runtime does not",
     r"attention_4d_causal_fp16_expanded": "it rounds each step to float16, and plait only the last",

@@ -71,6 +71,14 @@ def run_oracle(source, inputs):
     return onnxruntime.InferenceSession(source, options).run(None, inputs)
 
 
+def with_output_ranks(source, inputs, outputs=None):
+    """A valid file declares the rank of each output. The default is what the oracle gives."""
+    for output, y in zip(source.graph.output, outputs or run_oracle(source, inputs), strict=True):
+        dtype = helper.np_dtype_to_tensor_dtype(y.dtype)
+        output.type.CopyFrom(helper.make_tensor_type_proto(dtype, [None] * y.ndim))
+    return source
+
+
 def assert_close(actual, expected, tolerance=1e-5):
     """Equal shapes and dtypes, and floats within `tolerance` of the largest finite one."""
     if expected.dtype.kind != "f":

@@ -4,14 +4,13 @@ import re
 
 import numpy as np
 import pytest
-from onnx import helper
 
 import plait
 import test_onnx_ops
 import test_ops
 import torch_twin
 from exports import check_saved, save
-from onnx_graphs import f32, load, run, run_oracle
+from onnx_graphs import f32, load, run, run_oracle, with_output_ranks
 from op_table import TOLERANCE, assert_close
 
 # The ops that need to know sizes, by a pattern for their rows and the name in their error.
@@ -78,12 +77,7 @@ def test_the_checker_takes_each_float_dtype(row, folder):
 @pytest.mark.parametrize("open_sizes", [False, True])
 @pytest.mark.parametrize("case", test_onnx_ops.BY_RUNTIME, ids=str)
 def test_loaded_ops_of_any_opset(case, open_sizes, folder):
-    source = case.model(open_sizes)
-    # A valid file declares the rank of each output.
-    for output, y in zip(source.graph.output, run_oracle(source, case.inputs), strict=True):
-        output.type.CopyFrom(
-            helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(y.dtype), [None] * y.ndim)
-        )
+    source = with_output_ranks(case.model(open_sizes), case.inputs)
     check_saved(load(source, folder), folder, case.inputs)
 
 
@@ -91,7 +85,8 @@ def test_loaded_ops_of_any_opset(case, open_sizes, folder):
 @pytest.mark.parametrize(("case", "expected"), test_onnx_ops.BY_SPECIFICATION, ids=str)
 def test_edge_cases_keep_their_meaning(case, expected, open_sizes, folder):
     """ONNX Runtime gets some of these wrong, whoever wrote the file."""
-    path = save(load(case.model(open_sizes), folder), folder)
+    source = with_output_ranks(case.model(open_sizes), case.inputs, [expected])
+    path = save(load(source, folder), folder)
     np.testing.assert_allclose(*run(plait.load(path), case.inputs), expected, rtol=1e-6)
 
 

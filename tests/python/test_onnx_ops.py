@@ -153,6 +153,8 @@ BY_SPECIFICATION = [
     (call("MeanVarianceNormalization", f32([[[[1e4, 1e4 + 2]]]]), opset=9), f32([[[[-1, 1]]]])),
     (call("ReduceLogSumExp", np.uint32([0, 100]), keepdims=0), np.array(100, np.uint32)),
     (call("ReduceL2", np.int32([60000, 80000]), keepdims=0), np.array(100000, np.int32)),
+    (call("Hardmax", EMPTY), EMPTY),
+    (call("LRN", EMPTY, size=3), EMPTY),
     (call("NonZero", f32(3)), np.zeros((0, 1), np.int64)),
     # Interpolated integers are rounded, and saturate.
     (stretched(np.uint8([0, 255]), 4, mode="linear"), np.uint8([0, 64, 191, 255])),
@@ -228,6 +230,7 @@ BY_RUNTIME = [
     call("Einsum", X, floats(5, 3), floats(3), equation="...d,de,e"),
     call("Einsum", X, floats(6, 7, 5), equation="bhlr, lkr -> bkhl"),
     call("Expand", floats(3, 1), i64([2, 1, 4]), opset=8),
+    call("EyeLike", floats(3, 4), k=1, dtype=TensorProto.UINT64, opset=9),
     *(call("Flatten", X, axis=axis) for axis in (0, 1, 4, -1)),
     call("Flatten", f32(3), axis=0),
     call("Gather", X, PICKS, axis=-2),
@@ -262,6 +265,7 @@ BY_RUNTIME = [
     call("MatMul", floats(6), X),
     call("MatMul", PICKS, PICKS),
     call("MaxPool", np.round(X), kernel_shape=[2, 3], pads=[1, 0, 0, 1], outputs=2, opset=8),
+    call("MaxPool", np.int8(X * 30), kernel_shape=[3, 3], pads=[1, 1, 1, 1], opset=12),
     call("MaxPool", VOLUME, kernel_shape=[2, 2, 3], storage_order=1, outputs=2, opset=12),
     call(
         "MaxRoiPool", X, np.c_[f32(IMAGES), BOXES], pooled_shape=[2, 3], spatial_scale=0.8, opset=7
@@ -342,7 +346,7 @@ BY_RUNTIME = [
         "Resize",
         X,
         f32([0, 0, 0.2, -0.3, 1, 1, 1, 0.9]),
-        f32([1, 1, 1, 2]),
+        f32([1, 1, 1.5, 2]),
         mode="linear",
         coordinate_transformation_mode="tf_crop_and_resize",
         extrapolation_value=7.0,
@@ -531,7 +535,11 @@ def test_a_written_out_layer_norm_does_not_overflow_in_float16(folder, device):
 def test_a_fully_masked_query_attends_to_nothing(folder, device):
     ones = np.ones((1, 1, 2, 1), np.float32)
     mask = np.array([[True, True], [False, False]])
-    call("Attention", ones, ones, ones, mask, opset=23).check(folder, [f32([[[[1], [0]]]])])
+    case = call("Attention", ones, ones, ones, mask, opset=23)
+    case.check(folder, [f32([[[[1], [0]]]])])
+    query = plait.tensor(ones, requires_grad=True)
+    load(case.model(), folder)(query).sum().backward()
+    assert_close(query.grad.numpy(), 0 * ones)
 
 
 def each(count, lowest, highest):
@@ -623,7 +631,7 @@ def test_resizing(folder, sizes, by_scale, mode, rounding, coordinates):
 def test_resizing_with_filters(folder, sizes, mode, policy, coordinates, antialias, inside_only):
     """The standard's own implementation is the oracle, since ONNX Runtime lacks some mixtures."""
     case = call(
-        *("Resize", floats(5, 2, 7), None, None, i64(sizes)),
+        *("Resize", floats(4, 2, 8), None, None, i64(sizes)),
         axes=[2, 0],
         mode=mode,
         keep_aspect_ratio_policy=policy,

@@ -4,10 +4,20 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from onnx import TensorProto, helper
 
 from exports import check_saved
-from onnx_graphs import assert_close, f32, floats, i64, load, model, node, run, run_oracle
+from onnx_graphs import (
+    assert_close,
+    f32,
+    floats,
+    i64,
+    load,
+    model,
+    node,
+    run,
+    run_oracle,
+    with_output_ranks,
+)
 from test_onnx_ops import call
 
 
@@ -114,11 +124,7 @@ def test_later_ops_follow_the_sizes_of_each_call(network, folder, device):
     """The last example selects nothing."""
     nodes, stored, examples = network()
     source = model(nodes, examples[0], stored, opset=16, open_sizes=True)
-    rank = run_oracle(source, examples[0])[0].ndim
-    source.graph.output[0].type.CopyFrom(
-        helper.make_tensor_type_proto(TensorProto.FLOAT, [None] * rank)
-    )
-    loaded = load(source, folder)
+    loaded = load(with_output_ranks(source, examples[0]), folder)
     for inputs in examples:
         assert_close(*run(loaded, inputs), *run_oracle(source, inputs))
     check_saved(loaded, folder, *examples)

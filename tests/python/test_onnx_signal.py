@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from exports import check_saved
-from onnx_graphs import f32, floats, i64, load, model, node
+from onnx_graphs import f32, floats, i64, load, model, node, with_output_ranks
 from test_onnx_ops import call
 
 # One matrix, two factors, a prime, and a factor that is a long prime.
@@ -54,5 +54,6 @@ def test_a_mel_spectrogram_of_any_length_is_saved(tmp_path):
     stored = {"size": i64(1024), "hop": i64(256), "bands": i64(20), "rate": i64(22050)}
     stored |= {"low": f32(0), "high": f32(8000)}
     examples = [{"x": floats(2, 2000, 1)}, {"x": floats(1, 1024, 1)}]
-    loaded = load(model(nodes, examples[0], stored, opset=17, open_sizes=True), tmp_path)
+    source = model(nodes, examples[0], stored, opset=17, open_sizes=True)
+    loaded = load(with_output_ranks(source, examples[0]), tmp_path)
     check_saved(loaded, tmp_path, *examples)

@@ -30,7 +30,7 @@ Tensor range(const Node& n) {
 Tensor eye_like(const Node& n) {
   const DType dtype = n.attr("dtype", n.input(0).dtype());
   const int diagonal = n.attr("k", 0);
-  return tril(triu(ones(shape_of(n.input(0)), {.dtype = dtype}), diagonal), diagonal);
+  return astype(tril(triu(ones(shape_of(n.input(0))), diagonal), diagonal), dtype);
 }
 
 Tensor one_hot(const Node& n) {

@@ -13,20 +13,14 @@ Tensor shifted(const Tensor& x, int axis, std::int64_t distance, Scalar fill) {
 
 /// Updates of x, at the places that take_along_axis() would read.
 struct Scatter {
-  /// ONNX forbids writing one place twice, but exports of `x[indices] = y` do it, and count on the
-  /// last to win. The winners are found before the indices are broadcast.
-  [[nodiscard]] Tensor last_of(const Tensor& values, const Tensor& places, Combine combine) const {
+  /// x, with the last of the values for each place. ONNX forbids writing one place twice, but
+  /// exports of `x[indices] = y` do it. The winners are found before the places are broadcast.
+  [[nodiscard]] Tensor overwritten(const Tensor& places, const Tensor& values) const {
     Shape shape = places.shape();
     shape[axis] = x.shape(axis);
     const Tensor writers = put_along_axis(full(shape, -1, {.dtype = DType::int64}), places,
                                           positions_along(places, axis), axis);
-    const Tensor written = take_along_axis(values, writers, axis);
-    return where(writers < 0, x, astype(combine(x, written), x.dtype()));
-  }
-
-  [[nodiscard]] Tensor replaced() const {
-    return last_of(updates, indices,
-                   [](const TensorLike& /*old*/, const TensorLike& y) { return y.tensor(); });
+    return where(writers < 0, x, take_along_axis(values, writers, axis));
   }
 
   /// Sorted by place, the updates of each place form a run. Each round doubles the distance over
@@ -40,7 +34,8 @@ struct Scatter {
       values = where(shifted(places, axis, distance, -1) == places,
                      combine(shifted(values, axis, distance, 0), values), values);
     }
-    return last_of(values, places, combine);
+    return overwritten(places,
+                       astype(combine(take_along_axis(x, places, axis), values), x.dtype()));
   }
 
   /// The element of x counts as one more update. The mean of integers is rounded down.
@@ -65,7 +60,7 @@ struct Scatter {
     if (reduction == "mul") return combined(multiply);
     if (reduction == "max") return combined(maximum);
     if (reduction == "min") return combined(minimum);
-    return reduction == "mean" ? averaged() : replaced();
+    return reduction == "mean" ? averaged() : overwritten(indices, updates);
   }
 
   Tensor x;

@@ -17,6 +17,7 @@ Tensor over_axis(const Node& n) {
 }
 
 Tensor hardmax(const Tensor& x, int axis) {
+  if (x.size() == 0) return x;
   return astype(positions_along(x, axis) == argmax(x, axis, keepdims), x.dtype());
 }
 
@@ -115,6 +116,7 @@ Tensor unit_length(const Node& n) {
 }
 
 Tensor local_response(const Node& n) {
+  if (n.input(0).size() == 0) return n.input(0);
   const Tensor x = widened(n.input(0));
   const std::int64_t size = n.integer("size");
   const Tensor squares = pad_axes(square(x), {1}, {(size - 1) / 2, size / 2});

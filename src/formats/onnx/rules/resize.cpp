@@ -88,7 +88,8 @@ std::vector<Axis> axes_of(const Node& n) {
     axis.input = static_cast<double>(x.shape(axis.index));
     // The product is rounded to float32 first, so that 10 elements scaled by 0.7F become 7.
     axis.output = by_size ? targets[i] : std::floor(static_cast<float>(axis.input * targets[i]));
-    if (!by_size || axis.output != axis.input) axis.scale = targets[i] / (by_size ? axis.input : 1);
+    if (!by_size) axis.scale = targets[i];
+    if (by_size && axis.output != axis.input) axis.scale = axis.output / axis.input;
     axes.push_back(axis);
   }
   if (by_size) keep_aspect_ratio(n, axes);
@@ -100,8 +101,7 @@ std::vector<Axis> axes_of(const Node& n) {
   return axes;
 }
 
-/// Spreads the result evenly from `start` to `end`, which are 0 and 1 at the first and last
-/// element.
+/// Spreads the result evenly from `start` to `end`. The first element is at 0, and the last at 1.
 Reals places_in_region(const Axis& axis, double start, double end) {
   Reals places = places_of(
       axis, [](double i, const Axis& a) { return a.output > 1 ? i / (a.output - 1) : 0.5; });
@@ -129,10 +129,8 @@ Tensor cropped_and_resized(const Node& n, const std::vector<Axis>& axes) {
     x = resampled(n, x, axis, nearest_inside.to_vector<double>());
   }
   const DType dtype = n.input(0).dtype();
-  return where(
-      inside, restored(x, dtype),
-      restored(full(Shape{}, n.attr("extrapolation_value", 0.0), {.dtype = DType::float64}),
-               dtype));
+  const Tensor fill = full(Shape{}, n.attr("extrapolation_value", 0.0), {.dtype = DType::float64});
+  return where(inside, restored(x, dtype), restored(fill, dtype));
 }
 
 Tensor resized(const Node& n) {

@@ -95,8 +95,12 @@ Tensor pooled(const Node& n) {
 }
 
 Tensors maxima(const Node& n) {
-  if (!n.wants(1)) return {pooled<max_pool>(n)};
-  return {pooled<max_pool>(n), call(n, max_pool_indices_name, {n.input(0)}, n.attributes)};
+  const Tensor& x = n.input(0);
+  // Floats hold any byte, and the fast kernels take only them.
+  const Tensor wide = bit_width(x.dtype()) == 8 ? as_real(x) : x;
+  const Tensor y = astype(max_pool(wide, n.integers("kernel_shape"), pool_options(n)), x.dtype());
+  if (!n.wants(1)) return {y};
+  return {y, call(n, max_pool_indices_name, {x}, n.attributes)};
 }
 
 /// They count through the whole input. `storage_order` reverses the spatial axes alone.
