@@ -54,6 +54,7 @@ Map find(std::string_view op_name) {
       row<1>("isnan", [](auto a) HWY_ATTR { return truth(hn::Not(hn::Eq(a, a))); }),
       row<1>("negative", [](auto a) HWY_ATTR { return hn::Neg(a); }),
       row<1>("abs", [](auto a) HWY_ATTR { return hn::Abs(a); }),
+      row<1>("round", [](auto a) HWY_ATTR { return hn::Round(a); }),
       row<1>("square", [](auto a) HWY_ATTR { return hn::Mul(a, a); }),
       row<1>("reciprocal", [](auto a) HWY_ATTR { return hn::Div(all(1), a); }),
       row<1>("sqrt", [](auto a) HWY_ATTR { return hn::Sqrt(a); }),
