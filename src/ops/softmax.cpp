@@ -17,7 +17,10 @@ const Op log_softmax_op{
     .decompose =
         [](const Call& call) {
           const Tensor x = shifted(call);
-          return astype(x - log(sum(exp(x), call.axis(), keepdims)), call.output().dtype());
+          // The maximum's term of 1 stays out of the sum, where it would swallow tiny ones.
+          const Tensor others = sum(where(x == 0, 0, exp(x)), call.axis(), keepdims);
+          const Tensor ties = sum(astype(x == 0, x.dtype()), call.axis(), keepdims) - 1;
+          return astype(x - log1p(others + ties), call.output().dtype());
         },
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       return {dy - exp(call.output()) * sum(widened(dy), call.axis(), keepdims)};

@@ -17,5 +17,5 @@ DIFFERENT = {
     r"^test_bernoulli": "it expects the random numbers of NumPy",
     r"averagepool_3d.*pad_is_1_ceil_mode_is_True": "it counts the overhang; ONNX Runtime does not",
     r"attention_4d_causal_fp16_expanded": "it rounds each step to float16, and plait only the last",
-    r"logsoftmax_small_log_probability_float(32|64)(?!.*ver29)": "log(1 + tiny) rounds to zero",
+    r"small_log_probability_float(32|64).*expanded(?!.*ver29)": "its log(1 + tiny) rounds to zero",
 }
