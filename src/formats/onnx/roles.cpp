@@ -13,6 +13,16 @@ bool reads_as_setting(const proto::Node& node, int input) {
   return rule != nullptr && rule->traits.is_setting(input);
 }
 
+/// Codes that are buffers get decoded by the compiler, once for all Plans, and are saved as codes.
+/// As constants they would be decoded wherever a rule meets them.
+bool decodes_weights(const proto::Node& node) {
+  static const std::set<std::string_view> ops{
+      "ConvInteger",   "DequantizeLinear",     "DequantizePacked", "DynamicQuantizeMatMul",
+      "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits",      "QAttention",
+      "QGemm",         "QLinearConv",          "QLinearMatMul",    "Unpack"};
+  return ops.contains(node.op());
+}
+
 }  // namespace
 
 Roles::Roles(const Schedule& schedule, const std::vector<std::string>& outputs)
@@ -31,7 +41,11 @@ Roles::Roles(const Schedule& schedule, const std::vector<std::string>& outputs)
 Role Roles::of(const proto::Node& node, int input, const Tensor& value) const {
   constexpr int first_statistic = 3;
 
-  if (!is_floating(value.dtype()) || value.ndim() == 0) return Role::constant;
+  if (value.ndim() == 0) return Role::constant;
+  if (!is_floating(value.dtype())) {
+    const bool holds_codes = value.size() > 1 && decodes_weights(node) && passes_data(node, 0);
+    return holds_codes ? Role::buffer : Role::constant;
+  }
   if (node.op() == "BatchNormalization" && input >= first_statistic) return Role::buffer;
   if (!passes_data(node, input)) return Role::constant;
   // One number is a setting, such as an epsilon, unless it stands where a layer has its weights.

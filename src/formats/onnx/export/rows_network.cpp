@@ -143,7 +143,8 @@ Value input_gradient(const Site& n) {
 
 Value pooled(const Site& n) {
   const bool averages = n.output().node().op == &avg_pool_op;
-  if (n.inputs().size() > 1 || !is_floating(n.dtype())) return {};
+  const bool picks_codes = !averages && is_integer(n.dtype()) && bit_width(n.dtype()) == 8;
+  if (n.inputs().size() > 1 || !(is_floating(n.dtype()) || picks_codes)) return {};
   const std::size_t count = n.is_ranked(0) ? n.shape(0).size() - 2 : n.ints("kernel_size").size();
   // One size may stand for any number of axes.
   if (!n.is_ranked(0) && count == 1) return {};

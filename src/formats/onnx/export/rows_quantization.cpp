@@ -10,7 +10,17 @@ constexpr std::int64_t opset_of_blocks = 21;
 /// Until then, the scale had the dtype of the numbers.
 constexpr std::int64_t opset_of_free_scales = 23;
 
+/// Whether ONNX has the op for these dtypes. It reads int32 codes, but does not make them.
+bool is_standard(const Site& n, const Tensor& codes, const Tensor& numbers) {
+  const Tensor zero_point = n.optional_input(2);
+  if (zero_point.defined() && zero_point.dtype() != codes.dtype()) return false;
+  if (numbers.dtype() == DType::float64 || n.input(1).dtype() == DType::float64) return false;
+  if (bit_width(codes.dtype()) <= 16) return codes.dtype() != DType::float8_e8m0fnu;
+  return codes.dtype() == DType::int32 && same_node(codes, n.input(0));
+}
+
 Value linear_map(const Site& n, std::string_view op, const Tensor& codes, const Tensor& numbers) {
+  if (!is_standard(n, codes, numbers)) return {};
   Fields fields{{"axis", n.attr<int>("axis")}};
   const bool quantizes = same_node(codes, n.output());
   const bool has_free_scale = numbers.dtype() != n.input(1).dtype();

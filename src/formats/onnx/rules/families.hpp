@@ -15,10 +15,14 @@ Rules attention_rules();
 Rules control_rules();
 Rules creation_rules();
 Rules elementwise_rules();
+Rules gguf_rules();
 Rules indexing_rules();
 Rules manipulation_rules();
 Rules normalization_rules();
+Rules packing_rules();
 Rules product_rules();
+Rules quantization_rules();
+Rules quantized_product_rules();
 Rules random_rules();
 Rules recurrent_rules();
 Rules reduction_rules();
@@ -27,9 +31,11 @@ Rules sequence_rules();
 Rules window_rules();
 
 inline constexpr std::array families{
-    attention_rules,    control_rules,       creation_rules, elementwise_rules, indexing_rules,
-    manipulation_rules, normalization_rules, product_rules,  random_rules,      recurrent_rules,
-    reduction_rules,    resize_rules,        sequence_rules, window_rules,
+    attention_rules, control_rules,   creation_rules,     elementwise_rules,
+    gguf_rules,      indexing_rules,  manipulation_rules, normalization_rules,
+    packing_rules,   product_rules,   quantization_rules, quantized_product_rules,
+    random_rules,    recurrent_rules, reduction_rules,    resize_rules,
+    sequence_rules,  window_rules,
 };
 
 /// The first output of another standard op, as of the opset of `n`.
