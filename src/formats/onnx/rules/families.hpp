@@ -17,6 +17,7 @@ Rules creation_rules();
 Rules elementwise_rules();
 Rules gguf_rules();
 Rules indexing_rules();
+Rules loss_rules();
 Rules manipulation_rules();
 Rules normalization_rules();
 Rules packing_rules();
@@ -28,14 +29,30 @@ Rules recurrent_rules();
 Rules reduction_rules();
 Rules resize_rules();
 Rules sequence_rules();
+Rules stateful_rules();
 Rules window_rules();
 
 inline constexpr std::array families{
-    attention_rules, control_rules,   creation_rules,     elementwise_rules,
-    gguf_rules,      indexing_rules,  manipulation_rules, normalization_rules,
-    packing_rules,   product_rules,   quantization_rules, quantized_product_rules,
-    random_rules,    recurrent_rules, reduction_rules,    resize_rules,
-    sequence_rules,  window_rules,
+    attention_rules,
+    control_rules,
+    creation_rules,
+    elementwise_rules,
+    gguf_rules,
+    indexing_rules,
+    loss_rules,
+    manipulation_rules,
+    normalization_rules,
+    packing_rules,
+    product_rules,
+    quantization_rules,
+    quantized_product_rules,
+    random_rules,
+    recurrent_rules,
+    reduction_rules,
+    resize_rules,
+    sequence_rules,
+    stateful_rules,
+    window_rules,
 };
 
 /// The first output of another standard op, as of the opset of `n`.

@@ -1,4 +1,4 @@
-// Matrix products.
+// Matrix products, and the gates between those of a feed-forward layer.
 #include "formats/onnx/rules/families.hpp"
 #include "plait/linalg.hpp"
 
@@ -8,7 +8,7 @@ namespace {
 Tensor general_product(const Node& n) {
   const auto operand = [&](std::size_t i, std::string_view transposed) {
     const Tensor& x = n.input(i);
-    return n.attr(transposed, false) && x.ndim() != 1 ? matrix_transpose(x) : x;
+    return n.attr(transposed, 0) != 0 && x.ndim() != 1 ? matrix_transpose(x) : x;
   };
   const auto scaled = [](const Tensor& x, double factor) { return factor == 1 ? x : x * factor; };
   Tensor y = scaled(matmul(operand(0, "transA"), operand(1, "transB")), n.attr("alpha", 1.0));
@@ -18,12 +18,56 @@ Tensor general_product(const Node& n) {
   return astype(y, n.input(0).dtype());
 }
 
+/// Each row meets the matrices of the groups that it selects. The selections are sorted into tiles
+/// of one group each, so that a batch of products does at most twice the necessary work.
+Tensor grouped_product(const Node& n) {
+  const Tensor& x = n.input(0);
+  const Tensor& selected = n.input(2);
+  if (x.ndim() != 2 || n.input(1).ndim() != 3 || selected.ndim() != 2 ||
+      selected.shape(0) != x.shape(0)) {
+    fail("the input {}, weights {} and indices {} must be [M, K], [G, K, N] and [M, S]",
+         to_string(x.shape()), to_string(n.input(1).shape()), to_string(selected.shape()));
+  }
+  const auto oriented = [&](const Tensor& w) {
+    return n.attr("transB", 0) != 0 ? matrix_transpose(w) : w;
+  };
+  const Shape shape{x.shape(0), selected.shape(1), oriented(n.input(1)).shape(2)};
+  const std::int64_t count = selected.size();
+  if (count == 0) return zeros(shape, {.dtype = x.dtype()});
+  const std::int64_t group_count = n.input(1).shape(0);
+  if (group_count == 0) fail("there is no group to select");
+  const std::int64_t height = ceil_div(count, group_count);
+  const std::int64_t tiles = (count + (group_count * (height - 1))) / height;
+
+  const Tensor groups = astype(flatten(selected), DType::int64);
+  const Tensor members = expand_dims(groups, 1) == arange(group_count);
+  const Tensor ranks = take_along_axis(cumulative_sum(members, 0), expand_dims(groups, 1), 1) - 1;
+  const Tensor spans = floor_divide(sum(members, 0) + (height - 1), height);
+  const Tensor places = (take(cumulative_sum(spans) - spans, groups) * height) + flatten(ranks);
+  const auto tiled = [&](const Tensor& numbers) {
+    const Tensor empty = zeros({tiles * height}, {.dtype = DType::int64});
+    return reshape(scatter_add(empty, places, numbers), {tiles, height});
+  };
+  const Tensor rows = take(x, tiled(floor_divide(arange(count), selected.shape(1))));
+  const Tensor matrices = take(n.input(1), flatten(narrow(tiled(groups), 1, 0, 1)));
+  const Tensor y = reshape(take(flatten(matmul(rows, oriented(matrices)), 0, 1), places), shape);
+  return n.has_input(3) ? y + take(n.input(3), selected) : y;
+}
+
+Tensor gated_by(std::string_view activation, const Node& n) {
+  const Tensor gate = call(n, activation, {widened(n.input(0))}, n.attributes);
+  return astype(gate * n.input(1), n.input(0).dtype());
+}
+
 }  // namespace
 
 Rules product_rules() {
   return {
       {"MatMul", [](const Node& n) { return matmul(n.input(0), n.input(1)); }},
       {"Gemm", {"alpha beta transA transB broadcast", Needs::ranks}, general_product},
+      {"GroupedMatMul", {"transB", Needs::shapes}, grouped_product},
+      {"GeGLU", "approximate=none|tanh", [](const Node& n) { return gated_by("Gelu", n); }},
+      {"SwiGLU", "alpha", [](const Node& n) { return gated_by("Swish", n); }},
       {"Einsum",
        {"equation", Needs::shapes},
        [](const Node& n) { return einsum(n.text("equation"), n.inputs); }},

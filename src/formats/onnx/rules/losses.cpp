@@ -1,0 +1,37 @@
+// Losses over classes, which lie along axis 1.
+#include "formats/onnx/rules/families.hpp"
+
+namespace plait::onnx {
+namespace {
+
+NLLLossOptions options_of(const Node& n) {
+  const std::string_view reduction = n.attr("reduction", "mean");
+  NLLLossOptions options{
+      .weight = n.optional_input(2),
+      .ignore_index = n.attr("ignore_index", std::numeric_limits<std::int64_t>::min())};
+  if (reduction != "mean")
+    options.reduction = reduction == "sum" ? Reduction::sum : Reduction::none;
+  return options;
+}
+
+Tensors softmax_cross_entropy(const Node& n) {
+  const auto [weight, ignore_index, reduction] = options_of(n);
+  return {cross_entropy(n.input(0), n.input(1), {weight, ignore_index, reduction}),
+          n.wants(1) ? log_softmax(n.input(0), 1) : Tensor()};
+}
+
+}  // namespace
+
+Rules loss_rules() {
+  constexpr std::string_view attributes = "ignore_index reduction=none|sum|mean";
+  return {
+      {"NegativeLogLikelihoodLoss",
+       {.attributes = attributes, .settings = all_but_first},
+       [](const Node& n) { return nll_loss(n.input(0), n.input(1), options_of(n)); }},
+      {"SoftmaxCrossEntropyLoss",
+       {.attributes = attributes, .outputs = 2, .settings = all_but_first},
+       softmax_cross_entropy},
+  };
+}
+
+}  // namespace plait::onnx
