@@ -9,9 +9,9 @@ namespace {
 
 /// A graph holds an integer as a list of one, so the attribute's name must tell them apart.
 bool is_list(std::string_view name) {
-  static const std::set<std::string_view> lists{"axes",           "dilations",    "kernel_shape",
-                                                "output_padding", "output_shape", "pads",
-                                                "shape",          "strides"};
+  static const std::set<std::string_view> lists{
+      "axes", "dilations", "kernel_shape", "output_padding",  "output_shape",
+      "pads", "shape",     "strides",      "qkv_hidden_sizes"};
   return lists.contains(name);
 }
 

@@ -19,6 +19,8 @@ Rules gguf_rules();
 Rules indexing_rules();
 Rules loss_rules();
 Rules manipulation_rules();
+Rules microsoft_rules();
+Rules microsoft_attention_rules();
 Rules normalization_rules();
 Rules packing_rules();
 Rules product_rules();
@@ -41,6 +43,8 @@ inline constexpr std::array families{
     indexing_rules,
     loss_rules,
     manipulation_rules,
+    microsoft_rules,
+    microsoft_attention_rules,
     normalization_rules,
     packing_rules,
     product_rules,

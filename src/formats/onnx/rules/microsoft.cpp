@@ -1,0 +1,149 @@
+// The fusions that ONNX Runtime's optimisers leave in a file, but for attention. Each is taken
+// apart again, and the compiler fuses what suits the device.
+#include "formats/onnx/rules/families.hpp"
+
+namespace plait::onnx {
+namespace {
+
+/// That of BERT.
+constexpr double default_epsilon = 1e-12;
+
+/// x, plus input `i` if there is one.
+Tensor plus_input(const Node& n, const Tensor& x, std::size_t i) {
+  return n.has_input(i) ? x + n.input(i) : x;
+}
+
+Tensor inverse_root_mean_square(const Tensor& x, const Ints& axes, double eps) {
+  return rsqrt(mean(square(astype(x, DType::float32)), axes, keepdims) + eps);
+}
+
+/// The further outputs are the mean, the reciprocal of the deviation, and what was normalised.
+Tensors normalized_sum(const Node& n) {
+  const double eps = n.attr("epsilon", default_epsilon);
+  const Tensor x = plus_input(n, n.input(0), 4) + n.input(1);
+  const Tensor centre = mean(astype(x, DType::float32), -1, keepdims);
+  return {layer_norm(x, n.input(2), n.optional_input(3), {.eps = eps}), centre,
+          inverse_root_mean_square(x - centre, -1, eps), x};
+}
+
+Tensors rms_normalized_sum(const Node& n) {
+  const double eps = n.attr("epsilon", default_epsilon);
+  const Tensor x = plus_input(n, n.input(0), 3) + n.input(1);
+  const Tensor factor = inverse_root_mean_square(x, -1, eps);
+  return {rms_norm(x, n.input(2), {.eps = eps}), zeros_like(factor), factor, x};
+}
+
+Tensors rms_normalized(const Node& n) {
+  const Tensor& x = n.input(0);
+  const int axis = n.attr("axis", -1);
+  const double eps = n.attr("epsilon", 1e-5);
+  const Tensor y = astype(rms_norm(x, n.input(1), {axis, eps}), n.input(1).dtype());
+  if (!n.wants(1)) return {y};
+  const Tensor axes = axis < 0 ? arange(axis, 0) : arange(axis, shape_of(shape_of(x)));
+  return {y, inverse_root_mean_square(x, axes, eps)};
+}
+
+/// The further outputs are the number of tokens in each sample, and what was normalised.
+Tensors embedded(const Node& n) {
+  enum Input : std::uint8_t {
+    words,
+    segments,
+    word_table,
+    position_table,
+    segment_table,
+    weight,
+    bias,
+    mask,
+    positions
+  };
+  const Tensor sizes = shape_of(n.input(words));
+  const Tensor places =
+      n.has_input(positions) ? n.input(positions) : arange(narrow(sizes, 0, 1, 2));
+  Tensor x = take(n.input(word_table), n.input(words)) + take(n.input(position_table), places);
+  if (n.has_input(segments)) x = x + take(n.input(segment_table), n.input(segments));
+  const Tensor counts =
+      n.has_input(mask) ? sum(n.input(mask) == 1, 1) : zeros(narrow(sizes, 0, 0, 1));
+  return {
+      layer_norm(x, n.input(weight), n.input(bias), {.eps = n.attr("epsilon", default_epsilon)}),
+      astype(counts, DType::int32), x};
+}
+
+Tensor transposed_product(const Node& n) {
+  const auto operand = [&](std::size_t i, std::string_view of_batch, std::string_view of_matrix) {
+    Tensor x = n.input(i);
+    // The first axis moves behind the batch axes.
+    for (int axis = 0; n.attr(of_batch, false) && axis < x.ndim() - 2; ++axis)
+      x = transpose(x, axis, axis + 1);
+    return n.attr(of_matrix, false) && x.ndim() > 1 ? matrix_transpose(x) : x;
+  };
+  return matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB")) *
+         n.attr("alpha", 1.0);
+}
+
+Tensor activated_gemm(const Node& n) {
+  const Tensor y = call(n, "Gemm", n.inputs, n.attributes);
+  Attributes settings;
+  for (const std::string_view name : {"alpha", "beta", "gamma"}) {
+    const std::string stated = fmt::format("activation_{}", name);
+    if (n.has(stated)) settings.emplace_back(name, n.real(stated));
+  }
+  return n.has("activation") ? call(n, n.text("activation"), {y}, settings) : y;
+}
+
+Tensor activated_convolution(const Node& n) {
+  const Tensor y = plus_input(
+      n, call(n, "Conv", {n.input(0), n.input(1), n.optional_input(2)}, n.attributes), 3);
+  if (!n.has("activation")) return y;
+  const auto names =
+      n.text("activation") == "Clip" ? std::array{"min", "max"} : std::array{"alpha", "beta"};
+  const Reals values = n.attr("activation_params", Reals{});
+  Attributes settings;
+  for (std::size_t i = 0; i < std::min(names.size(), values.size()); ++i)
+    settings.emplace_back(names[i], values[i]);
+  return call(n, n.text("activation"), {y}, settings);
+}
+
+}  // namespace
+
+Rules microsoft_rules() {
+  return {
+      {"com.microsoft.SkipLayerNormalization",
+       {.attributes = "epsilon", .outputs = 4},
+       normalized_sum},
+      {"com.microsoft.SkipSimplifiedLayerNormalization",
+       {.attributes = "epsilon", .outputs = 4},
+       rms_normalized_sum},
+      // ONNX Runtime writes this one into the standard domain.
+      {"SimplifiedLayerNormalization",
+       {.attributes = "axis epsilon stash_type", .outputs = 2},
+       rms_normalized},
+      {"com.microsoft.EmbedLayerNormalization",
+       {.attributes = "epsilon mask_index_type", .outputs = 3},
+       embedded},
+
+      {"com.microsoft.Gelu", [](const Node& n) { return gelu(n.input(0)); }},
+      {"com.microsoft.BiasGelu", [](const Node& n) { return gelu(n.input(0) + n.input(1)); }},
+      {"com.microsoft.FastGelu",
+       [](const Node& n) { return gelu(plus_input(n, n.input(0), 1), GeluApproximation::tanh); }},
+      {"com.microsoft.QuickGelu", "alpha",
+       [](const Node& n) {
+         return call(n, "Swish", {n.input(0)}, {{"alpha", n.attr("alpha", 1.702)}});
+       }},
+
+      {"com.microsoft.FusedMatMul",
+       {"alpha transA transB transBatchA transBatchB", Needs::ranks},
+       transposed_product},
+      {"com.microsoft.FusedGemm",
+       {"alpha beta transA transB activation_alpha activation_beta activation_gamma "
+        "activation=Relu|LeakyRelu|ThresholdedRelu|Elu|Selu|Sigmoid|HardSigmoid|Tanh|Softplus|"
+        "Softsign",
+        Needs::ranks},
+       activated_gemm},
+      {"com.microsoft.FusedConv",
+       "kernel_shape strides pads dilations auto_pad group activation_params "
+       "activation=Relu|LeakyRelu|Clip|Sigmoid|HardSigmoid|HardSwish|Tanh",
+       activated_convolution},
+  };
+}
+
+}  // namespace plait::onnx
