@@ -1,5 +1,7 @@
 """The ops of ONNX Runtime's own domain, against it, and whole models from its optimiser."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
@@ -98,6 +100,7 @@ CASES = [
     grouped(1, 9, [5, 3], smooth_softmax=1),
     grouped(3, 4, [7], None, None, None, Fed(floats(1, 4, 3, 7)), floats(4)),
     grouped(3, 0, [3, 3], causal=0),
+    grouped(3, 0, [3, 2], *ANGLES, do_rotary=1),
     microsoft("RotaryEmbedding", floats(2, 3, 32), Fed(i64([4])), *ANGLES),
     microsoft("RotaryEmbedding", floats(2, 2, 3, 16), Fed(i64(FLAGS * 5)), *ANGLES, interleaved=1),
     microsoft(
@@ -118,6 +121,15 @@ CASES = [
     embedding(None, outputs="y,counts"),
     embedding(Fed(FLAGS), Fed(i32([[1, 1, 0], [1, 0, 0]])), outputs="y,counts,sum"),
     embedding(Fed(FLAGS), None, Fed(i32([[4, 0, 2]])), outputs="y,counts"),
+    microsoft(
+        *("QEmbedLayerNormalization", FLAGS * 3, Fed(FLAGS)),
+        *(
+            codes(np.uint8, *shape, seed=i)
+            for i, shape in enumerate([(7, 8), (5, 8), (2, 8), (8,), (8,)])
+        ),
+        *(Fed(FLAGS), *f32([0.01, 0.02, 0.03, 0.04, 0.05]), *np.uint8([90, 100, 110, 120, 130])),
+        outputs="y,counts",
+    ),
     microsoft("Gelu", X),
     microsoft("BiasGelu", X, BIAS),
     microsoft("FastGelu", X),
@@ -228,7 +240,7 @@ def test_runs_what_the_optimizer_makes(kind, fusions, device, tmp_path):
         tuple(map(torch.tensor, tokens(2, 5).values())),
         path,
         input_names=list(tokens(2, 5)),
-        dynamic_axes=dict.fromkeys(tokens(2, 5), {0: "batch", 1: "length"}),
+        dynamic_axes={key: {0: "batch", 1: "length"} for key in tokens(2, 5)},
         opset_version=17,
         dynamo=False,
     )
@@ -239,4 +251,8 @@ def test_runs_what_the_optimizer_makes(kind, fusions, device, tmp_path):
     examples = tokens(1, 4), tokens(3, 9)
     for inputs in examples:
         assert_close(run(loaded, inputs)[0], run_oracle(path, inputs)[0])
+    launches = Counter(
+        op for each in loaded.explain(**inputs).launches for op in each.name.split("+")
+    )
+    assert (launches["attention"], launches["layer_norm"]) == (2, 5)
     check_saved(loaded, tmp_path, *examples)

@@ -9,7 +9,7 @@ from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMA
 from onnxruntime import quantization
 
 import plait
-from exports import save
+from exports import check_saved, save
 from onnx_cases import Fed, case, codes, each, i32, microsoft
 from onnx_graphs import assert_close, f32, floats, i64, load, model, node, run, run_oracle
 
@@ -44,7 +44,10 @@ def n_bits(bits, depth=80, block=32, zero_points=None, order=None, bias=None):
     return microsoft(
         *("MatMulNBits", floats(2, 3, depth), codes(U8, 6, blocks, block * bits // 8)),
         *(scales(6, blocks), zero_points, order, bias),
-        **{"K": depth, "N": 6, "bits": bits, "block_size": block},
+        K=depth,
+        N=6,
+        bits=bits,
+        block_size=block,
     )
 
 
@@ -209,6 +212,22 @@ def test_gathers_blocks_of_int4(axis, blocked, device, tmp_path):
     proto = model([gather], inputs, stored, open_sizes=True)
     proto.opset_import.add(domain="com.microsoft", version=1)
     assert_close(run(load(proto, tmp_path), inputs)[0], run_oracle(proto, inputs)[0])
+
+
+def test_stored_codes_are_buffers_and_are_saved_as_codes(device, tmp_path):
+    stored = {"codes": int4(32, 4), "scales": scales(2, 4), "zeros": int4(2, 4)}
+    nodes = [
+        node("DequantizeLinear", "codes,scales,zeros", "w", axis=0, block_size=16),
+        node("MatMul", "x,w"),
+    ]
+    inputs = {"x": floats(3, 32)}
+    proto = model(nodes, inputs, stored)
+    loaded = load(proto, tmp_path)
+    assert [name for name, _ in loaded.named_buffers()] == ["codes", "zeros"]
+    assert not list(loaded.parameters())
+    assert_close(run(loaded, inputs)[0], run_oracle(proto, inputs)[0])
+    saved = check_saved(loaded, tmp_path, inputs)
+    assert TensorProto.INT4 in {each.data_type for each in saved.graph.initializer}
 
 
 def test_zero_points_may_differ_by_row_and_by_channel(device, tmp_path):

@@ -1,5 +1,7 @@
 """The standard's ops for transformers and losses, beyond the onnx package's own cases."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -80,6 +82,7 @@ CASES = [
         )
         for mode in range(4)
     ),
+    replace(attention(qk_matmul_output_mode=3, outputs="y,,,scores"), opset=23),
     linear(4, update_rule="linear", scale=0.5),
     linear(1, Fed(floats(2, 2, 3, 5)), gates(2, 1, 6), update_rule="gated"),
     linear(
@@ -131,6 +134,12 @@ def test_gradients_match_finite_differences(case, device, tmp_path):
     loss(x).backward()
     ahead, behind = (loss(case.operands[0] + step * direction).numpy() for step in (1e-2, -1e-2))
     assert_close((x.grad.numpy() * direction).sum(), (ahead - behind) / 2e-2, 1e-2)
+
+
+def test_attention_in_a_window_stays_fused(tmp_path):
+    windowed = attention(is_causal=1, left_window_size=1)
+    launches = load(windowed.model(), tmp_path, device="cpu").explain(**windowed.inputs).launches
+    assert [launch.name for launch in launches].count("attention") == 1
 
 
 @pytest.mark.parametrize(

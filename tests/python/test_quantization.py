@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import plait
+from exports import check_saved
 from onnx_graphs import f32, floats
 
 INTEGERS = ["int4", "uint4", "int2", "uint2"]
@@ -131,6 +132,19 @@ def test_a_float8_may_overflow(dtype, run):
 def test_int32_codes_saturate(run):
     codes = run(lambda x: plait.quantize(x, 0.5, dtype="int32"), f32([3e9, -3e9, 1.25]))
     assert_same(codes, np.int32([2**31 - 1, -(2**31), 2]))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int4", "float8_e4m3fn", "int32"])
+@pytest.mark.parametrize("grain", GRAINS)
+def test_a_round_trip_is_saved(grain, dtype, tmp_path):
+    shape, options, _ = GRAINS[grain]
+    scale = plait.tensor(np.full(shape, 0.25, np.float32))
+    inputs = {"input": floats(6, 10)}
+
+    def round_trip(x):
+        return plait.dequantize(plait.quantize(x, scale, dtype=dtype, **options), scale, **options)
+
+    check_saved(plait.trace(round_trip, plait.tensor(inputs["input"])), tmp_path, inputs)
 
 
 def test_a_scale_gets_its_gradient(device):

@@ -16,10 +16,19 @@ bool reads_as_setting(const proto::Node& node, int input) {
 /// Codes that are buffers get decoded by the compiler, once for all Plans, and are saved as codes.
 /// As constants they would be decoded wherever a rule meets them.
 bool decodes_weights(const proto::Node& node) {
-  static const std::set<std::string_view> ops{
-      "ConvInteger",   "DequantizeLinear",     "DequantizePacked", "DynamicQuantizeMatMul",
-      "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits",      "QAttention",
-      "QGemm",         "QLinearConv",          "QLinearMatMul",    "Unpack"};
+  static const std::set<std::string_view> ops{"ConvInteger",
+                                              "DequantizeLinear",
+                                              "DequantizePacked",
+                                              "DynamicQuantizeMatMul",
+                                              "MatMulInteger",
+                                              "MatMulIntegerToFloat",
+                                              "MatMulNBits",
+                                              "QAttention",
+                                              "QEmbedLayerNormalization",
+                                              "QGemm",
+                                              "QLinearConv",
+                                              "QLinearMatMul",
+                                              "Unpack"};
   return ops.contains(node.op());
 }
 

@@ -1,6 +1,7 @@
 // The fusions that ONNX Runtime's optimisers leave in a file, but for attention. Each is taken
 // apart again, and the compiler fuses what suits the device.
 #include "formats/onnx/rules/families.hpp"
+#include "plait/quantization.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -68,6 +69,17 @@ Tensors embedded(const Node& n) {
       astype(counts, DType::int32), x};
 }
 
+/// The tables, the weight and the bias are codes. After the mask come their scales, and then their
+/// zero points.
+Tensors embedded_from_codes(const Node& n) {
+  Node plain = n;
+  plain.inputs.resize(8);
+  for (std::size_t i = 2; i < 7; ++i) {
+    if (n.has_input(i)) plain.inputs[i] = dequantize(n.input(i), n.input(i + 6), n.input(i + 11));
+  }
+  return embedded(plain);
+}
+
 Tensor transposed_product(const Node& n) {
   const auto operand = [&](std::size_t i, std::string_view of_batch, std::string_view of_matrix) {
     Tensor x = n.input(i);
@@ -120,6 +132,9 @@ Rules microsoft_rules() {
       {"com.microsoft.EmbedLayerNormalization",
        {.attributes = "epsilon mask_index_type", .outputs = 3},
        embedded},
+      {"com.microsoft.QEmbedLayerNormalization",
+       {.attributes = "epsilon", .outputs = 2},
+       embedded_from_codes},
 
       {"com.microsoft.Gelu", [](const Node& n) { return gelu(n.input(0)); }},
       {"com.microsoft.BiasGelu", [](const Node& n) { return gelu(n.input(0) + n.input(1)); }},

@@ -98,7 +98,10 @@ Tensor split_bytes(const Tensor& bytes, int bits) {
 }
 
 /// Each of the N rows of the weight has a scale and a zero point for each block of its K codes.
+/// Stored floats are only viewed here. Converted, they would be new to each Plan, which would then
+/// decode a weight of its own.
 Tensor product_with_blocks(const Node& n) {
+  enum Input : std::uint8_t { x, bytes, scales, zero_points, block_of_column, bias };
   const std::int64_t rows = n.integer("N");
   const std::int64_t depth = n.integer("K");
   const std::int64_t block = n.integer("block_size");
@@ -107,26 +110,22 @@ Tensor product_with_blocks(const Node& n) {
   const std::int64_t blocks = ceil_div(depth, block);
   const int bits = n.attr("bits", 4);
 
-  const Tensor scales = reshape(widened(n.input(2)), {rows, blocks});
-  Tensor zero_points = n.optional_input(3);
-  if (!zero_points.defined()) {
-    zero_points = full({1, blocks}, 1 << (bits - 1));
-  } else if (is_floating(zero_points.dtype())) {
-    zero_points = reshape(zero_points, {rows, blocks});
-  } else {
-    zero_points = narrow(split_bytes(reshape(zero_points, {rows, -1}), bits), 1, 0, blocks);
-  }
-
-  const Tensor codes = reshape(split_bytes(n.input(1), bits), {rows, blocks, block});
-  // Input 4 names the block of each column, where those are not in order.
-  const bool shuffled = n.has_input(4);
-  const auto unblocked = [&](const Tensor& x) { return narrow(flatten(x, 1), 1, 0, depth); };
-  const auto spread = [&](const Tensor& x) {
-    return shuffled ? take(x, narrow(n.input(4), 0, 0, depth), 1) : expand_dims(x, -1);
+  const bool shuffled = n.has_input(block_of_column);
+  const auto unblocked = [&](const Tensor& y) { return narrow(flatten(y, 1), 1, 0, depth); };
+  const auto spread = [&](const Tensor& values) {
+    const Tensor table = reshape(values, {rows, blocks});
+    return shuffled ? take(table, narrow(n.input(block_of_column), 0, 0, depth), 1)
+                    : expand_dims(table, -1);
   };
-  const Tensor steps = astype(shuffled ? unblocked(codes) : codes, scales.dtype());
-  const Tensor weight = unblocked((steps - spread(zero_points)) * spread(scales));
-  return linear(n.input(0), astype(weight, n.input(0).dtype()), n.optional_input(5));
+  TensorLike zero = 1 << (bits - 1);
+  if (const Tensor given = n.optional_input(zero_points); given.defined()) {
+    zero = spread(is_floating(given.dtype())
+                      ? given
+                      : narrow(split_bytes(reshape(given, {rows, -1}), bits), 1, 0, blocks));
+  }
+  const Tensor codes = reshape(split_bytes(n.input(bytes), bits), {rows, blocks, block});
+  const Tensor steps = astype(shuffled ? unblocked(codes) : codes, n.input(scales).dtype()) - zero;
+  return linear(n.input(x), unblocked(steps * spread(n.input(scales))), n.optional_input(bias));
 }
 
 /// Only what is gathered is dequantised. An index out of range gives zeros.
@@ -182,9 +181,11 @@ Rules packing_rules() {
         .needs = Needs::values,
         .type = gives<DType::uint8>},
        unpacked_codes},
-      // `accuracy_level` allows a runtime to round the input. It is never rounded here.
+      // `accuracy_level` allows a runtime to round the input. It is never rounded here. The rule
+      // waits for shapes so that a saved file has the node, and not the dozens that decode it.
       {"com.microsoft.MatMulNBits",
        {.attributes = "K N bits=2|4|8 block_size accuracy_level weight_prepacked=0",
+        .needs = Needs::shapes,
         .settings = slots(2, 3, 4)},
        product_with_blocks},
       {"com.microsoft.GatherBlockQuantized",

@@ -31,7 +31,12 @@ Tensor centred(const Tensor& codes, const Tensor& zero_point) {
   if (bit_width(codes.dtype()) != 8)
     fail("the codes must be 8 bits wide, not {}", to_string(codes.dtype()));
   const Tensor x = astype(codes, DType::float32);
-  return (zero_point.defined() ? x - broadcast_to(zero_point, x.shape()) : x) * step;
+  const Tensor distances = zero_point.defined() ? x - zero_point : x;
+  if (distances.shape() != x.shape()) {
+    fail("the zero point {} does not fit the codes {}", to_string(zero_point.shape()),
+         to_string(x.shape()));
+  }
+  return distances * step;
 }
 
 /// A product of centred operands, in whole codes.
