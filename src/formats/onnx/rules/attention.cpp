@@ -24,7 +24,7 @@ Tensor like_first_input(const Node& n, const Tensor& y) {
 /// A mask that is too short hides the keys that it does not reach.
 Tensor full_mask(const Tensor& mask, DType dtype, std::int64_t keys) {
   const bool is_bool = mask.dtype() == DType::bool_;
-  const Tensor typed = is_bool ? mask : astype(mask, dtype);
+  Tensor typed = is_bool ? mask : astype(mask, dtype);
   if (mask.ndim() == 0 || mask.shape(-1) >= keys) return typed;
   return pad(typed, {0, keys - mask.shape(-1)},
              {.value = is_bool ? Scalar(false) : Scalar(hidden_score)});

@@ -103,7 +103,7 @@ Tensor activated_gemm(const Node& n) {
 }
 
 Tensor activated_convolution(const Node& n) {
-  const Tensor y = plus_input(
+  Tensor y = plus_input(
       n, call(n, "Conv", {n.input(0), n.input(1), n.optional_input(2)}, n.attributes), 3);
   if (!n.has("activation")) return y;
   const auto names =
