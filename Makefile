@@ -31,7 +31,7 @@ demo: build $(venv)/.demo
 
 test: build-tests $(venv)/.test
 	ctest --preset release -j $(JOBS)
-	$(bin)/pytest -m 'not zoo and not packaging'
+	$(bin)/pytest -n $(JOBS) -m 'not zoo and not packaging'
 
 test-all: test sanitize clang
 	$(bin)/pytest -m 'zoo or packaging'
@@ -71,7 +71,7 @@ sanitize: build-tests $(venv)/.test
 	ctest --preset sanitize -j $(JOBS)
 	LD_PRELOAD="libasan.so.8 libstdc++.so.6" LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-	  $(bin)/pytest --capture=sys -m 'not zoo and not packaging'
+	  $(bin)/pytest -n $(JOBS) --capture=sys -m 'not zoo and not packaging'
 
 clang: debian-build debian-test debian-clang
 	cmake --preset clang

@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
 
 #include "binding.hpp"
@@ -22,18 +23,29 @@ nb::module_ numpy() { return nb::module_::import_("numpy"); }
 
 bool is_foreign_to_numpy(DType dtype) { return dtype == DType::bfloat16 || is_narrow(dtype); }
 
-nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  if (is_narrow(dtype))
-    throw nb::buffer_error("a narrow dtype cannot be shared; convert it with astype()");
+/// DLPack packs elements of fewer than 8 bits, so it has no name for those of plait.
+std::optional<nb::dlpack::dtype> dlpack_dtype(DType dtype) {
   using enum nb::dlpack::dtype_code;
+  static const std::map<DType, nb::dlpack::dtype_code> special{
+      {DType::bool_, Bool},
+      {DType::bfloat16, Bfloat},
+      {DType::float8_e4m3fn, Float8_E4M3FN},
+      {DType::float8_e4m3fnuz, Float8_E4M3FNUZ},
+      {DType::float8_e5m2, Float8_E5M2},
+      {DType::float8_e5m2fnuz, Float8_E5M2FNUZ},
+      {DType::float8_e8m0fnu, Float8_E8M0FNU}};
   auto code = is_floating(dtype) ? Float : is_unsigned(dtype) ? UInt : Int;
-  if (dtype == DType::bool_) code = Bool;
-  if (dtype == DType::bfloat16) code = Bfloat;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(bit_width(dtype)), 1};
+  if (special.contains(dtype)) {
+    code = special.at(dtype);
+  } else if (is_narrow(dtype)) {
+    return std::nullopt;
+  }
+  return nb::dlpack::dtype{static_cast<std::uint8_t>(code),
+                           static_cast<std::uint8_t>(bit_width(dtype)), 1};
 }
 
 std::optional<DType> dtype_of_array(const Array& array) {
-  for (int index = 0; index <= static_cast<int>(DType::float64); ++index) {
+  for (int index = 0; index <= static_cast<int>(DType::float8_e8m0fnu); ++index) {
     if (const auto dtype = static_cast<DType>(index); dlpack_dtype(dtype) == array.dtype()) {
       return dtype;
     }
@@ -114,10 +126,12 @@ template <class Framework>
 nb::object export_array(const Tensor& value, bool writable) {
   const std::vector<std::size_t> shape(value.shape().begin(), value.shape().end());
   const auto [device_type, device_id] = dlpack_device(value.device());
+  const std::optional<nb::dlpack::dtype> dtype = dlpack_dtype(value.dtype());
+  if (!dtype) throw nb::buffer_error("DLPack has no such dtype; convert the tensor with astype()");
   const auto make = [&]<class... ReadOnly>() {
     return nb::cast(nb::ndarray<Framework, ReadOnly...>(
         const_cast<void*>(value.data()), shape.size(), shape.data(), nb::cast(value),
-        value.strides().data(), dlpack_dtype(value.dtype()), device_type, device_id));
+        value.strides().data(), *dtype, device_type, device_id));
   };
   return writable ? make() : make.template operator()<nb::ro>();
 }

@@ -87,16 +87,47 @@ To pack(From value) {
   }
 }
 
-template <class From, class To>
-void convert_run(const std::byte* source, std::int64_t source_step, std::byte* destination,
-                 std::int64_t destination_step, std::int64_t count) {
+template <class From, class To, class Change>
+void for_each_element(const std::byte* source, auto source_step, std::byte* destination,
+                      auto destination_step, std::int64_t count, Change change) {
   for (std::int64_t i = 0; i < count; ++i) {
     From value;
     std::memcpy(&value, source + (i * source_step * std::int64_t{sizeof(From)}), sizeof value);
-    const To result = pack<To>(unpack(value));
+    const To result = change(value);
     std::memcpy(destination + (i * destination_step * std::int64_t{sizeof(To)}), &result,
                 sizeof result);
   }
+}
+
+/// Whether all these floats are numbers that int32 holds.
+bool fit_int32(const std::byte* floats, std::int64_t count) {
+  int misfits = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    float value = 0;
+    std::memcpy(&value, floats + (i * sizeof value), sizeof value);
+    misfits |= static_cast<int>(!(std::abs(value) < 0x1p31F));
+  }
+  return misfits == 0;
+}
+
+// With constant steps and no branches, the compiler puts a loop into vectors.
+template <class From, class To>
+void convert_run(const std::byte* source, std::int64_t source_step, std::byte* destination,
+                 std::int64_t destination_step, std::int64_t count) {
+  constexpr std::integral_constant<std::int64_t, 1> one;
+  const auto exactly = [](From value) { return pack<To>(unpack(value)); };
+  if (source_step != 1 || destination_step != 1) {
+    return for_each_element<From, To>(source, source_step, destination, destination_step, count,
+                                      exactly);
+  }
+  if constexpr (std::is_same_v<From, float> && std::is_integral_v<To>) {
+    const auto quickly = [](float value) {
+      return static_cast<To>(static_cast<std::int32_t>(value));
+    };
+    if (fit_int32(source, count))
+      return for_each_element<From, To>(source, one, destination, one, count, quickly);
+  }
+  for_each_element<From, To>(source, one, destination, one, count, exactly);
 }
 
 constexpr auto converters = []<std::size_t... Pair>(std::index_sequence<Pair...>) {

@@ -4,6 +4,7 @@
 #include <limits>
 #include <ranges>
 
+#include "core/narrow.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -106,6 +107,7 @@ std::int64_t reduced_count(const Call& call) {
 }
 
 Tensor for_summing(const Tensor& x) {
+  require_numbers(x.dtype());
   if (is_floating(x.dtype())) return x;
   return astype(x, x.dtype() == DType::uint64 ? DType::uint64 : DType::int64);
 }

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "core/narrow.hpp"
+
 namespace plait {
 
 Shape broadcast_inputs(const Call& call) {
@@ -52,6 +54,7 @@ DType common_dtype(const TensorLike& a, const TensorLike& b) {
   const DType second = dtype_of_operand(b);
   if (a.number().has_value() == b.number().has_value()) return result_type(first, second);
   const auto [weak, strong] = a.number() ? std::pair(first, second) : std::pair(second, first);
+  require_numbers(strong);
   return kind(weak) > kind(strong) ? weak : strong;
 }
 

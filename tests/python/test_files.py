@@ -275,7 +275,7 @@ def test_a_pytorch_checkpoint_is_not_taken_for_safetensors(file_of):
         ({"x": entry([2**63, 2], 0, 4)}, '"x": its shape is too large'),
         ({"x": entry([-4], 0, 4)}, '"x" lacks a valid'),
         ({"x": 4}, '"x" lacks a valid'),
-        ({"x": entry([4], 0, 4, "F8_E4M3")}, '"x" has the dtype F8_E4M3'),
+        ({"x": entry([4], 0, 4, "C64")}, '"x" has the dtype C64'),
         ({"__metadata__": {"epoch": 3}}, "metadata is not a table of strings"),
     ],
 )

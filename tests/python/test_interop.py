@@ -8,9 +8,11 @@ import pytest
 import torch
 
 import plait
+from onnx_graphs import DTYPES
 from op_table import MODES, run
 
-NUMPY_DTYPES = [dtype.value for dtype in plait.DType if dtype != "bfloat16"]
+NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"]
+FLOAT8 = [dtype.value for dtype in plait.DType if dtype.startswith("float8")]
 
 
 def unaligned(x):
@@ -55,7 +57,7 @@ def test_an_array_of_any_layout_is_an_argument(view, mode, device):
     np.testing.assert_array_equal(result, array * 2 + 1)
 
 
-@pytest.mark.parametrize("dtype", [dtype.value for dtype in plait.DType])
+@pytest.mark.parametrize("dtype", DTYPES + FLOAT8)
 def test_pytorch_shares_memory_in_both_directions(dtype):
     source = torch.arange(6).to(getattr(torch, dtype)).view(2, 3).t()
     x = plait.from_dlpack(source)

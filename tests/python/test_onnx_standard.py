@@ -1,5 +1,6 @@
 """The onnx package's own node cases. Each passes, unless onnx_failures.py says why not."""
 
+import copy
 import re
 
 import onnx
@@ -8,7 +9,7 @@ import pytest
 import onnx_ops
 import plait
 from conformance import check, node_cases
-from onnx_failures import DIFFERENT, REFUSED
+from onnx_failures import DIFFERENT, DIFFERENT_ON_GPU, REFUSED
 from plait import onnx_backend
 
 CASES = node_cases()
@@ -24,7 +25,7 @@ def each(cases):
 
 @each([case for case in CASES if not entry_for(case, REFUSED)])
 def test_passes(case, device, request):
-    if reason := entry_for(case, DIFFERENT):
+    if reason := entry_for(case, DIFFERENT if device == "cpu" else DIFFERENT | DIFFERENT_ON_GPU):
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     check(case, onnx_backend.prepare(case.model, device).run)
 
@@ -35,15 +36,20 @@ def test_is_refused(case):
         onnx_backend.prepare(case.model)
 
 
+@pytest.mark.parametrize("open_sizes", [False, True], ids=["fixed", "open"])
 @each([case for case in CASES if not entry_for(case, REFUSED | DIFFERENT)])
-def test_passes_after_saving(case, tmp_path):
-    onnx_backend.prepare(case.model).model.save(tmp_path / "saved.onnx")
+def test_passes_after_saving(case, open_sizes, tmp_path):
+    source = copy.deepcopy(case.model)
+    for value in source.graph.input if open_sizes else []:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    onnx_backend.prepare(source).model.save(tmp_path / "saved.onnx")
     saved = onnx.load(tmp_path / "saved.onnx")
     onnx.checker.check_model(saved)
     check(case, onnx_backend.prepare(saved).run)
 
 
-@pytest.mark.parametrize("name", REFUSED | DIFFERENT)
+@pytest.mark.parametrize("name", REFUSED | DIFFERENT | DIFFERENT_ON_GPU)
 def test_a_known_failure_names_some_case(name):
     assert any(re.search(name, case.name) for case in CASES)
 

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import plait
 import published
+import zoo
 from exports import save
 from onnx_graphs import assert_close, f32, i64, run
 
@@ -146,3 +147,22 @@ def test_distilgpt2_decodes_the_same_tokens(prepare):
     tokens = published.decode(prepare(path), prompt, 30)
     assert tokens.tolist() == published.decode(oracle(path), prompt, 30).tolist()
     assert len(set(tokens)) > 8
+
+
+def test_quantised_minilm(prepare):
+    from transformers import AutoTokenizer
+
+    path = published.from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    tokenize = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    ours, theirs = prepare(path), oracle(path)
+    unquantised = oracle(zoo.MODELS["minilm"].onnx())
+    for text in (["A cat sits on the mat."], (ROOT / "LICENSE").read_text().split("\n\n")):
+        inputs = dict(tokenize(text, padding=True, return_tensors="np"))
+        actual, expected, exact = (model(inputs)[0] for model in (ours, theirs, unquantised))
+        # A last bit can tip one code over, and that tips others in each later layer. So the answers
+        # are either the same, or nearer each other than quantisation has left them to the truth.
+        assert np.linalg.norm(actual - expected) < 0.75 * np.linalg.norm(exact - expected)
+        a, b = (
+            y.mean(1) / np.linalg.norm(y.mean(1), axis=1, keepdims=True) for y in (actual, expected)
+        )
+        assert (a * b).sum(1).min() > 0.995

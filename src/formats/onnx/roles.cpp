@@ -19,6 +19,8 @@ Roles::Roles(const Schedule& schedule, const std::vector<std::string>& outputs)
     : data_(outputs.begin(), outputs.end()) {
   for (const proto::Node* node : std::views::reverse(schedule.nodes)) {
     if (node->op() == "MatMul") products_.insert(node->outputs(0));
+    if (node->op() == "DynamicQuantizeLinear" && node->outputs_size() > 1)
+      scales_.insert(node->outputs(1));
     if (std::ranges::any_of(node->attributes(), &proto::Attribute::has_graph)) {
       for (const std::string_view name : names_read(*node)) data_.insert(name);
     }
@@ -32,6 +34,9 @@ Role Roles::of(const proto::Node& node, int input, const Tensor& value) const {
   constexpr int first_statistic = 3;
 
   if (!is_floating(value.dtype()) || value.ndim() == 0) return Role::constant;
+  // A dynamically quantised product multiplies the scale of its input by that of its weights.
+  const auto is_scale = [&](const std::string& name) { return scales_.contains(name); };
+  if (node.op() == "Mul" && std::ranges::any_of(node.inputs(), is_scale)) return Role::constant;
   if (node.op() == "BatchNormalization" && input >= first_statistic) return Role::buffer;
   if (!passes_data(node, input)) return Role::constant;
   // One number is a setting, such as an epsilon, unless it stands where a layer has its weights.

@@ -26,6 +26,8 @@ class Roles {
   std::unordered_set<std::string_view> data_;
   /// The outputs of MatMul nodes.
   std::unordered_set<std::string_view> products_;
+  /// The scales that DynamicQuantizeLinear nodes give.
+  std::unordered_set<std::string_view> scales_;
 };
 
 }  // namespace plait::onnx

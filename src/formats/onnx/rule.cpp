@@ -190,6 +190,7 @@ std::map<std::string, std::vector<std::string>> plait::onnx_ops() {
   std::map<std::string, onnx::Texts> ops;
   for (const auto family : onnx::families) {
     for (const onnx::Rule& rule : family()) {
+      if (rule.op == onnx::max_pool_indices_name) continue;
       onnx::Texts& names = ops[std::string(rule.op)];
       for (std::string_view rest = rule.traits.attributes; !rest.empty();) {
         std::string_view entry = onnx::take_until(rest, ' ');

@@ -70,6 +70,8 @@ struct Node {
     if (!has(name)) return fallback;
     if constexpr (std::is_floating_point_v<T>) {
       return static_cast<T>(real(name));
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return integer(name) != 0;
     } else {
       using Limits = std::numeric_limits<T>;
       return static_cast<T>(std::clamp<std::int64_t>(integer(name), Limits::min(), Limits::max()));
@@ -144,6 +146,10 @@ Type gives(const Node& /*node*/, std::size_t output) {
 template <std::size_t input>
 Type like_input(const Node& node, std::size_t /*output*/) {
   return {node.input(input).dtype()};
+}
+
+inline Type values_and_indices(const Node& node, std::size_t output) {
+  return {output == 0 ? node.input(0).dtype() : DType::int64};
 }
 
 struct Rule {

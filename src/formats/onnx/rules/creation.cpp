@@ -54,7 +54,9 @@ Rules creation_rules() {
       {"Size", {.settings = all_inputs}, [](const Node& n) { return prod(shape_of(n.input(0))); }},
       {"Range", {.attributes = "stash_type", .settings = all_inputs}, range},
       {"EyeLike", "dtype k", eye_like},
-      {"OneHot", {.attributes = "axis", .settings = all_inputs}, one_hot},
+      {"OneHot",
+       {.attributes = "axis", .needs = Needs::ranks, .settings = all_inputs, .type = like_input<2>},
+       one_hot},
   };
 }
 

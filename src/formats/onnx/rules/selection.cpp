@@ -65,10 +65,6 @@ Tensors distinct(const Node& n) {
   return {take(x, tensor(firsts), axis), tensor(firsts), tensor(groups), tensor(counts)};
 }
 
-Type type_of_distinct(const Node& n, std::size_t output) {
-  return {output == 0 ? n.input(0).dtype() : DType::int64};
-}
-
 /// Its arithmetic is float32, since rounding decides an overlap that lies at the threshold.
 struct Box {
   /// From two opposite corners, or from a centre and two sizes.
@@ -176,7 +172,7 @@ Rules selection_rules() {
        {.attributes = "axis sorted",
         .needs = Needs::elements,
         .outputs = 4,
-        .type = type_of_distinct},
+        .type = values_and_indices},
        distinct},
       {"NonMaxSuppression",
        {.attributes = "center_point_box=0|1",

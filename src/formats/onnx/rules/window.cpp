@@ -221,7 +221,7 @@ Tensor pooled_whole(const Node& n) {
 
 Rules window_rules() {
   return {
-      {"Conv", "kernel_shape strides pads dilations auto_pad group", convolved},
+      {"Conv", {"kernel_shape strides pads dilations auto_pad group", Needs::ranks}, convolved},
       {"ConvTranspose",
        {"kernel_shape strides pads dilations auto_pad group output_padding output_shape",
         Needs::shapes},
@@ -231,7 +231,9 @@ Rules window_rules() {
        deformed},
       {"MaxPool",
        {.attributes = "kernel_shape strides pads dilations auto_pad ceil_mode storage_order",
-        .outputs = 2},
+        .needs = Needs::ranks,
+        .outputs = 2,
+        .type = values_and_indices},
        maxima},
       {max_pool_indices_name,
        {.needs = Needs::shapes, .type = gives<DType::int64>},
@@ -239,7 +241,8 @@ Rules window_rules() {
       {"LpPool",
        {"kernel_shape strides pads dilations auto_pad ceil_mode p", Needs::shapes},
        window_norms},
-      {"AveragePool", "kernel_shape strides pads dilations auto_pad ceil_mode count_include_pad",
+      {"AveragePool",
+       {"kernel_shape strides pads dilations auto_pad ceil_mode count_include_pad", Needs::ranks},
        pooled<avg_pool>},
       {"GlobalAveragePool", {"", Needs::ranks}, pooled_whole<mean>},
       {"GlobalMaxPool", {"", Needs::ranks}, pooled_whole<max>},
