@@ -41,6 +41,7 @@ bench: build $(venv)/.test
 	$(bin)/python benchmarks/shapes.py
 	$(bin)/python benchmarks/training.py
 	$(bin)/python benchmarks/memory.py
+	$(bin)/python benchmarks/conformance.py
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
 lint: build-tests debian-lint $(venv)/.test $(venv)/.lint

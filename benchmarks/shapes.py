@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import memory
 import published
 import turns
 import zoo
@@ -92,6 +93,18 @@ def setup(name: str, load: Callable[[], published.Run]) -> tuple[NDArray[Any], t
     return case.work(load()), turn
 
 
+def memory_with_ever_new_shapes() -> dict[int, float]:
+    """MiB that are resident after so many shapes, none of which comes twice."""
+    run = with_plait(CASES["minilm"].path(), 2)
+    shapes = [(batch, length) for batch in range(1, 9) for length in range(4, 129)]
+    readings = {}
+    for count, (batch, length) in enumerate(np.random.default_rng(0).permutation(shapes), 1):
+        run(zoo.tokens(batch, length))
+        if count in (1, 250, 500, len(shapes)):
+            readings[count] = memory.read_memory()[0] / 2**20
+    return readings
+
+
 def path_of(name: str) -> Path:
     return CASES[name].path()
 
@@ -114,6 +127,10 @@ def main() -> None:
             CASES[name].input,
             *turns.compare(ours, theirs, options.turns, TOLERANCE),
         )
+    readings = [
+        f"{mib:.0f} MiB after {count}" for count, mib in memory_with_ever_new_shapes().items()
+    ]
+    print(f"\nMiniLM-L6 on shapes that never recur: {', '.join(readings)}.")
 
 
 if __name__ == "__main__":

@@ -19,11 +19,13 @@ Strides plan_strides(const Tensor& x) {
                            : broadcast_strides(x.shape(), x.strides(), x.shape());
 }
 
-std::shared_ptr<Storage> Arenas::borrow(Device device, std::size_t bytes) {
+std::shared_ptr<Storage> Arenas::borrow(Device device, std::size_t bytes, const Storage* last) {
   std::shared_ptr<Storage> arena;
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-    arena = std::move(idle_.back());
-    idle_.pop_back();
+    const auto chosen =
+        std::ranges::find(idle_.begin(), idle_.end() - 1, last, &std::shared_ptr<Storage>::get);
+    arena = std::move(*chosen);
+    idle_.erase(chosen);
   }
   if (arena && arena->bytes >= bytes) return arena;
   // A sequence that has grown is likely to grow again.
@@ -69,7 +71,8 @@ std::unique_ptr<Runner::Context> Runner::borrow() {
 }
 
 void Runner::bind_arena(Context& context) const {
-  if (arenas_ != nullptr) context.arena = arenas_->borrow(plan_.device, plan_.arena_bytes);
+  if (arenas_ != nullptr)
+    context.arena = arenas_->borrow(plan_.device, plan_.arena_bytes, context.bound);
   if (std::exchange(context.bound, context.arena.get()) == context.arena.get()) return;
   for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
     if (plan_.buffers[i].kind == Buffer::Kind::temporary)

@@ -17,7 +17,8 @@ Strides plan_strides(const Tensor& x);
 /// Arenas that several Plans take turns with, so that many shapes need no more than the largest.
 class Arenas {
  public:
-  std::shared_ptr<Storage> borrow(Device device, std::size_t bytes);
+  /// It is `last` if that is idle, since a captured graph holds addresses.
+  std::shared_ptr<Storage> borrow(Device device, std::size_t bytes, const Storage* last);
   void give_back(std::shared_ptr<Storage> arena);
   void clear();
 

@@ -166,9 +166,13 @@ void save_safetensors(const std::filesystem::path& path, const TensorMap& tensor
   for (const auto& [name, tensor] : ordered) {
     const std::size_t begin = end;
     end += packed_size(tensor.shape(), tensor.dtype());
-    header[name] = {{"dtype", std::ranges::find(spellings, tensor.dtype(), &Spelling::dtype)->name},
-                    {"shape", tensor.shape()},
-                    {"data_offsets", {begin, end}}};
+    const auto* spelling = std::ranges::find(spellings, tensor.dtype(), &Spelling::dtype);
+    if (spelling == spellings.end()) {
+      fail("cannot write {}: \"{}\" is {}, which safetensors lacks", path.string(), name,
+           to_string(tensor.dtype()));
+    }
+    header[name] = {
+        {"dtype", spelling->name}, {"shape", tensor.shape()}, {"data_offsets", {begin, end}}};
   }
   std::string text;
   try {

@@ -192,6 +192,18 @@ TEST(GpuPrinter, SizesAndConstantsAreArguments) {
   EXPECT_EQ(source_for(128, 768, 1e-5), source_for(45, 384, 1e-12));
 }
 
+TEST(GpuPrinter, AGeneralProgramServesAnyLength) {
+  const auto source_for = [](std::int64_t length, gpu::Fit fit) {
+    const Tensor x = input({12, length});
+    return gpu::print(kernels_of({x}, softmax(x)).front(), cuda::dialect, multiprocessors, fit)
+        .source;
+  };
+  for (const std::int64_t length : {4, 16, 1001}) {
+    EXPECT_EQ(source_for(length, gpu::Fit::general), source_for(7, gpu::Fit::general));
+    EXPECT_NE(source_for(length, gpu::Fit::tailored), source_for(7, gpu::Fit::tailored));
+  }
+}
+
 TEST(Nvrtc, AnErrorShowsTheCompilersMessage) {
   EXPECT_THAT([] { cuda::compile_cubin("int x = nowhere;", hopper); },
               testing::ThrowsMessage<Error>(HasSubstr("\"nowhere\" is undefined")));

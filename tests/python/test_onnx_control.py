@@ -1,5 +1,7 @@
 """Branches, loops, sequences, and shapes that depend on data: models that run in stages."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnx
 import pytest
@@ -163,6 +165,43 @@ def test_a_size_that_is_computed_from_data(tmp_path, device):
         y = MatMul(picked, w)
     }"""
     check(parsed(text, w=W), tmp_path, *({"x": scale * floats(3, 4)} for scale in (0, 1, 5)))
+
+
+def test_a_traced_mask_decides_a_shape(tmp_path, device):
+    model = plait.trace(lambda x: x[x.sum(1) > 0] @ plait.tensor(W), (plait.tensor(floats(9, 4)),))
+    saved = save(model, tmp_path)
+    for x in floats(9, 4), -floats(9, 4), -np.ones((9, 4), np.float32):
+        assert_close(model(x).numpy(), x[x.sum(1) > 0] @ W)
+        assert_same(run_oracle(saved, {"input": x}), [x[x.sum(1) > 0] @ W])
+
+
+def test_threads_share_the_stages(device):
+    model = load(parsed(NESTED, w=W))
+    examples = [{"x": floats(4, seed=seed), "trips": i64(seed % 7)} for seed in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda inputs: model(**inputs), examples))
+    for result, inputs in zip(results, examples, strict=True):
+        assert_close(result.numpy(), model.reference(**inputs).numpy())
+
+
+def test_weights_that_are_constants_are_converted_once_for_all_shapes():
+    """Their memory is shared, which a result that is a weight shows."""
+    text = "(float[N] x) => (float[N] y, float[200] z) { y = Neg(x)  z = Cast<to = 1>(w) }"
+    model = load(parsed(text, w=np.arange(200, dtype=np.uint8)), device="cpu")
+    assert np.shares_memory(model(floats(1))[1].numpy(), model(floats(2))[1].numpy())
+
+
+def test_a_damaged_file_runs_or_is_refused():
+    whole = np.frombuffer(parsed(NESTED, w=W).SerializeToString(), np.uint8)
+    refused = 0
+    for place in range(whole.size):
+        damaged = whole.copy()
+        damaged[place] ^= 1 << place % 3
+        try:
+            plait.load(damaged.tobytes(), device="cpu")(floats(4), i64(3))
+        except plait.Error:
+            refused += 1
+    assert 0 < refused < whole.size
 
 
 def test_compile_refuses_what_depends_on_data_and_names_the_node():

@@ -434,7 +434,9 @@ NOT_OPS = (
     "dropout get_rng_state normal rand randint randn randperm set_rng_state truncated_normal "
     "uniform nonzero accuracy confusion_matrix csv_logger early_stopping evaluate fit "
     "format_confusion_matrix idx_dataset image_folder load_checkpoint load_idx load_pth "
-    "mnist_dataset save_checkpoint"
+    "mnist_dataset save_checkpoint onnx_ops register_onnx_rule "
+    # test_quantization.py has these, whose oracle is not PyTorch.
+    "bitcast quantize dequantize"
 )
 
 

@@ -166,3 +166,18 @@ def test_a_scale_gets_its_gradient(device):
 def test_bad_arguments_are_named(scale, options, message, device):
     with pytest.raises(plait.Error, match=message):
         plait.quantize(plait.ones((6, 10)), plait.ones(scale), **options)
+
+
+def test_safetensors_hold_the_narrow_dtypes_that_they_name(tmp_path):
+    x = plait.tensor([0.5, 2.0, 4.0])
+    plait.save_safetensors(tmp_path / "x", {"x": x.astype("float8_e5m2")})
+    again = plait.load_safetensors(tmp_path / "x")["x"]
+    assert (again.dtype, again.tolist()) == ("float8_e5m2", x.tolist())
+    with pytest.raises(plait.Error, match='"x" is int4, which safetensors lacks'):
+        plait.save_safetensors(tmp_path / "x", {"x": x.astype("int4")})
+
+
+@pytest.mark.parametrize("use", [lambda x: x + 1, lambda x: x * x, plait.sum, plait.max])
+def test_narrow_dtypes_take_no_arithmetic(use):
+    with pytest.raises(plait.Error, match="int4 only stores numbers"):
+        use(plait.tensor([1, 2]).astype("int4"))
