@@ -27,7 +27,8 @@ def with_plait(path: Path, inputs: zoo.Inputs, threads: int) -> tuple[NDArray[An
     name = model.outputs[0].name
 
     def call() -> NDArray[Any]:
-        return model.run(inputs)[name].numpy()
+        output: plait.Tensor = model.run(inputs)[name]
+        return output.numpy()
 
     return call(), turns.repeating(call)
 

@@ -48,7 +48,7 @@ class Case:
 CASES = {
     "minilm": Case(
         "MiniLM-L6",
-        f"{len(LENGTHS)} sentences of {len(set(LENGTHS))} lengths, {LENGTHS.min()} to {LENGTHS.max()}",
+        f"{len(LENGTHS)} sentences of {LENGTHS.min()} to {LENGTHS.max()} tokens",
         zoo.MODELS["minilm"].onnx,
         partial(embed, sentences=[zoo.tokens(1, 3)]),
         partial(embed, sentences=SENTENCES),

@@ -33,14 +33,16 @@ def page() -> str:
     rules, standard = plait.onnx_ops(), standard_ops()
     rows = []
     for op in filter(rules.__contains__, standard):
-        lacking = {name for schema in standard[op] for name in schema.attributes} - set(rules[op])
+        attributes = {name for schema in standard[op] for name in schema.attributes}
+        names = [name if name in rules[op] else f"~~{name}~~" for name in sorted(attributes)]
         opsets = ", ".join(str(schema.since_version) for schema in standard[op])
-        rows.append(f"| {op} | {opsets} | {', '.join(sorted(lacking))} |\n")
+        rows.append(f"| {op} | {opsets} | {', '.join(names)} |\n")
     microsoft = {op for op in rules if op.startswith("com.microsoft.")}
     return f"""# ONNX ops
 
-`docs/onnx_ops.py` writes this page from `plait.onnx_ops()`. plait has {len(rows)} of the {len(standard)} ops of the
-default domain, up to opset {onnx.defs.onnx_opset_version()}. It lacks:
+`docs/onnx_ops.py` writes this page from `plait.onnx_ops()`.
+Up to opset {onnx.defs.onnx_opset_version()}, the default domain has {len(standard)} ops.
+plait has all but these:
 
 {listed(standard.keys() - rules.keys())}
 
@@ -54,7 +56,9 @@ These are not in the standard, but exporters write them in its domain:
 
 ## The default domain
 
-| Op | Versions | Attributes that are refused |
+An attribute that is struck out is refused.
+
+| Op | Versions | Attributes |
 |---|---|---|
 {"".join(rows)}"""
 

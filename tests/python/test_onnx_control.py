@@ -53,11 +53,13 @@ BRANCH = """(float[N, 4] x) => (float[?, ?] y, float z) <float zero = {0}> {
     positive = Greater(total, zero)
     y, z = If(positive) <
         then_branch = yes () => (float[?, ?] a, float b) { a = MatMul(h, w)  b = Neg(total) },
-        else_branch = no () => (float[?, ?] c, float d) { c = Concat<axis = 0>(h, x)  d = Abs(total) }>
+        else_branch = no () => (float[?, ?] c, float d) {
+            c = Concat<axis = 0>(h, x)  d = Abs(total) }>
 }"""
 
 RECURRENCE = """(float[2, 4] x, int64 trips) => (float[2, 4] y, float[?, 2, 4] all) {
-    y, all = Loop(trips, , x) <body = step (int64 i, bool go, float[2, 4] h) => (bool on, float[2, 4] next, float[2, 4] out) {
+    y, all = Loop(trips, , x) <body = step (int64 i, bool go, float[2, 4] h)
+            => (bool on, float[2, 4] next, float[2, 4] out) {
         on = Identity(go)
         mixed = MatMul(h, w)
         sum = Add(mixed, x)
@@ -78,7 +80,8 @@ GROWTH = """(float[N] x, float limit) => (float[?] y) <bool yes = {1}> {
 NESTED = """(float[4] x, int64 trips) => (float[4] y) <float one = {1}> {
     y = Loop(trips, , x) <body = outer (int64 i, bool go, float[4] h) => (bool on, float[4] next) {
         on = Identity(go)
-        next = Loop(i, , h) <body = inner (int64 j, bool too, float[4] g) => (bool still, float[4] r) {
+        next = Loop(i, , h) <body = inner (int64 j, bool too, float[4] g)
+                => (bool still, float[4] r) {
             still = Identity(too)
             size = ReduceL2<keepdims = 0>(g)
             large = Greater(size, one)
@@ -236,7 +239,8 @@ def test_scans(options, length, tmp_path, device):
 
 @pytest.mark.parametrize("direction", [0, 1])
 def test_a_scan_of_opset_8_has_a_length_for_each_sample(direction, tmp_path, device):
-    text = f"""(int64[2] lengths, float[2, 4] first, float[2, 3, 4] x) => (float[2, 4] last, float[2, 3, 4] all) {{
+    text = f"""(int64[2] lengths, float[2, 4] first, float[2, 3, 4] x)
+            => (float[2, 4] last, float[2, 3, 4] all) {{
         last, all = Scan(lengths, first, x) <num_scan_inputs = 1, directions = [{direction}],
             body = step (float[4] h, float[4] u) => (float[4] next, float[4] out) {{
                 mixed = Mul(h, w)
@@ -248,7 +252,8 @@ def test_a_scan_of_opset_8_has_a_length_for_each_sample(direction, tmp_path, dev
     check(parsed(text, 8, w=W[0]), tmp_path, inputs)
 
 
-SEQUENCE = """(seq(float[?]) items, float[N] x, int64 place) => (seq(float[?]) more, float[?] joined) {
+SEQUENCE = """(seq(float[?]) items, float[N] x, int64 place)
+        => (seq(float[?]) more, float[?] joined) {
     longer = SequenceInsert(items, x, place)
     more = SequenceMap(longer, x) <body = each (float[?] item, float[?] other) => (float[?] y) {
         top = ReduceMax(other)
@@ -280,7 +285,8 @@ def test_bad_sequences(items, place, error, message):
 
 
 def test_an_optional_may_be_none_or_left_out(tmp_path, device):
-    proto = parsed("""(float[3] x, optional(float[3]) shift) => (float[3] y, optional(float[3]) echo) {
+    proto = parsed("""(float[3] x, optional(float[3]) shift)
+            => (float[3] y, optional(float[3]) echo) {
         given = OptionalHasElement(shift)
         y = If(given) <
             then_branch = yes () => (float[3] a) { s = OptionalGetElement(shift)  a = Add(x, s) },

@@ -50,7 +50,10 @@ class TestFunctions:
 
     def test_inputs_may_be_left_out_and_branches_see_the_names_of_the_call(self):
         proto = with_functions(
-            "(float[2, 3] x, bool c) => (float[2, 3] y) <float low = {0}> { t = my.F(x, c) y = my.F(t, c, low) }",
+            """(float[2, 3] x, bool c) => (float[2, 3] y) <float low = {0}> {
+                t = my.F(x, c)
+                y = my.F(t, c, low)
+            }""",
             """F(t, flag, least) => (x) { x = If(flag) <
                 then_branch = yes () => (float[2, 3] y) { y = Clip(t, least) },
                 else_branch = no () => (float[2, 3] y) { y = Exp(t) }> }""",

@@ -252,7 +252,9 @@ def test_runs_what_the_optimizer_makes(kind, fusions, device, tmp_path):
     for inputs in examples:
         assert_close(run(loaded, inputs)[0], run_oracle(path, inputs)[0])
     launches = Counter(
-        op for each in loaded.explain(**inputs).launches for op in each.name.split("+")
+        op
+        for each in plait.load(path, device="cpu").explain(**inputs).launches
+        for op in each.name.split("+")
     )
     assert (launches["attention"], launches["layer_norm"]) == (2, 5)
     check_saved(loaded, tmp_path, *examples)

@@ -14,8 +14,8 @@ CHANNELS = 6
 
 
 class Builder:
-    """Grows a graph whose values are all [batch, CHANNELS, height, width]. Each step is a piece that
-    some rewrite looks for, and any value may get a second user, which that rewrite must respect."""
+    """Grows a graph whose values are all [batch, CHANNELS, height, width]. Each step is a piece
+    that some rewrite looks for. Any value may get a second user, which the rewrite must respect."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)

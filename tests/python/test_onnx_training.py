@@ -1,4 +1,4 @@
-"""Files that were exported for training, and files without weights, against their PyTorch module."""
+"""Files exported for training, and files without weights, against their PyTorch module."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Published models on real input, against ONNX Runtime: as they come, and after plait saved them."""
+"""Published models on real input, against ONNX Runtime: as they come, and as plait saves them."""
 
 import json
 from functools import cache
