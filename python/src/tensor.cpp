@@ -95,7 +95,7 @@ void bind_operators(nb::class_<Tensor>& tensor) {
 nb::object item(const Tensor& x) {
   const auto read = [&]<class T>(T) { return nb::cast(without_gil([&] { return x.item<T>(); })); };
   if (x.dtype() == DType::bool_) return read(bool{});
-  if (is_floating(x.dtype())) return read(double{});
+  if (is_floating(unpacked_dtype(x.dtype()))) return read(double{});
   return is_unsigned(x.dtype()) ? read(std::uint64_t{}) : read(std::int64_t{});
 }
 

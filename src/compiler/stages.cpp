@@ -15,8 +15,8 @@ namespace {
 
 using NodeSet = std::unordered_set<const Node*>;
 
-/// Shapes, bounds and flags are no longer than this. Anything longer is data that differs from call
-/// to call, and what is computed from it is left to a stage.
+/// Shapes, bounds and flags are no longer than this. Anything longer, and any float, is data that
+/// differs from call to call and may need a gradient. What is computed from it is left to a stage.
 constexpr std::int64_t most_keyed_elements = 16;
 
 /// The inputs whose elements the node waits for.
@@ -144,8 +144,8 @@ Program::Program(const Graph& graph) : script(graph), id_(Node().id) {
   };
   for (const Tensor& x : topological_order(foldable, ends_search)) reached.insert(&x.node());
   for (const Tensor& x : graph.inputs) {
-    const Decides indirectly =
-        reached.contains(&x.node()) ? Decides::through_arithmetic : Decides::nothing;
+    const bool folds = reached.contains(&x.node()) && !is_floating(x.dtype());
+    const Decides indirectly = folds ? Decides::through_arithmetic : Decides::nothing;
     decides_.push_back(direct.contains(&x.node()) ? Decides::directly : indirectly);
   }
 }

@@ -198,7 +198,16 @@ const Op pad_op{
 
 Tensor concat(const Tensors& tensors, int axis) {
   if (tensors.empty()) fail("concat: there are no tensors to join");
-  return apply(concat_op, in_common_dtype(tensors), {{"axis", axis}});
+  Tensors parts = in_common_dtype(tensors);
+  // The results of a long loop are joined in groups, which share one small Plan.
+  constexpr std::ptrdiff_t group = 256;
+  if (std::ssize(parts) <= group) return apply(concat_op, std::move(parts), {{"axis", axis}});
+  Tensors groups;
+  for (std::ptrdiff_t first = 0; first < std::ssize(parts); first += group) {
+    groups.push_back(concat(
+        {parts.begin() + first, parts.begin() + std::min(first + group, std::ssize(parts))}, axis));
+  }
+  return concat(groups, axis);
 }
 
 Tensor stack(const Tensors& tensors, int axis) {

@@ -100,7 +100,7 @@ def test_data_picks_the_branch(tmp_path, device):
 
 
 @pytest.mark.parametrize("fixed", [False, True])
-@pytest.mark.parametrize("trips", [1, 5, 150])
+@pytest.mark.parametrize("trips", [1, 5, 513])
 def test_a_loop_of_a_given_or_a_stored_count(trips, fixed, tmp_path, device):
     inputs = {"x": floats(2, 4), "trips": i64(trips)}
     stored = {"trips": inputs.pop("trips")} if fixed else {}
@@ -143,6 +143,41 @@ def test_gradients_pass_through_the_iterations_that_ran(trips, training, device)
     total.backward()
     assert_close(x.grad.numpy(), twin.grad.numpy())
     assert_close(model.parameters()[0].grad.numpy(), w.grad.numpy())
+
+
+def test_a_small_input_that_picks_the_branch_keeps_its_gradient(device):
+    model = load(parsed(BRANCH.replace("h = MatMul(x, w)", "h = Exp(x)"), w=W))
+    x = plait.tensor(floats(1, 4), requires_grad=True)
+    model(x)[0].sum().backward()
+    assert_close(x.grad.numpy(), np.exp(floats(1, 4)) * W.sum(1))
+
+
+def test_batch_norms_train_on_both_sides_of_a_cut(device):
+    text = """(float[N, 4] x, bool[N] kept) => (float[?, 4] y) {
+        h = BatchNormalization(x, gain, shift, mean, variance)
+        rows = Compress<axis = 0>(h, kept)
+        y = BatchNormalization(rows, gain, shift, later_mean, later_variance)
+    }"""
+    stored = dict.fromkeys(["gain", "variance", "later_variance"], np.ones(4, np.float32))
+    stored |= dict.fromkeys(["shift", "mean", "later_mean"], np.zeros(4, np.float32))
+    model = load(parsed(text, **stored)).train()
+    x, kept = floats(20, 4), np.arange(20) % 3 > 0
+    first, second = torch.nn.BatchNorm1d(4), torch.nn.BatchNorm1d(4)
+    for _ in range(2):
+        expected = second(first(torch.from_numpy(x))[kept])
+        assert_close(model(x, kept).numpy(), expected.detach().numpy())
+    assert_close(model.state_dict()["mean"].numpy(), first.running_mean.numpy())
+    assert_close(model.state_dict()["later_variance"].numpy(), second.running_var.numpy())
+
+
+def test_a_stored_loop_of_any_length_trains_under_compile(device):
+    model = load(parsed(RECURRENCE.replace(", int64 trips", ""), w=W / 2, trips=i64(70))).train()
+
+    def gradient(x):
+        return plait.grad(model(x)[0].sum(), model.parameters())[0]
+
+    x = plait.tensor(floats(2, 4))
+    assert_close(plait.compile(gradient)(x).numpy(), gradient(x).numpy())
 
 
 def test_every_stage_follows_the_weights(device):

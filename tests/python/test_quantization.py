@@ -181,3 +181,7 @@ def test_safetensors_hold_the_narrow_dtypes_that_they_name(tmp_path):
 def test_narrow_dtypes_take_no_arithmetic(use):
     with pytest.raises(plait.Error, match="int4 only stores numbers"):
         use(plait.tensor([1, 2]).astype("int4"))
+
+
+def test_an_item_keeps_its_fraction():
+    assert plait.tensor([1.5]).astype("float8_e4m3fn").item() == 1.5
