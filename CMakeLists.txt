@@ -34,6 +34,7 @@ target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 target_link_libraries(plait PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(src/formats)
+add_subdirectory(src/formats/keras)
 add_subdirectory(src/formats/onnx)
 add_subdirectory(src/backends/cuda)
 add_subdirectory(cli)

@@ -9,9 +9,9 @@ venv := .venv
 bin := $(venv)/bin
 
 debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
-  libcli11-dev libfmt-dev libhwy-dev libjpeg-dev libpng-dev libprotobuf-dev libzip-dev \
-  nlohmann-json3-dev protobuf-compiler zlib1g-dev
-debian.test := dataset-fashion-mnist libgmock-dev libgtest-dev
+  libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libjpeg-dev libpng-dev libprotobuf-dev \
+  libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
+debian.test := dataset-fashion-mnist libgmock-dev libgtest-dev mlir-22-tools
 debian.lint := clang-format-19 clang-tidy-19
 debian.clang := clang-19
 

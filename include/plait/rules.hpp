@@ -52,6 +52,10 @@ struct RuleOptions {
 /// Sets what `op`, such as "com.example.Shift", means in the ONNX files that are loaded from now
 /// on. It takes the place of an earlier or a built-in rule. An empty rule undoes that.
 void register_onnx_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
+/// The same for an op of PyTorch, such as "aten.gelu" or "mylib.shift", without its overload.
+void register_torch_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
+/// The same for a class of Keras layers, such as "Shift", or for the one layer of that name.
+void register_keras_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
 
 /// The ONNX ops that plait has built in, each with the names of the attributes that it understands.
 std::map<std::string, std::vector<std::string>> onnx_ops();

@@ -21,7 +21,9 @@ from ._fit import csv_logger as csv_logger
 from ._fit import early_stopping as early_stopping
 from ._fit import evaluate as evaluate
 from ._fit import fit as fit
+from ._rules import register_keras_rule as register_keras_rule
 from ._rules import register_onnx_rule as register_onnx_rule
+from ._rules import register_torch_rule as register_torch_rule
 from ._scopes import detect_anomaly as detect_anomaly
 from ._scopes import device_scope as device_scope
 from ._scopes import enable_grad as enable_grad

@@ -23,9 +23,28 @@ def register_onnx_rule(
     those of its outputs, unless they are that of the first input. Without, it runs once, at
     loading, and even ranks may be unknown.
     """
-    if rule is not None:
-        _rules.append(rule)
-    _core._register_onnx_rule(op, None if rule is None else len(_rules) - 1, needs_shapes, dtypes)
+    _core._register_onnx_rule(op, _number_of(rule), needs_shapes, dtypes)
+
+
+def register_torch_rule(
+    op: str, rule: Rule | None, *, needs_shapes: bool = True, dtypes: Sequence[DTypeLike] = ()
+) -> None:
+    """As `register_onnx_rule`, for an op of PyTorch without its overload: "mylib.shift"."""
+    _core._register_torch_rule(op, _number_of(rule), needs_shapes, dtypes)
+
+
+def register_keras_rule(
+    op: str, rule: Rule | None, *, needs_shapes: bool = True, dtypes: Sequence[DTypeLike] = ()
+) -> None:
+    """As `register_onnx_rule`, for a class of Keras layers, or for the one layer of that name."""
+    _core._register_keras_rule(op, _number_of(rule), needs_shapes, dtypes)
+
+
+def _number_of(rule: Rule | None) -> int | None:
+    if rule is None:
+        return None
+    _rules.append(rule)
+    return len(_rules) - 1
 
 
 def call(number: int, node: SourceNode) -> Sequence[Tensor]:

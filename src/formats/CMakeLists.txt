@@ -1,12 +1,12 @@
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
-find_package(nlohmann_json REQUIRED)
+find_package(nlohmann_json REQUIRED GLOBAL)
 # libzip's own CMake package insists on its command-line tools, which Debian ships apart.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp image/*.cpp torch/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp image/*.cpp torch/*.cpp torch/rules/*.cpp tosa/*.cpp)
 target_sources(plait PRIVATE ${sources})
 target_link_libraries(plait PRIVATE JPEG::JPEG PNG::PNG PkgConfig::libzip ZLIB::ZLIB
   nlohmann_json::nlohmann_json)

@@ -1,15 +1,45 @@
 // load(): hands a file to its importer. A file is judged by its contents, since a cache or a pipe
 // may give it any name.
+#include "formats/keras/import.hpp"
 #include "formats/onnx/import.hpp"
+#include "formats/torch/import.hpp"
+#include "plait/autograd.hpp"
 
 namespace plait {
+namespace {
+
+ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
+                             const LoadOptions& options) {
+  if (torch::is_model(bytes)) return torch::import_model(bytes, path, options);
+  if (keras::is_model(bytes)) return keras::import_model(bytes, path, options);
+  return onnx::import_model(bytes, path, options);
+}
+
+/// `path` is empty if the bytes are no file's.
+ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
+                              const LoadOptions& options) {
+  const Device device = options.device ? *options.device : get_device();
+  const DeviceScope on_cpu{Device()};
+  const GradMode differentiable(true);
+  try {
+    ModelDefinition definition = import_model(bytes, path, options);
+    definition.device = device;
+    definition.dtype = options.dtype;
+    return definition;
+  } catch (const Error& error) {
+    fail("cannot load {}: {}", path.empty() ? "the model" : path.string(), error.what());
+  }
+}
+
+}  // namespace
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
-  return Model(onnx::import_model(path, options));
+  ModelDefinition definition = definition_of(InputFile(path).bytes(), path, options);
+  return Model(std::move(definition));
 }
 
 Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
-  return Model(onnx::import_model(bytes, options));
+  return Model(definition_of(bytes, {}, options));
 }
 
 }  // namespace plait

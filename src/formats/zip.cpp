@@ -49,14 +49,6 @@ std::optional<std::string> read_all(Stream* stream, Read read) {
   return contents;
 }
 
-std::string read_member(zip_t* archive, zip_uint64_t index) {
-  const Member member(zip_fopen_index(archive, index, 0));
-  if (!member) fail("{}", zip_strerror(archive));
-  std::optional<std::string> contents = read_all(member.get(), zip_fread);
-  if (!contents) fail("it is damaged: {}", zip_file_strerror(member.get()));
-  return *std::move(contents);
-}
-
 void add_member(zip_t* archive, const std::string& name, Bytes contents, bool compressed) {
   if (name.find('\0') != std::string::npos) fail("a name in a zip archive cannot hold a NUL");
   const Source source = make_source(contents);
@@ -74,14 +66,38 @@ bool is_zip(Bytes bytes) {
   return as_text(bytes).starts_with("PK\x03\x04") || as_text(bytes).starts_with(end_record_magic);
 }
 
+ZipReader::ZipReader(Bytes bytes) : archive_(open_archive(make_source(bytes), ZIP_RDONLY)) {}
+
+std::vector<std::string> ZipReader::names() const {
+  std::vector<std::string> names;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive_.get(), 0); ++index) {
+    const char* name = zip_get_name(archive_.get(), index, 0);
+    if (name == nullptr) fail("it is damaged: {}", zip_strerror(archive_.get()));
+    if (!std::string_view(name).ends_with('/')) names.emplace_back(name);
+  }
+  return names;
+}
+
+bool ZipReader::contains(const std::string& name) const {
+  return zip_name_locate(archive_.get(), name.c_str(), 0) >= 0;
+}
+
+std::string ZipReader::read(const std::string& name) const try {
+  const Member member(zip_fopen(archive_.get(), name.c_str(), 0));
+  if (!member) fail("{}", zip_strerror(archive_.get()));
+  std::optional<std::string> contents = read_all(member.get(), zip_fread);
+  if (!contents) fail("it is damaged: {}", zip_file_strerror(member.get()));
+  return *std::move(contents);
+} catch (const Error& error) {
+  fail("member \"{}\": {}", name, error.what());
+}
+
 void read_zip(Bytes bytes, const std::function<void(std::string_view, Bytes)>& visit) {
-  const Archive archive = open_archive(make_source(bytes), ZIP_RDONLY);
-  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
-    const char* name = zip_get_name(archive.get(), index, 0);
-    if (name == nullptr) fail("it is damaged: {}", zip_strerror(archive.get()));
-    if (std::string_view(name).ends_with('/')) continue;
+  const ZipReader archive(bytes);
+  for (const std::string& name : archive.names()) {
+    const std::string contents = archive.read(name);
     try {
-      visit(name, as_bytes(read_member(archive.get(), index)));
+      visit(name, as_bytes(contents));
     } catch (const Error& error) {
       fail("member \"{}\": {}", name, error.what());
     }

@@ -220,7 +220,7 @@ def test_one_error_lists_all_that_cannot_be_saved_and_the_old_file_stays(tmp_pat
     [
         ("x.pt", None, "must end in .onnx or .safetensors"),
         ("missing/x.onnx", None, "missing/x.onnx"),
-        ("x.onnx", {"x": (1, 3)}, 'no input "x"; its inputs are "input"'),
+        ("x.onnx", {"x": (1, 3)}, 'shapes names "x", but the inputs are "input"'),
         ("x.onnx", {"input": (1, 4)}, r"cannot be pinned to \[1, 4\]"),
         ("x.onnx", {"input": (1,)}, r"cannot be pinned to \[1\]"),
     ],

@@ -3,8 +3,8 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "formats/onnx/custom.hpp"
 #include "formats/onnx/file.hpp"
+#include "formats/rules.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -106,7 +106,7 @@ class Inliner {
       fail("its functions call themselves, or nest more than {} deep", deepest_call);
     for (proto::Node& node : nodes) {
       const auto found = functions_.find({node.domain(), node.op(), node.overload()});
-      if (found == functions_.end() || find_custom_rule(op_of(node)) != nullptr) {
+      if (found == functions_.end() || find_custom_rule(Source::onnx, op_of(node)) != nullptr) {
         for (proto::Attribute& attribute : *node.mutable_attributes()) {
           if (attribute.has_graph()) expand(*attribute.mutable_graph(), depth + 1);
         }

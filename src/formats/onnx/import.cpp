@@ -1,30 +1,19 @@
 // Records an ONNX graph as a plait Graph.
 #include "formats/onnx/import.hpp"
 
-#include <fmt/format.h>
-
-#include <ranges>
 #include <unordered_map>
 #include <utility>
 
+#include "formats/importing.hpp"
 #include "formats/metadata.hpp"
-#include "formats/onnx/custom.hpp"
 #include "formats/onnx/ports.hpp"
 #include "formats/onnx/rule.hpp"
 #include "formats/onnx/store.hpp"
-#include "plait/autograd.hpp"
+#include "formats/rules.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait::onnx {
 namespace {
-
-/// Throws unless the option `option` names only inputs among `known`.
-void require_inputs(std::string_view option, const auto& names, const auto& known) {
-  for (const std::string& name : names) {
-    if (std::ranges::find(known, name) != std::ranges::end(known)) continue;
-    fail(R"({} names "{}", but the inputs are "{}")", option, name, fmt::join(known, R"(", ")"));
-  }
-}
 
 class Importer {
  public:
@@ -84,15 +73,16 @@ class Importer {
       store_.add(input);
     }
     require_inputs("inputs", kept, all);
-    require_inputs("shapes", std::views::keys(options_.shapes), kept);
 
-    Tensors placeholders;
     for (const std::string& name : kept) {
       if (!store_.remove(name)) fail("input \"{}\" is listed twice", name);
-      const auto input = std::ranges::find(graph_.inputs(), name, &proto::Value::name);
-      const TensorSpec& spec = definition_.inputs.emplace_back(input_spec(*input, options_.shapes));
-      values_[name] = placeholders.emplace_back(placeholder_for(spec));
+      definition_.inputs.push_back(
+          input_spec(*std::ranges::find(graph_.inputs(), name, &proto::Value::name)));
     }
+    definition_.inputs = pinned(definition_.inputs, options_.shapes);
+    Tensors placeholders;
+    for (const TensorSpec& spec : definition_.inputs)
+      values_[spec.name] = placeholders.emplace_back(placeholder_for(spec));
     return placeholders;
   }
 
@@ -121,7 +111,8 @@ class Importer {
         Origin{.name = name_of(message), .kind = message.op(), .file = path_.filename().string()});
     const OriginScope scope(origin);
     try {
-      const std::shared_ptr<const CustomRule> custom = find_custom_rule(op_of(message));
+      const std::shared_ptr<const CustomRule> custom =
+          find_custom_rule(Source::onnx, op_of(message));
       const Tensors outputs =
           custom ? (*custom)(for_user(message, roles)) : apply_rule(message, plan, roles);
       for (int i = 0; i < message.outputs_size(); ++i) {
@@ -254,13 +245,12 @@ class Importer {
   Values values_;
 };
 
-ModelDefinition definition_of(proto::Model model, const std::filesystem::path& path,
-                              const LoadOptions& options, Device device) {
-  const DeviceScope on_cpu{Device()};
-  const GradMode differentiable(true);
+}  // namespace
+
+ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
+                             const LoadOptions& options) {
+  proto::Model model = parse_model(bytes);
   ModelDefinition definition = Importer(path, model, options).run();
-  definition.device = device;
-  definition.dtype = options.dtype;
   for (const proto::Entry& entry : model.metadata()) {
     definition.metadata[entry.key()] = entry.value();
   }
@@ -270,31 +260,6 @@ ModelDefinition definition_of(proto::Model model, const std::filesystem::path& p
   };
   if (std::ranges::none_of(definition.outputs, is_output)) definition.metadata.erase(labels_key);
   return definition;
-}
-
-Device device_for(const LoadOptions& options) {
-  return options.device ? *options.device : get_device();
-}
-
-}  // namespace
-
-ModelDefinition import_model(const std::filesystem::path& path, const LoadOptions& options) {
-  const Device device = device_for(options);
-  proto::Model model = parse_file(path, parse_model);
-  try {
-    return definition_of(std::move(model), path, options, device);
-  } catch (const Error& error) {
-    fail("cannot load {}: {}", path.string(), error.what());
-  }
-}
-
-ModelDefinition import_model(Bytes bytes, const LoadOptions& options) {
-  const Device device = device_for(options);
-  try {
-    return definition_of(parse_model(bytes), {}, options, device);
-  } catch (const Error& error) {
-    fail("cannot load the model: {}", error.what());
-  }
 }
 
 }  // namespace plait::onnx

@@ -7,7 +7,7 @@
 //   ports.cpp      reads the types of inputs and outputs
 //   tensors.cpp    reads stored tensors
 //   roles.cpp      tells parameters from buffers and constants, and store.cpp makes them
-//   rule.cpp       calls a node's rule, now or once shapes are known; custom.cpp, a user's
+//   rule.cpp       calls a node's rule, now or once shapes are known
 //   rules/         what each ONNX op means, in public ops
 #pragma once
 
@@ -18,7 +18,8 @@
 
 namespace plait::onnx {
 
-ModelDefinition import_model(const std::filesystem::path& path, const LoadOptions& options);
-ModelDefinition import_model(Bytes bytes, const LoadOptions& options);
+/// External data lies beside `path`, which is empty if the bytes are no file's.
+ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
+                             const LoadOptions& options);
 
 }  // namespace plait::onnx

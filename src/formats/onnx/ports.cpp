@@ -1,20 +1,11 @@
 #include "formats/onnx/ports.hpp"
 
 #include "core/sequence.hpp"
+#include "formats/importing.hpp"
 #include "formats/onnx/rule.hpp"
 
 namespace plait::onnx {
 namespace {
-
-/// What two accounts of one shape say together, unless they contradict each other.
-std::optional<Shape> merged(Shape shape, const Shape& other) {
-  if (shape.size() != other.size()) return std::nullopt;
-  for (std::size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] == unknown_dim) shape[i] = other[i];
-    if (other[i] != unknown_dim && other[i] != shape[i]) return std::nullopt;
-  }
-  return shape;
-}
 
 /// Fills in all of `spec` but the dtype, and gives the type of the tensors within `outer`.
 const proto::Value::Type& unwrap(const proto::Value::Type& outer, TensorSpec& spec) {
@@ -40,18 +31,9 @@ TensorSpec spec_of(const proto::Value::Type& type) {
   return spec;
 }
 
-TensorSpec input_spec(const proto::Value& input, const ShapeMap& pins) try {
+TensorSpec input_spec(const proto::Value& input) try {
   TensorSpec spec = spec_of(input.type());
   spec.name = input.name();
-  const auto pin = pins.find(input.name());
-  if (pin == pins.end()) return spec;
-
-  const Shape& pinned = pin->second;
-  const Shape declared = spec.shape.value_or(Shape(pinned.size(), unknown_dim));
-  spec.shape = merged(declared, pinned);
-  if (!spec.shape || std::ranges::any_of(pinned, [](auto size) { return size < unknown_dim; })) {
-    fail("its shape {} cannot be pinned to {}", to_string(declared), to_string(pinned));
-  }
   return spec;
 } catch (const Error& error) {
   fail("input \"{}\": {}", input.name(), error.what());

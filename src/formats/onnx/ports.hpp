@@ -8,8 +8,7 @@ namespace plait::onnx {
 
 /// Throws for a type that plait lacks.
 TensorSpec spec_of(const proto::Value::Type& type);
-/// Its shape is pinned if `pins` names it.
-TensorSpec input_spec(const proto::Value& input, const ShapeMap& pins);
+TensorSpec input_spec(const proto::Value& input);
 /// Describes `value`, which `graph` calls `name`.
 TensorSpec output_spec(const proto::Graph& graph, const std::string& name, const Tensor& value);
 

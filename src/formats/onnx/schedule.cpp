@@ -4,8 +4,9 @@
 #include <map>
 #include <unordered_map>
 
-#include "formats/onnx/custom.hpp"
+#include "formats/importing.hpp"
 #include "formats/onnx/rule.hpp"
+#include "formats/rules.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -56,16 +57,13 @@ std::vector<proto::Node*> sorted(proto::Graph& graph, std::map<int, std::vector<
   return order;
 }
 
-/// For each unsupported feature, the nodes that have it.
-using Gaps = std::map<std::string, Names>;
-
 void find_gaps(const proto::Node& node, const Schedule& schedule, Gaps& gaps) {
-  const auto note = [&](const std::string& feature) { gaps[feature].emplace_back(name_of(node)); };
+  const auto note = [&](const std::string& feature) { gaps.add(feature, name_of(node)); };
   for (const proto::Attribute& attribute : node.attributes()) {
     for (const proto::Node& inner : attribute.graph().nodes()) find_gaps(inner, schedule, gaps);
   }
   const std::string op = op_of(node);
-  if (find_custom_rule(op) != nullptr) return;
+  if (find_custom_rule(Source::onnx, op) != nullptr) return;
   const Rule* rule = find_rule(op);
   if (rule == nullptr) return note(op);
 
@@ -143,13 +141,7 @@ Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs,
 void require_support(const Schedule& schedule) {
   Gaps gaps;
   for (const proto::Node* node : schedule.nodes) find_gaps(*node, schedule, gaps);
-  if (gaps.empty()) return;
-  std::string message = "it uses what plait does not support:";
-  for (const auto& [feature, nodes] : gaps) {
-    message += fmt::format("\n  {}, in node \"{}\"", feature, nodes.front());
-    if (nodes.size() > 1) message += fmt::format(" and {} more", nodes.size() - 1);
-  }
-  throw Error(message + "\nregister_onnx_rule() teaches plait an op.");
+  gaps.require_none("node", "register_onnx_rule() teaches plait an op.");
 }
 
 std::string spelling_of(const proto::Attribute& attribute) {

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "formats/importing.hpp"
 #include "formats/onnx/export/row.hpp"
 #include "formats/onnx/export/trials.hpp"
 #include "model/state.hpp"
@@ -11,21 +12,8 @@
 namespace plait::onnx {
 namespace {
 
-ModelDefinition pinned(ModelDefinition model, const ShapeMap& shapes) {
-  for (const auto& [name, shape] : shapes) {
-    const auto spec = std::ranges::find(model.inputs, name, &TensorSpec::name);
-    if (spec == model.inputs.end()) {
-      fail("the model has no input \"{}\"; its inputs are {}", name, names_of(model.inputs));
-    }
-    Shape sizes = spec->shape.value_or(shape);
-    if (!std::ranges::equal(sizes, shape, sizes_fit) ||
-        std::ranges::any_of(shape, [](std::int64_t size) { return size < unknown_dim; })) {
-      fail("the shape {} of input \"{}\" cannot be pinned to {}", to_string(sizes), name,
-           to_string(shape));
-    }
-    std::ranges::transform(sizes, shape, sizes.begin(), std::ranges::max);
-    spec->shape = sizes;
-  }
+ModelDefinition with_pins(ModelDefinition model, const ShapeMap& shapes) {
+  model.inputs = pinned(model.inputs, shapes);
   if (!shapes.empty()) model.graph = replayed(model.graph, model.inputs);
   return model;
 }
@@ -109,7 +97,7 @@ void export_model(const ModelDefinition& model, const std::filesystem::path& pat
   const DeviceScope on_cpu{Device()};
   Draft draft;
   try {
-    ModelDefinition source = pinned(model, options.shapes);
+    ModelDefinition source = with_pins(model, options.shapes);
     source.graph = with_ranks(source);
     draft = draft_of(source);
   } catch (const Error& error) {

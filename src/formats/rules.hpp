@@ -6,7 +6,9 @@
 
 #include "plait/rules.hpp"
 
-namespace plait::onnx {
+namespace plait {
+
+enum class Source : std::uint8_t { onnx, torch, keras };
 
 struct CustomRule {
   /// The node's outputs. It is recorded whole if the rule has to wait for shapes.
@@ -17,6 +19,6 @@ struct CustomRule {
 };
 
 /// Null if there is none.
-std::shared_ptr<const CustomRule> find_custom_rule(std::string_view op);
+std::shared_ptr<const CustomRule> find_custom_rule(Source source, std::string_view op);
 
-}  // namespace plait::onnx
+}  // namespace plait

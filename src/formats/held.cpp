@@ -1,0 +1,73 @@
+#include "formats/held.hpp"
+
+#include <algorithm>
+
+#include "core/sequence.hpp"
+
+namespace plait {
+namespace {
+
+struct Held {
+  Meaning meaning;
+  /// Whether each input of `meaning` is among those of the call.
+  std::vector<bool> given;
+  std::vector<Type> results;
+};
+
+const Held& held_by(const Call& call) {
+  return *static_cast<const Held*>(call.attr<std::shared_ptr<const void>>("held").get());
+}
+
+Tensors run(const Call& call) {
+  const Held& held = held_by(call);
+  Tensors inputs;
+  auto next = call.inputs().begin();
+  for (const bool given : held.given) inputs.push_back(given ? *next++ : Tensor());
+  Tensors outputs = held.meaning(inputs);
+  for (std::size_t i = 0; i < held.results.size(); ++i) {
+    if (outputs.at(i).dtype() == held.results[i].dtype) continue;
+    fail("output {} is {}, not {}; register the rule with the `dtypes` of its outputs", i,
+         to_string(outputs[i].dtype()), to_string(held.results[i].dtype));
+  }
+  return outputs;
+}
+
+/// (inputs...; .op, held)
+const Op held_op{
+    .name = "rule",
+    .expand = [](const Call& call) { return as_sequence(run(call)); },
+    .operands = Operands::anything,
+    .kind = gives_sequence,
+};
+
+/// The same, for one result of a known rank.
+const Op held_tensor_op{
+    .name = "rule",
+    .dtype = [](const Call& call) { return held_by(call).results.front().dtype; },
+    .shape = [](const Call& call) { return held_by(call).results.front().shape; },
+    .expand = [](const Call& call) { return run(call).front(); },
+    .operands = Operands::anything,
+};
+
+}  // namespace
+
+Tensors once_sized(std::string_view op, Tensors inputs, const std::vector<Type>& results,
+                   Meaning meaning) {
+  const auto is_known = [](const Tensor& x) { return !x.defined() || x.node().type.is_static(); };
+  if (std::ranges::all_of(inputs, is_known)) return meaning(inputs);
+
+  Held held{.meaning = std::move(meaning), .given = {}, .results = results};
+  for (const Tensor& x : inputs) held.given.push_back(x.defined());
+  std::erase_if(inputs, [](const Tensor& x) { return !x.defined(); });
+  const std::shared_ptr<const void> opaque = std::make_shared<const Held>(std::move(held));
+  const Attributes attributes{{".op", std::string(op)}, {"held", opaque}};
+  if (results.size() == 1 && results.front().ranked)
+    return {plait::apply(held_tensor_op, std::move(inputs), attributes)};
+
+  const Tensor all = plait::apply(held_op, std::move(inputs), attributes);
+  Tensors outputs;
+  for (const Type& type : results) outputs.push_back(item_of(all, outputs.size(), type));
+  return outputs;
+}
+
+}  // namespace plait

@@ -1,0 +1,22 @@
+// For importers: ops whose meaning can be written only for known sizes.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "core/node.hpp"
+
+namespace plait {
+
+/// It may be called several times, from any thread, and must capture no tensor of the graph.
+using Meaning = std::function<Tensors(const Tensors& inputs)>;
+
+/// `meaning(inputs)`: now if the inputs' shapes are known, and otherwise for each set of shapes
+/// that the Model meets. Inputs may be undefined. `results` is what can be said of the outputs
+/// until then, though of several, only the dtypes are kept. Errors call the op `op`.
+///
+/// Such an op can be saved only with its sizes pinned, or with just the batch open.
+Tensors once_sized(std::string_view op, Tensors inputs, const std::vector<Type>& results,
+                   Meaning meaning);
+
+}  // namespace plait

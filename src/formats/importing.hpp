@@ -1,0 +1,40 @@
+// What all importers share.
+//
+// load() calls an importer with the CPU as the default device and with gradients on, gives its
+// errors the file's name, and sets the definition's device and dtype.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/definition.hpp"
+
+namespace plait {
+
+/// What a model uses and plait lacks, collected so that it is told all at once.
+class Gaps {
+ public:
+  /// `user` is the name of the node or layer that has `feature`.
+  void add(const std::string& feature, std::string_view user);
+  /// Throws if there is any. `unit` is what the format calls a user: "node".
+  void require_none(std::string_view unit, std::string_view advice) const;
+
+ private:
+  std::map<std::string, std::vector<std::string>> users_;
+};
+
+/// Throws unless the option `option` names only inputs among `known`.
+void require_inputs(std::string_view option, const std::vector<std::string>& names,
+                    const std::vector<std::string>& known);
+
+/// What two accounts of one shape say together, unless they contradict each other.
+std::optional<Shape> merged(Shape shape, const Shape& other);
+
+/// The inputs, with the sizes that `pins` gives them. Throws for a pin that names no input, and
+/// for one that contradicts its input.
+std::vector<TensorSpec> pinned(std::vector<TensorSpec> inputs, const ShapeMap& pins);
+
+}  // namespace plait

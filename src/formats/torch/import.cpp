@@ -1,0 +1,12 @@
+#include "formats/torch/import.hpp"
+
+namespace plait::torch {
+
+bool is_model(Bytes /*bytes*/) { return false; }
+
+ModelDefinition import_model(Bytes /*bytes*/, const std::filesystem::path& /*path*/,
+                             const LoadOptions& /*options*/) {
+  fail("it is not supported");
+}
+
+}  // namespace plait::torch

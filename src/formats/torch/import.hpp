@@ -1,0 +1,16 @@
+// The torch importer.
+#pragma once
+
+#include <filesystem>
+
+#include "formats/file.hpp"
+#include "model/definition.hpp"
+
+namespace plait::torch {
+
+/// Whether the file is for this importer to read, or to explain.
+bool is_model(Bytes bytes);
+ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
+                             const LoadOptions& options);
+
+}  // namespace plait::torch
