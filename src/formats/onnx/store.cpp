@@ -87,7 +87,7 @@ Tensor Store::use(const std::string& name) {
 const Tensor& Store::value_of(Entry& entry) {
   if (entry.value.defined()) return entry.value;
   if (entry.message != nullptr) return entry.value = reader_.take(*entry.message);
-  const TensorSpec spec = input_spec(*entry.declaration, {});
+  const TensorSpec spec = input_spec(*entry.declaration);
   if (spec.is_sequence || !spec.shape || element_count(*spec.shape) == unknown_dim) {
     fail("input \"{}\" cannot become a parameter, because its shape is open", entry.name);
   }
