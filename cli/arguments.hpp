@@ -46,6 +46,7 @@ struct ImageArguments {
 
 struct Arguments {
   bool json = false;
+  bool ir = false;
 
   std::string model;
   std::string device;

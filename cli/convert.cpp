@@ -26,15 +26,6 @@ void store_preprocessing(Model& model, const Arguments& arguments) {
   model.set_preprocessing(recipe.options);
 }
 
-/// What a --shape without a name pins. The others were pinned by loading.
-ShapeMap common_shapes(const Model& model, const Arguments& arguments) {
-  ShapeMap shapes;
-  if (!arguments.common_shape) return shapes;
-  for (const TensorSpec& spec : model.inputs())
-    shapes[spec.name] = shape_for(spec, arguments).value();
-  return shapes;
-}
-
 }  // namespace
 
 void convert(const Arguments& arguments) {

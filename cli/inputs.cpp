@@ -161,6 +161,14 @@ std::optional<Shape> shape_for(const TensorSpec& spec, const Arguments& argument
   return is_known(shape) ? std::optional(shape) : std::nullopt;
 }
 
+ShapeMap common_shapes(const Model& model, const Arguments& arguments) {
+  ShapeMap shapes;
+  if (!arguments.common_shape) return shapes;
+  for (const TensorSpec& spec : model.inputs())
+    shapes[spec.name] = shape_for(spec, arguments).value();
+  return shapes;
+}
+
 Inputs read_inputs(const Model& model, const Arguments& arguments) {
   Binder binder(model, arguments);
   std::vector<std::string> unnamed;

@@ -33,6 +33,8 @@ Tensors values_of(const Inputs& inputs, const Model& model);
 /// The shape that --shape and the model give an input, with an unknown batch as 1. Nothing if
 /// another size stays unknown.
 std::optional<Shape> shape_for(const TensorSpec& spec, const Arguments& arguments);
+/// What a --shape without a name pins. The others were pinned by loading.
+ShapeMap common_shapes(const Model& model, const Arguments& arguments);
 
 /// How a picture becomes an input.
 struct ImageRecipe {

@@ -21,13 +21,18 @@ Json add_specs(Report& report, const std::string& heading, const std::vector<Ten
 
 void add_layers(Report& report, const std::vector<LayerInfo>& layers) {
   report["layers"] = Json::array();
-  std::vector<Row> rows;
+  std::vector<Row> rows{{"op", "dtype", "shape", "parameters", "FLOPs", "memory", "name"}};
+  std::int64_t flops = 0;
   for (const LayerInfo& layer : layers) {
     report["layers"].push_back(to_json(layer));
-    rows.push_back(
-        {layer.op, std::string(to_string(layer.dtype)), to_string(layer.shape), layer.name});
+    rows.push_back({layer.op, std::string(to_string(layer.dtype)), to_string(layer.shape),
+                    std::to_string(layer.parameters), std::to_string(layer.flops),
+                    format_bytes(layer.bytes), layer.name});
+    flops += layer.flops;
   }
   report.add_section(fmt::format("Layers ({})", layers.size()), rows);
+  report["flops"] = flops;
+  report.add_section(fmt::format("FLOPs: {}", flops), {});
 }
 
 void add_plan(Report& report, const PlanInfo& plan) {
@@ -48,6 +53,11 @@ void add_plan(Report& report, const PlanInfo& plan) {
 
 void inspect(const Arguments& arguments) {
   const Model model = load_model(arguments);
+  if (arguments.ir) {
+    const std::string ir = model.ir(common_shapes(model, arguments));
+    fmt::print("{}", arguments.json ? dump({{"model", arguments.model}, {"ir", ir}}) : ir);
+    return;
+  }
   Report report(model, arguments);
   report["inputs"] = add_specs(report, "Inputs", model.inputs());
   report["outputs"] = add_specs(report, "Outputs", model.outputs());

@@ -51,7 +51,7 @@ void add_model_and_shapes(CLI::App& app, Arguments& arguments) {
       }
     }
   };
-  app.add_option("MODEL", arguments.model, "An ONNX file")->required();
+  app.add_option("MODEL", arguments.model, "An ONNX, PyTorch (.pt2) or Keras file")->required();
   app.add_option_function<std::vector<std::string>>(
          "--shape", store_shapes, "The shape of an input, or of all that have unknown sizes")
       ->type_name("[NAME=]1x3x224x224")
@@ -125,13 +125,17 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   timing.add_option("--runs", arguments.runs, "How many calls to time")->check(at_least_one());
   timing.add_option("--profile", arguments.profile, "Write each launch's time as a Chrome trace");
 
-  add_model_flags(add("inspect", inspect, "Show inputs, outputs, layers, launches and memory"),
-                  arguments);
+  CLI::App& inspecting =
+      add("inspect", inspect, "Show inputs, outputs, layers, launches and memory");
+  add_model_flags(inspecting, arguments);
+  inspecting.add_flag("--ir", arguments.ir, "Print just the graph, in MLIR's generic syntax");
 
   CLI::App& converting =
       add("convert", convert, "Save a model anew, with class names and preprocessing if given");
   add_model_and_shapes(converting, arguments);
-  converting.add_option("OUT", arguments.output, "The new file: .onnx or .safetensors")->required();
+  converting
+      .add_option("OUT", arguments.output, "The new file: .onnx, .mlir (TOSA) or .safetensors")
+      ->required();
   add_labels_flag(converting, arguments);
   add_image_flags(converting, arguments.image);
 

@@ -81,6 +81,11 @@ Json to_json(const TensorSpec& spec) {
 Json to_json(const LayerInfo& layer) {
   Json json = to_json(TensorSpec{layer.name, layer.shape, layer.dtype});
   json["op"] = layer.op;
+  json["kind"] = layer.kind;
+  json["parameters"] = layer.parameters;
+  json["flops"] = layer.flops;
+  json["bytes"] = layer.bytes;
+  if (!layer.ir.empty()) json["ir"] = layer.ir;
   return json;
 }
 

@@ -36,10 +36,21 @@ using ShapeMap = std::map<std::string, Shape, std::less<>>;
 
 /// One op of a Model, after patterns such as attention were recognised.
 struct LayerInfo {
+  /// The layer or node of the source that it belongs to, and what the source calls that: "Dense".
   std::string name;
+  std::string kind;
+  /// As in Model::ir(): "conv2d".
   std::string op;
   Shape shape;
   DType dtype = DType::float32;
+  /// The elements of the parameters that it is the first to use.
+  std::int64_t parameters = 0;
+  /// A product and a sum count as two, and a function of one element as one.
+  std::int64_t flops = 0;
+  /// The size of its result.
+  std::int64_t bytes = 0;
+  /// Its line of Model::ir(), for the same sizes.
+  std::string ir{};
 };
 
 /// How far a Model's compiled results are from those of the plain CPU path.
@@ -82,6 +93,15 @@ class Model : public nn::Module {
   /// Compiles and tunes for these shapes ahead of the first call.
   void warmup(const ShapeMap& shapes = {}) const;
 
+  /// The graph of evaluation mode in MLIR's generic syntax, without the elements of its weights.
+  /// Sizes that `shapes` leaves open show as `?`.
+  [[nodiscard]] std::string ir(const ShapeMap& shapes = {}) const;
+  /// A table of its layers, with their shapes, parameters, FLOPs and memory. Where `shapes` leaves
+  /// sizes open, it takes a batch of 1 and other sizes that fit, and says which.
+  [[nodiscard]] std::string summary(const ShapeMap& shapes = {}) const;
+  /// The ops that summary() adds up.
+  [[nodiscard]] std::vector<LayerInfo> layers() const;
+
   // These describe evaluation mode, for inputs like the given ones. Where a shape depends on
   // computed data, they run the model that far.
   [[nodiscard]] std::vector<LayerInfo> layers(const Tensors& inputs) const;
@@ -103,7 +123,8 @@ class Model : public nn::Module {
   void set_preprocessing(const PreprocessOptions& options);
 
   /// By the suffix: .onnx holds the graph and its present weights, and .safetensors the
-  /// state_dict(). Both hold the metadata. The file is replaced in one step.
+  /// state_dict(). Both hold the metadata. .mlir is TOSA 1.0 with the weights, whose sizes are all
+  /// fixed: an open batch becomes 1. The file is replaced in one step.
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
 
  private:
@@ -126,7 +147,7 @@ struct LoadOptions {
   ShapeMap shapes{};
 };
 
-/// Loads an ONNX file, in evaluation mode.
+/// Loads an ONNX, PyTorch (.pt2) or Keras (.keras, .h5) file, in evaluation mode.
 Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 /// The same for the contents of a file, which cannot refer to external data.
 Model load(std::span<const std::byte> bytes, const LoadOptions& options = {});

@@ -157,9 +157,14 @@ void bind_reports(nb::module_& m) {
       .def("__repr__", repr_of("name", "shape", "dtype"));
   nb::class_<LayerInfo>(m, "LayerInfo")
       .def_ro("name", &LayerInfo::name)
+      .def_ro("kind", &LayerInfo::kind, "What the source calls its layer or node.")
       .def_ro("op", &LayerInfo::op)
       .def_prop_ro("shape", [](const LayerInfo& layer) { return shape_tuple(layer.shape); })
       .def_ro("dtype", &LayerInfo::dtype)
+      .def_ro("parameters", &LayerInfo::parameters, "The elements that it is the first to use.")
+      .def_ro("flops", &LayerInfo::flops)
+      .def_ro("bytes", &LayerInfo::bytes, "The size of its result.")
+      .def_ro("ir", &LayerInfo::ir, "Its line of Model.ir(), for the same sizes.")
       .def("__repr__", repr_of("name", "op", "shape", "dtype"));
   nb::class_<LaunchInfo>(m, "LaunchInfo")
       .def_ro("name", &LaunchInfo::name)
@@ -283,9 +288,21 @@ void bind_model_class(nb::module_& m) {
           nb::sig("def run(self, inputs: collections.abc.Mapping[str, plait._types.Value]) -> "
                   "dict[str, typing.Any]"),
           "Runs it on inputs by name, and gives the outputs by name.")
-      .def("layers", on_inputs(&Model::layers),
-           nb::sig(taking_inputs("layers", "list[LayerInfo]").c_str()),
-           "The ops, after patterns such as attention were recognised.")
+      .def("ir", &Model::ir, "shapes"_a = ShapeMap{}, nb::call_guard<nb::gil_scoped_release>(),
+           "The graph in MLIR's generic syntax. Sizes that `shapes` leaves open show as `?`.")
+      .def("summary", &Model::summary, "shapes"_a = ShapeMap{},
+           nb::call_guard<nb::gil_scoped_release>(),
+           "A table of its layers, with their shapes, parameters, FLOPs and memory.")
+      .def(
+          "layers",
+          [](const Model& model, const nb::args& args, const nb::kwargs& named) {
+            if (args.empty() && named.empty()) return without_gil([&] { return model.layers(); });
+            return on_inputs(nb::overload_cast<const Tensors&>(&Model::layers, nb::const_))(
+                model, args, named);
+          },
+          nb::sig(taking_inputs("layers", "list[LayerInfo]").c_str()),
+          "The ops, after patterns such as attention were recognised. With no inputs, they have "
+          "the sizes of summary().")
       .def("explain", on_inputs(&Model::explain),
            nb::sig(taking_inputs("explain", "PlanInfo").c_str()), "The Plan for inputs like these.")
       .def("profile", on_inputs(&Model::profile), "inputs"_a, "runs"_a = 10, "named"_a,

@@ -20,6 +20,12 @@ Graph fold_scales(const Graph& graph, FixedNodes& fixed);
 /// Turns products of one input with several fixed matrices into slices of one wide product.
 Graph merge_products(const Graph& graph, FixedNodes& fixed);
 
+/// (x, weight, bias; those of convolution_op) and (x, weight, [bias]), as linear() takes them.
+extern const Op biased_convolution_op, linear_op;
+/// Joins convolutions and products with their fixed biases and transposed weights, which is how
+/// people and other compilers write them.
+Graph join_layers(const Graph& graph);
+
 /// Whether `node` can be part of a Kernel, or needs none.
 bool is_primitive(const Node& node);
 /// Whether `target` takes `x` whole, in a Plan that stores float32 as `precision`.

@@ -4,6 +4,7 @@
 
 #include "compiler/pattern.hpp"
 #include "ops/records.hpp"
+#include "ops/support.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 
@@ -77,6 +78,14 @@ bool is_nan_guard(const Tensor& y) {
          y.shape() == input_of(y, 2).shape();
 }
 
+/// matrix_transpose(), in one step with a permutation before it.
+Tensor turned_back(const Tensor& x) {
+  if (!is_op(x, permute_op)) return matrix_transpose(x);
+  Shape axes = permute_op.view(Call(x), {axes_between(0, x.ndim())}).value().strides;
+  std::swap(axes.end()[-1], axes.end()[-2]);
+  return permute_dims(input_of(x, 0), axes);
+}
+
 }  // namespace
 
 Tensor raise_attention(const Tensor& root) {
@@ -88,7 +97,7 @@ Tensor raise_attention(const Tensor& root) {
   const std::optional<Scores> scores = scores_in(without_cast(input_of(weights, 0)));
   if (!scores || scores->query.dtype() != root.dtype() || !std::isfinite(scores->scale)) return {};
 
-  Tensors inputs{scores->query, matrix_transpose(scores->transposed_key), input_of(root, 1)};
+  Tensors inputs{scores->query, turned_back(scores->transposed_key), input_of(root, 1)};
   if (scores->mask.defined()) inputs.push_back(scores->mask);
   return apply(attention_op, inputs,
                {{"scale", scores->scale},

@@ -5,12 +5,12 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "model/definition.hpp"
+#include "model/specs.hpp"
 
 namespace plait {
 
@@ -25,16 +25,5 @@ class Gaps {
  private:
   std::map<std::string, std::vector<std::string>> users_;
 };
-
-/// Throws unless the option `option` names only inputs among `known`.
-void require_inputs(std::string_view option, const std::vector<std::string>& names,
-                    const std::vector<std::string>& known);
-
-/// What two accounts of one shape say together, unless they contradict each other.
-std::optional<Shape> merged(Shape shape, const Shape& other);
-
-/// The inputs, with the sizes that `pins` gives them. Throws for a pin that names no input, and
-/// for one that contradicts its input.
-std::vector<TensorSpec> pinned(std::vector<TensorSpec> inputs, const ShapeMap& pins);
 
 }  // namespace plait

@@ -1,32 +1,17 @@
-// Looking inside a Model: its layers, its launches, and how right they are.
+// Looking inside a Model: its launches, and how right they are.
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "compiler/rewrite.hpp"
 #include "core/sequence.hpp"
 #include "core/variable.hpp"
+#include "model/outline.hpp"
 #include "model/state.hpp"
 #include "plait/autograd.hpp"
 #include "plait/random.hpp"
 
 namespace plait {
 namespace {
-
-/// The ops that compute something from the inputs.
-Tensors layers_of(const Graph& graph) {
-  FixedNodes fixed(graph, true);
-  Tensors nodes = topological_order(graph.outputs);
-  std::erase_if(nodes,
-                [&](const Tensor& x) { return x.node().op == nullptr || fixed.contains(x); });
-  return nodes;
-}
-
-LayerInfo describe(const Tensor& x) {
-  const Node& node = x.node();
-  return {node.origin ? node.origin->name : "",
-          std::string(node.op != nullptr ? node.op->name : "input"), x.shape(), x.dtype()};
-}
 
 Tensors run_plainly(const Graph& graph, Tensors inputs) {
   const UntracedScope outside;
@@ -78,16 +63,6 @@ Tensors without_drawing(const Run& run) {
 }
 
 }  // namespace
-
-std::vector<LayerInfo> Model::layers(const Tensors& inputs) const {
-  const NoGrad no_grad;
-  std::vector<LayerInfo> layers;
-  state_->drive(state_->checked(inputs), Trace::Mode::evaluation, [&](const State::Turn& turn) {
-    std::ranges::transform(layers_of(turn.stage.front), std::back_inserter(layers), describe);
-    return turn.stage.host ? replay(turn.stage.front, turn.arguments) : Tensors();
-  });
-  return layers;
-}
 
 PlanInfo Model::explain(const Tensors& inputs) const {
   const NoGrad no_grad;

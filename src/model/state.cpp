@@ -1,7 +1,5 @@
 #include "model/state.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "compiler/driver.hpp"
@@ -184,13 +182,6 @@ void Model::State::forget() {
   for (Cache<Compiled>* plans : {&plans_, &body_plans_})
     plans->erase_if([](const Compiled&) { return true; });
   arenas_.clear();
-}
-
-std::string names_of(const std::vector<TensorSpec>& specs) {
-  std::vector<std::string> names;
-  names.reserve(specs.size());
-  for (const TensorSpec& spec : specs) names.push_back(fmt::format("\"{}\"", spec.name));
-  return fmt::to_string(fmt::join(names, ", "));
 }
 
 }  // namespace plait

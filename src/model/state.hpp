@@ -7,6 +7,7 @@
 #include "compiler/stages.hpp"
 #include "compiler/weights.hpp"
 #include "model/definition.hpp"
+#include "model/specs.hpp"
 #include "ops/control.hpp"
 
 namespace plait {
@@ -74,8 +75,5 @@ struct Model::State {
   /// Apart, since one loop can meet any number of shapes.
   Cache<Compiled> body_plans_;
 };
-
-/// For errors: "ids", "mask"
-std::string names_of(const std::vector<TensorSpec>& specs);
 
 }  // namespace plait

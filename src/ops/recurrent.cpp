@@ -1,5 +1,5 @@
-// RNN, GRU and LSTM. Each direction of each layer is one node, which unrolls once its shapes are
-// known.
+// RNN, GRU and LSTM. Each direction of each layer is one node, whose definition is the unrolled
+// loop.
 #include "plait/recurrent.hpp"
 
 #include <algorithm>
@@ -92,9 +92,9 @@ Tensor unroll_cells(const Call& call) {
 
 /// (those of Input; kind, nonlinearity, reverse), for each CellKind.
 const std::array<Op, 3> recurrence_ops{{
-    {.name = "rnn", .shape = recurrence_shape, .expand = unroll_cells},
-    {.name = "gru", .shape = recurrence_shape, .expand = unroll_cells},
-    {.name = "lstm", .shape = recurrence_shape, .expand = unroll_cells},
+    {.name = "rnn", .shape = recurrence_shape, .decompose = unroll_cells},
+    {.name = "gru", .shape = recurrence_shape, .decompose = unroll_cells},
+    {.name = "lstm", .shape = recurrence_shape, .decompose = unroll_cells},
 }};
 
 /// x[start:stop], where a stop of 0 is the end.

@@ -183,7 +183,7 @@ def test_a_written_out_norm_does_not_overflow_in_float16(device):
 def test_a_model_describes_itself(device):
     x = images(1, 2, 5, 5)
     model = plait.trace(Block().eval(), x)
-    assert "convolution" in [layer.op for layer in model.layers(x)]
+    assert "conv2d" in [layer.op for layer in model.layers(x)]
     plan, profile = model.explain(x), model.profile(x, runs=2)
     assert [step.name for step in plan.launches] == [step.name for step in profile.launches]
     assert sum(step.seconds for step in profile.launches) > 0

@@ -3,10 +3,9 @@
 
 #include <fmt/format.h>
 
-#include "formats/importing.hpp"
 #include "formats/onnx/export/row.hpp"
 #include "formats/onnx/export/trials.hpp"
-#include "model/state.hpp"
+#include "model/specs.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait::onnx {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/sequence.hpp"
+#include "model/specs.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -90,15 +91,6 @@ bool is_linear_in_batch(const ModelDefinition& model) {
 
 bool is_open(const TensorSpec& spec) {
   return !spec.shape || std::ranges::count(*spec.shape, unknown_dim) > 0;
-}
-
-Graph replayed(const Graph& graph, const std::vector<TensorSpec>& inputs) {
-  Trace trace(Trace::Mode::deferred);
-  Tensors stand_ins;
-  for (const TensorSpec& spec : inputs) {
-    stand_ins.push_back(placeholder_for(spec));
-  }
-  return trace.finish(stand_ins, replay(graph, stand_ins));
 }
 
 Graph with_ranks(const ModelDefinition& model) {

@@ -14,9 +14,6 @@ inline constexpr std::array<std::int64_t, 3> sample_batches{13, 22, 263};
 
 bool is_open(const TensorSpec& spec);
 
-/// The graph, recorded anew for inputs of these specs, which expands all that now can be.
-Graph replayed(const Graph& graph, const std::vector<TensorSpec>& inputs);
-
 /// The graph, with the ranks filled in that it lost where a shape was a tensor.
 Graph with_ranks(const ModelDefinition& model);
 

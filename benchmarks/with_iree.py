@@ -1,0 +1,48 @@
+"""Compiles a TOSA file with IREE, for this CPU, and runs it."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = list[NDArray[Any]]
+
+FLAGS = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+]
+
+
+def build(source: Path) -> Path:
+    target = source.with_suffix(".vmfb")
+    compiler = Path(sys.executable).with_name("iree-compile")
+    done = subprocess.run([compiler, *FLAGS, source, "-o", target], capture_output=True, text=True)
+    if done.returncode != 0:
+        # A message may quote a line of weights.
+        lines = (line[:400] for line in done.stderr.splitlines()[:20])
+        raise RuntimeError("\n".join([f"IREE cannot compile {source}:", *lines]))
+    return target
+
+
+def narrowed(x: NDArray[Any]) -> NDArray[Any]:
+    """An input as the TOSA function takes it."""
+    if x.dtype.itemsize == 8:
+        x = x.astype(np.float32 if x.dtype.kind == "f" else np.int32)
+    return np.asarray(x, order="C").view(f"i{x.dtype.itemsize}" if x.dtype.kind == "u" else x.dtype)
+
+
+def runner(compiled: Path) -> Callable[[Iterable[NDArray[Any]]], Arrays]:
+    from iree import runtime
+
+    main = runtime.load_vm_flatbuffer_file(str(compiled), driver="local-task").main
+
+    def call(inputs: Iterable[NDArray[Any]]) -> Arrays:
+        results = main(*map(narrowed, inputs))
+        return [y.to_host().copy() for y in ([results] if hasattr(results, "to_host") else results)]
+
+    return call

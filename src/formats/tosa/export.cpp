@@ -1,0 +1,166 @@
+#include "formats/tosa/export.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/passes.hpp"
+#include "core/mlir.hpp"
+#include "core/variable.hpp"
+#include "formats/tosa/rows.hpp"
+#include "model/outline.hpp"
+#include "model/specs.hpp"
+#include "ops/records.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait::tosa {
+namespace {
+
+std::vector<TensorSpec> fixed_inputs(const ModelDefinition& model, const ShapeMap& pins) {
+  std::vector<TensorSpec> inputs = sized(pinned(model.inputs, pins), 1, unknown_dim);
+  for (const TensorSpec& spec : inputs) {
+    if (spec.is_sequence || spec.is_optional)
+      fail("the input \"{}\" is not just a tensor, and TOSA has nothing else", spec.name);
+    if (spec.shape && element_count(*spec.shape) != unknown_dim) continue;
+    fail(
+        "the input \"{}\" has unknown sizes, which TOSA cannot hold. Pin them with the option "
+        "`shapes`.",
+        spec.name);
+  }
+  return inputs;
+}
+
+/// The graph with each fixed node as a constant on the CPU.
+Graph with_weights(const Graph& graph) {
+  Graph opened = graph;
+  Tensors inputs;
+  for (const Tensor& x : graph.inputs) inputs.push_back(make_placeholder(x.node().type));
+  Graph result{inputs, {}};
+  for (const Tensor& x : topological_order(graph.outputs)) {
+    const Node& node = x.node();
+    if (!node.is_reading() && !node.has_data()) continue;
+    opened.inputs.push_back(x);
+    inputs.push_back((node.has_data() ? x : snapshot(node.source)).to(Device()));
+  }
+  result.outputs = replay(opened, inputs);
+  return result;
+}
+
+/// Until each op has a row or has no definition. A definition may use ops that need theirs.
+Graph legalized(Graph graph) {
+  for (bool changes = true; std::exchange(changes, false);) {
+    graph = with_weights(simplify(graph));
+    graph = rewrite(graph, [&](const Tensor& x, const Tensor& /*original*/) {
+      Tensor definition = definition_of(Call(x));
+      changes |= definition.defined();
+      return definition;
+    });
+  }
+  return graph;
+}
+
+void require_rows(const Graph& graph) {
+  std::map<std::string, std::string> gaps;
+  for (const Tensor& x : topological_order(graph.outputs)) {
+    const Node& node = x.node();
+    const std::string place = node.origin ? fmt::format(", in \"{}\"", node.origin->name) : "";
+    if (is_narrow(x.dtype())) {
+      gaps.emplace(fmt::format("computing in {}", to_string(x.dtype())), place);
+    } else if (!node.has_data() && node.op != nullptr && row_for(*node.op) == nullptr) {
+      gaps.emplace(node.op->name, place);
+    }
+  }
+  if (gaps.empty()) return;
+  std::string message = "it uses what plait cannot write as TOSA:";
+  for (const auto& [feature, place] : gaps) message += fmt::format("\n  {}{}", feature, place);
+  throw Error(message);
+}
+
+Graph graph_of(const ModelDefinition& model, const ShapeMap& pins) {
+  const std::optional<Graph> settled = settled_graph(model, fixed_inputs(model, pins));
+  if (!settled)
+    fail(
+        "a shape, a branch or a loop of it depends on the elements of a tensor, and TOSA's are "
+        "fixed");
+  if (!settled->updates.empty()) fail("it assigns variables, which TOSA would not keep");
+  if (!settled->effects.empty()) fail("it draws random numbers, which TOSA cannot");
+  const auto is_empty = [](const Tensor& x) { return x.size() == 0; };
+  if (std::ranges::any_of(settled->inputs, is_empty) ||
+      std::ranges::any_of(settled->outputs, is_empty))
+    fail("an input or an output has no elements, and TOSA has no such tensors");
+
+  FixedNodes fixed(*settled, true);
+  Graph graph = join_layers(legalized(fold_scales(simplify(*settled), fixed)));
+  require_rows(graph);
+  return graph;
+}
+
+std::string interface_types(const Tensors& values) {
+  std::vector<std::string> types;
+  for (const Tensor& x : values)
+    types.push_back(mlir::type_of({interface_dtype(x.dtype()), x.shape()}));
+  return fmt::to_string(fmt::join(types, ", "));
+}
+
+std::string opening_of(const Graph& graph, const ModelDefinition& model) {
+  std::vector<std::string> arguments;
+  for (const Tensor& x : graph.inputs)
+    arguments.push_back(fmt::format("%arg{}: {}", arguments.size(), interface_types({x})));
+  return mlir::open_main(interface_types(graph.inputs), interface_types(graph.outputs),
+                         name_attributes("iree.abi.name", model)) +
+         fmt::format("{{\n  ^bb0({}):\n", fmt::join(arguments, ", "));
+}
+
+void write_module(const Graph& graph, const ModelDefinition& model, OutputFile& file) {
+  file.write(as_bytes(opening_of(graph, model)));
+  Function f(file);
+  NodeMap<Value> values;
+  for (const Tensor& x : graph.inputs) {
+    const Order order = row_major(x.ndim());
+    const Value argument{x.shape(),
+                         interface_dtype(x.dtype()),
+                         {order.begin(), order.end()},
+                         fmt::format("%arg{}", values.size()),
+                         x.shape()};
+    const Value wide = f.cast(argument, working_dtype(x.dtype()));
+    values[&x.node()] = is_unsigned(x.dtype()) ? f.wrap(wide, x.dtype()) : wide;
+  }
+  for (const Tensor& x : topological_order(graph.outputs)) {
+    const Node& node = x.node();
+    if (node.has_data()) {
+      values[&node] = constant(x);
+    } else if (node.op != nullptr) {
+      Values inputs;
+      for (const Tensor& input : node.inputs) inputs.push_back(values.at(&input.node()));
+      const OriginScope origin(node.origin);
+      values[&node] = row_for(*node.op)(f, Call(x), inputs);
+    }
+  }
+  std::vector<std::string> results;
+  for (const Tensor& y : graph.outputs)
+    results.push_back(f.operand(f.cast(values.at(&y.node()), interface_dtype(y.dtype()))).name);
+  file.write(
+      as_bytes(fmt::format("    \"func.return\"({}) : ({}) -> ()\n  }}{}", fmt::join(results, ", "),
+                           interface_types(graph.outputs), mlir::close_main)));
+}
+
+}  // namespace
+
+void export_model(const ModelDefinition& model, const std::filesystem::path& path,
+                  const SaveOptions& options) {
+  const UntracedScope outside;
+  const NoGrad no_grad;
+  const DetectAnomaly unchecked(false);
+  const DeviceScope on_cpu{Device()};
+  Graph graph;
+  try {
+    graph = graph_of(model, options.shapes);
+  } catch (const Error& error) {
+    fail("cannot save {}: {}", path.string(), error.what());
+  }
+  OutputFile file(path);
+  write_module(graph, model, file);
+  file.commit();
+}
+
+}  // namespace plait::tosa

@@ -1,0 +1,134 @@
+#include "model/outline.hpp"
+
+#include <algorithm>
+
+#include "compiler/passes.hpp"
+#include "compiler/stages.hpp"
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+#include "ops/window.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait {
+namespace {
+
+/// In the order of their enums.
+constexpr std::array<std::string_view, 4> reducers{"sum", "prod", "max", "min"};
+constexpr std::array<std::string_view, 8> interpolations{
+    "nearest", "nearest_exact", "area", "linear", "cubic", "bilinear", "trilinear", "bicubic"};
+
+void erase(Attributes& attributes, std::initializer_list<std::string_view> names) {
+  std::erase_if(attributes, [&](const Attribute& attribute) {
+    return std::ranges::count(names, attribute.name) > 0;
+  });
+}
+
+/// With every setting spelled out for each axis, and automatic padding resolved.
+Label window_label(const Call& call, std::string_view family, const Window& window) {
+  const auto each = [&](std::int64_t WindowAxis::* setting) {
+    Shape values(window.size());
+    std::ranges::transform(window, values.begin(), setting);
+    return values;
+  };
+  Shape padding = each(&WindowAxis::before);
+  std::ranges::copy(each(&WindowAxis::after), std::back_inserter(padding));
+  Label label{fmt::format("{}{}d", family, window.size()),
+              {{"kernel_size", each(&WindowAxis::size)},
+               {"stride", each(&WindowAxis::stride)},
+               {"padding", padding},
+               {"dilation", each(&WindowAxis::dilation)}}};
+  const auto copy = [&](std::string_view name) {
+    label.attributes.emplace_back(name, call.ints(name));
+  };
+  copy(family.starts_with("conv") ? "groups" : "ceil_mode");
+  if (family == "avg_pool") copy("count_include_pad");
+  return label;
+}
+
+/// Those of its definition, down to products and primitives.
+std::int64_t flops_of(const Tensor& x) {
+  const Op& op = *x.node().op;
+  const Call call(x);
+  if (&op == &matmul_op) return 2 * x.size() * call.input(0).shape(-1);
+  if (&op == &convolution_input_gradient_op)
+    return 2 * call.input(0).size() *
+           element_count({call.shape(1).begin() + 1, call.shape(1).end()});
+  if (&op == &reduce_op || &op == &cumulative_sum_op) return call.input(0).size();
+  if (op.is_scalar()) return x.size();
+  if (op.decompose == nullptr || x.size() == 0) return 0;
+
+  const Trace recording(Trace::Mode::evaluation);
+  const NoGrad no_grad;
+  Tensors stand_ins;
+  for (const Tensor& input : call.inputs())
+    stand_ins.push_back(make_placeholder(input.node().type));
+  const Tensor whole = reapply(x, stand_ins);
+  std::int64_t total = 0;
+  for (const Tensor& part : layers_of({stand_ins, {op.decompose(Call(whole))}}))
+    total += flops_of(part);
+  return total;
+}
+
+}  // namespace
+
+std::optional<Graph> settled_graph(const ModelDefinition& model,
+                                   const std::vector<TensorSpec>& inputs) {
+  Tensors stand_ins;
+  for (const TensorSpec& spec : inputs) stand_ins.push_back(placeholder_for(spec));
+  const Program program(model.graph);
+  if (!program.can_specialize(stand_ins)) return std::nullopt;
+  const UntracedScope outside;
+  Stage stage = specialize(program, stand_ins, model.device, Trace::Mode::evaluation);
+  return stage.host ? std::nullopt : std::optional(std::move(stage.front));
+}
+
+Tensors layers_of(const Graph& graph) {
+  FixedNodes fixed(graph, true);
+  Tensors nodes = topological_order(graph.outputs);
+  std::erase_if(nodes,
+                [&](const Tensor& x) { return x.node().op == nullptr || fixed.contains(x); });
+  return nodes;
+}
+
+Label label_of(const Tensor& x) {
+  const Op& op = *x.node().op;
+  const Call call(x);
+  if (x.node().type.is_static()) {
+    if (&op == &convolution_op || &op == &biased_convolution_op)
+      return window_label(call, "conv", window_of(call));
+    if (&op == &convolution_input_gradient_op)
+      return window_label(call, "conv_transpose", window_of_adjoint(call));
+    if (&op == &max_pool_op || &op == &avg_pool_op)
+      return window_label(call, op.name, window_of(call));
+  }
+  Label label{std::string(op.name), x.node().attributes};
+  if (&op == &reduce_op || op.name == "arg_reduce") {
+    label.op = fmt::format("{}{}", &op == &reduce_op ? "" : "arg",
+                           reducers.at(call.attr<std::size_t>("reducer")));
+    erase(label.attributes, {"reducer"});
+  } else if (op.name == "interpolate") {
+    erase(label.attributes, {"mode", "scales"});
+    label.attributes.emplace_back("mode",
+                                  std::string(interpolations.at(call.attr<std::size_t>("mode"))));
+  } else if (op.name == "lstm" || op.name == "gru") {
+    erase(label.attributes, {"nonlinearity"});
+  }
+  // The name or the type of the result says these.
+  erase(label.attributes, {"kind", "dtype"});
+  if (op.view != nullptr && x.node().type.ranked) erase(label.attributes, {"shape"});
+  return label;
+}
+
+LayerInfo describe(const Tensor& x) {
+  const Node& node = x.node();
+  const bool is_computed = node.op != nullptr && !node.has_data();
+  return {.name = node.origin ? node.origin->name : "",
+          .kind = node.origin ? node.origin->kind : "",
+          .op = is_computed ? label_of(x).op : "input",
+          .shape = x.shape(),
+          .dtype = x.dtype(),
+          .flops = is_computed ? flops_of(x) : 0,
+          .bytes = static_cast<std::int64_t>(byte_size(x.dtype(), x.size()))};
+}
+
+}  // namespace plait
