@@ -49,25 +49,44 @@ const Op held_tensor_op{
     .operands = Operands::anything,
 };
 
+/// As held_op, for a meaning that reads the elements of the last input.
+const Op held_for_values_op{
+    .name = "rule",
+    .expand = held_op.expand,
+    .value_inputs = 1,
+    .operands = Operands::anything,
+    .kind = gives_sequence,
+};
+
+Tensors hold(const Op& holder, std::string_view op, Tensors inputs,
+             const std::vector<Type>& results, Meaning meaning) {
+  Held held{.meaning = std::move(meaning), .given = {}, .results = results};
+  for (const Tensor& x : inputs) held.given.push_back(x.defined());
+  std::erase_if(inputs, [](const Tensor& x) { return !x.defined(); });
+  const std::shared_ptr<const void> opaque = std::make_shared<const Held>(std::move(held));
+  const Tensor all =
+      plait::apply(holder, std::move(inputs), {{".op", std::string(op)}, {"held", opaque}});
+  if (&holder == &held_tensor_op) return {all};
+
+  Tensors outputs;
+  for (const Type& type : results) outputs.push_back(item_of(all, outputs.size(), type));
+  return outputs;
+}
+
 }  // namespace
 
 Tensors once_sized(std::string_view op, Tensors inputs, const std::vector<Type>& results,
                    Meaning meaning) {
   const auto is_known = [](const Tensor& x) { return !x.defined() || x.node().type.is_static(); };
   if (std::ranges::all_of(inputs, is_known)) return meaning(inputs);
+  const bool gives_tensor = results.size() == 1 && results.front().ranked;
+  return hold(gives_tensor ? held_tensor_op : held_op, op, std::move(inputs), results,
+              std::move(meaning));
+}
 
-  Held held{.meaning = std::move(meaning), .given = {}, .results = results};
-  for (const Tensor& x : inputs) held.given.push_back(x.defined());
-  std::erase_if(inputs, [](const Tensor& x) { return !x.defined(); });
-  const std::shared_ptr<const void> opaque = std::make_shared<const Held>(std::move(held));
-  const Attributes attributes{{".op", std::string(op)}, {"held", opaque}};
-  if (results.size() == 1 && results.front().ranked)
-    return {plait::apply(held_tensor_op, std::move(inputs), attributes)};
-
-  const Tensor all = plait::apply(held_op, std::move(inputs), attributes);
-  Tensors outputs;
-  for (const Type& type : results) outputs.push_back(item_of(all, outputs.size(), type));
-  return outputs;
+Tensors once_decided(std::string_view op, Tensors inputs, const std::vector<Type>& results,
+                     Meaning meaning) {
+  return hold(held_for_values_op, op, std::move(inputs), results, std::move(meaning));
 }
 
 }  // namespace plait

@@ -18,5 +18,8 @@ using Meaning = std::function<Tensors(const Tensors& inputs)>;
 /// Such an op can be saved only with its sizes pinned, or with just the batch open.
 Tensors once_sized(std::string_view op, Tensors inputs, const std::vector<Type>& results,
                    Meaning meaning);
+/// The same, but it also waits for the elements of the last input.
+Tensors once_decided(std::string_view op, Tensors inputs, const std::vector<Type>& results,
+                     Meaning meaning);
 
 }  // namespace plait
