@@ -28,6 +28,7 @@ from ._scopes import detect_anomaly as detect_anomaly
 from ._scopes import device_scope as device_scope
 from ._scopes import enable_grad as enable_grad
 from ._scopes import no_grad as no_grad
+from ._torch import from_torch as from_torch
 from ._types import DType as DType
 from ._types import TopK as TopK
 

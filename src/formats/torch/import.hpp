@@ -1,4 +1,4 @@
-// The torch importer.
+// The importer of torch.export's .pt2 archives.
 #pragma once
 
 #include <filesystem>

@@ -17,10 +17,6 @@ using pickle::Value;
 using Kind = Value::Kind;
 using Parts = std::vector<std::pair<std::string, const Value*>>;
 
-constexpr std::string_view old_magic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-/// Where the magic number ends, at the latest, within the first pickle.
-constexpr std::size_t old_magic_reach = 32;
-
 Parts entries_of(const Value& dict) {
   Parts parts;
   for (const auto& [key, value] : dict.entries) {
@@ -182,8 +178,7 @@ TensorMap read_old_format(Bytes bytes, const PthOptions& options) {
 TensorMap load_pth(const std::filesystem::path& path, const PthOptions& options) {
   return parse_file(path, [&](Bytes bytes) {
     if (is_zip(bytes)) return read_archive(bytes, options);
-    if (as_text(bytes).substr(0, old_magic_reach).find(old_magic) == std::string_view::npos)
-      fail_format(bytes, "a file of torch.save()");
+    if (!torch::has_old_format(bytes)) fail_format(bytes, "a file of torch.save()");
     return read_old_format(bytes, options);
   });
 }

@@ -1,6 +1,5 @@
 #include "formats/torch/tensors.hpp"
 
-#include "core/layout.hpp"
 #include "formats/elements.hpp"
 #include "plait/creation.hpp"
 #include "plait/elementwise.hpp"
@@ -75,12 +74,37 @@ void require_within(std::int64_t count, const Shape& shape, const Strides& strid
     overflows |= __builtin_mul_overflow(shape[axis] - 1, strides[axis], &span) ||
                  __builtin_add_overflow(last, span, &last);
   }
-  if (overflows || last >= count)
+  if (overflows || offset < 0 || last >= count)
     fail("it is damaged: a tensor of {} reaches beyond its storage of {} elements",
          to_string(shape), count);
 }
 
 }  // namespace
+
+bool has_old_format(Bytes bytes) {
+  constexpr std::string_view magic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+  // Where the magic number ends, at the latest, within the first pickle.
+  constexpr std::size_t reach = 32;
+  return as_text(bytes).substr(0, reach).find(magic) != std::string_view::npos;
+}
+
+Tensor storage_of(Bytes bytes, DType dtype) {
+  return unpack(bytes, {static_cast<std::int64_t>(bytes.size() / byte_size(dtype))}, dtype,
+                {.device = Device()});
+}
+
+Tensor view_into(const Tensor& storage, const Shape& shape, const Layout& layout) {
+  const DType dtype = storage.dtype();
+  if (packed_size(shape, dtype) == 0) return zeros(shape, {dtype, Device()});
+  require_within(storage.size(), shape, layout.strides, layout.offset);
+  if (element_count(shape) == storage.size() &&
+      same_strides(shape, layout.strides, dense_strides(shape))) {
+    return storage.reshape(shape);
+  }
+  return from_memory(
+      static_cast<const std::byte*>(storage.data()) + byte_size(dtype, layout.offset), shape, dtype,
+      {.strides = layout.strides, .owner = std::make_shared<Tensor>(storage)});
+}
 
 StorageId::StorageId(const Value& reference) {
   if (!is_storage(reference)) fail("it is damaged: a tensor has no storage");
@@ -103,11 +127,7 @@ bool is_tensor(const Value& value) {
 
 const Tensor& TensorBuilder::elements(const std::string& key, DType dtype) {
   Tensor& known = storages_[{key, dtype}];
-  if (!known.defined()) {
-    const Bytes bytes = bytes_of_(key);
-    known = unpack(bytes, {static_cast<std::int64_t>(bytes.size() / byte_size(dtype))}, dtype,
-                   {.device = Device()});
-  }
+  if (!known.defined()) known = storage_of(bytes_of_(key), dtype);
   return known;
 }
 
@@ -125,17 +145,9 @@ Tensor TensorBuilder::build(const Value& value) {
   const bool negated = arguments->items.back()->find("neg") != nullptr;
   if (packed_size(shape, dtype) == 0) return zeros(shape, {dtype, Device()});
 
-  const Tensor& all = elements(id.key, dtype);
-  const std::int64_t offset = count_in(item(*arguments, 1));
-  require_within(all.size() - id.offset, shape, strides, offset);
-  const auto* first =
-      static_cast<const std::byte*>(all.data()) + byte_size(dtype, id.offset + offset);
-  const bool whole =
-      element_count(shape) == all.size() && same_strides(shape, strides, dense_strides(shape));
-  const Tensor view =
-      whole ? all.reshape(shape)
-            : from_memory(first, shape, dtype,
-                          {.strides = strides, .owner = std::make_shared<Tensor>(all)});
+  std::int64_t offset = 0;
+  if (__builtin_add_overflow(id.offset, count_in(item(*arguments, 1)), &offset)) offset = -1;
+  const Tensor view = view_into(elements(id.key, dtype), shape, {strides, offset});
   return negated ? -view : view;
 }
 

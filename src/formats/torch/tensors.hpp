@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "core/layout.hpp"
 #include "formats/torch/pickle.hpp"
 #include "plait/tensor.hpp"
 
@@ -21,6 +22,14 @@ struct StorageId {
   /// The old format may refer to a part of a storage.
   std::int64_t offset = 0;
 };
+
+/// Whether these are the bytes of torch.save() from before PyTorch 1.6, which are no zip archive.
+bool has_old_format(Bytes bytes);
+
+/// A copy of the elements, as a vector on the CPU.
+Tensor storage_of(Bytes bytes, DType dtype);
+/// Some elements of such a vector. Throws if they reach beyond it.
+Tensor view_into(const Tensor& storage, const Shape& shape, const Layout& layout);
 
 bool is_storage(const pickle::Value& value);
 bool is_tensor(const pickle::Value& value);

@@ -1,0 +1,122 @@
+#include "formats/torch/archive.hpp"
+
+#include <algorithm>
+
+#include "formats/elements.hpp"
+#include "formats/torch/tensors.hpp"
+
+namespace plait::torch {
+namespace {
+
+constexpr std::string_view advice =
+    "Write the module with torch.export.save(torch.export.export(module, example_args), "
+    "\"net.pt2\"), or hand it to plait.from_torch()";
+
+[[noreturn]] void refuse_checkpoint() {
+  fail("it is a file of torch.save(), which holds weights but no graph; load_pth() reads those. {}",
+       advice);
+}
+
+/// The folder that holds `member`, with its slash.
+std::optional<std::string> folder_with(const ZipReader& zip, std::string_view member) {
+  for (const std::string& name : zip.names()) {
+    const std::size_t start = name.find('/') + 1;
+    if (name.substr(start) == member) return name.substr(0, start);
+  }
+  return std::nullopt;
+}
+
+std::string root_of(const ZipReader& zip) {
+  if (std::optional<std::string> root = folder_with(zip, "archive_format")) return *root;
+  if (folder_with(zip, "constants.pkl"))
+    fail("it is a TorchScript program, which plait does not read. {}", advice);
+  if (folder_with(zip, "data.pkl")) refuse_checkpoint();
+  fail("an older PyTorch exported it; export it again with version 2.9 or later");
+}
+
+/// The name of the only program.
+std::string model_in(const ZipReader& zip, const std::string& root) {
+  constexpr std::string_view suffix = ".json";
+  const std::string folder = root + "models/";
+  std::vector<std::string> models;
+  bool is_compiled = false;
+  for (const std::string& name : zip.names()) {
+    is_compiled |= name.starts_with(root + "data/aotinductor/");
+    if (name.starts_with(folder) && name.ends_with(suffix))
+      models.push_back(name.substr(folder.size(), name.size() - folder.size() - suffix.size()));
+  }
+  if (models.empty() && is_compiled)
+    fail("it is a package of AOTInductor, which holds machine code but no graph. {}", advice);
+  if (models.size() != 1)
+    fail("it holds {} programs, and plait reads an archive of one. {}", models.size(), advice);
+  return models.front();
+}
+
+ZipReader open(Bytes bytes) {
+  if (!is_zip(bytes)) refuse_checkpoint();
+  return ZipReader(bytes);
+}
+
+}  // namespace
+
+bool is_from_pytorch(Bytes bytes) {
+  if (!is_zip(bytes)) return has_old_format(bytes);
+  const ZipReader zip(bytes);
+  return folder_with(zip, "archive_format") || folder_with(zip, "data.pkl") ||
+         folder_with(zip, "serialized_exported_program.json");
+}
+
+Archive::Archive(Bytes bytes)
+    : zip_(open(bytes)), root_(root_of(zip_)), model_(model_in(zip_, root_)) {
+  if (zip_.contains(root_ + "byteorder") && zip_.read(root_ + "byteorder") == "big")
+    fail("it was saved on a big-endian machine, which is not supported");
+  if (zip_.contains(fmt::format("{}data/weights/{}.pt", root_, model_)))
+    fail("an older PyTorch exported it; export it again with version 2.9 or later");
+  for (const char* group : {"weights", "constants"}) {
+    const std::string folder = fmt::format("{}data/{}/", root_, group);
+    const std::string list = zip_.read(fmt::format("{}{}_{}_config.json", folder, model_, group));
+    for (auto& [name, payload] : parse_payloads(list)) {
+      payload.file.insert(0, folder);
+      payloads_.emplace(name, std::move(payload));
+    }
+  }
+}
+
+Program Archive::program() const {
+  return parse_program(zip_.read(fmt::format("{}models/{}.json", root_, model_)));
+}
+
+Tensor Archive::tensor(const std::string& name) try {
+  const auto found = payloads_.find(name);
+  if (found == payloads_.end()) fail("it is missing");
+  return read(found->second);
+} catch (const Error& error) {
+  fail("tensor \"{}\": {}", name, error.what());
+}
+
+Tensor Archive::read(const Payload& payload) {
+  const Type& type = payload.declared.type;
+  if (payload.is_pickled) fail("it is of a subclass of torch.Tensor, which is not supported");
+  if (!payload.declared.example || !type.is_static()) fail("it is damaged: its shape is open");
+  Layout layout = payload.declared.example->layout;
+  if (payload.declared.is_complex) {
+    for (std::int64_t& stride : layout.strides) stride *= 2;
+    layout.strides.push_back(1);
+    layout.offset = static_cast<std::int64_t>(packed_size({layout.offset, 2}, DType::uint8));
+  }
+
+  Key key;
+  key << payload.file << type.dtype << type.shape << layout.strides << layout.offset;
+  Tensor& tensor = tensors_[key.str()];
+  if (tensor.defined()) return tensor;
+  Tensor& storage = storages_[{payload.file, type.dtype}];
+  if (!storage.defined()) {
+    const std::string bytes = zip_.read(payload.file);
+    if (bytes.empty() && element_count(type.shape) > 0)
+      fail("it has no elements; the module may have been on the meta device");
+    storage = storage_of(as_bytes(bytes), type.dtype);
+  }
+  return tensor = view_into(storage, type.shape, layout);
+}
+
+}  // namespace plait::torch

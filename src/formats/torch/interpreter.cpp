@@ -1,0 +1,305 @@
+#include "formats/torch/interpreter.hpp"
+
+#include <algorithm>
+#include <set>
+#include <span>
+#include <unordered_set>
+
+#include "formats/torch/custom.hpp"
+#include "formats/torch/declared.hpp"
+#include "ops/control.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait::torch {
+namespace {
+
+using Kind = Argument::Kind;
+
+constexpr std::string_view assert_op = "aten._assert_scalar";
+constexpr std::string_view grad_mode_op = "higher_order.wrap_with_set_grad_enabled";
+constexpr std::string_view autocast_op = "higher_order.wrap_with_autocast";
+constexpr std::string_view cond_op = "higher_order.cond";
+constexpr std::string_view while_loop_op = "higher_order.while_loop";
+
+/// Checks of data and of what the export settled, and messages.
+bool changes_nothing(std::string_view op) {
+  static const std::set<std::string_view> ops{
+      "aten._assert_async",       "aten._assert_tensor_metadata",      "aten._print",
+      "aten.sym_constrain_range", "aten.sym_constrain_range_for_size", "higher_order.print"};
+  return ops.contains(op);
+}
+
+bool has_complex_numbers(const Instruction& instruction) {
+  bool found = false;
+  const auto look = [&](const Argument& each) {
+    found |= each.kind == Kind::complex_number || (each.declared && each.declared->is_complex);
+  };
+  for_each_leaf(instruction.arguments, look);
+  for_each_leaf(instruction.results, look);
+  return found;
+}
+
+/// How an instruction is carried out.
+struct Binding {
+  explicit Binding(const Instruction& instruction) {
+    const std::string& name = instruction.op;
+    // "aten.add_" and "aten.__iand__", but not "aten.__and__".
+    const bool is_operator = name.ends_with("__");
+    in_place = is_operator ? name.starts_with("aten.__i")
+                           : name.ends_with('_') && name.starts_with("aten.");
+    if (bind(name, instruction)) return;
+    if (in_place) {
+      bind(is_operator ? "aten.__" + name.substr(std::size("aten.__"))
+                       : name.substr(0, name.size() - 1),
+           instruction);
+    } else if (name.ends_with("_copy")) {
+      bind(name.substr(0, name.rfind('_')), instruction);
+      view = nullptr;
+    }
+  }
+
+  /// That of which the instruction's op is a variant.
+  std::string op;
+  /// Empty if there is no rule.
+  Meaning meaning;
+  /// The rule, if it is that of a view.
+  const Rule* view = nullptr;
+  bool in_place = false;
+
+ private:
+  bool bind(const std::string& name, const Instruction& instruction) {
+    op = name;
+    if ((meaning = custom_meaning(op))) return true;
+    const Rule* rule = find_rule(op, has_complex_numbers(instruction));
+    if (rule == nullptr) return false;
+    meaning = rule->meaning;
+    if (rule->view.write_back != nullptr) view = rule;
+    return true;
+  }
+};
+
+std::unordered_set<std::string_view> names_read(const Block& block) {
+  std::unordered_set<std::string_view> names;
+  const auto add = [&](const Argument& argument) {
+    if (argument.is_computed()) names.insert(argument.text);
+  };
+  for (const Instruction& instruction : block.instructions)
+    for_each_leaf(instruction.arguments, add);
+  for_each_leaf(block.outputs, add);
+  return names;
+}
+
+/// A symbol whose value is at hand is a number like any other.
+void give_value(Argument& argument, const Tensor& value) {
+  if (argument.kind == Kind::symbol && (!value.node().type.ranked || value.ndim() != 0))
+    fail("it is damaged: \"{}\" is not a number", argument.text);
+  if (argument.kind == Kind::symbol && value.node().has_data()) {
+    argument.kind = Kind::number;
+    argument.number = uniform_value(value).value();
+  } else {
+    argument.value = with_shape(value, argument.declared->type.shape);
+  }
+}
+
+const Block& block_in(const Argument& argument) {
+  if (argument.kind != Kind::block) fail("it is damaged: a graph is missing");
+  return *argument.block;
+}
+
+Tensors joined(Tensors first, const Tensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Tensors captured(ClosureBuilder& builder, Tensors values) {
+  for (Tensor& x : values) x = builder.capture(x);
+  return values;
+}
+
+}  // namespace
+
+void find_gaps(const Block& block, Gaps& gaps) {
+  for (const Instruction& instruction : block.instructions) {
+    const std::string& op = instruction.op;
+    for (const Argument& argument : instruction.arguments) {
+      if (argument.block) find_gaps(*argument.block, gaps);
+    }
+    if (op == assert_op || op == grad_mode_op || op == autocast_op || op == cond_op ||
+        op == while_loop_op || changes_nothing(op) || Binding(instruction).meaning) {
+      continue;
+    }
+    const bool is_known = has_complex_numbers(instruction) && find_rule(op) != nullptr;
+    gaps.add(is_known ? op + " of complex numbers" : op, instruction.title());
+  }
+}
+
+Interpreter::Values Interpreter::run(const Block& block, const Values& inputs) {
+  if (inputs.size() != block.inputs.size())
+    fail("its graph takes {} inputs, but gets {}", block.inputs.size(), inputs.size());
+  Scope scope;
+  const auto define = [&](const std::vector<Argument>& names, const Values& values) {
+    for (std::size_t i = 0; i < std::min(names.size(), values.size()); ++i) {
+      if (names[i].is_computed() && values[i]) scope[names[i].text] = *values[i];
+    }
+  };
+  define(block.inputs, inputs);
+
+  const auto read = names_read(block);
+  for (const Instruction& instruction : block.instructions) {
+    if (changes_nothing(instruction.op)) continue;
+    const auto origin =
+        std::make_shared<const Origin>(Origin{instruction.title(), instruction.op, file_});
+    const OriginScope within(origin);
+    Node node{instruction};
+    for (Argument& result : node.results) {
+      if (!read.contains(result.text)) result.kind = Kind::none;
+    }
+    try {
+      define(instruction.results, execute(std::move(node), scope));
+    } catch (const Error& error) {
+      fail_at(origin.get(), error.what());
+    }
+  }
+  return values_of(block.outputs, scope);
+}
+
+Tensor Interpreter::asserted(Tensor x) const {
+  for (const auto& [condition, message] : assertions_)
+    x = provided_that(x, condition, {1, 1}, message);
+  return x;
+}
+
+Interpreter::Value Interpreter::value_of(const Argument& argument, const Scope& scope) {
+  if (argument.kind == Kind::number) return hold(tensor_of(argument));
+  if (!argument.is_computed()) return std::nullopt;
+  const auto found = scope.find(argument.text);
+  if (found == scope.end()) fail("it is damaged: nothing computes \"{}\"", argument.text);
+  return found->second;
+}
+
+Interpreter::Values Interpreter::values_of(const std::vector<Argument>& arguments,
+                                           const Scope& scope) {
+  Values values;
+  for_each_leaf(arguments, [&](const Argument& each) { values.push_back(value_of(each, scope)); });
+  return values;
+}
+
+Interpreter::Values Interpreter::execute(Node node, const Scope& scope) {
+  if (node.op == grad_mode_op || node.op == autocast_op) return run_wrapped(node, scope);
+  for_each_leaf(node.arguments, [&](Argument& argument) {
+    if (argument.is_computed()) give_value(argument, Memory::read(*value_of(argument, scope)));
+  });
+  if (node.op == assert_op) {
+    // To check what data decides would cut the Plan in two.
+    if (const auto& declared = node.argument(0).declared; !declared || !declared->follows_data)
+      assertions_.emplace_back(node[0], node.text(1));
+    return {};
+  }
+  if (node.op != cond_op && node.op != while_loop_op) return call_rule(std::move(node), scope);
+
+  Values results;
+  const auto meaning = [this](const Node& n) {
+    return n.op == cond_op ? run_cond(n) : run_while_loop(n);
+  };
+  for (const Tensor& y : evaluate(meaning, node))
+    results.push_back(y.defined() ? hold(y) : Value());
+  return results;
+}
+
+Interpreter::Values Interpreter::call_rule(Node node, const Scope& scope) {
+  const Binding binding(node);
+  if (!binding.meaning) fail("its rule was removed");
+  node.op = binding.op;
+  const auto want_all = [&] {
+    for (Argument& result : node.results) {
+      if (result.declared) result.kind = Kind::tensor;
+    }
+  };
+  // An op such as unsqueeze_() changes the handle, and not the memory.
+  if (const Rule* rule = binding.view; rule != nullptr && node.argument(0).kind == Kind::tensor &&
+                                       (rule->view.shares == nullptr || rule->view.shares(node))) {
+    want_all();
+    if (!std::ranges::all_of(node.results, &Argument::is_computed)) fail("a result is missing");
+    const Memory::Place base = *value_of(node.argument(0), scope);
+    const std::vector<Memory::Place> places = memory_.view(base, *rule, std::move(node));
+    return {places.begin(), places.end()};
+  }
+
+  if (binding.in_place || node.has("out")) {
+    want_all();
+    const Argument& target = binding.in_place ? node.argument(0) : node.argument("out");
+    if (target.kind != Kind::tensor || !node.wants(0)) fail("it has no tensor to write to");
+    const Value place = value_of(target, scope);
+    Memory::write(*place, evaluate(binding.meaning, node).front());
+    return {place};
+  }
+
+  Values results;
+  if (std::ranges::none_of(node.results, &Argument::is_computed)) return results;
+  for (const Tensor& y : evaluate(binding.meaning, node))
+    results.push_back(y.defined() ? hold(y) : Value());
+  return results;
+}
+
+/// The block follows its settings, and its inputs follow it. Autocast needs nothing more, since the
+/// file has the dtype of every result.
+Interpreter::Values Interpreter::run_wrapped(const Node& node, const Scope& scope) {
+  const auto block = std::ranges::find(node.arguments, Kind::block, &Argument::kind);
+  if (block == node.arguments.end()) fail("it is damaged: a graph is missing");
+  const GradMode mode(node.op == grad_mode_op ? node.flag(0) : is_grad_enabled());
+  return run(*block->block, values_of({block + 1, node.arguments.end()}, scope));
+}
+
+/// For a closure, whose assertions cannot be seen from outside.
+Tensors Interpreter::run_apart(const Block& block, const Tensors& inputs) {
+  Values values;
+  for (const Tensor& x : inputs) {
+    const Argument* input =
+        values.size() < block.inputs.size() ? &block.inputs[values.size()] : nullptr;
+    values.push_back(
+        hold(input && input->declared ? with_shape(x, input->declared->type.shape) : x));
+  }
+  const std::size_t outer = assertions_.size();
+  Tensors outputs;
+  for (const Value& value : run(block, values)) {
+    if (!value) fail("a result of its graph is not a tensor");
+    outputs.push_back(Memory::read(*value));
+  }
+  assertions_.resize(outer);
+  return outputs;
+}
+
+/// (condition, block, block, operands)
+Tensors Interpreter::run_cond(const Node& node) {
+  const auto closure = [&](int position) {
+    ClosureBuilder builder;
+    const Tensors outputs =
+        run_apart(block_in(node.argument(position)), captured(builder, node.tensors(3)));
+    return std::move(builder).finish(outputs);
+  };
+  return branch(node[0].astype(DType::bool_), closure(1), closure(2));
+}
+
+/// (block of the condition, block of the body, carried values, further operands)
+Tensors Interpreter::run_while_loop(const Node& node) {
+  const auto goes_on = [&](const Tensors& operands) {
+    const Tensors results = run_apart(block_in(node.argument(0)), operands);
+    if (results.size() != 1) fail("its condition gives {} results", results.size());
+    return results.front().astype(DType::bool_).reshape(Shape{});
+  };
+  const Tensors first = node.tensors(2);
+  const Tensor trips = scalar_tensor(std::numeric_limits<std::int64_t>::max(), DType::int64);
+  const Tensor starts = goes_on(joined(first, node.tensors(3)));
+
+  ClosureBuilder builder;
+  builder.parameter(trips);
+  builder.parameter(starts);
+  Tensors carried;
+  for (const Tensor& x : first) carried.push_back(builder.parameter(x));
+  const Tensors further = captured(builder, node.tensors(3));
+  const Tensors next = run_apart(block_in(node.argument(1)), joined(carried, further));
+  const Tensors outputs = joined({goes_on(joined(next, further))}, next);
+  return loop(trips, starts, first, std::move(builder).finish(outputs));
+}
+
+}  // namespace plait::torch

@@ -1,0 +1,50 @@
+// Runs a program's instructions on plait's ops, which records them in the present trace.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "formats/importing.hpp"
+#include "formats/torch/memory.hpp"
+
+namespace plait::torch {
+
+/// Adds each op of the block that has no rule.
+void find_gaps(const Block& block, Gaps& gaps);
+
+class Interpreter {
+ public:
+  /// Empty for what is neither a tensor nor a number.
+  using Value = std::optional<Memory::Place>;
+  using Values = std::vector<Value>;
+
+  /// Errors name `file`.
+  explicit Interpreter(std::string file) : file_(std::move(file)) {}
+
+  Value hold(Tensor value) { return memory_.allocate(std::move(value)); }
+  /// The outputs of a block that has no gaps.
+  Values run(const Block& block, const Values& inputs);
+  /// x, provided that all holds that the blocks so far have asserted of their sizes.
+  [[nodiscard]] Tensor asserted(Tensor x) const;
+
+ private:
+  using Scope = std::unordered_map<std::string_view, Memory::Place>;
+
+  Value value_of(const Argument& argument, const Scope& scope);
+  Values values_of(const std::vector<Argument>& arguments, const Scope& scope);
+  Values execute(Node node, const Scope& scope);
+  Values call_rule(Node node, const Scope& scope);
+
+  // The ops that take blocks.
+  Values run_wrapped(const Node& node, const Scope& scope);
+  Tensors run_apart(const Block& block, const Tensors& inputs);
+  Tensors run_cond(const Node& node);
+  Tensors run_while_loop(const Node& node);
+
+  std::string file_;
+  Memory memory_;
+  /// Conditions, each with its message.
+  std::vector<std::pair<Tensor, std::string>> assertions_;
+};
+
+}  // namespace plait::torch

@@ -1,0 +1,46 @@
+// PyTorch's tensors share memory and are written in place, and plait's are values. So a write to a
+// view becomes a new value of its base, and the other views are taken again when they are next
+// read.
+#pragma once
+
+#include <deque>
+
+#include "formats/torch/rule.hpp"
+
+namespace plait::torch {
+
+class Memory {
+  struct Entry;
+
+ public:
+  /// One of PyTorch's tensors.
+  struct Place {
+    Entry* entry = nullptr;
+    std::size_t index = 0;
+  };
+
+  /// A tensor with memory of its own.
+  Place allocate(Tensor value);
+  /// The results of a node that is a view of `base`, which is its first argument.
+  std::vector<Place> view(Place base, const Rule& rule, Node node);
+
+  static Tensor read(Place place);
+  static void write(Place place, Tensor value);
+
+ private:
+  struct Entry {
+    Tensors values;
+    /// It owns the memory.
+    Entry* root = nullptr;
+    /// The root's counts the writes, and a view's is the count at which it was taken.
+    std::uint64_t version = 0;
+    // Only for a view.
+    Place base{};
+    const Rule* rule = nullptr;
+    Node node{};
+  };
+
+  std::deque<Entry> entries_;
+};
+
+}  // namespace plait::torch

@@ -1,0 +1,110 @@
+// What the importer knows of an ATen op, and a node as that op's rule sees it.
+#pragma once
+
+#include <functional>
+#include <variant>
+
+#include "core/fail.hpp"
+#include "formats/torch/program.hpp"
+
+namespace plait::torch {
+
+using Integers = std::vector<std::int64_t>;
+
+/// A rule has asked for a size or a number that is still open. Its node is then recorded whole, and
+/// the rule runs again at replay. So only a node that needs that pays for it.
+class StillOpen : public Error {
+ public:
+  StillOpen() : Error("it needs a size that only the data decides") {}
+};
+
+/// An instruction whose arguments have their values. All ranks are known.
+struct Node : Instruction {
+  /// An argument's name, or the position of one that has no default.
+  struct Key {
+    Key(int index) : index(index) {}
+    Key(const char* name) : name(name) {}
+    int index = -1;
+    std::string_view name;
+  };
+
+  /// Whether the argument is there, and is not None.
+  [[nodiscard]] bool has(Key key) const;
+  [[nodiscard]] const Argument& argument(Key key) const;
+  [[nodiscard]] const std::vector<Argument>& list(Key key) const;
+
+  /// A tensor. A number becomes one of rank 0, and of 64 bits unless it is a bool.
+  [[nodiscard]] Tensor operator[](Key key) const;
+  [[nodiscard]] Tensor optional(Key key) const { return has(key) ? (*this)[key] : Tensor(); }
+  [[nodiscard]] Tensor tensor_or(Key key, Scalar fallback) const;
+  /// The tensor in the dtype of the result, as autocast and `dtype=` want it; undefined for None.
+  [[nodiscard]] Tensor cast(Key key) const;
+  [[nodiscard]] Tensors tensors(Key key) const;
+  /// One integer or a list, which may be open.
+  [[nodiscard]] Ints ints(Key key, const Ints& fallback = {}) const;
+
+  // These throw StillOpen for a symbol.
+  [[nodiscard]] Scalar number(Key key) const;
+  [[nodiscard]] std::int64_t integer(Key key) const;
+  [[nodiscard]] std::int64_t integer(Key key, std::int64_t fallback) const {
+    return has(key) ? integer(key) : fallback;
+  }
+  [[nodiscard]] double real(Key key) const { return number(key).as<double>(); }
+  [[nodiscard]] double real(Key key, double fallback) const {
+    return has(key) ? real(key) : fallback;
+  }
+  [[nodiscard]] bool flag(Key key, bool fallback = false) const {
+    return has(key) ? number(key).as<bool>() : fallback;
+  }
+  [[nodiscard]] Integers integers(Key key, const Integers& fallback = {}) const;
+  [[nodiscard]] std::vector<double> reals(Key key) const;
+  [[nodiscard]] std::string_view text(Key key, std::string_view fallback = {}) const;
+  /// An axis of the first argument, from 0 on. As in PyTorch, rank 0 counts as rank 1.
+  [[nodiscard]] int axis(Key key, std::int64_t fallback = 0) const;
+
+  /// What the file says of a result.
+  [[nodiscard]] const Type& type(std::size_t result = 0) const;
+  [[nodiscard]] DType dtype() const { return type().dtype; }
+  [[nodiscard]] bool wants(std::size_t result) const {
+    return result < results.size() && results[result].is_computed();
+  }
+};
+
+/// What Node::operator[] and Node::number() make of an argument.
+Tensor tensor_of(const Argument& argument);
+Scalar number_of(const Argument& argument);
+
+/// Gives a node's results. It may leave out, or leave undefined, those that are not wanted.
+using Meaning = std::function<Tensors(const Node&)>;
+
+/// The results of `meaning`, in the dtypes and shapes that the file declares for them.
+Tensors evaluate(const Meaning& meaning, const Node& node);
+
+/// For an op whose results share the memory of its first argument.
+struct View {
+  /// That argument, with these values in the place of the results.
+  Tensor (*write_back)(const Node&, const Tensors& results) = nullptr;
+  /// For an op that may copy: whether this node does not.
+  bool (*shares)(const Node&) = nullptr;
+};
+
+struct Rule {
+  using One = Tensor (*)(const Node&);
+  using Several = Tensors (*)(const Node&);
+
+  Rule(std::string_view ops, One meaning, View view = {})
+      : ops(ops), meaning([meaning](const Node& n) { return Tensors{meaning(n)}; }), view(view) {}
+  Rule(std::string_view ops, Several meaning, View view = {})
+      : ops(ops), meaning(meaning), view(view) {}
+
+  /// Their names, with spaces between them. One without a dot is ATen's. A rule serves all
+  /// overloads, and the variants that work in place or end in "_copy".
+  std::string_view ops;
+  Meaning meaning;
+  View view;
+};
+
+/// The rule for Instruction::op, or null. Another table serves nodes that have complex numbers.
+const Rule* find_rule(std::string_view op, bool is_complex = false);
+
+}  // namespace plait::torch

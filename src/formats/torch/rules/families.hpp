@@ -1,0 +1,122 @@
+// The tables of rules, one for each file in this folder, and the helpers that they share.
+//
+// A rule need not cast its result, or know its rank: both come from the file.
+#pragma once
+
+#include <array>
+
+#include "formats/torch/declared.hpp"
+#include "formats/torch/rule.hpp"
+#include "ops/support.hpp"
+#include "plait/functional.hpp"
+
+namespace plait::torch {
+
+using Rules = std::vector<Rule>;
+
+Rules activation_rules();
+Rules attention_rules();
+Rules creation_rules();
+Rules elementwise_rules();
+Rules indexing_rules();
+Rules joining_rules();
+Rules loss_rules();
+Rules normalization_rules();
+Rules number_rules();
+Rules product_rules();
+Rules random_rules();
+Rules recurrent_rules();
+Rules reduction_rules();
+Rules sampling_rules();
+Rules view_rules();
+Rules window_rules();
+
+inline constexpr std::array families{
+    activation_rules, attention_rules, creation_rules, elementwise_rules,
+    indexing_rules,   joining_rules,   loss_rules,     normalization_rules,
+    number_rules,     product_rules,   random_rules,   recurrent_rules,
+    reduction_rules,  sampling_rules,  view_rules,     window_rules,
+};
+
+/// For the nodes that take or give complex numbers.
+Rules complex_rules();
+Rules fourier_rules();
+
+inline constexpr std::array complex_families{complex_rules, fourier_rules};
+
+inline constexpr std::int64_t open_end = std::numeric_limits<std::int64_t>::max();
+
+/// The rule of an op that is `function` of its first argument.
+template <Tensor (*function)(const Tensor&)>
+Tensor unary(const Node& n) {
+  return function(n[0]);
+}
+
+inline Tensor int64_tensor(std::int64_t value) { return scalar_tensor(value, DType::int64); }
+
+/// The size of an axis as a tensor of rank 0, which is at hand unless the size is open.
+inline Tensor extent(const Tensor& x, int axis) {
+  const std::int64_t size = x.shape(axis);
+  return size != unknown_dim ? int64_tensor(size) : take(shape_of(x), int64_tensor(axis));
+}
+
+/// The shape, for a rule that cannot do without it.
+inline const Shape& sizes_of(const Tensor& x) {
+  if (!x.node().type.is_static()) throw StillOpen();
+  return x.shape();
+}
+inline std::int64_t size_of(const Tensor& x, int axis) {
+  if (x.shape(axis) == unknown_dim) throw StillOpen();
+  return x.shape(axis);
+}
+
+/// x, reshaped or broadcast to the shape of `model`.
+inline Tensor reshaped_like(const Tensor& x, const Tensor& model) {
+  return with_shape(reshape(x, shape_of(model)), model.shape());
+}
+inline Tensor broadcast_like(const Tensor& x, const Tensor& model) {
+  return with_shape(broadcast_to(x, shape_of(model)), model.shape());
+}
+
+/// x[start:stop] on one axis. The bounds may be open.
+inline Tensor part_of(const Tensor& x, int axis, const Ints& start, const Ints& stop) {
+  Shape shape = x.shape();
+  shape[normalize_axis(axis, shape.size())] = unknown_dim;
+  return with_shape(slice(x, start, stop, {.axes = axis}), shape);
+}
+
+/// A vector, shaped to run along `axis` of a tensor of the given rank.
+inline Tensor along(int axis, int rank, const Tensor& values) {
+  Shape shape(rank, 1);
+  shape[normalize_axis(axis, rank)] = -1;
+  return reshape(values, shape);
+}
+
+/// For each element of x, its row-major position.
+inline Tensor positions_in(const Tensor& x) { return reshaped_like(arange(prod(shape_of(x))), x); }
+
+/// x · factor, where a factor of 1 costs nothing.
+inline Tensor scaled(const Tensor& x, const Node& n, Node::Key factor) {
+  if (!n.has(factor)) return x;
+  if (n.argument(factor).is_computed()) return x * astype(n[factor], x.dtype());
+  return n.real(factor) == 1 ? x : x * n.number(factor);
+}
+
+/// The number in the name of an op such as conv2d.
+inline int spatial_axes(const Node& n) { return n.op[n.op.find_first_of("123")] - '0'; }
+
+/// The dtype in which PyTorch lets these arguments meet. Numbers yield to tensors of rank 0, and
+/// those to all others, unless they are of a greater kind.
+DType promoted(const Node& n, std::initializer_list<Node::Key> keys);
+/// The argument in that dtype. A number stays one, and so keeps its precision beside a half.
+TensorLike operand(const Node& n, Node::Key key, DType dtype);
+
+/// View::write_back for any view of one result.
+Tensor write_by_positions(const Node& n, const Tensors& results);
+PadMode pad_mode_of(std::string_view name);
+Tensors broadcast_together(Tensors all);
+Tensor diagonal_of(const Tensor& x, std::int64_t offset, int first_axis, int second_axis);
+/// The p-norm along `axes`, for any p.
+Tensor vector_norm(const Tensor& x, double p, const Ints& axes, bool keep);
+
+}  // namespace plait::torch
