@@ -1,17 +1,16 @@
 // Finding devices, and choosing the default one.
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <charconv>
-#include <filesystem>
 #include <mutex>
 
 #include "backends/cpu/target.hpp"
 #include "backends/plugin.hpp"
 #include "core/environment.hpp"
+#include "core/plugins.hpp"
 
 namespace plait {
 namespace {
@@ -27,15 +26,7 @@ struct Plugin {
 };
 
 void load(std::string_view name, Targets& devices) {
-  Dl_info own{};
-  dladdr(&plugin_names, &own);
-  const auto path =
-      std::filesystem::path(own.dli_fname).replace_filename(fmt::format("libplait_{}.so", name));
-  if (!std::filesystem::exists(path))
-    fail("plait was built without it ({} is absent)", path.string());
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library != nullptr ? dlsym(library, "plait_open_devices") : nullptr;
-  if (entry == nullptr) fail("{}", dlerror());
+  void* entry = plugin_entry(name, "plait_open_devices");
   reinterpret_cast<decltype(&plait_open_devices)>(entry)(devices);
 }
 

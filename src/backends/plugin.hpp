@@ -1,5 +1,4 @@
-// The contract with a back end that is a shared library of its own: libplait_NAME.so, beside
-// libplait.so. It is loaded on first use, and never unloaded.
+// The contract with a back end that is a plug-in: see core/plugins.hpp.
 #pragma once
 
 #include <memory>
