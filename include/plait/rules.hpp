@@ -25,7 +25,11 @@ struct SourceNode {
   /// One that is left out is undefined. Only the file's constants have their elements at hand.
   Tensors inputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+  /// A Keras file does not say, so there it is how many of them the model needs.
   std::size_t output_count = 0;
+  /// Those of a Keras layer, and what its file calls each of them.
+  Tensors weights{};
+  std::vector<std::string> weight_names{};
 
   /// `T` is one of the types of Attribute. Throws if the attribute has another.
   template <class T>

@@ -43,7 +43,9 @@ void bind_rules(nb::module_& m) {
       .def_prop_ro(
           "attributes", [](const SourceNode& node) { return node.attributes; },
           nb::sig("def attributes(self) -> dict[str, typing.Any]"))
-      .def_ro("output_count", &SourceNode::output_count);
+      .def_ro("output_count", &SourceNode::output_count)
+      .def_ro("weights", &SourceNode::weights, "Those of a Keras layer.")
+      .def_ro("weight_names", &SourceNode::weight_names);
   m.def("onnx_ops", &onnx_ops, "The built-in ONNX ops, each with the names of its attributes.");
   bind_registration(m, "_register_onnx_rule", register_onnx_rule);
   bind_registration(m, "_register_torch_rule", register_torch_rule);
