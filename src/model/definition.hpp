@@ -23,6 +23,8 @@ struct detail::ModelDefinition {
   /// LoadOptions::dtype.
   std::optional<DType> dtype;
   Metadata metadata;
+  /// As in Keras, an input is cast to its dtype, and gains or loses a last axis of size 1.
+  bool adapts_inputs = false;
 };
 
 using detail::ModelDefinition;

@@ -28,6 +28,16 @@ Tensor checked_tensor(const Tensor& x, const TensorSpec& spec) {
   return read(x);
 }
 
+Tensor adapted(Tensor x, const TensorSpec& spec) {
+  if (!x.defined() || is_sequence(x)) return x;
+  if (spec.shape && x.node().type.ranked) {
+    const std::int64_t extra = x.ndim() - std::ssize(*spec.shape);
+    if (extra == 1 && x.shape(-1) == 1) x = squeeze(x, -1);
+    if (extra == -1 && spec.shape->back() == 1) x = expand_dims(x, -1);
+  }
+  return astype(x, spec.dtype);
+}
+
 Tensor checked_value(const Tensor& x, const TensorSpec& spec) {
   if (!x.defined() && spec.is_optional) return no_value(spec.dtype);
   if (!x.defined()) fail("the input \"{}\" is undefined", spec.name);
@@ -65,8 +75,10 @@ Tensors Model::State::checked(const Tensors& inputs) const {
          definition.inputs.size() == 1 ? "" : "s", names_of(definition.inputs), inputs.size());
   }
   Tensors values;
-  for (const TensorSpec& spec : definition.inputs)
-    values.push_back(checked_value(inputs[values.size()], spec));
+  for (const TensorSpec& spec : definition.inputs) {
+    const Tensor& x = inputs[values.size()];
+    values.push_back(checked_value(definition.adapts_inputs ? adapted(x, spec) : x, spec));
+  }
   return values;
 }
 
