@@ -17,6 +17,12 @@ Tensor attention_layer(const Tensor& query, const Tensor& key, const Tensor& val
 /// Drops whole slices: all the elements along `shared_axes` have one fate.
 Tensor dropout_slices_layer(const Tensor& x, const Shape& shared_axes, double p, bool training);
 
+/// batch_norm_layer(), while a Model's graph is recorded. The running variance follows that of
+/// each batch with `correction`, as var() takes it: 1 in PyTorch, and 0 in Keras.
+Tensor deferred_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                           const Tensor& weight, const Tensor& bias, double momentum, double eps,
+                           int correction);
+
 /// What scaled_dot_product_attention() multiplies the values by, before any dropout.
 Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& value,
                          const AttentionOptions& options);

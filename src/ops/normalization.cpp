@@ -105,9 +105,9 @@ void track(const Tensor& running, const Tensor& now, double momentum) {
 }
 
 Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
-                             const Tensor& weight, const Tensor& bias, double momentum,
-                             double eps) {
-  if (x.ndim() < 2 || (x.node().type.is_static() && x.size() <= x.shape(1))) {
+                             const Tensor& weight, const Tensor& bias, double momentum, double eps,
+                             int correction = 1) {
+  if (x.ndim() < 2 || (x.node().type.is_static() && x.size() <= correction * x.shape(1))) {
     fail("batch_norm: training needs more than one value for each channel, but the input is {}",
          to_string(x.shape()));
   }
@@ -124,7 +124,7 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const 
 
   const Tensor count = count_along(wide, axes);
   track(running_mean, centre, momentum);
-  track(running_var, variance * (count / (count - 1)), momentum);
+  track(running_var, variance * (count / (count - correction)), momentum);
 
   const auto or_else = [&](const Tensor& given, double usual) {
     return given.defined() ? per_channel(astype(given, wide.dtype()), x.ndim())
@@ -224,8 +224,8 @@ Tensor with_sample_statistics(const Tensor& x, const Tensor& running_mean,
   return y;
 }
 
-/// The inputs of batch_norm_op; eps, momentum, by_sample. It becomes what the replaying Model's
-/// mode asks for.
+/// The inputs of batch_norm_op; eps, momentum, by_sample, correction. It becomes what the replaying
+/// Model's mode asks for.
 const Op batch_norm_layer_op{
     .name = "batch_norm",
     .shape = batch_norm_shape,
@@ -235,10 +235,13 @@ const Op batch_norm_layer_op{
       const Tensors& in = call.inputs();
       const auto eps = call.attr<double>("eps");
       if (!*training) return apply(batch_norm_op, in, {{"eps", eps}});
-      const auto train =
-          call.attr<bool>("by_sample") ? with_sample_statistics : with_batch_statistics;
-      return train(in[0], in[1].node().source, in[2].node().source, in[3], in[4],
-                   call.attr<double>("momentum"), eps);
+      const Tensor& mean = in[1].node().source;
+      const Tensor& variance = in[2].node().source;
+      const auto momentum = call.attr<double>("momentum");
+      if (call.attr<bool>("by_sample"))
+        return with_sample_statistics(in[0], mean, variance, in[3], in[4], momentum, eps);
+      return with_batch_statistics(in[0], mean, variance, in[3], in[4], momentum, eps,
+                                   call.attr<int>("correction"));
     },
 };
 
@@ -299,8 +302,15 @@ Tensor batch_norm_layer(const Tensor& x, const Tensor& running_mean, const Tenso
     return batch_norm(x, running_mean, running_var, weight, bias,
                       {.training = training, .momentum = momentum, .eps = eps});
   }
-  return apply(batch_norm_layer_op, batch_norm_inputs(x, running_mean, running_var, weight, bias),
-               {{"eps", eps}, {"momentum", momentum}, {"by_sample", false}});
+  return deferred_batch_norm(x, running_mean, running_var, weight, bias, momentum, eps, 1);
+}
+
+Tensor deferred_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                           const Tensor& weight, const Tensor& bias, double momentum, double eps,
+                           int correction) {
+  return apply(
+      batch_norm_layer_op, batch_norm_inputs(x, running_mean, running_var, weight, bias),
+      {{"eps", eps}, {"momentum", momentum}, {"by_sample", false}, {"correction", correction}});
 }
 
 Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight,
