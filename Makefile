@@ -18,7 +18,7 @@ debian.clang := clang-19
 cpp_folders := cli examples include python src tests
 cpp_files = $(shell find $(cpp_folders) -name '*.[ch]pp')
 
-.PHONY: build demo test test-all bench lint format clean build-tests sanitize clang
+.PHONY: build demo test test-all zoo bench lint format clean build-tests sanitize clang
 .NOTPARALLEL:
 
 # The library, the command and the Python package. .venv points at them, so a rebuild is enough.
@@ -33,8 +33,11 @@ test: build-tests $(venv)/.test
 	ctest --preset release -j $(JOBS)
 	$(bin)/pytest -n $(JOBS) -m 'not zoo and not packaging'
 
-test-all: test sanitize clang
+test-all: test sanitize clang $(venv)/.tensorflow
 	$(bin)/pytest -m 'zoo or packaging'
+
+zoo: build $(venv)/.test
+	$(bin)/python benchmarks/front_ends.py
 
 bench: build $(venv)/.test
 	$(bin)/python benchmarks/cpu.py
@@ -91,6 +94,12 @@ $(bin)/uv: | debian-build
 	$(bin)/pip install -q uv
 	echo "$(CURDIR)/build/python" > "$$(echo $(venv)/lib/python*/site-packages)/plait.pth"
 	ln -sf ../../build/bin/plait $(bin)/plait
+
+# TensorFlow has an environment of its own. Keras would otherwise load it beside PyTorch.
+$(venv)/.tensorflow: pyproject.toml $(bin)/uv
+	$(bin)/uv venv -q --allow-existing --python $(bin)/python $(venv)/tensorflow
+	$(bin)/uv pip install -q --system-certs --python $(venv)/tensorflow --group tensorflow
+	touch $@
 
 # A stamp for each dependency group of pyproject.toml.
 $(venv)/.%: pyproject.toml $(bin)/uv

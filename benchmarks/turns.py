@@ -133,12 +133,15 @@ def print_header(setting: str, peer: str, version: str, options: argparse.Namesp
 
 
 def parse_options(
-    parser: argparse.ArgumentParser, known: Collection[str], default: Collection[str]
+    parser: argparse.ArgumentParser,
+    known: Collection[str],
+    default: Collection[str],
+    turns: int = 15,
 ) -> argparse.Namespace:
     """Adds the options that all comparisons have: the models, --threads and --turns."""
     parser.add_argument("models", nargs="*", default=list(default), help=", ".join(known))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--turns", type=int, default=15, help="pairs of turns for each model")
+    parser.add_argument("--turns", type=int, default=turns, help="pairs of turns for each model")
     options = parser.parse_args()
     if unknown := set(options.models) - set(known):
         parser.error(f"no model is called {', '.join(unknown)}; try {', '.join(known)}")

@@ -36,9 +36,11 @@ def narrowed(x: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(x, order="C").view(f"i{x.dtype.itemsize}" if x.dtype.kind == "u" else x.dtype)
 
 
-def runner(compiled: Path) -> Callable[[Iterable[NDArray[Any]]], Arrays]:
+def runner(compiled: Path, threads: int = 1) -> Callable[[Iterable[NDArray[Any]]], Arrays]:
+    """Only the first call in a process chooses the number of threads."""
     from iree import runtime
 
+    runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
     main = runtime.load_vm_flatbuffer_file(str(compiled), driver="local-task").main
 
     def call(inputs: Iterable[NDArray[Any]]) -> Arrays:

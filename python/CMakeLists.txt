@@ -36,6 +36,11 @@ foreach(module IN LISTS modules)
 endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
 
+# What a wheel has from pyproject.toml, and torch.compile needs to find the built package.
+set(metadata ${PROJECT_BINARY_DIR}/python/plait.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: plait\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nplait = plait._dynamo:backend\n")
+
 nanobind_add_stub(plait_stubs MODULE plait._core RECURSIVE INCLUDE_PRIVATE
   PYTHON_PATH ${PROJECT_BINARY_DIR}/python OUTPUT_PATH ${package}
   OUTPUT ${package}/_core/__init__.pyi ${package}/_core/_nn.pyi ${package}/_core/_optim.pyi

@@ -21,6 +21,7 @@ from ._fit import csv_logger as csv_logger
 from ._fit import early_stopping as early_stopping
 from ._fit import evaluate as evaluate
 from ._fit import fit as fit
+from ._keras import from_keras as from_keras
 from ._rules import register_keras_rule as register_keras_rule
 from ._rules import register_onnx_rule as register_onnx_rule
 from ._rules import register_torch_rule as register_torch_rule

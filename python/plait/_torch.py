@@ -51,7 +51,7 @@ def from_torch(
         )
     else:
         # Padded tokens come as a mapping that is no dict.
-        program = _export(module, args, dict(kwargs or {}), dynamic or {})
+        program = export(module, args, dict(kwargs or {}), dynamic or {})
     return load_program(program, device, dtype)
 
 
@@ -74,7 +74,7 @@ def _blaming(function: str) -> Iterator[None]:
         raise Error(f"from_torch: {function} failed. {type(error).__name__}: {error}") from error
 
 
-def _export(
+def export(
     module: torch.nn.Module,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
@@ -92,17 +92,17 @@ def _export(
         listed = ", ".join(f'"{name}"' for name in examples.names)
         raise Error(f'from_torch: there is no input "{min(unknown)}"; the inputs are {listed}')
 
-    def export() -> ExportedProgram:
+    def trace() -> ExportedProgram:
         with _blaming("torch.export"), module.register_forward_hook(_flatten_result):
             shapes = examples.shapes.dynamic_shapes(module, args, kwargs) if dynamic else None
             return torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
 
     with _evaluating(module):
-        program = export()
+        program = trace()
     if module.training and (layers := _attention_in(program)):
         # Only an export in training mode has attention's dropout, and not every module allows one.
         with contextlib.suppress(Error):
-            _copy_dropout(_attention_in(export()), layers)
+            _copy_dropout(_attention_in(trace()), layers)
     return program
 
 

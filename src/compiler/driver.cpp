@@ -29,7 +29,7 @@ Plan make_plan(Graph graph, Target& target, const PlanOptions& options) {
   const DetectAnomaly unchecked(false);
   const std::size_t draws = hoist_draws(graph);
   FixedNodes fixed(graph, options.weights != nullptr);
-  Graph folded = shown("simplified", fold_scales(simplify(graph), fixed));
+  Graph folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed));
   if (target.info().is_gpu) folded = shown("merged", merge_products(folded, fixed));
   const Graph primitive = shown("decomposed", decompose(folded, fixed, target, options.precision));
   const std::vector<Group> groups = fuse(primitive, fixed, target.limits(), [&](const Tensor& x) {

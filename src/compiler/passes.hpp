@@ -13,6 +13,11 @@ Graph raise_patterns(const Graph& graph);
 /// Merges equal nodes, and drops those that change nothing. The result is not for differentiating.
 Graph simplify(const Graph& graph);
 
+/// Turns what lies between the convolutions of a channels-last model to work on their results as
+/// they are. The permutations around them then cancel, and no longer hide what could be folded or
+/// fused.
+Graph sink_permutes(const Graph& graph);
+
 /// Moves fixed scales that follow a convolution or a matrix product, as batch norm's do, into its
 /// weights, and merges the fixed shifts.
 Graph fold_scales(const Graph& graph, FixedNodes& fixed);

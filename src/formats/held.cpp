@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/graph.hpp"
 #include "core/sequence.hpp"
 
 namespace plait {
@@ -58,6 +59,17 @@ const Op held_for_values_op{
     .kind = gives_sequence,
 };
 
+/// As held_tensor_op. It becomes what the replaying Model's mode asks for.
+const Op held_for_training_op{
+    .name = "in_training",
+    .shape = same_as_input,
+    .expand = [](const Call& call) -> Tensor {
+      const std::optional<bool> training = replays_in_training();
+      if (!training) return {};
+      return *training ? run(call).front() : call.input(0);
+    },
+};
+
 Tensors hold(const Op& holder, std::string_view op, Tensors inputs,
              const std::vector<Type>& results, Meaning meaning) {
   Held held{.meaning = std::move(meaning), .given = {}, .results = results};
@@ -66,7 +78,7 @@ Tensors hold(const Op& holder, std::string_view op, Tensors inputs,
   const std::shared_ptr<const void> opaque = std::make_shared<const Held>(std::move(held));
   const Tensor all =
       plait::apply(holder, std::move(inputs), {{".op", std::string(op)}, {"held", opaque}});
-  if (&holder == &held_tensor_op) return {all};
+  if (holder.kind == nullptr) return {all};
 
   Tensors outputs;
   for (const Type& type : results) outputs.push_back(item_of(all, outputs.size(), type));
@@ -87,6 +99,11 @@ Tensors once_sized(std::string_view op, Tensors inputs, const std::vector<Type>&
 Tensors once_decided(std::string_view op, Tensors inputs, const std::vector<Type>& results,
                      Meaning meaning) {
   return hold(held_for_values_op, op, std::move(inputs), results, std::move(meaning));
+}
+
+Tensor in_training(std::string_view op, Tensors inputs, Meaning meaning) {
+  const Type result = inputs.front().node().type;
+  return hold(held_for_training_op, op, std::move(inputs), {result}, std::move(meaning)).front();
 }
 
 }  // namespace plait

@@ -22,4 +22,8 @@ Tensors once_sized(std::string_view op, Tensors inputs, const std::vector<Type>&
 Tensors once_decided(std::string_view op, Tensors inputs, const std::vector<Type>& results,
                      Meaning meaning);
 
+/// The first input in evaluation mode. In training it is the one result of `meaning(inputs)`, which
+/// has the same type.
+Tensor in_training(std::string_view op, Tensors inputs, Meaning meaning);
+
 }  // namespace plait

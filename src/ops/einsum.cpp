@@ -96,7 +96,12 @@ Term without_repeats(Term term) {
   return term;
 }
 
-Tensor einstein_sum(const Call& call) {
+struct Equation {
+  std::vector<Term> terms;
+  std::string result;
+};
+
+Equation equation_of(const Call& call) {
   auto equation = call.attr<std::string>("equation");
   const auto misfit = [&] {
     fail("the equation \"{}\" does not fit the {} operands", equation, call.inputs().size());
@@ -121,7 +126,7 @@ Tensor einstein_sum(const Call& call) {
     const Term term{.value = x, .labels = spell_out(text, hidden)};
     if (term.labels.size() != x.ndim() || !select(term.labels, ".->").empty())
       fail("\"{}\" does not fit {}", text, to_string(x.shape()));
-    terms.push_back(without_repeats(term));
+    terms.push_back(term);
     hidden_axes = std::max(hidden_axes, hidden);
     all += term.labels;
   }
@@ -139,7 +144,25 @@ Tensor einstein_sum(const Call& call) {
   if (terms.size() != call.inputs().size() || select(result, all) != result ||
       std::ranges::any_of(result, repeats))
     misfit();
+  return {terms, result};
+}
 
+Shape summed_shape(const Call& call) {
+  const auto [terms, result] = equation_of(call);
+  Shape shape(result.size(), 1);
+  for (const auto& [value, labels] : terms) {
+    for (int axis = 0; axis < value.ndim(); ++axis) {
+      const std::size_t place = result.find(labels[axis]);
+      if (place == std::string::npos || value.shape(axis) == 1) continue;
+      if (shape[place] == 1 || shape[place] == unknown_dim) shape[place] = value.shape(axis);
+    }
+  }
+  return shape;
+}
+
+Tensor einstein_sum(const Call& call) {
+  auto [terms, result] = equation_of(call);
+  for (Term& term : terms) term = without_repeats(term);
   Term total = terms.front();
   for (auto term = terms.begin() + 1; term != terms.end(); ++term) {
     std::string needed = result;
@@ -149,7 +172,7 @@ Tensor einstein_sum(const Call& call) {
   return arranged(total, result);
 }
 
-const Op einsum_op{.name = "einsum", .expand = einstein_sum};
+const Op einsum_op{.name = "einsum", .shape = summed_shape, .expand = einstein_sum};
 
 }  // namespace
 

@@ -1,9 +1,14 @@
 """What all Python tests share: the `device` and `seed` arguments, and Hypothesis's settings."""
 
+import os
+
 import hypothesis
 import pytest
 
 import plait
+
+os.environ["KERAS_BACKEND"] = "torch"
+os.environ["KERAS_TORCH_DEVICE"] = "cpu"
 
 # Seeded, so that a failure repeats; with no deadline, since a first call compiles.
 hypothesis.settings.register_profile(

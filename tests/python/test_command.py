@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import plait
+from mlir_files import parsed
 
 COMMAND = Path(plait.__file__).parent / "bin" / "plait"
 CAT = Path(__file__).parents[2] / "examples" / "cat.png"
@@ -220,9 +221,24 @@ def test_inspect_shows_the_interface_the_layers_and_the_plan():
     assert result["inputs"] == [{"name": "x", "dtype": "float32", "shape": [None, 3]}]
     assert [output["name"] for output in result["outputs"]] == ["y"]
     assert result["parameters"] == WEIGHT.size
-    assert {"name": "head", "op": "matmul", "dtype": "float32", "shape": [1, 4]} in result["layers"]
+    (head,) = [layer for layer in result["layers"] if layer["name"] == "head"]
+    assert (head["op"], head["dtype"], head["shape"]) == ("matmul", "float32", [1, 4])
+    assert (head["parameters"], head["flops"], head["bytes"]) == (12, 24, 16)
     assert any("matmul" in launch["name"] for launch in result["launches"])
-    assert {"x float32 [?, 3]", "matmul float32 [1, 4] head"} <= set(words("inspect dense.onnx"))
+    rows = {"x float32 [?, 3]", "matmul float32 [1, 4] 12 24 16 B head"}
+    assert rows <= set(words("inspect dense.onnx"))
+
+
+def test_inspect_prints_the_ir_alone():
+    ir = command("inspect dense.onnx --ir").stdout
+    assert "tensor<?x3xf32>" in parsed(ir)
+    assert report("inspect dense.onnx --ir")["ir"] == ir
+    assert "?" not in command("inspect pair.onnx --ir --shape 2x5").stdout
+
+
+def test_convert_writes_tosa(tmp_path):
+    command(f"convert pair.onnx {tmp_path / 'pair.mlir'} --shape 2x5")
+    assert "tosa.const" in parsed((tmp_path / "pair.mlir").read_text())
 
 
 def test_inspect_asks_for_the_sizes_that_it_lacks():
@@ -357,7 +373,7 @@ def test_convert_pins_shapes_and_extracts_weights():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("dense.onnx out.pb", "must end in .onnx or .safetensors"),
+        ("dense.onnx out.pb", "must end in .onnx, .mlir or .safetensors"),
         ("dense.onnx out.onnx --preprocess tf", "not a batch of images"),
         ("classifier.onnx out.onnx --mean 1,2", "mean"),
         ("classifier.onnx out.onnx --labels few.txt", "few.txt has 2 names"),

@@ -1,12 +1,179 @@
+// Records a Keras model as a plait Graph.
 #include "formats/keras/import.hpp"
 
+#include <algorithm>
+#include <set>
+
+#include "formats/keras/layers/families.hpp"
+#include "formats/keras/schedule.hpp"
+#include "formats/keras/weights.hpp"
+
 namespace plait::keras {
+namespace {
 
-bool is_model(Bytes /*bytes*/) { return false; }
+/// An input or an output of the model.
+struct Port {
+  std::string name;
+  const Layer* layer = nullptr;
+};
 
-ModelDefinition import_model(Bytes /*bytes*/, const std::filesystem::path& /*path*/,
-                             const LoadOptions& /*options*/) {
-  fail("it is not supported");
+/// One in a dict has the name of its key, and any other that of its layer.
+void add_ports(const Network& network, const Value& links, const std::string& key,
+               std::vector<Port>& ports) {
+  if (links.is<Value::Dict>()) {
+    for (const auto& [name, item] : links.dict())
+      add_ports(network, item, key.empty() ? name : fmt::format("{}_{}", key, name), ports);
+  } else if (links.is<Value::List>()) {
+    for (const Value& item : links.list()) add_ports(network, item, key, ports);
+  } else {
+    const Layer* layer = network.steps[links.link().step].layer;
+    const std::string stem = key.empty() ? layer->name : key;
+    std::string name = stem;
+    for (int i = 1; std::ranges::count(ports, name, &Port::name) > 0; ++i)
+      name = fmt::format("{}_{}", stem, i);
+    ports.push_back({name, layer});
+  }
+}
+
+std::vector<Port> ports_of(const Network& network, const Value& links) {
+  std::vector<Port> ports;
+  add_ports(network, links, "", ports);
+  return ports;
+}
+
+std::vector<TensorSpec> input_specs(const Network& network) {
+  std::vector<TensorSpec> specs;
+  for (const auto& [name, layer] : ports_of(network, network.inputs)) {
+    const Value& config = layer->config;
+    const Value shape = config[config["batch_shape"] ? "batch_shape" : "batch_input_shape"];
+    if (!shape.given()) {
+      fail("the input \"{}\" has no shape. Start the model with keras.Input(), and save it again.",
+           name);
+    }
+    specs.push_back({name, shape.shape(), input_dtype(*layer).value_or(DType::float32)});
+  }
+  return specs;
+}
+
+void require_support(const std::vector<const Step*>& steps) {
+  Gaps gaps;
+  for (const Step* step : steps) find_gaps(*step, gaps);
+  gaps.require_none("layer",
+                    "register_keras_rule() teaches plait a layer, by its class or its own name.");
+}
+
+void add_users(const Layer& layer, std::set<const Layer*>& users) {
+  if (!users.insert(&layer).second) return;
+  for (const Layer::Part& part : layer.parts) add_users(*part.layer, users);
+}
+
+class Importer {
+ public:
+  Importer(Bytes bytes, const LoadOptions& options)
+      : options_(options),
+        archive_(bytes),
+        layers_(read_layers(archive_.model(), archive_.dialect())),
+        model_(layers_.front()) {
+    if (model_.network) return;
+    fail(
+        "it is a subclassed model, {}, whose layers are joined by Python code that the file does "
+        "not hold. Make a functional model of it, and save that:\n"
+        "  inputs = keras.Input(shape)\n"
+        "  keras.Model(inputs, model.call(inputs)).save(path)",
+        model_.kind);
+  }
+
+  ModelDefinition run(const std::string& file) && {
+    Tensors placeholders;
+    const Schedule schedule({&model_, Value::List{declare_inputs(placeholders)}, Value::Dict()});
+    const Value::List ends = declare_outputs(schedule);
+    const std::vector<const Step*> steps = schedule.steps_for(ends);
+    require_support(steps);
+    load_weights(model_, archive_);
+
+    Trace trace(Trace::Mode::deferred);
+    Tensors outputs;
+    for (const Value& result : schedule.run(ends, file).leaves()) {
+      TensorSpec& spec = definition_.outputs[outputs.size()];
+      const Type& type = outputs.emplace_back(result.tensor()).node().type;
+      if (type.ranked) spec.shape = type.shape;
+      spec.dtype = type.dtype;
+    }
+    definition_.graph = trace.finish(placeholders, outputs);
+    register_weights(steps);
+    definition_.adapts_inputs = true;
+    return std::move(definition_);
+  }
+
+ private:
+  /// What the model is called on. An input that the options leave out is None.
+  Value::List declare_inputs(Tensors& placeholders) {
+    const std::vector<TensorSpec> all = input_specs(*model_.network);
+    std::vector<std::string> names(all.size());
+    std::ranges::transform(all, names.begin(), &TensorSpec::name);
+    require_inputs("inputs", options_.inputs, names);
+    const auto position = [&](const std::string& name) {
+      return std::ranges::find(names, name) - names.begin();
+    };
+    for (const std::string& name : options_.inputs.empty() ? names : options_.inputs)
+      definition_.inputs.push_back(all[position(name)]);
+    definition_.inputs = pinned(definition_.inputs, options_.shapes);
+
+    Value::List arguments(all.size());
+    for (const TensorSpec& spec : definition_.inputs) {
+      Value& argument = arguments[position(spec.name)];
+      if (argument.given()) fail("input \"{}\" is listed twice", spec.name);
+      argument = placeholders.emplace_back(placeholder_for(spec));
+    }
+    return arguments;
+  }
+
+  Value::List declare_outputs(const Schedule& schedule) {
+    const std::vector<Port> ports = ports_of(*model_.network, model_.network->outputs);
+    const Value::List own = schedule.outputs().leaves();
+    std::vector<std::string> names = options_.outputs;
+    if (names.empty()) std::ranges::transform(ports, back_inserter(names), &Port::name);
+    if (names.empty()) fail("the model has no outputs");
+
+    Value::List ends;
+    for (const std::string& name : names) {
+      const auto port = std::ranges::find(ports, name, &Port::name);
+      ends.push_back(port != ports.end() ? own[port - ports.begin()] : schedule.output_of(name));
+      definition_.outputs.push_back({name, std::nullopt});
+    }
+    return ends;
+  }
+
+  void register_weights(const std::vector<const Step*>& steps) {
+    std::set<const Layer*> users;
+    for (const Step* step : steps) add_users(*step->layer, users);
+    std::set<std::string> names;
+    for (const Layer& layer : layers_) {
+      if (!users.contains(&layer)) continue;
+      Weights all = layer.weights;
+      all.insert(all.end(), layer.states.begin(), layer.states.end());
+      for (const Weight& weight : all) {
+        std::string name = fmt::format("{}/{}", layer.path, weight.name);
+        // The parts of a layer need not have different names.
+        while (!names.insert(name).second) name += '_';
+        (weight.is_parameter ? definition_.parameters : definition_.buffers)
+            .emplace_back(name, weight.variable);
+      }
+    }
+  }
+
+  const LoadOptions& options_;
+  Archive archive_;
+  std::deque<Layer> layers_;
+  Layer& model_;
+  ModelDefinition definition_;
+};
+
+}  // namespace
+
+ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
+                             const LoadOptions& options) {
+  return Importer(bytes, options).run(path.filename().string());
 }
 
 }  // namespace plait::keras

@@ -1,4 +1,7 @@
-// The keras importer.
+// The importer of Keras's .keras and .h5 files.
+//
+// An Archive gives the configuration, from which read_layers() makes a tree of layers. A Schedule
+// writes that out as a list of steps, and the Rule of each records it in plait's ops.
 #pragma once
 
 #include <filesystem>

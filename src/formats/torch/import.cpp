@@ -5,9 +5,9 @@
 #include <set>
 
 #include "core/variable.hpp"
+#include "formats/open_sizes.hpp"
 #include "formats/torch/archive.hpp"
 #include "formats/torch/cut.hpp"
-#include "formats/torch/declared.hpp"
 #include "formats/torch/interpreter.hpp"
 #include "formats/torch/rules/families.hpp"
 
@@ -34,7 +34,7 @@ Tensor within_ranges(Tensor x, const std::string& name, const std::vector<Range>
                                   ? fmt::format("{} or more", range.lowest)
                                   : fmt::format("{} to {}", range.lowest, range.highest);
     x = provided_that(
-        x, extent(x, axis), range,
+        x, extent(x, axis), range.lowest, range.highest,
         fmt::format("the input \"{}\" was exported for sizes of {} on axis {}, but has {{}}", name,
                     sizes, axis));
   }

@@ -5,8 +5,8 @@
 #include <span>
 #include <unordered_set>
 
+#include "formats/open_sizes.hpp"
 #include "formats/torch/custom.hpp"
-#include "formats/torch/declared.hpp"
 #include "ops/control.hpp"
 #include "plait/autograd.hpp"
 
@@ -165,7 +165,7 @@ Interpreter::Values Interpreter::run(const Block& block, const Values& inputs) {
 
 Tensor Interpreter::asserted(Tensor x) const {
   for (const auto& [condition, message] : assertions_)
-    x = provided_that(x, condition, {1, 1}, message);
+    x = provided_that(x, condition, 1, 1, message);
   return x;
 }
 

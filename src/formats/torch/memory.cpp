@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "formats/torch/declared.hpp"
+#include "formats/open_sizes.hpp"
 
 namespace plait::torch {
 

@@ -6,7 +6,7 @@
 
 #include "core/variable.hpp"
 #include "formats/held.hpp"
-#include "formats/torch/declared.hpp"
+#include "formats/open_sizes.hpp"
 #include "formats/torch/rules/families.hpp"
 
 namespace plait::torch {

@@ -90,7 +90,7 @@ Graph graph_of(const ModelDefinition& model, const ShapeMap& pins) {
     fail("an input or an output has no elements, and TOSA has no such tensors");
 
   FixedNodes fixed(*settled, true);
-  Graph graph = join_layers(legalized(fold_scales(simplify(*settled), fixed)));
+  Graph graph = join_layers(legalized(fold_scales(simplify(sink_permutes(*settled)), fixed)));
   require_rows(graph);
   return graph;
 }

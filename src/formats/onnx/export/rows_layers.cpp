@@ -126,6 +126,9 @@ Value recurred(const Site& n) {
   return n.add("Concat", results, {{"axis", 0}});
 }
 
+/// For what only checks its input, or only acts in training.
+Value passed_on(const Site& n) { return n[0]; }
+
 }  // namespace
 
 Rows layer_rows() {
@@ -137,6 +140,9 @@ Rows layer_rows() {
       {"group_norm", group_normalized},
       {"instance_norm", instance_normalized},
       {"unflatten", unflattened},
+      {"with_shape", passed_on},
+      {"assert", passed_on},
+      {"in_training", passed_on},
       {"glu", gated},
       {"prelu", expanded_by_rank},
       {"hardtanh", [](const Site& n) { return n.by_definition(); }},

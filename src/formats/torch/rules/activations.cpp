@@ -58,6 +58,7 @@ Rules activation_rules() {
       {"prelu", [](N n) { return prelu(n.cast(0), n.cast(1)); }},
       {"_prelu_kernel", [](N n) { return where(n[0] > 0, n[0], n[0] * n[1]); }},
       {"rrelu rrelu_with_noise", randomized_relu},
+      {"rrelu_with_noise_functional", [](N n) { return Tensors{randomized_relu(n), n["noise"]}; }},
       {"threshold", [](N n) { return threshold(n[0], n.real("threshold"), n.real("value")); }},
       {"elu", exponential_unit},
       {"celu", [](N n) { return celu(n[0], n.real("alpha", 1)); }},

@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "formats/torch/declared.hpp"
+#include "formats/open_sizes.hpp"
 #include "formats/torch/rule.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
@@ -44,20 +44,10 @@ Rules fourier_rules();
 
 inline constexpr std::array complex_families{complex_rules, fourier_rules};
 
-inline constexpr std::int64_t open_end = std::numeric_limits<std::int64_t>::max();
-
 /// The rule of an op that is `function` of its first argument.
 template <Tensor (*function)(const Tensor&)>
 Tensor unary(const Node& n) {
   return function(n[0]);
-}
-
-inline Tensor int64_tensor(std::int64_t value) { return scalar_tensor(value, DType::int64); }
-
-/// The size of an axis as a tensor of rank 0, which is at hand unless the size is open.
-inline Tensor extent(const Tensor& x, int axis) {
-  const std::int64_t size = x.shape(axis);
-  return size != unknown_dim ? int64_tensor(size) : take(shape_of(x), int64_tensor(axis));
 }
 
 /// The shape, for a rule that cannot do without it.
@@ -70,26 +60,11 @@ inline std::int64_t size_of(const Tensor& x, int axis) {
   return x.shape(axis);
 }
 
-/// x, reshaped or broadcast to the shape of `model`.
-inline Tensor reshaped_like(const Tensor& x, const Tensor& model) {
-  return with_shape(reshape(x, shape_of(model)), model.shape());
-}
-inline Tensor broadcast_like(const Tensor& x, const Tensor& model) {
-  return with_shape(broadcast_to(x, shape_of(model)), model.shape());
-}
-
 /// x[start:stop] on one axis. The bounds may be open.
 inline Tensor part_of(const Tensor& x, int axis, const Ints& start, const Ints& stop) {
   Shape shape = x.shape();
   shape[normalize_axis(axis, shape.size())] = unknown_dim;
   return with_shape(slice(x, start, stop, {.axes = axis}), shape);
-}
-
-/// A vector, shaped to run along `axis` of a tensor of the given rank.
-inline Tensor along(int axis, int rank, const Tensor& values) {
-  Shape shape(rank, 1);
-  shape[normalize_axis(axis, rank)] = -1;
-  return reshape(values, shape);
 }
 
 /// For each element of x, its row-major position.

@@ -42,6 +42,12 @@ Tensor bilinear_form(const Node& n) {
   return n.has("bias") ? y + n.cast("bias") : y;
 }
 
+/// What bilinear() becomes in core ATen.
+Tensor trilinear_form(const Node& n) {
+  const auto spread = [&](int i, const char* axes) { return expand_dims(n.cast(i), n.integers(axes)); };
+  return sum(spread(0, "expand1") * spread(1, "expand2") * spread(2, "expand3"), n.integers("sumdim"));
+}
+
 /// Without an axis, cross() takes the first of size 3.
 Tensor cross_product(const Node& n) {
   const Shape& shape = n.type().shape;
@@ -75,6 +81,7 @@ Rules product_rules() {
        [](N n) { return contracted(n.cast(0), n.cast(1), n.integers(2), n.integers(3)); }},
       {"einsum", einstein_sum},
       {"bilinear", bilinear_form},
+      {"_trilinear", trilinear_form},
       {"cross linalg_cross", cross_product},
 
       {"cosine_similarity", cosine},

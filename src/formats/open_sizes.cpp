@@ -1,16 +1,15 @@
-#include "formats/torch/declared.hpp"
+#include "formats/open_sizes.hpp"
 
 #include "core/identity.hpp"
 #include "formats/importing.hpp"
 
-namespace plait::torch {
+namespace plait {
 namespace {
 
 Shape agreed(const Shape& found, const Shape& declared) {
   const std::optional<Shape> shape = merged(found, declared);
   if (!shape) {
-    fail("a result has the shape {}, where the exported program has {}", to_string(found),
-         to_string(declared));
+    fail("a result has the shape {}, where the file has {}", to_string(found), to_string(declared));
   }
   return *shape;
 }
@@ -53,10 +52,10 @@ Tensor with_shape(const Tensor& x, const Shape& shape) {
   return y;
 }
 
-Tensor provided_that(const Tensor& x, const Tensor& number, Range range,
-                     const std::string& message) {
+Tensor provided_that(const Tensor& x, const Tensor& number, std::int64_t lowest,
+                     std::int64_t highest, const std::string& message) {
   return apply(provided_op, {x, number},
-               {{"lowest", range.lowest}, {"highest", range.highest}, {"message", message}});
+               {{"lowest", lowest}, {"highest", highest}, {"message", message}});
 }
 
-}  // namespace plait::torch
+}  // namespace plait

@@ -1,0 +1,121 @@
+"""Every model of the PyTorch and Keras zoos, by each route into plait and out again as TOSA.
+
+    python benchmarks/front_ends.py [--no-timing] [NAME...]
+
+A route's figure is its largest difference from the framework, as a share of the largest output.
+IREE's is its difference from plait. The script fails if one is beyond its tolerance.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import keras_zoo
+import plait
+import torch_zoo
+import turns
+import with_iree
+from with_iree import Arrays
+from zoo import Inputs
+
+TOLERANCE = 1e-4
+IREE_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Subject:
+    title: str
+    # The first of the two files also goes on to TOSA.
+    files: tuple[Callable[[], Path], Callable[[], Path]]
+    inputs: Callable[[], Inputs]
+    expected: Callable[[], Arrays]
+
+
+TABLES = {
+    ("PyTorch", ".pt2", "ONNX"): {
+        f"torch/{name}": Subject(each.title, (each.pt2, each.onnx), each.inputs, each.expected)
+        for name, each in torch_zoo.MODELS.items()
+    },
+    ("Keras", ".keras", ".h5"): {
+        f"keras/{name}": Subject(each.title, (each.keras, each.h5), each.inputs, each.expected)
+        for name, each in keras_zoo.MODELS.items()
+    },
+}
+
+
+def run(model: plait.Model, inputs: Inputs) -> Arrays:
+    return [y.numpy() for y in model.run(inputs).values()]
+
+
+def difference(answers: Arrays, expected: Arrays) -> float:
+    pairs = zip(answers, expected, strict=True)
+    return float(np.max([turns.difference(answer, wanted) for answer, wanted in pairs]))
+
+
+def in_plait(path: Path, inputs: Inputs, threads: int) -> tuple[NDArray[Any], turns.Turn]:
+    plait.set_num_threads(threads)
+    call = partial(run, plait.load(path, device="cpu"), inputs)
+    return call()[0], turns.repeating(call)
+
+
+def in_iree(compiled: Path, inputs: Arrays, threads: int) -> tuple[NDArray[Any], turns.Turn]:
+    call = partial(with_iree.runner(compiled, threads), inputs)
+    return call()[0], turns.repeating(call)
+
+
+def print_model(subject: Subject, folder: Path, options: argparse.Namespace) -> bool:
+    """Tells whether all its answers are right."""
+    inputs = subject.inputs()
+    paths = [file() for file in subject.files]
+    errors = [difference(run(plait.load(path), inputs), subject.expected()) for path in paths]
+
+    model = plait.load(paths[0], device="cpu")
+    model.save(folder / "model.mlir", shapes={name: x.shape for name, x in inputs.items()})
+    compiled = with_iree.build(folder / "model.mlir")
+    arguments = [inputs[spec.name] for spec in model.inputs]
+    iree_error = difference(with_iree.runner(compiled)(arguments), run(model, inputs))
+
+    is_right = all(error <= TOLERANCE for error in errors) and iree_error <= IREE_TOLERANCE
+    times = [""] * 3
+    if is_right and options.timing:
+        ours = partial(in_plait, paths[0], inputs, options.threads)
+        theirs = partial(in_iree, compiled, arguments, options.threads)
+        times = turns.compare(ours, theirs, options.turns, IREE_TOLERANCE)[:3]
+    turns.print_row(subject.title, *(f"{error:.0e}" for error in [*errors, iree_error]), *times)
+    return is_right
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--no-timing", dest="timing", action="store_false")
+    names = [name for table in TABLES.values() for name in table]
+    options = turns.parse_options(parser, names, names, turns.FEWEST_TURNS)
+    versions = (f"{name} {version(name)}" for name in ("torch", "keras", "iree-base-compiler"))
+    print(f"{', '.join(versions)}; float32, batch 1, {options.threads} threads.")
+
+    wrong = []
+    for heading, table in TABLES.items():
+        print()
+        turns.print_row(*heading, "TOSA in IREE", "plait, ms", "IREE, ms", "Speed")
+        turns.print_row("---", *["---:"] * 6)
+        for name in filter(options.models.__contains__, table):
+            with tempfile.TemporaryDirectory() as folder:
+                if not print_model(table[name], Path(folder), options):
+                    wrong.append(name)
+    if wrong:
+        sys.exit(f"beyond the tolerance: {', '.join(wrong)}")
+
+
+if __name__ == "__main__":
+    main()

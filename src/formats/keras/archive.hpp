@@ -1,0 +1,44 @@
+// The two files that hold a whole model: .keras, a zip archive of JSON and HDF5, and the older .h5.
+#pragma once
+
+#include <optional>
+
+#include "formats/keras/dialect.hpp"
+#include "formats/keras/hdf5/plugin.hpp"
+#include "formats/keras/value.hpp"
+#include "formats/zip.hpp"
+
+namespace plait::keras {
+
+class Archive {
+ public:
+  /// `bytes` must outlive it.
+  explicit Archive(Bytes bytes);
+  Archive(const Archive&) = delete;
+  Archive& operator=(const Archive&) = delete;
+
+  [[nodiscard]] const Value& model() const { return model_; }
+  [[nodiscard]] Dialect dialect() const { return dialect_; }
+  [[nodiscard]] bool is_h5() const { return !zip_; }
+
+  /// The paths of the datasets in `folder` and below it, from there on.
+  [[nodiscard]] std::vector<std::string> datasets_in(const std::string& folder) const;
+  [[nodiscard]] Tensor dataset(const std::string& path) const;
+  /// A list of texts in an attribute, "path@name". It is empty if there is none.
+  [[nodiscard]] std::vector<std::string> texts(const std::string& attribute) const;
+  /// A file that a layer has added to the archive.
+  [[nodiscard]] std::optional<std::string> asset(const std::string& path) const;
+
+ private:
+  void open_h5();
+  void open_zip();
+
+  std::optional<ZipReader> zip_;
+  std::string unzipped_;
+  Bytes hdf5_;
+  hdf5::Contents contents_;
+  Value model_;
+  Dialect dialect_;
+};
+
+}  // namespace plait::keras

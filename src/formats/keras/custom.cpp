@@ -1,0 +1,151 @@
+// Layers and activations whose rule is the user's.
+#include <algorithm>
+#include <array>
+
+#include "core/variable.hpp"
+#include "formats/held.hpp"
+#include "formats/keras/layers/families.hpp"
+
+namespace plait::keras {
+namespace {
+
+using SourceAttributes = decltype(SourceNode::attributes);
+
+template <class T, class Read>
+std::vector<T> each_of(const Value::List& items, const Read& read) {
+  std::vector<T> values(items.size());
+  std::ranges::transform(items, values.begin(), read);
+  return values;
+}
+
+/// None is left out, the entries of a dict become "name.key", and nested lists become one.
+void add_attribute(SourceAttributes& attributes, const std::string& name, const Value& value) {
+  if (value.is<Value::Dict>()) {
+    for (const auto& [key, item] : value.dict())
+      add_attribute(attributes, name.empty() ? key : fmt::format("{}.{}", name, key), item);
+    return;
+  }
+  if (!value.given()) return;
+  const Value::List items = value.leaves();
+  const auto set = [&](auto values) {
+    if (value.is<Value::List>()) {
+      attributes[name] = std::move(values);
+    } else {
+      attributes[name] = values.front();
+    }
+  };
+  const auto is_whole = [](const Value& item) {
+    return !item.given() || (item.is<Scalar>() && !is_floating(item.scalar().dtype()));
+  };
+  if (std::ranges::all_of(items, is_whole)) {
+    set(each_of<std::int64_t>(items, [](const Value& item) {
+      return item.given() ? item.scalar().as<std::int64_t>() : unknown_dim;
+    }));
+  } else if (std::ranges::all_of(items, &Value::is<Scalar>)) {
+    set(each_of<double>(items, [](const Value& item) { return item.real(); }));
+  } else if (std::ranges::all_of(items, &Value::is<std::string>)) {
+    set(each_of<std::string>(items, &Value::text));
+  } else if (value.is<Flow>() && value.tensor().node().has_data()) {
+    attributes[name] = value.tensor();
+  }
+}
+
+/// The types that `meaning` gives if the open batch has the size `batch`, and all other open sizes
+/// are `size`.
+std::vector<Type> trial(const Meaning& meaning, Tensors inputs, std::int64_t batch,
+                        std::int64_t size) {
+  const Trace apart(Trace::Mode::deferred);
+  for (Tensor& x : inputs) {
+    if (x.node().has_data()) continue;
+    Shape shape = x.shape();
+    if (!shape.empty() && shape.front() == unknown_dim) shape.front() = batch;
+    std::ranges::replace(shape, unknown_dim, size);
+    x = make_placeholder({x.dtype(), shape});
+  }
+  std::vector<Type> types;
+  for (const Tensor& y : meaning(inputs)) types.push_back(y.node().type);
+  return types;
+}
+
+/// Keras's layers need ranks, and most need channels. Those of a rule's results show in two trials:
+/// a size in which they differ is open.
+std::vector<Type> result_types(const Meaning& meaning, const Tensors& inputs) {
+  // A rule may refuse some: a table of positions has an end, and a large stride needs room.
+  constexpr std::array sizes{96, 32, 8, 4, 448, 224, 2, 1};
+  std::vector<Type> first;
+  std::exception_ptr failure;
+  for (const std::int64_t size : sizes) {
+    try {
+      std::vector<Type> types = trial(meaning, inputs, first.empty() ? 2 : 3, size);
+      if (first.empty()) {
+        first = std::move(types);
+        continue;
+      }
+      for (std::size_t i = 0; i < std::min(first.size(), types.size()); ++i) {
+        first[i].shape.resize(types[i].shape.size());
+        std::ranges::transform(first[i].shape, types[i].shape, first[i].shape.begin(),
+                               [](auto a, auto b) { return a == b ? a : unknown_dim; });
+      }
+      return first;
+    } catch (const Error&) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  std::rethrow_exception(failure);
+}
+
+}  // namespace
+
+Tensors apply_custom(const CustomRule& rule, SourceNode node) {
+  Tensors all = std::exchange(node.inputs, {});
+  const auto count = std::ssize(all);
+  for (const Tensor& weight : std::exchange(node.weights, {})) all.push_back(read(weight));
+  const Meaning meaning = [rule = rule.meaning, node, count](const Tensors& tensors) {
+    SourceNode whole = node;
+    whole.inputs = {tensors.begin(), tensors.begin() + count};
+    whole.weights = {tensors.begin() + count, tensors.end()};
+    Tensors outputs = rule(whole);
+    if (outputs.size() < node.output_count || !std::ranges::all_of(outputs, &Tensor::defined)) {
+      fail("it has {} outputs, but its rule gave {}", node.output_count,
+           std::ranges::count_if(outputs, &Tensor::defined));
+    }
+    for (Tensor& y : outputs) y = read(y);
+    return outputs;
+  };
+
+  const auto is_sized = [](const Tensor& x) { return x.node().type.is_static(); };
+  const auto is_ranked = [](const Tensor& y) { return y.node().type.ranked; };
+  const bool waits = rule.options.needs_shapes && !std::ranges::all_of(all, is_sized);
+  Tensors outputs = waits ? Tensors() : meaning(all);
+  if (!waits && std::ranges::all_of(outputs, is_ranked)) return outputs;
+
+  const std::vector<Type> types = result_types(meaning, all);
+  if (waits) outputs = once_sized(node.op, all, types, meaning);
+  for (std::size_t i = 0; i < std::min(outputs.size(), types.size()); ++i) {
+    if (types[i].ranked) outputs[i] = with_shape(outputs[i], types[i].shape);
+  }
+  return outputs;
+}
+
+Value run_custom(const Step& step, std::size_t wanted) {
+  const Layer& layer = *step.layer;
+  SourceNode node{layer.custom_name, layer.dialect.version.first, {}, {}, wanted};
+  add_attribute(node.attributes, "", layer.config);
+  add_attribute(node.attributes, "", step.keywords);
+  for (const Value& argument : step.arguments.leaves()) {
+    if (argument.is<Flow>() || argument.is<Scalar>()) node.inputs.push_back(argument.tensor());
+  }
+  for (const auto& [name, keyword] : step.keywords.dict()) {
+    for (const Value& leaf : keyword.leaves()) {
+      if (leaf.is<Flow>() && name != "mask") node.inputs.push_back(leaf.tensor());
+    }
+  }
+  for (const Weight& weight : layer.weights) {
+    node.weights.push_back(weight.variable);
+    node.weight_names.push_back(weight.name);
+  }
+  const Tensors outputs = apply_custom(*layer.custom, std::move(node));
+  return Value::List(outputs.begin(), outputs.end());
+}
+
+}  // namespace plait::keras

@@ -1,0 +1,87 @@
+// The only file of this importer that sees the JSON library, which is slow to compile.
+#include <array>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "core/fail.hpp"
+#include "formats/keras/value.hpp"
+
+namespace plait::keras {
+namespace {
+
+/// A nested model takes three levels. All walks over a Value recurse.
+constexpr int deepest = 200;
+
+/// Python writes these words, which JSON lacks. They get through the parser as texts that start
+/// with a NUL.
+constexpr std::array<std::pair<std::string_view, double>, 3> words{{
+    {"NaN", std::numeric_limits<double>::quiet_NaN()},
+    {"Infinity", std::numeric_limits<double>::infinity()},
+    {"-Infinity", -std::numeric_limits<double>::infinity()},
+}};
+
+std::string with_words_quoted(std::string_view text) {
+  std::string result;
+  bool quoted = false;
+  while (!text.empty()) {
+    const auto* word = std::ranges::find_if(
+        words, [&](const auto& each) { return !quoted && text.starts_with(each.first); });
+    if (word != words.end()) {
+      result += fmt::format(R"("\u0000{}")", word->first);
+      text.remove_prefix(word->first.size());
+      continue;
+    }
+    quoted ^= text.front() == '"';
+    const std::string_view part = text.substr(0, text.front() == '\\' ? 2 : 1);
+    result += part;
+    text.remove_prefix(part.size());
+  }
+  return result;
+}
+
+Value unmarked(const Value& object) {
+  const Value kind = object["class_name"];
+  const Value config = object["config"];
+  if (kind == "__tuple__") return config.given() ? config["value"] : object["items"];
+  if (kind == "TensorShape") return object["items"];
+  if (kind != "__numpy__" && kind != "__tensor__") return object;
+  const Tensor array = config["value"].tensor();
+  // NumPy's default of float64 would widen all that follows, which it does not in Keras.
+  return is_floating(array.dtype()) || config["dtype"] == "float64"
+             ? array.astype(DType::float32)
+             : array.astype(parse_dtype(config["dtype"].text()));
+}
+
+Value converted(const nlohmann::json& json, int depth) {
+  if (depth > deepest) fail("its configuration is nested more than {} deep", deepest);
+  if (json.is_boolean()) return Value(json.get<bool>());
+  if (json.is_number_integer()) return Value(json.get<std::int64_t>());
+  if (json.is_number()) return Value(json.get<double>());
+  if (json.is_string()) {
+    const auto& text = json.get_ref<const std::string&>();
+    for (const auto& [word, number] : words) {
+      if (text.starts_with('\0') && text.ends_with(word) && text.size() == word.size() + 1)
+        return Value(number);
+    }
+    return Value(text);
+  }
+  if (json.is_array()) {
+    Value::List items;
+    for (const nlohmann::json& item : json) items.push_back(converted(item, depth + 1));
+    return items;
+  }
+  if (!json.is_object()) return {};
+  Value::Dict items;
+  for (const auto& [key, item] : json.items()) items.emplace(key, converted(item, depth + 1));
+  return unmarked(items);
+}
+
+}  // namespace
+
+Value parse_json(std::string_view text) {
+  const auto json = nlohmann::json::parse(with_words_quoted(text), nullptr, false);
+  if (json.is_discarded()) fail("it is damaged: its configuration is not JSON");
+  return converted(json, 0);
+}
+
+}  // namespace plait::keras

@@ -1,0 +1,84 @@
+// The layers of a model, as its configuration describes them.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "formats/keras/dialect.hpp"
+#include "formats/keras/value.hpp"
+#include "formats/rules.hpp"
+
+namespace plait::keras {
+
+struct Layer;
+struct Rule;
+
+/// One call of a layer.
+struct Step {
+  const Layer* layer = nullptr;
+  /// A list and a dict, with a Link for each tensor that another step gives.
+  Value arguments;
+  Value keywords;
+};
+
+/// What makes a layer a model. Its inputs are steps too, of an InputLayer.
+struct Network {
+  std::vector<Step> steps;
+  /// A Link, or lists and dicts of them.
+  Value inputs;
+  Value outputs;
+};
+
+struct Weight {
+  /// Within its layer: "kernel", "query/bias".
+  std::string name;
+  /// Whether it is trained, unless its layer is frozen.
+  bool is_parameter = true;
+  /// Where a .keras file has it, within the layer's own folder.
+  std::string folder{};
+  Tensor variable{};
+};
+using Weights = std::vector<Weight>;
+
+struct Layer {
+  struct Part {
+    /// The setting that holds it: "layers", "cell".
+    std::string setting;
+    Layer* layer = nullptr;
+  };
+
+  /// The first layer in that setting, or null.
+  [[nodiscard]] const Layer* part(std::string_view setting) const;
+
+  std::string name;
+  /// With the names of the layers around it, but for the outermost model: "base/conv1".
+  std::string path;
+  /// Its class, or the op that it calls: "Dense", "tf.math.add".
+  std::string kind;
+  Value config;
+  Dialect dialect;
+  /// Whether it or a layer around it has trainable=False.
+  bool is_frozen = false;
+  /// Whether it only calls a function of Keras or TensorFlow.
+  bool is_op = false;
+
+  // At most one of these says what it does.
+  const Rule* rule = nullptr;
+  std::optional<Network> network;
+  std::shared_ptr<const CustomRule> custom;
+  /// What `custom` is registered as.
+  std::string custom_name;
+
+  std::vector<Part> parts;
+  Weights weights;
+  /// What a stateful layer keeps from call to call. Its first call shows their shapes.
+  mutable Weights states;
+};
+
+/// All layers of a model, each before its parts. So the first is the model itself.
+std::deque<Layer> read_layers(const Value& model, Dialect dialect);
+
+/// The wiring of a model whose parts have been read from the entries of its setting "layers".
+Network functional_network(const Layer& model);
+
+}  // namespace plait::keras

@@ -1,0 +1,284 @@
+// The ops of keras.ops and of TensorFlow that move elements.
+#include <numeric>
+
+#include "formats/keras/layers/families.hpp"
+#include "ops/layers.hpp"
+#include "plait/indexing.hpp"
+
+namespace plait::keras {
+namespace {
+
+using S = const Site&;
+
+bool is_computed(const Value& value) {
+  return value.is<Flow>() && !value.tensor().node().has_data();
+}
+
+/// The items of a list or of a vector, which may be computed. None counts as -1.
+std::vector<TensorLike> sizes_in(const Value& value) {
+  std::vector<TensorLike> sizes;
+  for (const Value& leaf : value.leaves()) {
+    if (!is_computed(leaf)) {
+      for (const std::int64_t size : leaf.integers({-1})) sizes.emplace_back(size);
+      continue;
+    }
+    const Tensor all = astype(flatten(leaf.tensor()), DType::int64);
+    if (all.shape(0) == unknown_dim) fail("the length of a list of sizes must be known");
+    for (std::int64_t i = 0; i < all.shape(0); ++i) sizes.emplace_back(take(all, int64_tensor(i)));
+  }
+  return sizes;
+}
+
+/// y, whose shape is `sizes`, with those of them known that are numbers.
+Tensor of_sizes(const Tensor& y, const std::vector<TensorLike>& sizes) {
+  Shape known;
+  for (const TensorLike& size : sizes)
+    known.push_back(size.number().value_or(unknown_dim).as<std::int64_t>());
+  return with_shape(y, known);
+}
+
+Tensor reshaped(S s) {
+  const std::vector<TensorLike> sizes = sizes_in(s["shape"]);
+  return of_sizes(reshape(s.input(), sizes), sizes);
+}
+
+Tensor broadcast(S s) {
+  const std::vector<TensorLike> sizes = sizes_in(s["shape"]);
+  return of_sizes(expand(s.input(), sizes), sizes);
+}
+
+Tensor tiled(S s) {
+  const std::vector<TensorLike> counts = sizes_in(s["repeats"]);
+  Tensor x = s.input();
+  while (x.ndim() < std::ssize(counts)) x = expand_dims(x, 0);
+  Shape known = x.shape();
+  for (int i = 1; i <= std::ssize(counts); ++i) {
+    const std::optional<Scalar>& count = counts.end()[-i].number();
+    std::int64_t& size = known.end()[-i];
+    size = count && size != unknown_dim ? element_count({size, count->as<std::int64_t>()})
+                                        : unknown_dim;
+  }
+  return with_shape(tile(x, counts), known);
+}
+
+/// TensorFlow writes a slice as a plain dict, and Keras 3 marks it.
+Tensor item(S s) {
+  const Value key = s["key"];
+  Subscript subscript;
+  for (const Value& part : key.is<Value::List>() ? key.list() : Value::List{key}) {
+    const Value bounds = part["class_name"] == "__slice__" ? part["config"] : part;
+    const auto bound = [&](std::string_view name) {
+      return bounds[name].given() ? std::optional(bounds[name].operand()) : std::nullopt;
+    };
+    if (!part.given()) {
+      subscript.emplace_back(newaxis);
+    } else if (part["class_name"] == "__ellipsis__") {
+      subscript.emplace_back(ellipsis);
+    } else if (part.is<Value::Dict>()) {
+      subscript.emplace_back(Slice{bound("start"), bound("stop"), bounds["step"].integer(1)});
+    } else if (part.is<Scalar>()) {
+      subscript.emplace_back(part.integer());
+    } else {
+      subscript.emplace_back(part.tensor());
+    }
+  }
+  return index(s.input(), subscript);
+}
+
+Tensors tensors_in(const Value& list) {
+  Tensors tensors;
+  for (const Value& each : list.list()) tensors.push_back(each.tensor());
+  if (tensors.empty()) fail("it has no input");
+  return in_common_dtype(tensors);
+}
+
+/// TensorFlow's own op has the axis as its last input.
+Tensor concatenated_by_last(S s) {
+  Value::List inputs = s.first().list();
+  const int axis = static_cast<int>(s.first().at(inputs.size() - 1).integers().at(0));
+  inputs.pop_back();
+  return concat(tensors_in(inputs), axis);
+}
+
+std::int64_t known_size(const Tensor& x, int axis) {
+  if (x.shape(axis) == unknown_dim) fail("the size of axis {} must be known", axis);
+  return x.shape(axis);
+}
+
+/// A list says where to cut in Keras, and how long the pieces are in TensorFlow.
+Value pieces(S s) {
+  const Tensor x = s.input();
+  const int axis = s["axis"].integer(0);
+  const Value how = s["indices_or_sections"];
+  Integers cuts = how.integers();
+  if (how.is<Scalar>()) {
+    const std::int64_t count = cuts.front();
+    const std::int64_t size = known_size(x, axis);
+    if (count < 1 || count > size) fail("{} elements do not make {} pieces", size, count);
+    cuts.clear();
+    for (std::int64_t i = 1; i < count; ++i)
+      cuts.push_back((size / count * i) + std::min(i, size % count));
+  } else if (s.layer.dialect.is_keras_2() && !cuts.empty()) {
+    if (const auto open = std::ranges::find(cuts, -1); open != cuts.end())
+      *open = known_size(x, axis) - std::reduce(cuts.begin(), cuts.end()) - 1;
+    std::partial_sum(cuts.begin(), cuts.end(), cuts.begin());
+    cuts.pop_back();
+  }
+  cuts.insert(cuts.begin(), 0);
+  cuts.push_back(open_end);
+  Value::List parts;
+  for (std::size_t i = 1; i < cuts.size(); ++i)
+    parts.emplace_back(slice(x, cuts[i - 1], cuts[i], {.axes = axis}));
+  return parts;
+}
+
+Value unstacked(S s) {
+  const int axis = s["axis"].integer(0);
+  Value::List parts;
+  for (const Tensor& part : split(s.input(), Shape(known_size(s.input(), axis), 1), axis))
+    parts.emplace_back(squeeze(part, axis));
+  return parts;
+}
+
+Tensor padded(S s) {
+  const Tensor x = s.input();
+  Integers amounts = s["pad_width"].integers();
+  if (amounts.size() <= 2) {
+    const Integers pair = for_each_axis(s["pad_width"], 2);
+    amounts.clear();
+    for (int axis = 0; axis < x.ndim(); ++axis)
+      amounts.insert(amounts.end(), pair.begin(), pair.end());
+  }
+  Integers pads;
+  for (std::size_t end = amounts.size(); end > 1; end -= 2)
+    pads.insert(pads.end(), {amounts[end - 2], amounts[end - 1]});
+  while (pads.size() > 2 && pads.back() == 0 && pads.end()[-2] == 0) pads.resize(pads.size() - 2);
+  const bool reflects = s["mode"] == "reflect" || s["mode"] == "REFLECT";
+  return pad(x, pads,
+             {reflects ? PadMode::reflect : PadMode::constant, s["constant_values"].real(0)});
+}
+
+/// With no axis, these work on the flattened input.
+Tensor input_along_axis(S s) {
+  return s["axis"].given() || s.layer.kind == "tf.compat.v1.gather" || s.layer.kind == "tf.gather"
+             ? s.input()
+             : flatten(s.input());
+}
+
+Tensor indices_of(S s) { return astype(s["indices"].tensor(), DType::int64); }
+
+Tensor rolled(S s) {
+  Tensor x = input_along_axis(s);
+  const Integers axes = s["axis"].integers({0});
+  const Integers shifts = for_each_axis(s["shift"], static_cast<int>(axes.size()));
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const int axis = static_cast<int>(axes[i]);
+    const Tensor size = extent(x, axis);
+    x = with_shape(take(x, remainder(arange(size) - shifts[i], size), axis), x.shape());
+  }
+  return s["axis"].given() ? x : reshaped_like(x, s.input());
+}
+
+Tensor with_axes_moved(S s) {
+  const int rank = s.input().ndim();
+  const Integers sources = s["source"].integers();
+  const Integers targets = for_each_axis(s["destination"], static_cast<int>(sources.size()));
+  Integers order(rank, -1);
+  for (std::size_t i = 0; i < sources.size(); ++i)
+    order[normalize_axis(targets[i], rank)] = normalize_axis(sources[i], rank);
+  for (std::int64_t axis = 0; axis < rank; ++axis) {
+    if (std::ranges::count(order, axis) == 0) *std::ranges::find(order, -1) = axis;
+  }
+  return permute_dims(s.input(), order);
+}
+
+Tensor window_of(S s) {
+  const Integers starts = s["begin"].integers();
+  Integers stops = for_each_axis(s["shape"], static_cast<int>(starts.size()));
+  for (std::size_t i = 0; i < stops.size(); ++i)
+    stops[i] = stops[i] < 0 ? open_end : starts[i] + stops[i];
+  return slice(s.input(), starts, stops);
+}
+
+DType dtype_or(S s, DType usual) {
+  return s["dtype"].is<std::string>() ? parse_dtype(s["dtype"].text()) : usual;
+}
+
+template <int usual>
+Tensor filled_like(S s) {
+  const Tensor value = s["fill_value"].given() ? s["fill_value"].tensor() : int64_tensor(usual);
+  return broadcast_like(astype(value, dtype_or(s, s.input().dtype())), s.input());
+}
+
+Tensor one_hot_rows(S s) {
+  const Tensor rows = is_class(s.input(), s["num_classes"].integer());
+  return moved(astype(rows, dtype_or(s, DType::float32)), -1, s["axis"].integer(-1));
+}
+
+Value largest(S s) {
+  const auto [values, indices] = topk(s.input(), s["k"].integer(1));
+  return Value::List{values, astype(indices, DType::int32)};
+}
+
+}  // namespace
+
+Rules array_rules() {
+  return {
+      {"ops.Reshape tf.reshape tf.Reshape tf.Tensor.reshape", "shape/newshape;", reshaped},
+      {"ops.BroadcastTo tf.broadcast_to", "shape;", broadcast},
+      {"ops.Ravel", "", [](S s) { return flatten(s.input()); }},
+      {"ops.ExpandDims tf.expand_dims tf.ExpandDims", "axis;",
+       [](S s) { return expand_dims(s.input(), s["axis"].integers()); }},
+      {"ops.Squeeze tf.squeeze", "axis;",
+       [](S s) { return squeeze(s.input(), s["axis"].integers({})); }},
+      {"ops.Transpose tf.transpose tf.Transpose", "axes/perm;",
+       [](S s) { return permute_dims(s.input(), s["axes"].integers({})); }},
+      {"ops.Swapaxes", "axis1 axis2",
+       [](S s) { return transpose(s.input(), s["axis1"].integer(), s["axis2"].integer()); }},
+      {"ops.Moveaxis", "source destination", with_axes_moved},
+      {"ops.Flip tf.reverse", "axis;", [](S s) { return flip(s.input(), s["axis"].integers({})); }},
+      {"ops.Roll tf.roll", "shift axis;", rolled},
+      {"ops.Tile tf.tile", "repeats/multiples;", tiled},
+      {"ops.Repeat tf.repeat", "repeats axis;",
+       [](S s) {
+         return repeated(input_along_axis(s), for_each_axis(s["repeats"], 1).front(),
+                         s["axis"].integer(0));
+       }},
+      {"ops.Pad tf.pad tf.Pad",
+       "pad_width/paddings; mode=constant|reflect|CONSTANT|REFLECT constant_values", padded},
+      {"ops.Tril", "k", [](S s) { return tril(s.input(), s["k"].integer(0)); }},
+      {"ops.Triu", "k", [](S s) { return triu(s.input(), s["k"].integer(0)); }},
+
+      {"ops.Concatenate tf.concat", "axis;",
+       [](S s) { return concat(tensors_in(s.first()), s["axis"].integer(0)); }},
+      {"tf.ConcatV2", "*", concatenated_by_last},
+      {"ops.Stack tf.stack", "axis;",
+       [](S s) { return stack(tensors_in(s.first()), s["axis"].integer(0)); }},
+      {"ops.Split ops.ArraySplit tf.split", "indices_or_sections/num_or_size_splits axis;", pieces},
+      {"ops.Unstack tf.unstack", "num axis", unstacked},
+
+      {"ops.GetItem tf.getitem", "key/slice_spec;", item},
+      {"ops.Slice tf.slice", "begin/start_indices shape/size;", window_of},
+      {"ops.Take tf.gather", "indices; axis batch_dims=0",
+       [](S s) { return take(input_along_axis(s), indices_of(s), s["axis"].integer(0)); }},
+      {"ops.TakeAlongAxis", "indices; axis",
+       [](S s) {
+         return take_along_axis(input_along_axis(s), indices_of(s), s["axis"].integer(0));
+       }},
+      {"ops.Sort", "axis", [](S s) { return sort(input_along_axis(s), s["axis"].integer(0)); }},
+      {"ops.Argsort", "axis",
+       [](S s) {
+         return astype(argsort(input_along_axis(s), s["axis"].integer(0)), DType::int32);
+       }},
+      {"ops.TopK tf.top_k", "k; sorted is_stable", largest},
+
+      {"tf.shape", "dtype/out_type",
+       [](S s) { return astype(shape_of(s.input()), dtype_or(s, DType::int32)); }},
+      {"ops.ZerosLike tf.zeros_like", "", filled_like<0>},
+      {"ops.OnesLike tf.ones_like", "", filled_like<1>},
+      {"ops.FullLike", "fill_value;", filled_like<0>},
+      {"ops.OneHot tf.one_hot", "num_classes/depth; axis", one_hot_rows},
+  };
+}
+
+}  // namespace plait::keras

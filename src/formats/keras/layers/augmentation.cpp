@@ -1,0 +1,141 @@
+// The layers that change images at random in training, each image by a draw of its own.
+#include <cmath>
+#include <numbers>
+
+#include "formats/held.hpp"
+#include "formats/keras/layers/families.hpp"
+#include "plait/random.hpp"
+#include "plait/sampling.hpp"
+
+namespace plait::keras {
+namespace {
+
+/// From the layer's settings and images of [batch, channels, height, width].
+using Augment = Tensor (*)(const Value& settings, const Tensor& x);
+
+template <Augment augment>
+Tensor augmented(const Site& s) {
+  const auto meaning = [settings = s.layer.config, axis = channel_axis(s)](const Tensors& inputs) {
+    const Tensor x = moved(inputs[0], axis, 1);
+    if (x.ndim() != 4) fail("it takes a batch of images, not {}", to_string(inputs[0].shape()));
+    return Tensors{moved(augment(settings, x), 1, axis)};
+  };
+  return in_training(s.layer.kind, {s.real_input()}, meaning);
+}
+
+/// [batch, 1, 1, 1], from the range `factor`. One number reaches as far to either side of zero.
+Tensor drawn(const Value& factor, const Tensor& x) {
+  const Value::List ends = factor.leaves();
+  const double high = ends.empty() ? 0 : ends.back().real();
+  return uniform({x.shape(0), 1, 1, 1}, ends.size() == 2 ? ends[0].real() : -high, high,
+                 {.dtype = x.dtype()});
+}
+
+Tensor flipped(const Value& settings, const Tensor& given) {
+  Tensor x = given;
+  for (const auto& [direction, axis] : {std::pair("horizontal", 3), {"vertical", 2}}) {
+    if (settings["mode"].text().find(direction) != std::string::npos)
+      x = where(rand({x.shape(0), 1, 1, 1}) < 0.5, flip(x, axis), x);
+  }
+  return x;
+}
+
+std::pair<double, double> value_range(const Value& settings) {
+  const Value range = settings["value_range"];
+  return range.given() ? std::pair(range.at(0).real(), range.at(1).real()) : std::pair(0., 255.);
+}
+
+Tensor brightened(const Value& settings, const Tensor& x) {
+  const auto [lowest, highest] = value_range(settings);
+  return clip(x + drawn(settings["factor"], x) * (highest - lowest), lowest, highest);
+}
+
+/// The factor is how far below and above 1 the gain may lie.
+Tensor with_contrast(const Value& settings, const Tensor& x) {
+  const Value::List ends = settings["factor"].leaves();
+  const Tensor gain = uniform({x.shape(0), 1, 1, 1}, 1 - std::abs(ends.at(0).real()),
+                              1 + ends.back().real(), {.dtype = x.dtype()});
+  const Tensor centre = mean(x, {2, 3}, keepdims);
+  const auto [lowest, highest] = value_range(settings);
+  return clip((x - centre) * gain + centre, lowest, highest);
+}
+
+/// How far each pixel lies from the middle of its image.
+struct Places {
+  explicit Places(const Tensor& x) : across(along_axis(x, 3)), down(along_axis(x, 2)) {}
+
+  static Tensor along_axis(const Tensor& x, int axis) {
+    return astype(positions_along(x, axis), x.dtype()) - static_cast<double>(x.shape(axis) - 1) / 2;
+  }
+
+  Tensor across;
+  Tensor down;
+};
+
+/// Reads each pixel from another place, given as in Places.
+Tensor warped(const Value& settings, const Tensor& x, const Tensor& across, const Tensor& down) {
+  const Value mode = settings["fill_mode"];
+  const auto coordinate = [&](const Tensor& place, int axis) {
+    const Tensor scaled = place * (2 / static_cast<double>(x.shape(axis)));
+    return broadcast_to(mode == "wrap" ? remainder(scaled + 1, 2) - 1 : scaled,
+                        {x.shape(0), 1, x.shape(2), x.shape(3)});
+  };
+  const Tensor grid = squeeze(stack({coordinate(across, 3), coordinate(down, 2)}, -1), 1);
+  GridSampleOptions options{.padding_mode = GridPadding::border};
+  if (settings["interpolation"] == "nearest") options.mode = GridSampling::nearest;
+  if (mode == "reflect") options.padding_mode = GridPadding::reflection;
+  if (mode != "constant") return grid_sample(x, grid, options);
+  options.padding_mode = GridPadding::zeros;
+  const double fill = settings["fill_value"].real(0);
+  return grid_sample(x - fill, grid, options) + fill;
+}
+
+Tensor rotated(const Value& settings, const Tensor& x) {
+  const Tensor angle = drawn(settings["factor"], x) * (2 * std::numbers::pi);
+  const auto [across, down] = Places(x);
+  return warped(settings, x, cos(angle) * across - sin(angle) * down,
+                sin(angle) * across + cos(angle) * down);
+}
+
+Tensor zoomed(const Value& settings, const Tensor& x) {
+  const Tensor taller = 1 + drawn(settings["height_factor"], x);
+  const Tensor wider =
+      settings["width_factor"].given() ? 1 + drawn(settings["width_factor"], x) : taller;
+  const auto [across, down] = Places(x);
+  return warped(settings, x, across * wider, down * taller);
+}
+
+Tensor translated(const Value& settings, const Tensor& x) {
+  const auto [across, down] = Places(x);
+  return warped(settings, x, across - drawn(settings["width_factor"], x) * x.shape(3),
+                down - drawn(settings["height_factor"], x) * x.shape(2));
+}
+
+Tensor only_in_evaluation(const Value& /*settings*/, const Tensor& /*x*/) {
+  fail(
+      "plait does not have what this layer does in training. To train without it, register a rule "
+      "for its class that gives its inputs, and load the model again.");
+}
+
+}  // namespace
+
+Rules augmentation_rules() {
+  static const std::string warp =
+      "factor height_factor width_factor fill_mode=constant|reflect|wrap|nearest fill_value "
+      "interpolation=nearest|bilinear data_format";
+  return {
+      {"RandomFlip", "mode data_format", augmented<flipped>},
+      {"RandomBrightness", "factor value_range data_format", augmented<brightened>},
+      {"RandomContrast", "factor value_range data_format", augmented<with_contrast>},
+      {"RandomRotation", warp, augmented<rotated>},
+      {"RandomZoom", warp, augmented<zoomed>},
+      {"RandomTranslation", warp, augmented<translated>},
+      {"AugMix CutMix MixUp RandAugment RandomColorDegeneration RandomColorJitter "
+       "RandomElasticTransform RandomErasing RandomGaussianBlur RandomGrayscale RandomHue "
+       "RandomInvert RandomPerspective RandomPosterization RandomSaturation RandomSharpness "
+       "RandomShear",
+       "...", augmented<only_in_evaluation>},
+  };
+}
+
+}  // namespace plait::keras

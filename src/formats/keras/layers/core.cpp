@@ -1,0 +1,109 @@
+// Inputs, dense layers, embeddings, and the layers that wrap another.
+#include "formats/keras/layers/families.hpp"
+#include "plait/linalg.hpp"
+
+namespace plait::keras {
+namespace {
+
+using S = const Site&;
+
+Value input_layer(S s) {
+  if (!s.first().given()) fail("the outputs need this input, which is not among the model's");
+  Flow flow = s.flows().front();
+  if (const auto dtype = input_dtype(s.layer)) flow.tensor = astype(flow.tensor, *dtype);
+  return flow;
+}
+
+Tensor dense(S s) {
+  const Tensor product = matmul(s.real_input(), s.weight("kernel"));
+  return activated(s, plus_if_any(product, s.optional_weight("bias")));
+}
+
+Tensor einsum_dense(S s) {
+  const Tensor product = einsum(s["equation"].text(), {s.real_input(), s.weight("kernel")});
+  return activated(s, plus_if_any(product, s.optional_weight("bias")));
+}
+
+Weights einsum_weights(const Layer& layer) {
+  return layer.config["bias_axes"] ? Weights{{"kernel"}, {"bias"}} : Weights{{"kernel"}};
+}
+
+Weights embedding_weights(const Layer& layer) {
+  Weights weights{{"embeddings"}};
+  if (!layer.config["tie_weights"].flag(true)) weights.push_back({"reverse_embeddings"});
+  return weights;
+}
+
+Value embedded(S s) {
+  const Tensor x = s.input();
+  const Tensor table = s.weight("embeddings");
+  if (s["reverse"]) {
+    const Tensor logits =
+        s["tie_weights"].flag(true) ? linear(x, table) : matmul(x, s.weight("reverse_embeddings"));
+    const double cap = s["logit_soft_cap"].real(0);
+    return cap == 0 ? logits : tanh(logits / cap) * cap;
+  }
+  const Tensor vectors = embedding(is_integer(x.dtype()) ? x : astype(x, DType::int32), table);
+  return Flow{vectors, s["mask_zero"] ? x != 0 : Tensor()};
+}
+
+Value masked(S s) {
+  const Tensor x = s.real_input();
+  const Tensor mask = any(x != s["mask_value"].real(0), -1);
+  return Flow{where(expand_dims(mask, -1), x, 0), mask};
+}
+
+/// The steps join the batch.
+Value time_distributed(S s) {
+  const Flow flow = s.flows().front();
+  const Tensor& x = at_least(2, flow.tensor);
+  const bool masks_within = flow.mask.defined() && flow.mask.ndim() > 2;
+  const Flow merged{flatten(x, 0, 1), masks_within ? flatten(flow.mask, 0, 1) : Tensor()};
+
+  return s.call("layer", merged).with_leaves([&](const Value& result) -> Value {
+    const auto [y, mask] = result.flow();
+    if (mask.defined()) return Flow{with_steps_of(x, y), with_steps_of(x, mask)};
+    return Flow{with_steps_of(x, y), s.layer.dialect.sequences_keep_masks() ? flow.mask : Tensor()};
+  });
+}
+
+}  // namespace
+
+std::optional<DType> input_dtype(const Layer& layer) {
+  const Value dtype = layer.config["dtype"];
+  if (!dtype.is<std::string>()) return std::nullopt;
+  if (dtype == "string") {
+    fail(
+        "the input \"{}\" takes strings, which plait does not have. Turn them into numbers outside "
+        "of the model, and save the layers that follow as a model of their own.",
+        layer.name);
+  }
+  // The first layer of a Sequential may have a policy here.
+  return dtype.text().starts_with("mixed_") ? DType::float32 : parse_dtype(dtype.text());
+}
+
+Rules core_rules() {
+  return {
+      {"InputLayer", "optional", input_layer},
+      {"Identity", "", [](S s) { return s.first(); }},
+      {"ActivityRegularization", "l1 l2", [](S s) { return s.input(); }, keeps_mask},
+      // A file has the kernel with its adapters added in.
+      {"Dense",
+       "units activation use_bias lora_rank lora_alpha input_dim",
+       dense,
+       {.weights = kernel_and_bias, .keeps_mask = true}},
+      {"EinsumDense",
+       "equation output_shape activation bias_axes lora_rank lora_alpha",
+       einsum_dense,
+       {.weights = einsum_weights}},
+      {"Embedding ReversibleEmbedding",
+       "reverse; input_dim output_dim mask_zero input_length lora_rank lora_alpha tie_weights "
+       "logit_soft_cap reverse_dtype=float32",
+       embedded,
+       {.weights = embedding_weights}},
+      {"Masking", "mask_value", masked},
+      {"TimeDistributed", "layer", time_distributed},
+  };
+}
+
+}  // namespace plait::keras

@@ -1,0 +1,100 @@
+// The tables of rules, one for each file in this folder, and the helpers that they share.
+//
+// Any size may be open, but a rule always knows the ranks of its inputs, and must keep those of its
+// results known.
+#pragma once
+
+#include <array>
+
+#include "formats/keras/rule.hpp"
+#include "formats/open_sizes.hpp"
+#include "ops/support.hpp"
+#include "plait/functional.hpp"
+
+namespace plait::keras {
+
+using Rules = std::vector<Rule>;
+
+Rules activation_rules();
+Rules array_rules();
+Rules attention_rules();
+Rules augmentation_rules();
+Rules convolution_rules();
+Rules core_rules();
+Rules image_rules();
+Rules maths_rules();
+Rules merging_rules();
+Rules noise_rules();
+Rules normalization_rules();
+Rules pooling_rules();
+Rules preprocessing_rules();
+Rules recurrent_rules();
+Rules reshaping_rules();
+
+inline constexpr std::array families{
+    activation_rules,    array_rules,   attention_rules,     augmentation_rules, convolution_rules,
+    core_rules,          image_rules,   maths_rules,         merging_rules,      noise_rules,
+    normalization_rules, pooling_rules, preprocessing_rules, recurrent_rules,    reshaping_rules,
+};
+
+/// Keras's guard against a division by zero.
+inline constexpr double epsilon = 1e-7;
+
+/// The rule of an op that is `function` of its first argument.
+template <Tensor (*function)(const Tensor&)>
+Tensor unary(const Site& s) {
+  return function(s.input());
+}
+
+using Activation = std::function<Tensor(const Tensor&)>;
+/// The function that a setting names, or an empty one if plait has none. None is the identity.
+Activation find_activation(const Value& setting, Dialect dialect);
+std::string activation_name(const Value& setting);
+/// y after the layer's setting "activation", which may be a layer itself.
+Tensor activated(const Site& s, const Tensor& y);
+
+/// What an InputLayer declares, if anything.
+std::optional<DType> input_dtype(const Layer& layer);
+
+/// Those of `names`, and then "bias" unless the layer has none.
+Weights with_bias(const Layer& layer, std::initializer_list<const char*> names);
+inline Weights kernel_and_bias(const Layer& layer) { return with_bias(layer, {"kernel"}); }
+inline Tensor plus_if_any(const Tensor& x, const Tensor& y) { return y.defined() ? x + y : x; }
+
+/// x, unless it has fewer axes than `rank`.
+const Tensor& at_least(int rank, const Tensor& x);
+/// x, with the axis `from` in the place `to`.
+Tensor moved(const Tensor& x, int from, int to);
+/// x, with axes of size 1 at its end until it has the given rank.
+Tensor up_to_rank(const Tensor& x, int rank);
+/// Each element `count` times in a row.
+Tensor repeated(const Tensor& x, std::int64_t count, int axis);
+/// y, with its first axis split into the batch and the steps of x.
+Tensor with_steps_of(const Tensor& x, const Tensor& y);
+/// x over its length along `axes`, which counts as at least `least`.
+Tensor unit_length(const Tensor& x, const Integers& axes, double least);
+/// Rows of bools along a new last axis, with none set for a label that is no class.
+Tensor is_class(const Tensor& labels, std::int64_t classes);
+
+inline int channel_axis(const Site& s) {
+  return s["data_format"] == "channels_first" || s["data_format"] == "NCHW" ? 1 : -1;
+}
+/// Between the layer's data format and [batch, channels, sizes...].
+inline Tensor to_channels_first(const Site& s, const Tensor& x) {
+  return moved(at_least(3, x), channel_axis(s), 1);
+}
+inline Tensor from_channels_first(const Site& s, const Tensor& y) {
+  return moved(y, 1, channel_axis(s));
+}
+/// A setting that is one integer for all of `count` axes, or one for each.
+Integers for_each_axis(const Value& setting, int count, std::int64_t fallback = 1);
+
+/// A kernel of [sizes..., in, out] as convolution() takes it.
+Tensor convolution_weight(const Tensor& kernel, Dialect dialect);
+/// The layer's strides, padding and dilation, for such a weight.
+ConvOptions convolution_options(const Site& s, const Tensor& weight);
+
+/// Dropout in the mode of the call. All elements along `shared_axes` have one fate.
+Tensor dropped(const Site& s, const Tensor& x, double rate, const Integers& shared_axes = {});
+
+}  // namespace plait::keras

@@ -1,0 +1,141 @@
+// Reads how a functional model calls its layers. A file refers to a tensor by the name of a layer,
+// the number of one of its calls, and the number of an output.
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "formats/keras/layer.hpp"
+
+namespace plait::keras {
+namespace {
+
+/// In Keras 2, a fourth item may hold the keywords of the call that takes the tensor.
+bool is_reference(const Value& value) {
+  if (!value.is<Value::List>()) return false;
+  const Value::List& items = value.list();
+  return (items.size() == 3 || items.size() == 4) && items[0].is<std::string>() &&
+         items[1].is<Scalar>();
+}
+
+/// `value`, with `replace` applied to all references in it, in either spelling.
+Value with_references(const Value& value, const std::function<Value(const Value&)>& replace) {
+  if (is_reference(value)) return replace(value);
+  if (value["class_name"] == "__keras_tensor__") return replace(value["config"]["keras_history"]);
+  if (value.is<Value::List>()) {
+    Value::List items = value.list();
+    for (Value& item : items) item = with_references(item, replace);
+    return items;
+  }
+  if (!value.is<Value::Dict>()) return value;
+  Value::Dict items = value.dict();
+  for (auto& [key, item] : items) item = with_references(item, replace);
+  return items;
+}
+
+/// A call in the spelling of Keras 2, which has one argument and keywords.
+Step older_step(const Layer* layer, const Value& entry, const Value& call) {
+  Step step{layer, {}, Value::Dict()};
+  Value first = with_references(call, [&](const Value& reference) {
+    if (reference.list().size() > 3 && reference.at(3)) step.keywords = reference.at(3);
+    return reference.at(0) == "_CONSTANT_VALUE"
+               ? reference.at(2)
+               : Value::List{reference.at(0), reference.at(1), reference.at(2)};
+  });
+  if (layer->kind.starts_with("tf.raw_ops.")) {
+    // Its inputs come as one list, but for the constants, which are kept by their positions.
+    Value::List inputs = is_reference(first) ? Value::List{first} : first.list();
+    const Value constants = entry["config"]["constants"];
+    for (std::size_t i = 0; i <= inputs.size(); ++i) {
+      const Value constant = constants[std::to_string(i)];
+      if (constant.given()) inputs.insert(inputs.begin() + static_cast<int>(i), constant);
+    }
+    step.arguments = inputs;
+    return step;
+  }
+  if (!layer->is_op && first.is<Value::List>() && first.list().size() == 1) first = first.at(0);
+  step.arguments = Value::List{first};
+  return step;
+}
+
+class Wiring {
+ public:
+  explicit Wiring(const Layer& model) : model_(model) {
+    const Value::List& entries = model.config["layers"].list();
+    for (std::size_t i = 0; i < entries.size(); ++i) add_calls(model.parts[i].layer, entries[i]);
+  }
+
+  Network run() && {
+    network_.inputs = model_.config["input_layers"];
+    network_.outputs = model_.config["output_layers"];
+    std::vector<Value*> all{&network_.inputs, &network_.outputs};
+    for (Step& step : network_.steps) all.insert(all.end(), {&step.arguments, &step.keywords});
+
+    if (model_.dialect.is_keras_2()) {
+      for (const Value* value : all) note_numbers(*value);
+    }
+    for (Value* value : all) {
+      *value = with_references(*value, [&](const Value& reference) {
+        return link_for(reference, value == &network_.outputs);
+      });
+    }
+    return std::move(network_);
+  }
+
+ private:
+  struct Calls {
+    const Layer* layer = nullptr;
+    std::size_t first_step = 0;
+    int count = 0;
+    bool starts_at_zero = false;
+  };
+
+  void add_calls(const Layer* layer, const Value& entry) {
+    const std::size_t first = network_.steps.size();
+    if (layer->kind == "InputLayer")
+      network_.steps.push_back({layer, Value::List(), Value::Dict()});
+    for (const Value& call : entry["inbound_nodes"].list()) {
+      network_.steps.push_back(call["args"].given() ? Step{layer, call["args"], call["kwargs"]}
+                                                    : older_step(layer, entry, call));
+    }
+    const Calls calls{layer, first, static_cast<int>(network_.steps.size() - first)};
+    if (!calls_.emplace(layer->name, calls).second)
+      fail("two layers have the name \"{}\"", layer->name);
+  }
+
+  void note_numbers(const Value& value) {
+    with_references(value, [this](const Value& reference) {
+      const auto found = calls_.find(reference.at(0).text());
+      if (found != calls_.end()) found->second.starts_at_zero |= reference.at(1).integer() == 0;
+      return reference;
+    });
+  }
+
+  /// A nested model may count its own construction as its first call. Keras 3 does so only among
+  /// the outputs. In Keras 2 that depends on how it was built, which only the numbers show.
+  [[nodiscard]] int first_number(const Calls& calls, bool is_output) const {
+    if (model_.dialect.is_keras_2()) return calls.starts_at_zero ? 0 : 1;
+    return is_output && calls.layer->config["input_layers"].given() ? 1 : 0;
+  }
+
+  [[nodiscard]] Link link_for(const Value& reference, bool is_output) const {
+    const std::string name = reference.at(0).text();
+    const auto found = calls_.find(name);
+    if (found == calls_.end()) fail("it refers to a layer \"{}\", which it does not have", name);
+    const Calls& calls = found->second;
+    const int number = reference.at(1).integer();
+    const int call = number == 0 ? 0 : number - first_number(calls, is_output);
+    const int output = reference.at(2).integer();
+    if (call < 0 || call >= calls.count || output < 0)
+      fail("it refers to output {} of call {} of \"{}\", which is not there", output, number, name);
+    return {calls.first_step + call, static_cast<std::size_t>(output)};
+  }
+
+  const Layer& model_;
+  Network network_;
+  std::map<std::string, Calls> calls_;
+};
+
+}  // namespace
+
+Network functional_network(const Layer& model) { return Wiring(model).run(); }
+
+}  // namespace plait::keras

@@ -1,0 +1,97 @@
+// What the importer knows of a class of layers, and a call of a layer as its rule sees it.
+#pragma once
+
+#include "core/op.hpp"
+#include "formats/importing.hpp"
+#include "formats/keras/layer.hpp"
+
+namespace plait::keras {
+
+/// A layer that is being called.
+class Site {
+ public:
+  /// `given` has the settings and the arguments, by the names that the rule has for them.
+  Site(const Layer& layer, Value given) : layer(layer), given_(std::move(given)) {}
+
+  /// An argument of the call, or else a setting of the layer, or else None.
+  Value operator[](std::string_view name) const { return given_[name]; }
+  /// The first argument, whatever its name.
+  [[nodiscard]] Value first() const { return given_[first_name]; }
+  /// That, as one tensor.
+  [[nodiscard]] Tensor input() const { return first().tensor(); }
+  /// The same, as floats of the layer's dtype.
+  [[nodiscard]] Tensor real_input() const { return input().astype(real_dtype()); }
+  /// All tensors of the first argument, each with the mask that the call has for it.
+  [[nodiscard]] std::vector<Flow> flows() const;
+  /// That of the first.
+  [[nodiscard]] Tensor mask() const { return flows().front().mask; }
+
+  /// A layer computes in float32 unless its policy is float64. Halves are LoadOptions::dtype.
+  [[nodiscard]] DType real_dtype() const;
+  /// The mode that the call insists on, if it does not follow the Model's.
+  [[nodiscard]] std::optional<bool> training() const;
+
+  [[nodiscard]] Tensor weight(std::string_view name) const;
+  /// It is undefined if the layer has none.
+  [[nodiscard]] Tensor optional_weight(std::string_view name) const;
+  /// Calls the layer in the setting `part`, in the mode of this call.
+  [[nodiscard]] Value call(std::string_view part, const Value& input,
+                           Value::Dict keywords = {}) const;
+
+  static constexpr std::string_view first_name = "input";
+
+  const Layer& layer;
+
+ private:
+  Value given_;
+};
+
+struct Traits {
+  /// The weights of a layer of these settings, in Keras's order.
+  Weights (*weights)(const Layer&) = nullptr;
+  /// An output that has no mask of its own gets that of the input.
+  bool keeps_mask = false;
+};
+inline constexpr Traits keeps_mask{.keeps_mask = true};
+
+struct Rule {
+  using One = Tensor (*)(const Site&);
+  /// For a layer that gives masks, or several tensors.
+  using Any = Value (*)(const Site&);
+
+  Rule(std::string_view kinds, std::string_view signature, One meaning, Traits traits = {})
+      : kinds(kinds), signature(signature), meaning(meaning), traits(traits) {}
+  Rule(std::string_view kinds, std::string_view signature, Any meaning, Traits traits = {})
+      : kinds(kinds), signature(signature), meaning(meaning), traits(traits) {}
+
+  /// Classes of layers, and ops: "Add ops.Add tf.add".
+  std::string_view kinds;
+  /// The arguments after the first, and the settings: "value key; axis/dim padding=valid|same".
+  /// Those before a semicolon may come by position. One may have further names, and may be limited
+  /// to some values. With a star in front, all positions make the first argument, as a list.
+  ///
+  /// Anything else is refused unless it is None or False, since ignoring it would change answers.
+  /// "..." admits all.
+  std::string_view signature;
+  std::variant<One, Any> meaning;
+  Traits traits;
+};
+
+/// The rule that has `kind` among its kinds, or null.
+const Rule* find_rule(std::string_view kind);
+
+/// Whether a setting holds a layer, and not a name or a function.
+bool is_layer(const Value& setting);
+
+/// Adds all that plait lacks for this step.
+void find_gaps(const Step& step, Gaps& gaps);
+
+/// The outputs of a step whose arguments are at hand. The first `wanted` of them are used.
+Value run_step(const Step& step, std::size_t wanted = 1);
+
+/// run_step(), for a layer with a rule of the user's.
+Value run_custom(const Step& step, std::size_t wanted);
+/// What a user's rule makes of `node`, with known ranks even where sizes are open.
+Tensors apply_custom(const CustomRule& rule, SourceNode node);
+
+}  // namespace plait::keras

@@ -1,0 +1,190 @@
+#include "formats/keras/schedule.hpp"
+
+#include <algorithm>
+
+#include "formats/keras/rule.hpp"
+
+namespace plait::keras {
+namespace {
+
+// Models that share models could make a small file stand for any number of steps, at any depth.
+constexpr std::size_t most_steps = 200'000;
+constexpr int deepest = 64;
+
+std::vector<Link> links_in(const Value& value) {
+  std::vector<Link> links;
+  for (const Value& leaf : value.leaves()) {
+    if (leaf.is<Link>()) links.push_back(leaf.link());
+  }
+  return links;
+}
+
+std::vector<Link> links_in(const Step& step) {
+  return links_in(Value::List{step.arguments, step.keywords});
+}
+
+Value with_links(const Value& value, const std::function<Value(Link)>& replace) {
+  return value.with_leaves(
+      [&](const Value& leaf) { return leaf.is<Link>() ? replace(leaf.link()) : leaf; });
+}
+
+/// The file's order, except that each step comes after those that it needs.
+std::vector<std::size_t> order_of(const std::vector<Step>& steps) {
+  enum class State : std::uint8_t { untouched, waiting, placed };
+  std::vector<State> states(steps.size());
+  std::vector<std::size_t> order;
+  std::vector<std::size_t> stack;
+  for (std::size_t i = steps.size(); i-- > 0;) stack.push_back(i);
+  while (!stack.empty()) {
+    const std::size_t top = stack.back();
+    if (states[top] != State::untouched) {
+      if (std::exchange(states[top], State::placed) == State::waiting) order.push_back(top);
+      stack.pop_back();
+      continue;
+    }
+    states[top] = State::waiting;
+    for (const Link link : links_in(steps[top])) {
+      if (states[link.step] == State::waiting)
+        fail("the layer \"{}\" depends on its own output", steps[top].layer->path);
+      stack.push_back(link.step);
+    }
+  }
+  return order;
+}
+
+const Value& output_among(const Value::List& outputs, std::size_t index, const Layer& layer) {
+  if (index < outputs.size()) return outputs[index];
+  fail("the layer \"{}\" gives {} outputs, but the model needs {}", layer.path, outputs.size(),
+       index + 1);
+}
+
+/// The steps of a model, with what `call` gives it as the arguments of its InputLayers.
+std::vector<Step> fed_steps(const Step& call, std::vector<bool>& is_fed) {
+  const Network& network = *call.layer->network;
+  const Value::List inputs = network.inputs.leaves();
+  Value given = call.arguments ? call.arguments.at(0) : call.keywords["inputs"];
+  if (given.is<Value::Dict>() && !network.inputs.is<Value::Dict>()) {
+    Value::List by_name;
+    for (const Value& input : inputs)
+      by_name.push_back(given[network.steps[input.link().step].layer->name]);
+    given = by_name;
+  }
+  const Value::List values = given.leaves();
+  const Value::List masks = call.keywords["mask"].leaves();
+  if (values.size() != inputs.size()) {
+    fail("the model \"{}\" takes {} inputs, but gets {}", call.layer->name, inputs.size(),
+         values.size());
+  }
+  std::vector<Step> steps = network.steps;
+  is_fed.assign(steps.size(), false);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const std::size_t step = inputs[i].link().step;
+    steps[step].arguments = Value::List{values[i]};
+    steps[step].keywords = Value::Dict{{"mask", i < masks.size() ? masks[i] : Value()}};
+    is_fed[step] = true;
+  }
+  return steps;
+}
+
+/// A step's keywords, with the mode that its model was called in unless it has one of its own.
+Value in_mode(const Step& step, const Value& mode) {
+  Value::Dict keywords = step.keywords.dict();
+  // These have no default, so their mode is always the user's.
+  const bool is_meant = step.layer->kind == "BatchNormalization" || step.layer->network;
+  if (step.layer->dialect.records_default_training() && !is_meant && !keywords["training"])
+    keywords.erase("training");
+  if (mode.given() && !step.layer->is_op && !keywords["training"].given())
+    keywords["training"] = mode;
+  return keywords;
+}
+
+}  // namespace
+
+Schedule::Schedule(const Step& call) { outputs_ = add_model(call, 0); }
+
+Value Schedule::add_model(const Step& call, int depth) {
+  if (depth > deepest) fail("its models are nested more than {} deep", deepest);
+  const Network& network = *call.layer->network;
+  std::vector<bool> is_fed;
+  const std::vector<Step> steps = fed_steps(call, is_fed);
+
+  // For each of the model's own steps: its place in the schedule, or a nested model's outputs.
+  std::vector<std::size_t> places(steps.size());
+  std::vector<Value::List> nested(steps.size());
+  const auto renumbered = [&](Link link) -> Value {
+    const Layer& layer = *steps[link.step].layer;
+    if (layer.network) return output_among(nested[link.step], link.output, layer);
+    return Link{places[link.step], link.output};
+  };
+  for (const std::size_t i : order_of(network.steps)) {
+    Step step = steps[i];
+    if (!is_fed[i]) {
+      step.arguments = with_links(step.arguments, renumbered);
+      step.keywords = with_links(step.keywords, renumbered);
+      step.keywords = in_mode(step, call.keywords["training"]);
+    }
+    if (steps_.size() > most_steps) fail("it calls layers more than {} times", most_steps);
+    if (step.layer->network) {
+      nested[i] = add_model(step, depth + 1).leaves();
+    } else {
+      places[i] = steps_.size();
+      steps_.push_back(step);
+    }
+    first_outputs_.emplace_back(step.layer, renumbered({i, 0}).link());
+  }
+  return with_links(network.outputs, renumbered);
+}
+
+Link Schedule::output_of(const std::string& layer) const {
+  for (const auto label : {&Layer::path, &Layer::name}) {
+    for (const auto& [each, link] : first_outputs_) {
+      if (each->*label == layer) return link;
+    }
+  }
+  fail("outputs names \"{}\", but the model has no such layer or output", layer);
+}
+
+std::vector<const Step*> Schedule::steps_for(const Value& links) const {
+  std::vector<bool> is_needed(steps_.size());
+  for (const Link link : links_in(links)) is_needed[link.step] = true;
+  std::vector<const Step*> needed;
+  for (std::size_t i = steps_.size(); i-- > 0;) {
+    if (!is_needed[i]) continue;
+    needed.push_back(&steps_[i]);
+    for (const Link link : links_in(steps_[i])) is_needed[link.step] = true;
+  }
+  std::ranges::reverse(needed);
+  return needed;
+}
+
+Value Schedule::run(const Value& links, const std::optional<std::string>& file) const {
+  const std::vector<const Step*> needed = steps_for(links);
+  std::vector<std::size_t> wanted(steps_.size());
+  const auto want = [&](const std::vector<Link>& uses) {
+    for (const Link link : uses) wanted[link.step] = std::max(wanted[link.step], link.output + 1);
+  };
+  want(links_in(links));
+  for (const Step* step : needed) want(links_in(*step));
+
+  std::vector<Value::List> results(steps_.size());
+  const auto result = [&](Link link) {
+    return output_among(results[link.step], link.output, *steps_[link.step].layer);
+  };
+  for (const Step* step : needed) {
+    const Layer& layer = *step->layer;
+    const std::size_t index = step - steps_.data();
+    const Step call{&layer, with_links(step->arguments, result),
+                    with_links(step->keywords, result)};
+    const auto origin = file ? std::make_shared<const Origin>(Origin{layer.path, layer.kind, *file})
+                             : OriginScope::current();
+    const OriginScope scope(origin);
+    try {
+      results[index] = run_step(call, wanted[index]).leaves();
+    } catch (const Error& error) {
+      fail_at(origin.get(), error.what());
+    }
+  }
+  return with_links(links, result);
+}
+
+}  // namespace plait::keras

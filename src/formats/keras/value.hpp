@@ -1,0 +1,115 @@
+// A Python value, as Keras writes it down: a setting, an argument, or a result of a layer.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "plait/tensor.hpp"
+
+namespace plait::keras {
+
+using Integers = std::vector<std::int64_t>;
+
+/// A tensor on its way from layer to layer.
+struct Flow {
+  Tensor tensor;
+  /// Bools for the leading axes, which are false at padding. It is undefined if there is none.
+  Tensor mask{};
+};
+
+/// Stands for an output of a step that is yet to run.
+struct Link {
+  std::size_t step = 0;
+  std::size_t output = 0;
+};
+
+/// Immutable, and cheap to copy. An accessor throws if the value is of another kind.
+class Value {
+ public:
+  using List = std::vector<Value>;
+  /// In the order in which Keras flattens a dict.
+  using Dict = std::map<std::string, Value, std::less<>>;
+
+  /// None.
+  Value() = default;
+  explicit Value(Scalar number) : held_(number) {}
+  explicit Value(std::string text) : held_(std::move(text)) {}
+  Value(List items) : held_(std::make_shared<const List>(std::move(items))) {}
+  Value(Dict items) : held_(std::make_shared<const Dict>(std::move(items))) {}
+  Value(Flow flow) : held_(std::move(flow)) {}
+  Value(Tensor x) : Value(Flow{std::move(x)}) {}
+  Value(Link link) : held_(link) {}
+
+  [[nodiscard]] bool given() const { return held_.index() != 0; }
+  /// `T` is Scalar, std::string, List, Dict, Flow or Link.
+  template <class T>
+  [[nodiscard]] bool is() const {
+    if constexpr (std::is_same_v<T, List> || std::is_same_v<T, Dict>) {
+      return std::holds_alternative<std::shared_ptr<const T>>(held_);
+    } else {
+      return std::holds_alternative<T>(held_);
+    }
+  }
+  /// As Python's `if` would take it.
+  explicit operator bool() const;
+  bool operator==(std::string_view text) const;
+
+  /// An entry of a dict, or else None. Its errors mention `key`.
+  Value operator[](std::string_view key) const;
+  [[nodiscard]] Value at(std::size_t index) const;
+
+  [[nodiscard]] Scalar scalar() const;
+  [[nodiscard]] int integer() const;
+  [[nodiscard]] double real() const { return scalar().as<double>(); }
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] const List& list() const;
+  [[nodiscard]] const Dict& dict() const;
+  [[nodiscard]] Flow flow() const;
+  [[nodiscard]] Link link() const;
+
+  // These give the fallback for None.
+  [[nodiscard]] bool flag(bool fallback) const { return given() ? bool(*this) : fallback; }
+  [[nodiscard]] int integer(int fallback) const { return given() ? integer() : fallback; }
+  [[nodiscard]] double real(double fallback) const { return given() ? real() : fallback; }
+  [[nodiscard]] Integers integers(const Integers& fallback) const {
+    return given() ? integers() : fallback;
+  }
+
+  /// One integer, or all those in nested lists or in a constant.
+  [[nodiscard]] Integers integers() const;
+  /// A list of sizes, of which None is unknown.
+  [[nodiscard]] Shape shape() const;
+  /// A tensor, a number, or nested lists of them.
+  [[nodiscard]] Tensor tensor() const;
+  /// tensor(), but a number stays one.
+  [[nodiscard]] TensorLike operand() const;
+
+  /// All that is no list or dict, from any depth.
+  [[nodiscard]] List leaves() const;
+  /// The same lists and dicts around other leaves.
+  [[nodiscard]] Value with_leaves(const std::function<Value(const Value&)>& replace) const;
+
+  /// For messages. Only a number or a text is spelled out.
+  [[nodiscard]] std::string spelling() const;
+
+ private:
+  template <class T>
+  const T& get(std::string_view expected) const;
+  [[noreturn]] void refuse(std::string_view expected) const;
+
+  std::variant<std::monostate, Scalar, std::string, std::shared_ptr<const List>,
+               std::shared_ptr<const Dict>, Flow, Link>
+      held_;
+  std::string key_;
+};
+
+/// JSON as Python writes it, with NaN and Infinity. What Keras has marked as a tuple becomes a
+/// list, and what it has marked as an array becomes a tensor.
+Value parse_json(std::string_view text);
+
+}  // namespace plait::keras

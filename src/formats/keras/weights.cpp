@@ -1,0 +1,178 @@
+#include "formats/keras/weights.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "core/variable.hpp"
+#include "ops/support.hpp"
+
+namespace plait::keras {
+namespace {
+
+bool is_opaque(const Layer& layer) { return layer.rule == nullptr && !layer.network; }
+
+void fill(const Layer& layer, Weight& weight, const Tensor& stored) {
+  weight.is_parameter &= is_floating(stored.dtype());
+  weight.variable = variable_over(widened(stored));
+  weight.variable.node().requires_grad = weight.is_parameter && !layer.is_frozen;
+}
+
+void add_unforeseen(Layer& layer, std::string name, const Tensor& stored) {
+  while (std::ranges::count(layer.weights, name, &Weight::name) > 0) name += '_';
+  fill(layer, layer.weights.emplace_back(std::move(name)), stored);
+}
+
+[[noreturn]] void fail_count(const Layer& layer, std::size_t needed, std::size_t stored) {
+  fail("the layer \"{}\" ({}) has {} weights, but the file has {} for it", layer.path, layer.kind,
+       needed, stored);
+}
+
+/// "DepthwiseConv2D" gives "depthwise_conv2d", and "GRUCell" gives "gru_cell".
+std::string snake_case(const std::string& name) {
+  const auto is_lower = [&](std::size_t i) { return name[i] >= 'a' && name[i] <= 'z'; };
+  std::string words;
+  for (std::size_t i = 0; i < name.size(); ++i) {
+    const bool is_capital = name[i] >= 'A' && name[i] <= 'Z';
+    if (is_capital && i > 0 && (is_lower(i - 1) || is_lower(i + 1))) words += '_';
+    words += is_capital ? static_cast<char>(name[i] - 'A' + 'a') : name[i];
+  }
+  return words;
+}
+
+/// A .keras file has a folder for each layer, whose name is its class and a counter. The weights in
+/// it are numbered.
+class Folders {
+ public:
+  explicit Folders(const Archive& archive) : archive_(archive) {}
+
+  void load(Layer& layer, const std::string& folder) {
+    if (!visited_.insert(&layer).second) return;
+    if (is_opaque(layer)) return load_all(layer, folder);
+    load_own(layer, folder);
+
+    std::map<std::string, int> counters;
+    for (const auto& [setting, part] : layer.parts) {
+      std::string path = folder.empty() ? setting : fmt::format("{}/{}", folder, setting);
+      if (setting == "layers" || setting == "cells") {
+        const bool keras_2 = layer.dialect.is_keras_2();
+        if (part->is_op || (keras_2 && visited_.contains(part))) continue;
+        const std::string name = snake_case(part->kind);
+        const int number = counters[name]++;
+        path += number == 0 ? '/' + name : fmt::format("/{}_{}", name, number);
+      }
+      load(*part, path);
+    }
+  }
+
+ private:
+  void load_own(Layer& layer, const std::string& folder) {
+    std::map<std::string, std::size_t> taken;
+    for (Weight& weight : layer.weights) {
+      const std::string vars =
+          fmt::format("{}/{}{}vars", folder, weight.folder, weight.folder.empty() ? "" : "/");
+      const std::size_t stored = archive_.datasets_in(vars).size();
+      const std::size_t needed = std::ranges::count(layer.weights, weight.folder, &Weight::folder);
+      // A wrapper may store a weight of its part again, before its own.
+      if (stored < needed || (stored > needed && layer.part("layer") == nullptr))
+        fail_count(layer, needed, stored);
+      const std::size_t number = stored - needed + taken[vars]++;
+      fill(layer, weight, archive_.dataset(fmt::format("{}/{}", vars, number)));
+    }
+    if (const auto words = archive_.asset(folder + "/vocabulary.txt")) {
+      if (layer.kind != "IntegerLookup") return;
+      std::string items = *words;
+      std::ranges::replace(items, '\n', ',');
+      Value::Dict config = layer.config.dict();
+      config["vocabulary"] = parse_json('[' + items + ']');
+      layer.config = config;
+    }
+  }
+
+  void load_all(Layer& layer, const std::string& folder) {
+    std::vector<std::string> paths = archive_.datasets_in(folder);
+    const auto rank = [](const std::string& path) {
+      const std::string parent = path.substr(0, path.rfind('/'));
+      return std::tuple(parent != "vars", parent, path.size(), path);
+    };
+    std::ranges::sort(paths, {}, rank);
+    for (const std::string& path : paths) {
+      std::string name = path;
+      if (const std::size_t at = name.rfind("vars/"); at != std::string::npos) name.erase(at, 5);
+      add_unforeseen(layer, name, archive_.dataset(fmt::format("{}/{}", folder, path)));
+    }
+  }
+
+  const Archive& archive_;
+  std::set<const Layer*> visited_;
+};
+
+/// An .h5 file has one list for each layer of the outermost model: first all that is trained in it
+/// or its parts, and then the rest. The names in it are not to be relied on.
+class List {
+ public:
+  List(const Archive& archive, Layer& layer)
+      : archive_(archive),
+        layer_(layer),
+        group_("model_weights/" + layer.name),
+        names_(archive.texts(group_ + "@weight_names")) {}
+
+  void load() && {
+    collect(layer_);
+    const auto is_trained = [](const Slot& slot) {
+      return slot.weight->is_parameter && slot.layer->config["trainable"].flag(true);
+    };
+    if (layer_.dialect.is_keras_2() || layer_.config["trainable"].flag(true))
+      std::ranges::stable_partition(slots_, is_trained);
+    if (slots_.size() != names_.size()) fail_count(layer_, slots_.size(), names_.size());
+    for (std::size_t i = 0; i < slots_.size(); ++i) {
+      const auto [layer, weight] = slots_[i];
+      if (!weight->variable.defined()) fill(*layer, *weight, stored(names_[i]));
+    }
+  }
+
+ private:
+  struct Slot {
+    const Layer* layer = nullptr;
+    Weight* weight = nullptr;
+  };
+
+  [[nodiscard]] Tensor stored(const std::string& name) const {
+    return archive_.dataset(fmt::format("{}/{}", group_, name));
+  }
+
+  void collect(Layer& layer) {
+    if (!visited_.insert(&layer).second) return;
+    if (is_opaque(layer)) return take_by_name(layer);
+    for (Weight& weight : layer.weights) slots_.push_back({&layer, &weight});
+    for (const Layer::Part& part : layer.parts) collect(*part.layer);
+  }
+
+  /// Only the names can tell which weights belong to a custom layer within another.
+  void take_by_name(Layer& layer) {
+    const bool is_loaded = !layer.weights.empty();
+    std::erase_if(names_, [&](const std::string& name) {
+      const std::size_t at = ('/' + name).find('/' + layer.name + '/');
+      if (at == std::string::npos && &layer != &layer_) return false;
+      const std::string own = name.substr(at == std::string::npos ? 0 : at + layer.name.size() + 1);
+      if (!is_loaded) add_unforeseen(layer, own.substr(0, own.rfind(':')), stored(name));
+      return true;
+    });
+  }
+
+  const Archive& archive_;
+  Layer& layer_;
+  std::string group_;
+  std::vector<std::string> names_;
+  std::vector<Slot> slots_;
+  std::set<const Layer*> visited_;
+};
+
+}  // namespace
+
+void load_weights(Layer& model, const Archive& archive) {
+  if (!archive.is_h5()) return Folders(archive).load(model, "");
+  for (const Layer::Part& part : model.parts) List(archive, *part.layer).load();
+}
+
+}  // namespace plait::keras
