@@ -88,10 +88,16 @@ def nested_channels_first() -> Any:
 
     def block(channels: int, name: str) -> Any:
         x = keras.Input((channels, None, None))
-        y = layers.BatchNormalization(axis=1)(layers.Conv2D(channels, 3, padding="same", **first)(x))
+        y = layers.BatchNormalization(axis=1)(
+            layers.Conv2D(channels, 3, padding="same", **first)(x)
+        )
         return keras.Model(x, layers.ReLU()(layers.Add()([x, y])), name=name)
 
-    stem = [layers.Conv2D(16, 3, 2, "same", **first), block(16, "inner"), layers.MaxPooling2D(**first)]
+    stem = [
+        layers.Conv2D(16, 3, 2, "same", **first),
+        block(16, "inner"),
+        layers.MaxPooling2D(**first),
+    ]
     twice = block(16, "twice")
     image = keras.Input((3, 32, 32), name="x")
     features = twice(twice(keras.Sequential(stem, name="stem")(image)))
@@ -187,7 +193,10 @@ MODELS = {
         Entry("transformer", "Transformer encoder", transformer_encoder, sentences),
         Entry("lstm", "LSTM", lstm, sentences),
         Entry(
-            "nested", "Nested channels-first CNN", nested_channels_first, partial(torch_zoo.images, size=32)
+            "nested",
+            "Nested channels-first CNN",
+            nested_channels_first,
+            partial(torch_zoo.images, size=32),
         ),
     ]
 }

@@ -30,7 +30,9 @@ class _Function:
     def __init__(self, graph: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
         self.graph = graph
         nodes = graph.graph.find_nodes(op="placeholder")
-        tensors = {i for i, x in enumerate(examples) if torch.is_tensor(x) and not _is_float(nodes[i])}
+        tensors = {
+            i for i, x in enumerate(examples) if torch.is_tensor(x) and not _is_float(nodes[i])
+        }
         self.weights = sorted(i for i in tensors if _is_weight(examples[i]))
         self.arguments = sorted(tensors.difference(self.weights))
 
@@ -122,7 +124,9 @@ def _beyond_inference(program: ExportedProgram) -> str | None:
             continue
         given = dict(zip((each.name for each in schema.arguments), node.args, strict=False))
         given |= node.kwargs
-        drops = given.get("dropout_p") or (given.get("train") and given.get("p", given.get("dropout")))
+        drops = given.get("dropout_p") or (
+            given.get("train") and given.get("p", given.get("dropout"))
+        )
         tracks = given.get("training") or given.get("use_input_stats")
         if drops or (tracks and given.get("running_mean") is not None):
             return "is in training mode; call eval() first"
@@ -131,7 +135,9 @@ def _beyond_inference(program: ExportedProgram) -> str | None:
             if argument.alias_info and isinstance(value, torch.fx.Node) and value in views:
                 if argument.alias_info.is_write:
                     return "writes to an input or a weight"
-                views.update([node, *(each for each in node.users if each.name.startswith("getitem"))])
+                views.update(
+                    [node, *(each for each in node.users if each.name.startswith("getitem"))]
+                )
     return None
 
 

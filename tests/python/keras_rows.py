@@ -251,14 +251,18 @@ def randomize(model):
     for weight in model.weights:
         if "float" in str(weight.dtype) and weight.name.split(":")[0] not in ("mean", "variance"):
             values = rng.normal(0, 0.4, tuple(weight.shape))
-            weight.assign((np.abs(values) + 0.5 if "variance" in weight.name else values).astype("f"))
+            weight.assign(
+                (np.abs(values) + 0.5 if "variance" in weight.name else values).astype("f")
+            )
     return model
 
 
 def leaves(value):
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value)]
-    return [x for item in value for x in leaves(item)] if isinstance(value, list | tuple) else [value]
+    return (
+        [x for item in value for x in leaves(item)] if isinstance(value, list | tuple) else [value]
+    )
 
 
 def model_of(keras, row, open_sizes=False, **scope):

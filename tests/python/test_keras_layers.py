@@ -24,7 +24,9 @@ def check(model, inputs, expected, tolerance=2e-5):
     assert all(spec.shape is not None for spec in model.outputs)
     for ours, theirs in zip(results(model, inputs), expected, strict=True):
         # The back ends of Keras do not agree on the width of integers.
-        assert_close(ours, theirs.astype(ours.dtype) if theirs.dtype.kind == "i" else theirs, tolerance)
+        assert_close(
+            ours, theirs.astype(ours.dtype) if theirs.dtype.kind == "i" else theirs, tolerance
+        )
         assert ours.dtype.kind == theirs.dtype.kind
 
 
@@ -71,4 +73,9 @@ def test_keras_2(number, row, suffix, older_files):
     with np.load(older_files / f"{number}.npz") as expected:
         # TensorFlow's cubic weights come from a table of 1,024.
         tolerance = 2e-3 if "bicubic" in row else 2e-5
-        check(plait.load(older_files / f"{number}{suffix}"), operands(row), expected.values(), tolerance)
+        check(
+            plait.load(older_files / f"{number}{suffix}"),
+            operands(row),
+            expected.values(),
+            tolerance,
+        )

@@ -148,7 +148,9 @@ def test_keywords_and_open_sizes_take_any_padded_batch(device):
     assert [spec.shape for spec in model.inputs] == [(None, None)] * 2
     for batch, length in [(1, 1), (1, 9), (5, 2), (4, 33)]:
         tokens = zoo.tokens(batch, length, vocabulary=50)
-        tokens = transformers.BatchEncoding({name: tokens[name] for name in example}, tensor_type="pt")
+        tokens = transformers.BatchEncoding(
+            {name: tokens[name] for name in example}, tensor_type="pt"
+        )
         assert_close(model.run(tokens)["logits"].numpy(), module(**tokens).logits.detach().numpy())
 
 
@@ -195,13 +197,20 @@ def test_load_cuts_at_a_module():
     module = seeded_cnn()
     model = plait.load(archive(module, IMAGES), outputs=["3"])
     assert_agree(model, module[:4], IMAGES)
-    assert [name for name, _ in model.named_parameters()] == ["0.weight", "0.bias", "1.weight", "1.bias"]
+    assert [name for name, _ in model.named_parameters()] == [
+        "0.weight",
+        "0.bias",
+        "1.weight",
+        "1.bias",
+    ]
 
 
 def test_unsupported_ops_are_listed_at_once_and_a_rule_fills_the_gap():
     module = Function(lambda _, x: torch.special.i0(x) + torch.digamma(x) + torch.digamma(-x))
     file = archive(module, IMAGES)
-    with pytest.raises(plait.Error, match=r"(?s)aten\.digamma.*aten\.special_i0.*register_torch_rule"):
+    with pytest.raises(
+        plait.Error, match=r"(?s)aten\.digamma.*aten\.special_i0.*register_torch_rule"
+    ):
         plait.load(file)
 
     @torch.library.custom_op("plait_tests::shift", mutates_args=())
@@ -217,7 +226,10 @@ def test_unsupported_ops_are_listed_at_once_and_a_rule_fills_the_gap():
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda file: torch.save(cnn().state_dict(), file), "only weights|load_state_dict|torch.save"),
+        (
+            lambda file: torch.save(cnn().state_dict(), file),
+            "only weights|load_state_dict|torch.save",
+        ),
         (lambda file: torch.jit.save(torch.jit.script(nn.ReLU()), file), "TorchScript"),
     ],
 )

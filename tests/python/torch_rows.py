@@ -34,7 +34,7 @@ FAMILIES = {
         x.long(), x.bool(), i.type_as(x), x.to(i), x.to("cpu", torch.float64), x.view(torch.int32)
         torch.cat([i, x]), torch.stack([m, i]), x * x.shape[0], x / x.shape[0] ** 0.5, i + x.shape[0]
         x.half() * x.shape[0], i.int() * x.shape[0], i * (x.shape[0] / 2), x.shape[0] // 2, x.numel()
-        x + max(x.shape[0], 4), x[: (x.shape[0] + 1) // 2], x + int(x.shape[0] * 0.7)
+        x + max(x.shape[0], 4), x[: (x.shape[0] + 1) // 2], x + torch.sym_int(x.shape[0] * 0.7)
     """,
     "activations": """
         x.relu(), F.relu6(5 * x), F.hardtanh(x), F.hardtanh(i, -1, 2), F.leaky_relu(x, 0.2)

@@ -49,7 +49,13 @@ class Folders {
   void load(Layer& layer, const std::string& folder) {
     if (!visited_.insert(&layer).second) return;
     if (is_opaque(layer)) return load_all(layer, folder);
-    load_own(layer, folder);
+    // A layer that several models share is written down in each, and has its weights in the first.
+    const auto [first, is_first] = namesakes_.try_emplace({layer.kind, layer.name}, &layer);
+    if (!is_first && archive_.datasets_in(folder).empty() && !layer.weights.empty()) {
+      layer.weights = first->second->weights;
+    } else {
+      load_own(layer, folder);
+    }
 
     std::map<std::string, int> counters;
     for (const auto& [setting, part] : layer.parts) {
@@ -105,6 +111,8 @@ class Folders {
 
   const Archive& archive_;
   std::set<const Layer*> visited_;
+  /// The first layer of each kind and name.
+  std::map<std::pair<std::string, std::string>, const Layer*> namesakes_;
 };
 
 /// An .h5 file has one list for each layer of the outermost model: first all that is trained in it

@@ -75,8 +75,9 @@ Tensor dropped(const Site& s, const Tensor& x, double rate, const Integers& shar
   const std::optional<bool> training = s.training();
   if (rate == 0 || training == false) return x;
   if (!training) {
-    return shared_axes.empty() ? dropout_layer(x, rate, false)
-                               : with_shape(dropout_slices_layer(x, shared_axes, rate, false), x.shape());
+    return shared_axes.empty()
+               ? dropout_layer(x, rate, false)
+               : with_shape(dropout_slices_layer(x, shared_axes, rate, false), x.shape());
   }
   return disturbed(s, x, [rate, shared_axes](const Tensor& y) {
     return y * dropout(ones(noise_shape(y, shared_axes), {.dtype = y.dtype()}), rate);

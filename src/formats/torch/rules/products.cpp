@@ -44,8 +44,11 @@ Tensor bilinear_form(const Node& n) {
 
 /// What bilinear() becomes in core ATen.
 Tensor trilinear_form(const Node& n) {
-  const auto spread = [&](int i, const char* axes) { return expand_dims(n.cast(i), n.integers(axes)); };
-  return sum(spread(0, "expand1") * spread(1, "expand2") * spread(2, "expand3"), n.integers("sumdim"));
+  const auto spread = [&](int i, const char* axes) {
+    return expand_dims(n.cast(i), n.integers(axes));
+  };
+  return sum(spread(0, "expand1") * spread(1, "expand2") * spread(2, "expand3"),
+             n.integers("sumdim"));
 }
 
 /// Without an axis, cross() takes the first of size 3.
