@@ -4,6 +4,7 @@
 
 A route's figure is its largest difference from the framework, as a share of the largest output.
 IREE's is its difference from plait. The script fails if one is beyond its tolerance.
+† marks a model that IREE compiles only without the flags that tune it.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ import plait
 import torch_zoo
 import turns
 import with_iree
+import zoo
 from with_iree import Arrays
 from zoo import Inputs
 
@@ -82,7 +84,11 @@ def print_model(subject: Subject, folder: Path, options: argparse.Namespace) -> 
 
     model = plait.load(paths[0], device="cpu")
     model.save(folder / "model.mlir", shapes={name: x.shape for name, x in inputs.items()})
-    compiled = with_iree.build(folder / "model.mlir")
+    title = subject.title
+    try:
+        compiled = with_iree.build(folder / "model.mlir", *with_iree.TUNING)
+    except RuntimeError:
+        compiled, title = with_iree.build(folder / "model.mlir"), f"{title} †"
     arguments = [inputs[spec.name] for spec in model.inputs]
     iree_error = difference(with_iree.runner(compiled)(arguments), run(model, inputs))
 
@@ -92,14 +98,37 @@ def print_model(subject: Subject, folder: Path, options: argparse.Namespace) -> 
         ours = partial(in_plait, paths[0], inputs, options.threads)
         theirs = partial(in_iree, compiled, arguments, options.threads)
         times = turns.compare(ours, theirs, options.turns, IREE_TOLERANCE)[:3]
-    turns.print_row(subject.title, *(f"{error:.0e}" for error in [*errors, iree_error]), *times)
+    turns.print_row(title, *(f"{error:.0e}" for error in [*errors, iree_error]), *times)
     return is_right
+
+
+def from_module(inputs: Inputs, threads: int) -> tuple[NDArray[Any], turns.Turn]:
+    plait.set_num_threads(threads)
+    call = partial(run, torch_zoo.open_distilbert(), inputs)
+    return call()[0], turns.repeating(call)
+
+
+def print_distilbert(options: argparse.Namespace) -> None:
+    """Both routes leave the batch and the length open."""
+    module = zoo.by_position(torch_zoo.distilbert(), tuple(torch_zoo.plain_tokens()))
+    print()
+    turns.print_row("DistilBERT", "from_torch, ms", "ONNX, ms", "Speed", "Spread", "Difference")
+    turns.print_row("---", *["---:"] * 5)
+    with tempfile.TemporaryDirectory() as folder:
+        path = zoo.export(module, torch_zoo.plain_tokens(2), Path(folder, "model.onnx"))
+        for batch, length in [(1, 16), (8, 64)]:
+            inputs = torch_zoo.plain_tokens(batch, length=length)
+            ours = partial(from_module, inputs, options.threads)
+            theirs = partial(in_plait, path, inputs, options.threads)
+            turns.print_row(
+                f"{batch}x{length}", *turns.compare(ours, theirs, options.turns, TOLERANCE)
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--no-timing", dest="timing", action="store_false")
-    names = [name for table in TABLES.values() for name in table]
+    names = [name for table in TABLES.values() for name in table] + ["distilbert"]
     options = turns.parse_options(parser, names, names, turns.FEWEST_TURNS)
     versions = (f"{name} {version(name)}" for name in ("torch", "keras", "iree-base-compiler"))
     print(f"{', '.join(versions)}; float32, batch 1, {options.threads} threads.")
@@ -113,6 +142,8 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 if not print_model(table[name], Path(folder), options):
                     wrong.append(name)
+    if options.timing and "distilbert" in options.models:
+        print_distilbert(options)
     if wrong:
         sys.exit(f"beyond the tolerance: {', '.join(wrong)}")
 

@@ -19,11 +19,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+import plait
 import zoo
 from zoo import Inputs
 
 if TYPE_CHECKING:
     from torch import nn
+
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def images(batch: int = 1, seed: int = 0, size: int = 224, name: str = "x") -> Inputs:
@@ -39,8 +42,8 @@ def padded_tokens(batch: int = 1, seed: int = 0) -> Inputs:
     return {name: value[1:] for name, value in zoo.tokens(batch + 1, 64, seed).items()}
 
 
-def plain_tokens(batch: int = 1, seed: int = 0) -> Inputs:
-    tokens = zoo.tokens(batch, 64, seed)
+def plain_tokens(batch: int = 1, seed: int = 0, length: int = 64) -> Inputs:
+    tokens = zoo.tokens(batch, length, seed)
     return {name: tokens[name] for name in ("input_ids", "attention_mask")}
 
 
@@ -71,6 +74,16 @@ def from_transformers(kind: str, name: str, **settings: Any) -> nn.Module:
 
     module: nn.Module = getattr(transformers, kind).from_pretrained(name, **settings).eval()
     return module
+
+
+def distilbert() -> nn.Module:
+    return from_transformers("AutoModelForSequenceClassification", DISTILBERT)
+
+
+def open_distilbert() -> plait.Model:
+    example = plain_tokens(2)
+    dynamic = dict.fromkeys(example, (0, 1))
+    return plait.from_torch(distilbert(), kwargs=example, dynamic=dynamic, device="cpu")
 
 
 def lstm() -> nn.Module:

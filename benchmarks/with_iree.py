@@ -16,12 +16,20 @@ FLAGS = [
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
 ]
+# Of the settings that were tried, these give IREE its best times. Some models do not compile so.
+TUNING = [
+    "--iree-opt-level=O3",
+    "--iree-opt-data-tiling",
+    "--iree-global-opt-use-im2col-for-convs",
+    "--iree-llvmcpu-stack-allocation-limit=262144",
+]
 
 
-def build(source: Path) -> Path:
+def build(source: Path, *flags: str) -> Path:
     target = source.with_suffix(".vmfb")
     compiler = Path(sys.executable).with_name("iree-compile")
-    done = subprocess.run([compiler, *FLAGS, source, "-o", target], capture_output=True, text=True)
+    command = [str(compiler), *FLAGS, *flags, str(source), "-o", str(target)]
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
         # A message may quote a line of weights.
         lines = (line[:400] for line in done.stderr.splitlines()[:20])

@@ -1,5 +1,5 @@
-// Cuts a pretrained ONNX classifier at a tensor, gives it a new head, fine-tunes it on a folder of
-// pictures for each class, and saves it as ONNX.
+// Cuts a pretrained classifier from ONNX, PyTorch or Keras at a layer, gives it a new head,
+// fine-tunes it on a folder of pictures for each class, and saves it as ONNX.
 #include <iostream>
 #include <plait/plait.hpp>
 
@@ -7,11 +7,13 @@ namespace nn = plait::nn;
 
 int main(int argc, char** argv) try {
   if (argc != 5) {
-    std::cerr << "usage: finetune MODEL.onnx FEATURES FOLDER OUT.onnx\n";
+    std::cerr << "usage: finetune MODEL FEATURES FOLDER OUT.onnx\n";
     return 2;
   }
   const plait::Model body = plait::load(argv[1], {.outputs = {argv[2]}});
-  const plait::PreprocessOptions recipe{.size = 96, .crop_fraction = 1};
+  plait::PreprocessOptions recipe{.size = 96, .crop_fraction = 1};
+  if (const auto& shape = body.inputs().at(0).shape; shape && shape->at(3) == 3)
+    recipe.layout = plait::ImageLayout::nhwc;
   const plait::Dataset pictures =
       plait::image_folder(argv[3], {.preprocess = recipe, .augmentation = {.flip = true}});
   const auto [train, held_out] = pictures.split(0.25);

@@ -112,6 +112,40 @@ def test_the_cnn_learns_from_another_folder(language, device, tmp_path):
     assert accuracy_in(output_of("fashion_mnist", language, device, "cnn", tmp_path)) >= 75
 
 
+CLASSES = {"bag": 8, "dress": 3, "sneaker": 7}
+
+
+def write_pictures(root):
+    images, labels = idx_files.fashion_test_set()
+    for name, label in CLASSES.items():
+        for number, image in enumerate(images[labels == label][:167]):
+            folder = root / ("seen" if number < 67 else "unseen") / name
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(folder / f"{number}.png")
+
+
+def test_a_keras_file_is_fine_tuned_in_cpp(device, tmp_path):
+    import keras
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+    stem = [layers.Conv2D(8, 5, 4), layers.BatchNormalization(momentum=0.5), layers.ReLU()]
+    body = [
+        layers.Conv2D(8, 3, 2, activation="relu", name="conv"),
+        layers.MaxPooling2D(name="pool"),
+    ]
+    source = keras.Sequential([keras.Input((96, 96, 3)), *stem, *body, layers.Dense(2)])
+    source.save(tmp_path / "source.keras")
+    write_pictures(tmp_path)
+    arguments = tmp_path / "source.keras", "pool", tmp_path / "seen", tmp_path / "tuned.onnx"
+    assert accuracy_in(output_of("finetune", "c++", device, *arguments)) >= 90
+
+    tuned = plait.load(tmp_path / "tuned.onnx").state_dict()["0.conv/kernel"].numpy()
+    assert 0 < np.abs(tuned - source.get_layer("conv").get_weights()[0]).max() < 0.01
+    report = output_of("plait", "c++", device, "eval", arguments[-1], tmp_path / "unseen", "--json")
+    assert json.loads(report)["top1"] >= 0.9
+
+
 @pytest.mark.zoo
 @pytest.mark.parametrize("folded", [True, False], ids=["as usual", "for training"])
 def test_resnet_is_fine_tuned_and_saved_in_cpp(folded, device, tmp_path):
@@ -130,20 +164,13 @@ def test_resnet_is_fine_tuned_and_saved_in_cpp(folded, device, tmp_path):
         training=torch.onnx.TrainingMode.EVAL if folded else torch.onnx.TrainingMode.TRAINING,
         do_constant_folding=folded,
     )
-    images, labels = idx_files.fashion_test_set()
-    classes = {"bag": 8, "dress": 3, "sneaker": 7}
-    for name, label in classes.items():
-        for number, image in enumerate(images[labels == label][:167]):
-            folder = tmp_path / ("seen" if number < 67 else "unseen") / name
-            folder.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(folder / f"{number}.png")
-
+    write_pictures(tmp_path)
     arguments = source, "/global_pool/flatten/Flatten", tmp_path / "seen", tuned
     assert accuracy_in(output_of("finetune", "c++", device, *arguments)) >= 90
     assert len((EXAMPLES / "finetune.cpp").read_text().splitlines()) < 50
 
     model = plait.load(tuned)
-    assert model.labels == list(classes)
+    assert model.labels == list(CLASSES)
     pictures = sorted((tmp_path / "unseen").glob("*/*0.png"))
     batch = [plait.preprocess(plait.load_image(path), **model.preprocessing) for path in pictures]
     inputs = {"input": np.concatenate(batch)}
