@@ -75,11 +75,12 @@ def seeded(make: Callable[[], nn.Module], calibration: Inputs | None = None) -> 
             elif parameter.ndim == 1:
                 parameter.uniform_(0.5, 1.5)
         if calibration is not None:
-            for layer in module.modules():
-                if isinstance(layer, nn.BatchNorm2d):
-                    layer.reset_running_stats()
-                    layer.momentum = None  # The plain average, here of one batch.
+            norms = {x: x.momentum for x in module.modules() if isinstance(x, nn.BatchNorm2d)}
+            for layer in norms:
+                layer.momentum = 1.0  # The statistics become those of this batch.
             module.train()(*map(torch.from_numpy, calibration.values()))
+            for layer, momentum in norms.items():
+                layer.momentum = momentum
     return module.eval()
 
 
