@@ -1,7 +1,7 @@
 """The back end of torch.compile(module, backend="plait"), which PyTorch finds by its entry point.
 
 PyTorch hands over a graph whose inputs are all that it reads: the weights, the arguments, and the
-sizes that it has left open. The weights go back into a module, so that plait can fold and pack them.
+sizes that it has left open. The weights go back into a module, for plait to fold and pack them.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.utils.dlpack import from_dlpack
 
 from ._core import Model
 from ._scopes import no_grad
@@ -110,7 +111,9 @@ class _WithWeights(torch.nn.Module):
 
     def forward(self, *arguments: torch.Tensor) -> Any:
         function = self._function
-        inputs = self._numbers | dict(zip(function.arguments, arguments, strict=True))
+        inputs: dict[int, Any] = self._numbers | dict(
+            zip(function.arguments, arguments, strict=True)
+        )
         inputs |= {i: getattr(self, f"weight_{i}") for i in function.weights}
         inputs |= {i: inputs[owner].size(axis) for i, (owner, axis) in function.sizes.items()}
         return self.graph(*(inputs[i] for i in range(len(inputs))))
@@ -162,7 +165,7 @@ class _Variant:
             results = self._model(*(inputs[i].detach() for i in self.function.arguments))
         # PyTorch may write to what it gets.
         return tuple(
-            torch.from_dlpack(y).clone() if is_tensor else y.item()
+            from_dlpack(y).clone() if is_tensor else y.item()
             for y, is_tensor in zip(
                 results if isinstance(results, tuple) else [results], self._is_tensor, strict=True
             )
@@ -190,7 +193,7 @@ class _Recomputed(torch.autograd.Function):
             context.numbers[i] if x is None else x.detach().requires_grad_(needs[i])
             for i, x in enumerate(context.saved_tensors)
         ]
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             for y, gradient in zip(context.graph(*inputs), gradients, strict=True):
                 if getattr(y, "requires_grad", False):
                     y.backward(gradient, retain_graph=True)

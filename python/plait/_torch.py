@@ -113,7 +113,7 @@ class _Examples:
         import torch
 
         self.names: list[str] = []
-        self.shapes = torch.export.ShapesCollection()
+        self.shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
         self._dynamic = dynamic
 
     def prepare(self, name: str, value: Any) -> Any:
@@ -124,7 +124,7 @@ class _Examples:
         if type(value) in (tuple, list):
             return type(value)(self.prepare(f"{name}_{i}", item) for i, item in enumerate(value))
         if isinstance(value, Tensor):
-            value = torch.from_dlpack(value.to("cpu"))
+            value = torch.utils.dlpack.from_dlpack(value.to("cpu"))
         if isinstance(value, np.ndarray):
             value = torch.from_numpy(value.copy())
         if not isinstance(value, torch.Tensor):

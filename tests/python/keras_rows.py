@@ -1,7 +1,7 @@
 """Expressions over Keras's layers and ops. Each becomes a model of the operands that it names.
 
-A row that is "fixed" needs known sizes. One has "no gradient" where Keras's back ends disagree on it,
-as they do for a query whose keys are all masked.
+A row that is "fixed" needs known sizes. One has "no gradient" where Keras's back ends disagree on
+it, as they do for a query whose keys are all masked.
 
     python keras_rows.py FOLDER    writes those that Keras 2 has, with its answers
 """
@@ -182,7 +182,8 @@ NEWER_LAYERS = """
     ops.reshape(v, (-1, 2, 3)), ops.expand_dims(x, 1), ops.squeeze(v[:, :1], 1)
     ops.transpose(im, (0, 3, 1, 2)), ops.moveaxis(im, 1, -1), ops.flip(x, 1), ops.roll(x, 2, 1)
     ops.tile(x, (1, 2, 3)), ops.repeat(x, 2, 1), ops.tril(x), ops.triu(x, 1)
-    ops.pad(x, ((0, 0), (1, 2), (0, 1)), constant_values=3), ops.pad(x, ((0, 0), (1, 2), (0, 0)), "reflect")
+    ops.pad(x, ((0, 0), (1, 2), (0, 1)), constant_values=3)
+    ops.pad(x, ((0, 0), (1, 2), (0, 0)), "reflect")
     ops.concatenate([x, z], 1), ops.stack([x, y], -1), ops.unstack(v, axis=1)
     ops.split(x, 3, -1), ops.split(x, [1, 4], 2)
     x[:, 0], x[:, -1, :], x[..., 1:5:2], x[:, 1:, None], im[:, :-1, 2:, 0]
@@ -272,7 +273,7 @@ def model_of(keras, row, open_sizes=False, **scope):
 
     inputs = {}
     for name in names_in(row):
-        shape, kind, open_axes = OPERANDS[name]
+        shape, _, open_axes = OPERANDS[name]
         shape = [None if open_sizes and i in open_axes else n for i, n in enumerate(shape)]
         inputs[name] = keras.Input(shape[1:], dtype=operand(name).dtype.name, name=name)
     words = keras.layers.Embedding(10, 6, mask_zero=True)

@@ -376,7 +376,7 @@ class TestExternalData:
 def zipped():
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as file:
-        file.writestr("data.pkl", "")
+        file.writestr("notes.txt", "")
     return archive.getvalue()
 
 

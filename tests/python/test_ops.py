@@ -435,7 +435,7 @@ NOT_OPS = (
     "uniform nonzero accuracy confusion_matrix csv_logger early_stopping evaluate fit "
     "format_confusion_matrix idx_dataset image_folder load_checkpoint load_idx load_pth "
     "mnist_dataset save_checkpoint onnx_ops register_onnx_rule "
-    "register_keras_rule register_torch_rule from_torch "
+    "register_keras_rule register_torch_rule from_keras from_torch "
     # test_quantization.py has these, whose oracle is not PyTorch.
     "bitcast quantize dequantize"
 )

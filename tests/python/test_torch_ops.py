@@ -1,4 +1,4 @@
-"""PyTorch's ops against PyTorch: as exported, with open sizes, as core ATen, and their gradients."""
+"""PyTorch's ops against PyTorch: values, gradients, with open sizes, and as core ATen."""
 
 import functools
 
@@ -44,6 +44,7 @@ def operands(batch=3, height=7, width=9):
     }
 
 
+OPERAND_NAMES = list(operands())
 OPEN_AXES = {"im": [0, 2, 3], "seq": [0, 2]} | {name: [0] for name in "xypijmk"}
 
 
@@ -57,19 +58,16 @@ def results_of(row, values):
 
 def module_of(rows):
     def forward(_, *inputs):
-        values = dict(zip(operands.names, inputs, strict=True))
+        values = dict(zip(OPERAND_NAMES, inputs, strict=True))
         return {name: y for row in rows for name, y in results_of(row, values).items()}
 
     return Function(forward)
 
 
-operands.names = list(operands())
-
-
 @functools.cache
 def model_of(rows, open_sizes=False, decomposed=False):
     shapes = [
-        dict.fromkeys(OPEN_AXES.get(name, ()), torch.export.Dim.AUTO) for name in operands.names
+        dict.fromkeys(OPEN_AXES.get(name, ()), torch.export.Dim.AUTO) for name in OPERAND_NAMES
     ]
     file = archive(
         module_of(rows),

@@ -61,7 +61,7 @@ def assert_gradients_agree(model, module, *inputs, tolerance=1e-4):
     expected = pytree.tree_leaves(module(*inputs))[0]
     weights = randn(*expected.shape)
     (expected * weights).sum().backward()
-    actual = next(iter(model.run(dict(zip([x.name for x in model.inputs], inputs))).values()))
+    actual = pytree.tree_leaves(model(*inputs))[0]
     (actual * plait.tensor(weights)).sum().backward()
 
     theirs = {name: p.grad for name, p in module.named_parameters() if p.grad is not None}

@@ -8,7 +8,8 @@ FAMILIES = {
     "arithmetic": """
         x + y, x - 2, 2 - x, x * y, x / p, 3 / p, -x, +x, x**2, p**x, 2**x, x**3, p**-0.5
         torch.add(x, y, alpha=2), torch.sub(x, 3, alpha=0.5), torch.rsub(x, y, alpha=3)
-        (x // p).detach(), x % p, x.fmod(p), x.div(p, rounding_mode="floor"), x.div(p, rounding_mode="trunc")
+        (x // p).detach(), x % p, x.fmod(p)
+        x.div(p, rounding_mode="floor"), x.div(p, rounding_mode="trunc")
         i // -3, i % -3, i.fmod(3), i.div(-2, rounding_mode="trunc"), i / 2, i**2, i * j - 1
         x.addcmul(y, p, value=2), x.addcdiv(y, p), x.lerp(y, 0.3), x.lerp(y, p)
         x.maximum(y), x.minimum(y), torch.max(x, y), x.fmax(x.log().detach()), x.fmin(y)
@@ -22,7 +23,8 @@ FAMILIES = {
         x.abs(), x.sign(), x.square(), p.reciprocal(), p.sqrt(), p.rsqrt(), x.exp(), x.exp2()
         x.expm1(), p.log(), p.log1p(), p.log2(), p.log10(), x.sigmoid().logit(0.2)
         x.erf(), x.erfc(), (x.tanh() / 2).erfinv(), torch.special.ndtr(x), x.sinc(), x.deg2rad()
-        x.floor(), x.ceil(), x.trunc(), x.frac(), x.round(), x.round(decimals=1), i.floor(), i.round()
+        x.floor(), x.ceil(), x.trunc(), x.frac()
+        x.round(), x.round(decimals=1), i.floor(), i.round()
         x.sin(), x.cos(), (x / 4).tan(), (x / 5).asin(), (x / 5).acos(), x.atan(), i.sin()
         x.sinh(), x.cosh(), x.tanh(), x.asinh(), (p + 1).acosh(), (x / 5).atanh()
     """,
@@ -30,10 +32,13 @@ FAMILIES = {
         x.half() + s, x.half() * 2.5, x.half() + y, x.double() + s, x + s.double(), i + s.double()
         i.int() + i.sum(), i.int() * 2, i * 0.5, m + 1, m + m, m * x, i.to(torch.int8) + i.int()
         m.to(torch.uint8) * 200 + 100, i.int() < 2**40 + j, x.bfloat16() * y.half()
-        i.int().sum(), m.sum(1), m.cumsum(1), i.sum(dtype=torch.float32), x.half().softmax(1, torch.float)
+        i.int().sum(), m.sum(1), m.cumsum(1)
+        i.sum(dtype=torch.float32), x.half().softmax(1, torch.float)
         x.long(), x.bool(), i.type_as(x), x.to(i), x.to("cpu", torch.float64), x.view(torch.int32)
-        torch.cat([i, x]), torch.stack([m, i]), x * x.shape[0], x / x.shape[0] ** 0.5, i + x.shape[0]
-        x.half() * x.shape[0], i.int() * x.shape[0], i * (x.shape[0] / 2), x.shape[0] // 2, x.numel()
+        torch.cat([i, x]), torch.stack([m, i]), x * x.shape[0]
+        x / x.shape[0] ** 0.5, i + x.shape[0]
+        x.half() * x.shape[0], i.int() * x.shape[0], i * (x.shape[0] / 2)
+        x.shape[0] // 2, x.numel()
         x + max(x.shape[0], 4), x[: (x.shape[0] + 1) // 2], x + torch.sym_int(x.shape[0] * 0.7)
     """,
     "activations": """
@@ -57,7 +62,8 @@ FAMILIES = {
         x.tensor_split(4, 2), x.tensor_split([1, 3], 1), im.split([2, im.shape[2] - 2], 2)
         v.expand(x.shape[0], -1), v.expand_as(x), s.broadcast_to(im.shape), x.unfold(2, 3, 2)
         x.diagonal(0, 1, 2), x.diagonal(-1, 2, 1), w.diagonal(2), w.as_strided((2, 3), (7, 2), 1)
-        w.t().as_strided((3,), (2,)), x.slice_scatter(y[:, :2], 1, 1, 3), x.select_scatter(v.expand(4, 6), 0, -1)
+        w.t().as_strided((3,), (2,)), x.slice_scatter(y[:, :2], 1, 1, 3)
+        x.select_scatter(v.expand(4, 6), 0, -1)
         w.diagonal_scatter(v[:5])
     """,
     "in_place": """
@@ -68,7 +74,8 @@ FAMILIES = {
         z = x.detach() * 1; a, b = z.chunk(2, 2); a *= 2; b.sigmoid_(); a + b, z
         z = x.detach() * 1; z.unbind(1)[2].add_(1); z.permute(2, 0, 1)[1:, 0].copy_(s); z
         z = x * 1; z.reshape(-1)[0] = 9; z.mT.reshape(-1)[1] = 8; z.flatten(1)[:, 2] = 7; z
-        z = x * 1; z.contiguous().add_(1); z.mT.contiguous().add_(2); z.float().add_(4); z.double().add_(8); z
+        z = x * 1; z.contiguous().add_(1); z.mT.contiguous().add_(2); z
+        z = x * 1; z.float().add_(4); z.double().add_(8); z
         z = w * 1; z.diagonal().mul_(3); z.unsqueeze_(0); z.squeeze_(0); z.t_(); z
         z = x * 1; z[m] = 0; z.masked_fill_(y > 1, 2); z.clamp_(max=1.5); z
         z = x * 1; z[:, [0, 2]] = y[:, :2]; z[:, :, k[0, 0, :1]] += 1; z
@@ -83,25 +90,30 @@ FAMILIES = {
         torch.zeros(x.shape[0], 2), torch.ones(()), torch.full((2, x.shape[0]), 3), x.new_ones(3)
         torch.zeros_like(i), torch.ones_like(x, dtype=torch.bool), torch.full_like(x, x.shape[0])
         i.new_full((2,), 2.5), torch.tensor([1.5, 2]) * s, torch.scalar_tensor(2), x.new_zeros(())
-        torch.arange(x.shape[0]), torch.arange(1, 2, 0.25), torch.arange(x.shape[0], 0, -2, dtype=torch.half)
+        torch.arange(x.shape[0]), torch.arange(1, 2, 0.25)
+        torch.arange(x.shape[0], 0, -2, dtype=torch.half)
         torch.linspace(-1, 1, 5), torch.linspace(0, 1, 1), torch.logspace(0, 2, 3), torch.eye(3, 4)
         torch.eye(x.shape[0]), F.one_hot(k, 5), torch.hann_window(6), torch.hamming_window(5, False)
         torch.blackman_window(7)
     """,
     "joining": """
         torch.cat([x, y], -1), torch.cat([x.new_zeros(0), x], 1), torch.stack([x, y], -1)
-        torch.vstack([v, w]), torch.hstack([v, v]), torch.hstack([x, y]), torch.broadcast_tensors(x, v)
+        torch.vstack([v, w]), torch.hstack([v, v])
+        torch.hstack([x, y]), torch.broadcast_tensors(x, v)
         torch.meshgrid(v, x[:, 0, 0], indexing="ij"), torch.meshgrid(v, w[:, 0], indexing="xy")
         x.repeat(2, 1, 1, 2), v.repeat(x.shape[0], 1), x.tile(2), x.repeat_interleave(2, 1)
         w.repeat_interleave(2), v[:3].repeat_interleave(torch.tensor([2, 0, 1]), output_size=3)
-        x.roll(1, 0), im.roll((-2, 30), (2, 3)), x.roll(5), x.flip(0, 2), w.rot90(), im.rot90(-1, (2, 3))
-        F.pad(im, (1, 2, -1, 0), value=3), F.pad(im, (2, 1, 1, 0), "reflect"), F.pad(x, (0, x.shape[0]))
+        x.roll(1, 0), im.roll((-2, 30), (2, 3)), x.roll(5)
+        x.flip(0, 2), w.rot90(), im.rot90(-1, (2, 3))
+        F.pad(im, (1, 2, -1, 0), value=3), F.pad(im, (2, 1, 1, 0), "reflect")
+        F.pad(x, (0, x.shape[0]))
         F.pad(seq, (2, 1), "replicate"), F.pad(im, (1, 1, 2, 0), "circular")
         x.tril(), x.triu(1), im.tril(-1), v.diag(), v.diag(-2), w.diag(1), x.diag_embed(1, 0, 2)
         F.pixel_shuffle(im, 2), F.pixel_unshuffle(x[:, None], 2), F.channel_shuffle(im, 2)
     """,
     "indexing": """
-        x[:, [3, -1]], x[:, k[0, 0], k[0, 1]], im[:, k[0, 0], :, k[0, 1]], v[k], w[k[0, 0, 0].view(1)]
+        x[:, [3, -1]], x[:, k[0, 0], k[0, 1]], im[:, k[0, 0], :, k[0, 1]]
+        v[k], w[k[0, 0, 0].view(1)]
         x[torch.arange(x.shape[0]), k[:, 0, 0]], x.index_select(2, k[0, 0]), x.take(k)
         x.gather(1, k[:, :2, :3]), F.embedding(k, w), F.embedding(k, w, 0)
         x.index_add(1, k[0, 0, :4], y, alpha=2), x.index_fill(2, k[0, 0], -1)
@@ -112,13 +124,15 @@ FAMILIES = {
         x.scatter_reduce(2, k, y, "mean"), x.scatter_reduce(2, k, y, "sum", include_self=False)
         x.masked_scatter(m, y), torch.bucketize(x, v.sort()[0]), torch.isin(i, k[0, 0])
         torch.searchsorted(i.sort()[0], j), torch.searchsorted(i.sort()[0], j, right=True)
-        [F.embedding_bag(k[0].flatten(), w, torch.tensor([0, 5, 5]), mode=mode) for mode in ("sum", "mean")]
+        F.embedding_bag(k[0].flatten(), w, torch.tensor([0, 5, 5]), mode="sum")
+        F.embedding_bag(k[0].flatten(), w, torch.tensor([0, 5, 5]), mode="mean")
         F.embedding_bag(k[0], w, mode="max"), F.embedding_bag(k[0], w, padding_idx=1)
     """,
     "data_dependent": """
         x[m], x.masked_select(m[0]), m.nonzero(), torch.where(i > 0), x[:, m[0, :, 0]].sum(1)
         z = x * 1; z[m] = y[m] * 2; z
-        n = k.max().item(); torch._check(n >= 0); torch._check(n <= 4); x[:, :n], torch.arange(n), x * n
+        n = k.max().item(); torch._check(n >= 0); torch._check(n <= 4); x[:, :n], torch.arange(n)
+        n = k.max().item(); torch._check(n >= 0); torch._check(n <= 4); x * n
         x * s.item(), v[:3].repeat_interleave(k[0, 0, :3]), k.flatten().bincount()
     """,
     "reductions": """
@@ -128,16 +142,21 @@ FAMILIES = {
         x.max(), x.max(1), i.min(2, True), x.argmax(), x.argmin(1, True), i.aminmax(dim=1)
         x.var(), x.var(1, False), x.std((1, 2), keepdim=True), x.var(2, correction=2)
         torch.var_mean(x, 1), torch.std_mean(x), x.norm(), x.norm(1, 2), x.norm(3, (1, 2), True)
-        torch.linalg.vector_norm(x, float("inf"), 1), torch.linalg.norm(x, dim=2), x.relu().norm(dim=1)
-        x.cumsum(0), x.cumprod(2), i.cummax(2), x.cummin(1), x.diff(), x.diff(2, 1, prepend=y), m.diff()
-        x.sort(), i.sort(stable=True, dim=1, descending=True), x.argsort(0), x.topk(2), x.topk(1, 1, False)
+        torch.linalg.vector_norm(x, float("inf"), 1), torch.linalg.norm(x, dim=2)
+        x.relu().norm(dim=1)
+        x.cumsum(0), x.cumprod(2), i.cummax(2), x.cummin(1)
+        x.diff(), x.diff(2, 1, prepend=y), m.diff()
+        x.sort(), i.sort(stable=True, dim=1, descending=True), x.argsort(0)
+        x.topk(2), x.topk(1, 1, False)
         x.kthvalue(2), x.median(), x.median(1)
     """,
     "products": """
         F.linear(x, w), F.linear(x, w, v[:5]), x @ y.mT, x @ v, v @ w.T, w.mm(w.T), x.bmm(y.mT)
         w.mv(v), v.dot(v), v.outer(v), x.inner(w), torch.addmm(v[:5], w, w.T, beta=2, alpha=3)
-        torch.baddbmm(s.detach() / 0, x, y.mT, beta=0), torch.addmv(s, w, v), torch.addbmm(s, x, y.mT)
-        torch.einsum("bij,kj->bki", x, w), torch.einsum("...i,...i", x, y), torch.tensordot(x, y[0], 2)
+        torch.baddbmm(s.detach() / 0, x, y.mT, beta=0), torch.addmv(s, w, v)
+        torch.addbmm(s, x, y.mT)
+        torch.einsum("bij,kj->bki", x, w), torch.einsum("...i,...i", x, y)
+        torch.tensordot(x, y[0], 2)
         torch.einsum("bchw,bcg->bhwg", im, seq), F.bilinear(x, y, w[:, None] * v[:, None], v[:5])
         torch.linalg.cross(x[..., :3], y[..., 3:]), F.cosine_similarity(x, v, -1)
         F.pairwise_distance(x, y), torch.cdist(x, y), torch.cdist(x, y, 1)
@@ -146,11 +165,14 @@ FAMILIES = {
         F.conv1d(seq, kernel[..., 0], v, 2, 1), F.conv1d(seq[0], kernel[..., 0], dilation=2)
         F.conv2d(im, kernel, v, (2, 1), (0, 1)), F.conv2d(im, kernel[:, :2], None, groups=2)
         F.conv2d(im, kernel[..., :2], padding="same"), F.conv2d(im, kernel, padding="valid")
-        F.conv3d(im[:, None], kernel[:, None], v, padding=1), F.conv_transpose1d(seq, kernel[:4, ..., 0], None, 2)
-        F.conv_transpose2d(im, kernel[:4], None, 2, 1, 1, 2), F.conv_transpose2d(im, kernel[:4], v[:4], dilation=2)
+        F.conv3d(im[:, None], kernel[:, None], v, padding=1)
+        F.conv_transpose1d(seq, kernel[:4, ..., 0], None, 2)
+        F.conv_transpose2d(im, kernel[:4], None, 2, 1, 1, 2)
+        F.conv_transpose2d(im, kernel[:4], v[:4], dilation=2)
         F.max_pool2d(im, 3, 2, 1), F.max_pool2d(im, 2, dilation=2, ceil_mode=True)
         F.max_pool2d(im, 2, return_indices=True), F.max_pool3d(im, 2), F.avg_pool1d(seq, 3, 1, 1)
-        F.avg_pool2d(im, 3, 2, 1, True, False), F.avg_pool2d(im, 2, divisor_override=3), F.avg_pool3d(im, 2)
+        F.avg_pool2d(im, 3, 2, 1, True, False), F.avg_pool2d(im, 2, divisor_override=3)
+        F.avg_pool3d(im, 2)
         F.adaptive_avg_pool2d(im, 1), F.adaptive_max_pool2d(im, (3, 2), True), F.lp_pool2d(im, 2, 2)
         F.unfold(im, (2, 3), 2, 1, 2)
     """,
@@ -158,45 +180,53 @@ FAMILIES = {
         F.interpolate(im, scale_factor=2.0), F.interpolate(im, (5, 13), mode="nearest-exact")
         F.interpolate(im, scale_factor=1.5, mode="bilinear"), F.interpolate(seq, 20, mode="linear")
         F.interpolate(x[:, None], im.shape[2:], mode="bilinear", align_corners=True)
-        F.interpolate(im, (11, 4), mode="bicubic"), F.interpolate(im[:, None], scale_factor=2.0, mode="trilinear")
+        F.interpolate(im, (11, 4), mode="bicubic")
+        F.interpolate(im[:, None], scale_factor=2.0, mode="trilinear")
         F.interpolate(im, (3, 4), mode="bilinear", antialias=True)
         F.grid_sample(im, x.view(-1, 4, 3, 2), padding_mode="border", align_corners=False)
         F.affine_grid(x[:, :2, :3], (x.shape[0], 1, 3, 4), False)
     """,
     "normalization": """
         F.layer_norm(x, (6,), v, v), F.layer_norm(x, (4, 6), eps=0.1), F.rms_norm(x, (6,), v)
-        F.group_norm(im, 2, v[:4], v[2:]), F.instance_norm(im, weight=v[:4]), F.local_response_norm(im, 3)
+        F.group_norm(im, 2, v[:4], v[2:]), F.instance_norm(im, weight=v[:4])
+        F.local_response_norm(im, 3)
         F.batch_norm(im, None, None, v[:4], training=True), torch._weight_norm(w, v[:5, None])
         F.batch_norm(x, v[:4].detach(), v[2:].detach().abs(), eps=0.1)
     """,
     "attention": """
         attend(x, y, p), attend(x, y, p, is_causal=True, scale=0.3), attend(x, y, p, x[..., :4])
-        attend(im, im, im), attend(x, y, p, m[..., :4]), attend(im, im[:, :2], im[:, 2:], enable_gqa=True)
+        attend(im, im, im), attend(x, y, p, m[..., :4])
+        attend(im, im[:, :2], im[:, 2:], enable_gqa=True)
     """,
     "losses": """
         F.mse_loss(x, y), F.l1_loss(x, y, reduction="sum"), F.smooth_l1_loss(x, y, beta=0.5)
-        F.huber_loss(x, y, "none"), F.cross_entropy(x, k[:, 0], v[:4].detach().abs(), ignore_index=1)
+        F.huber_loss(x, y, "none")
+        F.cross_entropy(x, k[:, 0], v[:4].detach().abs(), ignore_index=1)
         F.nll_loss(x[..., 0], k[:, 0, 0])
         F.binary_cross_entropy(x.sigmoid(), m.float()), F.kl_div(x, p, reduction="sum")
         F.binary_cross_entropy_with_logits(x, m.float(), pos_weight=v.detach().abs())
     """,
     "complex": """
         z = torch.view_as_complex(x.view(-1, 4, 3, 2)); real(z * torch.polar(p, y)[0, :, :3][None])
-        z = torch.complex(x, y); z.abs(), z.angle(), z.real, real(z.conj()), real(z.exp() / (z + 5j) - x)
-        z = torch.complex(x, y); real(z @ z.mT), real(torch.cat([z, z * 2], 1).sum(0)), real(z[:, k[0, 0]])
+        z = torch.complex(x, y); z.abs(), z.angle(), z.real
+        z = torch.complex(x, y); real(z.conj()), real(z.exp() / (z + 5j) - x)
+        z = torch.complex(x, y); real(z @ z.mT), real(torch.cat([z, z * 2], 1).sum(0))
+        z = torch.complex(x, y); real(z[:, k[0, 0]])
         z = torch.zeros_like(x, dtype=torch.cfloat); z[:, :2] = torch.complex(x, y)[:, 2:]; real(z)
-        real(fft.fft(x)), real(fft.rfft(x, 9, 1, "ortho")), fft.irfft(fft.rfft(x) * 2), real(fft.ifft(x, 4))
+        real(fft.fft(x)), real(fft.rfft(x, 9, 1, "ortho"))
+        fft.irfft(fft.rfft(x) * 2), real(fft.ifft(x, 4))
         fft.fftn(x, dim=(1, 2)).real, fft.irfft2(fft.rfft2(im, norm="forward"), im.shape[2:])
         real(torch.stft(x.flatten(1), 8, 3, 6, v, return_complex=True))
-        torch.stft(w.flatten(), 6, window=v, center=False, normalized=True, return_complex=True).abs()
+        w.flatten().stft(6, window=v, center=False, normalized=True, return_complex=True).abs()
     """,
     # PyTorch fixes the sizes of their inputs.
     "fixed": """
         x.take_along_dim(k, 2), F.max_pool1d(seq, 2), F.avg_pool2d(im, im.shape[2:])
         F.cross_entropy(x, y.softmax(1), label_smoothing=0.1)
         F.adaptive_avg_pool2d(im, (3, None)), F.adaptive_avg_pool1d(seq, 3), x.unbind(0)
-        F.max_unpool2d(*F.max_pool2d(im, 2, return_indices=True), 2, output_size=im.shape[2:]), F.interpolate(im, 3, mode="area")
+        F.max_unpool2d(*F.max_pool2d(im, 2, return_indices=True), 2, output_size=im.shape[2:])
+        F.interpolate(im, 3, mode="area")
         F.fold(F.unfold(im, 3, 1, 1, 2), im.shape[2:], 3, 1, 1, 2)
-        window = v.detach().abs() + 1; torch.istft(torch.stft(x.flatten(1), 6, 2, window=window, return_complex=True) * 2, 6, 2, window=window)
+        a = v.detach() + 4; x.flatten(1).stft(6, 2, 6, a, return_complex=True).istft(6, 2, 6, a * 2)
     """,
 }

@@ -1,5 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp layers/*.cpp)
-target_sources(plait PRIVATE ${sources})
+plait_add_importer(*.cpp layers/*.cpp)
 target_link_libraries(plait PRIVATE nlohmann_json::nlohmann_json)
 
 # HDF5 brings 30 libraries, so what calls it is a plug-in. Its CMake module would need a C compiler.
