@@ -17,6 +17,7 @@ std::vector<Memory::Place> Memory::view(Place base, const Rule& rule, Node node)
   Entry& entry = entries_.emplace_back(
       Entry{evaluate(rule.meaning, node), root, root->version, base, &rule, std::move(node)});
   std::vector<Place> places;
+  places.reserve(entry.values.size());
   for (std::size_t i = 0; i < entry.values.size(); ++i) places.push_back({&entry, i});
   return places;
 }

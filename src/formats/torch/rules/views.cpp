@@ -62,7 +62,7 @@ bool needs_no_copy(const Node& n) {
 
 /// The export took an open size for one above 1, and all that follows counts on the axis.
 Tensor squeezed(const Node& n) {
-  const Tensor x = n[0];
+  Tensor x = n[0];
   if (x.ndim() == 0) return x;
   Integers axes = n.integers("dim", axes_between(0, x.ndim()));
   const Shape& declared = n.argument(0).declared ? n.argument(0).declared->type.shape : x.shape();
