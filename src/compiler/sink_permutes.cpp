@@ -75,12 +75,11 @@ class Sinker {
     const Op& op = *x.node().op;
     Tensors inputs = x.node().inputs;
     for (Tensor& input : inputs) {
+      // A tensor in its own right, as in a transformer behind a convolution, is not turned.
+      const bool is_whole = input.size() == x.size() && x.size() > x.shape(-1);
       if (input.ndim() == rank && is_turned_image(input)) {
         input = input_of(input, 0);
-      } else if (!op.is_scalar() && input.ndim() > 0) {
-        return {};
-      } else if (input.size() == x.size() && x.size() > x.shape(-1)) {
-        // This is a tensor in its own right, as in a transformer behind a convolution.
+      } else if (is_whole || (!op.is_scalar() && input.ndim() > 0)) {
         return {};
       } else if (input.ndim() > 0) {
         Shape shape = input.shape();

@@ -122,6 +122,7 @@ Tensors Script::run(Tensors inputs) const {
   }
   Tensors outputs = take(outputs_);
   std::vector<Update> updates;
+  updates.reserve(updates_.size());
   for (const auto& [variable, value] : updates_)
     updates.push_back({variable, value ? values[value->slot] : Tensor()});
   // An assignment copies if anything still holds the old value.

@@ -25,7 +25,7 @@ hdf5::Contents read_hdf5(Bytes bytes) {
 std::pair<int, int> version_of(std::string_view text) {
   std::pair version{0, 0};
   const char* end = text.data() + text.size();
-  const char* dot = std::from_chars(text.data(), end, version.first).ptr;
+  const char* dot = std::from_chars(text.data(), text.data() + text.size(), version.first).ptr;
   if (dot != end) std::from_chars(dot + 1, end, version.second);
   if (version.first < 2) fail("it is from Keras \"{}\", and plait reads Keras 2 and later", text);
   return version;

@@ -68,7 +68,7 @@ Value layers_in(const Value& config) {
 
 /// What a Sequential that has no InputLayer says of its input, if anything.
 Value implied_input(const Value& entry) {
-  const Value config = entry["config"];
+  Value config = entry["config"];
   if (config["batch_input_shape"] || config["batch_shape"]) return config;
   if (layers_in(config).is<Value::List>() && layers_in(config)) {
     if (Value first = implied_input(layers_in(config).at(0))) return first;

@@ -69,7 +69,8 @@ struct Binding {
  private:
   bool bind(const std::string& name, const Instruction& instruction) {
     op = name;
-    if ((meaning = custom_meaning(op))) return true;
+    meaning = custom_meaning(op);
+    if (meaning) return true;
     const Rule* rule = find_rule(op, has_complex_numbers(instruction));
     if (rule == nullptr) return false;
     meaning = rule->meaning;

@@ -35,7 +35,7 @@ class Channel {
 
   /// There is nothing unless all of it was sent.
   std::optional<Reply> receive() {
-    std::rewind(file_.get());
+    intact_ = std::fseek(file_.get(), 0, SEEK_SET) == 0;
     Reply reply;
     move(reply.error, reply.contents.datasets, reply.contents.texts);
     return intact_ ? std::optional(std::move(reply)) : std::nullopt;

@@ -56,7 +56,7 @@ Value masked(S s) {
 /// The steps join the batch.
 Value time_distributed(S s) {
   const Flow flow = s.flows().front();
-  const Tensor& x = at_least(2, flow.tensor);
+  const Tensor x = at_least(2, flow.tensor);
   const bool masks_within = flow.mask.defined() && flow.mask.ndim() > 2;
   const Flow merged{flatten(x, 0, 1), masks_within ? flatten(flow.mask, 0, 1) : Tensor()};
 

@@ -11,7 +11,7 @@ Weights with_bias(const Layer& layer, std::initializer_list<const char*> names) 
   return weights;
 }
 
-const Tensor& at_least(int rank, const Tensor& x) {
+Tensor at_least(int rank, const Tensor& x) {
   if (x.ndim() < rank) fail("it needs {} or more axes, but has {}", rank, to_string(x.shape()));
   return x;
 }

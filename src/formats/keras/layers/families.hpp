@@ -62,7 +62,7 @@ inline Weights kernel_and_bias(const Layer& layer) { return with_bias(layer, {"k
 inline Tensor plus_if_any(const Tensor& x, const Tensor& y) { return y.defined() ? x + y : x; }
 
 /// x, unless it has fewer axes than `rank`.
-const Tensor& at_least(int rank, const Tensor& x);
+Tensor at_least(int rank, const Tensor& x);
 /// x, with the axis `from` in the place `to`.
 Tensor moved(const Tensor& x, int from, int to);
 /// x, with axes of size 1 at its end until it has the given rank.

@@ -34,7 +34,7 @@ Tensor as_narrow_as(const Tensor& x, const Tensor& total) {
 
 template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>
 Tensor reduced(S s) {
-  const Tensor x = s.input();
+  Tensor x = s.input();
   if (s["axis"].is<Value::List>() && !s["axis"]) return x;
   return in_stated_dtype(
       s, as_narrow_as(x, reduce(x, s["axis"].integers({}), s["keepdims"].flag(false))));

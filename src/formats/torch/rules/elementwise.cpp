@@ -62,7 +62,7 @@ Tensor rounded(const Node& n) {
 }
 
 Tensor made_finite(const Node& n) {
-  const Tensor x = n[0];
+  Tensor x = n[0];
   if (!is_floating(x.dtype())) return x;
   const double largest = largest_finite(x.dtype());
   const Tensor bound =

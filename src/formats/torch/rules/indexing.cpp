@@ -56,7 +56,7 @@ Tensor reduced_at(const Tensor& x, const Tensor& positions, const Tensor& update
     fail("the reduction \"{}\" is not supported", reducer);
   if (includes_x && reducer != "mean") return added_at(x, positions, updates);
   const Tensor hits = added_at(broadcast_like(int64_tensor(0), x), positions, int64_tensor(1));
-  const Tensor total = added_at(includes_x ? x : where(hits > 0, 0, x), positions, updates);
+  Tensor total = added_at(includes_x ? x : where(hits > 0, 0, x), positions, updates);
   if (reducer != "mean") return total;
   const Tensor count = astype(includes_x ? hits + 1 : maximum(hits, 1), x.dtype());
   return is_floating(x.dtype()) ? total / count : floor_divide(total, count);

@@ -102,7 +102,7 @@ Tensor padded_by(const Node& n) {
 /// The last axis of x on diagonal `offset` of matrices of zeros, which are the last two axes.
 Tensor on_diagonal(const Tensor& x, std::int64_t offset) {
   const Tensor steps = arange(extent(x, -1));
-  const Tensor square = where(expand_dims(steps, 1) == steps, expand_dims(x, -1), false);
+  Tensor square = where(expand_dims(steps, 1) == steps, expand_dims(x, -1), false);
   if (offset == 0) return square;
   const Tensor right = maximum(int64_tensor(offset), 0);
   const Tensor down = maximum(-int64_tensor(offset), 0);

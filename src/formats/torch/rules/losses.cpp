@@ -26,8 +26,8 @@ Tensor likelihood_loss(const Node& n) {
 
 Tensor divergence(const Node& n) {
   const Tensor target = n.cast(1);
-  const Tensor terms = n.flag("log_target") ? exp(target) * (target - n[0])
-                                            : target * (log(where(target == 0, 1, target)) - n[0]);
+  Tensor terms = n.flag("log_target") ? exp(target) * (target - n[0])
+                                      : target * (log(where(target == 0, 1, target)) - n[0]);
   if (reduction_of(n) == Reduction::none) return terms;
   return reduction_of(n) == Reduction::sum ? sum(terms) : mean(terms);
 }
