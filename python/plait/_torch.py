@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -93,7 +94,11 @@ def export(
         raise Error(f'from_torch: there is no input "{min(unknown)}"; the inputs are {listed}')
 
     def trace() -> ExportedProgram:
-        with _blaming("torch.export"), module.register_forward_hook(_flatten_result):
+        with (
+            _blaming("torch.export"),
+            _declaring(module, kwargs),
+            module.register_forward_hook(_flatten_result),
+        ):
             shapes = examples.shapes.dynamic_shapes(module, args, kwargs) if dynamic else None
             return torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
 
@@ -152,6 +157,24 @@ def _positional_names(module: torch.nn.Module, count: int) -> list[str]:
     for name, value in bound.items():
         names += [f"{name}_{i}" for i in range(len(value))] if isinstance(value, tuple) else [name]
     return names
+
+
+def _declaring(
+    module: torch.nn.Module, keywords: Iterable[str]
+) -> contextlib.AbstractContextManager[object]:
+    """Names in forward's signature what goes to **kwargs, where torch.export opens no sizes."""
+    from unittest import mock
+
+    forward = module.forward
+    signature = inspect.signature(forward)
+    named = {name: p for name, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
+    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    others = [keyword(name) for name in keywords if name not in named]
+    if not others:
+        return contextlib.nullcontext()
+    declared: Any = functools.wraps(forward)(lambda *args, **kwargs: forward(*args, **kwargs))
+    declared.__signature__ = signature.replace(parameters=[*named.values(), *others])
+    return mock.patch.object(module, "forward", declared)
 
 
 @contextlib.contextmanager

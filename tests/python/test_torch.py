@@ -154,6 +154,21 @@ def test_keywords_and_open_sizes_take_any_padded_batch(device):
         assert_close(model.run(tokens)["logits"].numpy(), module(**tokens).logits.detach().numpy())
 
 
+def test_keywords_that_forward_does_not_name_have_open_sizes_too():
+    class Loose(torch.nn.Module):
+        def forward(self, x, scale=1, **others):
+            return x * scale + others["shift"]
+
+    module = Loose()
+    example = {"unread": torch.ones(4), "shift": torch.ones(3), "x": torch.ones(3), "scale": 2}
+    dynamic = {"unread": [0], "shift": [0], "x": [0]}
+    model = plait.from_torch(module, kwargs=example, dynamic=dynamic)
+    assert "forward" not in vars(module)
+    inputs = {"x": torch.arange(5.0), "shift": torch.arange(5.0) ** 2, "unread": torch.ones(7)}
+    (actual,) = model.run(inputs).values()
+    assert_close(actual.numpy(), module(**inputs, scale=2).numpy())
+
+
 def test_outputs_take_the_names_of_their_fields():
     pair = collections.namedtuple("Pair", "low high")
     module = Function(lambda _, x: {"ends": pair(x.min(), x.max()), "none": None, "twice": x * 2})
