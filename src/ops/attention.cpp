@@ -84,8 +84,9 @@ Tensor weights_of(const Call& call) {
         where(positions_along(scores, -1) <= positions_along(scores, -2), scores, minus_infinity);
   }
   if (!call.attr<bool>("zero_masked_rows") || call.inputs().size() == 3) return softmax(scores);
+  // Not by max(): IREE starts that of a TOSA file from the lowest finite number.
+  const Tensor masked = all(scores == minus_infinity, -1, keepdims);
   // The inner where() keeps NaN out of the gradient too.
-  const Tensor masked = max(scores, -1, keepdims) == minus_infinity;
   return where(masked, 0, softmax(where(masked, 0, scores)));
 }
 
