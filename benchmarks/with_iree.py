@@ -27,6 +27,7 @@ TUNING = [
 
 def build(source: Path, *flags: str) -> Path:
     target = source.with_suffix(".vmfb")
+    target.unlink(missing_ok=True)  # A runner may have the earlier one mapped.
     compiler = Path(sys.executable).with_name("iree-compile")
     command = [str(compiler), *FLAGS, *flags, str(source), "-o", str(target)]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -18,6 +18,10 @@ TOLERANCE = 1e-4
 
 # What TOSA cannot hold, by a pattern for its rows and the words of its error.
 REFUSED = {r"erfinv": "erfinv"}
+# The ONNX ops whose shapes or loops are decided by the elements of an input.
+DATA_DEPENDENT = (
+    r"ConstantOfShape|\w+Window|MaxRoiPool|MelWeightMatrix|NonZero|Range|RoiAlign|Unique"
+)
 # The windows of a volume have more axes than level 8K allows.
 BEYOND_LEVEL = r"max_pool(3d)?\(a, 2[,)]"
 
@@ -66,6 +70,8 @@ def test_rows_in_iree(row, folder):
         expected = row.function(torch_twin)(*row.draw("float32").for_torch())
         for actual, wanted in zip(run_tosa(path, inputs), expected, strict=True):
             wanted = wanted.detach().numpy()
+            if wanted.dtype == np.int64:
+                wanted = wanted.astype(np.int32)  # TOSA keeps the low 32 bits of a wide shift.
             assert_close(plait.tensor(actual.astype(wanted.dtype)), wanted, TOLERANCE)
 
 
@@ -74,6 +80,8 @@ def test_rows_in_iree(row, folder):
 def test_onnx_ops_in_iree(case, folder):
     model = load(case.model(), folder)
     inputs = list(case.inputs.values())
-    if path := saved(model, inputs, folder):
+    refusal = "depends on the elements" if re.fullmatch(DATA_DEPENDENT, case.op) else None
+    level = "none" if case.op == "MaxPool" and inputs[0].ndim == 5 else "8k"
+    if path := saved(model, inputs, folder, refusal, level):
         for actual, wanted in zip(run_tosa(path, inputs), run(model, case.inputs), strict=True):
             assert_close(plait.tensor(np.astype(actual, wanted.dtype)), wanted, TOLERANCE)
