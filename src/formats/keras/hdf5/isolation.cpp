@@ -88,12 +88,15 @@ class Channel {
 
 /// Makes a crash silent, whatever handlers the program has, and the time finite.
 void confine(unsigned seconds) {
-  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) std::signal(number, SIG_DFL);
+  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGALRM})
+    std::signal(number, SIG_DFL);
   close(STDERR_FILENO);
   const rlimit no_core{0, 0};
   const rlimit time{seconds, seconds};
   setrlimit(RLIMIT_CORE, &no_core);
   setrlimit(RLIMIT_CPU, &time);
+  // Waiting uses no CPU time, and a lock that another thread held at fork() is never released.
+  alarm(20 * seconds);
 }
 
 Reply reply_of(const std::function<Contents()>& read) noexcept {
