@@ -10,8 +10,8 @@ bin := $(venv)/bin
 
 debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
   libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libjpeg-dev libpng-dev libprotobuf-dev \
-  libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
-debian.test := dataset-fashion-mnist libgmock-dev libgtest-dev mlir-22-tools
+  libpugixml-dev libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
+debian.test := dataset-fashion-mnist graphviz libgmock-dev libgtest-dev mlir-22-tools
 debian.lint := clang-format-19 clang-tidy-19
 debian.clang := clang-19
 
@@ -34,15 +34,17 @@ test: build-tests $(venv)/.test
 	$(bin)/pytest -n $(JOBS) -m 'not zoo and not packaging'
 
 test-all: test sanitize clang $(venv)/.tensorflow
+	$(venv)/tensorflow/bin/pytest tests/tensorflow
 	$(bin)/pytest -m 'zoo or packaging'
 
 zoo: build $(venv)/.test
 	$(bin)/python benchmarks/front_ends.py
 
-bench: build $(venv)/.test
+bench: build $(venv)/.test $(venv)/.tensorflow
 	$(bin)/python benchmarks/cpu.py
 	$(bin)/python benchmarks/shapes.py
 	$(bin)/python benchmarks/training.py
+	$(bin)/python benchmarks/sessions.py
 	$(bin)/python benchmarks/memory.py
 	$(bin)/python benchmarks/conformance.py
 
@@ -99,6 +101,7 @@ $(bin)/uv: | debian-build
 $(venv)/.tensorflow: pyproject.toml $(bin)/uv
 	$(bin)/uv venv -q --allow-existing --python $(bin)/python $(venv)/tensorflow
 	$(bin)/uv pip install -q --system-certs --python $(venv)/tensorflow --group tensorflow
+	cp $(venv)/lib/python*/site-packages/plait.pth $(venv)/tensorflow/lib/python*/site-packages
 	touch $@
 
 # A stamp for each dependency group of pyproject.toml.

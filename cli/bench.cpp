@@ -1,9 +1,7 @@
 // plait bench: the time to the first result, the time of each call after it, and the memory.
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <fstream>
-#include <system_error>
 
 #include "commands.hpp"
 #include "plait/autograd.hpp"
@@ -58,27 +56,6 @@ std::size_t peak_resident_bytes() {
   return kibibytes * 1024;
 }
 
-/// The launches end to end, as "complete" events of Chrome's trace format, in microseconds.
-void write_trace(const PlanInfo& plan, const std::string& path) {
-  Json events = Json::array();
-  double start = 0;
-  for (const LaunchInfo& launch : plan.launches) {
-    const double duration = launch.seconds * 1e6;
-    events.push_back({{"name", launch.name},
-                      {"ph", "X"},
-                      {"ts", start},
-                      {"dur", duration},
-                      {"pid", 1},
-                      {"tid", 1},
-                      {"args", {{"node", launch.origin}, {"shape", to_string(launch.shape)}}}});
-    start += duration;
-  }
-  std::ofstream file(path);
-  if (!(file << dump({{"traceEvents", events}}) << std::flush)) {
-    fail("cannot write {}: {}", path, std::generic_category().message(errno));
-  }
-}
-
 }  // namespace
 
 void bench(const Arguments& arguments) {
@@ -123,7 +100,7 @@ void bench(const Arguments& arguments) {
             fmt::format("peak of the process; the plan has {} of weights and an arena of {}",
                         format_bytes(plan.weight_bytes), format_bytes(plan.arena_bytes))}});
   if (!arguments.profile.empty()) {
-    write_trace(model.profile(values), arguments.profile);
+    model.profile(values).save_trace(arguments.profile);
     report.add_section("Profile saved to " + arguments.profile, {});
   }
   report.print(arguments);

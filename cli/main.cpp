@@ -51,7 +51,8 @@ void add_model_and_shapes(CLI::App& app, Arguments& arguments) {
       }
     }
   };
-  app.add_option("MODEL", arguments.model, "An ONNX, PyTorch (.pt2) or Keras file")->required();
+  app.add_option("MODEL", arguments.model, "From ONNX, PyTorch (.pt2), Keras or TensorFlow")
+      ->required();
   app.add_option_function<std::vector<std::string>>(
          "--shape", store_shapes, "The shape of an input, or of all that have unknown sizes")
       ->type_name("[NAME=]1x3x224x224")
@@ -134,7 +135,8 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
       add("convert", convert, "Save a model anew, with class names and preprocessing if given");
   add_model_and_shapes(converting, arguments);
   converting
-      .add_option("OUT", arguments.output, "The new file: .onnx, .mlir (TOSA) or .safetensors")
+      .add_option("OUT", arguments.output,
+                  "The new file: .onnx, .mlir (TOSA), .pb, .pbtxt, .dot, .graphml or .safetensors")
       ->required();
   add_labels_flag(converting, arguments);
   add_image_flags(converting, arguments.image);

@@ -1,4 +1,6 @@
-foreach(example classify efficientnet fashion_mnist finetune pipeline)
-  add_executable(${example} ${example}.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM example)
+  add_executable(${example} ${source})
   target_link_libraries(${example} PRIVATE plait::plait)
 endforeach()

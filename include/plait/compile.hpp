@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -19,6 +20,7 @@ struct LaunchInfo {
   Shape shape;
   /// Its time, if it was profiled.
   double seconds = 0;
+  Device device{};
 };
 
 /// What one call does, for one signature.
@@ -28,6 +30,11 @@ struct PlanInfo {
   std::size_t arena_bytes = 0;
   /// Constants, and the folded, packed and cast weights.
   std::size_t weight_bytes = 0;
+
+  /// A table of the launches of a profile, the slowest first.
+  [[nodiscard]] std::string table() const;
+  /// Writes them end to end, as JSON that Perfetto and chrome://tracing open.
+  void save_trace(const std::filesystem::path& path) const;
 };
 
 /// A function that is traced once for each signature, and from then on runs as one Plan.

@@ -16,7 +16,8 @@ class Device {
  public:
   /// The CPU.
   Device();
-  /// "cpu", "cuda", "cuda:1", or "gpu" for the best GPU. Throws, saying why, if it cannot be had.
+  /// "cpu", "cuda", "cuda:1", "gpu" for the best GPU, or TensorFlow's "/cpu:0" and
+  /// "/device:GPU:1". Throws, saying why, if it cannot be had.
   Device(std::string_view name);
   Device(const char* name) : Device(std::string_view(name)) {}
   Device(const std::string& name) : Device(std::string_view(name)) {}

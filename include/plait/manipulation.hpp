@@ -88,6 +88,13 @@ Tensor put_along_axis(const Tensor& x, const Tensor& indices, const TensorLike& 
 Tensor gather(const Tensor& x, int axis, const Tensor& indices);
 Tensor scatter(const Tensor& x, int axis, const Tensor& indices, const TensorLike& updates);
 
+/// For each of `count` partitions, the slices of x that have its number in `partitions`, in order.
+/// `partitions` has the first sizes of x.
+Tensors dynamic_partition(const Tensor& x, const Tensor& partitions, std::int64_t count);
+/// Its inverse: slice `indices[i][j...]` of the result is `parts[i][j...]`. Where an index repeats,
+/// the last wins, and a slice that no index names is zero.
+Tensor dynamic_stitch(const Tensors& indices, const Tensors& parts);
+
 /// int64 rows of `classes` elements along a new last axis, which are 1 at the label and 0
 /// elsewhere.
 Tensor one_hot(const Tensor& labels, std::int64_t classes);

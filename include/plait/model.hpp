@@ -64,6 +64,8 @@ struct CheckReport {
 struct SaveOptions {
   /// Pins the unknown sizes of inputs. One that is given as `unknown_dim` stays open.
   ShapeMap shapes{};
+  /// Whether a picture shows the values of constants and weights.
+  bool values = false;
 };
 
 /// A graph with its weights. It is compiled at the first call with each signature of inputs.
@@ -124,13 +126,20 @@ class Model : public nn::Module {
 
   /// By the suffix: .onnx holds the graph and its present weights, and .safetensors the
   /// state_dict(). Both hold the metadata. .mlir is TOSA 1.0 with the weights, whose sizes are all
-  /// fixed: an open batch becomes 1. The file is replaced in one step.
+  /// fixed: an open batch becomes 1. .pb and .pbtxt are a frozen GraphDef of TensorFlow, and
+  /// .graphml and .dot a picture. The file is replaced in one step.
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+
+  /// For plait's own use.
+  [[nodiscard]] const detail::ModelDefinition& definition() const;
 
  private:
   struct State;
   std::shared_ptr<State> state_;
 };
+
+/// Is told what is amiss with a file that loads nonetheless. An empty one prints to standard error.
+using Warn = std::function<void(const std::string&)>;
 
 struct LoadOptions {
   /// The default is get_device().
@@ -141,13 +150,17 @@ struct LoadOptions {
   /// Names of tensors, or of nodes, at which to cut the graph; they become the outputs.
   std::vector<std::string> outputs{};
   /// Names of the graph inputs that stay inputs; the others become parameters, and start as a
-  /// new layer's would.
+  /// new layer's would. In a TensorFlow graph: the tensors that become the inputs.
   std::vector<std::string> inputs{};
   /// Pins the unknown sizes of inputs.
   ShapeMap shapes{};
+  /// Which function of a SavedModel. The default is "serving_default", or else its only one.
+  std::string signature{};
+  Warn warn{};
 };
 
-/// Loads an ONNX, PyTorch (.pt2) or Keras (.keras, .h5) file, in evaluation mode.
+/// Loads an ONNX, PyTorch (.pt2), Keras (.keras, .h5) or TensorFlow (.pb, .pbtxt) file, or the
+/// folder of a SavedModel, in evaluation mode.
 Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 /// The same for the contents of a file, which cannot refer to external data.
 Model load(std::span<const std::byte> bytes, const LoadOptions& options = {});

@@ -101,10 +101,12 @@ class Module {
 class LayerScope {
  public:
   /// The default for `kind` is the name of the module's class.
-  explicit LayerScope(const Module& module, std::string kind = {});
+  /// If one of `inputs` is the node of a Graph, so is all that the module computes and assigns.
+  explicit LayerScope(const Module& module, std::string kind = {}, const Tensors& inputs = {});
 
  private:
   std::shared_ptr<void> origin_;
+  std::shared_ptr<void> symbols_;
 };
 
 }  // namespace plait::nn

@@ -4,12 +4,31 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 
 #include "plait/tensor.hpp"
 
 namespace plait::optim {
+
+/// What an optimiser updates. One that is only for minimize() needs none.
+struct Parameters : std::optional<Tensors> {
+  using optional::optional;
+  Parameters(std::initializer_list<Tensor> list) : optional(list) {}
+};
+
+struct MinimizeOptions {
+  /// The default is the optimiser's parameters, or else the graph's trainable_variables().
+  Tensors var_list{};
+  /// A variable that counts the steps.
+  Tensor global_step{};
+  /// Of the node; the default is "train".
+  std::string name{};
+};
+/// Pairs of a gradient, which is undefined if there is none, and its variable.
+using Gradients = std::vector<std::pair<Tensor, Tensor>>;
 
 /// Updates variables from their grad(), and skips those that have none. A copy shares the state.
 class Optimizer {
@@ -19,10 +38,19 @@ class Optimizer {
   /// Gives the parameter's new value.
   using Rule = std::function<Tensor(const Step&)>;
 
-  Optimizer(Tensors parameters, double lr, Rule rule);
+  /// For minimize(), `lr` may be a node of the graph.
+  Optimizer(Parameters parameters, const TensorLike& lr, Rule rule);
 
   void step() const;
   void zero_grad() const;
+
+  /// The node of a graph that takes one step down `loss`. The state that the rule needs becomes
+  /// variables of the graph, so make the initialiser afterwards.
+  [[nodiscard]] Tensor minimize(const Tensor& loss, const MinimizeOptions& options = {}) const;
+  /// Its two halves.
+  [[nodiscard]] Gradients compute_gradients(const Tensor& loss, const Tensors& var_list = {}) const;
+  [[nodiscard]] Tensor apply_gradients(const Gradients& gradients, const Tensor& global_step = {},
+                                       const std::string& name = {}) const;
 
   [[nodiscard]] const Tensors& parameters() const;
   [[nodiscard]] double lr() const;
@@ -35,6 +63,8 @@ class Optimizer {
 
  private:
   struct State;
+  [[nodiscard]] bool counts_steps() const;
+
   std::shared_ptr<State> state_;
 };
 
@@ -53,71 +83,77 @@ class Optimizer::Step {
 
  private:
   friend class Optimizer;
-  Step(State& state, std::size_t index, Tensor counts)
-      : state_(state), index_(index), counts_(std::move(counts)) {}
+  using FindSlot = std::function<Tensor(std::string_view, double)>;
+  Step(FindSlot find_slot, std::size_t index, Tensor counts)
+      : find_slot_(std::move(find_slot)), index_(index), counts_(std::move(counts)) {}
 
-  State& state_;
+  FindSlot find_slot_;
   std::size_t index_;
   Tensor counts_;
 };
 
 struct SGDOptions {
-  double lr = 1e-3;
+  TensorLike lr = 1e-3;
   double momentum = 0;
   double dampening = 0;
   double weight_decay = 0;
   bool nesterov = false;
 };
 struct SGD : Optimizer {
-  explicit SGD(Tensors parameters, const SGDOptions& options = {});
+  explicit SGD(Parameters parameters, const SGDOptions& options = {});
+  explicit SGD(const SGDOptions& options = {}) : SGD(std::nullopt, options) {}
 };
 
 struct AdamOptions {
-  double lr = 1e-3;
+  TensorLike lr = 1e-3;
   std::pair<double, double> betas{0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 0;
   bool amsgrad = false;
 };
 struct Adam : Optimizer {
-  explicit Adam(Tensors parameters, const AdamOptions& options = {});
+  explicit Adam(Parameters parameters, const AdamOptions& options = {});
+  explicit Adam(const AdamOptions& options = {}) : Adam(std::nullopt, options) {}
 };
 
 /// Adam, but the decay shrinks the weights and does not pass through the averages.
 struct AdamWOptions {
-  double lr = 1e-3;
+  TensorLike lr = 1e-3;
   std::pair<double, double> betas{0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 1e-2;
   bool amsgrad = false;
 };
 struct AdamW : Optimizer {
-  explicit AdamW(Tensors parameters, const AdamWOptions& options = {});
+  explicit AdamW(Parameters parameters, const AdamWOptions& options = {});
+  explicit AdamW(const AdamWOptions& options = {}) : AdamW(std::nullopt, options) {}
 };
 
 struct AdagradOptions {
-  double lr = 1e-2;
+  TensorLike lr = 1e-2;
   double lr_decay = 0;
   double weight_decay = 0;
   double initial_accumulator_value = 0;
   double eps = 1e-10;
 };
 struct Adagrad : Optimizer {
-  explicit Adagrad(Tensors parameters, const AdagradOptions& options = {});
+  explicit Adagrad(Parameters parameters, const AdagradOptions& options = {});
+  explicit Adagrad(const AdagradOptions& options = {}) : Adagrad(std::nullopt, options) {}
 };
 
 struct AdadeltaOptions {
-  double lr = 1;
+  TensorLike lr = 1;
   double rho = 0.9;
   double eps = 1e-6;
   double weight_decay = 0;
 };
 struct Adadelta : Optimizer {
-  explicit Adadelta(Tensors parameters, const AdadeltaOptions& options = {});
+  explicit Adadelta(Parameters parameters, const AdadeltaOptions& options = {});
+  explicit Adadelta(const AdadeltaOptions& options = {}) : Adadelta(std::nullopt, options) {}
 };
 
 struct RMSpropOptions {
-  double lr = 1e-2;
+  TensorLike lr = 1e-2;
   double alpha = 0.99;
   double eps = 1e-8;
   double weight_decay = 0;
@@ -125,7 +161,8 @@ struct RMSpropOptions {
   bool centered = false;
 };
 struct RMSprop : Optimizer {
-  explicit RMSprop(Tensors parameters, const RMSpropOptions& options = {});
+  explicit RMSprop(Parameters parameters, const RMSpropOptions& options = {});
+  explicit RMSprop(const RMSpropOptions& options = {}) : RMSprop(std::nullopt, options) {}
 };
 
 /// Scales the gradients so that their joint norm is at most `max_norm`. Returns what it was.

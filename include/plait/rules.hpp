@@ -60,6 +60,9 @@ void register_onnx_rule(std::string_view op, ImportRule rule, const RuleOptions&
 void register_torch_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
 /// The same for a class of Keras layers, such as "Shift", or for the one layer of that name.
 void register_keras_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
+/// The same for an op of TensorFlow, such as "ZeroOut".
+void register_tensorflow_rule(std::string_view op, ImportRule rule,
+                              const RuleOptions& options = {});
 
 /// The ONNX ops that plait has built in, each with the names of the attributes that it understands.
 std::map<std::string, std::vector<std::string>> onnx_ops();

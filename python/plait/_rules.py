@@ -40,6 +40,13 @@ def register_keras_rule(
     _core._register_keras_rule(op, _number_of(rule), needs_shapes, dtypes)
 
 
+def register_tensorflow_rule(
+    op: str, rule: Rule | None, *, needs_shapes: bool = True, dtypes: Sequence[DTypeLike] = ()
+) -> None:
+    """As `register_onnx_rule`, for an op of TensorFlow: "ZeroOut"."""
+    _core._register_tensorflow_rule(op, _number_of(rule), needs_shapes, dtypes)
+
+
 def _number_of(rule: Rule | None) -> int | None:
     if rule is None:
         return None

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._core import Tensor, from_dlpack, get_device
+from ._core import Tensor, from_dlpack, get_device, tensor
 
 # (kind, type, contents, keys). Equal structures differ in their tensors alone.
 Structure: TypeAlias = tuple[Any, ...]
@@ -14,23 +14,28 @@ Structure: TypeAlias = tuple[Any, ...]
 _TENSOR: Structure = ("tensor", None, None, None)
 
 
-def flatten(value: Any, tensors: list[Tensor]) -> Structure:
-    """Appends the tensors and arrays in `value` to `tensors`, and describes all the rest."""
+def flatten(value: Any, tensors: list[Tensor], numbers: bool = False) -> Structure:
+    """Appends the tensors and arrays in `value` to `tensors`, and describes all the rest.
+
+    With `numbers`, those count as tensors too.
+    """
+    if numbers and isinstance(value, int | float | np.generic):
+        value = tensor(value)
     if isinstance(value, Tensor):
         tensors.append(value)
         return _TENSOR
     kind: Any = type(value)
     if isinstance(value, tuple | list):
-        return "sequence", kind, tuple([flatten(item, tensors) for item in value]), None
+        return "sequence", kind, tuple([flatten(item, tensors, numbers) for item in value]), None
     if isinstance(value, Mapping):
-        items = tuple([flatten(item, tensors) for item in value.values()])
+        items = tuple([flatten(item, tensors, numbers) for item in value.values()])
         return "mapping", kind, items, tuple(value)
     if hasattr(kind, "__dlpack__"):
         tensors.append(from_dlpack(value).to(get_device()))
         return _TENSOR
     if dataclasses.is_dataclass(kind):
         names = tuple(field.name for field in dataclasses.fields(value))
-        items = tuple([flatten(getattr(value, name), tensors) for name in names])
+        items = tuple([flatten(getattr(value, name), tensors, numbers) for name in names])
         return "dataclass", kind, items, names
     if isinstance(value, float | np.floating):
         # As numbers, 0.0 equals -0.0 and NaN does not equal itself.

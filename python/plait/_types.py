@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -74,4 +74,7 @@ TensorLike: TypeAlias = SupportsDLPack | float | np.generic | Sequence[Any]
 # The input of a Model, which may also be a sequence or an optional.
 Value: TypeAlias = TensorLike | None
 Tensors: TypeAlias = "Tensor | Sequence[Tensor]"
+# Nodes or their names, in any nest of lists, tuples and dicts.
+Fetches: TypeAlias = "Tensor | str | Sequence[Any] | Mapping[Any, Any]"
+Feeds: TypeAlias = Mapping[Any, Any]
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

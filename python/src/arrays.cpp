@@ -139,13 +139,15 @@ nb::object export_array(const Tensor& value, bool writable) {
 /// Whether to_numpy() has to copy. A dtype that NumPy lacks becomes one that holds it exactly.
 bool numpy_copies(const Tensor& x) { return x.is_gpu() || is_foreign_to_numpy(x.dtype()); }
 
+/// A detached value holds its storage, so a later assignment to x leaves it alone.
+Tensor for_numpy(const Tensor& x) {
+  const Tensor host = x.detach().to(Device());
+  return host.astype(host.dtype() == DType::bfloat16 ? DType::float32
+                                                     : unpacked_dtype(host.dtype()));
+}
+
 nb::object to_numpy(const Tensor& x) {
-  // A detached value holds its storage, so a later assignment to x leaves the array alone.
-  const Tensor value = without_gil([&] {
-    const Tensor host = x.detach().to(Device());
-    return host.dtype() == DType::bfloat16 ? host.astype(DType::float32)
-                                           : host.astype(unpacked_dtype(host.dtype()));
-  });
+  const Tensor value = without_gil([&] { return for_numpy(x); });
   return export_array<nb::numpy>(value, numpy_copies(x) && value.is_contiguous());
 }
 
@@ -173,6 +175,11 @@ nb::object to_dlpack(const Tensor& x, std::optional<std::int64_t> stream,
 }
 
 }  // namespace
+
+nb::object copy_to_numpy(const Tensor& x) {
+  return export_array<nb::numpy>(
+      without_gil([&] { return numpy_copies(x) ? for_numpy(x).contiguous() : x.clone(); }), true);
+}
 
 Tensor borrow_tensor(nb::handle value) {
   if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);

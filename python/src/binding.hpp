@@ -10,6 +10,7 @@
 
 #include <array>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -50,11 +51,20 @@ void bind_quantization(nb::module_& m);
 void bind_files(nb::module_& m);
 void bind_data(nb::module_& m);
 void bind_fit(nb::module_& m);
+void bind_graph(nb::module_& m);
+void bind_session(nb::module_& m);
+
+/// Holds one of plait's RAII scopes until Python closes it.
+struct Scope {
+  std::shared_ptr<void> guard;
+};
 
 /// A tensor of an array, a nested list or a number. An array's memory is borrowed if it can be.
 Tensor borrow_tensor(nb::handle value);
 /// A tensor that shares no memory with Python. Python's floats become float32 by default.
 Tensor copy_tensor(nb::handle value, const TensorOptions& options = {});
+/// An array that shares no memory with plait.
+nb::object copy_to_numpy(const Tensor& x);
 /// Python's and NumPy's numbers.
 std::optional<Scalar> as_scalar(nb::handle value);
 /// What `+=` and item assignment do: assigns a variable, and rebinds any other handle.
@@ -65,11 +75,19 @@ inline std::optional<Tensor> if_defined(const Tensor& x) {
 /// A tuple, with None for each unknown size.
 using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 ShapeTuple shape_tuple(const Shape& shape);
+/// The other way round.
+using OpenShape = std::vector<std::optional<std::int64_t>>;
+std::optional<Shape> shape_from(const std::optional<OpenShape>& sizes);
+using Pins = std::map<std::string, OpenShape>;
+std::map<std::string, Shape, std::less<>> shapes_of(const std::optional<Pins>& pins);
 using TensorTuple = nb::typed<nb::tuple, Tensor, nb::ellipsis>;
 inline TensorTuple as_tuple(const Tensors& tensors) { return nb::tuple(nb::cast(tensors)); }
 nb::object dtype_object(DType dtype);
 /// Throws a TypeError: "expected <what>, but got <the type of value>".
 [[noreturn]] void fail_type(const std::string& what, nb::handle value);
+
+/// Python's warnings.warn(), from any thread.
+void warn(const std::string& message);
 
 /// One number for all channels or axes, or one for each.
 struct Reals {

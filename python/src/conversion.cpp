@@ -37,8 +37,11 @@ std::optional<Scalar> as_scalar(nb::handle value) {
     return nb::try_cast(value, integer) ? std::optional<Scalar>(integer) : std::nullopt;
   }
   if (nb::isinstance<Tensor>(value)) return std::nullopt;
-  const nb::module_ numpy = nb::module_::import_("numpy");
-  if (!nb::isinstance(value, numpy.attr("generic"))) return std::nullopt;
+  // It is never released, since Python may be gone by the time of the destructors.
+  static nb::handle numpy_number;
+  if (!numpy_number.is_valid())
+    numpy_number = nb::object(nb::module_::import_("numpy").attr("generic")).release();
+  if (!nb::isinstance(value, numpy_number)) return std::nullopt;
   const nb::object item = value.attr("item")();
   return item.type().is(value.type()) ? std::nullopt : as_scalar(item);
 }
@@ -49,6 +52,26 @@ ShapeTuple shape_tuple(const Shape& shape) {
     sizes.append(size == unknown_dim ? nb::none() : nb::cast(size));
   }
   return nb::borrow<ShapeTuple>(nb::tuple(sizes));
+}
+
+std::optional<Shape> shape_from(const std::optional<OpenShape>& sizes) {
+  if (!sizes) return std::nullopt;
+  Shape shape;
+  for (const auto& size : *sizes) shape.push_back(size.value_or(unknown_dim));
+  return shape;
+}
+
+std::map<std::string, Shape, std::less<>> shapes_of(const std::optional<Pins>& pins) {
+  std::map<std::string, Shape, std::less<>> shapes;
+  for (const auto& [name, sizes] : pins.value_or(Pins()))
+    shapes[name] = shape_from(sizes).value_or(Shape());
+  return shapes;
+}
+
+void warn(const std::string& message) {
+  const nb::gil_scoped_acquire locked;
+  nb::module_::import_("warnings")
+      .attr("warn")(nb::bytes(message.c_str()).attr("decode")("utf-8", "backslashreplace"));
 }
 
 nb::object dtype_object(DType dtype) {

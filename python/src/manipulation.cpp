@@ -92,6 +92,8 @@ void bind_manipulation(nb::module_& m) {
   m.def("put_along_axis", wrap(&put_along_axis), "x"_a, "indices"_a, "updates"_a, "axis"_a = -1);
   m.def("gather", wrap(&gather), "x"_a, "axis"_a, "indices"_a);
   m.def("scatter", wrap(&scatter), "x"_a, "axis"_a, "indices"_a, "updates"_a);
+  m.def("dynamic_partition", wrap(&dynamic_partition), "x"_a, "partitions"_a, "num_partitions"_a);
+  m.def("dynamic_stitch", wrap(&dynamic_stitch), "indices"_a, "parts"_a);
   m.def("one_hot", wrap(&one_hot), "labels"_a, "num_classes"_a);
   m.def("nonzero", [](Arg<Tensor> x) { return as_tuple(wrap(&nonzero)(x)); }, "x"_a);
   m.def("cross", wrap(&cross), "a"_a, "b"_a, "axis"_a = -1);

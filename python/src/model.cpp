@@ -171,11 +171,17 @@ void bind_reports(nb::module_& m) {
       .def_ro("origin", &LaunchInfo::origin)
       .def_prop_ro("shape", [](const LaunchInfo& launch) { return shape_tuple(launch.shape); })
       .def_ro("seconds", &LaunchInfo::seconds)
+      .def_ro("device", &LaunchInfo::device)
       .def("__repr__", repr_of("name", "origin", "shape", "seconds"));
   nb::class_<PlanInfo>(m, "PlanInfo", "What one call does, for one signature.")
       .def_ro("launches", &PlanInfo::launches)
       .def_ro("arena_bytes", &PlanInfo::arena_bytes)
       .def_ro("weight_bytes", &PlanInfo::weight_bytes)
+      .def("table", &PlanInfo::table, "The launches of a profile, the slowest first.")
+      .def("save_trace", wrap([](const PlanInfo& self, const std::filesystem::path& path) {
+             self.save_trace(path);
+           }),
+           "path"_a, "Writes them end to end, as JSON that Perfetto and chrome://tracing open.")
       .def("__repr__", repr_of("launches", "arena_bytes", "weight_bytes"));
   nb::class_<CheckReport>(m, "CheckReport")
       .def_ro("error", &CheckReport::error)
@@ -226,18 +232,6 @@ PreprocessOptions options_of(const Keywords& named) {
   return options;
 }
 
-/// A pin leaves a size open with None, as a TensorSpec does.
-using Pins = std::map<std::string, std::vector<std::optional<std::int64_t>>>;
-
-ShapeMap shapes_of(const std::optional<Pins>& pins) {
-  ShapeMap shapes;
-  for (const auto& [name, sizes] : pins.value_or(Pins())) {
-    Shape& shape = shapes[name];
-    for (const auto& size : sizes) shape.push_back(size.value_or(unknown_dim));
-  }
-  return shapes;
-}
-
 void bind_saving(nb::class_<Model, nn::Module>& model_class) {
   model_class
       .def_prop_rw("metadata", &Model::metadata, &Model::set_metadata,
@@ -249,9 +243,11 @@ void bind_saving(nb::class_<Model, nn::Module>& model_class) {
           "The keywords with which preprocess() makes its input of an image.")
       .def("save",
            wrap([](const Model& model, const std::filesystem::path& path,
-                   const std::optional<Pins>& shapes) { model.save(path, {shapes_of(shapes)}); }),
-           "path"_a, nb::kw_only(), "shapes"_a = nb::none(),
-           "Writes .onnx or .safetensors, and replaces the file in one step.");
+                   const std::optional<Pins>& shapes,
+                   bool values) { model.save(path, {shapes_of(shapes), values}); }),
+           "path"_a, nb::kw_only(), "shapes"_a = nb::none(), "values"_a = false,
+           "Writes .onnx, .mlir, .pb, .pbtxt, .graphml, .dot or .safetensors, and replaces the "
+           "file in one step.");
 }
 
 void bind_model_class(nb::module_& m) {
@@ -328,9 +324,14 @@ using Contents = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::
 Model load_model(const std::variant<Contents, Arg<std::filesystem::path>>& source,
                  Arg<std::optional<Device>> device, Arg<std::optional<DType>> dtype,
                  const std::optional<Names>& outputs, const std::optional<Names>& inputs,
-                 const std::optional<Pins>& shapes) {
-  const LoadOptions options{device.get(), dtype.get(), outputs.value_or(Names()),
-                            inputs.value_or(Names()), shapes_of(shapes)};
+                 const std::optional<Pins>& shapes, const std::optional<std::string>& signature) {
+  const LoadOptions options{device.get(),
+                            dtype.get(),
+                            outputs.value_or(Names()),
+                            inputs.value_or(Names()),
+                            shapes_of(shapes),
+                            signature.value_or(""),
+                            warn};
   if (const Contents* bytes = std::get_if<Contents>(&source)) {
     return without_gil(
         [&] { return load(std::as_bytes(std::span(bytes->data(), bytes->size())), options); });
@@ -346,14 +347,14 @@ void bind_model(nb::module_& m) {
   bind_model_class(m);
   m.def("load", &load_model, "path"_a, nb::kw_only(), "device"_a = nb::none(),
         "dtype"_a = nb::none(), "outputs"_a = nb::none(), "inputs"_a = nb::none(),
-        "shapes"_a = nb::none(),
+        "shapes"_a = nb::none(), "signature"_a = nb::none(),
         nb::sig("def load(path: plait._types.Path | bytes | bytearray | memoryview, *, device: "
                 "Device | str | None = None, "
                 "dtype: plait._types.DTypeLike | None = None, outputs: "
                 "collections.abc.Sequence[str] | None = None, "
                 "inputs: collections.abc.Sequence[str] | None = None, "
                 "shapes: collections.abc.Mapping[str, collections.abc.Sequence[int | None]] | None "
-                "= None) -> Model"),
+                "= None, signature: str | None = None) -> Model"),
         "Loads a model from a file, or from the bytes of one, in evaluation mode.");
   m.def(
       "_trace",

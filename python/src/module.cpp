@@ -174,8 +174,12 @@ void bind_base(nb::module_& m) {
       .def(
           "__call__",
           [](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+            Tensors inputs;
+            for (const nb::handle x : args) {
+              if (nb::isinstance<Tensor>(x)) inputs.push_back(nb::cast<Tensor>(x));
+            }
             const nn::LayerScope scope(nb::cast<const Module&>(self),
-                                       nb::cast<std::string>(self.type().attr("__name__")));
+                                       nb::cast<std::string>(self.type().attr("__name__")), inputs);
             return self.attr("forward")(*args, **kwargs);
           },
           nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"))

@@ -3,7 +3,7 @@
 
 #include <nanobind/stl/pair.h>
 
-#include "binding.hpp"
+#include "graph.hpp"
 
 namespace plait::python {
 namespace {
@@ -19,46 +19,58 @@ Tensors listed(const Parameters& parameters) {
                                             : Conversion<Tensors>::from(nb::list(parameters));
 }
 
-/// `Fields` are the types of the members of `Options`, and `settings` their names and defaults.
+/// An empty list would mean all variables.
+Tensors listed(const std::optional<Parameters>& var_list) {
+  Tensors variables = var_list ? listed(*var_list) : Tensors();
+  if (var_list && variables.empty()) throw Error("minimize: var_list is empty");
+  return variables;
+}
+
+double rate(const auto& options) { return options.lr.number().value_or(0).template as<double>(); }
+
+/// `Fields` are the types of the members of `Options` after the learning rate, and `settings` the
+/// names and defaults of all.
 template <class Class, class Options, class... Fields>
 void bind_optimizer(nb::module_& m, const char* name, const auto&... settings) {
   nb::class_<Class, Optimizer>(m, name).def(
       "__init__",
-      [](Class* self, const Parameters& parameters, Fields... fields) {
-        new (self) Class(listed(parameters), Options{fields...});
+      [](Class* self, const std::optional<Parameters>& parameters, Arg<TensorLike> lr,
+         Fields... fields) {
+        new (self) Class(parameters ? optim::Parameters(listed(*parameters)) : std::nullopt,
+                         Options{lr.get(), fields...});
       },
-      "params"_a, settings...);
+      "params"_a = nb::none(), settings...);
 }
 
 template <class Class, class Options>
 void bind_adam(nb::module_& m, const char* name) {
   const Options usual;
-  bind_optimizer<Class, Options, double, std::pair<double, double>, double, double, bool>(
-      m, name, "lr"_a = usual.lr, "betas"_a = usual.betas, "eps"_a = usual.eps,
+  bind_optimizer<Class, Options, std::pair<double, double>, double, double, bool>(
+      m, name, "lr"_a = rate(usual), "betas"_a = usual.betas, "eps"_a = usual.eps,
       "weight_decay"_a = usual.weight_decay, "amsgrad"_a = usual.amsgrad);
 }
 
 void bind_optimizers(nb::module_& m) {
   const optim::SGDOptions sgd;
-  bind_optimizer<optim::SGD, optim::SGDOptions, double, double, double, double, bool>(
-      m, "SGD", "lr"_a = sgd.lr, "momentum"_a = sgd.momentum, "dampening"_a = sgd.dampening,
+  bind_optimizer<optim::SGD, optim::SGDOptions, double, double, double, bool>(
+      m, "SGD", "lr"_a = rate(sgd), "momentum"_a = sgd.momentum, "dampening"_a = sgd.dampening,
       "weight_decay"_a = sgd.weight_decay, "nesterov"_a = sgd.nesterov);
   bind_adam<optim::Adam, optim::AdamOptions>(m, "Adam");
   bind_adam<optim::AdamW, optim::AdamWOptions>(m, "AdamW");
   const optim::AdagradOptions adagrad;
-  bind_optimizer<optim::Adagrad, optim::AdagradOptions, double, double, double, double, double>(
-      m, "Adagrad", "lr"_a = adagrad.lr, "lr_decay"_a = adagrad.lr_decay,
+  bind_optimizer<optim::Adagrad, optim::AdagradOptions, double, double, double, double>(
+      m, "Adagrad", "lr"_a = rate(adagrad), "lr_decay"_a = adagrad.lr_decay,
       "weight_decay"_a = adagrad.weight_decay,
       "initial_accumulator_value"_a = adagrad.initial_accumulator_value, "eps"_a = adagrad.eps);
   const optim::AdadeltaOptions adadelta;
-  bind_optimizer<optim::Adadelta, optim::AdadeltaOptions, double, double, double, double>(
-      m, "Adadelta", "lr"_a = adadelta.lr, "rho"_a = adadelta.rho, "eps"_a = adadelta.eps,
+  bind_optimizer<optim::Adadelta, optim::AdadeltaOptions, double, double, double>(
+      m, "Adadelta", "lr"_a = rate(adadelta), "rho"_a = adadelta.rho, "eps"_a = adadelta.eps,
       "weight_decay"_a = adadelta.weight_decay);
   const optim::RMSpropOptions rms;
-  bind_optimizer<optim::RMSprop, optim::RMSpropOptions, double, double, double, double, double,
-                 bool>(m, "RMSprop", "lr"_a = rms.lr, "alpha"_a = rms.alpha, "eps"_a = rms.eps,
-                       "weight_decay"_a = rms.weight_decay, "momentum"_a = rms.momentum,
-                       "centered"_a = rms.centered);
+  bind_optimizer<optim::RMSprop, optim::RMSpropOptions, double, double, double, double, bool>(
+      m, "RMSprop", "lr"_a = rate(rms), "alpha"_a = rms.alpha, "eps"_a = rms.eps,
+      "weight_decay"_a = rms.weight_decay, "momentum"_a = rms.momentum,
+      "centered"_a = rms.centered);
 }
 
 /// What optimisers and schedules both have.
@@ -75,7 +87,41 @@ nb::class_<Class> bind_stepper(nb::module_& m, const char* name) {
 }  // namespace
 
 void bind_optim(nb::module_& m) {
+  using Name = std::optional<std::string>;
+  using Pairs = nb::typed<nb::iterable, nb::typed<nb::tuple, std::optional<Tensor>, Tensor>>;
   bind_stepper<Optimizer>(m, "Optimizer")
+      .def(
+          "minimize",
+          [](const Optimizer& self, const Tensor& loss, const std::optional<Tensor>& global_step,
+             const std::optional<Parameters>& var_list, const Name& name) {
+            return self.minimize(
+                loss, {listed(var_list), global_step.value_or(Tensor()), name.value_or("")});
+          },
+          "loss"_a, "global_step"_a = nb::none(), "var_list"_a = nb::none(), "name"_a = nb::none(),
+          "The node of a graph that takes one step down `loss`. Make the initializer afterwards.")
+      .def(
+          "compute_gradients",
+          [](const Optimizer& self, const Tensor& loss, const std::optional<Parameters>& var_list) {
+            nb::typed<nb::list, nb::typed<nb::tuple, nb::any, Tensor>> pairs;
+            for (const auto& [gradient, variable] : self.compute_gradients(loss, listed(var_list)))
+              pairs.append(nb::make_tuple(if_defined(gradient), interned(variable)));
+            return pairs;
+          },
+          "loss"_a, "var_list"_a = nb::none(), "Pairs of a gradient, or None, and its variable.")
+      .def(
+          "apply_gradients",
+          [](const Optimizer& self, const Pairs& pairs, const std::optional<Tensor>& global_step,
+             const Name& name) {
+            optim::Gradients gradients;
+            for (const nb::handle pair : pairs) {
+              const Tensors both = Conversion<Tensors>::from(pair);
+              if (both.size() != 2) fail_type("a pair of a gradient and a variable", pair);
+              gradients.emplace_back(both[0], both[1]);
+            }
+            return self.apply_gradients(gradients, global_step.value_or(Tensor()),
+                                        name.value_or(""));
+          },
+          "grads_and_vars"_a, "global_step"_a = nb::none(), "name"_a = nb::none())
       .def("zero_grad", &Optimizer::zero_grad)
       .def("parameters", &Optimizer::parameters)
       .def_prop_rw("lr", &Optimizer::lr,

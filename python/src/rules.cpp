@@ -50,6 +50,7 @@ void bind_rules(nb::module_& m) {
   bind_registration(m, "_register_onnx_rule", register_onnx_rule);
   bind_registration(m, "_register_torch_rule", register_torch_rule);
   bind_registration(m, "_register_keras_rule", register_keras_rule);
+  bind_registration(m, "_register_tensorflow_rule", register_tensorflow_rule);
 }
 
 }  // namespace plait::python

@@ -7,11 +7,6 @@
 namespace plait::python {
 namespace {
 
-/// Holds one of plait's RAII scopes until Python closes it.
-struct Scope {
-  std::shared_ptr<void> guard;
-};
-
 void bind_error(nb::module_& m) {
   const nb::exception<Error> type(m, "Error", PyExc_RuntimeError);
   // This comes before nanobind's own translator, which needs UTF-8. A message may quote any bytes:
@@ -114,4 +109,6 @@ NB_MODULE(_core, m) {
   bind_files(m);
   bind_data(m);
   bind_fit(m);
+  bind_graph(m);
+  bind_session(m);
 }

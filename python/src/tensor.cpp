@@ -1,6 +1,7 @@
 // The Tensor class, with its operators and methods, and the functions that make tensors.
 #include "binding.hpp"
 #include "plait/elementwise.hpp"
+#include "plait/graph.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/reduction.hpp"
 
@@ -76,6 +77,8 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   };
   const Method in_place = [](Binary function, nb::handle self, const TensorLike& other) {
     const Tensor x = Conversion<Tensor>::from(self);
+    // A node stays what it is, since it may be fed or fetched.
+    if (is_node(x)) return nb::cast(function(x, other));
     update(nb::cast<Tensor&>(self), without_gil([&] { return function(x, other); }));
     return nb::borrow(self);
   };
@@ -124,7 +127,14 @@ void set_requires_grad(Tensor& x, bool requires_grad) {
 }
 
 void bind_state(nb::class_<Tensor>& tensor) {
-  tensor.def_prop_ro("shape", [](const Tensor& x) { return shape_tuple(x.shape()); })
+  tensor
+      .def_prop_ro(
+          "shape",
+          [](const Tensor& x) {
+            return is_node(x) && !static_shape(x) ? nb::none() : nb::object(shape_tuple(x.shape()));
+          },
+          nb::sig("def shape(self) -> tuple[int, ...]"),
+          "An unknown size is None, and so is the shape of a node whose rank is unknown.")
       .def_prop_ro("ndim", &Tensor::ndim)
       .def_prop_ro("size", &Tensor::size)
       .def_prop_ro("dtype", &Tensor::dtype)
@@ -149,9 +159,7 @@ void bind_state(nb::class_<Tensor>& tensor) {
       .def("to", wrap([](const Tensor& x, Device device) { return x.to(device); }), "device"_a)
       .def("contiguous", wrap([](const Tensor& x) { return x.contiguous(); }))
       .def("clone", wrap([](const Tensor& x) { return x.clone(); }))
-      .def("detach", wrap([](const Tensor& x) { return x.detach(); }))
-      .def("assign", wrap([](const Tensor& x, const Tensor& value) { x.assign(value); }), "value"_a,
-           "Replaces what a variable holds.");
+      .def("detach", wrap([](const Tensor& x) { return x.detach(); }));
 }
 
 /// Lets a method take x.reshape(2, 3) as well as x.reshape((2, 3)).

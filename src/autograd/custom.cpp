@@ -1,7 +1,7 @@
 // Functions that bring their own gradient.
 #include <algorithm>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/identity.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"

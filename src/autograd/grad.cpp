@@ -6,7 +6,7 @@
 
 #include "autograd/recompute.hpp"
 #include "core/anomaly.hpp"
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/identity.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"

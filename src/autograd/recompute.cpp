@@ -12,7 +12,7 @@ namespace {
 
 Tensors recompute_gradient(const Call& call, const Tensor& dy) {
   const auto used_outputs = [&](const Tensors& inputs) {
-    const Tensors all = replay(*call.attr<std::shared_ptr<const Graph>>("graph"), inputs);
+    const Tensors all = replay(*call.attr<std::shared_ptr<const Dag>>("graph"), inputs);
     Tensors used;
     for (const std::int64_t index : Call(dy).ints("index")) used.push_back(all[index]);
     return used;
@@ -43,11 +43,11 @@ Tensors gradients_through(const Function& function, const Call& call, const Tens
   return gradients;
 }
 
-Recomputation::Recomputation(const Graph& graph) {
+Recomputation::Recomputation(const Dag& graph) {
   // Keeping the old values of parameters would cost each training step a copy of them all.
   const auto trains = [](const Update& update) { return update.variable.requires_grad(); };
   if (std::ranges::any_of(graph.updates, trains) || !graph.effects.empty()) return;
-  Graph closed{graph.inputs, graph.outputs};
+  Dag closed{graph.inputs, graph.outputs};
   std::unordered_set<const Node*> seen;
   NodeMap<bool> passes;
   const auto passes_gradient = [&](const Tensor& x) { return passes.at(&x.node()); };
@@ -60,7 +60,7 @@ Recomputation::Recomputation(const Graph& graph) {
   }
   std::ranges::transform(graph.outputs, std::back_inserter(differentiable_), passes_gradient);
   std::ranges::copy(variables_, std::back_inserter(closed.inputs));
-  graph_ = std::make_shared<const Graph>(std::move(closed));
+  graph_ = std::make_shared<const Dag>(std::move(closed));
 }
 
 Tensors Recomputation::read_variables() const {

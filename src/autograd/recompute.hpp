@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/op.hpp"
 #include "plait/compile.hpp"
 
@@ -15,7 +15,7 @@ Tensors gradients_through(const Function& function, const Call& call, const Tens
 /// Puts a whole graph on the tape as one node, whose backward pass runs the graph again, op by op.
 class Recomputation {
  public:
-  explicit Recomputation(const Graph& graph);
+  explicit Recomputation(const Dag& graph);
 
   /// The present values of the graph's variables; none if no gradient is being recorded.
   [[nodiscard]] Tensors read_variables() const;
@@ -28,7 +28,7 @@ class Recomputation {
 
  private:
   /// Its variables follow its inputs. Null if it cannot be run again.
-  std::shared_ptr<const Graph> graph_;
+  std::shared_ptr<const Dag> graph_;
   Tensors variables_;
   /// For each output, whether a gradient can pass from it to an input or a variable.
   std::vector<bool> differentiable_;

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <charconv>
 #include <mutex>
 
 #include "backends/cpu/target.hpp"
+#include "backends/custom.hpp"
 #include "backends/plugin.hpp"
 #include "core/environment.hpp"
 #include "core/plugins.hpp"
@@ -52,9 +54,28 @@ Backend& best_gpu() {
   fail("the device \"gpu\" is not available. {}", fmt::join(reasons, "; "));
 }
 
+/// TensorFlow's "/job:localhost/device:GPU:1" and "/gpu:1" as "gpu:1".
+std::string plain_name(std::string_view name) {
+  name.remove_prefix(name.rfind('/') + 1);
+  if (name.starts_with("device:")) name.remove_prefix(name.find(':') + 1);
+  std::string plain(name);
+  for (char& letter : plain)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return plain;
+}
+
 Backend& find_backend(std::string_view name) {
-  if (name == "cpu") return cpu::target();
+  if (name == "cpu" || name == "cpu:0") return cpu::target();
   if (name == "gpu") return best_gpu();
+  if (name.starts_with('/')) return find_backend(plain_name(name));
+  for (const Device device : custom_devices()) {
+    if (device.name() == name || device.name() == fmt::format("{}:0", name))
+      return device.backend();
+  }
+  if (name.starts_with("gpu:")) {
+    const std::string& best = best_gpu().info().name;
+    return find_backend(fmt::format("{}{}", best.substr(0, best.find(':')), name.substr(3)));
+  }
   const std::string_view kind = name.substr(0, name.find(':'));
   const std::string_view digits = kind == name ? "0" : name.substr(kind.size() + 1);
   std::size_t ordinal = 0;
@@ -95,6 +116,7 @@ std::vector<Device> devices() {
     for (const auto& target : plugin(i).devices) found.emplace_back(*target);
   }
   found.emplace_back();
+  std::ranges::copy(custom_devices(), std::back_inserter(found));
   return found;
 }
 
@@ -119,6 +141,10 @@ Device get_device() {
     }
   }();
   return fallback;
+}
+
+std::optional<Device> scoped_device() {
+  return scoped_backend != nullptr ? std::optional(Device(*scoped_backend)) : std::nullopt;
 }
 
 void set_device(Device device) { chosen_backend = &device.backend(); }

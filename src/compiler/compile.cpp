@@ -36,7 +36,7 @@ struct Variant {
   std::vector<Trace::Requirement> requirements;
   /// If it draws random numbers, their keys are its last input, so that a recomputation gets the
   /// same.
-  Graph graph;
+  Dag graph;
   std::size_t draws;
   Recomputation recomputation;
   std::shared_ptr<Runner> runner;
@@ -87,14 +87,14 @@ std::string describe(const Tensors& arguments) {
   return text.empty() ? " no arguments" : text;
 }
 
-Device device_for(const Graph& graph) {
+Device device_for(const Dag& graph) {
   const Tensors nodes = topological_order(graph.roots());
   const auto on_gpu = std::ranges::find_if(nodes, &Tensor::is_gpu);
   return on_gpu == nodes.end() ? Device() : on_gpu->device();
 }
 
 /// In a trace zeros() and its like stay on the CPU, and so would state that is made from them.
-void move_new_state(const Graph& graph, std::uint64_t first_new_id) {
+void move_new_state(const Dag& graph, std::uint64_t first_new_id) {
   const UntracedScope now;
   const Device device = device_for(graph);
   for (const Update& update : graph.updates) {
@@ -146,10 +146,10 @@ class CompiledFunction::State {
       x = make_placeholder(x.node().type, x.device());
       x.node().requires_grad = requires_grad;
     }
-    const Graph traced = trace.finish(values_among(arguments), function_(arguments));
+    const Dag traced = trace.finish(values_among(arguments), function_(arguments));
     require_static(traced);
     move_new_state(traced, first_new_id);
-    Graph graph = raise_patterns(traced);
+    Dag graph = raise_patterns(traced);
     const std::size_t draws = hoist_draws(graph);
     if (++traces_ == most_quiet_traces) {
       fmt::print(stderr,
@@ -172,7 +172,8 @@ CompiledFunction::CompiledFunction(Function function)
     : state_(std::make_shared<State>(std::move(function))) {}
 
 Tensors CompiledFunction::operator()(const Tensors& arguments) const {
-  if (Trace::current() != nullptr || compilation_is_off()) return state_->function()(arguments);
+  if (Trace::current() != nullptr || keeper_of(arguments) != nullptr || compilation_is_off())
+    return state_->function()(arguments);
   const std::shared_ptr<Variant> variant = state_->variant_for(arguments);
   const Tensors values = variant->inputs_for(arguments);
   const bool differentiable = std::ranges::any_of(variant->graph.outputs, &Tensor::requires_grad);

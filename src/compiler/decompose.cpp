@@ -18,7 +18,7 @@ bool is_claimed(const Tensor& x, const Target& target, DType precision) {
          target.claims(Call(x), x.dtype() == DType::float32 ? precision : x.dtype());
 }
 
-Graph decompose(Graph graph, FixedNodes& fixed, const Target& target, DType precision) {
+Dag decompose(Dag graph, FixedNodes& fixed, const Target& target, DType precision) {
   const auto is_in_the_way = [&](const Tensor& x) {
     const Node& node = x.node();
     if (node.op == nullptr || fixed.contains(x) || is_primitive(node) ||

@@ -8,7 +8,7 @@
 
 namespace plait {
 
-std::size_t hoist_draws(Graph& graph) {
+std::size_t hoist_draws(Dag& graph) {
   const auto is_draw = [](const Tensor& x) { return is_op(x, draw_key_op); };
   const std::int64_t count = std::ranges::count_if(graph.effects, is_draw);
   if (count == 0) return 0;
@@ -16,7 +16,7 @@ std::size_t hoist_draws(Graph& graph) {
   Trace trace(Trace::Mode::evaluation);
   const GradMode recording(true);
   const Tensor keys = make_placeholder({DType::uint64, {count}});
-  Graph opened = graph;
+  Dag opened = graph;
   Tensors values = graph.inputs;
   for (std::int64_t next = 0; const Tensor& x : graph.effects) {
     if (!is_draw(x)) continue;

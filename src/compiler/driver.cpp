@@ -8,12 +8,12 @@
 
 namespace plait {
 
-Graph shown(std::string_view stage, Graph graph) {
+Dag shown(std::string_view stage, Dag graph) {
   if (debugging()) fmt::print(stderr, "{}:\n{}", stage, to_string(graph));
   return graph;
 }
 
-void require_static(const Graph& graph) {
+void require_static(const Dag& graph) {
   for (const Tensor& x : topological_order(graph.roots())) {
     const Node& node = x.node();
     if (node.type.is_static()) continue;
@@ -23,15 +23,15 @@ void require_static(const Graph& graph) {
   }
 }
 
-Plan make_plan(Graph graph, Target& target, const PlanOptions& options) {
+Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   const UntracedScope outside;
   const NoGrad no_grad;
   const DetectAnomaly unchecked(false);
   const std::size_t draws = hoist_draws(graph);
   FixedNodes fixed(graph, options.weights != nullptr);
-  Graph folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed));
+  Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed));
   if (target.info().is_gpu) folded = shown("merged", merge_products(folded, fixed));
-  const Graph primitive = shown("decomposed", decompose(folded, fixed, target, options.precision));
+  const Dag primitive = shown("decomposed", decompose(folded, fixed, target, options.precision));
   const std::vector<Group> groups = fuse(primitive, fixed, target.limits(), [&](const Tensor& x) {
     return is_claimed(x, target, options.precision);
   });

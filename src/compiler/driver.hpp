@@ -1,21 +1,21 @@
-// The way from a Graph to a Plan: the passes, in order.
+// The way from a Dag to a Plan: the passes, in order.
 #pragma once
 
 #include <memory>
 #include <optional>
 
 #include "compiler/plan.hpp"
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 
 namespace plait {
 
 class WeightCache;
 
 /// Throws, naming the node, unless every shape is known.
-void require_static(const Graph& graph);
+void require_static(const Dag& graph);
 
 /// `graph`, after printing it if PLAIT_DEBUG is set.
-Graph shown(std::string_view stage, Graph graph);
+Dag shown(std::string_view stage, Dag graph);
 
 struct PlanOptions {
   Device device{};
@@ -31,6 +31,6 @@ struct PlanOptions {
 };
 
 /// Compiles a graph whose shapes are all known.
-Plan make_plan(Graph graph, Target& target, const PlanOptions& options);
+Plan make_plan(Dag graph, Target& target, const PlanOptions& options);
 
 }  // namespace plait

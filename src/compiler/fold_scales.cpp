@@ -40,7 +40,7 @@ struct Product {
 
 class Folder {
  public:
-  Folder(const Graph& graph, FixedNodes& fixed) : uses_(count_uses(graph)), fixed_(fixed) {}
+  Folder(const Dag& graph, FixedNodes& fixed) : uses_(count_uses(graph)), fixed_(fixed) {}
 
   Tensor operator()(const Tensor& x, const Tensor& original) {
     if (!is_floating(x.dtype()) || fixed_.contains(x)) return {};
@@ -85,7 +85,7 @@ class Folder {
 
 }  // namespace
 
-Graph fold_scales(const Graph& graph, FixedNodes& fixed) {
+Dag fold_scales(const Dag& graph, FixedNodes& fixed) {
   return rewrite(graph, Folder(graph, fixed));
 }
 

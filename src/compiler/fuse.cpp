@@ -19,7 +19,7 @@ bool fits_a_kernel(const Tensor& x) {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, FixedNodes& fixed, const Limits& limits,
+  Fuser(const Dag& graph, FixedNodes& fixed, const Limits& limits,
         const std::function<bool(const Tensor&)>& is_claimed)
       : limits_(limits) {
     NodeMap<int> positions;
@@ -162,7 +162,7 @@ bool Group::contains(const Tensor& x) const {
   return std::ranges::any_of(nodes, [&](const Tensor& node) { return same_node(node, x); });
 }
 
-std::vector<Group> fuse(const Graph& graph, FixedNodes& fixed, const Limits& limits,
+std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, const Limits& limits,
                         const std::function<bool(const Tensor&)>& is_claimed) {
   return Fuser(graph, fixed, limits, is_claimed).run();
 }

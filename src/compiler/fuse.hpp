@@ -26,7 +26,7 @@ struct Group {
 };
 
 /// The groups of all ops that are not fixed, each after those that it reads.
-std::vector<Group> fuse(const Graph& graph, FixedNodes& fixed, const Limits& limits,
+std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, const Limits& limits,
                         const std::function<bool(const Tensor&)>& is_claimed);
 
 }  // namespace plait

@@ -56,7 +56,7 @@ const Op linear_op{
         },
 };
 
-Graph join_layers(const Graph& graph) {
+Dag join_layers(const Dag& graph) {
   const NodeMap<int> uses = count_uses(graph);
   FixedNodes fixed(graph, true);
   return rewrite(graph, [&](const Tensor& x, const Tensor& original) -> Tensor {

@@ -5,7 +5,7 @@
 
 #include "compiler/kernel.hpp"
 #include "compiler/plan.hpp"
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 
 namespace plait {
 

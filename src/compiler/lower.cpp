@@ -11,7 +11,7 @@ namespace {
 
 class Lowerer {
  public:
-  Lowerer(const Graph& graph, const std::vector<Group>& groups, PlanBuilder& builder,
+  Lowerer(const Dag& graph, const std::vector<Group>& groups, PlanBuilder& builder,
           bool row_major_outputs)
       : builder_(builder), row_major_outputs_(row_major_outputs) {
     for (const Tensor& x : graph.outputs) outputs_.insert(&x.node());
@@ -185,7 +185,7 @@ std::string name_of(const Tensors& nodes) {
   return name;
 }
 
-void lower(const Graph& graph, const std::vector<Group>& groups, PlanBuilder& builder,
+void lower(const Dag& graph, const std::vector<Group>& groups, PlanBuilder& builder,
            bool row_major_outputs) {
   Lowerer lowerer(graph, groups, builder, row_major_outputs);
   for (const Group& group : groups) {

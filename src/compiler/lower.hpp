@@ -7,7 +7,7 @@
 namespace plait {
 
 /// Emits the steps of all groups, in order.
-void lower(const Graph& graph, const std::vector<Group>& groups, PlanBuilder& builder,
+void lower(const Dag& graph, const std::vector<Group>& groups, PlanBuilder& builder,
            bool row_major_outputs);
 
 /// Lets the target lower a claimed group. Returns the nodes that are left for a Kernel.

@@ -26,7 +26,7 @@ struct Family {
 
 class Merger {
  public:
-  Merger(const Graph& graph, FixedNodes& fixed) : uses_(count_uses(graph)), fixed_(fixed) {
+  Merger(const Dag& graph, FixedNodes& fixed) : uses_(count_uses(graph)), fixed_(fixed) {
     // Only what is viewed next is merged, since anything else might have been fused into it.
     for (const Tensor& x : topological_order(graph.roots())) {
       if (x.node().has_data() || x.node().op == nullptr || x.node().op->view == nullptr) continue;
@@ -91,7 +91,7 @@ class Merger {
 
 }  // namespace
 
-Graph merge_products(const Graph& graph, FixedNodes& fixed) {
+Dag merge_products(const Dag& graph, FixedNodes& fixed) {
   Merger merger(graph, fixed);
   return rewrite(graph, std::bind_front(&Merger::replace, &merger));
 }

@@ -8,34 +8,34 @@ namespace plait {
 
 /// Turns written-out layer norms, gated activations and attention back into single ops. The result
 /// has the same gradients.
-Graph raise_patterns(const Graph& graph);
+Dag raise_patterns(const Dag& graph);
 
 /// Merges equal nodes, and drops those that change nothing. The result is not for differentiating.
-Graph simplify(const Graph& graph);
+Dag simplify(const Dag& graph);
 
 /// Turns what lies between the convolutions of a channels-last model to work on their results as
 /// they are. The permutations around them then cancel, and no longer hide what could be folded or
 /// fused.
-Graph sink_permutes(const Graph& graph);
+Dag sink_permutes(const Dag& graph);
 
 /// Moves fixed scales that follow a convolution or a matrix product, as batch norm's do, into its
 /// weights, and merges the fixed shifts.
-Graph fold_scales(const Graph& graph, FixedNodes& fixed);
+Dag fold_scales(const Dag& graph, FixedNodes& fixed);
 
 /// Turns products of one input with several fixed matrices into slices of one wide product.
-Graph merge_products(const Graph& graph, FixedNodes& fixed);
+Dag merge_products(const Dag& graph, FixedNodes& fixed);
 
 /// (x, weight, bias; those of convolution_op) and (x, weight, [bias]), as linear() takes them.
 extern const Op biased_convolution_op, linear_op;
 /// Joins convolutions and products with their fixed biases and transposed weights, which is how
 /// people and other compilers write them.
-Graph join_layers(const Graph& graph);
+Dag join_layers(const Dag& graph);
 
 /// Whether `node` can be part of a Kernel, or needs none.
 bool is_primitive(const Node& node);
 /// Whether `target` takes `x` whole, in a Plan that stores float32 as `precision`.
 bool is_claimed(const Tensor& x, const Target& target, DType precision);
 /// Replaces composites by their definitions, until all that is not fixed is primitive or claimed.
-Graph decompose(Graph graph, FixedNodes& fixed, const Target& target, DType precision);
+Dag decompose(Dag graph, FixedNodes& fixed, const Target& target, DType precision);
 
 }  // namespace plait

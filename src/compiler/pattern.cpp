@@ -88,7 +88,7 @@ std::optional<Cubic> polynomial(const Tensor& y, const Tensor& x) {
   return polynomial(y, x, deepest_spelling);
 }
 
-Graph raise_patterns(const Graph& graph) {
+Dag raise_patterns(const Dag& graph) {
   const NodeMap<int> uses = count_uses(graph);
   return rewrite(graph, [&](const Tensor& node, const Tensor& original) -> Tensor {
     if (!is_floating(node.dtype()) || node.size() == 0) return {};

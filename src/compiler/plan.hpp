@@ -86,4 +86,7 @@ struct Plan {
   [[nodiscard]] PlanInfo info() const;
 };
 
+/// Adds what a Plan does to what those before it do.
+void append(PlanInfo& total, const PlanInfo& next);
+
 }  // namespace plait

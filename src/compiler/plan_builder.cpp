@@ -36,7 +36,7 @@ Tensor arranged(const Tensor& x, const Order& order) {
 
 }  // namespace
 
-PlanBuilder::PlanBuilder(const Graph& graph, FixedNodes& fixed, Target& target,
+PlanBuilder::PlanBuilder(const Dag& graph, FixedNodes& fixed, Target& target,
                          const PlanOptions& options)
     : graph_(graph), fixed_(fixed), target_(target), options_(options) {
   plan_.device = options.device;

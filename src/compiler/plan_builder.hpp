@@ -12,7 +12,7 @@ namespace plait {
 
 class PlanBuilder {
  public:
-  PlanBuilder(const Graph& graph, FixedNodes& fixed, Target& target, const PlanOptions& options);
+  PlanBuilder(const Dag& graph, FixedNodes& fixed, Target& target, const PlanOptions& options);
 
   [[nodiscard]] Target& target() const { return target_; }
   [[nodiscard]] const Buffer& buffer(const Operand& operand) const {
@@ -50,7 +50,7 @@ class PlanBuilder {
   Plan::Output output(const Tensor& x);
   void assign_variables();
 
-  const Graph& graph_;
+  const Dag& graph_;
   FixedNodes& fixed_;
   Target& target_;
   const PlanOptions& options_;

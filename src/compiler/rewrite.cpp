@@ -6,7 +6,7 @@
 
 namespace plait {
 
-Graph rewrite(const Graph& graph, const Rule& rule) {
+Dag rewrite(const Dag& graph, const Rule& rule) {
   const Trace recording(Trace::Mode::evaluation);
   const DeviceScope constants_on{Device()};
   NodeMap<Tensor> rewritten;
@@ -38,14 +38,14 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
     rewritten.emplace(&old, replacement.defined() ? replacement : copy);
   }
 
-  Graph result{graph.inputs, renew(graph.outputs), graph.updates, renew(graph.effects)};
+  Dag result{graph.inputs, renew(graph.outputs), graph.updates, renew(graph.effects)};
   for (Update& update : result.updates) {
     if (update.value.defined()) update.value = rewritten.at(&update.value.node());
   }
   return result;
 }
 
-NodeMap<int> count_uses(const Graph& graph) {
+NodeMap<int> count_uses(const Dag& graph) {
   NodeMap<int> uses;
   const Tensors roots = graph.roots();
   for (const Tensor& root : roots) ++uses[&root.node()];
@@ -56,7 +56,7 @@ NodeMap<int> count_uses(const Graph& graph) {
   return uses;
 }
 
-FixedNodes::FixedNodes(const Graph& graph, bool fold_variables) : fold_variables_(fold_variables) {
+FixedNodes::FixedNodes(const Dag& graph, bool fold_variables) : fold_variables_(fold_variables) {
   for (const Update& update : graph.updates) assigned_.insert(&update.variable.node());
 }
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/op.hpp"
 
 namespace plait {
@@ -16,10 +16,10 @@ using Rule = std::function<Tensor(const Tensor& node, const Tensor& original)>;
 
 /// Offers each op of the graph to `rule`, in order. What the rule makes inherits the node's origin
 /// and gradient mode. Nodes that nothing uses any more drop out.
-Graph rewrite(const Graph& graph, const Rule& rule);
+Dag rewrite(const Dag& graph, const Rule& rule);
 
 /// How often each node is an input or a root.
-NodeMap<int> count_uses(const Graph& graph);
+NodeMap<int> count_uses(const Dag& graph);
 
 inline const Tensor& input_of(const Tensor& x, std::size_t i) { return x.node().inputs[i]; }
 
@@ -27,7 +27,7 @@ inline const Tensor& input_of(const Tensor& x, std::size_t i) { return x.node().
 class FixedNodes {
  public:
   /// With `fold_variables`, the variables that `graph` does not assign count as constants.
-  FixedNodes(const Graph& graph, bool fold_variables);
+  FixedNodes(const Dag& graph, bool fold_variables);
 
   bool contains(const Tensor& x);
 

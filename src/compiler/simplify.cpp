@@ -111,7 +111,7 @@ std::string signature_of(const Node& node) {
 
 }  // namespace
 
-Graph simplify(const Graph& graph) {
+Dag simplify(const Dag& graph) {
   std::unordered_map<std::string, Tensor> seen;
   return rewrite(graph, [&](Tensor x, const Tensor& /*original*/) -> Tensor {
     if (x.size() == 0) return allocate_tensor(x.shape(), x.dtype());

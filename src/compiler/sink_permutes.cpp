@@ -109,6 +109,6 @@ class Sinker {
 
 }  // namespace
 
-Graph sink_permutes(const Graph& graph) { return rewrite(graph, Sinker()); }
+Dag sink_permutes(const Dag& graph) { return rewrite(graph, Sinker()); }
 
 }  // namespace plait

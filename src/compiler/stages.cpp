@@ -43,19 +43,19 @@ enum class Part : std::uint8_t { front, host, rest };
 
 class Cutter {
  public:
-  explicit Cutter(const Graph& graph)
+  explicit Cutter(const Dag& graph)
       : graph_(graph), fixed_(graph, true), front_{graph.inputs, {}} {}
 
   Stage run(const Tensors& order) && {
     for (const Tensor& x : order) place(x);
     if (!advances_) require_static(graph_);
-    Graph rest{{}, graph_.outputs, graph_.updates};
+    Dag rest{{}, graph_.outputs, graph_.updates};
     for (const Tensor& x : graph_.effects)
       (part_of(x) == Part::front ? front_ : rest).effects.push_back(x);
     for (const Tensor& x : rest.roots()) hand_over(x);
 
     const bool is_last = !has_rest_ && rest.updates.empty();
-    Graph host{front_.inputs, is_last ? graph_.outputs : handed_over_};
+    Dag host{front_.inputs, is_last ? graph_.outputs : handed_over_};
     std::ranges::copy(front_.outputs, std::back_inserter(host.inputs));
     rest.inputs = std::move(handed_over_);
     return {std::move(front_), Script(host),
@@ -102,9 +102,9 @@ class Cutter {
     handed_over_.push_back(x);
   }
 
-  const Graph& graph_;
+  const Dag& graph_;
   FixedNodes fixed_;
-  Graph front_;
+  Dag front_;
   NodeMap<Part> parts_;
   NodeSet given_out_;
   NodeSet handed_;
@@ -116,7 +116,7 @@ class Cutter {
 
 }  // namespace
 
-Program::Program(const Graph& graph) : script(graph), id_(Node().id) {
+Program::Program(const Dag& graph) : script(graph), id_(Node().id) {
   NodeSet inputs;
   for (const Tensor& x : graph.inputs) inputs.insert(&x.node());
   const auto is_leaf = [&](const Node& node) { return node.has_data() || inputs.contains(&node); };
@@ -189,7 +189,7 @@ Stage specialize(const Program& program, const Tensors& inputs, Device device, T
   Trace trace(mode);
   const GradMode recording(true);
   const DeviceScope constants_on{Device()};
-  const Graph graph =
+  const Dag graph =
       shown("replayed", trace.finish(tensors_in(stand_ins), program.script.run(stand_ins)));
   const Tensors order = topological_order(graph.roots());
   const bool is_whole =

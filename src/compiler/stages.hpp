@@ -11,7 +11,7 @@ namespace plait {
 /// A graph that has yet to be specialised.
 class Program {
  public:
-  explicit Program(const Graph& graph);
+  explicit Program(const Dag& graph);
 
   /// Whether the elements of `x`, as input `i`, are a constant of its specialisations.
   [[nodiscard]] bool is_decided_by(std::size_t i, const Tensor& x) const;
@@ -32,7 +32,7 @@ class Program {
 
 struct Stage {
   /// All that has known shapes, with its patterns raised. It takes the tensors_in() the inputs.
-  Graph front;
+  Dag front;
   /// What runs op by op after that, if anything is left. It takes the inputs of `front`, and then
   /// its outputs.
   std::optional<Script> host{};

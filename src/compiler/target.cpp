@@ -54,7 +54,7 @@ void Target::evaluate(const Tensor& node) {
 
   std::shared_ptr<Runner> runner = eager_plans().find(key);
   if (!runner) {
-    Graph graph;
+    Dag graph;
     Tensors operands;
     const OriginScope of_any_node(nullptr);
     for (const Tensor& x : result.inputs) {

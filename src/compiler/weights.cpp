@@ -1,6 +1,6 @@
 #include "compiler/weights.hpp"
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {

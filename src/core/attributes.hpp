@@ -12,7 +12,7 @@
 
 namespace plait {
 
-struct Graph;
+struct Dag;
 
 /// Stands for integers that will be the value of one of the node's trailing inputs.
 struct Pending {
@@ -24,8 +24,8 @@ struct Pending {
 /// apply() turns it into a list, or into a Pending. Only a user's own function is opaque.
 using AttributeValue =
     std::variant<std::vector<std::int64_t>, double, std::string, std::vector<double>,
-                 std::vector<std::string>, std::shared_ptr<const Graph>,
-                 std::shared_ptr<const void>, Pending, Ints>;
+                 std::vector<std::string>, std::shared_ptr<const Dag>, std::shared_ptr<const void>,
+                 Pending, Ints>;
 
 template <class T>
 concept IntegerLike = std::is_integral_v<T> || std::is_enum_v<T>;

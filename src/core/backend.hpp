@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -70,5 +71,8 @@ class detail::Backend {
 };
 
 using detail::Backend;
+
+/// The device of this thread's innermost DeviceScope, if it has one.
+std::optional<Device> scoped_device();
 
 }  // namespace plait

@@ -10,6 +10,7 @@
 #include "core/attributes.hpp"
 #include "core/backend.hpp"
 #include "core/layout.hpp"
+#include "core/symbol.hpp"
 
 namespace plait {
 
@@ -41,6 +42,8 @@ struct Origin {
   /// What its source called the op: "Gemm".
   std::string kind;
   std::string file;
+  /// Where it was asked to run. Only a Session honours that.
+  std::optional<Device> device{};
 };
 
 /// What a variable has beyond a value.
@@ -79,6 +82,8 @@ struct detail::Node {
   std::shared_ptr<const Origin> origin;
   /// Set for a variable.
   std::unique_ptr<Cell> cell;
+  /// Set for a node of a dataflow graph.
+  std::unique_ptr<Symbol> symbol;
   /// The variable that this is a reading of, and to which its gradient goes.
   Tensor source;
   /// What Tensor::register_hook() added. Null if nothing.
@@ -92,6 +97,7 @@ using detail::Node;
 
 /// Identity; Tensor's own == compares elements.
 inline bool same_node(const Tensor& a, const Tensor& b) { return &a.node() == &b.node(); }
+inline bool is_symbol(const Tensor& x) { return x.node().symbol != nullptr; }
 inline bool is_op(const Tensor& x, const Op& op) {
   return x.node().op == &op && !x.node().has_data();
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/anomaly.hpp"
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/identity.hpp"
 #include "core/narrow.hpp"
 #include "core/sequence.hpp"
@@ -110,13 +110,22 @@ Tensor through_bytes(const Node& node) {
 }
 
 Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
+  Keeper* keeper = keeper_of(inputs);
+  if (op.effectful && SymbolScope::current() != nullptr) keeper = SymbolScope::current()->keeper;
   for (Tensor& input : inputs) {
-    if (input.is_variable()) input = read(input);
+    if (keeper == nullptr && input.is_variable()) {
+      input = read(input);
+      if (is_symbol(input)) keeper = input.node().symbol->keeper.get();
+    }
     if (op.operands != Operands::anything && is_sequence(input)) {
       fail("it takes tensors, not sequences");
     }
   }
   const bool pending = settle(attributes, inputs);
+  if (pending) keeper = keeper_of(inputs);
+  if (keeper != nullptr) {
+    for (Tensor& input : inputs) input = keeper->admit(input);
+  }
 
   Tensor result(std::make_shared<Node>());
   Node& node = result.node();
@@ -132,6 +141,12 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   if (node.type.ranked) {
     node.type.shape = op.shape(call);
     element_count(node.type.shape);
+  }
+
+  if (keeper != nullptr) {
+    node.blocks_grad = !grad_enabled;
+    keeper->enlist(result);
+    return result;
   }
 
   const bool ready = !pending && std::ranges::all_of(node.inputs, is_settled) &&

@@ -60,7 +60,7 @@ class Sums {
 
 }  // namespace
 
-Script::Script(const Graph& graph) : input_count_(graph.inputs.size()) {
+Script::Script(const Dag& graph) : input_count_(graph.inputs.size()) {
   NodeMap<std::size_t> slots;
   for (std::size_t i = 0; i < input_count_; ++i) slots[&graph.inputs[i].node()] = i;
   const auto is_leaf = [&](const Node& node) { return node.has_data() || slots.contains(&node); };
@@ -131,6 +131,6 @@ Tensors Script::run(Tensors inputs) const {
   return outputs;
 }
 
-Tensors replay(const Graph& graph, const Tensors& inputs) { return Script(graph).run(inputs); }
+Tensors replay(const Dag& graph, const Tensors& inputs) { return Script(graph).run(inputs); }
 
 }  // namespace plait

@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 
 namespace plait {
 
 class Script {
  public:
   /// An input of the graph may be a variable, and then stands for its readings.
-  explicit Script(const Graph& graph);
+  explicit Script(const Dag& graph);
 
   /// As replay().
   [[nodiscard]] Tensors run(Tensors inputs) const;

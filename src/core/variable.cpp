@@ -1,7 +1,7 @@
 #include "core/variable.hpp"
 
+#include "core/dag.hpp"
 #include "core/fail.hpp"
-#include "core/graph.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 
@@ -63,6 +63,8 @@ Tensor snapshot(const Tensor& variable) {
 Tensor read(const Tensor& x) {
   if (!x.is_variable()) return x;
   if (Trace* trace = Trace::current()) return trace->read(x);
+  if (SymbolScope* scope = SymbolScope::current(); scope != nullptr && x.node().data.storage)
+    return scope->keeper->admit(x);
   Tensor value = snapshot(x);
   if (x.requires_grad() && is_grad_enabled()) {
     value.node().source = x;
@@ -73,6 +75,10 @@ Tensor read(const Tensor& x) {
 
 Tensor read_data(const Tensor& x, std::string_view need) {
   Tensor value = read(x);
+  if (is_symbol(value)) {
+    fail("{}: \"{}\" is a node of a graph, and has no elements until a Session runs it", need,
+         value.node().symbol->name);
+  }
   if (!value.node().has_data()) {
     fail(
         "{}: the tensor has no elements yet, because it is being traced. Return it and read it "
@@ -131,6 +137,12 @@ const Tensor& gradient_cell(const Tensor& variable) {
 bool Tensor::is_variable() const { return node().cell != nullptr; }
 
 void Tensor::assign(const Tensor& value) const {
+  if (SymbolScope* scope = SymbolScope::current()) {
+    scope->last_assignment = scope->keeper->assignment(*this, value);
+    return;
+  }
+  if (is_symbol(*this))
+    fail("assign: a graph's variable is assigned by a node; see plait::assign()");
   cell_of(*this, "assign");
   if (value.node().type.is_static() && value.shape() != shape()) {
     fail("assign: a variable of shape {} cannot take a value of shape {}", to_string(shape()),

@@ -1,6 +1,8 @@
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
+find_package(Protobuf REQUIRED GLOBAL)
 find_package(ZLIB REQUIRED)
+find_package(pugixml REQUIRED GLOBAL)
 find_package(nlohmann_json REQUIRED GLOBAL)
 # libzip's own CMake package insists on its command-line tools, which Debian ships apart.
 find_package(PkgConfig REQUIRED)
@@ -14,8 +16,25 @@ function(plait_add_importer)
     PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endfunction()
 
+# A format with a schema.proto is a target of its own, so that only its files wait for protoc.
+function(plait_add_format name)
+  set(generated ${PROJECT_BINARY_DIR}/schemas)
+  file(MAKE_DIRECTORY ${generated})
+  add_custom_command(
+    OUTPUT ${generated}/${name}/schema.pb.cc ${generated}/${name}/schema.pb.h
+    COMMAND protobuf::protoc --cpp_out=${generated} ${name}/schema.proto
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src/formats
+    DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/schema.proto)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(plait_${name} OBJECT ${sources} ${generated}/${name}/schema.pb.cc)
+  target_include_directories(plait_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(plait_${name} SYSTEM PRIVATE ${generated})
+  target_link_libraries(plait_${name} PRIVATE fmt::fmt protobuf::libprotobuf)
+  target_sources(plait PRIVATE $<TARGET_OBJECTS:plait_${name}>)
+endfunction()
+
 plait_add_importer(torch/*.cpp torch/rules/*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp image/*.cpp tosa/*.cpp)
 target_sources(plait PRIVATE ${sources})
 target_link_libraries(plait PRIVATE JPEG::JPEG PNG::PNG PkgConfig::libzip ZLIB::ZLIB
-  nlohmann_json::nlohmann_json)
+  nlohmann_json::nlohmann_json protobuf::libprotobuf pugixml::pugixml)

@@ -19,31 +19,31 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Signature {
+struct Magic {
   std::size_t offset;
   std::string_view magic;
   std::string_view description;
 };
 
 constexpr std::array signatures{
-    Signature{0, "\x89PNG\r\n\x1a\n", "a PNG image"},
-    Signature{0, "\xff\xd8\xff", "a JPEG image"},
-    Signature{0, "GIF8", "a GIF image"},
-    Signature{8, "WEBP", "a WebP image"},
-    Signature{4, "ftypheic", "a HEIC image"},
-    Signature{4, "ftypavif", "an AVIF image"},
-    Signature{0, "II*\0"sv, "a TIFF image"},
-    Signature{0, "MM\0*"sv, "a TIFF image"},
-    Signature{0, "\x93NUMPY", "a NumPy .npy file"},
-    Signature{0, "PK\x03\x04", "a zip archive (as .npz, .pth and .keras files are)"},
-    Signature{0, "\x89HDF", "an HDF5 file"},
-    Signature{0, "\x1f\x8b\x08", "a gzip archive"},
-    Signature{257, "ustar", "a tar archive (as the files of PyTorch 0.1 are)"},
-    Signature{0, "GGUF", "a GGUF file"},
-    Signature{4, "TFL3", "a TensorFlow Lite model"},
-    Signature{0, "%PDF-", "a PDF document"},
+    Magic{0, "\x89PNG\r\n\x1a\n", "a PNG image"},
+    Magic{0, "\xff\xd8\xff", "a JPEG image"},
+    Magic{0, "GIF8", "a GIF image"},
+    Magic{8, "WEBP", "a WebP image"},
+    Magic{4, "ftypheic", "a HEIC image"},
+    Magic{4, "ftypavif", "an AVIF image"},
+    Magic{0, "II*\0"sv, "a TIFF image"},
+    Magic{0, "MM\0*"sv, "a TIFF image"},
+    Magic{0, "\x93NUMPY", "a NumPy .npy file"},
+    Magic{0, "PK\x03\x04", "a zip archive (as .npz, .pth and .keras files are)"},
+    Magic{0, "\x89HDF", "an HDF5 file"},
+    Magic{0, "\x1f\x8b\x08", "a gzip archive"},
+    Magic{257, "ustar", "a tar archive (as the files of PyTorch 0.1 are)"},
+    Magic{0, "GGUF", "a GGUF file"},
+    Magic{4, "TFL3", "a TensorFlow Lite model"},
+    Magic{0, "%PDF-", "a PDF document"},
     // The high half of the header's length, then the header's first characters.
-    Signature{4, "\0\0\0\0{\""sv, "a safetensors file"},
+    Magic{4, "\0\0\0\0{\""sv, "a safetensors file"},
 };
 
 std::string lower_case(std::string_view text) {

@@ -19,6 +19,9 @@ class Gaps {
  public:
   /// `user` is the name of the node or layer that has `feature`.
   void add(const std::string& feature, std::string_view user);
+  [[nodiscard]] bool empty() const { return users_.empty(); }
+  /// A line for each feature, with a break before it.
+  [[nodiscard]] std::string list(std::string_view unit) const;
   /// Throws if there is any. `unit` is what the format calls a user: "node".
   void require_none(std::string_view unit, std::string_view advice) const;
 

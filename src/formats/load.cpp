@@ -2,6 +2,7 @@
 // may give it any name.
 #include "formats/keras/import.hpp"
 #include "formats/onnx/import.hpp"
+#include "formats/tensorflow/import.hpp"
 #include "formats/torch/import.hpp"
 #include "plait/autograd.hpp"
 
@@ -12,6 +13,7 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options) {
   if (torch::is_model(bytes)) return torch::import_model(bytes, path, options);
   if (keras::is_model(bytes)) return keras::import_model(bytes, path, options);
+  if (tensorflow::is_model(bytes)) return tensorflow::import_model(bytes, path, options);
   return onnx::import_model(bytes, path, options);
 }
 
@@ -34,7 +36,8 @@ ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
 }  // namespace
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
-  ModelDefinition definition = definition_of(InputFile(path).bytes(), path, options);
+  const std::filesystem::path file = tensorflow::graph_file(path);
+  ModelDefinition definition = definition_of(InputFile(file).bytes(), file, options);
   return Model(std::move(definition));
 }
 

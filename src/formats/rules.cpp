@@ -6,7 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/variable.hpp"
-#include "formats/held.hpp"
+#include "ops/held.hpp"
 
 namespace plait {
 namespace {
@@ -50,6 +50,10 @@ void register_torch_rule(std::string_view op, ImportRule rule, const RuleOptions
 
 void register_keras_rule(std::string_view op, ImportRule rule, const RuleOptions& options) {
   register_rule(Source::keras, op, std::move(rule), options);
+}
+
+void register_tensorflow_rule(std::string_view op, ImportRule rule, const RuleOptions& options) {
+  register_rule(Source::tensorflow, op, std::move(rule), options);
 }
 
 std::shared_ptr<const CustomRule> find_custom_rule(Source source, std::string_view op) {

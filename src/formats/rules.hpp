@@ -8,7 +8,7 @@
 
 namespace plait {
 
-enum class Source : std::uint8_t { onnx, torch, keras };
+enum class Source : std::uint8_t { onnx, torch, keras, tensorflow };
 
 struct CustomRule {
   /// The node's outputs. It is recorded whole if the rule has to wait for shapes.

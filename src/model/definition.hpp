@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "plait/model.hpp"
 
 namespace plait {
 
 struct detail::ModelDefinition {
   /// Recorded under Trace::Mode::deferred. Its inputs are placeholders.
-  Graph graph;
+  Dag graph;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   /// The graph's variables, by name.

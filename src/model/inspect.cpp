@@ -13,13 +13,13 @@
 namespace plait {
 namespace {
 
-Tensors run_plainly(const Graph& graph, Tensors inputs) {
+Tensors run_plainly(const Dag& graph, Tensors inputs) {
   const UntracedScope outside;
   const NoGrad no_grad;
   const ReferenceScope plainly;
   const DeviceScope on_cpu{Device()};
   for (Tensor& x : inputs) x = map_tensors(x, [](const Tensor& y) { return y.to(Device()); });
-  Graph opened{graph.inputs, graph.outputs};
+  Dag opened{graph.inputs, graph.outputs};
   for (const Tensor& x : topological_order(graph.outputs)) {
     const Node& node = x.node();
     if (!node.is_reading() && !node.has_data()) continue;
@@ -47,12 +47,6 @@ double error_of(const Tensor& actual, const Tensor& expected) {
   return magnitude > 0 ? difference / magnitude : difference;
 }
 
-void add_to(PlanInfo& total, const PlanInfo& stage) {
-  std::ranges::copy(stage.launches, std::back_inserter(total.launches));
-  total.arena_bytes = std::max(total.arena_bytes, stage.arena_bytes);
-  total.weight_bytes += stage.weight_bytes;
-}
-
 /// Both of two runs get the same random numbers.
 template <class Run>
 Tensors without_drawing(const Run& run) {
@@ -67,9 +61,9 @@ Tensors without_drawing(const Run& run) {
 PlanInfo Model::explain(const Tensors& inputs) const {
   const NoGrad no_grad;
   PlanInfo info;
-  state_->drive(state_->checked(inputs), {}, [&](const State::Turn& turn) {
-    add_to(info, turn.compiled->runner.plan().info());
-    return turn.stage.host ? turn.compiled->runner.run(turn.arguments) : Tensors();
+  state_->drive(state_->checked(inputs), {}, [&](const Engine::Turn& turn) {
+    append(info, turn.compiled->plans.info());
+    return turn.stage.host ? turn.compiled->plans.run(turn.arguments) : Tensors();
   });
   return info;
 }
@@ -77,9 +71,9 @@ PlanInfo Model::explain(const Tensors& inputs) const {
 PlanInfo Model::profile(const Tensors& inputs, int runs) const {
   const NoGrad no_grad;
   PlanInfo info;
-  state_->drive(state_->checked(inputs), {}, [&](const State::Turn& turn) {
-    add_to(info, turn.compiled->runner.profile(turn.arguments, runs));
-    return turn.stage.host ? turn.compiled->runner.run(turn.arguments) : Tensors();
+  state_->drive(state_->checked(inputs), {}, [&](const Engine::Turn& turn) {
+    append(info, turn.compiled->plans.profile(turn.arguments, runs));
+    return turn.stage.host ? turn.compiled->plans.run(turn.arguments) : Tensors();
   });
   return info;
 }
@@ -95,9 +89,9 @@ CheckReport Model::check(const Tensors& inputs, double tolerance) const {
       tensors_in(without_drawing([&] { return run_plainly(state_->definition.graph, values); }));
   Tensors last_nodes;
   const Tensors actual = tensors_in(without_drawing([&] {
-    return state_->drive(values, {}, [&](const State::Turn& turn) {
+    return state_->drive(values, {}, [&](const Engine::Turn& turn) {
       last_nodes = turn.stage.host ? Tensors() : turn.stage.front.outputs;
-      return turn.compiled->runner.run(turn.arguments);
+      return turn.compiled->plans.run(turn.arguments);
     });
   }));
   CheckReport report;
@@ -112,16 +106,16 @@ CheckReport Model::check(const Tensors& inputs, double tolerance) const {
 
   // A Plan that gives out every layer fuses less. If it is right, the output itself is named.
   std::optional<LayerInfo> first;
-  state_->drive(values, {}, [&](const State::Turn& turn) {
-    const Graph& front = turn.stage.front;
-    const Graph opened{front.inputs, layers_of(front), {}, front.effects};
+  state_->drive(values, {}, [&](const Engine::Turn& turn) {
+    const Dag& front = turn.stage.front;
+    const Dag opened{front.inputs, layers_of(front), {}, front.effects};
     const Tensors plain = without_drawing([&] { return run_plainly(opened, turn.arguments); });
-    const Tensors tuned =
-        without_drawing([&] { return Runner(state_->plan_for(opened)).run(turn.arguments); });
+    const Tensors tuned = without_drawing(
+        [&] { return Runner(state_->engine.plan_for(opened, device())).run(turn.arguments); });
     for (std::size_t i = 0; i < tuned.size() && !first; ++i) {
       if (error_of(tuned[i], plain[i]) > tolerance) first = describe(opened.outputs[i]);
     }
-    return turn.stage.host ? turn.compiled->runner.run(turn.arguments) : Tensors();
+    return turn.stage.host ? turn.compiled->plans.run(turn.arguments) : Tensors();
   });
   return {report.error, first ? first : report.first_mismatch};
 }

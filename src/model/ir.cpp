@@ -90,13 +90,13 @@ class Printer {
       variables_.try_emplace(&cell.node(), "buffer", name);
   }
 
-  std::string module(const Graph& graph) {
+  std::string module(const Dag& graph) {
     return mlir::open_main(types_of(graph.inputs), types_of(graph.outputs),
                            name_attributes("plait.name", model_)) +
            region(graph, "func.return", "  ") + std::string(mlir::close_main);
   }
 
-  std::string region(const Graph& graph, std::string_view terminator, const std::string& indent) {
+  std::string region(const Dag& graph, std::string_view terminator, const std::string& indent) {
     Names names;
     std::vector<std::string> arguments;
     for (const Tensor& x : graph.inputs) {
@@ -133,7 +133,7 @@ class Printer {
  private:
   using Names = NodeMap<std::string>;
   /// Its role and its name.
-  using Variable = std::pair<std::string_view, std::string>;
+  using Role = std::pair<std::string_view, std::string>;
 
   std::string operation(const Tensor& x, const Names& names, const std::string& indent) {
     const Node& node = x.node();
@@ -149,7 +149,7 @@ class Printer {
     std::vector<std::string> settings;
     for (std::size_t i = 0; i < label.attributes.size(); ++i) {
       const Attribute& attribute = label.attributes[i];
-      if (const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute.value)) {
+      if (const auto* body = std::get_if<std::shared_ptr<const Dag>>(&attribute.value)) {
         regions.push_back(region(**body, "plait.yield", indent));
       } else if (const std::string value = spell(attribute, twin.attributes[i]); !value.empty()) {
         // A dot in front marks what an importer has added.
@@ -175,9 +175,9 @@ class Printer {
                        mlir::type_of(flat), type_of(x));
   }
 
-  Variable variable_of(const Tensor& cell) const {
+  Role variable_of(const Tensor& cell) const {
     const auto found = variables_.find(&cell.node());
-    return found != variables_.end() ? found->second : Variable("variable", "");
+    return found != variables_.end() ? found->second : Role("variable", "");
   }
 
   const Tensor& twin_of(const Tensor& x) const {
@@ -205,14 +205,14 @@ class Printer {
 
   const ModelDefinition& model_;
   Twins twins_;
-  NodeMap<Variable> variables_;
+  NodeMap<Role> variables_;
   std::size_t argument_count_ = 0;
   std::size_t value_count_ = 0;
 };
 
 /// For each node of `a`, its like in `b`. There are none unless the graphs differ in sizes alone.
-std::optional<Twins> twins_of(const Graph& a, const Graph& b) {
-  const auto nodes_of = [](const Graph& graph) {
+std::optional<Twins> twins_of(const Dag& a, const Dag& b) {
+  const auto nodes_of = [](const Dag& graph) {
     Tensors roots = graph.roots();
     std::ranges::copy(graph.inputs, std::back_inserter(roots));
     return topological_order(roots);
@@ -240,7 +240,7 @@ std::string name_attributes(std::string_view key, const ModelDefinition& model) 
   return fmt::format("arg_attrs = {}, res_attrs = {}", list(model.inputs), list(model.outputs));
 }
 
-NodeMap<std::string> lines_of(const Graph& graph, const ModelDefinition& model) {
+NodeMap<std::string> lines_of(const Dag& graph, const ModelDefinition& model) {
   Printer printer(model);
   printer.region(graph, "func.return", "");
   return std::move(printer.lines);
@@ -249,15 +249,15 @@ NodeMap<std::string> lines_of(const Graph& graph, const ModelDefinition& model) 
 std::string Model::ir(const ShapeMap& shapes) const {
   const ModelDefinition& model = state_->definition;
   const std::vector<TensorSpec> inputs = pinned(model.inputs, shapes);
-  if (const std::optional<Graph> graph = settled_graph(model, inputs))
+  if (const std::optional<Dag> graph = settled_graph(model, inputs))
     return Printer(model).module(join_layers(*graph));
 
   for (const auto [shorter, longer] : trial_lengths) {
     try {
-      const std::optional<Graph> first = settled_graph(model, sized(inputs, 2, shorter));
-      const std::optional<Graph> second = settled_graph(model, sized(inputs, 3, longer));
+      const std::optional<Dag> first = settled_graph(model, sized(inputs, 2, shorter));
+      const std::optional<Dag> second = settled_graph(model, sized(inputs, 3, longer));
       if (!first || !second) break;
-      const Graph graph = join_layers(*first);
+      const Dag graph = join_layers(*first);
       if (std::optional<Twins> twins = twins_of(graph, join_layers(*second)))
         return Printer(model, std::move(*twins)).module(graph);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the model does not take these sizes.

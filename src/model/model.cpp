@@ -36,10 +36,11 @@ Model::Model(ModelDefinition definition) : state_(std::make_shared<State>(std::m
 
 const std::vector<TensorSpec>& Model::inputs() const { return state_->definition.inputs; }
 const std::vector<TensorSpec>& Model::outputs() const { return state_->definition.outputs; }
+const ModelDefinition& Model::definition() const { return state_->definition; }
 Device Model::device() const { return state_->definition.device; }
 
 void Model::to(Device device) {
-  state_->forget();
+  state_->engine.move_to(device);
   Module::to(device);
   state_->definition.device = device;
 }
@@ -47,12 +48,14 @@ void Model::to(Device device) {
 Tensors Model::call(const Tensors& inputs) const {
   const Trace* trace = Trace::current();
   std::optional<Trace::Mode> mode;
+  if (keeper_of(inputs) != nullptr)
+    return replay(state_->definition.graph, state_->checked(inputs));
   if (trace != nullptr && trace->mode() == Trace::Mode::deferred) {
     mode = Trace::Mode::deferred;
   } else if (const bool trains = training(); trains || trace != nullptr || compilation_is_off()) {
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
-  return State::presented(state_->drive(state_->checked(inputs), mode, State::run_front));
+  return State::presented(state_->drive(state_->checked(inputs), mode, Engine::run_front));
 }
 
 Tensor Model::forward(const Tensor& x) const {
@@ -101,12 +104,12 @@ void Model::warmup(const ShapeMap& shapes) const {
   // Back ends tune and capture a Plan once it recurs.
   constexpr int runs = 3;
   const NoGrad no_grad;
-  state_->drive(example_inputs(shapes), {}, [](const State::Turn& turn) {
-    Runner& runner = turn.compiled->runner;
+  state_->drive(example_inputs(shapes), {}, [](const Engine::Turn& turn) {
+    Relay& plans = turn.compiled->plans;
     Tensors results;
     // A run would advance a model that keeps state. Only its last stage assigns that.
-    for (int i = 0; i < runs && runner.plan().assigned.empty(); ++i)
-      results = runner.run(turn.arguments);
+    for (int i = 0; i < runs && turn.stage.front.updates.empty(); ++i)
+      results = plans.run(turn.arguments);
     return results;
   });
   device().synchronize();

@@ -71,8 +71,8 @@ std::int64_t flops_of(const Tensor& x) {
 
 }  // namespace
 
-std::optional<Graph> settled_graph(const ModelDefinition& model,
-                                   const std::vector<TensorSpec>& inputs) {
+std::optional<Dag> settled_graph(const ModelDefinition& model,
+                                 const std::vector<TensorSpec>& inputs) {
   Tensors stand_ins;
   for (const TensorSpec& spec : inputs) stand_ins.push_back(placeholder_for(spec));
   const Program program(model.graph);
@@ -82,7 +82,7 @@ std::optional<Graph> settled_graph(const ModelDefinition& model,
   return stage.host ? std::nullopt : std::optional(std::move(stage.front));
 }
 
-Tensors layers_of(const Graph& graph) {
+Tensors layers_of(const Dag& graph) {
   FixedNodes fixed(graph, true);
   Tensors nodes = topological_order(graph.outputs);
   std::erase_if(nodes,
@@ -106,6 +106,9 @@ Label label_of(const Tensor& x) {
     label.op = fmt::format("{}{}", &op == &reduce_op ? "" : "arg",
                            reducers.at(call.attr<std::size_t>("reducer")));
     erase(label.attributes, {"reducer"});
+  } else if (op.name == "assign" && !label.attributes.empty() &&
+             label.attributes[0].name == "change") {
+    label.op += std::array{"", "_add", "_sub"}.at(call.attr<std::size_t>("change"));
   } else if (op.name == "interpolate") {
     erase(label.attributes, {"mode", "scales"});
     label.attributes.emplace_back("mode",
@@ -116,6 +119,24 @@ Label label_of(const Tensor& x) {
   // The name or the type of the result says these.
   erase(label.attributes, {"kind", "dtype"});
   if (op.view != nullptr && x.node().type.ranked) erase(label.attributes, {"shape"});
+  return label;
+}
+
+Label shown_label_of(const Tensor& x) {
+  Label label = label_of(x);
+  if (is_op(x, identity_op) && x.node().blocks_grad) label.op = "stop_gradient";
+  if (is_op(x, astype_op)) label.op = to_string(x.dtype());
+  erase(label.attributes, {"change", "initial", "ys", "xs"});
+  std::erase_if(label.attributes, [](const Attribute& setting) {
+    const auto* numbers = std::get_if<Shape>(&setting.value);
+    const bool is_default =
+        numbers != nullptr &&
+        (numbers->empty() || (setting.name == "keepdims" && (*numbers)[0] == 0));
+    return is_default || setting.name.starts_with('.') ||
+           std::holds_alternative<Pending>(setting.value) ||
+           std::holds_alternative<std::shared_ptr<const void>>(setting.value) ||
+           std::holds_alternative<std::shared_ptr<const Dag>>(setting.value);
+  });
   return label;
 }
 

@@ -17,11 +17,11 @@ inline constexpr std::array<std::array<std::int64_t, 2>, 5> trial_lengths{
 
 /// The graph of evaluation mode for these inputs, with its patterns raised. There is none unless
 /// their shapes settle all of its own.
-std::optional<Graph> settled_graph(const ModelDefinition& model,
-                                   const std::vector<TensorSpec>& inputs);
+std::optional<Dag> settled_graph(const ModelDefinition& model,
+                                 const std::vector<TensorSpec>& inputs);
 
 /// The ops that compute something from the inputs.
-Tensors layers_of(const Graph& graph);
+Tensors layers_of(const Dag& graph);
 
 /// An op under the name and with the settings that its users know.
 struct Label {
@@ -29,6 +29,8 @@ struct Label {
   Attributes attributes;
 };
 Label label_of(const Tensor& x);
+/// The same, with just the settings that say something to a reader.
+Label shown_label_of(const Tensor& x);
 
 /// All but the parameters and the line of IR, which depend on the rest of the graph.
 LayerInfo describe(const Tensor& x);
@@ -37,6 +39,6 @@ LayerInfo describe(const Tensor& x);
 std::string name_attributes(std::string_view key, const ModelDefinition& model);
 
 /// The line of IR of each node.
-NodeMap<std::string> lines_of(const Graph& graph, const ModelDefinition& model);
+NodeMap<std::string> lines_of(const Dag& graph, const ModelDefinition& model);
 
 }  // namespace plait

@@ -58,7 +58,7 @@ std::vector<TensorSpec> sized(std::vector<TensorSpec> inputs, std::int64_t batch
   return inputs;
 }
 
-Graph replayed(const Graph& graph, const std::vector<TensorSpec>& inputs) {
+Dag replayed(const Dag& graph, const std::vector<TensorSpec>& inputs) {
   Trace trace(Trace::Mode::deferred);
   Tensors stand_ins;
   for (const TensorSpec& spec : inputs) {

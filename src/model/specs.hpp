@@ -24,6 +24,6 @@ std::vector<TensorSpec> sized(std::vector<TensorSpec> inputs, std::int64_t batch
                               std::int64_t length);
 
 /// The graph, recorded anew for inputs of these specs, which expands all that now can be.
-Graph replayed(const Graph& graph, const std::vector<TensorSpec>& inputs);
+Dag replayed(const Dag& graph, const std::vector<TensorSpec>& inputs);
 
 }  // namespace plait

@@ -127,8 +127,8 @@ std::vector<LayerInfo> Model::layers(const Tensors& inputs) const {
   const NoGrad no_grad;
   std::vector<LayerInfo> layers;
   Ledger ledger(state_->definition.parameters);
-  state_->drive(state_->checked(inputs), Trace::Mode::evaluation, [&](const State::Turn& turn) {
-    const Graph graph = join_layers(turn.stage.front);
+  state_->drive(state_->checked(inputs), Trace::Mode::evaluation, [&](const Engine::Turn& turn) {
+    const Dag graph = join_layers(turn.stage.front);
     const NodeMap<std::string> lines = lines_of(graph, state_->definition);
     FixedNodes fixed(graph, true);
     for (const Tensor& x : layers_of(graph)) {

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <unordered_set>
 
+#include "core/dag.hpp"
 #include "core/fail.hpp"
-#include "core/graph.hpp"
 #include "core/variable.hpp"
 #include "nn/support.hpp"
 #include "plait/autograd.hpp"
@@ -64,11 +64,12 @@ Tensor Module::forward(const Tensor& /*x*/) const { fail("the module does not de
 
 Tensor Module::operator()(const Tensor& x) const {
   if (has_foreign_forward()) return foreign_forward_(*this, x);
-  const LayerScope scope(*this);
+  const LayerScope scope(*this, {}, {x});
   return forward(x);
 }
 
-LayerScope::LayerScope(const Module& module, std::string kind) {
+LayerScope::LayerScope(const Module& module, std::string kind, const Tensors& inputs) {
+  if (Keeper* graph = keeper_of(inputs)) symbols_ = std::make_shared<SymbolScope>(graph);
   if (module.name_.empty()) return;
   const std::shared_ptr<const Origin>& outer = OriginScope::current();
   origin_ = std::make_shared<OriginScope>(std::make_shared<const Origin>(

@@ -4,7 +4,7 @@
 #include <array>
 #include <limits>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "nn/support.hpp"
 #include "ops/layers.hpp"
 #include "ops/records.hpp"

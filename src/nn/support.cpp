@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/variable.hpp"
 #include "plait/creation.hpp"
 #include "plait/nn/init.hpp"

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"

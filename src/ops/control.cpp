@@ -10,7 +10,7 @@
 namespace plait {
 namespace {
 
-using Body = std::shared_ptr<const Graph>;
+using Body = std::shared_ptr<const Dag>;
 
 /// A Model compiles a loop of up to so many trips into its Plan. The host drives a longer one,
 /// since compiling it would take longer than many runs.
@@ -34,7 +34,7 @@ const Op if_op{.name = "if",
                .kind = gives_sequence};
 
 /// With no iteration to show the shape of what would have been stacked, a trial has to.
-Tensor empty_stack(const Graph& body, Tensors inputs, std::size_t output) {
+Tensor empty_stack(const Dag& body, Tensors inputs, std::size_t output) {
   const Trace trial(Trace::Mode::deferred);
   for (Tensor& input : inputs) {
     input = map_tensors(input, [](const Tensor& x) { return make_placeholder(x.node().type); });
@@ -106,7 +106,7 @@ LoopRunner::LoopRunner(Prepare prepare)
 
 LoopRunner::~LoopRunner() { loop_runner = outer_; }
 
-LoopRunner::Iterate LoopRunner::for_body(const Graph& body) {
+LoopRunner::Iterate LoopRunner::for_body(const Dag& body) {
   if (loop_runner != nullptr && Trace::current() == nullptr) return loop_runner->prepare_(body);
   return [script = Script(body)](const Tensors& inputs) { return script.run(inputs); };
 }
@@ -121,7 +121,7 @@ Tensor ClosureBuilder::capture(const Tensor& outer) {
 }
 
 Closure ClosureBuilder::finish(const Tensors& outputs) && {
-  Graph graph{std::move(parameters_), {}};
+  Dag graph{std::move(parameters_), {}};
   append(graph.inputs, stand_ins_);
   for (const Tensor& x : outputs) graph.outputs.push_back(read(x));
   for (const Tensor& x : topological_order(graph.outputs)) {
@@ -129,7 +129,7 @@ Closure ClosureBuilder::finish(const Tensors& outputs) && {
     graph.inputs.push_back(x);
     captures_.push_back(x);
   }
-  return {std::make_shared<const Graph>(std::move(graph)), std::move(captures_)};
+  return {std::make_shared<const Dag>(std::move(graph)), std::move(captures_)};
 }
 
 Tensors branch(const Tensor& condition, const Closure& yes, const Closure& no) {

@@ -7,12 +7,12 @@
 #include <functional>
 #include <memory>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 
 namespace plait {
 
 struct Closure {
-  std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const Dag> graph;
   /// For the last inputs of the graph.
   Tensors captures;
 };
@@ -47,7 +47,7 @@ class LoopRunner {
  public:
   /// Gives the body's outputs for its inputs. It serves one run of one loop.
   using Iterate = std::function<Tensors(const Tensors&)>;
-  using Prepare = std::function<Iterate(const Graph& body)>;
+  using Prepare = std::function<Iterate(const Dag& body)>;
 
   explicit LoopRunner(Prepare prepare);
   ~LoopRunner();
@@ -55,7 +55,7 @@ class LoopRunner {
   LoopRunner& operator=(const LoopRunner&) = delete;
 
   /// With none, or in a trace, an iteration is a replay.
-  static Iterate for_body(const Graph& body);
+  static Iterate for_body(const Dag& body);
 
  private:
   Prepare prepare_;

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/variable.hpp"
 #include "ops/scalar_row.hpp"
 

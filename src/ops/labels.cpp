@@ -1,7 +1,7 @@
 // Checks of the elements of an argument.
 #include <algorithm>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/variable.hpp"
 #include "ops/layers.hpp"
 #include "ops/records.hpp"

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/variable.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"

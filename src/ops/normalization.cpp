@@ -1,4 +1,4 @@
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -117,6 +117,7 @@ Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const 
            to_string(x.shape()), x.shape(1), to_string(each.shape()));
     }
   }
+  const SymbolScope in_each_run(keeper_of({x}));
   const Tensor wide = widened(x);
   const Shape axes = batch_axes(x);
   const Tensor centre = mean(wide, axes, keepdims);

@@ -6,7 +6,7 @@
 #include <limits>
 #include <numbers>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/variable.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -177,6 +177,7 @@ Tensor randperm(std::int64_t count, const TensorOptions& options) {
 Tensor dropout(const Tensor& x, double p, bool training) {
   check_probability(p);
   if (!training || p == 0) return read(x);
+  const SymbolScope in_each_run(keeper_of({x}));
   const Tensor kept = draw(shape_of(x), DType::float32, x.device()) >= p;
   return where(kept, x * (p < 1 ? 1 / (1 - p) : 0), 0);
 }

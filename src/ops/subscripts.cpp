@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/variable.hpp"
+#include "ops/held.hpp"
 #include "ops/records.hpp"
 #include "ops/scalar_row.hpp"
 #include "plait/indexing.hpp"
@@ -178,6 +179,43 @@ class Selection {
   bool stays_ = false;
 };
 
+bool has_ranks(const Tensor& x, const Subscript& subscript) {
+  return x.node().type.ranked && std::ranges::all_of(subscript, [](const auto& item) {
+           return mask_in(item) == nullptr || mask_in(item)->node().type.ranked;
+         });
+}
+
+/// The subscript, with `change` of each tensor in it.
+Subscript with_tensors(Subscript subscript, const std::function<Tensor(const Tensor&)>& change) {
+  for (auto& item : subscript) {
+    if (auto* indices = std::get_if<Tensor>(&item)) *indices = change(*indices);
+    auto* range = std::get_if<Slice>(&item);
+    if (range == nullptr) continue;
+    for (std::optional<TensorLike>* bound : {&range->start, &range->stop}) {
+      if (*bound && !(*bound)->number()) *bound = change((*bound)->tensor());
+    }
+  }
+  return subscript;
+}
+
+/// `use` of the operands, once their ranks are known.
+Tensor held(std::string_view op, const Tensor& x, const Subscript& subscript, const Tensor& value,
+            const std::function<Tensor(const Tensor&, const Subscript&, const Tensor&)>& use) {
+  Tensors operands{x, value};
+  const Subscript emptied = with_tensors(subscript, [&](const Tensor& part) {
+    operands.push_back(part);
+    return Tensor();
+  });
+  return once_sized(
+             op, operands, {{x.dtype(), {}, false}},
+             [=](const Tensors& sized) -> Tensors {
+               auto next = sized.begin() + 2;
+               return {use(sized[0], with_tensors(emptied, [&](const Tensor&) { return *next++; }),
+                           sized[1])};
+             })
+      .front();
+}
+
 Tensor find_true(const Call& call) {
   const Tensor& mask = call.input(0);
   if (!mask.node().has_data()) return {};
@@ -205,11 +243,17 @@ const Op nonzero_op{
 }  // namespace
 
 Tensor index(const Tensor& x, const Subscript& subscript) {
-  return Selection(x, subscript).chosen();
+  const auto select = [](const Tensor& y, const Subscript& whole, const Tensor&) {
+    return Selection(y, whole).chosen();
+  };
+  return has_ranks(x, subscript) ? Selection(x, subscript).chosen()
+                                 : held("index", x, subscript, {}, select);
 }
 
 Tensor index_put(const Tensor& x, const Subscript& subscript, const TensorLike& value) {
   const Tensor filling = as_tensor(value, x.dtype()).to(x.device());
+  if (!has_ranks(x, subscript) || !filling.node().type.ranked)
+    return held("index_put", x, subscript, filling, index_put);
   const Tensor* mask = subscript.size() == 1 ? mask_in(subscript.front()) : nullptr;
   if (mask != nullptr && filling.ndim() == 0 && mask->ndim() <= x.ndim() &&
       std::equal(mask->shape().begin(), mask->shape().end(), x.shape().begin(), sizes_fit)) {

@@ -1,14 +1,14 @@
 // What all optimisers share: their state, and the walk over the parameters.
 #include <algorithm>
 #include <charconv>
-#include <map>
+#include <functional>
 #include <unordered_set>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/variable.hpp"
 #include "ops/scalar_row.hpp"
 #include "plait/autograd.hpp"
-#include "plait/optim.hpp"
+#include "train/optimizer_state.hpp"
 
 namespace plait::optim {
 namespace {
@@ -23,48 +23,29 @@ Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
   return variable(full(shape, value, {dtype, device}));
 }
 
-DType working_dtype(const Tensor& parameter) {
-  return is_half(parameter.dtype()) ? DType::float32 : parameter.dtype();
-}
-
 }  // namespace
 
-struct Optimizer::State {
-  struct Slot {
-    Tensor cell;
-    double initial;
-  };
-
-  Tensors parameters;
-  Rule rule;
-  /// Both are float64. The steps of all parameters form one vector, so that whatever follows from
-  /// them takes one small kernel, and not one for each parameter.
-  Tensor lr;
-  Tensor steps;
-  std::vector<std::map<std::string, Slot, std::less<>>> slots;
-
-  /// A model may be moved after its optimiser was made.
-  void follow_parameters() const {
-    const UntracedScope now;
-    for (const Tensor& cell : {lr, steps}) move_variable(cell, parameters.front().device());
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      for (const auto& [name, slot] : slots[i]) move_variable(slot.cell, parameters[i].device());
-    }
+void Optimizer::State::follow_parameters() const {
+  if (parameters.empty()) return;
+  const UntracedScope now;
+  for (const Tensor& cell : {lr, steps}) move_variable(cell, parameters.front().device());
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    for (const auto& [name, slot] : slots[i]) move_variable(slot.cell, parameters[i].device());
   }
+}
 
-  const Tensor& slot(std::size_t index, std::string_view name, double initial) {
-    const Tensor& parameter = parameters[index];
-    const auto [entry, is_new] = slots[index].try_emplace(std::string(name));
-    if (is_new)
-      entry->second = {
-          filled(parameter.shape(), initial, working_dtype(parameter), parameter.device()),
-          initial};
-    return entry->second.cell;
+const Tensor& Optimizer::State::slot(std::size_t index, std::string_view name, double initial) {
+  const Tensor& parameter = parameters[index];
+  const auto [entry, is_new] = slots[index].try_emplace(std::string(name));
+  if (is_new) {
+    entry->second = {
+        filled(parameter.shape(), initial, working_dtype(parameter), parameter.device()), initial};
   }
-};
+  return entry->second.cell;
+}
 
 Tensor Optimizer::Step::slot(std::string_view name, double initial) const {
-  return state_.slot(index_, name, initial);
+  return find_slot_(name, initial);
 }
 
 Tensor Optimizer::Step::gathered(double decay) const {
@@ -72,12 +53,13 @@ Tensor Optimizer::Step::gathered(double decay) const {
   return reshape(slice(all, index_, index_ + 1), {}).to(value.device());
 }
 
-Optimizer::Optimizer(Tensors parameters, double lr, Rule rule) {
-  check_rate(lr);
-  if (parameters.empty()) fail("the optimiser was given no parameters");
+Optimizer::Optimizer(Parameters given, const TensorLike& lr, Rule rule)
+    : state_(std::make_shared<State>()) {
+  if (given && given->empty()) fail("the optimiser was given no parameters");
+  const Tensors parameters = std::move(given).value_or(Tensors());
   std::unordered_set<const Node*> seen;
   for (const Tensor& x : parameters) {
-    if (!x.is_variable() || !is_floating(x.dtype())) {
+    if (!(x.is_variable() || is_symbol(x)) || !is_floating(x.dtype())) {
       fail(
           "the optimiser's parameter {} is not a variable of floats; make it with parameter() or "
           "requires_grad",
@@ -86,19 +68,26 @@ Optimizer::Optimizer(Tensors parameters, double lr, Rule rule) {
     if (!seen.insert(&x.node()).second)
       fail("the optimiser's parameter {} is given twice", seen.size());
   }
-  const Device device = parameters.front().device();
-  const std::int64_t count = std::ssize(parameters);
-  state_ = std::make_shared<State>(State{std::move(parameters),
-                                         std::move(rule),
-                                         filled({}, lr, DType::float64, device),
-                                         filled({count}, 0, DType::float64, device),
-                                         {}});
-  state_->slots.resize(count);
+  const Device device = parameters.empty() ? Device() : parameters.front().device();
+  state_->parameters = parameters;
+  state_->rule = std::move(rule);
+  state_->lr = filled({}, 0, DType::float64, device);
+  state_->steps = filled({std::ssize(parameters)}, 0, DType::float64, device);
+  state_->slots.resize(parameters.size());
+  if (!lr.number() && is_symbol(lr.tensor())) {
+    state_->lr_node = lr.tensor();
+  } else {
+    const UntracedScope now;
+    set_lr(lr.number() ? lr : lr.tensor().item<double>());
+  }
 }
 
 void Optimizer::step() const {
   const NoGrad no_grad;
   State& state = *state_;
+  if (state.parameters.empty()) fail("step: the optimiser was given no parameters");
+  if (state.lr_node.defined() || keeper_of(state.parameters) != nullptr)
+    fail("step: the optimiser holds nodes of a graph; use minimize() and a Session");
   state.follow_parameters();
   std::vector<double> stepping;
   for (const Tensor& parameter : state.parameters)
@@ -112,7 +101,7 @@ void Optimizer::step() const {
     const DType dtype = working_dtype(parameter);
     // The readings are gone by the time of the assignment, which can then write in place.
     parameter.assign([&] {
-      Step step(state, i, state.steps);
+      Step step(std::bind_front(&State::slot, &state, i), i, state.steps);
       step.value = astype(parameter, dtype);
       step.gradient = astype(parameter.grad(), dtype);
       step.lr = astype(state.lr, dtype).to(parameter.device());
@@ -128,9 +117,12 @@ void Optimizer::zero_grad() const {
 
 const Tensors& Optimizer::parameters() const { return state_->parameters; }
 
-double Optimizer::lr() const { return read_data(state_->lr, "lr").item<double>(); }
+double Optimizer::lr() const {
+  return read_data(state_->lr_node.defined() ? state_->lr_node : state_->lr, "lr").item<double>();
+}
 
 void Optimizer::set_lr(const TensorLike& lr) const {
+  if (state_->lr_node.defined()) fail("set_lr: the learning rate is a node of a graph");
   if (lr.number()) check_rate(lr.number()->as<double>());
   state_->follow_parameters();
   state_->lr.assign(as_tensor(lr, DType::float64));

@@ -126,17 +126,17 @@ Optimizer::Rule rmsprop(const RMSpropOptions& options) {
 
 }  // namespace
 
-SGD::SGD(Tensors parameters, const SGDOptions& options)
+SGD::SGD(Parameters parameters, const SGDOptions& options)
     : Optimizer(std::move(parameters), options.lr, sgd(options)) {}
-Adam::Adam(Tensors parameters, const AdamOptions& options)
+Adam::Adam(Parameters parameters, const AdamOptions& options)
     : Optimizer(std::move(parameters), options.lr, adam("Adam", options, false)) {}
-AdamW::AdamW(Tensors parameters, const AdamWOptions& options)
+AdamW::AdamW(Parameters parameters, const AdamWOptions& options)
     : Optimizer(std::move(parameters), options.lr, adam("AdamW", options, true)) {}
-Adagrad::Adagrad(Tensors parameters, const AdagradOptions& options)
+Adagrad::Adagrad(Parameters parameters, const AdagradOptions& options)
     : Optimizer(std::move(parameters), options.lr, adagrad(options)) {}
-Adadelta::Adadelta(Tensors parameters, const AdadeltaOptions& options)
+Adadelta::Adadelta(Parameters parameters, const AdadeltaOptions& options)
     : Optimizer(std::move(parameters), options.lr, adadelta(options)) {}
-RMSprop::RMSprop(Tensors parameters, const RMSpropOptions& options)
+RMSprop::RMSprop(Parameters parameters, const RMSpropOptions& options)
     : Optimizer(std::move(parameters), options.lr, rmsprop(options)) {}
 
 }  // namespace plait::optim

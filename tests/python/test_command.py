@@ -373,7 +373,7 @@ def test_convert_pins_shapes_and_extracts_weights():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("dense.onnx out.pb", "must end in .onnx, .mlir or .safetensors"),
+        ("dense.onnx out.pt", "must end in .onnx, .mlir, .pb, "),
         ("dense.onnx out.onnx --preprocess tf", "not a batch of images"),
         ("classifier.onnx out.onnx --mean 1,2", "mean"),
         ("classifier.onnx out.onnx --labels few.txt", "few.txt has 2 names"),

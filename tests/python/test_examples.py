@@ -177,3 +177,41 @@ def test_resnet_is_fine_tuned_and_saved_in_cpp(folded, device, tmp_path):
     assert_close(*run(model, inputs), *run_oracle(tuned, inputs), 1e-4)
     report = output_of("plait", "c++", device, "eval", tuned, tmp_path / "unseen", "--json")
     assert json.loads(report)["top1"] >= 0.9
+
+
+def numbers_in(output):
+    return {name: float(value) for name, value in re.findall(r"^(.*): (\S+)$", output, re.M)}
+
+
+@in_both_languages
+def test_the_regression_finds_the_line_of_least_squares(language):
+    xs = np.linspace(2, 10, 17)
+    (slope, offset), (squares,), *_ = np.polyfit(
+        xs, 0.25 * xs + 0.8 + 0.3 * np.sin(7 * xs), 1, full=True
+    )
+    found = numbers_in(output_of("linear_regression", language, "cpu"))
+    assert found == pytest.approx(
+        {"slope": slope, "offset": offset, "cost": squares / 34}, rel=0.02
+    )
+
+
+@in_both_languages
+@pytest.mark.parametrize(
+    ("example", "goal"),
+    [("logistic_regression", 80), ("nearest_neighbour", 75), ("unrolled_rnn", 99)],
+)
+def test_graphs_learn_to_classify(example, goal, language, device):
+    assert accuracy_in(output_of(example, language, device)) >= goal
+
+
+@in_both_languages
+def test_words_that_are_used_alike_lie_close(language, device):
+    lines = output_of("word_embeddings", language, device).splitlines()
+    assert lines[-3:] == ["cat: dog", "baker: grocer", "rain: hail"]
+
+
+def test_a_graph_trains_partly_on_a_custom_device():
+    found = numbers_in(output_of("custom_device", "c++", "cpu"))
+    assert found["last loss"] < found["first loss"] / 20
+    # Each step has the first layer's product, and that for its gradient.
+    assert found["products on toy:0"] == 2 * 200 + 2

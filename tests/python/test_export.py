@@ -218,7 +218,7 @@ def test_one_error_lists_all_that_cannot_be_saved_and_the_old_file_stays(tmp_pat
 @pytest.mark.parametrize(
     ("name", "shapes", "message"),
     [
-        ("x.pt", None, "must end in .onnx, .mlir or .safetensors"),
+        ("x.pt", None, "must end in .onnx, .mlir, .pb, "),
         ("missing/x.onnx", None, "missing/x.onnx"),
         ("x.onnx", {"x": (1, 3)}, 'shapes names "x", but the inputs are "input"'),
         ("x.onnx", {"input": (1, 4)}, r"cannot be pinned to \[1, 4\]"),

@@ -436,6 +436,14 @@ NOT_OPS = (
     "format_confusion_matrix idx_dataset image_folder load_checkpoint load_idx load_pth "
     "mnist_dataset save_checkpoint onnx_ops register_onnx_rule "
     "register_keras_rule register_torch_rule from_keras from_torch "
+    # Those of graphs and sessions.
+    "Variable add_to_collection assert_that assign assign_add assign_sub case check_numerics cond "
+    "constant control_dependencies dynamic_partition dynamic_stitch get_collection "
+    "get_default_graph get_or_create_global_step get_variable global_variables "
+    "global_variables_initializer gradients group identity load_graph name_scope placeholder "
+    "placeholder_with_default print random_normal random_uniform register_tensorflow_rule "
+    "reset_default_graph stop_gradient tensorboard_logger to_math trainable_variables "
+    "variable_scope variables_initializer while_loop "
     # test_quantization.py has these, whose oracle is not PyTorch.
     "bitcast quantize dequantize"
 )

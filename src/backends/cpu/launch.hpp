@@ -33,6 +33,10 @@ inline Operand read_optional(Lowering& lowering, const Tensor& x, const Order& o
                      : Operand();
 }
 
+/// Runs the op's `reference` on these operands. `result` is row-major.
+std::function<void(Buffers)> plain_kernel(const Call& call, const std::vector<Operand>& inputs,
+                                          const Operand& result);
+
 // The ops that the CPU claims.
 void lower_matmul(const Call& call, Lowering& lowering);
 void lower_convolution(const Call& call, Lowering& lowering);

@@ -8,7 +8,7 @@
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/memory.hpp"
 #include "core/convert.hpp"
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
@@ -26,18 +26,7 @@ void lower_plainly(const Call& call, Lowering& lowering) {
   for (const Tensor& x : call.inputs()) inputs.push_back(lowering.read(x, x.dtype()));
   const Tensor& y = call.output();
   const Operand result = lowering.write(y, y.dtype(), row_major(y.ndim()));
-  const auto run = [inputs, result, op = y.node().op,
-                    attributes = y.node().attributes](Buffers buffers) {
-    const auto view = [&](const Operand& x) {
-      return from_memory(x.address(buffers), x.shape, x.dtype, {.strides = x.layout.strides});
-    };
-    const Tensor node = view(result);
-    node.node().op = op;
-    node.node().attributes = attributes;
-    std::ranges::transform(inputs, std::back_inserter(node.node().inputs), view);
-    op->reference(Call(node), node);
-  };
-  lowering.emit(launch(run), inputs, {result});
+  lowering.emit(launch(plain_kernel(call, inputs, result)), inputs, {result});
 }
 
 using Lower = void (*)(const Call&, Lowering&);
@@ -147,6 +136,21 @@ class HostTarget final : public Target {
 };
 
 }  // namespace
+
+std::function<void(Buffers)> plain_kernel(const Call& call, const std::vector<Operand>& inputs,
+                                          const Operand& result) {
+  const Node& original = call.output().node();
+  return [inputs, result, op = original.op, attributes = original.attributes](Buffers buffers) {
+    const auto view = [&](const Operand& x) {
+      return from_memory(x.address(buffers), x.shape, x.dtype, {.strides = x.layout.strides});
+    };
+    const Tensor node = view(result);
+    node.node().op = op;
+    node.node().attributes = attributes;
+    std::ranges::transform(inputs, std::back_inserter(node.node().inputs), view);
+    op->reference(Call(node), node);
+  };
+}
 
 Target& target() {
   // Never destroyed: tensors may outlive every static object.

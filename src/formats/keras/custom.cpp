@@ -3,8 +3,8 @@
 #include <array>
 
 #include "core/variable.hpp"
-#include "formats/held.hpp"
 #include "formats/keras/layers/families.hpp"
+#include "ops/held.hpp"
 
 namespace plait::keras {
 namespace {

@@ -1,4 +1,4 @@
-// Records a Keras model as a plait Graph.
+// Records a Keras model as a plait Dag.
 #include "formats/keras/import.hpp"
 
 #include <algorithm>

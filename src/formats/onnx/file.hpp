@@ -6,8 +6,8 @@
 #include <string>
 
 #include "formats/file.hpp"
+#include "onnx/schema.pb.h"
 #include "plait/tensor.hpp"
-#include "schema.pb.h"
 
 namespace plait::onnx {
 

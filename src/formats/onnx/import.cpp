@@ -1,4 +1,4 @@
-// Records an ONNX graph as a plait Graph.
+// Records an ONNX graph as a plait Dag.
 #include "formats/onnx/import.hpp"
 
 #include <unordered_map>

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/variable.hpp"
 #include "formats/onnx/ports.hpp"
 #include "plait/autograd.hpp"

@@ -1,4 +1,4 @@
-// Records a program as a plait Graph: its inputs, its state and its outputs.
+// Records a program as a plait Dag: its inputs, its state and its outputs.
 #include "formats/torch/import.hpp"
 
 #include <algorithm>

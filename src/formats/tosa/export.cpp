@@ -7,11 +7,11 @@
 #include "compiler/passes.hpp"
 #include "core/mlir.hpp"
 #include "core/variable.hpp"
+#include "formats/exporting.hpp"
 #include "formats/tosa/rows.hpp"
 #include "model/outline.hpp"
 #include "model/specs.hpp"
 #include "ops/records.hpp"
-#include "plait/autograd.hpp"
 
 namespace plait::tosa {
 namespace {
@@ -31,11 +31,11 @@ std::vector<TensorSpec> fixed_inputs(const ModelDefinition& model, const ShapeMa
 }
 
 /// The graph with each fixed node as a constant on the CPU.
-Graph with_weights(const Graph& graph) {
-  Graph opened = graph;
+Dag with_weights(const Dag& graph) {
+  Dag opened = graph;
   Tensors inputs;
   for (const Tensor& x : graph.inputs) inputs.push_back(make_placeholder(x.node().type));
-  Graph result{inputs, {}};
+  Dag result{inputs, {}};
   for (const Tensor& x : topological_order(graph.outputs)) {
     const Node& node = x.node();
     if (!node.is_reading() && !node.has_data()) continue;
@@ -47,7 +47,7 @@ Graph with_weights(const Graph& graph) {
 }
 
 /// Until each op has a row or has no definition. A definition may use ops that need theirs.
-Graph legalized(Graph graph) {
+Dag legalized(Dag graph) {
   for (bool changes = true; std::exchange(changes, false);) {
     graph = with_weights(simplify(graph));
     graph = rewrite(graph, [&](const Tensor& x, const Tensor& /*original*/) {
@@ -59,7 +59,7 @@ Graph legalized(Graph graph) {
   return graph;
 }
 
-void require_rows(const Graph& graph) {
+void require_rows(const Dag& graph) {
   std::map<std::string, std::string> gaps;
   for (const Tensor& x : topological_order(graph.outputs)) {
     const Node& node = x.node();
@@ -76,8 +76,8 @@ void require_rows(const Graph& graph) {
   throw Error(message);
 }
 
-Graph graph_of(const ModelDefinition& model, const ShapeMap& pins) {
-  const std::optional<Graph> settled = settled_graph(model, fixed_inputs(model, pins));
+Dag graph_of(const ModelDefinition& model, const ShapeMap& pins) {
+  const std::optional<Dag> settled = settled_graph(model, fixed_inputs(model, pins));
   if (!settled)
     fail(
         "a shape, a branch or a loop of it depends on the elements of a tensor, and TOSA's are "
@@ -90,7 +90,7 @@ Graph graph_of(const ModelDefinition& model, const ShapeMap& pins) {
     fail("an input or an output has no elements, and TOSA has no such tensors");
 
   FixedNodes fixed(*settled, true);
-  Graph graph = join_layers(legalized(fold_scales(simplify(sink_permutes(*settled)), fixed)));
+  Dag graph = join_layers(legalized(fold_scales(simplify(sink_permutes(*settled)), fixed)));
   require_rows(graph);
   return graph;
 }
@@ -102,7 +102,7 @@ std::string interface_types(const Tensors& values) {
   return fmt::to_string(fmt::join(types, ", "));
 }
 
-std::string opening_of(const Graph& graph, const ModelDefinition& model) {
+std::string opening_of(const Dag& graph, const ModelDefinition& model) {
   std::vector<std::string> arguments;
   for (const Tensor& x : graph.inputs)
     arguments.push_back(fmt::format("%arg{}: {}", arguments.size(), interface_types({x})));
@@ -111,7 +111,7 @@ std::string opening_of(const Graph& graph, const ModelDefinition& model) {
          fmt::format("{{\n  ^bb0({}):\n", fmt::join(arguments, ", "));
 }
 
-void write_module(const Graph& graph, const ModelDefinition& model, OutputFile& file) {
+void write_module(const Dag& graph, const ModelDefinition& model, OutputFile& file) {
   file.write(as_bytes(opening_of(graph, model)));
   Function f(file);
   NodeMap<Value> values;
@@ -148,18 +148,9 @@ void write_module(const Graph& graph, const ModelDefinition& model, OutputFile& 
 
 void export_model(const ModelDefinition& model, const std::filesystem::path& path,
                   const SaveOptions& options) {
-  const UntracedScope outside;
-  const NoGrad no_grad;
-  const DetectAnomaly unchecked(false);
-  const DeviceScope on_cpu{Device()};
-  Graph graph;
-  try {
-    graph = graph_of(model, options.shapes);
-  } catch (const Error& error) {
-    fail("cannot save {}: {}", path.string(), error.what());
-  }
+  const Dag graph = for_saving(path, [&] { return graph_of(model, options.shapes); });
   OutputFile file(path);
-  write_module(graph, model, file);
+  for_saving(path, [&] { write_module(graph, model, file); });
   file.commit();
 }
 

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "formats/held.hpp"
 #include "formats/keras/layers/families.hpp"
+#include "ops/held.hpp"
 #include "plait/random.hpp"
 #include "plait/sampling.hpp"
 

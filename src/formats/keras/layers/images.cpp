@@ -1,6 +1,6 @@
 // Resizing and cropping. Keras's back ends differ in places, and then this follows TensorFlow.
-#include "formats/held.hpp"
 #include "formats/keras/layers/families.hpp"
+#include "ops/held.hpp"
 #include "ops/layers.hpp"
 #include "ops/resize.hpp"
 #include "plait/sampling.hpp"

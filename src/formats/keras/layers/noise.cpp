@@ -1,8 +1,8 @@
 // The layers that disturb their input in training.
 #include <cmath>
 
-#include "formats/held.hpp"
 #include "formats/keras/layers/families.hpp"
+#include "ops/held.hpp"
 #include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "plait/random.hpp"

@@ -1,6 +1,6 @@
 #include "core/variable.hpp"
-#include "formats/held.hpp"
 #include "formats/keras/layers/families.hpp"
+#include "ops/held.hpp"
 #include "ops/layers.hpp"
 
 namespace plait::keras {

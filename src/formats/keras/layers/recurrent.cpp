@@ -1,8 +1,8 @@
 // Recurrent layers. Those that plait's own ops can stand for stay one op, and the rest are unrolled
 // once the length is known.
 #include "core/variable.hpp"
-#include "formats/held.hpp"
 #include "formats/keras/layers/families.hpp"
+#include "ops/held.hpp"
 #include "ops/layers.hpp"
 #include "ops/unroll.hpp"
 

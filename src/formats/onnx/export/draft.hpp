@@ -102,14 +102,9 @@ class Draft {
   std::size_t last_id_ = 0;
 };
 
-/// A graph written for one size of its batch.
-struct Sample {
-  std::int64_t batch = 0;
-  Draft draft;
-};
-/// The graph for any size of the batch, which is axis 0 of the input `batched`, unless the three
-/// samples do not show what that is.
-std::optional<Draft> open_batch(const std::vector<Sample>& samples, std::size_t batched);
+/// The graph for any size of the batch, which is axis 0 of the input `batched`, unless its drafts
+/// for the sample_batches do not show what that is.
+std::optional<Draft> open_batch(const std::vector<Draft>& samples, std::size_t batched);
 
 /// Replaces the file at `path`. Weights that ONNX's 2 GiB cannot hold go to `path`.data.
 void write_file(const Draft& draft, const Metadata& metadata, const std::filesystem::path& path);

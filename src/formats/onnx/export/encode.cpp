@@ -7,8 +7,8 @@
 #include "formats/elements.hpp"
 #include "formats/onnx/bits.hpp"
 #include "formats/onnx/export/draft.hpp"
+#include "onnx/schema.pb.h"
 #include "plait/creation.hpp"
-#include "schema.pb.h"
 
 namespace plait::onnx {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <fmt/format.h>
 
+#include "formats/exporting.hpp"
 #include "formats/onnx/export/row.hpp"
 #include "formats/onnx/export/trials.hpp"
 #include "model/specs.hpp"
-#include "plait/autograd.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -18,29 +18,29 @@ ModelDefinition with_pins(ModelDefinition model, const ShapeMap& shapes) {
 }
 
 /// Writes the model by way of `samples`. All its unknown sizes then count as one.
-std::optional<Draft> from_samples(const ModelDefinition& model, const std::vector<Graph>& samples) {
-  std::vector<Sample> drafts;
-  for (const Graph& sample : samples) {
+std::optional<Draft> from_samples(const ModelDefinition& model, const std::vector<Dag>& samples) {
+  std::vector<Draft> drafts;
+  for (const Dag& sample : samples) {
     Translator translator(model, sample);
     if (!translator.problems().empty()) return std::nullopt;
-    drafts.push_back({sample_batches[drafts.size()], std::move(translator.draft)});
+    drafts.push_back(std::move(translator.draft));
   }
   const UntracedScope on_constants;
   return open_batch(drafts, std::ranges::find_if(model.inputs, is_open) - model.inputs.begin());
 }
 
 /// Gives output `i` the sizes on which the samples agree, and marks those that are the batch.
-void describe_by_samples(Port& port, std::size_t i, const std::vector<Graph>& samples,
+void describe_by_samples(Port& port, std::size_t i, const std::vector<Dag>& samples,
                          bool has_one_batch) {
   const Type& first = samples.front().outputs[i].node().type;
-  const auto is_like_first = [&](const Graph& sample) {
+  const auto is_like_first = [&](const Dag& sample) {
     const Type& type = sample.outputs[i].node().type;
     return type.ranked && type.shape.size() == first.shape.size();
   };
   if (!std::ranges::all_of(samples, is_like_first)) return;
   Shape& shape = port.spec.shape.emplace(first.shape);
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    const auto size = [&](const Graph& sample) { return sample.outputs[i].shape(axis); };
+    const auto size = [&](const Dag& sample) { return sample.outputs[i].shape(axis); };
     if (std::ranges::count(samples, shape[axis], size) == std::ssize(samples)) continue;
     shape[axis] = unknown_dim;
     if (has_one_batch && std::ranges::equal(samples, sample_batches, {}, size)) {
@@ -65,7 +65,7 @@ Draft draft_of(const ModelDefinition& model) {
   const Trace recording(Trace::Mode::deferred);
   Translator translator(model, model.graph);
   const std::vector<std::string> problems = translator.problems();
-  const std::vector<Graph> samples = batch_samples(model);
+  const std::vector<Dag> samples = batch_samples(model);
   std::optional<Draft> draft;
   if (problems.empty()) {
     draft = std::move(translator.draft);
@@ -90,18 +90,11 @@ Draft draft_of(const ModelDefinition& model) {
 
 void export_model(const ModelDefinition& model, const std::filesystem::path& path,
                   const SaveOptions& options) {
-  const UntracedScope outside;
-  const NoGrad no_grad;
-  const DetectAnomaly unchecked(false);
-  const DeviceScope on_cpu{Device()};
-  Draft draft;
-  try {
+  const Draft draft = for_saving(path, [&] {
     ModelDefinition source = with_pins(model, options.shapes);
     source.graph = with_ranks(source);
-    draft = draft_of(source);
-  } catch (const Error& error) {
-    fail("cannot save {}: {}", path.string(), error.what());
-  }
+    return draft_of(source);
+  });
   write_file(draft, model.metadata, path);
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "formats/onnx/export/draft.hpp"
 #include "model/definition.hpp"
 #include "ops/records.hpp"
@@ -16,12 +16,12 @@ namespace plait::onnx {
 class Translator {
  public:
   /// `graph` is the model's own, or a replay of it.
-  Translator(const ModelDefinition& model, const Graph& graph);
+  Translator(const ModelDefinition& model, const Dag& graph);
 
   /// The value of `x`, after writing all that it needs.
   Value write(const Tensor& x);
   /// The graph of a Closure, for these values of its captures.
-  std::shared_ptr<Branch> write_branch(const Graph& body, std::span<const Value> captures);
+  std::shared_ptr<Branch> write_branch(const Dag& body, std::span<const Value> captures);
   /// A value for the sequence that an op with several results gives. No step ever reads it.
   Value bundle(Values results);
   [[nodiscard]] Value item(Value bundle, std::size_t index) const;

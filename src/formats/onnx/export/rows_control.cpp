@@ -4,7 +4,7 @@
 namespace plait::onnx {
 namespace {
 
-using Body = std::shared_ptr<const Graph>;
+using Body = std::shared_ptr<const Dag>;
 
 Value branched(const Site& n) {
   const Values operands = n.operands();

@@ -42,8 +42,7 @@ const Pending* find_pending(const Call& call, std::string_view name) {
 
 }  // namespace
 
-Translator::Translator(const ModelDefinition& model, const Graph& graph)
-    : uses_(count_uses(graph)) {
+Translator::Translator(const ModelDefinition& model, const Dag& graph) : uses_(count_uses(graph)) {
   for (const nn::NamedTensors* list : {&model.parameters, &model.buffers}) {
     for (const auto& [name, cell] : *list) variable_names_.emplace(&cell.node(), name);
   }
@@ -75,8 +74,7 @@ Value Translator::write(const Tensor& x) {
   return values_.at(x.node().id);
 }
 
-std::shared_ptr<Branch> Translator::write_branch(const Graph& body,
-                                                 std::span<const Value> captures) {
+std::shared_ptr<Branch> Translator::write_branch(const Dag& body, std::span<const Value> captures) {
   // What is written within a branch cannot be seen from outside.
   auto outer = std::tuple(std::exchange(draft.steps, {}), values_);
   auto branch = std::make_shared<Branch>();

@@ -14,8 +14,8 @@ constexpr std::array<std::int64_t, 4> trial_sizes{32, 224, 3, 1};
 bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
 
 /// The graph with `size` for each unknown size of its inputs, unless it does not take that.
-std::optional<Graph> at_size(const Graph& graph, std::vector<TensorSpec> inputs,
-                             std::int64_t size) try {
+std::optional<Dag> at_size(const Dag& graph, std::vector<TensorSpec> inputs,
+                           std::int64_t size) try {
   for (TensorSpec& spec : inputs) {
     if (spec.shape) std::ranges::replace(*spec.shape, unknown_dim, size);
   }
@@ -25,7 +25,7 @@ std::optional<Graph> at_size(const Graph& graph, std::vector<TensorSpec> inputs,
 }
 
 /// The same graph, with every node as an output.
-Graph laid_open(const Graph& graph) { return {graph.inputs, topological_order(graph.roots())}; }
+Dag laid_open(const Dag& graph) { return {graph.inputs, topological_order(graph.roots())}; }
 
 /// Whether the ranks of a node's inputs are enough to settle its own.
 bool has_steady_rank(const Node& node) {
@@ -35,7 +35,7 @@ bool has_steady_rank(const Node& node) {
 }
 
 /// `trial` has an output for each of `nodes`.
-Graph with_ranks_of(const Graph& trial, const Tensors& nodes, Graph graph) {
+Dag with_ranks_of(const Dag& trial, const Tensors& nodes, Dag graph) {
   const Trace recording(Trace::Mode::deferred);
   NodeMap<Tensor> renewed;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
@@ -52,14 +52,8 @@ Graph with_ranks_of(const Graph& trial, const Tensors& nodes, Graph graph) {
   return graph;
 }
 
-bool only_batch_is_open(const TensorSpec& spec) {
-  return spec.shape && !spec.is_sequence && !spec.is_optional &&
-         (spec.shape->empty() ||
-          std::count(spec.shape->begin() + 1, spec.shape->end(), unknown_dim) == 0);
-}
-
 /// The rank and the sizes of each output, in one list.
-Shape all_sizes(const Graph& graph) {
+Shape all_sizes(const Dag& graph) {
   Shape sizes;
   for (const Tensor& x : graph.outputs) {
     const Shape& shape = x.node().type.shape;
@@ -71,10 +65,10 @@ Shape all_sizes(const Graph& graph) {
 
 /// A batch of one shows what is cut off or squeezed in small batches alone.
 bool is_linear_in_batch(const ModelDefinition& model) {
-  const Graph nodes = laid_open(model.graph);
+  const Dag nodes = laid_open(model.graph);
   std::vector<std::pair<std::int64_t, Shape>> seen;
   for (const std::int64_t batch : {sample_batches[0], sample_batches[1], std::int64_t{1}}) {
-    const std::optional<Graph> trial = at_size(nodes, model.inputs, batch);
+    const std::optional<Dag> trial = at_size(nodes, model.inputs, batch);
     if (!trial) return batch == 1;
     seen.emplace_back(batch, all_sizes(*trial));
     if (seen.back().second.size() != seen.front().second.size()) return false;
@@ -89,29 +83,25 @@ bool is_linear_in_batch(const ModelDefinition& model) {
 
 }  // namespace
 
-bool is_open(const TensorSpec& spec) {
-  return !spec.shape || std::ranges::count(*spec.shape, unknown_dim) > 0;
-}
-
-Graph with_ranks(const ModelDefinition& model) {
-  const Graph nodes = laid_open(model.graph);
+Dag with_ranks(const ModelDefinition& model) {
+  const Dag nodes = laid_open(model.graph);
   if (std::ranges::all_of(nodes.outputs, is_ranked)) return model.graph;
   for (const std::int64_t size : trial_sizes) {
-    if (const std::optional<Graph> trial = at_size(nodes, model.inputs, size)) {
+    if (const std::optional<Dag> trial = at_size(nodes, model.inputs, size)) {
       return with_ranks_of(*trial, nodes.outputs, model.graph);
     }
   }
   return model.graph;
 }
 
-std::vector<Graph> batch_samples(const ModelDefinition& model) {
+std::vector<Dag> batch_samples(const ModelDefinition& model) {
   if (std::ranges::none_of(model.inputs, is_open) ||
       !std::ranges::all_of(model.inputs, only_batch_is_open) || !is_linear_in_batch(model)) {
     return {};
   }
-  std::vector<Graph> samples;
+  std::vector<Dag> samples;
   for (const std::int64_t batch : sample_batches) {
-    std::optional<Graph> sample = at_size(model.graph, model.inputs, batch);
+    std::optional<Dag> sample = at_size(model.graph, model.inputs, batch);
     if (!sample) return {};
     samples.push_back(std::move(*sample));
   }
@@ -120,7 +110,7 @@ std::vector<Graph> batch_samples(const ModelDefinition& model) {
 
 std::optional<std::size_t> trial_rank(const ModelDefinition& model, std::size_t output) {
   for (const std::int64_t size : trial_sizes) {
-    const std::optional<Graph> trial = at_size(model.graph, model.inputs, size);
+    const std::optional<Dag> trial = at_size(model.graph, model.inputs, size);
     if (trial && is_ranked(trial->outputs[output])) return trial->outputs[output].ndim();
   }
   return std::nullopt;

@@ -1,4 +1,4 @@
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 
 #include <fmt/format.h>
 
@@ -16,7 +16,7 @@ thread_local Trace* current_trace = nullptr;
 
 }  // namespace
 
-Tensors Graph::roots() const {
+Tensors Dag::roots() const {
   Tensors roots = outputs;
   for (const Update& update : updates) {
     if (update.value.defined()) roots.push_back(update.value);
@@ -45,7 +45,7 @@ Tensors topological_order(const Tensors& roots, const std::function<bool(const N
   return order;
 }
 
-Tensors variables_read(const Graph& graph) {
+Tensors variables_read(const Dag& graph) {
   Tensors variables;
   std::unordered_set<const Node*> seen;
   for (const Tensor& x : topological_order(graph.roots())) {
@@ -57,7 +57,7 @@ Tensors variables_read(const Graph& graph) {
   return variables;
 }
 
-std::string to_string(const Graph& graph) {
+std::string to_string(const Dag& graph) {
   NodeMap<std::string> names;
   const auto names_of = [&](const Tensors& nodes) {
     std::vector<std::string_view> list;
@@ -92,8 +92,8 @@ Trace::~Trace() { current_trace = outer_; }
 
 Trace* Trace::current() { return current_trace; }
 
-Graph Trace::finish(Tensors inputs, const Tensors& outputs) {
-  Graph graph{std::move(inputs), {}, updates_, effects_};
+Dag Trace::finish(Tensors inputs, const Tensors& outputs) {
+  Dag graph{std::move(inputs), {}, updates_, effects_};
   for (const Tensor& output : outputs) graph.outputs.push_back(plait::read(output));
   return graph;
 }

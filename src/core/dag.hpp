@@ -1,4 +1,4 @@
-// Graphs: recording them, walking them, and running them again.
+// The graphs that are compiled: recording them, walking them, and running them again.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,7 @@ struct Update {
 };
 
 /// A function, held as the nodes at its edges. The nodes between them are immutable and shared.
-struct Graph {
+struct Dag {
   /// Placeholders, as a rule. replay() takes any node for one, and does not look behind it.
   Tensors inputs;
   Tensors outputs;
@@ -38,14 +38,14 @@ Tensors topological_order(const Tensors& roots,
                           const std::function<bool(const Node&)>& is_leaf = {});
 
 /// The variables that the graph reads, in a fixed order.
-Tensors variables_read(const Graph& graph);
+Tensors variables_read(const Dag& graph);
 
 /// Runs the graph's ops on `inputs`, eagerly or into the present trace, makes its assignments, and
 /// returns its outputs.
-Tensors replay(const Graph& graph, const Tensors& inputs);
+Tensors replay(const Dag& graph, const Tensors& inputs);
 
 /// A line for each node, for debugging.
-std::string to_string(const Graph& graph);
+std::string to_string(const Dag& graph);
 
 /// While one lives, this thread's reads and assignments of variables are recorded, not done.
 class Trace {
@@ -70,7 +70,7 @@ class Trace {
   [[nodiscard]] Mode mode() const { return mode_; }
 
   /// The graph from `inputs`, which are placeholders or constants, to `outputs`.
-  Graph finish(Tensors inputs, const Tensors& outputs);
+  Dag finish(Tensors inputs, const Tensors& outputs);
 
   /// A condition on state outside the graph, under which the recording is valid.
   using Guard = std::function<bool()>;

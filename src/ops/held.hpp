@@ -1,4 +1,4 @@
-// For importers: ops whose meaning can be written only for known sizes.
+// Ops whose meaning can be written only for known sizes.
 #pragma once
 
 #include <functional>
@@ -18,9 +18,9 @@ using Meaning = std::function<Tensors(const Tensors& inputs)>;
 /// Such an op can be saved only with its sizes pinned, or with just the batch open.
 Tensors once_sized(std::string_view op, Tensors inputs, const std::vector<Type>& results,
                    Meaning meaning);
-/// The same, but it also waits for the elements of the last input.
+/// The same, but it also waits for the elements of the last `values` inputs, which are up to four.
 Tensors once_decided(std::string_view op, Tensors inputs, const std::vector<Type>& results,
-                     Meaning meaning);
+                     Meaning meaning, std::size_t values = 1);
 
 /// The first input in evaluation mode. In training it is the one result of `meaning(inputs)`, which
 /// has the same type.

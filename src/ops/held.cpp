@@ -1,8 +1,9 @@
-#include "formats/held.hpp"
+#include "ops/held.hpp"
 
 #include <algorithm>
+#include <array>
 
-#include "core/graph.hpp"
+#include "core/dag.hpp"
 #include "core/sequence.hpp"
 
 namespace plait {
@@ -50,14 +51,15 @@ const Op held_tensor_op{
     .operands = Operands::anything,
 };
 
-/// As held_op, for a meaning that reads the elements of the last input.
-const Op held_for_values_op{
-    .name = "rule",
-    .expand = held_op.expand,
-    .value_inputs = 1,
-    .operands = Operands::anything,
-    .kind = gives_sequence,
-};
+/// As held_op, for meanings that read the elements of the last input, the last two, and so on.
+const auto held_for_values_ops = [] {
+  std::array<Op, 4> ops;
+  for (std::size_t count = 1; Op & op : ops) {
+    op = held_op;
+    op.value_inputs = count++;
+  }
+  return ops;
+}();
 
 /// As held_tensor_op. It becomes what the replaying Model's mode asks for.
 const Op held_for_training_op{
@@ -97,8 +99,9 @@ Tensors once_sized(std::string_view op, Tensors inputs, const std::vector<Type>&
 }
 
 Tensors once_decided(std::string_view op, Tensors inputs, const std::vector<Type>& results,
-                     Meaning meaning) {
-  return hold(held_for_values_op, op, std::move(inputs), results, std::move(meaning));
+                     Meaning meaning, std::size_t values) {
+  return hold(held_for_values_ops.at(values - 1), op, std::move(inputs), results,
+              std::move(meaning));
 }
 
 Tensor in_training(std::string_view op, Tensors inputs, Meaning meaning) {

@@ -1,0 +1,56 @@
+// Turns the nodes of a graph, or of one call of a function, into those of the default Graph.
+#pragma once
+
+#include "formats/importing.hpp"
+#include "formats/tensorflow/rule.hpp"
+#include "formats/tensorflow/schedule.hpp"
+
+namespace plait::tensorflow {
+
+/// What all the bodies of a file share.
+struct Context {
+  const proto::MetaGraphDef& meta;
+  std::string file_name;
+  std::map<std::string_view, const proto::FunctionDef*> functions{};
+  /// Handles that have the same shared name stand for one variable.
+  TensorMap handles{};
+  Gaps gaps{};
+  int depth = 0;
+};
+
+class Body {
+ public:
+  /// The nodes take their names behind the present scopes.
+  Body(Context& context, const NodeDefs& nodes, TensorMap arguments = {});
+
+  /// The output that a Reference names, or for a control input, what has to run.
+  [[nodiscard]] Tensor value(std::string_view reference) const;
+  [[nodiscard]] bool has(std::string_view node) const { return schedule_.by_name.contains(node); }
+  /// The first output of each node that no other one uses.
+  [[nodiscard]] Tensors loose_ends() const;
+
+ private:
+  [[nodiscard]] bool is_pivot(int i) const;
+  void import_node(int i);
+  Tensors meaning_of(int i, const Operation& n);
+  Tensors flow(int i, const Operation& n);
+  const Tensors& results_of(std::size_t construct);
+  Tensors refuse(int i, const Operation& n, const std::string& feature);
+
+  Context& context_;
+  const NodeDefs& nodes_;
+  TensorMap arguments_;
+  Schedule schedule_;
+  std::vector<std::string> names_;
+  std::vector<Tensors> outputs_;
+  std::vector<bool> serves_saver_;
+  std::map<std::size_t, Tensors> results_;
+  /// By the id at which each node's parts start.
+  std::map<std::uint64_t, int> makers_;
+};
+
+/// The outputs of a node that calls a function of the file once, in a branch, or in a loop. There
+/// are none for any other node.
+std::optional<Tensors> functional_outputs(Context& context, const Operation& n);
+
+}  // namespace plait::tensorflow

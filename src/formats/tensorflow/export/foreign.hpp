@@ -1,0 +1,54 @@
+// The ops of TensorFlow as nodes of a Dag. The exporter's rows put them in the place of plait's,
+// and can so mix the two.
+#pragma once
+
+#include <variant>
+
+#include "formats/tensorflow/tensors.hpp"
+#include "ops/support.hpp"
+
+namespace plait::tensorflow {
+
+/// An input, with the attribute that is to hold its dtype, if any.
+struct Input {
+  Input(Tensor x) : type_attribute("T"), value(std::move(x)) {}
+  Input(std::string_view attribute, Tensor x) : type_attribute(attribute), value(std::move(x)) {}
+
+  std::string_view type_attribute;
+  Tensor value;
+};
+
+struct Setting {
+  std::string_view name;
+  std::variant<bool, int, std::string, Shape, DType, std::vector<DType>, proto::AttrValue> value;
+};
+proto::AttrValue shape_value(const std::optional<Shape>& shape);
+
+struct ForeignOptions {
+  /// Of the result. The default has the dtype of the first input, and no rank.
+  std::optional<Type> type{};
+  /// What has to run first.
+  Tensors controls{};
+  /// Which of the node's outputs it is.
+  int port = 0;
+};
+Tensor foreign(std::string_view op, const std::vector<Input>& inputs,
+               const std::vector<Setting>& settings = {}, const ForeignOptions& options = {});
+
+/// (inputs..., controls...; def, inputs, port). The NodeDef has just its op and its attributes.
+extern const Op foreign_op;
+const proto::NodeDef& def_of(const Tensor& node);
+
+/// What takes the place of a call, in ops that are closer to TensorFlow's. It is undefined if there
+/// is nothing, or if that takes sizes which are not known.
+Tensor translated(const Call& call);
+/// The same for the ops of neural networks.
+Tensor translated_layer(const Call& call);
+/// The same for derivative_op on unknown sizes.
+Tensor spelled_gradients(const Call& call);
+
+/// An integer attribute, pending or not, as an int64 vector.
+Tensor vector_of(const Call& call, std::string_view attribute);
+bool has_attribute(const Call& call, std::string_view attribute);
+
+}  // namespace plait::tensorflow

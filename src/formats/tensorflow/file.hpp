@@ -1,0 +1,42 @@
+// TensorFlow's files of graphs, in their binary and their text form.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/file.hpp"
+#include "tensorflow/schema.pb.h"
+
+namespace plait::tensorflow {
+
+using NodeDefs = google::protobuf::RepeatedPtrField<proto::NodeDef>;
+
+struct File {
+  /// A plain GraphDef has nothing but its graph.
+  proto::MetaGraphDef meta;
+  bool is_saved_model = false;
+};
+
+/// `tags` choose among the graphs of a SavedModel.
+File parse(Bytes bytes, const std::vector<std::string>& tags);
+
+/// As text, if the suffix says so. It replaces the file in one step.
+void write_graph(const proto::GraphDef& graph, const std::filesystem::path& path);
+
+/// Null if the node has none of this name.
+const proto::AttrValue* find_attribute(const proto::NodeDef& node, std::string_view name);
+
+/// An entry of NodeDef::input(): "^node", "node", "node:1", or in a function "node:output:1".
+struct Reference {
+  explicit Reference(std::string_view text);
+
+  bool is_control = false;
+  std::string_view node;
+  std::string_view output;
+  std::size_t index = 0;
+};
+
+/// The attribute that holds a node's name where TensorFlow does not allow that.
+inline constexpr std::string_view own_name_attribute = "_plait_name";
+
+}  // namespace plait::tensorflow

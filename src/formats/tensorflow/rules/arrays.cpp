@@ -1,0 +1,296 @@
+// Ops that make, reshape, join, cut and pad tensors.
+#include <numeric>
+
+#include "core/layout.hpp"
+#include "formats/open_sizes.hpp"
+#include "formats/tensorflow/rule.hpp"
+#include "ops/layers.hpp"
+#include "ops/records.hpp"
+#include "plait/graph.hpp"
+#include "plait/random.hpp"
+#include "session/graph_state.hpp"
+
+namespace plait::tensorflow {
+namespace {
+
+using N = const Operation&;
+
+Tensor sizes_of(N n, const Tensor& x) {
+  return astype(shape_of(x), n.dtype("out_type", DType::int32));
+}
+
+Tensor vector_like(const Tensor& model, const Shape& values) {
+  return tensor(values, {std::ssize(values)}, {model.dtype(), Device()});
+}
+
+Outputs all_shapes(N n) {
+  Tensors shapes;
+  for (const Tensor& x : n.inputs) shapes.push_back(sizes_of(n, x));
+  return shapes;
+}
+
+/// For each of two shapes, the axes of their broadcast along which it has size 1 or no size.
+Outputs broadcast_axes(N n) {
+  const std::array shapes{n.integers(0), n.integers(1)};
+  if (shapes[0] == shapes[1]) return {vector_like(n[0], {}), vector_like(n[0], {})};
+  const std::int64_t rank = std::ssize(broadcast_shapes(shapes[0], shapes[1]));
+  Tensors results;
+  for (const Shape& shape : shapes) {
+    Shape axes = axes_between(0, rank);
+    const std::int64_t added = rank - std::ssize(shape);
+    std::erase_if(axes,
+                  [&](std::int64_t axis) { return axis >= added && shape[axis - added] != 1; });
+    results.push_back(vector_like(n[0], axes));
+  }
+  return results;
+}
+
+Outputs unpacked(N n) {
+  const int axis = n.number("axis");
+  Tensors items;
+  for (int i = 0; i < n.number("num"); ++i)
+    items.push_back(squeeze(slice(n[0], i, i + 1, {.axes = axis}), axis));
+  return items;
+}
+
+template <int value, int axis>
+bool has_length(N n) {
+  return n[value].node().type.ranked && n[value].shape(n.axis(axis)) != unknown_dim;
+}
+
+Outputs split_evenly(N n) {
+  const int count = n.number("num_split");
+  const std::int64_t length = n[1].shape(n.axis(0));
+  if (count < 1 || length % count != 0) fail("{} does not split into {} parts", length, count);
+  return split(n[1], Shape(count, length / count), n.axis(0));
+}
+
+Outputs split_by_sizes(N n) {
+  Shape lengths = n.integers(1);
+  const std::int64_t others = std::reduce(lengths.begin(), lengths.end()) + 1;
+  std::ranges::replace(lengths, -1, n[0].shape(n.axis(2)) - others);
+  return split(n[0], lengths, n.axis(2));
+}
+
+Outputs concat_offsets(N n) {
+  const Tensor is_axis = arange(n[1].size()) == normalize_axis(n.integer(0), n[1].size());
+  Tensors offsets{zeros_like(n[1])};
+  for (const Tensor& shape : n.between(1, -1))
+    offsets.push_back(offsets.back() + where(is_axis, shape, 0));
+  return offsets;
+}
+
+/// From [axes, 2], first axis first, to PyTorch's order.
+Tensor pairs_of(const Tensor& paddings) { return flatten(flip(paddings, 0)); }
+
+Outputs padded(N n) {
+  const Tensor pads = pairs_of(n[1]);
+  if (n.inputs.size() < 3) return pad(n[0], pads);
+  return pad(n[0], pads, {.value = uniform_value(n[2].to(Device())).value_or(0)});
+}
+
+Tensor mirrored(N n, Tensor x) {
+  const Shape pads = n.integers(1);
+  // SYMMETRIC repeats the edge, and REFLECT does not.
+  const int skip = n.attr("mode").s() == "SYMMETRIC" ? 0 : 1;
+  for (int axis = 0; axis < std::ssize(pads) / 2; ++axis) {
+    const auto [before, after] = std::pair(pads[2 * axis], pads[(2 * axis) + 1]);
+    if (before == 0 && after == 0) continue;
+    x = concat({flip(slice(x, skip, skip + before, {.axes = axis}), axis), x,
+                slice(flip(x, axis), skip, skip + after, {.axes = axis})},
+               axis);
+  }
+  return x;
+}
+
+Outputs mirror_gradient(N n) {
+  const Shape pads = n.integers(1);
+  Shape shape = n[0].shape();
+  for (std::size_t i = 0; i < pads.size(); ++i) shape.at(i / 2) -= pads[i];
+  return adjoint([&](const Tensors& x) { return Tensors{mirrored(n, x[0])}; },
+                 {zeros(shape, {n[0].dtype(), n[0].device()})}, n[0]);
+}
+
+Outputs rolled(N n) {
+  Tensor x = n[0];
+  const Shape shifts = n.integers(1);
+  for (std::size_t i = 0; const std::int64_t axis : n.integers(2)) {
+    const std::int64_t length = x.shape(static_cast<int>(axis));
+    x = take(x, remainder(arange(length) - shifts.at(i++), length), static_cast<int>(axis));
+  }
+  return x;
+}
+
+/// Where the axes of [batch, size, block, size, block, ..., rest] go: [blocks, batch, sizes, rest].
+Shape blocks_first(int blocked, int rank) {
+  Shape order;
+  for (int i = 0; i < blocked; ++i) order.push_back((2 * i) + 2);
+  order.push_back(0);
+  for (int i = 0; i < blocked; ++i) order.push_back((2 * i) + 1);
+  std::ranges::copy(axes_between((2 * blocked) + 1, rank), std::back_inserter(order));
+  return order;
+}
+
+Outputs space_to_batch(N n) {
+  const Shape blocks = n.integers(1);
+  const int count = static_cast<int>(blocks.size());
+  Tensor x = pad(n[0], pairs_of(pad(n[2], {0, 0, 1, n[0].ndim() - 1 - count})));
+  for (int i = count; i > 0; --i) x = unflatten(x, i, {-1, blocks[i - 1]});
+  return flatten(permute_dims(x, blocks_first(count, x.ndim())), 0, count);
+}
+
+Outputs batch_to_space(N n) {
+  Shape blocks = n.integers(1);
+  const int count = static_cast<int>(blocks.size());
+  blocks.push_back(-1);
+  Tensor x = unflatten(n[0], 0, blocks);
+  x = permute_dims(x, argsort(tensor(blocks_first(count, x.ndim()))));
+  for (int i = 1; i <= count; ++i) x = flatten(x, i, i + 1);
+  return pad(x, -pairs_of(pad(n[2], {0, 0, 1, x.ndim() - 1 - count})));
+}
+
+/// `move`, for images whose channels come last.
+template <Tensor (*move)(const Tensor&, int block)>
+Outputs by_blocks(N n) {
+  const int block = n.number("block_size");
+  if (n.attr("data_format").s() != "NCHW") return move(n[0], block);
+  return permute_dims(move(permute_dims(n[0], {0, 2, 3, 1}), block), {0, 3, 1, 2});
+}
+
+Tensor space_to_depth(const Tensor& x, int block) {
+  const Tensor blocked = unflatten(unflatten(x, 2, {-1, block}), 1, {-1, block});
+  return flatten(transpose(blocked, 2, 3), 3);
+}
+
+Tensor depth_to_space(const Tensor& x, int block) {
+  return flatten(flatten(transpose(unflatten(x, 3, {block, block, -1}), 2, 3), 3, 4), 1, 2);
+}
+
+Outputs band(N n) {
+  const Tensor upper = n.integer(1) < 0 ? n[0] : triu(n[0], -n.integer(1));
+  return n.integer(2) < 0 ? upper : tril(upper, n.integer(2));
+}
+
+Outputs diagonal_matrix(N n) {
+  if (n.inputs.size() > 1 && (n.integers(1) != Shape{0} || n.integer(2) >= 0 || n.integer(3) >= 0))
+    fail("only a square matrix of the main diagonal is supported");
+  const Tensor mask = eye(n[0].shape(-1), {}, 0, {DType::bool_, Device()});
+  return where(mask, expand_dims(n[0], -1), n.inputs.size() > 4 ? TensorLike(n[4]) : 0);
+}
+
+Outputs diagonal_part(N n) {
+  if (n.inputs.size() > 1 && n.integers(1) != Shape{0}) fail("only the main diagonal is supported");
+  const std::int64_t step = n[0].shape(-1) + 1;
+  const std::int64_t count = std::min(n[0].shape(-2), n[0].shape(-1));
+  return slice(flatten(n[0], -2), 0, count * step, {.axes = -1, .steps = step});
+}
+
+template <Tensor (*draw)(const Operation&, const TensorOptions&)>
+Outputs drawn(N n) {
+  const SymbolScope in_each_run(&get_default_graph().state());
+  return draw(n, {n.dtype("dtype"), Device()});
+}
+
+Tensor uniform_draw(N n, const TensorOptions& options) { return uniform(n[0], 0, 1, options); }
+Tensor normal_draw(N n, const TensorOptions& options) { return normal(n[0], 0, 1, options); }
+Tensor truncated_draw(N n, const TensorOptions& options) {
+  return truncated_normal(n[0], 0, 1, -2, 2, options);
+}
+Tensor integer_draw(N n, const TensorOptions& /*options*/) {
+  const Tensor any =
+      randint(0, std::numeric_limits<std::int64_t>::max(), n[0], {.device = Device()});
+  const Tensor low = astype(n[1], DType::int64);
+  return astype(remainder(any, n[2] - low) + low, n[1].dtype());
+}
+
+/// The same seed gives the same numbers, but not those of TensorFlow.
+Outputs seeded(N n) {
+  constexpr std::uint64_t odd = 0xd1342543de82ef95;
+  const auto part = [&](int i) { return astype(take(n[1], int64_tensor(i)), DType::uint64); };
+  const DType dtype = n.dtype("dtype");
+  return astype(
+      apply(random_op, {part(0) + (part(1) * odd)},
+            {{"shape", Ints(n[0])}, {"dtype", dtype == DType::float64 ? dtype : DType::float32}}),
+      dtype);
+}
+
+}  // namespace
+
+Rules array_rules() {
+  return {
+      {"Shape VariableShape", [](N n) -> Outputs { return sizes_of(n, n[0]); }},
+      {"ShapeN", all_shapes},
+      {"Size",
+       [](N n) -> Outputs {
+         return astype(prod(shape_of(n[0])), n.dtype("out_type", DType::int32));
+       }},
+      {"Rank",
+       [](N n) -> Outputs { return astype(squeeze(shape_of(shape_of(n[0])), 0), DType::int32); }},
+      {"EnsureShape",
+       [](N n) -> Outputs {
+         const std::optional<Shape> shape = shape_from(n.attr("shape").shape());
+         return shape ? with_shape(n[0], *shape) : n[0];
+       }},
+      {"BroadcastArgs",
+       [](N n) -> Outputs {
+         return vector_like(n[0], broadcast_shapes(n.integers(0), n.integers(1)));
+       },
+       nullptr,
+       {0, 1}},
+      {"BroadcastGradientArgs", broadcast_axes, nullptr, {0, 1}, "r0 r1"},
+
+      {"Fill", [](N n) -> Outputs { return broadcast_to(n[1], n[0]); }},
+      {"ZerosLike", [](N n) -> Outputs { return zeroed(n[0]); }, has_no_lists},
+      {"OnesLike", [](N n) -> Outputs { return ones_like(n[0]); }},
+      {"Range", [](N n) -> Outputs { return arange(n[0], n[1], n[2]); }},
+      {"LinSpace",
+       [](N n) -> Outputs {
+         const Tensor steps = astype(arange(n[2]), n[0].dtype());
+         return n[0] + (steps * (n[1] - n[0]) / maximum(n[2] - 1, 1));
+       }},
+      {"RandomUniform", drawn<uniform_draw>},
+      {"RandomStandardNormal", drawn<normal_draw>},
+      {"TruncatedNormal", drawn<truncated_draw>},
+      {"RandomUniformInt", drawn<integer_draw>},
+      {"StatelessRandomUniform", seeded},
+
+      {"Reshape", [](N n) -> Outputs { return reshape(n[0], n[1]); }},
+      {"Squeeze", [](N n) -> Outputs { return squeeze(n[0], n.list("squeeze_dims")); }},
+      {"ExpandDims", [](N n) -> Outputs { return expand_dims(n[0], n[1]); }, nullptr, {1}},
+      {"Transpose ConjugateTranspose",
+       [](N n) -> Outputs { return permute_dims(n[0], n[1]); },
+       nullptr,
+       {1}},
+      {"BroadcastTo", [](N n) -> Outputs { return broadcast_to(n[0], n[1]); }},
+      {"Tile", [](N n) -> Outputs { return tile(n[0], n[1]); }},
+      {"ReverseV2",
+       [](N n) -> Outputs { return n[1].size() == 0 ? n[0] : flip(n[0], n[1]); },
+       nullptr,
+       {1}},
+      {"Roll", rolled, sizes, {1, 2}},
+
+      {"Pack", [](N n) -> Outputs { return stack(n.inputs, n.number("axis")); }},
+      {"Unpack", unpacked},
+      {"ConcatV2",
+       [](N n) -> Outputs { return concat(n.between(0, -1), n.axis(-1)); },
+       nullptr,
+       {-1}},
+      {"Concat", [](N n) -> Outputs { return concat(n.between(1, 0), n.axis(0)); }, nullptr, {0}},
+      {"ConcatOffset", concat_offsets, sizes, {0}, "offset:shape_type=int32*N"},
+      {"Split", split_evenly, has_length<1, 0>, {0}, "output:T*num_split"},
+      {"SplitV", split_by_sizes, has_length<0, 2>, {1, 2}, "output:T*num_split"},
+
+      {"Pad PadV2", padded, nullptr, {1, 2}},
+      {"MirrorPad", [](N n) -> Outputs { return mirrored(n, n[0]); }, nullptr, {1}},
+      {"MirrorPadGrad", mirror_gradient, never, {1}},
+      {"SpaceToBatchND", space_to_batch, ranks, {1, 2}},
+      {"BatchToSpaceND", batch_to_space, ranks, {1, 2}},
+      {"SpaceToDepth", by_blocks<space_to_depth>},
+      {"DepthToSpace", by_blocks<depth_to_space>},
+      {"MatrixBandPart", band, nullptr, {1, 2}},
+      {"MatrixDiag MatrixDiagV2 MatrixDiagV3", diagonal_matrix, sizes, {1, 2, 3}},
+      {"MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3", diagonal_part, sizes, {1}},
+  };
+}
+
+}  // namespace plait::tensorflow

@@ -1,0 +1,63 @@
+// The order of a graph's nodes, and the branches and loops that TensorFlow 1 spells with Switch and
+// Merge: a node runs only if the Switches before it let their values through.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "formats/tensorflow/file.hpp"
+
+namespace plait::tensorflow {
+
+struct Guard {
+  enum class Kind : std::uint8_t { if_false, if_true, loop };
+
+  /// The predicate, or the loop's frame.
+  std::string name;
+  Kind kind = Kind::loop;
+
+  auto operator<=>(const Guard&) const = default;
+};
+
+/// One cond or one while_loop. Its strings are References.
+struct Construct {
+  /// The inputs of a Merge: the false and the true value, or the first and the next.
+  struct Join {
+    int merge = 0;
+    std::string first;
+    std::string second;
+  };
+
+  /// As in Guard.
+  std::string name;
+  bool is_loop = false;
+  std::string predicate{};
+  std::vector<Join> joins{};
+};
+
+struct Schedule {
+  /// An input that names no node is a function's argument, or else an error for the caller to find.
+  explicit Schedule(const NodeDefs& nodes);
+
+  struct Step {
+    std::set<Guard> guards;
+    /// For a Merge or an Exit that is part of one: its construct, and its place among the joins.
+    std::optional<std::pair<std::size_t, std::size_t>> join;
+    /// One more than the last of its outputs that a node reads.
+    std::size_t outputs_used = 0;
+    bool is_used = false;
+  };
+
+  /// The file's own, as far as that can be. What gives the results of a construct comes after all
+  /// the nodes in it.
+  std::vector<int> order;
+  std::map<std::string_view, int> by_name;
+  std::vector<Step> steps;
+  std::vector<Construct> constructs;
+};
+
+/// Whether it is `op`, or the form of that for references.
+bool is_a(const proto::NodeDef& node, std::string_view op);
+
+}  // namespace plait::tensorflow

@@ -1,0 +1,82 @@
+#include "session/freeze.hpp"
+
+#include <algorithm>
+
+#include "core/variable.hpp"
+#include "plait/autograd.hpp"
+#include "plait/creation.hpp"
+#include "session/graph_state.hpp"
+#include "session/lowering.hpp"
+#include "session/ops.hpp"
+
+namespace plait {
+namespace {
+
+TensorSpec spec_of(const std::string& name, const Tensor& node) {
+  if (!has_value(node)) fail("\"{}\" has no value, so no model can take or give it", name_of(node));
+  return {name, static_shape(node), node.dtype()};
+}
+
+bool is_among(const Tensor& x, const Tensors& nodes) {
+  return std::ranges::any_of(nodes, std::bind_front(same_node, x));
+}
+
+}  // namespace
+
+nn::NamedTensors named(const Tensors& nodes) {
+  nn::NamedTensors list;
+  for (const Tensor& x : nodes) list.emplace_back(name_of(x), x);
+  return list;
+}
+
+ModelDefinition frozen(const FreezeOptions& options) {
+  ModelDefinition model;
+  Tensors outputs;
+  for (const auto& [name, node] : options.outputs) {
+    model.outputs.push_back(spec_of(name, node));
+    outputs.push_back(node);
+  }
+  if (outputs.empty()) fail("a model needs at least one output");
+  nn::NamedTensors inputs = options.inputs;
+  if (inputs.empty()) {
+    Tensors needed = schedule(outputs, [](const Node&) { return false; }, false);
+    std::erase_if(needed, [](const Tensor& x) { return !is_op(x, placeholder_op); });
+    inputs = named(needed);
+  }
+
+  Trace trace(Trace::Mode::deferred);
+  const GradMode differentiable(true);
+  const DeviceScope constants_on{Device()};
+  LoweringOptions lowering{.has_effects = false};
+  Tensors stand_ins;
+  for (const auto& [name, node] : inputs) {
+    model.inputs.push_back(spec_of(name, node));
+    lowering.given[&node.node()] = stand_ins.emplace_back(placeholder_for(model.inputs.back()));
+  }
+  NodeMap<Tensor> cells;
+  const auto cell_for = [&](const Tensor& node, const Tensor& value, bool trains) {
+    const UntracedScope now;
+    Tensor cell = trains ? parameter(value) : variable(value);
+    (trains ? model.parameters : model.buffers).emplace_back(name_of(node), cell);
+    return cells[&node.node()] = cell;
+  };
+  for (const Tensor& x : options.parameters)
+    lowering.given.emplace(&x.node(), read(cell_for(x, x.node().inputs[0], true)));
+  for (const Tensor& x : options.buffers)
+    lowering.given.emplace(&x.node(), read(cell_for(x, x.node().inputs[0], false)));
+
+  // The variables come in the order of their making, whatever reads them first.
+  const Tensors trainable = graph_of(outputs.front()).get_collection(trainable_key);
+  const auto is_given = [&](const Node& node) { return lowering.given.contains(&node); };
+  for (const Tensor& x : schedule(outputs, is_given, false)) {
+    if (is_op(x, variable_op) && !is_given(x.node()))
+      cell_for(x, options.value_of(x), is_among(x, trainable));
+  }
+  Timeline timeline([&](const Tensor& x) { return read(cells.at(&x.node())); });
+  const Tensors results = lower_nodes(outputs, timeline, lowering);
+  for (const Tensor& x : timeline.written()) write(cells.at(&x.node()), timeline.read(x, x));
+  model.graph = trace.finish(std::move(stand_ins), results);
+  return model;
+}
+
+}  // namespace plait

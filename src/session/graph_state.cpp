@@ -1,0 +1,166 @@
+#include "session/graph_state.hpp"
+
+#include <algorithm>
+
+#include "core/sequence.hpp"
+#include "model/outline.hpp"
+#include "ops/records.hpp"
+#include "plait/autograd.hpp"
+#include "session/inference.hpp"
+#include "session/ops.hpp"
+
+namespace plait {
+
+Naming& Naming::current() {
+  thread_local Naming naming;
+  return naming;
+}
+
+const Tensor& required_node(const Tensor& x, std::string_view need) {
+  if (!is_node(x)) fail("{}: the tensor is not a node of a graph", need);
+  return x;
+}
+
+Graph GraphState::for_nodes(const Tensors& tensors) {
+  Keeper* keeper = keeper_of(tensors);
+  return keeper != nullptr ? static_cast<GraphState*>(keeper)->handle() : get_default_graph();
+}
+
+Graph GraphState::handle() {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<GraphState> handle = handle_.lock();
+  if (!handle) {
+    // A weak pointer keeps the deleter, which therefore lets go by itself.
+    handle_ = handle = {this, [self = shared_from_this()](GraphState*) mutable {
+                          const std::shared_ptr<GraphState> state = std::move(self);
+                          state->with_index([](Index& index) { return std::exchange(index, {}); });
+                        }};
+  }
+  return Graph(std::move(handle));
+}
+
+Tensor GraphState::admit(const Tensor& operand) {
+  const Node& node = operand.node();
+  if (is_symbol(operand)) {
+    if (node.symbol->keeper.get() != this)
+      fail("\"{}\" is a node of another graph", node.symbol->name);
+    return operand;
+  }
+  if (operand.is_variable() || node.source.defined()) {
+    const Tensor& cell = operand.is_variable() ? operand : node.source;
+    return share(cell, cell.requires_grad() ? "parameter" : "buffer", true);
+  }
+  if (!is_at_hand(operand)) fail("a tensor that is being traced cannot meet the node of a graph");
+  if (node.has_data() && node.op != nullptr && node.op->shape != nullptr)
+    return admit_taped(operand);
+  const NoGrad no_grad;
+  return map_tensors(operand, [](const Tensor& x) {
+    const bool may_change = x.node().data.storage->borrowed;
+    return (may_change ? x.clone() : x.detach()).to(Device());
+  });
+}
+
+// What was computed from a parameter, such as its transpose, must follow it as it is trained.
+Tensor GraphState::admit_taped(const Tensor& value) {
+  const auto is_leaf = [](const Node& node) {
+    return node.op == nullptr || node.op->shape == nullptr || node.source.defined();
+  };
+  NodeMap<Tensor> admitted;
+  for (const Tensor& x : topological_order({value}, is_leaf)) {
+    Tensors inputs;
+    if (!is_leaf(x.node())) {
+      for (const Tensor& input : x.node().inputs) inputs.push_back(admitted.at(&input.node()));
+    }
+    admitted[&x.node()] = is_leaf(x.node()) ? admit(x) : reapply(x, std::move(inputs));
+  }
+  return admitted.at(&value.node());
+}
+
+Tensor GraphState::share(const Tensor& cell, std::string_view name, bool is_collected) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = index_.shared.find(cell.node().id); known != index_.shared.end())
+    return known->second;
+  const NamingScope unordered;
+  Naming::current().after.clear();
+  Tensor variable = add(variable_op, {}, cell.node().type, {}, name);
+  variable.node().symbol->kept = cell;
+  if (handle_.expired()) return variable;
+  index_.shared.emplace(cell.node().id, variable);
+  if (is_collected) {
+    enrol_variable(variable, cell.requires_grad());
+    set_initializer(variable, {});
+  }
+  return variable;
+}
+
+Tensor GraphState::assignment(const Tensor& variable, const Tensor& value) {
+  return assign(admit(variable), value);
+}
+
+void GraphState::enlist(const Tensor& node) {
+  const Tensor known = infer(node);
+  adopt(node, "");
+  node.node().symbol->known = known;
+}
+
+Tensor GraphState::add(const Op& op, Tensors inputs, const Type& type, Attributes attributes,
+                       std::string_view name) {
+  for (Tensor& input : inputs) input = admit(input);
+  Tensor node = make_placeholder(type);
+  node.node().op = &op;
+  node.node().inputs = std::move(inputs);
+  node.node().attributes = std::move(attributes);
+  adopt(node, name);
+  return node;
+}
+
+void GraphState::adopt(const Tensor& x, std::string_view name) {
+  Node& node = x.node();
+  const Naming& naming = Naming::current();
+  // A branch or a loop takes its keys for random numbers from outside.
+  if (!is_source(node) && node.op != &draw_key_op) {
+    std::ranges::copy_if(naming.after, std::back_inserter(node.after),
+                         [this](const Tensor& y) { return keeper_of({y}) == this; });
+    const SymbolScope* scope = SymbolScope::current();
+    if (scope != nullptr && scope->last_assignment.defined())
+      node.after.push_back(scope->last_assignment);
+  }
+  // A file's own name for a node says more in an error than that of one of its parts.
+  const std::shared_ptr<const Origin>& source = OriginScope::current();
+  const bool is_imported = source && !source->file.empty();
+  const std::string kind = label_of(x).op;
+
+  const std::scoped_lock lock(mutex_);
+  const std::string full = reserve(naming.prefix + std::string(name.empty() ? kind : name));
+  node.origin = is_imported
+                    ? source
+                    : std::make_shared<const Origin>(Origin{full, kind, "", scoped_device()});
+  node.device = Device();
+  node.symbol = std::make_unique<Symbol>(Symbol{shared_from_this(), full});
+  if (handle_.expired()) return;
+  index_.nodes.push_back(x);
+  index_.by_name.emplace(full, x);
+}
+
+std::string GraphState::reserve(const std::string& wanted) {
+  const std::scoped_lock lock(mutex_);
+  std::string name = wanted;
+  while (!taken_.try_emplace(name, 0).second) name = fmt::format("{}_{}", wanted, ++taken_[wanted]);
+  return name;
+}
+
+void GraphState::rename(const Tensor& node, const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const Origin>& origin = node.node().origin;
+  if (origin->file.empty())
+    origin = std::make_shared<const Origin>(Origin{name, origin->kind, "", origin->device});
+  index_.by_name.erase(std::exchange(node.node().symbol->name, name));
+  alias(node, name);
+}
+
+void GraphState::alias(const Tensor& node, const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  index_.by_name.insert_or_assign(name, node);
+}
+
+}  // namespace plait

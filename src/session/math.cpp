@@ -1,0 +1,135 @@
+// to_math(): a node as a formula.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/identity.hpp"
+#include "core/sequence.hpp"
+#include "model/outline.hpp"
+#include "session/graph_state.hpp"
+#include "session/ops.hpp"
+
+namespace plait {
+namespace {
+
+/// As in Python.
+enum class Binding : std::uint8_t { comparison, sum, product, sign, power, atom };
+
+struct Formula {
+  std::string text;
+  Binding binding = Binding::atom;
+};
+
+/// A part that is used twice is written out again, up to this many letters. Any part has a limit
+/// too, or else a long chain would be copied at each link.
+constexpr std::size_t most_repeated_letters = 24;
+constexpr std::size_t most_letters = 400;
+constexpr std::int64_t most_shown_elements = 6;
+
+const std::map<std::string_view, Formula>& operators() {
+  using enum Binding;
+  static const std::map<std::string_view, Formula> table{{"add", {"+", sum}},
+                                                         {"subtract", {"-", sum}},
+                                                         {"multiply", {"*", product}},
+                                                         {"divide", {"/", product}},
+                                                         {"floor_divide", {"//", product}},
+                                                         {"remainder", {"%", product}},
+                                                         {"matmul", {"@", product}},
+                                                         {"pow", {"**", power}},
+                                                         {"equal", {"==", comparison}},
+                                                         {"not_equal", {"!=", comparison}},
+                                                         {"less", {"<", comparison}},
+                                                         {"less_equal", {"<=", comparison}}};
+  return table;
+}
+
+std::string within(const Formula& part, bool needs_brackets) {
+  return needs_brackets ? fmt::format("({})", part.text) : part.text;
+}
+
+Formula constant_formula(const Tensor& x) {
+  if (is_sequence(x)) return {"sequence"};
+  if (x.size() > most_shown_elements || x.ndim() > 1)
+    return {fmt::format("{}{}", to_string(x.dtype()), to_string(x.shape()))};
+  const std::string list = fmt::format("{:.6g}", fmt::join(x.to_vector<double>(), ", "));
+  if (x.ndim() == 1) return {fmt::format("[{}]", list)};
+  return {list, list.starts_with('-') ? Binding::sign : Binding::atom};
+}
+
+/// Whether it has a name of its own, and not that of its op with a number.
+bool is_named(const Tensor& x) {
+  std::string_view name = name_of(x);
+  name.remove_prefix(name.rfind('/') + 1);
+  const std::string op = shown_label_of(x).op;
+  return !name.starts_with(op) || name.find_first_not_of("_0123456789", op.size()) != name.npos;
+}
+
+bool shows_as_name(const Tensor& x) {
+  const bool is_imported = !x.node().origin->file.empty();
+  return is_source(x.node()) || is_op(x, default_op) ||
+         (!is_imported && is_named(x) && (is_op(x, identity_op) || is_op(x, constant_op)));
+}
+
+Formula formula_of(const Tensor& x, const std::vector<Formula>& parts) {
+  const Node& node = x.node();
+  if (node.op == &constant_op || (node.op == &identity_op && !node.blocks_grad)) return parts[0];
+  if (node.op == &item_op)
+    return {fmt::format("{}[{}]", parts[0].text, Call(x).attr<int>("index"))};
+  if (node.op->name == "negative")
+    return {fmt::format("-{}", within(parts[0], parts[0].binding <= Binding::sign)), Binding::sign};
+  if (const auto found = operators().find(node.op->name); found != operators().end()) {
+    const auto& [sign, binding] = found->second;
+    const bool chains = binding != Binding::power && binding != Binding::comparison;
+    return {fmt::format(
+                "{} {} {}",
+                within(parts[0], chains ? parts[0].binding < binding : parts[0].binding <= binding),
+                sign, within(parts[1], parts[1].binding <= binding)),
+            binding};
+  }
+
+  const auto [op, settings] = shown_label_of(x);
+  std::vector<std::string> arguments;
+  std::ranges::transform(parts, std::back_inserter(arguments), &Formula::text);
+  if (!settings.empty()) arguments.push_back(to_string(settings));
+  return {fmt::format("{}({})", op, fmt::join(arguments, ", "))};
+}
+
+}  // namespace
+
+std::string to_math(const Tensor& node) {
+  required_node(node, "to_math");
+  Tensors stack{node};
+  NodeMap<int> uses;
+  Tensors order;
+  const auto is_opened = [&](const Tensor& x) {
+    return is_symbol(x) && !is_source(x.node()) && (same_node(x, node) || !shows_as_name(x));
+  };
+  while (!stack.empty()) {
+    const Tensor x = std::move(stack.back());
+    stack.pop_back();
+    if (uses[&x.node()]++ > 0) continue;
+    order.push_back(x);
+    if (is_opened(x)) std::ranges::copy(x.node().inputs, std::back_inserter(stack));
+  }
+  std::ranges::sort(order, {}, [](const Tensor& x) { return x.node().id; });
+
+  std::string lines;
+  NodeMap<Formula> formulas;
+  for (const Tensor& x : order) {
+    Formula& formula = formulas[&x.node()];
+    if (!is_opened(x)) {
+      formula = is_symbol(x) ? Formula{name_of(x)} : constant_formula(x);
+      continue;
+    }
+    std::vector<Formula> parts;
+    for (const Tensor& input : x.node().inputs) parts.push_back(formulas.at(&input.node()));
+    formula = formula_of(x, parts);
+    const std::size_t limit = uses[&x.node()] > 1 ? most_repeated_letters : most_letters;
+    if (formula.text.size() <= limit || same_node(x, node)) continue;
+    lines += fmt::format("{} = {}\n", name_of(x), formula.text);
+    formula = {name_of(x)};
+  }
+  return lines + formulas.at(&node.node()).text;
+}
+
+}  // namespace plait

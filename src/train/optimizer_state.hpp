@@ -1,0 +1,38 @@
+// What the copies of an Optimizer share.
+#pragma once
+
+#include <map>
+
+#include "plait/optim.hpp"
+
+namespace plait::optim {
+
+inline DType working_dtype(const Tensor& parameter) {
+  return is_half(parameter.dtype()) ? DType::float32 : parameter.dtype();
+}
+
+struct Optimizer::State {
+  struct Slot {
+    Tensor cell;
+    double initial;
+  };
+
+  /// A model may be moved after its optimiser was made.
+  void follow_parameters() const;
+  const Tensor& slot(std::size_t index, std::string_view name, double initial);
+
+  Tensors parameters;
+  Rule rule;
+  /// Both are float64. The steps of all parameters form one vector, so that whatever follows from
+  /// them takes one small kernel, and not one for each parameter.
+  Tensor lr;
+  Tensor steps;
+  std::vector<std::map<std::string, Slot, std::less<>>> slots;
+
+  /// For minimize(): the learning rate, if it is a node, and the variables that it made, by the id
+  /// of the one that they serve and their name.
+  Tensor lr_node;
+  std::map<std::pair<std::uint64_t, std::string>, Tensor> graph_slots;
+};
+
+}  // namespace plait::optim
