@@ -16,7 +16,7 @@ Naming& Naming::current() {
   return naming;
 }
 
-const Tensor& required_node(const Tensor& x, std::string_view need) {
+Tensor required_node(const Tensor& x, std::string_view need) {
   if (!is_node(x)) fail("{}: the tensor is not a node of a graph", need);
   return x;
 }

@@ -87,6 +87,6 @@ class detail::GraphState : public Keeper, public std::enable_shared_from_this<Gr
 using detail::GraphState;
 
 /// Throws unless x is a node. `need` names what wants one.
-const Tensor& required_node(const Tensor& x, std::string_view need);
+Tensor required_node(const Tensor& x, std::string_view need);
 
 }  // namespace plait

@@ -12,7 +12,7 @@ namespace plait::optim {
 
 /// Whether the rule looks at the number of its step. A graph needs no counter otherwise.
 bool Optimizer::counts_steps() const {
-  const Tensor cell = variable(zeros(1, {.device = Device()}));
+  Tensor cell = variable(zeros(1, {.device = Device()}));
   Trace trial(Trace::Mode::deferred);
   const Tensor counts = make_placeholder({DType::float64, {1}});
   Step step([&](std::string_view, double) { return cell; }, 0, counts);

@@ -187,6 +187,19 @@ def test_assignments_and_their_order(session):
     assert session.run([v, twice]) == [2, 20]
 
 
+def test_the_default_graph_is_replaced(device):
+    first = plait.Variable(1.0)
+    plait.reset_default_graph()
+    assert plait.get_default_graph() != first.graph
+    second, third = plait.Variable(2.0), plait.Variable(3.0)
+    with plait.Session() as session:
+        session.run(plait.variables_initializer([second]))
+        assert session.run(second) == 2
+        with pytest.raises(plait.Error, match=f'"{third.name}" has no value'):
+            session.run(third)
+    plait.reset_default_graph()
+
+
 def test_in_place_operators_leave_a_node_alone(session):
     x = y = scalar()
     y += 1

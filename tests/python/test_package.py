@@ -26,7 +26,9 @@ def output_of(*command, **variables):
     return result.stdout
 
 
-@pytest.mark.parametrize("page", ["fit.md", "nn.md", "python.md", "training.md"])
+@pytest.mark.parametrize(
+    "page", ["fit.md", "graphs.md", "inspecting.md", "nn.md", "python.md", "training.md"]
+)
 def test_the_examples_of_the_manual_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

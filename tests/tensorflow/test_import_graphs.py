@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from oracle import Twins, assert_same, imported, names, new_graph, v1
+from tf_keras.src.layers.rnn.legacy_cells import LSTMCell
 
 import plait
 
@@ -104,11 +105,13 @@ def test_variables_are_assigned_in_branches_and_loops(version, tmp_path):
         twins.run(value.name)
 
 
-def classifier(optimizer):
+def classifier(optimizer, embeds=False):
     x, labels = v1.placeholder("float32", [None, 3], "x"), v1.placeholder("int32", [None], "labels")
     hidden = tf.nn.relu(x @ v1.get_variable("w", initializer=W))
     logits = hidden + v1.get_variable("b", initializer=[0.1, 0.2, 0.3])
     logits *= v1.get_variable("fixed", initializer=2.0, trainable=False)
+    if embeds:
+        logits += tf.nn.embedding_lookup(v1.get_variable("table", initializer=X), labels * 2 % 3)
     loss = v1.losses.sparse_softmax_cross_entropy(labels, logits)
     optimizer.minimize(loss, v1.train.get_or_create_global_step(), name="train")
     v1.global_variables_initializer()
@@ -135,13 +138,13 @@ BATCH = {"x:0": X, "labels:0": [0, 2, 1, 1]}
 def test_a_graph_trains_through_its_own_updates(optimizer, version, tmp_path):
     with new_graph(version) as graph:
         step = v1.train.get_or_create_global_step()
-        classifier(eval(optimizer, vars(v1.train) | {"train": v1.train, "step": step}))
+        classifier(eval(optimizer, vars(v1.train) | {"train": v1.train, "step": step}), True)
         values = [variable.read_value().name for variable in v1.global_variables()]
     twins = Twins(v1.Session(graph=graph), imported(graph, tmp_path))
     twins.run("init")
     first = twins.run("loss:0", BATCH)
-    for _ in range(6):
-        twins.run("train", BATCH)
+    for labels in [[0, 2, 1, 1], [0, 0, 1, 1]] * 3:
+        twins.run("train", BATCH | {"labels:0": labels})
     twins.run(values, tolerance=1e-4)
     assert twins.run("loss:0", BATCH, 1e-4) < first
 
@@ -186,6 +189,26 @@ def test_a_saved_model_of_a_session(version, tmp_path):
     ]
     assert list(dict(model.named_parameters())) == ["w", "b"]
     assert_same(model(X).numpy(), theirs.run(logits, BATCH))
+
+
+@in_both_versions
+def test_a_dynamic_rnn(version, tmp_path):
+    with new_graph(version) as graph:
+        x, lengths = v1.placeholder("float32", [None, None, 3]), v1.placeholder("int32", [None])
+        loss = tf.reduce_sum(v1.nn.dynamic_rnn(LSTMCell(4), x, lengths, dtype="float32")[0] ** 2)
+        slopes = tf.gradients(loss, v1.trainable_variables())
+        theirs = v1.Session(graph=graph)
+        theirs.run(v1.global_variables_initializer())
+        prefix = v1.train.Saver().save(theirs, str(tmp_path / "run"))
+    with pytest.warns(match="StackV2") if version == 1 else contextlib.nullcontext():
+        twins = Twins(theirs, plait.load_graph(f"{prefix}.meta"))
+    feeds = {x.name: X.reshape(2, 2, 3), lengths.name: [2, 1]}
+    twins.run([loss.name] if version == 1 else names([loss, *slopes]), feeds)
+    graph = twins.ours.graph
+    own = plait.gradients(
+        graph.get_tensor_by_name(loss.name), graph.get_collection("trainable_variables")
+    )
+    assert_same(twins.ours.run(own, feeds), theirs.run(slopes, feeds))
 
 
 def test_prints_and_checks(tmp_path, capfd):

@@ -235,3 +235,21 @@ def test_random_numbers_are_new_in_each_run(source, mean, deviation, tmp_path):
     first, second = session.run(drawn.name), session.run(drawn.name)
     assert (first.mean(), first.std()) == pytest.approx((mean, deviation), abs=0.05)
     assert (first != second).mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    ("op", "mean", "deviation"),
+    [("uniform", 0.5, 0.289), ("normal", 0, 1), ("truncated_normal", 0, 0.88)],
+)
+def test_stateless_random_numbers_follow_their_seed(op, mean, deviation, tmp_path):
+    with new_graph() as graph:
+        drawn = getattr(tf.random, f"stateless_{op}")(
+            [200, 200], v1.placeholder("int32", [2], "seed")
+        )
+    session = plait.Session(imported(graph, tmp_path))
+    first, again, *others = (
+        session.run(drawn.name, {"seed": seed}) for seed in [[1, 2], [1, 2], [1, 3], [2, 2]]
+    )
+    assert (first.mean(), first.std()) == pytest.approx((mean, deviation), abs=0.02)
+    assert np.array_equal(first, again)
+    assert all((first != other).mean() > 0.99 for other in others)

@@ -77,6 +77,7 @@ Rules reduction_rules();
 Rules network_rules();
 Rules state_rules();
 Rules list_rules();
+Rules random_rules();
 
 /// Null if there is none.
 const Rule* find_rule(std::string_view op);

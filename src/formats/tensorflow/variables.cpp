@@ -66,10 +66,11 @@ bool is_trainable_object(const proto::ObjectGraph& objects, std::string_view key
     const std::string_view escaped(part.begin(), part.end());
     if (escaped == ".ATTRIBUTES") return objects.nodes(at).variable().trainable();
     std::string name;
-    for (std::size_t i = 0; i < escaped.size(); ++i)
-      name += escaped[i] == '.' && escaped.substr(++i).starts_with('S')
-                  ? '/'
-                  : escaped[std::min(i, escaped.size() - 1)];
+    for (std::size_t i = 0; i < escaped.size(); ++i) {
+      const bool escapes = escaped[i] == '.' && i + 1 < escaped.size();
+      if (escapes) ++i;
+      name += escapes && escaped[i] == 'S' ? '/' : escaped[i];
+    }
     const auto& children = objects.nodes(at).children();
     const auto child = std::ranges::find(children, name, &proto::ObjectGraph::Child::local_name);
     at = child != children.end() ? child->node_id() : -1;

@@ -122,6 +122,7 @@ Draft::Values Draft::refuse(const Tensor& x) {
 
 std::vector<std::string> Draft::problems() const {
   std::vector<std::string> lines;
+  lines.reserve(refused_.size());
   for (const auto& [what, node] : refused_)
     lines.push_back(node.empty() ? what : fmt::format("{}, in node \"{}\"", what, node));
   return lines;

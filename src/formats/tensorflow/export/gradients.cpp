@@ -23,7 +23,7 @@ Tensor spread_out(const Call& call, const Tensor& dy) {
   const Tensor& x = call.input(0);
   const Tensor axes = vector_of(call, "axes");
   const Tensor kept = axes.size() == 0 || call.attr<bool>("keepdims") ? dy : expand_dims(dy, axes);
-  const Tensor whole = broadcast_to(kept, shape_of(x));
+  Tensor whole = broadcast_to(kept, shape_of(x));
   if (call.output().node().op != &mean_op) return whole;
   return whole / astype(prod(axes.size() == 0 ? shape_of(x) : take(shape_of(x), axes)), x.dtype());
 }

@@ -7,8 +7,6 @@
 #include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "plait/graph.hpp"
-#include "plait/random.hpp"
-#include "session/graph_state.hpp"
 
 namespace plait::tensorflow {
 namespace {
@@ -185,35 +183,6 @@ Outputs diagonal_part(N n) {
   return slice(flatten(n[0], -2), 0, count * step, {.axes = -1, .steps = step});
 }
 
-template <Tensor (*draw)(const Operation&, const TensorOptions&)>
-Outputs drawn(N n) {
-  const SymbolScope in_each_run(&get_default_graph().state());
-  return draw(n, {n.dtype("dtype"), Device()});
-}
-
-Tensor uniform_draw(N n, const TensorOptions& options) { return uniform(n[0], 0, 1, options); }
-Tensor normal_draw(N n, const TensorOptions& options) { return normal(n[0], 0, 1, options); }
-Tensor truncated_draw(N n, const TensorOptions& options) {
-  return truncated_normal(n[0], 0, 1, -2, 2, options);
-}
-Tensor integer_draw(N n, const TensorOptions& /*options*/) {
-  const Tensor any =
-      randint(0, std::numeric_limits<std::int64_t>::max(), n[0], {.device = Device()});
-  const Tensor low = astype(n[1], DType::int64);
-  return astype(remainder(any, n[2] - low) + low, n[1].dtype());
-}
-
-/// The same seed gives the same numbers, but not those of TensorFlow.
-Outputs seeded(N n) {
-  constexpr std::uint64_t odd = 0xd1342543de82ef95;
-  const auto part = [&](int i) { return astype(take(n[1], int64_tensor(i)), DType::uint64); };
-  const DType dtype = n.dtype("dtype");
-  return astype(
-      apply(random_op, {part(0) + (part(1) * odd)},
-            {{"shape", Ints(n[0])}, {"dtype", dtype == DType::float64 ? dtype : DType::float32}}),
-      dtype);
-}
-
 }  // namespace
 
 Rules array_rules() {
@@ -248,11 +217,6 @@ Rules array_rules() {
          const Tensor steps = astype(arange(n[2]), n[0].dtype());
          return n[0] + (steps * (n[1] - n[0]) / maximum(n[2] - 1, 1));
        }},
-      {"RandomUniform", drawn<uniform_draw>},
-      {"RandomStandardNormal", drawn<normal_draw>},
-      {"TruncatedNormal", drawn<truncated_draw>},
-      {"RandomUniformInt", drawn<integer_draw>},
-      {"StatelessRandomUniform", seeded},
 
       {"Reshape", [](N n) -> Outputs { return reshape(n[0], n[1]); }},
       {"Squeeze", [](N n) -> Outputs { return squeeze(n[0], n.list("squeeze_dims")); }},

@@ -1,6 +1,8 @@
 // Ops that assign variables, update them as an optimiser does, order, print or check.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "formats/tensorflow/rule.hpp"
 #include "ops/rows.hpp"
 #include "session/graph_state.hpp"
@@ -82,6 +84,27 @@ Tensor rmsprop(N n) {
   return n[0] - set(n[-6], (n[-6] * n[-3]) + (n[-1] * n[-5] * rsqrt(variance + n[-2])));
 }
 
+/// The gradient is that of some rows, whose indices follow it. The other rows of the variable and
+/// of the optimiser's state stay as they are.
+template <Tensor (*next)(N)>
+Tensor on_some_rows(N n) {
+  Operation dense = n;
+  const auto indices = std::ranges::find_if(dense.inputs, is_integer, &Tensor::dtype);
+  if (indices == dense.inputs.end() || indices == dense.inputs.begin()) fail("it has no indices");
+  const Tensor none = zeros_like(n[0]);
+  const Tensor is_named = add_rows(none, *indices, ones_like(indices[-1])) != 0;
+  indices[-1] = add_rows(none, *indices, indices[-1]);
+  dense.inputs.erase(indices);
+
+  std::vector<std::pair<Tensor, Tensor>> state;
+  for (const Tensor& x : n.between(1, 0)) {
+    if (is_op(x, variable_op) && x.shape() == n[0].shape()) state.emplace_back(x, identity(x));
+  }
+  Tensor value = where(is_named, next(dense), n[0]);
+  for (const auto& [slot, before] : state) slot.assign(where(is_named, slot, before));
+  return value;
+}
+
 Tensor rows_replaced(N n) { return put_rows(n[0], n[1], n[2]); }
 Tensor rows_added(N n) { return add_rows(n[0], n[1], n[2]); }
 Tensor rows_subtracted(N n) { return add_rows(n[0], n[1], -n[2]); }
@@ -152,6 +175,15 @@ Rules state_rules() {
       {"ApplyAdadelta ResourceApplyAdadelta", updated<adadelta>},
       {"ApplyRMSProp ApplyCenteredRMSProp ResourceApplyRMSProp ResourceApplyCenteredRMSProp",
        updated<rmsprop>},
+      {"SparseApplyMomentum ResourceSparseApplyMomentum", updated<on_some_rows<momentum>>},
+      {"ResourceSparseApplyKerasMomentum", updated<on_some_rows<keras_momentum>>},
+      {"SparseApplyAdagrad SparseApplyAdagradV2 ResourceSparseApplyAdagrad "
+       "ResourceSparseApplyAdagradV2",
+       updated<on_some_rows<adagrad>>},
+      {"SparseApplyAdadelta ResourceSparseApplyAdadelta", updated<on_some_rows<adadelta>>},
+      {"SparseApplyRMSProp SparseApplyCenteredRMSProp ResourceSparseApplyRMSProp "
+       "ResourceSparseApplyCenteredRMSProp",
+       updated<on_some_rows<rmsprop>>},
 
       {"Print", printed},
       {"PrintV2", printed_alone},
