@@ -1,7 +1,5 @@
 """What can be said of TensorFlow's files without it. tests/tensorflow has it as the oracle."""
 
-import contextlib
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -138,14 +136,17 @@ def test_what_cannot_be_written_is_named_and_leaves_the_file(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*cannot run")
 def test_damage_gives_a_result_or_an_error(tmp_path):
-    network().save(tmp_path / "m.pb")
+    # With no padding, since a damaged one is a valid request for any amount of memory.
+    layers = nn.Conv2d(1, 2, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(2, 3)
+    source = plait.trace(
+        nn.Sequential(*layers), [plait.zeros((2, 1, 4, 4))], dynamic={"input": [0]}
+    )
+    source.save(tmp_path / "m.pb")
     whole, rng = (tmp_path / "m.pb").read_bytes(), np.random.default_rng(0)
     x, outcomes = plait.ones((2, 1, 4, 4)), set()
     for _ in range(1500):
         damaged = np.frombuffer(whole, np.uint8).copy()
         damaged[rng.integers(len(whole))] = rng.choice([0, 1, 2, 3, 9, 50, 127, 255])
-        # A damaged size or padding may well ask for more memory than there is.
-        with contextlib.suppress(MemoryError):
-            outcomes.add(survives(damaged.tobytes(), x))
+        outcomes.add(survives(damaged.tobytes(), x))
         survives(whole[: rng.integers(len(whole))], x)
     assert outcomes == {False, True}
