@@ -10,8 +10,9 @@ bin := $(venv)/bin
 
 debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
   libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libjpeg-dev libpng-dev libprotobuf-dev \
-  libpugixml-dev libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
-debian.test := dataset-fashion-mnist graphviz libgmock-dev libgtest-dev mlir-22-tools
+  libpugixml-dev libzip-dev nlohmann-json3-dev ocl-icd-opencl-dev protobuf-compiler zlib1g-dev
+debian.test := dataset-fashion-mnist graphviz libgmock-dev libgtest-dev mesa-vulkan-drivers \
+  mlir-22-tools pocl-opencl-icd
 debian.lint := clang-format-19 clang-tidy-19
 debian.clang := clang-19
 

@@ -1,4 +1,6 @@
 // plait devices: what can be used, the best first, and why the rest cannot.
+#include <fmt/format.h>
+
 #include "commands.hpp"
 #include "report.hpp"
 
@@ -11,8 +13,11 @@ void list_devices(const Arguments& arguments) {
     report["devices"].push_back({{"name", device.name()},
                                  {"description", device.description()},
                                  {"memory_bytes", device.memory_bytes()},
+                                 {"features", device.features()},
                                  {"is_gpu", device.is_gpu()}});
-    rows.push_back({device.name(), device.description(), format_bytes(device.memory_bytes())});
+    const std::size_t memory = device.memory_bytes();
+    rows.push_back({device.name(), device.description(), memory > 0 ? format_bytes(memory) : "?",
+                    fmt::to_string(fmt::join(device.features(), ", "))});
   }
   report.add_section("", rows);
 

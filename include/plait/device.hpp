@@ -16,8 +16,8 @@ class Device {
  public:
   /// The CPU.
   Device();
-  /// "cpu", "cuda", "cuda:1", "gpu" for the best GPU, or TensorFlow's "/cpu:0" and
-  /// "/device:GPU:1". Throws, saying why, if it cannot be had.
+  /// "cpu", "cuda", "opencl:1", "webgpu", "metal", "gpu" for the best GPU, or TensorFlow's "/cpu:0"
+  /// and "/device:GPU:1". Throws, saying why, if it cannot be had.
   Device(std::string_view name);
   Device(const char* name) : Device(std::string_view(name)) {}
   Device(const std::string& name) : Device(std::string_view(name)) {}
@@ -27,7 +27,11 @@ class Device {
   [[nodiscard]] const std::string& name() const;
   /// The hardware in words: "NVIDIA H100 80GB HBM3".
   [[nodiscard]] const std::string& description() const;
+  /// Zero if the device does not tell.
   [[nodiscard]] std::size_t memory_bytes() const;
+  /// What not every device has: "float64", "subgroups", and "emulated" for a GPU that is really
+  /// the CPU.
+  [[nodiscard]] std::vector<std::string> features() const;
   [[nodiscard]] bool is_gpu() const;
   /// Waits until all the work that was sent to the device has finished.
   void synchronize() const;
@@ -39,7 +43,7 @@ class Device {
   detail::Backend* backend_;
 };
 
-/// Every device that can be used, the best first.
+/// Every device that can be used, the best first. Emulated GPUs come after the CPU.
 std::vector<Device> devices();
 
 struct UnavailableBackend {

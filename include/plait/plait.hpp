@@ -14,6 +14,7 @@
 #include "plait/error.hpp"
 #include "plait/fit.hpp"
 #include "plait/functional.hpp"
+#include "plait/gpu_kernel.hpp"
 #include "plait/graph.hpp"
 #include "plait/image.hpp"
 #include "plait/indexing.hpp"

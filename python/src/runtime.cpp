@@ -3,6 +3,7 @@
 
 #include "binding.hpp"
 #include "plait/autograd.hpp"
+#include "plait/gpu_kernel.hpp"
 
 namespace plait::python {
 namespace {
@@ -30,6 +31,7 @@ void bind_device(nb::module_& m) {
       .def_prop_ro("name", &Device::name)
       .def_prop_ro("description", &Device::description)
       .def_prop_ro("memory_bytes", &Device::memory_bytes)
+      .def_prop_ro("features", &Device::features)
       .def_prop_ro("is_gpu", &Device::is_gpu)
       .def("synchronize", &Device::synchronize, nb::call_guard<nb::gil_scoped_release>())
       .def("__str__", &Device::name)
@@ -53,6 +55,16 @@ void bind_device(nb::module_& m) {
         "The back ends that offer no device, and why.");
   m.def("get_device", &get_device, "Where new tensors and loaded models go.");
   m.def("set_device", wrap(&set_device), "device"_a);
+  m.def("run_kernel",
+        wrap([](const std::string& source, const std::string& entry, const Tensors& inputs,
+                const Ints& blocks, const Ints& threads, const std::optional<Shape>& shape,
+                const std::optional<DType>& dtype) {
+          return run_kernel(source, entry, inputs,
+                            {blocks.values(), threads.values(), shape, dtype});
+        }),
+        "source"_a, "entry"_a, "inputs"_a, nb::kw_only(), "blocks"_a = 1, "threads"_a = 1,
+        "shape"_a = nb::none(), "dtype"_a = nb::none(),
+        "Launches a kernel in the language of the inputs' GPU, on those and a new result.");
 }
 
 }  // namespace

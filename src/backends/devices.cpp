@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cctype>
 #include <charconv>
+#include <filesystem>
 #include <mutex>
 
 #include "backends/cpu/target.hpp"
@@ -18,7 +19,7 @@ namespace plait {
 namespace {
 
 /// The best first.
-constexpr std::array<std::string_view, 1> plugin_names{"cuda"};
+constexpr std::array<std::string_view, 3> plugin_names{"cuda", "opencl", "webgpu"};
 
 struct Plugin {
   std::once_flag opened;
@@ -46,12 +47,51 @@ const Plugin& plugin(std::size_t index) {
   return found;
 }
 
+/// The drivers of OpenCL and Vulkan are slow to start, even where they only emulate a GPU. So they
+/// are not asked for the default device if the kernel of the system knows of none.
+bool may_have_gpu() {
+#ifdef __linux__
+  std::error_code ignored;
+  return std::ranges::any_of(
+      std::array{"/dev/dri", "/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/mali0"},
+      [&](const char* node) { return std::filesystem::exists(node, ignored); });
+#else
+  return true;
+#endif
+}
+
+/// The first of devices(), for which it opens no more plug-ins than it must.
+Backend* best_backend() {
+  for (std::size_t i = 0; i < plugin_names.size() && (i == 0 || may_have_gpu()); ++i) {
+    const Targets& found = plugin(i).devices;
+    if (!found.empty() && !found.front()->info().is_emulated) return found.front().get();
+  }
+  return &cpu::target();
+}
+
 Backend& best_gpu() {
-  if (const Device best = devices().front(); best.is_gpu()) return best.backend();
+  if (Backend* best = best_backend(); best->info().is_gpu) return *best;
   std::vector<std::string> reasons;
-  for (const auto& [name, reason] : unavailable_backends())
-    reasons.push_back(fmt::format("{}: {}", name, reason));
+  for (std::size_t i = 0; i < plugin_names.size(); ++i) {
+    const Plugin& found = plugin(i);
+    if (found.devices.empty()) {
+      reasons.push_back(fmt::format("{}: {}", plugin_names[i], found.failure));
+    } else if (found.devices.front()->info().is_emulated) {
+      reasons.push_back(fmt::format("{}: it only emulates a GPU", plugin_names[i]));
+    } else {
+      return *found.devices.front();
+    }
+  }
   fail("the device \"gpu\" is not available. {}", fmt::join(reasons, "; "));
+}
+
+Backend& metal_gpu() {
+  const Plugin& webgpu = plugin(std::ranges::find(plugin_names, "webgpu") - plugin_names.begin());
+  for (const auto& device : webgpu.devices) {
+    if (device->info().description.ends_with("(Metal)")) return *device;
+  }
+  fail("the device \"metal\" is not available: {}",
+       webgpu.devices.empty() ? webgpu.failure : "WebGPU has no adapter for it; it needs macOS");
 }
 
 /// TensorFlow's "/job:localhost/device:GPU:1" and "/gpu:1" as "gpu:1".
@@ -67,6 +107,7 @@ std::string plain_name(std::string_view name) {
 Backend& find_backend(std::string_view name) {
   if (name == "cpu" || name == "cpu:0") return cpu::target();
   if (name == "gpu") return best_gpu();
+  if (name == "metal" || name == "metal:0") return metal_gpu();
   if (name.starts_with('/')) return find_backend(plain_name(name));
   for (const Device device : custom_devices()) {
     if (device.name() == name || device.name() == fmt::format("{}:0", name))
@@ -84,7 +125,8 @@ Backend& find_backend(std::string_view name) {
   if (known == plugin_names.end() || parsed.ec != std::errc() ||
       parsed.ptr != digits.data() + digits.size()) {
     fail(
-        "there is no device \"{0}\"; use \"cpu\", \"gpu\", \"{1}\", or one with a number, such as "
+        "there is no device \"{0}\"; use \"cpu\", \"gpu\", \"{1}\", \"metal\", or one with a "
+        "number, such as "
         "\"{2}:0\"",
         name, fmt::join(plugin_names, "\", \""), plugin_names[0]);
   }
@@ -107,6 +149,12 @@ Device::Device(std::string_view name) : backend_(&find_backend(name)) {}
 const std::string& Device::name() const { return backend_->info().name; }
 const std::string& Device::description() const { return backend_->info().description; }
 std::size_t Device::memory_bytes() const { return backend_->info().memory_bytes; }
+std::vector<std::string> Device::features() const {
+  std::vector<std::string> all = backend_->info().features;
+  if (backend_->info().has_float64) all.insert(all.begin(), "float64");
+  if (backend_->info().is_emulated) all.emplace_back("emulated");
+  return all;
+}
 bool Device::is_gpu() const { return backend_->info().is_gpu; }
 void Device::synchronize() const { backend_->synchronize(); }
 
@@ -116,6 +164,7 @@ std::vector<Device> devices() {
     for (const auto& target : plugin(i).devices) found.emplace_back(*target);
   }
   found.emplace_back();
+  std::ranges::stable_partition(found, [](Device x) { return !x.backend().info().is_emulated; });
   std::ranges::copy(custom_devices(), std::back_inserter(found));
   return found;
 }
@@ -135,7 +184,7 @@ Device get_device() {
   static const Device fallback = [] {
     const std::string_view name = environment("PLAIT_DEVICE");
     try {
-      return name.empty() ? devices().front() : Device(name);
+      return name.empty() ? Device(*best_backend()) : Device(name);
     } catch (const Error& error) {
       fail("PLAIT_DEVICE: {}", error.what());
     }

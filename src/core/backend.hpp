@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "plait/tensor.hpp"
 
@@ -20,7 +21,7 @@ struct Storage {
   Storage& operator=(const Storage&) = delete;
   virtual ~Storage() = default;
 
-  /// An address in the device's own address space.
+  /// An address in the device's own address space. One that has none makes up a unique one.
   std::byte* address = nullptr;
   std::size_t bytes = 0;
   /// The memory is the user's: it is never written, and may be aligned to its elements only.
@@ -43,6 +44,11 @@ struct DeviceInfo {
   std::string description;
   std::size_t memory_bytes = 0;
   bool is_gpu = false;
+  /// A GPU's interface over the CPU.
+  bool is_emulated = false;
+  /// Without this, float64 can only be stored, copied, and converted to and from other floats.
+  bool has_float64 = true;
+  std::vector<std::string> features{};
 };
 
 /// One device. Its work runs in the order in which it was sent, and any thread may send it.
@@ -71,6 +77,11 @@ class detail::Backend {
 };
 
 using detail::Backend;
+
+/// The most precise dtype in which a device computes.
+inline DType widest_float(Device device) {
+  return device.backend().info().has_float64 ? DType::float64 : DType::float32;
+}
 
 /// The device of this thread's innermost DeviceScope, if it has one.
 std::optional<Device> scoped_device();

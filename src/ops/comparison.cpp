@@ -27,7 +27,7 @@ Tensor compare(const Op& op, const TensorLike& a, const TensorLike& b) {
     const auto highest = identity_of(Reducer::min, dtype).as<std::uint64_t>();
     if (value < identity_of(Reducer::max, dtype).as<std::int64_t>() ||
         std::cmp_greater(value, highest))
-      dtype = DType::float64;
+      dtype = dtype == DType::uint64 ? DType::float64 : DType::int64;
   }
   return apply(op, {as_tensor(a, dtype), as_tensor(b, dtype)});
 }

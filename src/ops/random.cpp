@@ -153,8 +153,8 @@ Tensor truncated_normal(const Ints& shape, double mean, double std, double low, 
   const double first = std::erf((low - mean) / scale);
   const double last = std::erf((high - mean) / scale);
   if (first == last) fail("truncated_normal: {} to {} lies too far out in the tail", low, high);
-  const Tensor share =
-      uniform(shape, first, last, {.dtype = DType::float64, .device = options.device});
+  const Device device = device_in(options);
+  const Tensor share = uniform(shape, first, last, {widest_float(device), device});
   return finished(clip(erfinv(share) * scale + mean, low, high), options);
 }
 

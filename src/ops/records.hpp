@@ -60,6 +60,9 @@ extern const Op convolution_input_gradient_op, convolution_weight_gradient_op;
 /// (x, dy; those of the pooling)
 extern const Op max_pool_gradient_op;
 
+/// (inputs...; .source, entry, blocks, threads): run_kernel(). The last two have three axes.
+extern const Op user_kernel_op;
+
 /// (): the next key of the stream of random numbers, a uint64 on the CPU.
 extern const Op draw_key_op;
 /// (key; shape, dtype): float32 or float64 from 0 up to 1, or any uint64.

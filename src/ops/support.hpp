@@ -33,6 +33,11 @@ inline Tensors in_common_dtype(Tensors tensors) {
 /// Where a constant that will meet `x` is made. Those of a graph stay on the CPU.
 inline Device home_of(const Tensor& x) { return x.node().has_data() ? x.device() : Device(); }
 
+/// x, or float32 in the place of a float64 that its device cannot compute with.
+inline Tensor computable(const Tensor& x) {
+  return x.dtype() == DType::float64 ? astype(x, widest_float(x.device())) : x;
+}
+
 /// Moves the constants among these to the GPU of the others, if they have one.
 inline Tensors on_one_device(Tensors tensors) {
   const auto on_gpu = std::ranges::find_if(tensors, &Tensor::is_gpu);

@@ -14,10 +14,10 @@ namespace plait::optim {
 bool Optimizer::counts_steps() const {
   Tensor cell = variable(zeros(1, {.device = Device()}));
   Trace trial(Trace::Mode::deferred);
-  const Tensor counts = make_placeholder({DType::float64, {1}});
+  const Tensor counts = make_placeholder({DType::float32, {1}});
   Step step([&](std::string_view, double) { return cell; }, 0, counts);
   step.value = step.gradient = step.lr = read(cell);
-  step.count = astype(counts, DType::float32);
+  step.count = counts;
   return std::ranges::any_of(topological_order(trial.finish({}, {state_->rule(step)}).roots()),
                              std::bind_front(same_node, counts));
 }
@@ -75,12 +75,12 @@ Tensor Optimizer::apply_gradients(const Gradients& gradients, const Tensor& glob
 
     const SymbolScope in_turn(&graph.state());
     const Tensor steps =
-        counts ? assign_add(slot(variable, own + "/steps", {1}, DType::float64, 0), 1) : Tensor();
+        counts ? assign_add(slot(variable, own + "/steps", {1}, DType::int64, 0), 1) : Tensor();
     Step step(
         [&](std::string_view part, double initial) {
           return slot(variable, fmt::format("{}/{}", own, part), variable.shape(), dtype, initial);
         },
-        0, steps);
+        0, counts ? astype(steps, dtype) : steps);
     step.value = astype(variable, dtype);
     step.gradient = astype(gradient, dtype);
     step.lr = astype(lr, dtype);

@@ -8,6 +8,7 @@
 
 #include "formats/file.hpp"
 #include "nn/support.hpp"
+#include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/checkpoint.hpp"
 #include "plait/compile.hpp"
@@ -194,7 +195,7 @@ class Run {
     put_section(state, "optimizer.", optimizer_.state_dict());
     std::set<std::string> names;
     for (const auto& [name, x] : state) {
-      if (is_floating(x.dtype()) && !all(isfinite(x)).item<bool>()) names.insert(name);
+      if (is_floating(x.dtype()) && !all(isfinite(computable(x))).item<bool>()) names.insert(name);
     }
     return names;
   }

@@ -1,6 +1,7 @@
 // What all optimisers share: their state, and the walk over the parameters.
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <functional>
 #include <unordered_set>
 
@@ -49,7 +50,8 @@ Tensor Optimizer::Step::slot(std::string_view name, double initial) const {
 }
 
 Tensor Optimizer::Step::gathered(double decay) const {
-  const Tensor all = astype(1 - pow(decay, counts_), value.dtype());
+  // 1 - decay ** count, which would cancel out in float32.
+  const Tensor all = astype(-expm1(computable(counts_) * std::log(decay)), value.dtype());
   return reshape(slice(all, index_, index_ + 1), {}).to(value.device());
 }
 
@@ -92,8 +94,9 @@ void Optimizer::step() const {
   std::vector<double> stepping;
   for (const Tensor& parameter : state.parameters)
     stepping.push_back(parameter.grad().defined() ? 1 : 0);
-  state.steps.assign(state.steps +
-                     tensor(stepping, state.steps.shape(), {.device = state.steps.device()}));
+  const Device home = state.steps.device();
+  state.steps.assign(computable(state.steps) +
+                     tensor(stepping, state.steps.shape(), {widest_float(home), home}));
 
   for (std::size_t i = 0; i < stepping.size(); ++i) {
     if (stepping[i] == 0) continue;

@@ -33,12 +33,14 @@ LRScheduler::LRScheduler(Optimizer optimizer, Formula formula)
   update_optimizer();
 }
 
-void LRScheduler::update_optimizer() const { optimizer_.set_lr(formula_(initial_lr_, count_)); }
+void LRScheduler::update_optimizer() const {
+  optimizer_.set_lr(formula_(computable(initial_lr_), computable(count_)));
+}
 
 void LRScheduler::step() const {
   for (const Tensor& cell : {initial_lr_, count_})
     move_variable(cell, optimizer_.parameters().front().device());
-  count_.assign(count_ + 1);
+  count_.assign(computable(count_) + 1);
   update_optimizer();
 }
 

@@ -7,7 +7,7 @@
 
 #include "backends/cuda/dialect.hpp"
 #include "backends/cuda/nvrtc.hpp"
-#include "backends/gpu/schedule.hpp"
+#include "backends/gpu/printer.hpp"
 #include "backends/gpu/windows.hpp"
 #include "compiler/driver.hpp"
 #include "compiler/lowering.hpp"
@@ -20,10 +20,10 @@ using testing::HasSubstr;
 using testing::StartsWith;
 
 constexpr int hopper = 90;
-constexpr int multiprocessors = 132;
+constexpr gpu::Machine machine{.multiprocessors = 132};
 
 gpu::Program print(const gpu::BoundedKernel& kernel) {
-  return gpu::print(kernel, cuda::dialect, multiprocessors);
+  return gpu::print(kernel, cuda::dialect, machine);
 }
 
 void expect_compiles(const gpu::BoundedKernel& kernel, int architecture = hopper) {
@@ -149,7 +149,7 @@ TEST(GpuSchedules, EachFormCompilesForOldAndNewGpus) {
     SCOPED_TRACE(to_string(form.shape));
     const Tensor x = input(form.shape, DType::bfloat16);
     const gpu::BoundedKernel kernel = kernels_of({x}, softmax(x, form.axis)).back();
-    const gpu::Geometry geometry = gpu::choose_geometry(kernel, multiprocessors);
+    const gpu::Geometry geometry = gpu::choose_geometry(kernel, machine);
     EXPECT_EQ(geometry.width, form.width);
     EXPECT_EQ(geometry.resident, form.resident);
     EXPECT_EQ(geometry.index_dtype, form.index_dtype);
@@ -169,7 +169,7 @@ TEST(GpuSchedules, BlocksAreWholeWarpsAndCoverAllRows) {
         SCOPED_TRACE(to_string(x.shape()) + " to " + to_string(y.shape()));
         const gpu::BoundedKernel kernel = kernels_of({x}, y).front();
         const bool along_rows = kernel.schedule == Kernel::Schedule::rows;
-        const int width = along_rows ? 1 : gpu::choose_geometry(kernel, multiprocessors).width;
+        const int width = along_rows ? 1 : gpu::choose_geometry(kernel, machine).width;
         for (const auto& [blocks, threads, arguments] : print(kernel).dispatches) {
           EXPECT_EQ(threads[0] * threads[1] % 32, 0);
           EXPECT_LE(threads[0] * threads[1], along_rows ? 512 : 256);
@@ -195,8 +195,7 @@ TEST(GpuPrinter, SizesAndConstantsAreArguments) {
 TEST(GpuPrinter, AGeneralProgramServesAnyLength) {
   const auto source_for = [](std::int64_t length, gpu::Fit fit) {
     const Tensor x = input({12, length});
-    return gpu::print(kernels_of({x}, softmax(x)).front(), cuda::dialect, multiprocessors, fit)
-        .source;
+    return gpu::print(kernels_of({x}, softmax(x)).front(), cuda::dialect, machine, fit).source;
   };
   for (const std::int64_t length : {4, 16, 1001}) {
     EXPECT_EQ(source_for(length, gpu::Fit::general), source_for(7, gpu::Fit::general));

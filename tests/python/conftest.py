@@ -9,6 +9,8 @@ import plait
 
 os.environ["KERAS_BACKEND"] = "torch"
 os.environ["KERAS_TORCH_DEVICE"] = "cpu"
+# PoCL then compiles each kernel once, and not twice.
+os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"
 
 # Seeded, so that a failure repeats; with no deadline, since a first call compiles.
 hypothesis.settings.register_profile(
@@ -23,9 +25,18 @@ hypothesis.settings.load_profile("plait")
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=60, help="how many seeds each random test tries")
+    parser.addoption("--devices", help="with commas between; the default is in conftest.py")
 
 
-@pytest.fixture(params=[device.name for device in plait.devices()])
+def devices_for(test):
+    """An emulated GPU is slow to compile for, so it gets only the tests that are marked for it."""
+    if chosen := test.config.getoption("devices"):
+        return [plait.Device(name).name for name in chosen.split(",")]
+    takes_all = test.get_closest_marker("emulated")
+    return [each.name for each in plait.devices() if takes_all or "emulated" not in each.features]
+
+
+@pytest.fixture
 def device(request):
     """The name of each device in turn. It is the default device during the test."""
     outer = plait.get_device()
@@ -34,8 +45,25 @@ def device(request):
     plait.set_device(outer)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test that is marked for emulated GPUs has to leave out float64 by itself."""
+    try:
+        return (yield)
+    except plait.Error as error:
+        if "cannot compute in float64" in str(error) and not item.get_closest_marker("emulated"):
+            pytest.skip("the device has no float64")
+        raise
+
+
 def pytest_generate_tests(metafunc):
-    """A test that takes `seed`, and does not list its values, runs for each of --seeds."""
-    listed = any("seed" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
-    if "seed" in metafunc.fixturenames and not listed:
+    """A test that does not list its own gets each device, and each of --seeds."""
+    marks = [*metafunc.definition.iter_markers("parametrize")]
+
+    def lacks(name):
+        return name in metafunc.fixturenames and not any(name in mark.args[0] for mark in marks)
+
+    if lacks("device"):
+        metafunc.parametrize("device", devices_for(metafunc.definition), indirect=True)
+    if lacks("seed"):
         metafunc.parametrize("seed", range(metafunc.config.getoption("seeds")))

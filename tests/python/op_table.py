@@ -26,6 +26,11 @@ TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 2.0**-8, "bfloat16": 
 SMALLEST_SCALE = 0.1
 
 
+def float_dtypes():
+    """Those beside float32 in which the default device computes."""
+    return [x for x in ["float64"] if x in plait.get_device().features] + ["float16", "bfloat16"]
+
+
 def real(*shape, scale=1.0):
     return lambda rng: rng.standard_normal(shape) * scale
 

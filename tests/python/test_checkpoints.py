@@ -75,6 +75,7 @@ def test_a_killed_run_ends_with_the_same_bits_as_an_unbroken_one(tmp_path):
         assert ours == theirs, name
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("first", [device.name for device in plait.devices()])
 def test_a_run_goes_on_from_any_device(first, device, tmp_path):
     with plait.device_scope(first):

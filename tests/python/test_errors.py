@@ -160,7 +160,7 @@ def test_an_index_out_of_range_on_the_cpu(pick, bad, compiled):
 
 def test_an_absent_back_end_says_why():
     present = [device.name.split(":")[0] for device in plait.devices()]
-    assert present[-1] == "cpu"
+    assert "cpu" in present
     for backend in plait.unavailable_backends():
         assert backend.name not in present
         with pytest.raises(plait.Error, match=re.escape(backend.reason)):

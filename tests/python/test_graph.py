@@ -492,7 +492,9 @@ def test_placement(device, capfd):
 
 
 def test_tensorflows_name_for_a_gpu():
-    gpus = [device for device in plait.devices() if device.is_gpu]
+    gpus = [
+        device for device in plait.devices() if device.is_gpu and "emulated" not in device.features
+    ]
     if gpus:
         assert plait.Device("/device:GPU:0") == gpus[0]
     else:

@@ -6,7 +6,7 @@ import pytest
 
 import network_rows
 import plait
-from op_table import LAYOUTS, MODES, Row, given, index, label, mask, positive, real
+from op_table import LAYOUTS, MODES, Row, float_dtypes, given, index, label, mask, positive, real
 
 UNARY = (
     "negative abs sign square exp expm1 sin cos tanh erf floor ceil trunc round isnan isinf "
@@ -434,7 +434,7 @@ NOT_OPS = (
     "dropout get_rng_state normal rand randint randn randperm set_rng_state truncated_normal "
     "uniform nonzero accuracy confusion_matrix csv_logger early_stopping evaluate fit "
     "format_confusion_matrix idx_dataset image_folder load_checkpoint load_idx load_pth "
-    "mnist_dataset save_checkpoint onnx_ops register_onnx_rule "
+    "mnist_dataset save_checkpoint run_kernel onnx_ops register_onnx_rule "
     "register_keras_rule register_torch_rule from_keras from_torch "
     # Those of graphs and sessions.
     "Variable add_to_collection assert_that assign assign_add assign_sub case check_numerics cond "
@@ -459,6 +459,7 @@ def test_every_op_has_a_row():
     assert functions - called == set(NOT_OPS.split())
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("row", ROWS, ids=repr)
 def test_values_in_each_layout(row, mode, device):
@@ -469,7 +470,7 @@ def test_values_in_each_layout(row, mode, device):
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 @pytest.mark.parametrize("row", ROWS, ids=repr)
 def test_values_in_each_float_dtype(row, mode, device):
-    for dtype in ["float64", "float16", "bfloat16"]:
+    for dtype in float_dtypes():
         row.check_values(mode, dtype)
 
 
@@ -483,6 +484,7 @@ def test_values_by_the_reference_path(row):
     row.check_values("reference")
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
 def test_gradients(row, mode, device):
@@ -491,7 +493,7 @@ def test_gradients(row, mode, device):
 
 @pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
 def test_gradients_in_each_float_dtype(row, device):
-    for dtype in ["float64", "float16", "bfloat16"]:
+    for dtype in float_dtypes():
         row.check_gradients("compiled", dtype)
 
 

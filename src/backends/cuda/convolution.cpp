@@ -17,10 +17,6 @@ namespace {
 constexpr std::int64_t most_elements = std::numeric_limits<std::int32_t>::max();
 constexpr int most_window_axes = 3;
 
-bool is_depthwise(const Call& call) {
-  return call.shape(1)[1] == 1 && call.shape(1)[0] == call.shape(0)[1];
-}
-
 bool is_pointwise(const Call& call) {
   return call.attr<std::int64_t>("groups") == 1 &&
          std::ranges::all_of(window_of(call), [](const WindowAxis& axis) {
@@ -28,24 +24,8 @@ bool is_pointwise(const Call& call) {
          });
 }
 
-/// Depthwise convolution, or with no `weight` max pooling. The kernel takes on the whole epilogue.
-void emit_printed(const Call& call, const Operand& weight, Lowering& lowering, Context& context) {
-  const DType dtype = lowering.storage_dtype(call.output());
-  const Order order = channels_last(call.shape(0).size());
-  const Operand x = lowering.read(call.input(0), dtype, order);
-  const Operand y = lowering.write(call.output(), dtype, order);
-  const std::optional<Kernel> rest = lowering.take_rest();
-  const gpu::BoundedKernel kernel = weight.defined()
-                                        ? gpu::depthwise(x, weight, y, window_of(call), rest)
-                                        : gpu::max_pool(x, y, window_of(call), rest);
-  lowering.emit(make_launch(context, kernel), {x, weight}, {y});
-}
-
-void lower_depthwise(const Call& call, Lowering& lowering, Context& context) {
-  Order filters_last = row_major(call.shape(1).size());
-  std::ranges::rotate(filters_last, filters_last.begin() + 1);
-  const DType dtype = lowering.storage_dtype(call.output());
-  emit_printed(call, lowering.read(call.input(1), dtype, filters_last), lowering, context);
+gpu::Compile compiler_of(Context& context) {
+  return [&context](const gpu::BoundedKernel& kernel) { return make_launch(context, kernel); };
 }
 
 void lower_pointwise(const Call& call, Lowering& lowering, Libraries& libraries) {
@@ -123,20 +103,21 @@ void lower_with_cudnn(const Call& call, Lowering& lowering, Libraries& libraries
 
 bool claims_convolution(const Call& call, DType dtype) {
   if (!is_floating(dtype)) return false;
-  if (is_depthwise(call)) return true;
+  if (gpu::is_depthwise(call)) return true;
   if (std::max(call.input(0).size(), call.output().size()) > most_elements) return false;
   return is_pointwise(call) ||
          (dtype != DType::float64 && call.input(0).ndim() <= 2 + most_window_axes);
 }
 
 void lower_convolution(const Call& call, Lowering& lowering, Libraries& libraries) {
-  if (is_depthwise(call)) return lower_depthwise(call, lowering, libraries.context());
+  if (gpu::is_depthwise(call))
+    return gpu::lower_depthwise(call, lowering, compiler_of(libraries.context()));
   if (is_pointwise(call)) return lower_pointwise(call, lowering, libraries);
   lower_with_cudnn(call, lowering, libraries);
 }
 
 void lower_max_pool(const Call& call, Lowering& lowering, Libraries& libraries) {
-  emit_printed(call, {}, lowering, libraries.context());
+  gpu::lower_max_pool(call, lowering, compiler_of(libraries.context()));
 }
 
 }  // namespace plait::cuda

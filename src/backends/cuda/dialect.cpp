@@ -1,10 +1,11 @@
 // CUDA C++ as NVRTC knows it with no headers, since users may have only the libraries.
 #include "backends/cuda/dialect.hpp"
 
-namespace plait::cuda {
-namespace {
+#include <fmt/format.h>
 
-constexpr std::string_view prelude = R"(
+namespace plait::cuda {
+
+const std::string_view prelude = R"(
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
@@ -84,19 +85,25 @@ template <> struct Word<8> { using type = uint2; };
 template <> struct Word<4> { using type = u32; };
 template <> struct Word<2> { using type = u16; };
 
-template <class T, int width> void load_vector(T (&to)[width], const T* from) {
-  typename Word<sizeof to>::type word;
+template <class T, class Register, int width> void load_vector(Register (&to)[width], const T* from) {
+  T elements[width];
+  typename Word<sizeof elements>::type word;
 #pragma unroll
-  for (int i = 0; i < sizeof to / sizeof word; ++i) {
+  for (int i = 0; i < sizeof elements / sizeof word; ++i) {
     word = reinterpret_cast<const decltype(word)*>(from)[i];
-    memcpy(to + i * (sizeof word / sizeof(T)), &word, sizeof word);
+    memcpy(elements + i * (sizeof word / sizeof(T)), &word, sizeof word);
   }
-}
-template <class T, int width> void store_vector(const T (&from)[width], T* to) {
-  typename Word<sizeof from>::type word;
 #pragma unroll
-  for (int i = 0; i < sizeof from / sizeof word; ++i) {
-    memcpy(&word, from + i * (sizeof word / sizeof(T)), sizeof word);
+  for (int v = 0; v < width; ++v) to[v] = Register(elements[v]);
+}
+template <class T, class Register, int width> void store_vector(const Register (&from)[width], T* to) {
+  T elements[width];
+#pragma unroll
+  for (int v = 0; v < width; ++v) elements[v] = T(from[v]);
+  typename Word<sizeof elements>::type word;
+#pragma unroll
+  for (int i = 0; i < sizeof elements / sizeof word; ++i) {
+    memcpy(&word, elements + i * (sizeof word / sizeof(T)), sizeof word);
     reinterpret_cast<decltype(word)*>(to)[i] = word;
   }
 }
@@ -158,6 +165,11 @@ template <class T, int width, class Op> void combine_y(T (&x)[width], Op op) {
 
 )";
 
+namespace {
+
+using fmt::format;
+using gpu::Parameter;
+
 std::string_view type_of(DType dtype) {
   // In the order of DType.
   constexpr std::array<std::string_view, 13> types{"bool", "u8",    "u16",   "u32", "u64",
@@ -166,29 +178,88 @@ std::string_view type_of(DType dtype) {
   return types.at(static_cast<std::size_t>(dtype));
 }
 
+std::string cast(const std::string& value, DType dtype) {
+  return format("static_cast<{}>({})", type_of(dtype), value);
+}
+
+class CudaDialect final : public gpu::Dialect {
+  using Text = const std::string&;
+
+  [[nodiscard]] std::string program(const gpu::Source& source) const override {
+    std::vector<std::string> parameters;
+    parameters.reserve(source.parameters.size());
+    for (const auto& [name, dtype, use, width] : source.parameters)
+      parameters.push_back(
+          format("{}{} {}", type_of(dtype), use == Parameter::Use::number ? "" : "*", name));
+    return format("extern \"C\" __global__ void __launch_bounds__(512) plait_kernel({}) {{\n{}}}\n",
+                  fmt::join(parameters, ", "), source.body);
+  }
+  [[nodiscard]] Place place() const override {
+    return {{"threadIdx.x", "threadIdx.y"},
+            {"blockDim.x", "blockDim.y"},
+            {"blockIdx.x", "blockIdx.y"},
+            "gridDim.y"};
+  }
+  [[nodiscard]] std::string await_inputs() const override { return "await_inputs();"; }
+
+  [[nodiscard]] std::string variable(DType dtype, std::string_view name,
+                                     std::string_view value) const override {
+    return format("{} {} = {}", type_of(dtype), name, value);
+  }
+  [[nodiscard]] std::string array(DType dtype, std::string_view name, int width) const override {
+    return format("{} {}[{}]", type_of(dtype), name, width);
+  }
+  [[nodiscard]] std::string each(int width, Text statements) const override {
+    return format("#pragma unroll\nfor (int v = 0; v < {}; ++v) {{\n{}}}", width, statements);
+  }
+  [[nodiscard]] std::string unroll_partly() const override { return "#pragma unroll 4"; }
+
+  [[nodiscard]] std::string convert(Text value, DType /*from*/, DType to) const override {
+    return gpu::compute_dtype(to) == to ? cast(value, to) : cast(cast(value, to), DType::float32);
+  }
+  [[nodiscard]] std::string spell(const Op& op, DType operands, DType result,
+                                  const std::array<std::string, 3>& values) const override {
+    return cast(gpu::spelling_of(op, operands, values, type_of(operands)), result);
+  }
+  [[nodiscard]] std::string as_index(Text value, DType index) const override {
+    return index == DType::int64 ? value
+                                 : format("pick({0} == int({0}), int({0}), 0x7fffffff)", value);
+  }
+  [[nodiscard]] std::string load(const Parameter& buffer, Text at) const override {
+    return cast(format("{}[{}]", buffer.name, at), gpu::compute_dtype(buffer.dtype));
+  }
+
+  [[nodiscard]] std::string store(const Parameter& buffer, Text at, Text value) const override {
+    return format("{}[{}] = {};", buffer.name, at, cast(value, buffer.dtype));
+  }
+  [[nodiscard]] std::string load_vector(const Parameter& buffer, Text at,
+                                        std::string_view array) const override {
+    return format("load_vector({}, {} + ({}));", array, buffer.name, at);
+  }
+  [[nodiscard]] std::string store_vector(const Parameter& buffer, Text at,
+                                         std::string_view array) const override {
+    return format("store_vector({}, {} + ({}));", array, buffer.name, at);
+  }
+  [[nodiscard]] std::string atomic_add(const Parameter& buffer, Text at,
+                                       Text value) const override {
+    return format("atomic_add({} + ({}), {});", buffer.name, at, value);
+  }
+  [[nodiscard]] std::string report(const Parameter& buffer, Text index, Text size) const override {
+    return format("*reinterpret_cast<longlong2*>({}) = longlong2{{{}, {}}};", buffer.name, index,
+                  size);
+  }
+  [[nodiscard]] std::string combine(const gpu::Combination& parts,
+                                    gpu::Source& /*source*/) const override {
+    return format("combine_{0}({1}, []({2} a, {2} b) {{ return {3}; }});",
+                  parts.axis == 0 ? 'x' : 'y', parts.name, type_of(parts.dtype),
+                  spell(*parts.op, parts.dtype, parts.dtype, {"a", "b"}));
+  }
+};
+
+const CudaDialect only;
+
 }  // namespace
 
-const gpu::Dialect dialect{
-    .prelude = prelude,
-    .type = type_of,
-    .entry = R"(extern "C" __global__ void __launch_bounds__(512) plait_kernel({parameters}))",
-    .buffer = "{type}* {name}",
-    .variable = "{type} {name} = {value};",
-    .array = "{type} {name}[{width}];",
-    .convert = "static_cast<{type}>({value})",
-    .unroll_fully = "#pragma unroll",
-    .unroll_partly = "#pragma unroll 4",
-    .thread = {"threadIdx.x", "threadIdx.y"},
-    .threads = {"blockDim.x", "blockDim.y"},
-    .block = {"blockIdx.x", "blockIdx.y"},
-    .blocks = {"gridDim.x", "gridDim.y"},
-    .await_inputs = "await_inputs();",
-    .load_vector = "load_vector({name}, {buffer} + ({at}));",
-    .store_vector = "store_vector({name}, {buffer} + ({at}));",
-    .atomic_add = "atomic_add({buffer} + ({at}), {value});",
-    .report_index = "*reinterpret_cast<longlong2*>({buffer}) = longlong2{{{index}, {size}}};",
-    .combine_x = "combine_x({name}, []({type} a, {type} b) {{ return {expression}; }});",
-    .combine_y = "combine_y({name}, []({type} a, {type} b) {{ return {expression}; }});",
-};
+const gpu::Dialect& dialect = only;
 
 }  // namespace plait::cuda

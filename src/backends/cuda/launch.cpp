@@ -31,7 +31,8 @@ class KernelLaunch : public StreamLaunch {
       : context_(context),
         checks_indices_(std::ranges::count(program.dispatches[0].arguments, Argument::bad_index,
                                            &Argument::buffer) > 0),
-        starts_early_(architecture(context.device()) >= hopper),
+        starts_early_(architecture(context.device()) >= hopper &&
+                      program.source.find(dialect.await_inputs()) != std::string::npos),
         later_(std::move(later)) {
     load(std::move(program));
   }
@@ -56,10 +57,10 @@ class KernelLaunch : public StreamLaunch {
       }
       const CUlaunchConfig config{.gridDimX = blocks[0],
                                   .gridDimY = blocks[1],
-                                  .gridDimZ = 1,
+                                  .gridDimZ = blocks[2],
                                   .blockDimX = threads[0],
                                   .blockDimY = threads[1],
-                                  .blockDimZ = 1,
+                                  .blockDimZ = threads[2],
                                   .sharedMemBytes = 0,
                                   .hStream = frame.stream,
                                   .attrs = &early,
@@ -88,12 +89,20 @@ class KernelLaunch : public StreamLaunch {
 
 }  // namespace
 
+std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program) {
+  if (program.source.find(program.entry) == std::string::npos)
+    fail("the source has no kernel \"{}\"", program.entry);
+  program.source =
+      fmt::format("#define {} plait_kernel\n#line 1\n{}", program.entry, program.source);
+  return std::make_unique<KernelLaunch>(context, std::move(program));
+}
+
 // As a sequence grows, the alignment of its rows keeps changing, and with that the tailored
 // program. So a second form of one kernel is compiled only for shapes that recur.
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel) {
   const int multiprocessors = attribute(context.device(), CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   const auto program = [&](gpu::Fit fit) {
-    return gpu::print(kernel, dialect, multiprocessors, fit);
+    return gpu::print(kernel, dialect, {multiprocessors}, fit);
   };
   if (element_count(kernel.extent) <= tiny_kernel)
     return std::make_unique<KernelLaunch>(context, program(gpu::Fit::general));

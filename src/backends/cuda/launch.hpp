@@ -29,5 +29,7 @@ struct StreamLaunch : Launch {
 
 /// Prints and compiles `kernel`.
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel);
+/// The same for a user's source.
+std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program);
 
 }  // namespace plait::cuda

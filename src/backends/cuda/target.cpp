@@ -4,6 +4,7 @@
 #include "backends/cuda/claims.hpp"
 #include "backends/cuda/executor.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
 #include "ops/records.hpp"
 
@@ -58,7 +59,7 @@ class CudaTarget : public Target {
     if (op == &matmul_op) return claims_matmul(call, dtype);
     if (op == &convolution_op) return claims_convolution(call, dtype);
     if (op == &attention_op) return claims_attention(call, dtype, architecture_);
-    return op == &max_pool_op;
+    return op == &max_pool_op || op == &user_kernel_op;
   }
 
   void lower(const Call& call, Lowering& lowering) override {
@@ -66,11 +67,17 @@ class CudaTarget : public Target {
     if (op == &matmul_op) return lower_matmul(call, lowering, libraries());
     if (op == &convolution_op) return lower_convolution(call, lowering, libraries());
     if (op == &attention_op) return lower_attention(call, lowering, libraries());
+    if (op == &user_kernel_op) {
+      return gpu::lower_user_kernel(
+          call, lowering,
+          [this](const gpu::Program& program) { return make_launch(context(), program); },
+          [this](const gpu::BoundedKernel& kernel) { return make_launch(context(), kernel); });
+    }
     lower_max_pool(call, lowering, libraries());
   }
 
   std::unique_ptr<Launch> compile(const Kernel& kernel) override {
-    return make_launch(context(), {kernel});
+    return make_launch(context(), gpu::BoundedKernel{kernel});
   }
 
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {

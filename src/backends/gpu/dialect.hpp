@@ -1,52 +1,128 @@
-// What differs between the languages that a kernel may be printed in. Patterns are format strings
-// with the named arguments that their comments list.
+// What differs between the languages that a kernel may be printed in. A printer writes the rest
+// itself: blocks, `if`, `for`, assignments, arithmetic on indices, and pick(condition, yes, no) of
+// indices.
 #pragma once
 
 #include <array>
-#include <string_view>
+#include <string>
+#include <vector>
 
-#include "plait/dtype.hpp"
+#include "core/op.hpp"
 
 namespace plait::gpu {
 
-struct Dialect {
-  /// Opens every program. It defines what the patterns below and the scalar table's spellings call.
-  std::string_view prelude;
-  /// The type of an element in memory. Arithmetic is done in it too, but for the 16-bit floats.
-  std::string_view (*type)(DType dtype) = nullptr;
+/// The dtype of the registers for elements of this one.
+inline DType compute_dtype(DType dtype) {
+  return is_floating(dtype) && bit_width(dtype) < 32 ? DType::float32 : dtype;
+}
 
-  /// The head of the kernel: {parameters}.
-  std::string_view entry;
-  /// A parameter that is a buffer: {type} {name}.
-  std::string_view buffer;
-  /// {type} {name} {value}, and {type} {name} {width}.
-  std::string_view variable;
-  std::string_view array;
-  /// {type} {value}
-  std::string_view convert;
-  /// Goes before a loop with a constant trip count, and before one over a row.
-  std::string_view unroll_fully;
-  std::string_view unroll_partly;
+struct Parameter {
+  enum class Use : std::uint8_t {
+    number,
+    read,
+    /// It may be read too.
+    written,
+    /// By atomic additions.
+    summed,
+    /// It is a BadIndex.
+    report,
+  };
 
-  /// For the x and y axes of a launch.
-  std::array<std::string_view, 2> thread;
-  std::array<std::string_view, 2> threads;
-  std::array<std::string_view, 2> block;
-  std::array<std::string_view, 2> blocks;
-  /// Goes before the first access to memory.
-  std::string_view await_inputs;
-
-  /// Move the array {name} from and to adjacent, aligned elements: {name} {buffer} {at}.
-  std::string_view load_vector;
-  std::string_view store_vector;
-  /// {buffer} {at} {value}
-  std::string_view atomic_add;
-  /// Fills a BadIndex: {buffer} {index} {size}.
-  std::string_view report_index;
-  /// Give each thread the combination, by an {expression} over `a` and `b` of {type}, of the
-  /// variable {name} along the block's x axis, or of the array {name} along its y axis.
-  std::string_view combine_x;
-  std::string_view combine_y;
+  std::string name;
+  DType dtype = DType::float32;
+  Use use = Use::number;
+  /// The neighbours that each access moves.
+  int width = 1;
 };
+
+/// Memory that the threads of a block share.
+struct SharedArray {
+  std::string name;
+  DType dtype = DType::float32;
+  int length = 0;
+  /// Each element is a vector of four.
+  bool has_quads = false;
+};
+
+/// A kernel, while it is printed.
+struct Source {
+  std::vector<Parameter> parameters;
+  std::vector<SharedArray> shared;
+  std::string body;
+  /// Machine::block, or what a kernel has in its place.
+  int threads = 0;
+};
+
+/// The threads of a row each have a part of a reduction, and are all to get the whole.
+struct Combination {
+  /// A variable if the threads lie along the block's x axis, and else an array of `width`.
+  std::string name;
+  DType dtype = DType::float32;
+  const Op* op = nullptr;
+  int axis = 0;
+  int width = 1;
+};
+
+/// `at` counts elements. What is loaded or stored is in the compute_dtype() of its buffer.
+class Dialect {
+ public:
+  /// Expressions for the x and y axes of a launch.
+  struct Place {
+    std::array<std::string_view, 2> thread;
+    std::array<std::string_view, 2> threads;
+    std::array<std::string_view, 2> block;
+    std::string_view blocks_down;
+  };
+
+  Dialect() = default;
+  Dialect(const Dialect&) = delete;
+  Dialect& operator=(const Dialect&) = delete;
+  virtual ~Dialect() = default;
+
+  [[nodiscard]] virtual std::string program(const Source& source) const = 0;
+  [[nodiscard]] virtual Place place() const = 0;
+  /// Goes before the first access to memory.
+  [[nodiscard]] virtual std::string await_inputs() const { return {}; }
+
+  // Declarations, with no semicolon.
+  [[nodiscard]] virtual std::string variable(DType dtype, std::string_view name,
+                                             std::string_view value) const = 0;
+  [[nodiscard]] virtual std::string array(DType dtype, std::string_view name, int width) const = 0;
+  /// `statements` for each `v` below `width`, unrolled.
+  [[nodiscard]] virtual std::string each(int width, const std::string& statements) const = 0;
+  /// Goes before a loop over a row.
+  [[nodiscard]] virtual std::string unroll_partly() const { return {}; }
+
+  // Expressions.
+  /// `from` is that of a register. For a half, it rounds.
+  [[nodiscard]] virtual std::string convert(const std::string& value, DType from,
+                                            DType to) const = 0;
+  [[nodiscard]] virtual std::string spell(const Op& op, DType operands, DType result,
+                                          const std::array<std::string, 3>& values) const = 0;
+  /// An int64 in the dtype of indices. It is out of range if it was.
+  [[nodiscard]] virtual std::string as_index(const std::string& value, DType index) const = 0;
+  [[nodiscard]] virtual std::string load(const Parameter& buffer, const std::string& at) const = 0;
+
+  // Statements.
+  [[nodiscard]] virtual std::string store(const Parameter& buffer, const std::string& at,
+                                          const std::string& value) const = 0;
+  [[nodiscard]] virtual bool moves_vectors(DType /*dtype*/, int /*width*/) const { return true; }
+  /// These move an array from and to adjacent, aligned elements.
+  [[nodiscard]] virtual std::string load_vector(const Parameter& buffer, const std::string& at,
+                                                std::string_view array) const = 0;
+  [[nodiscard]] virtual std::string store_vector(const Parameter& buffer, const std::string& at,
+                                                 std::string_view array) const = 0;
+  [[nodiscard]] virtual std::string atomic_add(const Parameter& buffer, const std::string& at,
+                                               const std::string& value) const = 0;
+  /// Both values are int64.
+  [[nodiscard]] virtual std::string report(const Parameter& buffer, const std::string& index,
+                                           const std::string& size) const = 0;
+  /// It may use the variables `lane` and `lanes`, and add shared memory to the source.
+  [[nodiscard]] virtual std::string combine(const Combination& parts, Source& source) const = 0;
+};
+
+/// An op's row of the scalar table, with its operands filled in and `type` for {t}.
+std::string spelling_of(const Op& op, DType operands, const std::array<std::string, 3>& values,
+                        std::string_view type);
 
 }  // namespace plait::gpu

@@ -1,67 +1,12 @@
 // Prints a Kernel as the source of a GPU program.
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <string>
-#include <vector>
-
-#include "backends/gpu/dialect.hpp"
+#include "backends/gpu/program.hpp"
 #include "backends/gpu/schedule.hpp"
-#include "compiler/kernel.hpp"
 
 namespace plait::gpu {
 
-/// Padding without a copy. Where the position `start` + `steps` · point is not in [0, size), a load
-/// of `access` gives its instruction's `value`.
-struct Bound {
-  int access = -1;
-  Strides steps;
-  std::int64_t start = 0;
-  std::int64_t size = 0;
-};
-
-struct BoundedKernel : Kernel {
-  std::vector<Bound> bounds{};
-};
-
-/// Where a program leaves an index that was out of range. It goes on as if the element were zero.
-struct BadIndex {
-  std::int64_t index = 0;
-  /// Of the axis. It stays zero while all is well.
-  std::int64_t size = 0;
-};
-
-/// A number, or a place in a buffer.
-struct Argument {
-  static constexpr int number = -1;
-  static constexpr int scratch = -2;
-  static constexpr int bad_index = -3;
-
-  /// One of the Plan's buffers, or one of the above.
-  int buffer = number;
-  /// The bits of the number, from the lowest; or the bytes into the buffer.
-  std::int64_t value = 0;
-};
-
-/// One launch of a program.
-struct Dispatch {
-  std::array<unsigned, 2> blocks{};
-  std::array<unsigned, 2> threads{};
-  std::vector<Argument> arguments;
-};
-
-struct Program {
-  /// Without the dialect's prelude. It holds only the kernel's structure: its ops, dtypes and rank,
-  /// and which strides are zero or one. Sizes, other strides and constants are arguments.
-  std::string source;
-  /// To be run in order.
-  std::vector<Dispatch> dispatches;
-  /// The memory in which one dispatch leaves partial results for the next.
-  std::size_t scratch_bytes = 0;
-};
-
-Program print(const BoundedKernel& kernel, const Dialect& dialect, int multiprocessors,
+Program print(const BoundedKernel& kernel, const Dialect& dialect, const Machine& machine,
               Fit fit = Fit::tailored);
 
 }  // namespace plait::gpu

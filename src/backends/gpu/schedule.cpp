@@ -14,14 +14,14 @@ constexpr std::int64_t usual_block = 128;
 /// bounds and shared memory to these.
 constexpr std::int64_t longest_row_block = 512;
 constexpr std::int64_t column_block = 256;
-/// Wider vectors would cost more registers than they save loads.
-constexpr int widest_vector = 8;
 /// An RGB image is padded to this many channels, which are then one vector.
 constexpr int padded_pixel = 4;
 /// The threads on a multiprocessor that hide the latency of memory.
 constexpr std::int64_t busy_threads = 1024;
 /// A thread walks a column this short faster than several can meet over it.
 constexpr std::int64_t short_column = 16;
+/// The same where a barrier would have to be compiled for it.
+constexpr std::int64_t short_universal_column = 32;
 /// The turns a lane must have along its row before more launches pay, and those that it keeps.
 constexpr std::int64_t turns_worth_splitting = 32;
 constexpr std::int64_t turns_after_splitting = 8;
@@ -33,7 +33,7 @@ std::int64_t power_of_two_above(std::int64_t n) {
 }
 
 /// A full vector or none, so that new shapes meet at most two programs.
-int choose_width(const Kernel& kernel, std::size_t axis) {
+int choose_width(const Kernel& kernel, std::size_t axis, int widest_vector) {
   const int widest = kernel.extent[axis] == padded_pixel ? padded_pixel : widest_vector;
   int width = 1;
   for (const Access& access : kernel.accesses) {
@@ -61,25 +61,26 @@ DType choose_index_dtype(const Kernel& kernel) {
   return largest < int32_limit ? DType::int32 : DType::int64;
 }
 
-void share_rows(Geometry& geometry) {
+void share_rows(Geometry& geometry, std::int64_t fixed_block) {
   const std::int64_t length = geometry.row_length;
-  const std::int64_t lanes =
-      length <= warp_size ? power_of_two_above(length) : round_up(length, warp_size);
-  geometry.lanes = std::min(lanes, longest_row_block);
+  const std::int64_t lanes = length <= warp_size || fixed_block > 0 ? power_of_two_above(length)
+                                                                    : round_up(length, warp_size);
+  geometry.lanes = std::min(lanes, fixed_block > 0 ? fixed_block : longest_row_block);
   geometry.rows_per_block = std::max<std::int64_t>(1, usual_block / geometry.lanes);
   geometry.resident = length > 0 && length <= geometry.lanes;
 }
 
-void share_columns(Geometry& geometry, std::int64_t wanted_threads) {
+void share_columns(Geometry& geometry, std::int64_t wanted_threads, std::int64_t fixed_block) {
+  const std::int64_t block = fixed_block > 0 ? fixed_block : column_block;
   // Enough neighbours in a block that together they read whole cache lines.
   const std::int64_t side_by_side =
       std::min(power_of_two_above(geometry.row_count), geometry.width > 1 ? 8 : warp_size);
-  if (geometry.row_length > short_column) {
-    geometry.lanes =
-        std::min({power_of_two_above(ceil_div(wanted_threads, geometry.row_count)),
-                  power_of_two_above(geometry.row_length / 2), column_block / side_by_side});
+  if (geometry.row_length > (geometry.is_universal ? short_universal_column : short_column)) {
+    geometry.lanes = std::min({power_of_two_above(ceil_div(wanted_threads, geometry.row_count)),
+                               power_of_two_above(geometry.row_length / 2),
+                               std::max<std::int64_t>(block / side_by_side, 1)});
   }
-  geometry.rows_per_block = geometry.lanes == 1 ? usual_block : column_block / geometry.lanes;
+  geometry.rows_per_block = geometry.lanes == 1 ? usual_block : block / geometry.lanes;
 }
 
 }  // namespace
@@ -92,25 +93,30 @@ bool is_vector_access(const Access& access, std::size_t axis, int width) {
   return width > 1 && access.strides[axis] == 1 && access.offset % unit == 0;
 }
 
-Geometry choose_geometry(const Kernel& kernel, int multiprocessors, Fit fit) {
+Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit) {
   const bool rows = kernel.schedule == Kernel::Schedule::rows;
   const std::size_t axis = (rows ? kernel.extent.size() : kernel.kept_axes) - 1;
-  const int width = fit == Fit::tailored ? choose_width(kernel, axis) : 1;
+  const int width = fit == Fit::tailored ? choose_width(kernel, axis, machine.widest_vector) : 1;
   Geometry geometry{.vector_axis = axis,
                     .width = width,
                     .index_dtype = choose_index_dtype(kernel),
+                    .is_universal = fit == Fit::universal,
                     .row_count = kernel.row_count() / (rows ? 1 : width),
                     .row_length = kernel.row_length() / (rows ? width : 1)};
 
-  const std::int64_t wanted_threads = multiprocessors * busy_threads;
+  const std::int64_t wanted_threads = machine.multiprocessors * busy_threads;
   if (rows) {
-    share_rows(geometry);
+    share_rows(geometry, machine.block);
     geometry.resident &= fit == Fit::tailored;
   } else {
-    share_columns(geometry, wanted_threads);
+    share_columns(geometry, wanted_threads, machine.block);
   }
+  if (machine.block > 0) geometry.rows_per_block = machine.block / geometry.lanes;
+  // Each reduction of a split row has a buffer for its parts.
+  const auto reductions =
+      std::ranges::count(kernel.code, Instruction::Kind::reduce, &Instruction::kind);
   if (const std::int64_t turns = geometry.row_length / geometry.lanes;
-      turns >= turns_worth_splitting) {
+      turns >= turns_worth_splitting && kernel.accesses.size() + reductions < machine.buffers) {
     const std::int64_t idle = wanted_threads / (geometry.row_count * geometry.lanes);
     geometry.splits = std::clamp<std::int64_t>(idle, 1, turns / turns_after_splitting);
   }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "compiler/kernel.hpp"
 
@@ -15,6 +16,18 @@ namespace plait::gpu {
 /// The widest access that a thread can make. Every buffer must be aligned to it.
 inline constexpr int vector_bytes = 16;
 
+/// What a schedule needs to know of a device.
+struct Machine {
+  int multiprocessors = 1;
+  /// The threads of every block, where a source has to state those: a power of two, which the
+  /// source divides among its axes. With zero, each launch has its own.
+  int block = 0;
+  /// Wider vectors would cost more registers than they save loads.
+  int widest_vector = 8;
+  /// The most buffers that a program may have.
+  std::size_t buffers = std::numeric_limits<std::size_t>::max();
+};
+
 struct Geometry {
   // These shape the source.
   std::size_t vector_axis = 0;
@@ -22,6 +35,8 @@ struct Geometry {
   /// Each lane has at most one vector of its row, which then stays in registers for all passes.
   bool resident = false;
   DType index_dtype = DType::int32;
+  /// Every stride is an argument, even zero or one.
+  bool is_universal = false;
 
   // These are arguments of the launch.
   /// The points of the kept axes and of the reduced axes, with a vector counted as one.
@@ -38,8 +53,10 @@ enum class Fit : std::uint8_t {
   tailored,
   /// Its source serves any sizes and any alignment.
   general,
+  /// Its source serves any strides too. That is for kernels so small that compiling is their cost.
+  universal,
 };
-Geometry choose_geometry(const Kernel& kernel, int multiprocessors, Fit fit = Fit::tailored);
+Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit = Fit::tailored);
 
 /// Whether `access` can move `width` neighbours along `axis` as one aligned vector.
 bool is_vector_access(const Access& access, std::size_t axis, int width);

@@ -1,19 +1,14 @@
 #include "backends/gpu/windows.hpp"
 
+#include <algorithm>
 #include <numeric>
 
-#include "ops/records.hpp"
+#include "backends/gpu/reduction.hpp"
 
 namespace plait::gpu {
 namespace {
 
 using Kind = Instruction::Kind;
-
-template <class T>
-int append(std::vector<T>& list, T item) {
-  list.push_back(std::move(item));
-  return static_cast<int>(list.size()) - 1;
-}
 
 template <class T>
 std::vector<T> in_order(const std::vector<T>& values, const Order& order) {
@@ -23,117 +18,45 @@ std::vector<T> in_order(const std::vector<T>& values, const Order& order) {
 }
 
 /// A reduction over the axes [batch, outputs..., channels | taps...].
-class WindowKernel {
- public:
-  WindowKernel(const Operand& y, const Window& window)
-      : y_(y), window_(window), channel_axis_(window.size() + 1) {
-    kernel_.schedule = Kernel::Schedule::columns;
-    kernel_.extent = in_order(y.shape, channels_last(y.shape.size()));
-    kernel_.kept_axes = y.shape.size();
-    for (const WindowAxis& axis : window) kernel_.extent.push_back(axis.size);
+Reduction over_windows(const Operand& y, const Window& window) {
+  const Order order = channels_last(y.shape.size());
+  Shape extent = in_order(y.shape, order);
+  for (const WindowAxis& axis : window) extent.push_back(axis.size);
+  return {extent, y, in_order(y.layout.strides, order)};
+}
+
+int load_image(Reduction& kernel, Operand x, const Window& window, Scalar padding) {
+  const std::size_t taps = window.size() + 2;
+  Strides strides(taps + window.size());
+  strides[0] = x.layout.strides[0];
+  strides[taps - 1] = x.layout.strides[1];
+  std::vector<Bound> bounds;
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    const WindowAxis& axis = window[i];
+    const std::int64_t stride = x.layout.strides[2 + i];
+    Strides& steps =
+        bounds.emplace_back(Bound{0, Strides(strides.size()), -axis.before, axis.input}).steps;
+    steps[1 + i] = axis.stride;
+    steps[taps + i] = axis.dilation;
+    strides[1 + i] = axis.stride * stride;
+    strides[taps + i] = axis.dilation * stride;
+    x.layout.offset -= axis.before * stride;
   }
+  return kernel.load(x, strides, bounds, padding);
+}
 
-  int load_image(const Operand& x, Scalar padding) {
-    const int id = static_cast<int>(kernel_.accesses.size());
-    Access access{x.buffer, x.dtype, x.layout.offset, no_strides()};
-    access.strides[0] = x.layout.strides[0];
-    access.strides[channel_axis_] = x.layout.strides[1];
-    for (std::size_t i = 0; i < window_.size(); ++i) {
-      const WindowAxis& axis = window_[i];
-      const std::int64_t stride = x.layout.strides[2 + i];
-      Bound bound{id, no_strides(), -axis.before, axis.input};
-      bound.steps[1 + i] = axis.stride;
-      bound.steps[tap_axis(i)] = axis.dilation;
-      access.strides[1 + i] = axis.stride * stride;
-      access.strides[tap_axis(i)] = axis.dilation * stride;
-      access.offset -= axis.before * stride;
-      kernel_.bounds.push_back(std::move(bound));
-    }
-    return load(std::move(access), padding);
-  }
-
-  int load_weight(const Operand& weight) {
-    Access access{weight.buffer, weight.dtype, weight.layout.offset, no_strides()};
-    access.strides[channel_axis_] = weight.layout.strides[0];
-    for (std::size_t i = 0; i < window_.size(); ++i) {
-      access.strides[tap_axis(i)] = weight.layout.strides[2 + i];
-    }
-    return load(std::move(access), 0);
-  }
-
-  int multiply(int a, int b) {
-    return append(kernel_.code, {.kind = Kind::scalar,
-                                 .dtype = y_.dtype,
-                                 .op = &multiply_op,
-                                 .operands = {a, b, -1},
-                                 .varies = true});
-  }
-
-  BoundedKernel reduce(Reducer reducer, int terms, const std::optional<Kernel>& rest) {
-    const int total = append(kernel_.code, {.kind = Kind::reduce,
-                                            .dtype = y_.dtype,
-                                            .op = &combiner_of(reducer),
-                                            .operands = {terms, -1, -1},
-                                            .value = identity_of(reducer, y_.dtype)});
-    if (rest) {
-      continue_with(*rest, total);
-    } else {
-      const int access = add_pixelwise({y_.buffer, y_.dtype, y_.layout.offset, {y_.shape[1], 1}});
-      append(
-          kernel_.code,
-          {.kind = Kind::store, .dtype = y_.dtype, .operands = {total, -1, -1}, .access = access});
-    }
-    return std::move(kernel_);
-  }
-
- private:
-  [[nodiscard]] std::size_t tap_axis(std::size_t i) const { return channel_axis_ + 1 + i; }
-  [[nodiscard]] Strides no_strides() const { return Strides(kernel_.extent.size()); }
-
-  int load(Access access, Scalar padding) {
-    return append(kernel_.code, {.kind = Kind::load,
-                                 .dtype = y_.dtype,
-                                 .access = append(kernel_.accesses, std::move(access)),
-                                 .value = padding,
-                                 .varies = true});
-  }
-
-  /// Adds an access whose strides are those of [pixels, channels].
-  int add_pixelwise(Access access) {
-    Strides strides = no_strides();
-    strides[channel_axis_] = access.strides[1];
-    std::int64_t step = access.strides[0];
-    for (std::size_t axis = channel_axis_; axis-- > 0; step *= kernel_.extent[axis]) {
-      strides[axis] = step;
-    }
-    access.strides = std::move(strides);
-    return append(kernel_.accesses, std::move(access));
-  }
-
-  /// Where `rest` would load y, it takes the register `total`.
-  void continue_with(const Kernel& rest, int total) {
-    const int first_access = static_cast<int>(kernel_.accesses.size());
-    for (const Access& access : rest.accesses) add_pixelwise(access);
-    std::vector<int> registers;
-    for (Instruction instruction : rest.code) {
-      if (instruction.kind == Kind::load && rest.accesses[instruction.access].buffer == y_.buffer) {
-        registers.push_back(total);
-        continue;
-      }
-      for (int& operand : instruction.operands) {
-        if (operand >= 0) operand = registers[operand];
-      }
-      if (instruction.access >= 0) instruction.access += first_access;
-      if (instruction.index.access >= 0) instruction.index.access += first_access;
-      registers.push_back(append(kernel_.code, instruction));
-    }
-  }
-
-  const Operand& y_;
-  const Window& window_;
-  std::size_t channel_axis_;
-  BoundedKernel kernel_;
-};
+/// Depthwise convolution, or with no `weight` max pooling. The kernel takes on the whole epilogue.
+void emit_window(const Call& call, const Operand& weight, Lowering& lowering,
+                 const Compile& compile) {
+  const DType dtype = lowering.storage_dtype(call.output());
+  const Order order = channels_last(call.shape(0).size());
+  const Operand x = lowering.read(call.input(0), dtype, order);
+  const Operand y = lowering.write(call.output(), dtype, order);
+  const std::optional<Kernel> rest = lowering.take_rest();
+  lowering.emit(compile(weight.defined() ? depthwise(x, weight, y, window_of(call), rest)
+                                         : max_pool(x, y, window_of(call), rest)),
+                {x, weight}, {y});
+}
 
 }  // namespace
 
@@ -162,16 +85,35 @@ BoundedKernel padded_copy(const Operand& from, const Operand& to, const Shape& b
 
 BoundedKernel max_pool(const Operand& x, const Operand& y, const Window& window,
                        const std::optional<Kernel>& rest) {
-  WindowKernel kernel(y, window);
-  return kernel.reduce(Reducer::max, kernel.load_image(x, identity_of(Reducer::max, y.dtype)),
-                       rest);
+  Reduction kernel = over_windows(y, window);
+  const int pixel = load_image(kernel, x, window, identity_of(Reducer::max, y.dtype));
+  return std::move(kernel).finish(Reducer::max, pixel, rest);
 }
 
 BoundedKernel depthwise(const Operand& x, const Operand& weight, const Operand& y,
                         const Window& window, const std::optional<Kernel>& rest) {
-  WindowKernel kernel(y, window);
-  const int pixel = kernel.load_image(x, 0);
-  return kernel.reduce(Reducer::sum, kernel.multiply(pixel, kernel.load_weight(weight)), rest);
+  Reduction kernel = over_windows(y, window);
+  const int pixel = load_image(kernel, x, window, 0);
+  Strides strides(window.size() + 1);
+  strides.push_back(weight.layout.strides[0]);
+  strides.insert(strides.end(), weight.layout.strides.begin() + 2, weight.layout.strides.end());
+  const int terms = kernel.multiply(pixel, kernel.load(weight, strides));
+  return std::move(kernel).finish(Reducer::sum, terms, rest);
+}
+
+bool is_depthwise(const Call& call) {
+  return call.shape(1)[1] == 1 && call.shape(1)[0] == call.shape(0)[1];
+}
+
+void lower_depthwise(const Call& call, Lowering& lowering, const Compile& compile) {
+  Order filters_last = row_major(call.shape(1).size());
+  std::ranges::rotate(filters_last, filters_last.begin() + 1);
+  const DType dtype = lowering.storage_dtype(call.output());
+  emit_window(call, lowering.read(call.input(1), dtype, filters_last), lowering, compile);
+}
+
+void lower_max_pool(const Call& call, Lowering& lowering, const Compile& compile) {
+  emit_window(call, {}, lowering, compile);
 }
 
 }  // namespace plait::gpu

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "backends/gpu/printer.hpp"
-#include "compiler/plan.hpp"
+#include "compiler/lowering.hpp"
 #include "ops/window.hpp"
 
 namespace plait::gpu {
@@ -19,5 +19,11 @@ BoundedKernel max_pool(const Operand& x, const Operand& y, const Window& window,
 /// A convolution with one filter for each channel.
 BoundedKernel depthwise(const Operand& x, const Operand& weight, const Operand& y,
                         const Window& window, const std::optional<Kernel>& rest);
+
+using Compile = std::function<std::unique_ptr<Launch>(const BoundedKernel&)>;
+
+bool is_depthwise(const Call& convolution);
+void lower_depthwise(const Call& call, Lowering& lowering, const Compile& compile);
+void lower_max_pool(const Call& call, Lowering& lowering, const Compile& compile);
 
 }  // namespace plait::gpu

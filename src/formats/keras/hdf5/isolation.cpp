@@ -19,11 +19,19 @@ struct Reply {
   Contents contents;
 };
 
+std::FILE* nameless_file() {
+#ifdef __linux__
+  return fdopen(memfd_create("plait", MFD_CLOEXEC), "w+");
+#else
+  return std::tmpfile();
+#endif
+}
+
 /// A file in memory, over which a Reply goes from the child to its parent. One description of its
 /// parts serves both ends.
 class Channel {
  public:
-  Channel() : file_(fdopen(memfd_create("plait", MFD_CLOEXEC), "w+"), &std::fclose) {
+  Channel() : file_(nameless_file(), &std::fclose) {
     if (!file_) fail("no file can be made in memory: {}", std::strerror(errno));
   }
 

@@ -1,0 +1,86 @@
+"""OpenCL and WebGPU beside CUDA, on one NVIDIA GPU and in float32. Prints a Markdown table.
+
+    python benchmarks/portable_gpus.py [--profile] [DEVICE...]
+
+A call is timed on the host, from inputs that lie on the GPU until the GPU is idle again. The back
+ends take turns in one process. CUDA's products are those of cuBLAS and cuDNN, with no TF32.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import plait
+import zoo
+
+TURNS = 7
+CALLS_IN_A_TURN = 10
+TOLERANCE = 1e-4
+
+Case = tuple[Any, list[plait.Tensor]]
+
+
+def product(device: str) -> Case:
+    a, b = np.random.default_rng(0).standard_normal((2, 4096, 4096), "float32")
+    inputs = [plait.tensor(x, device=device) for x in (a, b)]
+    return plait.trace(plait.matmul, inputs), inputs
+
+
+def network(name: str, batch: int, device: str) -> Case:
+    entry = zoo.MODELS[name]
+    inputs = [plait.tensor(x, device=device) for x in entry.inputs(batch).values()]
+    return plait.load(entry.onnx(), device=device), inputs
+
+
+CASES: dict[str, Callable[[str], Case]] = {
+    "Matrix product, 4096³": product,
+    "ResNet-50, batch 32": partial(network, "resnet50_seeded", 32),
+    "ResNet-50, batch 1": partial(network, "resnet50_seeded", 1),
+    "MobileNetV3-small, batch 32": partial(network, "mobilenet_v3_small", 32),
+    "MiniLM-L6, 32x128": partial(network, "minilm_seeded", 32),
+}
+
+
+def median_milliseconds(model: Any, inputs: list[plait.Tensor]) -> float:
+    times = []
+    for _ in range(CALLS_IN_A_TURN):
+        start = time.perf_counter()
+        model(*inputs).device.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("devices", nargs="*", default=["opencl", "webgpu"])
+    parser.add_argument("--profile", action="store_true", help="also time each launch")
+    options = parser.parse_args()
+    names = ["cuda", *options.devices]
+    for name in names:
+        print(f"{name}: {plait.Device(name).description}")
+    columns = [f"{name}, ms" for name in names] + [f"{name}'s speed" for name in names[1:]]
+    print(
+        f"\n| Case | {' | '.join(columns)} | Difference |\n| --- |{' ---: |' * (len(columns) + 1)}"
+    )
+    for title, make in CASES.items():
+        cases = [make(name) for name in names]
+        expected, *answers = (model(*inputs).numpy() for model, inputs in cases)
+        difference = max(np.abs(x - expected).max() for x in answers) / np.abs(expected).max()
+        if not difference <= TOLERANCE:
+            raise SystemExit(f"{title}: the answers differ by {difference}")
+        turns = np.array([[median_milliseconds(*case) for case in cases] for _ in range(TURNS)])
+        speeds = np.median(turns[:, :1] / turns[:, 1:], 0)
+        cells = " | ".join(f"{x:.2f}" for x in [*np.median(turns, 0), *speeds])
+        print(f"| {title} | {cells} | {difference:.0e} |", flush=True)
+        for model, inputs in cases[1:] if options.profile else []:
+            print(model.profile(*inputs).table())
+
+
+if __name__ == "__main__":
+    with plait.no_grad():
+        main()

@@ -1,0 +1,193 @@
+#include "backends/portable/context.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "core/environment.hpp"
+#include "ops/support.hpp"
+
+namespace plait::portable {
+
+struct Context::Loan : Storage {
+  Loan(Context& lender, Block lent) : context(lender), block(std::move(lent)) {
+    context.lent_bytes_ += block.bytes;
+  }
+  ~Loan() override {
+    const std::scoped_lock lock(context.mutex_);
+    context.lent_bytes_ -= block.bytes;
+    context.idle_bytes_ += block.bytes;
+    context.idle_.emplace(block.bytes, block);
+  }
+
+  static Binding at(Region region, std::size_t bytes) {
+    return {static_cast<Loan*>(region.storage)->block.handle.get(), region.offset, bytes};
+  }
+
+  Context& context;
+  Block block;
+};
+
+namespace {
+
+constexpr std::size_t smallest_block = 256;
+constexpr std::size_t word_bytes = 4;
+/// So much may lie idle however little is in use.
+constexpr std::size_t idle_allowance = std::size_t{256} << 20;
+
+/// Eight sizes to each doubling, so that a block serves again and wastes little.
+std::size_t block_size(std::size_t bytes) {
+  return round_up(std::max<std::size_t>(bytes, 1),
+                  std::max(smallest_block, std::bit_floor(bytes) / 8));
+}
+
+/// As C and WGSL lay out a structure.
+void append_field(std::vector<std::byte>& numbers, DType dtype, std::int64_t bits) {
+  const std::size_t size = byte_size(dtype);
+  numbers.resize(round_up(numbers.size(), size) + size);
+  std::memcpy(&numbers[numbers.size() - size], &bits, size);
+}
+
+}  // namespace
+
+Context::Block Context::new_block(std::size_t bytes) {
+  const auto free_idle = [this] {
+    idle_.clear();
+    idle_bytes_ = 0;
+  };
+  const auto attempt = [&] {
+    // Some drivers promise any amount, and fail only once it is used.
+    const std::size_t memory = traits().info.memory_bytes;
+    return memory == 0 || lent_bytes_ + idle_bytes_ + bytes <= memory ? driver_->allocate(bytes)
+                                                                      : nullptr;
+  };
+  if (idle_bytes_ > std::max(lent_bytes_, idle_allowance)) free_idle();
+  Handle handle = attempt();
+  if (!handle) {
+    free_idle();
+    driver_->synchronize();
+    handle = attempt();
+  }
+  if (!handle)
+    fail("{} is out of memory: it has no room for {} bytes beside the {} in use",
+         traits().info.name, bytes, lent_bytes_);
+  return {std::move(handle), std::exchange(next_address_, next_address_ + bytes), bytes};
+}
+
+std::shared_ptr<Storage> Context::allocate(std::size_t bytes) {
+  const std::size_t largest = traits().largest_buffer / smallest_block * smallest_block;
+  if (bytes > largest)
+    fail("{} is out of memory: a buffer cannot have {} bytes, but at most {}", traits().info.name,
+         bytes, largest);
+  const std::size_t size = std::min(block_size(bytes), largest);
+  const std::scoped_lock lock(mutex_);
+  auto found = idle_.extract(size);
+  if (found) idle_bytes_ -= size;
+  auto loan = std::make_shared<Loan>(*this, found ? std::move(found.mapped()) : new_block(size));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it only tells one place from another.
+  loan->address = reinterpret_cast<std::byte*>(loan->block.address);
+  loan->bytes = bytes;
+  return loan;
+}
+
+void Context::upload(std::span<const std::byte> source, Region destination) {
+  if (source.empty()) return;
+  const std::scoped_lock lock(mutex_);
+  driver_->upload(source.data(), Loan::at(destination, source.size()));
+}
+
+void Context::download(Region source, std::span<std::byte> destination) {
+  const std::scoped_lock lock(mutex_);
+  check_now();
+  if (destination.empty()) return;
+  if (debugging()) fmt::print(stderr, "download {} bytes\n", destination.size());
+  driver_->download(Loan::at(source, destination.size()), destination.data());
+}
+
+void Context::copy(Region source, Region destination, std::size_t bytes) {
+  if (bytes == 0) return;
+  const std::scoped_lock lock(mutex_);
+  if (source.offset % word_bytes == 0 && source.storage != destination.storage)
+    return driver_->copy(Loan::at(source, bytes), Loan::at(destination, bytes));
+  std::vector<std::byte> staged(bytes);
+  download(source, staged);
+  upload(staged, destination);
+}
+
+void Context::synchronize() {
+  const std::scoped_lock lock(mutex_);
+  driver_->synchronize();
+  check_now();
+}
+
+void* Context::build(const gpu::Program& program) {
+  const std::scoped_lock lock(mutex_);
+  const std::size_t arguments = program.dispatches.front().arguments.size();
+  Handle& built = programs_[fmt::format("{} {} {}", program.entry, arguments, program.source)];
+  if (!built) {
+    if (debugging()) fmt::print(stderr, "{}", program.source);
+    built = driver_->build(program);
+  }
+  return built.get();
+}
+
+void Context::run(const gpu::Program& program, void* built,
+                  const std::function<Stretch(int)>& place_of) {
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<Storage> scratch =
+      program.scratch_bytes > 0 ? allocate(program.scratch_bytes) : nullptr;
+  const bool is_printed = !program.parameters.empty();
+  std::vector<Binding> buffers;
+  std::vector<std::byte> numbers;
+  for (const gpu::Dispatch& dispatch : program.dispatches) {
+    buffers.clear();
+    numbers.clear();
+    for (std::size_t i = 0; i < dispatch.arguments.size(); ++i) {
+      auto [buffer, value] = dispatch.arguments[i];
+      if (buffer != gpu::Argument::number) {
+        const auto [region, bytes] = buffer == gpu::Argument::scratch
+                                         ? Stretch{{scratch.get()}, scratch->bytes}
+                                         : place_of(buffer);
+        const std::size_t lead = is_printed && !traits().binds_stretches
+                                     ? region.offset
+                                     : region.offset % traits().alignment;
+        buffers.push_back(
+            Loan::at({region.storage, region.offset - lead},
+                     round_up(std::max<std::size_t>(lead + bytes, 1), gpu::vector_bytes)));
+        if (!is_printed) continue;
+        value = (value + static_cast<std::int64_t>(lead)) /
+                static_cast<std::int64_t>(byte_size(program.parameters[i].dtype));
+      }
+      append_field(numbers, dialect().field_dtype(program.parameters[i]), value);
+    }
+    numbers.resize(round_up(numbers.size(), sizeof(std::int64_t)));
+    driver_->launch(built, dispatch, buffers, numbers);
+  }
+}
+
+void Context::check_later(std::shared_ptr<const Reports> reports) {
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::count(unchecked_, reports) == 0) unchecked_.push_back(std::move(reports));
+}
+
+void Context::check_now() {
+  const std::scoped_lock lock(mutex_);
+  while (!unchecked_.empty()) {
+    const std::shared_ptr<const Reports> reports = std::move(unchecked_.back());
+    unchecked_.pop_back();
+    const Region place{reports->storage.get()};
+    std::vector<gpu::BadIndex> found(reports->origins.size());
+    driver_->download(Loan::at(place, place.storage->bytes),
+                      reinterpret_cast<std::byte*>(found.data()));
+    const auto first = std::ranges::find_if(found, &gpu::BadIndex::size);
+    if (first == found.end()) continue;
+    upload(std::vector<std::byte>(place.storage->bytes), place);
+    try {
+      resolve_index(first->index, first->size);
+    } catch (const Error& error) {
+      fail_at(reports->origins[first - found.begin()].get(), error.what());
+    }
+  }
+}
+
+}  // namespace plait::portable

@@ -1,0 +1,77 @@
+// The little that a GPU's interface has to offer. portable/target.hpp makes a whole back end of it.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "backends/gpu/program.hpp"
+#include "backends/gpu/schedule.hpp"
+#include "backends/portable/dialect.hpp"
+#include "core/backend.hpp"
+
+namespace plait::portable {
+
+/// A driver's own buffer or program.
+using Handle = std::shared_ptr<void>;
+
+/// A stretch of a buffer.
+struct Binding {
+  void* buffer = nullptr;
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+};
+
+/// What is known of a device before it is opened.
+struct Traits {
+  /// Its name lacks a number.
+  DeviceInfo info;
+  gpu::Machine machine;
+  /// The memory that a block's threads may share.
+  std::size_t shared_bytes = 0;
+  std::size_t largest_buffer = 0;
+  /// That of the start of a Binding.
+  std::size_t alignment = 0;
+  /// Whether a printed program is bound to just the stretch that it needs, and not to the start of
+  /// its buffer.
+  bool binds_stretches = false;
+  /// Whether its indices may have 64 bits.
+  bool has_long_indices = false;
+  /// Has memory of its own.
+  bool is_discrete = false;
+  /// Tells this device and driver from any that would compile or run otherwise.
+  std::string identity{};
+};
+
+/// One thread calls it at a time. Work runs in the order in which it was sent, and keeps its
+/// buffers alive.
+class Driver {
+ public:
+  Driver() = default;
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
+  virtual ~Driver() = default;
+
+  /// Null if there is no room. `bytes` is a multiple of 256.
+  virtual Handle allocate(std::size_t bytes) = 0;
+  /// These stretches are not empty. Those that are written start at a multiple of four bytes, and
+  /// the bytes up to the next such multiple may be overwritten.
+  virtual void upload(const std::byte* source, Binding destination) = 0;
+  virtual void download(Binding source, std::byte* destination) = 0;
+  /// Between two buffers. Both stretches start as a written one does.
+  virtual void copy(Binding source, Binding destination) = 0;
+  virtual void synchronize() = 0;
+
+  /// A user's program has no parameters: all of its arguments are buffers.
+  virtual Handle build(const gpu::Program& program) = 0;
+  virtual void launch(void* program, const gpu::Dispatch& dispatch,
+                      std::span<const Binding> buffers, std::span<const std::byte> numbers) = 0;
+};
+
+/// A device that was found.
+struct Adapter {
+  Traits traits;
+  std::shared_ptr<const Dialect> dialect;
+  std::function<std::unique_ptr<Driver>()> open;
+};
+
+}  // namespace plait::portable

@@ -1,0 +1,104 @@
+#include "backends/portable/executor.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+namespace plait::portable {
+namespace {
+
+using gpu::Argument;
+
+class PrintedLaunch final : public Launch {
+ public:
+  struct Form {
+    gpu::Program program;
+    void* built = nullptr;
+  };
+
+  explicit PrintedLaunch(Print print) : print_(std::move(print)) {}
+
+  /// Each is printed and compiled when it is first needed.
+  const Form& form(Context& context, bool is_aligned) const {
+    const std::scoped_lock lock(mutex_);
+    Form& form = forms_[is_aligned ? 1 : 0];
+    if (form.built == nullptr) {
+      form.program = print_(is_aligned);
+      form.built = context.build(form.program);
+    }
+    return form;
+  }
+
+ private:
+  Print print_;
+  mutable std::mutex mutex_;
+  mutable std::array<Form, 2> forms_;
+};
+
+class QueueExecutor final : public Executor {
+ public:
+  QueueExecutor(Context& context, const Plan& plan) : context_(context), plan_(plan) {}
+
+  void run(std::span<const Region> buffers) override {
+    for (std::size_t i = 0; i < plan_.steps.size(); ++i) send(i, buffers);
+    if (!reports_) return;
+    context_.check_later(reports_);
+    // A training step is not to wait for the device.
+    if (plan_.assigned.empty()) context_.check_now();
+  }
+
+  void profile(std::span<const Region> buffers, std::span<double> seconds) override {
+    context_.synchronize();
+    for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
+      const auto start = std::chrono::steady_clock::now();
+      send(i, buffers);
+      context_.synchronize();
+      seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+  }
+
+ private:
+  void send(std::size_t i, std::span<const Region> buffers) {
+    const Step& step = plan_.steps[i];
+    // Only an argument of the Plan can lie anywhere, and those are never written.
+    const bool is_aligned = std::ranges::all_of(
+        step.reads, [&](int buffer) { return buffers[buffer].offset % gpu::vector_bytes == 0; });
+    try {
+      const auto& [program, built] =
+          static_cast<const PrintedLaunch&>(*step.launch).form(context_, is_aligned);
+      context_.run(program, built, [&](int buffer) -> Stretch {
+        if (buffer == Argument::bad_index)
+          return {{reports(), i * sizeof(gpu::BadIndex)}, sizeof(gpu::BadIndex)};
+        return {buffers[buffer], plan_.buffers[buffer].bytes};
+      });
+    } catch (const Error& error) {
+      fail_at(step.origin.get(), error.what());
+    }
+  }
+
+  Storage* reports() {
+    if (reports_) return reports_->storage.get();
+    const std::vector<std::byte> none(plan_.steps.size() * sizeof(gpu::BadIndex));
+    Reports made{context_.allocate(none.size()), {}};
+    context_.upload(none, {made.storage.get()});
+    std::ranges::transform(plan_.steps, std::back_inserter(made.origins), &Step::origin);
+    reports_ = std::make_shared<const Reports>(std::move(made));
+    return reports_->storage.get();
+  }
+
+  Context& context_;
+  const Plan& plan_;
+  /// Null unless a step looks indices up.
+  std::shared_ptr<const Reports> reports_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launch> make_launch(Print print) {
+  return std::make_unique<PrintedLaunch>(std::move(print));
+}
+
+std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan) {
+  return std::make_unique<QueueExecutor>(context, plan);
+}
+
+}  // namespace plait::portable

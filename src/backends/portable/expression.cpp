@@ -1,0 +1,107 @@
+#include "backends/portable/expression.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <vector>
+
+#include "core/fail.hpp"
+
+namespace plait::portable {
+namespace {
+
+struct Operator {
+  std::string_view sign;
+  int binding;
+};
+
+/// A sign comes before those that it starts with.
+constexpr auto operators = std::to_array<Operator>({
+    {"||", 1},
+    {"&&", 2},
+    {"==", 6},
+    {"!=", 6},
+    {"<=", 7},
+    {">=", 7},
+    {"<<", 8},
+    {">>", 8},
+    {"|", 3},
+    {"^", 4},
+    {"&", 5},
+    {"<", 7},
+    {">", 7},
+    {"+", 9},
+    {"-", 9},
+    {"*", 10},
+    {"/", 10},
+});
+
+class Parser {
+ public:
+  Parser(std::string_view text, const Speaker& speaker) : rest_(text), speaker_(speaker) {}
+
+  /// The longest expression whose operators bind at least so tightly.
+  std::string expression(int binding) {
+    std::string left = operand();
+    while (true) {
+      const auto* const next = std::ranges::find_if(
+          operators, [this](const Operator& each) { return comes(each.sign); });
+      if (next == operators.end() || next->binding < binding) return left;
+      skip(next->sign);
+      left = speaker_.operation(next->sign, std::array{left, expression(next->binding + 1)});
+    }
+  }
+
+  void expect(std::string_view sign) {
+    if (sign.empty() ? !rest_.empty() : !skip(sign)) fail("a spelling goes wrong at \"{}\"", rest_);
+  }
+
+ private:
+  bool comes(std::string_view sign) {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+    return rest_.starts_with(sign);
+  }
+  bool skip(std::string_view sign) {
+    if (!comes(sign)) return false;
+    rest_.remove_prefix(sign.size());
+    return true;
+  }
+
+  std::string operand() {
+    if (skip("-")) return speaker_.operation("-", std::array{operand()});
+    if (skip("(")) {
+      std::string inside = expression(0);
+      expect(")");
+      return inside;
+    }
+    const auto* const end =
+        std::ranges::find_if(rest_, [](char c) { return !is_in_word(c) && c != '.'; });
+    const std::string_view word(rest_.begin(), end);
+    if (word.empty()) expect("a value");
+    skip(word);
+    if (std::isdigit(static_cast<unsigned char>(word[0])) != 0) return speaker_.literal(word);
+    if (!skip("(")) return speaker_.variable(word);
+    std::vector<std::string> arguments{expression(0)};
+    while (skip(",")) arguments.push_back(expression(0));
+    expect(")");
+    return speaker_.call(word, arguments);
+  }
+
+  std::string_view rest_;
+  const Speaker& speaker_;
+};
+
+}  // namespace
+
+bool is_in_word(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
+}
+
+std::string translate(std::string_view expression, const Speaker& speaker) {
+  Parser parser(expression, speaker);
+  std::string result = parser.expression(0);
+  parser.expect("");
+  return result;
+}
+
+}  // namespace plait::portable

@@ -1,0 +1,33 @@
+// The scalar table spells its ops as expressions of C. Not every language has those operators for
+// every type, so an expression is taken apart, and a dialect says each part in its own way.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace plait::portable {
+
+/// All values in an expression are of one type, but for the results of comparisons.
+class Speaker {
+ public:
+  Speaker() = default;
+  Speaker(const Speaker&) = delete;
+  Speaker& operator=(const Speaker&) = delete;
+  virtual ~Speaker() = default;
+
+  [[nodiscard]] virtual std::string literal(std::string_view digits) const = 0;
+  [[nodiscard]] virtual std::string variable(std::string_view name) const = 0;
+  /// With one operand, `sign` is a minus.
+  [[nodiscard]] virtual std::string operation(std::string_view sign,
+                                              std::span<const std::string> operands) const = 0;
+  [[nodiscard]] virtual std::string call(std::string_view function,
+                                         std::span<const std::string> arguments) const = 0;
+};
+
+std::string translate(std::string_view expression, const Speaker& speaker);
+
+/// Whether a name or a number may hold this letter.
+bool is_in_word(char letter);
+
+}  // namespace plait::portable
