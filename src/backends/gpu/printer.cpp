@@ -174,7 +174,7 @@ class Printer : Writer {
                      {Argument::scratch, start});
   }
 
-  /// With split rows, the launch for this level ends by leaving each block's results in scratch
+  /// With split rows, the launch for this level leaves each block's results in scratch
   /// memory, and the later launches combine those instead of walking the row.
   void reduce_pass(int level) {
     const Registers ids =
@@ -189,7 +189,7 @@ class Printer : Writer {
     }
     if (is_split()) {
       block(format("if (phase == {})", level), walk);
-      block("else", [&] {
+      block(format("else if (phase > {})", level), [&] {
         block(format("for ({}; split < splits; split += lanes)",
                      dialect_.variable(geometry_.index_dtype, "split", "lane")),
               [&] {
@@ -206,14 +206,12 @@ class Printer : Writer {
                             source_));
     }
     if (!is_split()) return;
-    block(format("if (phase == {})", level), [&] {
-      block("if (live && lane == 0)", [&] {
-        for (const int id : ids) {
-          each(is_array(id),
-               [&] { line(dialect_.store(partials.at(id), slot(id, place_.block[1]), use(id))); });
-        }
-      });
-      line("return;");
+    // The launch idles through the later passes. PoCL miscompiles a return ahead of a barrier.
+    block(format("if (live && lane == 0{})", in_pass(level)), [&] {
+      for (const int id : ids) {
+        each(is_array(id),
+             [&] { line(dialect_.store(partials.at(id), slot(id, place_.block[1]), use(id))); });
+      }
     });
   }
 
