@@ -45,22 +45,6 @@ int choose_width(const Kernel& kernel, std::size_t axis, int widest_vector) {
   return width;
 }
 
-DType choose_index_dtype(const Kernel& kernel) {
-  std::int64_t furthest = 0;
-  for (const Access& access : kernel.accesses) {
-    const Reach reach = reach_of(kernel.extent, access.strides);
-    furthest = std::max(furthest, reach.highest - reach.lowest);
-  }
-  std::int64_t moved = 0;
-  for (const Instruction& instruction : kernel.code) {
-    const Instruction::Index& index = instruction.index;
-    moved = std::max(moved, index.size * std::max<std::int64_t>(std::abs(index.stride), 1));
-  }
-  const std::int64_t largest =
-      std::max({furthest + moved, kernel.row_count(), kernel.row_length()});
-  return largest < int32_limit ? DType::int32 : DType::int64;
-}
-
 void share_rows(Geometry& geometry, std::int64_t fixed_block) {
   const std::int64_t length = geometry.row_length;
   const std::int64_t lanes = length <= warp_size || fixed_block > 0 ? power_of_two_above(length)
@@ -84,6 +68,22 @@ void share_columns(Geometry& geometry, std::int64_t wanted_threads, std::int64_t
 }
 
 }  // namespace
+
+DType choose_index_dtype(const Kernel& kernel) {
+  std::int64_t furthest = 0;
+  for (const Access& access : kernel.accesses) {
+    const Reach reach = reach_of(kernel.extent, access.strides);
+    furthest = std::max(furthest, reach.highest - reach.lowest);
+  }
+  std::int64_t moved = 0;
+  for (const Instruction& instruction : kernel.code) {
+    const Instruction::Index& index = instruction.index;
+    moved = std::max(moved, index.size * std::max<std::int64_t>(std::abs(index.stride), 1));
+  }
+  const std::int64_t largest =
+      std::max({furthest + moved, kernel.row_count(), kernel.row_length()});
+  return largest < int32_limit ? DType::int32 : DType::int64;
+}
 
 bool is_vector_access(const Access& access, std::size_t axis, int width) {
   const std::int64_t unit = std::min<std::int64_t>(width, vector_bytes / byte_size(access.dtype));

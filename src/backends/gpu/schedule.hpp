@@ -57,6 +57,8 @@ enum class Fit : std::uint8_t {
   universal,
 };
 Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit = Fit::tailored);
+/// int32, if that can count its points and address all that it touches.
+DType choose_index_dtype(const Kernel& kernel);
 
 /// Whether `access` can move `width` neighbours along `axis` as one aligned vector.
 bool is_vector_access(const Access& access, std::size_t axis, int width);

@@ -59,7 +59,8 @@ portable::Adapter adapter_of(cl_platform_id platform, cl_device_id device) {
                .has_float64 = has_float64},
       .machine = {.multiprocessors =
                       static_cast<int>(property_of<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
-                  .block = static_cast<int>(std::bit_floor(block))},
+                  .block = static_cast<int>(std::bit_floor(block)),
+                  .widest_vector = portable::widest_vector},
       .shared_bytes = property_of<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE),
       .largest_buffer = property_of<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
       .alignment = std::max<std::size_t>(

@@ -32,6 +32,8 @@ namespace {
 
 constexpr std::size_t smallest_block = 256;
 constexpr std::size_t word_bytes = 4;
+/// A result of up to this size, such as a loss, brings the reports of bad indices along.
+constexpr std::size_t most_joined = 1 << 16;
 /// So much may lie idle however little is in use.
 constexpr std::size_t idle_allowance = std::size_t{256} << 20;
 
@@ -98,10 +100,16 @@ void Context::upload(std::span<const std::byte> source, Region destination) {
 
 void Context::download(Region source, std::span<std::byte> destination) {
   const std::scoped_lock lock(mutex_);
+  if (destination.empty()) return check_now();
+  const Binding place = Loan::at(source, destination.size());
+  if (!unchecked_.empty() && place.bytes <= most_joined) return check_beside(place, destination);
   check_now();
-  if (destination.empty()) return;
-  if (debugging()) fmt::print(stderr, "download {} bytes\n", destination.size());
-  driver_->download(Loan::at(source, destination.size()), destination.data());
+  fetch(place, destination.data());
+}
+
+void Context::fetch(Binding source, std::byte* destination) {
+  if (debugging()) fmt::print(stderr, "download {} bytes\n", source.bytes);
+  driver_->download(source, destination);
 }
 
 void Context::copy(Region source, Region destination, std::size_t bytes) {
@@ -172,16 +180,34 @@ void Context::check_later(std::shared_ptr<const Reports> reports) {
 
 void Context::check_now() {
   const std::scoped_lock lock(mutex_);
+  if (!unchecked_.empty()) check_beside({}, {});
+}
+
+void Context::check_beside(Binding source, std::span<std::byte> destination) {
+  const std::size_t lead = source.offset % word_bytes;
+  const std::size_t first_report = round_up(lead + source.bytes, word_bytes);
+  std::size_t bytes = first_report;
+  for (const auto& reports : unchecked_) bytes += reports->bytes();
+  const std::shared_ptr<Storage> joined = allocate(bytes);
+  std::size_t end = 0;
+  const auto append = [&](Binding part) {
+    driver_->copy(part, Loan::at({joined.get(), std::exchange(end, end + part.bytes)}, part.bytes));
+  };
+  if (first_report > 0) append({source.buffer, source.offset - lead, first_report});
+  for (const auto& reports : unchecked_)
+    append(Loan::at({reports->storage.get()}, reports->bytes()));
+  std::vector<std::byte> arrived(bytes);
+  fetch(Loan::at({joined.get()}, bytes), arrived.data());
+  std::copy_n(arrived.begin() + lead, destination.size(), destination.begin());
+
   while (!unchecked_.empty()) {
     const std::shared_ptr<const Reports> reports = std::move(unchecked_.back());
     unchecked_.pop_back();
-    const Region place{reports->storage.get()};
     std::vector<gpu::BadIndex> found(reports->origins.size());
-    driver_->download(Loan::at(place, place.storage->bytes),
-                      reinterpret_cast<std::byte*>(found.data()));
+    std::memcpy(found.data(), &arrived[end -= reports->bytes()], reports->bytes());
     const auto first = std::ranges::find_if(found, &gpu::BadIndex::size);
     if (first == found.end()) continue;
-    upload(std::vector<std::byte>(place.storage->bytes), place);
+    upload(std::vector<std::byte>(reports->bytes()), {reports->storage.get()});
     try {
       resolve_index(first->index, first->size);
     } catch (const Error& error) {

@@ -9,10 +9,12 @@
 
 namespace plait::portable {
 
-/// Where the steps of a Plan leave the indices that were out of range: a BadIndex for each.
+/// A BadIndex for each step of a Plan that looks indices up, and where that step came from.
 struct Reports {
   std::shared_ptr<Storage> storage;
   std::vector<std::shared_ptr<const Origin>> origins;
+
+  [[nodiscard]] std::size_t bytes() const { return origins.size() * sizeof(gpu::BadIndex); }
 };
 
 /// A place that a program is given, and how far it may reach from there.
@@ -51,6 +53,10 @@ class Context {
   struct Loan;
 
   Block new_block(std::size_t bytes);
+  /// All that comes back from the device passes here.
+  void fetch(Binding source, std::byte* destination);
+  /// Joins `source`, which may be empty, and all reports on the device, and fetches them as one.
+  void check_beside(Binding source, std::span<std::byte> destination);
 
   const Adapter& adapter_;
   std::recursive_mutex mutex_;

@@ -14,6 +14,9 @@ namespace plait::portable {
 /// A driver's own buffer or program.
 using Handle = std::shared_ptr<void>;
 
+/// Registers for eight elements would cost more than they save, and so would shared memory.
+inline constexpr int widest_vector = 4;
+
 /// A stretch of a buffer.
 struct Binding {
   void* buffer = nullptr;

@@ -66,8 +66,7 @@ class QueueExecutor final : public Executor {
       const auto& [program, built] =
           static_cast<const PrintedLaunch&>(*step.launch).form(context_, is_aligned);
       context_.run(program, built, [&](int buffer) -> Stretch {
-        if (buffer == Argument::bad_index)
-          return {{reports(), i * sizeof(gpu::BadIndex)}, sizeof(gpu::BadIndex)};
+        if (buffer == Argument::bad_index) return {report_of(i), sizeof(gpu::BadIndex)};
         return {buffers[buffer], plan_.buffers[buffer].bytes};
       });
     } catch (const Error& error) {
@@ -75,20 +74,24 @@ class QueueExecutor final : public Executor {
     }
   }
 
-  Storage* reports() {
-    if (reports_) return reports_->storage.get();
-    const std::vector<std::byte> none(plan_.steps.size() * sizeof(gpu::BadIndex));
-    Reports made{context_.allocate(none.size()), {}};
-    context_.upload(none, {made.storage.get()});
-    std::ranges::transform(plan_.steps, std::back_inserter(made.origins), &Step::origin);
-    reports_ = std::make_shared<const Reports>(std::move(made));
-    return reports_->storage.get();
+  /// Steps get their places in the order in which they first ask.
+  Region report_of(std::size_t step) {
+    if (!reports_) {
+      const std::vector<std::byte> none(plan_.steps.size() * sizeof(gpu::BadIndex));
+      auto made = std::make_shared<Reports>(Reports{context_.allocate(none.size()), {}});
+      context_.upload(none, {made->storage.get()});
+      reports_ = std::move(made);
+    }
+    const auto [place, is_new] = report_places_.try_emplace(step, reports_->bytes());
+    if (is_new) reports_->origins.push_back(plan_.steps[step].origin);
+    return {reports_->storage.get(), place->second};
   }
 
   Context& context_;
   const Plan& plan_;
   /// Null unless a step looks indices up.
-  std::shared_ptr<const Reports> reports_;
+  std::shared_ptr<Reports> reports_;
+  std::unordered_map<std::size_t, std::size_t> report_places_;
 };
 
 }  // namespace

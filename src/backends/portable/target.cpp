@@ -97,12 +97,10 @@ class PortableTarget final : public Target {
   Context& context() { return opened().context; }
 
   [[nodiscard]] std::unique_ptr<Launch> launch_of(const gpu::BoundedKernel& kernel) const {
-    const Traits& traits = adapter_.traits;
     if (!info().has_float64 &&
         std::ranges::any_of(kernel.code, std::bind_front(computes_in_float64, std::cref(kernel))))
       fail("{} cannot compute in float64; use float32", info().name);
-    if (!traits.has_long_indices &&
-        gpu::choose_geometry(kernel, traits.machine).index_dtype != DType::int32)
+    if (!adapter_.traits.has_long_indices && gpu::choose_index_dtype(kernel) != DType::int32)
       fail("{} cannot index a tensor of {} elements", info().name, element_count(kernel.extent));
     return make_launch([this, kernel](bool may_move_vectors) {
       const gpu::Fit large = may_move_vectors ? gpu::Fit::tailored : gpu::Fit::general;
@@ -126,8 +124,6 @@ void add_targets(std::vector<Adapter> adapters, Targets& targets) {
   });
   for (std::size_t i = 0; i < adapters.size(); ++i) {
     adapters[i].traits.info.name += fmt::format(":{}", i);
-    // Registers for eight elements would cost more than they save, and so would shared memory.
-    adapters[i].traits.machine.widest_vector = 4;
     targets.push_back(std::make_unique<PortableTarget>(std::move(adapters[i])));
   }
 }

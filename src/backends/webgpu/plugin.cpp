@@ -55,6 +55,7 @@ portable::Adapter adapter_of(WGPUAdapter adapter) {
                .has_float64 = false},
       .machine = {.multiprocessors = likely_multiprocessors(info.adapterType),
                   .block = static_cast<int>(std::bit_floor(block)),
+                  .widest_vector = portable::widest_vector,
                   .buffers = limits.maxStorageBuffersPerShaderStage},
       .shared_bytes = limits.maxComputeWorkgroupStorageSize,
       .largest_buffer = limits.maxBufferSize,
