@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cctype>
 #include <charconv>
 #include <filesystem>
 #include <mutex>
@@ -13,6 +12,7 @@
 #include "backends/custom.hpp"
 #include "backends/plugin.hpp"
 #include "core/environment.hpp"
+#include "core/names.hpp"
 #include "core/plugins.hpp"
 
 namespace plait {
@@ -70,7 +70,6 @@ Backend* best_backend() {
 }
 
 Backend& best_gpu() {
-  if (Backend* best = best_backend(); best->info().is_gpu) return *best;
   std::vector<std::string> reasons;
   for (std::size_t i = 0; i < plugin_names.size(); ++i) {
     const Plugin& found = plugin(i);
@@ -98,10 +97,7 @@ Backend& metal_gpu() {
 std::string plain_name(std::string_view name) {
   name.remove_prefix(name.rfind('/') + 1);
   if (name.starts_with("device:")) name.remove_prefix(name.find(':') + 1);
-  std::string plain(name);
-  for (char& letter : plain)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return plain;
+  return lower_case(name);
 }
 
 Backend& find_backend(std::string_view name) {

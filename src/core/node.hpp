@@ -29,6 +29,8 @@ struct Type {
 
   [[nodiscard]] bool is_static() const;
 };
+/// Such as "float32[2, 3]".
+std::string to_string(const Type& type);
 
 /// Elements in memory.
 struct Data {

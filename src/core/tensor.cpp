@@ -102,14 +102,17 @@ void Tensor::copy_item(void* destination, DType dtype) const {
   copy_to(destination, dtype);
 }
 
+std::string to_string(const Type& type) {
+  return fmt::format("{}{}", to_string(type.dtype), type.ranked ? to_string(type.shape) : "[...]");
+}
+
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "undefined";
   const NoGrad no_grad;
   const Tensor value = read(tensor);
   const Type& type = tensor.node().type;
-  const std::string shape = type.ranked ? to_string(type.shape) : "[...]";
   if (is_symbol(value))
-    return fmt::format("node \"{}\" {}{}", value.node().symbol->name, to_string(type.dtype), shape);
+    return fmt::format("node \"{}\" {}", value.node().symbol->name, to_string(type));
   std::string text;
   if (!value.node().has_data()) {
     text = "traced";
@@ -118,7 +121,7 @@ std::string to_string(const Tensor& tensor) {
   } else {
     print(value.to(Device()).contiguous(), 0, 0, text);
   }
-  return fmt::format("{} {}{} on {}", text, to_string(type.dtype), shape, tensor.device().name());
+  return fmt::format("{} {} on {}", text, to_string(type), tensor.device().name());
 }
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {

@@ -14,6 +14,8 @@
 #include <system_error>
 #include <utility>
 
+#include "core/names.hpp"
+
 namespace plait {
 namespace {
 
@@ -45,14 +47,6 @@ constexpr std::array signatures{
     // The high half of the header's length, then the header's first characters.
     Magic{4, "\0\0\0\0{\""sv, "a safetensors file"},
 };
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](char c) {
-    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  });
-  return lower;
-}
 
 bool is_web_page(std::string_view text) {
   constexpr std::string_view doctype = "<!doctype html";

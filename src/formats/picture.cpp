@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/names.hpp"
 #include "core/variable.hpp"
 #include "model/outline.hpp"
 #include "model/specs.hpp"
@@ -31,10 +32,9 @@ class Painter {
   /// A constant that is no node of its own, and holds few numbers, is written into its user.
   Picture::Box& add(const Tensor& x, const std::string& wanted, Role role) {
     const Node& node = x.node();
-    Picture::Box box{
-        .name = wanted, .op = role == Role::input ? "input" : "variable", .role = role};
-    while (!taken_.try_emplace(box.name, 0).second)
-      box.name = fmt::format("{}_{}", wanted, ++taken_[wanted]);
+    Picture::Box box{.name = names_.take(wanted),
+                     .op = role == Role::input ? "input" : "variable",
+                     .role = role};
     if (!is_sequence(x) && has_value(x)) box.type = node.type;
     places_[&node] = picture.boxes.size();
     if (node.has_data()) box.op = "constant";
@@ -75,7 +75,7 @@ class Painter {
   }
 
   NodeMap<std::size_t> places_;
-  std::map<std::string, int> taken_;
+  UniqueNames names_;
 };
 
 /// With the nodes in their branches and loops.
@@ -99,15 +99,10 @@ std::string scoped(std::string name) {
 
 }  // namespace
 
-std::string to_string(const Type& type) {
-  return fmt::format("{}{}", to_string(type.dtype), type.ranked ? to_string(type.shape) : "[...]");
-}
-
 std::string Picture::Box::label() const {
   const std::string own = name.substr(name.rfind('/') + 1);
   const std::string call = settings.empty() ? op : fmt::format("{}({})", op, settings);
-  const bool is_named =
-      !own.starts_with(op) || own.find_first_not_of("_0123456789", op.size()) != std::string::npos;
+  const bool is_named = is_own_name(own, op);
   std::string text = is_named ? own : call;
   if (is_named && (role == Role::op || !settings.empty())) text += '\n' + call;
   if (type) text += '\n' + to_string(*type);

@@ -44,7 +44,6 @@ struct Picture {
 };
 
 /// "float32[?, 3]"
-std::string to_string(const Type& type);
 
 Picture picture_of(const Graph& graph, const GraphSaveOptions& options = {});
 Picture picture_of(const ModelDefinition& model, const SaveOptions& options = {});

@@ -144,9 +144,7 @@ void GraphState::adopt(const Tensor& x, std::string_view name) {
 
 std::string GraphState::reserve(const std::string& wanted) {
   const std::scoped_lock lock(mutex_);
-  std::string name = wanted;
-  while (!taken_.try_emplace(name, 0).second) name = fmt::format("{}_{}", wanted, ++taken_[wanted]);
-  return name;
+  return taken_.take(wanted);
 }
 
 void GraphState::rename(const Tensor& node, const std::string& name) {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "core/dag.hpp"
+#include "core/names.hpp"
 #include "core/op.hpp"
 #include "plait/graph.hpp"
 
@@ -82,7 +83,7 @@ class detail::GraphState : public Keeper, public std::enable_shared_from_this<Gr
   std::weak_ptr<GraphState> handle_;
   Index index_;
   /// The names that are taken, each with the last number that was put behind it.
-  std::unordered_map<std::string, int> taken_;
+  UniqueNames taken_;
 };
 using detail::GraphState;
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/identity.hpp"
+#include "core/names.hpp"
 #include "core/sequence.hpp"
 #include "model/outline.hpp"
 #include "session/graph_state.hpp"
@@ -56,18 +57,11 @@ Formula constant_formula(const Tensor& x) {
   return {list, list.starts_with('-') ? Binding::sign : Binding::atom};
 }
 
-/// Whether it has a name of its own, and not that of its op with a number.
-bool is_named(const Tensor& x) {
-  std::string_view name = name_of(x);
-  name.remove_prefix(name.rfind('/') + 1);
-  const std::string op = shown_label_of(x).op;
-  return !name.starts_with(op) || name.find_first_not_of("_0123456789", op.size()) != name.npos;
-}
-
 bool shows_as_name(const Tensor& x) {
   const bool is_imported = !x.node().origin->file.empty();
   return is_source(x.node()) || is_op(x, default_op) ||
-         (!is_imported && is_named(x) && (is_op(x, identity_op) || is_op(x, constant_op)));
+         (!is_imported && is_own_name(name_of(x), shown_label_of(x).op) &&
+          (is_op(x, identity_op) || is_op(x, constant_op)));
 }
 
 Formula formula_of(const Tensor& x, const std::vector<Formula>& parts) {

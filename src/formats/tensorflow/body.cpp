@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/names.hpp"
 #include "formats/rules.hpp"
 #include "session/graph_state.hpp"
 #include "session/ops.hpp"
@@ -11,10 +12,6 @@
 
 namespace plait::tensorflow {
 namespace {
-
-bool is_among(std::string_view op, std::initializer_list<std::string_view> ops) {
-  return std::ranges::count(ops, op) > 0;
-}
 
 bool has_controls(const proto::NodeDef& def) {
   return !def.input().empty() && Reference(*def.input().rbegin()).is_control;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <set>
 
+#include "core/names.hpp"
 #include "core/node.hpp"
 #include "formats/elements.hpp"
 #include "formats/onnx/bits.hpp"
@@ -59,13 +60,13 @@ class Encoder {
     graph_.set_name("main");
     if (stored_bytes(draft) > most_inline_bytes) data_.emplace(data_path_);
     for (const Port& input : draft.inputs) {
-      taken_.insert(names_[input.value.id] = input.spec.name);
+      taken_.take(names_[input.value.id] = input.spec.name);
       declare(*graph_.add_inputs(), input);
     }
-    for (const Port& output : draft.outputs) taken_.insert(output.spec.name);
+    for (const Port& output : draft.outputs) taken_.take(output.spec.name);
     for (const auto& [name, elements, value] : draft.initializers) {
       proto::Tensor& message = *graph_.add_initializers();
-      message.set_name(names_[value.id] = unique(name));
+      message.set_name(names_[value.id] = taken_.take(name));
       store(message, elements);
     }
     for (const Port& output : draft.outputs) names_.emplace(output.value.id, output.spec.name);
@@ -81,12 +82,6 @@ class Encoder {
   }
 
  private:
-  std::string unique(const std::string& stem) {
-    std::string name = stem;
-    while (!taken_.insert(name).second) name = fmt::format("{}_{}", stem, ++repeats_[stem]);
-    return name;
-  }
-
   /// Gives the place for the shape.
   static proto::Value::TensorType& describe(proto::Value::Type& whole, const TensorSpec& spec) {
     proto::Value::Type& content =
@@ -184,10 +179,10 @@ class Encoder {
   }
 
   void add_branch(proto::Graph& graph, const Branch& branch) {
-    graph.set_name(unique("branch"));
+    graph.set_name(taken_.take("branch"));
     // Within a node, a graph may leave the types to inference.
     for (const Value input : branch.inputs)
-      graph.add_inputs()->set_name(names_[input.id] = unique("carried"));
+      graph.add_inputs()->set_name(names_[input.id] = taken_.take("carried"));
     // But ONNX Runtime has to be told that a loop's counter and its condition are scalars.
     for (int i = 0; i < std::min(graph.inputs_size(), 2); ++i) {
       describe(*graph.mutable_inputs(i)->mutable_type(),
@@ -203,11 +198,11 @@ class Encoder {
     const std::size_t dot = step.op.rfind('.');
     node.set_op(step.op.substr(dot + 1));
     if (dot != std::string::npos) node.set_domain(*domains_.insert(step.op.substr(0, dot)).first);
-    node.set_name(unique(stem_of(step)));
+    node.set_name(taken_.take(stem_of(step)));
     for (const Value input : step.inputs) node.add_inputs(input ? names_.at(input.id) : "");
     for (const Value output : step.outputs) {
       std::string& name = names_[output.id];
-      if (name.empty()) name = step.outputs.size() == 1 ? node.name() : unique(node.name());
+      if (name.empty()) name = step.outputs.size() == 1 ? node.name() : taken_.take(node.name());
       node.add_outputs(name);
     }
     for (const Field& field : step.fields) add_attribute(*node.add_attributes(), field);
@@ -236,9 +231,8 @@ class Encoder {
   std::optional<OutputFile> data_;
   std::size_t data_bytes_ = 0;
   std::map<std::size_t, std::string> names_;
-  std::set<std::string> taken_;
+  UniqueNames taken_;
   std::set<std::string> domains_;
-  std::map<std::string, int> repeats_;
 };
 
 }  // namespace

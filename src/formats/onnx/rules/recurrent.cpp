@@ -2,6 +2,7 @@
 #include <functional>
 #include <map>
 
+#include "core/names.hpp"
 #include "formats/onnx/rules/families.hpp"
 #include "ops/layers.hpp"
 #include "ops/unroll.hpp"
@@ -30,7 +31,7 @@ struct Formula {
   std::optional<double> beta{};
 };
 
-const Formula& formula_named(std::string name) {
+const Formula& formula_named(const std::string& name) {
   static const std::map<std::string_view, Formula> formulas{
       {"relu", {[](const Tensor& x, double, double) { return relu(x); }}},
       {"tanh", {[](const Tensor& x, double, double) { return tanh(x); }}},
@@ -46,9 +47,7 @@ const Formula& formula_named(std::string name) {
       {"hardsigmoid",
        {[](const Tensor& x, double a, double b) { return clip(a * x + b, 0, 1); }, 0.2, 0.5}},
   };
-  for (char& letter : name)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  const auto found = formulas.find(name);
+  const auto found = formulas.find(lower_case(name));
   if (found == formulas.end()) fail("there is no activation \"{}\"", name);
   return found->second;
 }

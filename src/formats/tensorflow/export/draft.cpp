@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/names.hpp"
 #include "core/sequence.hpp"
 #include "formats/batch_samples.hpp"
 #include "formats/open_sizes.hpp"
@@ -25,14 +26,11 @@ class Namer {
         '_');
     if (name.empty() || (std::isalnum(static_cast<unsigned char>(name[0])) == 0 && name[0] != '.'))
       name.insert(0, ".");
-    std::string unique = name;
-    while (!taken_.try_emplace(unique, 0).second)
-      unique = fmt::format("{}_{}", name, ++taken_[name]);
-    return unique;
+    return taken_.take(name);
   }
 
  private:
-  std::map<std::string, int> taken_;
+  UniqueNames taken_;
 };
 
 proto::NodeDef def_for(std::string_view op, DType dtype,

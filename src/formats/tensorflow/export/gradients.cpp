@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "core/dag.hpp"
+#include "core/names.hpp"
 #include "core/sequence.hpp"
 #include "formats/tensorflow/export/foreign.hpp"
 #include "ops/records.hpp"
@@ -13,10 +14,6 @@ namespace plait::tensorflow {
 namespace {
 
 bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
-
-bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, name) > 0;
-}
 
 /// Of a sum or a mean.
 Tensor spread_out(const Call& call, const Tensor& dy) {
