@@ -1,7 +1,5 @@
 """from_keras(): a model saves itself as a .keras file, which load() reads."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from ._core import Device, Error, Model, load
@@ -19,6 +17,10 @@ def from_keras(
         raise Error(f"from_keras: it takes a keras.Model, but was given a {type(model).__name__}")
     if not model.built:
         raise Error("from_keras: the model has no weights yet; start it with keras.Input()")
+    # These would add half to the time that importing plait takes.
+    import tempfile
+    from pathlib import Path
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
         try:

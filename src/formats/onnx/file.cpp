@@ -3,6 +3,8 @@
 
 #include <limits>
 
+#include "formats/onnx/skeleton.hpp"
+
 namespace plait::onnx {
 
 proto::Model parse_model(Bytes bytes) {
@@ -11,8 +13,9 @@ proto::Model parse_model(Bytes bytes) {
     fail("it is not an ONNX model, which above 2 GiB must keep its weights as external data");
   }
   proto::Model model;
+  const std::optional<std::string> skeleton = skeleton_of(bytes);
   // The opsets follow the graph, so a file that is cut right after its graph has none.
-  if (!model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph() ||
+  if (!skeleton || !model.ParseFromString(*skeleton) || !model.has_graph() ||
       model.opsets().empty()) {
     fail("it is not a whole ONNX model: it is truncated, damaged or in another format");
   }

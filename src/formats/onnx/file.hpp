@@ -11,7 +11,7 @@
 
 namespace plait::onnx {
 
-/// Throws, saying why, unless the bytes are a whole ONNX model.
+/// Throws, saying why, unless the bytes are a whole ONNX model. Large weights stay in them.
 proto::Model parse_model(Bytes bytes);
 
 /// Whether `domain` names the standard operator set.
@@ -29,8 +29,9 @@ void inline_functions(proto::Model& model);
 /// Reads the tensors of one model.
 class TensorReader {
  public:
-  /// `model` is its path, or empty if it has none.
-  explicit TensorReader(std::filesystem::path model) : model_(std::move(model)) {}
+  /// `bytes` are what was parsed. `model` is its path, or empty if it has none.
+  TensorReader(Bytes bytes, std::filesystem::path model)
+      : bytes_(bytes), model_(std::move(model)) {}
 
   /// It frees the message's bytes as it goes, so each message can be read once. External data is
   /// mapped, and not copied.
@@ -43,6 +44,7 @@ class TensorReader {
   proto::Tensor dense(proto::SparseTensor& sparse);
   const InputFile& external_file(const std::string& location);
 
+  Bytes bytes_;
   std::filesystem::path model_;
   std::map<std::string, InputFile> files_;
 };

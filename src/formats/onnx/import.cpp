@@ -17,12 +17,13 @@ namespace {
 
 class Importer {
  public:
-  Importer(const std::filesystem::path& path, proto::Model& model, const LoadOptions& options)
+  Importer(Bytes bytes, const std::filesystem::path& path, proto::Model& model,
+           const LoadOptions& options)
       : path_(path),
         options_(options),
         model_(model),
         graph_(*model.mutable_graph()),
-        reader_(path) {}
+        reader_(bytes, path) {}
 
   ModelDefinition run() && {
     reader_.densify(graph_);
@@ -250,7 +251,7 @@ class Importer {
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options) {
   proto::Model model = parse_model(bytes);
-  ModelDefinition definition = Importer(path, model, options).run();
+  ModelDefinition definition = Importer(bytes, path, model, options).run();
   for (const proto::Entry& entry : model.metadata()) {
     definition.metadata[entry.key()] = entry.value();
   }

@@ -132,6 +132,10 @@ Tensor TensorReader::take(proto::Tensor& message) {
 Tensor TensorReader::read(proto::Tensor& message) try {
   const Elements elements(message.dims(), message.dtype());
   if (!message.is_external()) {
+    if (message.has_raw_size()) {
+      const Bytes rest = bytes_.subspan(std::min<std::size_t>(message.raw_start(), bytes_.size()));
+      return elements.from(rest.first(std::min<std::size_t>(message.raw_size(), rest.size())));
+    }
     if (!message.has_raw()) return read_list(message, elements);
     const std::string raw = std::move(*message.mutable_raw());
     return elements.from(raw);
