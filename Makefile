@@ -15,11 +15,12 @@ debian.test := dataset-fashion-mnist graphviz libgmock-dev libgtest-dev mesa-vul
   mlir-22-tools pocl-opencl-icd
 debian.lint := clang-format-19 clang-tidy-19
 debian.clang := clang-19
+debian.neon := g++-aarch64-linux-gnu qemu-user
 
 cpp_folders := cli examples include python src tests
 cpp_files = $(shell find $(cpp_folders) -name '*.[ch]pp')
 
-.PHONY: build demo test test-all zoo bench lint format clean build-tests sanitize clang
+.PHONY: build demo test test-all zoo bench lint format clean build-tests sanitize clang neon
 .NOTPARALLEL:
 
 # The library, the command and the Python package. .venv points at them, so a rebuild is enough.
@@ -34,15 +35,20 @@ test: build-tests $(venv)/.test
 	ctest --preset release -j $(JOBS)
 	$(bin)/pytest -n $(JOBS) -m 'not zoo and not packaging'
 
-test-all: test sanitize clang $(venv)/.tensorflow
+test-all: test sanitize clang neon $(venv)/.tensorflow
 	$(venv)/tensorflow/bin/pytest tests/tensorflow
 	$(bin)/pytest -m 'zoo or packaging'
 
 zoo: build $(venv)/.test
 	$(bin)/python benchmarks/front_ends.py
 
-bench: build $(venv)/.test $(venv)/.tensorflow
+bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/cpu.py
+	$(bin)/python benchmarks/cpu.py --threads 1
+	$(bin)/python benchmarks/cpu.py --batch 16 resnet50 bert_base
+	$(bin)/python benchmarks/cpu.py --avx2
+	$(bin)/python benchmarks/bfloat16.py
+	$(bin)/python benchmarks/overheads.py
 	$(bin)/python benchmarks/shapes.py
 	$(bin)/python benchmarks/training.py
 	$(bin)/python benchmarks/sessions.py
@@ -84,6 +90,11 @@ clang: debian-build debian-test debian-clang
 	cmake --preset clang
 	cmake --build --preset clang -j $(JOBS)
 	ctest --preset clang -j $(JOBS)
+
+neon: debian-build debian-test debian-neon
+	cmake -S tests/neon -B build/neon -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+	cmake --build build/neon -j $(JOBS)
+	ctest --test-dir build/neon --output-on-failure
 
 configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_PYTHON=ON \
   -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"

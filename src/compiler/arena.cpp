@@ -1,6 +1,10 @@
 #include "compiler/arena.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <utility>
 
 namespace plait {
 namespace {
@@ -12,7 +16,11 @@ struct Lifetime {
   std::size_t last = 0;
 };
 
-std::vector<Lifetime> lifetimes_in(Plan& plan) {
+/// A buffer that takes the memory of another, and that other.
+using Heirs = std::vector<std::pair<Buffer*, Buffer*>>;
+
+/// An heir has no lifetime of its own, but lengthens that of the first of its line.
+std::vector<Lifetime> lifetimes_in(Plan& plan, Heirs& heirs) {
   std::vector<Lifetime> lifetimes(plan.buffers.size());
   for (std::size_t step = 0; step < plan.steps.size(); ++step) {
     for (const auto* touched : {&plan.steps[step].reads, &plan.steps[step].writes}) {
@@ -23,17 +31,61 @@ std::vector<Lifetime> lifetimes_in(Plan& plan) {
       }
     }
   }
-  std::erase_if(lifetimes, [](const Lifetime& lifetime) {
-    return lifetime.buffer == nullptr || lifetime.buffer->kind != Buffer::Kind::temporary;
-  });
+  const auto is_temporary = [](const Lifetime& lifetime) {
+    return lifetime.buffer != nullptr && lifetime.buffer->kind == Buffer::Kind::temporary;
+  };
+  for (std::size_t step = 0; step < plan.steps.size(); ++step) {
+    for (const int buffer : plan.steps[step].overwritable) {
+      Lifetime& read = lifetimes[buffer];
+      Lifetime& written = lifetimes[plan.steps[step].writes.front()];
+      if (!is_temporary(read) || !is_temporary(written) || read.last != step ||
+          written.first != step || read.buffer->bytes != written.buffer->bytes)
+        continue;
+      heirs.emplace_back(written.buffer, read.buffer);
+      written = {std::exchange(read.buffer, nullptr), read.first, written.last};
+    }
+  }
+  std::erase_if(lifetimes, std::not_fn(is_temporary));
   return lifetimes;
 }
 
-}  // namespace
+/// Threads share out every tensor alike. So where buffers of about one size lie centred on each
+/// other, a thread writes to lines that it used last, and need not take them from another core.
+void place_in_slots(std::vector<Lifetime> waiting, std::size_t alignment, Plan& plan) {
+  constexpr double classes_in_a_doubling = 2;
+  struct Slot {
+    std::vector<Buffer*> buffers{};
+    std::size_t bytes = 0;
+    std::size_t last_step = 0;
+  };
+  std::map<long, std::vector<Slot>> classes;
+  std::ranges::stable_sort(waiting, {}, &Lifetime::first);
+  for (const auto& [buffer, first, last] : waiting) {
+    std::vector<Slot>& slots =
+        classes[std::lround(classes_in_a_doubling * std::log2(buffer->bytes + 1))];
+    // The one that was used last is the likeliest to be in the cache.
+    Slot* best = nullptr;
+    for (Slot& slot : slots) {
+      if (slot.last_step < first && (best == nullptr || slot.last_step > best->last_step))
+        best = &slot;
+    }
+    if (best == nullptr) best = &slots.emplace_back();
+    best->buffers.push_back(buffer);
+    best->bytes = std::max(best->bytes, buffer->bytes);
+    best->last_step = last;
+  }
+  for (const auto& [size_class, slots] : classes) {
+    for (const Slot& slot : slots) {
+      const std::size_t start = round_up(plan.arena_bytes, alignment);
+      for (Buffer* buffer : slot.buffers)
+        buffer->offset = start + ((slot.bytes - buffer->bytes) / 2 / alignment * alignment);
+      plan.arena_bytes = start + slot.bytes;
+    }
+  }
+}
 
-void plan_arena(Plan& plan, std::size_t alignment) {
-  // The largest are placed first, each in the lowest gap that it fits.
-  std::vector<Lifetime> waiting = lifetimes_in(plan);
+/// The largest are placed first, each in the lowest gap that it fits.
+void pack(std::vector<Lifetime> waiting, std::size_t alignment, Plan& plan) {
   std::ranges::stable_sort(waiting, std::greater{},
                            [](const Lifetime& lifetime) { return lifetime.buffer->bytes; });
   const auto offset_of = [](const Lifetime& lifetime) { return lifetime.buffer->offset; };
@@ -50,6 +102,18 @@ void plan_arena(Plan& plan, std::size_t alignment) {
     placed.insert(std::ranges::upper_bound(placed, offset, {}, offset_of), next);
     plan.arena_bytes = std::max(plan.arena_bytes, offset + next.buffer->bytes);
   }
+}
+
+}  // namespace
+
+void plan_arena(Plan& plan, const Limits& limits) {
+  Heirs heirs;
+  std::vector<Lifetime> all = lifetimes_in(plan, heirs);
+  const auto small = std::ranges::stable_partition(
+      all, [&](const Lifetime& lifetime) { return lifetime.buffer->bytes >= limits.cached_bytes; });
+  pack({all.begin(), small.begin()}, limits.alignment, plan);
+  place_in_slots({small.begin(), small.end()}, limits.alignment, plan);
+  for (const auto& [heir, first] : heirs) heir->offset = first->offset;
 }
 
 }  // namespace plait

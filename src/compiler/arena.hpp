@@ -5,6 +5,6 @@
 namespace plait {
 
 /// Gives each temporary its offset, so that those that live at the same time do not overlap.
-void plan_arena(Plan& plan, std::size_t alignment);
+void plan_arena(Plan& plan, const Limits& limits);
 
 }  // namespace plait

@@ -22,6 +22,10 @@ class Fuser {
   Fuser(const Dag& graph, FixedNodes& fixed, const Limits& limits,
         const std::function<bool(const Tensor&)>& is_claimed)
       : limits_(limits) {
+    std::unordered_set<const Node*> assigned;
+    for (const Update& update : graph.updates) {
+      if (update.value.defined()) assigned.insert(&update.value.node());
+    }
     NodeMap<int> positions;
     for (const Tensor& x : topological_order(graph.roots())) {
       if (x.node().op == nullptr || fixed.contains(x)) continue;
@@ -41,8 +45,11 @@ class Fuser {
       entries_.push_back(std::move(entry));
     }
     for (const Tensor& root : graph.roots()) {
-      if (const auto found = positions.find(&root.node()); found != positions.end())
-        entries_[found->second].in_memory = true;
+      const auto found = positions.find(&root.node());
+      if (found == positions.end()) continue;
+      Entry& entry = entries_[found->second];
+      entry.is_only_assigned = !entry.in_memory && assigned.contains(&root.node());
+      entry.in_memory = true;
     }
   }
 
@@ -67,6 +74,8 @@ class Fuser {
     Tensor reduction{};
     std::vector<int> users{};
     bool in_memory = false;
+    /// It is in memory just because one variable is assigned it.
+    bool is_only_assigned = false;
     int group = no_group;
   };
 
@@ -101,9 +110,12 @@ class Fuser {
   void place(Entry& entry) {
     const int shared = entry.users.empty() ? no_group : entries_[entry.users.front()].group;
     const auto is_shared = [&](int user) { return entries_[user].group == shared; };
-    if (!entry.in_memory && shared != no_group && std::ranges::all_of(entry.users, is_shared) &&
-        may_join(groups_[shared], entry)) {
+    const bool is_inner = shared != no_group && std::ranges::all_of(entry.users, is_shared) &&
+                          may_join(groups_[shared], entry);
+    if (is_inner && !entry.in_memory) {
       entry.group = shared;
+    } else if (is_inner && entry.is_only_assigned && may_store(groups_[shared], entry.node)) {
+      groups_[entry.group = shared].assigned.push_back(entry.node);
     } else {
       entry.group = static_cast<int>(groups_.size());
       groups_.push_back({.nodes = {}, .extent = entry.node.shape()});
@@ -121,11 +133,18 @@ class Fuser {
     if (group.claimed || !fits_a_kernel(group.nodes.front()) || !fits_a_kernel(x) ||
         !has_room(group, x))
       return false;
+    if (is_op(x, reduce_op) && !group.assigned.empty()) return false;
     if (is_op(x, reduce_op))
       return suits(group, x) || (group.reduced.empty() && x.shape() == group.extent);
     // Something smaller would be computed many times over, unless it is a value for each row.
     return x.size() == element_count(group.extent) ||
            (entry.reduction.defined() && suits(group, entry.reduction));
+  }
+
+  [[nodiscard]] bool may_store(Group group, const Tensor& x) const {
+    group.assigned.push_back(x);
+    return group.reduced.empty() && x.node().op->is_scalar() && x.shape() == group.extent &&
+           has_room(group, x);
   }
 
   static bool suits(const Group& group, const Tensor& reduction) {
@@ -148,7 +167,8 @@ class Fuser {
       }
     }
     for (const Tensor& node : nodes) loaded.erase(&node.node());
-    return nodes.size() <= most_nodes && loaded.size() + gathered < limits_.kernel_buffers;
+    return nodes.size() <= most_nodes &&
+           loaded.size() + gathered + group.assigned.size() < limits_.kernel_buffers;
   }
 
   Limits limits_;

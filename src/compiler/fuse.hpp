@@ -9,7 +9,7 @@
 
 namespace plait {
 
-/// Nodes of which only the last is seen by others. It is one of:
+/// Nodes of which only the last is used by others. It is one of:
 ///  - a claimed node, followed by its epilogue;
 ///  - element-wise nodes, gathers and reductions that form one Kernel;
 ///  - a single view, concat, pad or scatter.
@@ -20,6 +20,9 @@ struct Group {
   /// The shape over which a Kernel runs, and the axes of it that are reduced.
   Shape extent{};
   std::vector<std::int64_t> reduced{};
+  /// Further nodes that a map stores, since variables are assigned them. An optimiser's whole
+  /// update is so one pass.
+  Tensors assigned{};
 
   [[nodiscard]] const Tensor& root() const { return nodes.back(); }
   [[nodiscard]] bool contains(const Tensor& x) const;

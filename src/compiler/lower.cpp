@@ -2,12 +2,32 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "compiler/kernel_builder.hpp"
 #include "ops/records.hpp"
 
 namespace plait {
 namespace {
+
+/// The order for a copy of `x` that can be viewed as `shape`. Axes that the reshape mixes come
+/// together in row-major order, and such runs stay as they lie. So channels stay innermost.
+Order order_for_reshape(const Operand& x, const Shape& shape) {
+  Shape ends(shape.size());
+  std::partial_sum(shape.begin(), shape.end(), ends.begin(), std::multiplies{});
+  Strides shortest(x.shape.size(), std::numeric_limits<std::int64_t>::max());
+  std::int64_t elements = 1;
+  for (std::size_t axis = 0, first = 0; axis < x.shape.size(); ++axis) {
+    const std::int64_t stride = std::abs(x.layout.strides[axis]);
+    if (x.shape[axis] > 1 && stride > 0) shortest[first] = std::min(shortest[first], stride);
+    shortest[axis] = shortest[first];
+    std::fill(&shortest[first], &shortest[axis], shortest[first]);
+    if (std::ranges::count(ends, elements *= x.shape[axis]) > 0) first = axis + 1;
+  }
+  Order order = row_major(x.shape.size());
+  std::ranges::stable_sort(order, std::greater{}, [&](int axis) { return shortest[axis]; });
+  return order;
+}
 
 class Lowerer {
  public:
@@ -22,6 +42,10 @@ class Lowerer {
     for (const Group& group : groups) {
       for (const Tensor& x : group.nodes) {
         if (is_op(x, reshape_op)) reshaped_to_.emplace(&input_of(x, 0).node(), x.shape());
+        if (is_op(x, concat_op) && !assigned_to_.contains(&x.node())) {
+          for (std::size_t i = 0; i < x.node().inputs.size(); ++i)
+            parts_.emplace(&input_of(x, i).node(), Part{x, i});
+        }
         for (const Tensor& input : x.node().inputs) {
           const bool in_step =
               input.node().is_reading() && x.node().op->is_scalar() && group.reduced.empty();
@@ -37,7 +61,8 @@ class Lowerer {
     const Tensor& x = group.root();
     builder_.work_on(x);
     if (group.claimed) {
-      const Tensors rest = lower_claimed(group, builder_);
+      const Tensors rest =
+          lower_claimed(group, builder_, [&](const Order& order) { return home_of(x, order); });
       if (!rest.empty()) lower_kernel({.nodes = rest, .extent = group.extent});
     } else if (x.node().op->view != nullptr) {
       lower_view(x);
@@ -52,6 +77,11 @@ class Lowerer {
   }
 
  private:
+  struct Part {
+    Tensor whole;
+    std::size_t index;
+  };
+
   /// If `x` shows a variable, its memory must keep the old value until `time`.
   void note_read(Tensor x, std::uint64_t time) {
     while (!x.node().has_data() && x.node().op != nullptr && x.node().op->view != nullptr)
@@ -78,11 +108,13 @@ class Lowerer {
     return KernelBuilder(extent, [this](const Tensor& x) { return builder_.locate(x); });
   }
 
-  /// Memory for `x`, in the `preferred` order unless that would cost a copy later.
-  Operand result_of(const Tensor& x, Order preferred) {
+  /// Memory for `x`, in the `preferred` order unless that would cost a copy later. It is written at
+  /// the time of its own group, unless another is given.
+  Operand result_of(const Tensor& x, Order preferred, std::optional<std::uint64_t> time = {}) {
     const Node* node = &x.node();
     const auto assigned = assigned_to_.find(node);
-    if (assigned != assigned_to_.end() && free_from_[&assigned->second.node()] <= node->id) {
+    if (assigned != assigned_to_.end() &&
+        free_from_[&assigned->second.node()] <= time.value_or(node->id)) {
       return builder_.variable(assigned->second);
     }
     const auto reshaped = reshaped_to_.find(node);
@@ -96,6 +128,43 @@ class Lowerer {
                               preferred);
   }
 
+  static Operand stretch_of(const Part& part, const Operand& whole) {
+    return {whole.buffer, whole.dtype, input_of(part.whole, part.index).shape(),
+            layout_of_part(Call(part.whole), part.index, whole.layout)};
+  }
+
+  /// Null unless `x` may lie within a concat that it is part of.
+  [[nodiscard]] const Part* as_part(const Tensor& x) const {
+    const Node* node = &x.node();
+    const auto found = parts_.find(node);
+    const bool needs_its_own =
+        outputs_.contains(node) || assigned_to_.contains(node) || reshaped_to_.contains(node);
+    return found == parts_.end() || needs_its_own ? nullptr : &found->second;
+  }
+
+  /// The memory of a concat or a pad, which the first to ask for it lays out. One that grows part
+  /// by part, as in a DenseNet, lies within the last of its line, and so is never copied.
+  Operand joined(const Tensor& x, const Order& preferred) {
+    Tensors line{x};
+    while (!joined_.contains(&line.back().node()) && as_part(line.back()) != nullptr)
+      line.push_back(as_part(line.back())->whole);
+    const auto [outermost, is_new] = joined_.try_emplace(&line.back().node());
+    if (is_new) outermost->second = result_of(line.back(), preferred);
+    Operand place = outermost->second;
+    for (line.pop_back(); !line.empty(); line.pop_back())
+      place = joined_[&line.back().node()] = stretch_of(*as_part(line.back()), place);
+    return place;
+  }
+
+  /// See FindHome. A claimed launch may write at any time, so it must not read the variable at all.
+  std::optional<Operand> home_of(const Tensor& x, const Order& preferred) {
+    if (const Part* part = as_part(x)) return stretch_of(*part, joined(part->whole, preferred));
+    const auto assigned = assigned_to_.find(&x.node());
+    if (assigned == assigned_to_.end() || free_from_[&assigned->second.node()] >= x.node().id)
+      return std::nullopt;
+    return builder_.variable(assigned->second);
+  }
+
   void lower_view(const Tensor& x) {
     const auto view = x.node().op->view;
     Operand operand = builder_.locate(input_of(x, 0));
@@ -105,7 +174,10 @@ class Lowerer {
     }
     std::optional<Layout> layout = view(Call(x), operand.layout);
     if (!layout) {
-      operand = builder_.read(input_of(x, 0), operand.dtype, row_major(operand.shape.size()));
+      const bool is_inner = is_op(x, reshape_op) && !outputs_.contains(&x.node());
+      operand = builder_.read(
+          input_of(x, 0), operand.dtype,
+          is_inner ? order_for_reshape(operand, x.shape()) : row_major(operand.shape.size()));
       layout = view(Call(x), operand.layout);
     }
     builder_.place(x, {operand.buffer, operand.dtype, x.shape(), layout.value()});
@@ -118,6 +190,11 @@ class Lowerer {
     const Order order = kernel.natural_order();
     const Operand result = result_of(root, order);
     kernel.store(kernel.value_of(root), result);
+    for (const Tensor& x : group.assigned) {
+      const Operand place = result_of(x, order, root.node().id);
+      kernel.store(kernel.value_of(x), place);
+      builder_.place(x, place);
+    }
     builder_.emit(
         name_of(group.nodes),
         kernel.finish(group.reduced.empty() ? order_of(result.shape, result.layout.strides) : order,
@@ -133,7 +210,7 @@ class Lowerer {
                   kernel.finish(order_of(destination.shape, destination.layout.strides)));
   }
 
-  /// Each part of a concat or a pad is copied to its place in the result.
+  /// Each part of a concat or a pad is copied to its place in the result, unless it lies there.
   void lower_join(const Tensor& x) {
     const Call call(x);
     const bool padding = is_op(x, pad_op);
@@ -142,12 +219,13 @@ class Lowerer {
     const Order order = builder_.is_fixed(largest)
                             ? row_major(x.ndim())
                             : order_of(largest.shape(), builder_.locate(largest).layout.strides);
-    const Operand result = result_of(x, order);
+    const Operand result = joined(x, order);
     if (padding) copy_into(result, call.input(1), "fill");
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      copy_into(
-          {result.buffer, result.dtype, parts[i].shape(), layout_of_part(call, i, result.layout)},
-          parts[i], name_of({x}));
+      const Operand place = stretch_of({x, i}, result);
+      const Operand now = builder_.is_fixed(parts[i]) ? Operand() : builder_.locate(parts[i]);
+      if (now.buffer != place.buffer || now.layout != place.layout)
+        copy_into(place, parts[i], name_of({x}));
     }
     builder_.place(x, result);
   }
@@ -172,6 +250,9 @@ class Lowerer {
   std::unordered_set<const Node*> outputs_;
   NodeMap<Tensor> assigned_to_;
   NodeMap<Shape> reshaped_to_;
+  /// The first concat that takes each node.
+  NodeMap<Part> parts_;
+  NodeMap<Operand> joined_;
   /// For a variable: the first time at which a step may overwrite it. A map that reads each element
   /// just before it writes it may do so itself.
   NodeMap<std::uint64_t> free_from_;

@@ -18,7 +18,8 @@ std::vector<int> buffers_of(const std::vector<Operand>& operands) {
 
 class GroupLowering final : public Lowering {
  public:
-  GroupLowering(const Group& group, PlanBuilder& builder) : group_(group), builder_(builder) {}
+  GroupLowering(const Group& group, PlanBuilder& builder, const FindHome& find_home)
+      : group_(group), builder_(builder), find_home_(find_home) {}
 
   [[nodiscard]] DType storage_dtype(const Tensor& x) const override {
     return builder_.storage_dtype(x);
@@ -44,11 +45,13 @@ class GroupLowering final : public Lowering {
   }
 
   Operand write(const Tensor& result, DType dtype, const Order& order) override {
-    while (!same_node(group_.nodes[done_ - 1], result)) ++done_;
-    order_ = order;
-    written_ = builder_.temporary(result.shape(), dtype, order);
-    builder_.place(result, written_);
-    return written_;
+    return write_to(builder_.temporary(result.shape(), dtype, order), result, order);
+  }
+
+  Operand write_rows(const Tensor& result, DType dtype, const Order& order) override {
+    const std::optional<Operand> home = find_home_(order);
+    return home && home->dtype == dtype && row_step(*home, order) ? write_to(*home, result, order)
+                                                                  : write(result, dtype, order);
   }
 
   std::optional<Kernel> take_rest() override {
@@ -82,8 +85,16 @@ class GroupLowering final : public Lowering {
   [[nodiscard]] Tensors rest() const { return {group_.nodes.begin() + done_, group_.nodes.end()}; }
 
  private:
+  Operand write_to(const Operand& place, const Tensor& result, const Order& order) {
+    while (!same_node(group_.nodes[done_ - 1], result)) ++done_;
+    order_ = order;
+    builder_.place(result, place);
+    return written_ = place;
+  }
+
   const Group& group_;
   PlanBuilder& builder_;
+  const FindHome& find_home_;
   /// How many of the group's nodes the target computes.
   std::size_t done_ = 1;
   Operand written_;
@@ -93,8 +104,21 @@ class GroupLowering final : public Lowering {
 
 }  // namespace
 
-Tensors lower_claimed(const Group& group, PlanBuilder& builder) {
-  GroupLowering lowering(group, builder);
+std::optional<std::int64_t> row_step(const Operand& x, const Order& order) {
+  Shape shape;
+  Strides strides;
+  for (const int axis : order) {
+    shape.push_back(x.shape[axis]);
+    strides.push_back(x.layout.strides[axis]);
+  }
+  const std::optional<Strides> steps =
+      reshape_strides(shape, strides, {element_count(shape) / shape.back(), shape.back()});
+  if (!steps || (shape.back() > 1 && steps->back() != 1)) return std::nullopt;
+  return steps->front();
+}
+
+Tensors lower_claimed(const Group& group, PlanBuilder& builder, const FindHome& find_home) {
+  GroupLowering lowering(group, builder, find_home);
   builder.work_on(group.nodes.front());
   builder.target().lower(Call(group.nodes.front()), lowering);
   return lowering.rest();

@@ -38,6 +38,10 @@ struct Epilogue {
   float highest = std::numeric_limits<float>::infinity();
 };
 
+/// The distance between the rows of `x`, if it is a matrix whose columns are the innermost axis of
+/// `order`, and are adjacent.
+std::optional<std::int64_t> row_step(const Operand& x, const Order& order);
+
 class Lowering {
  public:
   Lowering() = default;
@@ -67,7 +71,10 @@ class Lowering {
   /// A new buffer for `result`, which is the claimed node or an Epilogue's result. What is left of
   /// the epilogue then becomes a Kernel of its own, unless take_rest() takes it.
   virtual Operand write(const Tensor& result, DType dtype, const Order& order) = 0;
-  /// After write(): the rest of the epilogue as a kernel that works in place on that operand, and
+  /// write(), for a launch that takes any row_step(). It may then write straight to where the value
+  /// is needed: into a concatenation, or into a variable.
+  virtual Operand write_rows(const Tensor& result, DType dtype, const Order& order) = 0;
+  /// After either: the rest of the epilogue as a kernel that works in place on that operand, and
   /// has the extent [elements / channels, channels], where the channels are the innermost axis.
   /// There is none if nothing is left, or if it does not have that form.
   virtual std::optional<Kernel> take_rest() = 0;

@@ -55,6 +55,9 @@ struct Step {
   std::vector<int> reads;
   std::vector<int> writes;
   std::unique_ptr<Launch> launch;
+  /// Those of `reads` whose memory its one result could take, since it only reads each element
+  /// just before it writes that place.
+  std::vector<int> overwritable{};
 };
 
 struct Plan {

@@ -34,6 +34,23 @@ Tensor arranged(const Tensor& x, const Order& order) {
                     {copy.node().data.storage, {dense_strides(x.shape(), order)}});
 }
 
+std::vector<int> overwritable_by(const Kernel& kernel) {
+  const auto is_plain = [&](const Instruction& x) {
+    return x.index.access < 0 && (x.kind != Instruction::Kind::store || &x == &kernel.code.back());
+  };
+  if (kernel.schedule != Kernel::Schedule::map || !std::ranges::all_of(kernel.code, is_plain))
+    return {};
+  const Access& result = kernel.accesses[kernel.code.back().access];
+  std::vector<int> buffers;
+  for (const Access& access : kernel.accesses) buffers.push_back(access.buffer);
+  for (const Access& x : kernel.accesses) {
+    if (&x == &result || x.dtype != result.dtype || x.offset != result.offset ||
+        x.strides != result.strides)
+      std::erase(buffers, x.buffer);
+  }
+  return buffers;
+}
+
 }  // namespace
 
 PlanBuilder::PlanBuilder(const Dag& graph, FixedNodes& fixed, Target& target,
@@ -144,6 +161,7 @@ void PlanBuilder::emit(std::string name, const Kernel& kernel) {
       reads.push_back(kernel.accesses[instruction.index.access].buffer);
   }
   emit(std::move(name), target_.compile(kernel), std::move(reads), std::move(writes));
+  if (target_.limits().works_in_place) plan_.steps.back().overwritable = overwritable_by(kernel);
   if (debugging()) fmt::print(stderr, "{}", to_string(kernel));
 }
 
@@ -192,7 +210,7 @@ void PlanBuilder::assign_variables() {
 Plan PlanBuilder::finish() && {
   for (const Tensor& x : graph_.outputs) plan_.outputs.push_back(output(x));
   assign_variables();
-  plan_arena(plan_, target_.limits().alignment);
+  plan_arena(plan_, target_.limits());
   if (options_.weights != nullptr) options_.weights->prune();
   return std::move(plan_);
 }

@@ -92,11 +92,11 @@ Tensor padding_itself(const Tensor& x) {
   return direct.shape() == x.shape() ? direct : Tensor();
 }
 
-/// Equal for nodes that compute the same.
-std::string signature_of(const Node& node) {
+/// Equal for nodes that compute the same from their first `inputs`.
+std::string signature_of(const Node& node, std::size_t inputs) {
   Key key;
   key << node.op << node.attributes;
-  for (const Tensor& input : node.inputs) {
+  for (const Tensor& input : std::span(node.inputs).first(inputs)) {
     const std::optional<Scalar> number = uniform_value(input);
     key << number.has_value();
     if (number) {
@@ -125,7 +125,14 @@ Dag simplify(const Dag& graph) {
       if (Tensor direct = transposed_matrices(x); direct.defined()) x = std::move(direct);
     }
     if (Tensor direct = padding_itself(x); direct.defined()) x = std::move(direct);
-    const auto [known, is_new] = seen.try_emplace(signature_of(x.node()), x);
+    const auto [known, is_new] =
+        seen.try_emplace(signature_of(x.node(), x.node().inputs.size()), x);
+    if (is_new && is_op(x, concat_op)) {
+      // One that adds a part to an earlier one can share its memory.
+      const auto shorter = seen.find(signature_of(x.node(), x.node().inputs.size() - 1));
+      if (shorter != seen.end())
+        known->second = reapply(x, {shorter->second, x.node().inputs.back()});
+    }
     if (Tensor split = is_new ? split_by_sample(x) : Tensor(); split.defined())
       known->second = std::move(split);
     return known->second;

@@ -44,6 +44,11 @@ struct Limits {
   std::size_t kernel_buffers = 16;
   /// The alignment of each buffer in the arena, in bytes.
   std::size_t alignment = 64;
+  /// A smaller buffer stays in the caches of the cores that use it, so it shares memory only with
+  /// buffers that the same cores use in the same places.
+  std::size_t cached_bytes = 0;
+  /// Whether a kernel's buffers may be the same memory without its knowing.
+  bool works_in_place = false;
 };
 
 class Target : public Backend {

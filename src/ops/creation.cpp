@@ -67,7 +67,11 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
   check_fit(bytes, shape, dtype);
   const DType wanted = options.dtype.value_or(dtype);
   const Tensor host = allocate_tensor(shape, is_narrow(wanted) ? dtype : wanted);
-  convert(bytes.data(), dtype, 1, mutable_data(host), host.dtype(), 1, host.size());
+  if (host.dtype() == dtype && dtype != DType::bool_) {
+    host.device().backend().upload(bytes, host.node().region());
+  } else {
+    convert(bytes.data(), dtype, 1, mutable_data(host), host.dtype(), 1, host.size());
+  }
   return placed(host, options);
 }
 

@@ -31,11 +31,14 @@ Tensors matmul_gradient(const Call& call, const Tensor& dy) {
   const Tensor& b = call.input(1);
   Tensors gradients(2);
   if (call.needs(0)) gradients[0] = matmul(dy, matrix_transpose(b));
-  if (call.needs(1)) {
-    // A matrix that the whole batch shares gets one product, and not a sum of many.
-    gradients[1] = b.ndim() == 2 ? matmul(matrix_transpose(flatten(a, 0, -2)), flatten(dy, 0, -2))
-                                 : matmul(matrix_transpose(a), dy);
-  }
+  if (!call.needs(1)) return gradients;
+  if (b.ndim() > 2) return {gradients[0], matmul(matrix_transpose(a), dy)};
+  // A matrix that the whole batch shares gets one product, and not a sum of many. For a linear
+  // layer's transposed weight, that is computed the way round in which the weight lies.
+  const Tensor x = flatten(a, 0, -2);
+  const Tensor rows = flatten(dy, 0, -2);
+  gradients[1] = is_op(b, permute_op) ? matrix_transpose(matmul(matrix_transpose(rows), x))
+                                      : matmul(matrix_transpose(x), rows);
   return gradients;
 }
 

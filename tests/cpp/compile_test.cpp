@@ -46,9 +46,9 @@ TEST_F(Compile, FoldsBatchNormAndKeepsOneLayout) {
     const Tensor pooled = max_pool2d(relu(layer(x)), 2);
     return mean(relu(layer(pooled) + pooled), {2, 3});
   };
-  EXPECT_THAT(check_compiled(of<1>(block), {normal({2, 8, 10, 10})}),
-              ElementsAre("copy", "convolution+add+relu", "max_pool", "convolution+add+add+relu",
-                          "reduce+divide"));
+  EXPECT_THAT(
+      check_compiled(of<1>(block), {normal({2, 8, 10, 10})}),
+      ElementsAre("copy", "convolution+add+relu", "max_pool", "convolution+add+add+relu", "mean"));
 }
 
 TEST_F(Compile, LeavesAConvolutionThatHasASecondUser) {

@@ -1,5 +1,6 @@
 // The tuned kernels of each instruction set against the plain ones, on shapes that leave
 // remainders.
+#include <bit>
 #include <limits>
 
 #include "instruction_sets.hpp"
@@ -53,6 +54,96 @@ TEST_P(Kernels, ConvolveInOneToThreeAxes) {
                    }),
                    {normal(input), weight});
   }
+}
+
+// The sizes get both kinds of tile, with whole and with cut-off ones at the edges.
+TEST_P(Kernels, ConvolveByWinogradWithGradients) {
+  for (const std::int64_t height : {8, 9, 14, 23, 30}) {
+    const std::int64_t padding = height % 3;
+    const Tensor x = normal({2, between(20, 40), height, between(height, height + 3)});
+    const Tensor weight = normal({between(32, 70), x.shape(1), 3, 3}) / 16;
+    const Tensor bias = normal({weight.shape(0)});
+    const auto convolve = [&](const Tensor& image, const Tensor& filters) {
+      return conv2d(image, filters, bias, {.padding = padding});
+    };
+    const Tensor other = normal(convolve(x, weight).shape());
+    const Names launches = check_compiled(
+        of<1>([&](const Tensor& image) { return tanh(relu(convolve(image, weight) + other) / 8); }),
+        {x});
+    EXPECT_THAT(launches, ElementsAre("copy", "convolution+add+add+relu+divide+tanh", "copy"));
+    const Tensors leaves{parameter(x), parameter(weight)};
+    check_compiled(
+        [&](const Tensors&) { return grad({sum(convolve(leaves[0], leaves[1]) * other)}, leaves); },
+        {});
+  }
+}
+
+TEST_P(Kernels, ConvolveEachChannelInStrips) {
+  for (int trial = 0; trial < 24; ++trial) {
+    const std::int64_t size = 3 + (2 * (trial % 3));
+    const std::int64_t channels = between(2, 40);
+    const Tensor weight = normal({channels, 1, between(1, size), size});
+    const ConvOptions options{
+        .stride = 1 + (trial % 2), .padding = between(0, size - 1), .groups = channels};
+    check_compiled(of<1>([&](const Tensor& x) { return relu(conv2d(x, weight, options)); }),
+                   {normal({2, channels, size + 1, between(size, 27)})});
+  }
+}
+
+TEST_P(Kernels, WriteIntoConcatenationsAndReadFromSlices) {
+  const Tensors weights{normal({19, 20, 3, 3}), normal({5, 39, 1, 1}), normal({44, 1, 3, 3})};
+  const auto dense_block = [&](const Tensor& x) {
+    const Tensor first = max_pool2d(x, 2);
+    const Tensor second = relu(conv2d(first, weights[0], {.padding = 1}));
+    const Tensor third =
+        conv2d(concat({first, second}, 1), weights[1]) + slice(first, 3, 8, {.axes = 1});
+    const Tensor all = concat({first, second, third}, 1);
+    return mean(conv2d(all, weights[2], {.groups = 44}), {2, 3});
+  };
+  EXPECT_THAT(check_compiled(of<1>(dense_block), {normal({2, 20, 24, 30})}),
+              ElementsAre("copy", "max_pool", "convolution+relu", "convolution+add", "convolution",
+                          "mean"));
+}
+
+TEST_P(Kernels, ShuffleChannelsInOneCopy) {
+  const Tensor weight = normal({12, 12, 1, 1});
+  const auto unit = [&](const Tensor& x) {
+    const Tensor left = conv2d(x, weight);
+    const Tensor both = concat({left, conv2d(left, weight)}, 1);
+    const Tensor mixed = reshape(transpose(reshape(both, {2, 2, 12, 5, 7}), 1, 2), both.shape());
+    return sum(conv2d(slice(mixed, 12, 24, {.axes = 1}), weight), 1);
+  };
+  EXPECT_THAT(check_compiled(of<1>(unit), {normal({2, 12, 5, 7})}),
+              ElementsAre("copy", "convolution", "convolution", "copy", "convolution", "reduce"));
+}
+
+TEST_P(Kernels, MultiplyBfloat16) {
+  const auto half = [&](const Shape& shape) { return normal(shape).astype(DType::bfloat16); };
+  // A result is rounded to 8 bits, and Winograd's operands are rounded once more.
+  constexpr double tolerance = 1e-2;
+  for (const std::int64_t depth : {2, 7, 34, 130}) {
+    const Tensor matrix = half({depth, between(1, 90)});
+    check_compiled(of<1>([&](const Tensor& x) { return matmul(x, matrix); }),
+                   {half({2, between(1, 20), depth})}, tolerance);
+    for (const std::int64_t stride : {1, 2}) {
+      const Tensor weight = half({2 * between(25, 40), depth, 3, 3});
+      const ConvOptions options{.stride = stride, .padding = 1, .groups = stride};
+      check_compiled(of<1>([&](const Tensor& x) { return conv2d(x, weight, options); }),
+                     {half({1, depth * stride, 12, 15})}, tolerance);
+    }
+  }
+}
+
+TEST_P(Kernels, RoundToBfloat16AsThePlainKernelDoes) {
+  std::vector<float> values;
+  for (std::uint64_t high = 0; high >> 16U == 0; high += 3) {
+    for (const std::uint32_t low : {0x0000, 0x0001, 0x7FFF, 0x8000, 0x8001})
+      values.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(high << 16U) | low));
+  }
+  const auto there_and_back = [](const Tensor& x) {
+    return x.astype(DType::bfloat16).astype(DType::float32);
+  };
+  check_compiled(of<1>(there_and_back), {tensor(values)}, 0);
 }
 
 TEST_P(Kernels, Pool) {

@@ -12,7 +12,7 @@ class OnEachInstructionSet : public OnCpu, public testing::WithParamInterface<st
   static auto all() {
     std::vector<std::int64_t> sets{HWY_STATIC_TARGET};
     for (const std::int64_t set : {HWY_AVX2, HWY_AVX3}) {
-      if ((hwy::SupportedTargets() & set) != 0 && set != sets.front()) sets.push_back(set);
+      if ((HWY_SUPPORTED_TARGETS & set) != 0 && set != sets.front()) sets.push_back(set);
     }
     return testing::ValuesIn(sets);
   }
@@ -20,9 +20,11 @@ class OnEachInstructionSet : public OnCpu, public testing::WithParamInterface<st
     return hwy::TargetName(set.param);
   }
 
+#ifndef HWY_COMPILE_ONLY_STATIC
  protected:
   void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+#endif
 };
 
 }  // namespace plait::checks

@@ -81,7 +81,7 @@ def test_every_spelling_of_bert(attention, dynamo, opset, tmp_path, device):
 # Opset 14 brought an op for hardswish.
 @pytest.mark.parametrize(("dynamo", "opset"), [(False, 11), (True, 18)])
 def test_every_spelling_of_mobilenet(dynamo, opset, tmp_path, device):
-    module = zoo.mobilenet_v3_small()
+    module = zoo.vision("mobilenet_v3_small")
     path = zoo.export(module, zoo.images(2), tmp_path / "m.onnx", dynamo=dynamo, opset=opset)
     assert_matches(plait.load(path), path, module, zoo.images(3))
     assert_is_fused_convnet(path, convolutions=52)

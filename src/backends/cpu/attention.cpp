@@ -56,8 +56,7 @@ struct Attention {
       return floats(x, buffers) + (index / heads * strides[batch]) +
              (index % heads * strides[head]) + (row * strides[position]);
     };
-    auto* packed_keys = reinterpret_cast<float*>(
-        thread_scratch(byte_size(real, keys.size() + values.size() + (queries_at_once * length))));
+    float* packed_keys = thread_floats(keys.size() + values.size() + (queries_at_once * length));
     float* packed_values = packed_keys + keys.size();
     float* scores = packed_values + values.size();
     for (std::int64_t i = 0; i < keys.count(); ++i)

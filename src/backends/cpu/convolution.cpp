@@ -2,6 +2,7 @@
 // product's tables of offsets point into the image, which is padded first if it has to be.
 #include "backends/cpu/gemm.hpp"
 #include "backends/cpu/threads.hpp"
+#include "backends/cpu/winograd.hpp"
 #include "ops/support.hpp"
 #include "ops/window.hpp"
 
@@ -16,9 +17,11 @@ Operand padded(const Operand& x, const Order& order, const Window& window, Lower
   Shape shape = x.shape;
   for (std::size_t i = 0; i < window.size(); ++i)
     shape[i + 2] += window[i].before + window[i].after;
-  if (shape == x.shape) return x;
+  // Planes are interleaved by lines, so that the thread that copies a line is the one to use it.
+  Order copied = order;
+  if (order.back() != 1) std::rotate(copied.begin() + 1, copied.begin() + 2, copied.end() - 1);
   Operand result = lowering.scratch(shape, real);
-  result.layout.strides = dense_strides(shape, order);
+  result.layout.strides = dense_strides(shape, copied);
 
   // A line runs along the last spatial axis, and through the channels if they lie within it.
   const int last = static_cast<int>(shape.size()) - 1;
@@ -64,16 +67,21 @@ struct Patches {
   std::int64_t group_step;
 };
 
-Patches read_patches(const Tensor& image, const Window& window, std::int64_t groups,
-                     Lowering& lowering) {
+Operand read_padded(const Tensor& image, const Window& window, simd::Words words,
+                    Lowering& lowering) {
+  const bool has_pairs = words != simd::Words::floats;
   Order order = channels_last(image.ndim());
-  if (image.shape(1) <= most_planar_channels) {
+  if (image.shape(1) <= most_planar_channels && !has_pairs) {
     const Operand as_given = lowering.read(image, real);
     if (order_of(as_given.shape, as_given.layout.strides) == row_major(order.size()))
       order = row_major(order.size());
   }
-  const Operand x = padded(lowering.read(image, real, order), order, window, lowering);
+  if (std::ranges::any_of(window, [](const WindowAxis& x) { return x.before + x.after > 0; }))
+    return padded(read_words(lowering, image, order, words), order, window, lowering);
+  return has_pairs ? read_words(lowering, image, order, words) : read_rows(lowering, image, order);
+}
 
+Patches patches_of(const Operand& x, const Window& window, std::int64_t groups) {
   const Strides& strides = x.layout.strides;
   Shape pixels{x.shape[0]};
   Strides pixel_strides{strides[0]};
@@ -104,13 +112,19 @@ std::vector<Gemm::Item> items_of(const Patches& patches, const Panels& panels,
 
 void lower_convolution(const Call& call, Lowering& lowering) {
   const auto groups = call.attr<std::int64_t>("groups");
+  const Window window = window_of(call);
+  const simd::Words words = words_for(call, call.shape(1)[1], lowering);
+  const std::optional tiling = Tiling::choose(window, call.shape(0)[0], call.shape(1),
+                                              lowering.is_fixed(call.input(1)), words);
+  if (tiling && groups == 1) return lower_winograd(call, *tiling, words, lowering);
   const Order order = channels_last(call.shape(0).size());
-  const Patches patches = read_patches(call.input(0), window_of(call), groups, lowering);
-  const Panels panels(std::ssize(patches.taps), call.shape(1)[0] / groups);
+  const Patches patches =
+      patches_of(read_padded(call.input(0), window, words, lowering), window, groups);
+  Panels panels(std::ssize(patches.taps), call.shape(1)[0] / groups, words);
+  const std::int64_t depth = panels.unpaired().depth();
   const Operand weights =
       read_panels(lowering, call.input(1), order, panels, [&](const Strides& /*dense*/) {
-        return Matrices{offsets_of({groups}, {{panels.columns() * panels.depth()}}), 1,
-                        panels.depth()};
+        return Matrices{offsets_of({groups}, {{panels.columns() * depth}}), 1, depth};
       });
   emit_gemm(
       {patches.x, patches.pixels, patches.taps, weights, panels, items_of(patches, panels, groups)},
@@ -121,9 +135,14 @@ void lower_convolution(const Call& call, Lowering& lowering) {
 void lower_weight_gradient(const Call& call, Lowering& lowering) {
   const auto groups = call.attr<std::int64_t>("groups");
   const std::int64_t channels = call.shape(1)[1];
+  const Window window = window_of_adjoint(call);
+  const std::optional tiling =
+      Tiling::choose(window, call.shape(0)[0], call.output().shape(), false, simd::Words::floats);
+  if (tiling && groups == 1) return lower_winograd_weight_gradient(call, *tiling, lowering);
   Order order = channels_last(call.shape(0).size());
-  const Patches patches = read_patches(call.input(0), window_of_adjoint(call), groups, lowering);
-  const Panels panels(std::ssize(patches.pixels), channels / groups);
+  const Patches patches =
+      patches_of(read_padded(call.input(0), window, simd::Words::floats, lowering), window, groups);
+  Panels panels(std::ssize(patches.pixels), channels / groups);
   const Operand dy =
       read_panels(lowering, call.input(1), order, panels, [&](const Strides& /*dense*/) {
         return Matrices{offsets_of({groups}, {{panels.columns()}}), channels, 1};

@@ -18,10 +18,16 @@ class Interpreter::Machine {
   Machine(const Interpreter& program, std::span<const Region> buffers)
       : program_(program),
         kernel_(program.kernel_),
-        slots_(thread_scratch(2 * kernel_.code.size() * slot_bytes)) {
+        slots_(thread_registers(2 * kernel_.code.size() * slot_bytes)) {
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
       const Access& access = kernel_.accesses[i];
       origins_[i] = buffers[access.buffer].address() + byte_size(access.dtype, access.offset);
+    }
+    Place vector = start();
+    vector.size = {1, simd::most_lanes};
+    for (const std::size_t i : program.uniform_) {
+      execute(i, vector, false);
+      values_[i].row_step = values_[i].column_step = 0;
     }
   }
 
@@ -74,10 +80,13 @@ class Interpreter::Machine {
   [[nodiscard]] bool by_rows() const { return kernel_.schedule == Schedule::rows; }
 
   [[nodiscard]] Place start() const {
-    return {{program_.tile_[program_.row_axis_], program_.tile_[program_.column_axis_]},
-            program_.row_axis_,
-            program_.column_axis_,
-            {}};
+    Place place;
+    place.size = {program_.tile_[program_.row_axis_], program_.tile_[program_.column_axis_]};
+    place.row_axis = program_.row_axis_;
+    place.column_axis = program_.column_axis_;
+    // Only those in use, since this is done for every tile.
+    for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) place.offsets[i] = 0;
+    return place;
   }
 
   void shift(Place& place, std::size_t axis, std::int64_t distance) const {
@@ -108,7 +117,7 @@ class Interpreter::Machine {
 
   /// Each instruction has two slots: one for its value, and one to accumulate or spread it in.
   [[nodiscard]] Tile slot(std::size_t i, std::int64_t row_step, bool second = false) const {
-    return {slots_ + (((2 * i) + (second ? 1 : 0)) * slot_bytes),
+    return {slots_ + (((2 * program_.prepared_[i].slot) + (second ? 1 : 0)) * slot_bytes),
             register_dtype(kernel_.code[i].dtype), row_step, 1};
   }
 
@@ -122,7 +131,14 @@ class Interpreter::Machine {
   }
 
   void run_map(const Place& place) {
-    for (std::size_t i = 0; i < kernel_.code.size(); ++i) execute(i, place, false);
+    if (program_.chain_) {
+      std::array<Tile, most_accesses> tiles;
+      for (int i = 0; i < std::ssize(kernel_.accesses); ++i) tiles[i] = memory(i, place);
+      return program_.chain_->run({tiles.data(), kernel_.accesses.size()}, place.size);
+    }
+    for (std::size_t i = 0; i < kernel_.code.size(); ++i) {
+      if (!program_.prepared_[i].is_uniform) execute(i, place, false);
+    }
   }
 
   void execute(std::size_t i, const Place& place, bool in_loop) {
@@ -146,8 +162,9 @@ class Interpreter::Machine {
         fill(result, instruction.value, place.size.columns);
         break;
       case Kind::load:
-        if (!aliases(instruction.access))
-          move_tile(memory(instruction.access, place), result, place.size);
+        if (aliases(instruction.access)) break;
+        if (prepared.direct_store >= 0) aliases(prepared.direct_store);
+        move_tile(memory(instruction.access, place), result, place.size);
         break;
       case Kind::gather:
         gather_tile(memory(instruction.access, place), memory(instruction.index.access, place),
@@ -235,6 +252,7 @@ Interpreter::Interpreter(Kernel kernel)
   for (std::size_t i = 0; i < prepared_.size(); ++i) {
     const Instruction& instruction = kernel_.code[i];
     Prepared& prepared = prepared_[i];
+    prepared.slot = i;
     prepared.arity =
         std::ranges::count_if(instruction.operands, [](int operand) { return operand >= 0; });
     if (instruction.op != nullptr) {
@@ -251,6 +269,34 @@ Interpreter::Interpreter(Kernel kernel)
     for (const int operand : std::span(instruction.operands).first(prepared.arity))
       prepared_[operand].spreads = !kernel_.code[operand].varies;
   }
+  chain_ = Chain::of(kernel_);
+  if (kernel_.schedule == Schedule::map && !chain_) share_slots();
+}
+
+/// The fewer slots a long kernel touches, the surer they stay in the first-level cache.
+void Interpreter::share_slots() {
+  const std::vector<Instruction>& code = kernel_.code;
+  std::vector<std::size_t> last_use(code.size());
+  for (std::size_t i = 0; i < code.size(); ++i) {
+    for (const int operand : std::span(code[i].operands).first(prepared_[i].arity))
+      last_use[operand] = i;
+    const auto is_zero = [](std::int64_t stride) { return stride == 0; };
+    prepared_[i].is_uniform =
+        code[i].kind == Kind::constant ||
+        (code[i].kind == Kind::load &&
+         std::ranges::all_of(kernel_.accesses[code[i].access].strides, is_zero));
+    if (!prepared_[i].is_uniform) continue;
+    prepared_[i].direct_store = -1;
+    uniform_.push_back(i);
+  }
+  for (std::size_t i = 0; i < code.size(); ++i) {
+    if (code[i].kind != Kind::scalar) continue;
+    for (const int operand : std::span(code[i].operands).first(prepared_[i].arity)) {
+      if (last_use[operand] == i && code[operand].kind == Kind::scalar &&
+          register_dtype(code[operand].dtype) == register_dtype(code[i].dtype))
+        prepared_[i].slot = prepared_[operand].slot;
+    }
+  }
 }
 
 void Interpreter::choose_tiles() {
@@ -258,6 +304,11 @@ void Interpreter::choose_tiles() {
   constexpr std::int64_t transposing_columns = 32;
   // Narrow tiles make more tasks, and more partial sums.
   constexpr std::int64_t reducing_columns = 64;
+
+  // Rows that do not fill a vector, such as a classifier's scores, are turned into columns.
+  if (kernel_.schedule == Schedule::rows && kernel_.extent.back() < simd::most_lanes &&
+      kernel_.extent[kernel_.kept_axes - 1] >= simd::most_lanes)
+    kernel_.schedule = Schedule::columns;
 
   const std::size_t last = kernel_.extent.size() - 1;
   std::int64_t most_columns = tile_capacity;

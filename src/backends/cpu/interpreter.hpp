@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/cpu/tile.hpp"
+#include "backends/cpu/chain.hpp"
 
 namespace plait::cpu {
 
@@ -34,13 +34,21 @@ class Interpreter {
     bool spreads = false;
     /// The access that it is stored to next, and can be computed into.
     int direct_store = -1;
+    /// In a map: it is one number everywhere, so that one vector of it serves all tiles.
+    bool is_uniform = false;
+    /// In a map it may be that of an earlier instruction, whose value is no longer needed.
+    std::size_t slot = 0;
   };
 
   void choose_tiles();
+  void share_slots();
   [[nodiscard]] std::int64_t tile_count(std::size_t first_axis, std::size_t last_axis) const;
 
   Kernel kernel_;
   std::vector<Prepared> prepared_;
+  std::vector<std::size_t> uniform_;
+  /// If there is one, it runs each tile instead.
+  std::optional<Chain> chain_;
   /// The axes that a tile spans, and its size along each axis.
   std::size_t row_axis_ = 0;
   std::size_t column_axis_ = 0;

@@ -33,6 +33,18 @@ inline Operand read_optional(Lowering& lowering, const Tensor& x, const Order& o
                      : Operand();
 }
 
+/// A tensor as a matrix whose columns are adjacent, and whose rows are `step` apart.
+struct Rows : Operand {
+  std::int64_t step = 0;
+};
+
+/// `x` where it lies, if the innermost axis of `order` makes such a matrix of it, and else a copy.
+inline Rows read_rows(Lowering& lowering, const Tensor& x, const Order& order) {
+  Operand found = lowering.is_fixed(x) ? Operand() : lowering.read(x, real);
+  if (!found.defined() || !row_step(found, order)) found = lowering.read(x, real, order);
+  return {found, row_step(found, order).value()};
+}
+
 /// Runs the op's `reference` on these operands. `result` is row-major.
 std::function<void(Buffers)> plain_kernel(const Call& call, const std::vector<Operand>& inputs,
                                           const Operand& result);
@@ -44,8 +56,13 @@ void lower_convolution(const Call& call, Lowering& lowering);
 void lower_window(const Call& call, Lowering& lowering);
 void lower_weight_gradient(const Call& call, Lowering& lowering);
 void lower_max_pool_gradient(const Call& call, Lowering& lowering);
+/// A mean over all axes but the first two.
+void lower_image_mean(const Call& call, Lowering& lowering);
 void lower_softmax(const Call& call, Lowering& lowering);
 void lower_layer_norm(const Call& call, Lowering& lowering);
 void lower_attention(const Call& call, Lowering& lowering);
+
+/// Null unless the kernel is a copy that the interpreter would be slow at.
+std::unique_ptr<Launch> compile_shuffle(const Kernel& kernel);
 
 }  // namespace plait::cpu

@@ -67,9 +67,12 @@ int default_threads() {
   return count;
 }
 
-DeviceInfo describe_machine() {
+DeviceInfo open_machine() {
+#if HWY_ARCH_X86
+  if (is_switched_on("PLAIT_NO_AVX512")) hwy::DisableTargets(HWY_AVX3 | HWY_AVX3_DL);
+#endif
   const std::string model = field_of("/proc/cpuinfo", "model name\t: ");
-  const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  const std::int64_t usable = HWY_SUPPORTED_TARGETS & HWY_TARGETS;
   const std::int64_t best = usable & -usable;
   return {.name = "cpu",
           .description = fmt::format("{} ({})", model.empty() ? "CPU" : model,

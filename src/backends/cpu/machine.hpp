@@ -10,6 +10,7 @@ inline constexpr int most_threads = 1024;
 /// $PLAIT_NUM_THREADS, else the cores that the affinity mask and the cgroup quota allow.
 int default_threads();
 
-DeviceInfo describe_machine();
+/// Settles which instruction set the kernels use, and describes the machine.
+DeviceInfo open_machine();
 
 }  // namespace plait::cpu

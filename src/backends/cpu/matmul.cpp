@@ -16,9 +16,12 @@ void lower_matmul(const Call& call, Lowering& lowering) {
   const Tensor& b = call.input(1);
   const Shape batch = leading(shape, 2);
   const Shape b_batch = leading(b.shape(), 2);
-  const Panels panels(b.shape(-2), b.shape(-1));
-
-  const Operand a = lowering.read(call.input(0), real);
+  const simd::Words words = words_for(call, b.shape(-2), lowering);
+  const Operand a =
+      words == simd::Words::floats
+          ? lowering.read(call.input(0), real)
+          : read_words(lowering, call.input(0), row_major(call.shape(0).size()), words);
+  Panels panels(a.shape.back(), b.shape(-1), words);
   const Operand packed =
       read_panels(lowering, b, std::nullopt, panels, [&](const Strides& strides) {
         return Matrices{offsets_of(b_batch, {strides}), strides.end()[-2], strides.back()};

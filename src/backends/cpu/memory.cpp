@@ -40,6 +40,11 @@ struct HeapStorage final : Storage {
   ~HeapStorage() override { std::free(address); }
 };
 
+std::byte* at_least(std::size_t bytes, std::unique_ptr<HeapStorage>& block) {
+  if (!block || block->bytes < bytes) block = std::make_unique<HeapStorage>(bytes);
+  return block->address;
+}
+
 }  // namespace
 
 std::shared_ptr<Storage> allocate_host(std::size_t bytes) {
@@ -47,10 +52,14 @@ std::shared_ptr<Storage> allocate_host(std::size_t bytes) {
   return std::make_shared<HeapStorage>(bytes);
 }
 
-std::byte* thread_scratch(std::size_t bytes) {
-  thread_local std::unique_ptr<HeapStorage> scratch;
-  if (!scratch || scratch->bytes < bytes) scratch = std::make_unique<HeapStorage>(bytes);
-  return scratch->address;
+std::byte* thread_registers(std::size_t bytes) {
+  thread_local std::unique_ptr<HeapStorage> block;
+  return at_least(bytes, block);
+}
+
+float* thread_floats(std::int64_t count) {
+  thread_local std::unique_ptr<HeapStorage> block;
+  return reinterpret_cast<float*>(at_least(count * sizeof(float), block));
 }
 
 }  // namespace plait::cpu

@@ -8,7 +8,9 @@ namespace plait::cpu {
 
 std::shared_ptr<Storage> allocate_host(std::size_t bytes);
 
-/// Memory of the calling thread, aligned for vectors, which holds until it asks again.
-std::byte* thread_scratch(std::size_t bytes);
+/// Memory of this thread's own, which lasts until its next call of the same function. The first is
+/// the interpreter's, and the second is for the kernels that call that.
+std::byte* thread_registers(std::size_t bytes);
+float* thread_floats(std::int64_t count);
 
 }  // namespace plait::cpu

@@ -13,8 +13,17 @@ namespace plait::cpu {
 /// Each is row-major, and padded with zeros to whole vectors.
 class Panels {
  public:
-  Panels(std::int64_t depth, std::int64_t columns);
+  /// On any instruction set.
+  static constexpr std::int64_t widest = 64;
 
+  /// `depth` counts words.
+  Panels(std::int64_t depth, std::int64_t columns, simd::Words words = simd::Words::floats);
+
+  [[nodiscard]] bool has_pairs() const { return words_ != simd::Words::floats; }
+  /// The panels of the same matrix in float32.
+  [[nodiscard]] Panels unpaired() const { return {depth_ * (has_pairs() ? 2 : 1), columns_}; }
+  /// Turns matrices that are packed for unpaired() into such for these.
+  [[nodiscard]] Tensor paired(const Tensor& packed) const;
   [[nodiscard]] const simd::ProductKernel& kernel() const { return kernel_; }
   [[nodiscard]] std::int64_t depth() const { return depth_; }
   [[nodiscard]] std::int64_t columns() const { return columns_; }
@@ -26,9 +35,16 @@ class Panels {
   [[nodiscard]] std::int64_t columns_in(std::int64_t panel) const {
     return std::min(width_, columns_ - first_column(panel));
   }
-  [[nodiscard]] std::int64_t offset(std::int64_t panel) const {
-    return first_column(panel) * depth_;
+  [[nodiscard]] std::int64_t padded_columns_in(std::int64_t panel) const {
+    return round_up(columns_in(panel), kernel_.lanes);
   }
+  [[nodiscard]] std::int64_t offset(std::int64_t panel) const {
+    return first_column(panel) * (row_step_ ? 1 : depth_);
+  }
+
+  /// From now on the panels are the columns of a row-major matrix, whose rows are `step` apart.
+  /// Returns false, and changes nothing, if packing that would pay.
+  bool leave_unpacked(std::int64_t step);
 
   /// Copies one panel of `source` to its place in `packed`.
   void pack(std::int64_t panel, const float* source, std::int64_t depth_step,
@@ -37,11 +53,20 @@ class Panels {
   void multiply(std::int64_t panel, simd::Product product) const;
 
  private:
+  simd::Words words_;
   simd::ProductKernel kernel_;
   std::int64_t depth_;
   std::int64_t columns_;
   std::int64_t width_;
+  std::optional<std::int64_t> row_step_;
 };
+
+/// Pairs, if the Plan stores the call's result in bfloat16, the processor multiplies those, and
+/// input 1 is a fixed weight. `run` is the innermost part of the depth, which they must fill.
+simd::Words words_for(const Call& call, std::int64_t run, const Lowering& lowering);
+
+/// `x` dense in `order`, as such words. Pairs halve its innermost axis.
+Operand read_words(Lowering& lowering, const Tensor& x, const Order& order, simd::Words words);
 
 /// A stack of matrices in memory.
 struct Matrices {
@@ -52,9 +77,8 @@ struct Matrices {
 
 /// The matrices that `matrices_in` finds in `x`, packed one after the other: ahead of time if `x`
 /// is fixed, and by a step of its own if not. It is given the strides of `x`, which are dense in
-/// `order` if there is one.
+/// `order` if there is one. It may tell `panels` to read `x` where it lies.
 Operand read_panels(Lowering& lowering, const Tensor& x, const std::optional<Order>& order,
-                    const Panels& panels,
-                    const std::function<Matrices(const Strides&)>& matrices_in);
+                    Panels& panels, const std::function<Matrices(const Strides&)>& matrices_in);
 
 }  // namespace plait::cpu

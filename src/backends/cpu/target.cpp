@@ -7,9 +7,11 @@
 #include "backends/cpu/launch.hpp"
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/memory.hpp"
+#include "backends/cpu/threads.hpp"
 #include "core/convert.hpp"
 #include "core/dag.hpp"
 #include "ops/records.hpp"
+#include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 
@@ -19,6 +21,8 @@ namespace {
 /// Up to this many elements, an eager op takes its plain kernel: finding its Plan would take
 /// longer.
 constexpr std::int64_t most_plain_elements = 64;
+/// A quarter of the cache that a group of cores commonly shares.
+constexpr std::size_t most_cached_bytes = 8 << 20;
 
 /// Runs an op's plain kernel as a step. Unlike the others, such a step allocates.
 void lower_plainly(const Call& call, Lowering& lowering) {
@@ -30,6 +34,21 @@ void lower_plainly(const Call& call, Lowering& lowering) {
 }
 
 using Lower = void (*)(const Call&, Lowering&);
+
+/// Whether it is over the pixels of an image that has channels enough to fill vectors, and that
+/// comes from a convolution by way of element-wise ops at most. So its channels are innermost.
+bool is_image_mean(const Call& call) {
+  constexpr std::int64_t fewest_channels = 8;
+  constexpr int most_ops_between = 8;
+  Tensor x = call.input(0);
+  if (x.ndim() < 3 || x.shape(1) < fewest_channels || call.axes() != axes_between(2, x.ndim()))
+    return false;
+  for (int i = 0; i < most_ops_between && x.node().op != nullptr && x.node().op->is_scalar() &&
+                  !x.node().has_data();
+       ++i)
+    x = *std::ranges::max_element(x.node().inputs, {}, &Tensor::size);
+  return is_op(x, convolution_op);
+}
 
 /// Null for what is left to the compiler.
 Lower lowering_for(const Call& call) {
@@ -49,6 +68,7 @@ Lower lowering_for(const Call& call) {
     if (op == &convolution_weight_gradient_op &&
         (y.shape(1) > 1 || call.attr<std::int64_t>("groups") < y.shape(0)))
       return lower_weight_gradient;
+    if (op == &mean_op && is_image_mean(call)) return lower_image_mean;
     if (op == &softmax_op && call.axis() == y.ndim() - 1) return lower_softmax;
     if (op == &layer_norm_op) return lower_layer_norm;
     if (op == &attention_op) return lower_attention;
@@ -87,11 +107,15 @@ class HostExecutor final : public Executor {
 
 class HostTarget final : public Target {
  public:
-  HostTarget() : Target(describe_machine()) {}
+  HostTarget() : Target(open_machine()) {}
 
   std::shared_ptr<Storage> allocate(std::size_t bytes) override { return allocate_host(bytes); }
   void upload(std::span<const std::byte> source, Region destination) override {
-    std::ranges::copy(source, destination.address());
+    // Most of a large copy's time goes into touching new pages.
+    constexpr std::int64_t bytes_in_a_task = 256 << 10;
+    parallel_parts(std::ssize(source), bytes_in_a_task, [&](std::int64_t first, std::int64_t last) {
+      std::ranges::copy(source.subspan(first, last - first), destination.address() + first);
+    });
   }
   void download(Region source, std::span<std::byte> destination) override {
     std::copy_n(source.address(), destination.size(), destination.data());
@@ -118,7 +142,9 @@ class HostTarget final : public Target {
   }
 
   [[nodiscard]] Limits limits() const override {
-    return {.kernel_buffers = Interpreter::most_accesses};
+    return {.kernel_buffers = Interpreter::most_accesses,
+            .cached_bytes = most_cached_bytes,
+            .works_in_place = true};
   }
   [[nodiscard]] bool claims(const Call& call, DType /*dtype*/) const override {
     return lowering_for(call) != nullptr;
@@ -126,6 +152,7 @@ class HostTarget final : public Target {
   void lower(const Call& call, Lowering& lowering) override { lowering_for(call)(call, lowering); }
 
   std::unique_ptr<Launch> compile(const Kernel& kernel) override {
+    if (std::unique_ptr<Launch> shuffle = compile_shuffle(kernel)) return shuffle;
     return launch(
         [interpreter = Interpreter(kernel)](Buffers buffers) { interpreter.run(buffers); });
   }

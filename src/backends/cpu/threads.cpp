@@ -57,10 +57,10 @@ class alignas(cache_line) Stretch {
   }
 
   std::optional<std::int64_t> take(bool from_front) {
-    Range left = left_.load(std::memory_order_relaxed);
+    Tasks left = left_.load(std::memory_order_relaxed);
     while (left.first < left.last) {
-      const Range rest =
-          from_front ? Range{left.first + 1, left.last} : Range{left.first, left.last - 1};
+      const Tasks rest =
+          from_front ? Tasks{left.first + 1, left.last} : Tasks{left.first, left.last - 1};
       if (left_.compare_exchange_weak(left, rest, std::memory_order_acquire))
         return from_front ? left.first : rest.last;
     }
@@ -68,11 +68,11 @@ class alignas(cache_line) Stretch {
   }
 
  private:
-  struct alignas(std::uint64_t) Range {
+  struct alignas(std::uint64_t) Tasks {
     std::uint32_t first;
     std::uint32_t last;
   };
-  std::atomic<Range> left_{};
+  std::atomic<Tasks> left_{};
 };
 
 /// A job is over when its tasks are, and waits for no thread: one that is asleep or has lost its

@@ -27,15 +27,38 @@ class TaskRef {
 /// on its own stretch of neighbouring tasks. If the pool is busy, the caller does them all.
 void parallel_for(std::int64_t count, TaskRef task);
 
-/// Calls `body(first, last)` on stretches of `count` items, each of which costs about as much as
-/// reading `elements` floats.
+struct Range {
+  std::int64_t first = 0;
+  std::int64_t last = 0;
+  [[nodiscard]] std::int64_t size() const { return last - first; }
+};
+
+/// Part `i` of `count` items that are cut into nearly equal parts.
+inline Range part_of(std::int64_t count, std::int64_t i, std::int64_t parts) {
+  return {i * count / parts, (i + 1) * count / parts};
+}
+
+/// Calls `body(first, last)` on parts of `count` items, which have about `size` of them or more.
+/// Each thread starts on an equal share, so it meets the same rows of an image in every launch.
+template <class Body>
+void parallel_parts(std::int64_t count, std::int64_t size, const Body& body) {
+  // So many even out threads that run at different speeds. More only cost the time to take them.
+  constexpr std::int64_t most_for_a_thread = 32;
+  const std::int64_t threads = get_num_threads();
+  std::int64_t parts = std::min(ceil_div(count, size), most_for_a_thread * threads);
+  if (parts > threads) parts -= parts % threads;
+  parallel_for(parts, [&](std::int64_t i) {
+    const Range own = part_of(count, i, parts);
+    body(own.first, own.last);
+  });
+}
+
+/// The same for items that each cost about as much as reading `elements` floats.
 template <class Body>
 void parallel_stretches(std::int64_t count, std::int64_t elements, const Body& body) {
   // A microsecond or two: less is not worth the trip to another core.
   constexpr std::int64_t elements_in_a_task = 8192;
-  const std::int64_t stretch = ceil_div(elements_in_a_task, std::max<std::int64_t>(elements, 1));
-  parallel_for(ceil_div(count, stretch),
-               [&](std::int64_t i) { body(i * stretch, std::min((i + 1) * stretch, count)); });
+  parallel_parts(count, ceil_div(elements_in_a_task, std::max<std::int64_t>(elements, 1)), body);
 }
 
 }  // namespace plait::cpu

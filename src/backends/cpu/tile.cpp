@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/simd/bfloat16.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -18,7 +19,16 @@ Tile dense_tile(TileBuffer<T>& buffer, TileSize size, DType dtype = dtype_of<T>)
 }
 
 simd::Rows rows_of(const Tile& tile) {
-  return {reinterpret_cast<float*>(tile.data), tile.row_step};
+  return {reinterpret_cast<float*>(tile.data), tile.row_step, tile.column_step == 0};
+}
+
+template <class From, class To>
+void by_rows(void (*convert_row)(const From*, To*, std::int64_t), const Tile& source,
+             const Tile& destination, TileSize size) {
+  for (std::int64_t i = 0; i < size.rows; ++i) {
+    convert_row(reinterpret_cast<const From*>(source.at(i, 0).data),
+                reinterpret_cast<To*>(destination.at(i, 0).data), size.columns);
+  }
 }
 
 /// Calls `visit(row, column, element, count)` for each run of elements that have one index, with
@@ -63,6 +73,10 @@ DType register_dtype(DType dtype) {
 
 void move_tile(const Tile& source, const Tile& destination, TileSize size) {
   const bool floats = source.dtype == DType::float32 && destination.dtype == DType::float32;
+  const auto converts = [&](DType from, DType to) {
+    return source.dtype == from && destination.dtype == to && source.column_step == 1 &&
+           destination.column_step == 1;
+  };
   if (floats && destination.column_step == 1 &&
       (source.column_step == 1 || source.column_step == 0)) {
     const simd::Rows rows = rows_of(source);
@@ -71,6 +85,10 @@ void move_tile(const Tile& source, const Tile& destination, TileSize size) {
   } else if (floats && destination.column_step == 1 && source.row_step == 1) {
     const simd::Rows columns{reinterpret_cast<float*>(source.data), source.column_step};
     simd::transpose_rows(&columns, rows_of(destination), size.rows, size.columns);
+  } else if (converts(DType::float32, DType::bfloat16)) {
+    by_rows(simd::narrow, source, destination, size);
+  } else if (converts(DType::bfloat16, DType::float32)) {
+    by_rows(simd::widen, source, destination, size);
   } else if (size.rows > size.columns) {
     for (std::int64_t i = 0; i < size.columns; ++i) {
       convert(source.at(0, i).data, source.dtype, source.row_step, destination.at(0, i).data,
@@ -93,6 +111,11 @@ void cast_tile(const Tile& source, DType dtype, const Tile& destination, TileSiz
   const Tile narrow = dense_tile(buffer, size, dtype);
   move_tile(source, narrow, size);
   move_tile(narrow, destination, size);
+}
+
+void sum_rows(float* first, std::int64_t step, TileSize size, float* sums) {
+  const simd::Rows rows{first, step};
+  simd::add_rows(&rows, {sums, 0}, size.rows, size.columns);
 }
 
 TileFunction::TileFunction(const Op& op, DType operand_dtype, DType result_dtype)

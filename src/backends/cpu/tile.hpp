@@ -35,6 +35,9 @@ void move_tile(const Tile& source, const Tile& destination, TileSize size);
 /// move_tile() into a register, by way of `dtype`, to whose range and precision it is cut.
 void cast_tile(const Tile& source, DType dtype, const Tile& destination, TileSize size);
 
+/// Adds up rows that are `step` apart.
+void sum_rows(float* first, std::int64_t step, TileSize size, float* sums);
+
 /// A row of the scalar table, on registers. The result may overwrite an operand.
 class TileFunction {
  public:

@@ -1,5 +1,4 @@
-#include "backends/cpu/interpreter.hpp"
-#include "backends/cpu/launch.hpp"
+#include "backends/cpu/result.hpp"
 #include "backends/cpu/simd/windows.hpp"
 #include "backends/cpu/threads.hpp"
 #include "ops/records.hpp"
@@ -28,17 +27,13 @@ void lower_window(const Call& call, Lowering& lowering) {
   Order taps_first = row_major(order.size());
   std::ranges::rotate(taps_first, taps_first.begin() + 1);
 
-  const Epilogue epilogue = lowering.epilogue(1, {.residual = false});
-  const Operand x = lowering.read(call.input(0), real, order);
+  const Rows x = read_rows(lowering, call.input(0), order);
   const Operand weights = read_optional(lowering, call.optional_input(1), taps_first);
-  const Operand bias = read_optional(lowering, epilogue.bias);
-  const Operand y = lowering.write(epilogue.result, real, order);
-  std::optional<Interpreter> rest;
-  if (std::optional<Kernel> kernel = lowering.take_rest()) rest.emplace(std::move(*kernel));
+  const Result result(lowering, order, {.residual = false});
   simd::Windows geometry = geometry_of(call);
   geometry.kind = kind_of(call);
-  geometry.lowest = epilogue.lowest;
-  geometry.highest = epilogue.highest;
+  geometry.x_step = x.step;
+  geometry.y_step = result.step();
 
   const auto run = [=](Buffers buffers) {
     const std::int64_t height = geometry.vertical.output;
@@ -48,17 +43,16 @@ void lower_window(const Call& call, Lowering& lowering) {
     parallel_stretches(x.shape[0] * height, row_work, [&](std::int64_t first, std::int64_t last) {
       simd::Windows windows = geometry;
       windows.weights = floats(weights, buffers);
-      windows.bias = floats(bias, buffers);
+      windows.finish = result.finish(buffers);
       for (std::int64_t row = first; row < last; ++row) {
         windows.x = floats(x, buffers) + (row / height * x.layout.strides[0]);
-        windows.y = floats(y, buffers) + (row / height * y.layout.strides[0]);
+        windows.y = result.at(buffers, row / height * height * width, 0);
         simd::slide_windows(windows, row % height);
+        result.complete(buffers, {row * width, 0}, {width, geometry.channels});
       }
-      if (rest)
-        rest->run_block(buffers, {first * width, 0}, {(last - first) * width, geometry.channels});
     });
   };
-  lowering.emit(launch(run), {x, weights, bias}, {y});
+  result.emit(lowering, run, {x, weights});
 }
 
 void lower_max_pool_gradient(const Call& call, Lowering& lowering) {

@@ -16,11 +16,17 @@ template <class Function, std::size_t... I>
 HWY_INLINE void map_rows(const Rows* operands, Rows result, std::int64_t rows, std::int64_t columns,
                          std::index_sequence<I...> /*arity*/) {
   const std::array<Rows, sizeof...(I)> in{operands[I]...};
-  if (result.step == columns && ((in[I].step == columns) && ...)) columns *= std::exchange(rows, 1);
+  const std::array<std::int64_t, sizeof...(I)> moving{(in[I].is_uniform ? 0 : ~0)...};
+  if (result.step == columns && ((in[I].step == columns || in[I].is_uniform) && ...))
+    columns *= std::exchange(rows, 1);
   for (std::int64_t row = 0; row < rows; ++row) {
     for_each_vector(columns, [&](auto part) HWY_ATTR {
-      part.store(Function{}(part.load(in[I].data + (row * in[I].step))...),
-                 result.data + (row * result.step));
+      const auto load = [&](std::size_t i) HWY_ATTR {
+        auto own = part;
+        own.at &= moving[i];
+        return own.load(in[i].data + (row * in[i].step));
+      };
+      part.store(Function{}(load(I)...), result.data + (row * result.step));
     });
   }
 }
@@ -64,8 +70,7 @@ Map find(std::string_view op_name) {
       row<1>("tanh", [](auto a) HWY_ATTR { return tanh(a); }),
       row<1>("erf", [](auto a) HWY_ATTR { return erf(a); }),
       row<1>("relu", [](auto a) HWY_ATTR { return at_least(a, all(0)); }),
-      row<2>("relu_gradient",
-             [](auto a, auto b) HWY_ATTR { return hn::IfThenZeroElse(hn::Le(a, all(0)), b); }),
+      row<2>("relu_gradient", [](auto a, auto b) HWY_ATTR { return where_positive(a, b); }),
       row<1>("sigmoid", [](auto a) HWY_ATTR { return sigmoid(a); }),
       row<1>("silu", [](auto a) HWY_ATTR { return hn::Div(a, hn::Add(all(1), exp(hn::Neg(a)))); }),
       row<1>("gelu", [](auto a) HWY_ATTR { return gelu(a); }),
@@ -91,31 +96,69 @@ void fill(const Rows* source, Rows result, std::int64_t rows, std::int64_t colum
   }
 }
 
-/// By blocks of 4 x 4, which every instruction set can shuffle.
+HWY_FLATTEN void add_up(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
+  constexpr int ways = 4;
+  const Rows in = *source;
+  for_each_vector(columns, [&](auto part) HWY_ATTR {
+    std::array sums{all(0), all(0), all(0), all(0)};
+    for (std::int64_t row = 0; row < rows; row += ways) {
+      unrolled<ways>([&](auto i) HWY_ATTR {
+        if (row + i < rows) sums[i] = hn::Add(sums[i], part.load(in.data + ((row + i) * in.step)));
+      });
+    }
+    part.store(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])), result.data);
+  });
+}
+
+#if HWY_TARGET != HWY_SCALAR
+/// Four floats from every fourth row, for as many rows as fill the vector.
+template <class D>
+HWY_INLINE hn::Vec<D> load_fours(D tag, const float* first, std::int64_t step) {
+  constexpr std::int64_t count = hn::MaxLanes(D());
+  if constexpr (count == 4) {
+    return hn::LoadU(tag, first);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(tag, load_fours(half, first + (count / 2 * step), step),
+                       load_fours(half, first, step));
+  }
+}
+
+/// Makes a vector's width of the result's first `rows`, a multiple of four. Every instruction set
+/// can shuffle within blocks of four floats.
+template <class D>
+HWY_INLINE void transpose_strip(D tag, Rows in, Rows result, std::int64_t rows) {
+  for (std::int64_t i = 0; i < rows; i += 4) {
+    const auto line = [&](int k) HWY_ATTR {
+      return load_fours(tag, in.data + (k * in.step) + i, in.step);
+    };
+    const auto store_pair = [&](auto even, auto odd, std::int64_t row) HWY_ATTR {
+      hn::StoreU(hn::InterleaveLower(tag, even, odd), tag, result.data + (row * result.step));
+      hn::StoreU(hn::InterleaveUpper(tag, even, odd), tag, result.data + ((row + 1) * result.step));
+    };
+    const std::array lines{line(0), line(1), line(2), line(3)};
+    store_pair(hn::InterleaveLower(tag, lines[0], lines[2]),
+               hn::InterleaveLower(tag, lines[1], lines[3]), i);
+    store_pair(hn::InterleaveUpper(tag, lines[0], lines[2]),
+               hn::InterleaveUpper(tag, lines[1], lines[3]), i + 2);
+  }
+}
+#endif
+
 void transpose(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
   const Rows in = *source;
   std::int64_t block_rows = 0;
   std::int64_t block_columns = 0;
 #if HWY_TARGET != HWY_SCALAR
-  constexpr hn::Full128<float> four;
   block_rows = rows / 4 * 4;
-  block_columns = columns / 4 * 4;
-  for (std::int64_t j = 0; j < block_columns; j += 4) {
-    for (std::int64_t i = 0; i < block_rows; i += 4) {
-      const auto line = [&](int k)
-                            HWY_ATTR { return hn::LoadU(four, in.data + ((j + k) * in.step) + i); };
-      float* out = result.data + (i * result.step) + j;
-      const auto store_pair = [&](auto even, auto odd, float* first) HWY_ATTR {
-        hn::StoreU(hn::InterleaveLower(four, even, odd), four, first);
-        hn::StoreU(hn::InterleaveUpper(four, even, odd), four, first + result.step);
-      };
-      const std::array lines{line(0), line(1), line(2), line(3)};
-      store_pair(hn::InterleaveLower(four, lines[0], lines[2]),
-                 hn::InterleaveLower(four, lines[1], lines[3]), out);
-      store_pair(hn::InterleaveUpper(four, lines[0], lines[2]),
-                 hn::InterleaveUpper(four, lines[1], lines[3]), out + (2 * result.step));
-    }
-  }
+  const auto in_strips = [&](auto tag) HWY_ATTR {
+    const std::int64_t width = hn::Lanes(tag);
+    for (std::int64_t& j = block_columns; j + width <= columns; j += width)
+      transpose_strip(tag, {in.data + (j * in.step), in.step}, {result.data + j, result.step},
+                      block_rows);
+  };
+  in_strips(d);
+  in_strips(hn::Full128<float>());
 #endif
   const auto move = [&](std::int64_t i, std::int64_t j) {
     result.data[(i * result.step) + j] = in.data[(j * in.step) + i];
@@ -137,6 +180,7 @@ namespace plait::cpu::simd {
 
 HWY_EXPORT(find);
 HWY_EXPORT(copy);
+HWY_EXPORT(add_up);
 HWY_EXPORT(fill);
 HWY_EXPORT(transpose);
 
@@ -147,6 +191,9 @@ void copy_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t 
 }
 void transpose_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
   HWY_DYNAMIC_DISPATCH(transpose)(source, result, rows, columns);
+}
+void add_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(add_up)(source, result, rows, columns);
 }
 void fill_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
   HWY_DYNAMIC_DISPATCH(fill)(source, result, rows, columns);

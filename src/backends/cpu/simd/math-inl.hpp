@@ -29,8 +29,19 @@ HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
   return y;
 }
 
-HWY_INLINE Vector power_of_two(hn::Vec<decltype(d_int)> n) {
-  return hn::BitCast(d, hn::ShiftLeft<mantissa_bits>(hn::Add(n, hn::Set(d_int, exponent_bias))));
+/// y · 2ⁿ, for a whole n from -126 to 128.
+HWY_INLINE Vector scaled(Vector y, Vector n) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return {_mm512_scalef_ps(y.raw, n.raw)};
+#else
+  const auto power_of_two = [](auto k) HWY_ATTR {
+    return hn::BitCast(d, hn::ShiftLeft<mantissa_bits>(hn::Add(k, hn::Set(d_int, exponent_bias))));
+  };
+  // 2¹²⁸ is not a float, so the scale comes in two halves.
+  const auto whole = hn::ConvertTo(d_int, n);
+  const auto half = hn::ShiftRight<1>(whole);
+  return hn::Mul(hn::Mul(y, power_of_two(half)), power_of_two(hn::Sub(whole, half)));
+#endif
 }
 
 /// Results too small to be normal floats are zero, which spares the slow path of most processors.
@@ -43,11 +54,7 @@ HWY_INLINE Vector exp(Vector x) {
   // On |r| ≤ ln 2 / 2.
   const Vector y = polynomial(r, 0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F,
                               0.49999994F, 1.0F, 1.0F);
-  // 2¹²⁸ is not a float, so the scale comes in two halves.
-  const auto whole = hn::ConvertTo(d_int, n);
-  const auto half = hn::ShiftRight<1>(whole);
-  return hn::IfThenZeroElse(hn::Lt(x, all(lowest)), hn::Mul(hn::Mul(y, power_of_two(half)),
-                                                            power_of_two(hn::Sub(whole, half))));
+  return hn::IfThenZeroElse(hn::Lt(x, all(lowest)), scaled(y, n));
 }
 
 HWY_INLINE Vector log(Vector x) {

@@ -30,7 +30,21 @@ struct Block {
   std::int64_t upcoming_step;
 };
 
-template <int Rows, int Vectors>
+constexpr bool has_avx512 = HWY_ARCH_X86 && lanes == 16;
+
+template <Words Kind>
+HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (Kind == Words::bfloat16_pairs) {
+    // Highway does not know it, and the intrinsic would need a target of its own.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(a, b, sum);
+}
+
+template <Words Kind, int Rows, int Vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, std::int64_t row,
                                             const Block& block) {
   const Partial last{(Vectors - 1) * lanes, p.columns - ((Vectors - 1) * lanes)};
@@ -47,20 +61,20 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, std::int64_t row,
     unrolled<Vectors>([&](auto v) HWY_ATTR { sums[i][v] = all(0); });
   });
 
-  const float* b = p.b + (block.first * Vectors * lanes);
+  const std::int64_t b_step = p.b_step;
+  const float* b = p.b + (block.first * b_step);
   const std::byte* upcoming = block.upcoming;
   const std::int64_t upcoming_step = block.upcoming_step;
   const std::int64_t* offset = p.depth_offsets + block.first;
-  for (const std::int64_t* end = offset + block.depth; offset != end;
-       ++offset, b += Vectors * lanes) {
+  for (const std::int64_t* end = offset + block.depth; offset != end; ++offset, b += b_step) {
     std::array<Vector, Vectors> terms;
     unrolled<Vectors>([&](auto v) HWY_ATTR { terms[v] = hn::LoadU(d, b + (v * lanes)); });
     __builtin_prefetch(upcoming, 0, 2);
     upcoming += upcoming_step;
     unrolled<Rows>([&](auto i) HWY_ATTR {
       const Vector factor = all(a[i][*offset]);
-      unrolled<Vectors>([&](auto v)
-                            HWY_ATTR { sums[i][v] = hn::MulAdd(factor, terms[v], sums[i][v]); });
+      unrolled<Vectors>(
+          [&](auto v) HWY_ATTR { sums[i][v] = accumulate<Kind>(factor, terms[v], sums[i][v]); });
     });
   }
 
@@ -75,22 +89,25 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, std::int64_t row,
   };
   if (block.first > 0) add(c, step);
   if (block.first + block.depth == p.depth) {
-    if (p.bias != nullptr) add(p.bias, 0);
-    if (p.residual != nullptr) add(p.residual + (row * step), step);
-    if (p.lowest != -infinity)
-      each([bound = all(p.lowest)](Vector& sum, int, int) HWY_ATTR { sum = at_least(sum, bound); });
-    if (p.highest != infinity)
-      each([bound = all(p.highest)](Vector& sum, int, int) HWY_ATTR { sum = at_most(sum, bound); });
+    const Finish& f = p.finish;
+    if (f.bias != nullptr) add(f.bias, 0);
+    if (f.residual != nullptr) add(f.residual + (row * f.residual_step), f.residual_step);
+    if (f.lowest != -infinity)
+      each([bound = all(f.lowest)](Vector& sum, int, int) HWY_ATTR { sum = at_least(sum, bound); });
+    if (f.highest != infinity)
+      each([bound = all(f.highest)](Vector& sum, int, int) HWY_ATTR { sum = at_most(sum, bound); });
   }
   each([&](Vector sum, int i, int v) HWY_ATTR {
     v + 1 < Vectors ? Whole{v * lanes}.store(sum, c + (i * step)) : last.store(sum, c + (i * step));
   });
 }
 
+template <Words Kind>
 constexpr auto tiles = []<std::size_t... I>(std::index_sequence<I...>) {
-  return std::array{multiply_tile<(I % tile_rows) + 1, (I / tile_rows) + 1>...};
+  return std::array{multiply_tile<Kind, (I % tile_rows) + 1, (I / tile_rows) + 1>...};
 }(std::make_index_sequence<tile_rows * most_vectors>{});
 
+template <Words Kind>
 void multiply(const Product& p) {
   const std::int64_t vectors = ceil_div(p.columns, lanes);
   const std::int64_t line_bytes = vectors * lanes * std::int64_t{sizeof(float)};
@@ -106,14 +123,26 @@ void multiply(const Product& p) {
     for (std::int64_t row = 0, left = tile_count; left > 0; --left) {
       const std::int64_t height =
           p.rows - row > left * (tile_rows - 1) ? tile_rows : ceil_div(p.rows - row, left);
-      tiles[((vectors - 1) * tile_rows) + height - 1](p, row, block);
+      tiles<Kind>[((vectors - 1) * tile_rows) + height - 1](p, row, block);
       row += height;
       block.upcoming += block.depth * block.upcoming_step;
     }
   }
 }
 
-ProductKernel describe() { return {lanes, tile_rows, most_vectors, multiply}; }
+ProductKernel describe(Words words) {
+  constexpr Words pairs = has_avx512 ? Words::bfloat16_pairs : Words::floats;
+  return {lanes, tile_rows, most_vectors,
+          words == Words::floats ? multiply<Words::floats> : multiply<pairs>};
+}
+
+bool has_pairs() {
+#if HWY_ARCH_X86
+  return has_avx512 && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
 
 }  // namespace
 }  // namespace plait::cpu::simd::HWY_NAMESPACE
@@ -123,8 +152,10 @@ HWY_AFTER_NAMESPACE();
 namespace plait::cpu::simd {
 
 HWY_EXPORT(describe);
+HWY_EXPORT(has_pairs);
 
-ProductKernel best_product_kernel() { return HWY_DYNAMIC_DISPATCH(describe)(); }
+bool multiplies_pairs() { return HWY_DYNAMIC_DISPATCH(has_pairs)(); }
+ProductKernel best_product_kernel(Words words) { return HWY_DYNAMIC_DISPATCH(describe)(words); }
 
 }  // namespace plait::cpu::simd
 #endif

@@ -8,7 +8,8 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
+
+#include "backends/cpu/simd/finish.hpp"
 
 namespace plait::cpu::simd {
 
@@ -17,19 +18,16 @@ struct Product {
   const float* a = nullptr;
   const std::int64_t* row_offsets = nullptr;
   const std::int64_t* depth_offsets = nullptr;
-  /// [depth][columns, rounded up to whole vectors], aligned.
+  /// [depth][columns, rounded up to whole vectors]
   const float* b = nullptr;
   float* c = nullptr;
   std::int64_t c_step = 0;
   std::int64_t rows = 0;
+  Finish finish{};
+  /// From one row of `b` to the next.
+  std::int64_t b_step = 0;
   std::int64_t depth = 0;
   std::int64_t columns = 0;
-
-  /// The result is clamp(product + bias + residual). The residual lies as `c` does.
-  const float* bias = nullptr;
-  const float* residual = nullptr;
-  float lowest = -std::numeric_limits<float>::infinity();
-  float highest = std::numeric_limits<float>::infinity();
 };
 
 /// The kernel of one instruction set. Panels that are packed for it suit no other.
@@ -41,6 +39,11 @@ struct ProductKernel {
   void (*run)(const Product&);
 };
 
-ProductKernel best_product_kernel();
+/// What each 32 bits of both operands hold. The depth counts such words.
+enum class Words : std::uint8_t { floats, bfloat16_pairs };
+
+/// Whether this processor has an instruction for pairs. Without one, no kernel takes them.
+bool multiplies_pairs();
+ProductKernel best_product_kernel(Words words);
 
 }  // namespace plait::cpu::simd

@@ -113,6 +113,11 @@ HWY_INLINE Vector minimum(Vector a, Vector b) {
   return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b);
 }
 
+/// The gradient of a ReLU.
+HWY_INLINE Vector where_positive(Vector x, Vector dy) {
+  return hn::IfThenZeroElse(hn::Le(x, all(0)), dy);
+}
+
 HWY_INLINE float sum_of(Vector x) { return hn::GetLane(hn::SumOfLanes(d, x)); }
 
 }  // namespace plait::cpu::simd::HWY_NAMESPACE

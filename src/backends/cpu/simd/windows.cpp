@@ -22,15 +22,29 @@ struct Run {
   float share;
 };
 
+/// Finishes and stores the first `count`.
+template <std::size_t Pixels, class Part>
+HWY_INLINE void store_pixels(const Windows& w, const std::array<Vector, Pixels>& totals,
+                             std::int64_t count, Part part, float* y) {
+  const Vector bias = w.finish.bias != nullptr ? part.load(w.finish.bias) : all(0);
+  const Vector lowest = all(w.finish.lowest);
+  const Vector highest = all(w.finish.highest);
+  const std::int64_t step = w.y_step;
+  unrolled<Pixels>([&](auto p) HWY_ATTR {
+    if (p < count)
+      part.store(at_most(at_least(hn::Add(totals[p], bias), lowest), highest), y + (p * step));
+  });
+}
+
 /// `Pixels` windows share each load of a weight, and with `Vectors` make enough sums to fill the
 /// pipeline.
 template <WindowKind Kind, int Pixels, int Vectors, class Part>
 HWY_INLINE void slide_block(const Run& run, Part part) {
   const Windows& w = run.windows;
   const std::int64_t channels = w.channels;
-  const std::int64_t pixel_step = w.horizontal.stride * channels;
-  const std::int64_t column_step = w.horizontal.dilation * channels;
-  const std::int64_t row_step = w.vertical.dilation * w.horizontal.input * channels;
+  const std::int64_t pixel_step = w.horizontal.stride * w.x_step;
+  const std::int64_t column_step = w.horizontal.dilation * w.x_step;
+  const std::int64_t row_step = w.vertical.dilation * w.horizontal.input * w.x_step;
 
   std::array<std::array<Vector, Pixels>, Vectors> totals;
   unrolled<Vectors>([&](auto v) HWY_ATTR {
@@ -54,14 +68,10 @@ HWY_INLINE void slide_block(const Run& run, Part part) {
       });
     }
   }
-  const Vector lowest = all(w.lowest);
-  const Vector highest = all(w.highest);
   unrolled<Vectors>([&](auto v) HWY_ATTR {
-    const Vector bias = w.bias != nullptr ? part.load(w.bias + (v * lanes)) : all(0);
-    unrolled<Pixels>([&](auto p) HWY_ATTR {
-      part.store(at_most(at_least(hn::Add(totals[v][p], bias), lowest), highest),
-                 run.y + (p * channels) + (v * lanes));
-    });
+    Part own = part;
+    own.at += v * lanes;
+    store_pixels(w, totals[v], Pixels, own, run.y);
   });
 }
 
@@ -92,9 +102,9 @@ void slide_row(const Windows& w, std::int64_t row) {
         padded ? down.taps(row, true).count() * across.taps(column, true).count()
                : rows.count() * columns.count();
     const Run run{w,
-                  w.x + (((top * across.input) + left) * w.channels),
+                  w.x + (((top * across.input) + left) * w.x_step),
                   ((rows.first * across.size) + columns.first) * w.channels,
-                  w.y + (((row * across.output) + column) * w.channels),
+                  w.y + (((row * across.output) + column) * w.y_step),
                   rows.count(),
                   columns.count(),
                   Kind == WindowKind::mean ? 1 / static_cast<float>(count) : 1};
@@ -110,9 +120,59 @@ void slide_row(const Windows& w, std::int64_t row) {
   }
 }
 
+/// A depthwise convolution of a known width. A strip of neighbouring windows loads each pixel once,
+/// and adds it to all the windows that hold it.
+template <int Size, int Stride>
+HWY_FLATTEN void convolve_row(const Windows& windows, std::int64_t row) {
+  // With a row of 7 weights and a pixel, their sums fill 16 registers.
+  constexpr int strip = 8;
+  const Windows w = windows;
+  const WindowAxis::Taps rows = w.vertical.taps(row);
+  const std::int64_t width = w.horizontal.input;
+  for (std::int64_t column = 0; column < w.horizontal.output; column += strip) {
+    const std::int64_t left = w.horizontal.position(column, 0);
+    for_each_vector(w.channels, [&](auto part) HWY_ATTR {
+      std::array<Vector, strip> totals;
+      unrolled<strip>([&](auto p) HWY_ATTR { totals[p] = all(0); });
+      for (std::int64_t i = rows.first; i < rows.last; ++i) {
+        std::array<Vector, Size> weights;
+        unrolled<Size>([&](auto tap) HWY_ATTR {
+          weights[tap] = part.load(w.weights + (((i * Size) + tap) * w.channels));
+        });
+        std::int64_t at = ((w.vertical.position(row, i) * width) + left) * w.x_step;
+        unrolled<((strip - 1) * Stride) + Size>([&](auto j) HWY_ATTR {
+          if (HWY_LIKELY(static_cast<std::uint64_t>(left + j) < width)) {
+            const Vector pixel = part.load(w.x + at);
+            unrolled<strip>([&](auto p) HWY_ATTR {
+              constexpr int tap = decltype(j)::value - (decltype(p)::value * Stride);
+              if constexpr (tap >= 0 && tap < Size)
+                totals[p] = hn::MulAdd(pixel, weights[tap], totals[p]);
+            });
+          }
+          at += w.x_step;
+        });
+      }
+      store_pixels(w, totals, w.horizontal.output - column, part,
+                   w.y + (((row * w.horizontal.output) + column) * w.y_step));
+    });
+  }
+}
+
+auto* convolution_for(const WindowAxis& axis) {
+  const auto is = [&](int size, int stride) {
+    return axis.size == size && axis.stride == stride && axis.dilation == 1;
+  };
+  if (is(3, 1)) return convolve_row<3, 1>;
+  if (is(3, 2)) return convolve_row<3, 2>;
+  if (is(5, 1)) return convolve_row<5, 1>;
+  if (is(5, 2)) return convolve_row<5, 2>;
+  if (is(7, 1)) return convolve_row<7, 1>;
+  return slide_row<WindowKind::weighted>;
+}
+
 void slide(const Windows& windows, std::int64_t row) {
   auto* kernel = slide_row<WindowKind::mean>;
-  if (windows.kind == WindowKind::weighted) kernel = slide_row<WindowKind::weighted>;
+  if (windows.kind == WindowKind::weighted) kernel = convolution_for(windows.horizontal);
   if (windows.kind == WindowKind::maximum) kernel = slide_row<WindowKind::maximum>;
   kernel(windows, row);
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
+#include "backends/cpu/simd/finish.hpp"
 #include "ops/window.hpp"
 
 namespace plait::cpu::simd {
@@ -18,12 +18,13 @@ struct Windows {
   std::int64_t channels = 0;
   const float* x = nullptr;
   float* y = nullptr;
+  /// From one pixel to the next.
+  std::int64_t x_step = channels;
+  std::int64_t y_step = channels;
   /// [height][width][channels]
   const float* weights = nullptr;
-  /// The result is clamp(window + bias). The bias may be null.
-  const float* bias = nullptr;
-  float lowest = -std::numeric_limits<float>::infinity();
-  float highest = std::numeric_limits<float>::infinity();
+  /// It has no residual.
+  Finish finish{};
 };
 
 /// Computes one row of the result.

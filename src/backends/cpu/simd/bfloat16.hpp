@@ -1,0 +1,16 @@
+// Conversions between float32 and bfloat16, which round to the nearest and keep a NaN.
+#pragma once
+
+#include <cstdint>
+
+namespace plait::cpu::simd {
+
+void narrow(const float* source, std::uint16_t* destination, std::int64_t count);
+void widen(const std::uint16_t* source, float* destination, std::int64_t count);
+/// narrow(), for the operand of a product on a processor that multiplies_pairs(). It takes
+/// subnormal numbers for zero, as the product would.
+void make_pairs(const float* source, float* pairs, std::int64_t words);
+/// Makes each word of `pairs` of one element of `low` and one of `high`.
+void pair_up(const float* low, const float* high, float* pairs, std::int64_t count);
+
+}  // namespace plait::cpu::simd

@@ -1,0 +1,55 @@
+// A machine with one register of several vectors, for plain arithmetic. Such ops take less time
+// than storing their results would, so a chain of them keeps its value in the register.
+#pragma once
+
+#include <span>
+
+#include "backends/cpu/simd/maps.hpp"
+
+namespace plait::cpu::simd {
+
+/// The floats that the register holds on any instruction set.
+inline constexpr std::int64_t chain_width = 8 * most_lanes;
+
+struct Link {
+  enum class Code : std::uint8_t {
+    load,
+    store,
+    add,
+    subtract,
+    multiply,
+    divide,
+    maximum,
+    minimum,
+    relu_gradient,
+    square,
+    sqrt,
+    relu,
+  };
+
+  Code code;
+  /// Whether the register is the second operand, and not the first.
+  bool is_swapped = false;
+  /// Which of the streams is the other.
+  int stream = 0;
+};
+
+struct Stream {
+  enum class Kind : std::uint8_t {
+    /// A matrix whose columns are adjacent.
+    matrix,
+    /// One number for each row.
+    column,
+    /// Room for the register.
+    spill,
+  };
+
+  Kind kind;
+  float* data;
+  std::int64_t row_step;
+};
+
+void run_chain(std::span<const Link> links, const Stream* streams, std::int64_t rows,
+               std::int64_t columns);
+
+}  // namespace plait::cpu::simd

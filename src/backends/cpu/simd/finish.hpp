@@ -1,0 +1,27 @@
+// What a kernel does to its sums while they are in registers.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace plait::cpu::simd {
+
+/// The result is clamp(sums + bias + residual). Either term may be null.
+struct Finish {
+  /// One for each column.
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  /// From one of its rows to the next.
+  std::int64_t residual_step = 0;
+  float lowest = -std::numeric_limits<float>::infinity();
+  float highest = std::numeric_limits<float>::infinity();
+
+  /// The same for the block that starts there.
+  [[nodiscard]] Finish at(std::int64_t row, std::int64_t column) const {
+    return {bias != nullptr ? bias + column : nullptr,
+            residual != nullptr ? residual + (row * residual_step) + column : nullptr,
+            residual_step, lowest, highest};
+  }
+};
+
+}  // namespace plait::cpu::simd

@@ -1,0 +1,121 @@
+// The gradient of the transformed filters is, at each point, the product of the transformed image
+// and the transformed gradient, summed over all tiles. A task does that for a block of channels, a
+// panel of filters and a share of the tiles, and transforms its sums back into taps.
+#include "backends/cpu/memory.hpp"
+#include "backends/cpu/panels.hpp"
+#include "backends/cpu/threads.hpp"
+#include "backends/cpu/tile.hpp"
+#include "backends/cpu/winograd.hpp"
+#include "ops/support.hpp"
+
+namespace plait::cpu {
+namespace {
+
+/// The depth of a product: enough to pay for loading and storing its sums.
+constexpr std::int64_t tiles_at_once = 64;
+/// The rows of a product: enough to pay for transforming the gradient once for each block.
+constexpr std::int64_t most_channels = 128;
+/// Enough for any number of threads to share evenly. It is fixed, since it sizes memory.
+constexpr std::int64_t wanted_tasks = 16;
+
+struct WeightGradient {
+  Tiling tiling;
+  Rows x;
+  Rows dy;
+
+  std::int64_t channels = x.shape[1];
+  Panels panels{tiles_at_once, dy.shape[1]};
+  std::int64_t block = std::min(round_up(channels, PointMatrices::line), most_channels);
+  std::int64_t blocks = ceil_div(channels, block);
+  std::int64_t shares = std::min(ceil_div(wanted_tasks, blocks* panels.count()),
+                                 ceil_div(tiling.count(), 2 * tiles_at_once));
+  /// [shares, filters, channels, 3, 3]
+  Operand sums{};
+  PointMatrices inputs{tiling.kernel().points(), block};
+  std::vector<std::int64_t> row_offsets = offsets_of({block}, {{1}});
+  std::vector<std::int64_t> depth_offsets = offsets_of({tiles_at_once}, {{inputs.row_step()}});
+  std::vector<float> zeros = std::vector<float>(std::max(block, Panels::widest));
+
+  void operator()(Buffers buffers) const {
+    parallel_for(shares * panels.count() * blocks, [&](std::int64_t task) {
+      const std::int64_t first = task % blocks * block;
+      run_task(buffers, task / blocks / panels.count(), {first, std::min(first + block, channels)},
+               task / blocks % panels.count());
+    });
+  }
+
+  void run_task(Buffers buffers, std::int64_t share, Range own, std::int64_t panel) const {
+    const simd::WinogradKernel& kernel = tiling.kernel();
+    const std::int64_t column = panels.first_column(panel);
+    const std::int64_t columns = panels.columns_in(panel);
+    // The totals have the same columns, and a row for each channel.
+    const PointMatrices gradients(kernel.points(), columns);
+    const std::int64_t step = gradients.row_step();
+    float* const input =
+        thread_floats((tiles_at_once * (inputs.row_step() + step)) + (own.size() * step));
+    float* const gradient = input + (tiles_at_once * inputs.row_step());
+    float* const total = gradient + (tiles_at_once * step);
+    if (columns < gradients.width()) std::fill(gradient, total, 0.0F);
+
+    const Range tiles = part_of(tiling.count(), share, shares);
+    for (std::int64_t first = tiles.first; first < tiles.last; first += tiles_at_once) {
+      const std::int64_t depth = std::min(tiles_at_once, tiles.last - first);
+      for (std::int64_t i = 0; i < depth; ++i) {
+        kernel.image(tiling.inputs(first + i, floats(x, buffers) + own.first, x.step, zeros.data()),
+                     inputs.row(input, i), own.size());
+        kernel.result_gradient(tiling.outputs<const float>(first + i, floats(dy, buffers) + column,
+                                                           dy.step, zeros.data()),
+                               gradients.row(gradient, i), columns);
+      }
+      for (int point = 0; point < kernel.points(); ++point) {
+        float* const c = total + (point * gradients.width());
+        panels.kernel().run(
+            {.a = input + (point * inputs.width()),
+             .row_offsets = row_offsets.data(),
+             .depth_offsets = depth_offsets.data(),
+             .b = gradient + (point * gradients.width()),
+             .c = c,
+             .c_step = step,
+             .rows = own.size(),
+             .finish = {.residual = first > tiles.first ? c : nullptr, .residual_step = step},
+             .b_step = step,
+             .depth = depth,
+             .columns = columns});
+      }
+    }
+
+    std::array<std::array<float, Panels::widest>, filter_taps> taps;
+    simd::Destinations to{};
+    for (int tap = 0; tap < filter_taps; ++tap) to[tap] = taps[tap].data();
+    for (std::int64_t i = 0; i < own.size(); ++i) {
+      kernel.filter_gradient(gradients.row<const float>(total, i), to, columns);
+      for (std::int64_t j = 0; j < columns; ++j) {
+        const std::int64_t filter = (share * panels.columns()) + column + j;
+        float* out = floats(sums, buffers) + (((filter * channels) + own.first + i) * filter_taps);
+        for (const auto& tap : taps) *out++ = tap[j];
+      }
+    }
+  }
+};
+
+}  // namespace
+
+void lower_winograd_weight_gradient(const Call& call, const Tiling& tiling, Lowering& lowering) {
+  WeightGradient gradient{tiling, read_rows(lowering, call.input(0), channels_last(4)),
+                          read_rows(lowering, call.input(1), channels_last(4))};
+  const std::int64_t size = call.output().size();
+  const std::int64_t shares = gradient.shares;
+  const Operand dw = lowering.write(call.output(), real, row_major(4));
+  const Operand sums = gradient.sums = shares > 1 ? lowering.scratch({shares, size}, real) : dw;
+  const auto run = [=](Buffers buffers) {
+    gradient(buffers);
+    if (shares == 1) return;
+    parallel_stretches(size, shares, [&](std::int64_t first, std::int64_t last) {
+      sum_rows(floats(sums, buffers) + first, size, {shares, last - first},
+               floats(dw, buffers) + first);
+    });
+  };
+  lowering.emit(launch(run), {gradient.x, gradient.dy}, {sums, dw});
+}
+
+}  // namespace plait::cpu
