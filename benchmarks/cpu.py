@@ -1,29 +1,44 @@
-"""Inference on the CPU, against ONNX Runtime. Prints a Markdown table.
+"""Inference on the CPU, against ONNX Runtime and OpenVINO. Prints a Markdown table.
 
-python benchmarks/cpu.py [MODEL...] [--threads 2] [--batch 1] [--turns 15]
+    python benchmarks/cpu.py [MODEL...] [--threads 2] [--batch 1] [--turns 15] [--avx2]
+
+The share of the peak counts a convolution's multiplications as its definition does, so an algorithm
+that needs fewer can pass 100%.
 """
 
 import argparse
 import multiprocessing
+import os
+import statistics
+import sys
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+import peak
 import turns
 import zoo
 
-MODELS = ["resnet50", "mobilenet_v3_small", "bert_base", "minilm"]
+MODELS = [
+    *("resnet18", "resnet50", "densenet121"),
+    *("mobilenet_v3_small", "efficientnet_b0", "shufflenet_v2_x1_5"),
+    *("convnext_tiny", "vit_b_16", "bert_base"),
+]
 TOLERANCE = 1e-4
 
+Ready = tuple[NDArray[Any], turns.Turn]
 
-def with_plait(path: Path, inputs: zoo.Inputs, threads: int) -> tuple[NDArray[Any], turns.Turn]:
+
+def with_plait(path: Path, inputs: zoo.Inputs, threads: int, dtype: str = "float32") -> Ready:
     import plait
 
     plait.set_num_threads(threads)
-    model = plait.load(path, device="cpu")
+    model = plait.load(path, device="cpu", dtype=dtype)
     name = model.outputs[0].name
 
     def call() -> NDArray[Any]:
@@ -33,9 +48,7 @@ def with_plait(path: Path, inputs: zoo.Inputs, threads: int) -> tuple[NDArray[An
     return call(), turns.repeating(call)
 
 
-def with_onnxruntime(
-    path: Path, inputs: zoo.Inputs, threads: int
-) -> tuple[NDArray[Any], turns.Turn]:
+def with_onnxruntime(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -45,29 +58,66 @@ def with_onnxruntime(
     return call()[0], turns.repeating(call)
 
 
-def exported(name: str) -> Path:
-    return zoo.MODELS[name].onnx()
+def with_openvino(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:
+    # Importing OpenVINO would report to its makers.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    # It is faster with fixed shapes, and would choose bfloat16 if it were not told.
+    model.reshape({name: list(value.shape) for name, value in inputs.items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    call = partial(request.infer, inputs, share_inputs=True)
+    return call()[0], turns.repeating(call)
+
+
+def apart(function: Callable[[Any], Any], arguments: list[Any]) -> list[Any]:
+    """Maps in another process, since PyTorch's threads must be gone before the timing."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.map(function, arguments)
+
+
+def exported(names: list[str]) -> list[tuple[zoo.Entry, Path]]:
+    entries = [zoo.MODELS[name] for name in names]
+    return list(zip(entries, apart(zoo.Entry.onnx, entries), strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--avx2", action="store_true", help="ONNX Runtime cannot be held to it")
     options = turns.parse_options(parser, zoo.MODELS, MODELS)
+    if options.avx2:
+        os.environ.update(PLAIT_NO_AVX512="1", ONEDNN_MAX_CPU_ISA="AVX2")
 
-    # Exporting starts PyTorch's threads, which must be gone before the timing.
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        paths = pool.map(exported, options.models)
-
-    turns.print_header("Inference", "ONNX Runtime", version("onnxruntime"), options)
-    for name, path in zip(options.models, paths, strict=True):
-        entry = zoo.MODELS[name]
-        inputs = entry.inputs(options.batch)
-        job = (path, inputs, options.threads)
-        cells = turns.compare(
-            partial(with_plait, *job), partial(with_onnxruntime, *job), options.turns, TOLERANCE
-        )
-        shape = next(iter(inputs.values())).shape
-        turns.print_row(entry.title, "x".join(map(str, shape)), *cells)
+    models = exported(options.models)
+    work = apart(peak.flops_of, options.models)
+    rate = peak.flops_per_second(options.threads)
+    print(
+        f"Inference at batch {options.batch}, float32{', AVX2' * options.avx2}, {options.threads} "
+        f"threads with a peak of {rate / 1e9:.0f} GFLOP/s, "
+        f"against ONNX Runtime {version('onnxruntime')} and OpenVINO "
+        f"{version('openvino')}. Speed is the faster peer's time over plait's: the median of "
+        f"{options.turns} rounds, then the lowest and the highest.\n"
+    )
+    times_of = [f"{name}, ms" for name in ["plait", "ONNX Runtime", "OpenVINO"]]
+    turns.print_row("Model", *times_of, "Speed", "Spread", "Difference", "Share of the peak")
+    turns.print_row("---", *["---:"] * 7)
+    speeds = []
+    for (entry, path), flops in zip(models, work, strict=True):
+        job = (path, entry.inputs(options.batch), options.threads)
+        setups = [partial(each, *job) for each in (with_plait, with_onnxruntime, with_openvino)]
+        times, error = turns.race(setups, options.turns, TOLERANCE)
+        speeds.append(np.median(turns.speed_over_fastest(times)))
+        share = options.batch * flops / np.median(times[0]) / rate
+        turns.print_row(entry.title, *turns.cells_of(times, error), f"{share:.0%}")
+    print(f"\nThe geometric mean of the speeds is {statistics.geometric_mean(speeds):.2f}.\n")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
 python benchmarks/training.py [MODEL...] [--threads 2] [--turns 15]
 
 A step is the forward pass, cross-entropy, the backward pass and the update. Both runtimes start
-from the same weights, and the answer that is checked is the loss of the first steps.
+from the same weights, and the answer that is checked is the loss of the first steps. PyTorch
+has channels-last images and fused optimisers.
 """
 
 import argparse
@@ -46,12 +47,16 @@ def resnet18(nn: Any) -> Any:
     return torchvision.models.resnet18()
 
 
+def fastest(optim: Any) -> dict[str, bool]:
+    return {"fused": True} if optim.__name__ == "torch.optim" else {}
+
+
 def adam(optim: Any, parameters: Any) -> Any:
-    return optim.Adam(parameters, lr=LEARNING_RATE)
+    return optim.Adam(parameters, lr=LEARNING_RATE, **fastest(optim))
 
 
 def momentum(optim: Any, parameters: Any) -> Any:
-    return optim.SGD(parameters, lr=LEARNING_RATE, momentum=0.9)
+    return optim.SGD(parameters, lr=LEARNING_RATE, momentum=0.9, **fastest(optim))
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class Case:
 
 CASES = {
     "mlp": Case("MLP 784-128-10, Adam", mlp, adam, (128, 784)),
-    "cnn": Case("CNN, Adam", cnn, adam, (64, 1, 28, 28)),
+    "cnn": Case("CNN, Adam", cnn, adam, (128, 1, 28, 28)),
     "resnet18": Case("ResNet-18, SGD with momentum", resnet18, momentum, (16, 3, 224, 224)),
 }
 
@@ -110,7 +115,11 @@ def with_torch(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], t
     torch.set_num_threads(threads)
     network = case.network(torch.nn)
     network.load_state_dict(safetensors.torch.load_file(weights))
-    return started(partial(case.step(torch, network), *map(torch.from_numpy, case.batch())))
+    x, labels = map(torch.from_numpy, case.batch())
+    if x.ndim == 4:
+        network.to(memory_format=torch.channels_last)
+        x = x.to(memory_format=torch.channels_last)
+    return started(partial(case.step(torch, network), x, labels))
 
 
 def main() -> None:

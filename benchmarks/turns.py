@@ -1,7 +1,7 @@
 """Times plait against a peer on the CPU, fairly on a machine whose speed drifts.
 
 Each runtime has its own process, which is stopped outside its turn, so that its spinning threads
-take nothing from the other. Turns come in pairs, whose order alternates. A pair gives one ratio,
+take nothing from the other. Turns come in rounds, whose order rotates. A round gives one ratio,
 so a slow spell slows both sides of it alike.
 """
 
@@ -14,8 +14,8 @@ import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -98,24 +98,40 @@ def difference(answer: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.abs(answer - expected).max() / np.abs(expected).max())
 
 
-def compare(plait: Setup, peer: Setup, turns: int, tolerance: float) -> list[str]:
-    """The cells of a row: both times, plait's speed and its spread, the answers' difference."""
-    with contestant(plait) as ours, contestant(peer) as theirs:
-        error = difference(ours(), theirs())
+def race(setups: Sequence[Setup], turns: int, tolerance: float) -> tuple[NDArray[Any], float]:
+    """The seconds of each runtime in each round, and how far the first one's answer is off."""
+    with ExitStack() as stack:
+        runners = [stack.enter_context(contestant(setup)) for setup in setups]
+        ours, *theirs = (runner() for runner in runners)
+        error = max(difference(ours, answer) for answer in theirs)
         if not error <= tolerance:
             sys.exit(f"the answers differ by {error:.1e} of the largest")
-        times: dict[object, list[float]] = {ours: [], theirs: []}
-        for index in range(turns):
-            for turn in (ours, theirs) if index % 2 else (theirs, ours):
-                times[turn].append(turn())
-    speeds = np.divide(times[theirs], times[ours])
+        times = np.zeros((len(runners), turns))
+        for turn in range(turns):
+            for i in np.roll(range(len(runners)), turn + 1):
+                times[i, turn] = runners[i]()
+    return times, error
+
+
+def speed_over_fastest(times: NDArray[Any]) -> NDArray[Any]:
+    """The first runtime's in each round, against the peer whose median is the lowest."""
+    speeds: NDArray[Any] = min(times[1:], key=np.median) / times[0]
+    return speeds
+
+
+def cells_of(times: NDArray[Any], error: float) -> list[str]:
+    """All times, plait's speed and its spread, and the answers' difference."""
+    speeds = speed_over_fastest(times)
     return [
-        f"{np.median(times[ours]) * 1e3:.2f}",
-        f"{np.median(times[theirs]) * 1e3:.2f}",
+        *(f"{each * 1e3:.2f}" for each in np.median(times, 1)),
         f"{np.median(speeds):.2f}",
         f"{speeds.min():.2f} to {speeds.max():.2f}",
         f"{error:.0e}",
     ]
+
+
+def compare(plait: Setup, peer: Setup, turns: int, tolerance: float) -> list[str]:
+    return cells_of(*race([plait, peer], turns, tolerance))
 
 
 def print_row(*cells: str) -> None:

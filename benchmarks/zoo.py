@@ -34,6 +34,16 @@ Inputs = dict[str, NDArray[Any]]
 # Part of each file's path. Raise it when a recipe changes, so that old exports are not reused.
 REVISION = 1
 
+VISION = {
+    "resnet18": "ResNet-18",
+    "densenet121": "DenseNet-121",
+    "mobilenet_v3_small": "MobileNetV3-small",
+    "efficientnet_b0": "EfficientNet-B0",
+    "shufflenet_v2_x1_5": "ShuffleNet-v2 1.5x",
+    "convnext_tiny": "ConvNeXt-T",
+    "vit_b_16": "ViT-B/16",
+}
+
 MINILM_CONFIG = {
     "hidden_size": 384,
     "num_hidden_layers": 6,
@@ -111,10 +121,13 @@ def seeded_resnet50() -> nn.Module:
     return seeded(partial(timm.create_model, "resnet50"), images(batch=4, seed=1))
 
 
-def mobilenet_v3_small() -> nn.Module:
+def vision(name: str) -> nn.Module:
     import torchvision
 
-    return seeded(torchvision.models.mobilenet_v3_small, images(batch=8, seed=1))
+    module = seeded(partial(torchvision.models.get_model, name), images(batch=8, seed=1))
+    if name.startswith("vit"):
+        module.get_submodule("heads.head").reset_parameters()  # It starts as zeros.
+    return module
 
 
 def bert(attention: str = "sdpa", **config: Any) -> nn.Module:
@@ -129,11 +142,14 @@ def bert(attention: str = "sdpa", **config: Any) -> nn.Module:
     return by_position(model, tuple(tokens()))
 
 
-def minilm() -> nn.Module:
+def pretrained_encoder(repository: str) -> nn.Module:
     from transformers import AutoModel
 
-    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    return by_position(model, tuple(tokens()))
+    return by_position(AutoModel.from_pretrained(repository), tuple(tokens()))
+
+
+minilm = partial(pretrained_encoder, "sentence-transformers/all-MiniLM-L6-v2")
+pretrained_bert = partial(pretrained_encoder, "google-bert/bert-base-uncased")
 
 
 def run_torch(module: nn.Module, inputs: Inputs) -> NDArray[Any]:
@@ -215,8 +231,9 @@ MODELS = {
     for entry in [
         Entry("resnet50", "ResNet-50", resnet50, images),
         Entry("resnet50_seeded", "ResNet-50", seeded_resnet50, images),
-        Entry("mobilenet_v3_small", "MobileNetV3-small", mobilenet_v3_small, images),
+        *(Entry(name, title, partial(vision, name), images) for name, title in VISION.items()),
         Entry("bert_base", "BERT-base", bert, tokens),
+        Entry("bert_pretrained", "BERT-base", pretrained_bert, tokens),
         Entry("minilm", "MiniLM-L6", minilm, tokens, published="Xenova/all-MiniLM-L6-v2"),
         Entry("minilm_seeded", "MiniLM-L6", partial(bert, "sdpa", **MINILM_CONFIG), tokens),
     ]

@@ -1,0 +1,100 @@
+"""What plait costs apart from its kernels, on the CPU. Prints two Markdown tables.
+
+python benchmarks/overheads.py [--threads 2] [--turns 15]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+import timeit
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import turns
+import zoo
+
+TOLERANCE = 1e-4
+ADDS = 1000
+
+# Each prints its answer, and then its peak of resident memory in KiB.
+PROGRAM = """
+import sys
+import numpy as np
+path, threads = sys.argv[1], int(sys.argv[2])
+x = np.sin(np.arange(3 * 224 * 224, dtype="float32")).reshape(1, 3, 224, 224)
+{}
+print(*y.flat, flush=True)
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+STARTS = {
+    "plait": """
+import plait
+plait.set_num_threads(threads)
+y = plait.load(path, device="cpu")(x).numpy()
+""",
+    "ONNX Runtime": """
+import onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = threads
+session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+y = session.run(None, {"input": x})[0]
+""",
+}
+
+
+def start(runtime: str, path: Path, threads: int) -> tuple[NDArray[Any], float, float]:
+    """A new process's answer, the seconds until it gave that, and its MiB."""
+    command = [sys.executable, "-c", PROGRAM.format(STARTS[runtime]), str(path), str(threads)]
+    # Python's own compiler would take longer than either runtime, where nothing keeps its work.
+    bytecode = str(zoo.cache_folder() / "bytecode")
+    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+    begun = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=settings) as process:
+        assert process.stdout is not None
+        answer = process.stdout.readline()
+        seconds = time.perf_counter() - begun
+        return np.array(answer.split(), float), seconds, int(process.stdout.readline()) / 1024
+
+
+def compare_starts(options: argparse.Namespace) -> None:
+    path = zoo.MODELS["resnet50"].onnx()
+    rounds = [[start(x, path, options.threads) for x in STARTS] for _ in range(options.turns + 1)]
+    del rounds[0]  # It fills the caches of files and of bytecode.
+    error = turns.difference(*(answer for answer, *_ in rounds[0]))
+    if not error <= TOLERANCE:
+        sys.exit(f"the answers differ by {error:.1e} of the largest")
+    times, memory = np.transpose([[figures for _, *figures in each] for each in rounds])
+    print("ResNet-50, from the start of Python to the first result.\n")
+    titles = [f"{name}, {unit}" for unit in ["ms", "MiB"] for name in STARTS]
+    turns.print_row(*titles[:2], "Speed", "Spread", "Difference", *titles[2:])
+    turns.print_row(*["---:"] * 7)
+    turns.print_row(*turns.cells_of(times, error), *(f"{x:.0f}" for x in np.median(memory, 1)))
+
+
+def adding(library: str) -> tuple[NDArray[Any], turns.Turn]:
+    os.environ["PLAIT_DEVICE"] = "cpu"
+    a, b = (import_module(library).tensor([1.0, 2, 3, last]) for last in (4, 5))
+    timer = timeit.Timer("a + b", globals={"a": a, "b": b})
+    return (a + b).numpy(), turns.repeating(partial(timer.timeit, ADDS))
+
+
+def main() -> None:
+    options = turns.parse_options(argparse.ArgumentParser(description=__doc__), [], [])
+    compare_starts(options)
+    print("\nAn eager add of four elements, from Python.\n")
+    turns.print_row("plait, µs", "PyTorch, µs", "Speed", "Spread", "Difference")
+    turns.print_row(*["---:"] * 5)
+    # A thousand take as many milliseconds as one takes microseconds.
+    setups = [partial(adding, library) for library in ["plait", "torch"]]
+    turns.print_row(*turns.cells_of(*turns.race(setups, options.turns, 0)))
+
+
+if __name__ == "__main__":
+    main()
