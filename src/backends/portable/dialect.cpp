@@ -183,14 +183,19 @@ std::string Dialect::as_index(Text value, DType index) const {
 std::string Dialect::combine(const gpu::Combination& parts, gpu::Source& source) const {
   const DType dtype = parts.dtype;
   const int width = parts.axis == 0 ? 1 : parts.width;
-  const std::string pool = format("pool_{}", to_string(dtype));
+  // Through NVIDIA's Vulkan, bools do not survive shared memory.
+  const DType shared = dtype == DType::bool_ ? DType::uint32 : dtype;
+  const std::string pool = format("pool_{}", to_string(shared));
   if (std::ranges::count(source.shared, pool, &gpu::SharedArray::name) == 0)
-    source.shared.push_back({pool, dtype, source.threads * width});
+    source.shared.push_back({pool, shared, source.threads * width});
 
   const std::string own = parts.axis == 0 ? parts.name : parts.name + "[v]";
   const auto slot = [&](std::string_view lanes_further) {
     return format("{}[v * threads + thread + ({}) * {}]", pool, lanes_further,
                   parts.axis == 0 ? "1" : "across");
+  };
+  const auto from_slot = [&](std::string_view lanes_further) {
+    return shared == dtype ? slot(lanes_further) : convert(slot(lanes_further), shared, dtype);
   };
   const auto take_in = [&](Text other) {
     return format("  {};\n  {} = {};\n", variable(dtype, "other", other), own,
@@ -199,7 +204,8 @@ std::string Dialect::combine(const gpu::Combination& parts, gpu::Source& source)
   const auto loop = [&](std::string_view first, std::string_view rest, Text body) {
     return format("for ({}; {}) {{\n{}}}\n", variable(DType::int32, "reach", first), rest, body);
   };
-  const std::string hand_over = format("  {} = {};\n", slot("0"), own);
+  const std::string hand_over =
+      format("  {} = {};\n", slot("0"), shared == dtype ? own : convert(own, dtype, shared));
   const std::string wait = barrier() + '\n';
 
   std::string text;
@@ -207,12 +213,12 @@ std::string Dialect::combine(const gpu::Combination& parts, gpu::Source& source)
   if (!neighbour.empty())
     text = loop("1", "reach < lanes && reach < subgroup_size; reach *= 2", take_in(neighbour));
   const std::string halving =
-      format("if (lane < reach) {{\n{}}}\n", each(width, take_in(slot("reach")) + hand_over));
+      format("if (lane < reach) {{\n{}}}\n", each(width, take_in(from_slot("reach")) + hand_over));
   return text + wait + each(width, hand_over) + wait +
          loop("lanes / 2",
               format("reach >= {}; reach /= 2", neighbour.empty() ? "1" : "subgroup_size"),
               halving + wait) +
-         each(width, format("  {} = {};\n", own, slot("-lane")));
+         each(width, format("  {} = {};\n", own, from_slot("-lane")));
 }
 
 }  // namespace plait::portable

@@ -189,7 +189,11 @@ fn plait_kernel(@builtin(local_invocation_index) own: u32, @builtin(workgroup_id
       // A compiler of WGSL may work these out as if there were no NaN and no infinity.
       if (sign == "==" || sign == "!=") return format("(is_nan({}) == {})", a, sign == "!=");
       if (sign == "-") return format("select(not_a_number(), 0f, is_finite({}))", a);
+      if (sign == "/") return format("select(not_a_number(), 1f, is_finite({0}) & ({0} != 0f))", a);
     }
+    // NVIDIA's turns a choice between two numbers into their maximum, which drops a NaN.
+    if (is_floating(dtype) && (sign[0] == '<' || sign[0] == '>'))
+      return format("(({1} {0} {2}) & !is_nan({1}) & !is_nan({2}))", sign, a, b);
     if (sign == "!=") return format("!({} == {})", a, b);
     return format("({} {} {})", a, sign, b);
   }

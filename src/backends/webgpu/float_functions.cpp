@@ -109,7 +109,8 @@ fn log2_float32(x: f32) -> f32 {
 fn log10_float32(x: f32) -> f32 { return log_float32(x) * 0.434294481903; }
 
 fn log1p_float32(x: f32) -> f32 {
-  return select(log_float32(1.0 + x), log_series(x / (2.0 + x)), abs(x) < 0.3);
+  let near = select(log_series(x / (2.0 + x)), x, size_bits(x) < 0x30000000u);
+  return select(log_float32(1.0 + x), near, abs(x) < 0.3);
 }
 
 fn pow_float32(a: f32, b: f32) -> f32 {
