@@ -3,6 +3,7 @@
 
 #include "core/fail.hpp"
 #include "plait/elementwise.hpp"
+#include "plait/manipulation.hpp"
 #include "plait/optim.hpp"
 
 namespace plait::optim {
@@ -52,8 +53,11 @@ Optimizer::Rule adam(std::string_view name, const Options& options, bool decoupl
     Tensor squares = average(step.slot("exp_avg_sq"), square(gradient), beta2);
     if (options.amsgrad)
       squares = set(step.slot("max_exp_avg_sq"), maximum(step.slot("max_exp_avg_sq"), squares));
+    // The quotient is expanded by `gathered`, which saves a division. Those are most of the time.
+    const Tensor gathered = broadcast_to(step.gathered(beta2), mean.shape());
     const Tensor direction =
-        mean / ((sqrt(squares / step.gathered(beta2)) + options.eps) * step.gathered(beta1));
+        mean * gathered /
+        ((sqrt(squares * gathered) + gathered * options.eps) * step.gathered(beta1));
     return step.value -
            (decoupled ? direction + step.value * options.weight_decay : direction) * step.lr;
   };

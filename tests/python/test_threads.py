@@ -149,3 +149,22 @@ def test_a_wrong_setting_is_an_error(variable):
     )
     assert result.returncode == 1
     assert "abc" in result.stderr.splitlines()[-1]
+
+
+def test_avx512_can_be_switched_off():
+    if "AVX-512" not in plait.Device("cpu").description:
+        pytest.skip("this CPU has no AVX-512")
+    # Weights are packed in whole vectors, so their size tells which kernels run.
+    program = """
+import plait
+x = plait.ones((9, 100))
+print(plait.trace(plait.nn.Linear(100, 8, bias=False), x).explain(x).weight_bytes)
+"""
+    sizes = [
+        subprocess.check_output(
+            [sys.executable, "-c", program],
+            env=os.environ | {"PLAIT_DEVICE": "cpu", "PLAIT_NO_AVX512": switch},
+        )
+        for switch in "01"
+    ]
+    assert [int(size) for size in sizes] == [100 * 16 * 4, 100 * 8 * 4]

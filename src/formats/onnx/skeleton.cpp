@@ -63,7 +63,7 @@ bool append_without_raw(std::string_view message, std::size_t depth, const char*
 std::optional<std::string> skeleton_of(Bytes model) {
   const std::string_view message = as_text(model);
   std::string skeleton;
-  if (!append_without_raw(message, 0, message.data(), skeleton)) return std::nullopt;
+  if (!append_without_raw(message, 0, std::data(message), skeleton)) return std::nullopt;
   return skeleton;
 }
 

@@ -133,12 +133,13 @@ void multiply(const Product& p) {
 ProductKernel describe(Words words) {
   constexpr Words pairs = has_avx512 ? Words::bfloat16_pairs : Words::floats;
   return {lanes, tile_rows, most_vectors,
-          words == Words::floats ? multiply<Words::floats> : multiply<pairs>};
+          std::array{multiply<Words::floats>, multiply<pairs>}[words == Words::floats ? 0 : 1]};
 }
 
 bool has_pairs() {
 #if HWY_ARCH_X86
-  return has_avx512 && __builtin_cpu_supports("avx512bf16");
+  // Intel's cores have the instruction too, but at half the rate of float32.
+  return has_avx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
 #else
   return false;
 #endif
