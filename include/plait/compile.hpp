@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,12 @@ struct PlanInfo {
   void save_trace(const std::filesystem::path& path) const;
 };
 
+struct CompileOptions {
+  /// float16 or bfloat16 gives mixed precision: products and activations take that dtype, while
+  /// arguments, results, variables, their updates and all sums stay float32.
+  std::optional<DType> dtype{};
+};
+
 /// A function that is traced once for each signature, and from then on runs as one Plan.
 ///
 /// The signature holds the arguments' shapes, dtypes and devices, and the train and freeze flags
@@ -44,7 +51,7 @@ struct PlanInfo {
 /// to their gradients take effect. Everything else that the function captures is a constant.
 class CompiledFunction {
  public:
-  explicit CompiledFunction(Function function);
+  explicit CompiledFunction(Function function, const CompileOptions& options = {});
 
   Tensors operator()(const Tensors& arguments) const;
   /// The Plan that a call with these arguments would run.
@@ -58,6 +65,8 @@ class CompiledFunction {
   std::shared_ptr<State> state_;
 };
 
-inline CompiledFunction compile(Function function) { return CompiledFunction(std::move(function)); }
+inline CompiledFunction compile(Function function, const CompileOptions& options = {}) {
+  return CompiledFunction(std::move(function), options);
+}
 
 }  // namespace plait

@@ -62,7 +62,10 @@ class Optimizer {
   void load_state_dict(const TensorMap& state) const;
 
  private:
+  friend class GradScaler;
   struct State;
+  /// It changes nothing where `wanted`, if that is defined, is false.
+  void step_if(const Tensor& wanted) const;
   [[nodiscard]] bool counts_steps() const;
 
   std::shared_ptr<State> state_;
@@ -169,6 +172,38 @@ struct RMSprop : Optimizer {
 Tensor clip_grad_norm(const Tensors& parameters, double max_norm, double norm_type = 2);
 /// Clips each element of the gradients to ±`clip_value`.
 void clip_grad_value(const Tensors& parameters, double clip_value);
+
+struct GradScalerOptions {
+  double init_scale = 65536;
+  double growth_factor = 2;
+  double backoff_factor = 0.5;
+  std::int64_t growth_interval = 2000;
+};
+
+/// Keeps small gradients from vanishing in float16, by scaling the loss. A step whose gradients
+/// overflow is skipped, and lowers the scale. It never waits for a device, and can be compiled:
+///
+///     scaler.scale(loss).backward();
+///     scaler.step(optimizer);
+///     scaler.update();
+class GradScaler {
+ public:
+  explicit GradScaler(const GradScalerOptions& options = {});
+
+  [[nodiscard]] Tensor scale(const Tensor& loss) const;
+  /// Divides the gradients by the scale. step() does that, unless it was done, say to clip them.
+  void unscale(const Optimizer& optimizer) const;
+  void step(const Optimizer& optimizer) const;
+  void update() const;
+
+  [[nodiscard]] double get_scale() const;
+  [[nodiscard]] TensorMap state_dict() const;
+  void load_state_dict(const TensorMap& state) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
 
 /// Sets an optimiser's learning rate from the number of step() calls. A copy shares the state.
 class LRScheduler {

@@ -6,7 +6,7 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 from ._core import Error, Model, PlanInfo, Tensor, _Plans, _trace
 from ._core._nn import Module
@@ -23,9 +23,9 @@ _MAX_QUIET_VARIANTS = 16
 class _Variant:
     """A function's Plans for one value of its non-tensor arguments."""
 
-    def __init__(self, arguments: Structure) -> None:
+    def __init__(self, arguments: Structure, dtype: DTypeLike | None) -> None:
         self.arguments = arguments
-        self.plans = _Plans()
+        self.plans = _Plans(dtype)
         # How the results nest may depend on shapes and modes. A Plan's tag is an index into this.
         self.results: list[Structure] = []
         self._lock = threading.Lock()
@@ -40,7 +40,9 @@ class _Variant:
             return self.results.index(structure), outputs
 
 
-def _variant_maker(function: Callable[..., Any]) -> Callable[[Structure], _Variant]:
+def _variant_maker(
+    function: Callable[..., Any], dtype: DTypeLike | None
+) -> Callable[[Structure], _Variant]:
     name = getattr(function, "__name__", type(function).__name__)
     made = itertools.count(1)
 
@@ -52,7 +54,7 @@ def _variant_maker(function: Callable[..., Any]) -> Callable[[Structure], _Varia
                 RuntimeWarning,
                 stacklevel=4,
             )
-        return _Variant(arguments)
+        return _Variant(arguments, dtype)
 
     return make
 
@@ -60,10 +62,10 @@ def _variant_maker(function: Callable[..., Any]) -> Callable[[Structure], _Varia
 class CompiledFunction(Generic[Result]):
     """What compile() gives."""
 
-    def __init__(self, function: Callable[..., Result]) -> None:
+    def __init__(self, function: Callable[..., Result], *, dtype: DTypeLike | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._variants = functools.lru_cache(_MAX_VARIANTS)(_variant_maker(function))
+        self._variants = functools.lru_cache(_MAX_VARIANTS)(_variant_maker(function, dtype))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         variant, inputs = self._find(args, kwargs)
@@ -93,14 +95,25 @@ class CompiledFunction(Generic[Result]):
             raise Error(f"compile: an argument must be a tensor or hashable; {error}") from None
 
 
-def compile(function: Callable[..., Result]) -> CompiledFunction[Result]:
+@overload
+def compile(
+    function: Callable[..., Result], *, dtype: DTypeLike | None = None
+) -> CompiledFunction[Result]: ...
+@overload
+def compile(
+    *, dtype: DTypeLike | None = None
+) -> Callable[[Callable[..., Result]], CompiledFunction[Result]]: ...
+def compile(function: Any = None, *, dtype: DTypeLike | None = None) -> Any:
     """Traces `function` once for each signature, and from then on runs it as one Plan.
 
     Arguments and results may nest tensors in tuples, lists, dicts and dataclasses. Every other
     argument is part of the signature. Variables are read anew by each call, and assignments to them
     take effect; whatever else the function captures is a constant.
+
+    A `dtype` of float16 or bfloat16 gives mixed precision. With no function, it gives a decorator.
     """
-    return CompiledFunction(function)
+    make = functools.partial(CompiledFunction, dtype=dtype)
+    return make if function is None else make(function)
 
 
 def trace(

@@ -22,6 +22,8 @@ using Tracer = std::function<TaggedTensors(const Tensors&)>;
 /// an empty result, so that reading it never waits for a device.
 class Plans {
  public:
+  explicit Plans(const std::optional<DType>& dtype) : function_(trace_lent, {dtype}) {}
+
   [[nodiscard]] TaggedTensors call(const Tracer& tracer, const Tensors& arguments) const {
     lent_ = &tracer;
     Tensors results = function_(arguments);
@@ -50,7 +52,7 @@ class Plans {
   }
 
   static inline thread_local const Tracer* lent_ = nullptr;
-  CompiledFunction function_{trace_lent};
+  CompiledFunction function_;
 };
 
 /// A list stands for a sequence where the model takes one, and None for no value.
@@ -366,7 +368,10 @@ void bind_model(nb::module_& m) {
       "function"_a, "examples"_a, "dtype"_a.none(), "input_names"_a, "output_names"_a, "dynamic"_a,
       "owner"_a.none());
   nb::class_<Plans>(m, "_Plans")
-      .def(nb::init<>())
+      .def(
+          "__init__",
+          [](Plans* self, Arg<std::optional<DType>> dtype) { new (self) Plans(dtype.get()); },
+          "dtype"_a.none())
       .def("call", &Plans::call, nb::call_guard<nb::gil_scoped_release>())
       .def("profile", &Plans::profile, nb::call_guard<nb::gil_scoped_release>())
       .def("explain", &Plans::explain, nb::call_guard<nb::gil_scoped_release>());

@@ -138,6 +138,26 @@ void bind_optim(nb::module_& m) {
       .def(nb::init<Optimizer, std::int64_t, double>(), "optimizer"_a, "T_max"_a,
            "eta_min"_a = 0.0);
 
+  using optim::GradScaler;
+  const optim::GradScalerOptions usual;
+  nb::class_<GradScaler>(m, "GradScaler",
+                         "Keeps small gradients from vanishing in float16, by scaling the loss.")
+      .def(
+          "__init__",
+          [](GradScaler* self, double init_scale, double growth_factor, double backoff_factor,
+             std::int64_t growth_interval) {
+            new (self) GradScaler({init_scale, growth_factor, backoff_factor, growth_interval});
+          },
+          "init_scale"_a = usual.init_scale, "growth_factor"_a = usual.growth_factor,
+          "backoff_factor"_a = usual.backoff_factor, "growth_interval"_a = usual.growth_interval)
+      .def("scale", &GradScaler::scale, "loss"_a)
+      .def("unscale", &GradScaler::unscale, "optimizer"_a)
+      .def("step", &GradScaler::step, "optimizer"_a)
+      .def("update", &GradScaler::update)
+      .def("get_scale", &GradScaler::get_scale)
+      .def("state_dict", &GradScaler::state_dict)
+      .def("load_state_dict", &GradScaler::load_state_dict, "state"_a);
+
   m.def(
       "clip_grad_norm",
       [](const Parameters& parameters, double max_norm, double norm_type) {

@@ -109,6 +109,14 @@ void pack(std::vector<Lifetime> waiting, std::size_t alignment, Plan& plan) {
 void plan_arena(Plan& plan, const Limits& limits) {
   Heirs heirs;
   std::vector<Lifetime> all = lifetimes_in(plan, heirs);
+  // One is small if many of them weigh little beside the largest.
+  constexpr std::size_t many = 16;
+  std::size_t largest = 0;
+  for (const Lifetime& lifetime : all) largest = std::max(largest, lifetime.buffer->bytes);
+  for (Lifetime& lifetime : all) {
+    if (!plan.assigned.empty() && many * lifetime.buffer->bytes <= largest)
+      lifetime.last += limits.overlapping_steps;
+  }
   const auto small = std::ranges::stable_partition(
       all, [&](const Lifetime& lifetime) { return lifetime.buffer->bytes >= limits.cached_bytes; });
   pack({all.begin(), small.begin()}, limits.alignment, plan);

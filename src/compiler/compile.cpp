@@ -107,7 +107,10 @@ void move_new_state(const Dag& graph, std::uint64_t first_new_id) {
 
 class CompiledFunction::State {
  public:
-  explicit State(Function function) : function_(std::move(function)) {}
+  State(Function function, const CompileOptions& options)
+      : function_(std::move(function)), precision_(options.dtype.value_or(DType::float32)) {
+    require_precision("a compiled function", options.dtype);
+  }
 
   [[nodiscard]] const Function& function() const { return function_; }
 
@@ -125,9 +128,9 @@ class CompiledFunction::State {
     const bool fold = !went_stale && variant->graph.updates.empty() &&
                       std::ranges::none_of(arguments, &Tensor::is_variable);
     const Device device = device_for(variant->graph);
-    variant->runner = std::make_shared<Runner>(
-        make_plan(variant->graph, target_of(device),
-                  {.device = device, .weights = fold ? &weights_ : nullptr}));
+    variant->runner = std::make_shared<Runner>(make_plan(
+        variant->graph, target_of(device),
+        {.device = device, .precision = precision_, .weights = fold ? &weights_ : nullptr}));
 
     if (went_stale || variants.size() == most_variants)
       variants.erase(went_stale ? found : variants.begin());
@@ -163,13 +166,14 @@ class CompiledFunction::State {
   }
 
   Function function_;
+  DType precision_;
   std::atomic<int> traces_{0};
   WeightCache weights_;
   Cache<const Variants> variants_{most_signatures};
 };
 
-CompiledFunction::CompiledFunction(Function function)
-    : state_(std::make_shared<State>(std::move(function))) {}
+CompiledFunction::CompiledFunction(Function function, const CompileOptions& options)
+    : state_(std::make_shared<State>(std::move(function), options)) {}
 
 Tensors CompiledFunction::operator()(const Tensors& arguments) const {
   if (Trace::current() != nullptr || keeper_of(arguments) != nullptr || compilation_is_off())

@@ -3,6 +3,7 @@
 #include "compiler/draws.hpp"
 #include "compiler/lower.hpp"
 #include "compiler/passes.hpp"
+#include "core/convert.hpp"
 #include "core/environment.hpp"
 #include "plait/autograd.hpp"
 
@@ -23,6 +24,11 @@ void require_static(const Dag& graph) {
   }
 }
 
+void require_precision(std::string_view subject, std::optional<DType> dtype) {
+  if (dtype && dtype != DType::float32 && !is_half(*dtype))
+    fail("{} can run in float32, float16 or bfloat16, but not in {}", subject, to_string(*dtype));
+}
+
 Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   const UntracedScope outside;
   const NoGrad no_grad;
@@ -30,9 +36,9 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   const std::size_t draws = hoist_draws(graph);
   FixedNodes fixed(graph, options.weights != nullptr);
   Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed));
-  if (target.info().is_gpu) folded = shown("merged", merge_products(folded, fixed));
+  if (target.info().is_gpu) folded = shown("merged", merge_moments(merge_products(folded, fixed)));
   const Dag primitive = shown("decomposed", decompose(folded, fixed, target, options.precision));
-  const std::vector<Group> groups = fuse(primitive, fixed, target.limits(), [&](const Tensor& x) {
+  const std::vector<Group> groups = fuse(primitive, fixed, target, [&](const Tensor& x) {
     return is_claimed(x, target, options.precision);
   });
   PlanBuilder builder(primitive, fixed, target, options);

@@ -14,12 +14,15 @@ class WeightCache;
 /// Throws, naming the node, unless every shape is known.
 void require_static(const Dag& graph);
 
+/// Throws unless `dtype` can be a Plan's precision. `subject` is what was to run in it.
+void require_precision(std::string_view subject, std::optional<DType> dtype);
+
 /// `graph`, after printing it if PLAIT_DEBUG is set.
 Dag shown(std::string_view stage, Dag graph);
 
 struct PlanOptions {
   Device device{};
-  /// The dtype in which float32 intermediate results are stored.
+  /// The dtype in which float32 activations are stored.
   DType precision = DType::float32;
   /// If set, the variables that the graph does not assign count as constants, and what is derived
   /// from them is kept here.

@@ -18,6 +18,12 @@ bool extend(Epilogue& epilogue, const Tensor& next, int channel_axis, Epilogue::
   const Epilogue plain;
   const bool capped = epilogue.highest != plain.highest;
   const bool clamped = capped || epilogue.lowest != plain.lowest;
+  if (epilogue.gelu) return false;
+  if (!clamped &&
+      ((is_op(next, gelu_op) && able.gelu) || (is_op(next, gelu_tanh_op) && able.gelu_tanh))) {
+    epilogue.gelu = true;
+    return true;
+  }
   if (is_op(next, relu_op) && able.relu && !clamped) {
     epilogue.lowest = 0;
     return true;

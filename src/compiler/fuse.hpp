@@ -9,7 +9,7 @@
 
 namespace plait {
 
-/// Nodes of which only the last is used by others. It is one of:
+/// Nodes of which others use only the last, and those that are `stored`. It is one of:
 ///  - a claimed node, followed by its epilogue;
 ///  - element-wise nodes, gathers and reductions that form one Kernel;
 ///  - a single view, concat, pad or scatter.
@@ -20,16 +20,16 @@ struct Group {
   /// The shape over which a Kernel runs, and the axes of it that are reduced.
   Shape extent{};
   std::vector<std::int64_t> reduced{};
-  /// Further nodes that a map stores, since variables are assigned them. An optimiser's whole
-  /// update is so one pass.
-  Tensors assigned{};
+  /// Further nodes that its Kernel stores. An optimiser's whole update is so one pass.
+  Tensors stored{};
 
   [[nodiscard]] const Tensor& root() const { return nodes.back(); }
   [[nodiscard]] bool contains(const Tensor& x) const;
 };
 
-/// The groups of all ops that are not fixed, each after those that it reads.
-std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, const Limits& limits,
+/// The groups of all ops that are not fixed, each after those that it reads. Several may compute
+/// the same element-wise node.
+std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, const Target& target,
                         const std::function<bool(const Tensor&)>& is_claimed);
 
 }  // namespace plait

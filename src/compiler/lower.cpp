@@ -22,7 +22,8 @@ Order order_for_reshape(const Operand& x, const Shape& shape) {
     if (x.shape[axis] > 1 && stride > 0) shortest[first] = std::min(shortest[first], stride);
     shortest[axis] = shortest[first];
     std::fill(&shortest[first], &shortest[axis], shortest[first]);
-    if (std::ranges::count(ends, elements *= x.shape[axis]) > 0) first = axis + 1;
+    elements *= x.shape[axis];
+    if (std::ranges::count(ends, elements) > 0) first = axis + 1;
   }
   Order order = row_major(x.shape.size());
   std::ranges::stable_sort(order, std::greater{}, [&](int axis) { return shortest[axis]; });
@@ -47,8 +48,8 @@ class Lowerer {
             parts_.emplace(&input_of(x, i).node(), Part{x, i});
         }
         for (const Tensor& input : x.node().inputs) {
-          const bool in_step =
-              input.node().is_reading() && x.node().op->is_scalar() && group.reduced.empty();
+          const bool in_step = input.node().is_reading() && x.node().op->is_scalar() &&
+                               group.reduced.empty() && input.size() == element_count(group.extent);
           note_read(input, group.root().node().id + (in_step ? 0 : 1));
         }
       }
@@ -190,7 +191,7 @@ class Lowerer {
     const Order order = kernel.natural_order();
     const Operand result = result_of(root, order);
     kernel.store(kernel.value_of(root), result);
-    for (const Tensor& x : group.assigned) {
+    for (const Tensor& x : group.stored) {
       const Operand place = result_of(x, order, root.node().id);
       kernel.store(kernel.value_of(x), place);
       builder_.place(x, place);

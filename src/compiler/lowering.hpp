@@ -17,7 +17,7 @@
 namespace plait {
 
 /// The element-wise ops after a claimed node, as far as they have the form that matrix units offer:
-/// result = clamp(node + bias + residual, lowest, highest).
+/// result = clamp(node + bias + residual, lowest, highest), or else the GELU of that sum.
 struct Epilogue {
   /// The parts that a launch can take on.
   struct Abilities {
@@ -26,6 +26,9 @@ struct Epilogue {
     bool relu = true;
     /// Bounds other than those of relu.
     bool clamp = true;
+    /// The exact GELU, and its form with tanh.
+    bool gelu = false;
+    bool gelu_tanh = false;
   };
 
   /// The node whose value the launch must write: the claimed node itself, if nothing matched.
@@ -36,6 +39,7 @@ struct Epilogue {
   Tensor residual{};
   float lowest = -std::numeric_limits<float>::infinity();
   float highest = std::numeric_limits<float>::infinity();
+  bool gelu = false;
 };
 
 /// The distance between the rows of `x`, if it is a matrix whose columns are the innermost axis of

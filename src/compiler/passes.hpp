@@ -25,6 +25,9 @@ Dag fold_scales(const Dag& graph, FixedNodes& fixed);
 /// Turns products of one input with several fixed matrices into slices of one wide product.
 Dag merge_products(const Dag& graph, FixedNodes& fixed);
 
+/// Computes a batch's mean and variance in one pass over it.
+Dag merge_moments(const Dag& graph);
+
 /// (x, weight, bias; those of convolution_op) and (x, weight, [bias]), as linear() takes them.
 extern const Op biased_convolution_op, linear_op;
 /// Joins convolutions and products with their fixed biases and transposed weights, which is how

@@ -5,9 +5,13 @@
 #include <algorithm>
 
 #include "compiler/arena.hpp"
+#include "compiler/batch_steps.hpp"
 #include "compiler/kernel_builder.hpp"
+#include "compiler/passes.hpp"
+#include "compiler/precision.hpp"
 #include "core/convert.hpp"
 #include "core/environment.hpp"
+#include "ops/records.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 
@@ -41,8 +45,8 @@ std::vector<int> overwritable_by(const Kernel& kernel) {
   if (kernel.schedule != Kernel::Schedule::map || !std::ranges::all_of(kernel.code, is_plain))
     return {};
   const Access& result = kernel.accesses[kernel.code.back().access];
-  std::vector<int> buffers;
-  for (const Access& access : kernel.accesses) buffers.push_back(access.buffer);
+  std::vector<int> buffers(kernel.accesses.size());
+  std::ranges::transform(kernel.accesses, buffers.begin(), &Access::buffer);
   for (const Access& x : kernel.accesses) {
     if (&x == &result || x.dtype != result.dtype || x.offset != result.offset ||
         x.strides != result.strides)
@@ -57,6 +61,10 @@ PlanBuilder::PlanBuilder(const Dag& graph, FixedNodes& fixed, Target& target,
                          const PlanOptions& options)
     : graph_(graph), fixed_(fixed), target_(target), options_(options) {
   plan_.device = options.device;
+  if (options.precision != DType::float32) {
+    activations_ = find_activations(
+        graph, [&](const Tensor& x) { return is_claimed(x, target, options.precision); }, fixed);
+  }
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     const Tensor& x = graph.inputs[i];
     if (x.node().has_data()) continue;
@@ -70,7 +78,8 @@ PlanBuilder::PlanBuilder(const Dag& graph, FixedNodes& fixed, Target& target,
 }
 
 DType PlanBuilder::storage_dtype(const Tensor& x) const {
-  return x.dtype() == DType::float32 ? options_.precision : x.dtype();
+  return x.dtype() == DType::float32 && activations_.contains(&x.node()) ? options_.precision
+                                                                         : x.dtype();
 }
 
 int PlanBuilder::add_buffer(Buffer buffer) {
@@ -125,6 +134,11 @@ Operand PlanBuilder::read(const Tensor& x, DType dtype, const std::optional<Orde
     });
   } else {
     operand = locate(x);
+    if (operand.dtype != dtype && !order && is_op(x, permute_op) &&
+        input_of(x, 0).node().is_reading()) {
+      // The forward pass reads a weight transposed, and the backward pass shares its cast.
+      operand.buffer = read(input_of(x, 0), operand.dtype = dtype, order).buffer;
+    }
     if (operand.dtype != dtype || (order && !is_dense(operand.shape, operand.layout, *order))) {
       const Order wanted = order.value_or(order_of(operand.shape, operand.layout.strides));
       const auto [known, is_new] = copies_.try_emplace({&x.node(), dtype, wanted});
@@ -210,6 +224,7 @@ void PlanBuilder::assign_variables() {
 Plan PlanBuilder::finish() && {
   for (const Tensor& x : graph_.outputs) plan_.outputs.push_back(output(x));
   assign_variables();
+  batch_steps(plan_, target_);
   plan_arena(plan_, target_.limits());
   if (options_.weights != nullptr) options_.weights->prune();
   return std::move(plan_);

@@ -57,6 +57,7 @@ class PlanBuilder {
   WeightCache own_weights_;
   Plan plan_;
   Tensor subject_;
+  std::unordered_set<const Node*> activations_;
   NodeMap<Operand> places_;
   /// The buffers of variables and of cached weights.
   NodeMap<int> shared_buffers_;

@@ -1,11 +1,14 @@
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/passes.hpp"
 #include "compiler/pattern.hpp"
 #include "core/convert.hpp"
 #include "ops/records.hpp"
 #include "ops/window.hpp"
+#include "plait/elementwise.hpp"
 #include "plait/functional.hpp"
+#include "plait/linalg.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait {
@@ -28,24 +31,62 @@ Tensor passed_through(const Tensor& x) {
   return {};
 }
 
-/// For a reshape: the matrices that it transposes, if it splits batch axes that were merged only
-/// for that. PyTorch's exporter transposes keys so, and merging would take a copy.
-Tensor transposed_matrices(const Tensor& x) {
+/// For a reshape that splits the axes of a permutation of another reshape: the same, with the
+/// splitting done first. PyTorch merges the batch and the heads only to move them, and merging
+/// would take a copy.
+Tensor split_before_permuting(const Tensor& x) {
   const Tensor& turned = input_of(x, 0);
-  if (!is_op(turned, permute_op) || Call(turned).ints("axes") != Shape{0, 2, 1}) return {};
-  const Tensor& merged = input_of(turned, 0);
-  if (!is_op(merged, reshape_op) || input_of(merged, 0).ndim() < 2) return {};
-  const Tensor direct = matrix_transpose(input_of(merged, 0));
-  const bool same = direct.shape() == x.shape() && x.shape(-2) == turned.shape(1) &&
-                    x.shape(-1) == turned.shape(2);
-  return same ? direct : Tensor();
+  if (!is_op(turned, permute_op) || !is_op(input_of(turned, 0), reshape_op)) return {};
+  const Shape& axes = Call(turned).ints("axes");
+  // For each axis of the permutation's input, the axes of x that it becomes.
+  std::vector<Shape> parts(axes.size());
+  int next = 0;
+  for (int i = 0; i < turned.ndim(); ++i) {
+    std::int64_t size = 1;
+    while (next < x.ndim() && (size < turned.shape(i) || x.shape(next) == 1)) {
+      parts[axes[i]].push_back(next);
+      size *= x.shape(next++);
+    }
+    if (size != turned.shape(i)) return {};
+  }
+  if (x.ndim() <= turned.ndim()) return {};
+  Shape shape;
+  Shape order(x.ndim());
+  for (const std::int64_t axis : std::views::join(parts)) {
+    order[axis] = std::ssize(shape);
+    shape.push_back(x.shape(static_cast<int>(axis)));
+  }
+  return permute_dims(reshape(input_of(input_of(turned, 0), 0), shape), order);
+}
+
+/// For a reshape that splits the rows of a linear layer, which were merged only for that layer: the
+/// layer on the rows as they were. To merge permuted axes would take a copy.
+Tensor unmerged_rows(const Tensor& x, const Tensor& original, const NodeMap<int>& uses) {
+  const auto is_private = [&](const Tensor& y) { return uses.at(&y.node()) == 1; };
+  const bool biased = is_op(input_of(x, 0), add_op);
+  const auto product_in = [&](const Tensor& y) { return biased ? input_of(y, 0) : y; };
+  const Tensor& layer = input_of(x, 0);
+  const Tensor product = product_in(layer);
+  if (!is_op(product, matmul_op) || product.ndim() != 2 || product.shape() != layer.shape() ||
+      x.ndim() < 3 || x.shape(-1) != product.shape(1) || !is_op(input_of(product, 0), reshape_op) ||
+      (biased && input_of(layer, 1).ndim() > 1))
+    return {};
+  const Tensor& source = input_of(input_of(product, 0), 0);
+  const Tensor& old_layer = input_of(original, 0);
+  if (!is_op(source, permute_op) || old_layer.node().op != layer.node().op ||
+      !is_private(old_layer) || !is_private(product_in(old_layer)))
+    return {};
+  Shape shape = x.shape();
+  shape.back() = input_of(product, 0).shape(1);
+  const Tensor y = matmul(reshape(source, shape), input_of(product, 1));
+  return biased ? y + input_of(layer, 1) : y;
 }
 
 /// A large reduction over the batch and other axes leaves few results, and so few threads with
-/// work. It is done for each sample first.
+/// work. It is done for each sample first. A GPU splits its rows by itself.
 Tensor split_by_sample(const Tensor& x) {
   constexpr std::int64_t least_elements = 1 << 15;
-  if (!is_op(x, reduce_op) || is_half(x.dtype())) return {};
+  if (!is_op(x, reduce_op) || is_half(x.dtype()) || x.is_gpu()) return {};
   const Call call(x);
   const Shape axes = call.axes();
   const Tensor& input = call.input(0);
@@ -113,7 +154,8 @@ std::string signature_of(const Node& node, std::size_t inputs) {
 
 Dag simplify(const Dag& graph) {
   std::unordered_map<std::string, Tensor> seen;
-  return rewrite(graph, [&](Tensor x, const Tensor& /*original*/) -> Tensor {
+  const NodeMap<int> uses = count_uses(graph);
+  return rewrite(graph, [&](Tensor x, const Tensor& original) -> Tensor {
     if (x.size() == 0) return allocate_tensor(x.shape(), x.dtype());
     if (Tensor source = passed_through(x); source.defined()) return source;
     // The first of two reshapes might take a copy that the second does not need.
@@ -122,7 +164,10 @@ Dag simplify(const Dag& graph) {
       if (!is_op(x, reshape_op)) return x;
     }
     if (is_op(x, reshape_op)) {
-      if (Tensor direct = transposed_matrices(x); direct.defined()) x = std::move(direct);
+      Tensor direct = split_before_permuting(x);
+      if (!direct.defined()) direct = unmerged_rows(x, original, uses);
+      if (direct.defined()) x = std::move(direct);
+      if (x.node().op == nullptr) return x;
     }
     if (Tensor direct = padding_itself(x); direct.defined()) x = std::move(direct);
     const auto [known, is_new] =

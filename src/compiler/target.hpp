@@ -49,6 +49,12 @@ struct Limits {
   std::size_t cached_bytes = 0;
   /// Whether a kernel's buffers may be the same memory without its knowing.
   bool works_in_place = false;
+  /// Whether arithmetic costs so little beside memory traffic that kernels should compute values
+  /// anew, and store those that they meet on their way.
+  bool is_bound_by_traffic = false;
+  /// Independent steps may run side by side, unless they share memory. So in a training step, which
+  /// has many, a small buffer keeps its memory for so many steps after its last use.
+  std::size_t overlapping_steps = 0;
 };
 
 class Target : public Backend {
@@ -61,9 +67,16 @@ class Target : public Backend {
   /// becomes part of a Kernel. `dtype` is the one in which the Plan would store the result.
   /// Nodes with an empty input or result are never offered.
   [[nodiscard]] virtual bool claims(const Call& call, DType dtype) const = 0;
+  /// Whether the element-wise node `next` may be in the epilogue of one that it claimed. What it
+  /// declines can fuse with the nodes after it instead.
+  [[nodiscard]] virtual bool may_follow(const Call& /*claimed*/, const Tensor& /*next*/) const {
+    return true;
+  }
   /// Emits the launches for a node that it claimed, and for as much of its epilogue as it likes.
   virtual void lower(const Call& call, Lowering& lowering) = 0;
   virtual std::unique_ptr<Launch> compile(const Kernel& kernel) = 0;
+  /// Makes `host` do the work of `guest` too, if it can. Neither touches what the other writes.
+  virtual bool absorb(Launch& /*host*/, const Launch& /*guest*/) const { return false; }
   /// `plan` outlives the Executor.
   virtual std::unique_ptr<Executor> make_executor(const Plan& plan) = 0;
 

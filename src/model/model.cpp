@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "compiler/driver.hpp"
 #include "core/environment.hpp"
 #include "core/variable.hpp"
 #include "model/state.hpp"
@@ -25,9 +26,7 @@ void require_known_names(const Map& given, const std::vector<TensorSpec>& specs)
 
 Model::Model(ModelDefinition definition) : state_(std::make_shared<State>(std::move(definition))) {
   const ModelDefinition& own = state_->definition;
-  if (own.dtype && own.dtype != DType::float32 && !is_half(*own.dtype)) {
-    fail("a model can run in float32, float16 or bfloat16, but not in {}", to_string(*own.dtype));
-  }
+  require_precision("a model", own.dtype);
   for (const auto& [name, cell] : own.parameters) register_parameter(name, cell);
   for (const auto& [name, cell] : own.buffers) register_buffer(name, cell);
   Module::to(own.device);

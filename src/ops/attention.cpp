@@ -5,6 +5,7 @@
 #include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
+#include "plait/autograd.hpp"
 #include "plait/functional.hpp"
 #include "plait/random.hpp"
 
@@ -72,10 +73,11 @@ Tensor to_four_axes(const Call& call) {
                  shape);
 }
 
-Tensor weights_of(const Call& call) {
+/// Also for the ops of the gradient, whose first inputs and whose attributes are the same.
+Tensor weights_of(const Call& call, bool masked) {
   const auto input = [&](std::size_t i) { return widened(call.input(i)); };
   Tensor scores = matmul(input(0), matrix_transpose(input(1))) * scale_of(call);
-  if (call.inputs().size() > 3) scores = scores + input(3);
+  if (masked) scores = scores + input(3);
   if (call.attr<bool>("mask_fills") && scores.requires_grad()) {
     scores = where(input(3) <= excluding_score, scores.detach(), scores);
   }
@@ -83,11 +85,48 @@ Tensor weights_of(const Call& call) {
     scores =
         where(positions_along(scores, -1) <= positions_along(scores, -2), scores, minus_infinity);
   }
-  if (!call.attr<bool>("zero_masked_rows") || call.inputs().size() == 3) return softmax(scores);
+  if (!call.attr<bool>("zero_masked_rows") || !masked) return softmax(scores);
   // Not by max(): IREE starts that of a TOSA file from the lowest finite number.
-  const Tensor masked = all(scores == minus_infinity, -1, keepdims);
+  const Tensor is_empty = all(scores == minus_infinity, -1, keepdims);
   // The inner where() keeps NaN out of the gradient too.
-  return where(masked, 0, softmax(where(masked, 0, scores)));
+  return where(is_empty, 0, softmax(where(is_empty, 0, scores)));
+}
+
+Tensor weights_of(const Call& call) { return weights_of(call, call.inputs().size() > 3); }
+
+/// Those of the query, the key, the value and the mask. `wanted` tells which.
+Tensors gradients_of(const Call& call, bool masked, const Tensor& given,
+                     const std::function<bool(std::size_t)>& wanted) {
+  const auto input = [&](std::size_t i) { return widened(call.input(i)); };
+  const Tensor dy = widened(given);
+  const Tensor weights = weights_of(call, masked);
+  Tensors gradients(masked ? 4 : 3);
+  if (wanted(2)) gradients[2] = matmul(matrix_transpose(weights), dy);
+  const Tensor slopes = matmul(dy, matrix_transpose(input(2)));
+  Tensor scores = weights * (slopes - sum(weights * slopes, -1, keepdims));
+  if (call.attr<bool>("mask_fills")) scores = where(input(3) <= excluding_score, 0, scores);
+  if (wanted(0)) gradients[0] = matmul(scores, input(1)) * scale_of(call);
+  if (wanted(1)) gradients[1] = matmul(matrix_transpose(scores), input(0)) * scale_of(call);
+  if (masked && wanted(3)) gradients[3] = scores;
+  return gradients;
+}
+
+/// Only a trace can share the weights between three ops, or leave them to a back end.
+Tensors attention_gradient(const Call& call, const Tensor& dy) {
+  const bool masked = call.inputs().size() > 3;
+  if (Trace::current() == nullptr || is_grad_enabled() || (masked && call.needs(3)))
+    return gradients_of(call, masked, dy, [&](std::size_t i) { return call.needs(i); });
+  Tensors inputs = call.inputs();
+  inputs.push_back(dy);
+  Attributes attributes = call.output().node().attributes;
+  inputs.push_back(apply(attention_statistics_op, inputs, attributes));
+  attributes.push_back({"input", 0});
+  Tensors gradients(call.inputs().size());
+  for (int i = 0; i < 3; ++i) {
+    attributes.back() = {"input", i};
+    if (call.needs(i)) gradients[i] = apply(attention_gradient_op, inputs, attributes);
+  }
+  return gradients;
 }
 
 Tensor weigh_values(const Call& call, const Tensor& weights) {
@@ -149,6 +188,31 @@ const Op attention_op{
     .shape = attended_shape,
     .expand = to_four_axes,
     .decompose = [](const Call& call) { return weigh_values(call, weights_of(call)); },
+    .gradient = attention_gradient,
+};
+
+const Op attention_statistics_op{
+    .name = "attention_statistics",
+    .dtype = [](const Call&) { return DType::float32; },
+    .shape =
+        [](const Call& call) {
+          return Shape{call.shape(0)[0], call.shape(0)[1], call.shape(0)[2], 4};
+        },
+    .decompose = [](const Call& call) { return zeros_like(call.output()); },
+};
+
+const Op attention_gradient_op{
+    .name = "attention_gradient",
+    .dtype = [](const Call& call) { return call.input(0).dtype(); },
+    .shape = [](const Call& call) { return call.shape(call.attr<int>("input")); },
+    .decompose =
+        [](const Call& call) {
+          const auto which = call.attr<std::size_t>("input");
+          const Tensors gradients =
+              gradients_of(call, call.inputs().size() > 5, call.inputs().end()[-2],
+                           [&](std::size_t i) { return i == which; });
+          return astype(gradients[which], call.output().dtype());
+        },
 };
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,

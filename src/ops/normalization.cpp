@@ -26,12 +26,47 @@ Tensor shape_parameters(const Call& call) {
   return changed ? reapply(call.output(), inputs) : Tensor();
 }
 
+Tensor centred(const Call& call) {
+  const Tensor x = widened(call.input(0));
+  return x - mean(x, normalized_axes(call), keepdims);
+}
+
+/// One over the root mean square of `x`.
+Tensor inverse_size(const Call& call, const Tensor& x) {
+  return rsqrt(mean(square(x), normalized_axes(call), keepdims) + call.attr<double>("eps"));
+}
+
 /// `x` over its root mean square, then the call's weight and bias.
 Tensor normalize(const Call& call, const Tensor& x) {
-  Tensor y = x * rsqrt(mean(square(x), normalized_axes(call), keepdims) + call.attr<double>("eps"));
+  Tensor y = x * inverse_size(call, x);
   if (call.inputs().size() > 1) y = y * widened(call.input(1));
   if (call.inputs().size() > 2) y = y + widened(call.input(2));
   return astype(y, call.output().dtype());
+}
+
+/// It takes two means where the chain rule takes three, and both in one pass.
+Tensors layer_norm_gradient(const Call& call, const Tensor& given) {
+  const Tensor dy = widened(given);
+  const Tensor x = centred(call);
+  const Tensor inverse = inverse_size(call, x);
+  const Tensor unit = x * inverse;
+  const std::size_t count = call.inputs().size();
+  const Tensor slope = count > 1 ? dy * widened(call.input(1)) : dy;
+  const auto along = [&](const Tensor& terms) {
+    return mean(terms, normalized_axes(call), keepdims);
+  };
+  Tensors gradients(count);
+  if (call.needs(0)) gradients[0] = (slope - along(slope) - unit * along(slope * unit)) * inverse;
+  // The sums come before their reshapes, so that they too can share a pass.
+  const auto total = [&](const Tensor& terms) {
+    return call.axis() == 0 ? terms : sum(terms, axes_between(0, call.axis()), keepdims);
+  };
+  if (count > 2 && call.needs(2)) gradients[2] = total(dy);
+  if (count > 1 && call.needs(1)) gradients[1] = total(dy * unit);
+  for (std::size_t i = 1; i < count; ++i) {
+    if (gradients[i].defined()) gradients[i] = reshape(gradients[i], call.shape(i));
+  }
+  return gradients;
 }
 
 const Op rms_norm_op{
@@ -81,12 +116,12 @@ const Op standardize_op{
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       const Tensor& x = call.input(0);
       const Tensor& inverse = call.input(2);
-      const std::int64_t count = x.size() / x.shape(1);
+      const double share = static_cast<double>(x.shape(1)) / static_cast<double>(x.size());
       const Tensor bias_gradient = sum(dy, batch_axes(x), keepdims);
       const Tensor weight_gradient =
           sum(dy * (x - call.input(1)), batch_axes(x), keepdims) * inverse;
-      const Tensor slope = weight_gradient * inverse / count;
-      const Tensor dx = call.needs(0) ? (dy - bias_gradient / count - (x - call.input(1)) * slope) *
+      const Tensor slope = weight_gradient * inverse * share;
+      const Tensor dx = call.needs(0) ? (dy - bias_gradient * share - (x - call.input(1)) * slope) *
                                             (inverse * call.input(3))
                                       : Tensor();
       return {dx, Tensor(), Tensor(), weight_gradient, bias_gradient};
@@ -252,11 +287,8 @@ const Op layer_norm_op{
     .name = "layer_norm",
     .shape = same_along_axis,
     .expand = shape_parameters,
-    .decompose =
-        [](const Call& call) {
-          const Tensor x = widened(call.input(0));
-          return normalize(call, x - mean(x, normalized_axes(call), keepdims));
-        },
+    .decompose = [](const Call& call) { return normalize(call, centred(call)); },
+    .gradient = layer_norm_gradient,
 };
 
 const Op batch_norm_op{

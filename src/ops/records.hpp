@@ -87,6 +87,12 @@ Affine affine_form(const Call& batch_norm);
 /// `zero_masked_rows`, else NaN. With `mask_fills`, which changes no result, a score whose mask is
 /// `excluding_score` or lower gets no gradient, as if where() had replaced it.
 extern const Op attention_op;
+/// (those of attention_op, dy): four numbers for each query, which a back end that claims the next
+/// op fills as it likes. That op's definition does not read them.
+extern const Op attention_statistics_op;
+/// (those of attention_op, dy, statistics; its attributes, input): the gradient of one of the first
+/// three.
+extern const Op attention_gradient_op;
 /// A score this low gets no weight, whatever the others are.
 inline constexpr double excluding_score = -1e9;
 

@@ -84,7 +84,9 @@ Optimizer::Optimizer(Parameters given, const TensorLike& lr, Rule rule)
   }
 }
 
-void Optimizer::step() const {
+void Optimizer::step() const { step_if({}); }
+
+void Optimizer::step_if(const Tensor& wanted) const {
   const NoGrad no_grad;
   State& state = *state_;
   if (state.parameters.empty()) fail("step: the optimiser was given no parameters");
@@ -95,8 +97,11 @@ void Optimizer::step() const {
   for (const Tensor& parameter : state.parameters)
     stepping.push_back(parameter.grad().defined() ? 1 : 0);
   const Device home = state.steps.device();
-  state.steps.assign(computable(state.steps) +
-                     tensor(stepping, state.steps.shape(), {widest_float(home), home}));
+  const auto or_else = [&](const Tensor& value, const Tensor& old) {
+    return wanted.defined() ? where(wanted.to(old.device()), value, old) : value;
+  };
+  const Tensor taken = tensor(stepping, state.steps.shape(), {widest_float(home), home});
+  state.steps.assign(or_else(computable(state.steps) + taken, computable(state.steps)));
 
   for (std::size_t i = 0; i < stepping.size(); ++i) {
     if (stepping[i] == 0) continue;
@@ -104,12 +109,22 @@ void Optimizer::step() const {
     const DType dtype = working_dtype(parameter);
     // The readings are gone by the time of the assignment, which can then write in place.
     parameter.assign([&] {
-      Step step(std::bind_front(&State::slot, &state, i), i, state.steps);
+      std::vector<Update> restorable;
+      const auto find_slot = [&](std::string_view name, double initial) {
+        const Tensor& cell = state.slot(i, name, initial);
+        const auto is_known = [&](const Update& x) { return same_node(x.variable, cell); };
+        if (wanted.defined() && std::ranges::none_of(restorable, is_known))
+          restorable.push_back({cell, read(cell)});
+        return cell;
+      };
+      Step step(find_slot, i, state.steps);
       step.value = astype(parameter, dtype);
       step.gradient = astype(parameter.grad(), dtype);
       step.lr = astype(state.lr, dtype).to(parameter.device());
       step.count = reshape(slice(astype(state.steps, dtype), i, i + 1), {}).to(parameter.device());
-      return state.rule(step);
+      const Tensor value = state.rule(step);
+      for (const auto& [cell, old] : restorable) cell.assign(or_else(cell, old));
+      return or_else(value, step.value);
     }());
   }
 }

@@ -5,6 +5,8 @@
 
 #include <plait/plait.hpp>
 
+#include "backends/cuda/branches.hpp"
+#include "backends/cuda/claims.hpp"
 #include "backends/cuda/dialect.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/gpu/printer.hpp"
@@ -201,6 +203,52 @@ TEST(GpuPrinter, AGeneralProgramServesAnyLength) {
     EXPECT_EQ(source_for(length, gpu::Fit::general), source_for(7, gpu::Fit::general));
     EXPECT_NE(source_for(length, gpu::Fit::tailored), source_for(7, gpu::Fit::tailored));
   }
+}
+
+TEST(GpuPrinter, ABatchOfLaunchesCompiles) {
+  const Tensor x = input({64, 128});
+  const gpu::Program program = print(kernels_of({x}, x * 0.5 + 1).front());
+  EXPECT_THAT(cuda::compile_cubin(cuda::batched(program), hopper), StartsWith("\177ELF"));
+}
+
+TEST(Nvrtc, TheWrittenKernelsCompile) {
+  constexpr int ampere = 80;
+  for (int part = 0; part < 5; ++part) {
+    const bool is_odd = part % 2 == 1;
+    const std::string source = cuda::attention_source(is_odd ? DType::float16 : DType::bfloat16,
+                                                      is_odd ? 128 : 24, part, part < 3);
+    EXPECT_THAT(cuda::compile_cubin(source, is_odd ? ampere : hopper), StartsWith("\177ELF"));
+  }
+  const std::string source =
+      cuda::max_pool_gradient_source(DType::float16, 8, {{.size = 3}, {.size = 2}});
+  EXPECT_THAT(cuda::compile_cubin(source, hopper), StartsWith("\177ELF"));
+}
+
+TEST(Branches, AStepWaitsOnlyForThoseWhoseMemoryItTouches) {
+  std::array<std::byte, 64> memory{};
+  // The last buffer takes the memory of the second.
+  const std::array places{memory.data(), &memory[16], &memory[32], &memory[48], &memory[24]};
+  Plan plan;
+  plan.buffers.assign(places.size(), {.bytes = 16});
+  plan.buffers.back().bytes = 8;
+  const auto add_step = [&](std::vector<int> reads, int written) {
+    plan.steps.push_back({"", nullptr, {}, std::move(reads), {written}, nullptr});
+  };
+  add_step({}, 0);
+  add_step({0}, 1);
+  add_step({0}, 2);
+  add_step({0}, 3);
+  add_step({2}, 4);
+  const auto waits = [&](bool need_workspace) {
+    std::vector<std::vector<std::size_t>> all;
+    for (const cuda::Branch& branch :
+         cuda::find_branches(plan, places, std::vector(5, need_workspace)))
+      all.push_back(branch.after);
+    return all;
+  };
+  using Waits = std::vector<std::vector<std::size_t>>;
+  EXPECT_EQ(waits(false), (Waits{{}, {0}, {0}, {0}, {2, 1}}));
+  EXPECT_EQ(waits(true), (Waits{{}, {0}, {0}, {0, 1}, {2, 1}}));
 }
 
 TEST(Nvrtc, AnErrorShowsTheCompilersMessage) {

@@ -222,6 +222,9 @@ def test_a_convolution_takes_its_bias_residual_and_relu(weight, options):
         (3, 40, 56, 80, None, True),
         (2, 2, 41, 64, (2, 3, 2, 41), False),
         (1, 9, 2, 8, (1, 3, 9, 2), False),
+        (2, 1, 300, 64, None, False),
+        (1, 197, 197, 64, None, False),
+        (1, 150, 260, 24, None, True),
     ],
 )
 def test_half_precision_attention_is_one_launch(batch, queries, keys, size, hidden, causal, dtype):
@@ -233,6 +236,86 @@ def test_half_precision_attention_is_one_launch(batch, queries, keys, size, hidd
     assert [name for name in launches(row, dtype) if name not in ("copy", "where")] == ["attention"]
     row.check_values("compiled", dtype)
     row.check_values("eager", dtype, "transposed")
+    row.check_gradients("compiled", dtype)
+
+
+def test_a_new_length_compiles_and_times_nothing(tmp_path):
+    program = """
+import os, pathlib, plait
+layer = plait.nn.TransformerEncoderLayer(256, 4, 512, batch_first=True).eval()
+model = plait.trace(layer, plait.ones((1, 70, 256)), dtype="bfloat16", dynamic={"input": [1]})
+for length in [70, 77, 96, 128]:
+    for _ in range(3):
+        model(plait.ones((1, length, 256)).clone()).numpy()
+    print(len(list(pathlib.Path(os.environ["PLAIT_CACHE_DIR"]).rglob("*.kernel"))))
+"""
+    settings = {"PLAIT_CACHE_DIR": str(tmp_path), "PLAIT_DEVICE": "cuda"}
+    files = subprocess.check_output([sys.executable, "-c", program], env=os.environ | settings)
+    assert len(set(files.split())) == 1, files
+    assert any((tmp_path / "algorithms").iterdir())
+
+
+def test_all_parameters_are_updated_in_a_few_launches():
+    sizes = [(size, 3 + size % 5) for size in range(1, 3000, 10)]
+    ours = [plait.parameter(plait.tensor(normal(*size))) for size in sizes]
+    theirs = [torch.tensor(normal(*size), requires_grad=True) for size in sizes]
+    for x, y in zip(ours, theirs, strict=True):
+        x.grad, y.grad = (
+            plait.tensor(normal(*x.shape, seed=1)),
+            torch.tensor(normal(*x.shape, seed=1)),
+        )
+    step, twin = plait.compile(plait.optim.Adam(ours, 0.1).step), torch.optim.Adam(theirs, 0.1)
+    assert len(step.explain().launches) < 16
+    for _ in CALLS:
+        step()
+        twin.step()
+    for x, y in zip(ours, theirs, strict=True):
+        assert_close(x, y, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", *HALVES])
+@pytest.mark.parametrize(
+    ("weight", "options"),
+    [
+        ((16, 3, 7, 7), "stride=2, padding=3"),
+        ((32, 16, 1, 1), ""),
+        ((32, 16, 1, 1), "stride=2"),
+        ((16, 16, 3, 3), "stride=2, padding=1"),
+        ((16, 8, 3, 3), "padding=2, dilation=2, groups=2"),
+    ],
+)
+def test_the_gradients_of_a_convolution(weight, options, dtype):
+    channels = weight[1] * (2 if "groups" in options else 1)
+    row = Row(f"conv2d(a, b, None, {options})", real(4, channels, 12, 12), real(*weight, scale=0.1))
+    row.check_gradients("compiled", dtype)
+
+
+@pytest.mark.parametrize("options", [(3, 2, 1), (2, 2, 0), (3, 1, 1), (2, 3, 0)])
+def test_the_first_of_equal_maxima_gets_the_gradient(options):
+    x = normal(3, 8, 13, 14).round()
+    ours, theirs = plait.tensor(x, requires_grad=True), torch.tensor(x, requires_grad=True)
+    plait.sum(plait.exp(plait.max_pool2d(ours, *options))).backward()
+    torch.nn.functional.max_pool2d(theirs, *options).exp().sum().backward()
+    assert_close(ours.grad, theirs.grad, 1e-5)
+
+
+def test_a_large_batch_norm_and_its_gradient():
+    row = Row(
+        "y = batch_norm(conv2d(a, b), None, None, c, d, training=True); tanh(y), sigmoid(y + 1)",
+        *[real(16, 8, 48, 48), real(64, 8, 1, 1), real(64), real(64)],
+    )
+    row.check_values("compiled")
+    row.check_gradients("compiled")
+
+
+def test_an_upload_has_read_its_source_when_it_returns():
+    busy = plait.ones((4096, 4096)).clone()
+    source, copies = np.zeros(5_000_001, "float32"), []
+    for i in range(12):
+        busy = busy @ busy / 4096
+        source[:] = i
+        copies.append(plait.tensor(source))
+    assert [(x.min().item(), x.max().item()) for x in copies] == [(i, i) for i in range(12)]
 
 
 @pytest.mark.parametrize("dtype", ["float32", *HALVES])
@@ -316,7 +399,7 @@ model = plait.load(sys.argv[1], device="cuda", dtype=sys.argv[2])
 
 def run(inputs):
     outputs = list(model.run(inputs).values())
-    print(len(list(pathlib.Path(os.environ["PLAIT_CACHE_DIR"]).rglob("*.kernel"))))
+    print(len(list(pathlib.Path(os.environ["PLAIT_CACHE_DIR"]).glob("cuda/*.kernel"))))
     return outputs
 
 with plait.no_grad():

@@ -21,11 +21,13 @@ struct Algorithm {
 /// The likeliest to be fast comes first. Empty if the library cannot solve the problem.
 using Algorithms = std::vector<Algorithm>;
 
-/// What follows a product in the same launch: relu(product + bias + residual).
+/// What follows a product in the same launch: relu(product + bias + residual), or its GELU.
 struct Fusion {
   bool bias = false;
   bool residual = false;
   bool relu = false;
+  /// In its form with tanh.
+  bool gelu = false;
 };
 
 }  // namespace plait::cuda

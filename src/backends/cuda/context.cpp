@@ -1,11 +1,15 @@
 #include "backends/cuda/context.hpp"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstring>
+#include <future>
 #include <limits>
 
 #include "backends/cuda/dialect.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "core/environment.hpp"
 
 namespace plait::cuda {
 namespace {
@@ -29,6 +33,12 @@ int attribute(CUdevice device, CUdevice_attribute name) {
   int value = 0;
   PLAIT_CUDA(cuDeviceGetAttribute, &value, name, device);
   return value;
+}
+
+std::string name_of(CUdevice device) {
+  std::array<char, 256> name{};
+  PLAIT_CUDA(cuDeviceGetName, name.data(), name.size(), device);
+  return name.data();
 }
 
 int architecture(CUdevice device) {
@@ -97,11 +107,14 @@ Owned<CUevent> Context::make_event() const {
 }
 
 CUfunction Context::kernel(const std::string& source) {
+  if (const std::scoped_lock lock(kernels_mutex_); kernels_[source] != nullptr)
+    return kernels_[source];
+  if (debugging()) fmt::print(stderr, "{}", source);
+  const std::string cubin = cached_cubin(source, architecture(device_));
+  const Scope scope(*this);
   const std::scoped_lock lock(kernels_mutex_);
   CUfunction& function = kernels_[source];
   if (function == nullptr) {
-    const std::string cubin = cached_cubin(source, architecture(device_));
-    const Scope scope(*this);
     CUmodule module = nullptr;
     PLAIT_CUDA(cuModuleLoadData, &module, cubin.data());
     PLAIT_CUDA(cuModuleGetFunction, &function, module, entry_name);
@@ -109,15 +122,37 @@ CUfunction Context::kernel(const std::string& source) {
   return function;
 }
 
-bool Context::has_loaded(const std::string& source) {
+void Context::load_kernels(std::vector<std::string> sources) {
+  std::ranges::sort(sources);
+  sources.erase(std::ranges::unique(sources).begin(), sources.end());
+  std::erase_if(sources, [&](const std::string& source) {
+    const std::scoped_lock lock(kernels_mutex_);
+    return source.empty() || kernels_[source] != nullptr;
+  });
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t i = next++; i < sources.size(); i = next++) kernel(sources[i]);
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<std::size_t>(sources.size(), get_num_threads()))
+    helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
+bool Context::is_known(const std::string& source) {
   const std::scoped_lock lock(kernels_mutex_);
-  const auto found = kernels_.find(source);
-  return found != kernels_.end() && found->second != nullptr;
+  return kernels_.contains(source);
+}
+
+void Context::make_known(const std::string& source) {
+  const std::scoped_lock lock(kernels_mutex_);
+  kernels_.try_emplace(source);
 }
 
 bool Context::has_met(const std::string& source) {
   const std::scoped_lock lock(kernels_mutex_);
-  return !kernels_.try_emplace(source).second;
+  return !met_.insert(source).second || kernels_.contains(source);
 }
 
 std::shared_ptr<Storage> Context::workspace(std::size_t bytes) {

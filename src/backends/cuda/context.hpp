@@ -5,6 +5,8 @@
 #include <mutex>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
+#include <vector>
 
 #include "backends/cuda/api.hpp"
 #include "core/backend.hpp"
@@ -15,7 +17,11 @@ namespace plait::cuda {
 /// so memory that they lend or borrow needs no further ordering.
 inline CUstream main_stream() { return CU_STREAM_LEGACY; }
 
+/// As cudaMalloc aligns, which NVIDIA's libraries are tuned for.
+inline constexpr std::size_t library_alignment = 256;
+
 int attribute(CUdevice device, CUdevice_attribute name);
+std::string name_of(CUdevice device);
 /// The compute capability, as in 90 for 9.0.
 int architecture(CUdevice device);
 
@@ -37,6 +43,9 @@ class Context {
   explicit Context(CUdevice device);
 
   [[nodiscard]] CUdevice device() const { return device_; }
+  [[nodiscard]] int multiprocessors() const {
+    return attribute(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  }
   /// Freeing is ordered on the main stream, so work that was sent may still use the memory.
   std::shared_ptr<Storage> allocate(std::size_t bytes) const;
   /// Zeroed host memory that kernels can write at the same address.
@@ -44,13 +53,17 @@ class Context {
   [[nodiscard]] Owned<CUevent> make_event() const;
   /// The kernel of a printed program. It is compiled, or read from the disk cache, once.
   CUfunction kernel(const std::string& source);
-  [[nodiscard]] bool has_loaded(const std::string& source);
-  /// Notes a program without compiling it. Tells whether it was noted or loaded before.
+  /// Compiles those that it lacks, side by side.
+  void load_kernels(std::vector<std::string> sources);
+  /// Whether a program is loaded, or some Plan is going to load it.
+  [[nodiscard]] bool is_known(const std::string& source);
+  void make_known(const std::string& source);
+  /// Notes a program that may never be needed. Tells whether it was noted or known before.
   bool has_met(const std::string& source);
 
   /// Must be held to call cuBLAS or cuDNN, whose handles are shared, and for the methods below.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
-  /// Scratch memory for the span of one launch. Launches never overlap, so all share it.
+  /// Scratch memory for the span of one run. Runs never overlap, so all share it.
   std::shared_ptr<Storage> workspace(std::size_t bytes);
   /// Turns what `enqueue` sends to its stream into a graph, without running it.
   Owned<CUgraphExec> capture(const std::function<void(CUstream)>& enqueue);
@@ -67,6 +80,7 @@ class Context {
 
   std::mutex kernels_mutex_;
   std::unordered_map<std::string, CUfunction> kernels_;
+  std::unordered_set<std::string> met_;
   std::mutex mutex_;
   std::shared_ptr<Storage> workspace_;
 };

@@ -1,123 +1,147 @@
-// Convolution and max pooling, with the channels last. A 1×1 convolution is a matrix product,
-// depthwise ones and pooling are printed, and the rest goes to cuDNN.
+// Convolution and its two gradients, with the channels last. A 1×1 convolution is a matrix product,
+// depthwise ones are printed, and the rest goes to cuDNN.
 #include <algorithm>
-#include <limits>
 
 #include "backends/cuda/claims.hpp"
+#include "backends/cuda/folding.hpp"
 #include "backends/gpu/schedule.hpp"
-#include "backends/gpu/windows.hpp"
 #include "core/convert.hpp"
-#include "plait/elementwise.hpp"
-#include "plait/manipulation.hpp"
+#include "ops/records.hpp"
 
 namespace plait::cuda {
 namespace {
 
-/// Many of cuDNN's engines index with 32 bits.
-constexpr std::int64_t most_elements = std::numeric_limits<std::int32_t>::max();
-constexpr int most_window_axes = 3;
+using Pass = Convolution::Pass;
 
-bool is_pointwise(const Call& call) {
-  return call.attr<std::int64_t>("groups") == 1 &&
-         std::ranges::all_of(window_of(call), [](const WindowAxis& axis) {
-           return axis.size == 1 && axis.stride == 1 && axis.output == axis.input;
-         });
-}
+constexpr std::size_t most_window_axes = 3;
 
-gpu::Compile compiler_of(Context& context) {
-  return [&context](const gpu::BoundedKernel& kernel) { return make_launch(context, kernel); };
-}
-
-void lower_pointwise(const Call& call, Lowering& lowering, Libraries& libraries) {
-  const DType dtype = lowering.storage_dtype(call.output());
-  const Order order = channels_last(call.shape(0).size());
-  const std::int64_t channels = call.shape(0)[1];
-  const Operand x = lowering.read(call.input(0), dtype, order);
-  const Operand weight = lowering.read(call.input(1), dtype, order);
-  const auto find = [&](Fusion fusion) {
-    return libraries.find(
-        Product{.dtype = dtype,
-                .rows = call.input(0).size() / channels,
-                .columns = weight.shape[0],
-                .depth = channels,
-                .a = {.pitch = channels, .alignment = gpu::vector_bytes},
-                .b = {.column_major = true, .pitch = channels, .alignment = gpu::vector_bytes},
-                .fusion = fusion});
-  };
-  emit_fused(find, x, weight, order, lowering);
-}
-
-/// Tensor cores read channels in eights, or as the four of a padded RGB pixel.
-std::int64_t padded_channels(std::int64_t channels) {
-  return channels <= 4 ? 4 : round_up(channels, 8);
-}
-
-Operand read_weight(const Tensor& weight, DType dtype, std::int64_t channels, Lowering& lowering) {
-  const Order order = channels_last(weight.ndim());
-  if (channels == weight.shape(1)) return lowering.read(weight, dtype, order);
-  const auto pack = [&](const Tensor& value) {
-    const Tensor filters = permute_dims(value, Shape(order.begin(), order.end()));
-    return astype(pad(filters, {0, channels - weight.shape(1)}), dtype).contiguous();
-  };
-  return lowering.read_packed(weight, fmt::format("padded channels, {}", to_string(dtype)), pack);
-}
-
-void lower_with_cudnn(const Call& call, Lowering& lowering, Libraries& libraries) {
-  const DType dtype = lowering.storage_dtype(call.output());
-  const Shape& given = call.shape(0);
-  const Order order = channels_last(given.size());
-  Convolution problem{
-      dtype,          given[0], given[1], call.shape(1)[0], call.attr<std::int64_t>("groups"),
-      window_of(call)};
-  if (is_half(dtype) && problem.groups == 1 && lowering.is_fixed(call.input(1))) {
-    problem.channels = padded_channels(problem.channels);
+Convolution problem_of(const Call& call, DType dtype) {
+  const Op* const op = call.output().node().op;
+  const Pass pass = op == &convolution_op                  ? Pass::forward
+                    : op == &convolution_input_gradient_op ? Pass::input_gradient
+                                                           : Pass::weight_gradient;
+  const Shape& x = pass == Pass::input_gradient ? call.output().shape() : call.shape(0);
+  const Shape& weight = pass == Pass::weight_gradient ? call.output().shape() : call.shape(1);
+  Window window = pass == Pass::forward ? window_of(call) : window_of_adjoint(call);
+  // A stride may skip the last of the padding. Then as much as at the front does no harm.
+  for (WindowAxis& axis : window) {
+    const std::int64_t slack = axis.input + (2 * axis.before) - axis.span();
+    if (slack >= 0 && (slack / axis.stride) + 1 == axis.output) axis.after = axis.before;
   }
+  return {pass, dtype, x[0], x[1], weight[0], call.attr<std::int64_t>("groups"), window};
+}
 
-  // Most engines pad both ends alike, so what one end has more of goes into a copy.
-  Shape shape{problem.batch, problem.channels};
-  Shape before(2);
-  for (WindowAxis& axis : problem.window) {
-    const std::int64_t both = std::min(axis.before, axis.after);
-    before.push_back(axis.before - both);
-    shape.push_back(axis.input += axis.before + axis.after - (2 * both));
-    axis.before = axis.after = both;
-  }
-  if (problem.window.size() == 1) problem.window.insert(problem.window.begin(), WindowAxis{});
+/// The same problem for cuBLAS, with the same Addresses.
+Product as_product(const Convolution& problem) {
+  const std::int64_t pixels = element_count(windowed_shape(problem.batch, 1, problem.window));
+  const auto matrix = [](std::int64_t pitch, bool column_major) {
+    return Product::Factor{column_major, pitch, 0, gpu::vector_bytes};
+  };
+  const std::int64_t in = problem.channels;
+  const std::int64_t out = problem.filters;
+  if (problem.pass == Pass::forward)
+    return {problem.dtype, 1, pixels, out, in, matrix(in, false), matrix(in, true), problem.fusion};
+  if (problem.pass == Pass::input_gradient)
+    return {problem.dtype, 1, pixels, in, out, matrix(out, false), matrix(in, false),
+            problem.fusion};
+  return {problem.dtype, 1, out, in, pixels, matrix(out, true), matrix(in, false), problem.fusion};
+}
 
-  // The copy converts too, so it can take an argument of the Plan as it comes.
-  const Tensor& input = call.input(0);
-  const DType stored = input.node().op == nullptr ? input.dtype() : dtype;
-  const Operand x = shape == given ? lowering.read(input, dtype, order)
-                                   : copy_of(lowering.read(input, stored), dtype, shape, order,
-                                             before, lowering, libraries.context());
-  const Operand weight =
-      read_weight(call.input(1), dtype, problem.channels / problem.groups, lowering);
-  const auto find = [&](Fusion fusion) {
+FindRoutine finder_of(const Convolution& problem, Libraries& libraries) {
+  return [problem = problem, &libraries](Fusion fusion) mutable {
     problem.fusion = fusion;
-    return libraries.find(problem);
+    return problem.is_pointwise() ? libraries.find(as_product(problem), problem)
+                                  : libraries.find(problem);
   };
-  emit_fused(find, x, weight, order, lowering);
+}
+
+/// A copy converts too, so it can take an argument of the Plan, or a variable, as it comes.
+Operand read_for_copy(const Tensor& x, DType dtype, Lowering& lowering) {
+  const bool is_given = x.node().op == nullptr || x.node().is_reading();
+  return lowering.read(x, is_given ? x.dtype() : dtype);
+}
+
+Operand read_image(const Tensor& x, const Folding& folding, Lowering& lowering, Context& context) {
+  const DType dtype = folding.problem().dtype;
+  const Order order = channels_last(x.ndim());
+  if (folding.image() == x.shape() && folding.before() == Shape(x.ndim()))
+    return lowering.read(x, dtype, order);
+  return copy_of(read_for_copy(x, dtype, lowering), dtype, folding.image(), order, folding.before(),
+                 lowering, context);
+}
+
+void lower_forward(const Call& call, const Folding& folding, Lowering& lowering,
+                   Libraries& libraries) {
+  const DType dtype = folding.problem().dtype;
+  const Order order = channels_last(call.shape(0).size());
+  Context& context = libraries.context();
+  Operand filters;
+  if (folding.changes_filters()) {
+    const Operand weight = read_for_copy(call.input(1), dtype, lowering);
+    filters = lowering.scratch(folding.filters(), dtype);
+    lowering.emit(make_launch(context, folding.spread(weight, filters)), {weight}, {filters},
+                  "copy");
+  } else {
+    filters = lowering.read(call.input(1), dtype, order);
+  }
+  const Operand x = read_image(call.input(0), folding, lowering, context);
+  emit_fused(finder_of(folding.problem(), libraries), x, filters, order, lowering, context,
+             folding.copies());
+}
+
+void lower_weight_gradient(const Call& call, const Folding& folding, Lowering& lowering,
+                           Libraries& libraries) {
+  const DType dtype = folding.problem().dtype;
+  const Order order = channels_last(call.shape(0).size());
+  const Operand x = read_image(call.input(0), folding, lowering, libraries.context());
+  const Operand dy = lowering.read(call.input(1), dtype, order);
+  const Operand weight = lowering.write(call.output(), dtype, order);
+  const Operand filters =
+      folding.changes_filters() ? lowering.scratch(folding.filters(), dtype) : weight;
+  lowering.emit(make_launch(finder_of(folding.problem(), libraries)({}), {filters, dy, x}), {dy, x},
+                {filters});
+  if (folding.changes_filters())
+    lowering.emit(make_launch(libraries.context(), folding.collect(filters, weight)), {filters},
+                  {weight}, "copy");
 }
 
 }  // namespace
 
-bool claims_convolution(const Call& call, DType dtype) {
+bool claims_convolution(const Call& call, DType dtype, Libraries& libraries) {
   if (!is_floating(dtype)) return false;
-  if (gpu::is_depthwise(call)) return true;
-  if (std::max(call.input(0).size(), call.output().size()) > most_elements) return false;
-  return is_pointwise(call) ||
-         (dtype != DType::float64 && call.input(0).ndim() <= 2 + most_window_axes);
+  const Convolution problem = problem_of(call, dtype);
+  const bool is_forward = problem.pass == Pass::forward;
+  if (is_forward && gpu::is_depthwise(call)) return true;
+  const auto fits = [](const Tensor& x) { return x.size() <= most_elements; };
+  if (!fits(call.output()) || !std::ranges::all_of(call.inputs(), fits)) return false;
+  if (problem.is_pointwise()) return true;
+  if (dtype == DType::float64 || problem.window.size() > most_window_axes) return false;
+  if (is_forward) return true;
+
+  // The definitions of the gradients serve for the rest. Those of a depthwise one are printed.
+  const auto is_even = [](const WindowAxis& axis) {
+    return axis.before >= 0 && axis.before == axis.after &&
+           ((axis.input + (2 * axis.before) - axis.span()) / axis.stride) + 1 == axis.output;
+  };
+  return std::ranges::all_of(problem.window, is_even) &&
+         (problem.groups == 1 || problem.groups < problem.channels) &&
+         finder_of(Folding(problem).problem(), libraries)({}) != nullptr;
 }
 
 void lower_convolution(const Call& call, Lowering& lowering, Libraries& libraries) {
-  if (gpu::is_depthwise(call))
+  const DType dtype = lowering.storage_dtype(call.output());
+  const Folding folding(problem_of(call, dtype));
+  const Pass pass = folding.problem().pass;
+  if (pass == Pass::forward && gpu::is_depthwise(call))
     return gpu::lower_depthwise(call, lowering, compiler_of(libraries.context()));
-  if (is_pointwise(call)) return lower_pointwise(call, lowering, libraries);
-  lower_with_cudnn(call, lowering, libraries);
-}
-
-void lower_max_pool(const Call& call, Lowering& lowering, Libraries& libraries) {
-  gpu::lower_max_pool(call, lowering, compiler_of(libraries.context()));
+  if (pass == Pass::forward) return lower_forward(call, folding, lowering, libraries);
+  if (pass == Pass::weight_gradient)
+    return lower_weight_gradient(call, folding, lowering, libraries);
+  const Order order = channels_last(call.shape(0).size());
+  const Operand dy = lowering.read(call.input(0), dtype, order);
+  const Operand weight = lowering.read(call.input(1), dtype, order);
+  emit_fused(finder_of(folding.problem(), libraries), dy, weight, order, lowering,
+             libraries.context());
 }
 
 }  // namespace plait::cuda

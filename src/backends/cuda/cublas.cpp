@@ -127,9 +127,12 @@ class Gemm {
     set(operation, CUBLASLT_MATMUL_DESC_TRANSB,
         product_.a.column_major ? CUBLAS_OP_T : CUBLAS_OP_N);
     const Fusion& fusion = product_.fusion;
-    set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
-        fusion.bias ? (fusion.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
-                    : (fusion.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT));
+    // The epilogues are sets of flags.
+    const auto flag = [](bool wanted, std::uint32_t bits) { return wanted ? bits : 0; };
+    const std::uint32_t epilogue = flag(fusion.bias, CUBLASLT_EPILOGUE_BIAS) |
+                                   flag(fusion.relu, CUBLASLT_EPILOGUE_RELU) |
+                                   flag(fusion.gelu, CUBLASLT_EPILOGUE_GELU);
+    if (epilogue != 0) set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
     return owner;
   }
 
@@ -147,6 +150,8 @@ Cublas::Cublas() {
   PLAIT_CUBLAS(cublasLtCreate, &handle);
   handle_.reset(handle, PLAIT_FUNCTION(cublas, cublasLtDestroy));
 }
+
+std::size_t Cublas::version() { return PLAIT_FUNCTION(cublas, cublasLtGetVersion)(); }
 
 Algorithms Cublas::search(const Product& product, std::size_t most) const {
   const auto gemm = std::make_shared<Gemm>(product);

@@ -37,6 +37,7 @@ class Cublas {
  public:
   Cublas();
 
+  static std::size_t version();
   [[nodiscard]] Algorithms search(const Product& product, std::size_t most) const;
 
  private:

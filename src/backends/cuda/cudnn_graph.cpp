@@ -21,13 +21,31 @@ PLAIT_TAG(cudnnDataType_t, DATA_TYPE);
 PLAIT_TAG(cudnnConvolutionMode_t, CONVOLUTION_MODE);
 PLAIT_TAG(cudnnPointwiseMode_t, POINTWISE_MODE);
 PLAIT_TAG(cudnnNanPropagation_t, NAN_PROPOGATION);
-PLAIT_TAG(cudnnReduceTensorOp_t, REDUCTION_OPERATOR_TYPE);
 PLAIT_TAG(cudnnBackendHeurMode_t, HEUR_MODE);
 PLAIT_TAG(cudnnBackendNumericalNote_t, NUMERICAL_NOTE);
 PLAIT_TAG(cudnnBackendBehaviorNote_t, BEHAVIOR_NOTE);
 
 /// In bytes; it is what tensor cores need.
 constexpr std::int64_t alignment = 16;
+
+struct PassNames {
+  cudnnBackendDescriptorType_t operation;
+  cudnnBackendAttributeName_t settings, x, weight, y, alpha, beta;
+};
+#define PLAIT_PASS(operation, pass, x, weight, y)                 \
+  PassNames {                                                     \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR, \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_CONV_DESC,      \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##x,            \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##weight,       \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##y,            \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_ALPHA,          \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_BETA            \
+  }
+/// In the order of Convolution::Pass.
+constexpr std::array pass_names{PLAIT_PASS(FORWARD, FORWARD, X, W, Y),
+                                PLAIT_PASS(BACKWARD_DATA, BWD_DATA, DX, W, DY),
+                                PLAIT_PASS(BACKWARD_FILTER, BWD_FILTER, X, DW, DY)};
 
 /// A descriptor that is being given its attributes.
 class Draft {
@@ -130,20 +148,20 @@ std::vector<Descriptor> suggestions(const Descriptor& graph, cudnnBackendHeurMod
                    count);
 }
 
-bool keeps_to(const CudnnGraph::Terms& terms, const Descriptor& configuration) {
+/// An engine that compiles its kernel now would take a good part of a second.
+bool is_acceptable(const Descriptor& configuration, bool tensor_cores) {
   const Descriptor engine =
       get_parts(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)[0];
   for (const auto note : get<cudnnBackendNumericalNote_t>(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                           CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
     // The other notes admit to losing precision, or to results that vary from run to run.
     const bool harmless = note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
-                          (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && terms.tensor_cores);
+                          (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && tensor_cores);
     if (!harmless) return false;
   }
   const auto habits = get<cudnnBackendBehaviorNote_t>(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
                                                       CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-  return terms.compiling ||
-         std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+  return std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
 }  // namespace
@@ -171,16 +189,8 @@ CudnnGraph::Value CudnnGraph::intermediate(Value like) {
   return like;
 }
 
-CudnnGraph::Value CudnnGraph::number(float value, std::size_t rank) {
-  Value result{Shape(rank, 1), Strides(rank, 1)};
-  numbers_.emplace_back(next_id_, value);
-  result.descriptor =
-      describe(result, next_id_++).set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true).finish();
-  return result;
-}
-
-CudnnGraph::Value CudnnGraph::convolution(const Value& x, const Value& weight, const Window& window,
-                                          Value result) {
+void CudnnGraph::convolution(Convolution::Pass pass, const Value& x, const Value& weight,
+                             const Value& y, const Window& window) {
   const auto each = [&](std::int64_t WindowAxis::* setting) {
     std::vector<std::int64_t> values(window.size());
     std::ranges::transform(window, values.begin(), std::mem_fn(setting));
@@ -196,60 +206,30 @@ CudnnGraph::Value CudnnGraph::convolution(const Value& x, const Value& weight, c
           .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, each(&WindowAxis::dilation))
           .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, each(&WindowAxis::stride))
           .finish();
-  operations_.push_back(Draft(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, settings)
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, x.descriptor)
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, weight.descriptor)
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, result.descriptor)
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1.0F)
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0.0F)
+  const PassNames& names = pass_names.at(static_cast<std::size_t>(pass));
+  operations_.push_back(Draft(names.operation)
+                            .set(names.settings, settings)
+                            .set(names.x, x.descriptor)
+                            .set(names.weight, weight.descriptor)
+                            .set(names.y, y.descriptor)
+                            .set(names.alpha, 1.0F)
+                            .set(names.beta, 0.0F)
                             .finish());
-  return result;
-}
-
-CudnnGraph::Value CudnnGraph::matmul(const Value& a, const Value& b, Value result) {
-  const Descriptor settings = Draft(CUDNN_BACKEND_MATMUL_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT)
-                                  .finish();
-  operations_.push_back(Draft(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
-                            .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, settings)
-                            .set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a.descriptor)
-                            .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, b.descriptor)
-                            .set(CUDNN_ATTR_OPERATION_MATMUL_CDESC, result.descriptor)
-                            .finish());
-  return result;
-}
-
-CudnnGraph::Value CudnnGraph::reduction(cudnnReduceTensorOp_t op, const Value& x, Value result) {
-  const Descriptor settings = Draft(CUDNN_BACKEND_REDUCTION_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_DATA_FLOAT)
-                                  .set(CUDNN_ATTR_REDUCTION_OPERATOR, op)
-                                  .finish();
-  operations_.push_back(Draft(CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
-                            .set(CUDNN_ATTR_OPERATION_REDUCTION_DESC, settings)
-                            .set(CUDNN_ATTR_OPERATION_REDUCTION_XDESC, x.descriptor)
-                            .set(CUDNN_ATTR_OPERATION_REDUCTION_YDESC, result.descriptor)
-                            .finish());
-  return result;
 }
 
 CudnnGraph::Value CudnnGraph::pointwise(cudnnPointwiseMode_t op, const std::vector<Value>& operands,
-                                        Value result, std::int64_t axis) {
+                                        Value result) {
   Draft settings(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-  settings.set(CUDNN_ATTR_POINTWISE_MODE, op)
-      .set(CUDNN_ATTR_POINTWISE_MATH_PREC,
-           result.type == CUDNN_DATA_BOOLEAN ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT);
+  settings.set(CUDNN_ATTR_POINTWISE_MODE, op).set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT);
   if (op == CUDNN_POINTWISE_RELU_FWD) {
     settings.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_PROPAGATE_NAN);
   }
-  if (axis >= 0) settings.set(CUDNN_ATTR_POINTWISE_AXIS, axis);
 
   Draft operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
   operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings.finish())
       .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result.descriptor);
   constexpr std::array ports{CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
-                             CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
-                             CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+                             CUDNN_ATTR_OPERATION_POINTWISE_BDESC};
   for (std::size_t i = 0; i < operands.size(); ++i) {
     operation.set(ports.at(i), operands[i].descriptor);
   }
@@ -257,7 +237,7 @@ CudnnGraph::Value CudnnGraph::pointwise(cudnnPointwiseMode_t op, const std::vect
   return result;
 }
 
-Algorithms CudnnGraph::search(const Terms& terms, std::size_t most) const {
+Algorithms CudnnGraph::search(bool tensor_cores, std::size_t most) const {
   const Descriptor graph = Draft(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle_.get())
                                .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
@@ -267,7 +247,7 @@ Algorithms CudnnGraph::search(const Terms& terms, std::size_t most) const {
   Algorithms algorithms;
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& configuration : suggestions(graph, mode)) {
-      if (!keeps_to(terms, configuration)) continue;
+      if (!is_acceptable(configuration, tensor_cores)) continue;
       const Descriptor plan = Draft(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
                                   .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
                                   .try_finish();
@@ -281,16 +261,10 @@ Algorithms CudnnGraph::search(const Terms& terms, std::size_t most) const {
 
 Algorithm CudnnGraph::to_algorithm(const Descriptor& plan, const Descriptor& graph) const {
   // The plan refers to `graph`, which therefore lives as long.
-  auto enqueue = [plan, graph, handle = handle_, slots = slots_, numbers = numbers_](
-                     const Addresses& tensors, void* workspace, CUstream stream) mutable {
-    std::vector<std::int64_t> ids = slots;
-    std::vector<void*> addresses;
-    addresses.reserve(slots.size() + numbers.size());
-    for (const std::int64_t slot : slots) addresses.push_back(tensors.at(slot));
-    for (auto& [id, value] : numbers) {
-      ids.push_back(id);
-      addresses.push_back(&value);
-    }
+  auto enqueue = [plan, graph, handle = handle_, ids = slots_](const Addresses& tensors,
+                                                               void* workspace, CUstream stream) {
+    std::vector<void*> addresses(ids.size());
+    std::ranges::transform(ids, addresses.begin(), [&](std::int64_t id) { return tensors.at(id); });
     const Descriptor arguments = Draft(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
                                      .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
                                      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses)

@@ -5,9 +5,7 @@
 
 #include <vector>
 
-#include "backends/cuda/algorithm.hpp"
-#include "backends/cuda/api.hpp"
-#include "ops/window.hpp"
+#include "backends/cuda/cudnn.hpp"
 
 #define PLAIT_CUDNN(name, ...) check(PLAIT_FUNCTION(cudnn, name)(__VA_ARGS__), #name)
 
@@ -29,30 +27,20 @@ class CudnnGraph {
     Descriptor descriptor{};
   };
 
-  /// What an engine may do.
-  struct Terms {
-    /// On float32, tensor cores mean TF32.
-    bool tensor_cores = true;
-    /// Compiling its kernel now takes a good part of a second.
-    bool compiling = false;
-  };
-
   explicit CudnnGraph(Owned<cudnnHandle_t> handle) : handle_(std::move(handle)) {}
 
   /// The tensor at `slot` of the Addresses.
   Value in_memory(std::size_t slot, Value like);
   Value intermediate(Value like);
-  Value number(float value, std::size_t rank);
 
-  // Each operation writes `result`, and returns it.
-  Value convolution(const Value& x, const Value& weight, const Window& window, Value result);
-  Value matmul(const Value& a, const Value& b, Value result);
-  Value reduction(cudnnReduceTensorOp_t op, const Value& x, Value result);
-  /// `axis` is that of an index which is generated.
-  Value pointwise(cudnnPointwiseMode_t op, const std::vector<Value>& operands, Value result,
-                  std::int64_t axis = -1);
+  /// The operands are those of the forward pass, or their gradients.
+  void convolution(Convolution::Pass pass, const Value& x, const Value& weight, const Value& y,
+                   const Window& window);
+  /// It writes `result`, and returns it.
+  Value pointwise(cudnnPointwiseMode_t op, const std::vector<Value>& operands, Value result);
 
-  [[nodiscard]] Algorithms search(const Terms& terms, std::size_t most) const;
+  /// On float32, tensor cores mean TF32.
+  [[nodiscard]] Algorithms search(bool tensor_cores, std::size_t most) const;
 
  private:
   [[nodiscard]] Algorithm to_algorithm(const Descriptor& plan, const Descriptor& graph) const;
@@ -61,7 +49,6 @@ class CudnnGraph {
   std::vector<Descriptor> operations_;
   /// A tensor's identifier is its slot, or else comes after all slots.
   std::vector<std::int64_t> slots_;
-  std::vector<std::pair<std::int64_t, float>> numbers_;
   std::int64_t next_id_ = std::tuple_size_v<Addresses>;
 };
 

@@ -108,6 +108,12 @@ template <class T, class Register, int width> void store_vector(const Register (
   }
 }
 
+template <class T> T low_bytes(i64 word) {
+  T x;
+  memcpy(&x, &word, sizeof x);
+  return x;
+}
+
 template <class T> void atomic_add(T* to, T x) { atomicAdd(to, x); }
 inline void atomic_add(i64* to, i64 x) { atomicAdd(reinterpret_cast<u64*>(to), u64(x)); }
 
@@ -165,11 +171,6 @@ template <class T, int width, class Op> void combine_y(T (&x)[width], Op op) {
 
 )";
 
-namespace {
-
-using fmt::format;
-using gpu::Parameter;
-
 std::string_view type_of(DType dtype) {
   // In the order of DType.
   constexpr std::array<std::string_view, 13> types{"bool", "u8",    "u16",   "u32", "u64",
@@ -177,6 +178,11 @@ std::string_view type_of(DType dtype) {
                                                    "bf16", "float", "double"};
   return types.at(static_cast<std::size_t>(dtype));
 }
+
+namespace {
+
+using fmt::format;
+using gpu::Parameter;
 
 std::string cast(const std::string& value, DType dtype) {
   return format("static_cast<{}>({})", type_of(dtype), value);
@@ -261,5 +267,25 @@ const CudaDialect only;
 }  // namespace
 
 const gpu::Dialect& dialect = only;
+
+std::string batched(const gpu::Program& program) {
+  const std::size_t words = program.parameters.size() + 1;
+  std::string source = format(R"(struct Table {{ i64 words[{0}]; }};
+extern "C" __global__ void __launch_bounds__(512) plait_kernel(const __grid_constant__ Table table, int members) {{
+  int member = 0;
+  for (int step = 512; step > 0; step /= 2) {{
+    if (member + step < members && table.words[(member + step) * {1}] <= ::blockIdx.x) member += step;
+  }}
+  const i64* const own = table.words + member * {1};
+  const uint3 blockIdx{{::blockIdx.x - u32(own[0]), 0, 0}};
+)",
+                              batch_words, words);
+  for (std::size_t i = 1; i < words; ++i) {
+    const auto& [name, dtype, use, width] = program.parameters[i - 1];
+    source += format("  const auto {} = low_bytes<{}{}>(own[{}]);\n", name, type_of(dtype),
+                     use == Parameter::Use::number ? "" : "*", i);
+  }
+  return source + program.source.substr(program.source.find('\n') + 1);
+}
 
 }  // namespace plait::cuda

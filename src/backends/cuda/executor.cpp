@@ -4,7 +4,10 @@
 #include "backends/cuda/executor.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 
+#include "backends/cuda/branches.hpp"
 #include "backends/cuda/launch.hpp"
 #include "backends/gpu/schedule.hpp"
 #include "ops/support.hpp"
@@ -40,6 +43,23 @@ void record(const Owned<CUevent>& event, CUstream stream) {
              stream == main_stream() ? CU_EVENT_RECORD_DEFAULT : CU_EVENT_RECORD_EXTERNAL);
 }
 
+using Nodes = std::set<CUgraphNode>;
+
+Nodes last_nodes(CUstream captured) {
+  CUstreamCaptureStatus status{};
+  const CUgraphNode* nodes = nullptr;
+  const CUgraphEdgeData* edges = nullptr;
+  std::size_t count = 0;
+  PLAIT_CUDA(cuStreamGetCaptureInfo, captured, &status, nullptr, nullptr, &nodes, &edges, &count);
+  return {nodes, nodes + count};
+}
+
+void continue_from(const Nodes& nodes, CUstream captured) {
+  std::vector list(nodes.begin(), nodes.end());
+  PLAIT_CUDA(cuStreamUpdateCaptureDependencies, captured, list.data(), nullptr, list.size(),
+             CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+}
+
 class StreamExecutor : public Executor {
  public:
   StreamExecutor(Context& context, const Plan& plan)
@@ -66,8 +86,9 @@ class StreamExecutor : public Executor {
     const bool replays = recurs && wants_graph_;
     send(replays, [&] {
       if (recurs) tune();
+      if (!graph_) load_kernels();
       if (!replays) return enqueue(main_stream());
-      if (!graph_) graph_ = context_.capture([&](CUstream stream) { enqueue(stream); });
+      if (!graph_) graph_ = context_.capture([&](CUstream stream) { enqueue_branches(stream); });
       PLAIT_CUDA(cuGraphLaunch, graph_.get(), main_stream());
     });
   }
@@ -80,6 +101,7 @@ class StreamExecutor : public Executor {
     // In a graph, the host's time to launch a step does not count as the step's.
     send(false, [&] {
       tune();
+      load_kernels();
       const auto graph = context_.capture([&](CUstream stream) { enqueue(stream, marks); });
       PLAIT_CUDA(cuGraphLaunch, graph.get(), main_stream());
     });
@@ -138,7 +160,22 @@ class StreamExecutor : public Executor {
     for (const Step& step : plan_.steps) launch_of(step).tune(places_);
   }
 
-  /// `marks`, if given, are recorded around the steps.
+  void load_kernels() {
+    std::vector<std::string> sources;
+    for (const Step& step : plan_.steps) {
+      if (std::string source = launch_of(step).missing_source(); !source.empty())
+        sources.push_back(std::move(source));
+    }
+    context_.load_kernels(std::move(sources));
+  }
+
+  void enqueue_step(std::size_t i, CUstream stream, std::size_t workspace_offset = 0) {
+    gpu::BadIndex* const report = i < checked_steps_ ? &bad_indices_[i] : nullptr;
+    launch_of(plan_.steps[i])
+        .enqueue({places_, workspace_->address + workspace_offset, report, stream});
+  }
+
+  /// One step after the other. `marks`, if given, are recorded around them.
   void enqueue(CUstream stream, std::span<const Owned<CUevent>> marks = {}) {
     std::size_t bytes = 0;
     for (const Step& step : plan_.steps) bytes = std::max(bytes, launch_of(step).workspace_bytes());
@@ -146,11 +183,42 @@ class StreamExecutor : public Executor {
 
     if (!marks.empty()) record(marks[0], stream);
     for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
-      gpu::BadIndex* const report = i < checked_steps_ ? &bad_indices_[i] : nullptr;
-      launch_of(plan_.steps[i]).enqueue({places_, workspace_->address, report, stream});
+      enqueue_step(i, stream);
       if (i + 1 == checked_steps_) record(indices_checked_, stream);
       if (!marks.empty()) record(marks[i + 1], stream);
     }
+  }
+
+  /// For a stream that is being captured. Each step follows only those that it must.
+  void enqueue_branches(CUstream stream) {
+    const std::size_t count = plan_.steps.size();
+    std::vector<bool> needs_workspace(count);
+    for (std::size_t i = 0; i < count; ++i)
+      needs_workspace[i] = launch_of(plan_.steps[i]).workspace_bytes() > 0;
+    const std::vector<Branch> branches = find_branches(plan_, places_, needs_workspace);
+    std::array<std::size_t, workspaces + 1> starts{};
+    for (std::size_t i = 0; i < count; ++i) {
+      std::size_t& size = starts.at(branches[i].workspace + 1);
+      size = std::max<std::size_t>(
+          size, round_up(launch_of(plan_.steps[i]).workspace_bytes(), library_alignment));
+    }
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    workspace_ = context_.workspace(starts.back());
+
+    std::vector<Nodes> ends(count);
+    Nodes checks;
+    for (std::size_t i = 0; i < count; ++i) {
+      Nodes before;
+      for (const std::size_t other : branches[i].after)
+        before.insert(ends[other].begin(), ends[other].end());
+      continue_from(before, stream);
+      enqueue_step(i, stream, starts.at(branches[i].workspace));
+      ends[i] = last_nodes(stream);
+      if (launch_of(plan_.steps[i]).checks_indices()) checks.insert(ends[i].begin(), ends[i].end());
+    }
+    if (checks.empty()) return;
+    continue_from(checks, stream);
+    record(indices_checked_, stream);
   }
 
   /// Waits for the last step that looks indices up, so that a bad one fails the call that gave it.

@@ -1,10 +1,10 @@
-// Launching a printed kernel.
+// Launching a kernel that plait compiles.
 #include "backends/cuda/launch.hpp"
 
 #include <algorithm>
 
 #include "backends/cuda/dialect.hpp"
-#include "core/environment.hpp"
+#include "backends/gpu/traffic.hpp"
 
 namespace plait::cuda {
 namespace {
@@ -33,86 +33,130 @@ class KernelLaunch : public StreamLaunch {
                                            &Argument::buffer) > 0),
         starts_early_(architecture(context.device()) >= hopper &&
                       program.source.find(dialect.await_inputs()) != std::string::npos),
-        later_(std::move(later)) {
-    load(std::move(program));
-  }
+        program_(std::move(program)),
+        later_(std::move(later)) {}
 
-  [[nodiscard]] std::size_t workspace_bytes() const override { return scratch_bytes_; }
+  [[nodiscard]] std::size_t workspace_bytes() const override { return program_.scratch_bytes; }
   [[nodiscard]] bool checks_indices() const override { return checks_indices_; }
+  [[nodiscard]] std::string missing_source() const override {
+    if (function_ != nullptr) return {};
+    return is_batch_ ? batched(program_) : program_.source;
+  }
   void tune(std::span<std::byte* const> /*buffers*/) const override {
-    if (!later_.source.empty()) load(std::exchange(later_, {}));
+    if (later_.source.empty()) return;
+    program_ = std::exchange(later_, {});
+    function_ = nullptr;
   }
 
   void enqueue(const Frame& frame) const override {
-    CUlaunchAttribute early{};
-    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early.value.programmaticStreamSerializationAllowed = 1;
-    for (const auto& [blocks, threads, arguments] : dispatches_) {
+    if (function_ == nullptr) function_ = context_.kernel(missing_source());
+    if (is_batch_) return enqueue_batch(frame);
+    for (const gpu::Dispatch& dispatch : program_.dispatches) {
       // The driver reads as many of each value's low bytes as its parameter has.
-      std::vector<std::int64_t> values(arguments.size());
-      std::vector<void*> parameters(arguments.size());
-      for (std::size_t i = 0; i < arguments.size(); ++i) {
-        values[i] = value_of(arguments[i], frame);
+      std::vector<std::int64_t> values(dispatch.arguments.size());
+      std::vector<void*> parameters(values.size());
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        values[i] = value_of(dispatch.arguments[i], frame);
         parameters[i] = &values[i];
       }
-      const CUlaunchConfig config{.gridDimX = blocks[0],
-                                  .gridDimY = blocks[1],
-                                  .gridDimZ = blocks[2],
-                                  .blockDimX = threads[0],
-                                  .blockDimY = threads[1],
-                                  .blockDimZ = threads[2],
-                                  .sharedMemBytes = 0,
-                                  .hStream = frame.stream,
-                                  .attrs = &early,
-                                  .numAttrs = starts_early_ ? 1U : 0U};
-      PLAIT_CUDA(cuLaunchKernelEx, &config, function_, parameters.data(), nullptr);
+      launch(dispatch, parameters.data(), frame.stream);
     }
   }
 
+  /// A batch has a dispatch for each of its members, all of one program.
+  bool absorb(const KernelLaunch& guest) {
+    const gpu::Program& own = final_program();
+    const gpu::Program& other = guest.final_program();
+    const gpu::Dispatch& more = other.dispatches[0];
+    if (checks_indices_ || own.parameters.empty() || own.source != other.source ||
+        own.scratch_bytes + other.scratch_bytes > 0 || own.dispatches[0].threads != more.threads ||
+        (own.dispatches.size() + 1) * (more.arguments.size() + 1) > batch_words)
+      return false;
+    tune({});
+    program_.dispatches.push_back(more);
+    return is_batch_ = true;
+  }
+
  private:
-  void load(gpu::Program program) const {
-    if (debugging()) fmt::print(stderr, "{}", program.source);
-    function_ = context_.kernel(program.source);
-    dispatches_ = std::move(program.dispatches);
-    scratch_bytes_ = program.scratch_bytes;
+  [[nodiscard]] const gpu::Program& final_program() const {
+    return later_.source.empty() ? program_ : later_;
+  }
+
+  void enqueue_batch(const Frame& frame) const {
+    gpu::Dispatch whole{
+        .blocks = {0, 1, 1}, .threads = program_.dispatches[0].threads, .arguments = {}};
+    std::vector<std::int64_t> table;
+    for (const gpu::Dispatch& member : program_.dispatches) {
+      table.push_back(std::exchange(whole.blocks[0], whole.blocks[0] + member.blocks[0]));
+      for (const Argument& argument : member.arguments) table.push_back(value_of(argument, frame));
+    }
+    table.resize(batch_words);
+    auto members = static_cast<int>(program_.dispatches.size());
+    launch(whole, std::array<void*, 2>{table.data(), &members}.data(), frame.stream);
+  }
+
+  void launch(const gpu::Dispatch& dispatch, void** parameters, CUstream stream) const {
+    CUlaunchAttribute early{};
+    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config{.gridDimX = dispatch.blocks[0],
+                                .gridDimY = dispatch.blocks[1],
+                                .gridDimZ = dispatch.blocks[2],
+                                .blockDimX = dispatch.threads[0],
+                                .blockDimY = dispatch.threads[1],
+                                .blockDimZ = dispatch.threads[2],
+                                .sharedMemBytes = 0,
+                                .hStream = stream,
+                                .attrs = &early,
+                                .numAttrs = starts_early_ ? 1U : 0U};
+    PLAIT_CUDA(cuLaunchKernelEx, &config, function_, parameters, nullptr);
   }
 
   Context& context_;
   bool checks_indices_;
   bool starts_early_;
+  bool is_batch_ = false;
   // The context's lock is held while these are used or tuned.
+  mutable gpu::Program program_;
   mutable gpu::Program later_;
   mutable CUfunction function_ = nullptr;
-  mutable std::vector<gpu::Dispatch> dispatches_;
-  mutable std::size_t scratch_bytes_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program) {
+  return std::make_unique<KernelLaunch>(context, std::move(program));
+}
+
+std::unique_ptr<StreamLaunch> make_user_launch(Context& context, gpu::Program program) {
   if (program.source.find(program.entry) == std::string::npos)
     fail("the source has no kernel \"{}\"", program.entry);
   program.source =
       fmt::format("#define {} plait_kernel\n#line 1\n{}", program.entry, program.source);
-  return std::make_unique<KernelLaunch>(context, std::move(program));
+  context.kernel(program.source);
+  return make_launch(context, std::move(program));
 }
 
 // As a sequence grows, the alignment of its rows keeps changing, and with that the tailored
 // program. So a second form of one kernel is compiled only for shapes that recur.
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel) {
-  const int multiprocessors = attribute(context.device(), CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  const auto program = [&](gpu::Fit fit) {
-    return gpu::print(kernel, dialect, {multiprocessors}, fit);
-  };
-  if (element_count(kernel.extent) <= tiny_kernel)
-    return std::make_unique<KernelLaunch>(context, program(gpu::Fit::general));
-  gpu::Program tailored = program(gpu::Fit::tailored);
-  if (!context.has_loaded(tailored.source)) {
-    if (gpu::Program general = program(gpu::Fit::general); context.has_met(general.source)) {
-      return std::make_unique<KernelLaunch>(context, std::move(general), std::move(tailored));
-    }
+  const gpu::Machine machine{context.multiprocessors()};
+  const auto general = [&] { return gpu::print(kernel, dialect, machine, gpu::Fit::general); };
+  if (element_count(kernel.extent) <= tiny_kernel) return make_launch(context, general());
+  gpu::Program tailored =
+      gpu::print(gpu::hoist_channels(gpu::sum_backwards(kernel)), dialect, machine);
+  if (!context.is_known(tailored.source)) {
+    if (gpu::Program first = general(); context.has_met(first.source))
+      return std::make_unique<KernelLaunch>(context, std::move(first), std::move(tailored));
   }
-  return std::make_unique<KernelLaunch>(context, std::move(tailored));
+  context.make_known(tailored.source);
+  return make_launch(context, std::move(tailored));
+}
+
+bool absorb(Launch& host, const Launch& guest) {
+  auto* const batch = dynamic_cast<KernelLaunch*>(&host);
+  const auto* const member = dynamic_cast<const KernelLaunch*>(&guest);
+  return batch != nullptr && member != nullptr && batch->absorb(*member);
 }
 
 }  // namespace plait::cuda

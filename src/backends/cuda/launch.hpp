@@ -22,14 +22,19 @@ struct StreamLaunch : Launch {
   [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
   /// Whether it may fill the Frame's `bad_index`.
   [[nodiscard]] virtual bool checks_indices() const { return false; }
+  /// The source of a kernel that enqueue() would have to wait for, if there is one.
+  [[nodiscard]] virtual std::string missing_source() const { return {}; }
   /// Looks for a faster way to run, and may change workspace_bytes(). It writes to no buffer.
   virtual void tune(std::span<std::byte* const> /*buffers*/) const {}
   virtual void enqueue(const Frame& frame) const = 0;
 };
 
-/// Prints and compiles `kernel`.
+// A kernel is compiled when its Plan first runs, but a user's at once.
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel);
-/// The same for a user's source.
 std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program);
+std::unique_ptr<StreamLaunch> make_user_launch(Context& context, gpu::Program program);
+
+/// See Target::absorb().
+bool absorb(Launch& host, const Launch& guest);
 
 }  // namespace plait::cuda

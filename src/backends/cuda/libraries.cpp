@@ -1,8 +1,11 @@
 #include "backends/cuda/libraries.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
+#include <sstream>
 
+#include "backends/gpu/disk_cache.hpp"
 #include "core/environment.hpp"
 
 namespace plait::cuda {
@@ -21,7 +24,15 @@ constexpr std::size_t workspace_limit = 256 << 20;
 constexpr std::size_t routines_kept = 2048;
 
 Key& operator<<(Key& key, const Fusion& fusion) {
-  return key << fusion.bias << fusion.residual << fusion.relu;
+  return key << fusion.bias << fusion.residual << fusion.relu << fusion.gelu;
+}
+
+Key& operator<<(Key& key, const Convolution& problem) {
+  key << "convolution" << problem.pass << problem.dtype << problem.batch << problem.channels
+      << problem.filters << problem.groups << problem.fusion;
+  for (const WindowAxis& axis : problem.window)
+    key << axis.input << axis.size << axis.stride << axis.dilation << axis.before << axis.after;
+  return key;
 }
 
 double time_of(Context& context, const Algorithm& algorithm, const Addresses& tensors) {
@@ -48,16 +59,29 @@ double time_of(Context& context, const Algorithm& algorithm, const Addresses& te
 
 class Routine {
  public:
-  Routine(Context& context, Algorithm first, std::function<Algorithms(std::size_t)> search)
-      : context_(context), algorithm_(std::move(first)), search_(std::move(search)) {}
+  Routine(Libraries& libraries, Key key, Key family, Algorithm first, Libraries::Search search)
+      : libraries_(libraries),
+        key_(std::move(key)),
+        family_(std::move(family)),
+        algorithm_(std::move(first)),
+        search_(std::move(search)) {}
 
   [[nodiscard]] const Algorithm& algorithm() const { return algorithm_; }
 
   /// Only the first call does anything, so a captured graph never sees its algorithm go.
   void tune(const Addresses& tensors, std::size_t result_bytes) {
-    if (!search_) return;
+    const Libraries::Search search = std::exchange(search_, nullptr);
+    if (!search || !libraries_.tuned_families_.insert(family_.str()).second) return;
     try {
-      race(std::exchange(search_, nullptr)(candidates), tensors, result_bytes);
+      Algorithms rivals = search(candidates);
+      const std::string key =
+          fmt::format("{} {} {}", libraries_.identity(), rivals.size(), key_.str());
+      std::size_t winner = 0;
+      std::istringstream(
+          gpu::cached("algorithms", key,
+                      [&] { return std::to_string(race(rivals, tensors, result_bytes)); })) >>
+          winner;
+      if (winner < rivals.size()) algorithm_ = std::move(rivals[winner]);
     } catch (const Error& error) {
       // Trials need memory of their own. A call that can run without them must not fail.
       if (debugging()) fmt::print(stderr, "tuning was cut short: {}\n", error.what());
@@ -65,23 +89,28 @@ class Routine {
   }
 
  private:
-  void race(Algorithms rivals, Addresses tensors, std::size_t result_bytes) {
-    if (rivals.empty()) return;
-    const std::shared_ptr<Storage> result = context_.allocate(result_bytes);
+  [[nodiscard]] std::size_t race(const Algorithms& rivals, Addresses tensors,
+                                 std::size_t result_bytes) const {
+    Context& context = libraries_.context();
+    const std::shared_ptr<Storage> result = context.allocate(result_bytes);
     tensors[0] = result->address;
-    double best = time_of(context_, algorithm_, tensors);
-    for (Algorithm& rival : std::span(rivals).subspan(1)) {
-      if (rival.workspace_bytes > workspace_limit) continue;
-      if (const double time = time_of(context_, rival, tensors); time < margin * best) {
-        best = time;
-        algorithm_ = std::move(rival);
-      }
+    std::size_t winner = 0;
+    double best = std::numeric_limits<double>::infinity();
+    for (std::size_t i = 0; i < rivals.size(); ++i) {
+      if (i > 0 && rivals[i].workspace_bytes > workspace_limit) continue;
+      const double time = time_of(context, rivals[i], tensors);
+      if (debugging())
+        fmt::print(stderr, "algorithm {}: {:.1f} µs\n", i, 1e6 * time / launches_in_a_trial);
+      if (time < margin * best) std::tie(winner, best) = std::pair(i, time);
     }
+    return winner;
   }
 
-  Context& context_;
+  Libraries& libraries_;
+  Key key_;
+  Key family_;
   Algorithm algorithm_;
-  std::function<Algorithms(std::size_t)> search_;
+  Libraries::Search search_;
 };
 
 namespace {
@@ -122,43 +151,44 @@ Library& loaded(std::optional<Library>& library) {
 
 }  // namespace
 
-std::shared_ptr<Routine> Libraries::find(const Product& problem) {
-  Key key;
-  key << "product" << problem.dtype << problem.batch << problem.rows << problem.columns
-      << problem.depth << problem.fusion;
-  for (const Product::Factor& factor : {problem.a, problem.b}) {
-    key << factor.column_major << factor.pitch << factor.batch_stride << factor.alignment;
-  }
-  return find(key,
-              [this, problem](std::size_t most) { return loaded(cublas_).search(problem, most); });
+std::shared_ptr<Routine> Libraries::find(const Product& problem,
+                                         const std::optional<Convolution>& twin) {
+  // The sizes that follow from the length of a sequence are rounded, to find the family.
+  const auto key_with = [&](std::int64_t (*size)(std::int64_t)) {
+    Key key;
+    key << "product" << problem.dtype << size(problem.batch) << size(problem.rows) << problem.fusion
+        << twin.has_value();
+    const auto inner = [&](std::int64_t x) { return problem.batch > 1 ? size(x) : x; };
+    key << inner(problem.columns) << inner(problem.depth);
+    for (const Product::Factor& factor : {problem.a, problem.b})
+      key << factor.column_major << inner(factor.pitch) << size(factor.batch_stride)
+          << factor.alignment;
+    return key;
+  };
+  const Key key = key_with([](std::int64_t x) { return x; });
+  const Key family =
+      key_with([](std::int64_t x) -> std::int64_t { return std::bit_ceil<std::uint64_t>(x); });
+  return find(key, family, [this, problem, twin](std::size_t most) {
+    Algorithms found = loaded(cublas_).search(problem, most);
+    if (most > 1 && twin && twin->dtype != DType::float64 && cudnn_ && twin->window.size() <= 3)
+      std::ranges::move(cudnn_->search(*twin, most / 2), std::back_inserter(found));
+    return found;
+  });
 }
 
 std::shared_ptr<Routine> Libraries::find(const Convolution& problem) {
   Key key;
-  key << "convolution" << problem.dtype << problem.batch << problem.channels << problem.filters
-      << problem.groups << problem.fusion;
-  for (const WindowAxis& axis : problem.window) {
-    key << axis.input << axis.size << axis.stride << axis.dilation << axis.before << axis.after;
-  }
-  return find(key,
+  key << problem;
+  return find(key, key,
               [this, problem](std::size_t most) { return loaded(cudnn_).search(problem, most); });
 }
 
-std::shared_ptr<Routine> Libraries::find(const Attention& problem) {
-  Key key;
-  key << "attention" << problem.dtype << problem.scale << problem.causal;
-  for (const auto& array :
-       {problem.result, problem.query, problem.key, problem.value, problem.mask}) {
-    key << array.shape << array.strides;
-  }
-  // cuDNN compiles each candidate, which takes longer than a faster one would save.
-  return find(key, [this, problem](std::size_t most) {
-    return most == 1 ? loaded(cudnn_).search(problem, most) : Algorithms();
-  });
+std::string Libraries::identity() const {
+  return fmt::format("{} cuBLAS {} cuDNN {}", name_of(context_.device()),
+                     cublas_ ? Cublas::version() : 0, cudnn_ ? Cudnn::version() : 0);
 }
 
-std::shared_ptr<Routine> Libraries::find(const Key& key,
-                                         std::function<Algorithms(std::size_t most)> search) {
+std::shared_ptr<Routine> Libraries::find(const Key& key, const Key& family, Search search) {
   const auto lock = context_.lock();
   if (const auto found = routines_.find(key.str()); found != routines_.end()) return found->second;
 
@@ -169,7 +199,7 @@ std::shared_ptr<Routine> Libraries::find(const Key& key,
   Algorithms first = search(1);
   std::shared_ptr<Routine>& routine = routines_[key.str()];
   if (!first.empty())
-    routine = std::make_shared<Routine>(context_, std::move(first[0]), std::move(search));
+    routine = std::make_shared<Routine>(*this, key, family, std::move(first[0]), std::move(search));
   return routine;
 }
 

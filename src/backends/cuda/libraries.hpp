@@ -21,18 +21,25 @@ class Libraries {
   [[nodiscard]] Context& context() const { return context_; }
 
   // Null if the library cannot solve it. Equal problems share a Routine, and so are tuned once.
-  std::shared_ptr<Routine> find(const Product& problem);
+  /// cuDNN's algorithms for `twin`, if that is the same problem, take part in the tuning.
+  std::shared_ptr<Routine> find(const Product& problem,
+                                const std::optional<Convolution>& twin = {});
   std::shared_ptr<Routine> find(const Convolution& problem);
-  std::shared_ptr<Routine> find(const Attention& problem);
 
  private:
-  std::shared_ptr<Routine> find(const Key& key, std::function<Algorithms(std::size_t most)> search);
+  friend class Routine;
+  using Search = std::function<Algorithms(std::size_t most)>;
+  std::shared_ptr<Routine> find(const Key& key, const Key& family, Search search);
+  /// All that a timing depends on, apart from its problem.
+  [[nodiscard]] std::string identity() const;
 
   Context& context_;
   /// Each is loaded by its first problem.
   std::optional<Cublas> cublas_;
   std::optional<Cudnn> cudnn_;
   std::unordered_map<std::string, std::shared_ptr<Routine>> routines_;
+  /// A family holds the problems that differ only by a little in their number of rows.
+  std::unordered_set<std::string> tuned_families_;
 };
 
 /// `operands` are in the order of the problem's Addresses.

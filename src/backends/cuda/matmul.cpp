@@ -1,6 +1,5 @@
 // Matrix products: fitting strided and broadcast operands to the one batch axis that cuBLAS has.
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "backends/cuda/claims.hpp"
@@ -8,9 +7,6 @@
 
 namespace plait::cuda {
 namespace {
-
-/// cuBLAS counts in 32 bits.
-constexpr std::int64_t largest_size = std::numeric_limits<std::int32_t>::max();
 
 Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 
@@ -23,6 +19,15 @@ Operand with_batch(Operand x, const Shape& batch) {
   return x;
 }
 
+Operand permuted(const Operand& x, const Order& order) {
+  Operand result = x;
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    result.shape[i] = x.shape[order[i]];
+    result.layout.strides[i] = x.layout.strides[order[i]];
+  }
+  return result;
+}
+
 /// `x` reshaped to [batch, rows, columns], if cuBLAS can read that as it lies.
 std::optional<Product::Factor> as_factor(const Operand& x, std::int64_t batch) {
   const std::int64_t columns = x.shape.back();
@@ -33,7 +38,7 @@ std::optional<Product::Factor> as_factor(const Operand& x, std::int64_t batch) {
     const auto [lines, length] = column_major ? std::pair(columns, rows) : std::pair(rows, columns);
     const std::int64_t pitch = lines > 1 ? (*strides)[column_major ? 2 : 1] : length;
     const bool adjacent = length == 1 || (*strides)[column_major ? 1 : 2] == 1;
-    if (!adjacent || pitch < length || pitch > largest_size) continue;
+    if (!adjacent || pitch < length || pitch > most_elements) continue;
     const std::size_t alignment = std::gcd(byte_size(x.dtype, x.layout.offset), gpu::vector_bytes);
     return Product::Factor{column_major, pitch, batch > 1 ? (*strides)[0] : 0,
                            static_cast<std::uint32_t>(alignment)};
@@ -46,7 +51,7 @@ std::optional<Product::Factor> as_factor(const Operand& x, std::int64_t batch) {
 bool claims_matmul(const Call& call, DType dtype) {
   const Shape& shape = call.output().shape();
   return is_floating(dtype) && std::max({element_count(shape) / shape.back(), shape.back(),
-                                         call.shape(0).back()}) <= largest_size;
+                                         call.shape(0).back()}) <= most_elements;
 }
 
 void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries) {
@@ -60,6 +65,14 @@ void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries) {
   if (element_count(batch_of(b.shape)) > 1) {
     product.batch = element_count(batch_of(shape));
     b = with_batch(b, batch_of(shape));
+  }
+  // Its rows then stay in the order in which they lie, as when a model puts the batch second.
+  Order order = row_major(shape.size());
+  if (product.batch == 1 && !as_factor(a, 1)) {
+    order = order_of(a.shape, a.layout.strides);
+    std::erase(order, std::ssize(shape) - 1);
+    order.push_back(static_cast<int>(shape.size()) - 1);
+    a = permuted(a, order);
   }
   product.rows = element_count(shape) / product.batch / product.columns;
 
@@ -76,7 +89,7 @@ void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries) {
     product.fusion = fusion;
     return libraries.find(product);
   };
-  emit_fused(find, a, b, row_major(shape.size()), lowering);
+  emit_fused(find, a, b, order, lowering, libraries.context());
 }
 
 }  // namespace plait::cuda

@@ -1,9 +1,11 @@
 // The plug-in's entry: NVIDIA GPUs as Targets.
+#include <algorithm>
 #include <array>
 
 #include "backends/cuda/claims.hpp"
 #include "backends/cuda/executor.hpp"
 #include "backends/cuda/nvrtc.hpp"
+#include "backends/cuda/staging.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
 #include "ops/records.hpp"
@@ -13,15 +15,22 @@ namespace {
 
 /// Each takes a pointer and its strides out of the 4 KiB that a kernel's parameters may fill.
 constexpr std::size_t kernel_buffers = 32;
-/// As cudaMalloc aligns, which NVIDIA's libraries are tuned for.
-constexpr std::size_t arena_alignment = 256;
+
+/// About those of one layer of a training step.
+constexpr std::size_t overlapping_steps = 24;
 
 DeviceInfo info_of(CUdevice device) {
-  std::array<char, 256> name{};
   std::size_t bytes = 0;
-  PLAIT_CUDA(cuDeviceGetName, name.data(), name.size(), device);
   PLAIT_CUDA(cuDeviceTotalMem, &bytes, device);
-  return {fmt::format("cuda:{}", device), name.data(), bytes, true};
+  return {fmt::format("cuda:{}", device), name_of(device), bytes, true};
+}
+
+bool is_convolution(const Op* op) {
+  return op == &convolution_op || op == &convolution_input_gradient_op ||
+         op == &convolution_weight_gradient_op;
+}
+bool is_attention(const Op* op) {
+  return op == &attention_op || op == &attention_statistics_op || op == &attention_gradient_op;
 }
 
 class CudaTarget : public Target {
@@ -34,8 +43,7 @@ class CudaTarget : public Target {
   }
 
   void upload(std::span<const std::byte> source, Region destination) override {
-    const Context::Scope scope(context());
-    PLAIT_CUDA(cuMemcpyHtoD, device_pointer(destination.address()), source.data(), source.size());
+    opened().staging.upload(source, destination.address());
   }
   void download(Region source, std::span<std::byte> destination) override {
     const Context::Scope scope(context());
@@ -52,26 +60,41 @@ class CudaTarget : public Target {
     PLAIT_CUDA(cuStreamSynchronize, main_stream());
   }
 
-  [[nodiscard]] Limits limits() const override { return {kernel_buffers, arena_alignment}; }
+  [[nodiscard]] Limits limits() const override {
+    return {.kernel_buffers = kernel_buffers,
+            .alignment = library_alignment,
+            .is_bound_by_traffic = true,
+            .overlapping_steps = overlapping_steps};
+  }
 
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {
     const Op* const op = call.output().node().op;
     if (op == &matmul_op) return claims_matmul(call, dtype);
-    if (op == &convolution_op) return claims_convolution(call, dtype);
-    if (op == &attention_op) return claims_attention(call, dtype, architecture_);
+    if (is_convolution(op)) return claims_convolution(call, dtype, libraries());
+    if (is_attention(op)) return claims_attention(call, dtype, architecture_);
+    if (op == &max_pool_gradient_op) return claims_max_pool_gradient(call, dtype);
     return op == &max_pool_op || op == &user_kernel_op;
+  }
+
+  [[nodiscard]] bool may_follow(const Call& claimed, const Tensor& next) const override {
+    static constexpr std::array in_libraries{&add_op, &relu_op, &gelu_op, &gelu_tanh_op};
+    const Op* const op = claimed.output().node().op;
+    if (op == &max_pool_op || (op == &convolution_op && gpu::is_depthwise(claimed))) return true;
+    return (op == &matmul_op || op == &convolution_op || op == &convolution_input_gradient_op) &&
+           std::ranges::count(in_libraries, next.node().op) > 0;
   }
 
   void lower(const Call& call, Lowering& lowering) override {
     const Op* const op = call.output().node().op;
     if (op == &matmul_op) return lower_matmul(call, lowering, libraries());
-    if (op == &convolution_op) return lower_convolution(call, lowering, libraries());
-    if (op == &attention_op) return lower_attention(call, lowering, libraries());
+    if (is_convolution(op)) return lower_convolution(call, lowering, libraries());
+    if (is_attention(op)) return lower_attention(call, lowering, libraries());
+    if (op == &max_pool_gradient_op) return lower_max_pool_gradient(call, lowering, libraries());
     if (op == &user_kernel_op) {
       return gpu::lower_user_kernel(
           call, lowering,
-          [this](const gpu::Program& program) { return make_launch(context(), program); },
-          [this](const gpu::BoundedKernel& kernel) { return make_launch(context(), kernel); });
+          [this](const gpu::Program& program) { return make_user_launch(context(), program); },
+          compiler_of(context()));
     }
     lower_max_pool(call, lowering, libraries());
   }
@@ -80,24 +103,35 @@ class CudaTarget : public Target {
     return make_launch(context(), gpu::BoundedKernel{kernel});
   }
 
+  bool absorb(Launch& host, const Launch& guest) const override {
+    return cuda::absorb(host, guest);
+  }
+
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
     return cuda::make_executor(context(), plan);
   }
 
  private:
+  struct Opened {
+    explicit Opened(CUdevice device) : context(device) {}
+
+    Context context;
+    Libraries libraries{context};
+    Staging staging{context};
+  };
+
   /// A context takes time and memory, so a device that is only listed gets none.
-  Libraries& libraries() {
+  Opened& opened() const {
     const std::scoped_lock lock(opening_);
-    if (!libraries_) libraries_.emplace(context_.emplace(device_));
-    return *libraries_;
+    return opened_ ? *opened_ : opened_.emplace(device_);
   }
-  Context& context() { return libraries().context(); }
+  Context& context() const { return opened().context; }
+  Libraries& libraries() const { return opened().libraries; }
 
   CUdevice device_;
   int architecture_;
-  std::mutex opening_;
-  std::optional<Context> context_;
-  std::optional<Libraries> libraries_;
+  mutable std::mutex opening_;
+  mutable std::optional<Opened> opened_;
 };
 
 void start_driver() {

@@ -1,6 +1,6 @@
 // One printer for all schedules. A thread finds its row, and then makes a pass along the row for
 // each level of reductions that depend on one another. What does not vary along the row is computed
-// between the passes, as early as it can be. All stores come last, so they may overwrite any load.
+// between the passes, as early as it can be. A store to a buffer that is also loaded comes last.
 #include "backends/gpu/printer.hpp"
 
 #include <fmt/format.h>
@@ -45,7 +45,8 @@ class Printer : Writer {
         compute(id);
       }
     }
-    const Registers along = select([&](int i) { return is_write(code_[i]) && code_[i].varies; });
+    const Registers along =
+        select([&](int i) { return is_write(code_[i]) && code_[i].varies && !is_early(i); });
     const Registers once = select([&](int i) { return is_write(code_[i]) && !code_[i].varies; });
     if (!along.empty()) {
       block(format("if (live{})", in_pass(passes_ + 1)),
@@ -75,6 +76,13 @@ class Printer : Writer {
     const Instruction& instruction = code_[id];
     return instruction.kind != Kind::reduce && !is_write(instruction) &&
            (geometry_.resident || !instruction.varies);
+  }
+  /// Whether it is a store that rides along with a reduction, which saves a pass of its own.
+  [[nodiscard]] bool is_early(int id) const {
+    const Instruction& store = code_[id];
+    if (store.kind != Kind::store || !store.varies || levels_[id] == passes_) return false;
+    const int buffer = kernel_.accesses[store.access].buffer;
+    return std::ranges::count(kernel_.accesses, buffer, &Access::buffer) == 1;
   }
   [[nodiscard]] Registers select(const std::function<bool(int)>& wanted) const {
     Registers ids;
@@ -179,8 +187,13 @@ class Printer : Writer {
   void reduce_pass(int level) {
     const Registers ids =
         select([&](int i) { return code_[i].kind == Kind::reduce && levels_[i] == level; });
+    Registers targets = select([&](int i) { return is_early(i) && levels_[i] + 1 == level; });
+    targets.insert(targets.end(), ids.begin(), ids.end());
     const auto walk = [&] {
-      along_row(ids, [&](int id) { accumulate(id, true, use(code_[id].operands[0])); });
+      along_row(targets, [&](int id) {
+        if (is_write(code_[id])) return block("if (live)", [&] { write(id); });
+        accumulate(id, true, use(code_[id].operands[0]));
+      });
     };
     std::map<int, Parameter> partials;
     for (const int id : ids) {
@@ -190,6 +203,7 @@ class Printer : Writer {
     if (is_split()) {
       block(format("if (phase == {})", level), walk);
       block(format("else if (phase > {})", level), [&] {
+        line(dialect_.unroll_partly());
         block(format("for ({}; split < splits; split += lanes)",
                      dialect_.variable(geometry_.index_dtype, "split", "lane")),
               [&] {

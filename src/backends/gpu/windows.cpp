@@ -75,7 +75,7 @@ BoundedKernel padded_copy(const Operand& from, const Operand& to, const Shape& b
   }};
   for (std::size_t i = 0; i < order.size(); ++i) {
     const int axis = order[i];
-    if (from.shape[axis] == to.shape[axis]) continue;
+    if (from.shape[axis] == to.shape[axis] && before[axis] == 0) continue;
     Strides steps(order.size());
     steps[i] = 1;
     kernel.bounds.push_back({0, std::move(steps), -before[axis], from.shape[axis]});

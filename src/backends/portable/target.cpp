@@ -51,8 +51,9 @@ class PortableTarget final : public Target {
 
   [[nodiscard]] Limits limits() const override {
     // One buffer is for bad indices, and one for an epilogue that reads the result.
-    return {std::min(adapter_.traits.machine.buffers - 2, most_kernel_buffers),
-            adapter_.traits.alignment};
+    return {.kernel_buffers = std::min(adapter_.traits.machine.buffers - 2, most_kernel_buffers),
+            .alignment = adapter_.traits.alignment,
+            .is_bound_by_traffic = true};
   }
 
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {

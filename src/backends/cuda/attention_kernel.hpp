@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+namespace plait::cuda {
+
+/// CUDA source, to follow definitions of T, size, part and is_masked.
+extern const std::string_view attention_kernel;
+
+/// The queries, or the keys, that one block has for its own.
+inline constexpr int attention_tile = 64;
+inline constexpr unsigned attention_threads = 128;
+
+}  // namespace plait::cuda

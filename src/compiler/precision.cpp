@@ -1,0 +1,48 @@
+#include "compiler/precision.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+namespace plait {
+
+std::unordered_set<const Node*> find_activations(
+    const Dag& graph, const std::function<bool(const Tensor&)>& is_claimed, FixedNodes& fixed) {
+  Tensors nodes = topological_order(graph.roots());
+  std::erase_if(nodes,
+                [&](const Tensor& x) { return x.node().op == nullptr || fixed.contains(x); });
+  const auto is_view = [](const Tensor& x) { return x.node().op->view != nullptr; };
+
+  std::unordered_set<const Node*> claimed;
+  std::unordered_set<const Node*> read_by_claimed;
+  for (const Tensor& x : std::views::reverse(nodes)) {
+    if (is_claimed(x)) claimed.insert(&x.node());
+    if (claimed.contains(&x.node()) || (is_view(x) && read_by_claimed.contains(&x.node()))) {
+      for (const Tensor& input : x.node().inputs) read_by_claimed.insert(&input.node());
+    }
+  }
+  std::unordered_set<const Node*> state;
+  for (const Update& update : graph.updates) {
+    if (update.value.defined()) state.insert(&update.value.node());
+  }
+
+  std::unordered_set<const Node*> activations;
+  for (const Tensor& x : graph.inputs) {
+    if (x.size() > 1) activations.insert(&x.node());
+  }
+  for (const Tensor& x : nodes) {
+    const auto passes_on = [&](const Tensor& input) {
+      return activations.contains(&input.node()) && !state.contains(&input.node()) &&
+             (is_view(x) || input.size() <= x.size());
+    };
+    const auto is_updated = [&](const Tensor& input) {
+      return input.node().is_reading() && input.size() == x.size() && !fixed.contains(input);
+    };
+    const Tensors& inputs = x.node().inputs;
+    if (claimed.contains(&x.node()) || (read_by_claimed.contains(&x.node()) && !is_view(x)) ||
+        (std::ranges::any_of(inputs, passes_on) && std::ranges::none_of(inputs, is_updated)))
+      activations.insert(&x.node());
+  }
+  return activations;
+}
+
+}  // namespace plait

@@ -1,0 +1,103 @@
+#include "core/dag.hpp"
+#include "core/variable.hpp"
+#include "ops/support.hpp"
+#include "plait/autograd.hpp"
+#include "plait/optim.hpp"
+
+namespace plait::optim {
+
+struct GradScaler::State {
+  GradScalerOptions options;
+  Tensor scale;
+  /// The steps since the scale last changed.
+  Tensor good_steps;
+  /// Since the last update(): each optimiser by its first parameter, and whether its gradients
+  /// were finite.
+  std::vector<std::pair<Tensor, Tensor>> unscaled{};
+
+  Tensor find(const Optimizer& optimizer) const {
+    for (const auto& [parameter, is_finite] : unscaled) {
+      if (same_node(parameter, optimizer.parameters().front())) return is_finite;
+    }
+    return {};
+  }
+};
+
+GradScaler::GradScaler(const GradScalerOptions& options) {
+  if (!(options.init_scale > 0 && options.growth_factor > 1 && options.backoff_factor > 0 &&
+        options.backoff_factor < 1 && options.growth_interval > 0)) {
+    fail("GradScaler: it cannot start from {}, back off by {} and grow by {} every {} steps",
+         options.init_scale, options.backoff_factor, options.growth_factor,
+         options.growth_interval);
+  }
+  const UntracedScope now;
+  state_ = std::make_shared<State>(State{options, variable(full(Shape{}, options.init_scale)),
+                                         variable(zeros(Shape{}, {DType::int32}))});
+}
+
+Tensor GradScaler::scale(const Tensor& loss) const {
+  {
+    const UntracedScope now;
+    for (const Tensor& cell : {state_->scale, state_->good_steps})
+      move_variable(cell, loss.device());
+  }
+  return widened(loss) * state_->scale;
+}
+
+void GradScaler::unscale(const Optimizer& optimizer) const {
+  if (optimizer.parameters().empty()) fail("unscale: the optimiser was given no parameters");
+  if (state_->find(optimizer).defined())
+    fail("unscale: these gradients have been unscaled already since the last update()");
+  const NoGrad no_grad;
+  const Tensor factor = reciprocal(state_->scale);
+  // Zero times an infinity is NaN, which no sum loses.
+  Tensor total = zeros_like(factor);
+  for (const Tensor& x : optimizer.parameters()) {
+    if (!x.grad().defined()) continue;
+    const Tensor gradient = widened(x.grad()) * factor.to(x.device());
+    total = total + astype(sum(gradient * 0), DType::float32).to(factor.device());
+    x.set_grad(astype(gradient, x.dtype()));
+  }
+  state_->unscaled.emplace_back(optimizer.parameters().front(), total == 0);
+}
+
+void GradScaler::step(const Optimizer& optimizer) const {
+  if (optimizer.parameters().empty() || !state_->find(optimizer).defined()) unscale(optimizer);
+  optimizer.step_if(state_->find(optimizer));
+}
+
+void GradScaler::update() const {
+  const auto unscaled = std::exchange(state_->unscaled, {});
+  if (unscaled.empty()) fail("update: no optimiser has taken a step() since the last one");
+  const NoGrad no_grad;
+  Tensor is_finite = unscaled.front().second;
+  for (const auto& each : unscaled) is_finite = logical_and(is_finite, each.second);
+  const GradScalerOptions& options = state_->options;
+  const Tensor scale = read(state_->scale);
+  const Tensor good_steps = where(is_finite, state_->good_steps + 1, 0);
+  const Tensor is_due = good_steps >= options.growth_interval;
+  const Tensor grown = scale * options.growth_factor;
+  state_->scale.assign(where(is_finite, where(logical_and(is_due, isfinite(grown)), grown, scale),
+                             scale * options.backoff_factor));
+  state_->good_steps.assign(where(is_due, 0, good_steps));
+}
+
+double GradScaler::get_scale() const {
+  return read_data(state_->scale, "get_scale").item<double>();
+}
+
+TensorMap GradScaler::state_dict() const {
+  return {{"scale", snapshot(state_->scale)}, {"good_steps", snapshot(state_->good_steps)}};
+}
+
+void GradScaler::load_state_dict(const TensorMap& state) const {
+  const auto has_scalar = [&](const char* key) {
+    return state.contains(key) && state.at(key).ndim() == 0;
+  };
+  if (state.size() != 2 || !has_scalar("scale") || !has_scalar("good_steps"))
+    fail("load_state_dict: the state of a scaler is the scalars \"scale\" and \"good_steps\"");
+  state_->scale.assign(state.at("scale"));
+  state_->good_steps.assign(state.at("good_steps"));
+}
+
+}  // namespace plait::optim
