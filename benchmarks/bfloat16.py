@@ -31,7 +31,8 @@ def photos() -> zoo.Inputs:
 
     cat = plait.load_image(Path(__file__).parents[1] / "examples/cat.png")
     x = plait.preprocess(cat, 224).numpy()
-    return {"input": np.concatenate([np.flip(x, axes) for axes in [(), 2, 3, (2, 3)]])}
+    flips: list[tuple[int, ...]] = [(), (2,), (3,), (2, 3)]
+    return {"input": np.concatenate([np.flip(x, axes) for axes in flips])}
 
 
 def sentences() -> zoo.Inputs:

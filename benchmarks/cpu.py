@@ -91,28 +91,33 @@ def exported(names: list[str]) -> list[tuple[zoo.Entry, Path]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--avx2", action="store_true", help="ONNX Runtime cannot be held to it")
+    parser.add_argument(
+        "--avx2", action="store_true", help="against OpenVINO, which can be held to it"
+    )
     options = turns.parse_options(parser, zoo.MODELS, MODELS)
     if options.avx2:
         os.environ.update(PLAIT_NO_AVX512="1", ONEDNN_MAX_CPU_ISA="AVX2")
 
     models = exported(options.models)
     work = apart(peak.flops_of, options.models)
-    rate = peak.flops_per_second(options.threads)
+    rate = peak.flops_per_second(options.threads, options.avx2)
+    peers = {"ONNX Runtime": with_onnxruntime, "OpenVINO": with_openvino}
+    if options.avx2:
+        del peers["ONNX Runtime"]
+    versions = [f"{name} {version(name.replace(' ', ''))}" for name in peers]
     print(
         f"Inference at batch {options.batch}, float32{', AVX2' * options.avx2}, {options.threads} "
-        f"threads with a peak of {rate / 1e9:.0f} GFLOP/s, "
-        f"against ONNX Runtime {version('onnxruntime')} and OpenVINO "
-        f"{version('openvino')}. Speed is the faster peer's time over plait's: the median of "
-        f"{options.turns} rounds, then the lowest and the highest.\n"
+        f"threads with a peak of {rate / 1e9:.0f} GFLOP/s, against {' and '.join(versions)}. "
+        f"Speed is the faster peer's time over plait's: the median of {options.turns} rounds, "
+        "then the lowest and the highest.\n"
     )
-    times_of = [f"{name}, ms" for name in ["plait", "ONNX Runtime", "OpenVINO"]]
+    times_of = [f"{name}, ms" for name in ["plait", *peers]]
     turns.print_row("Model", *times_of, "Speed", "Spread", "Difference", "Share of the peak")
-    turns.print_row("---", *["---:"] * 7)
+    turns.print_row("---", *["---:"] * (len(times_of) + 4))
     speeds = []
     for (entry, path), flops in zip(models, work, strict=True):
         job = (path, entry.inputs(options.batch), options.threads)
-        setups = [partial(each, *job) for each in (with_plait, with_onnxruntime, with_openvino)]
+        setups = [partial(each, *job) for each in (with_plait, *peers.values())]
         times, error = turns.race(setups, options.turns, TOLERANCE)
         speeds.append(np.median(turns.speed_over_fastest(times)))
         share = options.batch * flops / np.median(times[0]) / rate

@@ -1,123 +1,195 @@
-"""Latency and error on an NVIDIA GPU, beside PyTorch replayed as a CUDA graph.
+"""plait on an NVIDIA GPU, beside PyTorch eagerly, as a CUDA graph and compiled. Prints Markdown.
 
-    python benchmarks/gpu.py [--dtype float16 ...] [--batch 1 ...] [MODEL...]
+    python benchmarks/gpu.py [CASE...] [--dtype bfloat16] [--quick] [--profile]
 
-A call is timed on the host, from inputs that lie on the GPU until the GPU is idle again. The two
-runtimes take turns in one process. PyTorch gets channels-last images, tuned convolutions and static
-inputs, and no TF32. An error is the largest difference from PyTorch's float32 on the CPU, as a
-share of the largest output.
+A call is timed on the host, from inputs that lie on the GPU until the GPU is idle again. Each case
+has a process, in which the runtimes take turns. The processes export and compile side by side, and
+tune and measure alone. An error is the distance from PyTorch's float32, as a share of its norm.
 """
 
 import argparse
-import copy
-import itertools
+import multiprocessing
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch.utils.dlpack import from_dlpack
+from torch.utils.flop_counter import FlopCounterMode
 
 import plait
-import zoo
+import turns
+from gpu_cases import CASES, Call, Case, Inference, as_graph
 
-MODELS = ["resnet50_seeded", "mobilenet_v3_small", "bert_base", "minilm_seeded"]
-TURNS = 15
-CALLS_IN_A_TURN = 40
-# The first call compiles, and the second tunes and captures.
-WARMUP_CALLS = 3
+TURNS = 9
+SECONDS_IN_A_TURN = 0.04
+# plait's error may be so many times PyTorch's worst, or else this small.
+ERROR_RATIO, SMALL_ERROR = 2, 5e-3
+MODES = ["Eager", "CUDA graph", "Compiled"]
+# Whether the processes take each stage of measure() side by side.
+STAGES = [True, False, True, False]
 
-Call = Callable[[], Any]
+START = """
+import sys, time
+import numpy as np
+import plait
+inputs = dict(np.load(sys.argv[3]))
+begun = time.perf_counter()
+plait.load(sys.argv[1], device="cuda", dtype=sys.argv[2])(**inputs).numpy()
+print(time.perf_counter() - begun)
+"""
 
 
-def torch_graph(module: torch.nn.Module, inputs: zoo.Inputs, dtype: str) -> Call:
-    """Replays `module` as a CUDA graph, and gives its output."""
+def seconds_of(call: Call) -> float:
+    def waited() -> None:
+        call()
+        torch.cuda.synchronize()
+
+    return statistics.median(turns.time_calls(waited, SECONDS_IN_A_TURN, turns.FEWEST_CALLS))
+
+
+def floor_of(case: Case, eager: Call) -> float:
+    """The seconds that the arithmetic or the traffic must take, at this GPU's measured rates."""
+    # The counter does not see into PyTorch's fused layer of attention.
+    torch.backends.mha.set_fastpath_enabled(False)
+    with FlopCounterMode(display=False) as counter:
+        eager()
+    x = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    flops_per_second = 2 * len(x) ** 3 / seconds_of(lambda: x @ x)
+    large = x.repeat(8, 1)
+    bytes_per_second = 2 * large.nbytes / seconds_of(large.clone)
+    return max(counter.get_total_flops() / flops_per_second, case.least_bytes() / bytes_per_second)
+
+
+def starts_of(case: Inference, dtype: str) -> list[float]:
+    """From the file to the first result in a new process, with an empty cache and a warm one."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(f"{folder}/inputs.npz", allow_pickle=False, **case.inputs)
+        command = [sys.executable, "-c", START, str(case.path), dtype, f"{folder}/inputs.npz"]
+        settings = os.environ | {"PLAIT_CACHE_DIR": folder, "CUDA_CACHE_PATH": folder}
+        return [float(subprocess.check_output(command, env=settings)) for _ in range(2)]
+
+
+def measure(case: Case, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """Stops after each of the STAGES, and gives its figures after the last."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
-    wanted = getattr(torch, dtype)
+    dtype = getattr(torch, options.dtype)
+    calls, answers, gibibytes = [], [], []
 
-    def place(x: Any) -> Any:
-        return x.to("cuda", wanted, memory_format=torch.channels_last)
+    def enter(make: Call, used: Call = torch.cuda.memory_reserved) -> None:
+        torch.cuda.empty_cache()
+        before = used()
+        calls.append(make())
+        answers.append(case.answer(calls[-1]))
+        gibibytes.append((used() - before) / 2**30)
 
-    module = place(copy.deepcopy(module))
-    tensors = map(torch.from_numpy, inputs.values())
-    arguments = [place(x) if x.is_floating_point() else x.cuda() for x in tensors]
-    graph = torch.cuda.CUDAGraph()
-    with torch.inference_mode():
-        for _ in range(WARMUP_CALLS):
-            module(*arguments)
-        with torch.cuda.graph(graph):
-            output = module(*arguments)
-
-    def call(_captured: object = (module, arguments)) -> torch.Tensor:
-        graph.replay()
-        result: torch.Tensor = output
-        return result
-
-    return call
-
-
-def error_of(output: Any, expected: NDArray[Any]) -> float:
-    actual = from_dlpack(output).float().cpu().numpy()
-    return float(np.abs(actual - expected).max() / np.abs(expected).max())
-
-
-def median_milliseconds(call: Call, wait: Call) -> float:
-    times = []
-    for _ in range(CALLS_IN_A_TURN):
-        start = time.perf_counter()
-        call()
-        wait()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
+    case.prepare()
+    yield {}
+    torch.backends.cudnn.benchmark = False
+    expected = case.answer(case.with_torch(torch.float32))
+    torch.backends.cudnn.benchmark = True
+    enter(lambda: case.with_torch(dtype))
+    enter(lambda: as_graph(case.with_torch(dtype)))
+    yield {}
+    if not options.quick:
+        enter(lambda: case.with_torch(dtype, compiled=True))
+    yield {}
+    enter(lambda: case.with_plait(options.dtype), lambda: -torch.cuda.mem_get_info()[0])
+    errors = [np.linalg.norm(x - expected) / np.linalg.norm(expected) for x in answers]
+    if not errors[-1] <= max(ERROR_RATIO * max(errors[:-1]), SMALL_ERROR):
+        raise RuntimeError(f"plait's error is {errors[-1]}, and PyTorch's are {errors[:-1]}")
+    times = np.array([[seconds_of(call) for call in calls] for _ in range(TURNS)]).T
+    fastest = np.argmin(np.median(times[:-1], 1))
+    if options.profile:
+        print(case.title, case.subject.profile(*case.arguments).table(), sep="\n", file=sys.stderr)
+    yield {
+        "milliseconds": 1e3 * np.median(times, 1),
+        "speeds": times[fastest] / times[-1],
+        "errors": [errors[-1], errors[fastest]],
+        "memory": [gibibytes[-1], gibibytes[fastest]],
+        "floor": 1e3 * floor_of(case, calls[0]),
+        "starts": starts_of(case, options.dtype) if isinstance(case, Inference) else [],
+    }
 
 
-def compare(entry: zoo.Entry, module: torch.nn.Module, dtype: str, batch: int) -> list[str]:
-    inputs = entry.inputs(batch)
-    model = plait.load(entry.onnx(), device="cuda", dtype=dtype)
-    arguments = [plait.tensor(x, device="cuda") for x in inputs.values()]
-    calls = [lambda: model(*arguments), torch_graph(module, inputs, dtype)]
-    for call in calls * WARMUP_CALLS:
-        call()
+def serve(name: str, options: argparse.Namespace, pipe: Connection) -> None:
+    stages = measure(CASES[name], options)
+    while pipe.recv():
+        pipe.send(next(stages))
 
-    wait = model.device.synchronize
-    turns = [[median_milliseconds(call, wait) for call in calls] for _ in range(TURNS)]
-    ratios = [theirs / ours for ours, theirs in turns]
-    expected = zoo.run_torch(module, inputs)
-    return [
-        *(f"{statistics.median(times):.3f}" for times in zip(*turns, strict=True)),
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-        *(f"{error_of(call(), expected):.1e}" for call in calls),
-    ]
+
+def run_stages(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    """A case that fails is left out, after its process has said why."""
+    context = multiprocessing.get_context("spawn")
+    pipes, figures = {}, {}
+    for name in options.cases:
+        pipes[name], theirs = context.Pipe()
+        context.Process(target=serve, args=(name, options, theirs)).start()
+        theirs.close()
+    for side_by_side in STAGES:
+        begun = time.perf_counter()
+        for names in [list(pipes)] if side_by_side else [[name] for name in pipes]:
+            for name in names:
+                pipes[name].send(True)
+            for name in names:
+                try:
+                    figures[name] = pipes[name].recv()
+                except EOFError:
+                    del pipes[name]
+        print(f"A stage took {time.perf_counter() - begun:.0f} s.", file=sys.stderr)
+    for pipe in pipes.values():
+        pipe.send(False)
+    return {name: figures[name] for name in pipes}
+
+
+def print_tables(results: dict[str, dict[str, Any]], modes: list[str]) -> None:
+    turns.print_row("Case", *modes, "plait", "Speed", "Spread", "Floor", "plait over the floor")
+    turns.print_row("---", *["---:"] * (len(modes) + 5))
+    for name, x in results.items():
+        turns.print_row(
+            CASES[name].title,
+            *(f"{each:.2f}" for each in [*x["milliseconds"], np.median(x["speeds"])]),
+            f"{x['speeds'].min():.2f} to {x['speeds'].max():.2f}",
+            f"{x['floor']:.3f}",
+            f"{x['milliseconds'][-1] / x['floor']:.1f}",
+        )
+    if speeds := [np.median(x["speeds"]) for x in results.values() if x["starts"]]:
+        print(f"\nFor inference, the geometric mean is {statistics.geometric_mean(speeds):.2f}.")
+    print()
+    titles = ["Error", "PyTorch's", "GiB", "PyTorch's", "Cold start, s", "Warm start, s"]
+    turns.print_row("Case", *titles)
+    turns.print_row("---", *["---:"] * len(titles))
+    for name, x in results.items():
+        cells = [f"{each:.1e}" for each in x["errors"]]
+        cells += [f"{each:.2f}" for each in x["memory"] + x["starts"]]
+        turns.print_row(CASES[name].title, *cells)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("models", nargs="*", default=MODELS, help=", ".join(zoo.MODELS))
-    parser.add_argument("--dtype", action="append", choices=["float32", "float16", "bfloat16"])
-    parser.add_argument("--batch", action="append", type=int)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--dtype", default="bfloat16", choices=["float16", "bfloat16"])
+    parser.add_argument("--quick", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--profile", action="store_true", help="also time each of plait's launches")
     options = parser.parse_args()
-    if unknown := set(options.models) - set(zoo.MODELS):
-        parser.error(f"there is no model {', '.join(sorted(unknown))}")
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {', '.join(sorted(unknown))}")
     try:
         device = plait.Device("cuda")
     except plait.Error as error:
         parser.exit(1, f"{error}\n")
 
-    print(f"{device.description}, PyTorch {torch.__version__}, {TURNS} turns\n")
-    print("| Model | dtype | Batch | plait, ms | PyTorch, ms | Speed | plait's error | PyTorch's |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name in options.models:
-        entry = zoo.MODELS[name]
-        module = entry.module()
-        for dtype, batch in itertools.product(options.dtype or ["float16"], options.batch or [1]):
-            cells = [entry.title, dtype, str(batch), *compare(entry, module, dtype, batch)]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"{device.description}, PyTorch {torch.__version__}, {options.dtype}, in milliseconds\n")
+    results = run_stages(options)
+    print_tables(results, MODES[:-1] if options.quick else MODES)
+    sys.exit(len(results) < len(options.cases))
 
 
 if __name__ == "__main__":

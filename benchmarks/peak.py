@@ -28,14 +28,14 @@ TRIES = 9
 
 
 @cache
-def flops_per_second(threads: int) -> float:
+def flops_per_second(threads: int, avx2: bool = False) -> float:
     """The best of a few runs of a loop that does nothing else."""
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "loop.so")
         command = ["cc", "-O3", "-march=native", "-shared", "-fPIC", "-xc", "-", "-o", str(library)]
-        subprocess.run(command, input=LOOP, text=True, check=True)
+        subprocess.run(command + ["-mno-avx512f"] * avx2, input=LOOP, text=True, check=True)
         loop = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_long)(
-            ("multiply_adds", ctypes.CDLL(library))
+            ("multiply_adds", ctypes.CDLL(str(library)))
         )
     rates = []
     with ThreadPoolExecutor(threads) as pool:
@@ -56,4 +56,4 @@ def flops_of(name: str) -> int:
     module = entry.module()
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         module(*map(torch.from_numpy, entry.inputs(1).values()))
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())

@@ -39,6 +39,7 @@ VISION = {
     "densenet121": "DenseNet-121",
     "mobilenet_v3_small": "MobileNetV3-small",
     "efficientnet_b0": "EfficientNet-B0",
+    "efficientnet_v2_s": "EfficientNetV2-S",
     "shufflenet_v2_x1_5": "ShuffleNet-v2 1.5x",
     "convnext_tiny": "ConvNeXt-T",
     "vit_b_16": "ViT-B/16",
@@ -126,7 +127,8 @@ def vision(name: str) -> nn.Module:
 
     module = seeded(partial(torchvision.models.get_model, name), images(batch=8, seed=1))
     if name.startswith("vit"):
-        module.get_submodule("heads.head").reset_parameters()  # It starts as zeros.
+        head: Any = module.get_submodule("heads.head")
+        head.reset_parameters()  # It starts as zeros.
     return module
 
 
