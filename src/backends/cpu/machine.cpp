@@ -70,8 +70,10 @@ int default_threads() {
 DeviceInfo open_machine() {
   const std::int64_t unwanted = is_switched_on("PLAIT_NO_AVX512") ? HWY_AVX3 | HWY_AVX3_DL : 0;
   const std::int64_t usable = HWY_SUPPORTED_TARGETS & HWY_TARGETS & ~unwanted;
+#if HWY_ARCH_X86
   // It comes last, since to ask for the supported targets enables them all again.
   if (unwanted != 0) hwy::DisableTargets(unwanted);
+#endif
   const std::string model = field_of("/proc/cpuinfo", "model name\t: ");
   const std::int64_t best = usable & -usable;
   return {.name = "cpu",
