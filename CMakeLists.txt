@@ -24,7 +24,8 @@ find_package(Threads REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS
   src/core/*.cpp src/ops/*.cpp src/autograd/*.cpp src/compiler/*.cpp
   src/backends/*.cpp src/backends/cpu/*.cpp src/backends/cpu/simd/*.cpp
-  src/model/*.cpp src/session/*.cpp src/nn/*.cpp src/nn/models/*.cpp src/train/*.cpp)
+  src/model/*.cpp src/session/*.cpp src/nn/*.cpp src/nn/models/*.cpp src/train/*.cpp
+  src/distributed/*.cpp)
 add_library(plait SHARED ${sources})
 add_library(plait::plait ALIAS plait)
 # The CPU kernels are built for AVX-512, AVX2, NEON and plain scalars, and need a fixed vector width.
@@ -48,6 +49,7 @@ add_subdirectory(src/formats/keras)
 add_subdirectory(src/formats/onnx)
 add_subdirectory(src/formats/tensorflow)
 add_subdirectory(src/backends)
+add_subdirectory(src/distributed/mpi)
 add_subdirectory(cli)
 add_subdirectory(examples)
 if(PLAIT_BUILD_PYTHON)

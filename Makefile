@@ -9,10 +9,11 @@ venv := .venv
 bin := $(venv)/bin
 
 debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
-  libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libjpeg-dev libpng-dev libprotobuf-dev \
-  libpugixml-dev libzip-dev nlohmann-json3-dev ocl-icd-opencl-dev protobuf-compiler zlib1g-dev
-debian.test := dataset-fashion-mnist graphviz libgmock-dev libgtest-dev mesa-vulkan-drivers \
-  mlir-22-tools pocl-opencl-icd
+  libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libjpeg-dev libopenmpi-dev libpng-dev \
+  libprotobuf-dev libpugixml-dev libzip-dev nlohmann-json3-dev ocl-icd-opencl-dev \
+  protobuf-compiler zlib1g-dev
+debian.test := dataset-fashion-mnist graphviz iproute2 libgmock-dev libgtest-dev \
+  mesa-vulkan-drivers mlir-22-tools openmpi-bin pocl-opencl-icd
 debian.lint := clang-format-19 clang-tidy-19
 debian.clang := clang-19
 debian.neon := g++-aarch64-linux-gnu qemu-user
@@ -51,6 +52,7 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/overheads.py
 	$(bin)/python benchmarks/shapes.py
 	$(bin)/python benchmarks/training.py
+	$(bin)/python benchmarks/distributed.py
 	$(bin)/python benchmarks/sessions.py
 	$(bin)/python benchmarks/memory.py
 	$(bin)/python benchmarks/conformance.py

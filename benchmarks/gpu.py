@@ -78,7 +78,6 @@ def starts_of(case: Inference, dtype: str) -> list[float]:
 
 def measure(case: Case, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """Stops after each of the STAGES, and gives its figures after the last."""
-    torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
     dtype = getattr(torch, options.dtype)
     calls, answers, gibibytes = [], [], []

@@ -45,7 +45,7 @@ file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nplait = plait.
 nanobind_add_stub(plait_stubs MODULE plait._core RECURSIVE INCLUDE_PRIVATE
   PYTHON_PATH ${PROJECT_BINARY_DIR}/python OUTPUT_PATH ${package}
   OUTPUT ${package}/_core/__init__.pyi ${package}/_core/_nn.pyi ${package}/_core/_optim.pyi
-    ${package}/_core/_init.pyi
+    ${package}/_core/_init.pyi ${package}/_core/_distributed.pyi
   DEPENDS _core)
 
 if(SKBUILD)

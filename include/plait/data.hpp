@@ -17,6 +17,9 @@
 #include "plait/io.hpp"
 
 namespace plait {
+namespace distributed {
+class DistributedOptimizer;
+}  // namespace distributed
 
 /// Numbered examples. It is immutable, and cheap to copy.
 class Dataset {
@@ -133,8 +136,12 @@ class DataLoader {
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
  private:
+  friend class distributed::DistributedOptimizer;
+
   Dataset dataset_;
   DataLoaderOptions options_;
+  /// Set if a rank gets only its part of each batch. It is told what share of the batch that is.
+  std::function<void(double)> on_share_;
 };
 
 }  // namespace plait

@@ -86,6 +86,8 @@ struct Progress {
   TensorMap state{};
   /// Set it to end the run before the next step.
   bool stop = false;
+  /// Of this process, if several share the run. All call the callbacks, and any may stop it.
+  int rank = 0;
 };
 
 /// Any of the functions may be empty. What they throw ends the run.
@@ -155,7 +157,8 @@ struct FitOptions {
 
 /// Trains with a compiled step, on the device of the optimiser's parameters, and leaves the model
 /// in evaluation mode. Throws at the first loss that is not finite, and never writes a checkpoint
-/// of weights that have stopped being so.
+/// of weights that have stopped being so. With a DistributedOptimizer the ranks share out each
+/// batch, the scores are over all examples, and only rank 0 prints, reads and writes.
 History fit(nn::Module& model, const optim::Optimizer& optimizer, const Dataset& dataset,
             const FitOptions& options = {});
 

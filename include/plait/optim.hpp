@@ -11,6 +11,10 @@
 
 #include "plait/tensor.hpp"
 
+namespace plait::distributed {
+class DistributedOptimizer;
+}  // namespace plait::distributed
+
 namespace plait::optim {
 
 /// What an optimiser updates. One that is only for minimize() needs none.
@@ -55,6 +59,8 @@ class Optimizer {
   [[nodiscard]] const Tensors& parameters() const;
   [[nodiscard]] double lr() const;
   void set_lr(const TensorLike& lr) const;
+  /// Whether a DistributedOptimizer has been made of it, in a process that a launcher started.
+  [[nodiscard]] bool is_distributed() const;
 
   /// "lr", "steps", and "INDEX.NAME" for each slot of each parameter that has had a step.
   [[nodiscard]] TensorMap state_dict() const;
@@ -63,6 +69,7 @@ class Optimizer {
 
  private:
   friend class GradScaler;
+  friend class distributed::DistributedOptimizer;
   struct State;
   /// It changes nothing where `wanted`, if that is defined, is false.
   void step_if(const Tensor& wanted) const;

@@ -9,6 +9,7 @@
 #include "plait/custom_device.hpp"
 #include "plait/data.hpp"
 #include "plait/device.hpp"
+#include "plait/distributed.hpp"
 #include "plait/dtype.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/error.hpp"

@@ -4,6 +4,7 @@ import importlib as _importlib
 import types as _modules
 
 from . import _pickling as _pickling
+from . import distributed as distributed
 from . import nn as nn
 from . import optim as optim
 from ._autograd import custom_function as custom_function

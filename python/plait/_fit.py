@@ -61,6 +61,7 @@ class Progress:
     history: History
     state: dict[str, Tensor]
     stop: bool
+    rank: int = 0
 
 
 class Callback:
@@ -109,7 +110,8 @@ def csv_logger(path: Path) -> Callback:
 def _adapt(hook: Hook) -> Callable[[_core._Progress], tuple[bool, dict[str, Tensor]]]:
     def call(now: _core._Progress) -> tuple[bool, dict[str, Tensor]]:
         position = now.epoch, now.epochs, now.step, now.steps
-        progress = Progress(*position, now.scores, History(now.history), now.state, now.stop)
+        history = History(now.history)
+        progress = Progress(*position, now.scores, history, now.state, now.stop, now.rank)
         hook(progress)
         return bool(progress.stop), {name: _core.asarray(x) for name, x in progress.state.items()}
 

@@ -51,6 +51,7 @@ void bind_quantization(nb::module_& m);
 void bind_files(nb::module_& m);
 void bind_data(nb::module_& m);
 void bind_fit(nb::module_& m);
+void bind_distributed(nb::module_& m);
 void bind_graph(nb::module_& m);
 void bind_session(nb::module_& m);
 

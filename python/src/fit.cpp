@@ -58,7 +58,8 @@ void bind_callbacks(nb::module_& m) {
       .def_ro("scores", &Progress::scores)
       .def_prop_ro("history", [](const Progress& self) { return self.history.columns; })
       .def_prop_ro("state", [](const Progress& self) { return self.state; })
-      .def_ro("stop", &Progress::stop);
+      .def_ro("stop", &Progress::stop)
+      .def_ro("rank", &Progress::rank);
 
   using Hook = const std::optional<PythonHook>&;
   nb::class_<Callback>(m, "_Hooks")

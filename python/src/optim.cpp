@@ -73,11 +73,12 @@ void bind_optimizers(nb::module_& m) {
       "centered"_a = rms.centered);
 }
 
-/// What optimisers and schedules both have.
+/// What optimisers, schedules and scalers all have.
 template <class Class>
-nb::class_<Class> bind_stepper(nb::module_& m, const char* name) {
-  return nb::class_<Class>(m, name)
-      .def("step", &Class::step, nb::call_guard<nb::gil_scoped_release>())
+nb::class_<Class> bind_stepper(nb::module_& m, const char* name, const char* about,
+                               const auto&... step_arguments) {
+  return nb::class_<Class>(m, name, about)
+      .def("step", &Class::step, step_arguments..., nb::call_guard<nb::gil_scoped_release>())
       .def("state_dict", &Class::state_dict)
       .def("load_state_dict",
            wrap([](const Class& self, const TensorMap& state) { self.load_state_dict(state); }),
@@ -89,7 +90,7 @@ nb::class_<Class> bind_stepper(nb::module_& m, const char* name) {
 void bind_optim(nb::module_& m) {
   using Name = std::optional<std::string>;
   using Pairs = nb::typed<nb::iterable, nb::typed<nb::tuple, std::optional<Tensor>, Tensor>>;
-  bind_stepper<Optimizer>(m, "Optimizer")
+  bind_stepper<Optimizer>(m, "Optimizer", "Updates variables from their gradients.")
       .def(
           "minimize",
           [](const Optimizer& self, const Tensor& loss, const std::optional<Tensor>& global_step,
@@ -124,11 +125,12 @@ void bind_optim(nb::module_& m) {
           "grads_and_vars"_a, "global_step"_a = nb::none(), "name"_a = nb::none())
       .def("zero_grad", &Optimizer::zero_grad)
       .def("parameters", &Optimizer::parameters)
+      .def_prop_ro("is_distributed", &Optimizer::is_distributed)
       .def_prop_rw("lr", &Optimizer::lr,
                    [](const Optimizer& self, Arg<TensorLike> lr) { self.set_lr(lr.get()); });
   bind_optimizers(m);
 
-  bind_stepper<LRScheduler>(m, "LRScheduler");
+  bind_stepper<LRScheduler>(m, "LRScheduler", "Sets an optimiser's learning rate.");
   nb::class_<optim::StepLR, LRScheduler>(m, "StepLR")
       .def(nb::init<Optimizer, std::int64_t, double>(), "optimizer"_a, "step_size"_a,
            "gamma"_a = 0.1);
@@ -140,8 +142,9 @@ void bind_optim(nb::module_& m) {
 
   using optim::GradScaler;
   const optim::GradScalerOptions usual;
-  nb::class_<GradScaler>(m, "GradScaler",
-                         "Keeps small gradients from vanishing in float16, by scaling the loss.")
+  bind_stepper<GradScaler>(m, "GradScaler",
+                           "Keeps small gradients from vanishing in float16, by scaling the loss.",
+                           "optimizer"_a)
       .def(
           "__init__",
           [](GradScaler* self, double init_scale, double growth_factor, double backoff_factor,
@@ -152,11 +155,8 @@ void bind_optim(nb::module_& m) {
           "backoff_factor"_a = usual.backoff_factor, "growth_interval"_a = usual.growth_interval)
       .def("scale", &GradScaler::scale, "loss"_a)
       .def("unscale", &GradScaler::unscale, "optimizer"_a)
-      .def("step", &GradScaler::step, "optimizer"_a)
       .def("update", &GradScaler::update)
-      .def("get_scale", &GradScaler::get_scale)
-      .def("state_dict", &GradScaler::state_dict)
-      .def("load_state_dict", &GradScaler::load_state_dict, "state"_a);
+      .def("get_scale", &GradScaler::get_scale);
 
   m.def(
       "clip_grad_norm",

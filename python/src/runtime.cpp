@@ -121,6 +121,8 @@ NB_MODULE(_core, m) {
   bind_files(m);
   bind_data(m);
   bind_fit(m);
+  nb::module_ ranks = m.def_submodule("_distributed");
+  bind_distributed(ranks);
   bind_graph(m);
   bind_session(m);
 }

@@ -110,6 +110,10 @@ class CustomTarget final : public Target {
     });
   }
 
+  std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) override {
+    return cpu::launch(buffer, std::move(work));
+  }
+
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
     // Each launch is a function of the host, as the CPU's are.
     return cpu::target().make_executor(plan);

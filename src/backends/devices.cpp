@@ -14,6 +14,7 @@
 #include "core/environment.hpp"
 #include "core/names.hpp"
 #include "core/plugins.hpp"
+#include "ops/exchange.hpp"
 
 namespace plait {
 namespace {
@@ -60,11 +61,19 @@ bool may_have_gpu() {
 #endif
 }
 
+/// The first of a plug-in's devices. The ranks on one machine each take the next, in turn.
+Backend& own_device(const Targets& devices) {
+  const auto is_real = [](const auto& device) { return !device->info().is_emulated; };
+  const std::ptrdiff_t count = std::ranges::count_if(devices, is_real);
+  const World* const world = joined_world();
+  return *devices[world != nullptr && count > 0 ? world->local_rank % count : 0];
+}
+
 /// The first of devices(), for which it opens no more plug-ins than it must.
 Backend* best_backend() {
   for (std::size_t i = 0; i < plugin_names.size() && (i == 0 || may_have_gpu()); ++i) {
     const Targets& found = plugin(i).devices;
-    if (!found.empty() && !found.front()->info().is_emulated) return found.front().get();
+    if (!found.empty() && !found.front()->info().is_emulated) return &own_device(found);
   }
   return &cpu::target();
 }
@@ -78,7 +87,7 @@ Backend& best_gpu() {
     } else if (found.devices.front()->info().is_emulated) {
       reasons.push_back(fmt::format("{}: it only emulates a GPU", plugin_names[i]));
     } else {
-      return *found.devices.front();
+      return own_device(found.devices);
     }
   }
   fail("the device \"gpu\" is not available. {}", fmt::join(reasons, "; "));
@@ -131,7 +140,16 @@ Backend& find_backend(std::string_view name) {
   if (ordinal >= found.devices.size())
     fail("the device \"{}\" is not available: the last one is {}", name,
          found.devices.back()->info().name);
-  return *found.devices[ordinal];
+  return kind == name ? own_device(found.devices) : *found.devices[ordinal];
+}
+
+Device default_device() {
+  const std::string_view name = environment("PLAIT_DEVICE");
+  try {
+    return Device(name.empty() ? *best_backend() : find_backend(name));
+  } catch (const Error& error) {
+    fail("PLAIT_DEVICE: {}", error.what());
+  }
 }
 
 std::atomic<Backend*> chosen_backend{nullptr};
@@ -177,14 +195,11 @@ std::vector<UnavailableBackend> unavailable_backends() {
 Device get_device() {
   if (scoped_backend != nullptr) return Device(*scoped_backend);
   if (Backend* chosen = chosen_backend.load()) return Device(*chosen);
-  static const Device fallback = [] {
-    const std::string_view name = environment("PLAIT_DEVICE");
-    try {
-      return name.empty() ? Device(*best_backend()) : Device(name);
-    } catch (const Error& error) {
-      fail("PLAIT_DEVICE: {}", error.what());
-    }
-  }();
+  if (joined_world() != nullptr) {
+    static const Device of_this_rank = default_device();
+    return of_this_rank;
+  }
+  static const Device fallback = default_device();
   return fallback;
 }
 

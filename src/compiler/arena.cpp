@@ -104,6 +104,56 @@ void pack(std::vector<Lifetime> waiting, std::size_t alignment, Plan& plan) {
   }
 }
 
+/// The step at which the most memory is in use.
+std::size_t fullest_step(const std::vector<Lifetime>& lifetimes) {
+  std::map<std::size_t, std::int64_t> changes;
+  for (const auto& [buffer, first, last] : lifetimes) {
+    changes[first] += static_cast<std::int64_t>(buffer->bytes);
+    changes[last + 1] -= static_cast<std::int64_t>(buffer->bytes);
+  }
+  std::int64_t bytes = 0;
+  std::pair<std::int64_t, std::size_t> fullest;
+  for (const auto& [step, change] : changes) fullest = std::max(fullest, {bytes += change, step});
+  return fullest.second;
+}
+
+/// Activations are fullest before the first gradient is written, and go as the gradients come. So
+/// some lodge in those variables, and leave `waiting`.
+void lodge_in_variables(std::vector<Lifetime>& waiting, std::size_t alignment, Plan& plan) {
+  struct Host {
+    int buffer;
+    std::size_t written_at;
+    std::size_t used = 0;
+  };
+  std::vector<Host> hosts;
+  std::vector<bool> touched(plan.buffers.size());
+  for (std::size_t step = 0; step < plan.steps.size(); ++step) {
+    for (const int buffer : plan.steps[step].reads) touched[buffer] = true;
+    for (const int buffer : plan.steps[step].writes) {
+      if (!touched[buffer] && plan.buffers[buffer].kind == Buffer::Kind::variable)
+        hosts.push_back({buffer, step});
+      touched[buffer] = true;
+    }
+  }
+  if (hosts.empty()) return;
+
+  const std::size_t fullest = fullest_step(waiting);
+  std::ranges::stable_sort(waiting, std::greater{},
+                           [](const Lifetime& lifetime) { return lifetime.buffer->bytes; });
+  for (const Lifetime& guest : waiting) {
+    if (guest.first > fullest || guest.last < fullest) continue;
+    const auto host = std::ranges::find_if(hosts, [&](const Host& each) {
+      return each.written_at > guest.last &&
+             each.used + guest.buffer->bytes <= plan.buffers[each.buffer].bytes;
+    });
+    if (host == hosts.end()) continue;
+    guest.buffer->host = host->buffer;
+    guest.buffer->offset = host->used;
+    host->used += round_up(guest.buffer->bytes, alignment);
+  }
+  std::erase_if(waiting, [](const Lifetime& each) { return each.buffer->host.has_value(); });
+}
+
 }  // namespace
 
 void plan_arena(Plan& plan, const Limits& limits) {
@@ -117,6 +167,7 @@ void plan_arena(Plan& plan, const Limits& limits) {
     if (!plan.assigned.empty() && many * lifetime.buffer->bytes <= largest)
       lifetime.last += limits.overlapping_steps;
   }
+  if (limits.lends_variables) lodge_in_variables(all, limits.alignment, plan);
   const auto small = std::ranges::stable_partition(
       all, [&](const Lifetime& lifetime) { return lifetime.buffer->bytes >= limits.cached_bytes; });
   pack({all.begin(), small.begin()}, limits.alignment, plan);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/passes.hpp"
+#include "ops/exchange.hpp"
 #include "ops/records.hpp"
 
 namespace plait {
@@ -14,6 +15,7 @@ bool is_primitive(const Node& node) {
 
 bool is_claimed(const Tensor& x, const Target& target, DType precision) {
   const auto is_empty = [](const Tensor& y) { return y.size() == 0; };
+  if (is_op(x, exchange_op)) return true;
   return !is_empty(x) && std::ranges::none_of(x.node().inputs, is_empty) &&
          target.claims(Call(x), x.dtype() == DType::float32 ? precision : x.dtype());
 }

@@ -37,7 +37,8 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   FixedNodes fixed(graph, options.weights != nullptr);
   Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed));
   if (target.info().is_gpu) folded = shown("merged", merge_moments(merge_products(folded, fixed)));
-  const Dag primitive = shown("decomposed", decompose(folded, fixed, target, options.precision));
+  const Dag primitive =
+      shown("decomposed", hoist_exchanges(decompose(folded, fixed, target, options.precision)));
   const std::vector<Group> groups = fuse(primitive, fixed, target, [&](const Tensor& x) {
     return is_claimed(x, target, options.precision);
   });

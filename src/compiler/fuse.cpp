@@ -12,6 +12,10 @@ namespace {
 /// Beyond this, fusing saves next to no traffic, and costs registers and compile time.
 constexpr std::size_t most_nodes = 48;
 
+bool is_among(const Tensors& list, const Tensor& x) {
+  return std::ranges::any_of(list, std::bind_front(same_node, x));
+}
+
 bool is_elementwise(const Tensor& x) { return x.node().op->is_scalar() || is_op(x, astype_op); }
 bool fits_a_kernel(const Tensor& x) {
   return is_elementwise(x) || is_op(x, gather_op) || is_op(x, reduce_op);
@@ -29,10 +33,7 @@ class Fuser {
   Fuser(const Dag& graph, FixedNodes& fixed, const Target& target,
         const std::function<bool(const Tensor&)>& is_claimed)
       : target_(target), limits_(target.limits()) {
-    std::unordered_set<const Node*> assigned;
-    for (const Update& update : graph.updates) {
-      if (update.value.defined()) assigned.insert(&update.value.node());
-    }
+    const auto assigned = graph.assigned_values();
     for (const Tensor& x : topological_order(graph.roots())) {
       if (x.node().op == nullptr || fixed.contains(x)) continue;
       const auto position = static_cast<int>(entries_.size());
@@ -239,7 +240,7 @@ class Fuser {
       if (input.size() != size || uniform_value(input) || same_node(input, except)) continue;
       const Entry* const entry = entry_of(input);
       const Tensor& source = entry != nullptr && entry->origin.defined() ? entry->origin : input;
-      if (!contains(sources, source)) sources.push_back(source);
+      if (!is_among(sources, source)) sources.push_back(source);
     }
   }
 
@@ -274,7 +275,7 @@ class Fuser {
     const auto further_loads = [&](int group) {
       Tensors loaded;
       for (const Tensor& y : groups_[group].nodes) add_sources(y, x.size(), x, loaded);
-      return std::ranges::count_if(sources, [&](const Tensor& y) { return !contains(loaded, y); });
+      return std::ranges::count_if(sources, [&](const Tensor& y) { return !is_among(loaded, y); });
     };
     std::int64_t loads = 0;
     for (const int group : readers) loads += further_loads(group);
@@ -318,10 +319,6 @@ class Fuser {
            (!group.reduced.empty() && group.nodes.front().shape() == entry.node.shape());
   }
 
-  static bool contains(const Tensors& list, const Tensor& x) {
-    return std::ranges::any_of(list, [&](const Tensor& each) { return same_node(each, x); });
-  }
-
   const Target& target_;
   Limits limits_;
   std::vector<Entry> entries_;
@@ -331,9 +328,7 @@ class Fuser {
 
 }  // namespace
 
-bool Group::contains(const Tensor& x) const {
-  return std::ranges::any_of(nodes, [&](const Tensor& node) { return same_node(node, x); });
-}
+bool Group::contains(const Tensor& x) const { return is_among(nodes, x); }
 
 std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, const Target& target,
                         const std::function<bool(const Tensor&)>& is_claimed) {

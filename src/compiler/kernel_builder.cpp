@@ -126,17 +126,12 @@ Kernel KernelBuilder::finish(const Order& order, const std::vector<std::int64_t>
 }
 
 std::optional<Kernel> KernelBuilder::finish_as_matrix(const Order& order) {
-  const auto in_order = [&](const Shape& values) {
-    Shape result;
-    for (const int axis : order) result.push_back(values[axis]);
-    return result;
-  };
-  const Shape shape = in_order(kernel_.extent);
+  const Shape shape = arranged_by(kernel_.extent, order);
   kernel_.extent = {element_count(shape) / shape.back(), shape.back()};
   kernel_.kept_axes = 2;
   for (Access& access : kernel_.accesses) {
     std::optional<Strides> strides =
-        reshape_strides(shape, in_order(access.strides), kernel_.extent);
+        reshape_strides(shape, arranged_by(access.strides, order), kernel_.extent);
     if (!strides) return std::nullopt;
     access.strides = std::move(*strides);
   }

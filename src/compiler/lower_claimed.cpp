@@ -4,6 +4,7 @@
 #include "compiler/epilogue.hpp"
 #include "compiler/kernel_builder.hpp"
 #include "compiler/lower.hpp"
+#include "ops/exchange.hpp"
 
 namespace plait {
 namespace {
@@ -82,6 +83,12 @@ class GroupLowering final : public Lowering {
                   std::move(launch), std::move(buffers), buffers_of(writes));
   }
 
+  void emit_late(std::unique_ptr<Launch> launch, const Operand& result,
+                 std::string_view name) override {
+    emit(std::move(launch), {}, {result}, name);
+    builder_.postpone_last_step();
+  }
+
   [[nodiscard]] Tensors rest() const { return {group_.nodes.begin() + done_, group_.nodes.end()}; }
 
  private:
@@ -105,12 +112,8 @@ class GroupLowering final : public Lowering {
 }  // namespace
 
 std::optional<std::int64_t> row_step(const Operand& x, const Order& order) {
-  Shape shape;
-  Strides strides;
-  for (const int axis : order) {
-    shape.push_back(x.shape[axis]);
-    strides.push_back(x.layout.strides[axis]);
-  }
+  const Shape shape = arranged_by(x.shape, order);
+  const Strides strides = arranged_by(x.layout.strides, order);
   const std::optional<Strides> steps =
       reshape_strides(shape, strides, {element_count(shape) / shape.back(), shape.back()});
   if (!steps || (shape.back() > 1 && steps->back() != 1)) return std::nullopt;
@@ -119,8 +122,13 @@ std::optional<std::int64_t> row_step(const Operand& x, const Order& order) {
 
 Tensors lower_claimed(const Group& group, PlanBuilder& builder, const FindHome& find_home) {
   GroupLowering lowering(group, builder, find_home);
-  builder.work_on(group.nodes.front());
-  builder.target().lower(Call(group.nodes.front()), lowering);
+  const Tensor& claimed = group.nodes.front();
+  builder.work_on(claimed);
+  if (is_op(claimed, exchange_op)) {
+    builder.target().lower_exchange(Call(claimed), lowering);
+  } else {
+    builder.target().lower(Call(claimed), lowering);
+  }
   return lowering.rest();
 }
 

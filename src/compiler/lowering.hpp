@@ -89,6 +89,9 @@ class Lowering {
   /// claimed node and all that was fused into it.
   virtual void emit(std::unique_ptr<Launch> launch, const std::vector<Operand>& reads,
                     const std::vector<Operand>& writes, std::string_view name = {}) = 0;
+  /// For a launch that waits for `result` to arrive. It runs just before the first that needs that.
+  virtual void emit_late(std::unique_ptr<Launch> launch, const Operand& result,
+                         std::string_view name) = 0;
 };
 
 }  // namespace plait

@@ -28,6 +28,10 @@ Dag merge_products(const Dag& graph, FixedNodes& fixed);
 /// Computes a batch's mean and variance in one pass over it.
 Dag merge_moments(const Dag& graph);
 
+/// Moves each exchange between ranks, with the packing before it, to where its data is ready. The
+/// work that was recorded in between then runs while the data travels.
+Dag hoist_exchanges(const Dag& graph);
+
 /// (x, weight, bias; those of convolution_op) and (x, weight, [bias]), as linear() takes them.
 extern const Op biased_convolution_op, linear_op;
 /// Joins convolutions and products with their fixed biases and transposed weights, which is how

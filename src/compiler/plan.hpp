@@ -21,7 +21,7 @@ struct Buffer {
     constant,
     /// Allocated by each call, and written by it.
     output,
-    /// At `offset` in the arena.
+    /// At `offset` in the arena, or else in the variable buffer `host`, before that is written.
     temporary,
   };
 
@@ -30,6 +30,7 @@ struct Buffer {
   std::size_t index = 0;
   std::size_t offset = 0;
   Tensor tensor{};
+  std::optional<int> host{};
 };
 
 /// A tensor in one of the Plan's buffers.

@@ -159,6 +159,12 @@ Operand PlanBuilder::copy(const Operand& source, DType dtype, const Order& order
 void PlanBuilder::emit(std::string name, std::unique_ptr<Launch> launch, std::vector<int> reads,
                        std::vector<int> writes) {
   if (debugging()) fmt::print(stderr, "launch {} {}\n", name, to_string(subject_.shape()));
+  for (auto step = postponed_.begin(); step != postponed_.end();) {
+    const int buffer = step->writes.front();
+    const bool is_due = std::ranges::count(reads, buffer) + std::ranges::count(writes, buffer) > 0;
+    if (is_due) plan_.steps.push_back(std::move(*step));
+    step = is_due ? postponed_.erase(step) : std::next(step);
+  }
   plan_.steps.push_back({std::move(name), subject_.node().origin, subject_.shape(),
                          std::move(reads), std::move(writes), std::move(launch)});
 }
@@ -177,6 +183,11 @@ void PlanBuilder::emit(std::string name, const Kernel& kernel) {
   emit(std::move(name), target_.compile(kernel), std::move(reads), std::move(writes));
   if (target_.limits().works_in_place) plan_.steps.back().overwritable = overwritable_by(kernel);
   if (debugging()) fmt::print(stderr, "{}", to_string(kernel));
+}
+
+void PlanBuilder::postpone_last_step() {
+  postponed_.push_back(std::move(plan_.steps.back()));
+  plan_.steps.pop_back();
 }
 
 Plan::Output PlanBuilder::output(const Tensor& x) {
@@ -224,6 +235,7 @@ void PlanBuilder::assign_variables() {
 Plan PlanBuilder::finish() && {
   for (const Tensor& x : graph_.outputs) plan_.outputs.push_back(output(x));
   assign_variables();
+  std::ranges::move(postponed_, std::back_inserter(plan_.steps));
   batch_steps(plan_, target_);
   plan_arena(plan_, target_.limits());
   if (options_.weights != nullptr) options_.weights->prune();

@@ -1,6 +1,7 @@
 // A Plan under construction: its buffers, where each value lies in them, and its steps.
 #pragma once
 
+#include <list>
 #include <map>
 
 #include "compiler/driver.hpp"
@@ -39,6 +40,8 @@ class PlanBuilder {
   void emit(std::string name, std::unique_ptr<Launch> launch, std::vector<int> reads,
             std::vector<int> writes);
   void emit(std::string name, const Kernel& kernel);
+  /// It reads nothing, and is kept back until a step touches the buffer that it writes.
+  void postpone_last_step();
 
   /// Hands over the outputs, makes the assignments that were not made in place, and plans the
   /// arena.
@@ -56,6 +59,7 @@ class PlanBuilder {
   const PlanOptions& options_;
   WeightCache own_weights_;
   Plan plan_;
+  std::list<Step> postponed_;
   Tensor subject_;
   std::unordered_set<const Node*> activations_;
   NodeMap<Operand> places_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ops/exchange.hpp"
+
 namespace plait {
 
 std::unordered_set<const Node*> find_activations(
@@ -14,16 +16,21 @@ std::unordered_set<const Node*> find_activations(
 
   std::unordered_set<const Node*> claimed;
   std::unordered_set<const Node*> read_by_claimed;
+  // What passes between ranks keeps its precision, and so do the buckets that are packed for that.
+  std::unordered_set<const Node*> exchanged;
   for (const Tensor& x : std::views::reverse(nodes)) {
-    if (is_claimed(x)) claimed.insert(&x.node());
+    if (is_op(x, exchange_op)) {
+      exchanged.insert({&x.node(), &input_of(x, 0).node()});
+    } else if (is_claimed(x)) {
+      claimed.insert(&x.node());
+    } else if (exchanged.contains(&x.node()) && x.node().op->is_scalar()) {
+      for (const Tensor& input : x.node().inputs) exchanged.insert(&input.node());
+    }
     if (claimed.contains(&x.node()) || (is_view(x) && read_by_claimed.contains(&x.node()))) {
       for (const Tensor& input : x.node().inputs) read_by_claimed.insert(&input.node());
     }
   }
-  std::unordered_set<const Node*> state;
-  for (const Update& update : graph.updates) {
-    if (update.value.defined()) state.insert(&update.value.node());
-  }
+  const auto state = graph.assigned_values();
 
   std::unordered_set<const Node*> activations;
   for (const Tensor& x : graph.inputs) {
@@ -38,6 +45,7 @@ std::unordered_set<const Node*> find_activations(
       return input.node().is_reading() && input.size() == x.size() && !fixed.contains(input);
     };
     const Tensors& inputs = x.node().inputs;
+    if (exchanged.contains(&x.node()) && !claimed.contains(&x.node())) continue;
     if (claimed.contains(&x.node()) || (read_by_claimed.contains(&x.node()) && !is_view(x)) ||
         (std::ranges::any_of(inputs, passes_on) && std::ranges::none_of(inputs, is_updated)))
       activations.insert(&x.node());

@@ -7,6 +7,10 @@
 namespace plait {
 
 Dag rewrite(const Dag& graph, const Rule& rule) {
+  return rewrite(graph, topological_order(graph.roots()), rule);
+}
+
+Dag rewrite(const Dag& graph, const Tensors& order, const Rule& rule) {
   const Trace recording(Trace::Mode::evaluation);
   const DeviceScope constants_on{Device()};
   NodeMap<Tensor> rewritten;
@@ -16,7 +20,7 @@ Dag rewrite(const Dag& graph, const Rule& rule) {
   };
 
   // Even unchanged nodes are copied, since the order of creation is the order of execution.
-  for (const Tensor& original : topological_order(graph.roots())) {
+  for (const Tensor& original : order) {
     const Node& old = original.node();
     if (old.has_data() || old.op == nullptr) {
       rewritten.emplace(&old, original);

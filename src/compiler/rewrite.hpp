@@ -17,6 +17,8 @@ using Rule = std::function<Tensor(const Tensor& node, const Tensor& original)>;
 /// Offers each op of the graph to `rule`, in order. What the rule makes inherits the node's origin
 /// and gradient mode. Nodes that nothing uses any more drop out.
 Dag rewrite(const Dag& graph, const Rule& rule);
+/// The same, in another `order` of its nodes. That becomes the order in which they run.
+Dag rewrite(const Dag& graph, const Tensors& order, const Rule& rule);
 
 /// How often each node is an input or a root.
 NodeMap<int> count_uses(const Dag& graph);

@@ -50,6 +50,7 @@ Runner::Runner(Plan plan, std::size_t most_idle_bytes)
     const Buffer::Kind kind = plan_.buffers[i].kind;
     if (kind != Buffer::Kind::constant && kind != Buffer::Kind::temporary)
       moving_.push_back(static_cast<int>(i));
+    if (const std::optional<int> host = plan_.buffers[i].host) lodgers_.emplace_back(i, *host);
   }
 }
 
@@ -103,6 +104,9 @@ Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
     }
     context->regions[moving_[i]] = {held[i].get()};
   }
+
+  for (const auto& [guest, host] : lodgers_)
+    context->regions[guest].storage = context->regions[host].storage;
 
   if (seconds.empty()) {
     context->executor->run(context->regions);

@@ -60,6 +60,8 @@ class Runner {
   Arenas* arenas_ = nullptr;
   /// The buffers that each call binds anew.
   std::vector<int> moving_;
+  /// The temporaries that lie in a variable, each with that buffer.
+  std::vector<std::pair<int, int>> lodgers_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;
 };

@@ -1,6 +1,7 @@
 // What the compiler asks of a device. To add a back end is to implement Target.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -55,6 +56,8 @@ struct Limits {
   /// Independent steps may run side by side, unless they share memory. So in a training step, which
   /// has many, a small buffer keeps its memory for so many steps after its last use.
   std::size_t overlapping_steps = 0;
+  /// Whether a variable that is overwritten unread, as a gradient is, holds temporaries until then.
+  bool lends_variables = false;
 };
 
 class Target : public Backend {
@@ -74,7 +77,11 @@ class Target : public Backend {
   }
   /// Emits the launches for a node that it claimed, and for as much of its epilogue as it likes.
   virtual void lower(const Call& call, Lowering& lowering) = 0;
+  /// The same for an exchange_op, which every Target takes. By default it goes through the host.
+  virtual void lower_exchange(const Call& call, Lowering& lowering);
   virtual std::unique_ptr<Launch> compile(const Kernel& kernel) = 0;
+  /// A launch that calls `work` in its turn, with the place of one of the Plan's buffers.
+  virtual std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) = 0;
   /// Makes `host` do the work of `guest` too, if it can. Neither touches what the other writes.
   virtual bool absorb(Launch& /*host*/, const Launch& /*guest*/) const { return false; }
   /// `plan` outlives the Executor.

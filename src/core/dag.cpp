@@ -25,6 +25,14 @@ Tensors Dag::roots() const {
   return roots;
 }
 
+std::unordered_set<const Node*> Dag::assigned_values() const {
+  std::unordered_set<const Node*> values;
+  for (const Update& update : updates) {
+    if (update.value.defined()) values.insert(&update.value.node());
+  }
+  return values;
+}
+
 // A node is younger than its inputs. So a walk that always goes on at the youngest meets all the
 // edges to a node in a row, and has to remember nothing.
 Tensors topological_order(const Tensors& roots, const std::function<bool(const Node&)>& is_leaf) {

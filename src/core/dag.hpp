@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "core/node.hpp"
@@ -27,6 +28,7 @@ struct Dag {
 
   /// The outputs, the assigned values and the effects.
   [[nodiscard]] Tensors roots() const;
+  [[nodiscard]] std::unordered_set<const Node*> assigned_values() const;
 };
 
 template <class T>

@@ -85,6 +85,12 @@ Order order_of(const Shape& shape, const Strides& strides) {
   return order;
 }
 
+Shape arranged_by(const Shape& values, const Order& order) {
+  Shape arranged;
+  for (const int axis : order) arranged.push_back(values[axis]);
+  return arranged;
+}
+
 Strides dense_strides(const Shape& shape, const Order& order) {
   Strides strides(shape.size());
   std::int64_t step = 1;

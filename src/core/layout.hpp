@@ -35,6 +35,8 @@ Order row_major(std::size_t rank);
 Order channels_last(std::size_t rank);
 /// The order in which `strides` lay out the axes. Axes that never move keep their place.
 Order order_of(const Shape& shape, const Strides& strides);
+/// Sizes or strides, rearranged so that the one for the outermost axis comes first.
+Shape arranged_by(const Shape& values, const Order& order);
 
 Strides dense_strides(const Shape& shape, const Order& order);
 Strides dense_strides(const Shape& shape);

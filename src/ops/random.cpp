@@ -8,6 +8,7 @@
 
 #include "core/dag.hpp"
 #include "core/variable.hpp"
+#include "ops/exchange.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -58,8 +59,10 @@ void fill_with_hashes(std::uint64_t counter, const Tensor& result) {
   }
 }
 
-Tensor draw(const Ints& shape, DType dtype, Device device) {
-  return apply(random_op, {apply(draw_key_op, {}).to(device)},
+/// Each `variant` gives other numbers for the same key.
+Tensor draw(const Ints& shape, DType dtype, Device device, std::uint64_t variant = 0) {
+  const Tensor key = apply(draw_key_op, {}).to(device);
+  return apply(random_op, {variant == 0 ? key : key + mix(variant)},
                {{"shape", shape}, {"dtype", dtype}});
 }
 
@@ -178,7 +181,9 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   check_probability(p);
   if (!training || p == 0) return read(x);
   const SymbolScope in_each_run(keeper_of({x}));
-  const Tensor kept = draw(shape_of(x), DType::float32, x.device()) >= p;
+  // Ranks share their stream, so that one checkpoint serves all, but should not share their masks.
+  const int rank = joined_world() != nullptr ? joined_world()->rank : 0;
+  const Tensor kept = draw(shape_of(x), DType::float32, x.device(), rank) >= p;
   return where(kept, x * (p < 1 ? 1 / (1 - p) : 0), 0);
 }
 

@@ -36,6 +36,8 @@ Gradients Optimizer::compute_gradients(const Tensor& loss, const Tensors& var_li
 
 Tensor Optimizer::apply_gradients(const Gradients& gradients, const Tensor& global_step,
                                   const std::string& name) const {
+  if (is_distributed())
+    fail("minimize: a DistributedOptimizer serves step() and fit(), not graphs");
   Tensors nodes;
   for (const auto& [gradient, variable] : gradients) {
     if (is_node(gradient)) nodes.push_back(gradient);

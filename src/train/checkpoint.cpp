@@ -1,4 +1,4 @@
-#include "plait/checkpoint.hpp"
+#include "train/checkpoint.hpp"
 
 #include <unordered_set>
 
@@ -6,7 +6,6 @@
 #include "plait/creation.hpp"
 #include "plait/io.hpp"
 #include "plait/random.hpp"
-#include "train/position.hpp"
 #include "train/sections.hpp"
 
 namespace plait {
@@ -66,8 +65,7 @@ void save_checkpoint(const std::filesystem::path& path, const nn::Module& model,
   save_safetensors(path, all, {.metadata = {{version_key, version}}});
 }
 
-TensorMap load_checkpoint(const std::filesystem::path& path, nn::Module& model,
-                          const CheckpointOptions& options) {
+TensorMap read_checkpoint(const std::filesystem::path& path) {
   const Metadata metadata = load_safetensors_metadata(path);
   const auto found = metadata.find(version_key);
   if (found == metadata.end()) {
@@ -78,7 +76,11 @@ TensorMap load_checkpoint(const std::filesystem::path& path, nn::Module& model,
     fail("{} is a checkpoint of format {}, and this version of plait reads format {}",
          path.string(), found->second, version);
   }
-  const TensorMap all = load_safetensors(path, {Device()});
+  return load_safetensors(path, {Device()});
+}
+
+TensorMap restore_checkpoint(const TensorMap& all, const std::filesystem::path& path,
+                             nn::Module& model, const CheckpointOptions& options) {
   const TensorMap before = gather(model, options);
   try {
     restore(all, model, options);
@@ -87,6 +89,11 @@ TensorMap load_checkpoint(const std::filesystem::path& path, nn::Module& model,
     fail("cannot load the checkpoint {}: {}", path.string(), error.what());
   }
   return get_section(all, "extra.");
+}
+
+TensorMap load_checkpoint(const std::filesystem::path& path, nn::Module& model,
+                          const CheckpointOptions& options) {
+  return restore_checkpoint(read_checkpoint(path), path, model, options);
 }
 
 }  // namespace plait

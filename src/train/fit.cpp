@@ -10,14 +10,16 @@
 #include "nn/support.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
-#include "plait/checkpoint.hpp"
 #include "plait/compile.hpp"
+#include "plait/distributed.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/reduction.hpp"
+#include "train/checkpoint.hpp"
 #include "train/dice.hpp"
 #include "train/position.hpp"
 #include "train/progress_bar.hpp"
 #include "train/sections.hpp"
+#include "train/team.hpp"
 
 namespace plait {
 namespace {
@@ -35,6 +37,8 @@ class Run {
       : model_(model),
         optimizer_(optimizer),
         options_(std::move(options)),
+        team_(optimizer.is_distributed()),
+        examples_(training.size()),
         loader_(training, {.batch_size = options_.batch_size,
                            .shuffle = options_.shuffle,
                            .drop_last = options_.drop_last,
@@ -46,11 +50,17 @@ class Run {
                                loader_.size()}} {
     if (loader_.size() == 0)
       fail("fit: {} examples make no batch of {}", training.size(), options_.batch_size);
+    progress_.rank = team_.rank();
+    options_.progress &= team_.leads();
     if (options_.progress) options_.callbacks.insert(options_.callbacks.begin(), progress_bar());
     // Lazy layers get their weights, which a checkpoint needs from the start.
     if (has_lazy_layers(model)) rehearse(training);
     // Validation data that does not suit the model should not cost an epoch to find.
     if (options_.validation) rehearse(*options_.validation);
+    if (optimizer.is_distributed()) {
+      distributed::broadcast_state(model);
+      loader_ = distributed::DistributedOptimizer(optimizer).shard(loader_);
+    }
     never_finite_ = non_finite_state();
   }
 
@@ -58,21 +68,37 @@ class Run {
     if (!options_.checkpoint.empty()) open_checkpoint();
     name_columns();
     while (progress_.epoch < progress_.epochs && !progress_.stop) run_epoch();
+    // This also keeps the others back until the leader has written its last checkpoint.
+    team_.copy_leaders_buffers(model_);
     model_.eval();
     notify(&Callback::on_end);
     return progress_.history;
   }
 
  private:
-  [[nodiscard]] Scores validate(const Dataset& examples,
-                                std::function<void(std::int64_t)> on_batch = {}) const {
-    return evaluate(model_, examples,
-                    {options_.loss, options_.metrics, options_.batch_size, options_.forward,
-                     std::move(on_batch)});
+  /// This member's part of a batch, in which it also takes its part of the validation data.
+  [[nodiscard]] std::int64_t own_batch_size() const {
+    return std::max<std::int64_t>(team_.part_of(options_.batch_size), 1);
+  }
+
+  Totals score(const Dataset& examples, std::function<void(std::int64_t)> on_batch = {}) const {
+    return total_scores(
+        model_, examples,
+        {options_.loss, options_.metrics, own_batch_size(), options_.forward, std::move(on_batch)});
   }
 
   void rehearse(const Dataset& all) const {
-    static_cast<void>(validate(all.subset(in_order(std::min(all.size(), options_.batch_size)))));
+    score(all.subset(in_order(std::min(all.size(), own_batch_size()))));
+  }
+
+  Scores validate(const Dataset& all) {
+    team_.copy_leaders_buffers(model_);
+    const std::vector<std::int64_t> indices = in_order(all.size());
+    const Dataset::Indices own = team_.part_of(indices);
+    const auto on_batch = [this](std::int64_t) { call(&Callback::on_validation_step); };
+    const Totals totals =
+        own.empty() ? Totals() : score(all.subset({own.begin(), own.end()}), on_batch);
+    return team_.sum(totals, objective_.names()).means();
   }
 
   /// A callback that asks the history for a wrong name should not cost an epoch to find.
@@ -130,7 +156,10 @@ class Run {
   }
 
   void run_step(const Tensors& batch) {
-    position_.totals.add(objective_.names(), step_(batch)[0], batch[0].shape(0));
+    const std::int64_t left = examples_ - (progress_.step * options_.batch_size);
+    const std::int64_t own = team_.part_of(std::min(left, options_.batch_size));
+    const std::vector<std::string>& names = objective_.names();
+    position_.totals += team_.sum(Totals::of(names, step_(batch)[0], own), names);
     ++progress_.step;
     progress_.scores = position_.totals.means();
     require_finite("loss", progress_.scores["loss"]);
@@ -142,9 +171,8 @@ class Run {
     require_finite_state();
     progress_.scores["lr"] = lr;
     if (options_.validation) {
-      const auto on_batch = [this](std::int64_t) { notify(&Callback::on_validation_step); };
-      for (const auto& [name, score] : validate(*options_.validation, on_batch))
-        progress_.scores["val_" + name] = score;
+      for (const auto& [name, mean] : validate(*options_.validation))
+        progress_.scores["val_" + name] = mean;
       require_finite("validation loss", progress_.scores["val_loss"]);
     }
     progress_.history.append(progress_.scores);
@@ -157,19 +185,28 @@ class Run {
     save();
   }
 
-  void notify(Callback::Hook Callback::* hook) {
+  void call(Callback::Hook Callback::* hook) {
     for (const Callback& callback : options_.callbacks) {
       if (callback.*hook) (callback.*hook)(progress_);
     }
+  }
+
+  /// For what all members come to together.
+  void notify(Callback::Hook Callback::* hook) {
+    call(hook);
+    progress_.stop = team_.any(progress_.stop);
   }
 
   void open_checkpoint() {
     const std::filesystem::path& path = options_.checkpoint;
     // What would keep it from being written shows now, and not after an epoch.
     require_complete_checkpoints(model_, optimizer_);
-    static_cast<void>(OutputFile(path));
-    if (!options_.resume || !std::filesystem::exists(path)) return;
-    const TensorMap extra = load_checkpoint(path, model_, {optimizer_, options_.schedule});
+    if (team_.leads()) static_cast<void>(OutputFile(path));
+    // The other members need not see the leader's files.
+    const bool reads = team_.leads() && options_.resume && std::filesystem::exists(path);
+    if (!team_.any(reads)) return;
+    const TensorMap all = team_.from_leader(reads ? read_checkpoint(path) : TensorMap());
+    const TensorMap extra = restore_checkpoint(all, path, model_, {optimizer_, options_.schedule});
     try {
       position_.restore(extra);
     } catch (const Error& error) {
@@ -185,8 +222,10 @@ class Run {
   void save() {
     if (options_.checkpoint.empty()) return;
     if (progress_.step > 0) require_finite_state();
-    save_checkpoint(options_.checkpoint, model_, {optimizer_, options_.schedule},
-                    position_.to_tensors());
+    if (team_.leads()) {
+      save_checkpoint(options_.checkpoint, model_, {optimizer_, options_.schedule},
+                      position_.to_tensors());
+    }
     has_checkpoint_ = true;
   }
 
@@ -228,6 +267,8 @@ class Run {
   nn::Module& model_;
   const optim::Optimizer& optimizer_;
   FitOptions options_;
+  Team team_;
+  std::int64_t examples_;
   DataLoader loader_;
   Forward predict_;
   Objective objective_;

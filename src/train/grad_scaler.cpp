@@ -3,6 +3,8 @@
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/optim.hpp"
+#include "train/averager.hpp"
+#include "train/scalar_state.hpp"
 
 namespace plait::optim {
 
@@ -49,6 +51,7 @@ void GradScaler::unscale(const Optimizer& optimizer) const {
   if (state_->find(optimizer).defined())
     fail("unscale: these gradients have been unscaled already since the last update()");
   const NoGrad no_grad;
+  average_gradients(optimizer.parameters());
   const Tensor factor = reciprocal(state_->scale);
   // Zero times an infinity is NaN, which no sum loses.
   Tensor total = zeros_like(factor);
@@ -58,6 +61,7 @@ void GradScaler::unscale(const Optimizer& optimizer) const {
     total = total + astype(sum(gradient * 0), DType::float32).to(factor.device());
     x.set_grad(astype(gradient, x.dtype()));
   }
+  accept_gradients(optimizer.parameters());
   state_->unscaled.emplace_back(optimizer.parameters().front(), total == 0);
 }
 
@@ -91,13 +95,7 @@ TensorMap GradScaler::state_dict() const {
 }
 
 void GradScaler::load_state_dict(const TensorMap& state) const {
-  const auto has_scalar = [&](const char* key) {
-    return state.contains(key) && state.at(key).ndim() == 0;
-  };
-  if (state.size() != 2 || !has_scalar("scale") || !has_scalar("good_steps"))
-    fail("load_state_dict: the state of a scaler is the scalars \"scale\" and \"good_steps\"");
-  state_->scale.assign(state.at("scale"));
-  state_->good_steps.assign(state.at("good_steps"));
+  load_scalars("a scaler", {{"scale", state_->scale}, {"good_steps", state_->good_steps}}, state);
 }
 
 }  // namespace plait::optim

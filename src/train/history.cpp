@@ -101,7 +101,9 @@ Callback early_stopping(const EarlyStoppingOptions& options) {
 }
 
 Callback csv_logger(const std::filesystem::path& path) {
-  const auto save = [path](const Progress& progress) { progress.history.save_csv(path); };
+  const auto save = [path](const Progress& progress) {
+    if (progress.rank == 0) progress.history.save_csv(path);
+  };
   // The first call shows a path that cannot be written before an epoch is spent.
   return {.on_epoch_begin = save, .on_epoch_end = save};
 }

@@ -5,8 +5,10 @@
 
 #include "core/fail.hpp"
 #include "plait/data.hpp"
+#include "plait/distributed.hpp"
 #include "plait/random.hpp"
 #include "train/dice.hpp"
+#include "train/team.hpp"
 
 namespace plait {
 
@@ -19,12 +21,20 @@ struct DataLoader::Iterator::State {
   /// That batch and those after it. It comes last, as its destructor waits for the threads.
   std::deque<std::shared_future<Tensors>> coming{};
 
+  [[nodiscard]] Team team() const { return Team(loader.on_share_ != nullptr); }
+
+  [[nodiscard]] Dataset::Indices examples_of(std::int64_t batch) const {
+    const auto rest = Dataset::Indices(order).subspan(batch * loader.options_.batch_size);
+    return rest.first(std::min(std::ssize(rest), loader.options_.batch_size));
+  }
+
   void start_batches() {
     const DataLoaderOptions& options = loader.options_;
     const std::int64_t stop = std::min(position + 1 + options.prefetch, loader.size());
     for (std::int64_t batch = position + std::ssize(coming); batch < stop; ++batch) {
-      const auto rest = Dataset::Indices(order).subspan(batch * options.batch_size);
-      const auto indices = rest.first(std::min(std::ssize(rest), options.batch_size));
+      Dataset::Indices indices = team().part_of(examples_of(batch));
+      // A rank with no examples still has to take the step, for its exchanges.
+      if (indices.empty()) indices = examples_of(batch).first(1);
       coming.emplace_back(
           std::async(options.prefetch > 0 ? std::launch::async : std::launch::deferred,
                      [this, indices] { return loader.dataset_.read(indices, key); }));
@@ -34,6 +44,10 @@ struct DataLoader::Iterator::State {
 
 const Tensors& DataLoader::Iterator::operator*() const {
   if (*this == end()) fail("DataLoader: the epoch has no more batches");
+  if (const auto& on_share = state_->loader.on_share_) {
+    const std::int64_t all = std::ssize(state_->examples_of(state_->position));
+    on_share(static_cast<double>(state_->team().part_of(all)) / static_cast<double>(all));
+  }
   return state_->coming.front().get();
 }
 
@@ -62,7 +76,8 @@ std::int64_t DataLoader::size() const {
 
 std::uint64_t DataLoader::draw_key() const {
   if (!options_.shuffle && !options_.augment) return 0;
-  return randint(0, std::int64_t{1} << 62, Shape{}, {.device = Device()}).item<std::uint64_t>();
+  const Tensor key = randint(0, std::int64_t{1} << 62, Shape{}, {.device = Device()});
+  return (on_share_ ? distributed::broadcast(key) : key).item<std::uint64_t>();
 }
 
 DataLoader::Iterator DataLoader::epoch(std::uint64_t key, std::int64_t first) const {

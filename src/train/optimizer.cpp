@@ -9,6 +9,7 @@
 #include "core/variable.hpp"
 #include "ops/scalar_row.hpp"
 #include "plait/autograd.hpp"
+#include "train/averager.hpp"
 #include "train/optimizer_state.hpp"
 
 namespace plait::optim {
@@ -92,6 +93,7 @@ void Optimizer::step_if(const Tensor& wanted) const {
   if (state.parameters.empty()) fail("step: the optimiser was given no parameters");
   if (state.lr_node.defined() || keeper_of(state.parameters) != nullptr)
     fail("step: the optimiser holds nodes of a graph; use minimize() and a Session");
+  if (is_distributed()) state.averager->average();
   state.follow_parameters();
   std::vector<double> stepping;
   for (const Tensor& parameter : state.parameters)
@@ -145,6 +147,8 @@ void Optimizer::set_lr(const TensorLike& lr) const {
   state_->follow_parameters();
   state_->lr.assign(as_tensor(lr, DType::float64));
 }
+
+bool Optimizer::is_distributed() const { return state_->averager != nullptr; }
 
 TensorMap Optimizer::state_dict() const {
   TensorMap state{{"lr", snapshot(state_->lr)}, {"steps", snapshot(state_->steps)}};

@@ -11,6 +11,8 @@ inline DType working_dtype(const Tensor& parameter) {
   return is_half(parameter.dtype()) ? DType::float32 : parameter.dtype();
 }
 
+class Averager;
+
 struct Optimizer::State {
   struct Slot {
     Tensor cell;
@@ -28,6 +30,8 @@ struct Optimizer::State {
   Tensor lr;
   Tensor steps;
   std::vector<std::map<std::string, Slot, std::less<>>> slots;
+  /// Set by a DistributedOptimizer.
+  std::shared_ptr<Averager> averager;
 
   /// For minimize(): the learning rate, if it is a node, and the variables that it made, by the id
   /// of the one that they serve and their name.

@@ -19,7 +19,4 @@ struct Position {
   void restore(const TensorMap& tensors);
 };
 
-/// Throws what save_checkpoint() would throw for a parameter outside the model.
-void require_complete_checkpoints(const nn::Module& model, const optim::Optimizer& optimizer);
-
 }  // namespace plait

@@ -3,6 +3,7 @@
 #include "core/variable.hpp"
 #include "ops/support.hpp"
 #include "plait/optim.hpp"
+#include "train/scalar_state.hpp"
 
 namespace plait::optim {
 namespace {
@@ -49,14 +50,7 @@ TensorMap LRScheduler::state_dict() const {
 }
 
 void LRScheduler::load_state_dict(const TensorMap& state) const {
-  const auto has_scalar = [&](const char* key) {
-    return state.contains(key) && state.at(key).ndim() == 0;
-  };
-  if (state.size() != 2 || !has_scalar("initial_lr") || !has_scalar("count")) {
-    fail("load_state_dict: the state of a schedule is the scalars \"initial_lr\" and \"count\"");
-  }
-  initial_lr_.assign(state.at("initial_lr"));
-  count_.assign(state.at("count"));
+  load_scalars("a schedule", {{"initial_lr", initial_lr_}, {"count", count_}}, state);
   update_optimizer();
 }
 

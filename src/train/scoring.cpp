@@ -85,11 +85,18 @@ Tensor pack_scores(Tensors scores) {
   return stack(scores);
 }
 
-void Totals::add(const std::vector<std::string>& names, const Tensor& packed, std::int64_t count) {
+Totals Totals::of(const std::vector<std::string>& names, const Tensor& packed, std::int64_t count) {
   const std::vector<double> values = packed.to_vector<double>();
+  Totals totals{{}, count};
   for (std::size_t i = 0; i < names.size(); ++i)
-    sums[names[i]] += values[i] * static_cast<double>(count);
-  examples += count;
+    totals.sums[names[i]] = values[i] * static_cast<double>(count);
+  return totals;
+}
+
+Totals& Totals::operator+=(const Totals& more) {
+  for (const auto& [name, sum] : more.sums) sums[name] += sum;
+  examples += more.examples;
+  return *this;
 }
 
 Scores Totals::means() const {
@@ -119,13 +126,18 @@ void for_each_prediction(nn::Module& model, const Dataset& dataset, const Evalua
   }
 }
 
-Scores evaluate(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options) {
+Totals total_scores(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options) {
   const Objective objective(options.loss, options.metrics);
   Totals totals;
   for_each_prediction(model, dataset, options, [&](const Tensor& outputs, const Tensor& targets) {
-    totals.add(objective.names(), pack_scores(objective.score(outputs, targets)), targets.shape(0));
+    const Tensor scores = pack_scores(objective.score(outputs, targets));
+    totals += Totals::of(objective.names(), scores, targets.shape(0));
   });
-  return totals.means();
+  return totals;
+}
+
+Scores evaluate(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options) {
+  return total_scores(model, dataset, options).means();
 }
 
 }  // namespace plait

@@ -32,7 +32,9 @@ struct Totals {
   Scores sums;
   std::int64_t examples = 0;
 
-  void add(const std::vector<std::string>& names, const Tensor& packed, std::int64_t count);
+  /// Of one batch, from its pack_scores().
+  static Totals of(const std::vector<std::string>& names, const Tensor& packed, std::int64_t count);
+  Totals& operator+=(const Totals& more);
   [[nodiscard]] Scores means() const;
 };
 
@@ -40,5 +42,7 @@ struct Totals {
 /// model in evaluation mode.
 void for_each_prediction(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options,
                          const std::function<void(const Tensor&, const Tensor&)>& visit);
+/// What evaluate() takes the means of.
+Totals total_scores(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options);
 
 }  // namespace plait

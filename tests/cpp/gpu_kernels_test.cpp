@@ -45,6 +45,9 @@ class Recorder : public Target {
   [[nodiscard]] Limits limits() const override { return {}; }
   [[nodiscard]] bool claims(const Call& /*call*/, DType /*dtype*/) const override { return false; }
   void lower(const Call& /*call*/, Lowering& /*lowering*/) override {}
+  std::unique_ptr<Launch> call_host(int /*buffer*/, std::function<void(Region)> /*work*/) override {
+    return nullptr;
+  }
   std::unique_ptr<Executor> make_executor(const Plan& /*plan*/) override { return nullptr; }
   std::unique_ptr<Launch> compile(const Kernel& kernel) override {
     kernels.push_back({kernel});

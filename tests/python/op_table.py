@@ -31,6 +31,11 @@ def float_dtypes():
     return [x for x in ["float64"] if x in plait.get_device().features] + ["float16", "bfloat16"]
 
 
+def normal(*shape, seed=0):
+    """An array itself, where the functions below say how to draw one."""
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
 def real(*shape, scale=1.0):
     return lambda rng: rng.standard_normal(shape) * scale
 

@@ -14,7 +14,7 @@ import plait
 import published
 import torch_twin
 import zoo
-from op_table import MODES, TOLERANCE, Row, as_list, assert_close, index, mask, real
+from op_table import MODES, TOLERANCE, Row, as_list, assert_close, index, mask, normal, real
 from test_kernel_shapes import attention_row, convolution_row, matmul_row, pooling_row
 
 ABSENCE = {backend.name: backend.reason for backend in plait.unavailable_backends()}.get("cuda")
@@ -29,10 +29,6 @@ CALLS = range(4)
 def on_the_gpu():
     with plait.device_scope("cuda"):
         yield
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
 def launches(row, dtype):
@@ -239,20 +235,46 @@ def test_half_precision_attention_is_one_launch(batch, queries, keys, size, hidd
     row.check_gradients("compiled", dtype)
 
 
-def test_a_new_length_compiles_and_times_nothing(tmp_path):
-    program = """
+@pytest.mark.parametrize(
+    ("lengths", "files"),
+    [([70, 77, 96, 128], "**/*.kernel"), ([70, 5, 16, 33, 200, 512], "algorithms/*")],
+)
+def test_a_new_length_compiles_and_times_nothing(lengths, files, tmp_path):
+    program = f"""
 import os, pathlib, plait
 layer = plait.nn.TransformerEncoderLayer(256, 4, 512, batch_first=True).eval()
-model = plait.trace(layer, plait.ones((1, 70, 256)), dtype="bfloat16", dynamic={"input": [1]})
-for length in [70, 77, 96, 128]:
+model = plait.trace(layer, plait.ones((1, 70, 256)), dtype="bfloat16", dynamic={{"input": [1]}})
+for length in {lengths}:
     for _ in range(3):
         model(plait.ones((1, length, 256)).clone()).numpy()
-    print(len(list(pathlib.Path(os.environ["PLAIT_CACHE_DIR"]).rglob("*.kernel"))))
+    print(len(list(pathlib.Path(os.environ["PLAIT_CACHE_DIR"]).glob("{files}"))))
 """
     settings = {"PLAIT_CACHE_DIR": str(tmp_path), "PLAIT_DEVICE": "cuda"}
-    files = subprocess.check_output([sys.executable, "-c", program], env=os.environ | settings)
-    assert len(set(files.split())) == 1, files
+    counts = subprocess.check_output([sys.executable, "-c", program], env=os.environ | settings)
+    assert len(set(counts.split())) == 1, counts
     assert any((tmp_path / "algorithms").iterdir())
+
+
+def test_activations_lodge_in_the_gradients_until_those_are_written():
+    width, rows = 512, 128
+    weights = [plait.parameter(plait.tensor(normal(width, width, seed=i) / 24)) for i in range(8)]
+    twins = [torch.tensor(w.numpy(), requires_grad=True) for w in weights]
+
+    def step(x, layers):
+        for w in layers:
+            w.grad = None
+            x = (x @ w).tanh()
+        x.sum().backward()
+
+    compiled = plait.compile(lambda x: step(x, weights))
+    for call in CALLS:
+        x = normal(rows, width, seed=call)
+        compiled(plait.tensor(x))
+        step(torch.tensor(x), twins)
+        for w, twin in zip(weights, twins, strict=True):
+            np.testing.assert_allclose(w.grad.numpy(), twin.grad, rtol=1e-3, atol=1e-3)
+    # The backward pass needs the result of each layer.
+    assert compiled.explain(plait.tensor(x)).arena_bytes < len(weights) * x.nbytes
 
 
 def test_all_parameters_are_updated_in_a_few_launches():

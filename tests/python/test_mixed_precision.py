@@ -5,12 +5,8 @@ import pytest
 import torch
 
 import plait
-from op_table import assert_close
+from op_table import assert_close, normal
 from plait import nn, optim
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
 def convnet(nn):

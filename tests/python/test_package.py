@@ -27,7 +27,7 @@ def output_of(*command, **variables):
 
 
 @pytest.mark.parametrize(
-    "page", ["fit.md", "graphs.md", "inspecting.md", "nn.md", "python.md", "training.md"]
+    "page", "distributed.md fit.md graphs.md inspecting.md nn.md python.md training.md".split()
 )
 def test_the_examples_of_the_manual_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

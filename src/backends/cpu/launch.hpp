@@ -19,6 +19,11 @@ inline std::unique_ptr<Launch> launch(std::function<void(Buffers)> body) {
   return std::make_unique<HostLaunch>(std::move(body));
 }
 
+/// See Target::call_host().
+inline std::unique_ptr<Launch> launch(int buffer, std::function<void(Region)> work) {
+  return launch([buffer, work = std::move(work)](Buffers buffers) { work(buffers[buffer]); });
+}
+
 /// The tuned kernels compute in float32, and halves are converted on the way in and out.
 inline constexpr DType real = DType::float32;
 

@@ -10,6 +10,7 @@
 #include "backends/cpu/threads.hpp"
 #include "core/convert.hpp"
 #include "core/dag.hpp"
+#include "ops/exchange.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
@@ -82,7 +83,11 @@ class HostExecutor final : public Executor {
   explicit HostExecutor(const Plan& plan) : plan_(plan) {}
 
   void run(Buffers buffers) override {
-    for (const Step& step : plan_.steps) run(step, buffers);
+    World* const world = joined_world();
+    for (const Step& step : plan_.steps) {
+      run(step, buffers);
+      if (world != nullptr) world->advance();
+    }
   }
 
   void profile(Buffers buffers, std::span<double> seconds) override {
@@ -133,7 +138,7 @@ class HostTarget final : public Target {
       node.data = {allocate_host(byte_size(result.dtype(), result.size())),
                    {dense_strides(result.shape())}};
       node.op->reference(Call(result), result);
-    } else if (ReferenceScope::active()) {
+    } else if (ReferenceScope::active() && node.op != &exchange_op) {
       const NoGrad no_grad;
       node.data = node.op->decompose(Call(result)).node().data;
     } else {
@@ -155,6 +160,10 @@ class HostTarget final : public Target {
     if (std::unique_ptr<Launch> shuffle = compile_shuffle(kernel)) return shuffle;
     return launch(
         [interpreter = Interpreter(kernel)](Buffers buffers) { interpreter.run(buffers); });
+  }
+
+  std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) override {
+    return launch(buffer, std::move(work));
   }
 
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {

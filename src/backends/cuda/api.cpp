@@ -17,11 +17,12 @@ struct LibraryInfo {
 const LibraryInfo& info_of(Library library) {
   constexpr int major = CUDA_VERSION / 1000;
   // In the order of Library.
-  static const std::array<LibraryInfo, 4> libraries{{
+  static const std::array<LibraryInfo, 5> libraries{{
       {"the NVIDIA driver", "libcuda.so.1", "this machine may have no NVIDIA GPU"},
       {"NVRTC", fmt::format("libnvrtc.so.{}", major), "it comes with the CUDA toolkit"},
       {"cuBLAS", fmt::format("libcublasLt.so.{}", major), "it comes with the CUDA toolkit"},
       {"cuDNN", "libcudnn.so.9", "install cuDNN 9, or add its folder to LD_LIBRARY_PATH"},
+      {"NCCL", "libnccl.so.2", "install NCCL 2, or add its folder to LD_LIBRARY_PATH"},
   }};
   return libraries.at(static_cast<std::size_t>(library));
 }

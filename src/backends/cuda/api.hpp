@@ -12,7 +12,7 @@
 
 namespace plait::cuda {
 
-enum class Library : std::uint8_t { driver, nvrtc, cublas, cudnn };
+enum class Library : std::uint8_t { driver, nvrtc, cublas, cudnn, nccl };
 
 /// Throws, saying what to install, if the library or the function is missing.
 void* find_function(Library library, const char* name);

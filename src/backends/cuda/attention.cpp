@@ -1,7 +1,6 @@
 // Attention in half precision and its gradients, each as one launch that never stores the scores.
 // Lengths are arguments of the kernel, so a new one compiles nothing.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -49,8 +48,6 @@ void append(std::vector<gpu::Argument>& arguments, const Operand& x, std::size_t
   for (std::size_t axis = 0; axis < axes; ++axis)
     arguments.push_back({.value = x.defined() && x.shape[axis] > 1 ? x.layout.strides[axis] : 0});
 }
-
-std::int64_t bits_of(double x) { return std::bit_cast<std::uint32_t>(static_cast<float>(x)); }
 
 }  // namespace
 
@@ -109,8 +106,9 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
           : -std::numeric_limits<float>::infinity();
   for (const std::int64_t number : std::initializer_list<std::int64_t>{
            shape[1], query.shape[2], key.shape[2], key.shape[3], value.shape[3],
-           bits_of(call.attr<double>("scale")), call.attr<bool>("causal"),
-           call.attr<bool>("zero_masked_rows") && mask.defined(), bits_of(least_live_mask)})
+           gpu::bits_of(call.attr<double>("scale"), DType::float32), call.attr<bool>("causal"),
+           call.attr<bool>("zero_masked_rows") && mask.defined(),
+           gpu::bits_of(least_live_mask, DType::float32)})
     dispatch.arguments.push_back({.value = number});
 
   const gpu::Program program{

@@ -127,7 +127,7 @@ void Context::load_kernels(std::vector<std::string> sources) {
   sources.erase(std::ranges::unique(sources).begin(), sources.end());
   std::erase_if(sources, [&](const std::string& source) {
     const std::scoped_lock lock(kernels_mutex_);
-    return source.empty() || kernels_[source] != nullptr;
+    return kernels_[source] != nullptr;
   });
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {

@@ -67,6 +67,8 @@ class Context {
   std::shared_ptr<Storage> workspace(std::size_t bytes);
   /// Turns what `enqueue` sends to its stream into a graph, without running it.
   Owned<CUgraphExec> capture(const std::function<void(CUstream)>& enqueue);
+  /// Counts the Plans that have come to be tuned.
+  std::size_t tuning_round = 0;
 
  private:
   /// Destroys `handle` within this context. Errors are dropped: at exit, the driver may be gone.

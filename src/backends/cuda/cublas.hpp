@@ -31,6 +31,8 @@ struct Product {
   Factor a{};
   Factor b{};
   Fusion fusion{};
+  /// How many sequences its rows stand for, if that is known. It changes no result.
+  std::int64_t samples = 1;
 };
 
 class Cublas {

@@ -9,6 +9,7 @@
 
 #include "backends/cuda/branches.hpp"
 #include "backends/cuda/launch.hpp"
+#include "backends/cuda/nccl.hpp"
 #include "backends/gpu/schedule.hpp"
 #include "ops/support.hpp"
 
@@ -22,6 +23,13 @@ using Places = std::vector<std::byte*>;
 
 const StreamLaunch& launch_of(const Step& step) {
   return static_cast<const StreamLaunch&>(*step.launch);
+}
+
+using Company = StreamLaunch::Company;
+
+bool involves(const Plan& plan, Company company) {
+  return std::ranges::any_of(
+      plan.steps, [&](const Step& step) { return launch_of(step).company() == company; });
 }
 
 bool moves(const Buffer& buffer) {
@@ -65,7 +73,9 @@ class StreamExecutor : public Executor {
   StreamExecutor(Context& context, const Plan& plan)
       : context_(context),
         plan_(plan),
-        wants_graph_(gains_from_graph(plan)),
+        calls_host_(involves(plan, Company::host)),
+        meets_ranks_(involves(plan, Company::other_ranks)),
+        wants_graph_(!calls_host_ && gains_from_graph(plan)),
         written_(plan.buffers.size()),
         stand_ins_(plan.buffers.size()) {
     for (std::size_t i = 0; i < plan.steps.size(); ++i) {
@@ -83,10 +93,15 @@ class StreamExecutor : public Executor {
     // A variable that moves at every call would be captured at every call.
     const bool recurs = note_places(buffers);
     if (!recurs) graph_.reset();
-    const bool replays = recurs && wants_graph_;
+    bool replays = recurs && wants_graph_;
+    if (meets_ranks_) {
+      const Captures::Verdict verdict = captures_.agree(replays, graph_ != nullptr);
+      if (verdict != Captures::Verdict::replay) graph_.reset();
+      replays = verdict != Captures::Verdict::launch;
+    }
     send(replays, [&] {
       if (recurs) tune();
-      if (!graph_) load_kernels();
+      load_kernels();
       if (!replays) return enqueue(main_stream());
       if (!graph_) graph_ = context_.capture([&](CUstream stream) { enqueue_branches(stream); });
       PLAIT_CUDA(cuGraphLaunch, graph_.get(), main_stream());
@@ -102,6 +117,7 @@ class StreamExecutor : public Executor {
     send(false, [&] {
       tune();
       load_kernels();
+      if (calls_host_) return enqueue(main_stream(), marks);
       const auto graph = context_.capture([&](CUstream stream) { enqueue(stream, marks); });
       PLAIT_CUDA(cuGraphLaunch, graph.get(), main_stream());
     });
@@ -157,10 +173,13 @@ class StreamExecutor : public Executor {
 
   void tune() {
     if (std::exchange(tuned_, true)) return;
+    has_kernels_ = false;
+    ++context_.tuning_round;
     for (const Step& step : plan_.steps) launch_of(step).tune(places_);
   }
 
   void load_kernels() {
+    if (std::exchange(has_kernels_, true)) return;
     std::vector<std::string> sources;
     for (const Step& step : plan_.steps) {
       if (std::string source = launch_of(step).missing_source(); !source.empty())
@@ -207,13 +226,17 @@ class StreamExecutor : public Executor {
 
     std::vector<Nodes> ends(count);
     Nodes checks;
+    Nodes last_exchange;
     for (std::size_t i = 0; i < count; ++i) {
-      Nodes before;
+      // All ranks must run their exchanges in one order.
+      const bool exchanges = launch_of(plan_.steps[i]).company() == Company::other_ranks;
+      Nodes before = exchanges ? last_exchange : Nodes();
       for (const std::size_t other : branches[i].after)
         before.insert(ends[other].begin(), ends[other].end());
       continue_from(before, stream);
       enqueue_step(i, stream, starts.at(branches[i].workspace));
       ends[i] = last_nodes(stream);
+      if (exchanges) last_exchange = ends[i];
       if (launch_of(plan_.steps[i]).checks_indices()) checks.insert(ends[i].begin(), ends[i].end());
     }
     if (checks.empty()) return;
@@ -240,9 +263,12 @@ class StreamExecutor : public Executor {
 
   Context& context_;
   const Plan& plan_;
+  bool calls_host_;
+  bool meets_ranks_;
   bool wants_graph_;
   bool has_run_ = false;
   bool tuned_ = false;
+  bool has_kernels_ = false;
 
   // For each buffer.
   std::vector<bool> written_;
@@ -258,6 +284,7 @@ class StreamExecutor : public Executor {
 
   std::shared_ptr<Storage> workspace_;
   Owned<CUgraphExec> graph_;
+  Captures captures_;
 };
 
 }  // namespace

@@ -14,12 +14,6 @@ constexpr std::int64_t channel_unit = 8;
 /// With fewer pixels taken for one, the fast engines decline. More only add zeros to the filters.
 constexpr std::int64_t folded_pixels = 8;
 
-/// The strides, or the shape, of a weight with its channels moved to the end.
-Shape channels_behind(Shape values) {
-  std::rotate(values.begin() + 1, values.begin() + 2, values.end());
-  return values;
-}
-
 }  // namespace
 
 Folding::Folding(const Convolution& plain) : problem_(plain), stride_(plain.window.back().stride) {
@@ -64,7 +58,7 @@ Folding::Folding(const Convolution& plain) : problem_(plain), stride_(plain.wind
 gpu::BoundedKernel Folding::spread(const Operand& weight, const Operand& filters) const {
   using Kind = Instruction::Kind;
   const std::size_t rank = filters_.size();
-  Strides strides = channels_behind(weight.layout.strides);
+  Strides strides = arranged_by(weight.layout.strides, channels_last(weight.shape.size()));
   strides.insert(strides.begin(), -stride_ * weight.layout.strides.back());
   Strides tap(rank);
   Strides channel(rank);
@@ -82,12 +76,13 @@ gpu::BoundedKernel Folding::spread(const Operand& weight, const Operand& filters
 }
 
 gpu::BoundedKernel Folding::collect(const Operand& filters, const Operand& weight) const {
-  Shape extent = channels_behind(weight.shape);
+  const Order order = channels_last(weight.shape.size());
+  Shape extent = arranged_by(weight.shape, order);
   extent.push_back(copies_);
   Strides strides = dense_strides(filters_);
   strides.front() += stride_ * filters_.back();
   std::ranges::rotate(strides, strides.begin() + 1);
-  gpu::Reduction sum(extent, weight, channels_behind(weight.layout.strides));
+  gpu::Reduction sum(extent, weight, arranged_by(weight.layout.strides, order));
   const int terms = sum.load(filters, strides);
   return std::move(sum).finish(Reducer::sum, terms, {});
 }

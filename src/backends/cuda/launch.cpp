@@ -122,7 +122,29 @@ class KernelLaunch : public StreamLaunch {
   mutable CUfunction function_ = nullptr;
 };
 
+class HostLaunch : public StreamLaunch {
+ public:
+  HostLaunch(int buffer, std::function<void(Region)> work)
+      : buffer_(buffer), work_(std::move(work)) {}
+
+  [[nodiscard]] Company company() const override { return Company::host; }
+  [[nodiscard]] std::size_t workspace_bytes() const override { return 0; }
+  void enqueue(const Frame& frame) const override {
+    Storage place;
+    place.address = frame.buffers[buffer_];
+    work_({&place});
+  }
+
+ private:
+  int buffer_;
+  std::function<void(Region)> work_;
+};
+
 }  // namespace
+
+std::unique_ptr<StreamLaunch> make_host_launch(int buffer, std::function<void(Region)> work) {
+  return std::make_unique<HostLaunch>(buffer, std::move(work));
+}
 
 std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program) {
   return std::make_unique<KernelLaunch>(context, std::move(program));

@@ -19,6 +19,10 @@ struct Frame {
 };
 
 struct StreamLaunch : Launch {
+  /// Who takes part beside this GPU. No graph can hold the host's work.
+  enum class Company : std::uint8_t { none, host, other_ranks };
+
+  [[nodiscard]] virtual Company company() const { return Company::none; }
   [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
   /// Whether it may fill the Frame's `bad_index`.
   [[nodiscard]] virtual bool checks_indices() const { return false; }
@@ -33,6 +37,8 @@ struct StreamLaunch : Launch {
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel);
 std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program);
 std::unique_ptr<StreamLaunch> make_user_launch(Context& context, gpu::Program program);
+/// See Target::call_host().
+std::unique_ptr<StreamLaunch> make_host_launch(int buffer, std::function<void(Region)> work);
 
 /// See Target::absorb().
 bool absorb(Launch& host, const Launch& guest);

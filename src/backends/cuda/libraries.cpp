@@ -71,7 +71,10 @@ class Routine {
   /// Only the first call does anything, so a captured graph never sees its algorithm go.
   void tune(const Addresses& tensors, std::size_t result_bytes) {
     const Libraries::Search search = std::exchange(search_, nullptr);
-    if (!search || !libraries_.tuned_families_.insert(family_.str()).second) return;
+    const std::size_t round = libraries_.context().tuning_round;
+    if (!search ||
+        libraries_.tuned_families_.try_emplace(family_.str(), round).first->second != round)
+      return;
     try {
       Algorithms rivals = search(candidates);
       const std::string key =
@@ -153,21 +156,17 @@ Library& loaded(std::optional<Library>& library) {
 
 std::shared_ptr<Routine> Libraries::find(const Product& problem,
                                          const std::optional<Convolution>& twin) {
-  // The sizes that follow from the length of a sequence are rounded, to find the family.
-  const auto key_with = [&](std::int64_t (*size)(std::int64_t)) {
-    Key key;
-    key << "product" << problem.dtype << size(problem.batch) << size(problem.rows) << problem.fusion
-        << twin.has_value();
-    const auto inner = [&](std::int64_t x) { return problem.batch > 1 ? size(x) : x; };
-    key << inner(problem.columns) << inner(problem.depth);
-    for (const Product::Factor& factor : {problem.a, problem.b})
-      key << factor.column_major << inner(factor.pitch) << size(factor.batch_stride)
-          << factor.alignment;
-    return key;
-  };
-  const Key key = key_with([](std::int64_t x) { return x; });
-  const Key family =
-      key_with([](std::int64_t x) -> std::int64_t { return std::bit_ceil<std::uint64_t>(x); });
+  Key key;
+  key << "product" << problem.dtype << problem.fusion << twin.has_value() << problem.a.column_major
+      << problem.b.column_major;
+  Key family = key;
+  key << problem.batch << problem.rows << problem.columns << problem.depth;
+  for (const Product::Factor& factor : {problem.a, problem.b})
+    key << factor.pitch << factor.batch_stride << factor.alignment;
+  // A sequence's length gives a layer's rows, its gradient's depth, and any size in attention.
+  family << std::bit_ceil<std::uint64_t>(twin ? problem.rows * problem.depth : problem.samples);
+  if (problem.batch == 1)
+    family << problem.columns << (problem.a.column_major ? problem.rows : problem.depth);
   return find(key, family, [this, problem, twin](std::size_t most) {
     Algorithms found = loaded(cublas_).search(problem, most);
     if (most > 1 && twin && twin->dtype != DType::float64 && cudnn_ && twin->window.size() <= 3)

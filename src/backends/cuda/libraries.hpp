@@ -38,8 +38,9 @@ class Libraries {
   std::optional<Cublas> cublas_;
   std::optional<Cudnn> cudnn_;
   std::unordered_map<std::string, std::shared_ptr<Routine>> routines_;
-  /// A family holds the problems that differ only by a little in their number of rows.
-  std::unordered_set<std::string> tuned_families_;
+  /// A family holds the problems that may differ only by the length of a sequence. Just those of
+  /// one Plan are timed: this has its tuning round.
+  std::unordered_map<std::string, std::size_t> tuned_families_;
 };
 
 /// `operands` are in the order of the problem's Addresses.

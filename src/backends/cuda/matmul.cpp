@@ -19,15 +19,6 @@ Operand with_batch(Operand x, const Shape& batch) {
   return x;
 }
 
-Operand permuted(const Operand& x, const Order& order) {
-  Operand result = x;
-  for (std::size_t i = 0; i < order.size(); ++i) {
-    result.shape[i] = x.shape[order[i]];
-    result.layout.strides[i] = x.layout.strides[order[i]];
-  }
-  return result;
-}
-
 /// `x` reshaped to [batch, rows, columns], if cuBLAS can read that as it lies.
 std::optional<Product::Factor> as_factor(const Operand& x, std::int64_t batch) {
   const std::int64_t columns = x.shape.back();
@@ -72,9 +63,11 @@ void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries) {
     order = order_of(a.shape, a.layout.strides);
     std::erase(order, std::ssize(shape) - 1);
     order.push_back(static_cast<int>(shape.size()) - 1);
-    a = permuted(a, order);
+    a.shape = arranged_by(a.shape, order);
+    a.layout.strides = arranged_by(a.layout.strides, order);
   }
   product.rows = element_count(shape) / product.batch / product.columns;
+  if (shape.size() > 2) product.samples = shape.front();
 
   const auto fit = [&](Operand& x) {
     if (!as_factor(x, product.batch)) {

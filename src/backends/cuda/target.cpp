@@ -4,6 +4,7 @@
 
 #include "backends/cuda/claims.hpp"
 #include "backends/cuda/executor.hpp"
+#include "backends/cuda/nccl.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/staging.hpp"
 #include "backends/gpu/user_kernel.hpp"
@@ -64,7 +65,8 @@ class CudaTarget : public Target {
     return {.kernel_buffers = kernel_buffers,
             .alignment = library_alignment,
             .is_bound_by_traffic = true,
-            .overlapping_steps = overlapping_steps};
+            .overlapping_steps = overlapping_steps,
+            .lends_variables = true};
   }
 
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {
@@ -99,12 +101,21 @@ class CudaTarget : public Target {
     lower_max_pool(call, lowering, libraries());
   }
 
+  void lower_exchange(const Call& call, Lowering& lowering) override {
+    if (opened().nccl.is_usable()) return opened().nccl.lower(call, lowering);
+    Target::lower_exchange(call, lowering);
+  }
+
   std::unique_ptr<Launch> compile(const Kernel& kernel) override {
     return make_launch(context(), gpu::BoundedKernel{kernel});
   }
 
   bool absorb(Launch& host, const Launch& guest) const override {
     return cuda::absorb(host, guest);
+  }
+
+  std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) override {
+    return make_host_launch(buffer, std::move(work));
   }
 
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
@@ -118,6 +129,7 @@ class CudaTarget : public Target {
     Context context;
     Libraries libraries{context};
     Staging staging{context};
+    Nccl nccl{context};
   };
 
   /// A context takes time and memory, so a device that is only listed gets none.

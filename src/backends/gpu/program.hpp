@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -42,6 +43,13 @@ struct Argument {
   /// The bits of the number, from the lowest; or the bytes into the buffer.
   std::int64_t value = 0;
 };
+
+/// The `value` of an Argument that is a number.
+inline std::int64_t bits_of(Scalar value, DType dtype) {
+  if (dtype == DType::float64) return std::bit_cast<std::int64_t>(value.as<double>());
+  if (is_floating(dtype)) return std::bit_cast<std::uint32_t>(value.as<float>());
+  return dtype == DType::bool_ ? value.as<bool>() : value.as<std::int64_t>();
+}
 
 /// One launch of a program.
 struct Dispatch {

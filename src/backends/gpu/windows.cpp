@@ -10,19 +10,12 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-template <class T>
-std::vector<T> in_order(const std::vector<T>& values, const Order& order) {
-  std::vector<T> ordered;
-  for (const int axis : order) ordered.push_back(values[axis]);
-  return ordered;
-}
-
 /// A reduction over the axes [batch, outputs..., channels | taps...].
 Reduction over_windows(const Operand& y, const Window& window) {
   const Order order = channels_last(y.shape.size());
-  Shape extent = in_order(y.shape, order);
+  Shape extent = arranged_by(y.shape, order);
   for (const WindowAxis& axis : window) extent.push_back(axis.size);
-  return {extent, y, in_order(y.layout.strides, order)};
+  return {extent, y, arranged_by(y.layout.strides, order)};
 }
 
 int load_image(Reduction& kernel, Operand x, const Window& window, Scalar padding) {
@@ -65,11 +58,11 @@ BoundedKernel padded_copy(const Operand& from, const Operand& to, const Shape& b
   const std::int64_t shift = std::inner_product(before.begin(), before.end(),
                                                 from.layout.strides.begin(), std::int64_t{0});
   BoundedKernel kernel{{
-      .extent = in_order(to.shape, order),
+      .extent = arranged_by(to.shape, order),
       .kept_axes = order.size(),
       .accesses = {{from.buffer, from.dtype, from.layout.offset - shift,
-                    in_order(from.layout.strides, order)},
-                   {to.buffer, to.dtype, to.layout.offset, in_order(to.layout.strides, order)}},
+                    arranged_by(from.layout.strides, order)},
+                   {to.buffer, to.dtype, to.layout.offset, arranged_by(to.layout.strides, order)}},
       .code = {{.kind = Kind::load, .dtype = to.dtype, .access = 0},
                {.kind = Kind::store, .dtype = to.dtype, .operands = {0, -1, -1}, .access = 1}},
   }};

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <ranges>
 
 namespace plait::gpu {
@@ -12,12 +11,6 @@ namespace {
 using fmt::format;
 using Kind = Instruction::Kind;
 using Use = Parameter::Use;
-
-std::int64_t bits_of(Scalar value, DType dtype) {
-  if (dtype == DType::float64) return std::bit_cast<std::int64_t>(value.as<double>());
-  if (is_floating(dtype)) return std::bit_cast<std::uint32_t>(value.as<float>());
-  return dtype == DType::bool_ ? value.as<bool>() : value.as<std::int64_t>();
-}
 
 }  // namespace
 

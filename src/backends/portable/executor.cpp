@@ -34,6 +34,13 @@ class PrintedLaunch final : public Launch {
   mutable std::array<Form, 2> forms_;
 };
 
+struct HostLaunch final : Launch {
+  HostLaunch(int index, std::function<void(Region)> body) : buffer(index), work(std::move(body)) {}
+
+  int buffer;
+  std::function<void(Region)> work;
+};
+
 class QueueExecutor final : public Executor {
  public:
   QueueExecutor(Context& context, const Plan& plan) : context_(context), plan_(plan) {}
@@ -59,6 +66,8 @@ class QueueExecutor final : public Executor {
  private:
   void send(std::size_t i, std::span<const Region> buffers) {
     const Step& step = plan_.steps[i];
+    if (const auto* host = dynamic_cast<const HostLaunch*>(step.launch.get()))
+      return host->work(buffers[host->buffer]);
     // Only an argument of the Plan can lie anywhere, and those are never written.
     const bool is_aligned = std::ranges::all_of(
         step.reads, [&](int buffer) { return buffers[buffer].offset % gpu::vector_bytes == 0; });
@@ -98,6 +107,10 @@ class QueueExecutor final : public Executor {
 
 std::unique_ptr<Launch> make_launch(Print print) {
   return std::make_unique<PrintedLaunch>(std::move(print));
+}
+
+std::unique_ptr<Launch> make_host_launch(int buffer, std::function<void(Region)> work) {
+  return std::make_unique<HostLaunch>(buffer, std::move(work));
 }
 
 std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan) {

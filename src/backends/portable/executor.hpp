@@ -10,6 +10,8 @@ namespace plait::portable {
 using Print = std::function<gpu::Program(bool may_move_vectors)>;
 
 std::unique_ptr<Launch> make_launch(Print print);
+/// See Target::call_host().
+std::unique_ptr<Launch> make_host_launch(int buffer, std::function<void(Region)> work);
 std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan);
 
 }  // namespace plait::portable

@@ -78,6 +78,10 @@ class PortableTarget final : public Target {
 
   std::unique_ptr<Launch> compile(const Kernel& kernel) override { return launch_of({kernel}); }
 
+  std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) override {
+    return make_host_launch(buffer, std::move(work));
+  }
+
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
     return portable::make_executor(context(), plan);
   }

@@ -111,16 +111,21 @@ void SummaryWriter::add_graph(const Model& model) const {
 const std::filesystem::path& SummaryWriter::path() const { return file_->path; }
 
 Callback tensorboard_logger(const std::filesystem::path& folder) {
-  const SummaryWriter writer(folder);
+  // Only the leading rank opens it.
+  const auto writer = std::make_shared<std::optional<SummaryWriter>>();
   return {.on_epoch_begin =
-              [writer, has_graph = std::make_shared<bool>(false)](Progress& progress) {
-                const auto* model = dynamic_cast<const Model*>(progress.model);
-                if (model != nullptr && !std::exchange(*has_graph, true)) writer.add_graph(*model);
+              [writer, folder](Progress& progress) {
+                if (progress.rank > 0 || writer->has_value()) return;
+                const SummaryWriter& opened = writer->emplace(folder);
+                if (const auto* model = dynamic_cast<const Model*>(progress.model))
+                  opened.add_graph(*model);
               },
           .on_epoch_end =
               [writer](Progress& progress) {
+                const std::optional<SummaryWriter>& opened = *writer;
+                if (!opened) return;
                 for (const auto& [name, score] : progress.scores)
-                  writer.add_scalar(name, score, progress.epoch + 1);
+                  opened->add_scalar(name, score, progress.epoch + 1);
               }};
 }
 
