@@ -176,6 +176,16 @@ def test_threads_share_a_device():
         list(pool.map(call, range(200)))
 
 
+def test_a_card_has_the_memory_that_cuda_reports(device):
+    card = plait.Device(device)
+    same = [
+        x for x in plait.devices() if x.name[:4] == "cuda" and x.description in card.description
+    ]
+    if not same:
+        pytest.skip("CUDA does not know this device")
+    assert card.memory_bytes == pytest.approx(same[0].memory_bytes, rel=0.05)
+
+
 OUT_OF_MEMORY = """
 import resource
 import plait

@@ -6,6 +6,7 @@
 
 #include "backends/portable/target.hpp"
 #include "backends/webgpu/driver.hpp"
+#include "backends/webgpu/vulkan.hpp"
 #include "core/environment.hpp"
 
 namespace plait::webgpu {
@@ -24,6 +25,16 @@ int likely_multiprocessors(WGPUAdapterType type) {
   if (type == WGPUAdapterType_CPU)
     return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
   return type == WGPUAdapterType_DiscreteGPU ? 128 : 16;
+}
+
+/// Nor does it tell the memory. Without this limit, Vulkan goes on from a card's memory into the
+/// host's, until the system kills the process. A GPU that shares the host's has no limit of its
+/// own.
+std::size_t memory_of(const WGPUAdapterInfo& info) {
+  if (info.adapterType == WGPUAdapterType_CPU) return Device().memory_bytes();
+  const bool is_known =
+      info.adapterType == WGPUAdapterType_DiscreteGPU && info.backendType == WGPUBackendType_Vulkan;
+  return is_known ? vulkan_memory_bytes(info.vendorID, info.deviceID) : 0;
 }
 
 portable::Adapter adapter_of(WGPUAdapter adapter) {
@@ -48,8 +59,7 @@ portable::Adapter adapter_of(WGPUAdapter adapter) {
   portable::Traits traits{
       .info = {.name = "webgpu",
                .description = description,
-               // Nor does it tell the memory.
-               .memory_bytes = is_emulated ? Device().memory_bytes() : 0,
+               .memory_bytes = memory_of(info),
                .is_gpu = true,
                .is_emulated = is_emulated,
                .has_float64 = false},
