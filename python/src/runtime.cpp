@@ -1,9 +1,11 @@
 // The module's entry point, and the state of the process: devices, threads and gradient mode.
+#include <csignal>
 #include <memory>
 
 #include "binding.hpp"
 #include "plait/autograd.hpp"
 #include "plait/gpu_kernel.hpp"
+#include "plait/interrupt.hpp"
 
 namespace plait::python {
 namespace {
@@ -23,6 +25,23 @@ void bind_error(nb::module_& m) {
         }
       },
       type.ptr());
+}
+
+/// Python gives signals to no other.
+unsigned long main_thread = 0;
+
+/// It runs no handler, since one might call plait from the middle of another call. So a program
+/// that handles Ctrl-C itself gets its turn when the call is over.
+void raise_keyboard_interrupt() {
+  if (PyThread_get_thread_ident() != main_thread) return;
+  const nb::gil_scoped_acquire gil;
+  // The functions of `signal` are written in Python, and so would run the handlers.
+  const nb::module_ signals = nb::module_::import_("_signal");
+  if (signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler")) &&
+      PyOS_InterruptOccurred() != 0) {
+    PyErr_SetNone(PyExc_KeyboardInterrupt);
+    throw nb::python_error();
+  }
 }
 
 void bind_device(nb::module_& m) {
@@ -72,6 +91,9 @@ void bind_device(nb::module_& m) {
 void bind_runtime(nb::module_& m) {
   bind_error(m);
   bind_device(m);
+  main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  set_interrupt_check(raise_keyboard_interrupt);
   m.def("get_num_threads", &get_num_threads);
   m.def("set_num_threads", wrap(&set_num_threads), "count"_a);
   m.def("is_grad_enabled", &is_grad_enabled);

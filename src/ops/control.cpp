@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/interrupt.hpp"
 #include "core/script.hpp"
 #include "core/sequence.hpp"
 #include "core/variable.hpp"
@@ -61,7 +62,9 @@ Tensor run_loop(const Call& call) {
   const LoopRunner::Iterate iterate = LoopRunner::for_body(*body);
   Tensors state = call.inputs();
   std::vector<Tensors> further(body->outputs.size() - 1 - carried);
+  const Interruptible span;
   for (std::int64_t trip = 0; trip < trips; ++trip) {
+    Interruptible::poll();
     if (!state[1].node().has_data()) return {};
     if (!state[1].item<bool>()) break;
     state[0] = scalar_tensor(trip, DType::int64);

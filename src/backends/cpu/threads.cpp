@@ -13,6 +13,7 @@
 
 #include "backends/cpu/machine.hpp"
 #include "core/fail.hpp"
+#include "core/interrupt.hpp"
 
 namespace plait {
 namespace cpu {
@@ -128,7 +129,8 @@ class Pool {
       Stretch& stretch = stretches_[(self + i) % size()];
       while (const std::optional<std::int64_t> index = stretch.take(i == 0)) {
         try {
-          (*task_)(*index);
+          if (self == 0) Interruptible::poll();
+          if (!failed_.test(std::memory_order_relaxed)) (*task_)(*index);
         } catch (...) {
           if (!failed_.test_and_set()) failure_ = std::current_exception();
         }
@@ -141,8 +143,8 @@ class Pool {
   std::vector<Stretch> stretches_;
   alignas(cache_line) std::atomic<std::uint32_t> job_{0};
   const TaskRef* task_ = nullptr;
-  alignas(cache_line) std::atomic<std::int64_t> unfinished_{0};
   std::atomic_flag failed_;
+  alignas(cache_line) std::atomic<std::int64_t> unfinished_{0};
   std::exception_ptr failure_;
   std::vector<std::jthread> workers_;
 };
@@ -168,7 +170,10 @@ Pool& pool_of(int threads) {
 void parallel_for(std::int64_t count, TaskRef task) {
   const int threads = count > 1 ? get_num_threads() : 1;
   if (threads == 1 || pool_is_busy.test_and_set(std::memory_order_acquire)) {
-    for (std::int64_t i = 0; i < count; ++i) task(i);
+    for (std::int64_t i = 0; i < count; ++i) {
+      Interruptible::poll();
+      task(i);
+    }
     return;
   }
   const struct Turn {

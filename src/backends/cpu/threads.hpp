@@ -23,7 +23,7 @@ class TaskRef {
   void (*call_)(const void*, std::int64_t);
 };
 
-/// Runs tasks 0 to `count` - 1, and then throws the first error that one threw. Each thread starts
+/// Runs tasks 0 to `count` - 1, until one throws or the caller is interrupted. Each thread starts
 /// on its own stretch of neighbouring tasks. If the pool is busy, the caller does them all.
 void parallel_for(std::int64_t count, TaskRef task);
 

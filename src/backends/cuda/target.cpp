@@ -7,6 +7,7 @@
 #include "backends/cuda/nccl.hpp"
 #include "backends/cuda/nvrtc.hpp"
 #include "backends/cuda/staging.hpp"
+#include "backends/fork.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
 #include "ops/records.hpp"
@@ -134,6 +135,7 @@ class CudaTarget : public Target {
 
   /// A context takes time and memory, so a device that is only listed gets none.
   Opened& opened() const {
+    fork_guard_.check(info().name);
     const std::scoped_lock lock(opening_);
     return opened_ ? *opened_ : opened_.emplace(device_);
   }
@@ -142,6 +144,7 @@ class CudaTarget : public Target {
 
   CUdevice device_;
   int architecture_;
+  ForkGuard fork_guard_;
   mutable std::mutex opening_;
   mutable std::optional<Opened> opened_;
 };

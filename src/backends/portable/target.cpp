@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/fork.hpp"
 #include "backends/gpu/printer.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/portable/claims.hpp"
@@ -95,6 +96,7 @@ class PortableTarget final : public Target {
   };
 
   Opened& opened() {
+    fork_guard_.check(info().name);
     const std::scoped_lock lock(opening_);
     if (!opened_) opened_.emplace(adapter_);
     return *opened_;
@@ -115,6 +117,7 @@ class PortableTarget final : public Target {
   }
 
   Adapter adapter_;
+  ForkGuard fork_guard_;
   std::mutex opening_;
   std::optional<Opened> opened_;
 };

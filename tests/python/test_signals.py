@@ -1,0 +1,122 @@
+"""What happens to a process from outside its calls: Ctrl-C, and fork."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+START = """
+import os, signal, threading
+import numpy as np
+import plait
+
+def press_ctrl_c_soon():
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+def products(x, count):
+    for _ in range(count):
+        x = plait.tanh(x @ x)
+    return x
+"""
+
+# Left alone, each would outlast the time limit of printed_by().
+ENDLESS = {
+    "a loop": """
+count = plait.placeholder("int64", [])
+end = plait.while_loop(lambda i: i >= 0, lambda i: i + 1, [count])
+call = lambda: plait.Session().run(end, {count: 0})
+""",
+    "many launches": """
+chain, x = plait.compile(lambda x: products(x, 3000)), plait.ones((3000, 3000))
+chain.explain(x)
+call = lambda: chain(x)
+""",
+    "one launch": """
+q = plait.ones((1, 1, 1 << 20, 16)).clone()
+call = lambda: plait.nn.functional.scaled_dot_product_attention(q, q, q)
+""",
+}
+
+
+def printed_by(source, **variables):
+    result = subprocess.run(
+        [sys.executable, "-c", START + source],
+        env=os.environ | {"PLAIT_DEVICE": "cpu"} | variables,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.splitlines()
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+@pytest.mark.parametrize("work", ENDLESS)
+def test_ctrl_c_ends_a_long_call_and_plait_goes_on(work, threads):
+    program = """
+try:
+    press_ctrl_c_soon()
+    call()
+except KeyboardInterrupt:
+    print((plait.ones((300, 300)) @ plait.ones((300, 300))).min().item())
+"""
+    assert printed_by(ENDLESS[work] + program, PLAIT_NUM_THREADS=threads) == ["300.0"]
+
+
+def test_ctrl_c_leaves_no_update_half_done():
+    program = """
+x = plait.ones((1000, 1000))
+counts = [plait.parameter(0.0) for _ in range(40)]
+
+@plait.compile
+def step(x):
+    for count in counts:
+        x = products(x, 1)
+        count.assign(count + x.min())
+
+step(x)
+try:
+    press_ctrl_c_soon()
+    while True:
+        step(x)
+except KeyboardInterrupt:
+    print(len({count.item() for count in counts}))
+"""
+    assert printed_by(program) == ["1"]
+
+
+def test_a_program_that_handles_ctrl_c_gets_its_result():
+    program = """
+presses = []
+signal.signal(signal.SIGINT, lambda *_: presses.append(1))
+chain, x = plait.compile(lambda x: products(x, 40)), plait.ones((1000, 1000))
+chain(x)
+press_ctrl_c_soon()
+while not presses:
+    assert chain(x).min().item() == 1
+print(presses)
+"""
+    assert printed_by(program) == ["[1]"]
+
+
+@pytest.mark.emulated
+def test_after_a_fork_the_cpu_works_and_a_gpu_says_why_not(device):
+    program = """
+x = plait.ones((300, 300))
+model = plait.trace(lambda x: x @ x, x)
+model(x)
+if os.fork() == 0:
+    try:
+        print(model(x).min().item())
+    except plait.Error as error:
+        print(error)
+    print(plait.ones(3, device="cpu").sum().item(), flush=True)
+    os._exit(0)
+assert os.wait()[1] == 0
+print(model(x).min().item())
+"""
+    in_child, on_cpu, in_parent = printed_by(program, PLAIT_DEVICE=device)
+    expected = "300.0" if device == "cpu" else f"{device} cannot be used after fork()"
+    assert in_child.startswith(expected)
+    assert (on_cpu, in_parent) == ("3.0", "300.0")
