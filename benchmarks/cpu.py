@@ -31,10 +31,11 @@ MODELS = [
 ]
 TOLERANCE = 1e-4
 
+Call = Callable[[], NDArray[Any]]
 Ready = tuple[NDArray[Any], turns.Turn]
 
 
-def with_plait(path: Path, inputs: zoo.Inputs, threads: int, dtype: str = "float32") -> Ready:
+def plait_call(path: Path, inputs: zoo.Inputs, threads: int, dtype: str = "float32") -> Call:
     import plait
 
     plait.set_num_threads(threads)
@@ -45,17 +46,26 @@ def with_plait(path: Path, inputs: zoo.Inputs, threads: int, dtype: str = "float
         output: plait.Tensor = model.run(inputs)[name]
         return output.numpy()
 
-    return call(), turns.repeating(call)
+    return call
 
 
-def with_onnxruntime(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:
+def onnxruntime_call(path: Path, inputs: zoo.Inputs, threads: int) -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    call = partial(session.run, None, inputs)
-    return call()[0], turns.repeating(call)
+    return lambda: session.run(None, inputs)[0]
+
+
+def with_plait(path: Path, inputs: zoo.Inputs, threads: int, dtype: str = "float32") -> Ready:
+    call = plait_call(path, inputs, threads, dtype)
+    return call(), turns.repeating(call)
+
+
+def with_onnxruntime(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:
+    call = onnxruntime_call(path, inputs, threads)
+    return call(), turns.repeating(call)
 
 
 def with_openvino(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:

@@ -79,7 +79,8 @@ def contestant(setup: Setup) -> Iterator[Callable[[], Any]]:
             ours.send(True)
             reply = ours.recv()
         except (EOFError, ConnectionError):
-            sys.exit("a runtime failed")
+            process.join()
+            sys.exit(f"a runtime ended with the status {process.exitcode}")
         os.kill(pid, signal.SIGSTOP)
         os.waitpid(pid, os.WUNTRACED)
         return reply
@@ -98,19 +99,25 @@ def difference(answer: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.abs(answer - expected).max() / np.abs(expected).max())
 
 
-def race(setups: Sequence[Setup], turns: int, tolerance: float) -> tuple[NDArray[Any], float]:
-    """The seconds of each runtime in each round, and how far the first one's answer is off."""
+def take_turns(setups: Sequence[Setup], turns: int, tolerance: float) -> tuple[list[Any], float]:
+    """What each runtime's turn gave in each round, and how far the first one's answer is off."""
     with ExitStack() as stack:
         runners = [stack.enter_context(contestant(setup)) for setup in setups]
         ours, *theirs = (runner() for runner in runners)
         error = max(difference(ours, answer) for answer in theirs)
         if not error <= tolerance:
             sys.exit(f"the answers differ by {error:.1e} of the largest")
-        times = np.zeros((len(runners), turns))
+        results: list[Any] = [[] for _ in runners]
         for turn in range(turns):
             for i in np.roll(range(len(runners)), turn + 1):
-                times[i, turn] = runners[i]()
-    return times, error
+                results[i].append(runners[i]())
+    return results, error
+
+
+def race(setups: Sequence[Setup], turns: int, tolerance: float) -> tuple[NDArray[Any], float]:
+    """The same for turns that give their seconds."""
+    times, error = take_turns(setups, turns, tolerance)
+    return np.array(times), error
 
 
 def speed_over_fastest(times: NDArray[Any]) -> NDArray[Any]:

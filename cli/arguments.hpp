@@ -67,6 +67,7 @@ struct Arguments {
   std::string output;
 
   std::optional<int> runs;
+  int concurrency = 1;
   std::string profile;
 
   std::optional<double> tolerance;

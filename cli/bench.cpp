@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <future>
 
 #include "commands.hpp"
 #include "plait/autograd.hpp"
@@ -28,9 +29,10 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-/// The milliseconds of each call, sorted. There are `runs`, or more until `total_ms` have passed.
+/// The milliseconds of each call. There are `runs`, or more until `total_ms` have passed.
 std::vector<double> time_calls(const Model& model, const Tensors& inputs, int runs,
                                double total_ms = 0) {
+  const NoGrad inference;
   std::vector<double> times;
   for (const Stopwatch total; std::ssize(times) < runs || total.milliseconds() < total_ms;) {
     const Stopwatch call;
@@ -38,8 +40,27 @@ std::vector<double> time_calls(const Model& model, const Tensors& inputs, int ru
     model.device().synchronize();
     times.push_back(call.milliseconds());
   }
-  std::ranges::sort(times);
   return times;
+}
+
+struct Load {
+  /// Of all callers, sorted.
+  std::vector<double> times;
+  double calls_per_second = 0;
+};
+
+/// Each caller makes its next call as soon as its last is over.
+Load time_callers(const Model& model, const Tensors& inputs, int callers, int runs,
+                  double total_ms) {
+  const auto call_often = [&] { return time_calls(model, inputs, runs, total_ms); };
+  const Stopwatch total;
+  std::vector<std::future<std::vector<double>>> others;
+  for (int i = 1; i < callers; ++i) others.push_back(std::async(std::launch::async, call_often));
+  std::vector<double> times = call_often();
+  for (auto& other : others) std::ranges::copy(other.get(), std::back_inserter(times));
+  const double calls_per_second = 1e3 * static_cast<double>(times.size()) / total.milliseconds();
+  std::ranges::sort(times);
+  return {std::move(times), calls_per_second};
 }
 
 double percentile(const std::vector<double>& sorted, std::size_t percent) {
@@ -71,20 +92,23 @@ void bench(const Arguments& arguments) {
   const Tensors values = values_of(inputs, model);
   const double first_ms = time_calls(model, values, 1).front();
 
-  time_calls(model, values, warmup_runs, warmup_ms);
-  const std::vector<double> times = arguments.runs
-                                        ? time_calls(model, values, *arguments.runs)
-                                        : time_calls(model, values, min_runs, min_total_ms);
+  const int callers = arguments.concurrency;
+  time_callers(model, values, callers, warmup_runs, warmup_ms);
+  const auto [times, calls_per_second] = time_callers(
+      model, values, callers, arguments.runs.value_or(min_runs), arguments.runs ? 0 : min_total_ms);
   const std::size_t peak_bytes = peak_resident_bytes();
   const PlanInfo plan = model.explain(values);
 
   Report report(model, arguments);
   report.add_inputs(inputs);
   report["runs"] = times.size();
+  report["concurrency"] = callers;
+  report["calls_per_second"] = calls_per_second;
   report["launches"] = plan.launches.size();
   report["latency_ms"] = {{"median", percentile(times, 50)},
                           {"min", times.front()},
                           {"p90", percentile(times, 90)},
+                          {"p99", percentile(times, 99)},
                           {"max", times.back()}};
   report["cold_start_ms"] = {
       {"total", load_ms + first_ms}, {"load", load_ms}, {"first_call", first_ms}};
@@ -92,8 +116,11 @@ void bench(const Arguments& arguments) {
       {"peak_resident", peak_bytes}, {"weights", plan.weight_bytes}, {"arena", plan.arena_bytes}};
   report.add_section(
       "", {{"Latency", fmt::format("{:.3f} ms", percentile(times, 50)),
-            fmt::format("median of {} calls of {} launches; min {:.3f}, p90 {:.3f}", times.size(),
-                        plan.launches.size(), times.front(), percentile(times, 90))},
+            fmt::format("median of {} calls of {} launches; min {:.3f}, p90 {:.3f}, p99 {:.3f}",
+                        times.size(), plan.launches.size(), times.front(), percentile(times, 90),
+                        percentile(times, 99))},
+           {"Throughput", fmt::format("{:.1f} /s", calls_per_second),
+            fmt::format("calls, {} at a time", callers)},
            {"Cold start", fmt::format("{:.1f} ms", load_ms + first_ms),
             fmt::format("{:.1f} to load, {:.1f} for the first call", load_ms, first_ms)},
            {"Memory", format_bytes(peak_bytes),

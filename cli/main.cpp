@@ -124,6 +124,8 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   add_model_flags(timing, arguments);
   add_random_input_flags(timing, arguments);
   timing.add_option("--runs", arguments.runs, "How many calls to time")->check(at_least_one());
+  timing.add_option("--concurrency", arguments.concurrency, "How many threads call at once")
+      ->check(CLI::Range(1, 1024));
   timing.add_option("--profile", arguments.profile, "Write each launch's time as a Chrome trace");
 
   CLI::App& inspecting =

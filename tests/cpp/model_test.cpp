@@ -1,4 +1,6 @@
 // A Model's modes, caches and gradients. Its graph comes from trace(), so no file is needed.
+#include <algorithm>
+#include <filesystem>
 #include <limits>
 #include <thread>
 
@@ -23,8 +25,32 @@ TEST_F(Models, ServeThreadsWithShapesOfTheirOwn) {
   // More shapes than the cache holds.
   Tensors inputs;
   for (int i = 0; i < 300; ++i) inputs.push_back(normal({between(0, 200), 20}));
-  const std::jthread other(call_often, inputs);
-  call_often(inputs);
+  std::vector<std::jthread> callers;
+  for (int i = 0; i < 8; ++i) {
+    callers.emplace_back(call_often, inputs);
+    // Each pair meets its shapes at about the same time.
+    if (i % 2 == 1) std::ranges::rotate(inputs, inputs.begin() + 70);
+  }
+}
+
+TEST(ImportedNetworks, ServeThreadsThatAllMakeTheFirstCall) {
+  const DeviceScope on_cpu{Device()};
+  const NoGrad inference;
+  nn::ResNet network(18, {.num_classes = 5});
+  network.eval();
+  const Tensor x = randn({1, 3, 32, 32});
+  const Tensor expected = network(x);
+  const std::string path = testing::TempDir() + "threads.onnx";
+  trace(network, x).save(path);
+  const Model model = load(path);
+  std::filesystem::remove(path);
+
+  std::vector<std::jthread> callers(8);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] {
+      for (int call = 0; call < 3; ++call) expect_close(model(x), expected, 1e-4);
+    });
+  }
 }
 
 TEST_F(Models, FollowTheirWeights) {

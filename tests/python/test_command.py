@@ -216,6 +216,17 @@ def test_bench_reports_times_memory_and_a_trace(device):
     assert any("median of 7 calls" in row for row in words(line))
 
 
+def test_bench_counts_the_calls_of_all_threads(device):
+    line = f"bench dense.onnx --device {device} --runs 7 --concurrency 3"
+    result = report(line)
+    assert (result["runs"], result["concurrency"]) == (21, 3)
+    latency = result["latency_ms"]
+    assert latency["median"] <= latency["p99"] <= latency["max"]
+    # No more than three calls are ever under way.
+    assert 0 < result["calls_per_second"] <= 3 * 1000 / latency["min"]
+    assert any("calls, 3 at a time" in row for row in words(line))
+
+
 def test_inspect_shows_the_interface_the_layers_and_the_plan():
     result = report("inspect dense.onnx")
     assert result["inputs"] == [{"name": "x", "dtype": "float32", "shape": [None, 3]}]
