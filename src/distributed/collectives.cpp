@@ -31,7 +31,7 @@ void barrier() {
 
 Tensor all_reduce(const Tensor& x, ReduceOp op) {
   require_numbers(x.dtype());
-  const Tensor own = op == ReduceOp::mean ? as_real(read(x)) : read(x);
+  Tensor own = op == ReduceOp::mean ? as_real(read(x)) : read(x);
   if (is_alone()) return own;
   const bool is_short = !is_floating(own.dtype()) && byte_size(own.dtype()) < sizeof(std::int32_t);
   const Tensor all =

@@ -211,6 +211,40 @@ def test_a_rank_with_a_gpu_of_its_own_uses_nccl(job_of):
             assert_like_one_process(job.results(f"{loop}_{mode}"), expected)
 
 
+MANY_STEPS = """
+import plait
+from plait import distributed, nn, optim
+
+distributed.init()
+net = nn.Sequential(*(nn.Linear(8, 8) for _ in range(6)))
+optimizer = distributed.DistributedOptimizer(optim.SGD(net.parameters(), lr=0.01))
+
+@plait.compile
+def step(x):
+    optimizer.zero_grad()
+    loss = plait.mean(net(x) ** 2)
+    loss.backward()
+    optimizer.step()
+    return loss
+
+for _ in range(30):
+    print("loss", step(plait.ones((4, 8))).item(), flush=True)
+"""
+
+
+@pytest.mark.skipif(plait.get_device().name != "cuda:0", reason="it needs an NVIDIA GPU")
+def test_nccl_runs_inside_the_cuda_graph():
+    """NCCL logs each call from the host, and those end once the step has been captured."""
+    settings = os.environ | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "COLL"}
+    command = [*hosts.on_this_machine(1), "-c", MANY_STEPS]
+    lines = subprocess.check_output(command, env=settings, text=True).splitlines()
+    steps = [i for i, line in enumerate(lines) if line.startswith("loss")]
+    calls = [i for i, line in enumerate(lines) if "AllReduce" in line]
+    assert calls and calls[-1] < steps[5]
+    losses = [float(lines[i].split()[1]) for i in steps]
+    assert np.all(np.diff(losses) < 0)
+
+
 def test_a_process_with_no_launcher_is_a_world_of_one():
     distributed.init()
     distributed.barrier()
@@ -222,7 +256,7 @@ def test_a_process_with_no_launcher_is_a_world_of_one():
 
 def test_tasks_of_srun_that_cannot_find_each_other_are_an_error(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
-    with pytest.raises(plait.Error, match="srun has started 4 tasks.*--mpi=pmix"):
+    with pytest.raises(plait.Error, match=r"srun has started 4 tasks.*--mpi=pmix"):
         distributed.init()
 
 
