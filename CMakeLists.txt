@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(plait VERSION 0.1.0 LANGUAGES CXX)
 
+option(PLAIT_STATIC "Build libplait.a, which has no plug-ins and so runs on the CPU alone" OFF)
+option(PLAIT_BUILD_EXAMPLES "Build the C++ examples" ${PROJECT_IS_TOP_LEVEL})
 option(PLAIT_BUILD_TESTS "Build the C++ tests" OFF)
 option(PLAIT_BUILD_PYTHON "Build the Python package" OFF)
 
@@ -17,16 +19,18 @@ set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 set(CMAKE_INSTALL_RPATH ${origin}/../${CMAKE_INSTALL_LIBDIR})
 add_compile_options(-Wall -Wextra -Wno-sign-compare -fno-semantic-interposition)
 
-find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
-find_package(Threads REQUIRED)
+include(cmake/plait-dependencies.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS
   src/core/*.cpp src/ops/*.cpp src/autograd/*.cpp src/compiler/*.cpp
   src/backends/*.cpp src/backends/cpu/*.cpp src/backends/cpu/simd/*.cpp
   src/model/*.cpp src/session/*.cpp src/nn/*.cpp src/nn/models/*.cpp src/train/*.cpp
   src/distributed/*.cpp)
-add_library(plait SHARED ${sources})
+if(PLAIT_STATIC)
+  add_library(plait STATIC ${sources})
+else()
+  add_library(plait SHARED ${sources})
+endif()
 add_library(plait::plait ALIAS plait)
 # The CPU kernels are built for AVX-512, AVX2, NEON and plain scalars, and need a fixed vector width.
 target_compile_definitions(plait PRIVATE
@@ -48,10 +52,15 @@ add_subdirectory(src/formats)
 add_subdirectory(src/formats/keras)
 add_subdirectory(src/formats/onnx)
 add_subdirectory(src/formats/tensorflow)
-add_subdirectory(src/backends)
-add_subdirectory(src/distributed/mpi)
+if(NOT PLAIT_STATIC)
+  add_subdirectory(src/formats/keras/hdf5)
+  add_subdirectory(src/backends)
+  add_subdirectory(src/distributed/mpi)
+endif()
 add_subdirectory(cli)
-add_subdirectory(examples)
+if(PLAIT_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
 if(PLAIT_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
@@ -60,11 +69,12 @@ if(PLAIT_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
-# The library's own dependencies are private, so its exported target is the whole package.
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/plait)
 write_basic_package_version_file(plait-config-version.cmake COMPATIBILITY SameMinorVersion)
+configure_file(cmake/plait-config.cmake.in plait-config.cmake @ONLY)
 install(TARGETS plait EXPORT plait INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/plait TYPE INCLUDE)
-install(EXPORT plait NAMESPACE plait:: FILE plait-config.cmake DESTINATION ${package_folder})
-install(FILES ${PROJECT_BINARY_DIR}/plait-config-version.cmake DESTINATION ${package_folder})
+install(EXPORT plait NAMESPACE plait:: FILE plait-targets.cmake DESTINATION ${package_folder})
+install(FILES ${PROJECT_BINARY_DIR}/plait-config.cmake ${PROJECT_BINARY_DIR}/plait-config-version.cmake
+  cmake/plait-dependencies.cmake DESTINATION ${package_folder})

@@ -21,7 +21,7 @@ debian.neon := g++-aarch64-linux-gnu qemu-user
 cpp_folders := cli examples include python src tests
 cpp_files = $(shell find $(cpp_folders) -name '*.[ch]pp')
 
-.PHONY: build demo test test-all zoo bench lint format clean build-tests sanitize clang neon
+.PHONY: build demo dist test test-all zoo bench lint format clean build-tests sanitize clang neon
 .NOTPARALLEL:
 
 # The library, the command and the Python package. .venv points at them, so a rebuild is enough.
@@ -32,11 +32,20 @@ build: $(venv)/.build
 demo: build $(venv)/.demo
 	$(bin)/python examples/classify.py
 
+# An sdist, and a wheel from it. The wheel takes in Debian's libraries, but none that belongs to a
+# GPU's driver or to a cluster.
+DIST ?= dist
+dist: $(venv)/.dist
+	$(bin)/python -m build -C build-dir=build --outdir $(DIST)
+	PATH="$(CURDIR)/$(bin):$$PATH" auditwheel repair --wheel-dir $(DIST) --strip \
+	  --exclude 'libOpenCL.so*' --exclude 'libmpi.so*' --exclude 'libwgpu_native*' $(DIST)/*-linux_*.whl
+	rm $(DIST)/*-linux_*.whl
+
 test: build-tests $(venv)/.test
 	ctest --preset release -j $(JOBS)
 	$(bin)/pytest -n $(JOBS) -m 'not zoo and not packaging'
 
-test-all: test sanitize clang neon $(venv)/.tensorflow
+test-all: test sanitize clang neon $(venv)/.dist $(venv)/.tensorflow
 	$(venv)/tensorflow/bin/pytest tests/tensorflow
 	$(bin)/pytest -m 'zoo or packaging'
 
@@ -50,11 +59,13 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/cpu.py --avx2
 	$(bin)/python benchmarks/bfloat16.py
 	$(bin)/python benchmarks/overheads.py
+	$(bin)/python benchmarks/concurrency.py
 	$(bin)/python benchmarks/shapes.py
 	$(bin)/python benchmarks/training.py
 	$(bin)/python benchmarks/distributed.py
 	$(bin)/python benchmarks/sessions.py
 	$(bin)/python benchmarks/memory.py
+	$(bin)/python benchmarks/growth.py
 	$(bin)/python benchmarks/conformance.py
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
@@ -81,15 +92,15 @@ build-tests: debian-test $(venv)/.build
 
 # The Python tests run too, with the instrumented library in the place of the usual one.
 sanitize: build-tests $(venv)/.test
-	cmake --preset sanitize
+	cmake --preset sanitize $(with_python)
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
 	LD_PRELOAD="libasan.so.8 libstdc++.so.6" LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  $(bin)/pytest -n $(JOBS) --capture=sys -m 'not zoo and not packaging'
 
-clang: debian-build debian-test debian-clang
-	cmake --preset clang
+clang: debian-build debian-test debian-clang $(venv)/.build
+	cmake --preset clang $(with_python)
 	cmake --build --preset clang -j $(JOBS)
 	ctest --preset clang -j $(JOBS)
 
@@ -98,8 +109,9 @@ neon: debian-build debian-test debian-neon
 	cmake --build build/neon -j $(JOBS)
 	ctest --test-dir build/neon --output-on-failure
 
-configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_PYTHON=ON \
-  -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
+# WebGPU's library is found through it too.
+with_python = -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
+configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_PYTHON=ON $(with_python)
 
 debian-%:
 	@dpkg -s $(debian.$*) >/dev/null 2>&1 || \

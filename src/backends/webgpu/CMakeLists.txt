@@ -24,8 +24,13 @@ endif()
 add_library(wgpu SHARED IMPORTED)
 set_target_properties(wgpu PROPERTIES
   IMPORTED_LOCATION ${copy} IMPORTED_NO_SONAME ON INTERFACE_INCLUDE_DIRECTORIES ${WGPU_INCLUDE_DIR})
-install(FILES ${copy} TYPE LIB)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 plait_add_plugin(webgpu ${sources})
 target_link_libraries(plait_webgpu PRIVATE plait_gpu plait_portable wgpu)
+if(SKBUILD)
+  # Where the extra `webgpu` puts it.
+  set_property(TARGET plait_webgpu APPEND PROPERTY INSTALL_RPATH ${origin}/../../wgpu/resources)
+else()
+  install(FILES ${copy} TYPE LIB)
+endif()
