@@ -13,7 +13,8 @@
 
 std::size_t plait::webgpu::vulkan_memory_bytes(std::uint32_t vendor, std::uint32_t device) {
   void* const loader = ::dlopen("libvulkan.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  const VkInstanceCreateInfo settings{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO};
+  VkInstanceCreateInfo settings{};
+  settings.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO;
   VkInstance instance = nullptr;
   if (loader == nullptr ||
       PLAIT_VULKAN(vkCreateInstance)(&settings, nullptr, &instance) != VK_SUCCESS)
