@@ -11,6 +11,9 @@ import os, signal, threading
 import numpy as np
 import plait
 
+# A shell's background jobs inherit an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 def press_ctrl_c_soon():
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 
