@@ -15,7 +15,7 @@ constexpr std::chrono::milliseconds period{100};
 std::atomic<void (*)()> interrupt_check{nullptr};
 thread_local Interruptible* innermost = nullptr;
 
-/// The exact clock would cost a small model 1% of its time.
+/// It is read before every launch and task, and is cheaper to read than the exact clock.
 std::chrono::nanoseconds rough_time() {
   timespec now{};
 #ifdef __APPLE__
@@ -31,13 +31,15 @@ std::chrono::nanoseconds rough_time() {
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 Interruptible::Interruptible(bool allowed)
-    : outer_(std::exchange(innermost, allowed ? this : nullptr)), due_(rough_time() + period) {}
+    : outer_(std::exchange(innermost, this)),
+      allowed_(allowed && (outer_ == nullptr || outer_->allowed_)),
+      due_(rough_time() + period) {}
 
 Interruptible::~Interruptible() { innermost = outer_; }
 
 void Interruptible::poll() {
   Interruptible* const span = innermost;
-  if (span == nullptr || rough_time() < span->due_) return;
+  if (span == nullptr || !span->allowed_ || rough_time() < span->due_) return;
   if (const auto check = interrupt_check.load()) check();
   span->due_ = rough_time() + period;
 }

@@ -9,7 +9,7 @@ namespace plait {
 /// own clock, so work that is short is never interrupted.
 class Interruptible {
  public:
-  /// If not `allowed`, it shields its work from the spans around it.
+  /// If not `allowed`, it is a shield: its work is never interrupted, not even in an inner span.
   explicit Interruptible(bool allowed = true);
   ~Interruptible();
   Interruptible(const Interruptible&) = delete;
@@ -20,6 +20,7 @@ class Interruptible {
 
  private:
   Interruptible* outer_;
+  bool allowed_;
   std::chrono::nanoseconds due_;
 };
 

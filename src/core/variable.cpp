@@ -2,6 +2,7 @@
 
 #include "core/dag.hpp"
 #include "core/fail.hpp"
+#include "core/interrupt.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 
@@ -89,6 +90,8 @@ Tensor read_data(const Tensor& x, std::string_view need) {
 }
 
 void write(const Tensor& variable, const Tensor& value) {
+  // Neither one variable, nor a row of them, may be left half assigned.
+  const Interruptible shield(false);
   Node& node = variable.node();
   const NoGrad no_grad;
   const Tensor converted =

@@ -6,6 +6,7 @@
 #include "core/script.hpp"
 #include "core/sequence.hpp"
 #include "core/variable.hpp"
+#include "ops/exchange.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
@@ -62,7 +63,7 @@ Tensor run_loop(const Call& call) {
   const LoopRunner::Iterate iterate = LoopRunner::for_body(*body);
   Tensors state = call.inputs();
   std::vector<Tensors> further(body->outputs.size() - 1 - carried);
-  const Interruptible span;
+  const Interruptible span(!has_other_ranks());
   for (std::int64_t trip = 0; trip < trips; ++trip) {
     Interruptible::poll();
     if (!state[1].node().has_data()) return {};

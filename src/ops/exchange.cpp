@@ -54,4 +54,9 @@ Exchange exchange_of(const Call& call) {
 World* joined_world() { return world.load(); }
 void set_joined_world(World& joined) { world = &joined; }
 
+bool has_other_ranks() {
+  const World* const joined = joined_world();
+  return joined != nullptr && joined->size > 1;
+}
+
 }  // namespace plait

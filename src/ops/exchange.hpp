@@ -58,5 +58,7 @@ class World {
 /// Null unless a launcher has started this process, and it has joined the others.
 World* joined_world();
 void set_joined_world(World& world);
+/// Whether other processes count on each exchange of this one.
+bool has_other_ranks();
 
 }  // namespace plait

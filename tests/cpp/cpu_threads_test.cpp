@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 #include "backends/cpu/threads.hpp"
 #include "checks.hpp"
+#include "core/interrupt.hpp"
 
 namespace plait::checks {
 namespace {
@@ -61,6 +63,21 @@ TEST_F(Threads, GiveTheSameBitsInEveryRun) {
 
 TEST_F(Threads, MustBeAtLeastOne) {
   EXPECT_THAT([] { set_num_threads(0); }, fails_with("from 1 to"));
+}
+
+TEST(Interrupts, AShieldCoversTheSpansWithinIt) {
+  const auto long_work = [] {
+    const Interruptible span;
+    std::this_thread::sleep_for(std::chrono::milliseconds(150));
+    Interruptible::poll();
+  };
+  set_interrupt_check([] { throw Error("interrupted"); });
+  {
+    const Interruptible shield(false);
+    EXPECT_NO_THROW(long_work());
+  }
+  EXPECT_THAT(long_work, fails_with("interrupted"));
+  set_interrupt_check(nullptr);
 }
 
 }  // namespace

@@ -86,7 +86,7 @@ class HostExecutor final : public Executor {
   void run(Buffers buffers) override {
     World* const world = joined_world();
     // Variables are assigned in place, and other ranks count on every exchange.
-    const Interruptible span(plan_.assigned.empty() && (world == nullptr || world->size == 1));
+    const Interruptible span(plan_.assigned.empty() && !has_other_ranks());
     for (const Step& step : plan_.steps) {
       Interruptible::poll();
       run(step, buffers);
@@ -122,8 +122,6 @@ class HostTarget final : public Target {
   void upload(std::span<const std::byte> source, Region destination) override {
     // Most of a large copy's time goes into touching new pages.
     constexpr std::int64_t bytes_in_a_task = 256 << 10;
-    // It may be into a variable.
-    const Interruptible whole(false);
     parallel_parts(std::ssize(source), bytes_in_a_task, [&](std::int64_t first, std::int64_t last) {
       std::ranges::copy(source.subspan(first, last - first), destination.address() + first);
     });
