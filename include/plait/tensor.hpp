@@ -22,6 +22,7 @@ namespace detail {
 struct Node;
 }
 
+/// That of a tensor has at most 64 axes, and fewer than 2⁵⁷ elements.
 using Shape = std::vector<std::int64_t>;
 /// The step between neighbours along each axis, in elements.
 using Strides = std::vector<std::int64_t>;

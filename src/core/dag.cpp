@@ -86,8 +86,7 @@ std::string to_string(const Dag& graph) {
         what = fmt::format("{}({}{}{})", node.op->name, names_of(node.inputs),
                            node.attributes.empty() ? "" : "; ", to_string(node.attributes));
       }
-      text += fmt::format("  {} = {} : {}{}\n", name, what, to_string(node.type.dtype),
-                          node.type.ranked ? to_string(node.type.shape) : "[...]");
+      text += fmt::format("  {} = {} : {}\n", name, what, to_string(node.type));
     }
     names.emplace(&node, std::move(name));
   }

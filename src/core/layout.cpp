@@ -1,7 +1,6 @@
 #include "core/layout.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "core/fail.hpp"
@@ -18,18 +17,21 @@ std::string to_string(const Shape& shape) {
 }
 
 std::int64_t element_count(const Shape& shape) {
-  // With room for the widest dtype, so that no stride or size in bytes can overflow either.
-  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max() / 64;
+  if (shape.size() > most_tensor_axes)
+    fail("a shape may have {} axes, not {}", most_tensor_axes, shape.size());
   std::int64_t count = 1;
   bool empty = false;
+  bool unknown = false;
   for (const std::int64_t size : shape) {
-    if (size == unknown_dim) return unknown_dim;
-    if (size < 0) fail("the shape {} has a negative size", to_string(shape));
+    if (size < unknown_dim) fail("the shape {} has a negative size", to_string(shape));
     empty |= size == 0;
-    if (__builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) || count > most) {
+    unknown |= size == unknown_dim;
+    if (__builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) ||
+        count > most_tensor_elements) {
       fail("the shape {} has too many elements", to_string(shape));
     }
   }
+  if (unknown) return unknown_dim;
   return empty ? 0 : count;
 }
 
@@ -152,8 +154,14 @@ std::optional<Strides> reshape_strides(const Shape& shape, const Strides& stride
 Reach reach_of(const Shape& shape, const Strides& strides) {
   Reach reach;
   for (std::size_t i = 0; i < shape.size(); ++i) {
-    (strides[i] < 0 ? reach.lowest : reach.highest) +=
-        std::max<std::int64_t>(shape[i] - 1, 0) * strides[i];
+    std::int64_t& end = strides[i] < 0 ? reach.lowest : reach.highest;
+    std::int64_t further = 0;
+    if (__builtin_mul_overflow(std::max<std::int64_t>(shape[i] - 1, 0), strides[i], &further) ||
+        __builtin_add_overflow(end, further, &end) || end < -most_tensor_elements ||
+        end > most_tensor_elements) {
+      fail("a stride of {} on axis {} of {} reaches beyond any memory", strides[i], i,
+           to_string(shape));
+    }
   }
   return reach;
 }

@@ -18,7 +18,14 @@ struct Layout {
 /// The axes of a tensor in memory, from the outermost to the innermost.
 using Order = std::vector<int>;
 
-/// The product of the sizes, or `unknown_dim` if one is unknown. Throws if it overflows.
+/// NumPy's limit. It bounds whatever loops or recurses over axes.
+inline constexpr std::size_t most_tensor_axes = 64;
+/// With room for the widest dtype, so that no stride or size in bytes can overflow either.
+inline constexpr std::int64_t most_tensor_elements = (std::int64_t{1} << 57) - 1;
+
+/// The product of the sizes, or `unknown_dim` if one is unknown. Throws for a negative size, and
+/// beyond the limits above, for which an empty or unknown axis counts as 1. The shape of every new
+/// node passes through it.
 std::int64_t element_count(const Shape& shape);
 std::size_t byte_size(DType dtype, std::int64_t count = 1);
 
@@ -49,6 +56,7 @@ std::optional<Strides> reshape_strides(const Shape& shape, const Strides& stride
                                        const Shape& target);
 
 /// The lowest and the highest element offset that the strides reach from the first element.
+/// reach_of() throws if one is more than `most_tensor_elements` away.
 struct Reach {
   std::int64_t lowest = 0;
   std::int64_t highest = 0;

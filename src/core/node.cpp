@@ -37,6 +37,7 @@ Region Node::region() const {
 }
 
 Tensor make_placeholder(const Type& type, Device device) {
+  element_count(type.shape);
   auto node = std::make_shared<Node>();
   node->type = type;
   node->device = device;

@@ -1,6 +1,7 @@
 #include "core/op.hpp"
 
 #include <algorithm>
+#include <new>
 
 #include "core/anomaly.hpp"
 #include "core/dag.hpp"
@@ -190,6 +191,9 @@ Tensor apply(const Op& op, Tensors inputs, Attributes attributes) {
   } catch (const Error& error) {
     if (!depth.outermost) throw;
     fail_at(OriginScope::current().get(), fmt::format("{}: {}", op.name, error.what()));
+  } catch (const std::bad_alloc&) {
+    if (!depth.outermost) throw;
+    fail_at(OriginScope::current().get(), fmt::format("{}: the host is out of memory", op.name));
   }
 }
 

@@ -3,12 +3,39 @@
 #include <algorithm>
 
 namespace plait {
+namespace {
+
+/// The walks below recurse, and visit a shared item once for each place that it has. A loop could
+/// make that deep, or exponential. Real sequences nest three or four deep.
+constexpr int deepest_sequence = 16;
+constexpr std::size_t most_nested_items = 1 << 24;
+
+/// Adds to `count` the items of the sequences among `items`, which are those of one at `depth`.
+void count_nested(const Tensors& items, int depth, std::size_t& count) {
+  if (depth > deepest_sequence) fail("sequences may nest {} deep, and no more", deepest_sequence);
+  for (const Tensor& item : items) {
+    if (!is_listed(item)) continue;
+    count += item.node().inputs.size();
+    if (count > most_nested_items)
+      fail("the sequences within a sequence may have {} items, and no more", most_nested_items);
+    count_nested(item.node().inputs, depth + 1, count);
+  }
+}
+
+/// The check is in this rule since, unlike a shape rule, it is asked of every call.
+Type::Kind checked_kind(const Call& call) {
+  std::size_t count = 0;
+  count_nested(call.inputs(), 1, count);
+  return Type::Kind::sequence;
+}
+
+}  // namespace
 
 const Op sequence_op{
     .name = "sequence",
     .dtype = dtype_attribute,
     .operands = Operands::anything,
-    .kind = gives_sequence,
+    .kind = checked_kind,
     .on_host = true,
 };
 
@@ -17,7 +44,10 @@ const Op item_op{
     .dtype = dtype_attribute,
     .expand =
         [](const Call& call) {
-          return items_of(call.input(0)).at(call.attr<std::size_t>("index"));
+          const Tensors& items = items_of(call.input(0));
+          const auto index = call.attr<std::size_t>("index");
+          if (index >= items.size()) fail("there is no result {} among {}", index, items.size());
+          return items[index];
         },
     .operands = Operands::anything,
     .kind = kind_attribute,
