@@ -33,6 +33,8 @@ std::optional<Shape> even_kernel(const Call& call) {
 /// The windows of one axis, as rows of equal length: a short one repeats its last element.
 struct Bins {
   Bins(std::int64_t size, std::int64_t count) {
+    // A window may overlap each of its neighbours. This also keeps the products below in range.
+    table_size({count, ceil_div(size, count) + 1});
     for (std::int64_t i = 0; i < count; ++i)
       lengths.push_back(ceil_div((i + 1) * size, count) - (i * size / count));
     longest = std::ranges::max(lengths);

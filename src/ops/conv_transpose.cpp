@@ -11,6 +11,7 @@ namespace {
 Window transposed_window(const Call& call) {
   const Shape& x = call.shape(0);
   const std::size_t count = x.size() - 2;
+  const Shape sizes = kernel_of_weight(call);
   const Shape strides = window_setting(call, "stride", count, 1);
   const Shape dilations = window_setting(call, "dilation", count, 1);
   const Shape padding = window_setting(call, "padding", 2 * count, 0);
@@ -18,17 +19,18 @@ Window transposed_window(const Call& call) {
   const auto auto_pad = call.attr<AutoPad>("auto_pad");
   Window window;
   for (std::size_t i = 0; i < count; ++i) {
-    WindowAxis axis{unknown_dim,  x[i + 2],   call.shape(1)[i + 2], strides[i],
+    WindowAxis axis{unknown_dim,  x[i + 2],   sizes[i],          strides[i],
                     dilations[i], padding[i], padding[count + i]};
     if (axis.output != unknown_dim && axis.size != unknown_dim) {
-      const std::int64_t full = ((axis.output - 1) * axis.stride) + axis.span() + extra[i];
+      const std::int64_t stretched = element_count({axis.output, axis.stride});
+      const std::int64_t full = stretched - axis.stride + axis.span() + extra[i];
       axis.input = full - axis.before - axis.after;
       if (auto_pad != AutoPad::none) {
-        axis.input = axis.output * axis.stride;
+        axis.input = stretched;
         const auto total = std::max<std::int64_t>(full - axis.input, 0);
         axis.before = auto_pad == AutoPad::same_upper ? total / 2 : total - (total / 2);
       }
-      if (std::min({axis.input, axis.output, axis.size}) < 1)
+      if (std::min(axis.input, axis.output) < 1)
         fail("the input {} leaves no output on axis {}", to_string(x), i + 2);
     }
     window.push_back(axis);

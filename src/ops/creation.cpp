@@ -39,7 +39,10 @@ Tensor count_out(T start, T stop, T step) {
   const auto size = std::max<std::int64_t>(std::is_integral_v<T> ? count : rounded, 0);
   Tensor result = allocate_tensor({size}, dtype_of<T>);
   T* values = mutable_data<T>(result);
-  for (std::int64_t i = 0; i < size; ++i) values[i] = start + (static_cast<T>(i) * step);
+  // Every value is in range, but its distance from the start need not be.
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  for (std::int64_t i = 0; i < size; ++i)
+    values[i] = static_cast<T>(start + (static_cast<Wrapping>(i) * step));
   return result;
 }
 
@@ -137,7 +140,7 @@ Tensor arange(const TensorLike& stop) { return arange(0, stop); }
 
 Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options) {
   if (count < 0) fail("linspace: the count cannot be {}", count);
-  std::vector<double> values(count, start);
+  std::vector<double> values(table_size({count}), start);
   for (std::int64_t i = 1; i < count; ++i)
     values[i] = std::lerp(start, stop, static_cast<double>(i) / static_cast<double>(count - 1));
   return tensor(values, {count},

@@ -56,6 +56,7 @@ Shape deformed_shape(const Call& call, std::size_t rank, std::string_view sizes)
 Tensor resting_places(const Window& window, int index, const Tensor& like) {
   const WindowAxis& axis = window[index];
   std::vector<std::int64_t> places;
+  places.reserve(table_size({axis.size, axis.output}));
   for (std::int64_t tap = 0; tap < axis.size; ++tap) {
     for (std::int64_t i = 0; i < axis.output; ++i) places.push_back(axis.position(i, tap));
   }

@@ -26,8 +26,10 @@ Tensors run(const Call& call) {
   auto next = call.inputs().begin();
   for (const bool given : held.given) inputs.push_back(given ? *next++ : Tensor());
   Tensors outputs = held.meaning(inputs);
+  if (outputs.size() < held.results.size())
+    fail("it gave {} outputs, but {} are needed", outputs.size(), held.results.size());
   for (std::size_t i = 0; i < held.results.size(); ++i) {
-    if (outputs.at(i).dtype() == held.results[i].dtype) continue;
+    if (outputs[i].dtype() == held.results[i].dtype) continue;
     fail("output {} is {}, not {}; register the rule with the `dtypes` of its outputs", i,
          to_string(outputs[i].dtype()), to_string(held.results[i].dtype));
   }
@@ -77,6 +79,8 @@ Tensors hold(const Op& holder, std::string_view op, Tensors inputs,
   Held held{.meaning = std::move(meaning), .given = {}, .results = results};
   for (const Tensor& x : inputs) held.given.push_back(x.defined());
   std::erase_if(inputs, [](const Tensor& x) { return !x.defined(); });
+  if (inputs.size() < holder.value_inputs)
+    fail("{}: it needs {} inputs, but has {}", op, holder.value_inputs, inputs.size());
   const std::shared_ptr<const void> opaque = std::make_shared<const Held>(std::move(held));
   const Tensor all =
       plait::apply(holder, std::move(inputs), {{".op", std::string(op)}, {"held", opaque}});

@@ -19,7 +19,8 @@ Shape points_of(const Call& call) {
   Shape points = broadcast_shapes(others, call.shape(1));
   if (call.inputs().size() > 2) points = broadcast_shapes(points, call.shape(2));
   if (points.size() != others.size()) fail("the updates have more axes than the tensor");
-  if (size == 0 && element_count(points) > 0) fail("an empty axis has no elements to index");
+  const std::int64_t count = element_count(points);
+  if (size == 0 && count > 0) fail("an empty axis has no elements to index");
   return points;
 }
 

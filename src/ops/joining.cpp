@@ -31,6 +31,8 @@ Shape concatenated(const Call& call) {
         shape[a] = std::min(shape[a], other[a]) == unknown_dim ? unknown_dim : shape[a] + other[a];
       }
     }
+    // Checked after each part, the sum cannot wrap around.
+    element_count(shape);
   }
   return shape;
 }
@@ -75,12 +77,13 @@ Tensor expand_pad(const Call& call) {
     const int axis = x.ndim() - 1 - static_cast<int>(i / 2);
     const std::int64_t stop =
         std::max<std::int64_t>(x.shape(axis) + std::min<std::int64_t>(pads[i + 1], 0), 0);
-    x = slice(x, std::max<std::int64_t>(-pads[i], 0), stop, {.axes = axis});
+    x = slice(x, -std::clamp<std::int64_t>(pads[i], -x.shape(axis), 0), stop, {.axes = axis});
     const std::int64_t added = call.output().shape(axis) - x.shape(axis);
     before[axis] = std::clamp<std::int64_t>(pads[i], 0, added);
     after[axis] = added - before[axis];
     if (mode == PadMode::constant || added == 0) continue;
     if (x.shape(axis) == 0) fail("an empty axis can only be padded with a constant");
+    table_size({x.shape(axis) + added});
     std::vector<std::int64_t> sources = axes_between(-before[axis], x.shape(axis) + after[axis]);
     for (std::int64_t& source : sources) source = source_position(mode, source, x.shape(axis));
     x = take(x, tensor(sources, {std::ssize(sources)}, {.device = home_of(x)}), axis);
@@ -117,6 +120,8 @@ const Op pad_with_mode_op{
 }  // namespace
 
 std::vector<std::int64_t> offsets_of(const Shape& shape, const Layout& layout) {
+  // The axes before an empty one may be of any length.
+  if (element_count(shape) == 0) return {};
   std::vector<std::int64_t> offsets{layout.offset};
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     std::vector<std::int64_t> finer;

@@ -42,7 +42,7 @@ const Op max_pool_indices_op{
 Tensor window_sizes(const Call& call, DType dtype) {
   Tensor counts = scalar_tensor(1, dtype);
   for (const WindowAxis& axis : window_of(call)) {
-    std::vector<std::int64_t> taps(axis.output);
+    std::vector<std::int64_t> taps(table_size({axis.output}));
     for (std::int64_t i = 0; i < axis.output; ++i)
       taps[i] = axis.taps(i, call.attr<bool>("count_include_pad")).count();
     counts =

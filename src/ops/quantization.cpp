@@ -22,7 +22,8 @@ Shape checked_shape(const Call& call) {
     if (is_single(call, i) || !call.input(i).node().type.is_static()) continue;
     const std::int64_t length = shape[call.axis()];
     Shape fitting = block == 0 ? Shape{length} : shape;
-    if (block > 0 && length != unknown_dim) fitting[call.axis()] = ceil_div(length, block);
+    if (block > 0 && length != unknown_dim)
+      fitting[call.axis()] = ceil_div(length, std::min(block, length + 1));
     if (!std::ranges::equal(call.shape(i), fitting, sizes_fit)) {
       fail("the {} of a tensor of {} must be one number or {}, not {}",
            i == 1 ? "scale" : "zero point", to_string(shape), to_string(fitting),

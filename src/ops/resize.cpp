@@ -23,7 +23,12 @@ struct Tap {
 std::vector<Tap> taps_of(const ResizedAxis& axis, const std::vector<double>& places,
                          const ResizeFilter& filter) {
   const double density = filter.antialias ? std::min(axis.scale, 1.0) : 1.0;
-  const std::int64_t radius = std::llround(std::ceil((filter.cubic ? 2 : 1) / density));
+  const double reach = std::ceil((filter.cubic ? 2 : 1) / density);
+  if (const bool valid = reach >= 1 && reach <= longest_axis; !valid)
+    fail("cannot antialias at a scale of {}", axis.scale);
+  const std::int64_t radius = std::llround(reach);
+  require_few(2 * radius, "taps in a filter");
+  table_size({2 * radius, std::ssize(places)});
   std::vector<Tap> taps(2 * radius);
   for (const double place : places) {
     double source = std::floor(place) - static_cast<double>(radius);
@@ -48,6 +53,8 @@ double corners_aligned(double i, const ResizedAxis& axis) {
 }
 
 std::vector<double> places_of(const ResizedAxis& axis, Mapping mapping) {
+  if (const bool valid = axis.output >= 0 && axis.output <= longest_axis; !valid)
+    fail("cannot resize a length of {} to {}", axis.input, axis.output);
   std::vector<double> places(static_cast<std::size_t>(axis.output));
   for (std::size_t i = 0; i < places.size(); ++i) places[i] = mapping(static_cast<double>(i), axis);
   return places;

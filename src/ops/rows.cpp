@@ -44,6 +44,7 @@ Tensor add_rows(const Tensor& x, const Tensor& indices, const Tensor& updates) {
 
 Tensors dynamic_partition(const Tensor& x, const Tensor& partitions, std::int64_t count) {
   if (count < 1) fail("dynamic_partition: there cannot be {} partitions", count);
+  require_few(count, "partitions");
   // Looking the numbers up checks them. A negative one becomes one that is too large.
   const Tensor numbers = take(arange(0, count, 1, {.device = home_of(partitions)}),
                               where(partitions < 0, count - partitions, partitions));

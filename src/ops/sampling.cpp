@@ -58,7 +58,11 @@ Neighbours neighbours_along(const Tensor& given, std::int64_t size,
 
 /// Each of `outer` with each of `inner`, which lie along a further axis of `size`.
 Neighbours crossed(const Neighbours& outer, const Neighbours& inner, std::int64_t size) {
+  // Their number grows exponentially with the rank. This allows ten linear axes, or five cubic.
+  constexpr std::size_t most_neighbours = 1024;
   if (outer.empty()) return inner;
+  if (outer.size() * inner.size() > most_neighbours)
+    fail("with so many axes, a sample would blend more than {} pixels", most_neighbours);
   Neighbours all;
   for (const Neighbour& a : outer) {
     for (const Neighbour& b : inner)

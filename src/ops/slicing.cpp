@@ -25,7 +25,9 @@ Range python_range(std::int64_t size, std::int64_t start, std::int64_t stop, std
   };
   const std::int64_t distance = (resolve(stop) - resolve(start)) * (step < 0 ? -1 : 1);
   if (distance <= 0) return {};
-  return {resolve(start), step, ceil_div(distance, std::abs(step))};
+  const std::int64_t count = ceil_div(distance, std::abs(step));
+  // A step that is never taken stays out of the strides, where it could grow without bound.
+  return {resolve(start), count > 1 ? step : 1, count};
 }
 
 std::vector<Range> ranges_of(const Call& call) {
@@ -150,8 +152,13 @@ const Op unfold_op{
         },
     .view = [](const Call& call, const Layout& layout) -> std::optional<Layout> {
       Layout result = layout;
-      result.strides.push_back(layout.strides[call.axis()] * call.attr<std::int64_t>("dilation"));
-      result.strides[call.axis()] *= call.attr<std::int64_t>("step");
+      // As in a slice, only a distance that is taken counts.
+      const auto stride_of = [&](std::string_view distance, int axis) {
+        return layout.strides[call.axis()] *
+               (call.output().shape(axis) > 1 ? call.attr<std::int64_t>(distance) : 1);
+      };
+      result.strides.push_back(stride_of("dilation", -1));
+      result.strides[call.axis()] = stride_of("step", call.axis());
       return result;
     },
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
@@ -195,6 +202,8 @@ Tensors split(const Tensor& x, const std::vector<std::int64_t>& sizes, int axis)
   std::int64_t start = 0;
   for (const std::int64_t size : sizes) {
     if (size < 0) fail("split: the size {} is negative", size);
+    if (size > most_tensor_elements - start)
+      fail("split: the sizes {} add up to more than any axis has", to_string(sizes));
     pieces.push_back(slice(x, start, start + size, {.axes = axis}));
     start += size;
   }

@@ -63,6 +63,7 @@ inline std::vector<std::int64_t> axes_between(std::int64_t first, std::int64_t l
 
 /// A vector of one value for each channel, shaped to broadcast along axis 1 of a tensor of `rank`.
 inline Tensor per_channel(const Tensor& values, std::size_t rank) {
+  if (rank < 2) fail("a tensor of rank {} has no axis of channels", rank);
   Shape shape(rank - 1, 1);
   shape[0] = values.shape(0);
   return reshape(values, shape);
@@ -99,6 +100,23 @@ void with_function(const ScalarRule& rule, DType dtype, const Run& run) {
 /// Whether two sizes are equal, or may turn out to be.
 inline bool sizes_fit(std::int64_t a, std::int64_t b) {
   return a == b || a == unknown_dim || b == unknown_dim;
+}
+
+/// The elements of a table of indices or weights that an op works out on the host. Throws if they
+/// are too many. A broadcast or an empty tensor costs a file nothing, however long its axes are.
+inline std::int64_t table_size(const Shape& sizes) {
+  // Such a table takes 8 GiB.
+  constexpr std::int64_t most = std::int64_t{1} << 30;
+  const std::int64_t count = element_count(sizes);
+  if (count > most) fail("it needs a table of {} numbers, but may have {}", count, most);
+  return count;
+}
+
+/// For a definition that calls ops for each of `count` `things`. Throws if they are too many.
+inline void require_few(std::int64_t count, std::string_view things) {
+  // So many nodes take gigabytes.
+  constexpr std::int64_t most = std::int64_t{1} << 20;
+  if (count > most) fail("there may be {} {}, not {}", most, things, count);
 }
 
 /// For reference kernels: a row-major tensor seen as [outer, length, inner] around one axis.

@@ -18,6 +18,7 @@ void unstack(const Tensor& x, Tensors& slices) {
 
 Unrolled unroll(const Tensor& inputs, Tensors state, const RecurrentStep& step, bool reverse,
                 const Tensor& lengths) {
+  require_few(inputs.shape(0), "steps in a recurrent layer");
   Tensors items;
   unstack(inputs, items);
   const std::int64_t count = std::ssize(items);

@@ -24,7 +24,7 @@ void count_outputs(WindowAxis& axis, AutoPad auto_pad, bool ceil_mode) {
   }
   const std::int64_t room =
       axis.before + axis.input + axis.after - axis.span() + (ceil_mode ? axis.stride - 1 : 0);
-  if (room < 0 || axis.size < 1) {
+  if (room < 0) {
     fail("a window that spans {} does not fit a padded size of {}", axis.span(),
          axis.before + axis.input + axis.after);
   }
@@ -49,6 +49,15 @@ std::vector<std::int64_t> window_setting(const Call& call, std::string_view name
   return values;
 }
 
+Shape kernel_of_weight(const Call& call) {
+  Shape sizes(call.shape(1).begin() + 2, call.shape(1).end());
+  for (const std::int64_t size : sizes) {
+    if (size == 0 || size > largest_setting)
+      fail("the kernel of the weight {} cannot have a size of {}", to_string(call.shape(1)), size);
+  }
+  return sizes;
+}
+
 Window window_of(const Call& call) {
   const Shape& shape = call.shape(0);
   if (shape.size() < 3)
@@ -56,8 +65,8 @@ Window window_of(const Call& call) {
   const std::size_t count = shape.size() - 2;
   const bool pools =
       std::ranges::count(call.output().node().attributes, "kernel_size", &Attribute::name) > 0;
-  const Shape sizes = pools ? window_setting(call, "kernel_size", count, 1)
-                            : Shape(call.shape(1).begin() + 2, call.shape(1).end());
+  const Shape sizes =
+      pools ? window_setting(call, "kernel_size", count, 1) : kernel_of_weight(call);
   const Shape strides =
       pools && call.ints("stride").empty() ? sizes : window_setting(call, "stride", count, 1);
   const Shape dilations = window_setting(call, "dilation", count, 1);

@@ -53,6 +53,10 @@ Window window_of(const Call& call);
 Shape window_setting(const Call& call, std::string_view name, std::size_t count,
                      std::int64_t least);
 
+/// The spatial sizes of the weight, which is input 1 and has rank 3 or more. Throws for one that
+/// could not be a `kernel_size`.
+Shape kernel_of_weight(const Call& call);
+
 /// The gradients of the convolution that has this window, and the window of a call of either.
 Tensor convolution_input_gradient(const Tensor& dy, const Tensor& weight, const Window& window,
                                   std::int64_t groups);

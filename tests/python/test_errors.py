@@ -8,7 +8,13 @@ import pytest
 
 import plait
 
-NAMES = vars(plait) | {"np": np, "inf": math.inf}
+
+def vast(*shape):
+    """A tensor of any size, which takes no memory."""
+    return plait.broadcast_to(plait.ones(()), shape)
+
+
+NAMES = vars(plait) | {"np": np, "inf": math.inf, "vast": vast}
 
 # The source, with x of [2, 3] and images of [1, 2, 4, 4], and what its message must hold.
 OPS = [
@@ -79,6 +85,20 @@ OPS = [
     ("x + np.ones(3, np.complex64)", ["complex64"]),
     ("zeros((2, -1))", ["[2, "]),
     ("zeros((2**40, 2**40))", [str(2**40)]),
+    ("reshape(x, (1,) * 63 + (2, 3))", ["reshape", "64 axes", "65"]),
+    ("concat([vast(2**56)] * 256)", ["concat", "too many elements"]),
+    ("split(x, (2**62,) * 4 + (3,), 1)", ["split", "add up"]),
+    ("scatter_add(vast(1, 2**40), tensor(0).expand(2**40, 1), vast(1, 1), 0)", ["too many"]),
+    ("conv2d(images, ones((1, 2, 0, 1)), padding='same')", ["kernel", "[1, 2, 0, 1]"]),
+    ("conv2d(images, vast(1, 2, 1, 2**34 + 1), dilation=2**30)", ["kernel", str(2**34 + 1)]),
+    ("conv_transpose1d(vast(1, 1, 2**34 + 1), ones((1, 1, 1)), stride=2**30)", ["too many"]),
+    ("pad(x, (0, 2**40), 'reflect')", ["pad", "table"]),
+    ("adaptive_avg_pool2d(images, (1, 2**40))", ["adaptive_avg_pool", "table"]),
+    ("linspace(0, 1, 2**56)", ["table", str(2**56)]),
+    ("interpolate(vast(1, 1, 1, 2**22), (1, 1), mode='bilinear', antialias=True)", ["taps"]),
+    ("grid_sample(ones((1,) * 13), ones((1,) * 12 + (11,)))", ["1024 pixels"]),
+    ("rnn(vast(2**21, 1, 1), [ones((1, 1))] * 2)", ["steps", str(2**21)]),
+    ("dynamic_partition(x, tensor([0, 1]), 2**30)", ["partitions", str(2**30)]),
     ("arange(0, 5, 0)", ["step"]),
     ("arange(0, inf)", ["inf"]),
     ("x.assign(x)", ["not a variable"]),
