@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "compiler/passes.hpp"
-#include "ops/exchange.hpp"
 #include "ops/records.hpp"
 
 namespace plait {
@@ -13,22 +12,15 @@ bool is_primitive(const Node& node) {
          std::ranges::count(others, node.op) > 0;
 }
 
-bool is_claimed(const Tensor& x, const Target& target, DType precision) {
-  const auto is_empty = [](const Tensor& y) { return y.size() == 0; };
-  if (is_op(x, exchange_op)) return true;
-  return !is_empty(x) && std::ranges::none_of(x.node().inputs, is_empty) &&
-         target.claims(Call(x), x.dtype() == DType::float32 ? precision : x.dtype());
-}
-
-Dag decompose(Dag graph, FixedNodes& fixed, const Target& target, DType precision) {
+Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed) {
   const auto is_in_the_way = [&](const Tensor& x) {
     const Node& node = x.node();
     if (node.op == nullptr || fixed.contains(x) || is_primitive(node) ||
-        is_claimed(x, target, precision))
+        claimed.contains(x))
       return false;
     if (node.op->decompose == nullptr) {
       fail_at(node.origin.get(), fmt::format("{}: {} cannot run it on {}", node.op->name,
-                                             target.info().name, to_string(x.dtype())));
+                                             claimed.target().info().name, to_string(x.dtype())));
     }
     return true;
   };

@@ -35,14 +35,12 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   const DetectAnomaly unchecked(false);
   const std::size_t draws = hoist_draws(graph);
   FixedNodes fixed(graph, options.weights != nullptr);
+  ClaimedNodes claimed(target, options.precision);
   Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed));
   if (target.info().is_gpu) folded = shown("merged", merge_moments(merge_products(folded, fixed)));
-  const Dag primitive =
-      shown("decomposed", hoist_exchanges(decompose(folded, fixed, target, options.precision)));
-  const std::vector<Group> groups = fuse(primitive, fixed, target, [&](const Tensor& x) {
-    return is_claimed(x, target, options.precision);
-  });
-  PlanBuilder builder(primitive, fixed, target, options);
+  const Dag primitive = shown("decomposed", hoist_exchanges(decompose(folded, fixed, claimed)));
+  const std::vector<Group> groups = fuse(primitive, fixed, claimed);
+  PlanBuilder builder(primitive, fixed, claimed, target, options);
   lower(primitive, groups, builder, options.row_major_outputs);
   Plan plan = std::move(builder).finish();
   plan.draws = draws;

@@ -1,6 +1,7 @@
 #include "compiler/fuse.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <set>
 
@@ -30,16 +31,16 @@ bool is_along_rows(const Tensor& reduction) {
 
 class Fuser {
  public:
-  Fuser(const Dag& graph, FixedNodes& fixed, const Target& target,
-        const std::function<bool(const Tensor&)>& is_claimed)
-      : target_(target), limits_(target.limits()) {
+  Fuser(const Dag& graph, FixedNodes& fixed, ClaimedNodes& claimed)
+      : target_(claimed.target()), limits_(target_.limits()) {
     const auto assigned = graph.assigned_values();
     for (const Tensor& x : topological_order(graph.roots())) {
       if (x.node().op == nullptr || fixed.contains(x)) continue;
       const auto position = static_cast<int>(entries_.size());
       positions_.emplace(&x.node(), position);
-      Entry entry{
-          .node = x, .claimed = is_claimed(x), .reduction = is_op(x, reduce_op) ? x : Tensor()};
+      Entry entry{.node = x,
+                  .claimed = claimed.contains(x),
+                  .reduction = is_op(x, reduce_op) ? x : Tensor()};
       for (const Tensor& input : x.node().inputs) {
         Entry* const source = entry_of(input);
         if (source == nullptr) continue;
@@ -330,9 +331,8 @@ class Fuser {
 
 bool Group::contains(const Tensor& x) const { return is_among(nodes, x); }
 
-std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, const Target& target,
-                        const std::function<bool(const Tensor&)>& is_claimed) {
-  return Fuser(graph, fixed, target, is_claimed).run();
+std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, ClaimedNodes& claimed) {
+  return Fuser(graph, fixed, claimed).run();
 }
 
 }  // namespace plait

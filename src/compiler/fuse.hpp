@@ -1,11 +1,10 @@
 // The fuser: decides which nodes are computed together, and so which values reach memory.
 #pragma once
 
-#include <functional>
 #include <vector>
 
+#include "compiler/claimed.hpp"
 #include "compiler/rewrite.hpp"
-#include "compiler/target.hpp"
 
 namespace plait {
 
@@ -29,7 +28,6 @@ struct Group {
 
 /// The groups of all ops that are not fixed, each after those that it reads. Several may compute
 /// the same element-wise node.
-std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, const Target& target,
-                        const std::function<bool(const Tensor&)>& is_claimed);
+std::vector<Group> fuse(const Dag& graph, FixedNodes& fixed, ClaimedNodes& claimed);
 
 }  // namespace plait

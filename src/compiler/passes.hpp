@@ -1,8 +1,8 @@
 // The passes from graph to graph. Each has a file of its own. All need static shapes.
 #pragma once
 
+#include "compiler/claimed.hpp"
 #include "compiler/rewrite.hpp"
-#include "compiler/target.hpp"
 
 namespace plait {
 
@@ -40,9 +40,7 @@ Dag join_layers(const Dag& graph);
 
 /// Whether `node` can be part of a Kernel, or needs none.
 bool is_primitive(const Node& node);
-/// Whether `target` takes `x` whole, in a Plan that stores float32 as `precision`.
-bool is_claimed(const Tensor& x, const Target& target, DType precision);
 /// Replaces composites by their definitions, until all that is not fixed is primitive or claimed.
-Dag decompose(Dag graph, FixedNodes& fixed, const Target& target, DType precision);
+Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed);
 
 }  // namespace plait

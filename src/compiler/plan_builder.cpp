@@ -7,7 +7,6 @@
 #include "compiler/arena.hpp"
 #include "compiler/batch_steps.hpp"
 #include "compiler/kernel_builder.hpp"
-#include "compiler/passes.hpp"
 #include "compiler/precision.hpp"
 #include "core/convert.hpp"
 #include "core/environment.hpp"
@@ -57,14 +56,11 @@ std::vector<int> overwritable_by(const Kernel& kernel) {
 
 }  // namespace
 
-PlanBuilder::PlanBuilder(const Dag& graph, FixedNodes& fixed, Target& target,
+PlanBuilder::PlanBuilder(const Dag& graph, FixedNodes& fixed, ClaimedNodes& claimed, Target& target,
                          const PlanOptions& options)
     : graph_(graph), fixed_(fixed), target_(target), options_(options) {
   plan_.device = options.device;
-  if (options.precision != DType::float32) {
-    activations_ = find_activations(
-        graph, [&](const Tensor& x) { return is_claimed(x, target, options.precision); }, fixed);
-  }
+  if (options.precision != DType::float32) activations_ = find_activations(graph, fixed, claimed);
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     const Tensor& x = graph.inputs[i];
     if (x.node().has_data()) continue;

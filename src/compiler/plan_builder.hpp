@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 
+#include "compiler/claimed.hpp"
 #include "compiler/driver.hpp"
 #include "compiler/kernel.hpp"
 #include "compiler/rewrite.hpp"
@@ -13,7 +14,8 @@ namespace plait {
 
 class PlanBuilder {
  public:
-  PlanBuilder(const Dag& graph, FixedNodes& fixed, Target& target, const PlanOptions& options);
+  PlanBuilder(const Dag& graph, FixedNodes& fixed, ClaimedNodes& claimed, Target& target,
+              const PlanOptions& options);
 
   [[nodiscard]] Target& target() const { return target_; }
   [[nodiscard]] const Buffer& buffer(const Operand& operand) const {

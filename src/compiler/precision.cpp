@@ -7,8 +7,8 @@
 
 namespace plait {
 
-std::unordered_set<const Node*> find_activations(
-    const Dag& graph, const std::function<bool(const Tensor&)>& is_claimed, FixedNodes& fixed) {
+std::unordered_set<const Node*> find_activations(const Dag& graph, FixedNodes& fixed,
+                                                 ClaimedNodes& claimed_nodes) {
   Tensors nodes = topological_order(graph.roots());
   std::erase_if(nodes,
                 [&](const Tensor& x) { return x.node().op == nullptr || fixed.contains(x); });
@@ -21,7 +21,7 @@ std::unordered_set<const Node*> find_activations(
   for (const Tensor& x : std::views::reverse(nodes)) {
     if (is_op(x, exchange_op)) {
       exchanged.insert({&x.node(), &input_of(x, 0).node()});
-    } else if (is_claimed(x)) {
+    } else if (claimed_nodes.contains(x)) {
       claimed.insert(&x.node());
     } else if (exchanged.contains(&x.node()) && x.node().op->is_scalar()) {
       for (const Tensor& input : x.node().inputs) exchanged.insert(&input.node());

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "compiler/target.hpp"
+
+namespace plait {
+
+/// Tells which nodes a Target takes whole. It asks once for each, since an answer may take a search
+/// in a vendor's library.
+class ClaimedNodes {
+ public:
+  /// For a Plan that stores float32 as `precision`.
+  ClaimedNodes(const Target& target, DType precision) : target_(target), precision_(precision) {}
+
+  [[nodiscard]] const Target& target() const { return target_; }
+  bool contains(const Tensor& x);
+
+ private:
+  const Target& target_;
+  DType precision_;
+  /// By id, since passes free nodes and addresses recur.
+  std::unordered_map<std::uint64_t, bool> known_;
+};
+
+}  // namespace plait
