@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <map>
+#include <set>
 #include <utility>
 
 namespace plait {
@@ -56,26 +57,28 @@ void place_in_slots(std::vector<Lifetime> waiting, std::size_t alignment, Plan& 
   struct Slot {
     std::vector<Buffer*> buffers{};
     std::size_t bytes = 0;
-    std::size_t last_step = 0;
   };
-  std::map<long, std::vector<Slot>> classes;
+  struct SizeClass {
+    std::vector<Slot> slots;
+    /// For each slot, the last step that uses it, negated to put the latest first, and its index.
+    std::set<std::pair<std::int64_t, std::size_t>> by_last_use;
+  };
+  std::map<long, SizeClass> classes;
   std::ranges::stable_sort(waiting, {}, &Lifetime::first);
   for (const auto& [buffer, first, last] : waiting) {
-    std::vector<Slot>& slots =
+    auto& [slots, by_last_use] =
         classes[std::lround(classes_in_a_doubling * std::log2(buffer->bytes + 1))];
     // The one that was used last is the likeliest to be in the cache.
-    Slot* best = nullptr;
-    for (Slot& slot : slots) {
-      if (slot.last_step < first && (best == nullptr || slot.last_step > best->last_step))
-        best = &slot;
-    }
-    if (best == nullptr) best = &slots.emplace_back();
-    best->buffers.push_back(buffer);
-    best->bytes = std::max(best->bytes, buffer->bytes);
-    best->last_step = last;
+    const auto idle = by_last_use.lower_bound({1 - static_cast<std::int64_t>(first), 0});
+    const std::size_t index =
+        idle != by_last_use.end() ? by_last_use.extract(idle).value().second : slots.size();
+    Slot& slot = index < slots.size() ? slots[index] : slots.emplace_back();
+    slot.buffers.push_back(buffer);
+    slot.bytes = std::max(slot.bytes, buffer->bytes);
+    by_last_use.emplace(-static_cast<std::int64_t>(last), index);
   }
-  for (const auto& [size_class, slots] : classes) {
-    for (const Slot& slot : slots) {
+  for (const auto& [size, size_class] : classes) {
+    for (const Slot& slot : size_class.slots) {
       const std::size_t start = round_up(plan.arena_bytes, alignment);
       for (Buffer* buffer : slot.buffers)
         buffer->offset = start + ((slot.bytes - buffer->bytes) / 2 / alignment * alignment);

@@ -86,6 +86,8 @@ class Fuser {
     bool is_gathered = false;
     /// It is in memory just because one variable is assigned it.
     bool is_only_assigned = false;
+    /// It reaches memory however the rest is grouped.
+    bool is_stored_anyway = false;
     /// The one tensor of its size from which it can be computed anew, if that is stored anyway.
     Tensor origin{};
     /// It follows from sums along its own rows, which its kernel could compute too.
@@ -222,16 +224,9 @@ class Fuser {
 
   // Trading arithmetic for traffic.
 
-  /// Whether it reaches memory however the rest is grouped.
   bool is_stored_anyway(const Tensor& x) {
-    const auto stands_apart = [&](const Entry& entry) {
-      return !fits_a_kernel(entry.node) ||
-             (!entry.groups.empty() && groups_[entry.groups.front()].claimed);
-    };
     const Entry* const entry = entry_of(x);
-    return entry == nullptr || entry->in_memory || stands_apart(*entry) ||
-           std::ranges::any_of(entry->users,
-                               [&](int user) { return stands_apart(entries_[user]); });
+    return entry == nullptr || entry->is_stored_anyway;
   }
 
   /// What a kernel has to load for the inputs of `x` that have `size` elements. It leaves out
@@ -251,8 +246,15 @@ class Fuser {
     return sources;
   }
 
+  /// So far, only claimed nodes and their epilogues have groups.
   void trace_origins() {
+    const auto stands_apart = [](const Entry& entry) {
+      return !fits_a_kernel(entry.node) || !entry.groups.empty();
+    };
     for (Entry& entry : entries_) {
+      entry.is_stored_anyway =
+          entry.in_memory || stands_apart(entry) ||
+          std::ranges::any_of(entry.users, [&](int user) { return stands_apart(entries_[user]); });
       if (!entry.groups.empty() || !is_elementwise(entry.node)) continue;
       entry.ends_rows = std::ranges::any_of(entry.node.node().inputs, [&](const Tensor& input) {
         const Entry* const source = entry_of(input);
@@ -278,11 +280,15 @@ class Fuser {
       for (const Tensor& y : groups_[group].nodes) add_sources(y, x.size(), x, loaded);
       return std::ranges::count_if(sources, [&](const Tensor& y) { return !is_among(loaded, y); });
     };
-    std::int64_t loads = 0;
-    for (const int group : readers) loads += further_loads(group);
+    // Only kernels are counted, since a concat may have any number of inputs.
+    const auto all_loads = [&] {
+      std::int64_t loads = 0;
+      for (const int group : readers) loads += further_loads(group);
+      return loads;
+    };
     // To store it would take a write, and a load in each reader.
-    const bool is_never_stored =
-        !entry.in_memory && std::ranges::all_of(readers, can) && loads <= std::ssize(readers) + 1;
+    const bool is_never_stored = !entry.in_memory && std::ranges::all_of(readers, can) &&
+                                 all_loads() <= std::ssize(readers) + 1;
     std::erase_if(readers, [&](int group) {
       const bool computes = is_never_stored || (can(group) && further_loads(group) == 0);
       if (computes) join(entry, group);

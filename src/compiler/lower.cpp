@@ -44,9 +44,9 @@ class Lowerer {
       for (const Tensor& x : group.nodes) {
         if (is_op(x, reshape_op)) reshaped_to_.emplace(&input_of(x, 0).node(), x.shape());
         if (is_op(x, concat_op) && !assigned_to_.contains(&x.node())) {
-          for (std::size_t i = 0; i < x.node().inputs.size(); ++i)
-            parts_.emplace(&input_of(x, i).node(), Part{x, i});
+          for (const Part& part : parts_of(x)) parts_.emplace(&part.value.node(), part);
         }
+        if (x.node().op->view != nullptr) shown_.emplace(&x.node(), variable_shown(input_of(x, 0)));
         for (const Tensor& input : x.node().inputs) {
           const bool in_step = input.node().is_reading() && x.node().op->is_scalar() &&
                                group.reduced.empty() && input.size() == element_count(group.extent);
@@ -80,15 +80,35 @@ class Lowerer {
  private:
   struct Part {
     Tensor whole;
-    std::size_t index;
+    Tensor value;
+    /// In a concat: how far along its axis.
+    std::int64_t start = 0;
   };
 
+  static std::vector<Part> parts_of(const Tensor& x) {
+    if (is_op(x, pad_op)) return {Part{x, input_of(x, 0)}};
+    const int axis = Call(x).axis();
+    std::vector<Part> parts;
+    for (std::int64_t start = 0; const Tensor& value : x.node().inputs) {
+      parts.push_back({x, value, start});
+      start += value.shape(axis);
+    }
+    return parts;
+  }
+
+  /// The variable that `x` is a reading or a view of, if any. Fixed views are not followed, since
+  /// nothing assigns their variables.
+  [[nodiscard]] const Node* variable_shown(const Tensor& x) const {
+    if (x.node().is_reading()) return &x.node().source.node();
+    const auto found = shown_.find(&x.node());
+    return found != shown_.end() ? found->second : nullptr;
+  }
+
   /// If `x` shows a variable, its memory must keep the old value until `time`.
-  void note_read(Tensor x, std::uint64_t time) {
-    while (!x.node().has_data() && x.node().op != nullptr && x.node().op->view != nullptr)
-      x = input_of(x, 0);
-    if (!x.node().is_reading()) return;
-    std::uint64_t& free_from = free_from_[&x.node().source.node()];
+  void note_read(const Tensor& x, std::uint64_t time) {
+    const Node* const variable = variable_shown(x);
+    if (variable == nullptr) return;
+    std::uint64_t& free_from = free_from_[variable];
     free_from = std::max(free_from, time);
   }
 
@@ -130,8 +150,10 @@ class Lowerer {
   }
 
   static Operand stretch_of(const Part& part, const Operand& whole) {
-    return {whole.buffer, whole.dtype, input_of(part.whole, part.index).shape(),
-            layout_of_part(Call(part.whole), part.index, whole.layout)};
+    const Call call(part.whole);
+    Layout layout = layout_of_part(call, 0, whole.layout);
+    if (part.start > 0) layout.offset += part.start * layout.strides[call.axis()];
+    return {whole.buffer, whole.dtype, part.value.shape(), std::move(layout)};
   }
 
   /// Null unless `x` may lie within a concat that it is part of.
@@ -213,20 +235,19 @@ class Lowerer {
 
   /// Each part of a concat or a pad is copied to its place in the result, unless it lies there.
   void lower_join(const Tensor& x) {
-    const Call call(x);
-    const bool padding = is_op(x, pad_op);
-    const Tensors parts = padding ? Tensors{call.input(0)} : call.inputs();
-    const Tensor& largest = *std::ranges::max_element(parts, {}, &Tensor::size);
+    const std::vector<Part> parts = parts_of(x);
+    const auto size_of = [](const Part& part) { return part.value.size(); };
+    const Tensor& largest = std::ranges::max_element(parts, {}, size_of)->value;
     const Order order = builder_.is_fixed(largest)
                             ? row_major(x.ndim())
                             : order_of(largest.shape(), builder_.locate(largest).layout.strides);
     const Operand result = joined(x, order);
-    if (padding) copy_into(result, call.input(1), "fill");
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      const Operand place = stretch_of({x, i}, result);
-      const Operand now = builder_.is_fixed(parts[i]) ? Operand() : builder_.locate(parts[i]);
+    if (is_op(x, pad_op)) copy_into(result, input_of(x, 1), "fill");
+    for (const Part& part : parts) {
+      const Operand place = stretch_of(part, result);
+      const Operand now = builder_.is_fixed(part.value) ? Operand() : builder_.locate(part.value);
       if (now.buffer != place.buffer || now.layout != place.layout)
-        copy_into(place, parts[i], name_of({x}));
+        copy_into(place, part.value, name_of({x}));
     }
     builder_.place(x, result);
   }
@@ -254,6 +275,8 @@ class Lowerer {
   /// The first concat that takes each node.
   NodeMap<Part> parts_;
   NodeMap<Operand> joined_;
+  /// The variable_shown() of each view.
+  NodeMap<const Node*> shown_;
   /// For a variable: the first time at which a step may overwrite it. A map that reads each element
   /// just before it writes it may do so itself.
   NodeMap<std::uint64_t> free_from_;

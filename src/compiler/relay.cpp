@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "compiler/draws.hpp"
 #include "core/variable.hpp"
@@ -32,9 +33,9 @@ using Turn = std::pair<int, std::string>;
 std::map<Turn, Dag> cut(const Dag& graph, Device home) {
   std::map<Turn, Dag> parts;
   NodeMap<Turn> turns;
-  const auto add_once = [](Tensors& list, const Tensor& x) {
-    if (std::ranges::none_of(list, [&](const Tensor& y) { return same_node(x, y); }))
-      list.push_back(x);
+  std::set<std::pair<const Tensors*, const Node*>> added;
+  const auto add_once = [&](Tensors& list, const Tensor& x) {
+    if (added.emplace(&list, &x.node()).second) list.push_back(x);
   };
   const auto give_out = [&](const Tensor& x) {
     if (is_computed(x)) add_once(parts[turns.at(&x.node())].outputs, x);

@@ -1,6 +1,6 @@
 #include "session/freeze.hpp"
 
-#include <algorithm>
+#include <unordered_set>
 
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
@@ -15,10 +15,6 @@ namespace {
 TensorSpec spec_of(const std::string& name, const Tensor& node) {
   if (!has_value(node)) fail("\"{}\" has no value, so no model can take or give it", name_of(node));
   return {name, static_shape(node), node.dtype()};
-}
-
-bool is_among(const Tensor& x, const Tensors& nodes) {
-  return std::ranges::any_of(nodes, std::bind_front(same_node, x));
 }
 
 }  // namespace
@@ -65,12 +61,14 @@ ModelDefinition frozen(const FreezeOptions& options) {
   for (const Tensor& x : options.buffers)
     lowering.given.emplace(&x.node(), read(cell_for(x, x.node().inputs[0], false)));
 
+  std::unordered_set<const Node*> trainable;
+  for (const Tensor& x : graph_of(outputs.front()).get_collection(trainable_key))
+    trainable.insert(&x.node());
   // The variables come in the order of their making, whatever reads them first.
-  const Tensors trainable = graph_of(outputs.front()).get_collection(trainable_key);
   const auto is_given = [&](const Node& node) { return lowering.given.contains(&node); };
   for (const Tensor& x : schedule(outputs, is_given, false)) {
     if (is_op(x, variable_op) && !is_given(x.node()))
-      cell_for(x, options.value_of(x), is_among(x, trainable));
+      cell_for(x, options.value_of(x), trainable.contains(&x.node()));
   }
   Timeline timeline([&](const Tensor& x) { return read(cells.at(&x.node())); });
   const Tensors results = lower_nodes(outputs, timeline, lowering);

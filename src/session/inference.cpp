@@ -1,6 +1,7 @@
 #include "session/inference.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "core/dag.hpp"
 #include "core/sequence.hpp"
@@ -33,8 +34,11 @@ std::optional<Shape> stated_shape(const Node& node) {
   return pending != nullptr ? partly_known(node.inputs[pending->input]) : std::nullopt;
 }
 
+/// By node and depth. Through concats, the paths to a node multiply.
+using Findings = std::map<std::pair<const Node*, int>, Tensor>;
+
 /// As partly_known(), in the shape of `sizes`, which is static.
-Tensor with_unknowns(const Tensor& sizes, int depth) {
+Tensor with_unknowns(const Tensor& sizes, int depth, Findings& findings) {
   const Node& node = sizes.node();
   if (const Tensor known = known_value(sizes); known.defined()) return known;
   if (node.op == nullptr)
@@ -54,7 +58,9 @@ Tensor with_unknowns(const Tensor& sizes, int depth) {
     if (!moves || depth == 0 || !input.node().type.is_static() || !is_integer(input.dtype()) ||
         is_unsigned(input.dtype()) || input.size() > most_setting_elements)
       break;
-    const Tensor value = is_moved ? with_unknowns(input, depth - 1) : known_value(input);
+    Tensor& found = findings[{&input.node(), depth}];
+    if (is_moved && !found.defined()) found = with_unknowns(input, depth - 1, findings);
+    const Tensor value = is_moved ? found : known_value(input);
     if (value.defined()) inputs.push_back(value);
   }
   if (!inputs.empty() && inputs.size() == node.inputs.size()) return reapply(sizes, inputs);
@@ -73,7 +79,8 @@ std::optional<Shape> partly_known(const Tensor& sizes) {
   constexpr int deepest = 12;
   if (!sizes.node().type.is_static() || sizes.size() > most_setting_elements) return {};
   const Trace trial(Trace::Mode::deferred);
-  Shape shape = with_unknowns(sizes, deepest).to_vector<std::int64_t>();
+  Findings findings;
+  Shape shape = with_unknowns(sizes, deepest, findings).to_vector<std::int64_t>();
   for (std::int64_t& size : shape) size = std::max(size, unknown_dim);
   return shape;
 }

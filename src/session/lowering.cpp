@@ -178,13 +178,13 @@ class Frame {
   /// What a branch or a loop hands on beside its results.
   Tensors changed_by(const Tensor& x) const {
     Tensors changed;
+    std::unordered_set<const Node*> seen;
     bool acts = !options_.breakpoints.empty();
     for (const Subgraph& subgraph : subgraphs_of(x)) {
       acts |= subgraph.has_effects;
-      std::ranges::copy_if(
-          subgraph.assigned, std::back_inserter(changed), [&](const Tensor& variable) {
-            return std::ranges::none_of(changed, std::bind_front(same_node, variable));
-          });
+      for (const Tensor& variable : subgraph.assigned) {
+        if (seen.insert(&variable.node()).second) changed.push_back(variable);
+      }
     }
     if (acts && has_effects_) changed.push_back(effects_token());
     return changed;

@@ -152,5 +152,16 @@ TEST_F(Compile, TakesAVeryLongGraph) {
   EXPECT_EQ(chain({zeros(1)})[0].item<float>(), 30'000);
 }
 
+TEST_F(Compile, TakesAVeryWideGraph) {
+  constexpr int parts = 10'000;
+  const CompiledFunction fan = compile(of<1>([](const Tensor& x) {
+    Tensors sums;
+    for (int i = 0; i < parts; ++i) sums.push_back(x + i);
+    return concat(sums);
+  }));
+  const std::vector<float> joined = fan({zeros(1)})[0].to_vector<float>();
+  for (int i = 0; i < parts; ++i) ASSERT_EQ(joined.at(i), i);
+}
+
 }  // namespace
 }  // namespace plait::checks

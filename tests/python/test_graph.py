@@ -106,6 +106,14 @@ def test_static_shapes(session):
         x @ x
 
 
+def test_sizes_are_followed_through_concats_that_share_their_parts(session):
+    x = plait.placeholder("float32", [None])
+    sizes = plait.shape_of(x)
+    for _ in range(8):
+        sizes = plait.concat([sizes] * 64)[:1]
+    assert session.run(sizes, {x: np.zeros(3)}) == [3]
+
+
 def test_names_scopes_and_collections(session):
     for expected in ("block", "block_1"):
         with plait.name_scope("block"):
