@@ -24,7 +24,7 @@ Tensor centre_of(const Tensor& variance) {
 /// Rows along the last axes stay in registers for both passes.
 bool is_over_the_batch(const Tensor& centre) {
   const Shape axes = Call(centre).axes();
-  return centre.dtype() == DType::float32 && axes.front() == 0 && std::ssize(axes) < centre.ndim();
+  return centre.dtype() == DType::float32 && std::ssize(axes) < centre.ndim() && axes.front() == 0;
 }
 
 }  // namespace

@@ -53,6 +53,7 @@ ALIKE = [
     Row("m = a - mean(a, -1); m / sqrt(mean(m * m, -1) + 0.01)", real(6, 6)),
     Row("m = a - mean(a, 1, True); m / sqrt(mean(m * m, 1, True) + 0.01)", X),
     Row(f"{CENTRED}m / sqrt(v.detach() + 0.01), a * sigmoid(a).detach()", X),
+    Row("mean(square(a - mean(a))) + a", real()),
     Row("softmax(a @ b.mT, -2) @ c", *HEADS),
     Row("softmax(a @ b) @ c", real(8), real(8, 7), real(7, 1)),
     Row("softmax(where(d, a @ b.mT, -2)) @ c", *HEADS, mask(5, 7)),
