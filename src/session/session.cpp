@@ -170,6 +170,8 @@ class Workplace {
     for (const Tensor& x : fetches) key << x.node().id;
     for (const auto& [node, value] : feeds) key << node.node().id;
     if (std::shared_ptr<const Run> known = runs_.find(key)) return known;
+    // Lowering looks at the variables, which another thread's run may be moving to new memory.
+    const Turn turn(values_mutex, false);
     const std::scoped_lock lock(mutex_);
     return runs_.insert(key, std::make_shared<const Run>(lowered(fetches, feeds)));
   }
@@ -227,7 +229,7 @@ class Workplace {
   bool logs_;
   Engine engine_;
   Cache<const Run> runs_{most_runs};
-  /// For all that is below.
+  /// For all that is below. It is taken after `values_mutex`.
   std::recursive_mutex mutex_;
   NodeMap<Slot> slots_;
   NodeMap<Breakpoint> breakpoints_;
