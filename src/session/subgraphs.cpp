@@ -19,6 +19,47 @@ using NodeSet = std::unordered_set<const Node*>;
 
 const Type several_results{.ranked = false, .kind = Type::Kind::sequence};
 
+/// Recording, lowering and running all recurse into a subgraph, at a few KiB of stack for each.
+constexpr int deepest = 256;
+
+void require_shallow(int depth) {
+  if (depth > deepest)
+    fail("branches and loops nest more than {} deep; each pair of a case is a level", deepest);
+}
+
+/// Counts the subgraphs that this thread is in the middle of recording.
+class Level {
+ public:
+  Level() {
+    require_shallow(open + 1);
+    ++open;
+  }
+  ~Level() { --open; }
+  Level(const Level&) = delete;
+  Level& operator=(const Level&) = delete;
+
+ private:
+  static inline thread_local int open = 0;
+};
+
+/// Subgraphs hold what they capture, and with that all branches and loops before them. Those wait
+/// their turn, so that a chain of any length is freed without recursion.
+void free_in_turn(const std::vector<Subgraph>* subgraphs) {
+  using Queue = std::vector<const std::vector<Subgraph>*>;
+  thread_local Queue* waiting = nullptr;
+  if (waiting != nullptr) {
+    waiting->push_back(subgraphs);
+    return;
+  }
+  Queue queue{subgraphs};
+  waiting = &queue;
+  while (!queue.empty()) {
+    const std::unique_ptr<const std::vector<Subgraph>> doomed(queue.back());
+    queue.pop_back();
+  }
+  waiting = nullptr;
+}
+
 NodeSet set_of(const Tensors& nodes) {
   NodeSet set;
   for (const Tensor& x : nodes) set.insert(&x.node());
@@ -51,8 +92,8 @@ Tensor add_subgraphs(const Op& op, Tensors inputs, std::vector<Subgraph> subgrap
     std::ranges::copy(subgraph.captures, std::back_inserter(inputs));
     std::ranges::copy(subgraph.results, std::back_inserter(all));
   }
-  const std::shared_ptr<const void> held =
-      std::make_shared<const std::vector<Subgraph>>(std::move(subgraphs));
+  const std::shared_ptr<const void> held(new std::vector<Subgraph>(std::move(subgraphs)),
+                                         free_in_turn);
   return GraphState::for_nodes(all).state().add(op, inputs, several_results,
                                                 {{".subgraphs", held}});
 }
@@ -67,6 +108,7 @@ void require_flag(std::string_view op, const Tensor& x) {
 /// The nodes that `make` adds to the graph.
 Subgraph record(const Graph& graph, std::string_view scope, const Tensors& parameters,
                 const Function& make) {
+  const Level level;
   const NamingScope apart;
   Naming::current().graph = graph;
   // The node that holds the subgraph comes after those.
@@ -107,8 +149,10 @@ Subgraph::Subgraph(Tensors given, Tensors computed, const NodeTest& is_inside)
     for (const Subgraph& inner : subgraphs_of(x)) {
       std::ranges::for_each(inner.assigned, assigns);
       has_effects |= inner.has_effects;
+      depth = std::max(depth, inner.depth + 1);
     }
   }
+  require_shallow(depth);
 }
 
 const std::vector<Subgraph>& subgraphs_of(const Tensor& node) {

@@ -23,6 +23,8 @@ struct Subgraph {
   /// The variables that its nodes assign, and whether any of them prints or asserts.
   Tensors assigned;
   bool has_effects = false;
+  /// How many subgraphs lie within each other here, itself included.
+  int depth = 1;
 };
 
 /// Those of a node of cond_op or while_op. Any other has none.

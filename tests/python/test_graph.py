@@ -261,6 +261,22 @@ def test_case_takes_the_first_that_holds(session):
         plait.cond(x > 0, lambda: x, lambda: 1)
 
 
+def test_branches_nest_only_so_deep(session):
+    x = scalar()
+    with pytest.raises(plait.Error, match="nest more than 256 deep"):
+        plait.case([(x < 0, lambda: x)] * 100_000, lambda: x)
+    assert session.run(plait.case([(x < 0, lambda: -x)] * 20, lambda: x), {x: 2}) == 2
+
+
+def test_a_long_chain_of_branches_is_freed():
+    with plait.Session(plait.Graph()):
+        y, flag = scalar(), scalar("bool")
+        for _ in range(50_000):
+            y = plait.cond(flag, lambda y=y: y, lambda y=y: y)
+    del y, flag
+    gc.collect()
+
+
 @pytest.mark.parametrize("most", [None, 20])
 def test_loops_nest_assign_and_differentiate(session, most):
     start, steps = scalar("int64"), plait.Variable(0)
