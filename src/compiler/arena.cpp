@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <map>
 #include <set>
 #include <utility>
@@ -157,11 +158,22 @@ void lodge_in_variables(std::vector<Lifetime>& waiting, std::size_t alignment, P
   std::erase_if(waiting, [](const Lifetime& each) { return each.buffer->host.has_value(); });
 }
 
+/// Each size fits its type, but a file's shapes can make their sum wrap around to a small arena.
+void require_addressable(const std::vector<Lifetime>& lifetimes) {
+  constexpr std::size_t most_bytes = std::numeric_limits<std::int64_t>::max() / 2;
+  std::size_t total = 0;
+  for (const Lifetime& lifetime : lifetimes) {
+    total += lifetime.buffer->bytes;
+    if (total > most_bytes) fail("the intermediate results are too large: over {} bytes", total);
+  }
+}
+
 }  // namespace
 
 void plan_arena(Plan& plan, const Limits& limits) {
   Heirs heirs;
   std::vector<Lifetime> all = lifetimes_in(plan, heirs);
+  require_addressable(all);
   // One is small if many of them weigh little beside the largest.
   constexpr std::size_t many = 16;
   std::size_t largest = 0;

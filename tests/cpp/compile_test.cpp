@@ -163,5 +163,14 @@ TEST_F(Compile, TakesAVeryWideGraph) {
   for (int i = 0; i < parts; ++i) ASSERT_EQ(joined.at(i), i);
 }
 
+TEST_F(Compile, RefusesAnArenaThatNoAddressReaches) {
+  const CompiledFunction huge = compile(of<1>([](const Tensor& x) {
+    Tensor y = broadcast_to(x, Shape{std::int64_t{1} << 56});
+    for (int i = 0; i < 40; ++i) y = y + flip(y);
+    return slice(y, 0, 1);
+  }));
+  EXPECT_THAT([&] { huge({ones(1)}); }, fails_with("the intermediate results are too large"));
+}
+
 }  // namespace
 }  // namespace plait::checks
