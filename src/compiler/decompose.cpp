@@ -15,8 +15,7 @@ bool is_primitive(const Node& node) {
 Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed) {
   const auto is_in_the_way = [&](const Tensor& x) {
     const Node& node = x.node();
-    if (node.op == nullptr || fixed.contains(x) || is_primitive(node) ||
-        claimed.contains(x))
+    if (node.op == nullptr || fixed.contains(x) || is_primitive(node) || claimed.contains(x))
       return false;
     if (node.op->decompose == nullptr) {
       fail_at(node.origin.get(), fmt::format("{}: {} cannot run it on {}", node.op->name,
