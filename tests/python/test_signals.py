@@ -109,17 +109,26 @@ def test_after_a_fork_the_cpu_works_and_a_gpu_says_why_not(device):
 x = plait.ones((300, 300))
 model = plait.trace(lambda x: x @ x, x)
 model(x)
+count = plait.variable([0.0])
+
+@plait.compile
+def allocate_and_copy_nothing():
+    count.assign(count + 1)
+
+for _ in range(3):
+    allocate_and_copy_nothing()
 if os.fork() == 0:
-    try:
-        print(model(x).min().item())
-    except plait.Error as error:
-        print(error)
+    for call in (lambda: model(x).min().item(), allocate_and_copy_nothing):
+        try:
+            print(call())
+        except plait.Error as error:
+            print(error)
     print(plait.ones(3, device="cpu").sum().item(), flush=True)
     os._exit(0)
 assert os.wait()[1] == 0
 print(model(x).min().item())
 """
-    in_child, on_cpu, in_parent = printed_by(program, PLAIT_DEVICE=device)
-    expected = "300.0" if device == "cpu" else f"{device} cannot be used after fork()"
-    assert in_child.startswith(expected)
+    *in_child, on_cpu, in_parent = printed_by(program, PLAIT_DEVICE=device)
+    for line, result in zip(in_child, ["300.0", "None"], strict=True):
+        assert (result if device == "cpu" else f"{device} cannot be used after fork()") in line
     assert (on_cpu, in_parent) == ("3.0", "300.0")

@@ -120,7 +120,7 @@ class CudaTarget : public Target {
   }
 
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
-    return cuda::make_executor(context(), plan);
+    return opened_.guard(cuda::make_executor(context(), plan));
   }
 
  private:
@@ -133,20 +133,13 @@ class CudaTarget : public Target {
     Nccl nccl{context};
   };
 
-  /// A context takes time and memory, so a device that is only listed gets none.
-  Opened& opened() const {
-    fork_guard_.check(info().name);
-    const std::scoped_lock lock(opening_);
-    return opened_ ? *opened_ : opened_.emplace(device_);
-  }
+  Opened& opened() const { return opened_.open(device_); }
   Context& context() const { return opened().context; }
   Libraries& libraries() const { return opened().libraries; }
 
   CUdevice device_;
   int architecture_;
-  ForkGuard fork_guard_;
-  mutable std::mutex opening_;
-  mutable std::optional<Opened> opened_;
+  Lazy<Opened> opened_{info().name};
 };
 
 void start_driver() {

@@ -84,7 +84,7 @@ class PortableTarget final : public Target {
   }
 
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
-    return portable::make_executor(context(), plan);
+    return opened_.guard(portable::make_executor(context(), plan));
   }
 
  private:
@@ -95,12 +95,7 @@ class PortableTarget final : public Target {
     Tuner tuner{context};
   };
 
-  Opened& opened() {
-    fork_guard_.check(info().name);
-    const std::scoped_lock lock(opening_);
-    if (!opened_) opened_.emplace(adapter_);
-    return *opened_;
-  }
+  Opened& opened() { return opened_.open(adapter_); }
   Context& context() { return opened().context; }
 
   [[nodiscard]] std::unique_ptr<Launch> launch_of(const gpu::BoundedKernel& kernel) const {
@@ -117,9 +112,7 @@ class PortableTarget final : public Target {
   }
 
   Adapter adapter_;
-  ForkGuard fork_guard_;
-  std::mutex opening_;
-  std::optional<Opened> opened_;
+  Lazy<Opened> opened_{info().name};
 };
 
 }  // namespace
