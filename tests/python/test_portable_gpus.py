@@ -170,6 +170,10 @@ def test_threads_share_a_device():
 
     def call(seed):
         x = normal(7, 5) + seed / 100
+        if seed % 3 == 0:
+            table, ids = plait.tensor(x, device=home), plait.tensor([1, 7 + seed], device=home)
+            with pytest.raises(plait.Error, match=f"index {7 + seed} is out of range"):
+                plait.take(table, ids, 0)
         assert_close(function(plait.tensor(x, device=home)), np.tanh(x * 2).sum(0), 1e-5)
 
     with ThreadPoolExecutor(4) as pool:

@@ -11,7 +11,6 @@
 #include "backends/cuda/launch.hpp"
 #include "backends/cuda/nccl.hpp"
 #include "backends/gpu/schedule.hpp"
-#include "ops/support.hpp"
 
 namespace plait::cuda {
 namespace {
@@ -252,13 +251,9 @@ class StreamExecutor : public Executor {
     const std::span reports(bad_indices_.get(), checked_steps_);
     const auto first = std::ranges::find_if(reports, &gpu::BadIndex::size);
     if (first == reports.end()) return;
-    const auto [index, size] = *first;
+    const gpu::BadIndex report = *first;
     std::ranges::fill(reports, gpu::BadIndex{});
-    try {
-      resolve_index(index, size);
-    } catch (const Error& error) {
-      fail_at(plan_.steps[first - reports.begin()].origin.get(), error.what());
-    }
+    report.raise(plan_.steps[first - reports.begin()].origin.get());
   }
 
   Context& context_;

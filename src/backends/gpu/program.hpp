@@ -1,6 +1,8 @@
 // What a printer takes, and what it gives.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -30,6 +32,11 @@ struct BadIndex {
   std::int64_t index = 0;
   /// Of the axis. It stays zero while all is well.
   std::int64_t size = 0;
+
+  /// It does not test them again: where several threads report, the two may not belong together.
+  [[noreturn]] void raise(const Origin* origin) const {
+    fail_at(origin, fmt::format("index {} is out of range for size {}", index, size));
+  }
 };
 
 /// A number, or a place in a buffer.

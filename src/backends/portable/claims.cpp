@@ -19,6 +19,11 @@ bool gains_from_tiles(std::int64_t batch, std::int64_t rows, std::int64_t column
   return std::min(rows, columns) >= fewest_lines && batch * rows * columns * depth >= least_work;
 }
 
+/// A small operand may still reach far: as a view of a huge tensor, or as a table to gather from.
+bool counts_in_32_bits(const gpu::BoundedKernel& kernel) {
+  return gpu::choose_index_dtype(kernel) == DType::int32;
+}
+
 Product matrix_product(const Call& call, Lowering& lowering, DType dtype) {
   const Shape& shape = call.output().shape();
   Product product{lowering.read(call.input(0), dtype), lowering.read(call.input(1), dtype),
@@ -156,17 +161,19 @@ void lower_product(const Call& call, Lowering& lowering, const Dialect& dialect,
   const auto of_windows = op == &convolution_op ? convolution : weight_gradient;
   Product product = (op == &matmul_op ? matrix_product : of_windows)(call, lowering, dtype);
   product.simplify();
-  const bool has_tiles =
-      dtype != DType::float64 && gains_from_tiles(size_of(product.batch), size_of(product.rows),
-                                                  size_of(product.columns), size_of(product.depth));
+  const bool has_tiles = dtype != DType::float64 && counts_in_32_bits(product.kernel({})) &&
+                         gains_from_tiles(size_of(product.batch), size_of(product.rows),
+                                          size_of(product.columns), size_of(product.depth));
   const std::optional<Tuner::Choice> choice = has_tiles ? tuner.choose(product) : std::nullopt;
   if (choice && choice->splits > 1) return emit_split(product, *choice, lowering, dialect, compile);
 
   const std::optional<Kernel> rest = lowering.take_rest();
-  lowering.emit(choice ? make_launch([=, &dialect, tile = choice->tile](bool aligned) {
+  const gpu::BoundedKernel plain = product.kernel(rest);
+  const bool is_tiled = choice && counts_in_32_bits(plain);
+  lowering.emit(is_tiled ? make_launch([=, &dialect, tile = choice->tile](bool aligned) {
                   return print_tiled(product, rest, {}, tile, dialect, aligned);
                 })
-                       : compile(product.kernel(rest)),
+                         : compile(plain),
                 {product.a, product.b}, {product.y});
 }
 

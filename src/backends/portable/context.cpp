@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "core/environment.hpp"
-#include "ops/support.hpp"
 
 namespace plait::portable {
 
@@ -173,13 +172,14 @@ void Context::run(const gpu::Program& program, void* built,
   }
 }
 
-void Context::check_later(std::shared_ptr<const Reports> reports) {
+void Context::check(std::shared_ptr<const Reports> reports, bool at_once) {
   const std::scoped_lock lock(mutex_);
   if (std::ranges::count(unchecked_, reports) == 0) unchecked_.push_back(std::move(reports));
+  // Under the same lock, or another thread's download could get the error.
+  if (at_once) check_now();
 }
 
 void Context::check_now() {
-  const std::scoped_lock lock(mutex_);
   if (!unchecked_.empty()) check_beside({}, {});
 }
 
@@ -208,11 +208,7 @@ void Context::check_beside(Binding source, std::span<std::byte> destination) {
     const auto first = std::ranges::find_if(found, &gpu::BadIndex::size);
     if (first == found.end()) continue;
     upload(std::vector<std::byte>(reports->bytes()), {reports->storage.get()});
-    try {
-      resolve_index(first->index, first->size);
-    } catch (const Error& error) {
-      fail_at(reports->origins[first - found.begin()].get(), error.what());
-    }
+    first->raise(reports->origins[first - found.begin()].get());
   }
 }
 

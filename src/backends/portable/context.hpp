@@ -44,9 +44,8 @@ class Context {
   void run(const gpu::Program& program, void* built,
            const std::function<Stretch(int buffer)>& place_of);
 
-  /// The next download or wait throws if these hold a bad index.
-  void check_later(std::shared_ptr<const Reports> reports);
-  void check_now();
+  /// Throws if these hold a bad index. Unless `at_once`, the next download or wait does.
+  void check(std::shared_ptr<const Reports> reports, bool at_once);
 
  private:
   struct Block;
@@ -55,6 +54,7 @@ class Context {
   Block new_block(std::size_t bytes);
   /// All that comes back from the device passes here.
   void fetch(Binding source, std::byte* destination);
+  void check_now();
   /// Joins `source`, which may be empty, and all reports on the device, and fetches them as one.
   void check_beside(Binding source, std::span<std::byte> destination);
 

@@ -47,10 +47,8 @@ class QueueExecutor final : public Executor {
 
   void run(std::span<const Region> buffers) override {
     for (std::size_t i = 0; i < plan_.steps.size(); ++i) send(i, buffers);
-    if (!reports_) return;
-    context_.check_later(reports_);
     // A training step is not to wait for the device.
-    if (plan_.assigned.empty()) context_.check_now();
+    if (reports_) context_.check(reports_, plan_.assigned.empty());
   }
 
   void profile(std::span<const Region> buffers, std::span<double> seconds) override {
