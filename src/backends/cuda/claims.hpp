@@ -17,7 +17,6 @@ void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries);
 bool claims_convolution(const Call& call, DType dtype, Libraries& libraries);
 void lower_convolution(const Call& call, Lowering& lowering, Libraries& libraries);
 
-void lower_max_pool(const Call& call, Lowering& lowering, Libraries& libraries);
 bool claims_max_pool_gradient(const Call& call, DType dtype);
 void lower_max_pool_gradient(const Call& call, Lowering& lowering, Libraries& libraries);
 std::string max_pool_gradient_source(DType dtype, std::int64_t lanes, const Window& window);

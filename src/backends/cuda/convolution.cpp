@@ -1,6 +1,7 @@
 // Convolution and its two gradients, with the channels last. A 1×1 convolution is a matrix product,
 // depthwise ones are printed, and the rest goes to cuDNN.
 #include <algorithm>
+#include <array>
 
 #include "backends/cuda/claims.hpp"
 #include "backends/cuda/folding.hpp"
@@ -70,20 +71,40 @@ Operand read_image(const Tensor& x, const Folding& folding, Lowering& lowering, 
                  lowering, context);
 }
 
+/// The kernel moves no vectors of the weight, which therefore need not be aligned.
+Tensor spread_now(const Tensor& weight, const Folding& folding, Context& context) {
+  const DType dtype = folding.problem().dtype;
+  Tensor filters = allocate_tensor(folding.filters(), dtype, weight.device());
+  const std::array buffers{weight.node().region().address(), filters.node().region().address()};
+  const std::unique_ptr<StreamLaunch> launch = make_launch(
+      context, folding.spread({0, weight.dtype(), weight.shape(), {weight.strides()}}, {1, dtype}));
+  const Context::Scope scope(context);
+  const auto lock = context.lock();
+  launch->enqueue({.buffers = buffers, .stream = main_stream()});
+  return filters;
+}
+
+Operand read_filters(const Tensor& x, const Folding& folding, Lowering& lowering,
+                     Context& context) {
+  const DType dtype = folding.problem().dtype;
+  if (!folding.changes_filters()) return lowering.read(x, dtype, channels_last(x.ndim()));
+  if (lowering.is_fixed(x)) {
+    const std::string recipe = fmt::format("{} {} for a stride of {}", to_string(dtype),
+                                           to_string(folding.filters()), folding.stride());
+    return lowering.read_packed(
+        x, recipe, [&](const Tensor& value) { return spread_now(value, folding, context); });
+  }
+  const Operand weight = read_for_copy(x, dtype, lowering);
+  Operand filters = lowering.scratch(folding.filters(), dtype);
+  lowering.emit(make_launch(context, folding.spread(weight, filters)), {weight}, {filters}, "copy");
+  return filters;
+}
+
 void lower_forward(const Call& call, const Folding& folding, Lowering& lowering,
                    Libraries& libraries) {
-  const DType dtype = folding.problem().dtype;
   const Order order = channels_last(call.shape(0).size());
   Context& context = libraries.context();
-  Operand filters;
-  if (folding.changes_filters()) {
-    const Operand weight = read_for_copy(call.input(1), dtype, lowering);
-    filters = lowering.scratch(folding.filters(), dtype);
-    lowering.emit(make_launch(context, folding.spread(weight, filters)), {weight}, {filters},
-                  "copy");
-  } else {
-    filters = lowering.read(call.input(1), dtype, order);
-  }
+  const Operand filters = read_filters(call.input(1), folding, lowering, context);
   const Operand x = read_image(call.input(0), folding, lowering, context);
   emit_fused(finder_of(folding.problem(), libraries), x, filters, order, lowering, context,
              folding.copies());

@@ -20,6 +20,8 @@ class Folding {
   /// The results that are taken for one.
   [[nodiscard]] std::int64_t copies() const { return copies_; }
 
+  /// Between the windows of two neighbouring results.
+  [[nodiscard]] std::int64_t stride() const { return stride_; }
   /// The shape of the padded input, and where the input lies in that.
   [[nodiscard]] const Shape& image() const { return image_; }
   [[nodiscard]] const Shape& before() const { return before_; }
@@ -35,7 +37,6 @@ class Folding {
  private:
   Convolution problem_;
   std::int64_t copies_ = 1;
-  /// Between the windows of two neighbouring results.
   std::int64_t stride_;
   Shape image_;
   Shape before_;

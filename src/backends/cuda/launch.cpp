@@ -13,8 +13,6 @@ using gpu::Argument;
 
 /// From this architecture on, a kernel can be set up while the one before it still runs.
 constexpr int hopper = 90;
-/// A kernel of no more points takes the time of a launch, whatever its program.
-constexpr std::int64_t tiny_kernel = 8192;
 
 std::int64_t value_of(const Argument& argument, const Frame& frame) {
   const void* base = nullptr;
@@ -49,7 +47,7 @@ class KernelLaunch : public StreamLaunch {
   }
 
   void enqueue(const Frame& frame) const override {
-    if (function_ == nullptr) function_ = context_.kernel(missing_source());
+    if (function_ == nullptr) load();
     if (is_batch_) return enqueue_batch(frame);
     for (const gpu::Dispatch& dispatch : program_.dispatches) {
       // The driver reads as many of each value's low bytes as its parameter has.
@@ -80,6 +78,13 @@ class KernelLaunch : public StreamLaunch {
  private:
   [[nodiscard]] const gpu::Program& final_program() const {
     return later_.source.empty() ? program_ : later_;
+  }
+
+  void load() const {
+    function_ = context_.kernel(missing_source());
+    // The Context has one copy of the text. A Model has thousands of launches.
+    std::string().swap(program_.source);
+    program_.parameters = std::vector<gpu::Parameter>();
   }
 
   void enqueue_batch(const Frame& frame) const {
@@ -164,7 +169,7 @@ std::unique_ptr<StreamLaunch> make_user_launch(Context& context, gpu::Program pr
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel) {
   const gpu::Machine machine{context.multiprocessors()};
   const auto general = [&] { return gpu::print(kernel, dialect, machine, gpu::Fit::general); };
-  if (element_count(kernel.extent) <= tiny_kernel) return make_launch(context, general());
+  if (element_count(kernel.extent) <= gpu::tiny_kernel) return make_launch(context, general());
   gpu::Program tailored =
       gpu::print(gpu::hoist_channels(gpu::sum_backwards(kernel)), dialect, machine);
   if (!context.is_known(tailored.source)) {

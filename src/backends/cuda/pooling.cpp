@@ -1,10 +1,9 @@
-// Max pooling and its gradient, with the channels last.
+// The gradient of max pooling, with the channels last.
 #include <algorithm>
 #include <numeric>
 
 #include "backends/cuda/claims.hpp"
 #include "backends/gpu/schedule.hpp"
-#include "backends/gpu/windows.hpp"
 #include "core/convert.hpp"
 
 namespace plait::cuda {
@@ -74,10 +73,6 @@ std::string max_pool_gradient_source(DType dtype, std::int64_t lanes, const Wind
       "using T = {};\nconstexpr int lanes = {}, tall = {}, down = {}, wide = {}, across = {};{}",
       type_of(dtype), lanes, window[0].size, window[0].stride, window[1].size, window[1].stride,
       gradient_kernel);
-}
-
-void lower_max_pool(const Call& call, Lowering& lowering, Libraries& libraries) {
-  gpu::lower_max_pool(call, lowering, compiler_of(libraries.context()));
 }
 
 bool claims_max_pool_gradient(const Call& call, DType dtype) {

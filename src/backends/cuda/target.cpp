@@ -99,7 +99,7 @@ class CudaTarget : public Target {
           [this](const gpu::Program& program) { return make_user_launch(context(), program); },
           compiler_of(context()));
     }
-    lower_max_pool(call, lowering, libraries());
+    gpu::lower_max_pool(call, lowering, compiler_of(context()));
   }
 
   void lower_exchange(const Call& call, Lowering& lowering) override {

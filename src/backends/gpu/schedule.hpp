@@ -15,6 +15,8 @@ namespace plait::gpu {
 
 /// The widest access that a thread can make. Every buffer must be aligned to it.
 inline constexpr int vector_bytes = 16;
+/// A kernel of no more points takes the time of a launch, whatever its program.
+inline constexpr std::int64_t tiny_kernel = 8192;
 
 /// What a schedule needs to know of a device.
 struct Machine {

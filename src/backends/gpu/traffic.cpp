@@ -5,6 +5,7 @@
 namespace plait::gpu {
 namespace {
 
+/// A smaller kernel finds its data in the cache, and is not worth a program of its own.
 constexpr std::int64_t least_elements = 1 << 21;
 
 }  // namespace

@@ -24,6 +24,8 @@ class PrintedLaunch final : public Launch {
     if (form.built == nullptr) {
       form.program = print_(is_aligned);
       form.built = context.build(form.program);
+      // The Context has one copy of the text. A Model has thousands of launches.
+      std::string().swap(form.program.source);
     }
     return form;
   }

@@ -13,8 +13,6 @@
 namespace plait::portable {
 namespace {
 
-/// A kernel of no more points takes the time of a launch, whatever its program.
-constexpr std::int64_t tiny_kernel = 8192;
 /// More would save little traffic, and fill the 1 KiB that OpenCL promises for parameters.
 constexpr std::size_t most_kernel_buffers = 12;
 
@@ -106,8 +104,9 @@ class PortableTarget final : public Target {
       fail("{} cannot index a tensor of {} elements", info().name, element_count(kernel.extent));
     return make_launch([this, kernel](bool may_move_vectors) {
       const gpu::Fit large = may_move_vectors ? gpu::Fit::tailored : gpu::Fit::general;
-      return gpu::print(kernel, *adapter_.dialect, adapter_.traits.machine,
-                        element_count(kernel.extent) <= tiny_kernel ? gpu::Fit::universal : large);
+      return gpu::print(
+          kernel, *adapter_.dialect, adapter_.traits.machine,
+          element_count(kernel.extent) <= gpu::tiny_kernel ? gpu::Fit::universal : large);
     });
   }
 
