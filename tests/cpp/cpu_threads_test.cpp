@@ -32,8 +32,8 @@ TEST_F(Threads, ServeCallersThatCompete) {
   const auto call_often = [] {
     for (int count = 0; count < 300; ++count) EXPECT_TRUE(runs_each_task_once(count));
   };
-  const std::jthread other(call_often);
-  call_often();
+  std::vector<std::jthread> callers(8);
+  for (std::jthread& caller : callers) caller = std::jthread(call_often);
 }
 
 TEST_F(Threads, PassOnAnErrorAndGoOn) {

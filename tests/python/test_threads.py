@@ -1,6 +1,7 @@
 """Several threads at once, the pool of workers, and the settings of the process."""
 
 import os
+import resource
 import subprocess
 import sys
 import threading
@@ -149,6 +150,33 @@ def test_a_wrong_setting_is_an_error(variable):
     )
     assert result.returncode == 1
     assert "abc" in result.stderr.splitlines()[-1]
+
+
+def test_workers_that_cannot_start_are_an_error_that_passes():
+    stack = 256 << 20
+    # There is room for the stacks of two workers.
+    program = f"""
+import resource, plait
+x = plait.ones((300, 300))
+x @ x
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + {stack * 5 // 2},) * 2)
+for count in (8, 1):
+    plait.set_num_threads(count)
+    try:
+        print((x @ x)[0, 0].item())
+    except plait.Error as error:
+        print(error)
+"""
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program],
+        env=os.environ | {"PLAIT_DEVICE": "cpu", "PLAIT_NUM_THREADS": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_STACK, (stack, stack)),
+        text=True,
+        timeout=120,
+    )
+    assert "cannot start 8 threads" in printed
+    assert printed.endswith("300.0\n")
 
 
 def test_avx512_can_be_switched_off():

@@ -72,7 +72,11 @@ DeviceInfo open_machine() {
   const std::int64_t usable = HWY_SUPPORTED_TARGETS & HWY_TARGETS & ~unwanted;
 #if HWY_ARCH_X86
   // It comes last, since to ask for the supported targets enables them all again.
-  if (unwanted != 0) hwy::DisableTargets(unwanted);
+  if (unwanted != 0) {
+    hwy::DisableTargets(unwanted);
+    // Else the first kernel would ask, and those of other threads might meet that moment.
+    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
+  }
 #endif
   const std::string model = field_of("/proc/cpuinfo", "model name\t: ");
   const std::int64_t best = usable & -usable;

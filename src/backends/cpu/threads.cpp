@@ -81,16 +81,19 @@ class alignas(cache_line) Stretch {
 class Pool {
  public:
   explicit Pool(int threads) : stretches_(threads) {
-    for (int i = 1; i < threads; ++i)
-      workers_.emplace_back([this, i](const std::stop_token& stop) { serve(i, stop); });
+    try {
+      for (int i = 1; i < threads; ++i)
+        workers_.emplace_back([this, i](const std::stop_token& stop) { serve(i, stop); });
+    } catch (const std::exception& error) {
+      // Those that have started are about to be joined.
+      dismiss();
+      fail("cannot start {} threads: {}; set PLAIT_NUM_THREADS to fewer", threads, error.what());
+    }
   }
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
-  ~Pool() {
-    for (std::jthread& worker : workers_) worker.request_stop();
-    announce();
-  }
+  ~Pool() { dismiss(); }
 
   [[nodiscard]] int size() const { return static_cast<int>(stretches_.size()); }
 
@@ -113,6 +116,11 @@ class Pool {
   void announce() {
     ++job_;
     job_.notify_all();
+  }
+
+  void dismiss() {
+    for (std::jthread& worker : workers_) worker.request_stop();
+    announce();
   }
 
   void serve(int self, const std::stop_token& stop) {

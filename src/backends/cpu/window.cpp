@@ -38,8 +38,10 @@ void lower_window(const Call& call, Lowering& lowering) {
   const auto run = [=](Buffers buffers) {
     const std::int64_t height = geometry.vertical.output;
     const std::int64_t width = geometry.horizontal.output;
+    // A window may be nearly all padding, and far larger than any image.
+    const auto taps = [](const WindowAxis& axis) { return std::min(axis.size, axis.input); };
     const std::int64_t row_work =
-        width * geometry.channels * geometry.vertical.size * geometry.horizontal.size;
+        width * geometry.channels * taps(geometry.vertical) * taps(geometry.horizontal);
     parallel_stretches(x.shape[0] * height, row_work, [&](std::int64_t first, std::int64_t last) {
       simd::Windows windows = geometry;
       windows.weights = floats(weights, buffers);
