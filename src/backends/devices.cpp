@@ -137,10 +137,14 @@ Backend& find_backend(std::string_view name) {
   }
   const Plugin& found = plugin(known - plugin_names.begin());
   if (found.devices.empty()) fail("the device \"{}\" is not available: {}", name, found.failure);
-  if (ordinal >= found.devices.size())
-    fail("the device \"{}\" is not available: the last one is {}", name,
-         found.devices.back()->info().name);
-  return kind == name ? own_device(found.devices) : *found.devices[ordinal];
+  if (kind == name) return own_device(found.devices);
+  // CUDA's numbers have gaps where a card is too old.
+  std::vector<std::string_view> names;
+  for (const auto& device : found.devices) {
+    if (names.emplace_back(device->info().name) == fmt::format("{}:{}", kind, ordinal))
+      return *device;
+  }
+  fail("the device \"{}\" is not available; use {}", name, fmt::join(names, " or "));
 }
 
 Device default_device() {
