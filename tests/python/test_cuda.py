@@ -210,8 +210,9 @@ def test_a_convolution_takes_its_bias_residual_and_relu(weight, options):
 def test_fixed_filters_for_a_photo_are_laid_out_once(dtype):
     row = Row("conv2d(a, b, stride=2, padding=3)", real(2, 3, 32, 32), real(16, 3, 7, 7, scale=0.1))
     x, weight = row.draw(dtype).for_plait()
-    model = plait.trace(lambda x: row.function(plait)(x, weight), [x])
-    assert len(model.explain(x).launches) == len(launches(row, dtype)) - 1
+    fixed = plait.trace(lambda x: row.function(plait)(x, weight), [x])
+    given = plait.trace(lambda x, w: row.function(plait)(x, w), [x, weight])
+    assert len(fixed.explain(x).launches) == len(given.explain(x, weight).launches) - 1
     row.check_values("model", dtype)
 
 

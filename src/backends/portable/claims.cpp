@@ -169,11 +169,11 @@ void lower_product(const Call& call, Lowering& lowering, const Dialect& dialect,
 
   const std::optional<Kernel> rest = lowering.take_rest();
   const gpu::BoundedKernel plain = product.kernel(rest);
-  const bool is_tiled = choice && counts_in_32_bits(plain);
-  lowering.emit(is_tiled ? make_launch([=, &dialect, tile = choice->tile](bool aligned) {
+  if (!choice || !counts_in_32_bits(plain))
+    return lowering.emit(compile(plain), {product.a, product.b}, {product.y});
+  lowering.emit(make_launch([=, &dialect, tile = choice->tile](bool aligned) {
                   return print_tiled(product, rest, {}, tile, dialect, aligned);
-                })
-                         : compile(plain),
+                }),
                 {product.a, product.b}, {product.y});
 }
 
