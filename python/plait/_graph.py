@@ -54,6 +54,7 @@ def control_dependencies(nodes: Iterable[Tensor]) -> Iterator[None]:
 
 
 def add_to_collection(key: str, node: Tensor) -> None:
+    """Adds a node to that collection of its own graph, for get_collection() to find."""
     (node.graph or _core.get_default_graph()).add_to_collection(key, node)
 
 

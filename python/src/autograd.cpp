@@ -95,9 +95,8 @@ void bind_gradients(nb::module_& m) {
 
 void bind_autograd(nb::module_& m, nb::class_<Tensor>& tensor) {
   bind_gradients(m);
-  nb::class_<HookHandle>(m, "HookHandle").def("remove", [](const HookHandle& handle) {
-    handle.remove();
-  });
+  nb::class_<HookHandle>(m, "HookHandle", "What register_hook() gives, to take the hook off again.")
+      .def("remove", [](const HookHandle& handle) { handle.remove(); });
   tensor
       .def("backward", wrap([](const Tensor& x, const Tensor& gradient, bool retain_graph) {
              x.backward(gradient, retain_graph);

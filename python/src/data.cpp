@@ -37,7 +37,7 @@ void bind_dataset(nb::module_& m) {
       .def("subset", wrap([](const Dataset& self, const Ints& indices) {
              return self.subset(indices.values());
            }),
-           "indices"_a)
+           "indices"_a, "The dataset of these examples, in this order.")
       .def("split", &Dataset::split, "fraction"_a, "seed"_a = 0,
            "Holds out a random fraction of the examples: (the rest, those).");
 }
@@ -46,11 +46,15 @@ void bind_sources(nb::module_& m) {
   m.def("load_idx", wrap([](Path path, const std::optional<Device>& device) {
           return load_idx(path, {device});
         }),
-        "path"_a, nb::kw_only(), "device"_a = nb::none());
-  m.def("idx_dataset", wrap(&idx_dataset), "inputs"_a, "labels"_a);
+        "path"_a, nb::kw_only(), "device"_a = nb::none(),
+        "Reads an array in the format of the MNIST files, gzipped or not.");
+  m.def(
+      "idx_dataset", wrap(&idx_dataset), "inputs"_a, "labels"_a,
+      "The examples of two IDX files. Bytes are divided by 255, and pictures gain a channel axis.");
   m.def("mnist_dataset",
         wrap([](Path folder, bool train) { return mnist_dataset(folder, {train}); }), "folder"_a,
-        nb::kw_only(), "train"_a = true);
+        nb::kw_only(), "train"_a = true,
+        "idx_dataset() of the files that MNIST and its like keep in one folder.");
   m.def("image_folder",
         wrap([](Path folder, const Ints& size, ImagePreset preset, const Reals& mean,
                 const Reals& deviation, ImageLayout layout, std::optional<double> crop_fraction,
@@ -96,8 +100,10 @@ void bind_loader(nb::module_& m) {
           "prefetch"_a = usual.prefetch)
       .def("__len__", &DataLoader::size)
       .def("__iter__", &DataLoader::begin)
-      .def("draw_key", &DataLoader::draw_key)
-      .def("epoch", &DataLoader::epoch, "key"_a, "first"_a = 0);
+      .def("draw_key", &DataLoader::draw_key,
+           "A key for epoch(), from the process's random numbers.")
+      .def("epoch", &DataLoader::epoch, "key"_a, "first"_a = 0,
+           "The epoch whose order and variations follow from `key`, from batch `first` on.");
 }
 
 }  // namespace

@@ -38,7 +38,6 @@ constexpr std::array unary_ops = std::to_array<Unary>({
     {"log2", log2},
     {"log10", log10},
     {"isfinite", isfinite},
-
     {"erf", erf},
     {"erfinv", erfinv},
     {"bitwise_invert", bitwise_invert},
@@ -89,7 +88,6 @@ constexpr std::array binary_ops = std::to_array<Binary>({
     {"bitwise_xor", bitwise_xor},
     {"bitwise_left_shift", bitwise_left_shift},
     {"bitwise_right_shift", bitwise_right_shift},
-
 });
 
 }  // namespace

@@ -13,7 +13,8 @@ void bind_io(nb::module_& m) {
   m.def("load_safetensors",
         wrap([](Path path, OptionalDevice device) { return load_safetensors(path, {device}); }),
         "path"_a, nb::kw_only(), "device"_a = nb::none());
-  m.def("load_safetensors_metadata", wrap(&load_safetensors_metadata), "path"_a);
+  m.def("load_safetensors_metadata", wrap(&load_safetensors_metadata), "path"_a,
+        "The free text that is stored beside the tensors.");
   m.def("save_safetensors",
         wrap([](Path path, const TensorMap& tensors, const std::optional<Metadata>& metadata) {
           save_safetensors(path, tensors, {metadata.value_or(Metadata())});
@@ -47,7 +48,8 @@ void bind_image_files(nb::module_& m) {
       },
       "data"_a, nb::kw_only(), "channels"_a = 3,
       nb::sig("def decode_image(data: bytes | bytearray | memoryview, *, channels: int = 3) -> "
-              "Tensor"));
+              "Tensor"),
+      "As load_image(), from the bytes of a file.");
   m.def("load_image", wrap([](Path path, int channels) { return load_image(path, {channels}); }),
         "path"_a, nb::kw_only(), "channels"_a = 3,
         "A PNG or JPEG file as uint8 [height, width, channels].");
@@ -57,25 +59,29 @@ void bind_image_files(nb::module_& m) {
         const std::vector<std::byte> bytes = wrap(&encode_png)(image);
         return nb::bytes(bytes.data(), bytes.size());
       },
-      "image"_a);
-  m.def("save_image", wrap(&save_image), "path"_a, "image"_a);
+      "image"_a, "The bytes of a PNG file, for uint8 [height, width, channels].");
+  m.def("save_image", wrap(&save_image), "path"_a, "image"_a,
+        "Writes uint8 [height, width, channels] as a PNG file.");
 }
 
 void bind_image_ops(nb::module_& m) {
   m.def("resize_image", wrap([](const Tensor& image, const Ints& size, Resampling resampling) {
           return resize_image(image, size, {resampling});
         }),
-        "image"_a, "size"_a, nb::kw_only(), "resampling"_a = "bilinear");
+        "image"_a, "size"_a, nb::kw_only(), "resampling"_a = "bilinear",
+        "`size` is (height, width), or the length of the shorter side.");
   m.def("crop_image",
         wrap([](const Tensor& image, const Ints& size, std::optional<std::int64_t> top,
                 std::optional<std::int64_t> left) { return crop_image(image, size, {top, left}); }),
-        "image"_a, "size"_a, nb::kw_only(), "top"_a = nb::none(), "left"_a = nb::none());
+        "image"_a, "size"_a, nb::kw_only(), "top"_a = nb::none(), "left"_a = nb::none(),
+        "`size` is (height, width), or the side of a square. The default window is centred.");
   m.def("normalize_image",
         wrap([](const Tensor& image, const Reals& mean, const Reals& deviation, double max_value) {
           return normalize_image(image, {mean.values, deviation.values, max_value});
         }),
         "image"_a, "mean"_a = 0.0, "std"_a = 1.0, nb::kw_only(),
-        "max_value"_a = NormalizeImageOptions{}.max_value);
+        "max_value"_a = NormalizeImageOptions{}.max_value,
+        "(image / max_value - mean) / std, in float32.");
   m.def("preprocess",
         wrap([](const Tensor& image, const Ints& size, ImagePreset preset, const Reals& mean,
                 const Reals& deviation, ImageLayout layout, std::optional<double> crop_fraction,

@@ -39,7 +39,8 @@ void bind_checkpoints(nb::module_& m) {
           save_checkpoint(path, model, {optimizer, schedule}, extra.value_or(TensorMap()));
         }),
         "path"_a, "model"_a, "optimizer"_a = nb::none(), "schedule"_a = nb::none(), nb::kw_only(),
-        "extra"_a = nb::none());
+        "extra"_a = nb::none(),
+        "Writes what it is given as one file. The tensors of `extra` are your own.");
   m.def("load_checkpoint",
         wrap([](Path path, nn::Module& model, OptionalOptimizer optimizer,
                 OptionalSchedule schedule) {

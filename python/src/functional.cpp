@@ -11,11 +11,12 @@ void bind_norms(nb::module_& m) {
           return layer_norm(x, weight, bias, {axis, eps});
         }),
         "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), nb::kw_only(), "axis"_a = -1,
-        "eps"_a = NormOptions{}.eps);
+        "eps"_a = NormOptions{}.eps, "Normalises over the axes from `axis` on.");
   m.def("rms_norm", wrap([](const Tensor& x, const Tensor& weight, int axis, double eps) {
           return rms_norm(x, weight, {axis, eps});
         }),
-        "x"_a, "weight"_a = nb::none(), nb::kw_only(), "axis"_a = -1, "eps"_a = NormOptions{}.eps);
+        "x"_a, "weight"_a = nb::none(), nb::kw_only(), "axis"_a = -1, "eps"_a = NormOptions{}.eps,
+        "Divides by the root mean square over the axes from `axis` on.");
   m.def("batch_norm",
         wrap([](const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight,
                 const Tensor& bias, bool training, double momentum, double eps) {
@@ -46,7 +47,7 @@ void bind_functional(nb::module_& m) {
     m.def(name, wrap(function), "x"_a, nb::kw_only(), "dim"_a);
   }
   m.def("matmul", wrap(&matmul), "a"_a, "b"_a);
-  m.def("dot", wrap(&dot), "a"_a, "b"_a);
+  m.def("dot", wrap(&dot), "a"_a, "b"_a, "matmul(), for vectors and matrices only.");
   m.def("linear", wrap(&linear), "x"_a, "weight"_a, "bias"_a = nb::none());
   m.def("embedding", wrap(&embedding), "indices"_a, "weight"_a, "padding_idx"_a = nb::none());
   m.def("scaled_dot_product_attention",

@@ -63,7 +63,7 @@ void bind_graph_class(nb::module_& m) {
           [](const Graph& self, std::string_view name) {
             return interned(self.get_tensor_by_name(name));
           },
-          "name"_a)
+          "name"_a, "The node \"scope/x\", or as in TensorFlow \"scope/x:0\".")
       .def(
           "nodes", [](const Graph& self) { return interned_all(self.nodes()); },
           "In the order of their making.")
@@ -79,7 +79,8 @@ void bind_graph_class(nb::module_& m) {
           [](const Graph& self, std::string_view key, const Name& scope) {
             return interned_all(self.get_collection(key, scope.value_or("")));
           },
-          "key"_a, "scope"_a = nb::none())
+          "key"_a, "scope"_a = nb::none(),
+          "The nodes of that collection whose names start with `scope`.")
       .def_prop_ro("signatures", &Graph::signatures,
                    "Those of the SavedModel that it was loaded from.")
       .def(
@@ -107,8 +108,10 @@ void bind_graph_class(nb::module_& m) {
       .def("__hash__",
            [](const Graph& self) { return reinterpret_cast<std::intptr_t>(&self.state()); });
 
-  m.def("get_default_graph", &get_default_graph);
-  m.def("reset_default_graph", &reset_default_graph);
+  m.def("get_default_graph", &get_default_graph,
+        "Where new placeholders, constants and variables go.");
+  m.def("reset_default_graph", &reset_default_graph,
+        "Replaces the process's own default graph by an empty one.");
   m.def(
       "load_graph",
       [](Arg<std::filesystem::path> path, const std::optional<std::vector<std::string>>& tags) {
@@ -132,7 +135,8 @@ void bind_sources(nb::module_& m) {
       [](Arg<Tensor> fallback, const std::optional<OpenShape>& shape, const Name& name) {
         return interned(placeholder_with_default(fallback, shape_from(shape), name.value_or("")));
       },
-      "default"_a, "shape"_a = nb::none(), "name"_a = nb::none());
+      "default"_a, "shape"_a = nb::none(), "name"_a = nb::none(),
+      "An input that is `default` unless it is fed.");
   m.def(
       "constant",
       [](Arg<Tensor> value, OptionalDType dtype, const Name& name) {
@@ -166,20 +170,24 @@ void bind_variables(nb::module_& m, nb::class_<Tensor>& tensor) {
             get_variable(name, {shape, dtype.get(), initializer.value_or(nullptr), trainable}));
       },
       "name"_a, "shape"_a.none(), "dtype"_a.none(), "initializer"_a.none(), "trainable"_a);
-  m.def("get_or_create_global_step", [] { return interned(get_or_create_global_step()); });
+  m.def(
+      "get_or_create_global_step", [] { return interned(get_or_create_global_step()); },
+      "The int64 variable \"global_step\", which starts at 0.");
   for (const auto& [name, collect] : {std::pair{"global_variables", &global_variables},
                                       {"trainable_variables", &trainable_variables}}) {
     m.def(
         name, [collect](const Name& scope) { return interned_all(collect(scope.value_or(""))); },
-        "scope"_a = nb::none());
+        "scope"_a = nb::none(), "Those of the default graph whose names start with `scope`.");
   }
   m.def(
       "variables_initializer",
       [](Arg<Tensors> variables, const Name& name) {
         return variables_initializer(variables, name.value_or(""));
       },
-      "variables"_a, "name"_a = nb::none());
-  m.def("global_variables_initializer", &global_variables_initializer);
+      "variables"_a, "name"_a = nb::none(),
+      "The node that gives these variables their initial values.");
+  m.def("global_variables_initializer", &global_variables_initializer,
+        "The node that gives all variables of the default graph their initial values.");
   tensor.def_prop_ro("initializer", &initializer,
                      "The node that gives a graph's variable its initial value.");
 
@@ -224,7 +232,8 @@ void bind_nodes(nb::module_& m, nb::class_<Tensor>& tensor) {
         "x. Running it writes `message` and `data` to standard error.");
   m.def("assert_that", wrap(&assert_that), "condition"_a, "data"_a = nb::tuple(), "message"_a = "",
         "A node that ends the run with an error unless all of `condition` holds.");
-  m.def("check_numerics", wrap(&check_numerics), "x"_a, "message"_a = "");
+  m.def("check_numerics", wrap(&check_numerics), "x"_a, "message"_a = "",
+        "x. Running it is an error that shows `message` if x has a NaN or an infinity.");
   m.def("to_math", &to_math, "node"_a, "A formula, such as \"tanh(x @ w + b)\".");
 
   m.def("_group",

@@ -139,21 +139,23 @@ void bind_networks(nb::module_& m) {
   def_layer(
       m, "ResNet",
       +[](int depth, Size classes, Size channels) { return ResNet(depth, {classes, channels}); },
-      "depth"_a, nb::kw_only(), classes, channels)
+      "depth"_a, nb::kw_only(), classes, channels, "`depth` is 18, 34, 50, 101 or 152.")
       .def("forward_features",
            wrap([](const ResNet& self, const Tensor& x) { return self.forward_features(x); }),
-           "x"_a);
+           "x"_a, "The feature map before the pooling.");
   def_layer(
       m, "EfficientNet",
       +[](int variant, Size classes, Size channels, std::optional<double> dropout, double skips) {
         return EfficientNet(variant, {classes, channels, dropout, skips});
       },
       "variant"_a = 0, nb::kw_only(), classes, channels, "dropout"_a = nb::none(),
-      "stochastic_depth_prob"_a = nn::EfficientNetOptions{}.stochastic_depth_prob)
+      "stochastic_depth_prob"_a = nn::EfficientNetOptions{}.stochastic_depth_prob,
+      "`variant` is 0 for B0, up to 7 for B7.")
       .def("forward_features",
            wrap([](const EfficientNet& self, const Tensor& x) { return self.forward_features(x); }),
-           "x"_a)
-      .def_static("from_timm", wrap(&EfficientNet::from_timm), "state"_a);
+           "x"_a, "The feature map before the pooling.")
+      .def_static("from_timm", wrap(&EfficientNet::from_timm), "state"_a,
+                  "The state of timm's efficientnet_b0 to b4, under this module's keys.");
 }
 
 }  // namespace

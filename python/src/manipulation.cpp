@@ -51,8 +51,10 @@ void bind_reduction(nb::module_& m) {
 
 void bind_manipulation(nb::module_& m) {
   bind_reduction(m);
-  m.def("shape_of", wrap(&shape_of), "x"_a);
-  m.def("bitcast", wrap(&bitcast), "x"_a, "dtype"_a);
+  m.def("shape_of", wrap(&shape_of), "x"_a,
+        "The shape as an int64 vector on the CPU. It works where the shape is not known yet.");
+  m.def("bitcast", wrap(&bitcast), "x"_a, "dtype"_a,
+        "The same bits, read as another dtype of the same width. No gradient passes.");
   m.def("reshape", wrap(&reshape), "x"_a, "shape"_a);
   m.def("flatten", wrap(&flatten), "x"_a, "start_axis"_a = 0, "end_axis"_a = -1);
   m.def("squeeze", wrap(&squeeze), "x"_a, "axis"_a = nb::none());
@@ -63,22 +65,26 @@ void bind_manipulation(nb::module_& m) {
   m.def("broadcast_to", wrap(&broadcast_to), "x"_a, "shape"_a);
   m.def("expand", wrap(&expand), "x"_a, "shape"_a);
   m.def("unsqueeze", wrap(&unsqueeze), "x"_a, "axis"_a);
-  m.def("sum_to_shape", wrap(&sum_to_shape), "x"_a, "shape"_a);
+  m.def("sum_to_shape", wrap(&sum_to_shape), "x"_a, "shape"_a,
+        "Sums over the axes along which `shape` broadcasts to x.");
   m.def("slice",
         wrap([](const Tensor& x, const Ints& starts, const Ints& stops, const Ints& axes,
                 const Ints& steps) { return slice(x, starts, stops, {axes, steps}); }),
-        "x"_a, "starts"_a, "stops"_a, "axes"_a = nb::none(), "steps"_a = nb::none());
+        "x"_a, "starts"_a, "stops"_a, "axes"_a = nb::none(), "steps"_a = nb::none(),
+        "x[start:stop:step] on each of `axes`.");
   m.def("slice_scatter",
         wrap([](const Tensor& x, const Tensor& part, const Ints& starts, const Ints& stops,
                 const Ints& axes, const Ints& steps) {
           return slice_scatter(x, part, starts, stops, {axes, steps});
         }),
-        "x"_a, "part"_a, "starts"_a, "stops"_a, "axes"_a = nb::none(), "steps"_a = nb::none());
+        "x"_a, "part"_a, "starts"_a, "stops"_a, "axes"_a = nb::none(), "steps"_a = nb::none(),
+        "x, with `part` in the place of that slice.");
   m.def("flip", wrap(&flip), "x"_a, "axis"_a = nb::none());
   m.def("unfold", wrap(&unfold), "x"_a, "axis"_a, "size"_a, "step"_a, "dilation"_a = 1);
   m.def("concat", wrap(&concat), "tensors"_a, "axis"_a = 0);
   m.def("stack", wrap(&stack), "tensors"_a, "axis"_a = 0);
-  m.def("split", wrap(&split), "x"_a, "sizes"_a, "axis"_a = 0);
+  m.def("split", wrap(&split), "x"_a, "sizes"_a, "axis"_a = 0,
+        "Cuts `axis` into pieces of the given sizes, which add up to its length.");
   m.def("tile", wrap(&tile), "x"_a, "repetitions"_a);
   m.def("pad", wrap([](const Tensor& x, const Ints& pads, PadMode mode, Scalar value) {
           return pad(x, pads, {mode, value});
@@ -88,12 +94,17 @@ void bind_manipulation(nb::module_& m) {
   m.def("triu", wrap(&triu), "x"_a, "k"_a = 0);
   m.def("take", wrap(&take), "x"_a, "indices"_a, "axis"_a = 0);
   m.def("take_along_axis", wrap(&take_along_axis), "x"_a, "indices"_a, "axis"_a = -1);
-  m.def("scatter_add", wrap(&scatter_add), "x"_a, "indices"_a, "updates"_a, "axis"_a = -1);
-  m.def("put_along_axis", wrap(&put_along_axis), "x"_a, "indices"_a, "updates"_a, "axis"_a = -1);
+  m.def("scatter_add", wrap(&scatter_add), "x"_a, "indices"_a, "updates"_a, "axis"_a = -1,
+        "x, plus `updates` at the places that take_along_axis() would read.");
+  m.def("put_along_axis", wrap(&put_along_axis), "x"_a, "indices"_a, "updates"_a, "axis"_a = -1,
+        "x, with `updates` at the places that take_along_axis() would read. Where an index "
+        "repeats, the last wins.");
   m.def("gather", wrap(&gather), "x"_a, "axis"_a, "indices"_a);
   m.def("scatter", wrap(&scatter), "x"_a, "axis"_a, "indices"_a, "updates"_a);
-  m.def("dynamic_partition", wrap(&dynamic_partition), "x"_a, "partitions"_a, "num_partitions"_a);
-  m.def("dynamic_stitch", wrap(&dynamic_stitch), "indices"_a, "parts"_a);
+  m.def("dynamic_partition", wrap(&dynamic_partition), "x"_a, "partitions"_a, "num_partitions"_a,
+        "For each partition, the slices of x that have its number in `partitions`.");
+  m.def("dynamic_stitch", wrap(&dynamic_stitch), "indices"_a, "parts"_a,
+        "Slice `indices[i][j...]` of the result is `parts[i][j...]`, and any other is zero.");
   m.def("one_hot", wrap(&one_hot), "labels"_a, "num_classes"_a);
   m.def("nonzero", [](Arg<Tensor> x) { return as_tuple(wrap(&nonzero)(x)); }, "x"_a);
   m.def("cross", wrap(&cross), "a"_a, "b"_a, "axis"_a = -1);

@@ -1,59 +1,15 @@
-// Models and compiled functions. plait/_compile.py flattens the arguments of the latter.
+// Loading, calling and saving a Model.
 #include "plait/model.hpp"
 
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/function.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 
-#include <utility>
+#include <algorithm>
 
 #include "enums.hpp"
 
 namespace plait::python {
 namespace {
-
-/// A traced Python function gives its tensors, and a tag that says how they nest.
-using TaggedTensors = std::pair<std::int64_t, Tensors>;
-using Tracer = std::function<TaggedTensors(const Tensors&)>;
-
-/// The Plans of one Python function. Each call lends it the function, since a reference that C++
-/// kept would hide cycles from the garbage collector. The tag rides in each Plan as the shape of
-/// an empty result, so that reading it never waits for a device.
-class Plans {
- public:
-  explicit Plans(const std::optional<DType>& dtype) : function_(trace_lent, {dtype}) {}
-
-  [[nodiscard]] TaggedTensors call(const Tracer& tracer, const Tensors& arguments) const {
-    lent_ = &tracer;
-    Tensors results = function_(arguments);
-    const std::int64_t tag = results.back().shape(0);
-    results.pop_back();
-    return {tag, std::move(results)};
-  }
-
-  [[nodiscard]] PlanInfo explain(const Tracer& tracer, const Tensors& arguments) const {
-    lent_ = &tracer;
-    return function_.explain(arguments);
-  }
-
-  [[nodiscard]] PlanInfo profile(const Tracer& tracer, const Tensors& arguments, int runs) const {
-    lent_ = &tracer;
-    return function_.profile(arguments, runs);
-  }
-
- private:
-  static Tensors trace_lent(const Tensors& arguments) {
-    const Tracer* tracer = lent_;
-    auto [tag, results] = (*tracer)(arguments);
-    lent_ = tracer;  // The function may have called other compiled functions.
-    results.push_back(from_memory(nullptr, {tag, 0}, DType::int64));
-    return results;
-  }
-
-  static inline thread_local const Tracer* lent_ = nullptr;
-  CompiledFunction function_;
-};
 
 /// A list stands for a sequence where the model takes one, and None for no value.
 Tensor input_from(nb::handle value, const TensorSpec* spec) {
@@ -129,66 +85,6 @@ auto giving_outputs(Tensors (Model::*method)(const Tensors&) const) {
     const Tensors outputs = on_inputs(method)(model, args, named);
     return outputs.size() == 1 ? to_python(outputs.front()) : nb::tuple(to_python(outputs));
   };
-}
-
-/// A record's repr: "Name(field=value, ...)".
-template <class... Fields>
-auto repr_of(Fields... fields) {
-  return [=](nb::handle self) {
-    nb::list parts;
-    for (const char* field : {fields...}) {
-      parts.append(nb::str("{}={!r}").format(field, self.attr(field)));
-    }
-    return nb::str("{}({})").format(self.type().attr("__name__"),
-                                    nb::str(", ").attr("join")(parts));
-  };
-}
-
-void bind_reports(nb::module_& m) {
-  nb::class_<TensorSpec>(m, "TensorSpec", "An input or an output of a Model.")
-      .def_ro("name", &TensorSpec::name)
-      .def_prop_ro(
-          "shape",
-          [](const TensorSpec& spec) {
-            return spec.shape ? nb::object(shape_tuple(*spec.shape)) : nb::none();
-          },
-          nb::sig("def shape(self) -> tuple[int | None, ...] | None"))
-      .def_ro("dtype", &TensorSpec::dtype)
-      .def_ro("is_sequence", &TensorSpec::is_sequence, "The value is a list of such tensors.")
-      .def_ro("is_optional", &TensorSpec::is_optional, "The value may be None.")
-      .def("__repr__", repr_of("name", "shape", "dtype"));
-  nb::class_<LayerInfo>(m, "LayerInfo")
-      .def_ro("name", &LayerInfo::name)
-      .def_ro("kind", &LayerInfo::kind, "What the source calls its layer or node.")
-      .def_ro("op", &LayerInfo::op)
-      .def_prop_ro("shape", [](const LayerInfo& layer) { return shape_tuple(layer.shape); })
-      .def_ro("dtype", &LayerInfo::dtype)
-      .def_ro("parameters", &LayerInfo::parameters, "The elements that it is the first to use.")
-      .def_ro("flops", &LayerInfo::flops)
-      .def_ro("bytes", &LayerInfo::bytes, "The size of its result.")
-      .def_ro("ir", &LayerInfo::ir, "Its line of Model.ir(), for the same sizes.")
-      .def("__repr__", repr_of("name", "op", "shape", "dtype"));
-  nb::class_<LaunchInfo>(m, "LaunchInfo")
-      .def_ro("name", &LaunchInfo::name)
-      .def_ro("origin", &LaunchInfo::origin)
-      .def_prop_ro("shape", [](const LaunchInfo& launch) { return shape_tuple(launch.shape); })
-      .def_ro("seconds", &LaunchInfo::seconds)
-      .def_ro("device", &LaunchInfo::device)
-      .def("__repr__", repr_of("name", "origin", "shape", "seconds"));
-  nb::class_<PlanInfo>(m, "PlanInfo", "What one call does, for one signature.")
-      .def_ro("launches", &PlanInfo::launches)
-      .def_ro("arena_bytes", &PlanInfo::arena_bytes)
-      .def_ro("weight_bytes", &PlanInfo::weight_bytes)
-      .def("table", &PlanInfo::table, "The launches of a profile, the slowest first.")
-      .def("save_trace", wrap([](const PlanInfo& self, const std::filesystem::path& path) {
-             self.save_trace(path);
-           }),
-           "path"_a, "Writes them end to end, as JSON that Perfetto and chrome://tracing open.")
-      .def("__repr__", repr_of("launches", "arena_bytes", "weight_bytes"));
-  nb::class_<CheckReport>(m, "CheckReport")
-      .def_ro("error", &CheckReport::error)
-      .def_ro("first_mismatch", &CheckReport::first_mismatch)
-      .def("__repr__", repr_of("error", "first_mismatch"));
 }
 
 template <class Enum>
@@ -314,7 +210,8 @@ void bind_model_class(nb::module_& m) {
           [](const Model& model, const ShapeMap& shapes) {
             return nb::typed<nb::list, nb::any>(to_python(model.example_inputs(shapes)));
           },
-          "shapes"_a = ShapeMap{})
+          "shapes"_a = ShapeMap{},
+          "Zeros for each input. `shapes` must hold those that have an unknown size.")
       .def("warmup", &Model::warmup, "shapes"_a = ShapeMap{},
            nb::call_guard<nb::gil_scoped_release>(),
            "Compiles and tunes for these shapes ahead of the first call.");
@@ -345,7 +242,6 @@ Model load_model(const std::variant<Contents, Arg<std::filesystem::path>>& sourc
 }  // namespace
 
 void bind_model(nb::module_& m) {
-  bind_reports(m);
   bind_model_class(m);
   m.def("load", &load_model, "path"_a, nb::kw_only(), "device"_a = nb::none(),
         "dtype"_a = nb::none(), "outputs"_a = nb::none(), "inputs"_a = nb::none(),
@@ -358,23 +254,6 @@ void bind_model(nb::module_& m) {
                 "shapes: collections.abc.Mapping[str, collections.abc.Sequence[int | None]] | None "
                 "= None, signature: str | None = None) -> Model"),
         "Loads a model from a file, or from the bytes of one, in evaluation mode.");
-  m.def(
-      "_trace",
-      wrap([](const Function& function, const Tensors& examples, const std::optional<DType>& dtype,
-              const Names& input_names, const Names& output_names,
-              const decltype(TraceOptions::dynamic)& dynamic, const nn::Module* owner) {
-        return trace(function, examples, {dtype, input_names, output_names, dynamic}, owner);
-      }),
-      "function"_a, "examples"_a, "dtype"_a.none(), "input_names"_a, "output_names"_a, "dynamic"_a,
-      "owner"_a.none());
-  nb::class_<Plans>(m, "_Plans")
-      .def(
-          "__init__",
-          [](Plans* self, Arg<std::optional<DType>> dtype) { new (self) Plans(dtype.get()); },
-          "dtype"_a.none())
-      .def("call", &Plans::call, nb::call_guard<nb::gil_scoped_release>())
-      .def("profile", &Plans::profile, nb::call_guard<nb::gil_scoped_release>())
-      .def("explain", &Plans::explain, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace plait::python

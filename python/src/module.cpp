@@ -1,7 +1,7 @@
-// nn.Module, which Python classes derive from, and the containers.
-#include <algorithm>
+// nn.Module, which Python classes derive from.
+#include "module.hpp"
 
-#include "layers.hpp"
+#include <algorithm>
 
 namespace plait::python {
 namespace {
@@ -73,28 +73,6 @@ void check_replacement(nb::handle self, const std::string& name, Member replacem
               (present == Member::module ? "module" : "variable; assign() changes its value"));
 }
 
-void set_attribute(nb::handle self, const std::string& name, nb::handle value) {
-  const Member kind = kind_of(value);
-  check_replacement(self, name, kind);
-  if (kind != Member::plain && !nb::inst_ready(self)) {
-    throw Error("call super().__init__() before setting \"" + name + "\"");
-  }
-  if (kind == Member::module) {
-    nb::cast<Module&>(self).register_module(name, adopt(value));
-  } else if (kind == Member::variable) {
-    auto& module = nb::cast<Module&>(self);
-    const auto variable = nb::cast<Tensor>(value);
-    const auto has_name = [&](const auto& entry) { return entry.first == name; };
-    // A frozen parameter is still a parameter.
-    if (variable.requires_grad() || std::ranges::any_of(module.named_parameters(), has_name)) {
-      module.register_parameter(name, variable);
-    } else {
-      module.register_buffer(name, variable);
-    }
-  }
-  store(self, name, value);
-}
-
 auto registering(Tensor (Module::*method)(const std::string&, const Tensor&)) {
   return [method](nb::pointer_and_handle<Module> self, const std::string& name, Arg<Tensor> value) {
     Tensor variable = (self.p->*method)(name, value.get());
@@ -115,14 +93,6 @@ nn::NamedModules named_modules(const ModulePointer& root) {
   nn::NamedModules found;
   collect(root, "", found);
   return found;
-}
-
-template <class T>
-std::vector<T> unnamed(const std::vector<std::pair<std::string, T>>& named) {
-  std::vector<T> values;
-  values.reserve(named.size());
-  for (const auto& [name, value] : named) values.push_back(value);
-  return values;
 }
 
 /// The class, the shapes of its own parameters, and its children.
@@ -157,7 +127,43 @@ void bind_tree(nb::class_<Module>& module) {
       .def("__repr__", [](const ModulePointer& self) { return describe(self, ""); });
 }
 
-void bind_base(nb::module_& m) {
+Tensor call_in_python(const Module& module, const Tensor& x) {
+  const nb::gil_scoped_acquire gil;
+  return Conversion<Tensor>::from(nb::find(module)(x));
+}
+
+}  // namespace
+
+ModulePointer adopt(nb::handle value) {
+  if (!nb::isinstance<Module>(value)) fail_type("a module", value);
+  auto module = nb::cast<ModulePointer>(value);
+  if (nb::inst_python_derived(value)) module->set_foreign_forward(call_in_python);
+  return module;
+}
+
+void set_attribute(nb::handle self, const std::string& name, nb::handle value) {
+  const Member kind = kind_of(value);
+  check_replacement(self, name, kind);
+  if (kind != Member::plain && !nb::inst_ready(self)) {
+    throw Error("call super().__init__() before setting \"" + name + "\"");
+  }
+  if (kind == Member::module) {
+    nb::cast<Module&>(self).register_module(name, adopt(value));
+  } else if (kind == Member::variable) {
+    auto& module = nb::cast<Module&>(self);
+    const auto variable = nb::cast<Tensor>(value);
+    const auto has_name = [&](const auto& entry) { return entry.first == name; };
+    // A frozen parameter is still a parameter.
+    if (variable.requires_grad() || std::ranges::any_of(module.named_parameters(), has_name)) {
+      module.register_parameter(name, variable);
+    } else {
+      module.register_buffer(name, variable);
+    }
+  }
+  store(self, name, value);
+}
+
+void bind_module(nb::module_& m) {
   nb::class_<nn::IncompatibleKeys>(m, "IncompatibleKeys")
       .def_ro("missing_keys", &nn::IncompatibleKeys::missing_keys)
       .def_ro("unexpected_keys", &nn::IncompatibleKeys::unexpected_keys);
@@ -237,113 +243,6 @@ void bind_base(nb::module_& m) {
           nb::sig("def eval(self) -> typing.Self"))
       .def_prop_ro("training", &Module::training);
   module.attr("add_module") = module.attr("register_module");
-}
-
-void extend(nn::ModuleList& list, nb::handle modules) {
-  for (const nb::handle module : modules) list.append(adopt(module));
-}
-
-const nn::NamedModules::value_type& entry_at(const nn::ModuleList& list, std::int64_t index) {
-  const std::int64_t size = std::ssize(list.named_children());
-  if (index >= size || index < -size) throw nb::index_error("no module has this index");
-  return list.named_children()[index < 0 ? index + size : index];
-}
-
-/// The modules keep their names, and so their keys in a state dict.
-template <class List>
-List part_of(const List& list, const nb::slice& slice) {
-  const auto [start, stop, step, count] = slice.compute(list.size());
-  List part;
-  for (std::size_t i = 0; i < count; ++i) {
-    const auto& [name, module] = list.named_children()[start + (static_cast<Py_ssize_t>(i) * step)];
-    part.register_module(name, module);
-  }
-  return part;
-}
-
-template <class Class>
-void bind_subscripts(Class& list) {
-  using List = typename Class::Type;
-  list.def("__getitem__",
-           [](const List& self, std::int64_t index) { return entry_at(self, index).second; })
-      .def("__getitem__", &part_of<List>);
-}
-
-void bind_containers(nb::module_& m) {
-  using nn::ModuleList, nn::Sequential;
-  nb::class_<ModuleList, Module> list(m, "ModuleList");
-  bind_subscripts(list);
-  list.def(
-          "__init__",
-          [](ModuleList* self, nb::handle modules) {
-            ModuleList made;
-            extend(made, modules);
-            new (self) ModuleList(made);
-          },
-          "modules"_a = nb::tuple(),
-          nb::sig("def __init__(self, modules: collections.abc.Iterable[Module] = ()) -> None"))
-      .def(
-          "append", [](ModuleList& self, nb::handle module) { self.append(adopt(module)); },
-          "module"_a, nb::sig("def append(self, module: Module) -> None"))
-      .def("extend", &extend, "modules"_a,
-           nb::sig("def extend(self, modules: collections.abc.Iterable[Module]) -> None"))
-      .def("__len__", &ModuleList::size)
-      .def(
-          "__iter__",
-          [](const ModuleList& self) { return nb::iter(nb::cast(unnamed(self.named_children()))); },
-          nb::sig("def __iter__(self) -> collections.abc.Iterator[Module]"))
-      .def(
-          "__setitem__",
-          [](nb::pointer_and_handle<ModuleList> self, std::int64_t index, nb::handle module) {
-            const std::string name = entry_at(*self.p, index).first;
-            set_attribute(self.h, name, module);
-          },
-          nb::sig("def __setitem__(self, index: int, module: Module, /) -> None"));
-
-  nb::class_<Sequential, ModuleList> sequential(m, "Sequential");
-  bind_subscripts(sequential);
-  sequential
-      .def(
-          "__init__",
-          [](Sequential* self, const nb::args& modules) {
-            Sequential made;
-            if (modules.size() == 1 && nb::isinstance<nb::dict>(modules[0])) {
-              for (const auto [name, module] : nb::cast<nb::dict>(modules[0]))
-                made.register_module(nb::str(name).c_str(), adopt(module));
-            } else {
-              extend(made, modules);
-            }
-            new (self) Sequential(made);
-          },
-          nb::sig("def __init__(self, *modules: Module | dict[str, Module]) -> None"))
-      // Through Python, what passes from one module to the next need not be a tensor.
-      .def(
-          "forward",
-          [](const Sequential& self, nb::object x) {
-            for (const ModulePointer& module : unnamed(self.named_children()))
-              x = nb::cast(module)(x);
-            return x;
-          },
-          "x"_a, nb::sig("def forward(self, x: typing.Any) -> typing.Any"));
-}
-
-Tensor call_in_python(const Module& module, const Tensor& x) {
-  const nb::gil_scoped_acquire gil;
-  return Conversion<Tensor>::from(nb::find(module)(x));
-}
-
-}  // namespace
-
-ModulePointer adopt(nb::handle value) {
-  if (!nb::isinstance<Module>(value)) fail_type("a module", value);
-  auto module = nb::cast<ModulePointer>(value);
-  if (nb::inst_python_derived(value)) module->set_foreign_forward(call_in_python);
-  return module;
-}
-
-void bind_module(nb::module_& m) {
-  bind_base(m);
-  bind_containers(m);
 }
 
 }  // namespace plait::python

@@ -65,7 +65,8 @@ void bind_device(nb::module_& m) {
                    (device.name() == name || device.name() == name + ":0");
           },
           "other"_a.none(), nb::sig("def __eq__(self, other: object, /) -> bool"));
-  nb::class_<UnavailableBackend>(m, "UnavailableBackend")
+  nb::class_<UnavailableBackend>(m, "UnavailableBackend",
+                                 "A back end that offers no device, and why.")
       .def_ro("name", &UnavailableBackend::name)
       .def_ro("reason", &UnavailableBackend::reason);
 
@@ -73,7 +74,8 @@ void bind_device(nb::module_& m) {
   m.def("unavailable_backends", &unavailable_backends,
         "The back ends that offer no device, and why.");
   m.def("get_device", &get_device, "Where new tensors and loaded models go.");
-  m.def("set_device", wrap(&set_device), "device"_a);
+  m.def("set_device", wrap(&set_device), "device"_a,
+        "Sets where new tensors and loaded models go, outside any device_scope().");
   m.def("run_kernel",
         wrap([](const std::string& source, const std::string& entry, const Tensors& inputs,
                 const Ints& blocks, const Ints& threads, const std::optional<Shape>& shape,
@@ -100,7 +102,7 @@ void bind_runtime(nb::module_& m) {
   m.def("is_floating", wrap(&is_floating), "dtype"_a);
   m.def("is_integer", wrap(&is_integer), "dtype"_a);
   m.def("is_unsigned", wrap(&is_unsigned), "dtype"_a);
-  m.def("bit_width", wrap(&bit_width), "dtype"_a);
+  m.def("bit_width", wrap(&bit_width), "dtype"_a, "The bits that one element takes in memory.");
   m.def("result_type", wrap(&result_type), "a"_a, "b"_a, "The dtype in which two operands meet.");
 
   nb::class_<Scope>(m, "_Scope")
@@ -127,6 +129,7 @@ NB_MODULE(_core, m) {
   bind_functional(m);
   nb::module_ layers = m.def_submodule("_nn");
   bind_module(layers);
+  bind_containers(layers);
   bind_layers(layers);
   bind_windows(m);
   bind_window_layers(layers);
@@ -138,7 +141,9 @@ NB_MODULE(_core, m) {
   nb::module_ optimizers = m.def_submodule("_optim");
   bind_optim(optimizers);
   bind_quantization(m);
+  bind_reports(m);
   bind_model(m);
+  bind_compile(m);
   bind_rules(m);
   bind_files(m);
   bind_data(m);

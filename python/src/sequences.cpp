@@ -45,7 +45,9 @@ void bind_recurrent_functions(nb::module_& m) {
   const auto def = [&](const char* name, auto function, const auto&... more) {
     m.def(name, wrap(function), "x"_a, "weights"_a, state, nb::kw_only(), "num_layers"_a = 1,
           "batch_first"_a = false, "dropout"_a = 0.0, "bidirectional"_a = false,
-          "training"_a = false, "lengths"_a = nb::none(), more...);
+          "training"_a = false, "lengths"_a = nb::none(), more...,
+          "`weights` holds, for each layer and within it for each direction: weight_ih, weight_hh "
+          "and, if there are biases, bias_ih and bias_hh.");
   };
   def(
       "rnn",

@@ -140,7 +140,7 @@ void bind_state(nb::class_<Tensor>& tensor) {
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("device", &Tensor::device)
       .def_prop_ro("is_gpu", &Tensor::is_gpu)
-      .def_prop_ro("is_variable", &Tensor::is_variable)
+      .def_prop_ro("is_variable", &Tensor::is_variable, "Whether it can be assigned.")
       .def_prop_rw("requires_grad", &Tensor::requires_grad, &set_requires_grad)
       .def(
           "requires_grad_",
