@@ -28,6 +28,8 @@ LRScheduler::Formula cosine(std::int64_t t_max, double eta_min) {
 
 LRScheduler::LRScheduler(Optimizer optimizer, Formula formula)
     : optimizer_(std::move(optimizer)), formula_(std::move(formula)) {
+  if (optimizer_.parameters().empty())
+    fail("a schedule needs an optimiser with parameters; in a graph, give `lr` as a node");
   const TensorOptions options{DType::float64, optimizer_.parameters().front().device()};
   initial_lr_ = variable(full(Shape{}, optimizer_.lr(), options));
   count_ = variable(zeros(Shape{}, options));

@@ -158,6 +158,7 @@ def test_halves_keep_their_averages_in_float32(device):
         (lambda w: optim.SGD([w], nesterov=True), "needs a momentum"),
         (lambda w: optim.Adam([w], betas=(1, 0.9)), "first beta cannot be 1"),
         (lambda w: optim.StepLR(optim.SGD([w]), 0), "every 0 steps"),
+        (lambda w: optim.StepLR(optim.SGD(lr=0.1), 3), "needs an optimiser with parameters"),
     ],
 )
 def test_bad_settings(make, message):
