@@ -23,19 +23,33 @@ Tensor fitted_to(const Tensor& like, const Tensor& x) {
   return (narrows ? x.astype(DType::float32) : x).to(like.device());
 }
 
-/// Puts a model that is training in evaluation mode for as long as it lives.
+/// Puts a model in evaluation mode for as long as it lives. Each layer then gets its own mode back,
+/// since a model that is training may have frozen its batch norms.
 class Evaluating {
  public:
   explicit Evaluating(nn::Module& model) : model_(model), was_training_(model.training()) {
+    note_children(model);
     model.eval();
   }
-  ~Evaluating() { model_.train(was_training_); }
+  ~Evaluating() {
+    model_.train(was_training_);
+    for (const auto& [layer, mode] : layers_) layer->train(mode);
+  }
   Evaluating(const Evaluating&) = delete;
   Evaluating& operator=(const Evaluating&) = delete;
 
  private:
+  void note_children(const nn::Module& parent) {
+    for (const auto& [name, child] : parent.named_children()) {
+      layers_.emplace_back(child, child->training());
+      note_children(*child);
+    }
+  }
+
   nn::Module& model_;
   bool was_training_;
+  /// A parent comes before its children, whose modes its train() sets too.
+  std::vector<std::pair<std::shared_ptr<nn::Module>, bool>> layers_;
 };
 
 }  // namespace

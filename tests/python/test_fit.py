@@ -180,6 +180,13 @@ def test_frozen_parts_stay_as_they_are():
     assert changed == {"inner.4.weight", "inner.4.bias"}
 
 
+def test_evaluation_leaves_each_layer_in_its_mode():
+    net = nn.Sequential(convnet())
+    net[0][1].eval()
+    plait.evaluate(net, HELD)
+    assert [name for name, layer in net.named_modules() if not layer.training] == ["0.1"]
+
+
 def test_evaluation_and_the_confusion_matrix(device):
     torch.manual_seed(1)
     theirs, ours = convnet(torch.nn).eval(), convnet()
