@@ -432,3 +432,20 @@ def test_eval(model, names, flags, rule):
 def test_eval_refuses_to_guess_classes(folders, cause):
     save_colours(dict.fromkeys(folders, ("red",)))
     assert cause in command("eval classifier.onnx set --labels labels.txt", 1).stderr
+
+
+def test_files_may_be_named_as_people_save_them():
+    save_colours({"café cat": ["blue"], "dog": ["red"]})
+    here = Path("set").rename("Mes données")
+    (here / "dog/red.png").rename(here / "dog/Été (1).PNG")
+    for stray in [".DS_Store", "dog/._Été (1).PNG", "dog/Thumbs.db"]:
+        (here / stray).write_bytes(b"no picture")
+    Path("classifier.onnx").rename(here / "Modèle 2.ONNX")
+    (here / "Noms.JSON").write_text(json.dumps(LABELS))
+    common = f"'{here}/Modèle 2.ONNX' --labels '{here}/Noms.JSON' --preprocess none"
+
+    found = report(f"eval {common} '{here}'")
+    assert (found["images"], found["top1"]) == (2, 1)
+    found = report(f"run {common} '{here}/dog/Été (1).PNG' -o 'Résultat 1.NPY'")
+    assert found["outputs"][0]["top"][0][0]["label"] == "dog"
+    assert np.load("Résultat 1.NPY").shape == (1, 4)
