@@ -2,7 +2,6 @@
 
 import os
 import random
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +14,7 @@ import published
 import torch_twin
 import zoo
 from op_table import MODES, TOLERANCE, Row, as_list, assert_close, index, mask, normal, real
+from processes import run_python
 from test_kernel_shapes import attention_row, convolution_row, matmul_row, pooling_row
 
 ABSENCE = {backend.name: backend.reason for backend in plait.unavailable_backends()}.get("cuda")
@@ -259,8 +259,7 @@ for length in {lengths}:
         model(plait.ones((1, length, 256)).clone()).numpy()
     print(len(list(pathlib.Path(os.environ["PLAIT_CACHE_DIR"]).glob("{files}"))))
 """
-    settings = {"PLAIT_CACHE_DIR": str(tmp_path), "PLAIT_DEVICE": "cuda"}
-    counts = subprocess.check_output([sys.executable, "-c", program], env=os.environ | settings)
+    counts = run_python(program, PLAIT_CACHE_DIR=tmp_path, PLAIT_DEVICE="cuda").stdout
     assert len(set(counts.split())) == 1, counts
     assert any((tmp_path / "algorithms").iterdir())
 
@@ -413,8 +412,7 @@ def test_tensors_beyond_32_bit_indices():
 def test_kernels_are_cached_on_disk(tmp_path):
     def run(size):
         program = f"import plait; print(plait.sum(plait.ones({size}).clone() * {size}).item())"
-        settings = {"PLAIT_CACHE_DIR": str(tmp_path), "PLAIT_DEVICE": "cuda"}
-        result = subprocess.check_output([sys.executable, "-c", program], env=os.environ | settings)
+        result = run_python(program, PLAIT_CACHE_DIR=tmp_path, PLAIT_DEVICE="cuda").stdout
         assert float(result) == size * size
         return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.kernel")}
 
@@ -445,8 +443,7 @@ with plait.no_grad():
 def test_decoding_compiles_no_kernel_after_its_first_tokens(dtype, prompt, tmp_path):
     path = published.distilgpt2(pretrained=False)
     settings = {"PLAIT_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", DECODE, path, dtype, str(prompt)]
-    kernels = subprocess.check_output(command, env=os.environ | settings).split()
+    kernels = run_python(DECODE, path, dtype, str(prompt), **settings).stdout.split()
     assert int(kernels[3]) == int(kernels[-1]) > 0, kernels
 
 

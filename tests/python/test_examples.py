@@ -3,9 +3,7 @@
 import functools
 import http.server
 import json
-import os
 import re
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -19,6 +17,7 @@ import idx_files
 import plait
 import zoo
 from onnx_graphs import assert_close, run, run_oracle
+from processes import run_process
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BIN = Path(plait.__file__).parent / "bin"
@@ -28,8 +27,7 @@ in_both_languages = pytest.mark.parametrize("language", ["python", "c++"])
 
 def output_of(example, language, device, *arguments):
     command = [BIN / example] if language == "c++" else [sys.executable, EXAMPLES / f"{example}.py"]
-    environment = os.environ | {"PLAIT_DEVICE": device}
-    return subprocess.check_output([*command, *arguments], text=True, env=environment)
+    return run_process(*command, *arguments, PLAIT_DEVICE=device).stdout
 
 
 def assert_top_five(lines, logits, name_of):

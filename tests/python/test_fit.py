@@ -5,8 +5,6 @@ import os
 import pty
 import re
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -17,6 +15,7 @@ from onnx.helper import make_graph, make_model, make_node, make_tensor_value_inf
 import plait
 from op_table import assert_close
 from plait import nn, optim
+from processes import run_python
 
 # Each of up to 15 steps starts from the last one's errors.
 TOLERANCE = 1e-4
@@ -346,9 +345,8 @@ plait.{call}, batch_size=1, forward=forward)
     ],
 )
 def test_ctrl_c(call, traces):
-    command = [sys.executable, "-c", ENDLESS.format(call=call, traces=traces)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (result.returncode, result.stderr.split()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
+    result = run_python(ENDLESS.format(call=call, traces=traces), status=-signal.SIGINT, timeout=60)
+    assert result.stderr.split()[-1] == "KeyboardInterrupt"
 
 
 class Misspelt(plait.Callback):

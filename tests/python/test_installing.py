@@ -1,7 +1,5 @@
 """Each way to install plait, and to link it. ccache spares most of the compiling."""
 
-import os
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -9,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import plait
+from processes import run_process
 
 pytestmark = pytest.mark.packaging
 
@@ -44,6 +43,7 @@ RUNTIME = (
     "libgcc_s.",
     "libm.",
     "libpthread.",
+    "libresolv.",
     "libstdc++.",
     "libz.",
 )
@@ -62,16 +62,7 @@ def run(tmp_path_factory):
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
         "CMAKE_GENERATOR": "Ninja",
     }
-
-    def output_of(*command, **variables):
-        environment = os.environ | settings | variables
-        result = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    return output_of
+    return lambda *command, **more: run_process(*command, cwd=folder, **settings | more).stdout
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +91,7 @@ def test_a_wheel_needs_nothing_of_debian_on_the_cpu(run, wheel, tmp_path):
     files = [*package.glob("_core.*.so"), package / "bin/plait", package / "lib/libplait_hdf5.so"]
     found = [x.split()[2] for x in run("ldd", *files).splitlines() if " => " in x]
     outside = {Path(x).name for x in found if not Path(x).is_relative_to(tmp_path)}
-    assert {name for name in outside if not name.startswith((*RUNTIME, "libresolv."))} == set()
+    assert {name for name in outside if not name.startswith(RUNTIME)} == set()
     names = " ".join(zipfile.ZipFile(wheel).namelist())
     assert not any(name in names for name in ["libOpenCL", "libmpi", "libcudnn", "libwgpu"])
 

@@ -1,9 +1,6 @@
 """Ops from beyond the standard: a model's own functions, and rules that users register. And
 plait behind the onnx package's interface."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx.backend.base
 import pytest
@@ -12,6 +9,7 @@ from onnx import parser
 import plait
 from exports import check_saved
 from onnx_graphs import assert_close, f32, floats, i64, model, node, run, run_oracle
+from processes import run_python
 
 X = floats(2, 3)
 OPSETS = 'opset_import: ["": 18, "my": 2]'
@@ -164,8 +162,7 @@ class TestRules:
 
     def test_python_exits_quietly_with_a_rule_in_place(self):
         program = "import plait; x = plait.ones(1); plait.register_onnx_rule('a.B', lambda n: x)"
-        result = subprocess.run([sys.executable, "-c", program], capture_output=True)
-        assert (result.returncode, result.stderr) == (0, b"")
+        assert run_python(program).stderr == ""
 
 
 class TestBackend:

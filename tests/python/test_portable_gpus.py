@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +13,7 @@ import plait
 import zoo
 from op_table import Row, assert_close, float_dtypes, index, mask, real
 from plait import optim
+from processes import run_python
 from test_kernel_shapes import convolution_row, has_kinks, matmul_row, pooling_row
 
 pytestmark = pytest.mark.emulated
@@ -30,11 +30,8 @@ def normal(*shape):
 
 
 def output_of(program, device, **settings):
-    settings = {"PLAIT_DEVICE": device, "PYTHONPATH": os.pathsep.join(sys.path), **settings}
-    command = [sys.executable, "-c", program]
-    result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-2000:]
-    return result
+    paths = os.pathsep.join(sys.path)
+    return run_python(program, PLAIT_DEVICE=device, PYTHONPATH=paths, **settings)
 
 
 def test_an_emulated_gpu_is_never_the_default(device):

@@ -1,14 +1,11 @@
 """What happens to a process from outside its calls: Ctrl-C, and fork."""
 
-import os
-import subprocess
-import sys
-
 import pytest
+
+from processes import run_python
 
 START = """
 import os, signal, threading
-import numpy as np
 import plait
 
 # A shell's background jobs inherit an ignored SIGINT.
@@ -43,15 +40,8 @@ call = lambda: plait.nn.functional.scaled_dot_product_attention(q, q, q)
 
 
 def printed_by(source, **variables):
-    result = subprocess.run(
-        [sys.executable, "-c", START + source],
-        env=os.environ | {"PLAIT_DEVICE": "cpu"} | variables,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout.splitlines()
+    variables = {"PLAIT_DEVICE": "cpu"} | variables
+    return run_python(START + source, timeout=120, **variables).stdout.splitlines()
 
 
 @pytest.mark.parametrize("threads", ["1", "2"])

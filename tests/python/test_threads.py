@@ -3,7 +3,6 @@
 import os
 import resource
 import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +12,7 @@ import torch
 
 import plait
 from op_table import assert_close
+from processes import run_python
 
 
 def network(nn):
@@ -106,10 +106,9 @@ def test_any_number_of_workers_gives_the_same_bits_on_each_run():
         plait.set_num_threads(outer)
 
 
-def run_python(source, **variables):
-    command = [sys.executable, "-c", f"import os, threading, plait\n{source}"]
-    environment = os.environ | {"PLAIT_DEVICE": "cpu"} | variables
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+def run_fresh(source, **options):
+    options = {"PLAIT_DEVICE": "cpu", "timeout": 120} | options
+    return run_python(f"import os, plait\n{source}", **options)
 
 
 @pytest.mark.parametrize(
@@ -139,16 +138,13 @@ def run_python(source, **variables):
     ids=["threads", "affinity", "eager", "fork"],
 )
 def test_a_fresh_process(source, variables, printed):
-    result = run_python(source, **variables)
-    assert (result.returncode, result.stdout.strip()) == (0, printed), result.stderr
+    assert run_fresh(source, **variables).stdout.strip() == printed
 
 
 @pytest.mark.parametrize("variable", ["PLAIT_DEVICE", "PLAIT_NUM_THREADS"])
 def test_a_wrong_setting_is_an_error(variable):
-    result = run_python(
-        "plait.ones((300, 300)).sum(); plait.get_num_threads()", **{variable: "abc"}
-    )
-    assert result.returncode == 1
+    source = "plait.ones((300, 300)).sum(); plait.get_num_threads()"
+    result = run_fresh(source, status=1, **{variable: "abc"})
     assert "abc" in result.stderr.splitlines()[-1]
 
 
@@ -184,15 +180,8 @@ def test_avx512_can_be_switched_off():
         pytest.skip("this CPU has no AVX-512")
     # Weights are packed in whole vectors, so their size tells which kernels run.
     program = """
-import plait
 x = plait.ones((9, 100))
 print(plait.trace(plait.nn.Linear(100, 8, bias=False), x).explain(x).weight_bytes)
 """
-    sizes = [
-        subprocess.check_output(
-            [sys.executable, "-c", program],
-            env=os.environ | {"PLAIT_DEVICE": "cpu", "PLAIT_NO_AVX512": switch},
-        )
-        for switch in "01"
-    ]
+    sizes = [run_fresh(program, PLAIT_NO_AVX512=switch).stdout for switch in "01"]
     assert [int(size) for size in sizes] == [100 * 16 * 4, 100 * 8 * 4]
