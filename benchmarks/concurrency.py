@@ -8,12 +8,13 @@ with its pool of threads and without, and the one with the higher throughput cou
 
 import argparse
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import cpu
 import turns
@@ -21,23 +22,20 @@ import zoo
 
 SECONDS_IN_A_TURN = 1.5
 
+# It gives the seconds from one result to the next, and those that each call took.
+Crowd = Callable[[], tuple[float, list[float]]]
 
-def crowded(call: turns.Call, callers: int) -> Any:
-    """A turn that gives the calls in a second, and the seconds that each call took."""
+
+def serving(load: Callable[[], cpu.Call], callers: int) -> tuple[NDArray[Any], Crowd]:
+    call = load()
 
     def turn() -> tuple[float, list[float]]:
         start = time.perf_counter()
         with ThreadPoolExecutor(callers) as pool:
             each = pool.map(lambda _: turns.time_calls(call, SECONDS_IN_A_TURN, 1), range(callers))
             times = [seconds for own in each for seconds in own]
-        return len(times) / (time.perf_counter() - start), times
+        return (time.perf_counter() - start) / len(times), times
 
-    return turn
-
-
-def serving(runtime: Any, path: Path, inputs: zoo.Inputs, threads: int, callers: int) -> cpu.Ready:
-    call = runtime(path, inputs, threads)
-    turn = crowded(call, callers)
     turn()
     return call(), turn
 
@@ -51,23 +49,21 @@ def main() -> None:
     titles = [f"{name}: {x}" for name in ["plait", "ONNX Runtime"] for x in figures]
     turns.print_row("Model", *titles, "Speed", "Spread")
     turns.print_row("---", *["---:"] * (len(titles) + 2))
-    runtimes: list[tuple[Any, int]] = [(cpu.plait_call, options.threads)]
-    runtimes += [(cpu.onnxruntime_call, threads) for threads in (options.threads, 1)]
     for entry, path in cpu.exported(options.models):
-        setups = [
-            partial(serving, runtime, path, entry.inputs(1), threads, options.callers)
-            for runtime, threads in runtimes
+        job = (path, entry.inputs(1))
+        loads = [
+            partial(cpu.plait_call, *job, options.threads),
+            *(partial(cpu.onnxruntime_call, *job, threads) for threads in (options.threads, 1)),
         ]
+        setups = [partial(serving, load, options.callers) for load in loads]
         results, _ = turns.take_turns(setups, options.turns, cpu.TOLERANCE)
-        rates = np.array([[rate for rate, _ in own] for own in results])
-        peer = 1 + int(np.argmax(np.median(rates[1:], 1)))
+        gaps = np.array([[gap for gap, _ in own] for own in results])
         cells = []
-        for i in (0, peer):
+        for i in (0, turns.fastest_peer(gaps)):
             latencies = 1e3 * np.percentile(np.concatenate([x for _, x in results[i]]), [50, 99])
-            cells += [f"{x:.1f}" for x in (np.median(rates[i]), *latencies)]
-        speeds = rates[0] / rates[peer]
-        spread = f"{speeds.min():.2f} to {speeds.max():.2f}"
-        turns.print_row(entry.title, *cells, f"{np.median(speeds):.2f}", spread)
+            cells += [f"{x:.1f}" for x in (np.median(1 / gaps[i]), *latencies)]
+        speeds = turns.speed_over_fastest(gaps)
+        turns.print_row(entry.title, *cells, *turns.speed_and_spread(speeds))
 
 
 if __name__ == "__main__":

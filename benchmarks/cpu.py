@@ -49,12 +49,16 @@ def plait_call(path: Path, inputs: zoo.Inputs, threads: int, dtype: str = "float
     return call
 
 
-def onnxruntime_call(path: Path, inputs: zoo.Inputs, threads: int) -> Call:
+def onnxruntime_session(path: Path, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime_call(path: Path, inputs: zoo.Inputs, threads: int) -> Call:
+    session = onnxruntime_session(path, threads)
     return lambda: session.run(None, inputs)[0]
 
 

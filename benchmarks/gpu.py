@@ -9,9 +9,7 @@ tune and measure alone. An error is the distance from PyTorch's float32, as a sh
 
 import argparse
 import multiprocessing
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -26,6 +24,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import plait
 import turns
 from gpu_cases import CASES, Call, Case, Inference, as_graph
+from starts import start
 
 TURNS = 9
 SECONDS_IN_A_TURN = 0.04
@@ -35,15 +34,11 @@ MODES = ["Eager", "CUDA graph", "Compiled"]
 # Whether the processes take each stage of measure() side by side.
 STAGES = [True, False, True, False]
 
-START = """
-import sys, time
-import numpy as np
+SETUP = """
 import plait
 inputs = dict(np.load(sys.argv[3]))
-begun = time.perf_counter()
-plait.load(sys.argv[1], device="cuda", dtype=sys.argv[2])(**inputs).numpy()
-print(time.perf_counter() - begun)
 """
+FIRST_CALL = 'y = plait.load(sys.argv[1], device="cuda", dtype=sys.argv[2])(**inputs).numpy()'
 
 
 def seconds_of(call: Call) -> float:
@@ -71,9 +66,9 @@ def starts_of(case: Inference, dtype: str) -> list[float]:
     """From the file to the first result in a new process, with an empty cache and a warm one."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(f"{folder}/inputs.npz", allow_pickle=False, **case.inputs)
-        command = [sys.executable, "-c", START, str(case.path), dtype, f"{folder}/inputs.npz"]
-        settings = os.environ | {"PLAIT_CACHE_DIR": folder, "CUDA_CACHE_PATH": folder}
-        return [float(subprocess.check_output(command, env=settings)) for _ in range(2)]
+        job = (SETUP, FIRST_CALL, case.path, dtype, f"{folder}/inputs.npz")
+        settings = {"PLAIT_CACHE_DIR": folder, "CUDA_CACHE_PATH": folder}
+        return [start(*job, **settings).seconds_of_work for _ in range(2)]
 
 
 def measure(case: Case, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -154,8 +149,8 @@ def print_tables(results: dict[str, dict[str, Any]], modes: list[str]) -> None:
     for name, x in results.items():
         turns.print_row(
             CASES[name].title,
-            *(f"{each:.2f}" for each in [*x["milliseconds"], np.median(x["speeds"])]),
-            f"{x['speeds'].min():.2f} to {x['speeds'].max():.2f}",
+            *(f"{each:.2f}" for each in x["milliseconds"]),
+            *turns.speed_and_spread(x["speeds"]),
             f"{x['floor']:.3f}",
             f"{x['milliseconds'][-1] / x['floor']:.1f}",
         )

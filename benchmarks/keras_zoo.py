@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -156,14 +155,7 @@ class Entry:
         return [np.load(self._folder() / "expected.npy")]
 
     def _folder(self) -> Path:
-        folder = zoo.cache_folder() / "keras" / self.name
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            # An interrupted run must not leave half of it under the final name.
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                self._write(Path(scratch, self.name))
-                Path(scratch, self.name).replace(folder)
-        return folder
+        return zoo.cached(f"keras/{self.name}", self._write)
 
     def _write(self, folder: Path) -> None:
         model = self.model()

@@ -5,13 +5,9 @@ python benchmarks/overheads.py [--threads 2] [--turns 15]
 
 import argparse
 import os
-import subprocess
-import sys
-import time
 import timeit
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,19 +15,14 @@ from numpy.typing import NDArray
 
 import turns
 import zoo
+from starts import Start, start
 
 TOLERANCE = 1e-4
 ADDS = 1000
 
-# Each prints its answer, and then its peak of resident memory in KiB.
-PROGRAM = """
-import sys
-import numpy as np
+SETUP = """
 path, threads = sys.argv[1], int(sys.argv[2])
 x = np.sin(np.arange(3 * 224 * 224, dtype="float32")).reshape(1, 3, 224, 224)
-{}
-print(*y.flat, flush=True)
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 STARTS = {
     "plait": """
@@ -49,28 +40,19 @@ y = session.run(None, {"input": x})[0]
 }
 
 
-def start(runtime: str, path: Path, threads: int) -> tuple[NDArray[Any], float, float]:
-    """A new process's answer, the seconds until it gave that, and its MiB."""
-    command = [sys.executable, "-c", PROGRAM.format(STARTS[runtime]), str(path), str(threads)]
-    # Python's own compiler would take longer than either runtime, where nothing keeps its work.
-    bytecode = str(zoo.cache_folder() / "bytecode")
-    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
-    begun = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=settings) as process:
-        assert process.stdout is not None
-        answer = process.stdout.readline()
-        seconds = time.perf_counter() - begun
-        return np.array(answer.split(), float), seconds, int(process.stdout.readline()) / 1024
-
-
 def compare_starts(options: argparse.Namespace) -> None:
     path = zoo.MODELS["resnet50"].onnx()
-    rounds = [[start(x, path, options.threads) for x in STARTS] for _ in range(options.turns + 1)]
-    del rounds[0]  # It fills the caches of files and of bytecode.
-    error = turns.difference(*(answer for answer, *_ in rounds[0]))
-    if not error <= TOLERANCE:
-        sys.exit(f"the answers differ by {error:.1e} of the largest")
-    times, memory = np.transpose([[figures for _, *figures in each] for each in rounds])
+    # Python's own compiler would take longer than either runtime, where nothing keeps its work.
+    bytecode = str(zoo.cache_folder() / "bytecode")
+    settings = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+
+    def start_each() -> list[Start]:
+        return [start(SETUP, work, path, options.threads, **settings) for work in STARTS.values()]
+
+    # The first round fills the caches of files and of bytecode, and is not timed.
+    error = turns.checked_difference([x.answer for x in start_each()], TOLERANCE)
+    rounds = [start_each() for _ in range(options.turns)]
+    times, memory = np.transpose([[(x.seconds, x.peak_mebibytes) for x in each] for each in rounds])
     print("ResNet-50, from the start of Python to the first result.\n")
     titles = [f"{name}, {unit}" for unit in ["ms", "MiB"] for name in STARTS]
     turns.print_row(*titles[:2], "Speed", "Spread", "Difference", *titles[2:])

@@ -8,7 +8,6 @@ ends take turns in one process. CUDA's products are those of cuBLAS and cuDNN, w
 
 import argparse
 import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ import numpy as np
 
 import plait
 import zoo
+from turns import difference, print_row, time_calls
 
 TURNS = 7
 CALLS_IN_A_TURN = 10
@@ -47,11 +47,7 @@ CASES: dict[str, Callable[[str], Case]] = {
 
 
 def median_milliseconds(model: Any, inputs: list[plait.Tensor]) -> float:
-    times = []
-    for _ in range(CALLS_IN_A_TURN):
-        start = time.perf_counter()
-        model(*inputs).device.synchronize()
-        times.append(time.perf_counter() - start)
+    times = time_calls(lambda: model(*inputs).device.synchronize(), 0, CALLS_IN_A_TURN)
     return 1e3 * statistics.median(times)
 
 
@@ -64,19 +60,18 @@ def main() -> None:
     for name in names:
         print(f"{name}: {plait.Device(name).description}")
     columns = [f"{name}, ms" for name in names] + [f"{name}'s speed" for name in names[1:]]
-    print(
-        f"\n| Case | {' | '.join(columns)} | Difference |\n| --- |{' ---: |' * (len(columns) + 1)}"
-    )
+    print()
+    print_row("Case", *columns, "Difference")
+    print_row("---", *["---:"] * (len(columns) + 1))
     for title, make in CASES.items():
         cases = [make(name) for name in names]
         expected, *answers = (model(*inputs).numpy() for model, inputs in cases)
-        difference = max(np.abs(x - expected).max() for x in answers) / np.abs(expected).max()
-        if not difference <= TOLERANCE:
-            raise SystemExit(f"{title}: the answers differ by {difference}")
+        error = np.max([difference(x, expected) for x in answers])
+        if not error <= TOLERANCE:
+            raise SystemExit(f"{title}: the answers differ by {error}")
         turns = np.array([[median_milliseconds(*case) for case in cases] for _ in range(TURNS)])
         speeds = np.median(turns[:, :1] / turns[:, 1:], 0)
-        cells = " | ".join(f"{x:.2f}" for x in [*np.median(turns, 0), *speeds])
-        print(f"| {title} | {cells} | {difference:.0e} |", flush=True)
+        print_row(title, *(f"{x:.2f}" for x in [*np.median(turns, 0), *speeds]), f"{error:.0e}")
         for model, inputs in cases[1:] if options.profile else []:
             print(model.profile(*inputs).table())
 

@@ -7,7 +7,6 @@ So the weights are packed, and the first sight of every other shape is timed.
 """
 
 import argparse
-import multiprocessing
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import cpu
 import memory
 import published
 import turns
@@ -72,12 +72,7 @@ def with_plait(path: Path, threads: int) -> published.Run:
 
 
 def with_onnxruntime(path: Path, threads: int) -> published.Run:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return partial(session.run, None)
+    return partial(cpu.onnxruntime_session(path, threads).run, None)
 
 
 def setup(name: str, load: Callable[[], published.Run]) -> tuple[NDArray[Any], turns.Turn]:
@@ -112,10 +107,7 @@ def path_of(name: str) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     options = turns.parse_options(parser, CASES, CASES)
-    # Exporting starts PyTorch's threads, which must be gone before the timing.
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        paths = pool.map(path_of, options.models)
-
+    paths = cpu.apart(path_of, options.models)
     turns.print_header("Changing shapes", "ONNX Runtime", version("onnxruntime"), options)
     for name, path in zip(options.models, paths, strict=True):
         ours, theirs = (

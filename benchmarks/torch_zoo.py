@@ -8,7 +8,6 @@ The files are made on first use, in `torch/` of the zoo's cache folder. All thei
 from __future__ import annotations
 
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -162,14 +161,7 @@ class Entry:
         return {name: torch.from_numpy(x) for name, x in self.inputs(seed=seed).items()}
 
     def _cached(self, suffix: str, write: Callable[[Path], None]) -> Path:
-        path = zoo.cache_folder() / "torch" / f"{self.name}{suffix}"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # An interrupted export must not leave half a file under the final name.
-            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                write(Path(scratch, path.name))
-                Path(scratch, path.name).replace(path)
-        return path
+        return zoo.cached(f"torch/{self.name}{suffix}", write)
 
     def _write_pt2(self, path: Path) -> None:
         import torch

@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,10 +29,12 @@ TIMED_SECONDS = 0.4
 FEWEST_CALLS = 3
 
 Call = Callable[[], object]
-# Gives the seconds that it measured.
-Turn = Callable[[], float]
+Result = TypeVar("Result")
 # Runs in the runtime's process, so it must pickle. It gives an answer to check, and its turn.
-Setup = Callable[[], tuple[NDArray[Any], Turn]]
+SetupOf = Callable[[], tuple[NDArray[Any], Callable[[], Result]]]
+# Most turns give the seconds that they measured.
+Turn = Callable[[], float]
+Setup = SetupOf[float]
 
 
 def time_calls(call: Call, seconds: float, fewest: int) -> list[float]:
@@ -53,8 +55,8 @@ def repeating(call: Call) -> Turn:
     return turn
 
 
-def serve(setup: Setup, pipe: Connection) -> None:
-    """Replies to the first request with the answer, and to the others with the time of a turn."""
+def serve(setup: SetupOf[object], pipe: Connection) -> None:
+    """Replies to the first request with the answer, and to the others with a turn's result."""
     pipe.recv()
     answer, turn = setup()
     pipe.send(answer)
@@ -63,7 +65,7 @@ def serve(setup: Setup, pipe: Connection) -> None:
 
 
 @contextmanager
-def contestant(setup: Setup) -> Iterator[Callable[[], Any]]:
+def contestant(setup: SetupOf[object]) -> Iterator[Callable[[], Any]]:
     """Starts a process, and gives a function that lets it run until its next reply."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
@@ -99,15 +101,22 @@ def difference(answer: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.abs(answer - expected).max() / np.abs(expected).max())
 
 
-def take_turns(setups: Sequence[Setup], turns: int, tolerance: float) -> tuple[list[Any], float]:
+def checked_difference(answers: Sequence[NDArray[Any]], tolerance: float) -> float:
+    """How far the first is from the farthest of the others. Beyond `tolerance`, the run ends."""
+    error = float(np.max([difference(answers[0], other) for other in answers[1:]]))
+    if not error <= tolerance:
+        sys.exit(f"the answers differ by {error:.1e} of the largest")
+    return error
+
+
+def take_turns(
+    setups: Sequence[SetupOf[Result]], turns: int, tolerance: float
+) -> tuple[list[list[Result]], float]:
     """What each runtime's turn gave in each round, and how far the first one's answer is off."""
     with ExitStack() as stack:
         runners = [stack.enter_context(contestant(setup)) for setup in setups]
-        ours, *theirs = (runner() for runner in runners)
-        error = max(difference(ours, answer) for answer in theirs)
-        if not error <= tolerance:
-            sys.exit(f"the answers differ by {error:.1e} of the largest")
-        results: list[Any] = [[] for _ in runners]
+        error = checked_difference([runner() for runner in runners], tolerance)
+        results: list[list[Result]] = [[] for _ in runners]
         for turn in range(turns):
             for i in np.roll(range(len(runners)), turn + 1):
                 results[i].append(runners[i]())
@@ -120,21 +129,25 @@ def race(setups: Sequence[Setup], turns: int, tolerance: float) -> tuple[NDArray
     return np.array(times), error
 
 
+def fastest_peer(times: NDArray[Any]) -> int:
+    """The row, after the first, whose median is the lowest."""
+    return 1 + int(np.argmin(np.median(times[1:], 1)))
+
+
 def speed_over_fastest(times: NDArray[Any]) -> NDArray[Any]:
-    """The first runtime's in each round, against the peer whose median is the lowest."""
-    speeds: NDArray[Any] = min(times[1:], key=np.median) / times[0]
+    """The first runtime's in each round."""
+    speeds: NDArray[Any] = times[fastest_peer(times)] / times[0]
     return speeds
+
+
+def speed_and_spread(speeds: NDArray[Any]) -> list[str]:
+    return [f"{np.median(speeds):.2f}", f"{speeds.min():.2f} to {speeds.max():.2f}"]
 
 
 def cells_of(times: NDArray[Any], error: float) -> list[str]:
     """All times, plait's speed and its spread, and the answers' difference."""
-    speeds = speed_over_fastest(times)
-    return [
-        *(f"{each * 1e3:.2f}" for each in np.median(times, 1)),
-        f"{np.median(speeds):.2f}",
-        f"{speeds.min():.2f} to {speeds.max():.2f}",
-        f"{error:.0e}",
-    ]
+    milliseconds = [f"{each * 1e3:.2f}" for each in np.median(times, 1)]
+    return [*milliseconds, *speed_and_spread(speed_over_fastest(times)), f"{error:.0e}"]
 
 
 def compare(plait: Setup, peer: Setup, turns: int, tolerance: float) -> list[str]:

@@ -203,6 +203,17 @@ def cache_folder() -> Path:
     return root / "zoo" / f"{REVISION}-torch-{version('torch')}"
 
 
+def cached(name: str, make: Callable[[Path], object]) -> Path:
+    """A file or a folder of the cache. If `make` is interrupted, it leaves nothing there."""
+    path = cache_folder() / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            make(Path(scratch, path.name))
+            Path(scratch, path.name).replace(path)
+    return path
+
+
 @dataclass(frozen=True)
 class Entry:
     name: str
@@ -219,13 +230,7 @@ class Entry:
             from huggingface_hub import hf_hub_download
 
             return Path(hf_hub_download(self.published, "onnx/model.onnx"))
-        path = cache_folder() / f"{self.name}.onnx"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # An interrupted export must not leave half a file under the final name.
-            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                export(self.module(), self.inputs(2), Path(scratch, path.name)).replace(path)
-        return path
+        return cached(f"{self.name}.onnx", lambda path: export(self.module(), self.inputs(2), path))
 
 
 MODELS = {
