@@ -431,9 +431,12 @@ REFUSED = [
     (call("DFT", floats(4, 2), None, i64(-1)), "holds no signal"),
     (call("DFT", floats(4, 2), i64(0)), "cannot have 0 points"),
     (call("Det", X), "not square"),
+    (call("LRN", X, size=INT64.min), "size must be from 0"),
+    (call("LRN", X, size=2**40), "size must be from 0"),
     (call("LpPool", X, kernel_shape=[2, 2], p=0), "p must be positive"),
     (call("MaxUnpool", line(1), i64([[[2]]]), kernel_shape=[2]), "index 2 is out of range"),
     (call("MelWeightMatrix", i64(4), i64(8), i64(0), f32(0), f32(9)), "sample rate of 0"),
+    (call("MelWeightMatrix", i64(2**28), i64(8), i64(9), f32(0), f32(4)), "num_mel_bins must be"),
     (call("NonMaxSuppression", BOXES[None], floats(1, 2, 4)), r"\[batch, classes, boxes\]"),
     (
         call(
@@ -448,8 +451,11 @@ REFUSED = [
     (call("ReverseSequence", X, i64([1, 1, 3, 1])), "index 3 is out of range"),
     (call("RoiAlign", X, BOXES, IMAGES + 1), "no image 2"),
     (call("RoiAlign", X, BOXES * 1e9, IMAGES), "too many"),
+    (call("RoiAlign", X, BOXES, IMAGES, mode="max", sampling_ratio=2**14), "too many"),
+    (call("RoiAlign", X, BOXES, IMAGES, output_height=2**14, output_width=2**14), "number of bins"),
     (call("RoiAlign", X, BOXES * np.nan, IMAGES), "must be finite"),
     (call("STFT", floats(1, 9, 1), i64(2), floats(4), i64(5)), "does not fit frames of 5"),
+    (call("SplitToSequence", np.empty((2**40, 0), np.float32)), "number of pieces"),
     (scattered(f32([1, 2]), [0, 1], f32([1]), "max"), r"updates must be \[2\]"),
     (
         call("TensorScatter", X, floats(2, 4, 2, 5), i64([5, 1]), opset=24),

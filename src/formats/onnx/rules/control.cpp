@@ -96,7 +96,7 @@ Tensors scanned(const Node& n) {
   for (std::size_t i = 0; states + i < operands.size(); ++i) {
     const Tensor place = entry(n, "scan_input_directions", i) != 0 ? -1 - step.index : step.index;
     arguments.push_back(take(step.builder.capture(operands[states + i]), place,
-                             static_cast<int>(entry(n, "scan_input_axes", i))));
+                             checked_axis(entry(n, "scan_input_axes", i))));
   }
   const Tensors outputs = n.body("body", step.builder, arguments);
   Tensors results = std::move(step).repeat(

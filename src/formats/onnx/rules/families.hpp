@@ -1,8 +1,11 @@
 // The tables of rules, one for each file in this folder, and the helpers that they share.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 
+#include "formats/limits.hpp"
 #include "formats/onnx/rule.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
@@ -54,7 +57,9 @@ inline Tensor call(const Node& n, std::string_view op, Tensors inputs,
                    const Attributes& attributes = {}) {
   Node other(op, n.opset(), {1});
   other.inputs = std::move(inputs);
-  other.attributes.insert(other.attributes.end(), attributes.begin(), attributes.end());
+  // They may be those of `n`, with the importer's own, which describe that node alone.
+  std::ranges::copy_if(attributes, std::back_inserter(other.attributes),
+                       [](const Attribute& each) { return !each.name.starts_with('.'); });
   return (*find_rule(op))(std::move(other)).front();
 }
 
@@ -76,6 +81,11 @@ inline Tensor along(int axis, int rank, const Tensor& values) {
   return reshape(values, shape);
 }
 
+/// The axes of x from `first` on, whatever its rank turns out to be.
+inline Tensor axes_from(int first, const Tensor& x) {
+  return checked_axis(first) < 0 ? arange(first, 0) : arange(first, shape_of(shape_of(x)));
+}
+
 /// x[start:stop] on one axis.
 inline Tensor narrow(const Tensor& x, int axis, std::int64_t start, std::int64_t stop) {
   return slice(x, start, stop, {.axes = axis});
@@ -91,6 +101,10 @@ inline Tensor as_wide_real(const Tensor& x) {
   if (is_floating(x.dtype())) return widened(x);
   return astype(x, bit_width(x.dtype()) < 32 ? DType::float32 : DType::float64);
 }
+
+/// What the attribute "type" says, which the importer gives as a dtype's code, and whether that is
+/// a sequence's.
+Type stated_type(const Node& n);
 
 /// The second output of a MaxPool is an op of its own, since only it has to wait for sizes.
 inline constexpr std::string_view max_pool_indices_name = "plait.MaxPoolIndices";

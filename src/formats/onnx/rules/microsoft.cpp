@@ -40,8 +40,7 @@ Tensors rms_normalized(const Node& n) {
   const double eps = n.attr("epsilon", 1e-5);
   const Tensor y = astype(rms_norm(x, n.input(1), {axis, eps}), n.input(1).dtype());
   if (!n.wants(1)) return {y};
-  const Tensor axes = axis < 0 ? arange(axis, 0) : arange(axis, shape_of(shape_of(x)));
-  return {y, inverse_root_mean_square(x, axes, eps)};
+  return {y, inverse_root_mean_square(x, axes_from(axis, x), eps)};
 }
 
 /// The further outputs are the number of tokens in each sample, and what was normalised.

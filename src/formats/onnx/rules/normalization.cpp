@@ -81,8 +81,7 @@ Tensors layer_normalized(const Node& n) {
   const Tensor y = layer_norm(n.input(0), n.input(1), n.optional_input(2), {axis, eps});
   if (!n.wants(1) && !n.wants(2)) return {y};
   const Tensor x = astype(n.input(0), DType::float32);
-  const Tensor rank = shape_of(shape_of(x));
-  const Tensor axes = axis < 0 ? arange(axis, 0) : arange(axis, rank);
+  const Tensor axes = axes_from(axis, x);
   const Tensor centre = mean(x, axes, keepdims);
   const Tensor scale = rsqrt(mean(square(x - centre), axes, keepdims) + eps);
   const DType stashed = n.attr("stash_type", DType::float32);
@@ -118,7 +117,7 @@ Tensor unit_length(const Node& n) {
 Tensor local_response(const Node& n) {
   if (n.input(0).size() == 0) return n.input(0);
   const Tensor x = widened(n.input(0));
-  const std::int64_t size = n.integer("size");
+  const std::int64_t size = checked_count("size", n.integer("size"));
   const Tensor squares = pad_axes(square(x), {1}, {(size - 1) / 2, size / 2});
   const Tensor energy = mean(unfold(squares, 1, size, 1), -1);
   const Tensor damping =

@@ -105,7 +105,7 @@ Tensor product_with_blocks(const Node& n) {
   const std::int64_t block = n.integer("block_size");
   if (std::min({rows, depth, block}) < 1)
     fail("N, K and block_size must be positive, not {}, {} and {}", rows, depth, block);
-  const std::int64_t blocks = ceil_div(depth, block);
+  const std::int64_t blocks = ((depth - 1) / block) + 1;
   const int bits = n.attr("bits", 4);
 
   const bool shuffled = n.has_input(block_of_column);

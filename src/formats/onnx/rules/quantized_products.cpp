@@ -60,7 +60,7 @@ Tensor integer_product(const Node& n) {
   const Tensor a = centred(at_least(1, n.input(0)), by_row(n.optional_input(2)));
   const Tensor b = centred(at_least(1, n.input(1)), by_column(n.optional_input(3)));
   const int axis = b.ndim() == 1 ? -1 : -2;
-  const std::int64_t depth = a.shape(-1);
+  const std::int64_t depth = checked_count("the length of each sum", a.shape(-1));
   if (depth != b.shape(axis))
     fail("cannot multiply {} by {}", to_string(a.shape()), to_string(b.shape()));
   Tensor total;
@@ -86,6 +86,7 @@ Tensor integer_convolution(const Node& n) {
   const Tensor x = centred_on(n, 0, 2, 1);
   const Tensor w = centred_on(n, 1, 3, 0);
   const std::int64_t groups = n.attr("group", 1);
+  checked_count("the length of each sum", size_between(w, 1, w.ndim()));
   if (w.size() == 0 || x.shape(1) != groups * w.shape(1)) {
     fail("the weight {} cannot take {} channels in {} groups", to_string(w.shape()), x.shape(1),
          groups);

@@ -82,7 +82,7 @@ Tensor running_log_sum_exp(const Node& n) {
 /// Gaussian elimination. Each step takes out the first column, and the row that is largest in it.
 Tensor determinant(const Node& n) {
   Tensor rest = widened(at_least(2, n.input(0)));
-  const std::int64_t size = rest.shape(-1);
+  const std::int64_t size = checked_count("the size of a matrix", rest.shape(-1));
   if (rest.shape(-2) != size) fail("the matrices of {} are not square", to_string(rest.shape()));
   Shape shape = rest.shape();
   shape.end()[-2] = shape.back() = 1;

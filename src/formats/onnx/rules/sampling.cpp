@@ -28,6 +28,8 @@ Tensor sampled_on_grid(const Node& n) {
 constexpr std::int64_t elements_in_a_batch = 1 << 20;
 /// Along one side of a bin. A region that asks for more is far larger than any image.
 constexpr int most_samples = 1 << 14;
+/// Of `sampling_ratio`, by whose square the work grows. Models have 1 to 4.
+constexpr int highest_ratio = 64;
 
 /// A row or a column of pixels, and its weight in a bin.
 struct Tap {
@@ -114,6 +116,7 @@ Tensor pool_regions(const Node& n, const Tensor& boxes, const Tensor& images, co
   if (grid.size() != 2 || std::ranges::min(grid) < 1 || std::ranges::max(grid) > most_samples) {
     fail("a region cannot have {} bins", to_string(grid));
   }
+  checked_count("the number of bins in a region", grid[0] * grid[1]);
   const auto corners = (widened(boxes) * n.attr("spatial_scale", 1.0F)).to_vector<float>();
   if (!std::ranges::all_of(corners, [](float place) { return std::isfinite(place); })) {
     fail("the corners of the regions must be finite");
@@ -152,7 +155,8 @@ std::vector<Taps> interpolating_taps(const Node& n, const Extent& extent) {
   const float pitch = (centred ? length : std::max(length, 1.0F)) / static_cast<float>(extent.bins);
   const int ratio = n.attr("sampling_ratio", 0);
   const float wanted = ratio > 0 ? static_cast<float>(ratio) : std::ceil(std::max(pitch, 0.0F));
-  if (wanted > most_samples) fail("{} samples across one bin are too many", wanted);
+  if (wanted > most_samples || ratio > highest_ratio)
+    fail("{} samples across one bin are too many", wanted);
   const int count = static_cast<int>(wanted);
   const bool averages = n.attr("mode", "avg") == "avg";
 

@@ -12,12 +12,8 @@ Type sequence_type(const Node& n, std::size_t /*output*/) {
           .kind = Type::Kind::sequence};
 }
 
-/// The importer gives the attribute "type" as a dtype's code, and whether that is a sequence's.
 Type content_type(const Node& n, std::size_t /*output*/ = 0) {
-  if (n.has_input(0)) return n.input(0).node().type;
-  const Integers& type = n.integers("type");
-  return {.dtype = decode_dtype(type.at(0)),
-          .kind = type.at(1) != 0 ? Type::Kind::sequence : Type::Kind::tensor};
+  return n.has_input(0) ? n.input(0).node().type : stated_type(n);
 }
 
 /// Input `i` as a place among `count` items, up to `last`, which is also the default.
@@ -62,7 +58,7 @@ Tensor split_up(const Node& n) {
   if (!n.has_input(1) || n.input(1).ndim() == 0) {
     const std::int64_t size = sizes.front();
     if (size <= 0) fail("the size of the pieces must be positive, not {}", size);
-    sizes.assign(x.shape(axis) / size, size);
+    sizes.assign(checked_count("the number of pieces", x.shape(axis) / size), size);
     if (x.shape(axis) % size != 0) sizes.push_back(x.shape(axis) % size);
   }
   Tensors items = split(x, sizes, axis);
@@ -91,6 +87,13 @@ constexpr Traits listing(std::string_view attributes = "", Slots settings = 0) {
 }
 
 }  // namespace
+
+Type stated_type(const Node& n) {
+  const Integers& type = n.integers("type");
+  if (type.size() != 2) fail("the attribute type must be a type, not {}", to_string(type));
+  return {.dtype = decode_dtype(type[0]),
+          .kind = type[1] != 0 ? Type::Kind::sequence : Type::Kind::tensor};
+}
 
 Rules sequence_rules() {
   return {

@@ -76,14 +76,12 @@ Tensor hamming_window(const Node& n) {
 Tensor mel_filters(const Node& n) {
   constexpr double mels_in_a_decade = 2595;
   constexpr double knee = 700;
-  const auto bands = n.input(0).item<std::int64_t>();
+  const std::int64_t bands = checked_count("num_mel_bins", n.input(0).item<std::int64_t>());
   const std::int64_t length = length_of(n, 1, 0);
   const auto rate = n.input(2).item<double>();
   const auto low = n.input(3).item<double>();
   const auto high = n.input(4).item<double>();
-  if (const bool valid = bands >= 0 && bands <= longest_transform && rate > 0 && low >= 0 &&
-                         low <= high && high <= rate;
-      !valid) {
+  if (const bool valid = rate > 0 && low >= 0 && low <= high && high <= rate; !valid) {
     fail("{} bands from {} to {} Hz do not fit a sample rate of {}", bands, low, high, rate);
   }
 

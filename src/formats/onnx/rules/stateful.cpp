@@ -22,8 +22,8 @@ Tensors convolved_causally(const Node& n) {
   const std::int64_t dilation = n.attr("dilation", 1);
   if (size < 1 || dilation < 1)
     fail("the kernel's size and dilation must be positive, not {} and {}", size, dilation);
-  const Tensor all =
-      concat({first_state(n, 3, {x.shape(0), x.shape(1), (size - 1) * dilation}), x}, 2);
+  const std::int64_t reach = element_count({size - 1, dilation});
+  const Tensor all = concat({first_state(n, 3, {x.shape(0), x.shape(1), reach}), x}, 2);
   const Tensor state = narrow(all, 2, x.shape(2), all.shape(2));
   if (x.size() == 0) return {x, state};
   const Tensor y =

@@ -128,7 +128,8 @@ Tensor unpooled(const Node& n) {
   const Integers pads = setting(n, "pads", 2 * count, 0);
   Shape shape = x.shape();
   for (std::size_t i = 0; i < count; ++i) {
-    shape[i + 2] = ((shape[i + 2] - 1) * strides[i]) + kernel[i] - pads[i] - pads[count + i];
+    shape[i + 2] = element_count({shape[i + 2], strides[i]}) - strides[i] + kernel[i] - pads[i] -
+                   pads[count + i];
   }
   const Tensor blank = zeros(n.has_input(2) ? Ints(n.input(2)) : Ints(shape), {.dtype = x.dtype()});
   return reshape(put_along_axis(flatten(blank), flatten(n.input(1)), flatten(x)), blank.shape());
