@@ -1,7 +1,9 @@
 #include "formats/open_sizes.hpp"
 
+#include <algorithm>
+
 #include "core/identity.hpp"
-#include "formats/importing.hpp"
+#include "model/specs.hpp"
 
 namespace plait {
 namespace {
@@ -46,6 +48,8 @@ const Op provided_op{
 
 Tensor with_shape(const Tensor& x, const Shape& shape) {
   if (x.node().type.ranked && agreed(x.shape(), shape) == x.shape()) return x;
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < unknown_dim; }))
+    fail("the shape {} has a negative size", to_string(shape));
   Tensor y = apply(with_shape_op, {x}, {{"shape", shape}});
   // apply() gives no rank to what follows from a tensor of unknown rank.
   if (!y.node().type.ranked) y.node().type = {y.dtype(), shape};

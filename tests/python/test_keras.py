@@ -315,6 +315,16 @@ def test_other_objects_and_files_are_explained(tmp_path):
         plait.load(tmp_path / "m.weights.h5")
 
 
+def test_an_axis_that_is_moved_twice_is_named(tmp_path):
+    x = keras.Input((2, 2))
+    theirs = keras.Model(x, keras.ops.moveaxis(x, [1, 2], [2, 1]))
+    file = zipfile.ZipFile(saved(theirs, tmp_path / "m.keras"))
+    entries = {name: file.read(name) for name in file.namelist()}
+    config = entries["config.json"].replace(b'"source": [1, 2]', b'"source": [1, 1]')
+    with pytest.raises(plait.Error, match="an axis twice"):
+        plait.load(zipped(entries | {"config.json": config}))
+
+
 @pytest.mark.parametrize("row", rows_in(LAYERS)[::3])
 def test_a_damaged_configuration_is_an_error_or_still_a_model(row, tmp_path):
     file = zipfile.ZipFile(saved(model_of(keras, row), tmp_path / "m.keras"))

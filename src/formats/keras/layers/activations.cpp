@@ -113,8 +113,12 @@ Activation find_activation(const Value& setting, Dialect dialect) {
 }
 
 Tensor activated(const Site& s, const Tensor& y) {
-  if (s.layer.part("activation") != nullptr) return s.call("activation", y).leaves().at(0).tensor();
-  return find_activation(s["activation"], s.layer.dialect)(y);
+  if (s.layer.part("activation") != nullptr)
+    return Value(s.call("activation", y).leaves()).at(0).tensor();
+  // The gaps list a layer's setting, but not an argument of its call.
+  const Activation function = find_activation(s["activation"], s.layer.dialect);
+  if (!function) fail("there is no activation \"{}\"", activation_name(s["activation"]));
+  return function(y);
 }
 
 Rules activation_rules() {

@@ -24,7 +24,8 @@ std::vector<TensorLike> sizes_in(const Value& value) {
     }
     const Tensor all = astype(flatten(leaf.tensor()), DType::int64);
     if (all.shape(0) == unknown_dim) fail("the length of a list of sizes must be known");
-    for (std::int64_t i = 0; i < all.shape(0); ++i) sizes.emplace_back(take(all, int64_tensor(i)));
+    const std::int64_t count = checked_count("the number of sizes", all.shape(0));
+    for (std::int64_t i = 0; i < count; ++i) sizes.emplace_back(take(all, int64_tensor(i)));
   }
   return sizes;
 }
@@ -95,7 +96,7 @@ Tensors tensors_in(const Value& list) {
 /// TensorFlow's own op has the axis as its last input.
 Tensor concatenated_by_last(S s) {
   Value::List inputs = s.first().list();
-  const int axis = static_cast<int>(s.first().at(inputs.size() - 1).integers().at(0));
+  const int axis = s.first().at(inputs.size() - 1).tensor().item<int>();
   inputs.pop_back();
   return concat(tensors_in(inputs), axis);
 }
@@ -112,7 +113,7 @@ Value pieces(S s) {
   const Value how = s["indices_or_sections"];
   Integers cuts = how.integers();
   if (how.is<Scalar>()) {
-    const std::int64_t count = cuts.front();
+    const std::int64_t count = checked_count("the number of pieces", cuts.front());
     const std::int64_t size = known_size(x, axis);
     if (count < 1 || count > size) fail("{} elements do not make {} pieces", size, count);
     cuts.clear();
@@ -134,8 +135,9 @@ Value pieces(S s) {
 
 Value unstacked(S s) {
   const int axis = s["axis"].integer(0);
+  const std::int64_t count = checked_count("the number of pieces", known_size(s.input(), axis));
   Value::List parts;
-  for (const Tensor& part : split(s.input(), Shape(known_size(s.input(), axis), 1), axis))
+  for (const Tensor& part : split(s.input(), Shape(count, 1), axis))
     parts.emplace_back(squeeze(part, axis));
   return parts;
 }
@@ -187,7 +189,10 @@ Tensor with_axes_moved(S s) {
   for (std::size_t i = 0; i < sources.size(); ++i)
     order[normalize_axis(targets[i], rank)] = normalize_axis(sources[i], rank);
   for (std::int64_t axis = 0; axis < rank; ++axis) {
-    if (std::ranges::count(order, axis) == 0) *std::ranges::find(order, -1) = axis;
+    if (std::ranges::count(order, axis) > 0) continue;
+    const auto open = std::ranges::find(order, -1);
+    if (open == order.end()) fail("the source {} has an axis twice", to_string(sources));
+    *open = axis;
   }
   return permute_dims(s.input(), order);
 }

@@ -53,7 +53,8 @@ Tensor brightened(const Value& settings, const Tensor& x) {
 /// The factor is how far below and above 1 the gain may lie.
 Tensor with_contrast(const Value& settings, const Tensor& x) {
   const Value::List ends = settings["factor"].leaves();
-  const Tensor gain = uniform({x.shape(0), 1, 1, 1}, 1 - std::abs(ends.at(0).real()),
+  if (ends.empty()) fail("\"factor\" is empty");
+  const Tensor gain = uniform({x.shape(0), 1, 1, 1}, 1 - std::abs(ends.front().real()),
                               1 + ends.back().real(), {.dtype = x.dtype()});
   const Tensor centre = mean(x, {2, 3}, keepdims);
   const auto [lowest, highest] = value_range(settings);

@@ -42,7 +42,7 @@ Tensor with_steps_of(const Tensor& x, const Tensor& y) {
   if (x.shape(1) != unknown_dim) return unflatten(y, 0, {-1, x.shape(1)});
   std::vector<TensorLike> sizes{extent(x, 0), extent(x, 1)};
   for (int axis = 1; axis < y.ndim(); ++axis) sizes.emplace_back(extent(y, axis));
-  Shape known = y.shape();
+  Shape known = at_least(1, y).shape();
   known.front() = unknown_dim;
   known.insert(known.begin(), x.shape(0));
   return with_shape(reshape(y, sizes), known);

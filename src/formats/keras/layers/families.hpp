@@ -7,6 +7,7 @@
 #include <array>
 
 #include "formats/keras/rule.hpp"
+#include "formats/limits.hpp"
 #include "formats/open_sizes.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"

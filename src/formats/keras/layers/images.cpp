@@ -37,7 +37,7 @@ Tensor resized(Tensor x, const Integers& size, const Value& method, bool antiali
   for (const int index : {3, 2}) {
     const auto input = static_cast<double>(x.shape(index));
     const auto output = static_cast<double>(size[index - 2]);
-    if (input < 1 || output < 1)
+    if (input < 1 || output < 1 || output > longest_axis)
       fail("cannot resize {} to {}", to_string(x.shape()), to_string(size));
     const ResizedAxis axis{index, input, output, output / input};
     x = filtered(x, axis, places_of(axis, half_pixel),
@@ -54,7 +54,8 @@ Tensor centre_of(const Tensor& x, std::int64_t height, std::int64_t width) {
 /// The height that has the proportions of `size` at the width of x, and the width at its height.
 std::pair<std::int64_t, std::int64_t> in_proportion(const Tensor& x, const Integers& size) {
   if (size[0] < 1 || size[1] < 1) fail("{} cannot be the size of an image", to_string(size));
-  return {x.shape(3) * size[0] / size[1], x.shape(2) * size[1] / size[0]};
+  return {element_count({x.shape(3), size[0]}) / size[1],
+          element_count({x.shape(2), size[1]}) / size[0]};
 }
 
 Tensor cropped_in_proportion(const Tensor& x, const Integers& size) {
@@ -94,7 +95,9 @@ Tensor up_sampled(S s) {
   const Value method = s["interpolation"];
   if (method == "bicubic") {
     return transformed(s, {unknown_dim, unknown_dim}, [=](const Tensor& x) {
-      return resized(x, {x.shape(2) * factors[0], x.shape(3) * factors[1]}, method, false);
+      const Integers size{element_count({x.shape(2), factors[0]}),
+                          element_count({x.shape(3), factors[1]})};
+      return resized(x, size, method, false);
     });
   }
   const InterpolateOptions options{

@@ -63,7 +63,7 @@ Tensor discretized(S s) {
 Tensor looked_up(S s) {
   const bool gives_indices = !s["output_mode"].given() || s["output_mode"] == "int";
   const bool masks = s["mask_token"].given();
-  const std::int64_t mask = masks ? s["mask_token"].scalar().as<std::int64_t>() : 0;
+  const std::int64_t mask = masks ? s["mask_token"].tensor().item<std::int64_t>() : 0;
   const std::int64_t unknown = s["oov_token"].integer(-1);
   const std::int64_t first_unknown = masks && gives_indices ? 1 : 0;
   const std::int64_t buckets = s["num_oov_indices"].integer(1);

@@ -210,7 +210,8 @@ Tensors kept_states(S s, const Tensor& x) {
       fail("stateful=True needs a fixed batch size, and a cell that is no convolution");
     for (int i = 0; i < states_of(Cell(*cell).kind); ++i) {
       const UntracedScope outside;
-      const Tensor initial = zeros({x.shape(0), cell->config["units"].integer()}, {x.dtype()});
+      const std::int64_t units = checked_count("units", cell->config["units"].integer());
+      const Tensor initial = zeros({x.shape(0), units}, {x.dtype()});
       states.push_back({fmt::format("state_{}", states.size()), false, "", variable(initial)});
     }
   }
@@ -264,8 +265,8 @@ Value in_both_directions(S s) {
   };
   const Value::List forward = direction("forward_layer", {states.begin(), half});
   const Value::List backward = direction("backward_layer", {half, states.end()});
-  const auto [a, mask] = forward.at(0).flow();
-  Tensor b = backward.at(0).tensor();
+  const auto [a, mask] = Value(forward).at(0).flow();
+  Tensor b = Value(backward).at(0).tensor();
   if (s["layer"]["config"]["return_sequences"]) b = flip(b, 1);
 
   const Value mode = s["merge_mode"];

@@ -6,9 +6,6 @@
 namespace plait::torch {
 namespace {
 
-/// As a list, so that a shape of no sizes is told from none.
-Ints shape_asked(const Node& n) { return n.has("size") ? n.ints("size") : Ints(shape_of(n[0])); }
-
 template <int value>
 Tensor filled_with(const Node& n) {
   return full(shape_asked(n), value, {.dtype = n.dtype()});

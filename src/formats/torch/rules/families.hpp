@@ -60,6 +60,11 @@ inline std::int64_t size_of(const Tensor& x, int axis) {
   return x.shape(axis);
 }
 
+/// The argument "size", or else the shape of the first argument.
+inline Ints shape_asked(const Node& n) {
+  return n.has("size") ? n.ints("size") : Ints(shape_of(n[0]));
+}
+
 /// x[start:stop] on one axis. The bounds may be open.
 inline Tensor part_of(const Tensor& x, int axis, const Ints& start, const Ints& stop) {
   Shape shape = x.shape();

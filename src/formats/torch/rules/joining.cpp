@@ -50,7 +50,7 @@ Tensor sources_of_repeats(const Tensor& repeats, const Node& n) {
 
 Tensor repeated_in_place(const Node& n) {
   if (n.overload == "Tensor") return sources_of_repeats(n[0], n);
-  const Tensor x = n.has("dim") ? n[0] : flatten(n[0]);
+  const Tensor x = n.has("dim") && n[0].ndim() > 0 ? n[0] : flatten(n[0]);
   const int axis = n.axis("dim");
   if (n.argument(1).kind == Argument::Kind::tensor) {
     const Tensor repeats = with_shape(broadcast_to(n[1], extent(x, axis)), {x.shape(axis)});

@@ -31,19 +31,17 @@ Tensor dropped_channels(const Node& n) {
   return dropout_slices_layer(n[0], spatial_axes_of(n), n.real("p"), false);
 }
 
-Ints shape_drawn(const Node& n) { return n.has("size") ? n.ints("size") : Ints(shape_of(n[0])); }
-
 Tensor gaussian(const Node& n) {
   const Tensor mean = astype(n.tensor_or("mean", 0), n.dtype());
   const Tensor deviation = astype(n.tensor_or("std", 1), n.dtype());
   const Ints shape =
-      n.has("size") || n.has("self") ? shape_drawn(n) : Ints(shape_of(mean + deviation));
+      n.has("size") || n.has("self") ? shape_asked(n) : Ints(shape_of(mean + deviation));
   return mean + deviation * randn(shape, {.dtype = n.dtype()});
 }
 
 Tensor coin_flips(const Node& n) {
   // Only bernoulli(x) takes its probabilities from x.
-  return rand(shape_drawn(n)) < (n.overload == "default" ? n[0] : n.tensor_or("p", 0.5));
+  return rand(shape_asked(n)) < (n.overload == "default" ? n[0] : n.tensor_or("p", 0.5));
 }
 
 }  // namespace
@@ -56,17 +54,17 @@ Rules random_rules() {
       {"alpha_dropout", [](N n) { return dropped_to_saturation(n, {}); }},
       {"feature_alpha_dropout", [](N n) { return dropped_to_saturation(n, spatial_axes_of(n)); }},
 
-      {"rand rand_like", [](N n) { return rand(shape_drawn(n), {.dtype = n.dtype()}); }},
-      {"randn randn_like", [](N n) { return randn(shape_drawn(n), {.dtype = n.dtype()}); }},
+      {"rand rand_like", [](N n) { return rand(shape_asked(n), {.dtype = n.dtype()}); }},
+      {"randn randn_like", [](N n) { return randn(shape_asked(n), {.dtype = n.dtype()}); }},
       {"randint randint_like",
-       [](N n) { return randint(n.integer("low", 0), n.integer("high"), shape_drawn(n)); }},
+       [](N n) { return randint(n.integer("low", 0), n.integer("high"), shape_asked(n)); }},
       {"randperm", [](N n) { return randperm(n.integer("n")); }},
       {"uniform",
        [](N n) {
-         return uniform(shape_drawn(n), n.real("from", 0), n.real("to", 1), {.dtype = n.dtype()});
+         return uniform(shape_asked(n), n.real("from", 0), n.real("to", 1), {.dtype = n.dtype()});
        }},
       {"normal normal_functional", gaussian},
-      {"exponential", [](N n) { return -log1p(-rand(shape_drawn(n))) / n.real("lambd", 1); }},
+      {"exponential", [](N n) { return -log1p(-rand(shape_asked(n))) / n.real("lambd", 1); }},
       {"bernoulli", coin_flips},
   };
 }

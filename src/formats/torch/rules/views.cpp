@@ -272,9 +272,10 @@ Tensor diagonal_of(const Tensor& x, std::int64_t offset, int first_axis, int sec
 Tensor write_by_positions(const Node& n, const Tensors& results) {
   Node on_positions = n;
   on_positions.arguments.front().value = positions_in(n[0]);
-  const Rule& rule = *find_rule(
-      n.op, n.argument(0).declared->is_complex || n.results.front().declared->is_complex);
-  const Tensors positions = rule.meaning(on_positions);
+  const Rule* rule =
+      find_rule(n.op, n.argument(0).declared->is_complex || n.results.front().declared->is_complex);
+  if (rule == nullptr) fail("{} takes a complex tensor", n.op);
+  const Tensors positions = rule->meaning(on_positions);
   Tensor x = n[0];
   for (std::size_t i = 0; i < results.size(); ++i) x = replaced_at(x, positions.at(i), results[i]);
   return x;
