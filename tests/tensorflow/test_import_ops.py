@@ -253,3 +253,35 @@ def test_stateless_random_numbers_follow_their_seed(op, mean, deviation, tmp_pat
     assert (first.mean(), first.std()) == pytest.approx((mean, deviation), abs=0.02)
     assert np.array_equal(first, again)
     assert all((first != other).mean() > 0.99 for other in others)
+
+
+def test_nan_equals_nothing_in_a_set(tmp_path):
+    with new_graph() as graph:
+        x = v1.placeholder("float32", [4], "x")
+        results = [tf.unique(x).idx, tf.raw_ops.ListDiff(x=x, y=[np.nan, 2.0]).idx]
+    session = plait.Session(imported(graph, tmp_path))
+    places, kept = session.run(names(results), {"x": [np.nan, 1, 2, 1]})
+    assert (places.tolist(), kept.tolist()) == ([0, 1, 2, 1], [0, 1, 3])
+
+
+@pytest.mark.parametrize(
+    ("source", "attribute", "value", "cause"),
+    [
+        ("nn.max_pool2d(x, 1, 1, 'SAME', 'NCHW')", "ksize", [1], "cannot have 1 axes"),
+        ("nn.local_response_normalization(x)", "depth_radius", 2**31 - 1, "depth_radius must be"),
+        ("unstack(x)[0]", "num", 2**31 - 1, "num must be"),
+        ("dynamic_partition(x, [0, 1], 2)[0]", "num_partitions", 2**31 - 1, "num_partitions must"),
+    ],
+)
+def test_a_bad_attribute_is_named(source, attribute, value, cause, tmp_path):
+    with new_graph() as graph:
+        y = eval(source, vars(tf) | {"x": v1.placeholder("float32", [2, 2, 2, 2], "x")})
+    definition = graph.as_graph_def()
+    setting = next(node for node in definition.node if node.name == y.op.name).attr[attribute]
+    if isinstance(value, list):
+        setting.list.i[:] = value
+    else:
+        setting.i = value
+    feeds = {"x": np.ones((2, 2, 2, 2), "float32")}
+    with pytest.raises(plait.Error, match=cause):
+        plait.Session(imported(definition, tmp_path)).run(y.name, feeds)

@@ -1,7 +1,8 @@
 // Ops that make, reshape, join, cut and pad tensors.
-#include <numeric>
+#include <algorithm>
 
 #include "core/layout.hpp"
+#include "formats/limits.hpp"
 #include "formats/open_sizes.hpp"
 #include "formats/tensorflow/rule.hpp"
 #include "ops/layers.hpp"
@@ -45,8 +46,9 @@ Outputs broadcast_axes(N n) {
 
 Outputs unpacked(N n) {
   const int axis = n.number("axis");
+  const std::int64_t count = checked_count("num", n.number("num"));
   Tensors items;
-  for (int i = 0; i < n.number("num"); ++i)
+  for (std::int64_t i = 0; i < count; ++i)
     items.push_back(squeeze(slice(n[0], i, i + 1, {.axes = axis}), axis));
   return items;
 }
@@ -57,7 +59,7 @@ bool has_length(N n) {
 }
 
 Outputs split_evenly(N n) {
-  const int count = n.number("num_split");
+  const std::int64_t count = checked_count("num_split", n.number("num_split"));
   const std::int64_t length = n[1].shape(n.axis(0));
   if (count < 1 || length % count != 0) fail("{} does not split into {} parts", length, count);
   return split(n[1], Shape(count, length / count), n.axis(0));
@@ -65,8 +67,9 @@ Outputs split_evenly(N n) {
 
 Outputs split_by_sizes(N n) {
   Shape lengths = n.integers(1);
-  const std::int64_t others = std::reduce(lengths.begin(), lengths.end()) + 1;
-  std::ranges::replace(lengths, -1, n[0].shape(n.axis(2)) - others);
+  std::int64_t rest = n[0].shape(n.axis(2));
+  for (const std::int64_t length : lengths) rest -= std::clamp<std::int64_t>(length, 0, rest);
+  std::ranges::replace(lengths, -1, rest);
   return split(n[0], lengths, n.axis(2));
 }
 
@@ -87,8 +90,14 @@ Outputs padded(N n) {
   return pad(n[0], pads, {.value = uniform_value(n[2].to(Device())).value_or(0)});
 }
 
+Shape mirror_pads(N n) {
+  Shape pads = n.integers(1);
+  for (const std::int64_t amount : pads) checked_count("a padding", amount);
+  return pads;
+}
+
 Tensor mirrored(N n, Tensor x) {
-  const Shape pads = n.integers(1);
+  const Shape pads = mirror_pads(n);
   // SYMMETRIC repeats the edge, and REFLECT does not.
   const int skip = n.attr("mode").s() == "SYMMETRIC" ? 0 : 1;
   for (int axis = 0; axis < std::ssize(pads) / 2; ++axis) {
@@ -102,9 +111,9 @@ Tensor mirrored(N n, Tensor x) {
 }
 
 Outputs mirror_gradient(N n) {
-  const Shape pads = n.integers(1);
+  const Shape pads = mirror_pads(n);
   Shape shape = n[0].shape();
-  for (std::size_t i = 0; i < pads.size(); ++i) shape.at(i / 2) -= pads[i];
+  for (int i = 0; i < std::ssize(pads); ++i) shape[normalize_axis(i / 2, shape.size())] -= pads[i];
   return adjoint([&](const Tensors& x) { return Tensors{mirrored(n, x[0])}; },
                  {zeros(shape, {n[0].dtype(), n[0].device()})}, n[0]);
 }
@@ -112,9 +121,12 @@ Outputs mirror_gradient(N n) {
 Outputs rolled(N n) {
   Tensor x = n[0];
   const Shape shifts = n.integers(1);
-  for (std::size_t i = 0; const std::int64_t axis : n.integers(2)) {
-    const std::int64_t length = x.shape(static_cast<int>(axis));
-    x = take(x, remainder(arange(length) - shifts.at(i++), length), static_cast<int>(axis));
+  const Shape axes = n.integers(2);
+  if (shifts.size() != axes.size())
+    fail("it has {} shifts for {} axes", shifts.size(), axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const int axis = normalize_axis(axes[i], x.ndim());
+    x = take(x, remainder(arange(x.shape(axis)) - shifts[i], x.shape(axis)), axis);
   }
   return x;
 }

@@ -19,7 +19,10 @@ Outputs binary(N n) {
   return function(n[0], n[1]);
 }
 
-Outputs total(N n) { return std::accumulate(n.inputs.begin() + 1, n.inputs.end(), n[0], list_sum); }
+Outputs total(N n) {
+  const Tensors others = n.between(1, 0);
+  return std::accumulate(others.begin(), others.end(), n[0], list_sum);
+}
 
 /// A vector of conditions chooses whole rows.
 Outputs selected(N n) {

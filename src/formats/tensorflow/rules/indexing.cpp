@@ -1,8 +1,11 @@
 // Ops that read or write at the places that indices name.
 #include "plait/indexing.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <set>
 
+#include "formats/limits.hpp"
 #include "formats/open_sizes.hpp"
 #include "formats/tensorflow/rule.hpp"
 #include "ops/records.hpp"
@@ -92,6 +95,7 @@ Tensor zeros_of(const Tensor& model, const Shape& shape) {
 
 /// A negative id drops its row.
 Tensor segment_sums(const Tensor& x, const Tensor& ids, std::int64_t count) {
+  if (count < 0 || count == open_end) fail("there cannot be {} segments", count);
   Shape shape{count + 1};
   shape.insert(shape.end(), x.shape().begin() + std::min(ids.ndim(), x.ndim()), x.shape().end());
   return slice(add_rows(zeros_of(x, shape), where(ids < 0, count, ids), x), 0, count);
@@ -125,9 +129,12 @@ Outputs unique(N n) {
   Shape places;
   const auto note = [&](const auto& values) {
     for (const auto value : values) {
-      const auto [entry, is_new] = seen.try_emplace(value, seen.size());
-      if (is_new) firsts.push_back(std::ssize(places));
-      places.push_back(entry->second);
+      // NaN equals nothing, and has no place in an order.
+      const std::int64_t next = std::ssize(firsts);
+      const std::int64_t place =
+          std::isnan(value) ? next : seen.try_emplace(value, next).first->second;
+      if (place == next) firsts.push_back(std::ssize(places));
+      places.push_back(place);
     }
   };
   is_floating(n[0].dtype()) ? note(n[0].to_vector<double>()) : note(n.integers(0));
@@ -136,10 +143,12 @@ Outputs unique(N n) {
 
 Outputs difference(N n) {
   const std::vector<double> values = n[0].to_vector<double>();
-  const std::vector<double> others = n[1].to_vector<double>();
+  std::vector<double> others = n[1].to_vector<double>();
+  std::erase_if(others, [](double other) { return std::isnan(other); });
   const std::set<double> dropped(others.begin(), others.end());
   Shape kept = axes_between(0, std::ssize(values));
-  std::erase_if(kept, [&](std::int64_t i) { return dropped.contains(values[i]); });
+  std::erase_if(
+      kept, [&](std::int64_t i) { return !std::isnan(values[i]) && dropped.contains(values[i]); });
   return picked_with_places(n, kept, kept);
 }
 
@@ -189,12 +198,16 @@ Rules indexing_rules() {
        {2}},
       {"SegmentSum",
        [](N n) -> Outputs {
-         return segment_sums(n[0], n[1], n[1].size() > 0 ? n.integers(1).back() + 1 : 0);
+         const std::int64_t last = n[1].size() > 0 ? n.integers(1).back() : -1;
+         return segment_sums(n[0], n[1], std::min(last, open_end - 1) + 1);
        },
        sizes,
        {1}},
       {"DynamicPartition",
-       [](N n) -> Outputs { return dynamic_partition(n[0], n[1], n.number("num_partitions")); }},
+       [](N n) -> Outputs {
+         return dynamic_partition(n[0], n[1],
+                                  checked_count("num_partitions", n.number("num_partitions")));
+       }},
       {"DynamicStitch ParallelDynamicStitch",
        [](N n) -> Outputs {
          const int count = static_cast<int>(n.inputs.size() / 2);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/sequence.hpp"
+#include "formats/limits.hpp"
 #include "formats/tensorflow/rule.hpp"
 
 namespace plait::tensorflow {
@@ -10,16 +11,18 @@ namespace {
 
 using N = const Operation&;
 
+/// No loop that the host drives fills more.
+constexpr std::int64_t longest_list = 1 << 24;
+
 Tensor blank_list(std::int64_t length) {
-  // No loop that the host drives fills more.
-  constexpr std::int64_t longest = 1 << 24;
-  if (length < 0 || length > longest) fail("a list cannot have {} items", length);
+  if (length < 0 || length > longest_list) fail("a list cannot have {} items", length);
   return make_sequence(Tensors(length, no_value(list_dtype)), list_dtype);
 }
 
 Tensors rows_of(const Tensor& x) {
+  const std::int64_t count = checked_count("the number of items", x.shape(0));
   Tensors rows;
-  for (std::int64_t i = 0; i < x.shape(0); ++i) rows.push_back(squeeze(slice(x, i, i + 1), 0));
+  for (std::int64_t i = 0; i < count; ++i) rows.push_back(squeeze(slice(x, i, i + 1), 0));
   return rows;
 }
 
@@ -28,10 +31,8 @@ Tensor with_items(const Tensor& list, const Shape& places, const Tensors& given)
   if (places.size() != given.size())
     fail("it has {} indices for {} items", places.size(), given.size());
   for (std::size_t i = 0; i < places.size(); ++i) {
-    if (places[i] >= std::ssize(items)) {
-      std::ranges::copy(items_of(blank_list(places[i] + 1 - std::ssize(items))),
-                        std::back_inserter(items));
-    }
+    if (places[i] >= std::ssize(items) && places[i] < longest_list)
+      items.resize(places[i] + 1, no_value(list_dtype));
     items[resolve_index(places[i], std::ssize(items))] = given[i];
   }
   return make_sequence(std::move(items), list_dtype);

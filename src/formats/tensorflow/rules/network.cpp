@@ -1,6 +1,8 @@
 // Products, windows, norms, losses and resizing, and their gradients.
+#include <algorithm>
 #include <cmath>
 
+#include "formats/limits.hpp"
 #include "formats/open_sizes.hpp"
 #include "formats/tensorflow/rule.hpp"
 #include "plait/functional.hpp"
@@ -101,7 +103,7 @@ Outputs convolution_gradient(N n) {
 
 Tensor pooled(N n, const Tensor& x, const Shape& window, const Shape& strides) {
   const auto pool = n.def.op().starts_with("Max") ? max_pool : avg_pool;
-  if (!window.empty() &&
+  if (window.size() > 1 &&
       (window[0] != 1 || window[has_channels_first(n) ? 1 : window.size() - 1] != 1))
     fail("pooling across the batch or the channels is not supported");
   return on_image(n, x, static_cast<int>(window.size()), [&](const Tensor& image) {
@@ -173,7 +175,7 @@ Outputs batch_norm_gradient(N n) {
 }
 
 Tensor response_normalized(N n, const Tensor& x) {
-  const int radius = n.number("depth_radius", 5);
+  const std::int64_t radius = checked_count("depth_radius", n.number("depth_radius", 5));
   const Tensor squares = sum(unfold(pad(square(x), {radius, radius}), 3, (2 * radius) + 1, 1), -1);
   return x * pow((squares * n.real("alpha", 1)) + n.real("bias", 1), -n.real("beta", 0.5));
 }
@@ -191,11 +193,18 @@ Outputs sparse_cross_entropy(N n) {
           exp(logs) - astype(labels == classes, n[0].dtype())};
 }
 
+/// The height and the width in input 1.
+Shape image_size(N n) {
+  Shape size = n.integers(1);
+  if (size.size() != 2 || std::ranges::min(size) < 0)
+    fail("its size cannot be {}", to_string(size));
+  return size;
+}
+
 /// Without half-pixel centres or aligned corners, the first pixels lie on each other.
 Tensor resized(N n, Tensor x, const Shape& size, bool is_linear) {
   const bool aligns = n.flag("align_corners");
   const bool centres = n.flag("half_pixel_centers");
-  if (size.size() != 2) fail("its size has {} numbers, not two", size.size());
   if (is_linear && (aligns || centres)) {
     return on_image(n, x, 4, [&](const Tensor& image) {
       return interpolate(image,
@@ -233,8 +242,8 @@ Outputs resize_gradient(N n, const Tensor& x, bool is_linear) {
 }
 
 Outputs nearest_gradient(N n) {
-  const Shape size = n.integers(1);
-  const Shape shape{n[0].shape(0), size.at(0), size.at(1), n[0].shape(3)};
+  const Shape size = image_size(n);
+  const Shape shape{n[0].shape(0), size[0], size[1], n[0].shape(3)};
   return resize_gradient(n, blank(n[0], shape), false);
 }
 
@@ -303,12 +312,12 @@ Rules network_rules() {
       {"SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy, nullptr, {}, "loss backprop"},
 
       {"ResizeBilinear",
-       [](N n) -> Outputs { return resized(n, astype(n[0], DType::float32), n.integers(1), true); },
+       [](N n) -> Outputs { return resized(n, astype(n[0], DType::float32), image_size(n), true); },
        has_image_sizes,
        {1},
        "output=float32"},
       {"ResizeNearestNeighbor",
-       [](N n) -> Outputs { return resized(n, n[0], n.integers(1), false); },
+       [](N n) -> Outputs { return resized(n, n[0], image_size(n), false); },
        has_image_sizes,
        {1}},
       {"ResizeBilinearGrad", [](N n) { return resize_gradient(n, n[1], true); }, never},
