@@ -43,8 +43,6 @@ struct Picture {
   std::vector<Box> boxes;
 };
 
-/// "float32[?, 3]"
-
 Picture picture_of(const Graph& graph, const GraphSaveOptions& options = {});
 Picture picture_of(const ModelDefinition& model, const SaveOptions& options = {});
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/dag.hpp"
+#include "formats/limits.hpp"
 #include "formats/onnx/export/draft.hpp"
 #include "model/definition.hpp"
 #include "ops/records.hpp"

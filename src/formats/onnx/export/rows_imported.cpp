@@ -22,8 +22,8 @@ Fields fields_of(const Node& node) {
     // The importer's own, and those that ONNX has dropped.
     if (name.starts_with('.') || name == "broadcast" || name == "is_test") continue;
     if (name == "type") {
-      const Integers& type = node.integers(name);
-      fields.emplace_back(name, TensorSpec{"", {}, decode_dtype(type.at(0)), type.at(1) != 0});
+      const Type type = stated_type(node);
+      fields.emplace_back(name, TensorSpec{"", {}, type.dtype, type.kind == Type::Kind::sequence});
     } else if (std::holds_alternative<Texts>(value)) {
       fields.emplace_back(name, node.texts(name));
     } else if (std::holds_alternative<Reals>(value)) {

@@ -18,7 +18,7 @@ Value class_loss(const Site& n) {
 }
 
 Value unflattened(const Site& n) {
-  const auto axis = n.attr<int>("axis");
+  const int axis = checked_axis(n.attr<int>("axis"));
   const Tensor shape = shape_of(n.input(0));
   constexpr int beyond = std::numeric_limits<int>::max();
   return n.write(

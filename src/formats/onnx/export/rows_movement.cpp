@@ -90,7 +90,7 @@ Value unfolded(const Site& n) {
   if (!n.is_ranked(0)) return {};
   const int axis = n.axis();
   const auto dilation = n.attr<std::int64_t>("dilation");
-  const std::int64_t reach = (n.attr<std::int64_t>("size") - 1) * dilation;
+  const std::int64_t reach = element_count({n.attr<std::int64_t>("size") - 1, dilation});
   const Tensor starts =
       arange(0, size_along(n.input(0), axis) - reach, n.attr<std::int64_t>("step"));
   const Tensor positions = expand_dims(starts, 1) + arange(0, reach + 1, dilation);

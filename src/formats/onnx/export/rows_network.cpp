@@ -38,7 +38,7 @@ Value einstein_sum(const Site& n) {
   int longest = 0;
   std::istringstream terms(equation.substr(0, equation.find("->")));
   std::string term;
-  for (std::size_t i = 0; std::getline(terms, term, ','); ++i) {
+  for (std::size_t i = 0; i < n.inputs().size() && std::getline(terms, term, ','); ++i) {
     const std::size_t dots = term.find("...");
     if (dots == std::string::npos || !n.is_ranked(i)) continue;
     ellipses[i] = {dots, n.input(i).ndim() + 3 - std::ssize(term)};
@@ -94,6 +94,9 @@ Fields window_fields(const Site& n, const Window& window) {
   return fields;
 }
 
+/// No shape rule has looked at the weight if the input's rank is unknown.
+bool has_kernel(const Site& n) { return n.is_ranked(1) && n.input(1).ndim() > 2; }
+
 Shape kernel_of(const Site& n) { return {n.shape(1).begin() + 2, n.shape(1).end()}; }
 
 Value biased(const Site& n) {
@@ -105,7 +108,7 @@ Value biased(const Site& n) {
 
 Value convolved(const Site& n) {
   if (!n.has("groups")) return biased(n);
-  if (!n.is_ranked(1) || !is_floating(n.dtype())) return {};
+  if (!has_kernel(n) || !is_floating(n.dtype())) return {};
   const bool known = is_known_from(n.input(0), 2) && is_known_from(n.input(1), 2);
   Fields fields = window_fields(n, known ? window_of(n) : stated_window(n, kernel_of(n)));
   fields.emplace_back("group", n.attr<int>("groups"));
@@ -121,7 +124,7 @@ Value transposed_convolution(const Site& n, const Fields& window, const Integers
 }
 
 Value conv_transposed(const Site& n) {
-  if (!n.is_ranked(1)) return {};
+  if (!has_kernel(n)) return {};
   const Window window = stated_window(n, kernel_of(n));
   const Integers extra = window_setting(n, "output_padding", window.size(), 0);
   if (!std::ranges::equal(extra, window, std::less(), {}, &WindowAxis::stride)) return {};
@@ -147,7 +150,7 @@ Value pooled(const Site& n) {
   if (n.inputs().size() > 1 || !(is_floating(n.dtype()) || picks_codes)) return {};
   const std::size_t count = n.is_ranked(0) ? n.shape(0).size() - 2 : n.ints("kernel_size").size();
   // One size may stand for any number of axes.
-  if (!n.is_ranked(0) && count == 1) return {};
+  if (!n.is_ranked(0) && count <= 1) return {};
   const Shape kernel = window_setting(n, "kernel_size", count, 1);
   const Window window = is_known_from(n.input(0), 2) ? window_of(n) : stated_window(n, kernel);
   const bool ceil_mode = n.attr<bool>("ceil_mode") && n.attr<AutoPad>("auto_pad") == AutoPad::none;
@@ -171,7 +174,7 @@ Value pooled_adaptively(const Site& n) {
 }
 
 Value layer_normalized(const Site& n) {
-  const auto axis = n.attr<int>("axis");
+  const int axis = checked_axis(n.attr<int>("axis"));
   const int count = axis < 0 ? -axis : static_cast<int>(n.input(0).node().type.shape.size()) - axis;
   // Runtimes want weight and bias in the very shape of the normalised axes.
   const auto in_full = [&](const Tensor& given) {
@@ -187,7 +190,7 @@ Value layer_normalized(const Site& n) {
 
 Value rms_normalized(const Site& n) {
   if (n.is_ranked(0)) return n.by_definition();
-  const auto axis = n.attr<int>("axis");
+  const int axis = checked_axis(n.attr<int>("axis"));
   if (axis >= 0) return {};
   const Tensor x = widened(n.input(0));
   const Tensor y =

@@ -1,6 +1,7 @@
 // How products, windows and softmax are written. On the CPU, TensorFlow wants channels last.
 #include <limits>
 
+#include "formats/limits.hpp"
 #include "formats/open_sizes.hpp"
 #include "formats/tensorflow/export/foreign.hpp"
 #include "ops/records.hpp"
@@ -124,7 +125,7 @@ Tensor pooled(N n) {
 }
 
 Tensor normalized(N n, std::string_view op) {
-  const auto axis = n.attr<int>("axis");
+  const int axis = checked_axis(n.attr<int>("axis"));
   const Tensor x = widened(n.input(0));
   const bool is_last = axis == -1 || has_rank(x, axis + 1);
   const Tensor y =

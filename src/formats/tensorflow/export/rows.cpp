@@ -186,6 +186,9 @@ Tensor sliced(N n) {
       given_axes.size() > 0 ? given_axes.to_vector<std::int64_t>() : axes_between(0, count);
   Tensor x = n.input(0);
   for (std::int64_t i = 0; i < count; ++i) {
+    // A mask has 31 bits, of which the axis itself and an ellipsis take two.
+    constexpr int most_others = 29;
+    if (axes[i] > most_others || axes[i] < -1 - most_others) return {};
     const bool from_end = axes[i] < 0;
     const auto others = static_cast<int>(from_end ? -axes[i] - 1 : axes[i]);
     const auto entries = [&](const Tensor& all, int usual) {
@@ -241,7 +244,7 @@ Tensor unfolded(N n) {
   if (!is_ranked(n.input(0))) return {};
   const int axis = n.axis();
   const auto dilation = n.attr<std::int64_t>("dilation");
-  const std::int64_t reach = (n.attr<std::int64_t>("size") - 1) * dilation;
+  const std::int64_t reach = element_count({n.attr<std::int64_t>("size") - 1, dilation});
   const Tensor starts = arange(0, extent(n.input(0), axis) - reach, n.attr<std::int64_t>("step"));
   Shape order = axes_between(0, n.output().ndim());
   std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
