@@ -10,7 +10,7 @@ namespace plait {
 
 /// Empty if it is not set.
 inline std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): plait never sets one
+  const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
 

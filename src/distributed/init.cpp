@@ -3,8 +3,8 @@
 #include <mutex>
 #include <thread>
 
-#include "backends/cpu/machine.hpp"
 #include "core/environment.hpp"
+#include "core/host.hpp"
 #include "core/plugins.hpp"
 #include "distributed/mpi/plugin.hpp"
 #include "plait/distributed.hpp"
@@ -24,8 +24,7 @@ bool was_launched() {
 
 /// A launcher may bind each rank to a whole socket, or to nothing.
 void share_cores(const World& world) {
-  if (!environment("PLAIT_NUM_THREADS").empty() || get_num_threads() != cpu::default_threads())
-    return;
+  if (!environment("PLAIT_NUM_THREADS").empty() || get_num_threads() != default_threads()) return;
   const int share = static_cast<int>(std::thread::hardware_concurrency()) / world.local_size;
   set_num_threads(std::clamp(share, 1, get_num_threads()));
 }

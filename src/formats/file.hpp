@@ -1,5 +1,4 @@
-// What every file format shares: reading a file with errors that say what is wrong with it, and
-// replacing one so that a failure never leaves half of it.
+// What every file format shares: reading a file with errors that say what is wrong with it.
 #pragma once
 
 #include <cstddef>
@@ -10,15 +9,9 @@
 #include <string_view>
 
 #include "core/fail.hpp"
+#include "core/output_file.hpp"
 
 namespace plait {
-
-using Bytes = std::span<const std::byte>;
-
-inline std::string_view as_text(Bytes bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-inline Bytes as_bytes(std::string_view text) { return std::as_bytes(std::span(text)); }
 
 /// The extension with its dot, in lower case.
 std::string suffix_of(const std::filesystem::path& path);
@@ -46,6 +39,8 @@ auto parse_file(const std::filesystem::path& path, const Parse& parse) {
     return parse(file.bytes());
   } catch (const Error& error) {
     fail("cannot read {}: {}", path.string(), error.what());
+  } catch (const std::bad_alloc&) {
+    fail("cannot read {}: there is not enough memory", path.string());
   }
 }
 
@@ -53,30 +48,5 @@ auto parse_file(const std::filesystem::path& path, const Parse& parse) {
 std::string_view recognize(Bytes bytes);
 /// Throws "it is not `expected`", adding what it is if recognize() can tell.
 [[noreturn]] void fail_format(Bytes bytes, std::string_view expected);
-
-/// Writes beside `path`, and takes its place on commit(). Without that, `path` stays as it was.
-/// A symbolic link is followed, and a pipe or a device is written directly.
-class OutputFile {
- public:
-  explicit OutputFile(std::filesystem::path path);
-  ~OutputFile();
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-
-  void write(Bytes bytes);
-  void commit();
-
- private:
-  [[noreturn]] void fail_with_errno() const;
-
-  std::filesystem::path path_;
-  /// `path_` with its links resolved, and the file that is to take its place.
-  std::filesystem::path target_;
-  std::filesystem::path draft_;
-  int descriptor_ = -1;
-};
-
-/// An OutputFile that holds `bytes`.
-void replace_file(const std::filesystem::path& path, Bytes bytes);
 
 }  // namespace plait

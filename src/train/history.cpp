@@ -6,7 +6,8 @@
 #include <cmath>
 #include <limits>
 
-#include "formats/file.hpp"
+#include "core/fail.hpp"
+#include "core/output_file.hpp"
 #include "plait/fit.hpp"
 #include "train/sections.hpp"
 
@@ -61,10 +62,14 @@ void History::append(const Scores& scores) {
 
 void History::save_csv(const std::filesystem::path& path) const {
   std::string text = "epoch";
-  for (const auto& [name, column] : columns) text.append(",").append(csv_field(name));
+  for (const auto& [name, column] : columns) {
+    if (std::ssize(column) != epochs())
+      fail("the history has {} epochs, but {} of \"{}\"", epochs(), column.size(), name);
+    text.append(",").append(csv_field(name));
+  }
   for (std::int64_t row = 0; row < epochs(); ++row) {
     text += fmt::format("\n{}", row + 1);
-    for (const auto& [name, column] : columns) text += fmt::format(",{}", column.at(row));
+    for (const auto& [name, column] : columns) text += fmt::format(",{}", column[row]);
   }
   text += '\n';
   // Excel reads a file as UTF-8 only if it opens with a byte order mark.

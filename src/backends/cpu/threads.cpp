@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/machine.hpp"
 #include "core/fail.hpp"
+#include "core/host.hpp"
 #include "core/interrupt.hpp"
 
 namespace plait {
@@ -195,13 +195,13 @@ void parallel_for(std::int64_t count, TaskRef task) {
 int get_num_threads() {
   if (const int chosen = cpu::chosen_threads.load(std::memory_order_relaxed); chosen > 0)
     return chosen;
-  static const int fallback = cpu::default_threads();
+  static const int fallback = default_threads();
   return fallback;
 }
 
 void set_num_threads(int count) {
-  if (count < 1 || count > cpu::most_threads)
-    fail("the number of threads must be from 1 to {}, not {}", cpu::most_threads, count);
+  if (count < 1 || count > most_threads)
+    fail("the number of threads must be from 1 to {}, not {}", most_threads, count);
   cpu::chosen_threads = count;
 }
 

@@ -9,7 +9,7 @@
 
 #include "core/environment.hpp"
 #include "core/fail.hpp"
-#include "formats/file.hpp"
+#include "core/output_file.hpp"
 
 namespace plait::gpu {
 namespace {
