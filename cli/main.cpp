@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "commands.hpp"
+#include "report.hpp"
 
 namespace plait::cli {
 namespace {
@@ -189,7 +190,7 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     std::cerr << "plait: out of memory\n";
   } catch (const std::exception& error) {
-    std::cerr << "plait: " << error.what() << '\n';
+    std::cerr << "plait: " << plait::cli::printable(error.what(), true) << '\n';
   }
   return plait::cli::failure;
 }

@@ -7,19 +7,16 @@
 #include <cctype>
 
 namespace plait::cli {
-namespace {
 
-/// Names come from files, and a control character in one would act on the terminal.
-std::string printable(std::string_view text) {
+std::string printable(std::string_view text, bool has_lines) {
   std::string shown;
   for (const char c : text) {
-    const bool is_control = std::iscntrl(static_cast<unsigned char>(c)) != 0;
+    const bool is_control =
+        std::iscntrl(static_cast<unsigned char>(c)) != 0 && !(has_lines && c == '\n');
     shown += is_control ? fmt::format("\\x{:02x}", static_cast<int>(c)) : std::string(1, c);
   }
   return shown;
 }
-
-}  // namespace
 
 Report::Report(const Model& model, const Arguments& arguments) {
   const Device device = model.device();

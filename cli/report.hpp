@@ -37,6 +37,8 @@ Json to_json(const LayerInfo& layer);
 Row to_row(const TensorSpec& spec);
 TensorSpec spec_of(const std::string& name, const Tensor& value);
 
+/// Names come from files, and a control character in one would act on the terminal.
+std::string printable(std::string_view text, bool has_lines = false);
 std::string dump(const Json& json);
 /// "97.5 MiB"
 std::string format_bytes(std::size_t bytes);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -93,6 +94,8 @@ class Module {
   NamedTensors parameters_;
   NamedTensors buffers_;
   NamedModules children_;
+  /// Those of the three lists, so that a new name takes no search.
+  std::set<std::string> names_;
   ForeignForward foreign_forward_ = nullptr;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
 };

@@ -84,7 +84,7 @@ class Tensor {
   /// The elements in row-major order, converted to T. Read bools as std::uint8_t.
   template <Arithmetic T>
   [[nodiscard]] std::vector<T> to_vector() const {
-    std::vector<T> values(static_cast<std::size_t>(size()));
+    std::vector<T> values(size() > 0 ? static_cast<std::size_t>(size()) : 0);
     copy_to(values.data(), dtype_of<T>);
     return values;
   }

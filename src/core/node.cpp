@@ -24,7 +24,9 @@ Node::~Node() {
   while (!doomed.empty()) {
     const std::shared_ptr<Node> node = std::move(doomed.back().node_);
     doomed.pop_back();
-    if (node.use_count() != 1) continue;
+    if (node.use_count() != 1 || (node->inputs.empty() && node->after.empty())) continue;
+    // Unlike use_count(), to drop a copy waits for what its last other owner did with the node.
+    std::shared_ptr<Node>(node).reset();
     for (Tensors* edges : {&node->inputs, &node->after}) {
       std::ranges::move(*edges, std::back_inserter(doomed));
       edges->clear();

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/fail.hpp"
+#include "core/layout.hpp"
 
 namespace plait {
 
@@ -18,8 +19,7 @@ inline std::int64_t checked_count(std::string_view what, std::int64_t count) {
 
 /// An axis of a tensor whose rank may be unknown, for a rule that computes with it.
 inline int checked_axis(std::int64_t axis) {
-  // That of NumPy.
-  constexpr std::int64_t highest_rank = 64;
+  constexpr std::int64_t highest_rank = most_tensor_axes;
   if (axis < -highest_rank || axis >= highest_rank) fail("axis {} is out of range", axis);
   return static_cast<int>(axis);
 }

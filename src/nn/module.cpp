@@ -18,8 +18,11 @@ namespace plait::nn {
 namespace {
 
 template <class T>
-void put(std::vector<std::pair<std::string, T>>& list, const std::string& name, const T& value) {
-  const auto found = std::ranges::find(list, name, &std::pair<std::string, T>::first);
+void put(std::vector<std::pair<std::string, T>>& list, const std::string& name, const T& value,
+         std::set<std::string>& names) {
+  const auto found = names.insert(name).second
+                         ? list.end()
+                         : std::ranges::find(list, name, &std::pair<std::string, T>::first);
   if (found != list.end()) {
     found->second = value;
   } else {
@@ -79,13 +82,13 @@ LayerScope::LayerScope(const Module& module, std::string kind, const Tensors& in
 
 Tensor Module::register_parameter(const std::string& name, const Tensor& value) {
   Tensor cell = value.is_variable() ? value : parameter(value);
-  put(parameters_, name, cell);
+  put(parameters_, name, cell, names_);
   return cell;
 }
 
 Tensor Module::register_buffer(const std::string& name, const Tensor& value) {
   Tensor cell = value.is_variable() ? value : variable(value);
-  put(buffers_, name, cell);
+  put(buffers_, name, cell, names_);
   return cell;
 }
 
@@ -94,7 +97,7 @@ void Module::add_child(const std::string& name, const std::shared_ptr<Module>& m
   if (module->contains(*this))
     fail("register_module: with \"{}\", the module would contain itself", name);
   module->name_ = name;
-  put(children_, name, module);
+  put(children_, name, module, names_);
 }
 
 std::shared_ptr<Module> Module::find_child(std::string_view name) const {

@@ -102,6 +102,7 @@ Tensor infer(const Tensor& x) {
   if (result.node().type.ranked) {
     node.type = result.node().type;
   } else if (const std::optional<Shape> shape = stated_shape(node)) {
+    element_count(*shape);
     node.type = {x.dtype(), *shape};
   } else if (node.op == &shape_of_op) {
     node.type = {x.dtype(), {unknown_dim}};
