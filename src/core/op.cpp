@@ -5,6 +5,7 @@
 
 #include "core/anomaly.hpp"
 #include "core/dag.hpp"
+#include "core/folding_limit.hpp"
 #include "core/identity.hpp"
 #include "core/narrow.hpp"
 #include "core/sequence.hpp"
@@ -94,9 +95,10 @@ bool stays_in_trace(const Call& call) {
   const auto is_weight = [](const Tensor& x) {
     return x.node().data.storage->holds_weights && x.size() > most_setting_elements;
   };
-  if (Trace::current() == nullptr || std::ranges::none_of(call.inputs(), is_weight)) return false;
+  if (Trace::current() == nullptr) return false;
   const auto view = call.output().node().op->view;
-  return view == nullptr || !view(call, call.input(0).node().data.layout);
+  if (view != nullptr && view(call, call.input(0).node().data.layout)) return false;
+  return std::ranges::any_of(call.inputs(), is_weight) || !FoldingLimit::admits(call);
 }
 
 /// For a call that has an input of a narrow dtype, and does not take that as it is.

@@ -31,6 +31,14 @@ Tensor unpack(Bytes bytes, const Shape& shape, DType dtype, const ReadOptions& o
   return from_bytes(bytes, shape, stored, {.device = options.device}).astype(dtype);
 }
 
+std::vector<std::byte> swap_byte_order(Bytes bytes, std::size_t width) {
+  std::vector<std::byte> swapped(bytes.begin(), bytes.end());
+  for (std::span rest(swapped); rest.size() >= width; rest = rest.subspan(width)) {
+    std::ranges::reverse(rest.first(width));
+  }
+  return swapped;
+}
+
 void write_elements(const Tensor& tensor, OutputFile& file) {
   const Tensor host = tensor.detach().to(Device()).contiguous();
   file.write({static_cast<const std::byte*>(host.data()), byte_size(host.dtype(), host.size())});

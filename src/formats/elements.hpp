@@ -14,6 +14,8 @@ static_assert(std::endian::native == std::endian::little, "elements are copied a
 std::size_t packed_size(const Shape& shape, DType dtype);
 /// A copy of `bytes`. Throws, before it allocates, unless they fit the shape exactly.
 Tensor unpack(Bytes bytes, const Shape& shape, DType dtype, const ReadOptions& options);
+/// Big-endian elements of `width` bytes as little-endian ones.
+std::vector<std::byte> swap_byte_order(Bytes bytes, std::size_t width);
 void write_elements(const Tensor& tensor, OutputFile& file);
 
 }  // namespace plait

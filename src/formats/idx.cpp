@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/layout.hpp"
+#include "formats/allowance.hpp"
 #include "formats/elements.hpp"
 #include "plait/data.hpp"
 
@@ -30,7 +32,8 @@ constexpr std::size_t word = 4;
 
 bool is_gzip(Bytes bytes) { return as_text(bytes).starts_with("\x1f\x8b"); }
 
-std::vector<std::byte> gunzip(Bytes bytes) {
+/// It stops soon after `most` bytes.
+std::vector<std::byte> gunzip(Bytes bytes, std::size_t most) {
   constexpr int gzip_window = MAX_WBITS + 16;
   constexpr std::size_t chunk = 1 << 20;
   z_stream stream{};
@@ -38,7 +41,7 @@ std::vector<std::byte> gunzip(Bytes bytes) {
   const std::unique_ptr<z_stream, int (*)(z_stream*)> end(&stream, inflateEnd);
 
   std::vector<std::byte> plain;
-  while (true) {
+  while (plain.size() <= most) {
     const std::size_t offered = std::min(bytes.size(), chunk);
     plain.resize(plain.size() + chunk);
     stream.next_in = reinterpret_cast<const Bytef*>(bytes.data());
@@ -50,7 +53,7 @@ std::vector<std::byte> gunzip(Bytes bytes) {
     plain.resize(plain.size() - stream.avail_out);
     if (status == Z_STREAM_END) {
       // A gzip file may be several, end to end.
-      if (!is_gzip(bytes)) return plain;
+      if (!is_gzip(bytes)) break;
       inflateReset(&stream);
     } else if (status == Z_BUF_ERROR) {
       fail("it is truncated: its compressed data ends early");
@@ -58,27 +61,44 @@ std::vector<std::byte> gunzip(Bytes bytes) {
       fail("it is damaged: {}", stream.msg != nullptr ? stream.msg : zError(status));
     }
   }
+  return plain;
 }
 
-Tensor parse_idx(Bytes bytes, const ReadOptions& options) {
-  const bool opens = bytes.size() >= word && bytes[0] == std::byte{} && bytes[1] == std::byte{};
-  const auto* code = opens ? std::ranges::find(codes, bytes[2], &Code::code) : codes.end();
-  if (code == codes.end()) fail_format(bytes, "an IDX file");
-  Shape shape(std::to_integer<std::size_t>(bytes[3]));
-  if (bytes.size() < word * (1 + shape.size())) fail("it is truncated: it ends within its header");
-  for (std::int64_t& size : shape) {
-    bytes = bytes.subspan(word);
-    for (const std::byte digit : bytes.first(word)) size = size * 256 + std::to_integer<int>(digit);
+struct Header {
+  explicit Header(Bytes bytes) {
+    const bool opens = bytes.size() >= word && bytes[0] == std::byte{} && bytes[1] == std::byte{};
+    const auto* code = opens ? std::ranges::find(codes, bytes[2], &Code::code) : codes.end();
+    if (code == codes.end()) fail_format(bytes, "an IDX file");
+    dtype = code->dtype;
+    shape.resize(std::to_integer<std::size_t>(bytes[3]));
+    if (bytes.size() < size()) fail("it is truncated: it ends within its header");
+    for (std::int64_t& extent : shape) {
+      bytes = bytes.subspan(word);
+      for (const std::byte digit : bytes.first(word))
+        extent = extent * 256 + std::to_integer<int>(digit);
+    }
   }
-  bytes = bytes.subspan(word);
 
-  const std::size_t width = bit_width(code->dtype) / 8;
-  if (width == 1) return unpack(bytes, shape, code->dtype, options);
-  std::vector<std::byte> swapped(bytes.begin(), bytes.end());
-  for (std::size_t i = 0; i + width <= swapped.size(); i += width) {
-    std::ranges::reverse(std::span(swapped).subspan(i, width));
-  }
-  return unpack(swapped, shape, code->dtype, options);
+  [[nodiscard]] std::size_t size() const { return word * (1 + shape.size()); }
+
+  DType dtype;
+  Shape shape;
+};
+
+Tensor parse_idx(Bytes bytes, const ReadOptions& options) {
+  const Header header(bytes);
+  bytes = bytes.subspan(header.size());
+  const std::size_t width = byte_size(header.dtype);
+  if (width == 1) return unpack(bytes, header.shape, header.dtype, options);
+  return unpack(swap_byte_order(bytes, width), header.shape, header.dtype, options);
+}
+
+Tensor parse_gzip(Bytes bytes, const ReadOptions& options) {
+  constexpr std::size_t longest_header = word * 256;
+  const Header header(gunzip(bytes, longest_header));
+  const std::size_t size = header.size() + packed_size(header.shape, header.dtype);
+  Allowance::for_file(bytes.size(), least_tensor_bytes, "unpacked, it").spend(size);
+  return parse_idx(gunzip(bytes, size), options);
 }
 
 }  // namespace
@@ -86,7 +106,7 @@ Tensor parse_idx(Bytes bytes, const ReadOptions& options) {
 Tensor load_idx(const std::filesystem::path& path, const ReadOptions& options) {
   // The bytes decide, since browsers unpack a download and keep its name.
   return parse_file(path, [&](Bytes bytes) {
-    return is_gzip(bytes) ? parse_idx(gunzip(bytes), options) : parse_idx(bytes, options);
+    return is_gzip(bytes) ? parse_gzip(bytes, options) : parse_idx(bytes, options);
   });
 }
 

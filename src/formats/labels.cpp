@@ -1,14 +1,13 @@
 // Class names, from lines of text or from JSON.
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "formats/file.hpp"
+#include "formats/json.hpp"
 #include "plait/io.hpp"
 
 namespace plait {
 namespace {
 
-using Json = nlohmann::json;
 using Labels = std::vector<std::string>;
 
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
@@ -44,12 +43,7 @@ Labels parse_lines(std::string_view text) {
 }
 
 Labels parse_json(std::string_view text) {
-  Json document;
-  try {
-    document = Json::parse(text);
-  } catch (const Json::exception& error) {
-    fail("it is not valid JSON: {}", error.what());
-  }
+  const Json document = read_json(text, "it");
   const Json& table = document.contains("id2label") ? document["id2label"] : document;
   Labels labels;
   for (std::size_t index = 0; index < table.size(); ++index) {

@@ -1,5 +1,6 @@
 // load(): hands a file to its importer. A file is judged by its contents, since a cache or a pipe
 // may give it any name.
+#include "core/folding_limit.hpp"
 #include "formats/keras/import.hpp"
 #include "formats/onnx/import.hpp"
 #include "formats/tensorflow/import.hpp"
@@ -23,13 +24,17 @@ ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
   const Device device = options.device ? *options.device : get_device();
   const DeviceScope on_cpu{Device()};
   const GradMode differentiable(true);
+  const std::string name = path.empty() ? "the model" : path.string();
   try {
+    const FoldingLimit thrifty;
     ModelDefinition definition = import_model(bytes, path, options);
     definition.device = device;
     definition.dtype = options.dtype;
     return definition;
   } catch (const Error& error) {
-    fail("cannot load {}: {}", path.empty() ? "the model" : path.string(), error.what());
+    fail("cannot load {}: {}", name, error.what());
+  } catch (const std::bad_alloc&) {
+    fail("cannot load {}: there is not enough memory", name);
   }
 }
 

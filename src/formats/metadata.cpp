@@ -3,15 +3,13 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "formats/json.hpp"
 #include "model/state.hpp"
 
 namespace plait {
 namespace {
-
-using Json = nlohmann::json;
 
 // In the order of their enumerations.
 constexpr std::array presets{"imagenet", "caffe", "tf", "none"};
@@ -43,7 +41,8 @@ PreprocessOptions preprocessing_of(const Json& json) {
 template <class T>
 std::optional<T> parsed(const Metadata& metadata, const char* key, T (*read)(const Json&)) try {
   const auto found = metadata.find(key);
-  return found == metadata.end() ? std::nullopt : std::optional(read(Json::parse(found->second)));
+  if (found == metadata.end()) return std::nullopt;
+  return read(read_json(found->second, "it"));
 } catch (const std::exception& error) {
   fail("the model's metadata \"{}\" is damaged: {}", key, error.what());
 }

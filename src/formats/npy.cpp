@@ -102,14 +102,6 @@ std::string_view take_header(Bytes& bytes) {
   return take(length);
 }
 
-std::vector<std::byte> swap_byte_order(Bytes bytes, std::size_t width) {
-  std::vector<std::byte> swapped(bytes.begin(), bytes.end());
-  for (std::span rest(swapped); rest.size() >= width; rest = rest.subspan(width)) {
-    std::ranges::reverse(rest.first(width));
-  }
-  return swapped;
-}
-
 }  // namespace
 
 Tensor decode_npy(Bytes bytes, const ReadOptions& options) {

@@ -13,12 +13,18 @@ TensorMap load_npz(const std::filesystem::path& path, const ReadOptions& options
   return parse_file(path, [&](Bytes bytes) {
     if (!is_zip(bytes)) fail_format(bytes, "a NumPy .npz file");
     TensorMap tensors;
-    read_zip(bytes, [&](std::string_view name, Bytes contents) {
+    const ZipReader archive(bytes);
+    for (const std::string& member : archive.names()) {
+      const std::string contents = archive.read(member);
+      std::string_view name = member;
       if (name.ends_with(member_suffix)) name.remove_suffix(member_suffix.size());
-      if (!tensors.emplace(name, decode_npy(contents, options)).second) {
-        fail("another array has the same name");
+      try {
+        if (!tensors.emplace(name, decode_npy(as_bytes(contents), options)).second)
+          fail("another array has the same name");
+      } catch (const Error& error) {
+        fail("member \"{}\": {}", member, error.what());
       }
-    });
+    }
     return tensors;
   });
 }

@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "core/layout.hpp"
 #include "formats/elements.hpp"
+#include "formats/json.hpp"
 
 namespace plait {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr std::size_t length_bytes = sizeof(std::uint64_t);
 /// The format's own limit, which bounds the work that a file can ask of the JSON parser.
@@ -101,8 +99,7 @@ Contents parse_contents(Bytes bytes) {
   if (length > bytes.size()) {
     fail("it is truncated: its header takes {} bytes, but there are {}", length, bytes.size());
   }
-  const Json header = Json::parse(as_text(bytes.first(length)), nullptr, false);
-  if (!header.is_object()) fail("it is damaged: its header is not valid JSON");
+  const Json header = read_json(as_text(bytes.first(length)), "it is damaged: its header");
 
   Contents contents{.entries = {}, .metadata = {}, .data = bytes.subspan(length)};
   for (const auto& [name, fields] : header.items()) {

@@ -5,7 +5,8 @@
 
 #include <array>
 #include <memory>
-#include <optional>
+
+#include "formats/allowance.hpp"
 
 namespace plait {
 namespace {
@@ -36,17 +37,10 @@ Archive open_archive(const Source& source, int flags) {
   return archive;
 }
 
-/// Grows with what is really there, and not by the size that the archive claims. Returns nothing
-/// if `read` fails.
-template <class Stream, class Read>
-std::optional<std::string> read_all(Stream* stream, Read read) {
-  std::string contents;
-  std::array<char, chunk_bytes> chunk{};
-  while (const zip_int64_t count = read(stream, chunk.data(), chunk.size())) {
-    if (count < 0) return std::nullopt;
-    contents.append(chunk.data(), count);
-  }
-  return contents;
+/// As the list of contents claims it; 0 if there is no such file.
+std::size_t size_of(zip_t* archive, zip_int64_t index) {
+  zip_stat_t status{};
+  return zip_stat_index(archive, index, 0, &status) == 0 ? status.size : 0;
 }
 
 void add_member(zip_t* archive, const std::string& name, Bytes contents, bool compressed) {
@@ -66,7 +60,12 @@ bool is_zip(Bytes bytes) {
   return as_text(bytes).starts_with("PK\x03\x04") || as_text(bytes).starts_with(end_record_magic);
 }
 
-ZipReader::ZipReader(Bytes bytes) : archive_(open_archive(make_source(bytes), ZIP_RDONLY)) {}
+ZipReader::ZipReader(Bytes bytes)
+    : archive_(open_archive(make_source(bytes), ZIP_RDONLY)), archive_bytes_(bytes.size()) {
+  Allowance room = Allowance::for_file(archive_bytes_, least_tensor_bytes, "unpacked, it");
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive_.get(), 0); ++index)
+    room.spend(size_of(archive_.get(), index));
+}
 
 std::vector<std::string> ZipReader::names() const {
   std::vector<std::string> names;
@@ -85,23 +84,26 @@ bool ZipReader::contains(const std::string& name) const {
 std::string ZipReader::read(const std::string& name) const try {
   const Member member(zip_fopen(archive_.get(), name.c_str(), 0));
   if (!member) fail("{}", zip_strerror(archive_.get()));
-  std::optional<std::string> contents = read_all(member.get(), zip_fread);
-  if (!contents) fail("it is damaged: {}", zip_file_strerror(member.get()));
-  return *std::move(contents);
+  const std::size_t size =
+      size_of(archive_.get(), zip_name_locate(archive_.get(), name.c_str(), 0));
+  // Reserved memory is not touched, so a size that is a lie costs nothing.
+  std::string contents;
+  contents.reserve(size);
+  std::array<char, chunk_bytes> chunk{};
+  while (const zip_int64_t count = zip_fread(member.get(), chunk.data(), chunk.size())) {
+    if (count < 0) fail("it is damaged: {}", zip_file_strerror(member.get()));
+    if (contents.size() + count > size) fail("it is damaged: it is longer than {} bytes", size);
+    contents.append(chunk.data(), count);
+  }
+  return contents;
 } catch (const Error& error) {
   fail("member \"{}\": {}", name, error.what());
 }
 
-void read_zip(Bytes bytes, const std::function<void(std::string_view, Bytes)>& visit) {
-  const ZipReader archive(bytes);
-  for (const std::string& name : archive.names()) {
-    const std::string contents = archive.read(name);
-    try {
-      visit(name, as_bytes(contents));
-    } catch (const Error& error) {
-      fail("member \"{}\": {}", name, error.what());
-    }
-  }
+std::string ZipReader::read_text(const std::string& name) const {
+  Allowance::for_file(archive_bytes_, least_text_bytes, fmt::format("member \"{}\"", name))
+      .spend(size_of(archive_.get(), zip_name_locate(archive_.get(), name.c_str(), 0)));
+  return read(name);
 }
 
 std::string write_zip(const std::map<std::string, std::string>& files, bool compressed) {
@@ -121,12 +123,14 @@ std::string write_zip(const std::map<std::string, std::string>& files, bool comp
     archive.reset(closing);
     fail("cannot make a zip archive: {}", zip_strerror(closing));
   }
-  zip_source_open(buffer.get());
-  std::optional<std::string> bytes = read_all(buffer.get(), zip_source_read);
-  if (!bytes) {
+  zip_stat_t status{};
+  zip_source_stat(buffer.get(), &status);
+  std::string bytes(status.size, '\0');
+  if (zip_source_open(buffer.get()) != 0 ||
+      zip_source_read(buffer.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {
     fail("cannot make a zip archive: {}", zip_error_strerror(zip_source_error(buffer.get())));
   }
-  return *std::move(bytes);
+  return bytes;
 }
 
 }  // namespace plait

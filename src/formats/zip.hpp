@@ -1,7 +1,6 @@
 // Zip archives in memory.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -18,6 +17,7 @@ bool is_zip(Bytes bytes);
 /// An archive whose files are read by name. `bytes` must outlive it.
 class ZipReader {
  public:
+  /// Throws if its files together would be far larger than it.
   explicit ZipReader(Bytes bytes);
 
   /// Those of its files, in the archive's order.
@@ -25,13 +25,14 @@ class ZipReader {
   [[nodiscard]] bool contains(const std::string& name) const;
   /// The checked contents. Errors name the file.
   [[nodiscard]] std::string read(const std::string& name) const;
+  /// Likewise, with the lower limit for what is then parsed.
+  [[nodiscard]] std::string read_text(const std::string& name) const;
 
  private:
   std::shared_ptr<zip> archive_;
+  std::size_t archive_bytes_;
 };
 
-/// Calls `visit` with the name and the checked contents of each file. Its errors gain the name.
-void read_zip(Bytes bytes, const std::function<void(std::string_view, Bytes)>& visit);
 /// An archive of files by their names.
 std::string write_zip(const std::map<std::string, std::string>& files, bool compressed);
 

@@ -8,8 +8,10 @@ import sys
 TAIL = 8000
 
 
-def run_process(*command, status=0, cwd=None, timeout=None, **variables):
-    """It must end with `status`. `variables` are added to its environment."""
+def run_process(*command, status=0, cwd=None, timeout=None, limits="", **variables):
+    """It must end with `status`. `limits` are for ulimit, and `variables` join its environment."""
+    if limits:
+        command = "bash", "-c", f'ulimit {limits}; exec "$@"', "-", *command
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     result = subprocess.run(
         command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout

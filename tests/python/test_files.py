@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import signal
 import stat
 import struct
 import threading
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import plait
+from processes import run_python
 
 DTYPES = [
     "bool",
@@ -310,6 +312,21 @@ def test_a_save_that_fails_halfway_keeps_the_old_file(tmp_path, file_of, save, v
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == b"old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".safetensors", ".pb", ".mlir"])
+def test_a_save_that_is_killed_halfway_keeps_the_old_file(tmp_path, suffix):
+    path = tmp_path / f"model{suffix}"
+    path.write_bytes(b"old")
+    program = """
+import signal, sys, plait
+model = plait.trace(plait.nn.Linear(64, 64), (plait.ones(1, 64),))
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+model.save(sys.argv[1])
+"""
+    run_python(program, path, status=-signal.SIGXFSZ, limits="-c 0 -f 4", PLAIT_DEVICE="cpu")
+    assert path.read_bytes() == b"old"
+    assert [draft.stat().st_size for draft in tmp_path.glob(".plait-*")] == [4096]
 
 
 @pytest.mark.parametrize(("save", "value"), SAVERS.items())

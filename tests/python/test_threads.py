@@ -1,8 +1,6 @@
 """Several threads at once, the pool of workers, and the settings of the process."""
 
-import os
-import resource
-import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -164,13 +162,8 @@ for count in (8, 1):
     except plait.Error as error:
         print(error)
 """
-    printed = subprocess.check_output(
-        [sys.executable, "-c", program],
-        env=os.environ | {"PLAIT_DEVICE": "cpu", "PLAIT_NUM_THREADS": "1"},
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_STACK, (stack, stack)),
-        text=True,
-        timeout=120,
-    )
+    options = {"limits": f"-s {stack >> 10}", "PLAIT_NUM_THREADS": 1}
+    printed = run_fresh(program, **options).stdout
     assert "cannot start 8 threads" in printed
     assert printed.endswith("300.0\n")
 

@@ -18,6 +18,8 @@ using namespace std::string_view_literals;
 constexpr int exif_marker = JPEG_APP0 + 1;
 constexpr std::string_view exif_prefix = "Exif\0\0"sv;
 constexpr unsigned max_marker_bytes = 0xffff;
+/// A progressive photo has about ten. Each takes a few bytes, and a pass over the whole image.
+constexpr int most_scans = 500;
 
 /// Files hold CMYK inverted, as Photoshop first wrote it: 255 is no ink.
 void cmyk_to_rgb(std::span<const JSAMPLE> cmyk, JSAMPLE* rgb) {
@@ -35,6 +37,7 @@ class JpegReader {
     jpeg_.client_data = &trap_;
     errors_.error_exit = on_error;
     errors_.emit_message = on_message;
+    progress_.progress_monitor = on_progress;
   }
   ~JpegReader() { jpeg_destroy_decompress(&jpeg_); }
   JpegReader(const JpegReader&) = delete;
@@ -43,6 +46,7 @@ class JpegReader {
   StoredImage read(Bytes bytes) {
     trap_.run([&] {
       jpeg_create_decompress(&jpeg_);
+      jpeg_.progress = &progress_;
       jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
       jpeg_save_markers(&jpeg_, exif_marker, max_marker_bytes);
       jpeg_read_header(&jpeg_, TRUE);
@@ -96,8 +100,14 @@ class JpegReader {
     }
   }
 
+  static void on_progress(j_common_ptr jpeg) {
+    if (reinterpret_cast<j_decompress_ptr>(jpeg)->input_scan_number > most_scans)
+      static_cast<Trap*>(jpeg->client_data)->spring("the JPEG image has too many scans");
+  }
+
   Trap trap_;
   jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{};
   jpeg_decompress_struct jpeg_{};
 };
 

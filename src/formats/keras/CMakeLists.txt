@@ -1,1 +1,1 @@
-plait_add_importer(*.cpp layers/*.cpp)
+plait_add_small(plait *.cpp layers/*.cpp)

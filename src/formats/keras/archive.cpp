@@ -88,8 +88,9 @@ void Archive::open_h5() {
 }
 
 void Archive::open_zip() {
-  dialect_.version = version_of(parse_json(zip_->read("metadata.json"))["keras_version"].text());
-  model_ = parse_json(zip_->read("config.json"));
+  dialect_.version =
+      version_of(parse_json(zip_->read_text("metadata.json"))["keras_version"].text());
+  model_ = parse_json(zip_->read_text("config.json"));
   if (zip_->contains("model.weights.npz"))
     fail("its weights are in NumPy's format; save it with Keras's default, which is HDF5");
   unzipped_ = zip_->read("model.weights.h5");
@@ -133,7 +134,7 @@ std::vector<std::string> Archive::texts(const std::string& attribute) const {
 
 std::optional<std::string> Archive::asset(const std::string& path) const {
   if (!zip_ || !zip_->contains("assets/" + path)) return std::nullopt;
-  return zip_->read("assets/" + path);
+  return zip_->read_text("assets/" + path);
 }
 
 }  // namespace plait::keras

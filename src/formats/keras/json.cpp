@@ -1,16 +1,14 @@
 // The only file of this importer that sees the JSON library, which is slow to compile.
+#include "formats/json.hpp"
+
 #include <array>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
 #include "formats/keras/value.hpp"
 
 namespace plait::keras {
 namespace {
-
-/// A nested model takes three levels. All walks over a Value recurse.
-constexpr int deepest = 200;
 
 /// Python writes these words, which JSON lacks. They get through the parser as texts that start
 /// with a NUL.
@@ -52,8 +50,7 @@ Value unmarked(const Value& object) {
              : array.astype(parse_dtype(config["dtype"].text()));
 }
 
-Value converted(const nlohmann::json& json, int depth) {
-  if (depth > deepest) fail("its configuration is nested more than {} deep", deepest);
+Value converted(const Json& json) {
   if (json.is_boolean()) return Value(json.get<bool>());
   if (json.is_number_integer()) return Value(json.get<std::int64_t>());
   if (json.is_number()) return Value(json.get<double>());
@@ -67,21 +64,19 @@ Value converted(const nlohmann::json& json, int depth) {
   }
   if (json.is_array()) {
     Value::List items;
-    for (const nlohmann::json& item : json) items.push_back(converted(item, depth + 1));
+    for (const Json& item : json) items.push_back(converted(item));
     return items;
   }
   if (!json.is_object()) return {};
   Value::Dict items;
-  for (const auto& [key, item] : json.items()) items.emplace(key, converted(item, depth + 1));
+  for (const auto& [key, item] : json.items()) items.emplace(key, converted(item));
   return unmarked(items);
 }
 
 }  // namespace
 
 Value parse_json(std::string_view text) {
-  const auto json = nlohmann::json::parse(with_words_quoted(text), nullptr, false);
-  if (json.is_discarded()) fail("it is damaged: its configuration is not JSON");
-  return converted(json, 0);
+  return converted(read_json(with_words_quoted(text), "it is damaged: its configuration"));
 }
 
 }  // namespace plait::keras

@@ -1,2 +1,4 @@
-plait_add_format(onnx *.cpp rules/*.cpp export/*.cpp)
-plait_optimise_for_size(plait_onnx rules/*.cpp export/*.cpp)
+plait_add_format(onnx)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+target_sources(plait_onnx PRIVATE ${sources})
+plait_add_small(plait_onnx rules/*.cpp export/*.cpp)

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "formats/allowance.hpp"
 #include "formats/file.hpp"
 #include "onnx/schema.pb.h"
 #include "plait/tensor.hpp"
@@ -24,14 +25,16 @@ const std::string& name_of(const proto::Node& node);
 std::int64_t opset_of(const proto::Node& node, const proto::Model& model);
 
 /// Replaces each call of one of the model's own functions by that function's nodes.
-void inline_functions(proto::Model& model);
+void inline_functions(proto::Model& model, std::size_t file_bytes);
 
 /// Reads the tensors of one model.
 class TensorReader {
  public:
   /// `bytes` are what was parsed. `model` is its path, or empty if it has none.
   TensorReader(Bytes bytes, std::filesystem::path model)
-      : bytes_(bytes), model_(std::move(model)) {}
+      : bytes_(bytes),
+        model_(std::move(model)),
+        room_(Allowance::for_file(bytes.size(), least_tensor_bytes, "its tensors")) {}
 
   /// It frees the message's bytes as it goes, so each message can be read once. External data is
   /// mapped, and not copied.
@@ -47,6 +50,8 @@ class TensorReader {
   Bytes bytes_;
   std::filesystem::path model_;
   std::map<std::string, InputFile> files_;
+  /// For sparse tensors, and for those that claim the same bytes of the file.
+  Allowance room_;
 };
 
 }  // namespace plait::onnx

@@ -3,6 +3,7 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "formats/allowance.hpp"
 #include "formats/onnx/file.hpp"
 #include "formats/rules.hpp"
 
@@ -12,8 +13,8 @@ namespace {
 using Nodes = google::protobuf::RepeatedPtrField<proto::Node>;
 
 /// A few lines of functions that call each other twice would otherwise fill any memory.
-constexpr std::size_t most_inlined_bytes = std::size_t{1} << 31;
-/// What a node takes beyond its size in the file. The limit so admits two million.
+constexpr std::size_t least_inlined_bytes = 512 * mebibyte;
+/// What a node takes beyond its size in the file. The limit so admits half a million.
 constexpr std::size_t bytes_per_node = 1024;
 /// Calls within calls. Modules nest about ten deep, and a function that calls itself has no end.
 constexpr int deepest_call = 100;
@@ -27,8 +28,11 @@ const proto::Attribute* find_attribute(const Attributes& attributes, const std::
 /// One call of a function: what its names and attributes mean there.
 class Binding {
  public:
-  Binding(const proto::Function& function, const proto::Node& call, std::size_t number)
-      : function_(function), call_(call), suffix_(fmt::format("#{}", number)) {
+  Binding(const proto::Function& function, const proto::Node& call, std::size_t number,
+          Allowance& room)
+      : function_(function), call_(call), suffix_(fmt::format("#{}", number)), room_(room) {
+    room.spend(function.ByteSizeLong() +
+               (call.outputs_size() * (bytes_per_node + name_of(call).size())));
     if (call.inputs_size() > function.inputs_size() ||
         call.outputs_size() > function.outputs_size()) {
       fail(R"(node "{}" has more inputs or outputs than the function {})", name_of(call),
@@ -57,6 +61,7 @@ class Binding {
   void rename(std::string& name) const {
     const auto found = arguments_.find(name);
     if (!name.empty()) name = found != arguments_.end() ? found->second : name + suffix_;
+    room_.spend(sizeof name + name.size());
   }
 
   void bind(proto::Graph& graph) const {
@@ -68,6 +73,7 @@ class Binding {
 
   void bind(proto::Node& node) const {
     node.set_name(fmt::format("{}/{}", name_of(call_), name_of(node)));
+    room_.spend(bytes_per_node + node.name().size());
     for (std::string& name : *node.mutable_inputs()) rename(name);
     for (std::string& name : *node.mutable_outputs()) rename(name);
     for (proto::Attribute& attribute : std::exchange(*node.mutable_attributes(), {})) {
@@ -78,19 +84,23 @@ class Binding {
       }
       const proto::Attribute* given = find_attribute(call_.attributes(), attribute.reference());
       if (given == nullptr) given = find_attribute(function_.defaults(), attribute.reference());
-      if (given != nullptr) (*node.add_attributes() = *given).set_name(attribute.name());
+      if (given == nullptr) continue;
+      room_.spend(given->ByteSizeLong());
+      (*node.add_attributes() = *given).set_name(attribute.name());
     }
   }
 
   const proto::Function& function_;
   const proto::Node& call_;
   std::string suffix_;
+  Allowance& room_;
   std::unordered_map<std::string, std::string> arguments_;
 };
 
 class Inliner {
  public:
-  explicit Inliner(const proto::Model& model) {
+  Inliner(const proto::Model& model, std::size_t file_bytes)
+      : room_(Allowance::for_file(file_bytes, least_inlined_bytes, "the calls of its functions")) {
     for (const proto::Function& function : model.functions()) {
       functions_[{function.domain(), function.name(), function.overload()}] = &function;
     }
@@ -113,23 +123,20 @@ class Inliner {
         *graph.add_nodes() = std::move(node);
         continue;
       }
-      Nodes inner = Binding(*found->second, node, ++calls_).nodes();
-      for (const proto::Node& each : inner) bytes_ += each.ByteSizeLong() + bytes_per_node;
-      if (bytes_ > most_inlined_bytes) fail("its functions expand to more than 2 GiB of nodes");
-      append(std::move(inner), graph, depth + 1);
+      append(Binding(*found->second, node, ++calls_, room_).nodes(), graph, depth + 1);
     }
   }
 
   std::map<std::tuple<std::string, std::string, std::string>, const proto::Function*> functions_;
   std::size_t calls_ = 0;
-  std::size_t bytes_ = 0;
+  Allowance room_;
 };
 
 }  // namespace
 
-void inline_functions(proto::Model& model) {
+void inline_functions(proto::Model& model, std::size_t file_bytes) {
   if (model.functions().empty()) return;
-  Inliner(model).expand(*model.mutable_graph(), 0);
+  Inliner(model, file_bytes).expand(*model.mutable_graph(), 0);
   // A model need not declare the operator sets that only its functions use.
   for (const proto::Function& function : model.functions())
     model.mutable_opsets()->MergeFrom(function.opsets());

@@ -23,11 +23,12 @@ class Importer {
         options_(options),
         model_(model),
         graph_(*model.mutable_graph()),
-        reader_(bytes, path) {}
+        reader_(bytes, path) {
+    reader_.densify(graph_);
+    inline_functions(model_, bytes.size());
+  }
 
   ModelDefinition run() && {
-    reader_.densify(graph_);
-    inline_functions(model_);
     const auto names = options_.outputs.empty() ? output_names(graph_) : cuts();
     if (names.empty()) fail("the graph has no outputs");
     const Schedule plan = schedule(graph_, names);

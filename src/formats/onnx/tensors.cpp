@@ -133,6 +133,7 @@ Tensor TensorReader::read(proto::Tensor& message) try {
   const Elements elements(message.dims(), message.dtype());
   if (!message.is_external()) {
     if (message.has_raw_size()) {
+      room_.spend(std::min(elements.bytes, bytes_.size()));
       const Bytes rest = bytes_.subspan(std::min<std::size_t>(message.raw_start(), bytes_.size()));
       return elements.from(rest.first(std::min<std::size_t>(message.raw_size(), rest.size())));
     }
@@ -158,7 +159,7 @@ proto::Tensor TensorReader::dense(proto::SparseTensor& sparse) try {
   const Shape sizes = indices.ndim() == 1 ? Shape{element_count(whole.shape)} : whole.shape;
   if (whole.is_packed() || indices.size() != values.size() * std::ssize(sizes))
     fail("its indices do not fit its values");
-  if (whole.bytes > std::numeric_limits<int>::max()) fail("it would take more than 2 GiB");
+  room_.spend(whole.bytes);
   const Integers places = indices.to_vector<std::int64_t>();
   const std::size_t width = byte_size(whole.dtype);
   std::string raw(whole.bytes, '\0');

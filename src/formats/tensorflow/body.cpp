@@ -24,9 +24,9 @@ Tensor passed_on(const Operation& n, const Tensor& x, bool is_own_node) {
   return has_controls(n.def) || (is_own_node && !is_op(x, variable_op)) ? identity(x) : x;
 }
 
-Tensor constant_of(const Operation& n) {
+Tensor constant_of(const Operation& n, Allowance& room) {
   const proto::Tensor& stored = n.attr("value").tensor();
-  if (stored.dtype() != proto::DT_STRING) return constant(tensor_from(stored));
+  if (stored.dtype() != proto::DT_STRING) return constant(tensor_from(stored, room));
   return texts({}, {stored.string_val().begin(), stored.string_val().end()});
 }
 
@@ -63,6 +63,14 @@ void learn_shape(const Tensor& x, const Operation& n, int index) {
 
 }  // namespace
 
+std::size_t cost_of(const NodeDefs& nodes) {
+  // What a node takes in a Graph. The least that a file is allowed so admits 250,000.
+  constexpr std::size_t bytes_per_node = 4096;
+  std::size_t bytes = bytes_per_node;
+  for (const proto::NodeDef& def : nodes) bytes += bytes_per_node + def.ByteSizeLong();
+  return bytes;
+}
+
 Body::Body(Context& context, const NodeDefs& nodes, TensorMap arguments)
     : context_(context),
       nodes_(nodes),
@@ -70,10 +78,12 @@ Body::Body(Context& context, const NodeDefs& nodes, TensorMap arguments)
       schedule_(nodes),
       outputs_(nodes.size()),
       serves_saver_(nodes.size()) {
+  context.room.spend(cost_of(nodes));
   for (const proto::NodeDef& def : nodes) {
     const proto::AttrValue* own = find_attribute(def, own_name_attribute);
     names_.push_back(get_default_graph().state().reserve(Naming::current().prefix +
                                                          (own != nullptr ? own->s() : def.name())));
+    context.room.spend(names_.back().size());
   }
   for (const int i : schedule_.order) import_node(i);
 }
@@ -187,7 +197,7 @@ Tensors Body::meaning_of(int i, const Operation& n) try {
   }
   if (find_custom_rule(Source::tensorflow, op))
     return outputs_of(n, std::max<std::size_t>(schedule_.steps[i].outputs_used, 1));
-  if (op == "Const") return {constant_of(n)};
+  if (op == "Const") return {constant_of(n, context_.room)};
   if (is_among(op, {"Placeholder", "PlaceholderV2"}))
     return {placeholder_of(n, context_.meta.graph_def().versions().producer())};
   if (is_among(op, {"Variable", "VariableV2", "VarHandleOp"}))

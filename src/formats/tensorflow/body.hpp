@@ -1,6 +1,7 @@
 // Turns the nodes of a graph, or of one call of a function, into those of the default Graph.
 #pragma once
 
+#include "formats/allowance.hpp"
 #include "formats/importing.hpp"
 #include "formats/tensorflow/rule.hpp"
 #include "formats/tensorflow/schedule.hpp"
@@ -11,12 +12,17 @@ namespace plait::tensorflow {
 struct Context {
   const proto::MetaGraphDef& meta;
   std::string file_name;
+  /// For the nodes of each call of a function, and for constants that leave out elements.
+  Allowance room;
   std::map<std::string_view, const proto::FunctionDef*> functions{};
   /// Handles that have the same shared name stand for one variable.
   TensorMap handles{};
   Gaps gaps{};
   int depth = 0;
 };
+
+/// What one pass over the nodes is charged to Context::room.
+std::size_t cost_of(const NodeDefs& nodes);
 
 class Body {
  public:

@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "formats/allowance.hpp"
 #include "formats/elements.hpp"
 #include "formats/tensorflow/checksum.hpp"
 #include "formats/tensorflow/tensors.hpp"
@@ -41,9 +42,10 @@ std::uint32_t word_at(Bytes bytes, std::uint64_t offset) {
 
 /// The block at the place that this takes off `handle`. A byte for its compression and a checksum
 /// follow it. It ends in a list of offsets and their count, and each key starts as the one before.
-Entries take_block(Bytes table, Bytes& handle) {
+Entries take_block(Bytes table, Bytes& handle, Allowance& room) {
   const std::uint64_t offset = take_varint(handle);
   const Bytes block = part_of(table, offset, take_varint(handle));
+  room.spend(block.size());
   const Bytes typed = part_of(table, offset, block.size() + 1);
   if (masked_checksum(typed) != word_at(table, offset + typed.size())) fail("it is damaged");
   if (typed.back() != std::byte{0}) fail("it is compressed, which plait does not support");
@@ -55,6 +57,7 @@ Entries take_block(Bytes table, Bytes& handle) {
     const std::uint64_t own = take_varint(rest);
     const std::uint64_t size = take_varint(rest);
     key = key.substr(0, shared).append(as_text(take(rest, own)));
+    room.spend(key.size());
     entries.emplace_back(key, take(rest, size));
   }
   return entries;
@@ -64,11 +67,13 @@ std::map<std::string, std::string> read_table(Bytes table) {
   constexpr std::size_t footer_bytes = 48;
   if (table.size() < footer_bytes || !as_text(table).ends_with("\x57\xfb\x80\x8b\x24\x75\x47\xdb"))
     fail_format(table, "the whole index of a checkpoint of TensorFlow");
+  Allowance room = Allowance::for_file(table.size(), least_text_bytes, "its keys");
   Bytes footer = table.last(footer_bytes);
-  take_block(table, footer);  // Of filters, which a checkpoint has none of.
+  take_block(table, footer, room);  // Of filters, which a checkpoint has none of.
   std::map<std::string, std::string> entries;
-  for (auto& [last_key, handle] : take_block(table, footer)) {
-    for (const auto& [key, value] : take_block(table, handle)) entries.emplace(key, as_text(value));
+  for (auto& [last_key, handle] : take_block(table, footer, room)) {
+    for (const auto& [key, value] : take_block(table, handle, room))
+      entries.emplace(key, as_text(value));
   }
   return entries;
 }
@@ -92,6 +97,7 @@ TensorMap read_checkpoint(const std::filesystem::path& prefix) {
 
   TensorMap tensors;
   std::map<std::string, InputFile> shards;
+  std::map<std::string, std::size_t> taken;
   for (const auto& [name, record] : table) {
     proto::BundleEntry entry;
     // The keys of the parts of a partitioned variable start with a zero.
@@ -104,6 +110,7 @@ TensorMap read_checkpoint(const std::filesystem::path& prefix) {
         entry.size() > 0 ? shards.try_emplace(path, path).first->second.bytes() : Bytes();
     try {
       const Bytes bytes = entry.size() > 0 ? part_of(shard, entry.offset(), entry.size()) : shard;
+      if ((taken[path] += bytes.size()) > shard.size()) fail("it overlaps other tensors");
       if (masked_checksum(bytes) != entry.crc32c()) fail("it is damaged");
       tensors[name] =
           unpack(bytes, shape_from(entry.shape()).value_or(Shape{-1}), *dtype, {Device()});

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 
+#include "core/folding_limit.hpp"
 #include "core/identity.hpp"
+#include "formats/elements.hpp"
 #include "formats/tensorflow/checkpoint.hpp"
 #include "formats/tensorflow/variables.hpp"
 #include "plait/autograd.hpp"
@@ -52,7 +54,8 @@ TensorMap nodes_of(const google::protobuf::RepeatedPtrField<proto::SignatureDef:
 Imported import_graph(Bytes bytes, const std::filesystem::path& path,
                       const std::vector<std::string>& tags) {
   const File file = parse(bytes, tags);
-  Context context{file.meta, path.empty() ? "the model" : path.filename().string()};
+  Context context{file.meta, path.empty() ? "the model" : path.filename().string(),
+                  Allowance::for_file(bytes.size(), least_tensor_bytes, "its nodes and constants")};
   if (file.is_saved_model && path.has_parent_path())
     context.file_name = path.parent_path().filename().string();
   for (const proto::FunctionDef& function : file.meta.graph_def().library().function())
@@ -64,6 +67,8 @@ Imported import_graph(Bytes bytes, const std::filesystem::path& path,
   const GradMode differentiable(true);
   const DeviceScope constants_on{Device()};
   const Body body(context, file.meta.graph_def().node());
+  // An error in a node only makes that node unusable, which would hide this one.
+  context.room.spend(0);
   const std::filesystem::path prefix = checkpoint_beside(file, path);
   set_up_variables(context, body, prefix);
   if (file.is_saved_model && prefix.empty() && !global_variables().empty())
@@ -177,9 +182,11 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   }
   const Session session({.graph = graph, .device = Device()});
   Tensors initializers;
+  Allowance room = Allowance::for_file(bytes.size(), least_tensor_bytes, "its unsaved variables");
   for (const Tensor& x : needed) {
-    if (is_op(x, variable_op) && !x.node().symbol->kept.defined())
-      initializers.push_back(initializer(x));
+    if (!is_op(x, variable_op) || x.node().symbol->kept.defined()) continue;
+    room.spend(packed_size(x.shape(), x.dtype()));
+    initializers.push_back(initializer(x));
   }
   if (!initializers.empty()) session.run(initializers);
   freezing.value_of = [&](const Tensor& x) {
@@ -209,6 +216,7 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
 namespace plait {
 
 Graph load_graph(const std::filesystem::path& path, const LoadGraphOptions& options) {
+  const FoldingLimit thrifty;
   const std::filesystem::path source = tensorflow::graph_file(path);
   const tensorflow::Imported imported = parse_file(
       source, [&](Bytes bytes) { return tensorflow::import_graph(bytes, source, options.tags); });

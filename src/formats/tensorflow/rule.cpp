@@ -88,7 +88,10 @@ SourceNode::Attribute setting_of(const proto::AttrValue& value) {
   const auto& list = value.list();
   if (value.has_i() || value.has_b()) return value.has_i() ? value.i() : std::int64_t{value.b()};
   if (value.has_f()) return value.f();
-  if (value.has_tensor()) return tensor_from(value.tensor());
+  if (value.has_tensor()) {
+    Allowance room(least_tensor_bytes, "an attribute would take more than 1 GiB");
+    return tensor_from(value.tensor(), room);
+  }
   if (value.has_shape()) return shape_from(value.shape()).value_or(Shape());
   if (value.has_type()) return std::string(to_string(required_dtype(value.type())));
   if (!value.has_list()) return value.s();
@@ -132,7 +135,8 @@ bool Operation::flag(std::string_view name, bool fallback) const {
   return has(name) ? attr(name).b() : fallback;
 }
 int Operation::number(std::string_view name, int fallback) const {
-  return has(name) ? static_cast<int>(attr(name).i()) : fallback;
+  constexpr std::int64_t most = std::numeric_limits<int>::max();
+  return has(name) ? static_cast<int>(std::clamp(attr(name).i(), -most, most)) : fallback;
 }
 double Operation::real(std::string_view name, double fallback) const {
   return has(name) ? attr(name).f() : fallback;

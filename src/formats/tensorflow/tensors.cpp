@@ -84,7 +84,7 @@ void store(const std::optional<Shape>& shape, proto::Shape& stored) {
   for (const std::int64_t size : shape.value_or(Shape())) stored.add_dim()->set_size(size);
 }
 
-Tensor tensor_from(const proto::Tensor& stored) {
+Tensor tensor_from(const proto::Tensor& stored, Allowance& room) {
   const DType dtype = required_dtype(stored.dtype());
   const Shape shape = shape_from(stored.tensor_shape()).value_or(Shape{unknown_dim});
   const std::int64_t count = element_count(shape);
@@ -96,6 +96,7 @@ Tensor tensor_from(const proto::Tensor& stored) {
   const Tensor given = listed_elements(stored, dtype);
   if (given.size() > count)
     fail("a constant of {} has {} elements", to_string(shape), given.size());
+  room.spend(packed_size(shape, dtype));
   if (given.size() == 0) return broadcast_to(scalar_tensor(0, dtype), shape);
   if (given.size() == 1) return broadcast_to(reshape(given, {}), shape);
   return reshape(pad(given, {0, count - given.size()}, {PadMode::replicate}), shape);

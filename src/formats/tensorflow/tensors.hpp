@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "formats/allowance.hpp"
 #include "plait/tensor.hpp"
 #include "tensorflow/schema.pb.h"
 
@@ -18,8 +19,8 @@ proto::DataType data_type_of(DType dtype);
 std::optional<Shape> shape_from(const proto::Shape& shape);
 void store(const std::optional<Shape>& shape, proto::Shape& stored);
 
-/// On the CPU.
-Tensor tensor_from(const proto::Tensor& stored);
+/// On the CPU. One that leaves out elements is charged to `room`.
+Tensor tensor_from(const proto::Tensor& stored, Allowance& room);
 void store(const Tensor& x, proto::Tensor& stored);
 
 }  // namespace plait::tensorflow

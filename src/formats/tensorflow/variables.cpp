@@ -19,10 +19,11 @@ bool is_assignment(const proto::NodeDef& node) {
 
 /// Follows the saver's nodes from each key of the checkpoint to the variable that gets its value.
 /// `handles` are the nodes of the graph that a function's arguments stand for.
-void find_keys(const Context& context, const NodeDefs& nodes, const Names& handles, Names& keys,
+void find_keys(Context& context, const NodeDefs& nodes, const Names& handles, Names& keys,
                int depth = 0) {
   // A saver is one call deep, or two.
   constexpr int deepest = 3;
+  if (depth > 0) context.room.spend(cost_of(nodes));
   std::map<std::string_view, const proto::NodeDef*> by_name;
   for (const proto::NodeDef& node : nodes) by_name.emplace(node.name(), &node);
   const auto source_of = [&](Reference reference) -> std::pair<const proto::NodeDef*, int> {
@@ -124,8 +125,7 @@ Tensors running_statistics(const Context& context, const Body& body) {
   return statistics;
 }
 
-void set_up_variables(const Context& context, const Body& body,
-                      const std::filesystem::path& prefix) {
+void set_up_variables(Context& context, const Body& body, const std::filesystem::path& prefix) {
   const proto::MetaGraphDef& meta = context.meta;
   const Graph graph = get_default_graph();
   Names keys;

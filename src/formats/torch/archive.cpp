@@ -17,15 +17,6 @@ constexpr std::string_view advice =
        advice);
 }
 
-/// The folder that holds `member`, with its slash.
-std::optional<std::string> folder_with(const ZipReader& zip, std::string_view member) {
-  for (const std::string& name : zip.names()) {
-    const std::size_t start = name.find('/') + 1;
-    if (name.substr(start) == member) return name.substr(0, start);
-  }
-  return std::nullopt;
-}
-
 std::string root_of(const ZipReader& zip) {
   if (std::optional<std::string> root = folder_with(zip, "archive_format")) return *root;
   if (folder_with(zip, "constants.pkl"))
@@ -59,6 +50,19 @@ ZipReader open(Bytes bytes) {
 
 }  // namespace
 
+std::optional<std::string> folder_with(const ZipReader& zip, std::string_view member) {
+  for (const std::string& name : zip.names()) {
+    const std::size_t start = name.find('/') + 1;
+    if (name.substr(start) == member) return name.substr(0, start);
+  }
+  return std::nullopt;
+}
+
+void require_little_endian(const ZipReader& zip, const std::string& root) {
+  if (zip.contains(root + "byteorder") && zip.read_text(root + "byteorder") == "big")
+    fail("it was saved on a big-endian machine, which is not supported");
+}
+
 bool is_from_pytorch(Bytes bytes) {
   if (!is_zip(bytes)) return has_old_format(bytes);
   const ZipReader zip(bytes);
@@ -68,13 +72,13 @@ bool is_from_pytorch(Bytes bytes) {
 
 Archive::Archive(Bytes bytes)
     : zip_(open(bytes)), root_(root_of(zip_)), model_(model_in(zip_, root_)) {
-  if (zip_.contains(root_ + "byteorder") && zip_.read(root_ + "byteorder") == "big")
-    fail("it was saved on a big-endian machine, which is not supported");
+  require_little_endian(zip_, root_);
   if (zip_.contains(fmt::format("{}data/weights/{}.pt", root_, model_)))
     fail("an older PyTorch exported it; export it again with version 2.9 or later");
   for (const char* group : {"weights", "constants"}) {
     const std::string folder = fmt::format("{}data/{}/", root_, group);
-    const std::string list = zip_.read(fmt::format("{}{}_{}_config.json", folder, model_, group));
+    const std::string list =
+        zip_.read_text(fmt::format("{}{}_{}_config.json", folder, model_, group));
     for (auto& [name, payload] : parse_payloads(list)) {
       payload.file.insert(0, folder);
       payloads_.emplace(name, std::move(payload));
@@ -83,7 +87,7 @@ Archive::Archive(Bytes bytes)
 }
 
 Program Archive::program() const {
-  return parse_program(zip_.read(fmt::format("{}models/{}.json", root_, model_)));
+  return parse_program(zip_.read_text(fmt::format("{}models/{}.json", root_, model_)));
 }
 
 Tensor Archive::tensor(const std::string& name) try {

@@ -24,13 +24,17 @@ class Archive {
   Tensor read(const Payload& payload);
 
   ZipReader zip_;
-  /// All members lie in one folder, which may have any name.
   std::string root_;
   std::string model_;
   std::map<std::string, Payload> payloads_;
   std::map<std::pair<std::string, DType>, Tensor> storages_;
   std::map<std::string, Tensor> tensors_;
 };
+
+/// All members of PyTorch's archives lie in one folder, which may have any name. This gives it,
+/// with its slash, if `member` is there.
+std::optional<std::string> folder_with(const ZipReader& zip, std::string_view member);
+void require_little_endian(const ZipReader& zip, const std::string& root);
 
 /// Whether PyTorch wrote the file, be it an Archive or not.
 bool is_from_pytorch(Bytes bytes);

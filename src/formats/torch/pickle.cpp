@@ -11,6 +11,9 @@ namespace plait::pickle {
 
 using Kind = Value::Kind;
 
+/// Two million values. A tensor takes about twenty.
+constexpr std::size_t least_pickle_bytes = 256 * mebibyte;
+
 class Reader::Machine {
  public:
   explicit Machine(Reader& reader) : reader_(reader) {}
@@ -46,7 +49,10 @@ class Reader::Machine {
     return text;
   }
 
-  void push(Value value) { stack_.push_back(&reader_.values_.emplace_back(std::move(value))); }
+  void push(Value value) {
+    reader_.room_.spend(sizeof value + value.text.size() + std::span(value.items).size_bytes());
+    stack_.push_back(&reader_.values_.emplace_back(std::move(value)));
+  }
   void push_integer(std::uint64_t bits) {
     push({.kind = Kind::integer, .integer = static_cast<std::int64_t>(bits)});
   }
@@ -95,6 +101,7 @@ class Reader::Machine {
   }
 
   void set(const Values& pairs) {
+    reader_.room_.spend(sizeof pairs + std::span(pairs).size_bytes());
     for (std::size_t i = 0; i + 1 < pairs.size(); i += 2)
       top()->entries.emplace_back(pairs[i], pairs[i + 1]);
   }
@@ -210,6 +217,9 @@ const Value* Value::find(std::string_view key) const {
   });
   return found == entries.end() ? nullptr : found->second;
 }
+
+Reader::Reader(Bytes bytes)
+    : rest_(bytes), room_(Allowance::for_file(bytes.size(), least_pickle_bytes, "its pickle")) {}
 
 const Value& Reader::next() { return Machine(*this).run(); }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/allowance.hpp"
 #include "formats/file.hpp"
 
 namespace plait::pickle {
@@ -48,7 +49,7 @@ struct Value {
 /// as long as the reader.
 class Reader {
  public:
-  explicit Reader(Bytes bytes) : rest_(bytes) {}
+  explicit Reader(Bytes bytes);
 
   const Value& next();
   /// The bytes after the last pickle, or after the last that were taken.
@@ -61,6 +62,8 @@ class Reader {
 
   Bytes rest_;
   std::deque<Value> values_;
+  /// Two bytes can make a copy of a long list.
+  Allowance room_;
 };
 
 }  // namespace plait::pickle

@@ -3,23 +3,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <unordered_map>
 
 #include "core/fail.hpp"
 #include "formats/elements.hpp"
+#include "formats/json.hpp"
 #include "formats/torch/trees.hpp"
 
 namespace plait::torch {
 namespace {
 
-using Json = nlohmann::json;
 using Kind = Argument::Kind;
 using Role = Port::Role;
 
 constexpr std::int64_t schema_version = 8;
-/// Of branches within branches.
-constexpr int deepest = 32;
 
 std::int64_t integer_in(const Json& json) {
   if (!json.is_number_integer()) fail("it is damaged: {} stands for an integer", json.type_name());
@@ -152,10 +149,8 @@ std::vector<std::string> modules_in(std::string_view stack) {
 
 class BlockReader {
  public:
-  BlockReader(const Json& graph, const Json& constraints, int depth)
-      : graph_(graph), constraints_(constraints), depth_(depth) {
-    if (depth > deepest) fail("its graphs nest too deeply");
-  }
+  BlockReader(const Json& graph, const Json& constraints)
+      : graph_(graph), constraints_(constraints) {}
 
   Block read() && {
     Block block{arguments(graph_.at("inputs")), {}, arguments(graph_.at("outputs"))};
@@ -217,7 +212,7 @@ class BlockReader {
                         argument("as_float", value.at("imag"))}};
     }
     if (kind == "as_graph") {
-      Block block = BlockReader(value.at("graph"), constraints_, depth_ + 1).read();
+      Block block = BlockReader(value.at("graph"), constraints_).read();
       return {.kind = Kind::block, .block = std::make_shared<const Block>(std::move(block))};
     }
     // The kind of a list is the plural of that of its items.
@@ -255,7 +250,6 @@ class BlockReader {
 
   const Json& graph_;
   const Json& constraints_;
-  int depth_;
   std::unordered_map<std::string, std::shared_ptr<const Declaration>> tensors_;
 };
 
@@ -310,29 +304,23 @@ Program program_of(const Json& json) {
   }
 
   Program program;
-  program.block = BlockReader(module.at("graph"), json.at("range_constraints"), 0).read();
+  program.block = BlockReader(module.at("graph"), json.at("range_constraints")).read();
   const Json& signature = module.at("signature");
   program.inputs = ports_of(signature.at("input_specs"), program.block.inputs, inputs);
   program.outputs = ports_of(signature.at("output_specs"), program.block.outputs, outputs);
   return program;
 }
 
-[[noreturn]] void fail_damaged(const Json::exception& error) {
-  // The library's own number for the error comes first, in brackets.
-  const std::string_view message = error.what();
-  fail("it is damaged: {}", message.substr(message.find(' ') + 1));
-}
-
 }  // namespace
 
 Program parse_program(std::string_view json) try {
-  return program_of(Json::parse(json));
+  return program_of(read_json(json, "it is damaged: its program"));
 } catch (const Json::exception& error) {
-  fail_damaged(error);
+  fail("it is damaged: {}", reason_for(error));
 }
 
 std::map<std::string, Payload> parse_payloads(std::string_view json) try {
-  const Json file = Json::parse(json);
+  const Json file = read_json(json, "it is damaged: its list of tensors");
   std::map<std::string, Payload> payloads;
   for (const auto& [name, entry] : file.at("config").get_ref<const Json::object_t&>()) {
     Payload& payload = payloads[name];
@@ -342,7 +330,7 @@ std::map<std::string, Payload> parse_payloads(std::string_view json) try {
   }
   return payloads;
 } catch (const Json::exception& error) {
-  fail_damaged(error);
+  fail("it is damaged: {}", reason_for(error));
 }
 
 }  // namespace plait::torch

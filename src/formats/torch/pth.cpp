@@ -6,9 +6,10 @@
 #include <set>
 
 #include "core/node.hpp"
+#include "formats/allowance.hpp"
 #include "formats/elements.hpp"
+#include "formats/torch/archive.hpp"
 #include "formats/torch/tensors.hpp"
-#include "formats/zip.hpp"
 
 namespace plait {
 namespace {
@@ -71,20 +72,20 @@ const Value& part_named(const Value& value, std::string_view key) {
 
 class Collector {
  public:
-  Collector(const pickle::Reader& reader, torch::TensorBuilder builder, Device device)
+  Collector(torch::TensorBuilder builder, std::size_t file_bytes, const PthOptions& options)
       : builder_(std::move(builder)),
-        device_(device),
-        visits_left_(most_visits_per_value * reader.values().size()) {}
+        key_(options.key),
+        device_(options.device ? *options.device : get_device()),
+        names_(Allowance::for_file(file_bytes, least_text_bytes, "the names of its values")) {}
 
-  TensorMap collect(const Value& root) && {
+  TensorMap collect(const Value& file) && {
+    const Value& root = key_.empty() ? file : part_named(file, key_);
     // A lone tensor needs a name too.
     visit(root, torch::is_tensor(root) ? "tensor" : "", false);
     return std::move(tensors_);
   }
 
  private:
-  /// Dicts may be shared, so a small file could name more values than there is time for.
-  static constexpr std::size_t most_visits_per_value = 16;
   static constexpr std::size_t deepest = 100;
 
   void add(const std::string& name, const Tensor& tensor) {
@@ -99,8 +100,8 @@ class Collector {
   }
 
   void visit(const Value& value, const std::string& name, bool takes_numbers) {
-    if (visits_left_-- == 0 || ancestors_.size() > deepest)
-      fail("its dicts and lists nest too deeply");
+    if (ancestors_.size() > deepest) fail("its dicts and lists nest more than {} deep", deepest);
+    names_.spend(name.size() + 1);
     if (torch::is_tensor(value)) return add(name, tensor_of(value, name));
     if (takes_numbers) {
       if (value.kind == Kind::real) add(name, scalar_tensor(value.real, DType::float64));
@@ -114,43 +115,34 @@ class Collector {
   }
 
   torch::TensorBuilder builder_;
+  std::string key_;
   Device device_;
-  std::size_t visits_left_;
+  /// Dicts may be shared, so a small file could name more values than there is time for.
+  Allowance names_;
   std::set<const Value*> ancestors_;
   TensorMap tensors_;
 };
 
-TensorMap collect(const pickle::Reader& reader, const Value& root,
-                  const std::map<std::string, Bytes>& storages, const PthOptions& options) {
-  const torch::TensorBuilder builder([&](const std::string& key) {
-    const auto found = storages.find(key);
-    if (found == storages.end()) fail("it is damaged: the storage \"{}\" is missing", key);
-    return found->second;
-  });
-  return Collector(reader, builder, options.device ? *options.device : get_device())
-      .collect(options.key.empty() ? root : part_named(root, options.key));
+[[noreturn]] void fail_missing(const std::string& key) {
+  fail("it is damaged: the storage \"{}\" is missing", key);
 }
 
 TensorMap read_archive(Bytes bytes, const PthOptions& options) {
-  // All members lie in one folder, which may have any name.
-  std::map<std::string, std::string, std::less<>> members;
-  read_zip(bytes, [&](std::string_view name, Bytes contents) {
-    members.emplace(name.substr(name.find('/') + 1), as_text(contents));
-  });
-  if (members.contains("constants.pkl"))
+  const ZipReader zip(bytes);
+  if (torch::folder_with(zip, "constants.pkl"))
     fail("it is a TorchScript program; save its state_dict() with torch.save()");
-  if (!members.contains("data.pkl"))
-    fail("it is a zip archive, but not one of torch.save(): it has no data.pkl");
-  if (members["byteorder"] == "big")
-    fail("it was saved on a big-endian machine, which is not supported");
+  const std::optional<std::string> root = torch::folder_with(zip, "data.pkl");
+  if (!root) fail("it is a zip archive, but not one of torch.save(): it has no data.pkl");
+  torch::require_little_endian(zip, *root);
 
-  constexpr std::string_view folder = "data/";
-  std::map<std::string, Bytes> storages;
-  for (const auto& [name, contents] : members) {
-    if (name.starts_with(folder)) storages.emplace(name.substr(folder.size()), as_bytes(contents));
-  }
-  pickle::Reader reader(as_bytes(members["data.pkl"]));
-  return collect(reader, reader.next(), storages, options);
+  const auto storage = [&](const std::string& key, DType dtype) {
+    const std::string member = fmt::format("{}data/{}", *root, key);
+    if (!zip.contains(member)) fail_missing(key);
+    return torch::storage_of(as_bytes(zip.read(member)), dtype);
+  };
+  const std::string pickled = zip.read_text(*root + "data.pkl");
+  pickle::Reader reader(as_bytes(pickled));
+  return Collector(torch::TensorBuilder(storage), bytes.size(), options).collect(reader.next());
 }
 
 TensorMap read_old_format(Bytes bytes, const PthOptions& options) {
@@ -170,7 +162,11 @@ TensorMap read_old_format(Bytes bytes, const PthOptions& options) {
     reader.take(sizeof(std::int64_t));
     storages.emplace(key->text, reader.take(sizes[key->text]));
   }
-  return collect(reader, root, storages, options);
+  const auto storage = [&](const std::string& key, DType dtype) {
+    if (!storages.contains(key)) fail_missing(key);
+    return torch::storage_of(storages.at(key), dtype);
+  };
+  return Collector(torch::TensorBuilder(storage), bytes.size(), options).collect(root);
 }
 
 }  // namespace

@@ -127,7 +127,7 @@ bool is_tensor(const Value& value) {
 
 const Tensor& TensorBuilder::elements(const std::string& key, DType dtype) {
   Tensor& known = storages_[{key, dtype}];
-  if (!known.defined()) known = storage_of(bytes_of_(key), dtype);
+  if (!known.defined()) known = read_(key, dtype);
   return known;
 }
 

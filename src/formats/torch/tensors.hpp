@@ -37,9 +37,9 @@ bool is_tensor(const pickle::Value& value);
 /// Makes tensors that share memory where those that were saved did.
 class TensorBuilder {
  public:
-  /// `bytes_of` gives the contents of the storage with a key. They are copied.
-  explicit TensorBuilder(std::function<Bytes(const std::string&)> bytes_of)
-      : bytes_of_(std::move(bytes_of)) {}
+  /// Gives storage_of() the storage with a key.
+  using Read = std::function<Tensor(const std::string& key, DType dtype)>;
+  explicit TensorBuilder(Read read) : read_(std::move(read)) {}
 
   /// A tensor on the CPU, for a value that is_tensor().
   Tensor build(const pickle::Value& value);
@@ -47,7 +47,7 @@ class TensorBuilder {
  private:
   const Tensor& elements(const std::string& key, DType dtype);
 
-  std::function<Bytes(const std::string&)> bytes_of_;
+  Read read_;
   std::map<std::pair<std::string, DType>, Tensor> storages_;
 };
 

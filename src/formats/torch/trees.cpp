@@ -1,16 +1,12 @@
 #include "formats/torch/trees.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "core/fail.hpp"
+#include "formats/json.hpp"
 
 namespace plait::torch {
 namespace {
 
-using Json = nlohmann::json;
 using Names = std::vector<std::string>;
-
-constexpr int deepest = 32;
 
 /// The keys or the fields of a container. A sequence has none.
 Names keys_of(const Json& tree, const FieldNames& fields) {
@@ -29,9 +25,7 @@ Names keys_of(const Json& tree, const FieldNames& fields) {
   return keys.size() == tree.at("children_spec").size() ? keys : Names();
 }
 
-void add_leaves(const Json& tree, const std::string& path, const FieldNames& fields, Names& names,
-                int depth = 0) {
-  if (depth > deepest) fail("its inputs or outputs nest too deeply");
+void add_leaves(const Json& tree, const std::string& path, const FieldNames& fields, Names& names) {
   if (tree.at("type").is_null()) return names.push_back(path.empty() ? "output" : path);
   const Names keys = keys_of(tree, fields);
   const Json& children = tree.at("children_spec");
@@ -42,14 +36,14 @@ void add_leaves(const Json& tree, const std::string& path, const FieldNames& fie
     } else if (keys.empty()) {
       child = children.size() == 1 ? "" : fmt::format("output_{}", i);
     }
-    add_leaves(children.at(i), child, fields, names, depth + 1);
+    add_leaves(children.at(i), child, fields, names);
   }
 }
 
 }  // namespace
 
 Names name_inputs(const std::string& tree, const Names& arguments, const FieldNames& fields) {
-  const Json call = Json::parse(tree);
+  const Json call = read_json(tree, "it is damaged: the tree of its inputs");
   Names names;
   auto argument = arguments.begin();
   for (const Json& group : call.at(1).at("children_spec")) {
@@ -63,7 +57,7 @@ Names name_inputs(const std::string& tree, const Names& arguments, const FieldNa
 
 Names name_outputs(const std::string& tree, const FieldNames& fields) {
   Names names;
-  add_leaves(Json::parse(tree).at(1), "", fields, names);
+  add_leaves(read_json(tree, "it is damaged: the tree of its outputs").at(1), "", fields, names);
   return names;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "formats/allowance.hpp"
 #include "formats/elements.hpp"
 #include "formats/keras/hdf5/isolation.hpp"
 
@@ -57,7 +58,7 @@ class Reader {
   explicit Reader(Bytes bytes)
       : file_(H5LTopen_file_image(const_cast<std::byte*>(bytes.data()), bytes.size(),
                                   H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE)),
-        room_(most_inflation * bytes.size()) {}
+        room_(Allowance::for_file(bytes.size(), least_text_bytes, "unpacked, it")) {}
 
   Contents run() && {
     using Links = std::map<std::string, H5L_type_t>;
@@ -80,16 +81,6 @@ class Reader {
   }
 
  private:
-  /// Far more than weights can be compressed.
-  static constexpr std::size_t most_inflation = 64;
-
-  std::string buffer(std::size_t count, std::size_t size) {
-    if (size != 0 && count > room_ / size) fail("it is damaged: it claims more than it can hold");
-    room_ -= count * size;
-    std::string zeros(count * size, '\0');
-    return zeros;
-  }
-
   Dataset dataset(hid_t id, const std::string& path) {
     const Handle storage(H5Dget_create_plist(id));
     if (H5Pget_external_count(storage) != 0 || H5Pget_layout(storage) == H5D_VIRTUAL)
@@ -97,10 +88,12 @@ class Reader {
     const Handle type(H5Dget_type(id));
     Dataset found{dtype_of(type), shape_of(Handle(H5Dget_space(id))), {}, {}};
     if (!found.dtype) return found;
+    const std::size_t size = packed_size(found.shape, *found.dtype);
+    room_.spend(size);
     if (const haddr_t offset = H5Dget_offset(id); offset != HADDR_UNDEF) {
       found.offset = offset;
     } else {
-      found.elements = buffer(packed_size(found.shape, *found.dtype), 1);
+      found.elements.resize(size);
       checked(H5Dread(id, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, found.elements.data()));
     }
     return found;
@@ -122,11 +115,13 @@ class Reader {
   }
 
   std::vector<std::string> texts(hid_t attribute, hid_t type) {
-    const std::size_t count =
+    const std::int64_t count =
         checked(H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute))));
     const bool by_pointer = checked(H5Tis_variable_str(type)) > 0;
     const std::size_t size = by_pointer ? sizeof(char*) : H5Tget_size(type);
-    std::string items = buffer(count, size);
+    const std::size_t total = packed_size({count, static_cast<std::int64_t>(size)}, DType::uint8);
+    room_.spend(total);
+    std::string items(total, '\0');
     checked(H5Aread(attribute, type, items.data()));
     std::vector<std::string> found;
     for (std::size_t at = 0; at < items.size(); at += size) {
@@ -134,13 +129,13 @@ class Reader {
       if (by_pointer) std::memcpy(static_cast<void*>(&text), &items[at], sizeof text);
       found.push_back(text != nullptr ? text : std::string(&items[at], strnlen(&items[at], size)));
       H5free_memory(text);
+      room_.spend(found.back().size());
     }
     return found;
   }
 
   Handle file_;
-  /// How many more bytes may be unpacked.
-  std::size_t room_;
+  Allowance room_;
   Contents contents_;
 };
 
