@@ -4,6 +4,7 @@ project(plait VERSION 0.1.0 LANGUAGES CXX)
 option(PLAIT_STATIC "Build libplait.a, which has no plug-ins and so runs on the CPU alone" OFF)
 option(PLAIT_BUILD_EXAMPLES "Build the C++ examples" ${PROJECT_IS_TOP_LEVEL})
 option(PLAIT_BUILD_TESTS "Build the C++ tests" OFF)
+option(PLAIT_BUILD_FUZZER "With the tests, build the fuzzer of the readers; it needs Clang" OFF)
 option(PLAIT_BUILD_PYTHON "Build the Python package" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -15,13 +15,14 @@ debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev
 debian.test := dataset-fashion-mnist graphviz iproute2 libgmock-dev libgtest-dev \
   mesa-vulkan-drivers mlir-22-tools openmpi-bin pocl-opencl-icd
 debian.lint := clang-format-19 clang-tidy-19
-debian.clang := clang-19
+debian.clang := clang-19 libclang-rt-19-dev llvm-19
 debian.neon := g++-aarch64-linux-gnu qemu-user
 
 cpp_folders := cli examples include python src tests
 cpp_files = $(shell find $(cpp_folders) -name '*.[ch]pp')
 
-.PHONY: build demo dist test test-all zoo bench lint format clean build-tests sanitize clang neon
+.PHONY: build demo dist test test-all zoo bench lint format clean build-tests
+.PHONY: build-sanitized sanitize races neon fuzz
 .NOTPARALLEL:
 
 # The library, the command and the Python package. .venv points at them, so a rebuild is enough.
@@ -45,7 +46,7 @@ test: build-tests $(venv)/.test
 	ctest --preset release -j $(JOBS)
 	$(bin)/pytest -n $(JOBS) -m 'not zoo and not packaging'
 
-test-all: test sanitize clang neon $(venv)/.dist $(venv)/.tensorflow
+test-all: test sanitize races neon $(venv)/.dist $(venv)/.tensorflow
 	$(venv)/tensorflow/bin/pytest tests/tensorflow
 	$(bin)/pytest -m 'zoo or packaging'
 
@@ -90,19 +91,38 @@ build-tests: debian-test $(venv)/.build
 	$(call configure,ON)
 	cmake --build build -j $(JOBS)
 
-# The Python tests run too, with the instrumented library in the place of the usual one.
-sanitize: build-tests $(venv)/.test
+build-sanitized: debian-build debian-test debian-clang $(venv)/.build
 	cmake --preset sanitize $(with_python)
 	cmake --build --preset sanitize -j $(JOBS)
-	ctest --preset sanitize -j $(JOBS)
-	LD_PRELOAD="libasan.so.8 libstdc++.so.6" LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" \
-	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-	  $(bin)/pytest -n $(JOBS) --capture=sys -m 'not zoo and not packaging'
 
-clang: debian-build debian-test debian-clang $(venv)/.build
-	cmake --preset clang $(with_python)
-	cmake --build --preset clang -j $(JOBS)
-	ctest --preset clang -j $(JOBS)
+# The Python tests run too, with the instrumented library in the place of the usual one. Their
+# tables leave out the emulated GPUs, whose kernels no sanitizer sees.
+sanitize: build-sanitized build-tests $(venv)/.test
+	ctest --preset sanitize -j $(JOBS)
+	LD_PRELOAD="$$(clang++-19 -print-runtime-dir)/libclang_rt.asan-$$(uname -m).so" \
+	  LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	  $(bin)/pytest -n $(JOBS) --capture=sys --devices=cpu -m 'not zoo and not packaging'
+
+races: debian-build debian-test debian-clang
+	cmake --preset races
+	cmake --build --preset races -j $(JOBS)
+	ctest --preset races -j $(JOBS)
+
+# The fuzzer starts from the small files that the tests write and read.
+build/corpora:
+	$(MAKE) build-tests $(venv)/.test $(venv)/.tensorflow
+	PYTHONPATH=tests/fuzz $(bin)/pytest -p seeds -n $(JOBS) --devices=cpu -m 'not zoo and not packaging'
+	PYTHONPATH=tests/fuzz $(venv)/tensorflow/bin/pytest -p seeds tests/tensorflow
+
+# An input that breaks a reader is left in build/corpora. A tensor above 64 MiB is refused, as if
+# memory had run out.
+READERS ?= $$(basename -a build/corpora/*/)
+FUZZ_SECONDS ?= 600
+fuzz: build-sanitized | build/corpora
+	printf '%s\n' $(READERS) | ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=64 \
+	  xargs -P $(JOBS) -I@ build/sanitize/bin/plait_fuzz --reader=@ build/corpora/@ \
+	  -max_total_time=$(FUZZ_SECONDS) -timeout=20 -malloc_limit_mb=0 -artifact_prefix=build/corpora/@-
 
 neon: debian-build debian-test debian-neon
 	cmake -S tests/neon -B build/neon -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache

@@ -1,0 +1,11 @@
+# The fuzzer of all readers. See readers.cpp.
+add_executable(plait_fuzz readers.cpp mutation.cpp)
+target_include_directories(plait_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(plait_fuzz PRIVATE plait fmt::fmt nlohmann_json::nlohmann_json protobuf::libprotobuf)
+target_link_options(plait_fuzz PRIVATE -fsanitize=fuzzer)
+
+# Coverage guides it through the readers and the ops. In the kernels it would only cost time.
+foreach(target plait plait_onnx plait_tensorflow)
+  target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
+    -fsanitize-coverage-allowlist=${CMAKE_CURRENT_SOURCE_DIR}/covered.txt)
+endforeach()

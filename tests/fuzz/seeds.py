@@ -1,0 +1,78 @@
+"""A plug-in for pytest, which keeps the small files that the tests read as the fuzzer's corpora.
+
+PYTHONPATH=tests/fuzz pytest -p seeds
+"""
+
+import contextlib
+import functools
+import hashlib
+import io
+import zipfile
+from pathlib import Path
+
+import plait
+
+CORPORA = Path(__file__).parents[2] / "build" / "corpora"
+MOST_BYTES = 64 << 10
+LOADERS = {
+    "load": None,
+    "load_graph": "graphdef",
+    "load_pth": "pth",
+    "load_safetensors": "safetensors",
+    "load_npy": "npy",
+    "load_npz": "npz",
+    "load_idx": "idx",
+    "load_image": "image",
+    "decode_image": "image",
+    "load_labels": "labels",
+}
+
+
+def joined(members):
+    """As readers.cpp takes them apart."""
+    return b"".join(b"\n==> %s\n%s" % (name.encode(), data) for name, data in members.items())
+
+
+def reader_of_model(data):
+    if b"archive_format" in data:
+        return "pt2"
+    if b"keras_version" in data:
+        return "keras"
+    return "onnx" if data.startswith(b"\x08") else "graphdef"
+
+
+def seeds_for(source):
+    if not isinstance(source, str | Path):
+        data = bytes(source)
+    elif Path(source).is_file():
+        data = Path(source).read_bytes()
+    else:
+        files = [Path(source, "saved_model.pb"), *Path(source).glob("variables/*")]
+        yield joined({str(file.relative_to(source)): file.read_bytes() for file in files})
+        return
+    if not data.startswith(b"PK") or b".npy" in data:
+        yield data
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = [name for name in archive.namelist() if "sample_inputs" not in name]
+        yield joined({name: archive.read(name) for name in names})
+
+
+def keeping(load, reader):
+    @functools.wraps(load)
+    def wrapper(source, *arguments, **options):
+        result = load(source, *arguments, **options)
+        with contextlib.suppress(OSError, zipfile.BadZipFile):
+            for seed in seeds_for(source):
+                is_folder = seed.startswith(joined({"saved_model.pb": b""}))
+                folder = CORPORA / ("saved_model" if is_folder else reader or reader_of_model(seed))
+                folder.mkdir(parents=True, exist_ok=True)
+                if len(seed) <= MOST_BYTES:
+                    (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+        return result
+
+    return wrapper
+
+
+for name, reader in LOADERS.items():
+    setattr(plait, name, keeping(getattr(plait, name), reader))
+plait._keras.load = plait._torch.load = plait.load
