@@ -99,7 +99,7 @@ build-sanitized: debian-build debian-test debian-clang $(venv)/.build
 # tables leave out the emulated GPUs, whose kernels no sanitizer sees.
 sanitize: build-sanitized build-tests $(venv)/.test
 	ctest --preset sanitize -j $(JOBS)
-	LD_PRELOAD="$$(clang++-19 -print-runtime-dir)/libclang_rt.asan-$$(uname -m).so" \
+	LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)" \
 	  LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  $(bin)/pytest -n $(JOBS) --capture=sys --devices=cpu -m 'not zoo and not packaging'
@@ -113,6 +113,7 @@ races: debian-build debian-test debian-clang
 build/corpora:
 	$(MAKE) build-tests $(venv)/.test $(venv)/.tensorflow
 	PYTHONPATH=tests/fuzz $(bin)/pytest -p seeds -n $(JOBS) --devices=cpu -m 'not zoo and not packaging'
+	PYTHONPATH=tests/python $(bin)/python tests/fuzz/seeds.py
 	PYTHONPATH=tests/fuzz $(venv)/tensorflow/bin/pytest -p seeds tests/tensorflow
 
 # An input that breaks a reader is left in build/corpora. A tensor above 64 MiB is refused, as if

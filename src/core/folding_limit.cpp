@@ -1,10 +1,8 @@
 #include "core/folding_limit.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "core/dag.hpp"
-#include "core/op.hpp"
 
 namespace plait {
 namespace {
@@ -20,11 +18,8 @@ thread_local FoldingLimit* current = nullptr;
 FoldingLimit::FoldingLimit() : outer_(std::exchange(current, this)) {}
 FoldingLimit::~FoldingLimit() { current = outer_; }
 
-bool FoldingLimit::admits(const Call& call) {
-  if (current == nullptr || !records_a_model()) return true;
-  std::int64_t largest = call.output().size();
-  for (const Tensor& x : call.inputs()) largest = std::max(largest, x.size());
-  if (largest <= most_setting_elements) return true;
+bool FoldingLimit::admits(std::int64_t largest) {
+  if (current == nullptr || !records_a_model() || largest <= most_setting_elements) return true;
   if (largest > most_in_one_call || current->elements_ > most_in_all) return false;
   current->elements_ += largest;
   return true;

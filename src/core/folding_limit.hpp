@@ -6,8 +6,6 @@
 
 namespace plait {
 
-class Call;
-
 /// While one lives, the graph of a Model that this thread records keeps its costly calls as nodes.
 /// They are computed once, when the Model first runs.
 class FoldingLimit {
@@ -17,8 +15,9 @@ class FoldingLimit {
   FoldingLimit(const FoldingLimit&) = delete;
   FoldingLimit& operator=(const FoldingLimit&) = delete;
 
-  /// Whether a call on values at hand may run now. If so, it is counted.
-  static bool admits(const Call& call);
+  /// Whether a call on values at hand, of which the `largest` has so many elements, may run now. If
+  /// so, it is counted.
+  static bool admits(std::int64_t largest);
 
  private:
   FoldingLimit* outer_;

@@ -98,7 +98,9 @@ bool stays_in_trace(const Call& call) {
   if (Trace::current() == nullptr) return false;
   const auto view = call.output().node().op->view;
   if (view != nullptr && view(call, call.input(0).node().data.layout)) return false;
-  return std::ranges::any_of(call.inputs(), is_weight) || !FoldingLimit::admits(call);
+  std::int64_t largest = call.output().size();
+  for (const Tensor& x : call.inputs()) largest = std::max(largest, x.size());
+  return std::ranges::any_of(call.inputs(), is_weight) || !FoldingLimit::admits(largest);
 }
 
 /// For a call that has an input of a narrow dtype, and does not take that as it is.

@@ -24,7 +24,8 @@ void print(const Tensor& x, int axis, std::int64_t offset, std::string& text) {
   constexpr std::int64_t edge = 3;
   if (axis == x.ndim()) {
     const auto* first = static_cast<const std::byte*>(x.data());
-    const Scalar value = load_scalar(first + byte_size(x.dtype(), offset), x.dtype());
+    const Scalar value =
+        load_scalar(first + (offset * static_cast<std::int64_t>(byte_size(x.dtype()))), x.dtype());
     with_wide_type(x.dtype(), [&]<class T>(T) {
       if constexpr (std::is_floating_point_v<T>) {
         text += fmt::format("{:.6g}", value.as<T>());

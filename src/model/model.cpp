@@ -44,7 +44,7 @@ void Model::to(Device device) {
   state_->definition.device = device;
 }
 
-Tensors Model::call(const Tensors& inputs) const {
+Tensors Model::call(const Tensors& inputs) const try {
   const Trace* trace = Trace::current();
   std::optional<Trace::Mode> mode;
   if (keeper_of(inputs) != nullptr)
@@ -55,6 +55,8 @@ Tensors Model::call(const Tensors& inputs) const {
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
   return State::presented(state_->drive(state_->checked(inputs), mode, Engine::run_front));
+} catch (const std::bad_alloc&) {
+  fail("the host has not enough memory to compile or run the model");
 }
 
 Tensor Model::forward(const Tensor& x) const {

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/dag.hpp"
+#include "core/folding_limit.hpp"
 #include "core/variable.hpp"
 #include "ops/scalar_row.hpp"
 
@@ -29,6 +30,7 @@ void check_fit(std::span<const std::byte> bytes, const Shape& shape, DType dtype
   }
 }
 
+/// Undefined if it has to wait for the first run.
 template <class T>
 Tensor count_out(T start, T stop, T step) {
   if (step == 0) fail("the step must not be zero");
@@ -37,6 +39,7 @@ Tensor count_out(T start, T stop, T step) {
   if (!(std::abs(count) < 0x1p62L)) fail("cannot count from {} to {} by {}", start, stop, step);
   // Floats round as they do in NumPy, so that arange(0, 1, 0.1) has ten elements.
   const auto size = std::max<std::int64_t>(std::is_integral_v<T> ? count : rounded, 0);
+  if (!FoldingLimit::admits(size)) return {};
   Tensor result = allocate_tensor({size}, dtype_of<T>);
   T* values = mutable_data<T>(result);
   // Every value is in range, but its distance from the start need not be.
@@ -58,7 +61,8 @@ const Op arange_op{
                              call.input(2).item<T>());
           };
           const bool real = std::ranges::any_of(call.inputs(), is_floating, &Tensor::dtype);
-          return astype(real ? counted(double{}) : counted(std::int64_t{}), call.output().dtype());
+          const Tensor values = real ? counted(double{}) : counted(std::int64_t{});
+          return values.defined() ? astype(values, call.output().dtype()) : values;
         },
     .value_inputs = 3,
 };

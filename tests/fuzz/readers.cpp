@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <new>
 #include <plait/plait.hpp>
 #include <ranges>
 
@@ -122,6 +124,12 @@ void write_input(std::string_view input) {
 }  // namespace plait::fuzz
 
 using namespace plait::fuzz;
+
+// AddressSanitizer's own would end the process where memory is refused.
+void* operator new(std::size_t size) {
+  if (void* block = operator new(size, std::nothrow)) return block;
+  throw std::bad_alloc();
+}
 
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** words) {
   for (const std::string_view word : std::span(*words, *count)) {

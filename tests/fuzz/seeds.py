@@ -1,6 +1,8 @@
 """A plug-in for pytest, which keeps the small files that the tests read as the fuzzer's corpora.
 
 PYTHONPATH=tests/fuzz pytest -p seeds
+
+The tests export many of PyTorch's ops at once. As a program, this exports them one by one.
 """
 
 import contextlib
@@ -76,3 +78,10 @@ def keeping(load, reader):
 for name, reader in LOADERS.items():
     setattr(plait, name, keeping(getattr(plait, name), reader))
 plait._keras.load = plait._torch.load = plait.load
+
+if __name__ == "__main__":
+    from test_torch_ops import FAMILIES, model_of, rows_of
+
+    for family in FAMILIES:
+        for row in rows_of(family):
+            model_of((row,))

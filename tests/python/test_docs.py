@@ -15,7 +15,6 @@ import re
 import runpy
 import shlex
 import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -30,6 +29,7 @@ import api
 import plait
 from onnx_graphs import floats, model, node
 from plait import nn, optim
+from processes import run_process
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(plait.__file__).parents[2]
@@ -82,11 +82,7 @@ def for_each(pages):
 
 
 def run(*command, folder):
-    environment = os.environ | {"PYTHONPATH": str(BUILD / "python")}
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if missing := re.search(r'the device "opencl" is not available.*', result.stderr):
-        pytest.skip(missing[0])
-    assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+    run_process(*command, cwd=folder, PYTHONPATH=BUILD / "python")
 
 
 def write_onnx_models(folder):
@@ -179,6 +175,8 @@ def run_in_this_process(script):
 
 @for_each(page for page in PAGES if plain("python", page) or commands_of(page))
 def test_python_and_commands_run(page, folder):
+    if page.name == "devices.md" and not any("opencl" in each.name for each in plait.devices()):
+        pytest.skip("the page needs a device of OpenCL")
     if blocks := plain("python", page):
         # Each line keeps its number, so that a traceback points into the page.
         program = "import plait"

@@ -320,7 +320,7 @@ def test_a_save_that_is_killed_halfway_keeps_the_old_file(tmp_path, suffix):
     path.write_bytes(b"old")
     program = """
 import signal, sys, plait
-model = plait.trace(plait.nn.Linear(64, 64), (plait.ones(1, 64),))
+model = plait.trace(plait.nn.Linear(64, 64), (plait.ones((1, 64)),))
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 model.save(sys.argv[1])
 """

@@ -273,6 +273,7 @@ def test_nan_equals_nothing_in_a_set(tmp_path):
         ("dynamic_partition(x, [0, 1], 2)[0]", "num_partitions", 2**31 - 1, "num_partitions must"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*has nodes that plait cannot run")
 def test_a_bad_attribute_is_named(source, attribute, value, cause, tmp_path):
     with new_graph() as graph:
         y = eval(source, vars(tf) | {"x": v1.placeholder("float32", [2, 2, 2, 2], "x")})

@@ -21,7 +21,7 @@ class Interpreter::Machine {
         slots_(thread_registers(2 * kernel_.code.size() * slot_bytes)) {
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
       const Access& access = kernel_.accesses[i];
-      origins_[i] = buffers[access.buffer].address() + byte_size(access.dtype, access.offset);
+      origins_[i] = advanced(buffers[access.buffer].address(), access.dtype, access.offset);
     }
     Place vector = start();
     vector.size = {1, simd::most_lanes};
@@ -111,7 +111,7 @@ class Interpreter::Machine {
 
   [[nodiscard]] Tile memory(int index, const Place& place) const {
     const Access& access = kernel_.accesses[index];
-    return {origins_[index] + byte_size(access.dtype, place.offsets[index]), access.dtype,
+    return {advanced(origins_[index], access.dtype, place.offsets[index]), access.dtype,
             access.strides[place.row_axis], access.strides[place.column_axis]};
   }
 

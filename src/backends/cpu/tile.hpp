@@ -11,6 +11,11 @@ struct TileSize {
   std::int64_t columns = 1;
 };
 
+/// `count` elements further, or back if it is negative.
+inline std::byte* advanced(std::byte* data, DType dtype, std::int64_t count) {
+  return data + static_cast<std::ptrdiff_t>(byte_size(dtype, count));
+}
+
 /// Where the elements of a tile are. The steps are in elements.
 struct Tile {
   std::byte* data;
@@ -19,7 +24,7 @@ struct Tile {
   std::int64_t column_step;
 
   [[nodiscard]] Tile at(std::int64_t row, std::int64_t column) const {
-    return {data + byte_size(dtype, (row * row_step) + (column * column_step)), dtype, row_step,
+    return {advanced(data, dtype, (row * row_step) + (column * column_step)), dtype, row_step,
             column_step};
   }
 };

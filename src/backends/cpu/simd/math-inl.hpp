@@ -37,8 +37,10 @@ HWY_INLINE Vector scaled(Vector y, Vector n) {
   const auto power_of_two = [](auto k) HWY_ATTR {
     return hn::BitCast(d, hn::ShiftLeft<mantissa_bits>(hn::Add(k, hn::Set(d_int, exponent_bias))));
   };
+  // Without vectors this is a cast of C++, which is undefined for NaN. `y` keeps the NaN.
+  constexpr bool is_a_cast = HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SCALAR;
+  const auto whole = hn::ConvertTo(d_int, is_a_cast ? hn::IfThenZeroElse(hn::IsNaN(n), n) : n);
   // 2¹²⁸ is not a float, so the scale comes in two halves.
-  const auto whole = hn::ConvertTo(d_int, n);
   const auto half = hn::ShiftRight<1>(whole);
   return hn::Mul(hn::Mul(y, power_of_two(half)), power_of_two(hn::Sub(whole, half)));
 #endif
