@@ -67,6 +67,10 @@ class Session {
 
  private:
   class State;
+  [[nodiscard]] TensorMap values_by_name(const Tensors& variables) const;
+  /// With `by_keys`, a variable that TensorFlow saved under another key is found by that.
+  void assign_saved(const TensorMap& saved, const Tensors& variables, bool by_keys) const;
+
   std::shared_ptr<State> state_;
 };
 

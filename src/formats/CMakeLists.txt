@@ -26,6 +26,7 @@ endfunction()
 plait_add_small(plait torch/*.cpp torch/rules/*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp image/*.cpp)
 target_sources(plait PRIVATE ${sources})
-plait_add_small(plait tosa/*.cpp dot.cpp graphml.cpp json.cpp labels.cpp metadata.cpp picture.cpp profile.cpp)
+plait_add_small(plait tosa/*.cpp dot.cpp graphml.cpp json.cpp labels.cpp metadata.cpp picture.cpp profile.cpp
+  spellings.cpp)
 target_link_libraries(plait PRIVATE JPEG::JPEG PNG::PNG PkgConfig::libzip ZLIB::ZLIB
   nlohmann_json::nlohmann_json protobuf::libprotobuf pugixml::pugixml)

@@ -1,11 +1,14 @@
-// load(): hands a file to its importer. A file is judged by its contents, since a cache or a pipe
-// may give it any name.
+// load() and Session::restore() hand a file to its reader. A file is judged by its contents, since
+// a cache or a pipe may give it any name.
 #include "core/folding_limit.hpp"
 #include "formats/keras/import.hpp"
 #include "formats/onnx/import.hpp"
+#include "formats/tensorflow/checkpoint.hpp"
 #include "formats/tensorflow/import.hpp"
 #include "formats/torch/import.hpp"
 #include "plait/autograd.hpp"
+#include "plait/io.hpp"
+#include "plait/session.hpp"
 
 namespace plait {
 namespace {
@@ -48,6 +51,17 @@ Model load(const std::filesystem::path& path, const LoadOptions& options) {
 
 Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
   return Model(definition_of(bytes, {}, options));
+}
+
+void Session::restore(const std::filesystem::path& path, const Tensors& variables) const {
+  const bool is_foreign = tensorflow::is_checkpoint(path);
+  const TensorMap saved =
+      is_foreign ? tensorflow::read_checkpoint(path) : load_safetensors(path, {.device = Device()});
+  try {
+    assign_saved(saved, variables, is_foreign);
+  } catch (const Error& error) {
+    fail("cannot restore {}: {}", path.string(), error.what());
+  }
 }
 
 }  // namespace plait

@@ -1,10 +1,12 @@
-// Hands a model or a graph to the exporter that the file's suffix names.
+// Hands a model or a graph to the exporter that the file's suffix names; saves a Session's values.
 #include "formats/exporting.hpp"
 #include "formats/file.hpp"
 #include "formats/onnx/export/export.hpp"
 #include "formats/picture.hpp"
 #include "formats/tensorflow/export/export.hpp"
 #include "formats/tosa/export.hpp"
+#include "plait/io.hpp"
+#include "plait/session.hpp"
 
 namespace plait {
 namespace {
@@ -42,6 +44,10 @@ void Graph::save(const std::filesystem::path& path, const GraphSaveOptions& opti
       "cannot save {}: its name must end in .pb, .pbtxt, .graphml or .dot. For other formats, "
       "freeze() a part of the graph",
       path.string());
+}
+
+void Session::save(const std::filesystem::path& path, const Tensors& variables) const {
+  save_safetensors(path, values_by_name(variables));
 }
 
 }  // namespace plait

@@ -9,7 +9,6 @@
 #include "core/environment.hpp"
 #include "core/sequence.hpp"
 #include "core/variable.hpp"
-#include "formats/tensorflow/checkpoint.hpp"
 #include "ops/scalar_row.hpp"
 #include "plait/autograd.hpp"
 #include "session/freeze.hpp"
@@ -299,33 +298,29 @@ void Session::set_breakpoint(const Tensor& node, Breakpoint callback) const {
   state_->workplace()->set_breakpoint(node, std::move(callback));
 }
 
-void Session::save(const std::filesystem::path& path, const Tensors& variables) const {
+TensorMap Session::values_by_name(const Tensors& variables) const {
   const std::shared_ptr<Workplace> workplace = state_->workplace();
   const Turn turn(workplace->values_mutex, false);
   TensorMap values;
   for (const Tensor& x : state_->or_all(variables))
     values.emplace(name_of(workplace->own(x)), workplace->value_of(x));
-  save_safetensors(path, values);
+  return values;
 }
 
-void Session::restore(const std::filesystem::path& path, const Tensors& variables) const {
+void Session::assign_saved(const TensorMap& saved, const Tensors& variables, bool by_keys) const {
   const std::shared_ptr<Workplace> workplace = state_->workplace();
-  const bool is_foreign = tensorflow::is_checkpoint(path);
-  const TensorMap saved =
-      is_foreign ? tensorflow::read_checkpoint(path) : load_safetensors(path, {.device = Device()});
   auto keys = graph().state().with_index([](auto& index) { return index.checkpoint_keys; });
 
   std::vector<std::pair<Slot*, Tensor>> found;
   for (const Tensor& x : state_->or_all(variables)) {
     Slot& slot = workplace->slot_of(x);
     const std::string& name = name_of(slot.variable);
-    const auto entry = saved.find(is_foreign && keys.contains(name) ? keys[name] : name);
-    if (entry == saved.end()) fail("cannot restore {}: it has no \"{}\"", path.string(), name);
+    const auto entry = saved.find(by_keys && keys.contains(name) ? keys[name] : name);
+    if (entry == saved.end()) fail("it has no \"{}\"", name);
     const Tensor& value = entry->second;
     if (value.shape() != x.shape() || is_floating(value.dtype()) != is_floating(x.dtype())) {
-      fail("cannot restore {}: \"{}\" is {} {} in the graph, but {} {} in the file", path.string(),
-           name, to_string(x.dtype()), to_string(x.shape()), to_string(value.dtype()),
-           to_string(value.shape()));
+      fail("\"{}\" is {} {} in the graph, but {} {} in the file", name, to_string(x.dtype()),
+           to_string(x.shape()), to_string(value.dtype()), to_string(value.shape()));
     }
     found.emplace_back(&slot, value);
   }

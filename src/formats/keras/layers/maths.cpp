@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "formats/keras/layers/families.hpp"
+#include "formats/spellings.hpp"
 #include "ops/layers.hpp"
 #include "plait/linalg.hpp"
 
@@ -76,22 +77,6 @@ Tensor product(S s) {
   const Tensor b = s["y"].tensor();
   return matmul(s["transpose_a"] ? matrix_transpose(a) : a,
                 s["transpose_b"] ? matrix_transpose(b) : b);
-}
-
-/// The sum of products over pairs of axes. The other axes of `a` come before those of `b`.
-Tensor contracted(const Tensor& a, const Tensor& b, const Integers& of_a, const Integers& of_b) {
-  if (of_a.size() != of_b.size()) fail("its axes do not come in pairs");
-  std::string first;
-  std::string second;
-  for (int i = 0; i < a.ndim(); ++i) first += static_cast<char>('a' + i);
-  for (int i = 0; i < b.ndim(); ++i) second += static_cast<char>('A' + i);
-  std::string kept = first + second;
-  for (std::size_t i = 0; i < of_a.size(); ++i) {
-    const char label = first[normalize_axis(of_a[i], a.ndim())];
-    std::erase(kept, label);
-    std::erase(kept, std::exchange(second[normalize_axis(of_b[i], b.ndim())], label));
-  }
-  return einsum(fmt::format("{},{}->{}", first, second, kept), {a, b});
 }
 
 Tensor tensor_dot(S s) {

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "formats/onnx/export/row.hpp"
+#include "formats/spellings.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -107,13 +108,6 @@ Value inverse_erf(const Site& n) {
     x = x - ((erf(x) - y) * exp(square(x)) / (2 * std::numbers::inv_sqrtpi));
   }
   return n.write(astype(where(abs(y) < flat_from, x, guess), n.dtype()));
-}
-
-Value gelu_by_tanh(const Site& n) {
-  constexpr double cubic = 0.044715;
-  const Tensor& x = n.input(0);
-  const Tensor inner = (x + (x * x * x * cubic)) * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-  return n.write(x * (tanh(inner) + 1) * 0.5);
 }
 
 Value clipped(const Site& n) {
@@ -228,7 +222,7 @@ Rows elementwise_rows() {
        [](const Site& n) {
          return n.write(n.input(0) * (erf(n.input(0) / std::numbers::sqrt2) + 1) * 0.5);
        }},
-      {"gelu_tanh", gelu_by_tanh},
+      {"gelu_tanh", [](const Site& n) { return n.write(gelu_by_tanh(n.input(0))); }},
   };
 }
 

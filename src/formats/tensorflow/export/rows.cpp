@@ -3,6 +3,7 @@
 
 #include "core/sequence.hpp"
 #include "formats/open_sizes.hpp"
+#include "formats/spellings.hpp"
 #include "formats/tensorflow/export/foreign.hpp"
 #include "ops/records.hpp"
 #include "session/lowered.hpp"
@@ -112,14 +113,6 @@ Tensor on_elements(N n) {
   const auto found = scalar_ops.find(name);
   return found != scalar_ops.end() ? as(n, found->second, {n.inputs().begin(), n.inputs().end()})
                                    : Tensor();
-}
-
-Tensor gelu_by_tanh(N n) {
-  constexpr double cubic = 0.044715;
-  const Tensor& x = n.input(0);
-  return x *
-         (tanh((x + (x * x * x * cubic)) * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi)) + 1) *
-         0.5;
 }
 
 Tensor counted(N n) {
@@ -393,7 +386,7 @@ const std::map<std::string_view, Row> rows{
     {"relu_gradient", [](N n) { return where(n.input(0) <= 0, 0, n.input(1)); }},
     {"silu", [](N n) { return n.input(0) * sigmoid(n.input(0)); }},
     {"gelu", [](N n) { return n.input(0) * (erf(n.input(0) / std::numbers::sqrt2) + 1) * 0.5; }},
-    {"gelu_tanh", gelu_by_tanh},
+    {"gelu_tanh", [](N n) { return gelu_by_tanh(n.input(0)); }},
     {"hardsigmoid", [](N n) { return clip(n.input(0) + 3, 0, 6) / 6; }},
     {"hardswish", [](N n) { return n.input(0) * hardsigmoid(n.input(0)); }},
 

@@ -1,4 +1,5 @@
 // Matrix products, and the distances between vectors.
+#include "formats/spellings.hpp"
 #include "formats/torch/rules/families.hpp"
 #include "plait/linalg.hpp"
 
@@ -15,21 +16,6 @@ Tensor einstein_sum(const Node& n) {
   Tensors operands = n.tensors("tensors");
   for (Tensor& x : operands) x = astype(x, n.dtype());
   return einsum(std::string(n.text("equation")), operands);
-}
-
-/// Sums the product over these pairs of axes.
-Tensor contracted(const Tensor& a, const Tensor& b, const Integers& of_a, const Integers& of_b) {
-  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyz";
-  if (of_a.size() != of_b.size() || a.ndim() + b.ndim() > std::ssize(letters))
-    fail("it cannot pair these axes of {} and {}", to_string(a.shape()), to_string(b.shape()));
-  const std::string left(letters.substr(0, a.ndim()));
-  std::string right(letters.substr(a.ndim(), b.ndim()));
-  for (std::size_t i = 0; i < of_a.size(); ++i)
-    right[normalize_axis(of_b[i], b.ndim())] = left[normalize_axis(of_a[i], a.ndim())];
-  const std::string both = left + right;
-  std::string result = both;
-  std::erase_if(result, [&](char label) { return std::ranges::count(both, label) > 1; });
-  return einsum(fmt::format("{},{}->{}", left, right, result), {a, b});
 }
 
 Tensor inner_product(const Node& n) {
