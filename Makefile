@@ -109,10 +109,12 @@ races: debian-build debian-test debian-clang
 	cmake --build --preset races -j $(JOBS)
 	ctest --preset races -j $(JOBS)
 
-# The fuzzer starts from the small files that the tests write and read.
+# The fuzzer starts from the small files that the tests write and read. The plug-in that keeps them
+# wraps the loaders, so the API's page would not match.
 build/corpora:
 	$(MAKE) build-tests $(venv)/.test $(venv)/.tensorflow
-	PYTHONPATH=tests/fuzz $(bin)/pytest -p seeds -n $(JOBS) --devices=cpu -m 'not zoo and not packaging'
+	PYTHONPATH=tests/fuzz $(bin)/pytest -p seeds -n $(JOBS) --devices=cpu \
+	  -m 'not zoo and not packaging' -k 'not api_page'
 	PYTHONPATH=tests/python $(bin)/python tests/fuzz/seeds.py
 	PYTHONPATH=tests/fuzz $(venv)/tensorflow/bin/pytest -p seeds tests/tensorflow
 
