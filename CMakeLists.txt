@@ -33,6 +33,8 @@ else()
   add_library(plait SHARED ${sources})
 endif()
 add_library(plait::plait ALIAS plait)
+# Nothing reads plait_EXPORTS. Without it, both kinds of library compile alike, and share a cache.
+set_target_properties(plait PROPERTIES DEFINE_SYMBOL "")
 # The CPU kernels are built for AVX-512, AVX2, NEON and plain scalars, and need a fixed vector width.
 target_compile_definitions(plait PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

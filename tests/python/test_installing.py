@@ -1,5 +1,9 @@
-"""Each way to install plait, and to link it. ccache spares most of the compiling."""
+"""Each way to install plait, and to link it.
 
+Each builds one folder below the sources, as the checkout does, so ccache spares most compiling.
+"""
+
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -57,7 +61,8 @@ def run(tmp_path_factory):
         "PYTHONPATH": "",
         "PLAIT_DEVICE": "cpu",
         "TMPDIR": str(folder),
-        "CCACHE_BASEDIR": str(folder),
+        "CCACHE_BASEDIR": str(folder.parent),
+        "CXX": "c++",
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
         "CMAKE_GENERATOR": "Ninja",
@@ -72,6 +77,13 @@ def wheel(run, tmp_path_factory):
     run("make", "-C", ROOT, "dist", f"DIST={folder}")
     (path,) = folder.glob("*.whl")
     return path
+
+
+@pytest.fixture
+def sources(tmp_path):
+    copy = tmp_path / "plait"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "dist"))
+    return copy
 
 
 def check_install(run, venv, *arguments):
@@ -113,14 +125,15 @@ def test_the_binding_builds_alone(run, tmp_path):
     assert printed.split() == ["27.0", str(tmp_path / "python/plait/__init__.py")]
 
 
-def check_project(run, folder, line, *options):
+def check_project(run, folder, line, *options, out="out"):
     """Builds and runs a program that gets plait by `line`."""
+    out = folder / out
     (folder / "CMakeLists.txt").write_text(PROJECT.format(line))
     (folder / "main.cpp").write_text(CPP)
-    run("cmake", "-S", folder, "-B", folder / "out", f"-DCMAKE_PREFIX_PATH={folder}", *options)
-    run("cmake", "--build", folder / "out")
-    assert run(folder / "out/user", folder / "square.onnx") == "27"
-    return folder / "out/user"
+    run("cmake", "-S", folder, "-B", out, f"-DCMAKE_PREFIX_PATH={folder}", *options)
+    run("cmake", "--build", out)
+    assert run(out / "user", folder / "square.onnx") == "27"
+    return out / "user"
 
 
 def test_cmake_finds_the_installed_library(run, tmp_path):
@@ -131,15 +144,15 @@ def test_cmake_finds_the_installed_library(run, tmp_path):
     assert library.stat().st_size < 10e6
 
 
-def test_a_project_builds_it_as_a_subdirectory_without_cuda(run, tmp_path):
-    line = f'add_subdirectory("{ROOT}" plait)'
-    check_project(run, tmp_path, line, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON")
-    assert "built without it" in run(tmp_path / "out/plait/bin/plait", "devices")
+def test_a_project_builds_it_as_a_subdirectory_without_cuda(run, sources, tmp_path):
+    option = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
+    check_project(run, tmp_path, "add_subdirectory(plait)", option, out="plait/out")
+    assert "built without it" in run(sources / "out/plait/bin/plait", "devices")
 
 
-def test_a_static_library_links(run, tmp_path):
-    build = tmp_path / "build"
-    run("cmake", "-S", ROOT, "-B", build, "-DPLAIT_STATIC=ON", "-DPLAIT_BUILD_EXAMPLES=OFF")
+def test_a_static_library_links(run, sources, tmp_path):
+    build = sources / "build"
+    run("cmake", "-S", sources, "-B", build, "-DPLAIT_STATIC=ON", "-DPLAIT_BUILD_EXAMPLES=OFF")
     run("cmake", "--build", build)
     run("cmake", "--install", build, "--prefix", tmp_path)
     program = check_project(run, tmp_path, "find_package(plait 0.1 REQUIRED)")
