@@ -61,7 +61,7 @@ class Binding {
   void rename(std::string& name) const {
     const auto found = arguments_.find(name);
     if (!name.empty()) name = found != arguments_.end() ? found->second : name + suffix_;
-    room_.spend(sizeof name + name.size());
+    room_.spend(sizeof(std::string) + name.size());
   }
 
   void bind(proto::Graph& graph) const {

@@ -110,7 +110,8 @@ TensorMap read_checkpoint(const std::filesystem::path& prefix) {
         entry.size() > 0 ? shards.try_emplace(path, path).first->second.bytes() : Bytes();
     try {
       const Bytes bytes = entry.size() > 0 ? part_of(shard, entry.offset(), entry.size()) : shard;
-      if ((taken[path] += bytes.size()) > shard.size()) fail("it overlaps other tensors");
+      taken[path] += bytes.size();
+      if (taken[path] > shard.size()) fail("it overlaps other tensors");
       if (masked_checksum(bytes) != entry.crc32c()) fail("it is damaged");
       tensors[name] =
           unpack(bytes, shape_from(entry.shape()).value_or(Shape{-1}), *dtype, {Device()});

@@ -101,7 +101,7 @@ class Reader::Machine {
   }
 
   void set(const Values& pairs) {
-    reader_.room_.spend(sizeof pairs + std::span(pairs).size_bytes());
+    reader_.room_.spend(sizeof(Values) + std::span(pairs).size_bytes());
     for (std::size_t i = 0; i + 1 < pairs.size(); i += 2)
       top()->entries.emplace_back(pairs[i], pairs[i + 1]);
   }
