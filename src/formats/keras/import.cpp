@@ -85,7 +85,9 @@ class Importer {
 
   ModelDefinition run(const std::string& file) && {
     Tensors placeholders;
-    const Schedule schedule({&model_, Value::List{declare_inputs(placeholders)}, Value::Dict()});
+    // Not a List: compilers disagree on whether braces around one copy it or nest it.
+    const Value inputs = declare_inputs(placeholders);
+    const Schedule schedule({&model_, Value::List{inputs}, Value::Dict()});
     const Value::List ends = declare_outputs(schedule);
     const std::vector<const Step*> steps = schedule.steps_for(ends);
     require_support(steps);
