@@ -95,14 +95,17 @@ build-sanitized: debian-build debian-test debian-clang $(venv)/.build
 	cmake --preset sanitize $(with_python)
 	cmake --build --preset sanitize -j $(JOBS)
 
-# The Python tests run too, with the instrumented library in the place of the usual one. Their
-# tables leave out the emulated GPUs, whose kernels no sanitizer sees.
+# The Python tests run too, with the instrumented command and library in the place of the usual
+# ones. Their tables leave out the emulated GPUs, whose kernels no sanitizer sees.
+sanitized_pytest = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+  $(bin)/pytest -n $(JOBS) --capture=sys --devices=cpu -m 'not zoo and not packaging'
 sanitize: build-sanitized build-tests $(venv)/.test
 	ctest --preset sanitize -j $(JOBS)
+	PLAIT_TEST_COMMAND="$(CURDIR)/build/sanitize/bin/plait" \
+	  $(sanitized_pytest) tests/python/test_command.py
 	LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)" \
 	  LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" \
-	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-	  $(bin)/pytest -n $(JOBS) --capture=sys --devices=cpu -m 'not zoo and not packaging'
+	  $(sanitized_pytest) --ignore tests/python/test_command.py
 
 races: debian-build debian-test debian-clang
 	cmake --preset races

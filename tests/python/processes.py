@@ -6,6 +6,8 @@ import sys
 
 # The characters of each stream that a failure shows. A build or PLAIT_DEBUG prints far more.
 TAIL = 8000
+# Whether this is `make sanitize`.
+SANITIZED = "ASAN_OPTIONS" in os.environ
 
 
 def run_process(*command, status=0, cwd=None, timeout=None, limits="", **variables):

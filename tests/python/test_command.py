@@ -1,6 +1,7 @@
 """The plait command, run as a user runs it, on small ONNX files whose answers NumPy knows."""
 
 import json
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -16,7 +17,7 @@ from PIL import Image
 import plait
 from mlir_files import parsed
 
-COMMAND = Path(plait.__file__).parent / "bin" / "plait"
+COMMAND = os.environ.get("PLAIT_TEST_COMMAND", Path(plait.__file__).parent / "bin" / "plait")
 CAT = Path(__file__).parents[2] / "examples" / "cat.png"
 
 WEIGHT = np.array([[1, -2, 0.5, 3], [2, 1, -1, 0], [-3, 0.25, 2, 1]], np.float32)

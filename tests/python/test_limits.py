@@ -4,7 +4,6 @@ import functools
 import gzip
 import io
 import json
-import os
 import pickle
 import struct
 import zipfile
@@ -17,10 +16,10 @@ from PIL import Image
 
 import plait
 from onnx_graphs import f32, i64, model, node
-from processes import run_python
+from processes import SANITIZED, run_python
 
 # AddressSanitizer maps terabytes for itself, and is slower.
-CAPS = "" if "ASAN_OPTIONS" in os.environ else "-d 2000000 -t 20"
+CAPS = "" if SANITIZED else "-d 2000000 -t 20"
 LOAD = """
 import sys, plait
 try:

@@ -1,10 +1,9 @@
 """Memory stays flat over 10,000 training steps, in each way that there is to train."""
 
-import os
-
 import pytest
 
 import memory
+from processes import SANITIZED
 
 STEPS = 10_000
 # Op by op, the steps take too long for `make test`.
@@ -12,7 +11,7 @@ SLOW = "eager", "model"
 
 
 @pytest.mark.skipif(
-    "libasan" in os.environ.get("LD_PRELOAD", ""),
+    SANITIZED,
     reason="AddressSanitizer takes the place of glibc's allocator, and holds on to freed blocks",
 )
 @pytest.mark.parametrize(
