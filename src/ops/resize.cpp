@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "ops/support.hpp"
 
@@ -14,34 +15,56 @@ double weight_at(double distance, const ResizeFilter& filter) {
                        : cubic_far(std::min(distance, 2.0), filter.sharpness);
 }
 
-/// One look-up, for each element of the result.
-struct Tap {
+/// Look-ups up to this many are added one by one, which fuses. More would swell the graph.
+constexpr std::int64_t most_unrolled_taps = 64;
+
+/// A row for each look-up, with a column for each element of the result.
+struct Taps {
+  std::int64_t count = 0;
   std::vector<double> sources;
   std::vector<double> weights;
 };
 
-std::vector<Tap> taps_of(const ResizedAxis& axis, const std::vector<double>& places,
-                         const ResizeFilter& filter) {
+Taps taps_of(const ResizedAxis& axis, const std::vector<double>& places,
+             const ResizeFilter& filter) {
   const double density = filter.antialias ? std::min(axis.scale, 1.0) : 1.0;
   const double reach = std::ceil((filter.cubic ? 2 : 1) / density);
   if (const bool valid = reach >= 1 && reach <= longest_axis; !valid)
     fail("cannot antialias at a scale of {}", axis.scale);
-  const std::int64_t radius = std::llround(reach);
-  require_few(2 * radius, "taps in a filter");
-  table_size({2 * radius, std::ssize(places)});
-  std::vector<Tap> taps(2 * radius);
-  for (const double place : places) {
-    double source = std::floor(place) - static_cast<double>(radius);
+  const std::int64_t count = 2 * std::llround(reach);
+  require_few(count, "taps in a filter");
+  const std::size_t size = table_size({count, std::ssize(places)});
+  Taps taps{count, std::vector<double>(size), std::vector<double>(size)};
+  for (std::size_t column = 0; column < places.size(); ++column) {
+    const double place = places[column];
+    double source = std::floor(place) - reach;
     double total = 0;
-    for (Tap& tap : taps) {
-      tap.sources.push_back(++source);
+    for (std::size_t i = column; i < size; i += places.size()) {
+      taps.sources[i] = ++source;
       const bool counts = !filter.inside_only || (source >= 0 && source < axis.input);
-      total += tap.weights.emplace_back(
-          counts ? weight_at(std::abs(source - place) * density, filter) : 0);
+      taps.weights[i] = counts ? weight_at(std::abs(source - place) * density, filter) : 0;
+      total += taps.weights[i];
     }
-    for (Tap& tap : taps) tap.weights.back() /= total;
+    for (std::size_t i = column; i < size; i += places.size()) taps.weights[i] /= total;
   }
   return taps;
+}
+
+Tensor indices_at(std::span<const double> sources, const Shape& shape, const ResizedAxis& axis,
+                  Device device) {
+  std::vector<std::int64_t> indices;
+  indices.reserve(sources.size());
+  for (const double source : sources)
+    indices.push_back(std::llround(std::max(0.0, std::min(source, axis.input - 1))));
+  return tensor(indices, shape, {.device = device});
+}
+
+/// `sources` and `weights` have the shape `table`, which takes the place of the axis.
+Tensor weighted(const Tensor& x, const ResizedAxis& axis, std::span<const double> sources,
+                std::span<const double> weights, Shape table) {
+  const Tensor found = take(x, indices_at(sources, table, axis, home_of(x)), axis.index);
+  table.resize(table.size() + x.ndim() - axis.index - 1, 1);
+  return found * tensor(weights, table, {x.dtype(), home_of(x)});
 }
 
 }  // namespace
@@ -61,21 +84,20 @@ std::vector<double> places_of(const ResizedAxis& axis, Mapping mapping) {
 }
 
 Tensor look_up(const Tensor& x, const ResizedAxis& axis, const std::vector<double>& sources) {
-  std::vector<std::int64_t> indices;
-  indices.reserve(sources.size());
-  for (const double source : sources)
-    indices.push_back(std::llround(std::max(0.0, std::min(source, axis.input - 1))));
-  return take(x, tensor(indices, {std::ssize(indices)}, {.device = home_of(x)}), axis.index);
+  return take(x, indices_at(sources, {std::ssize(sources)}, axis, home_of(x)), axis.index);
 }
 
 Tensor filtered(const Tensor& x, const ResizedAxis& axis, const std::vector<double>& places,
                 const ResizeFilter& filter) {
   if (places.empty()) return look_up(x, axis, places);
-  Shape along(x.ndim() - axis.index, 1);
-  along.front() = std::ssize(places);
+  const auto [count, sources, weights] = taps_of(axis, places, filter);
+  const std::int64_t length = std::ssize(places);
+  if (count > most_unrolled_taps)
+    return sum(weighted(x, axis, sources, weights, {count, length}), axis.index);
   Tensor y;
-  for (const auto& [sources, weights] : taps_of(axis, places, filter)) {
-    const Tensor term = look_up(x, axis, sources) * tensor(weights, along, {x.dtype(), home_of(x)});
+  for (std::size_t row = 0; row < sources.size(); row += length) {
+    const Tensor term = weighted(x, axis, std::span(sources).subspan(row, length),
+                                 std::span(weights).subspan(row, length), {length});
     y = y.defined() ? y + term : term;
   }
   return y;

@@ -61,6 +61,8 @@ SAMPLING = [
         for mode in ["bilinear", "bicubic"]
         for option in ["align_corners", "antialias"]
     ],
+    Row("interpolate(a, (2, 3), mode='bicubic', antialias=True)", real(1, 1, 3, 53)),
+    Row("interpolate(a, (2, 2), mode='bilinear', antialias=True)", real(1, 1, 70, 3)),
     Row("interpolate(a, None, 1.5, 'linear', recompute_scale_factor=True)", real(2, 3, 5)),
     Row("interpolate(a, (2, 5, 3), mode='trilinear')", real(1, 2, 3, 4, 2)),
     *[

@@ -157,6 +157,13 @@ def test_constants_that_were_left_uncomputed_are_right():
     np.testing.assert_array_equal(plait.load(sums_of_constants(2**19, 2))(), np.arange(2**19) + 2)
 
 
+def test_a_wide_filter_does_not_swell_the_graph(tmp_path):
+    resize = node("Resize", "x,,,size", mode="cubic", antialias=1)
+    proto = model([resize], {"x": np.zeros(240_000, np.float32)}, {"size": i64([1])})
+    (tmp_path / "file").write_bytes(proto.SerializeToString())
+    assert outcome_of("load", tmp_path / "file") == "loaded\n"
+
+
 def test_what_really_compresses_well_is_read(tmp_path):
     np.savez_compressed(tmp_path / "mask.npz", mask=np.zeros(2**26, np.uint8))
     assert plait.load_npz(tmp_path / "mask.npz", device="cpu")["mask"].shape == (2**26,)
