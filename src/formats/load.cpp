@@ -22,18 +22,12 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
 }
 
 /// `path` is empty if the bytes are no file's.
-ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
-                              const LoadOptions& options) {
-  const Device device = options.device ? *options.device : get_device();
-  const DeviceScope on_cpu{Device()};
-  const GradMode differentiable(true);
+/// Runs one step of loading, and names the file if it fails.
+template <class Step>
+auto loading(const std::filesystem::path& path, Step step) {
   const std::string name = path.empty() ? "the model" : path.string();
   try {
-    const FoldingLimit thrifty;
-    ModelDefinition definition = import_model(bytes, path, options);
-    definition.device = device;
-    definition.dtype = options.dtype;
-    return definition;
+    return step();
   } catch (const Error& error) {
     fail("cannot load {}: {}", name, error.what());
   } catch (const std::bad_alloc&) {
@@ -41,16 +35,32 @@ ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
   }
 }
 
+ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
+                              const LoadOptions& options) {
+  const Device device = options.device ? *options.device : get_device();
+  const DeviceScope on_cpu{Device()};
+  const GradMode differentiable(true);
+  const FoldingLimit thrifty;
+  ModelDefinition definition = loading(path, [&] { return import_model(bytes, path, options); });
+  definition.device = device;
+  definition.dtype = options.dtype;
+  return definition;
+}
+
+Model model_of(ModelDefinition definition, const std::filesystem::path& path) {
+  return loading(path, [&] { return Model(std::move(definition)); });
+}
+
 }  // namespace
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
   const std::filesystem::path file = tensorflow::graph_file(path);
   ModelDefinition definition = definition_of(InputFile(file).bytes(), file, options);
-  return Model(std::move(definition));
+  return model_of(std::move(definition), file);
 }
 
 Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
-  return Model(definition_of(bytes, {}, options));
+  return model_of(definition_of(bytes, {}, options), {});
 }
 
 void Session::restore(const std::filesystem::path& path, const Tensors& variables) const {
