@@ -101,7 +101,7 @@ const std::map<std::string_view, Reader> readers{
     {"labels",
      {"labels.json",
       [](const fs::path& path) {
-        fs::copy(path, folder / "labels.txt", fs::copy_options::overwrite_existing);
+        if (!fs::exists(folder / "labels.txt")) fs::create_symlink(path, folder / "labels.txt");
         load_labels(folder / "labels.txt");
         load_labels(path);
       },
