@@ -26,9 +26,7 @@ Tensor unpack(Bytes bytes, const Shape& shape, DType dtype, const ReadOptions& o
          bytes.size() < expected ? "truncated" : "damaged", to_string(dtype), to_string(shape),
          expected, bytes.size());
   }
-  // A file may hold any byte for true, where kernels count on 1.
-  const DType stored = dtype == DType::bool_ ? DType::uint8 : dtype;
-  return from_bytes(bytes, shape, stored, {.device = options.device}).astype(dtype);
+  return from_bytes(bytes, shape, dtype, {.device = options.device});
 }
 
 std::vector<std::byte> swap_byte_order(Bytes bytes, std::size_t width) {

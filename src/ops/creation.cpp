@@ -74,10 +74,12 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
   check_fit(bytes, shape, dtype);
   const DType wanted = options.dtype.value_or(dtype);
   const Tensor host = allocate_tensor(shape, is_narrow(wanted) ? dtype : wanted);
-  if (host.dtype() == dtype && dtype != DType::bool_) {
+  // Any byte but 0 is true, where kernels count on 1.
+  const DType stored = dtype == DType::bool_ && host.dtype() == dtype ? DType::uint8 : dtype;
+  if (host.dtype() == stored) {
     host.device().backend().upload(bytes, host.node().region());
   } else {
-    convert(bytes.data(), dtype, 1, mutable_data(host), host.dtype(), 1, host.size());
+    convert(bytes.data(), stored, 1, mutable_data(host), host.dtype(), 1, host.size());
   }
   return placed(host, options);
 }

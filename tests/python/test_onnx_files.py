@@ -62,6 +62,13 @@ def test_tensors_keep_their_elements(dtype, raw, tmp_path):
     np.testing.assert_array_equal(actual, values, strict=True)
 
 
+@pytest.mark.parametrize("elements", [{"raw_data": b"\0\1\2\xff"}, {"int32_data": [0, 1, 2, 255]}])
+def test_any_byte_but_zero_is_true(elements, tmp_path):
+    tensor = onnx.TensorProto(data_type=onnx.TensorProto.BOOL, dims=[4], **elements)
+    (actual,) = run(load(model([node("Constant", "", value=tensor)], {}), tmp_path), {})
+    assert actual.view(np.uint8).tolist() == [0, 1, 1, 1]
+
+
 def test_any_file_name_will_do(tmp_path):
     for name in ("MODEL.ONNX", "0a1b2c", "modèle final.onnx.bak"):
         (tmp_path / name).write_bytes(dense().SerializeToString())
