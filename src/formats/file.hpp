@@ -31,17 +31,23 @@ class InputFile {
   Bytes bytes_;
 };
 
+/// step(), whose errors and lack of memory become "cannot `verb` `name`: ...".
+template <class Step>
+auto attempt(std::string_view verb, const std::string& name, const Step& step) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    fail("cannot {} {}: {}", verb, name, error.what());
+  } catch (const std::bad_alloc&) {
+    fail("cannot {} {}: there is not enough memory", verb, name);
+  }
+}
+
 /// parse(the file's bytes). Its errors gain the file's name.
 template <class Parse>
 auto parse_file(const std::filesystem::path& path, const Parse& parse) {
   const InputFile file(path);
-  try {
-    return parse(file.bytes());
-  } catch (const Error& error) {
-    fail("cannot read {}: {}", path.string(), error.what());
-  } catch (const std::bad_alloc&) {
-    fail("cannot read {}: there is not enough memory", path.string());
-  }
+  return attempt("read", path.string(), [&] { return parse(file.bytes()); });
 }
 
 /// What the first bytes show a file to be, such as "a PNG image"; empty if they show nothing.

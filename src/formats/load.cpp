@@ -1,6 +1,7 @@
 // load() and Session::restore() hand a file to its reader. A file is judged by its contents, since
 // a cache or a pipe may give it any name.
 #include "core/folding_limit.hpp"
+#include "formats/file.hpp"
 #include "formats/keras/import.hpp"
 #include "formats/onnx/import.hpp"
 #include "formats/tensorflow/checkpoint.hpp"
@@ -22,17 +23,8 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
 }
 
 /// `path` is empty if the bytes are no file's.
-/// Runs one step of loading, and names the file if it fails.
-template <class Step>
-auto loading(const std::filesystem::path& path, Step step) {
-  const std::string name = path.empty() ? "the model" : path.string();
-  try {
-    return step();
-  } catch (const Error& error) {
-    fail("cannot load {}: {}", name, error.what());
-  } catch (const std::bad_alloc&) {
-    fail("cannot load {}: there is not enough memory", name);
-  }
+std::string name_of(const std::filesystem::path& path) {
+  return path.empty() ? "the model" : path.string();
 }
 
 ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
@@ -41,14 +33,15 @@ ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
   const DeviceScope on_cpu{Device()};
   const GradMode differentiable(true);
   const FoldingLimit thrifty;
-  ModelDefinition definition = loading(path, [&] { return import_model(bytes, path, options); });
+  ModelDefinition definition =
+      attempt("load", name_of(path), [&] { return import_model(bytes, path, options); });
   definition.device = device;
   definition.dtype = options.dtype;
   return definition;
 }
 
 Model model_of(ModelDefinition definition, const std::filesystem::path& path) {
-  return loading(path, [&] { return Model(std::move(definition)); });
+  return attempt("load", name_of(path), [&] { return Model(std::move(definition)); });
 }
 
 }  // namespace
