@@ -20,7 +20,6 @@ constexpr std::int64_t most_unrolled_taps = 64;
 
 /// A row for each look-up, with a column for each element of the result.
 struct Taps {
-  std::int64_t count = 0;
   std::vector<double> sources;
   std::vector<double> weights;
 };
@@ -34,7 +33,7 @@ Taps taps_of(const ResizedAxis& axis, const std::vector<double>& places,
   const std::int64_t count = 2 * std::llround(reach);
   require_few(count, "taps in a filter");
   const std::size_t size = table_size({count, std::ssize(places)});
-  Taps taps{count, std::vector<double>(size), std::vector<double>(size)};
+  Taps taps{std::vector<double>(size), std::vector<double>(size)};
   for (std::size_t column = 0; column < places.size(); ++column) {
     const double place = places[column];
     double source = std::floor(place) - reach;
@@ -50,19 +49,19 @@ Taps taps_of(const ResizedAxis& axis, const std::vector<double>& places,
   return taps;
 }
 
-Tensor indices_at(std::span<const double> sources, const Shape& shape, const ResizedAxis& axis,
-                  Device device) {
+/// `sources` has the shape `table`, which takes the place of the axis.
+Tensor gathered(const Tensor& x, const ResizedAxis& axis, std::span<const double> sources,
+                const Shape& table) {
   std::vector<std::int64_t> indices;
   indices.reserve(sources.size());
   for (const double source : sources)
     indices.push_back(std::llround(std::max(0.0, std::min(source, axis.input - 1))));
-  return tensor(indices, shape, {.device = device});
+  return take(x, tensor(indices, table, {.device = home_of(x)}), axis.index);
 }
 
-/// `sources` and `weights` have the shape `table`, which takes the place of the axis.
 Tensor weighted(const Tensor& x, const ResizedAxis& axis, std::span<const double> sources,
                 std::span<const double> weights, Shape table) {
-  const Tensor found = take(x, indices_at(sources, table, axis, home_of(x)), axis.index);
+  const Tensor found = gathered(x, axis, sources, table);
   table.resize(table.size() + x.ndim() - axis.index - 1, 1);
   return found * tensor(weights, table, {x.dtype(), home_of(x)});
 }
@@ -84,15 +83,15 @@ std::vector<double> places_of(const ResizedAxis& axis, Mapping mapping) {
 }
 
 Tensor look_up(const Tensor& x, const ResizedAxis& axis, const std::vector<double>& sources) {
-  return take(x, indices_at(sources, {std::ssize(sources)}, axis, home_of(x)), axis.index);
+  return gathered(x, axis, sources, {std::ssize(sources)});
 }
 
 Tensor filtered(const Tensor& x, const ResizedAxis& axis, const std::vector<double>& places,
                 const ResizeFilter& filter) {
   if (places.empty()) return look_up(x, axis, places);
-  const auto [count, sources, weights] = taps_of(axis, places, filter);
+  const auto [sources, weights] = taps_of(axis, places, filter);
   const std::int64_t length = std::ssize(places);
-  if (count > most_unrolled_taps)
+  if (const std::int64_t count = std::ssize(sources) / length; count > most_unrolled_taps)
     return sum(weighted(x, axis, sources, weights, {count, length}), axis.index);
   Tensor y;
   for (std::size_t row = 0; row < sources.size(); row += length) {
