@@ -78,6 +78,8 @@ class Model : public nn::Module {
   [[nodiscard]] const std::vector<TensorSpec>& outputs() const;
   [[nodiscard]] Device device() const;
   void to(Device device) override;
+  /// Throws, naming it, if the model's source does something in training that plait does not.
+  void train(bool mode = true) override;
 
   /// Runs a model of one input and one output. Inputs are moved to device(), and outputs stay
   /// there.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <set>
 #include <string>
@@ -56,6 +57,8 @@ class Module {
   [[nodiscard]] NamedTensors named_parameters() const;
   [[nodiscard]] NamedTensors named_buffers() const;
   [[nodiscard]] Tensors parameters() const;
+  /// A parameter or a buffer, by its dotted name. Undefined if there is none.
+  [[nodiscard]] Tensor find_variable(std::string_view name) const;
 
   /// The present values of all parameters and buffers, by their dotted names.
   [[nodiscard]] TensorMap state_dict() const;
@@ -71,9 +74,13 @@ class Module {
   void requires_grad_(bool requires_grad = true);
 
   /// Sets the mode of this module and its children. A new module is in training mode.
-  void train(bool mode = true);
+  virtual void train(bool mode = true);
   void eval() { train(false); }
   [[nodiscard]] bool training() const;
+
+  /// Makes compiled functions that call this module trace it anew. Call it after changing an
+  /// option that forward() reads; registering a variable or a child does so by itself.
+  void mark_changed();
 
   /// For a class that is derived in another language: operator() then calls this, and not
   /// forward().
@@ -98,6 +105,8 @@ class Module {
   std::set<std::string> names_;
   ForeignForward foreign_forward_ = nullptr;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);
+  /// Counts mark_changed().
+  std::shared_ptr<std::uint64_t> revision_ = std::make_shared<std::uint64_t>(0);
 };
 
 /// While one lives, errors and profiles put this thread's ops down to `module`, by its dotted name.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -29,6 +30,8 @@ struct Storage {
   /// It holds weights that are constants of a model, such as quantised ones. A trace records what
   /// is computed from those, so that it is saved as it came, and is computed once for all shapes.
   bool holds_weights = false;
+  /// A variable has, or had, its value here. Plans may have folded it, so nobody else may write it.
+  bool holds_variable = false;
 };
 
 /// A place in a Storage.
@@ -68,6 +71,10 @@ class detail::Backend {
   virtual void download(Region source, std::span<std::byte> destination) = 0;
   virtual void copy(Region source, Region destination, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
+  /// For memory that is shared with another library, on a device that has streams: what is sent to
+  /// the stream `later` from now on waits for what has been sent to `earlier`. Both are numbered as
+  /// in DLPack.
+  virtual void order_streams(std::intptr_t /*earlier*/, std::intptr_t /*later*/) {}
 
   /// Gives `node` its data. Its inputs have theirs, on this device or as CPU scalars.
   virtual void evaluate(const Tensor& node) = 0;

@@ -54,6 +54,13 @@ struct Cell {
   std::uint64_t version = 0;
   /// A variable too, which has no data while there is no gradient.
   Tensor grad;
+  /// False for a weight of a loaded Model that nobody has asked for. Its gradient could not be
+  /// read, so a call that needs no other gradient keeps no tape.
+  std::atomic<bool> is_exposed{true};
+  /// What a model's file says about training it, as functions of its value; either may be empty.
+  /// The regulariser gives a term of the loss, and the constraint the value to keep after an update.
+  std::function<Tensor(const Tensor&)> regularizer;
+  std::function<Tensor(const Tensor&)> constraint;
 };
 
 struct detail::Node {

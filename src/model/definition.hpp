@@ -25,6 +25,8 @@ struct detail::ModelDefinition {
   Metadata metadata;
   /// As in Keras, an input is cast to its dtype, and gains or loses a last axis of size 1.
   bool adapts_inputs = false;
+  /// What the source does in training and the graph does not. Model::train() refuses with these.
+  std::vector<std::string> training_gaps;
 };
 
 using detail::ModelDefinition;

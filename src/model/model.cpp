@@ -44,6 +44,15 @@ void Model::to(Device device) {
   state_->definition.device = device;
 }
 
+void Model::train(bool mode) {
+  const std::vector<std::string>& gaps = state_->definition.training_gaps;
+  if (mode && !gaps.empty()) {
+    fail("train: plait would not train the model as its source does, because of:\n  {}",
+         fmt::join(gaps, "\n  "));
+  }
+  Module::train(mode);
+}
+
 Tensors Model::call(const Tensors& inputs) const try {
   const Trace* trace = Trace::current();
   std::optional<Trace::Mode> mode;

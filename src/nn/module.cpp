@@ -213,6 +213,8 @@ void Module::train(bool mode) {
   for (const auto& [name, child] : children_) child->train(mode);
 }
 
+void Module::mark_changed() { ++*revision_; }
+
 bool Module::training() const {
   if (Trace* trace = Trace::current())
     trace->assume([flag = training_, was = *training_] { return *flag == was; });
