@@ -41,12 +41,14 @@ struct Instruction {
     scatter,
   };
 
-  /// An integer that is loaded from `access`, and has `size` added if it is negative. It must then
-  /// be below `size`, and moves an address by that many times `stride` elements.
+  /// An integer that is loaded from `access`. It must be in [0, `size`), and moves an address by
+  /// that many times `stride` elements.
   struct Index {
     int access = -1;
     std::int64_t size = 0;
     std::int64_t stride = 0;
+    /// Whether a negative one first has `size` added.
+    bool wraps = true;
   };
 
   Kind kind = Kind::constant;

@@ -1,6 +1,8 @@
 // Calling a Model.
 #include "plait/model.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "compiler/driver.hpp"
