@@ -105,7 +105,8 @@ struct DataLoaderOptions {
 /// Cuts a dataset into batches: `for (const Tensors& batch : loader)` is one epoch.
 class DataLoader {
  public:
-  /// The batches that are left of an epoch. A copy shares the position.
+  /// The batches that are left of an epoch. A copy shares the position. fork() waits for those that
+  /// are being made, and its child can go on with the epoch.
   class Iterator {
    public:
     using value_type = Tensors;

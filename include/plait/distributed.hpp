@@ -52,12 +52,15 @@ class DistributedOptimizer : public optim::Optimizer {
   explicit DistributedOptimizer(const optim::Optimizer& optimizer,
                                 const DistributedOptions& options = {});
 
-  /// A loader of this rank's part of each of `loader`'s batches. As it hands a part out, it weights
-  /// this rank's gradients by its size. Where a batch has fewer examples than there are ranks, the
-  /// other ranks get a copy of one, with no weight.
+  // After either of these, each backward() that reaches the parameters is weighted, so that the
+  // ranks' gradients add up to those of the whole batch. That exchanges data.
+
+  /// A loader of this rank's part of each of `loader`'s batches. The backward passes that follow
+  /// are for the part that it has handed out last. Where a batch has fewer examples than there are
+  /// ranks, the other ranks get a copy of one, with no weight.
   [[nodiscard]] DataLoader shard(DataLoader loader) const;
-  /// For batches from elsewhere: from now on this rank's gradients are means over `count` examples,
-  /// and are weighted so. At first all ranks weigh the same.
+  /// For batches from elsewhere: from now on, this rank's part has `count` examples. At first all
+  /// ranks weigh the same.
   void set_examples(std::int64_t count) const;
 
   /// Replaces each grad() by its average. step(), clip_grad_norm(), clip_grad_value() and a

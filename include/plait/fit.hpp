@@ -24,12 +24,15 @@ using Forward = std::function<Tensor(const Tensors& inputs)>;
 /// "loss" and each metric, by name.
 using Scores = std::map<std::string, double, std::less<>>;
 
-/// The share of right answers. `outputs` are logits [batch, classes, ...], or one logit for each
-/// example where there are two classes. `targets` are labels, or probabilities of the same shape.
+/// The share of right answers. `outputs` are scores [batch, classes, ...], or one logit for each
+/// example where there are two classes. `targets` are labels, of which -100 does not count, or
+/// probabilities of the same shape. As a metric, and wherever else the outputs have a graph or a
+/// tape, it also knows one probability from a sigmoid, and the axis of a softmax.
 Tensor accuracy(const Tensor& outputs, const Tensor& targets);
 
 struct EvaluateOptions {
-  /// The default is cross_entropy(), which brings the metric "accuracy" with it.
+  /// The default is the cross-entropy that suits the model's last op and the targets, and brings
+  /// the metric "accuracy" with it. It throws where they are not those of a classifier.
   Criterion loss{};
   Metrics metrics{};
   std::int64_t batch_size = 32;
@@ -38,7 +41,8 @@ struct EvaluateOptions {
   /// Is told after each batch how many examples are done. What it throws ends the pass.
   std::function<void(std::int64_t)> on_batch{};
 };
-/// The mean scores over all examples, in evaluation mode and with no augmentation.
+/// The mean scores over all examples, in evaluation mode and with no augmentation. The loss
+/// includes the regularisers of the model's file.
 Scores evaluate(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options = {});
 
 /// As in EvaluateOptions.

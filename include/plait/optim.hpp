@@ -11,10 +11,6 @@
 
 #include "plait/tensor.hpp"
 
-namespace plait::distributed {
-class DistributedOptimizer;
-}  // namespace plait::distributed
-
 namespace plait::optim {
 
 /// What an optimiser updates. One that is only for minimize() needs none.
@@ -35,6 +31,9 @@ struct MinimizeOptions {
 using Gradients = std::vector<std::pair<Tensor, Tensor>>;
 
 /// Updates variables from their grad(), and skips those that have none. A copy shares the state.
+///
+/// Where a model's file gives a weight a regulariser, a step adds its gradient, and where it gives
+/// a constraint, a step ends with that.
 class Optimizer {
  public:
   /// One parameter's part in a step. Halves are given, and their state is kept, as float32.
@@ -67,12 +66,11 @@ class Optimizer {
   /// Nothing changes if it throws.
   void load_state_dict(const TensorMap& state) const;
 
- private:
-  friend class GradScaler;
-  friend class distributed::DistributedOptimizer;
+  /// For plait's own use.
   struct State;
-  /// It changes nothing where `wanted`, if that is defined, is false.
-  void step_if(const Tensor& wanted) const;
+  [[nodiscard]] State& state() const { return *state_; }
+
+ private:
   [[nodiscard]] bool counts_steps() const;
 
   std::shared_ptr<State> state_;
@@ -93,6 +91,7 @@ class Optimizer::Step {
 
  private:
   friend class Optimizer;
+  friend struct Optimizer::State;
   using FindSlot = std::function<Tensor(std::string_view, double)>;
   Step(FindSlot find_slot, std::size_t index, Tensor counts)
       : find_slot_(std::move(find_slot)), index_(index), counts_(std::move(counts)) {}
@@ -200,6 +199,7 @@ class GradScaler {
   [[nodiscard]] Tensor scale(const Tensor& loss) const;
   /// Divides the gradients by the scale. step() does that, unless it was done, say to clip them.
   void unscale(const Optimizer& optimizer) const;
+  /// Once for each optimiser between two calls of update().
   void step(const Optimizer& optimizer) const;
   void update() const;
 
@@ -212,23 +212,37 @@ class GradScaler {
   std::shared_ptr<State> state_;
 };
 
-/// Sets an optimiser's learning rate from the number of step() calls. A copy shares the state.
+/// Changes an optimiser's learning rate at each step(). It starts from the rate that it finds then,
+/// so schedules chain, and a rate that was set in between counts. A copy shares the state.
 class LRScheduler {
  public:
-  /// Gives the rate from the optimiser's first one and that number, both float64 scalars.
+  /// Gives the rate from the optimiser's first one and the number of steps, both float64 scalars.
   using Formula = std::function<Tensor(const Tensor& initial_lr, const Tensor& count)>;
 
-  LRScheduler(Optimizer optimizer, Formula formula);
+  /// A step multiplies the rate by the factor between the formula's last value and its next. If the
+  /// last was zero, it adds the next.
+  LRScheduler(Optimizer optimizer, const Formula& formula);
 
   void step() const;
   [[nodiscard]] TensorMap state_dict() const;
+  /// The rate moves along to that step, unless the optimiser's has been set or loaded.
   void load_state_dict(const TensorMap& state) const;
 
+ protected:
+  /// Gives the rate for step `count` from the one before it.
+  using Recurrence =
+      std::function<Tensor(const Tensor& lr, const Tensor& initial_lr, const Tensor& count)>;
+  /// For a schedule that chains in a way of its own, and leaves the first rate as it is.
+  LRScheduler(Optimizer optimizer, Formula formula, Recurrence recurrence);
+
  private:
-  void update_optimizer() const;
+  [[nodiscard]] Tensor scheduled_lr() const;
+  /// It also brings the state to the device of the parameters.
+  [[nodiscard]] Tensor present_lr() const;
 
   Optimizer optimizer_;
   Formula formula_;
+  Recurrence recurrence_;
   Tensor initial_lr_;
   Tensor count_;
 };

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
@@ -177,6 +178,36 @@ def _forward(model: Module, forward: Callable[..., Any] | None) -> Callable[[Any
     return call
 
 
+def _overrides_train(model: Module) -> bool:
+    """C++ sets a model's mode without calling such a method."""
+    return type(model).train is not Module.train
+
+
+@contextlib.contextmanager
+def _evaluating(model: Module) -> Iterator[None]:
+    if not _overrides_train(model):
+        yield
+        return
+    modes = [(layer, layer.training) for _, layer in model.named_modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes:
+            if layer.training != mode:
+                layer.train(mode)
+
+
+def _mode_setters(model: Module) -> tuple[Callback, Callback]:
+    """The first and the last of the callbacks of a run."""
+    if not _overrides_train(model):
+        return Callback(), Callback()
+    return (
+        Callback(on_epoch_begin=lambda _: model.train(), on_end=lambda _: model.eval()),
+        Callback(on_step=lambda now: now.step == now.steps and model.eval()),
+    )
+
+
 def fit(
     model: Module,
     optimizer: Optimizer,
@@ -203,11 +234,11 @@ def fit(
 ) -> History:
     """Trains with a compiled step, and leaves the model in evaluation mode.
 
-    The default loss is cross-entropy, which brings the metric "accuracy" with it. If `checkpoint`
-    exists, the run goes on from it. The first loss that is not finite raises `plait.Error`.
+    The default loss is the cross-entropy that suits the model's last op and the targets, and brings
+    the metric "accuracy" with it. If `checkpoint` exists, the run goes on from it. The first loss
+    that is not finite raises `plait.Error`.
     """
-    # A subclass may override train(), say to keep its batch norms frozen.
-    set_mode = Callback(on_epoch_begin=lambda _: model.train())
+    first, last = _mode_setters(model)
     columns = _core._fit(
         model,
         optimizer,
@@ -228,7 +259,7 @@ def fit(
         checkpoint=checkpoint,
         checkpoint_every=checkpoint_every,
         resume=resume,
-        callbacks=[_hooks(callback) for callback in (set_mode, *callbacks)],
+        callbacks=[_hooks(callback) for callback in (first, *callbacks, last)],
         progress=progress,
     )
     return History(columns)
@@ -245,15 +276,16 @@ def evaluate(
     on_batch: Callable[[int], None] | None = None,
 ) -> dict[str, float]:
     """The mean loss and metrics over all examples, in evaluation mode and with no augmentation."""
-    return _core._evaluate(
-        model,
-        _dataset(dataset),
-        loss=None if loss is None else _checked("loss", loss),
-        metrics=_named(metrics),
-        batch_size=batch_size,
-        forward=_forward(model, forward),
-        on_batch=on_batch,
-    )
+    with _evaluating(model):
+        return _core._evaluate(
+            model,
+            _dataset(dataset),
+            loss=None if loss is None else _checked("loss", loss),
+            metrics=_named(metrics),
+            batch_size=batch_size,
+            forward=_forward(model, forward),
+            on_batch=on_batch,
+        )
 
 
 def confusion_matrix(
@@ -266,4 +298,5 @@ def confusion_matrix(
 ) -> Tensor:
     """Element [i, j] counts the examples of class i that the model takes for class j."""
     call = _forward(model, forward)
-    return _core._confusion_matrix(model, _dataset(dataset), batch_size, call, on_batch)
+    with _evaluating(model):
+        return _core._confusion_matrix(model, _dataset(dataset), batch_size, call, on_batch)

@@ -4,6 +4,7 @@
 #include <limits>
 #include <unordered_set>
 
+#include "autograd/backward_filter.hpp"
 #include "autograd/recompute.hpp"
 #include "core/anomaly.hpp"
 #include "core/dag.hpp"
@@ -16,6 +17,26 @@
 
 namespace plait {
 namespace {
+
+std::atomic<MakeBackwardFilter> make_filter{nullptr};
+
+/// Holds the filter of one call of backward(), if that has any.
+class FilterScope {
+ public:
+  explicit FilterScope(const Tensor& root) : outer_(current) {
+    if (const MakeBackwardFilter make = make_filter) filter_ = make(root);
+    current = filter_.get();
+  }
+  ~FilterScope() { current = outer_; }
+  FilterScope(const FilterScope&) = delete;
+  FilterScope& operator=(const FilterScope&) = delete;
+
+  static inline thread_local BackwardFilter* current = nullptr;
+
+ private:
+  BackwardFilter* outer_;
+  std::unique_ptr<BackwardFilter> filter_;
+};
 
 /// What a node's gradient is reported for: its variable, if it is a reading of one.
 const Tensor& owner_of(const Tensor& x) { return x.node().source.defined() ? x.node().source : x; }
@@ -145,7 +166,9 @@ void backpropagate(const Tensors& outputs, const Tensors& seeds, std::uint64_t o
     std::vector<bool> needed;
     std::ranges::transform(inputs, std::back_inserter(needed), is_useful);
     if (std::ranges::count(needed, true) == 0) continue;
-    const Tensors gradients = input_gradients(x, needed, dy);
+    const auto rule = [&](const Tensor& given) { return input_gradients(x, needed, given); };
+    BackwardFilter* const filter = FilterScope::current;
+    const Tensors gradients = filter != nullptr ? filter->through(x, dy, rule) : rule(dy);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (needed[i] && gradients[i].defined())
         accumulate(pending[&inputs[i].node()], fitted_to(inputs[i], gradients[i]));
@@ -155,6 +178,8 @@ void backpropagate(const Tensors& outputs, const Tensors& seeds, std::uint64_t o
 }
 
 }  // namespace
+
+void filter_backward_passes(MakeBackwardFilter make) { make_filter = make; }
 
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options) {
   NodeMap<Tensor> totals;
@@ -197,6 +222,7 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
   const GradMode linked(true);
   const Tensor root = read(*this);
   const NoGrad no_grad;
+  const FilterScope filtering(root);
   // By the variable's id, so that the order of the assignments is the same in every run.
   std::map<std::uint64_t, Update> found;
   backpropagate(
@@ -213,8 +239,10 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
         return hook_ids(variable) == then;
       });
     }
+    Tensor added = after_hooks(more.variable, more.value);
+    if (BackwardFilter* filter = FilterScope::current) added = filter->into(more.variable, added);
     Tensor total = more.variable.grad();
-    accumulate(total, after_hooks(more.variable, more.value));
+    accumulate(total, added);
     more.variable.set_grad(total);
   }
 }

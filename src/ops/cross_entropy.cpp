@@ -150,7 +150,26 @@ Tensor class_loss(const Op& op, const Tensor& input, const Tensor& target,
                 {"label_smoothing", options.label_smoothing}});
 }
 
+bool is_labelled(const Tensor& x) {
+  return x.node().op == &cross_entropy_op || x.node().op == &nll_loss_op;
+}
+
 }  // namespace
+
+std::optional<Reduction> reduction_of(const Tensor& x) {
+  if (x.node().op == &loss_sum_op) return Reduction::sum;
+  if (!is_labelled(x) && x.node().op != &dense_cross_entropy_op) return {};
+  return Call(x).attr<Reduction>("reduction");
+}
+
+std::optional<std::int64_t> ignored_label(const Tensor& x) {
+  return is_labelled(x) ? std::optional(Call(x).attr<std::int64_t>("ignore_index")) : std::nullopt;
+}
+
+Tensor weight_of_labels(const Tensor& x) {
+  if (!is_labelled(x) || reduction_of(x) != Reduction::mean) return {};
+  return sum(Labelled(Call(x)).shares);
+}
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NLLLossOptions& options) {
   if (!is_integer(target.dtype()))

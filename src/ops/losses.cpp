@@ -34,8 +34,11 @@ Tensor compare(std::string_view loss, const Tensor& input, const Tensor& target,
   require_fit(loss, input, "target", target);
   require_fit(loss, input, "weight", weight);
   const Tensors both = in_common_dtype({as_real(input), target});
-  const Tensor losses = each(widened(both[0]), widened(both[1]));
-  return astype(reduced(weight.defined() ? losses * weight.detach() : losses, reduction),
+  Tensor losses = each(widened(both[0]), widened(both[1]));
+  if (weight.defined()) losses = losses * weight.detach();
+  // A loss of a parameter is a penalty, and has no batch.
+  const bool sums_batch = reduction == Reduction::sum && !input.is_variable();
+  return astype(sums_batch ? apply(loss_sum_op, {losses}) : reduced(losses, reduction),
                 both[0].dtype());
 }
 
@@ -79,6 +82,15 @@ void require_probabilities(const Tensor& x) {
 }
 
 }  // namespace
+
+const Op loss_sum_op{
+    .name = "loss_sum",
+    .shape = [](const Call&) { return Shape{}; },
+    .decompose = [](const Call& call) { return sum(call.input(0)); },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      return {broadcast_to(dy, call.shape(0))};
+    },
+};
 
 Tensor reduced(const Tensor& losses, Reduction reduction) {
   if (reduction == Reduction::none) return losses;

@@ -11,21 +11,24 @@ namespace plait::distributed {
 DistributedOptimizer::DistributedOptimizer(const Optimizer& optimizer,
                                            const DistributedOptions& options)
     : Optimizer(optimizer) {
-  if (parameters().empty() || state_->lr_node.defined() || keeper_of(parameters()) != nullptr)
+  if (parameters().empty() || state().lr_node.defined() || keeper_of(parameters()) != nullptr)
     fail("DistributedOptimizer: it needs an optimiser with parameters, and none of a graph");
   init();
   if (joined_world() == nullptr) return;
   const UntracedScope now;
   align(parameters());
+  const bool was_given_lr = state().was_given_lr;
   load_state_dict(broadcast_map(state_dict()));
+  state().was_given_lr = was_given_lr;
   if (!is_distributed())
-    state_->averager = optim::Averager::make(parameters(), options.bucket_bytes);
+    state().averager = optim::Averager::make(parameters(), options.bucket_bytes);
 }
 
 DataLoader DistributedOptimizer::shard(DataLoader loader) const {
   if (is_distributed()) {
-    loader.on_share_ = [averager = state_->averager](double share) {
-      averager->set_share(scalar_tensor(share, DType::float64));
+    loader.on_share_ = [averager = state().averager, others = loader.on_share_](double share) {
+      if (others) others(share);
+      averager->set_share(share);
     };
   }
   return loader;
@@ -33,13 +36,11 @@ DataLoader DistributedOptimizer::shard(DataLoader loader) const {
 
 void DistributedOptimizer::set_examples(std::int64_t count) const {
   if (count < 0) fail("set_examples: the count cannot be {}", count);
-  if (!is_distributed()) return;
-  const Tensor own = scalar_tensor(count, widest_float(parameters().front().device()));
-  state_->averager->set_share(own / maximum(all_reduce(own), 1));
+  if (is_distributed()) state().averager->set_examples(count);
 }
 
 void DistributedOptimizer::average_gradients() const {
-  if (is_distributed()) state_->averager->average();
+  if (is_distributed()) state().averager->average();
 }
 
 }  // namespace plait::distributed

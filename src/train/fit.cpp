@@ -14,10 +14,13 @@
 #include "plait/distributed.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/reduction.hpp"
+#include "train/averager.hpp"
 #include "train/checkpoint.hpp"
 #include "train/dice.hpp"
+#include "train/optimizer_state.hpp"
 #include "train/position.hpp"
 #include "train/progress_bar.hpp"
+#include "train/regularization.hpp"
 #include "train/sections.hpp"
 #include "train/team.hpp"
 
@@ -28,6 +31,15 @@ bool has_lazy_layers(const nn::Module& model) {
   const auto is_lazy = [](const auto& named) { return nn::is_unsized(named.second); };
   return std::ranges::any_of(model.named_parameters(), is_lazy) ||
          std::ranges::any_of(model.named_buffers(), is_lazy);
+}
+
+/// What a step would do by itself, done earlier, since Keras clips the gradient of the whole loss.
+void add_regularizers(const Tensors& parameters) {
+  optim::average_gradients(parameters);
+  for (const Tensor& x : parameters) {
+    if (optim::is_regularized(x)) x.set_grad(optim::regularized_gradient(x));
+  }
+  optim::accept_gradients(parameters);
 }
 
 class Run {
@@ -70,6 +82,7 @@ class Run {
     while (progress_.epoch < progress_.epochs && !progress_.stop) run_epoch();
     // This also keeps the others back until the leader has written its last checkpoint.
     team_.copy_leaders_buffers(model_);
+    if (optimizer_.is_distributed()) optimizer_.state().averager->reset_share();
     model_.eval();
     notify(&Callback::on_end);
     return progress_.history;
@@ -118,21 +131,24 @@ class Run {
       optimizer_.zero_grad();
     };
     zero_grad();
-    const Tensors scores = objective_.score(predict_(batch), batch.back());
-    if (scores[0].requires_grad()) scores[0].backward();
+    const Tensor outputs = predict_(batch);
+    const auto [loss, scores] =
+        objective_.score(outputs, batch.back(), optim::regularization_loss(model_));
+    if (loss.requires_grad()) loss.backward();
     const auto has_gradient = [](const Tensor& parameter) { return parameter.grad().defined(); };
     if (std::ranges::none_of(optimizer_.parameters(), has_gradient)) {
       fail(
           "fit: the loss has no gradient for any of the optimiser's parameters. Are they frozen, "
           "or those of another model?");
     }
+    add_regularizers(optimizer_.parameters());
     if (options_.max_grad_norm)
       optim::clip_grad_norm(optimizer_.parameters(), *options_.max_grad_norm);
-    optimizer_.step();
+    optimizer_.state().step({.regularizes = false});
     // Gradients that are not kept need no memory of their own, and those that the optimiser does
     // not take are never computed.
     zero_grad();
-    return {pack_scores(scores)};
+    return {scores};
   }
 
   void run_epoch() {
@@ -162,12 +178,14 @@ class Run {
     position_.totals += team_.sum(Totals::of(names, step_(batch)[0], own), names);
     ++progress_.step;
     progress_.scores = position_.totals.means();
-    require_finite("loss", progress_.scores["loss"]);
+    // Its sum, since there is no mean for as long as all labels have been ignored.
+    require_finite("loss", position_.totals.sums["loss"]);
     if (options_.schedule && options_.schedule_each_step) options_.schedule->step();
     notify(&Callback::on_step);
   }
 
   void finish_epoch(double lr) {
+    if (position_.totals.counts["loss"] == 0) fail("fit: the loss ignores all labels of the data");
     require_finite_state();
     progress_.scores["lr"] = lr;
     if (options_.validation) {

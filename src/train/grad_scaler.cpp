@@ -4,6 +4,7 @@
 #include "plait/autograd.hpp"
 #include "plait/optim.hpp"
 #include "train/averager.hpp"
+#include "train/optimizer_state.hpp"
 #include "train/scalar_state.hpp"
 
 namespace plait::optim {
@@ -13,15 +14,18 @@ struct GradScaler::State {
   Tensor scale;
   /// The steps since the scale last changed.
   Tensor good_steps;
-  /// Since the last update(): each optimiser by its first parameter, and whether its gradients
-  /// were finite.
-  std::vector<std::pair<Tensor, Tensor>> unscaled{};
+  /// An optimiser whose gradients have been unscaled.
+  struct Unscaled {
+    const Optimizer::State* optimizer;
+    Tensor is_finite;
+    bool has_stepped = false;
+  };
+  /// Since the last update().
+  std::vector<Unscaled> unscaled{};
 
-  Tensor find(const Optimizer& optimizer) const {
-    for (const auto& [parameter, is_finite] : unscaled) {
-      if (same_node(parameter, optimizer.parameters().front())) return is_finite;
-    }
-    return {};
+  Unscaled* find(const Optimizer& optimizer) {
+    const auto found = std::ranges::find(unscaled, &optimizer.state(), &Unscaled::optimizer);
+    return found == unscaled.end() ? nullptr : &*found;
   }
 };
 
@@ -48,7 +52,7 @@ Tensor GradScaler::scale(const Tensor& loss) const {
 
 void GradScaler::unscale(const Optimizer& optimizer) const {
   if (optimizer.parameters().empty()) fail("unscale: the optimiser was given no parameters");
-  if (state_->find(optimizer).defined())
+  if (state_->find(optimizer) != nullptr)
     fail("unscale: these gradients have been unscaled already since the last update()");
   const NoGrad no_grad;
   average_gradients(optimizer.parameters());
@@ -62,20 +66,24 @@ void GradScaler::unscale(const Optimizer& optimizer) const {
     x.set_grad(astype(gradient, x.dtype()));
   }
   accept_gradients(optimizer.parameters());
-  state_->unscaled.emplace_back(optimizer.parameters().front(), total == 0);
+  state_->unscaled.push_back({&optimizer.state(), total == 0});
 }
 
 void GradScaler::step(const Optimizer& optimizer) const {
-  if (optimizer.parameters().empty() || !state_->find(optimizer).defined()) unscale(optimizer);
-  optimizer.step_if(state_->find(optimizer));
+  if (state_->find(optimizer) == nullptr) unscale(optimizer);
+  State::Unscaled& unscaled = *state_->find(optimizer);
+  // Its new gradients would count as unscaled.
+  if (std::exchange(unscaled.has_stepped, true))
+    fail("step: this optimiser has taken a step already since the scaler's last update()");
+  optimizer.state().step({.wanted = unscaled.is_finite});
 }
 
 void GradScaler::update() const {
   const auto unscaled = std::exchange(state_->unscaled, {});
   if (unscaled.empty()) fail("update: no optimiser has taken a step() since the last one");
   const NoGrad no_grad;
-  Tensor is_finite = unscaled.front().second;
-  for (const auto& each : unscaled) is_finite = logical_and(is_finite, each.second);
+  Tensor is_finite = unscaled.front().is_finite;
+  for (const auto& each : unscaled) is_finite = logical_and(is_finite, each.is_finite);
   const GradScalerOptions& options = state_->options;
   const Tensor scale = read(state_->scale);
   const Tensor good_steps = where(is_finite, state_->good_steps + 1, 0);

@@ -1,12 +1,12 @@
 // An epoch is a function of its key, so neither the number of threads nor their timing shows in it.
 #include <algorithm>
 #include <deque>
-#include <future>
 
 #include "core/fail.hpp"
 #include "plait/data.hpp"
 #include "plait/distributed.hpp"
 #include "plait/random.hpp"
+#include "train/background_batch.hpp"
 #include "train/dice.hpp"
 #include "train/team.hpp"
 
@@ -19,7 +19,7 @@ struct DataLoader::Iterator::State {
   /// The number of the present batch.
   std::int64_t position;
   /// That batch and those after it. It comes last, as its destructor waits for the threads.
-  std::deque<std::shared_future<Tensors>> coming{};
+  std::deque<BackgroundBatch> coming{};
 
   [[nodiscard]] Team team() const { return Team(loader.on_share_ != nullptr); }
 
@@ -35,9 +35,8 @@ struct DataLoader::Iterator::State {
       Dataset::Indices indices = team().part_of(examples_of(batch));
       // A rank with no examples still has to take the step, for its exchanges.
       if (indices.empty()) indices = examples_of(batch).first(1);
-      coming.emplace_back(
-          std::async(options.prefetch > 0 ? std::launch::async : std::launch::deferred,
-                     [this, indices] { return loader.dataset_.read(indices, key); }));
+      coming.emplace_back([this, indices] { return loader.dataset_.read(indices, key); },
+                          options.prefetch > 0 ? std::launch::async : std::launch::deferred);
     }
   }
 };

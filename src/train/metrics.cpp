@@ -1,4 +1,6 @@
 // How often a classifier is right, and what it takes for what.
+#include "train/metrics.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,33 +9,18 @@
 #include "ops/records.hpp"
 #include "plait/creation.hpp"
 #include "plait/elementwise.hpp"
+#include "plait/losses.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/reduction.hpp"
+#include "train/classification.hpp"
 #include "train/scoring.hpp"
 
 namespace plait {
 namespace {
 
-/// Labels, as int64 vectors.
-struct Answers {
-  Tensor given;
-  Tensor right;
-  std::int64_t classes;
-};
+thread_local AccuracyScope* accuracy_scope = nullptr;
 
-Answers answers_of(const Tensor& outputs, const Tensor& targets) {
-  const bool binary = outputs.ndim() < 2 || outputs.shape(1) == 1;
-  const Tensor given = binary ? outputs > 0 : argmax(outputs, 1);
-  Tensor right = targets;
-  if (binary && is_floating(targets.dtype())) right = targets > 0.5;
-  if (!binary && targets.shape() == outputs.shape()) right = argmax(targets, 1);
-  if (given.size() != right.size()) {
-    fail("the targets {} are neither labels nor probabilities for the outputs {}",
-         to_string(targets.shape()), to_string(outputs.shape()));
-  }
-  const auto labels = [](const Tensor& x) { return reshape(x.astype(DType::int64), -1); };
-  return {labels(given), labels(right), binary ? 2 : outputs.shape(1)};
-}
+const std::int64_t usually_ignored = CrossEntropyOptions().ignore_index;
 
 std::string percent(std::int64_t part, std::int64_t whole) {
   if (whole == 0) return "-";
@@ -42,9 +29,20 @@ std::string percent(std::int64_t part, std::int64_t whole) {
 
 }  // namespace
 
+AccuracyScope::AccuracyScope(std::optional<std::int64_t> label)
+    : ignored(label), outer_(std::exchange(accuracy_scope, this)) {}
+
+AccuracyScope::~AccuracyScope() { accuracy_scope = outer_; }
+
 Tensor accuracy(const Tensor& outputs, const Tensor& targets) {
-  const Answers answers = answers_of(outputs.detach(), targets.to(outputs.device()));
-  return mean((answers.given == answers.right).astype(DType::float32));
+  AccuracyScope* const scope = accuracy_scope;
+  const std::int64_t ignored =
+      scope != nullptr ? scope->ignored.value_or(usually_ignored) : usually_ignored;
+  const Answers answers = answers_of(outputs, targets.to(outputs.device()));
+  const Tensor counts = answers.right != ignored;
+  const Tensor count = sum(astype(counts, DType::float32));
+  if (scope != nullptr && scope->trace == Trace::current()) scope->count = count;
+  return sum(astype(logical_and(counts, answers.given == answers.right), DType::float32)) / count;
 }
 
 Tensor confusion_matrix(nn::Module& model, const Dataset& dataset,
@@ -54,14 +52,17 @@ Tensor confusion_matrix(nn::Module& model, const Dataset& dataset,
   std::int64_t classes = 0;
   std::vector<std::int64_t> counts;
   for_each_prediction(model, dataset, pass, [&](const Tensor& outputs, const Tensor& targets) {
-    const Answers answers = answers_of(outputs.to(Device()), targets.to(Device()));
+    const Answers answers = answers_of(outputs, targets.to(Device()));
     if (counts.empty()) classes = answers.classes;
     if (answers.classes != classes)
       fail("confusion_matrix: the model gave {} classes, and then {}", classes, answers.classes);
     counts.resize(classes * classes);
-    require_labels("confusion_matrix", answers.right, classes);
-    for (const auto cell : (answers.right * classes + answers.given).to_vector<std::int64_t>())
-      ++counts[cell];
+    require_labels("confusion_matrix", answers.right, classes, usually_ignored);
+    const auto right = answers.right.to_vector<std::int64_t>();
+    const auto given = answers.given.to_vector<std::int64_t>();
+    for (std::size_t i = 0; i < right.size(); ++i) {
+      if (right[i] != usually_ignored) ++counts[(right[i] * classes) + given[i]];
+    }
   });
   return tensor(counts, {classes, classes}, {.device = Device()});
 }

@@ -7,6 +7,7 @@
 #include "session/graph_state.hpp"
 #include "session/ops.hpp"
 #include "train/optimizer_state.hpp"
+#include "train/regularization.hpp"
 
 namespace plait::optim {
 
@@ -27,9 +28,13 @@ Gradients Optimizer::compute_gradients(const Tensor& loss, const Tensors& var_li
   Tensors variables = var_list.empty() ? state_->parameters : var_list;
   if (variables.empty()) variables = graph.get_collection(trainable_key);
   if (variables.empty()) fail("minimize: the graph has no trainable variables");
-  for (Tensor& x : variables) x = graph.state().admit(x);
+  Tensors terms{loss};
+  for (Tensor& x : variables) {
+    x = graph.state().admit(x);
+    if (is_regularized(x)) terms.push_back(penalty_of(x));
+  }
   Gradients pairs;
-  for (const Tensor& gradient : gradients({loss}, variables))
+  for (const Tensor& gradient : gradients(terms, variables))
     pairs.emplace_back(gradient, variables[pairs.size()]);
   return pairs;
 }
@@ -87,7 +92,7 @@ Tensor Optimizer::apply_gradients(const Gradients& gradients, const Tensor& glob
     step.gradient = astype(gradient, dtype);
     step.lr = astype(lr, dtype);
     if (counts) step.count = reshape(astype(steps, dtype), {});
-    updates.push_back(assign(variable, state_->rule(step), "update_" + own));
+    updates.push_back(assign(variable, constrained(variable, state_->rule(step)), "update_" + own));
   }
   if (global_step.defined()) {
     const ControlDependencies at_last(updates);

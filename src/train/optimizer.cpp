@@ -11,6 +11,7 @@
 #include "plait/autograd.hpp"
 #include "train/averager.hpp"
 #include "train/optimizer_state.hpp"
+#include "train/regularization.hpp"
 
 namespace plait::optim {
 namespace {
@@ -34,6 +35,11 @@ void Optimizer::State::follow_parameters() const {
   for (std::size_t i = 0; i < slots.size(); ++i) {
     for (const auto& [name, slot] : slots[i]) move_variable(slot.cell, parameters[i].device());
   }
+}
+
+void Optimizer::State::assign_lr(const Tensor& value) const {
+  follow_parameters();
+  lr.assign(value);
 }
 
 const Tensor& Optimizer::State::slot(std::size_t index, std::string_view name, double initial) {
@@ -82,49 +88,57 @@ Optimizer::Optimizer(Parameters given, const TensorLike& lr, Rule rule)
   } else {
     const UntracedScope now;
     set_lr(lr.number() ? lr : lr.tensor().item<double>());
+    state_->was_given_lr = false;
   }
 }
 
-void Optimizer::step() const { step_if({}); }
+void Optimizer::step() const { state_->step({}); }
 
-void Optimizer::step_if(const Tensor& wanted) const {
+void Optimizer::State::step(const StepOptions& options) {
   const NoGrad no_grad;
-  State& state = *state_;
-  if (state.parameters.empty()) fail("step: the optimiser was given no parameters");
-  if (state.lr_node.defined() || keeper_of(state.parameters) != nullptr)
+  const Tensor& wanted = options.wanted;
+  if (parameters.empty()) fail("step: the optimiser was given no parameters");
+  if (lr_node.defined() || keeper_of(parameters) != nullptr)
     fail("step: the optimiser holds nodes of a graph; use minimize() and a Session");
-  if (is_distributed()) state.averager->average();
-  state.follow_parameters();
+  if (Trace* trace = Trace::current()) {
+    trace->assume([self = shared_from_this(), then = averager] { return self->averager == then; });
+  }
+  if (averager) averager->average();
+  follow_parameters();
+  const auto regularizes = [&](const Tensor& x) {
+    return options.regularizes && is_regularized(x);
+  };
   std::vector<double> stepping;
-  for (const Tensor& parameter : state.parameters)
-    stepping.push_back(parameter.grad().defined() ? 1 : 0);
-  const Device home = state.steps.device();
+  for (const Tensor& parameter : parameters)
+    stepping.push_back(parameter.grad().defined() || regularizes(parameter) ? 1 : 0);
+  const Device home = steps.device();
   const auto or_else = [&](const Tensor& value, const Tensor& old) {
     return wanted.defined() ? where(wanted.to(old.device()), value, old) : value;
   };
-  const Tensor taken = tensor(stepping, state.steps.shape(), {widest_float(home), home});
-  state.steps.assign(or_else(computable(state.steps) + taken, computable(state.steps)));
+  const Tensor taken = tensor(stepping, steps.shape(), {widest_float(home), home});
+  steps.assign(or_else(computable(steps) + taken, computable(steps)));
 
   for (std::size_t i = 0; i < stepping.size(); ++i) {
     if (stepping[i] == 0) continue;
-    const Tensor& parameter = state.parameters[i];
+    const Tensor& parameter = parameters[i];
     const DType dtype = working_dtype(parameter);
     // The readings are gone by the time of the assignment, which can then write in place.
     parameter.assign([&] {
       std::vector<Update> restorable;
       const auto find_slot = [&](std::string_view name, double initial) {
-        const Tensor& cell = state.slot(i, name, initial);
+        const Tensor& cell = slot(i, name, initial);
         const auto is_known = [&](const Update& x) { return same_node(x.variable, cell); };
         if (wanted.defined() && std::ranges::none_of(restorable, is_known))
           restorable.push_back({cell, read(cell)});
         return cell;
       };
-      Step step(find_slot, i, state.steps);
+      Step step(find_slot, i, steps);
       step.value = astype(parameter, dtype);
-      step.gradient = astype(parameter.grad(), dtype);
-      step.lr = astype(state.lr, dtype).to(parameter.device());
-      step.count = reshape(slice(astype(state.steps, dtype), i, i + 1), {}).to(parameter.device());
-      const Tensor value = state.rule(step);
+      step.gradient = astype(
+          regularizes(parameter) ? regularized_gradient(parameter) : parameter.grad(), dtype);
+      step.lr = astype(lr, dtype).to(parameter.device());
+      step.count = reshape(slice(astype(steps, dtype), i, i + 1), {}).to(parameter.device());
+      const Tensor value = constrained(parameter, rule(step));
       for (const auto& [cell, old] : restorable) cell.assign(or_else(cell, old));
       return or_else(value, step.value);
     }());
@@ -144,8 +158,8 @@ double Optimizer::lr() const {
 void Optimizer::set_lr(const TensorLike& lr) const {
   if (state_->lr_node.defined()) fail("set_lr: the learning rate is a node of a graph");
   if (lr.number()) check_rate(lr.number()->as<double>());
-  state_->follow_parameters();
-  state_->lr.assign(as_tensor(lr, DType::float64));
+  state_->assign_lr(as_tensor(lr, DType::float64));
+  state_->was_given_lr = true;
 }
 
 bool Optimizer::is_distributed() const { return state_->averager != nullptr; }
@@ -186,6 +200,7 @@ void Optimizer::load_state_dict(const TensorMap& state) const {
     fail("load_state_dict: the state lacks \"lr\" or \"steps\"");
 
   state_->lr.assign(state.at("lr"));
+  state_->was_given_lr = true;
   state_->steps.assign(state.at("steps"));
   // Slots are reset and not dropped, since a compiled step may hold them.
   for (const auto& slots : state_->slots) {

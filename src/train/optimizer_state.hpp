@@ -13,12 +13,21 @@ inline DType working_dtype(const Tensor& parameter) {
 
 class Averager;
 
-struct Optimizer::State {
+struct Optimizer::State : std::enable_shared_from_this<State> {
   struct Slot {
     Tensor cell;
     double initial;
   };
 
+  struct StepOptions {
+    /// Nothing changes where this, if it is defined, is false.
+    Tensor wanted{};
+    /// False if the gradients include those of the regularisers already.
+    bool regularizes = true;
+  };
+
+  void step(const StepOptions& options);
+  void assign_lr(const Tensor& value) const;
   /// A model may be moved after its optimiser was made.
   void follow_parameters() const;
   const Tensor& slot(std::size_t index, std::string_view name, double initial);
@@ -30,6 +39,10 @@ struct Optimizer::State {
   Tensor lr;
   Tensor steps;
   std::vector<std::map<std::string, Slot, std::less<>>> slots;
+  /// The rate that its first schedule found.
+  std::optional<double> initial_lr;
+  /// Whether the rate has been set or loaded since the optimiser was made.
+  bool was_given_lr = false;
   /// Set by a DistributedOptimizer.
   std::shared_ptr<Averager> averager;
 

@@ -23,6 +23,9 @@ TensorMap Position::to_tensors() const {
                     {"examples", scalar(totals.examples)},
                     {"batching", tensor(batching)}};
   for (const auto& [name, sum] : totals.sums) tensors["sums." + name] = scalar(sum);
+  for (const auto& [name, count] : totals.counts) {
+    if (count != static_cast<double>(totals.examples)) tensors["counts." + name] = scalar(count);
+  }
   for (const auto& [name, column] : progress.history.columns)
     tensors["history." + name] = tensor(column);
   put_section(tensors, "state.", progress.state);
@@ -47,8 +50,11 @@ void Position::restore(const TensorMap& tensors) {
     fail("it stands within an epoch of {}, and this run has {}", describe(saved),
          describe(batching));
 
-  for (const auto& [name, sum] : get_section(tensors, "sums."))
+  for (const auto& [name, sum] : get_section(tensors, "sums.")) {
+    const auto count = tensors.find("counts." + name);
     totals.sums[name] = sum.item<double>();
+    totals.counts[name] = (count != tensors.end() ? count->second : get("examples")).item<double>();
+  }
   for (const auto& [name, column] : get_section(tensors, "history.")) {
     if (column.size() != progress.epoch) fail("it is damaged: the history does not fit its epoch");
     progress.history.columns[name] = column.to_vector<double>();

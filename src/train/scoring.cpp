@@ -1,11 +1,21 @@
 #include "train/scoring.hpp"
 
+#include <algorithm>
+
+#include "core/dag.hpp"
 #include "core/fail.hpp"
+#include "core/variable.hpp"
+#include "model/definition.hpp"
 #include "plait/autograd.hpp"
 #include "plait/compile.hpp"
-#include "plait/functional.hpp"
+#include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/model.hpp"
+#include "train/classification.hpp"
+#include "train/head.hpp"
+#include "train/loss_terms.hpp"
+#include "train/metrics.hpp"
+#include "train/regularization.hpp"
 
 namespace plait {
 namespace {
@@ -32,13 +42,22 @@ class Evaluating {
     model.eval();
   }
   ~Evaluating() {
-    model_.train(was_training_);
-    for (const auto& [layer, mode] : layers_) layer->train(mode);
+    restore(model_, was_training_);
+    for (const auto& [layer, mode] : layers_) restore(*layer, mode);
   }
   Evaluating(const Evaluating&) = delete;
   Evaluating& operator=(const Evaluating&) = delete;
 
  private:
+  static void restore(nn::Module& layer, bool mode) {
+    try {
+      layer.train(mode);
+    } catch (const Error&) {
+      // A Model within it refuses to train, and so was not training. The rest follow in their turn.
+      return;
+    }
+  }
+
   void note_children(const nn::Module& parent) {
     for (const auto& [name, child] : parent.named_children()) {
       layers_.emplace_back(child, child->training());
@@ -51,6 +70,31 @@ class Evaluating {
   /// A parent comes before its children, whose modes its train() sets too.
   std::vector<std::pair<std::shared_ptr<nn::Module>, bool>> layers_;
 };
+
+/// `predict`, for batches like `example`, with nothing but the model's head on the tape.
+Forward for_inference(const nn::Module& module, const Forward& predict, const Tensors& example) {
+  const auto* model = dynamic_cast<const Model*>(&module);
+  const Tensor graph = [&] {
+    // Only this mode can record a Model whose shapes depend on its data.
+    const Trace trace(model != nullptr ? Trace::Mode::deferred : Trace::Mode::modules);
+    Tensors batch;
+    for (const Tensor& x : example) batch.push_back(make_placeholder(x.node().type, x.device()));
+    return read(predict(batch));
+  }();
+  const Head head = head_of(graph);
+  Function logits = [=](const Tensors& batch) -> Tensors {
+    return {logits_of(predict(batch), head)};
+  };
+  // Compiling for each pass folds the weights as they are now. A Model has Plans of its own, but
+  // those do not give its logits.
+  const auto is_static = [](const Tensor& x) { return x.node().type.is_static(); };
+  if (model == nullptr) {
+    logits = compile(logits);
+  } else if (head.is_activation() && std::ranges::all_of(topological_order({graph}), is_static)) {
+    logits = compile(logits, {model->definition().dtype});
+  }
+  return [=](const Tensors& batch) { return outputs_from(logits(batch)[0], head); };
+}
 
 }  // namespace
 
@@ -67,7 +111,7 @@ Forward predictor(const nn::Module& model, Forward forward) {
 
 Objective::Objective(Criterion loss, Metrics metrics) : names_{"loss"}, criteria_{std::move(loss)} {
   if (!criteria_[0]) {
-    criteria_[0] = [](const Tensor& logits, const Tensor& y) { return cross_entropy(logits, y); };
+    criteria_[0] = default_loss;
     metrics.try_emplace("accuracy", accuracy);
   }
   for (const auto& [name, metric] : metrics) {
@@ -79,43 +123,56 @@ Objective::Objective(Criterion loss, Metrics metrics) : names_{"loss"}, criteria
   }
 }
 
-Tensors Objective::score(const Tensor& outputs, const Tensor& targets) const {
+Objective::Scored Objective::score(const Tensor& outputs, const Tensor& targets,
+                                   const Tensor& penalty) const {
+  // extent_of() reads the tape.
+  const GradMode recording(true);
   const Tensor expected = fitted_to(outputs, targets);
-  Tensors scores;
-  for (const Criterion& criterion : criteria_) {
-    const Tensor value = criterion(outputs, expected);
+  const Tensor examples = scalar_tensor(targets.shape(0), DType::float32);
+  Tensor loss;
+  Tensors packed;
+  std::optional<std::int64_t> ignored;
+  for (std::size_t i = 0; i < criteria_.size(); ++i) {
+    const AccuracyScope answers(ignored);
+    const Tensor value = criteria_[i](outputs, expected);
     if (value.size() != 1) {
-      fail("\"{}\" must be one number, its mean over the batch, but is {}", names_[scores.size()],
+      fail("\"{}\" must be one number, its mean over the batch, but is {}", names_[i],
            to_string(value.shape()));
     }
-    scores.push_back(reshape(value, Shape{}));
+    const Extent extent = answers.count.defined() ? Extent{answers.count} : extent_of(value);
+    Tensor mean = reshape(value, Shape{});
+    if (i == 0) std::tie(loss, ignored) = std::pair{mean, extent.ignored};
+    if (extent.is_sum) mean = mean / examples;
+    if (i == 0 && penalty.defined()) mean = mean + penalty;
+    for (const Tensor& x : {mean, extent.count.defined() ? extent.count : examples})
+      packed.push_back(x.detach().to(loss.device()).astype(DType::float64));
   }
-  return scores;
+  return {loss, stack(packed)};
 }
 
-Tensor pack_scores(Tensors scores) {
-  const Device device = scores[0].device();
-  for (Tensor& score : scores) score = score.detach().to(device).astype(DType::float64);
-  return stack(scores);
-}
-
-Totals Totals::of(const std::vector<std::string>& names, const Tensor& packed, std::int64_t count) {
+Totals Totals::of(const std::vector<std::string>& names, const Tensor& packed,
+                  std::int64_t examples) {
   const std::vector<double> values = packed.to_vector<double>();
-  Totals totals{{}, count};
-  for (std::size_t i = 0; i < names.size(); ++i)
-    totals.sums[names[i]] = values[i] * static_cast<double>(count);
+  Totals totals{.examples = examples};
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const double count = examples > 0 ? values[(2 * i) + 1] : 0;
+    // A mean over nothing is NaN.
+    totals.sums[names[i]] = count == 0 ? 0 : values[2 * i] * count;
+    totals.counts[names[i]] = count;
+  }
   return totals;
 }
 
 Totals& Totals::operator+=(const Totals& more) {
   for (const auto& [name, sum] : more.sums) sums[name] += sum;
+  for (const auto& [name, count] : more.counts) counts[name] += count;
   examples += more.examples;
   return *this;
 }
 
 Scores Totals::means() const {
   Scores scores = sums;
-  for (auto& [name, score] : scores) score /= static_cast<double>(examples);
+  for (auto& [name, score] : scores) score /= counts.at(name);
   return scores;
 }
 
@@ -124,17 +181,12 @@ void for_each_prediction(nn::Module& model, const Dataset& dataset, const Evalua
   if (dataset.size() == 0) fail("a model cannot be scored on a dataset with no examples");
   const Evaluating evaluating(model);
   const NoGrad no_grad;
-  Function predict = [call = predictor(model, options.forward)](const Tensors& batch) -> Tensors {
-    return {call(batch)};
-  };
-  // A Model has Plans of its own, in the dtype that it was loaded with. Anything else is compiled
-  // for each pass, which folds the weights as they are now.
-  if (dynamic_cast<const Model*>(&model) == nullptr) predict = compile(predict);
-
+  Forward predict;
   std::int64_t done = 0;
   for (const Tensors& batch : DataLoader(
            dataset, {.batch_size = options.batch_size, .shuffle = false, .augment = false})) {
-    visit(predict(batch)[0], batch.back());
+    if (!predict) predict = for_inference(model, predictor(model, options.forward), batch);
+    visit(predict(batch), batch.back());
     done += batch[0].shape(0);
     if (options.on_batch) options.on_batch(done);
   }
@@ -142,10 +194,11 @@ void for_each_prediction(nn::Module& model, const Dataset& dataset, const Evalua
 
 Totals total_scores(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options) {
   const Objective objective(options.loss, options.metrics);
+  const Tensor penalty = optim::regularization_loss(model);
   Totals totals;
   for_each_prediction(model, dataset, options, [&](const Tensor& outputs, const Tensor& targets) {
-    const Tensor scores = pack_scores(objective.score(outputs, targets));
-    totals += Totals::of(objective.names(), scores, targets.shape(0));
+    const Tensor packed = objective.score(outputs, targets, penalty).packed;
+    totals += Totals::of(objective.names(), packed, targets.shape(0));
   });
   return totals;
 }

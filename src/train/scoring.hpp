@@ -16,30 +16,37 @@ class Objective {
 
   /// "loss", and then the metrics.
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-  /// A scalar for each of names().
-  [[nodiscard]] Tensors score(const Tensor& outputs, const Tensor& targets) const;
+  struct Scored {
+    Tensor loss;
+    /// Each score and then what it is a mean over, as one vector, so that a GPU is read once for
+    /// each batch.
+    Tensor packed;
+  };
+  /// `penalty`, if it is defined, is reported with the loss.
+  [[nodiscard]] Scored score(const Tensor& outputs, const Tensor& targets,
+                             const Tensor& penalty) const;
 
  private:
   std::vector<std::string> names_;
   std::vector<Criterion> criteria_;
 };
 
-/// Scores as one vector, so that a GPU is read once for each batch.
-Tensor pack_scores(Tensors scores);
-
-/// Sums of scores over examples, since the last batch may be smaller than the others.
+/// Weighted sums of scores, since batches differ in size and in the labels that they ignore.
 struct Totals {
-  Scores sums;
+  Scores sums{};
+  /// What each is a sum over.
+  Scores counts{};
   std::int64_t examples = 0;
 
-  /// Of one batch, from its pack_scores().
-  static Totals of(const std::vector<std::string>& names, const Tensor& packed, std::int64_t count);
+  /// Of one batch, from its packed scores. It is left out if it has no `examples`.
+  static Totals of(const std::vector<std::string>& names, const Tensor& packed,
+                   std::int64_t examples);
   Totals& operator+=(const Totals& more);
   [[nodiscard]] Scores means() const;
 };
 
-/// Shows `visit` the outputs and the targets of each batch in order, with no gradients and with the
-/// model in evaluation mode.
+/// Shows `visit` the outputs and the targets of each batch in order, with the model in evaluation
+/// mode. The outputs' tape holds just the model's head.
 void for_each_prediction(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options,
                          const std::function<void(const Tensor&, const Tensor&)>& visit);
 /// What evaluate() takes the means of.

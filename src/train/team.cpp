@@ -36,11 +36,15 @@ bool Team::any(bool own) const { return size_ == 1 ? own : summed({own ? 1.0 : 0
 Totals Team::sum(Totals own, const std::vector<std::string>& names) const {
   if (size_ == 1) return own;
   std::vector<double> values;
-  values.reserve(names.size() + 1);
-  for (const std::string& name : names) values.push_back(own.sums[name]);
+  values.reserve((2 * names.size()) + 1);
+  for (const std::string& name : names)
+    values.insert(values.end(), {own.sums[name], own.counts[name]});
   values.push_back(static_cast<double>(own.examples));
   values = summed(values);
-  for (std::size_t i = 0; i < names.size(); ++i) own.sums[names[i]] = values[i];
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    own.sums[names[i]] = values[2 * i];
+    own.counts[names[i]] = values[(2 * i) + 1];
+  }
   own.examples = static_cast<std::int64_t>(values.back());
   return own;
 }

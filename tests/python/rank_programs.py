@@ -108,6 +108,103 @@ def loop(wrap, *, clips=False, scales=False, counts=False):
     return weights_of(net)
 
 
+def cross_entropy(library, logits, y, weight=None, **options):
+    weight = weight and library.tensor(weight)
+    return library.nn.functional.cross_entropy(logits, y, weight=weight, **options)
+
+
+def squares(library, x, **options):
+    return library.nn.functional.mse_loss(x, library.zeros_like(x), **options)
+
+
+def nll_loss(library, logits, y):
+    return library.nn.functional.nll_loss(library.log_softmax(logits, 1), y, ignore_index=0)
+
+
+def with_penalties(library, logits, y, weight):
+    penalty = (weight**2).sum() + squares(library, weight, reduction="sum")
+    return (cross_entropy(library, logits, y) + squares(library, logits) + penalty / 10) / 2
+
+
+def per_label(library, logits, y, _):
+    return cross_entropy(library, logits, y, reduction="sum") / (y >= 0).sum()
+
+
+# Of plait or PyTorch, logits, labels and a weight.
+LOSSES = {
+    "mean": lambda library, logits, *_: (logits**2).mean(),
+    "ignoring": lambda *given: cross_entropy(*given[:3], label_smoothing=0.1),
+    "nll": lambda library, logits, y, _: nll_loss(library, logits, abs(y) % 100),
+    "class_weights": lambda *given: cross_entropy(*given[:3], [0.0, 1, 4]),
+    "sum": lambda *given: cross_entropy(*given[:3], reduction="sum"),
+    "sum_of_squares": lambda *given: 0.5 * squares(*given[:2], reduction="sum"),
+    "per_label": per_label,
+    "with_penalties": with_penalties,
+}
+# In batches of 4, 4, 4 and 1, of which a step takes two. Some ranks get no label that counts.
+UNEVEN = (
+    np.sin(np.arange(26, dtype=np.float32) ** 2).reshape(13, 2),
+    np.array([0, 0, 1, -100, 2, 1, -100, -100, 0, 2, 2, 1, 1]),
+)
+
+
+def line():
+    plait.seed(0)
+    return nn.Linear(2, 3)
+
+
+def accumulating(loss, wrap, *, counts=False):
+    net = line()
+    # As for parameter groups.
+    optimizers = [
+        distributed.DistributedOptimizer(optim.SGD([x], lr=0.5)) for x in net.parameters()
+    ]
+    compute = wrap(lambda x, y: LOSSES[loss](plait, net(x), y, net.weight))
+    whole_pass = wrap(lambda x, y: compute(x, y).backward())
+    loader = plait.DataLoader(plait.Dataset(*UNEVEN), 4, shuffle=False)
+    own = slice(distributed.rank(), None, distributed.world_size())
+    for i, batch in enumerate(loader if counts else optimizers[0].shard(loader)):
+        x, y = (each[own] if counts else each for each in batch)
+        if not counts:
+            whole_pass(x, y)
+        else:
+            optimizers[0].set_examples(len(x))
+            if len(x) > 0:
+                compute(x, y).backward()
+        for optimizer in optimizers if i % 2 == 1 else []:
+            optimizer.step()
+            optimizer.zero_grad()
+    return weights_of(net)
+
+
+def counting_late():
+    net = line()
+    optimizer = distributed.DistributedOptimizer(optim.SGD(net.parameters(), lr=0.5))
+    own = slice(distributed.rank(), None, distributed.world_size())
+    for x in np.split(UNEVEN[0], [1, 5]):
+        optimizer.zero_grad()
+        cross_entropy(plait, net(x[own]), plait.zeros(len(x[own]), dtype="int64")).backward()
+        optimizer.set_examples(len(x[own]))
+        optimizer.step()
+    return weights_of(net)
+
+
+def fitted_unevenly(loss):
+    net = line()
+    history = plait.fit(
+        net,
+        shared_sgd(net),
+        UNEVEN,
+        loss=lambda logits, y: LOSSES[loss](plait, logits, y, net.weight),
+        metrics=[plait.accuracy],
+        batch_size=4,
+        shuffle=False,
+        validation=UNEVEN,
+        progress=False,
+    )
+    return weights_of(net) | history
+
+
 def equal_shares():
     """Gradients that are set by hand, and that only some ranks have."""
     rank = distributed.rank()
@@ -218,6 +315,17 @@ PROGRAMS = {
     },
     "fitted": fitted,
 }
+FITTED_LOSSES = "ignoring", "class_weights", "sum", "per_label"
+WEIGHTINGS = {
+    **{
+        f"{loss}_{mode}_{counts}": partial(accumulating, loss, wrap, counts=counts)
+        for loss in LOSSES
+        for mode, wrap in MODES.items()
+        for counts in (False, True)
+    },
+    **{f"fitted_{loss}": partial(fitted_unevenly, loss) for loss in FITTED_LOSSES},
+    "counting_late": counting_late,
+}
 MISHAPS = {
     "stopped": partial(at_step_8_of_rank_1, lambda now: setattr(now, "stop", True)),
     "killed": partial(at_step_8_of_rank_1, lambda _: os.kill(os.getpid(), signal.SIGKILL)),
@@ -235,4 +343,5 @@ if __name__ == "__main__":
     (home := folder / f"home-{distributed.rank()}").mkdir(exist_ok=True)
     os.chdir(home)
     for program in sys.argv[2:]:
-        np.savez(folder / f"{program}-{distributed.rank()}", **(PROGRAMS | MISHAPS)[program]())
+        results = (PROGRAMS | WEIGHTINGS | MISHAPS)[program]()
+        np.savez(folder / f"{program}-{distributed.rank()}", **results)

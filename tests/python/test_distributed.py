@@ -39,12 +39,12 @@ class Job:
 
 @pytest.fixture(scope="module")
 def job_of(tmp_path_factory):
-    """All programs in one job, which for 0 ranks has no launcher."""
+    """All programs of a table in one job, which for 0 ranks has no launcher."""
 
     @functools.cache
-    def job(ranks, device="cpu"):
+    def job(ranks, device="cpu", table="PROGRAMS"):
         python = hosts.on_this_machine(ranks) if ranks else [sys.executable]
-        return Job(python, tmp_path_factory.mktemp("job"), *programs.PROGRAMS, device=device)
+        return Job(python, tmp_path_factory.mktemp("job"), *getattr(programs, table), device=device)
 
     return job
 
@@ -113,6 +113,33 @@ def test_ranks_end_with_the_weights_of_pytorch(job_of, ranks):
         sgd.step()
     expected = {name: x.numpy() for name, x in twin.state_dict().items()}
     assert_like_one_process(job_of(ranks).results("plain_compiled"), expected)
+
+
+@pytest.mark.parametrize("counts", [False, True])
+@pytest.mark.parametrize("mode", programs.MODES)
+@pytest.mark.parametrize("loss", programs.LOSSES)
+def test_uneven_batches_accumulate_as_in_pytorch(job_of, ranks, loss, mode, counts):
+    twin = torch.nn.Linear(2, 3)
+    start = programs.weights_of(programs.line())
+    twin.load_state_dict({name: torch.tensor(x) for name, x in start.items()})
+    sgd = torch.optim.SGD(twin.parameters(), lr=0.5)
+    batches = zip(*(torch.tensor(x).split(4) for x in programs.UNEVEN), strict=True)
+    for i, (x, y) in enumerate(batches):
+        programs.LOSSES[loss](torch, twin(x), y, twin.weight).backward()
+        if i % 2 == 1:
+            sgd.step()
+            sgd.zero_grad()
+    expected = {name: x.numpy() for name, x in twin.state_dict().items()}
+    results = job_of(ranks, table="WEIGHTINGS").results(f"{loss}_{mode}_{counts}")
+    assert_like_one_process(results, expected)
+
+
+@pytest.mark.parametrize(
+    "program", ["counting_late", *(f"fitted_{loss}" for loss in programs.FITTED_LOSSES)]
+)
+def test_uneven_batches_give_the_results_of_one_process(job_of, ranks, program):
+    (expected,) = job_of(0, table="WEIGHTINGS").results(program)
+    assert_like_one_process(job_of(ranks, table="WEIGHTINGS").results(program), expected)
 
 
 def test_a_gradient_that_a_rank_lacks_counts_as_zero_unless_all_lack_it(job_of, ranks):

@@ -179,6 +179,25 @@ def test_frozen_parts_stay_as_they_are():
     assert changed == {"inner.4.weight", "inner.4.bias"}
 
 
+def test_an_override_of_train_also_sees_evaluation():
+    class Gated(Wrapper):
+        gain = 1
+
+        def train(self, mode=True):
+            self.gain = int(mode)
+            return super().train(mode)
+
+        def forward(self, x):
+            return self.inner(x) * self.gain
+
+    net = Gated(convnet())
+    assert plait.evaluate(net, HELD)["loss"] == pytest.approx(np.log(3))
+    assert net.gain == 1
+    history = fit(net, epochs=2, validation=HELD)
+    assert history["val_loss"] == pytest.approx([np.log(3)] * 2)
+    assert history["loss"][1] < 1 and net.gain == 0
+
+
 def test_evaluation_leaves_each_layer_in_its_mode():
     net = nn.Sequential(convnet())
     net[0][1].eval()

@@ -92,6 +92,76 @@ def test_each_schedule_inside_the_step(name, arguments, maybe_compile, device):
     assert optimizers[0].lr == pytest.approx(optimizers[1].param_groups[0]["lr"], rel=1e-12)
 
 
+CHAINS = [
+    [("ExponentialLR", 0.9), ("StepLR", 100)],
+    [("StepLR", 3, 0.5), ("CosineAnnealingLR", 4, 0.01)],
+    [("CosineAnnealingLR", 5), ("ExponentialLR", 0.9)],
+    [("CosineAnnealingLR", 1)],
+]
+
+
+def chained(library, chain, lr=1.0):
+    weight = library.zeros(1, requires_grad=True)
+    optimizer = library.optim.SGD([weight], lr=lr)
+    kinds = library.optim.lr_scheduler
+    return optimizer, [getattr(kinds, name)(optimizer, *rest) for name, *rest in chain]
+
+
+def step_all(steppers):
+    for each in steppers:
+        each.step()
+
+
+@pytest.mark.parametrize("chain", CHAINS, ids=str)
+def test_schedules_chain_and_go_on_from_a_rate_that_is_set_or_loaded(chain, maybe_compile, device):
+    ours, schedules = chained(plait, chain)
+    theirs, their_schedules = chained(torch, chain)
+    step = maybe_compile(lambda: step_all(schedules))
+    for count in range(STEPS):
+        if count == 7:
+            ours.lr = theirs.param_groups[0]["lr"] = 0.3
+        if count == 12:
+            states = [each.state_dict() for each in (ours, *schedules)]
+            ours, schedules = chained(plait, chain, lr=5)
+            for each, state in zip((ours, *schedules), states, strict=True):
+                each.load_state_dict(state)
+            step = maybe_compile(lambda schedules=schedules: step_all(schedules))
+        step()
+        step_all([theirs, *their_schedules])
+        assert ours.lr == pytest.approx(theirs.param_groups[0]["lr"], rel=1e-12)
+
+
+def test_schedules_that_are_loaded_without_their_optimiser_bring_the_rate_along():
+    chain = [("ExponentialLR", 0.9), ("StepLR", 2, 0.5)]
+    (_, saved), (optimizer, loaded) = chained(plait, chain), chained(plait, chain)
+    step_all(5 * saved)
+    for old, new in zip(saved, loaded, strict=True):
+        new.load_state_dict(old.state_dict())
+    assert optimizer.lr == pytest.approx(0.9**5 * 0.5**2)
+
+
+def test_a_graph_follows_chained_schedules():
+    optimizer, schedules = chained(plait, [("ExponentialLR", 0.5), ("StepLR", 2, 0.5)])
+    (weight,) = optimizer.parameters()
+    with plait.Graph().as_default():
+        x = plait.placeholder("float32", [1])
+        train, session = optimizer.minimize((weight * x).sum()), plait.Session()
+        for _ in range(3):
+            session.run(train, {x: [1.0]})
+            step_all(schedules)
+    assert weight.item() == -(1 + 0.5 + 0.125)
+
+
+def test_a_scaler_refuses_a_second_step_before_its_update():
+    weight, scaler = plait.parameter(1.0), optim.GradScaler()
+    optimizer = optim.SGD([weight])
+    scaler.scale(weight * 2).backward()
+    scaler.step(optimizer)
+    scaler.scale(weight * 2).backward()
+    with pytest.raises(plait.Error, match=r"a step already since the scaler's last update\(\)"):
+        scaler.step(optimizer)
+
+
 def test_a_new_rate_needs_no_new_trace(device):
     weight = plait.parameter(1.0)
     optimizer = optim.SGD([weight], lr=0.25)

@@ -122,3 +122,38 @@ print(model(x).min().item())
     for line, result in zip(in_child, ["300.0", "None"], strict=True):
         assert (result if device == "cpu" else f"{device} cannot be used after fork()") in line
     assert (on_cpu, in_parent) == ("3.0", "300.0")
+
+
+FORKED_EPOCH = """
+import sys
+from PIL import Image
+
+for label in range(2):
+    os.makedirs(f"{FOLDER}/{label}")
+    for i in range(10):
+        Image.new("RGB", (99, 99), (i, 99 * label, 0)).save(f"{FOLDER}/{label}/{i}.png")
+data = plait.image_folder(FOLDER, size=64, flip=True)
+loader = plait.DataLoader(data, 2, prefetch=4)
+sums = lambda batches: [x.sum().item() for x, _ in batches]
+expected = sums(loader.epoch(7))
+
+def fork(in_child):
+    if os.fork() == 0:
+        sys.exit(in_child())
+    print(os.wait()[1], flush=True)
+
+batches = loader.epoch(7)
+fork(lambda: 0)
+next(batches)
+fork(lambda: sums(batches) != expected[1:])
+assert sums(batches) == expected[1:]
+
+net = plait.nn.Sequential(plait.nn.Flatten(), plait.nn.LazyLinear(2))
+forking = plait.Callback(on_step=lambda now: now.step == 1 and fork(lambda: 0))
+plait.fit(net, plait.optim.SGD(net.parameters()), data, batch_size=2, callbacks=[forking])
+"""
+
+
+def test_the_child_of_a_fork_may_end_or_go_on_with_an_epoch(tmp_path):
+    program = f"FOLDER = {str(tmp_path)!r}{FORKED_EPOCH}"
+    assert printed_by(program, PLAIT_DEVICE="cpu") == ["0"] * 3

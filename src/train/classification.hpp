@@ -1,0 +1,22 @@
+// How a classifier's outputs and their targets are read, for the default loss and for accuracy.
+#pragma once
+
+#include <cstdint>
+
+#include "plait/tensor.hpp"
+
+namespace plait {
+
+/// The cross-entropy that suits the head of the outputs and the form of the targets. Throws where
+/// they are not those of a classifier.
+Tensor default_loss(const Tensor& outputs, const Tensor& targets);
+
+/// Labels, as int64 vectors.
+struct Answers {
+  Tensor given;
+  Tensor right;
+  std::int64_t classes;
+};
+Answers answers_of(const Tensor& outputs, const Tensor& targets);
+
+}  // namespace plait

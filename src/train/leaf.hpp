@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/node.hpp"
+
+namespace plait {
+
+/// The value of x as the start of a new tape, if it holds floats.
+inline Tensor as_leaf(const Tensor& x) {
+  Tensor leaf = x.detach();
+  leaf.node().requires_grad = is_floating(x.dtype());
+  return leaf;
+}
+
+}  // namespace plait
