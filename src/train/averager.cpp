@@ -90,9 +90,10 @@ Tensor Averager::share() const {
   return read(computable(share_));
 }
 
-void Averager::set_share(double share) {
+void Averager::set_share(double share, bool is_ambiguous) {
   share_.assign(number(share));
   weights_each_pass_ = true;
+  is_ambiguous_ = is_ambiguous;
 }
 
 void Averager::set_examples(std::int64_t count) {
@@ -105,17 +106,20 @@ void Averager::set_examples(std::int64_t count) {
   follow_parameters();
   const Tensor own = scalar_tensor(count, widest_float(share_.device()));
   share_.assign(own / maximum(distributed::all_reduce(own), 1));
+  is_ambiguous_ = false;
 }
 
 void Averager::reset_share() {
   share_.assign(equal_share());
-  weights_each_pass_ = false;
+  weights_each_pass_ = is_ambiguous_ = false;
 }
+
+std::uint64_t Averager::activity() const { return weight_.node().cell->version; }
 
 bool Averager::weights_each_pass() const {
   if (Trace* trace = Trace::current()) {
     trace->assume([self = shared_from_this(), then = weights_each_pass_] {
-      return self->weights_each_pass_ == then;
+      return self->weights_each_pass_ == then && !self->is_ambiguous_;
     });
   }
   return weights_each_pass_;
@@ -132,6 +136,13 @@ Tensor Averager::gradients_weight() const {
 }
 
 Tensor Averager::begin_pass(const Averager& leader) const {
+  if (is_ambiguous_) {
+    fail(
+        "backward: shard() has handed out parts of different sizes with no backward() between "
+        "them, "
+        "so it is unclear which this is for. Use each part before you take the next, or call "
+        "set_examples()");
+  }
   if (&leader != this) share_.assign(leader.share());
   if (!has_gradients()) {
     weight_.assign(share());

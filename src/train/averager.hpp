@@ -19,11 +19,14 @@ class Averager : public std::enable_shared_from_this<Averager> {
 
   /// This rank's part of the present batch, a scalar. Those of all ranks add up to one.
   [[nodiscard]] Tensor share() const;
-  void set_share(double share);
+  /// With `is_ambiguous`, a backward pass may as well be for an earlier part, and so throws.
+  void set_share(double share, bool is_ambiguous);
   /// The same from this rank's number of examples. All ranks call it.
   void set_examples(std::int64_t count);
   /// Makes all ranks weigh the same again.
   void reset_share();
+  /// It changes with each backward pass and each average, compiled or not.
+  [[nodiscard]] std::uint64_t activity() const;
 
   /// True once shares are given ahead of the backward passes that they are for.
   [[nodiscard]] bool weights_each_pass() const;
@@ -63,6 +66,7 @@ class Averager : public std::enable_shared_from_this<Averager> {
   Tensor share_;
   Tensor weight_;
   bool weights_each_pass_ = false;
+  bool is_ambiguous_ = false;
   Stamp accepted_eagerly_;
   Stamp accepted_in_trace_;
 };

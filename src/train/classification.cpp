@@ -20,9 +20,14 @@ constexpr double sum_tolerance = 0.02;
 constexpr std::string_view regression_advice =
     "For regression, give a `loss` such as mse_loss, and no accuracy";
 
+/// Also those that evaluation has moved to a GPU, since no kernel would find them wrong.
+void check_targets(const Tensor& targets, const std::function<void(const Tensor&)>& check) {
+  check_elements(targets.node().has_data() ? targets.to(Device()) : targets, check);
+}
+
 /// `wanted` must be a literal.
 void require_targets(const Tensor& targets, std::string_view wanted, bool (*is_valid)(double)) {
-  check_elements(targets, [=](const Tensor& values) {
+  check_targets(targets, [=](const Tensor& values) {
     for (const double value : values.to_vector<double>()) {
       if (!is_valid(value))
         fail("a classifier's targets must be {}, but one is {:.6g}. {}", wanted, value,
@@ -32,7 +37,7 @@ void require_targets(const Tensor& targets, std::string_view wanted, bool (*is_v
 }
 
 void require_distributions(const Tensor& targets, int axis) {
-  check_elements(targets, [around = AroundAxis(targets.shape(), axis)](const Tensor& elements) {
+  check_targets(targets, [around = AroundAxis(targets.shape(), axis)](const Tensor& elements) {
     const std::vector<double> values = elements.to_vector<double>();
     for (std::int64_t line = 0; line < around.lines(); ++line) {
       double total = 0;
@@ -105,6 +110,8 @@ Tensor default_loss(const Tensor& outputs, const Tensor& targets) {
   if (head.kind == Kind::unclear) refuse_unclear("the default loss");
   const Tensor logits = logits_of(outputs, head);
   if (is_binary(outputs, head, targets)) {
+    if (!is_floating(outputs.dtype()))
+      fail("the default loss needs a logit, but the model gives {}", to_string(outputs.dtype()));
     const Tensor wanted = arranged(targets, outputs.shape(), outputs);
     // Without a sigmoid, numbers between the two may as well be what the output should equal.
     if (head.kind == Kind::sigmoid) {

@@ -7,6 +7,15 @@
 #include "train/optimizer_state.hpp"
 
 namespace plait::distributed {
+namespace {
+
+/// Of a batch, as it was handed out.
+struct Part {
+  double share;
+  std::uint64_t activity;
+};
+
+}  // namespace
 
 DistributedOptimizer::DistributedOptimizer(const Optimizer& optimizer,
                                            const DistributedOptions& options)
@@ -26,9 +35,13 @@ DistributedOptimizer::DistributedOptimizer(const Optimizer& optimizer,
 
 DataLoader DistributedOptimizer::shard(DataLoader loader) const {
   if (is_distributed()) {
-    loader.on_share_ = [averager = state().averager, others = loader.on_share_](double share) {
+    // Each epoch works on a copy of this function, and so starts with no `last`.
+    loader.on_share_ = [averager = state().averager, others = loader.on_share_,
+                        last = std::optional<Part>()](double share) mutable {
       if (others) others(share);
-      averager->set_share(share);
+      const Part next{share, averager->activity()};
+      averager->set_share(share, last && last->activity == next.activity && last->share != share);
+      last = next;
     };
   }
   return loader;

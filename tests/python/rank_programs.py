@@ -189,6 +189,16 @@ def counting_late():
     return weights_of(net)
 
 
+def looking_ahead():
+    net = line()
+    optimizer = shared_sgd(net)
+    step = plait.compile(lambda x: net(x).mean().backward())
+    loader = optimizer.shard(plait.DataLoader(plait.Dataset(UNEVEN[0]), 4))
+    step(*next(iter(loader)))
+    parts = list(loader)
+    step(*parts[0])
+
+
 def fitted_unevenly(loss):
     net = line()
     history = plait.fit(
@@ -333,6 +343,7 @@ MISHAPS = {
     "leaves": partial(unless_rank_1, sys.exit),
     "other_size": lambda: distributed.all_reduce(plait.ones(5 + distributed.rank())),
     "other_call": partial(unless_rank_1, lambda: distributed.all_gather(plait.ones(1))),
+    "looks_ahead": looking_ahead,
     "other_model": lambda: shared_sgd(nn.Linear(2, 3 + distributed.rank())),
 }
 

@@ -182,6 +182,7 @@ def written_out_softmax(x):
         (3, lambda x: (softmax(x) + softmax(-x)) / 2, LABELS, "probabilities in another way"),
         (3, lambda x: plait.softmax(x, 0), LABELS, "probabilities in another way"),
         (2, lambda x: softmax(x)[:, 1], BITS, "probabilities in another way"),
+        (3, lambda x: x.argmax(1), BITS, "needs a logit, but the model gives int64"),
         (1, softmax, BITS, "probabilities in another way"),
         (1, plait.logsigmoid, BITS, "probabilities in another way"),
     ],

@@ -204,6 +204,7 @@ def test_a_job_resumes_with_another_number_of_ranks(job_of, tmp_path, mishap, be
         ("leaves", "rank 2 cannot exchange data: rank 1 has ended"),
         ("other_size", "must have one size, but have from 5 to 7 elements"),
         ("other_call", "the ranks have made different calls"),
+        ("looks_ahead", "parts of different sizes with no backward() between them"),
         ("other_model", "models differ: rank 0 has float32[3, 2] on cpu, and rank"),
     ],
 )
