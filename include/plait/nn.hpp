@@ -1,5 +1,6 @@
 // Layers, with PyTorch's names, defaults, initial distributions and state_dict keys. Their state is
 // float32 and is made on get_device(). State that an option turns off is an undefined tensor.
+// To replace a layer's tensor, register it too: `a.weight = a.register_parameter("weight", w)`.
 //
 // A lazy layer takes its input size from its first call, or from load_state_dict(). Until then its
 // weights have an unknown size and no elements, but an optimiser may already be given them.

@@ -1,5 +1,6 @@
 """compile() and trace(): Python functions of any arguments, as functions of a list of tensors."""
 
+import contextlib
 import functools
 import itertools
 import threading
@@ -139,14 +140,18 @@ def trace(
         keywords[key] = flatten(value, inputs)
         names += _numbered(key, len(inputs) - len(names))
 
+    owner = getattr(function, "__self__", function)
+    chosen = _modes_chosen_by(owner) if isinstance(owner, Module) else {}
+
     def flat_function(tensors: Sequence[Tensor]) -> list[Tensor]:
+        for module, mode in chosen[owner.training] if chosen else ():
+            Module.train(module, mode)
         source = iter(tensors)
         args = unflatten(positional, source)
         outputs: list[Tensor] = []
         flatten(function(*args, **{k: unflatten(v, source) for k, v in keywords.items()}), outputs)
         return outputs
 
-    owner = getattr(function, "__self__", function)
     return _trace(
         flat_function,
         inputs,
@@ -156,6 +161,22 @@ def trace(
         dynamic or {},
         owner if isinstance(owner, Module) else None,
     )
+
+
+def _modes_chosen_by(owner: Module) -> dict[bool, list[tuple[Module, bool]]]:
+    """For each mode, those that an override of train() gives its modules, parents first."""
+    if type(owner).train is Module.train:
+        return {}
+    before = [(module, module.training) for module in owner.modules()]
+    chosen = {}
+    for mode in (not owner.training, owner.training):
+        # A Model among them may refuse to train, and then so will the new one.
+        with contextlib.suppress(Error):
+            owner.train(mode)
+        chosen[mode] = [(module, module.training) for module in owner.modules()]
+    for module, mode in before:
+        Module.train(module, mode)
+    return chosen
 
 
 def _numbered(stem: str, count: int) -> list[str]:

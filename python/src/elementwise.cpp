@@ -2,6 +2,7 @@
 #include "plait/elementwise.hpp"
 
 #include "enums.hpp"
+#include "inplace.hpp"
 #include "plait/activations.hpp"
 
 namespace plait::python {
@@ -48,15 +49,19 @@ constexpr std::array unary_ops = std::to_array<Unary>({
     {"isnan", isnan},
     {"isinf", isinf},
     {"logical_not", logical_not},
-    {"relu", relu},
     {"sigmoid", sigmoid},
-    {"silu", silu},
-    {"relu6", relu6},
-    {"selu", selu},
-    {"mish", mish},
     {"logsigmoid", logsigmoid},
     {"softsign", softsign},
     {"tanhshrink", tanhshrink},
+});
+
+/// PyTorch has these with `inplace`.
+constexpr std::array activations = std::to_array<Unary>({
+    {"relu", relu},
+    {"relu6", relu6},
+    {"selu", selu},
+    {"silu", silu},
+    {"mish", mish},
     {"hardsigmoid", hardsigmoid},
     {"hardswish", hardswish},
 });
@@ -94,20 +99,21 @@ constexpr std::array binary_ops = std::to_array<Binary>({
 
 void bind_elementwise(nb::module_& m) {
   for (const auto& [name, function] : unary_ops) m.def(name, wrap(function), "x"_a);
+  for (const auto& [name, function] : activations) def_with_inplace(m, name, function);
   for (const auto& [name, function] : binary_ops) m.def(name, wrap(function), "a"_a, "b"_a);
   m.def("astype", wrap(&astype), "x"_a, "dtype"_a);
   for (const char* name : {"clip", "clamp"})
     m.def(name, wrap(&clip), "x"_a, "min"_a = nb::none(), "max"_a = nb::none());
   m.def("where", wrap(&where), "condition"_a, "if_true"_a, "if_false"_a);
-  m.def("leaky_relu", wrap(&leaky_relu), "x"_a, "negative_slope"_a = 0.01);
+  def_with_inplace(m, "leaky_relu", leaky_relu, "negative_slope"_a = 0.01);
   m.def("gelu", wrap(&gelu), "x"_a, "approximate"_a = "none");
   m.def("softplus", wrap([](const Tensor& x, double beta) { return softplus(x, beta); }), "x"_a,
         "beta"_a = 1.0);
-  m.def("hardtanh", wrap(&hardtanh), "x"_a, "min_val"_a = -1.0, "max_val"_a = 1.0);
+  def_with_inplace(m, "hardtanh", hardtanh, "min_val"_a = -1.0, "max_val"_a = 1.0);
   m.def("prelu", wrap(&prelu), "x"_a, "weight"_a);
-  m.def("threshold", wrap(&threshold), "x"_a, "threshold"_a, "value"_a);
-  m.def("elu", wrap(&elu), "x"_a, "alpha"_a = 1.0);
-  m.def("celu", wrap(&celu), "x"_a, "alpha"_a = 1.0);
+  def_with_inplace(m, "threshold", threshold, "threshold"_a, "value"_a);
+  def_with_inplace(m, "elu", elu, "alpha"_a = 1.0);
+  def_with_inplace(m, "celu", celu, "alpha"_a = 1.0);
   m.def("hardshrink", wrap(&hardshrink), "x"_a, "lambd"_a = 0.5);
   m.def("softshrink", wrap(&softshrink), "x"_a, "lambd"_a = 0.5);
 }

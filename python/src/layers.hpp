@@ -6,7 +6,7 @@
 
 #include <memory>
 
-#include "enums.hpp"
+#include "options.hpp"
 #include "plait/nn.hpp"
 
 namespace plait::python {
@@ -17,6 +17,10 @@ using ModulePointer = std::shared_ptr<Module>;
 /// A module that is to be called from C++, where its forward() may be written in Python.
 ModulePointer adopt(nb::handle value);
 
+/// Gives the children that C++ has made their Python objects for good, so that these keep the
+/// attributes that are set on them.
+void keep_children(nb::handle self, const Module& module);
+
 /// Binds the class that `make` returns, with `make` as its constructor.
 template <class Base = Module, class Layer, class... Args, class... Named>
 auto def_layer(nb::module_& m, const std::string& name, Layer (*make)(Args...),
@@ -24,8 +28,9 @@ auto def_layer(nb::module_& m, const std::string& name, Layer (*make)(Args...),
   return nb::class_<Layer, Base>(m, name.c_str())
       .def(
           "__init__",
-          [make](Layer* self, Parameter<Args>... args) {
-            new (self) Layer(make(convert(std::forward<Parameter<Args>>(args))...));
+          [make](nb::pointer_and_handle<Layer> self, Parameter<Args>... args) {
+            new (self.p) Layer(make(convert(std::forward<Parameter<Args>>(args))...));
+            keep_children(self.h, *self.p);
           },
           named...);
 }
@@ -34,20 +39,6 @@ auto def_layer(nb::module_& m, const std::string& name, Layer (*make)(Args...),
 template <class Layer, class... Args>
 Layer construct(Args... args) {
   return Layer(args...);
-}
-
-/// Exposes a layer's tensors, with None for those that an option turned off.
-template <class Layer, class Base>
-void def_members(
-    nb::class_<Layer, Base> layer,
-    std::initializer_list<std::pair<const char*, std::type_identity_t<Tensor Layer::*>>> members) {
-  for (const auto& [name, pointer] : members) {
-    layer.def_prop_rw(
-        name, [member = pointer](const Layer& self) { return if_defined(self.*member); },
-        [member = pointer](Layer& self, const Tensor& value) { self.*member = value; },
-        nb::for_getter(nb::sig(
-            (std::string("def ") + name + "(self) -> plait._core.Tensor | typing.Any").c_str())));
-  }
 }
 
 /// Calls `bind<1>("1d")`, and so on up to three spatial axes.

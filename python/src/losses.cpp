@@ -7,6 +7,21 @@ namespace {
 template <class Options>
 using LossFunction = Tensor (*)(const Tensor&, const Tensor&, const Options&);
 
+template <class Options>
+void def_options(nb::handle type) {
+  const Attributes<nn::LossWith<Options>> attributes{type};
+  attributes.option("reduction", &Options::reduction);
+  if constexpr (requires { &Options::weight; }) attributes.option("weight", &Options::weight);
+  if constexpr (requires { &Options::pos_weight; })
+    attributes.option("pos_weight", &Options::pos_weight);
+  if constexpr (requires { &Options::ignore_index; })
+    attributes.option("ignore_index", &Options::ignore_index);
+  if constexpr (requires { &Options::label_smoothing; })
+    attributes.option("label_smoothing", &Options::label_smoothing);
+  if constexpr (requires { &Options::beta; }) attributes.option("beta", &Options::beta);
+  if constexpr (requires { &Options::delta; }) attributes.option("delta", &Options::delta);
+}
+
 struct Scopes {
   nb::module_& functions;
   nb::module_& layers;
@@ -21,8 +36,8 @@ struct Scopes {
             loss, +[](LossFunction<Options> loss, const Tensor& input, const Tensor& target,
                       Fields... fields) { return loss(input, target, {fields...}); }),
         "input"_a, "target"_a, named...);
-    def_layer<nn::Loss>(
-        layers, class_name, +[](Fields... fields) { return Layer(Options{fields...}); }, named...);
+    def_options<Options>(def_layer<nn::Loss>(
+        layers, class_name, +[](Fields... fields) { return Layer(Options{fields...}); }, named...));
   }
 };
 

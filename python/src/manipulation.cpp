@@ -87,6 +87,8 @@ void bind_manipulation(nb::module_& m) {
         "Cuts `axis` into pieces of the given sizes, which add up to its length.");
   m.def("tile", wrap(&tile), "x"_a, "repetitions"_a);
   m.def("pad", wrap([](const Tensor& x, const Ints& pads, PadMode mode, Scalar value) {
+          if (mode != PadMode::constant && value.as<double>() != 0)
+            throw Error("pad: a value is only for the mode \"constant\"");
           return pad(x, pads, {mode, value});
         }),
         "x"_a, "pads"_a, "mode"_a = "constant", "value"_a = 0);

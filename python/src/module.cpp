@@ -73,6 +73,13 @@ void check_replacement(nb::handle self, const std::string& name, Member replacem
               (present == Member::module ? "module" : "variable; assign() changes its value"));
 }
 
+/// Whether it is a property of the binding's, which checks by itself what it is given.
+bool is_built_in(nb::handle self, const std::string& name) {
+  const nb::object member = nb::getattr(self.type(), name.c_str(), nb::none());
+  return nb::isinstance(member, nb::builtins()["property"]) &&
+         !PyFunction_Check(member.attr("fget").ptr());
+}
+
 auto registering(Tensor (Module::*method)(const std::string&, const Tensor&)) {
   return [method](nb::pointer_and_handle<Module> self, const std::string& name, Arg<Tensor> value) {
     Tensor variable = (self.p->*method)(name, value.get());
@@ -93,6 +100,14 @@ nn::NamedModules named_modules(const ModulePointer& root) {
   nn::NamedModules found;
   collect(root, "", found);
   return found;
+}
+
+/// Unlike train(), it leaves the descendants as they are.
+void set_training(const ModulePointer& self, bool mode) {
+  std::vector<std::pair<ModulePointer, bool>> modes;
+  for (const auto& [name, each] : named_modules(self))
+    modes.emplace_back(each, each == self ? mode : each->training());
+  for (const auto& [each, its_mode] : modes) each->train(its_mode);
 }
 
 /// The class, the shapes of its own parameters, and its children.
@@ -143,7 +158,12 @@ ModulePointer adopt(nb::handle value) {
 
 void set_attribute(nb::handle self, const std::string& name, nb::handle value) {
   const Member kind = kind_of(value);
-  check_replacement(self, name, kind);
+  if (is_built_in(self, name)) {
+    store(self, name, value);
+    if (kind == Member::plain) return;
+  } else {
+    check_replacement(self, name, kind);
+  }
   if (kind != Member::plain && !nb::inst_ready(self)) {
     throw Error("call super().__init__() before setting \"" + name + "\"");
   }
@@ -241,7 +261,7 @@ void bind_module(nb::module_& m) {
       .def(
           "eval", [](nb::handle self) { return self.attr("train")(false); },
           nb::sig("def eval(self) -> typing.Self"))
-      .def_prop_ro("training", &Module::training);
+      .def_prop_rw("training", &Module::training, &set_training);
   module.attr("add_module") = module.attr("register_module");
 }
 

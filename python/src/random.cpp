@@ -1,7 +1,7 @@
 // The functions of plait/random.hpp.
 #include "plait/random.hpp"
 
-#include "binding.hpp"
+#include "inplace.hpp"
 
 namespace plait::python {
 
@@ -17,7 +17,13 @@ void bind_random(nb::module_& m) {
                                 "low"_a = -2.0, "high"_a = 2.0);
   def_creator<randint>(m, "randint", "low"_a, "high"_a, "shape"_a);
   def_creator<randperm>(m, "randperm", "count"_a);
-  m.def("dropout", wrap(&dropout), "x"_a, "p"_a = 0.5, "training"_a = true);
+  m.def(
+      "dropout",
+      [](Arg<Tensor> x, double p, bool training, bool inplace) -> TensorObject {
+        const Tensor result = wrap(&dropout)(x, p, training);
+        return inplace && training && p > 0 ? write_in_place(x.object, result) : nb::cast(result);
+      },
+      "x"_a, "p"_a = 0.5, "training"_a = true, "inplace"_a = false);
 }
 
 }  // namespace plait::python

@@ -7,14 +7,19 @@ namespace plait::python {
 
 using Activation = decltype(nn::TransformerLayerOptions::activation);
 
+namespace {
+
+Tensor exact_gelu(const Tensor& x) { return gelu(x); }
+
+}  // namespace
+
 template <>
 struct Conversion<Activation> {
   static constexpr auto hint = nb::detail::const_name(
       "str | collections.abc.Callable[[plait._core.Tensor], plait._core.Tensor]");
   static Activation from(nb::handle value) {
     if (PyCallable_Check(value.ptr()) != 0) return nb::cast<Activation>(value);
-    if (find_name(std::array{"relu", "gelu"}, value) == 0) return relu;
-    return [](const Tensor& x) { return gelu(x); };
+    return find_name(std::array{"relu", "gelu"}, value) == 0 ? relu : exact_gelu;
   }
 };
 
@@ -87,6 +92,46 @@ Cell gated_cell(Size input_size, Size hidden_size, bool bias) {
   return Cell(input_size, hidden_size, {bias});
 }
 
+/// What the recurrent layers and the cells share.
+template <class Layer, class Options>
+Attributes<Layer> def_sizes(nb::handle type) {
+  return Attributes<Layer>{type}
+      .fixed("input_size", &Layer::input_size)
+      .fixed("hidden_size", &Layer::hidden_size)
+      .fixed("bias", &Options::bias);
+}
+
+void def_recurrent_options() {
+  using nn::RecurrentCell, nn::RNNOptions;
+  for (const nb::handle type : {nb::type<nn::RNN>(), nb::type<nn::GRU>(), nb::type<nn::LSTM>()}) {
+    def_sizes<nn::Recurrent, RNNOptions>(type)
+        .option("batch_first", &RNNOptions::batch_first)
+        .option("dropout", &RNNOptions::dropout)
+        .fixed("num_layers", &RNNOptions::num_layers)
+        .fixed("bidirectional", &RNNOptions::bidirectional)
+        .constant("proj_size", 0);
+  }
+  // PyTorch's RNN goes by `mode`, and never reads `nonlinearity` again.
+  Attributes<nn::RNN>{nb::type<nn::RNN>()}
+      .fixed("nonlinearity", &RNNOptions::nonlinearity)
+      .fixed("mode", [](const nn::RNN& layer) {
+        return layer.get_options().nonlinearity == Nonlinearity::tanh ? "RNN_TANH" : "RNN_RELU";
+      });
+  Attributes<nn::GRU>{nb::type<nn::GRU>()}.constant("mode", "GRU");
+  Attributes<nn::LSTM>{nb::type<nn::LSTM>()}.constant("mode", "LSTM");
+
+  for (const nb::handle type :
+       {nb::type<nn::RNNCell>(), nb::type<nn::GRUCell>(), nb::type<nn::LSTMCell>()}) {
+    def_sizes<RecurrentCell, nn::CellOptions>(type)
+        .variable("weight_ih", &RecurrentCell::weight_ih)
+        .variable("weight_hh", &RecurrentCell::weight_hh)
+        .variable("bias_ih", &RecurrentCell::bias_ih)
+        .variable("bias_hh", &RecurrentCell::bias_hh);
+  }
+  Attributes<RecurrentCell>{nb::type<nn::RNNCell>()}.option("nonlinearity",
+                                                            &nn::CellOptions::nonlinearity);
+}
+
 void bind_recurrent_layers(nb::module_& m) {
   const nb::arg in("input_size");
   const nb::arg hidden("hidden_size");
@@ -130,6 +175,7 @@ void bind_recurrent_layers(nb::module_& m) {
              return as_pair(self.call(x, first));
            }),
            "x"_a, state);
+  def_recurrent_options();
 }
 
 void bind_attention(nb::module_& m) {
@@ -154,31 +200,96 @@ void bind_attention(nb::module_& m) {
            "query"_a, "key"_a, "value"_a, "key_padding_mask"_a = nb::none(),
            "need_weights"_a = true, "attn_mask"_a = nb::none(), "average_attn_weights"_a = true,
            "is_causal"_a = false);
+
+  using Options = nn::MultiheadAttentionOptions;
+  const nb::handle type = nb::type<MultiheadAttention>();
+  Attributes<MultiheadAttention>{type}
+      .option("dropout", &Options::dropout)
+      .option("batch_first", &Options::batch_first)
+      .fixed("kdim", &Options::kdim)
+      .fixed("vdim", &Options::vdim)
+      .fixed("embed_dim", &MultiheadAttention::embed_dim)
+      .fixed("num_heads", &MultiheadAttention::num_heads)
+      .fixed("head_dim",
+             [](const MultiheadAttention& layer) { return layer.embed_dim() / layer.num_heads(); })
+      .constant("add_zero_attn", false)
+      .constant("bias_k", no_value)
+      .constant("bias_v", no_value)
+      .variable("in_proj_weight", &MultiheadAttention::in_proj_weight)
+      .variable("q_proj_weight", &MultiheadAttention::q_proj_weight)
+      .variable("k_proj_weight", &MultiheadAttention::k_proj_weight)
+      .variable("v_proj_weight", &MultiheadAttention::v_proj_weight)
+      .variable("in_proj_bias", &MultiheadAttention::in_proj_bias);
+  def_option(type, "bias", {});
+}
+
+nb::object activation_of(const nn::TransformerLayer& layer) {
+  const auto* named = layer.options.activation.target<decltype(&relu)>();
+  if (named == nullptr) return nb::cast(layer.options.activation);
+  return nb::module_::import_("plait._core").attr(*named == relu ? "relu" : "gelu");
+}
+
+void def_transformer_options(nb::handle type) {
+  using Layer = nn::TransformerLayer;
+  using Options = nn::TransformerLayerOptions;
+  Attributes<Layer>{type}
+      .option("norm_first", &Options::norm_first)
+      .option("activation", activation_of, &Options::activation)
+      .fixed("d_model", &Layer::d_model)
+      .fixed("nhead", &Layer::nhead)
+      .fixed("dim_feedforward", &Options::dim_feedforward)
+      .fixed("layer_norm_eps", &Options::layer_norm_eps)
+      .fixed("batch_first", &Options::batch_first);
+  def_option(type, "bias", {});
 }
 
 template <class Layer>
 auto def_transformer_layer(nb::module_& m, const char* name) {
   const nn::TransformerLayerOptions usual;
-  return def_layer(
+  auto type = def_layer(
       m, name,
       +[](Size size, Size heads, Size wide, double dropout, const Activation& activation,
           double eps, bool batch_first, bool norm_first, bool bias) {
-        return Layer(size, heads, {wide, dropout, activation, eps, batch_first, norm_first, bias});
+        Layer layer(size, heads, {wide, dropout, activation, eps, batch_first, norm_first, bias});
+        // It may have parameters, and a mode.
+        if (const nb::object given = nb::cast(activation); nb::isinstance<Module>(given))
+          layer.register_module("activation", adopt(given));
+        return layer;
       },
       "d_model"_a, "nhead"_a, "dim_feedforward"_a = usual.dim_feedforward,
       "dropout"_a = usual.dropout, "activation"_a = "relu",
       "layer_norm_eps"_a = usual.layer_norm_eps, "batch_first"_a = false, "norm_first"_a = false,
       "bias"_a = true);
+  def_transformer_options(type);
+  return type;
+}
+
+void def_stack_options(nb::handle type) {
+  Attributes<Module>{type}.fixed("num_layers", [](const Module& stack) {
+    return stack.child("layers").named_children().size();
+  });
+  def_option(
+      type, "norm", [](const Module& stack) { return nb::cast(stack.find_child("norm")); },
+      [](Module& stack, nb::handle value) -> std::function<void()> {
+        if (value.is_none() && !stack.find_child("norm")) return [] {};
+        return [&stack, norm = adopt(value)] { stack.register_module("norm", norm); };
+      });
 }
 
 template <class Stack, class Layer>
 auto def_stack(nb::module_& m, const char* name, const char* layer_name) {
-  return def_layer(
+  auto type = def_layer(
       m, name,
-      +[](const Layer& layer, Size count, const ModulePointer& norm) {
-        return Stack(layer, count, norm ? adopt(nb::cast(norm)) : norm);
+      +[](nb::pointer_and_handle<Layer> layer, Size count, const ModulePointer& norm) {
+        if (has_own_forward(layer.h))
+          throw Error(
+              "a stack cannot copy a layer with its own forward(); put such layers in a "
+              "ModuleList");
+        return Stack(*layer.p, count, norm ? adopt(nb::cast(norm)) : norm);
       },
       nb::arg(layer_name), "num_layers"_a, "norm"_a = nb::none());
+  def_stack_options(type);
+  return type;
 }
 
 template <class Encoder>

@@ -96,8 +96,12 @@ bool stays_in_trace(const Call& call) {
     return x.node().data.storage->holds_weights && x.size() > most_setting_elements;
   };
   if (Trace::current() == nullptr) return false;
-  const auto view = call.output().node().op->view;
-  if (view != nullptr && view(call, call.input(0).node().data.layout)) return false;
+  const Op& op = *call.output().node().op;
+  // It has declined to expand, and has no other meaning: it waits for the Model's mode.
+  const bool only_expands = op.expand != nullptr && op.view == nullptr && op.decompose == nullptr &&
+                            op.reference == nullptr && !op.is_scalar();
+  if (only_expands && records_a_model()) return true;
+  if (op.view != nullptr && op.view(call, call.input(0).node().data.layout)) return false;
   std::int64_t largest = call.output().size();
   for (const Tensor& x : call.inputs()) largest = std::max(largest, x.size());
   return std::ranges::any_of(call.inputs(), is_weight) || !FoldingLimit::admits(largest);

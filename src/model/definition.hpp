@@ -27,6 +27,15 @@ struct detail::ModelDefinition {
   bool adapts_inputs = false;
   /// What the source does in training and the graph does not. Model::train() refuses with these.
   std::vector<std::string> training_gaps;
+
+  /// A graph for where the source takes another path than `graph` holds.
+  struct Alternative {
+    /// It serves the inputs that have each size that its own inputs fix.
+    Dag graph;
+    bool is_for_training = false;
+  };
+  /// A call takes the first that serves it, and else `graph`.
+  std::vector<Alternative> alternatives;
 };
 
 using detail::ModelDefinition;

@@ -79,14 +79,15 @@ PlanInfo Model::profile(const Tensors& inputs, int runs) const {
 }
 
 Tensors Model::reference(const Tensors& inputs) const {
-  return State::presented(run_plainly(state_->definition.graph, state_->checked(inputs)));
+  const Tensors values = state_->checked(inputs);
+  return State::presented(run_plainly(state_->graph_for(values), values));
 }
 
 CheckReport Model::check(const Tensors& inputs, double tolerance) const {
   const NoGrad no_grad;
   const Tensors values = state_->checked(inputs);
   const Tensors expected =
-      tensors_in(without_drawing([&] { return run_plainly(state_->definition.graph, values); }));
+      tensors_in(without_drawing([&] { return run_plainly(state_->graph_for(values), values); }));
   Tensors last_nodes;
   const Tensors actual = tensors_in(without_drawing([&] {
     return state_->drive(values, {}, [&](const Engine::Turn& turn) {

@@ -9,6 +9,7 @@
 #include "core/environment.hpp"
 #include "core/variable.hpp"
 #include "model/state.hpp"
+#include "nn/modes.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 
@@ -22,6 +23,12 @@ void require_known_names(const Map& given, const std::vector<TensorSpec>& specs)
       fail("the model has no input \"{}\"; its inputs are {}", entry.first, names_of(specs));
     }
   }
+}
+
+void require_trainable(const ModelDefinition& definition) {
+  if (definition.training_gaps.empty()) return;
+  fail("train: plait would not train the model as its source does, because of:\n  {}",
+       fmt::join(definition.training_gaps, "\n  "));
 }
 
 }  // namespace
@@ -47,11 +54,7 @@ void Model::to(Device device) {
 }
 
 void Model::train(bool mode) {
-  const std::vector<std::string>& gaps = state_->definition.training_gaps;
-  if (mode && !gaps.empty()) {
-    fail("train: plait would not train the model as its source does, because of:\n  {}",
-         fmt::join(gaps, "\n  "));
-  }
+  if (mode) require_trainable(state_->definition);
   Module::train(mode);
 }
 
@@ -62,6 +65,10 @@ Tensors Model::call(const Tensors& inputs) const try {
     return replay(state_->definition.graph, state_->checked(inputs));
   if (trace != nullptr && trace->mode() == Trace::Mode::deferred) {
     mode = Trace::Mode::deferred;
+    if (nn::is_pinned(*this))
+      fail("trace: a Model cannot be kept in another mode than the one around it");
+    if (nn::RecordedModes::current() != nullptr && training())
+      require_trainable(state_->definition);
   } else if (const bool trains = training(); trains || trace != nullptr || compilation_is_off()) {
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }

@@ -4,6 +4,7 @@
 
 #include "core/sequence.hpp"
 #include "core/variable.hpp"
+#include "nn/modes.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
@@ -48,8 +49,15 @@ Tensor checked_value(const Tensor& x, const TensorSpec& spec) {
 
 Model::State::State(ModelDefinition source)
     : definition(std::move(source)),
-      engine({.device = definition.device, .precision = definition.dtype.value_or(DType::float32)}),
-      whole_(std::make_shared<const Program>(definition.graph)) {}
+      engine(
+          {.device = definition.device, .precision = definition.dtype.value_or(DType::float32)}) {
+  const auto lay_out = [this](const Dag& graph) {
+    programs_.emplace(&graph, std::make_shared<const Program>(graph));
+  };
+  lay_out(definition.graph);
+  for (const ModelDefinition::Alternative& alternative : definition.alternatives)
+    lay_out(alternative.graph);
+}
 
 Tensors Model::State::checked(const Tensors& inputs) const {
   if (inputs.size() != definition.inputs.size()) {
@@ -69,9 +77,25 @@ Tensors Model::State::presented(Tensors outputs) {
   return outputs;
 }
 
+const Dag& Model::State::graph_for(const Tensors& values, bool training) const {
+  const auto serves = [](const Tensor& input, const Tensor& x) {
+    const auto fits = [](auto fixed, auto size) { return fixed == unknown_dim || fixed == size; };
+    return x.node().type.ranked && std::ranges::equal(input.shape(), x.shape(), fits);
+  };
+  for (const auto& [graph, is_for_training] : definition.alternatives) {
+    if ((training || !is_for_training) && std::ranges::equal(graph.inputs, values, serves))
+      return graph;
+  }
+  return definition.graph;
+}
+
 Tensors Model::State::drive(Tensors values, std::optional<Trace::Mode> mode,
                             const Engine::RunFront& run) {
-  return engine.drive(whole_, std::move(values), mode, run);
+  const nn::RecordedModes* recorded = nn::RecordedModes::current();
+  const bool is_recorded_training =
+      mode == Trace::Mode::deferred && recorded != nullptr && recorded->training();
+  const Dag& graph = graph_for(values, mode == Trace::Mode::training || is_recorded_training);
+  return engine.drive(programs_.at(&graph), std::move(values), mode, run);
 }
 
 }  // namespace plait

@@ -15,14 +15,17 @@ struct Model::State {
   /// The outputs as the user gets them.
   static Tensors presented(Tensors outputs);
 
-  /// Engine::drive() of its graph, for checked inputs.
+  /// The definition's graph or an alternative, for checked inputs.
+  [[nodiscard]] const Dag& graph_for(const Tensors& values, bool training = false) const;
+  /// Engine::drive() of that.
   Tensors drive(Tensors values, std::optional<Trace::Mode> mode, const Engine::RunFront& run);
 
   ModelDefinition definition;
   Engine engine;
 
  private:
-  std::shared_ptr<const Program> whole_;
+  /// For each graph of the definition.
+  std::unordered_map<const Dag*, std::shared_ptr<const Program>> programs_;
 };
 
 }  // namespace plait

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "model/state.hpp"
+#include "nn/modes.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {
@@ -36,14 +37,44 @@ void name_variables(ModelDefinition& definition, const nn::Module* owner) {
   for (const nn::NamedTensors* list : {&definition.parameters, &definition.buffers}) {
     for (const auto& [name, cell] : *list) named.insert(&cell.node());
   }
-  Tensors used = variables_read(definition.graph);
-  for (const Update& update : definition.graph.updates) used.push_back(update.variable);
+  Tensors used;
+  const auto note = [&](const Dag& graph) {
+    std::ranges::copy(variables_read(graph), std::back_inserter(used));
+    for (const Update& update : graph.updates) used.push_back(update.variable);
+  };
+  note(definition.graph);
+  for (const ModelDefinition::Alternative& alternative : definition.alternatives)
+    note(alternative.graph);
   for (const Tensor& cell : used) {
     if (!named.insert(&cell.node()).second) continue;
     nn::NamedTensors& list = cell.requires_grad() ? definition.parameters : definition.buffers;
     list.emplace_back(
         fmt::format("{}_{}", cell.requires_grad() ? "parameter" : "buffer", list.size()), cell);
   }
+}
+
+struct Recording {
+  Dag graph;
+  bool depends_on_mode;
+};
+
+Recording record(const Function& function, const Tensors& inputs, bool training) {
+  Trace trace(Trace::Mode::deferred);
+  const nn::RecordedModes modes(training);
+  const GradMode differentiable(true);
+  return {trace.finish(inputs, function(inputs)), modes.was_used()};
+}
+
+/// A function that cannot be recorded in training is still good for evaluation.
+void record_training(ModelDefinition& definition, const Function& function) try {
+  Dag graph = record(function, definition.graph.inputs, true).graph;
+  if (!std::ranges::equal(graph.outputs, definition.graph.outputs, {}, &Tensor::dtype,
+                          &Tensor::dtype))
+    fail("it gives other outputs than in evaluation");
+  definition.alternatives.push_back({.graph = std::move(graph), .is_for_training = true});
+} catch (const std::exception& error) {
+  definition.training_gaps.push_back(
+      fmt::format("the traced function in training mode: {}", error.what()));
 }
 
 }  // namespace
@@ -60,16 +91,14 @@ Model trace(const Function& function, const Tensors& examples, const TraceOption
     Shape& shape = spec->shape.value();
     for (const int axis : axes) shape[normalize_axis(axis, shape.size())] = unknown_dim;
   }
-  {
-    Trace recording(Trace::Mode::deferred);
-    const GradMode differentiable(true);
-    Tensors inputs;
-    for (const TensorSpec& spec : definition.inputs) {
-      inputs.push_back(
-          make_placeholder({spec.dtype, spec.shape.value()}, examples[inputs.size()].device()));
-    }
-    definition.graph = recording.finish(inputs, function(inputs));
+  Tensors inputs;
+  for (const TensorSpec& spec : definition.inputs) {
+    inputs.push_back(
+        make_placeholder({spec.dtype, spec.shape.value()}, examples[inputs.size()].device()));
   }
+  Recording evaluation = record(function, inputs, false);
+  definition.graph = std::move(evaluation.graph);
+  if (evaluation.depends_on_mode) record_training(definition, function);
   definition.outputs = specs_of(definition.graph.outputs, options.output_names, "output");
   name_variables(definition, owner);
 

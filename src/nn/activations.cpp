@@ -1,17 +1,44 @@
 #include "plait/nn/activations.hpp"
 
+#include "nn/modes.hpp"
 #include "nn/support.hpp"
-#include "ops/layers.hpp"
-#include "ops/records.hpp"
+#include "ops/held.hpp"
 #include "ops/support.hpp"
 #include "plait/activations.hpp"
+#include "plait/functional.hpp"
 
 namespace plait::nn {
 namespace {
 
-template <class... Settings>
-auto with(Tensor (*op)(const Tensor&, Settings...), Settings... settings) {
-  return [=](const Tensor& x) { return op(x, settings...); };
+/// `op`, with those fields of the options as its further arguments.
+template <auto op, auto... fields>
+constexpr auto with =
+    [](const Tensor& x, const auto& options) { return op(x, options.*fields...); };
+
+/// PyTorch's choice of an axis is the last one only up to two axes, and it is deprecated.
+template <Tensor (*op)(const Tensor&, int)>
+Tensor along_dim(const Tensor& x, const SoftmaxOptions& options) {
+  if (options.dim) return op(x, *options.dim);
+  if (!x.node().type.ranked) {
+    return once_sized("softmax", {x}, {as_real(x).node().type}, [](const Tensors& inputs) {
+      return Tensors{along_dim<op>(inputs[0], {})};
+    })[0];
+  }
+  if (x.ndim() > 2) {
+    fail("softmax: give `dim` for an input of more than two axes, such as {}; the last is dim=-1",
+         to_string(x.shape()));
+  }
+  return op(x, -1);
+}
+
+/// The axes within one channel. Input of another rank is read as PyTorch reads it.
+Shape axes_of_a_channel(const Tensor& x, int spatial_axes) {
+  if (spatial_axes == 0 || !x.node().type.ranked) return axes_between(-spatial_axes, 0);
+  const int rank = x.ndim();
+  if (rank < 2 || (spatial_axes == 1 && rank > 3))
+    fail("Dropout{}d: {} is not [batch, channels, ...]", spatial_axes, to_string(x.shape()));
+  const bool has_batch = spatial_axes == 2 || rank == spatial_axes + 2;
+  return axes_between((has_batch ? 2 : 1) - rank, 0);
 }
 
 }  // namespace
@@ -29,21 +56,31 @@ Softsign::Softsign() : Lambda(softsign) {}
 Tanh::Tanh() : Lambda(tanh) {}
 Tanhshrink::Tanhshrink() : Lambda(tanhshrink) {}
 
-LeakyReLU::LeakyReLU(double negative_slope) : Lambda(with(leaky_relu, negative_slope)) {}
-ELU::ELU(double alpha) : Lambda(with(elu, alpha)) {}
-CELU::CELU(double alpha) : Lambda(with(celu, alpha)) {}
-GELU::GELU(GeluApproximation approximate) : Lambda(with(gelu, approximate)) {}
-Softplus::Softplus(double beta) : Lambda([beta](const Tensor& x) { return softplus(x, beta); }) {}
-Hardtanh::Hardtanh(double min_val, double max_val) : Lambda(with(hardtanh, min_val, max_val)) {}
-Hardshrink::Hardshrink(double lambd) : Lambda(with(hardshrink, lambd)) {}
-Softshrink::Softshrink(double lambd) : Lambda(with(softshrink, lambd)) {}
-GLU::GLU(int dim) : Lambda(with(glu, dim)) {}
-Softmax::Softmax(int dim) : Lambda(with(softmax, dim)) {}
-LogSoftmax::LogSoftmax(int dim) : Lambda(with(log_softmax, dim)) {}
+LeakyReLU::LeakyReLU(double negative_slope)
+    : Functional({negative_slope}, with<leaky_relu, &LeakyReLUOptions::negative_slope>) {}
+ELU::ELU(double alpha) : Functional({alpha}, with<elu, &ELUOptions::alpha>) {}
+CELU::CELU(double alpha) : Functional({alpha}, with<celu, &ELUOptions::alpha>) {}
+GELU::GELU(GeluApproximation approximate)
+    : Functional({approximate}, with<gelu, &GELUOptions::approximate>) {}
+Softplus::Softplus(double beta)
+    : Functional({beta}, [](const Tensor& x, const SoftplusOptions& options) {
+        return softplus(x, options.beta);
+      }) {}
+Hardtanh::Hardtanh(double min_val, double max_val)
+    : Functional({min_val, max_val},
+                 with<hardtanh, &HardtanhOptions::min_val, &HardtanhOptions::max_val>) {}
+Hardshrink::Hardshrink(double lambd)
+    : Functional({lambd}, with<hardshrink, &ShrinkOptions::lambd>) {}
+Softshrink::Softshrink(double lambd)
+    : Functional({lambd}, with<softshrink, &ShrinkOptions::lambd>) {}
+GLU::GLU(int dim) : Functional({dim}, with<glu, &GLUOptions::dim>) {}
+Softmax::Softmax(std::optional<int> dim) : Functional({dim}, along_dim<softmax>) {}
+LogSoftmax::LogSoftmax(std::optional<int> dim) : Functional({dim}, along_dim<log_softmax>) {}
 Threshold::Threshold(double threshold, double value)
-    : Lambda(with(plait::threshold, threshold, value)) {}
+    : Functional({threshold, value},
+                 with<plait::threshold, &ThresholdOptions::threshold, &ThresholdOptions::value>) {}
 
-PReLU::PReLU(std::int64_t num_parameters, double init) {
+PReLU::PReLU(std::int64_t num_parameters, double init) : init_(init) {
   check_positive("PReLU", "num_parameters", num_parameters);
   weight = register_parameter("weight", full(num_parameters, init));
 }
@@ -52,13 +89,15 @@ Tensor PReLU::forward(const Tensor& x) const { return prelu(x, weight); }
 
 Dropout::Dropout(double p) : Dropout(p, 0) {}
 
-Dropout::Dropout(double p, int shared_axes) : p_(p), shared_axes_(shared_axes) {
-  check_probability("Dropout", "p", p);
+Dropout::Dropout(double p, int spatial_axes)
+    : Configurable(DropoutOptions{p}), spatial_axes_(spatial_axes) {
+  set_options(get_options());
 }
 
+void Dropout::accept(DropoutOptions& options) { check_probability("Dropout", "p", options.p); }
+
 Tensor Dropout::forward(const Tensor& x) const {
-  if (shared_axes_ == 0) return dropout_layer(x, p_, training());
-  return dropout_slices_layer(x, axes_between(-shared_axes_, 0), p_, training());
+  return dropout_in(*this, x, get_options().p, axes_of_a_channel(x, spatial_axes_));
 }
 
 }  // namespace plait::nn

@@ -2,9 +2,9 @@
 #include <array>
 #include <limits>
 
+#include "nn/modes.hpp"
 #include "nn/support.hpp"
 #include "ops/layers.hpp"
-#include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/nn/init.hpp"
 #include "plait/nn/linear.hpp"
@@ -47,7 +47,7 @@ AttentionOptions options_for(const AttentionMasks& masks, const Tensor& heads,
 
 MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                                        const MultiheadAttentionOptions& options)
-    : embed_dim_(embed_dim), num_heads_(num_heads), options_(options) {
+    : Configurable(options), embed_dim_(embed_dim), num_heads_(num_heads) {
   const std::int64_t kdim = options.kdim.value_or(embed_dim);
   const std::int64_t vdim = options.vdim.value_or(embed_dim);
   for (const auto& [name, size] : {std::pair{"embed_dim", embed_dim},
@@ -55,53 +55,66 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
                                    {"kdim", kdim},
                                    {"vdim", vdim}})
     check_positive(layer, name, size);
-  check_probability(layer, "dropout", options.dropout);
+  set_options(options);
   if (embed_dim % num_heads != 0)
     fail("{}: {} heads must divide the embed_dim {}", layer, num_heads, embed_dim);
 
   const auto add = [this](const std::string& name, const Shape& shape) {
-    weights_.push_back(init::xavier_uniform_(register_parameter(name, zeros(shape))));
+    return init::xavier_uniform_(register_parameter(name, zeros(shape)));
   };
   if (kdim == embed_dim && vdim == embed_dim) {
-    add("in_proj_weight", {3 * embed_dim, embed_dim});
+    in_proj_weight = add("in_proj_weight", {3 * embed_dim, embed_dim});
   } else {
-    add("q_proj_weight", {embed_dim, embed_dim});
-    add("k_proj_weight", {embed_dim, kdim});
-    add("v_proj_weight", {embed_dim, vdim});
+    q_proj_weight = add("q_proj_weight", {embed_dim, embed_dim});
+    k_proj_weight = add("k_proj_weight", {embed_dim, kdim});
+    v_proj_weight = add("v_proj_weight", {embed_dim, vdim});
   }
   const auto out = register_module(
       "out_proj", std::make_shared<Linear>(embed_dim, embed_dim, LinearOptions{options.bias}));
   if (!options.bias) return;
-  bias_ = register_parameter("in_proj_bias", zeros(3 * embed_dim));
+  in_proj_bias = register_parameter("in_proj_bias", zeros(3 * embed_dim));
   init::zeros_(out->bias);
 }
 
+void MultiheadAttention::accept(MultiheadAttentionOptions& options) {
+  const MultiheadAttentionOptions& present = get_options();
+  options.kdim = options.kdim.value_or(embed_dim_);
+  options.vdim = options.vdim.value_or(embed_dim_);
+  check_probability(layer, "dropout", options.dropout);
+  check_unchanged(layer, "bias", present.bias, options.bias);
+  check_unchanged(layer, "kdim", present.kdim.value_or(embed_dim_), *options.kdim);
+  check_unchanged(layer, "vdim", present.vdim.value_or(embed_dim_), *options.vdim);
+}
+
 Tensors MultiheadAttention::to_heads(const Tensors& inputs) const {
+  const MultiheadAttentionOptions& options = get_options();
   const bool batched = has_rank(inputs[0], 3, true);
   for (const Tensor& x : inputs) {
     if (!has_rank(x, batched ? 3 : 2, true)) {
       fail("{}: query, key and value must all be [{}, size], or all lack the batch, but one is {}",
-           layer, options_.batch_first ? "batch, length" : "length, batch", to_string(x.shape()));
+           layer, options.batch_first ? "batch, length" : "length, batch", to_string(x.shape()));
     }
   }
   const Shape thirds(3, embed_dim_);
   Tensors heads;
-  if (weights_.size() == 1 && same_node(inputs[0], inputs[1]) && same_node(inputs[0], inputs[2])) {
-    heads = split(linear(inputs[0], weights_[0], bias_), thirds, -1);
+  const bool is_joined = options.kdim == embed_dim_ && options.vdim == embed_dim_;
+  if (is_joined && same_node(inputs[0], inputs[1]) && same_node(inputs[0], inputs[2])) {
+    heads = split(linear(inputs[0], in_proj_weight, in_proj_bias), thirds, -1);
   } else {
-    const Tensors weights = weights_.size() == 1 ? split(weights_[0], thirds) : weights_;
-    const Tensors biases = bias_.defined() ? split(bias_, thirds) : Tensors(3);
+    const Tensors weights = is_joined ? split(in_proj_weight, thirds)
+                                      : Tensors{q_proj_weight, k_proj_weight, v_proj_weight};
+    const Tensors biases = in_proj_bias.defined() ? split(in_proj_bias, thirds) : Tensors(3);
     for (std::size_t i = 0; i < 3; ++i) heads.push_back(linear(inputs[i], weights[i], biases[i]));
   }
   for (Tensor& x : heads) {
     x = unflatten(x, -1, {num_heads_, embed_dim_ / num_heads_});
-    x = batched && !options_.batch_first ? permute_dims(x, {1, 2, 0, 3}) : transpose(x, -3, -2);
+    x = batched && !options.batch_first ? permute_dims(x, {1, 2, 0, 3}) : transpose(x, -3, -2);
   }
   return heads;
 }
 
 Tensor MultiheadAttention::from_heads(const Tensor& heads) const {
-  const bool turns = has_rank(heads, 4, true) && !options_.batch_first;
+  const bool turns = has_rank(heads, 4, true) && !get_options().batch_first;
   return child("out_proj")(
       flatten(turns ? permute_dims(heads, {2, 0, 1, 3}) : transpose(heads, -3, -2), -2));
 }
@@ -110,8 +123,10 @@ Tensor MultiheadAttention::call(const Tensor& query, const Tensor& key, const Te
                                 const AttentionMasks& masks) const {
   const Tensors heads = to_heads({query, key, value});
   AttentionOptions options = options_for(masks, heads[0], num_heads_);
-  options.dropout_p = options_.dropout;
-  return from_heads(attention_layer(heads[0], heads[1], heads[2], options, training()));
+  const bool pinned = is_pinned(*this);
+  options.dropout_p = pinned && !training() ? 0 : get_options().dropout;
+  return from_heads(pinned ? scaled_dot_product_attention(heads[0], heads[1], heads[2], options)
+                           : attention_layer(heads[0], heads[1], heads[2], options, training()));
 }
 
 AttentionResult MultiheadAttention::call_with_weights(const Tensor& query, const Tensor& key,
@@ -121,7 +136,7 @@ AttentionResult MultiheadAttention::call_with_weights(const Tensor& query, const
   const Tensors heads = to_heads({query, key, value});
   Tensor weights =
       attention_weights(heads[0], heads[1], heads[2], options_for(masks, heads[0], num_heads_));
-  if (options_.dropout > 0) weights = dropout_layer(weights, options_.dropout, training());
+  if (const double p = get_options().dropout; p > 0) weights = dropout_in(*this, weights, p);
   return {from_heads(matmul(weights, heads[2])),
           average_attn_weights ? mean(weights, -3) : weights};
 }

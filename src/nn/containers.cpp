@@ -31,11 +31,14 @@ Tensor Sequential::forward(const Tensor& x) const {
 Identity::Identity() : Lambda([](const Tensor& x) { return x; }) {}
 
 Flatten::Flatten(int start_dim, int end_dim)
-    : Lambda([=](const Tensor& x) { return flatten(x, start_dim, end_dim); }) {}
+    : Functional({start_dim, end_dim}, [](const Tensor& x, const FlattenOptions& options) {
+        return flatten(x, options.start_dim, options.end_dim);
+      }) {}
 
 Unflatten::Unflatten(int dim, const Ints& unflattened_size)
-    : Lambda([dim, sizes = unflattened_size.values()](const Tensor& x) {
-        return unflatten(x, dim, sizes);
-      }) {}
+    : Functional({dim, unflattened_size.values()},
+                 [](const Tensor& x, const UnflattenOptions& options) {
+                   return unflatten(x, options.dim, options.unflattened_size);
+                 }) {}
 
 }  // namespace plait::nn

@@ -23,20 +23,25 @@ Tensor Linear::forward(const Tensor& x) const {
 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
                      const EmbeddingOptions& options)
-    : options_(options) {
+    : Configurable(options) {
   check_positive("Embedding", "num_embeddings", num_embeddings);
   check_positive("Embedding", "embedding_dim", embedding_dim);
-  Tensor rows = randn({num_embeddings, embedding_dim});
-  if (const auto row = options.padding_idx) {
-    if (*row < -num_embeddings || *row >= num_embeddings)
-      fail("Embedding: padding_idx {} is out of range for {} embeddings", *row, num_embeddings);
-    rows = put_along_axis(rows, full({1, 1}, *row), zeros({1, 1}), 0);
-  }
-  weight = register_parameter("weight", rows);
+  weight = register_parameter("weight", randn({num_embeddings, embedding_dim}));
+  set_options(options);
+  if (const auto row = get_options().padding_idx)
+    weight.assign(put_along_axis(weight.detach(), full({1, 1}, *row), zeros({1, 1}), 0));
+}
+
+void Embedding::accept(EmbeddingOptions& options) {
+  if (!options.padding_idx) return;
+  std::int64_t& row = *options.padding_idx;
+  if (row < -num_embeddings() || row >= num_embeddings())
+    fail("Embedding: padding_idx {} is out of range for {} embeddings", row, num_embeddings());
+  if (row < 0) row += num_embeddings();
 }
 
 Tensor Embedding::forward(const Tensor& indices) const {
-  return embedding(indices, weight, options_.padding_idx);
+  return embedding(indices, weight, get_options().padding_idx);
 }
 
 }  // namespace plait::nn

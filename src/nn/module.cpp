@@ -10,6 +10,7 @@
 #include "core/dag.hpp"
 #include "core/fail.hpp"
 #include "core/variable.hpp"
+#include "nn/modes.hpp"
 #include "nn/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
@@ -28,6 +29,15 @@ void put(std::vector<std::pair<std::string, T>>& list, const std::string& name, 
   } else {
     list.emplace_back(name, value);
   }
+}
+
+/// Takes `name` off the list, if it is there.
+Tensor unregister(Module& owner, NamedTensors& list, const std::string& name,
+                  std::set<std::string>& names) {
+  if (std::erase_if(list, [&](const auto& entry) { return entry.first == name; }) > 0)
+    names.erase(name);
+  owner.mark_changed();
+  return {};
 }
 
 NamedTensors each_once(NamedTensors list) {
@@ -73,6 +83,9 @@ Tensor Module::operator()(const Tensor& x) const {
 
 LayerScope::LayerScope(const Module& module, std::string kind, const Tensors& inputs) {
   if (Keeper* graph = keeper_of(inputs)) symbols_ = std::make_shared<SymbolScope>(graph);
+  if (Trace* trace = Trace::current())
+    trace->assume(
+        [revision = module.revision_, was = *module.revision_] { return *revision == was; });
   if (module.name_.empty()) return;
   const std::shared_ptr<const Origin>& outer = OriginScope::current();
   origin_ = std::make_shared<OriginScope>(std::make_shared<const Origin>(
@@ -81,14 +94,18 @@ LayerScope::LayerScope(const Module& module, std::string kind, const Tensors& in
 }
 
 Tensor Module::register_parameter(const std::string& name, const Tensor& value) {
+  if (!value.defined()) return unregister(*this, parameters_, name, names_);
   Tensor cell = value.is_variable() ? value : parameter(value);
   put(parameters_, name, cell, names_);
+  mark_changed();
   return cell;
 }
 
 Tensor Module::register_buffer(const std::string& name, const Tensor& value) {
+  if (!value.defined()) return unregister(*this, buffers_, name, names_);
   Tensor cell = value.is_variable() ? value : variable(value);
   put(buffers_, name, cell, names_);
+  mark_changed();
   return cell;
 }
 
@@ -96,6 +113,10 @@ void Module::add_child(const std::string& name, const std::shared_ptr<Module>& m
   if (!module) fail("register_module: the module \"{}\" is null", name);
   if (module->contains(*this))
     fail("register_module: with \"{}\", the module would contain itself", name);
+  // A function may have called the old child without calling this module.
+  if (const auto replaced = names_.contains(name) ? find_child(name) : nullptr)
+    replaced->mark_changed();
+  mark_changed();
   module->name_ = name;
   put(children_, name, module, names_);
 }
@@ -209,13 +230,15 @@ void Module::requires_grad_(bool requires_grad) {
 }
 
 void Module::train(bool mode) {
-  *training_ = mode;
+  RecordedModes* recorded = RecordedModes::current();
+  (recorded != nullptr ? recorded->stand_in_for(training_) : *training_) = mode;
   for (const auto& [name, child] : children_) child->train(mode);
 }
 
 void Module::mark_changed() { ++*revision_; }
 
 bool Module::training() const {
+  if (RecordedModes* recorded = RecordedModes::current()) return recorded->stand_in_for(training_);
   if (Trace* trace = Trace::current())
     trace->assume([flag = training_, was = *training_] { return *flag == was; });
   return *training_;

@@ -5,21 +5,39 @@
 #include <limits>
 
 #include "core/dag.hpp"
+#include "nn/modes.hpp"
 #include "nn/support.hpp"
 #include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "ops/window.hpp"
 #include "plait/nn/init.hpp"
+#include "plait/reduction.hpp"
 
 namespace plait::nn {
 namespace {
 
-Shape checked_shape(std::string_view layer, const Ints& normalized_shape) {
-  const Shape& shape = normalized_shape.values();
-  if (shape.empty()) fail("{}: normalized_shape is empty", layer);
-  check_positive(layer, "normalized_shape", std::ranges::min(shape));
-  return shape;
+template <class Options>
+void check_trailing_norm(std::string_view layer, const Options& present, const Options& given) {
+  if (given.normalized_shape.empty()) fail("{}: normalized_shape is empty", layer);
+  check_positive(layer, "normalized_shape", std::ranges::min(given.normalized_shape));
+  check_unchanged(layer, "elementwise_affine", present.elementwise_affine,
+                  given.elementwise_affine);
+}
+
+/// The norms broadcast their weights, which would hide one that was made for another shape.
+void check_weight(std::string_view layer, const Tensor& weight, const Shape& shape) {
+  if (weight.defined() && weight.shape() != shape)
+    fail("{}: the weight {} is not of the normalized_shape {}", layer, to_string(weight.shape()),
+         to_string(shape));
+}
+
+/// Whether what a module assigns now is its own doing. It is not in an importer's graph, which is
+/// recorded once for both modes.
+bool may_count() {
+  const Trace* trace = Trace::current();
+  return trace == nullptr || trace->mode() == Trace::Mode::modules ||
+         RecordedModes::current() != nullptr;
 }
 
 /// The first of the last axes of x, which must have `shape`.
@@ -36,7 +54,10 @@ int first_axis(std::string_view layer, const Tensor& x, const Shape& shape) {
 
 ChannelNorm::ChannelNorm(int axes, std::optional<std::int64_t> num_features,
                          const BatchNormNdOptions& options, bool by_sample)
-    : axes_(axes), options_(options), by_sample_(by_sample) {
+    : Configurable(options),
+      axes_(axes),
+      num_features_(num_features.value_or(unknown_dim)),
+      by_sample_(by_sample) {
   check_positive(name(), "num_features", num_features.value_or(1));
   if (options.affine) {
     weight = register_parameter("weight", unsized_variable({unknown_dim}, true));
@@ -65,72 +86,129 @@ void ChannelNorm::initialize(std::int64_t num_features) const {
   }
 }
 
-Tensor ChannelNorm::normalize(const Tensor& x) const {
+void ChannelNorm::accept(BatchNormNdOptions& options) {
+  check_unchanged(name(), "affine", get_options().affine, options.affine);
+}
+
+std::int64_t ChannelNorm::num_features() const {
+  const Tensor& sized = weight.defined() ? weight : running_mean;
+  return sized.defined() ? sized.shape(0) : num_features_;
+}
+
+void ChannelNorm::fit(const Tensor& x) const {
   if (std::ranges::any_of(std::array{weight, bias, running_mean, running_var}, is_unsized))
     initialize(size_to_infer("Lazy" + name(), x, 1 - x.ndim()));
-  if (!options_.track_running_stats) {
-    return by_sample_
-               ? instance_norm(x, {}, {}, weight, bias, {.eps = options_.eps})
-               : batch_norm(x, {}, {}, weight, bias, {.training = true, .eps = options_.eps});
+}
+
+Tensor ChannelNorm::by_sample(const Tensor& x) const {
+  fit(x);
+  const auto& [eps, momentum, affine, tracks] = get_options();
+  if (tracks && running_mean.defined() && !is_pinned(*this)) {
+    return instance_norm_layer(x, running_mean, running_var, weight, bias, training(),
+                               momentum.value_or(0), eps);
   }
-  const auto layer = by_sample_ ? instance_norm_layer : batch_norm_layer;
-  return layer(x, running_mean, running_var, weight, bias, training(), options_.momentum,
-               options_.eps);
+  return instance_norm(x, running_mean, running_var, weight, bias,
+                       {!tracks || training(), momentum.value_or(0), eps});
+}
+
+Tensor ChannelNorm::by_batch(const Tensor& x) const {
+  fit(x);
+  const auto& [eps, momentum, affine, tracks] = get_options();
+  const auto untracked = [&, eps = eps] {
+    return batch_norm(x, {}, {}, weight, bias, {.training = true, .eps = eps});
+  };
+  const bool trains = training();
+  const bool counts = trains && tracks && num_batches_tracked.defined() && may_count();
+  Tensor y;
+  if ((trains && !tracks) || (!running_mean.defined() && !running_var.defined())) {
+    y = untracked();
+  } else if (counts && !momentum) {
+    y = untracked();
+    const Tensor wide = widened(as_real(x).detach());
+    Shape axes = axes_between(1, x.ndim());
+    axes[0] = 0;
+    for (const auto& [running, now] :
+         {std::pair{running_mean, mean(wide, axes)}, {running_var, var(wide, axes, false, 1)}})
+      running.assign(running + (now - running) / (num_batches_tracked + 1));
+  } else if (is_pinned(*this)) {
+    y = batch_norm(x, running_mean, running_var, weight, bias, {trains, momentum.value_or(0), eps});
+  } else {
+    y = batch_norm_layer(x, running_mean, running_var, weight, bias, trains, momentum.value_or(0),
+                         eps);
+  }
+  if (counts) num_batches_tracked.assign(num_batches_tracked + 1);
+  return y;
 }
 
 Tensor ChannelNorm::forward(const Tensor& x) const {
   if (by_sample_)
     return with_spatial_axes(axes_, "instance_norm", x,
-                             [this](const Tensor& batch) { return normalize(batch); });
+                             [this](const Tensor& batch) { return by_sample(batch); });
   if (x.node().type.ranked && x.ndim() != axes_ + 2 && (axes_ > 1 || x.ndim() != 2))
     fail("{}: the input must have {}{} axes, but it is {}", name(), axes_ == 1 ? "2 or " : "",
          axes_ + 2, to_string(x.shape()));
-  Tensor y = normalize(x);
-  // A Model is recorded once for both modes, so it must not hold the count.
-  const Trace* trace = Trace::current();
-  if (num_batches_tracked.defined() && training() &&
-      (trace == nullptr || trace->mode() == Trace::Mode::modules)) {
-    num_batches_tracked.assign(num_batches_tracked + 1);
-  }
-  return y;
+  return by_batch(x);
 }
 
 GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
                      const GroupNormOptions& options)
-    : num_groups_(num_groups), eps_(options.eps) {
-  check_positive("GroupNorm", "num_groups", num_groups);
+    : Configurable(GroupNormLayerOptions{options, num_groups}), num_channels_(num_channels) {
   check_positive("GroupNorm", "num_channels", num_channels);
-  if (num_channels % num_groups != 0)
-    fail("GroupNorm: {} groups must divide the {} channels", num_groups, num_channels);
+  set_options(get_options());
   if (!options.affine) return;
   weight = register_parameter("weight", ones(num_channels));
   bias = register_parameter("bias", zeros(num_channels));
 }
 
+void GroupNorm::accept(GroupNormLayerOptions& options) {
+  check_positive("GroupNorm", "num_groups", options.num_groups);
+  if (num_channels() % options.num_groups != 0)
+    fail("GroupNorm: {} groups must divide the {} channels", options.num_groups, num_channels());
+  check_unchanged("GroupNorm", "affine", get_options().affine, options.affine);
+}
+
 Tensor GroupNorm::forward(const Tensor& x) const {
-  return group_norm(x, num_groups_, weight, bias, eps_);
+  return group_norm(x, get_options().num_groups, weight, bias, get_options().eps);
 }
 
 LayerNorm::LayerNorm(const Ints& normalized_shape, const LayerNormOptions& options)
-    : shape_(checked_shape("LayerNorm", normalized_shape)), eps_(options.eps) {
+    : Configurable(WithNormalizedShape<LayerNormOptions>{options, normalized_shape.values()}) {
+  set_options(get_options());
   if (!options.elementwise_affine) return;
-  weight = register_parameter("weight", ones(shape_));
-  if (options.bias) bias = register_parameter("bias", zeros(shape_));
+  weight = register_parameter("weight", ones(normalized_shape));
+  if (options.bias) bias = register_parameter("bias", zeros(normalized_shape));
+}
+
+void LayerNorm::accept(WithNormalizedShape<LayerNormOptions>& options) {
+  check_trailing_norm("LayerNorm", get_options(), options);
+  check_unchanged("LayerNorm", "bias", get_options().bias, options.bias);
+  check_weight("LayerNorm", weight, options.normalized_shape);
 }
 
 Tensor LayerNorm::forward(const Tensor& x) const {
-  return layer_norm(x, weight, bias, {first_axis("LayerNorm", x, shape_), eps_});
+  const auto& options = get_options();
+  return layer_norm(x, weight, bias,
+                    {first_axis("LayerNorm", x, options.normalized_shape), options.eps});
 }
 
 RMSNorm::RMSNorm(const Ints& normalized_shape, const RMSNormOptions& options)
-    : shape_(checked_shape("RMSNorm", normalized_shape)), eps_(options.eps) {
-  if (options.elementwise_affine) weight = register_parameter("weight", ones(shape_));
+    : Configurable(WithNormalizedShape<RMSNormOptions>{options, normalized_shape.values()}) {
+  set_options(get_options());
+  if (options.elementwise_affine) weight = register_parameter("weight", ones(normalized_shape));
+}
+
+void RMSNorm::accept(WithNormalizedShape<RMSNormOptions>& options) {
+  check_trailing_norm("RMSNorm", get_options(), options);
+  check_weight("RMSNorm", weight, options.normalized_shape);
 }
 
 Tensor RMSNorm::forward(const Tensor& x) const {
   const double epsilon = x.dtype() == DType::float64 ? std::numeric_limits<double>::epsilon()
                                                      : std::numeric_limits<float>::epsilon();
-  return rms_norm(x, weight, {first_axis("RMSNorm", x, shape_), eps_.value_or(epsilon)});
+  const auto& options = get_options();
+  return rms_norm(
+      x, weight,
+      {first_axis("RMSNorm", x, options.normalized_shape), options.eps.value_or(epsilon)});
 }
 
 }  // namespace plait::nn

@@ -1,50 +1,71 @@
 #include "plait/nn/pooling.hpp"
 
+#include <utility>
+
 #include "ops/window.hpp"
 
 namespace plait::nn {
 namespace {
 
-using Pool = std::function<Tensor(const Tensor&)>;
-
-/// The form of `pool` for inputs with that many spatial axes.
-Pool over(int axes, const char* name, Pool pool) {
-  return [axes, name, pool = std::move(pool)](const Tensor& x) {
-    return with_spatial_axes(axes, name, x, pool);
-  };
+/// The stride starts as the kernel size, and stays if that is changed.
+PoolNdOptions with_kernel(PoolOptions options, const Ints& kernel_size) {
+  if (options.stride.values().empty()) options.stride = kernel_size;
+  return {std::move(options), kernel_size};
 }
 
-Pool windowed(Tensor (*op)(const Tensor&, const Ints&, const PoolOptions&), const Ints& kernel_size,
-              const PoolOptions& options) {
-  return [=](const Tensor& x) { return op(x, kernel_size, options); };
+Tensor windowed(int axes, const char* name, decltype(&max_pool) op, const Tensor& x,
+                const PoolNdOptions& options) {
+  return with_spatial_axes(
+      axes, name, x, [&](const Tensor& batch) { return op(batch, options.kernel_size, options); });
 }
 
-Pool adaptive(Tensor (*op)(const Tensor&, const Ints&), const Ints& output_size) {
-  return [=](const Tensor& x) { return op(x, output_size); };
+Tensor adaptive(int axes, const char* name, decltype(&adaptive_max_pool) op, const Tensor& x,
+                const AdaptivePoolNdOptions& options) {
+  return with_spatial_axes(axes, name, x,
+                           [&](const Tensor& batch) { return op(batch, options.output_size); });
 }
 
 }  // namespace
 
-MaxPooling::MaxPooling(int axes, const char* name, Pool values, Pool indices)
-    : Lambda(over(axes, name, std::move(values))), indices_(over(axes, name, std::move(indices))) {}
-
 template <int Axes>
 MaxPoolNd<Axes>::MaxPoolNd(const Ints& kernel_size, const PoolOptions& options)
-    : MaxPooling(Axes, "max_pool", windowed(max_pool, kernel_size, options),
-                 windowed(max_pool_indices, kernel_size, options)) {}
+    : Configurable(with_kernel(options, kernel_size)) {}
+
+template <int Axes>
+Tensor MaxPoolNd<Axes>::forward(const Tensor& x) const {
+  return windowed(Axes, "max_pool", max_pool, x, get_options());
+}
+
+template <int Axes>
+Tensor MaxPoolNd<Axes>::indices(const Tensor& x) const {
+  return windowed(Axes, "max_pool", max_pool_indices, x, get_options());
+}
 
 template <int Axes>
 AdaptiveMaxPoolNd<Axes>::AdaptiveMaxPoolNd(const Ints& output_size)
-    : MaxPooling(Axes, "adaptive_max_pool", adaptive(adaptive_max_pool, output_size),
-                 adaptive(adaptive_max_pool_indices, output_size)) {}
+    : Configurable(AdaptivePoolNdOptions{output_size}) {}
+
+template <int Axes>
+Tensor AdaptiveMaxPoolNd<Axes>::forward(const Tensor& x) const {
+  return adaptive(Axes, "adaptive_max_pool", adaptive_max_pool, x, get_options());
+}
+
+template <int Axes>
+Tensor AdaptiveMaxPoolNd<Axes>::indices(const Tensor& x) const {
+  return adaptive(Axes, "adaptive_max_pool", adaptive_max_pool_indices, x, get_options());
+}
 
 template <int Axes>
 AvgPoolNd<Axes>::AvgPoolNd(const Ints& kernel_size, const PoolOptions& options)
-    : Lambda(over(Axes, "avg_pool", windowed(avg_pool, kernel_size, options))) {}
+    : Functional(with_kernel(options, kernel_size), [](const Tensor& x, const PoolNdOptions& now) {
+        return windowed(Axes, "avg_pool", avg_pool, x, now);
+      }) {}
 
 template <int Axes>
 AdaptiveAvgPoolNd<Axes>::AdaptiveAvgPoolNd(const Ints& output_size)
-    : Lambda(over(Axes, "adaptive_avg_pool", adaptive(adaptive_avg_pool, output_size))) {}
+    : Functional({output_size}, [](const Tensor& x, const AdaptivePoolNdOptions& now) {
+        return adaptive(Axes, "adaptive_avg_pool", adaptive_avg_pool, x, now);
+      }) {}
 
 template struct MaxPoolNd<1>;
 template struct MaxPoolNd<2>;
@@ -59,7 +80,6 @@ template struct AdaptiveAvgPoolNd<1>;
 template struct AdaptiveAvgPoolNd<2>;
 template struct AdaptiveAvgPoolNd<3>;
 
-Upsample::Upsample(const InterpolateOptions& options)
-    : Lambda([options](const Tensor& x) { return interpolate(x, options); }) {}
+Upsample::Upsample(const InterpolateOptions& options) : Functional(options, interpolate) {}
 
 }  // namespace plait::nn

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <cmath>
+#include <tuple>
 
+#include "nn/modes.hpp"
 #include "nn/support.hpp"
 #include "ops/layers.hpp"
 #include "plait/random.hpp"
@@ -15,13 +17,17 @@ std::string_view name_of(CellKind kind) {
   return names.at(static_cast<std::size_t>(kind));
 }
 
-/// Registers the weights of one cell, with `suffix` after their names.
-Tensors add_cell(Module& owner, CellKind kind, std::int64_t input_size, std::int64_t hidden_size,
-                 const CellOptions& options, const std::string& suffix = {}) {
-  check_positive(name_of(kind), "input_size", input_size);
-  check_positive(name_of(kind), "hidden_size", hidden_size);
+void check_cell(CellKind kind, bool has_bias, const CellOptions& options) {
   if (kind != CellKind::rnn && options.nonlinearity != Nonlinearity::tanh)
     fail("{}: its nonlinearity is tanh", name_of(kind));
+  check_unchanged(name_of(kind), "bias", has_bias, options.bias);
+}
+
+/// Registers the weights of one cell, with `suffix` after their names.
+Tensors add_cell(Module& owner, CellKind kind, std::int64_t input_size, std::int64_t hidden_size,
+                 bool has_bias, const std::string& suffix = {}) {
+  check_positive(name_of(kind), "input_size", input_size);
+  check_positive(name_of(kind), "hidden_size", hidden_size);
   const std::int64_t rows = gates_of(kind) * hidden_size;
   const double bound = 1 / std::sqrt(hidden_size);
   Tensors weights;
@@ -30,7 +36,7 @@ Tensors add_cell(Module& owner, CellKind kind, std::int64_t input_size, std::int
   };
   add("weight_ih", {rows, input_size});
   add("weight_hh", {rows, hidden_size});
-  if (options.bias) {
+  if (has_bias) {
     add("bias_ih", {rows});
     add("bias_hh", {rows});
   }
@@ -41,31 +47,43 @@ Tensors add_cell(Module& owner, CellKind kind, std::int64_t input_size, std::int
 
 Recurrent::Recurrent(CellKind kind, std::int64_t input_size, std::int64_t hidden_size,
                      const RNNOptions& options)
-    : kind_(kind), options_(options) {
+    : Configurable(options), kind_(kind) {
   check_positive(name_of(kind), "num_layers", options.num_layers);
-  check_probability(name_of(kind), "dropout", options.dropout);
+  set_options(options);
   const int directions = options.bidirectional ? 2 : 1;
   for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
     for (int direction = 0; direction < directions; ++direction) {
-      const Tensors cell = add_cell(*this, kind, layer == 0 ? input_size : directions * hidden_size,
-                                    hidden_size, {options.bias, options.nonlinearity},
-                                    fmt::format("_l{}{}", layer, direction == 0 ? "" : "_reverse"));
+      const Tensors cell =
+          add_cell(*this, kind, layer == 0 ? input_size : directions * hidden_size, hidden_size,
+                   options.bias, fmt::format("_l{}{}", layer, direction == 0 ? "" : "_reverse"));
       weights_.insert(weights_.end(), cell.begin(), cell.end());
     }
   }
 }
 
+void Recurrent::accept(RNNOptions& options) {
+  const RNNOptions& present = get_options();
+  check_cell(kind_, present.bias, {options.bias, options.nonlinearity});
+  check_probability(name_of(kind_), "dropout", options.dropout);
+  check_unchanged(name_of(kind_), "num_layers", present.num_layers, options.num_layers);
+  check_unchanged(name_of(kind_), "bidirectional", present.bidirectional, options.bidirectional);
+}
+
 RecurrentResult Recurrent::call(const Tensor& x, const RecurrentInputs& inputs) const {
   if (kind_ != CellKind::lstm && inputs.c_0.defined())
     fail("{}: it has no cell state", name_of(kind_));
-  return recurrent_layer(kind_, x, weights_, inputs.h_0, inputs.c_0,
-                         {.num_layers = options_.num_layers,
-                          .batch_first = options_.batch_first,
-                          .dropout = options_.dropout,
-                          .bidirectional = options_.bidirectional,
-                          .training = training(),
-                          .nonlinearity = options_.nonlinearity,
-                          .lengths = inputs.lengths});
+  const RNNOptions& own = get_options();
+  const RecurrentOptions options{.num_layers = own.num_layers,
+                                 .batch_first = own.batch_first,
+                                 .dropout = own.dropout,
+                                 .bidirectional = own.bidirectional,
+                                 .training = training(),
+                                 .nonlinearity = own.nonlinearity,
+                                 .lengths = inputs.lengths};
+  if (!is_pinned(*this))
+    return recurrent_layer(kind_, x, weights_, inputs.h_0, inputs.c_0, options);
+  if (kind_ == CellKind::lstm) return lstm(x, weights_, inputs.h_0, inputs.c_0, options);
+  return (kind_ == CellKind::gru ? gru : rnn)(x, weights_, inputs.h_0, options);
 }
 
 RNN::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options)
@@ -75,24 +93,40 @@ GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& op
 LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options)
     : Recurrent(CellKind::lstm, input_size, hidden_size, options) {}
 
+RecurrentCell::RecurrentCell(CellKind kind, std::int64_t input_size, std::int64_t hidden_size,
+                             const CellOptions& options)
+    : Configurable(options), kind_(kind) {
+  set_options(options);
+  Tensors made = add_cell(*this, kind, input_size, hidden_size, options.bias);
+  made.resize(4);
+  std::tie(weight_ih, weight_hh, bias_ih, bias_hh) = std::tie(made[0], made[1], made[2], made[3]);
+}
+
+void RecurrentCell::accept(CellOptions& options) { check_cell(kind_, get_options().bias, options); }
+
+Tensors RecurrentCell::weights() const {
+  if (!bias_ih.defined() && !bias_hh.defined()) return {weight_ih, weight_hh};
+  return {weight_ih, weight_hh, bias_ih.defined() ? bias_ih : zeros_like(bias_hh),
+          bias_hh.defined() ? bias_hh : zeros_like(bias_ih)};
+}
+
 RNNCell::RNNCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
-    : nonlinearity_(options.nonlinearity),
-      weights_(add_cell(*this, CellKind::rnn, input_size, hidden_size, options)) {}
+    : RecurrentCell(CellKind::rnn, input_size, hidden_size, options) {}
 
 Tensor RNNCell::call(const Tensor& x, const Tensor& h) const {
-  return rnn_cell(x, weights_, h, nonlinearity_);
+  return rnn_cell(x, weights(), h, get_options().nonlinearity);
 }
 
 GRUCell::GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
-    : weights_(add_cell(*this, CellKind::gru, input_size, hidden_size, options)) {}
+    : RecurrentCell(CellKind::gru, input_size, hidden_size, options) {}
 
-Tensor GRUCell::call(const Tensor& x, const Tensor& h) const { return gru_cell(x, weights_, h); }
+Tensor GRUCell::call(const Tensor& x, const Tensor& h) const { return gru_cell(x, weights(), h); }
 
 LSTMCell::LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
-    : weights_(add_cell(*this, CellKind::lstm, input_size, hidden_size, options)) {}
+    : RecurrentCell(CellKind::lstm, input_size, hidden_size, options) {}
 
 LSTMState LSTMCell::call(const Tensor& x, const LSTMState& state) const {
-  return lstm_cell(x, weights_, state.h, state.c);
+  return lstm_cell(x, weights(), state.h, state.c);
 }
 
 }  // namespace plait::nn

@@ -16,6 +16,13 @@ inline void check_probability(std::string_view layer, std::string_view name, dou
   if (!(p >= 0 && p <= 1)) fail("{}: {} must be from 0 to 1, not {}", layer, name, p);
 }
 
+/// For an option that decided which weights the layer has.
+template <class T>
+void check_unchanged(std::string_view layer, std::string_view name, const T& present,
+                     const T& given) {
+  if (given != present) fail("{}: {} cannot be changed once the layer is made", layer, name);
+}
+
 /// A variable with no elements, for a shape that has an `unknown_dim`.
 Tensor unsized_variable(const Shape& shape, bool requires_grad);
 bool is_unsized(const Tensor& variable);

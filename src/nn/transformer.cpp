@@ -1,6 +1,9 @@
 // The transformer of Vaswani et al. (2017).
 #include "plait/nn/transformer.hpp"
 
+#include <tuple>
+#include <typeinfo>
+
 #include "nn/support.hpp"
 #include "plait/nn/activations.hpp"
 #include "plait/nn/linear.hpp"
@@ -20,13 +23,51 @@ Tensor call_as(std::string_view kind, const Module& module, const Arguments&... 
 }
 
 template <class Layer>
+void copy_options(const Module& model, Module& copy) {
+  if (const auto* layer = dynamic_cast<const Layer*>(&model))
+    dynamic_cast<Layer&>(copy).set_options(layer->get_options());
+}
+
+/// Gives the children of `copy` what has been changed in those of `model` since it was made.
+void copy_changes(std::string_view stack, const Module& model, Module& copy) {
+  copy.train(model.training());
+  for (const auto& [name, child] : model.named_children()) {
+    const Module& original = *child;
+    Module* twin = copy.find_child(name).get();
+    if (twin == nullptr && original.state_dict().empty()) {
+      copy.register_module(name, child);
+      continue;
+    }
+    const auto* attention = dynamic_cast<const MultiheadAttention*>(&original);
+    if (twin == nullptr || typeid(original) != typeid(*twin) || original.has_foreign_forward() ||
+        (attention != nullptr &&
+         attention->num_heads() != dynamic_cast<MultiheadAttention&>(*twin).num_heads())) {
+      fail("{}: it cannot copy the layer's \"{}\"; set that in each of its `layers` instead", stack,
+           name);
+    }
+    copy_options<MultiheadAttention>(original, *twin);
+    copy_options<Dropout>(original, *twin);
+    copy_options<LayerNorm>(original, *twin);
+    copy_changes(stack, original, *twin);
+  }
+}
+
+template <class Layer>
 void add_copies(Module& owner, std::string_view name, const Layer& model, std::int64_t count,
                 const std::shared_ptr<Module>& norm) {
   check_positive(name, "num_layers", count);
+  if (typeid(model) != typeid(Layer)) fail("{}: it cannot copy a layer of a derived class", name);
+  const NamedTensors named = model.named_parameters();
+  const TensorMap parameters(named.begin(), named.end());
   const auto layers = owner.register_module("layers", std::make_shared<ModuleList>());
   for (std::int64_t i = 0; i < count; ++i) {
     Layer copy(model.d_model, model.nhead, model.options);
+    copy_changes(name, model, copy);
     copy.load_state_dict(model.state_dict());
+    for (const auto& [key, parameter] : copy.named_parameters()) {
+      if (!parameters.contains(key)) fail("{}: it cannot copy the layer's tied \"{}\"", name, key);
+      parameter.set_requires_grad(parameters.at(key).requires_grad());
+    }
     layers->append(copy);
   }
   if (norm) owner.register_module("norm", norm);
@@ -49,7 +90,7 @@ Tensor through_layers(const Module& owner, std::string_view kind, Tensor x,
 
 TransformerLayer::TransformerLayer(std::int64_t d_model, std::int64_t nhead,
                                    TransformerLayerOptions options, bool decodes)
-    : d_model(d_model), nhead(nhead), options(std::move(options)) {
+    : Configurable(std::move(options)), d_model(d_model), nhead(nhead) {
   const TransformerLayerOptions& chosen = this->options;
   const auto add = [this]<class M>(const std::string& name, M module) {
     register_module(name, std::make_shared<M>(std::move(module)));
@@ -66,6 +107,15 @@ TransformerLayer::TransformerLayer(std::int64_t d_model, std::int64_t nhead,
         LayerNorm(d_model, {.eps = chosen.layer_norm_eps, .bias = chosen.bias}));
     add(fmt::format("dropout{}", block), Dropout(chosen.dropout));
   }
+}
+
+void TransformerLayer::accept(TransformerLayerOptions& given) {
+  const auto for_children = [](const TransformerLayerOptions& all) {
+    return std::tuple(all.dim_feedforward, all.dropout, all.layer_norm_eps, all.batch_first,
+                      all.bias);
+  };
+  check_unchanged("TransformerLayer", "an option of its children", for_children(options),
+                  for_children(given));
 }
 
 Tensor TransformerLayer::residual(int block, const Tensor& x,

@@ -182,6 +182,8 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target,
                      const CrossEntropyOptions& options) {
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1))
     fail("cross_entropy: label_smoothing must be from 0 to 1, not {}", options.label_smoothing);
+  if (!is_integer(target.dtype()) && options.ignore_index >= 0)
+    fail("cross_entropy: ignore_index is for class indices, but the target holds probabilities");
   return class_loss(is_integer(target.dtype()) ? cross_entropy_op : dense_cross_entropy_op, input,
                     target, options);
 }

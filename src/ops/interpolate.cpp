@@ -116,6 +116,8 @@ void check(const InterpolateOptions& options) {
   const std::vector<double>& scales = options.scale_factor;
   if (scales.empty() == (options.size.values().empty() && !options.size.pending().defined()))
     fail("interpolate: it takes either a size or a scale_factor");
+  if (scales.empty() && options.recompute_scale_factor)
+    fail("interpolate: recompute_scale_factor needs a scale_factor, not a size");
   if (scales.size() > scale_names.size() ||
       !std::ranges::all_of(scales, [](double scale) { return scale > 0; }))
     fail("interpolate: the scale_factor cannot be ({})", fmt::join(scales, ", "));

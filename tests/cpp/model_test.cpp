@@ -87,6 +87,18 @@ TEST_F(Models, TrackStatisticsOnlyInTraining) {
   traced.train();
   EXPECT_NEAR(mean(traced(x)).item<float>(), 0, 1e-5);
   expect_close(norm.state_dict().at("running_mean"), mean(x, {0, 2, 3}) * 0.1);
+  EXPECT_EQ(norm.num_batches_tracked.item<int>(), 1);
+}
+
+TEST(Layers, ShareChangedOptionsWithTheirCopiesAndCompiledFunctions) {
+  nn::Dropout dropout(1);
+  const nn::Sequential net(dropout);
+  const auto step = compile([&](const Tensors& inputs) { return Tensors{net(inputs[0])}; });
+  expect_close(step({ones(3)})[0], zeros(3));
+  dropout.set_options({.p = 0});
+  expect_close(step({ones(3)})[0], ones(3));
+  EXPECT_THAT([&] { dropout.set_options({.p = 2}); }, fails_with("p must be from 0 to 1"));
+  EXPECT_THAT([] { nn::Conv2d(2, 2, 1).set_options({.groups = 2}); }, fails_with("groups cannot"));
 }
 
 TEST_F(Models, KeyOnAnInputThatDecidesAShape) {

@@ -1,10 +1,43 @@
 // Activation functions and dropout, as layers.
 #pragma once
 
+#include <optional>
+
 #include "plait/elementwise.hpp"
 #include "plait/nn/containers.hpp"
 
 namespace plait::nn {
+
+struct LeakyReLUOptions {
+  double negative_slope = 0.01;
+};
+struct ELUOptions {
+  double alpha = 1;
+};
+struct GELUOptions {
+  GeluApproximation approximate = GeluApproximation::none;
+};
+struct SoftplusOptions {
+  double beta = 1;
+};
+struct HardtanhOptions {
+  double min_val = -1;
+  double max_val = 1;
+};
+struct ShrinkOptions {
+  double lambd = 0.5;
+};
+struct GLUOptions {
+  int dim = -1;
+};
+struct SoftmaxOptions {
+  /// Without it, the input may have at most two axes, and the last is taken.
+  std::optional<int> dim{};
+};
+struct ThresholdOptions {
+  double threshold = 0;
+  double value = 0;
+};
 
 // clang-format off
 struct ReLU : Lambda { ReLU(); };
@@ -20,18 +53,18 @@ struct Softsign : Lambda { Softsign(); };
 struct Tanh : Lambda { Tanh(); };
 struct Tanhshrink : Lambda { Tanhshrink(); };
 
-struct LeakyReLU : Lambda { explicit LeakyReLU(double negative_slope = 0.01); };
-struct ELU : Lambda { explicit ELU(double alpha = 1); };
-struct CELU : Lambda { explicit CELU(double alpha = 1); };
-struct GELU : Lambda { explicit GELU(GeluApproximation approximate = GeluApproximation::none); };
-struct Softplus : Lambda { explicit Softplus(double beta = 1); };
-struct Hardtanh : Lambda { explicit Hardtanh(double min_val = -1, double max_val = 1); };
-struct Hardshrink : Lambda { explicit Hardshrink(double lambd = 0.5); };
-struct Softshrink : Lambda { explicit Softshrink(double lambd = 0.5); };
-struct GLU : Lambda { explicit GLU(int dim = -1); };
-struct Softmax : Lambda { explicit Softmax(int dim = -1); };
-struct LogSoftmax : Lambda { explicit LogSoftmax(int dim = -1); };
-struct Threshold : Lambda { Threshold(double threshold, double value); };
+struct LeakyReLU : Functional<LeakyReLUOptions> { explicit LeakyReLU(double negative_slope = 0.01); };
+struct ELU : Functional<ELUOptions> { explicit ELU(double alpha = 1); };
+struct CELU : Functional<ELUOptions> { explicit CELU(double alpha = 1); };
+struct GELU : Functional<GELUOptions> { explicit GELU(GeluApproximation approximate = {}); };
+struct Softplus : Functional<SoftplusOptions> { explicit Softplus(double beta = 1); };
+struct Hardtanh : Functional<HardtanhOptions> { explicit Hardtanh(double min_val = -1, double max_val = 1); };
+struct Hardshrink : Functional<ShrinkOptions> { explicit Hardshrink(double lambd = 0.5); };
+struct Softshrink : Functional<ShrinkOptions> { explicit Softshrink(double lambd = 0.5); };
+struct GLU : Functional<GLUOptions> { explicit GLU(int dim = -1); };
+struct Softmax : Functional<SoftmaxOptions> { explicit Softmax(std::optional<int> dim = {}); };
+struct LogSoftmax : Functional<SoftmaxOptions> { explicit LogSoftmax(std::optional<int> dim = {}); };
+struct Threshold : Functional<ThresholdOptions> { Threshold(double threshold, double value); };
 // clang-format on
 
 class PReLU : public Module {
@@ -40,25 +73,35 @@ class PReLU : public Module {
   explicit PReLU(std::int64_t num_parameters = 1, double init = 0.25);
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
 
+  [[nodiscard]] std::int64_t num_parameters() const { return weight.size(); }
+  [[nodiscard]] double init() const { return init_; }
+
   Tensor weight;
+
+ private:
+  double init_;
+};
+
+struct DropoutOptions {
+  double p = 0.5;
 };
 
 /// dropout() in training mode, and nothing in evaluation mode.
-class Dropout : public Module {
+class Dropout : public Configurable<DropoutOptions> {
  public:
   explicit Dropout(double p = 0.5);
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
 
  protected:
-  /// The elements along the last `shared_axes` axes are dropped together.
-  Dropout(double p, int shared_axes);
+  Dropout(double p, int spatial_axes);
 
  private:
-  double p_;
-  int shared_axes_;
+  void accept(DropoutOptions& options) final;
+
+  int spatial_axes_;
 };
 
-/// Drops whole channels.
+/// Drops whole channels. As in PyTorch, Dropout2d always takes its first axis for the batch.
 template <int Axes>
 struct DropoutNd : Dropout {
   explicit DropoutNd(double p = 0.5) : Dropout(p, Axes) {}

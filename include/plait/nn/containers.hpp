@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "plait/module.hpp"
+#include "plait/nn/options.hpp"
 
 namespace plait::nn {
 
@@ -59,12 +59,23 @@ struct Identity : Lambda {
   Identity();
 };
 
-struct Flatten : Lambda {
+struct FlattenOptions {
+  int start_dim = 1;
+  int end_dim = -1;
+};
+
+struct Flatten : Functional<FlattenOptions> {
   explicit Flatten(int start_dim = 1, int end_dim = -1);
 };
 
-/// Splits an axis into several. One size may be -1.
-struct Unflatten : Lambda {
+struct UnflattenOptions {
+  int dim = 0;
+  /// One size may be -1.
+  Shape unflattened_size{};
+};
+
+/// Splits an axis into several.
+struct Unflatten : Functional<UnflattenOptions> {
   Unflatten(int dim, const Ints& unflattened_size);
 };
 

@@ -2,10 +2,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "plait/functional.hpp"
 #include "plait/manipulation.hpp"
-#include "plait/module.hpp"
+#include "plait/nn/options.hpp"
 
 namespace plait::nn {
 
@@ -14,6 +15,7 @@ class Convolution : public Module {
  public:
   [[nodiscard]] std::int64_t in_channels() const;
   [[nodiscard]] std::int64_t out_channels() const;
+  [[nodiscard]] Shape kernel_size() const;
 
   /// [out_channels, in_channels / groups, kernel...]. That of a transposed convolution is
   /// [in_channels, out_channels / groups, kernel...].
@@ -32,9 +34,12 @@ class Convolution : public Module {
               const Ints& kernel_size);
   /// Gives a lazy layer the weights for x.
   void fit(const Tensor& x) const;
+  /// Throws unless those are the options that the weights were made for.
+  void check_weights(std::int64_t groups, bool has_bias) const;
 
  private:
   void initialize(std::int64_t in_channels) const;
+  [[nodiscard]] std::string name() const;
 
   Form form_;
 };
@@ -53,17 +58,14 @@ struct ConvNdOptions {
 };
 
 template <int Axes>
-class ConvNd : public Convolution {
+class ConvNd : public Configurable<ConvNdOptions, Convolution> {
  public:
   ConvNd(std::optional<std::int64_t> in_channels, std::int64_t out_channels,
          const Ints& kernel_size, const ConvNdOptions& options = {});
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
 
  private:
-  ConvOptions options_;
-  PadMode padding_mode_;
-  /// For pad(), where the convolution cannot pad by itself.
-  Ints pads_;
+  void accept(ConvNdOptions& options) final;
 };
 using Conv1d = ConvNd<1>;
 using Conv2d = ConvNd<2>;
@@ -88,14 +90,14 @@ struct ConvTransposeNdOptions {
 };
 
 template <int Axes>
-class ConvTransposeNd : public Convolution {
+class ConvTransposeNd : public Configurable<ConvTransposeNdOptions, Convolution> {
  public:
   ConvTransposeNd(std::optional<std::int64_t> in_channels, std::int64_t out_channels,
                   const Ints& kernel_size, const ConvTransposeNdOptions& options = {});
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
 
  private:
-  ConvTransposeOptions options_;
+  void accept(ConvTransposeNdOptions& options) final;
 };
 using ConvTranspose1d = ConvTransposeNd<1>;
 using ConvTranspose2d = ConvTransposeNd<2>;
@@ -120,14 +122,14 @@ struct DeformConv2dOptions {
 };
 
 /// deform_conv2d(). The offset and the mask come from other layers.
-class DeformConv2d : public Convolution {
+class DeformConv2d : public Configurable<DeformConv2dOptions, Convolution> {
  public:
   DeformConv2d(std::int64_t in_channels, std::int64_t out_channels, const Ints& kernel_size,
                const DeformConv2dOptions& options = {});
   [[nodiscard]] Tensor call(const Tensor& x, const Tensor& offset, const Tensor& mask = {}) const;
 
  private:
-  DeformConv2dOptions options_;
+  void accept(DeformConv2dOptions& options) final;
 };
 
 }  // namespace plait::nn

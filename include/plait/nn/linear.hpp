@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "plait/module.hpp"
+#include "plait/nn/options.hpp"
 
 namespace plait::nn {
 
@@ -36,17 +36,20 @@ struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx{};
 };
 
-class Embedding : public Module {
+class Embedding : public Configurable<EmbeddingOptions> {
  public:
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
             const EmbeddingOptions& options = {});
   [[nodiscard]] Tensor forward(const Tensor& indices) const override;
 
+  [[nodiscard]] std::int64_t num_embeddings() const { return weight.shape(0); }
+  [[nodiscard]] std::int64_t embedding_dim() const { return weight.shape(1); }
+
   /// [num_embeddings, embedding_dim]
   Tensor weight;
 
  private:
-  EmbeddingOptions options_;
+  void accept(EmbeddingOptions& options) final;
 };
 
 }  // namespace plait::nn

@@ -1,49 +1,63 @@
 // The functions of plait/losses.hpp, as modules. Their weights become buffers.
 #pragma once
 
-#include <functional>
-
 #include "plait/losses.hpp"
-#include "plait/module.hpp"
+#include "plait/nn/options.hpp"
 
 namespace plait::nn {
 
 class Loss : public Module {
  public:
-  Tensor operator()(const Tensor& input, const Tensor& target) const {
-    return function_(input, target);
+  virtual Tensor operator()(const Tensor& input, const Tensor& target) const = 0;
+};
+
+template <class Options>
+class LossWith : public Configurable<Options, Loss> {
+ public:
+  Tensor operator()(const Tensor& input, const Tensor& target) const override {
+    return function_(input, target, this->get_options());
   }
 
  protected:
-  template <class Options>
-  void define(Tensor (*loss)(const Tensor&, const Tensor&, const Options&), Options options);
+  using Function = Tensor (*)(const Tensor&, const Tensor&, const Options&);
+  LossWith(Function function, const Options& options)
+      : Configurable<Options, Loss>(options), function_(function) {
+    this->set_options(options);
+  }
 
  private:
-  std::function<Tensor(const Tensor&, const Tensor&)> function_;
+  void accept(Options& options) final {
+    if constexpr (requires { options.weight; })
+      options.weight = this->register_buffer("weight", options.weight);
+    if constexpr (requires { options.pos_weight; })
+      options.pos_weight = this->register_buffer("pos_weight", options.pos_weight);
+  }
+
+  Function function_;
 };
 
-struct MSELoss : Loss {
+struct MSELoss : LossWith<LossOptions> {
   explicit MSELoss(const LossOptions& options = {});
 };
-struct L1Loss : Loss {
+struct L1Loss : LossWith<LossOptions> {
   explicit L1Loss(const LossOptions& options = {});
 };
-struct SmoothL1Loss : Loss {
+struct SmoothL1Loss : LossWith<SmoothL1LossOptions> {
   explicit SmoothL1Loss(const SmoothL1LossOptions& options = {});
 };
-struct HuberLoss : Loss {
+struct HuberLoss : LossWith<HuberLossOptions> {
   explicit HuberLoss(const HuberLossOptions& options = {});
 };
-struct NLLLoss : Loss {
+struct NLLLoss : LossWith<NLLLossOptions> {
   explicit NLLLoss(const NLLLossOptions& options = {});
 };
-struct CrossEntropyLoss : Loss {
+struct CrossEntropyLoss : LossWith<CrossEntropyOptions> {
   explicit CrossEntropyLoss(const CrossEntropyOptions& options = {});
 };
-struct BCELoss : Loss {
+struct BCELoss : LossWith<BCELossOptions> {
   explicit BCELoss(const BCELossOptions& options = {});
 };
-struct BCEWithLogitsLoss : Loss {
+struct BCEWithLogitsLoss : LossWith<BCEWithLogitsLossOptions> {
   explicit BCEWithLogitsLoss(const BCEWithLogitsLossOptions& options = {});
 };
 

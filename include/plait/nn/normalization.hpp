@@ -3,36 +3,40 @@
 #include <cstdint>
 #include <optional>
 
-#include "plait/module.hpp"
+#include "plait/nn/options.hpp"
 
 namespace plait::nn {
 
 struct BatchNormNdOptions {
   double eps = 1e-5;
-  double momentum = 0.1;
+  /// With none, the running statistics are the average over all batches.
+  std::optional<double> momentum = 0.1;
   /// Whether there are a weight and a bias.
   bool affine = true;
   /// Without running statistics, evaluation uses those of its input, as training does.
+  /// Turning it off later keeps them for evaluation, and only stops their updates.
   bool track_running_stats = true;
 };
 
 struct InstanceNormNdOptions {
   double eps = 1e-5;
-  double momentum = 0.1;
+  /// With none, the running statistics stay as they are.
+  std::optional<double> momentum = 0.1;
   bool affine = false;
   bool track_running_stats = false;
 };
 
 /// What batch norm and instance norm share. Those that are made without `num_features` are lazy.
-class ChannelNorm : public Module {
+class ChannelNorm : public Configurable<BatchNormNdOptions> {
  public:
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] std::int64_t num_features() const;
 
   Tensor weight;
   Tensor bias;
   Tensor running_mean;
   Tensor running_var;
-  /// A batch norm's calls in training mode. Those of a Model that was traced from it do not count.
+  /// A batch norm's calls in training mode.
   Tensor num_batches_tracked;
 
  protected:
@@ -42,10 +46,14 @@ class ChannelNorm : public Module {
  private:
   void initialize(std::int64_t num_features) const;
   [[nodiscard]] std::string name() const;
-  [[nodiscard]] Tensor normalize(const Tensor& x) const;
+  void accept(BatchNormNdOptions& options) final;
+  /// Gives a lazy layer the state for x.
+  void fit(const Tensor& x) const;
+  [[nodiscard]] Tensor by_sample(const Tensor& x) const;
+  [[nodiscard]] Tensor by_batch(const Tensor& x) const;
 
   int axes_;
-  BatchNormNdOptions options_;
+  std::int64_t num_features_;
   bool by_sample_;
 };
 
@@ -86,18 +94,26 @@ struct GroupNormOptions {
   bool affine = true;
 };
 
-class GroupNorm : public Module {
+struct GroupNormLayerOptions : GroupNormOptions {
+  std::int64_t num_groups = 1;
+};
+
+class GroupNorm : public Configurable<GroupNormLayerOptions> {
  public:
   GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
             const GroupNormOptions& options = {});
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] std::int64_t num_channels() const {
+    return weight.defined() ? weight.size() : num_channels_;
+  }
 
   Tensor weight;
   Tensor bias;
 
  private:
-  std::int64_t num_groups_;
-  double eps_;
+  void accept(GroupNormLayerOptions& options) final;
+
+  std::int64_t num_channels_;
 };
 
 struct LayerNormOptions {
@@ -106,8 +122,14 @@ struct LayerNormOptions {
   bool bias = true;
 };
 
+/// The options of a norm over the last axes, with the sizes that those have.
+template <class Options>
+struct WithNormalizedShape : Options {
+  Shape normalized_shape{};
+};
+
 /// Normalises over the last axes, which have `normalized_shape`.
-class LayerNorm : public Module {
+class LayerNorm : public Configurable<WithNormalizedShape<LayerNormOptions>> {
  public:
   explicit LayerNorm(const Ints& normalized_shape, const LayerNormOptions& options = {});
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
@@ -116,8 +138,7 @@ class LayerNorm : public Module {
   Tensor bias;
 
  private:
-  Shape shape_;
-  double eps_;
+  void accept(WithNormalizedShape<LayerNormOptions>& options) final;
 };
 
 struct RMSNormOptions {
@@ -126,7 +147,7 @@ struct RMSNormOptions {
   bool elementwise_affine = true;
 };
 
-class RMSNorm : public Module {
+class RMSNorm : public Configurable<WithNormalizedShape<RMSNormOptions>> {
  public:
   explicit RMSNorm(const Ints& normalized_shape, const RMSNormOptions& options = {});
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
@@ -134,8 +155,7 @@ class RMSNorm : public Module {
   Tensor weight;
 
  private:
-  Shape shape_;
-  std::optional<double> eps_;
+  void accept(WithNormalizedShape<RMSNormOptions>& options) final;
 };
 
 }  // namespace plait::nn

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "plait/module.hpp"
+#include "plait/nn/options.hpp"
 #include "plait/recurrent.hpp"
 
 namespace plait {
@@ -31,19 +31,23 @@ struct RecurrentInputs {
   Tensor lengths{};
 };
 
-class Recurrent : public Module {
+class Recurrent : public Configurable<RNNOptions> {
  public:
   [[nodiscard]] RecurrentResult call(const Tensor& x, const RecurrentInputs& inputs = {}) const;
   /// The `output` of call().
   [[nodiscard]] Tensor forward(const Tensor& x) const override { return call(x).output; }
+
+  [[nodiscard]] std::int64_t input_size() const { return weights_[0].shape(1); }
+  [[nodiscard]] std::int64_t hidden_size() const { return weights_[1].shape(1); }
 
  protected:
   Recurrent(CellKind kind, std::int64_t input_size, std::int64_t hidden_size,
             const RNNOptions& options);
 
  private:
+  void accept(RNNOptions& options) final;
+
   CellKind kind_;
-  RNNOptions options_;
   Tensors weights_;
 };
 
@@ -63,32 +67,42 @@ struct CellOptions {
   Nonlinearity nonlinearity = Nonlinearity::tanh;
 };
 
-class RNNCell : public Module {
+/// What the cells share.
+class RecurrentCell : public Configurable<CellOptions> {
  public:
+  [[nodiscard]] std::int64_t input_size() const { return weight_ih.shape(1); }
+  [[nodiscard]] std::int64_t hidden_size() const { return weight_hh.shape(1); }
+
+  Tensor weight_ih;
+  Tensor weight_hh;
+  Tensor bias_ih;
+  Tensor bias_hh;
+
+ protected:
+  RecurrentCell(CellKind kind, std::int64_t input_size, std::int64_t hidden_size,
+                const CellOptions& options);
+  /// As the ops take them.
+  [[nodiscard]] Tensors weights() const;
+
+ private:
+  void accept(CellOptions& options) final;
+
+  CellKind kind_;
+};
+
+struct RNNCell : RecurrentCell {
   RNNCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {});
   [[nodiscard]] Tensor call(const Tensor& x, const Tensor& h = {}) const;
-
- private:
-  Nonlinearity nonlinearity_;
-  Tensors weights_;
 };
 
-class GRUCell : public Module {
- public:
+struct GRUCell : RecurrentCell {
   GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {});
   [[nodiscard]] Tensor call(const Tensor& x, const Tensor& h = {}) const;
-
- private:
-  Tensors weights_;
 };
 
-class LSTMCell : public Module {
- public:
+struct LSTMCell : RecurrentCell {
   LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {});
   [[nodiscard]] LSTMState call(const Tensor& x, const LSTMState& state = {}) const;
-
- private:
-  Tensors weights_;
 };
 
 }  // namespace plait::nn

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "plait/elementwise.hpp"
-#include "plait/module.hpp"
+#include "plait/nn/options.hpp"
 
 namespace plait::nn {
 
@@ -38,7 +38,7 @@ struct AttentionResult {
   Tensor weights;
 };
 
-class MultiheadAttention : public Module {
+class MultiheadAttention : public Configurable<MultiheadAttentionOptions> {
  public:
   MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                      const MultiheadAttentionOptions& options = {});
@@ -53,17 +53,24 @@ class MultiheadAttention : public Module {
   /// Self-attention.
   [[nodiscard]] Tensor forward(const Tensor& x) const override { return call(x, x, x); }
 
+  [[nodiscard]] std::int64_t embed_dim() const { return embed_dim_; }
+  [[nodiscard]] std::int64_t num_heads() const { return num_heads_; }
+
+  /// For query, key and value together, if all have `embed_dim`. Otherwise each has its own.
+  Tensor in_proj_weight;
+  Tensor q_proj_weight;
+  Tensor k_proj_weight;
+  Tensor v_proj_weight;
+  Tensor in_proj_bias;
+
  private:
+  void accept(MultiheadAttentionOptions& options) final;
   /// Query, key and value, each projected to [batch, heads, length, size].
   [[nodiscard]] Tensors to_heads(const Tensors& inputs) const;
   [[nodiscard]] Tensor from_heads(const Tensor& heads) const;
 
   std::int64_t embed_dim_;
   std::int64_t num_heads_;
-  MultiheadAttentionOptions options_;
-  /// One for query, key and value together, or one for each.
-  Tensors weights_;
-  Tensor bias_;
 };
 
 struct TransformerLayerOptions {
@@ -77,12 +84,13 @@ struct TransformerLayerOptions {
   bool bias = true;
 };
 
-/// What the layers of encoders and decoders share.
-class TransformerLayer : public Module {
+/// What the layers of encoders and decoders share. Only `activation` and `norm_first` can be
+/// changed here; the other options have gone to the children.
+class TransformerLayer : public Configurable<TransformerLayerOptions> {
  public:
   const std::int64_t d_model;
   const std::int64_t nhead;
-  const TransformerLayerOptions options;
+  const TransformerLayerOptions& options = get_options();
 
  protected:
   TransformerLayer(std::int64_t d_model, std::int64_t nhead, TransformerLayerOptions options,
@@ -94,6 +102,7 @@ class TransformerLayer : public Module {
   [[nodiscard]] Tensor feed_forward(int block, const Tensor& x) const;
 
  private:
+  void accept(TransformerLayerOptions& given) final;
   [[nodiscard]] Tensor residual(int block, const Tensor& x,
                                 const std::function<Tensor(const Tensor&)>& branch) const;
 };
@@ -118,6 +127,7 @@ class TransformerDecoderLayer : public TransformerLayer {
 };
 
 /// Layers that start with the options and the weights of the given one, and then `norm` if any.
+/// It throws for a layer that it cannot copy: one of a derived class, or with other children.
 class TransformerEncoder : public Module {
  public:
   TransformerEncoder(const TransformerEncoderLayer& encoder_layer, std::int64_t num_layers,

@@ -1,6 +1,7 @@
 """The ops of neural networks, where PyTorch users look for them.
 
-`plait` has them too. Only the two norms differ: here they take a shape, and there an axis.
+`plait` has them too. The two norms differ: here they take a shape, and there an axis. So do the two
+softmaxes, which take the last axis by default only there.
 """
 
 from collections.abc import Sequence
@@ -51,7 +52,6 @@ from .._core import (
     l1_loss,
     leaky_relu,
     linear,
-    log_softmax,
     logsigmoid,
     max_pool,
     max_pool1d,
@@ -70,7 +70,6 @@ from .._core import (
     sigmoid,
     silu,
     smooth_l1_loss,
-    softmax,
     softplus,
     softshrink,
     softsign,
@@ -78,6 +77,7 @@ from .._core import (
     tanhshrink,
     threshold,
 )
+from .._core._nn import LogSoftmax, Softmax
 from .._types import TensorLike
 
 __all__ = [
@@ -154,6 +154,25 @@ __all__ = [
     "tanhshrink",
     "threshold",
 ]
+
+
+def softmax(x: TensorLike, dim: int | None = None, *, axis: int | None = None) -> _core.Tensor:
+    """Without `dim`, or its other name `axis`, x may have at most two axes."""
+    return _along(Softmax, x, dim, axis)
+
+
+def log_softmax(x: TensorLike, dim: int | None = None, *, axis: int | None = None) -> _core.Tensor:
+    """Without `dim`, or its other name `axis`, x may have at most two axes."""
+    return _along(LogSoftmax, x, dim, axis)
+
+
+def _along(
+    layer: type[Softmax | LogSoftmax], x: TensorLike, dim: int | None, axis: int | None
+) -> _core.Tensor:
+    if dim is not None and axis is not None:
+        raise TypeError("give dim or axis, but not both")
+    result: _core.Tensor = layer(axis if dim is None else dim).forward(x)
+    return result
 
 
 def _first_axis(op: str, x: _core.Tensor, normalized_shape: int | Sequence[int]) -> int:

@@ -6,8 +6,8 @@
 #include <map>
 #include <string>
 
+#include "nn/modes.hpp"
 #include "nn/support.hpp"
-#include "ops/layers.hpp"
 #include "plait/models.hpp"
 
 namespace plait::nn {
@@ -120,7 +120,7 @@ class MBConv : public Module {
 
   [[nodiscard]] Tensor forward(const Tensor& x) const override {
     const Tensor y = child("block")(x);
-    return is_residual_ ? dropout_slices_layer(y, {1, 2, 3}, drop_, training()) + x : y;
+    return is_residual_ ? dropout_in(*this, y, drop_, {1, 2, 3}) + x : y;
   }
 
  private:

@@ -1,0 +1,50 @@
+#include "nn/modes.hpp"
+
+#include <utility>
+
+#include "core/dag.hpp"
+#include "ops/layers.hpp"
+#include "ops/records.hpp"
+#include "plait/creation.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/manipulation.hpp"
+#include "plait/random.hpp"
+
+namespace plait::nn {
+namespace {
+
+thread_local RecordedModes* innermost = nullptr;
+
+}  // namespace
+
+RecordedModes::RecordedModes(bool training)
+    : training_(training), trace_(Trace::current()), outer_(std::exchange(innermost, this)) {}
+
+RecordedModes::~RecordedModes() { innermost = outer_; }
+
+RecordedModes* RecordedModes::current() {
+  return innermost != nullptr && innermost->trace_ == Trace::current() ? innermost : nullptr;
+}
+
+bool& RecordedModes::stand_in_for(const std::shared_ptr<bool>& flag) {
+  return stand_ins_.try_emplace(flag, training_).first->second;
+}
+
+bool is_pinned(const Module& module) {
+  const RecordedModes* modes = RecordedModes::current();
+  return modes != nullptr && module.training() != modes->training();
+}
+
+Tensor dropout_in(const Module& module, const Tensor& x, double p, const Shape& shared_axes) {
+  const bool training = module.training();
+  if (!is_pinned(module)) {
+    return shared_axes.empty() ? dropout_layer(x, p, training)
+                               : dropout_slices_layer(x, shared_axes, p, training);
+  }
+  if (shared_axes.empty() || !training) return dropout(x, p, training);
+  const std::size_t count = shared_axes.size();
+  const Tensor first = slice(x, Shape(count, 0), Shape(count, 1), {.axes = shared_axes});
+  return x * dropout(ones_like(first).to(x.device()), p);
+}
+
+}  // namespace plait::nn
