@@ -140,12 +140,14 @@ def trace(
         keywords[key] = flatten(value, inputs)
         names += _numbered(key, len(inputs) - len(names))
 
-    owner = getattr(function, "__self__", function)
-    chosen = _modes_chosen_by(owner) if isinstance(owner, Module) else {}
+    bound = getattr(function, "__self__", function)
+    owner = bound if isinstance(bound, Module) else None
+    chosen = {} if owner is None else _modes_chosen_by(owner)
 
     def flat_function(tensors: Sequence[Tensor]) -> list[Tensor]:
-        for module, mode in chosen[owner.training] if chosen else ():
-            Module.train(module, mode)
+        if owner is not None and chosen:
+            for module, mode in chosen[owner.training]:
+                Module.train(module, mode)
         source = iter(tensors)
         args = unflatten(positional, source)
         outputs: list[Tensor] = []
@@ -159,7 +161,7 @@ def trace(
         input_names or names,
         output_names,
         dynamic or {},
-        owner if isinstance(owner, Module) else None,
+        owner,
     )
 
 
