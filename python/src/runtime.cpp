@@ -6,6 +6,7 @@
 #include "plait/autograd.hpp"
 #include "plait/gpu_kernel.hpp"
 #include "plait/interrupt.hpp"
+#include "torch_graph.hpp"
 
 namespace plait::python {
 namespace {
@@ -145,6 +146,7 @@ NB_MODULE(_core, m) {
   bind_model(m);
   bind_compile(m);
   bind_rules(m);
+  bind_torch_graph(m);
   bind_files(m);
   bind_data(m);
   bind_fit(m);

@@ -319,6 +319,12 @@ Program parse_program(std::string_view json) try {
   fail("it is damaged: {}", reason_for(error));
 }
 
+Block parse_block(std::string_view json) try {
+  return BlockReader(read_json(json, "the graph"), Json::object()).read();
+} catch (const Json::exception& error) {
+  fail("the graph is damaged: {}", reason_for(error));
+}
+
 std::map<std::string, Payload> parse_payloads(std::string_view json) try {
   const Json file = read_json(json, "it is damaged: its list of tensors");
   std::map<std::string, Payload> payloads;

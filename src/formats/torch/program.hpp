@@ -144,6 +144,8 @@ struct Payload {
 };
 
 Program parse_program(std::string_view json);
+/// A graph alone, without the program around it.
+Block parse_block(std::string_view json);
 /// By the names of the tensors.
 std::map<std::string, Payload> parse_payloads(std::string_view json);
 

@@ -18,6 +18,7 @@ Rules activation_rules();
 Rules attention_rules();
 Rules creation_rules();
 Rules elementwise_rules();
+Rules gradient_rules();
 Rules indexing_rules();
 Rules joining_rules();
 Rules loss_rules();
@@ -32,10 +33,10 @@ Rules view_rules();
 Rules window_rules();
 
 inline constexpr std::array families{
-    activation_rules, attention_rules, creation_rules, elementwise_rules,
-    indexing_rules,   joining_rules,   loss_rules,     normalization_rules,
-    number_rules,     product_rules,   random_rules,   recurrent_rules,
-    reduction_rules,  sampling_rules,  view_rules,     window_rules,
+    activation_rules, attention_rules, creation_rules,      elementwise_rules, indexing_rules,
+    joining_rules,    loss_rules,      normalization_rules, number_rules,      product_rules,
+    random_rules,     recurrent_rules, reduction_rules,     sampling_rules,    view_rules,
+    window_rules,     gradient_rules,
 };
 
 /// For the nodes that take or give complex numbers.

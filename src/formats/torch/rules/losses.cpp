@@ -18,10 +18,14 @@ Tensor cross_entropy_loss(const Node& n) {
                         reduction_of(n), n.real("label_smoothing", 0)});
 }
 
-Tensor likelihood_loss(const Node& n) {
-  return nll_loss(
-      n.cast(0), n[1],
-      {n.optional("weight"), n.integer("ignore_index", usual_ignore_index), reduction_of(n)});
+/// Beside the loss, the total weight of the targets, which a mean is divided by.
+Tensors likelihood_loss(const Node& n) {
+  const std::int64_t ignored = n.integer("ignore_index", usual_ignore_index);
+  const Tensor loss = nll_loss(n.cast(0), n[1], {n.optional("weight"), ignored, reduction_of(n)});
+  if (!n.wants(1)) return {loss};
+  const Tensor counts = n[1] != ignored;
+  if (!n.has("weight")) return {loss, sum(counts)};
+  return {loss, sum(where(counts, take(n["weight"], where(counts, n[1], 0)), 0))};
 }
 
 Tensor divergence(const Node& n) {

@@ -1,0 +1,1 @@
+"""How the back end of torch.compile runs the graphs of AOTAutograd."""
