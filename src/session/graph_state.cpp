@@ -6,6 +6,7 @@
 #include "model/outline.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"
+#include "plait/manipulation.hpp"
 #include "session/inference.hpp"
 #include "session/ops.hpp"
 
@@ -14,6 +15,17 @@ namespace plait {
 Naming& Naming::current() {
   thread_local Naming naming;
   return naming;
+}
+
+Tensor SavedPlace::part_of(const Tensor& saved, const Shape& shape) const {
+  if (whole.empty()) return saved;
+  if (saved.shape() != whole || shape.size() != whole.size()) {
+    fail("\"{}\" is {} in the graph, but {} in the file", key, to_string(whole),
+         to_string(saved.shape()));
+  }
+  Shape stop = start;
+  std::ranges::transform(start, shape, stop.begin(), std::plus());
+  return slice(saved, start, stop);
 }
 
 Tensor required_node(const Tensor& x, std::string_view need) {

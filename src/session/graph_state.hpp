@@ -31,6 +31,17 @@ struct NamingScope : NodeScope {};
 inline constexpr std::string_view all_variables_key = "variables";
 inline constexpr std::string_view trainable_key = "trainable_variables";
 
+/// Where a checkpoint of TensorFlow has the value of a variable.
+struct SavedPlace {
+  /// The part of `saved` that is that of a variable of this shape.
+  [[nodiscard]] Tensor part_of(const Tensor& saved, const Shape& shape) const;
+
+  std::string key;
+  /// For a part of a partitioned variable: the shape of the whole, and where in it the part starts.
+  Shape whole{};
+  Shape start{};
+};
+
 /// Its nodes keep it alive, and it keeps them for as long as there is a handle.
 class detail::GraphState : public Keeper, public std::enable_shared_from_this<GraphState> {
  public:
@@ -66,8 +77,8 @@ class detail::GraphState : public Keeper, public std::enable_shared_from_this<Gr
     /// By the id of a variable of the graph, and of an eager one.
     std::unordered_map<std::uint64_t, Tensor> initializers;
     std::unordered_map<std::uint64_t, Tensor> shared;
-    /// For a variable's name, its key in a checkpoint of TensorFlow, where that is another.
-    std::map<std::string, std::string> checkpoint_keys;
+    /// By the name of a variable that came from a file of TensorFlow.
+    std::map<std::string, SavedPlace> saved_places;
   };
   template <class Use>
   auto with_index(const Use& use) {

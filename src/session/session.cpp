@@ -309,15 +309,16 @@ TensorMap Session::values_by_name(const Tensors& variables) const {
 
 void Session::assign_saved(const TensorMap& saved, const Tensors& variables, bool by_keys) const {
   const std::shared_ptr<Workplace> workplace = state_->workplace();
-  auto keys = graph().state().with_index([](auto& index) { return index.checkpoint_keys; });
+  const auto places = graph().state().with_index([](auto& index) { return index.saved_places; });
 
   std::vector<std::pair<Slot*, Tensor>> found;
   for (const Tensor& x : state_->or_all(variables)) {
     Slot& slot = workplace->slot_of(x);
     const std::string& name = name_of(slot.variable);
-    const auto entry = saved.find(by_keys && keys.contains(name) ? keys[name] : name);
-    if (entry == saved.end()) fail("it has no \"{}\"", name);
-    const Tensor& value = entry->second;
+    const SavedPlace place = by_keys && places.contains(name) ? places.at(name) : SavedPlace{name};
+    const auto entry = saved.find(place.key);
+    if (entry == saved.end()) fail("it has no \"{}\"", place.key);
+    const Tensor value = place.part_of(entry->second, x.shape());
     if (value.shape() != x.shape() || is_floating(value.dtype()) != is_floating(x.dtype())) {
       fail("\"{}\" is {} {} in the graph, but {} {} in the file", name, to_string(x.dtype()),
            to_string(x.shape()), to_string(value.dtype()), to_string(value.shape()));

@@ -1,6 +1,8 @@
 // The index is a sorted table in LevelDB's format, without compression.
 #include "formats/tensorflow/checkpoint.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "formats/allowance.hpp"
@@ -80,6 +82,138 @@ std::map<std::string, std::string> read_table(Bytes table) {
 
 std::filesystem::path index_of(std::filesystem::path prefix) { return prefix += ".index"; }
 
+/// In TensorFlow's ordered code, a signed number takes n bytes, of which the first n bits give the
+/// length and the sign.
+void append_signed(std::string& key, std::int64_t number) {
+  const int count =
+      (std::bit_width(static_cast<std::uint64_t>(number < 0 ? ~number : number)) / 7) + 1;
+  if (count > 8) fail("a slice cannot reach {}", number);
+  const std::uint64_t code =
+      static_cast<std::uint64_t>(number) ^ (((std::uint64_t{1} << count) - 1) << (7 * count));
+  for (int i = count; i-- > 0;) key += static_cast<char>(code >> (8 * i));
+}
+
+/// A zero, the name, the rank and the extents, in that code.
+std::string key_of(const std::string& name, const proto::BundleEntry::Slice& slice) {
+  using namespace std::string_literals;
+  std::string key = "\0"s + name + "\0\1"s;
+  key += slice.extent().empty() ? "\0"s : "\1"s + static_cast<char>(slice.extent_size());
+  for (const auto& extent : slice.extent()) {
+    append_signed(key, extent.start());
+    append_signed(key, extent.has_length() ? extent.length() : -1);
+  }
+  return key;
+}
+
+/// A box within a tensor, and its elements.
+struct Block {
+  Shape start;
+  Shape shape;
+  Bytes bytes;
+};
+
+/// The elements of a tensor of this shape, which the blocks must cover exactly once.
+std::vector<std::byte> joined(const std::vector<Block>& blocks, const Shape& shape, DType dtype) {
+  std::size_t total = 0;
+  for (const Block& block : blocks) {
+    bool fits = block.start.size() == shape.size() && block.shape.size() == shape.size() &&
+                block.bytes.size() == packed_size(block.shape, dtype);
+    for (std::size_t i = 0; fits && i < shape.size(); ++i)
+      fits = block.start[i] >= 0 && block.start[i] <= shape[i] - block.shape[i];
+    if (!fits) fail("a slice of {} does not fit into {}", to_string(block.shape), to_string(shape));
+    total += block.bytes.size();
+  }
+  if (total != packed_size(shape, dtype)) fail("its slices do not make up {}", to_string(shape));
+
+  const auto width = static_cast<std::int64_t>(packed_size({}, dtype));
+  std::vector<std::byte> whole(total);
+  std::vector<bool> is_filled(total / width);
+  for (const Block& block : blocks) {
+    const std::int64_t row = shape.empty() ? 1 : block.shape.back();
+    for (std::int64_t first = 0; first * width < std::ssize(block.bytes); first += row) {
+      std::int64_t place = 0;
+      for (std::int64_t i = std::ssize(shape), rest = first, stride = 1; i-- > 0;) {
+        place += (block.start[i] + (rest % block.shape[i])) * stride;
+        rest /= block.shape[i];
+        stride *= shape[i];
+      }
+      std::ranges::copy(block.bytes.subspan(first * width, row * width), &whole[place * width]);
+      std::fill_n(is_filled.begin() + place, row, true);
+    }
+  }
+  if (std::ranges::count(is_filled, false) > 0) fail("its slices overlap");
+  return whole;
+}
+
+Shape shape_of(const proto::BundleEntry& entry) {
+  return shape_from(entry.shape()).value_or(Shape{unknown_dim});
+}
+
+class Bundle {
+ public:
+  explicit Bundle(const std::filesystem::path& prefix)
+      : prefix_(prefix.string()), table_(parse_file(index_of(prefix), read_table)) {
+    if (!header_.ParseFromString(table_[""]) || header_.endianness() != 0)
+      fail("cannot read {}: it is damaged, or is big-endian", index_of(prefix).string());
+  }
+
+  TensorMap read() && {
+    TensorMap tensors;
+    for (const auto& [name, record] : table_) {
+      // The header has no name, and the keys of slices start with a zero.
+      if (name.empty() || name[0] == '\0') continue;
+      try {
+        const proto::BundleEntry entry = entry_at(name);
+        if (const std::optional<DType> dtype = dtype_from(entry.dtype()))
+          tensors[name] = tensor_of(name, entry, *dtype);
+      } catch (const Error& error) {
+        fail("cannot read \"{}\" from {}: {}", name, prefix_, error.what());
+      }
+    }
+    return tensors;
+  }
+
+ private:
+  [[nodiscard]] proto::BundleEntry entry_at(const std::string& key) const {
+    const auto found = table_.find(key);
+    proto::BundleEntry entry;
+    if (found == table_.end()) fail("one of its slices is missing");
+    if (!entry.ParseFromString(found->second)) fail("it is damaged");
+    return entry;
+  }
+
+  Bytes stored(const proto::BundleEntry& entry) {
+    const std::string path =
+        fmt::format("{}.data-{:05}-of-{:05}", prefix_, entry.shard_id(), header_.num_shards());
+    const Bytes shard =
+        entry.size() > 0 ? shards_.try_emplace(path, path).first->second.bytes() : Bytes();
+    const Bytes bytes = entry.size() > 0 ? part_of(shard, entry.offset(), entry.size()) : shard;
+    taken_[path] += bytes.size();
+    if (!bytes.empty() && taken_[path] > shard.size()) fail("it overlaps other tensors");
+    if (masked_checksum(bytes) != entry.crc32c()) fail("it is damaged");
+    return bytes;
+  }
+
+  Tensor tensor_of(const std::string& name, const proto::BundleEntry& entry, DType dtype) {
+    const Shape shape = shape_of(entry);
+    if (entry.slices().empty()) return unpack(stored(entry), shape, dtype, {Device()});
+    std::vector<Block> blocks;
+    for (const auto& slice : entry.slices()) {
+      const proto::BundleEntry part = entry_at(key_of(name, slice));
+      Block& block = blocks.emplace_back(Block{{}, shape_of(part), stored(part)});
+      for (const auto& extent : slice.extent()) block.start.push_back(extent.start());
+    }
+    return unpack(joined(blocks, shape, dtype), shape, dtype, {Device()});
+  }
+
+  std::string prefix_;
+  std::map<std::string, std::string> table_;
+  proto::BundleHeader header_;
+  std::map<std::string, InputFile> shards_;
+  /// The bytes of each shard that have been read.
+  std::map<std::string, std::size_t> taken_;
+};
+
 }  // namespace
 
 bool is_checkpoint(const std::filesystem::path& prefix) {
@@ -88,38 +222,6 @@ bool is_checkpoint(const std::filesystem::path& prefix) {
          std::filesystem::exists(index_of(prefix), ignored);
 }
 
-TensorMap read_checkpoint(const std::filesystem::path& prefix) {
-  std::map<std::string, std::string> table = parse_file(index_of(prefix), read_table);
-  proto::BundleHeader header;
-  if (!header.ParseFromString(table[""]) || header.endianness() != 0)
-    fail("cannot read {}: it is damaged, or is big-endian", index_of(prefix).string());
-  table.erase("");
-
-  TensorMap tensors;
-  std::map<std::string, InputFile> shards;
-  std::map<std::string, std::size_t> taken;
-  for (const auto& [name, record] : table) {
-    proto::BundleEntry entry;
-    // The keys of the parts of a partitioned variable start with a zero.
-    if (name[0] == '\0' || !entry.ParseFromString(record) || !entry.slices().empty()) continue;
-    const std::optional<DType> dtype = dtype_from(entry.dtype());
-    if (!dtype) continue;
-    const std::string path = fmt::format("{}.data-{:05}-of-{:05}", prefix.string(),
-                                         entry.shard_id(), header.num_shards());
-    const Bytes shard =
-        entry.size() > 0 ? shards.try_emplace(path, path).first->second.bytes() : Bytes();
-    try {
-      const Bytes bytes = entry.size() > 0 ? part_of(shard, entry.offset(), entry.size()) : shard;
-      taken[path] += bytes.size();
-      if (taken[path] > shard.size()) fail("it overlaps other tensors");
-      if (masked_checksum(bytes) != entry.crc32c()) fail("it is damaged");
-      tensors[name] =
-          unpack(bytes, shape_from(entry.shape()).value_or(Shape{-1}), *dtype, {Device()});
-    } catch (const Error& error) {
-      fail("cannot read \"{}\" from {}: {}", name, path, error.what());
-    }
-  }
-  return tensors;
-}
+TensorMap read_checkpoint(const std::filesystem::path& prefix) { return Bundle(prefix).read(); }
 
 }  // namespace plait::tensorflow

@@ -9,7 +9,7 @@
 namespace plait::tensorflow {
 
 bool is_checkpoint(const std::filesystem::path& prefix);
-/// Its tensors, on the CPU. Strings and partitioned variables are left out.
+/// Its tensors, on the CPU. One that was saved in slices is put together, and strings are left out.
 TensorMap read_checkpoint(const std::filesystem::path& prefix);
 
 }  // namespace plait::tensorflow

@@ -9,6 +9,7 @@
 #include "core/identity.hpp"
 #include "formats/elements.hpp"
 #include "formats/tensorflow/checkpoint.hpp"
+#include "formats/tensorflow/training.hpp"
 #include "formats/tensorflow/variables.hpp"
 #include "plait/autograd.hpp"
 #include "session/freeze.hpp"
@@ -26,6 +27,9 @@ struct Imported {
   Tensors statistics;
   /// Those of the graph itself, and not of its functions.
   Tensors constants;
+  /// The variables whose values belong in a checkpoint, but were not found in one.
+  Tensors unread;
+  std::vector<std::string> training_gaps;
 };
 
 /// That of a SavedModel, or the one that a saver wrote beside its .meta file.
@@ -70,7 +74,7 @@ Imported import_graph(Bytes bytes, const std::filesystem::path& path,
   // An error in a node only makes that node unusable, which would hide this one.
   context.room.spend(0);
   const std::filesystem::path prefix = checkpoint_beside(file, path);
-  set_up_variables(context, body, prefix);
+  imported.unread = set_up_variables(context, body, prefix);
   if (file.is_saved_model && prefix.empty() && !global_variables().empty())
     fail("the SavedModel lacks the values of its variables, in variables/variables.index");
   for (const auto& entry : file.meta.signature_def()) {
@@ -85,6 +89,8 @@ Imported import_graph(Bytes bytes, const std::filesystem::path& path,
   }
   imported.loose_ends = body.loose_ends();
   imported.statistics = running_statistics(context, body);
+  if (file.is_saved_model)
+    imported.training_gaps = training_gaps(file.meta.object_graph_def(), path.parent_path());
   imported.gaps = std::move(context.gaps);
   return imported;
 }
@@ -116,7 +122,8 @@ Tensors likely_outputs(const Imported& imported) {
   std::erase_if(ends, [&](const Tensor& x) {
     const Origin& origin = *x.node().origin;
     const Tensors& inputs = x.node().inputs;
-    const bool only_reads = inputs.size() == 1 && is_op(inputs[0], variable_op) &&
+    const bool only_reads = inputs.size() == 1 &&
+                            is_op(without_identities(inputs[0]), variable_op) &&
                             (is_op(x, identity_op) || is_op(x, unsupported_op));
     return !has_value(x) || is_source(x.node()) || is_op(x, constant_op) ||
            late.contains(&x.node()) || is_opaque(x) || only_reads ||
@@ -173,18 +180,24 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   Tensors outputs;
   std::ranges::copy(std::views::values(freezing.outputs), std::back_inserter(outputs));
 
-  // A variable that has no saved value starts from its initial one.
   Tensors needed = needs_of(outputs, freezing.inputs);
   if (std::ranges::any_of(needed, [](const Tensor& x) { return is_op(x, unsupported_op); })) {
     imported.gaps.require_none("node",
                                "Add an op with register_tensorflow_rule(), or go round it with the "
                                "options `inputs` and `outputs`.");
   }
+  // A variable that was never meant to be saved starts from its initial value.
   const Session session({.graph = graph, .device = Device()});
   Tensors initializers;
   Allowance room = Allowance::for_file(bytes.size(), least_tensor_bytes, "its unsaved variables");
   for (const Tensor& x : needed) {
     if (!is_op(x, variable_op) || x.node().symbol->kept.defined()) continue;
+    if (std::ranges::any_of(imported.unread, std::bind_front(same_node, x))) {
+      fail(
+          "no checkpoint beside it has the value of the variable \"{}\". To take that from another "
+          "checkpoint, or from its initialiser, use load_graph(), and then a Session's freeze().",
+          name_of(x));
+    }
     room.spend(packed_size(x.shape(), x.dtype()));
     initializers.push_back(initializer(x));
   }
@@ -205,6 +218,8 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   }
 
   ModelDefinition model = frozen(freezing);
+  model.training_gaps = training_gaps(graph, needed);
+  std::ranges::copy(imported.training_gaps, std::back_inserter(model.training_gaps));
   model.inputs = pinned(model.inputs, options.shapes);
   if (!options.shapes.empty()) model.graph = replayed(model.graph, model.inputs);
   warn_of(imported.gaps, path, options.warn);

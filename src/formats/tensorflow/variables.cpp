@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <sstream>
 
 #include "formats/tensorflow/checkpoint.hpp"
 #include "ops/records.hpp"
@@ -12,20 +13,58 @@ namespace plait::tensorflow {
 namespace {
 
 using Names = std::map<std::string, std::string, std::less<>>;
+/// By the name of a variable's node.
+using Places = std::map<std::string, SavedPlace>;
 
 bool is_assignment(const proto::NodeDef& node) {
   return (node.op() == "Assign" || node.op() == "AssignVariableOp") && node.input_size() >= 2;
 }
 
+/// `slice` is empty, or has the shape of the whole and an extent for each axis: "4 3 2,2:-".
+SavedPlace place_of(const std::string& key, const std::string& slice) {
+  SavedPlace place{key};
+  if (slice.empty()) return place;
+  // No size is beyond this, so that sums of them cannot overflow.
+  constexpr std::int64_t largest = std::int64_t{1} << 57;
+  const std::size_t last = slice.rfind(' ') + 1;
+  std::istringstream sizes(slice.substr(0, last));
+  std::istringstream extents(slice.substr(last));
+  for (std::int64_t size = 0; sizes >> size;) place.whole.push_back(size);
+  for (std::string extent; std::getline(extents, extent, ':');)
+    place.start.push_back(
+        std::clamp<std::int64_t>(std::strtoll(extent.c_str(), nullptr, 10), 0, largest));
+  if (place.whole.empty() || place.start.size() != place.whole.size())
+    fail("the saver has the malformed slice \"{}\" of \"{}\"", slice, key);
+  return place;
+}
+
+using NodesByName = std::map<std::string_view, const proto::NodeDef*>;
+
+/// The nodes that the file's own saver runs to restore, or all if it names none. A graph may have
+/// other savers, which give the same variables other values, such as their moving averages.
+NodesByName restoring_nodes(const proto::MetaGraphDef& meta, NodesByName all) {
+  std::vector stack{Reference(meta.saver_def().restore_op_name()).node};
+  if (!all.contains(stack.front())) return all;
+  NodesByName needed;
+  while (!stack.empty()) {
+    const auto found = all.find(stack.back());
+    stack.pop_back();
+    if (found == all.end() || !needed.insert(*found).second) continue;
+    for (const std::string& input : found->second->input()) stack.push_back(Reference(input).node);
+  }
+  return needed;
+}
+
 /// Follows the saver's nodes from each key of the checkpoint to the variable that gets its value.
 /// `handles` are the nodes of the graph that a function's arguments stand for.
-void find_keys(Context& context, const NodeDefs& nodes, const Names& handles, Names& keys,
-               int depth = 0) {
+void find_places(Context& context, const NodeDefs& nodes, const Names& handles, Places& places,
+                 int depth = 0) {
   // A saver is one call deep, or two.
   constexpr int deepest = 3;
   if (depth > 0) context.room.spend(cost_of(nodes));
-  std::map<std::string_view, const proto::NodeDef*> by_name;
+  NodesByName by_name;
   for (const proto::NodeDef& node : nodes) by_name.emplace(node.name(), &node);
+  if (depth == 0) by_name = restoring_nodes(context.meta, std::move(by_name));
   const auto source_of = [&](Reference reference) -> std::pair<const proto::NodeDef*, int> {
     for (int step = 0; step < nodes.size() && by_name.contains(reference.node); ++step) {
       const proto::NodeDef* node = by_name.at(reference.node);
@@ -40,6 +79,7 @@ void find_keys(Context& context, const NodeDefs& nodes, const Names& handles, Na
   };
 
   for (const proto::NodeDef& node : nodes) {
+    if (!by_name.contains(node.name())) continue;
     const Operation n(node, {});
     if (const auto called = context.functions.find(n.attr("f").func().name());
         called != context.functions.end() && depth < deepest) {
@@ -47,14 +87,21 @@ void find_keys(Context& context, const NodeDefs& nodes, const Names& handles, Na
       Names inner;
       for (int i = 0; i < std::min(arguments.size(), node.input_size()); ++i)
         inner[arguments[i].name()] = handle_of(node.input(i));
-      find_keys(context, called->second->node_def(), inner, keys, depth + 1);
+      find_places(context, called->second->node_def(), inner, places, depth + 1);
     }
     if (!is_assignment(node)) continue;
     const auto [restore, index] = source_of(Reference(node.input(1)));
-    if (restore->op() != "RestoreV2" || restore->input_size() < 2) continue;
-    const Operation listing(*source_of(Reference(restore->input(1))).first, {});
-    const auto& names = listing.attr("value").tensor().string_val();
-    if (index >= 0 && index < names.size()) keys[handle_of(node.input(0))] = names[index];
+    if (restore->op() != "RestoreV2" || restore->input_size() < 3) continue;
+    const auto item_in = [&, at = index](const std::string& input) {
+      const Operation listing(*source_of(Reference(input)).first, {});
+      const auto& items = listing.attr("value").tensor().string_val();
+      // The last item stands for those that are left out.
+      return items.empty() || at < 0 ? std::string() : items[std::min(at, items.size() - 1)];
+    };
+    const std::string variable = handle_of(node.input(0));
+    const std::string key = item_in(restore->input(1));
+    if (!key.empty() && (key == variable || !places.contains(variable)))
+      places.insert_or_assign(variable, place_of(key, item_in(restore->input(2))));
   }
 }
 
@@ -110,57 +157,73 @@ void find_initializers(const NodeDefs& nodes, const Body& body) {
   }
 }
 
+Tensor saved_value(const Tensor& variable, const SavedPlace& place, const Tensor& saved) {
+  Tensor value = place.part_of(saved, variable.shape());
+  if (value.shape() == variable.shape() && value.dtype() == variable.dtype()) return value;
+  fail("the variable \"{}\" is {} {}, but its saved value is {} {}", name_of(variable),
+       to_string(variable.dtype()), to_string(variable.shape()), to_string(value.dtype()),
+       to_string(value.shape()));
+}
+
 }  // namespace
+
+Tensor without_identities(Tensor x) {
+  while (is_op(x, identity_op)) x = Tensor(x.node().inputs[0]);
+  return x;
+}
 
 Tensors running_statistics(const Context& context, const Body& body) {
   Tensors statistics;
   for (const proto::NodeDef& node : context.meta.graph_def().node()) {
     if (!node.op().starts_with("FusedBatchNorm") || node.input_size() < 5) continue;
-    for (const int i : {3, 4}) {
-      Tensor x = body.value(node.input(i));
-      while (is_op(x, identity_op)) x = Tensor(x.node().inputs[0]);
-      statistics.push_back(x);
-    }
+    for (const int i : {3, 4}) statistics.push_back(without_identities(body.value(node.input(i))));
   }
   return statistics;
 }
 
-void set_up_variables(Context& context, const Body& body, const std::filesystem::path& prefix) {
+Tensors set_up_variables(Context& context, const Body& body, const std::filesystem::path& prefix) {
   const proto::MetaGraphDef& meta = context.meta;
   const Graph graph = get_default_graph();
-  Names keys;
-  find_keys(context, meta.graph_def().node(), {}, keys);
+  Places places;
+  find_places(context, meta.graph_def().node(), {}, places);
   const TensorMap saved = prefix.empty() ? TensorMap() : read_checkpoint(prefix);
-  auto collections = collections_of(meta);
+  const auto collections = collections_of(meta);
+  const auto is_in = [&](std::string_view key, const proto::NodeDef& node) {
+    const auto found = collections.find(key);
+    return found != collections.end() && std::ranges::count(found->second, node.name()) > 0;
+  };
   const Tensors statistics = running_statistics(context, body);
   find_initializers(meta.graph_def().node(), body);
 
+  Tensors unread;
   std::set<const Node*> seen;
   for (const proto::NodeDef& node : meta.graph_def().node()) {
     const Tensor x = body.value("^" + node.name());
     if (!is_op(x, variable_op) || !seen.insert(&x.node()).second) continue;
-    const std::string& key = keys.try_emplace(node.name(), node.name()).first->second;
+    const bool is_restored = places.contains(node.name());
+    const SavedPlace place = is_restored ? places.at(node.name()) : SavedPlace{node.name()};
     bool trainable = std::ranges::none_of(statistics, std::bind_front(same_node, x));
     if (meta.has_object_graph_def()) {
-      trainable = is_trainable_object(meta.object_graph_def(), key);
+      trainable = is_trainable_object(meta.object_graph_def(), place.key);
     } else if (collections.contains(all_variables_key)) {
-      trainable = std::ranges::count(collections[std::string(trainable_key)], node.name()) > 0;
+      trainable = is_in(trainable_key, node);
     }
     enrol_variable(x, trainable);
     const bool has_initializer = graph.state().with_index([&](GraphState::Index& index) {
-      index.checkpoint_keys[name_of(x)] = key;
+      index.saved_places[name_of(x)] = place;
       return index.initializers.contains(x.node().id);
     });
 
-    const auto value = saved.find(key);
-    if (value == saved.end()) continue;
-    if (value->second.shape() != x.shape() || value->second.dtype() != x.dtype()) {
-      fail("the variable \"{}\" is {} {}, but its saved value is {} {}", name_of(x),
-           to_string(x.dtype()), to_string(x.shape()), to_string(value->second.dtype()),
-           to_string(value->second.shape()));
+    if (saved.contains(place.key)) {
+      x.node().symbol->kept = saved_value(x, place, saved.at(place.key));
+      if (!has_initializer) set_initializer(x, {});
+    } else if (is_restored && !prefix.empty()) {
+      fail("the checkpoint {} lacks \"{}\", the value of the variable \"{}\"", prefix.string(),
+           place.key, name_of(x));
+    } else if (meta.has_saver_def() || !prefix.empty()) {
+      // A local variable, such as a metric's, is never saved.
+      if (is_restored || is_in(all_variables_key, node)) unread.push_back(x);
     }
-    x.node().symbol->kept = value->second;
-    if (!has_initializer) set_initializer(x, {});
   }
 
   for (const auto& [key, names] : collections) {
@@ -170,6 +233,7 @@ void set_up_variables(Context& context, const Body& body, const std::filesystem:
       if (body.has(name)) graph.add_to_collection(key, body.value(name));
     }
   }
+  return unread;
 }
 
 }  // namespace plait::tensorflow

@@ -62,13 +62,15 @@ proto::GraphDef graph_def_of(const std::vector<TensorSpec>& specs, const Write& 
        may_pin ? "\nPin the sizes of its inputs with the option `shapes`." : "");
 }
 
-/// All that can run on its own: not what lies in a branch or a loop, or needs an unsupported node.
+/// All that can run on its own: not what lies in a branch or a loop, needs an unsupported node, or
+/// only computes an initial value that is not written.
 Tensors outer_nodes(const Graph& graph) {
   Tensors nodes = graph.nodes();
   std::ranges::sort(nodes, {}, [](const Tensor& x) { return x.node().id; });
   std::unordered_set<const Node*> left_out;
   const auto is_left_out = [&](const Tensor& x) { return left_out.contains(&x.node()); };
   for (const Tensor& x : nodes) {
+    if (is_superseded(x.node())) continue;
     if (is_op(x, loop_value_op) || is_op(x, unsupported_op) ||
         std::ranges::any_of(x.node().inputs, is_left_out) ||
         std::ranges::any_of(x.node().after, is_left_out))
@@ -78,6 +80,13 @@ Tensors outer_nodes(const Graph& graph) {
     for (const Subgraph& part : subgraphs_of(x)) {
       for (const Tensor& member : part.nodes) left_out.insert(&member.node());
     }
+  }
+  Tensors unwritten;
+  for (const Tensor& x : nodes) {
+    if (is_superseded(x.node())) unwritten.push_back(x.node().inputs[1]);
+  }
+  for (const Tensor& x : topological_order(unwritten)) {
+    if (!is_op(x, variable_op) && !is_superseded(x.node())) left_out.insert(&x.node());
   }
   std::erase_if(nodes, is_left_out);
   return nodes;
@@ -94,14 +103,10 @@ void export_graph(const Graph& graph, const std::filesystem::path& path,
                    for (Tensor& x : roots) x = graph.state().admit(required_node(x, "outputs"));
                    // Without its initialiser, a variable would be of no use.
                    for (const Tensor& x : topological_order(roots)) {
-                     const Tensor first = graph.state().with_index([&](auto& index) {
-                       return index.initializers.contains(x.node().id)
-                                  ? index.initializers.at(x.node().id)
-                                  : Tensor();
-                     });
-                     if (first.defined()) roots.push_back(first);
+                     if (const Tensor first = find_initializer(x); first.defined())
+                       roots.insert(roots.end(), {x, first});
                    }
-                   const Tensors nodes = schedule(roots, [](const Node&) { return false; }, true);
+                   const Tensors nodes = schedule(roots, is_superseded, true);
                    Tensors placeholders;
                    std::vector<TensorSpec> specs;
                    for (const Tensor& x : nodes) {

@@ -16,11 +16,7 @@ Tensor kept_value(const Tensor& variable) {
 
 /// The learning rate of an optimiser is a variable that the graph neither lists nor initialises.
 bool is_setting(const Tensor& variable) {
-  const bool has_initializer =
-      graph_of(variable).state().with_index([&](const GraphState::Index& index) {
-        return index.initializers.contains(variable.node().id);
-      });
-  return !has_initializer && variable.node().symbol->kept.defined();
+  return !find_initializer(variable).defined() && variable.node().symbol->kept.defined();
 }
 
 Tensor after(const Tensors& controls, const Tensor& x) {
@@ -29,8 +25,22 @@ Tensor after(const Tensors& controls, const Tensor& x) {
 
 }  // namespace
 
-Variables::Variables(const Tensors& nodes, NodeMap<Tensor> values)
-    : late_(late_nodes(nodes)), values_(std::move(values)) {
+Tensor find_initializer(const Tensor& x) {
+  if (!is_op(x, variable_op)) return {};
+  return graph_of(x).state().with_index([&](const GraphState::Index& index) {
+    const auto found = index.initializers.find(x.node().id);
+    return found != index.initializers.end() ? found->second : Tensor();
+  });
+}
+
+bool is_superseded(const Node& node) {
+  if (node.op != &assign_op || !node.inputs[0].node().symbol->kept.defined()) return false;
+  const Tensor first = find_initializer(node.inputs[0]);
+  return first.defined() && &first.node() == &node;
+}
+
+Variables::Variables(const Tensors& nodes, NodeMap<Tensor>& given)
+    : late_(late_nodes(nodes)), values_(given) {
   for (const Tensor& x : nodes) {
     if (!is_op(x, variable_op)) continue;
     values_[&x.node()] =
@@ -38,6 +48,9 @@ Variables::Variables(const Tensors& nodes, NodeMap<Tensor> values)
             ? kept_value(x)
             : foreign("VariableV2", {}, {{"dtype", x.dtype()}, {"shape", shape_value(x.shape())}},
                       {x.node().type});
+  }
+  for (const Tensor& x : nodes) {
+    if (is_superseded(x.node())) given[&x.node()] = values_[&x.node()] = restoring(x);
   }
   // TensorFlow's Identity would share the memory that an assignment then writes.
   for (const Tensor& x : nodes) {
@@ -63,6 +76,11 @@ Tensors Variables::needs_of(const Tensor& node) const {
     }
   }
   return needs;
+}
+
+Tensor Variables::restoring(const Tensor& initializer) const {
+  const Tensor& variable = initializer.node().inputs[0];
+  return foreign("Assign", {value_of(variable), kept_value(variable)});
 }
 
 Tensor Variables::read(const Tensor& variable, const Tensor& reader) {
@@ -94,8 +112,7 @@ Tensor Variables::finish(const Tensor& node, const Tensor& value) {
   Tensor& result = values_[&node.node()];
   const Tensors& inputs = node.node().inputs;
   if (is_op(node, assign_op)) return result = controls.front();
-  if (is_op(node, keep_op))
-    return result = foreign("Assign", {value_of(inputs[0]), kept_value(inputs[0])});
+  if (is_op(node, keep_op)) return result = restoring(node);
   if (!has_value(node)) {
     std::ranges::copy(needs_of(node), std::back_inserter(controls));
     return result = foreign("NoOp", {}, {}, {Type{DType::bool_}, controls});
