@@ -5,17 +5,13 @@ import numpy as np
 import torch
 
 import plait
-from keras_rows import answers, leaves
+from keras_rows import answers, leaves, results
 from onnx_graphs import assert_close, floats
 
 
 def saved(model, path):
     model.save(path)
     return path
-
-
-def results(model, inputs):
-    return [y.numpy() for y in model.run(inputs).values()]
 
 
 def assert_agree(ours, theirs, *inputs, tolerance=1e-5):

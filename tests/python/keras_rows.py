@@ -218,9 +218,90 @@ OLDER_LAYERS = """
     tf.pad(x, [[0, 0], [1, 2], [0, 1]]), tf.image.resize(im, [5, 12]), tf.nn.depth_to_space(im, 2)
 """
 
+# Each version of Keras hands masks on in its own way. `average` shows whether one has arrived.
+MASKS = """
+    average(words(ids) * 2), average(words(ids)[:, :, :3]), average(Identity()(words(ids)))
+    average(Rescaling(2)(words(ids))), average(adapted(Normalization())(words(ids)))
+    average(cast(words(ids), "float32")), average(EinsumDense("abc,cd->abd", (5, 2))(words(ids)))
+    [average(f(words(ids))) for f in (Activation("tanh"), PReLU(), UnitNormalization(), ELU())]
+    [average(f()([words(ids), words(others)])) for f in (Add, Multiply, Minimum, Concatenate)]
+    [average(f()([words(ids), x])) for f in (Subtract, Multiply, Maximum, Concatenate)]
+    GRU(6)(words(ids), initial_state=v), LSTM(6)(words(ids), initial_state=[v, u])
+    average(SimpleRNN(6, return_sequences=True)(words(ids), initial_state=v))
+    GRU(6, return_sequences=True)(words(ids), initial_state=v)
+    LSTM(6, return_sequences=True)(x, initial_state=[v, u], mask=ids > 0)
+    average(GRU(4, return_sequences=True)(x, mask=ids > 0))
+    Bidirectional(GRU(6))(words(ids), initial_state=[v, u])
+    average(Bidirectional(GRU(6, return_sequences=True))(x, initial_state=[v, u], mask=ids > 0))
+    average(TimeDistributed(Masking())(ReLU(threshold=1.2)(x)))
+    average(TimeDistributed(words)(Reshape((5, 1))(ids))[:, :, 0])
+    GRU(2)(TimeDistributed(GRU(3))(words(Reshape((5, 1))(ids))))  # Keras 2
+    average(Attention()([words(ids), words(others)]))
+    average(Attention()([x, y], mask=[ids > 0, others > 0]))
+    (lambda e: average(Add()([e, MultiHeadAttention(2, 4)(e, e)])))(words(ids))
+    (lambda e: MultiHeadAttention(2, 4)(MultiHeadAttention(2, 4)(x, e), e))(words(ids))
+    (lambda e: [MultiHeadAttention(2, 4)(e, e), average(e)])(words(ids))
+    (lambda e: [average(e), MultiHeadAttention(2, 4)(e, e)])(words(ids))
+    (lambda e: [Dense(2)(Dense(2)(average(e))), MultiHeadAttention(2, 4)(e, e)])(words(ids))
+    average(MultiHeadAttention(2, 4, dropout=0.1)(x, y, query_mask=ids > 0))  # Keras 3
+    Softmax()(Masking()(ReLU(threshold=1.2)(v[:, :3])))
+"""
+
+# Batch norm shows which mode a layer runs in, and its statistics show how often it has trained.
+MODES = """
+    BatchNormalization()(v, training=True)
+    BatchNormalization()(im, training=True)
+    BatchNormalization()(v, training=False)
+    BatchNormalization()(im)
+    BatchNormalization(trainable=False)(v, training=True)
+    BatchNormalization(synchronized=True)(x)  # Keras 2
+    BatchNormalization()(words(ids), training=True)
+    (lambda norm: norm(norm(v, training=True) * u, training=True))(BatchNormalization())
+    Sequential([Dense(3), Sequential([BatchNormalization()])])(v, training=True)
+    Sequential([Dense(3), Dropout(0.5), BatchNormalization()])(v, training=False)
+    TimeDistributed(BatchNormalization())(x, training=False)
+    TimeDistributed(BatchNormalization())(words(ids))  # Keras 2
+    thawed(Sequential([Dense(3), BatchNormalization()]))(v)
+    RandomFlip()(im, training=False), RandomRotation(0.2)(im, training=False)
+    Bidirectional(LSTM(3, dropout=0.5, recurrent_dropout=0.5))(x, training=False)
+    MultiHeadAttention(2, 4, dropout=0.5)(x, y, training=False)
+"""
+
+# With regularisers (R) and constraints (C).
+PENALIZED = """
+    Dense(4, kernel_regularizer="l2", kernel_constraint="non_neg", bias_regularizer=R.L1(0.3))(v)
+    Dense(4, kernel_regularizer=R.L1L2(0.2, 0.4), bias_constraint=C.MaxNorm(0.1))(v)
+    Dense(4, kernel_regularizer=R.L1L2(0, 0))(v)
+    [Dense(4, kernel_regularizer=R.OrthogonalRegularizer(2, how))(v) for how in ("rows", "columns")]
+    Conv2D(3, 2, kernel_constraint=C.MinMaxNorm(0.5, 1.0, 0.7, [0, 1, 2]))(im)
+    DepthwiseConv2D(2, depthwise_regularizer=R.L2(0.5), depthwise_constraint=C.UnitNorm(1))(im)
+    SeparableConv1D(3, 2, depthwise_constraint="non_neg", pointwise_regularizer=R.L2(0.5))(x)
+    LayerNormalization(gamma_constraint="non_neg", beta_regularizer=R.L1(0.5))(x)
+    PReLU(alpha_constraint="non_neg")(Embedding(10, 4, embeddings_regularizer=R.L2(0.5))(ids))
+    Bidirectional(GRU(3, recurrent_regularizer=R.L2(0.5), kernel_constraint="unit_norm"))(x)
+    RNN(LSTMCell(3, recurrent_constraint=C.MaxNorm(0.3), bias_regularizer=R.L2(0.5)))(x)
+    MultiHeadAttention(2, 4, kernel_regularizer=R.L2(0.5), bias_constraint="non_neg")(x, z)
+    (lambda f: Sequential([f])(Sequential([f])(v)))(Dense(6, kernel_regularizer=R.L2(0.5)))
+    thawed(Sequential([Dense(6), Dense(3, kernel_regularizer="l2")]))(Dense(6)(v))  # Keras 3
+"""
+
+# Their dropout masks are shared among steps and gates in ways that the moments show.
+RECURRENT_DROPOUT = """
+    LSTM(3, dropout=0.5)(x * 3)
+    LSTM(3, dropout=0.5, recurrent_dropout=0.5)(x * 3)
+    GRU(3, dropout=0.5, recurrent_dropout=0.7)(x * 3)
+    GRU(3, reset_after=False, recurrent_dropout=0.7)(x * 3, training=True)
+    ConvLSTM1D(2, 9, dropout=0.5, recurrent_dropout=0.5)(im)
+"""
+
 
 def rows_in(*tables):
     return [row.strip() for table in tables for row in table.splitlines() if row.strip()]
+
+
+def rows_for(major, table):
+    """Those that this version of Keras can run."""
+    return [row for row in rows_in(table) if not re.search(f"# Keras [^{major}]", row)]
 
 
 def names_in(row):
@@ -271,6 +352,15 @@ def model_of(keras, row, open_sizes=False, **scope):
         layer.adapt(operand("u") * 2 + 1)
         return layer
 
+    def thawed(model):
+        """Frozen, but for its last layer."""
+        model.trainable = False
+        model.layers[-1].trainable = True
+        return model
+
+    def average(x):
+        return keras.layers.GlobalAveragePooling1D()(x)
+
     inputs = {}
     for name in names_in(row):
         shape, _, open_axes = OPERANDS[name]
@@ -279,14 +369,21 @@ def model_of(keras, row, open_sizes=False, **scope):
     words = keras.layers.Embedding(10, 6, mask_zero=True)
     scope |= {"keras": keras, "np": np, "Sequential": keras.Sequential}
     scope |= {"adapted": adapted, "words": words, "ops": getattr(keras, "ops", None)}
+    scope |= {"thawed": thawed, "average": average, "R": keras.regularizers, "C": keras.constraints}
+    scope |= {"cast": (scope.get("tf") or keras.ops).cast}
     outputs = leaves(eval(row, vars(keras.layers) | scope | inputs))
     return randomize(keras.Model(list(inputs.values()), outputs))
 
 
-def answers(model, inputs):
+def answers(model, inputs, training=False):
     values = list(inputs.values())
-    results = model(values if len(values) > 1 else values[0], training=False)
+    results = model(values if len(values) > 1 else values[0], training=training)
     return [np.asarray(y.detach() if hasattr(y, "detach") else y) for y in leaves(results)]
+
+
+def results(model, inputs):
+    """Those of a Model of plait."""
+    return [y.numpy() for y in model.run(inputs).values()]
 
 
 def write_older(folder):

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import zipfile
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import onnxruntime
@@ -231,13 +233,6 @@ def test_recurrent_dropout_acts_in_training_only():
     assert not np.array_equal(ours.train()(x), ours(x))
 
 
-def test_augmentation_that_plait_lacks_is_an_error_in_training_only():
-    ours = plait.from_keras(sequential((8, 8, 3), layers.RandomShear(0.1, name="shear")))
-    assert_close(ours(IMAGES).numpy(), IMAGES)
-    with pytest.raises(plait.Error, match=r"(?s)register a rule.*shear"):
-        ours.train()(IMAGES)
-
-
 def test_a_stateful_layer_carries_on_from_call_to_call():
     x = keras.Input((8, 3), batch_size=6)
     theirs = randomize(keras.Model(x, layers.LSTM(4, stateful=True, name="memory")(x)))
@@ -292,12 +287,41 @@ def test_users_code_is_listed_at_once_and_rules_stand_for_it(load, register):
     assert_gradients_agree(load(theirs), theirs, {"x": X})
 
 
+def test_a_layer_of_your_own_with_a_regularizer_refuses_to_train(load, register):
+    register("head", lambda n: n.inputs[0] @ n.weights[0] + n.weights[1])
+    ours = load(sequential((4,), layers.Dense(3, kernel_regularizer="l2", name="head")))
+    with pytest.raises(plait.Error, match='kernel_regularizer, in layer "head"'):
+        ours.train()
+
+
 def test_a_setting_that_plait_lacks_is_named():
     theirs = sequential(
         (8, 8, 3), layers.Resizing(4, 4, "lanczos3"), layers.BatchNormalization(renorm=True)
     )
     with pytest.raises(plait.Error, match=r"(?s)renorm=True.*interpolation=lanczos3"):
         plait.from_keras(theirs)
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_weights_that_are_left_over_or_missing_are_an_error(suffix, tmp_path):
+    def with_layers_of(source, target):
+        if suffix == ".keras":
+            file = zipfile.ZipFile(target)
+            entries = {name: file.read(name) for name in file.namelist()}
+            return zipped(entries | {"config.json": zipfile.ZipFile(source).read("config.json")})
+        with (
+            h5py.File(source) as given,
+            h5py.File(shutil.copy(target, tmp_path / "m"), "a") as file,
+        ):
+            file.attrs["model_config"] = given.attrs["model_config"]
+        return tmp_path / "m"
+
+    chain = [layers.Dense(4), layers.Dense(4)]
+    one, two = (saved(sequential((4,), *chain[:n]), tmp_path / f"{n}{suffix}") for n in (1, 2))
+    with pytest.raises(plait.Error, match="but no such layer"):
+        plait.load(with_layers_of(one, two))
+    with pytest.raises(plait.Error, match="but the file has 0"):
+        plait.load(with_layers_of(two, one))
 
 
 def test_other_objects_and_files_are_explained(tmp_path):

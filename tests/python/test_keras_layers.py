@@ -11,8 +11,17 @@ import pytest
 
 import keras_rows
 import plait
-from keras_models import assert_gradients_agree, results, saved
-from keras_rows import LAYERS, NEWER_LAYERS, OLDER_LAYERS, answers, model_of, operands, rows_in
+from keras_models import assert_gradients_agree, saved
+from keras_rows import (
+    LAYERS,
+    NEWER_LAYERS,
+    OLDER_LAYERS,
+    answers,
+    model_of,
+    operands,
+    results,
+    rows_in,
+)
 from onnx_graphs import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -51,6 +60,12 @@ def test_open_sizes(row):
     theirs = model_of(keras, row, open_sizes=True)
     inputs = operands(row, growth=2)
     check(plait.from_keras(theirs), inputs, answers(theirs, inputs))
+
+
+@pytest.mark.parametrize("row", keras_rows.rows_for(3, keras_rows.MASKS))
+def test_masks(row):
+    theirs = model_of(keras, row)
+    check(plait.from_keras(theirs), operands(row), answers(theirs, operands(row)))
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-// Layers and activations whose rule is the user's.
+// Layers and functions whose rule is the user's.
 #include <algorithm>
 #include <array>
 
@@ -94,8 +94,7 @@ std::vector<Type> result_types(const Meaning& meaning, const Tensors& inputs) {
   std::rethrow_exception(failure);
 }
 
-}  // namespace
-
+/// What a user's rule makes of `node`, with known ranks even where sizes are open.
 Tensors apply_custom(const CustomRule& rule, SourceNode node) {
   Tensors all = std::exchange(node.inputs, {});
   const auto count = std::ssize(all);
@@ -125,6 +124,24 @@ Tensors apply_custom(const CustomRule& rule, SourceNode node) {
     if (types[i].ranked) outputs[i] = with_shape(outputs[i], types[i].shape);
   }
   return outputs;
+}
+
+}  // namespace
+
+Activation find_custom_function(const Value& setting, Dialect dialect) {
+  const std::string name = function_name(setting);
+  for (const std::string& each : {name, name.substr(name.rfind('>') + 1)}) {
+    const std::shared_ptr<const CustomRule> rule = find_custom_rule(Source::keras, each);
+    if (!rule) continue;
+    SourceNode node{each, dialect.version.first, {}, {}, 1};
+    if (setting["config"].is<Value::Dict>()) add_attribute(node.attributes, "", setting["config"]);
+    return [rule, node](const Tensor& x) {
+      SourceNode call = node;
+      call.inputs = {x};
+      return apply_custom(*rule, std::move(call)).front();
+    };
+  }
+  return {};
 }
 
 Value run_custom(const Step& step, std::size_t wanted) {

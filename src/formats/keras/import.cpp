@@ -6,6 +6,7 @@
 
 #include "formats/keras/layers/families.hpp"
 #include "formats/keras/schedule.hpp"
+#include "formats/keras/training.hpp"
 #include "formats/keras/weights.hpp"
 
 namespace plait::keras {
@@ -102,7 +103,10 @@ class Importer {
       spec.dtype = type.dtype;
     }
     definition_.graph = trace.finish(placeholders, outputs);
-    register_weights(steps);
+    std::set<const Layer*> users;
+    for (const Step* step : steps) add_users(*step->layer, users);
+    register_weights(users);
+    prepare_training(users);
     definition_.adapts_inputs = true;
     return std::move(definition_);
   }
@@ -146,9 +150,17 @@ class Importer {
     return ends;
   }
 
-  void register_weights(const std::vector<const Step*>& steps) {
-    std::set<const Layer*> users;
-    for (const Step* step : steps) add_users(*step->layer, users);
+  void prepare_training(const std::set<const Layer*>& users) {
+    for (const Layer& layer : layers_) {
+      // No output needs the layer that stands for a term of add_loss().
+      if (!users.contains(&layer) && !layer.network && layer.kind != "AddLoss") continue;
+      set_up_training(layer);
+      for (const std::string& gap : layer.training_gaps)
+        definition_.training_gaps.push_back(fmt::format("{}, in layer \"{}\"", gap, layer.path));
+    }
+  }
+
+  void register_weights(const std::set<const Layer*>& users) {
     std::set<std::string> names;
     for (const Layer& layer : layers_) {
       if (!users.contains(&layer)) continue;

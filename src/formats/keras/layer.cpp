@@ -11,14 +11,6 @@ std::string after_last(const std::string& text, char mark) {
   return text.substr(text.rfind(mark) + 1);
 }
 
-/// A .keras file tells a class of Keras's from one of the same name that is the user's.
-bool may_be_built_in(const Value& entry) {
-  if (entry["class_name"].text().find('>') != std::string::npos) return false;
-  if (!entry.dict().contains("module")) return true;
-  const std::string module = entry["module"] ? entry["module"].text() + '.' : "";
-  return module.starts_with("keras.") || module.starts_with("tf_keras.");
-}
-
 /// Finds out what a layer is, unless it is a model.
 void identify(Layer& layer, const Value& entry) {
   const Value config = layer.config;
@@ -103,7 +95,9 @@ class Reader {
     layer.name = name ? name.text() : layer.kind;
     if (owner != nullptr) {
       layer.path = owner->path.empty() ? layer.name : owner->path + '/' + layer.name;
-      layer.is_frozen = owner->is_frozen;
+      // In Keras 3, a layer can be unfrozen within a frozen model, unless that is the outermost.
+      const bool is_free = !dialect_.is_keras_2() && layers_in(owner->config).is<Value::List>();
+      layer.is_frozen = is_free ? layers_.front().is_frozen : owner->is_frozen;
     }
     layer.is_frozen |= !layer.config["trainable"].flag(true);
     try {
@@ -192,6 +186,13 @@ class Reader {
 };
 
 }  // namespace
+
+bool may_be_built_in(const Value& entry) {
+  if (entry["class_name"].text().find('>') != std::string::npos) return false;
+  if (!entry.dict().contains("module")) return true;
+  const std::string module = entry["module"] ? entry["module"].text() + '.' : "";
+  return module.starts_with("keras.") || module.starts_with("tf_keras.");
+}
 
 const Layer* Layer::part(std::string_view setting) const {
   const auto found = std::ranges::find(parts, setting, &Part::setting);

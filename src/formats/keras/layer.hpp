@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <optional>
+#include <set>
 
 #include "formats/keras/dialect.hpp"
 #include "formats/keras/value.hpp"
@@ -57,7 +58,7 @@ struct Layer {
   std::string kind;
   Value config;
   Dialect dialect;
-  /// Whether it or a layer around it has trainable=False.
+  /// Whether its weights are left out of training, by its own setting or that of one around it.
   bool is_frozen = false;
   /// Whether it only calls a function of Keras or TensorFlow.
   bool is_op = false;
@@ -73,7 +74,12 @@ struct Layer {
   Weights weights;
   /// What a stateful layer keeps from call to call. Its first call shows their shapes.
   mutable Weights states;
+  /// What Keras does with it in training, and plait does not. Its calls may add to these.
+  mutable std::set<std::string> training_gaps;
 };
+
+/// A .keras file tells a class of Keras's from one of the same name that is the user's.
+bool may_be_built_in(const Value& entry);
 
 /// All layers of a model, each before its parts. So the first is the model itself.
 std::deque<Layer> read_layers(const Value& model, Dialect dialect);

@@ -26,10 +26,11 @@ bool is_among(std::string_view word, const Words& words) {
   return std::ranges::count(words, word) > 0;
 }
 
-/// What any layer may have: it shapes training or weights, or is dealt with elsewhere.
+/// What any layer may have: it shapes weights that the file holds, or is dealt with elsewhere.
 bool is_common(std::string_view name) {
   static const Words names = words_of(
-      "name trainable dtype training mask seed autocast batch_input_shape batch_shape input_shape "
+      "name trainable dtype training mask seed rng_type autocast batch_input_shape batch_shape "
+      "input_shape "
       "T N Tidx Index Tperm Tshape Tpaddings Tmultiples Tdim Tlen",
       " ");
   return is_among(name, names) || name.ends_with("_initializer") ||
@@ -132,7 +133,7 @@ void find_gaps(const Step& step, Gaps& gaps, std::set<const Layer*>& seen) {
   for (const char* setting : {"activation", "recurrent_activation"}) {
     const Value activation = layer.config[setting];
     if (layer.part(setting) == nullptr && !find_activation(activation, layer.dialect))
-      gaps.add(fmt::format("the activation {}", activation_name(activation)), layer.path);
+      gaps.add(fmt::format("the activation {}", function_name(activation)), layer.path);
   }
   for (const std::string& what : refused)
     gaps.add(fmt::format("{} with {}", layer.kind, what), layer.path);
@@ -154,6 +155,13 @@ std::vector<Flow> Site::flows() const {
   return flows;
 }
 
+Tensor Site::passed_mask() const {
+  if (layer.dialect.passes_given_masks()) return mask();
+  if (first().is<Flow>()) return first().flow().mask;
+  if (!first().is<Value::List>() || !layer.dialect.passes_masks_of_lists()) return {};
+  return first().at(0).flow().mask;
+}
+
 DType Site::real_dtype() const {
   return policy_of(layer) == "float64" ? DType::float64 : DType::float32;
 }
@@ -161,6 +169,11 @@ DType Site::real_dtype() const {
 std::optional<bool> Site::training() const {
   const Value mode = given_["training"];
   return mode.given() ? std::optional(mode.real() != 0) : std::nullopt;
+}
+
+void Site::refuse_training(const std::string& what) const {
+  if (training() == true) fail("it is called with training=True, and plait lacks {}", what);
+  if (!training()) layer.training_gaps.insert(what);
 }
 
 Tensor Site::optional_weight(std::string_view name) const {
@@ -217,11 +230,9 @@ Value run_step(const Step& step, std::size_t wanted) {
   Value result =
       std::visit([&](auto meaning) { return Value(meaning(site)); }, layer.rule->meaning);
 
-  // Keras 2 has TensorFlow's functions hand on the mask, and Keras 3 has its own drop it.
-  const bool keeps = layer.is_op ? layer.dialect.is_keras_2() && site.first().is<Flow>()
-                                 : layer.rule->traits.keeps_mask;
+  const bool keeps = !layer.is_op && layer.rule->traits.keeps_mask;
   if (!keeps || !result.is<Flow>() || result.flow().mask.defined()) return result;
-  return Flow{result.tensor(), site.mask()};
+  return Flow{result.tensor(), site.passed_mask()};
 }
 
 }  // namespace plait::keras

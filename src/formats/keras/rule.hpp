@@ -25,11 +25,16 @@ class Site {
   [[nodiscard]] std::vector<Flow> flows() const;
   /// That of the first.
   [[nodiscard]] Tensor mask() const { return flows().front().mask; }
+  /// The mask that the output gets, if the layer hands one on.
+  [[nodiscard]] Tensor passed_mask() const;
 
   /// A layer computes in float32 unless its policy is float64. Halves are LoadOptions::dtype.
   [[nodiscard]] DType real_dtype() const;
   /// The mode that the call insists on, if it does not follow the Model's.
   [[nodiscard]] std::optional<bool> training() const;
+  /// plait lacks `what` the layer does in training. So Model::train() refuses, or else the import
+  /// does, if the call insists on training.
+  void refuse_training(const std::string& what) const;
 
   [[nodiscard]] Tensor weight(std::string_view name) const;
   /// It is undefined if the layer has none.
@@ -51,6 +56,9 @@ struct Traits {
   Weights (*weights)(const Layer&) = nullptr;
   /// An output that has no mask of its own gets that of the input.
   bool keeps_mask = false;
+  /// The default of its call's argument `training`, which some versions write down as if it had
+  /// been given.
+  std::optional<bool> default_training = false;
 };
 inline constexpr Traits keeps_mask{.keeps_mask = true};
 
@@ -89,9 +97,10 @@ void find_gaps(const Step& step, Gaps& gaps);
 /// The outputs of a step whose arguments are at hand. The first `wanted` of them are used.
 Value run_step(const Step& step, std::size_t wanted = 1);
 
+/// Whether a call takes the masks off the tensors that it is given.
+bool strips_masks(const Layer& layer);
+
 /// run_step(), for a layer with a rule of the user's.
 Value run_custom(const Step& step, std::size_t wanted);
-/// What a user's rule makes of `node`, with known ranks even where sizes are open.
-Tensors apply_custom(const CustomRule& rule, SourceNode node);
 
 }  // namespace plait::keras

@@ -1,7 +1,9 @@
 #include "formats/keras/schedule.hpp"
 
 #include <algorithm>
+#include <ranges>
 
+#include "core/identity.hpp"
 #include "formats/keras/rule.hpp"
 
 namespace plait::keras {
@@ -28,13 +30,22 @@ Value with_links(const Value& value, const std::function<Value(Link)>& replace) 
       [&](const Value& leaf) { return leaf.is<Link>() ? replace(leaf.link()) : leaf; });
 }
 
-/// The file's order, except that each step comes after those that it needs.
-std::vector<std::size_t> order_of(const std::vector<Step>& steps) {
+/// Each step after those that it needs, as a walk from the outputs meets them.
+std::vector<std::size_t> post_order(const Network& network) {
   enum class State : std::uint8_t { untouched, waiting, placed };
+  const std::vector<Step>& steps = network.steps;
   std::vector<State> states(steps.size());
   std::vector<std::size_t> order;
   std::vector<std::size_t> stack;
   for (std::size_t i = steps.size(); i-- > 0;) stack.push_back(i);
+  const auto visit = [&](const std::vector<Link>& links) {
+    for (const Link link : std::views::reverse(links)) {
+      if (states[link.step] == State::waiting)
+        fail("the layer \"{}\" depends on its own output", steps[link.step].layer->path);
+      stack.push_back(link.step);
+    }
+  };
+  visit(links_in(network.outputs));
   while (!stack.empty()) {
     const std::size_t top = stack.back();
     if (states[top] != State::untouched) {
@@ -43,12 +54,28 @@ std::vector<std::size_t> order_of(const std::vector<Step>& steps) {
       continue;
     }
     states[top] = State::waiting;
-    for (const Link link : links_in(steps[top])) {
-      if (states[link.step] == State::waiting)
-        fail("the layer \"{}\" depends on its own output", steps[top].layer->path);
-      stack.push_back(link.step);
-    }
+    visit(links_in(steps[top]));
   }
+  return order;
+}
+
+/// The order in which Keras runs the steps: those furthest from the outputs first. It shows where a
+/// layer keeps state, or strips masks.
+std::vector<std::size_t> order_of(const Network& network) {
+  std::vector<std::size_t> order;
+  std::vector<int> depths(network.steps.size(), -1);
+  const auto deepen = [&](std::size_t step, int depth) {
+    if (depths[step] < 0) order.push_back(step);
+    return depths[step] = std::max(depths[step], depth);
+  };
+  std::map<const Layer*, int> layer_depths;
+  const std::vector<std::size_t> walk = post_order(network);
+  for (const std::size_t i : std::views::reverse(walk)) {
+    int& depth = layer_depths[network.steps[i].layer];
+    depth = deepen(i, depth);
+    for (const Link link : links_in(network.steps[i])) deepen(link.step, depth + 1);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return depths[i]; });
   return order;
 }
 
@@ -86,16 +113,31 @@ std::vector<Step> fed_steps(const Step& call, std::vector<bool>& is_fed) {
   return steps;
 }
 
+std::optional<bool> default_training(const Layer& layer) {
+  if (layer.network) return layer.kind == "Pipeline" ? std::optional(true) : std::nullopt;
+  return layer.rule != nullptr ? layer.rule->traits.default_training : false;
+}
+
 /// A step's keywords, with the mode that its model was called in unless it has one of its own.
 Value in_mode(const Step& step, const Value& mode) {
   Value::Dict keywords = step.keywords.dict();
-  // These have no default, so their mode is always the user's.
-  const bool is_meant = step.layer->kind == "BatchNormalization" || step.layer->network;
-  if (step.layer->dialect.records_default_training() && !is_meant && !keywords["training"])
+  if (step.layer->dialect.records_default_training() &&
+      default_training(*step.layer) == bool(step.keywords["training"]))
     keywords.erase("training");
   if (mode.given() && !step.layer->is_op && !keywords["training"].given())
     keywords["training"] = mode;
   return keywords;
+}
+
+/// Takes the mask off each tensor that `call` was given, wherever it is among `results`.
+void strip_masks(const Step& call, std::vector<Value::List>& results) {
+  for (const Value& argument : Value(Value::List{call.arguments, call.keywords}).leaves()) {
+    if (!argument.is<Flow>() || !argument.flow().mask.defined()) continue;
+    for (Value& result : std::views::join(results)) {
+      if (result.is<Flow>() && same_node(result.tensor(), argument.tensor()))
+        result = argument.tensor();
+    }
+  }
 }
 
 }  // namespace
@@ -116,7 +158,7 @@ Value Schedule::add_model(const Step& call, int depth) {
     if (layer.network) return output_among(nested[link.step], link.output, layer);
     return Link{places[link.step], link.output};
   };
-  for (const std::size_t i : order_of(network.steps)) {
+  for (const std::size_t i : order_of(network)) {
     Step step = steps[i];
     if (!is_fed[i]) {
       step.arguments = with_links(step.arguments, renumbered);
@@ -130,8 +172,9 @@ Value Schedule::add_model(const Step& call, int depth) {
       places[i] = steps_.size();
       steps_.push_back(step);
     }
-    first_outputs_.emplace_back(step.layer, renumbered({i, 0}).link());
   }
+  for (std::size_t i = 0; i < steps.size(); ++i)
+    first_outputs_.emplace_back(steps[i].layer, renumbered({i, 0}).link());
   return with_links(network.outputs, renumbered);
 }
 
@@ -183,6 +226,7 @@ Value Schedule::run(const Value& links, const std::optional<std::string>& file) 
     } catch (const Error& error) {
       fail_at(origin.get(), error.what());
     }
+    if (strips_masks(layer)) strip_masks(call, results);
   }
   return with_links(links, result);
 }

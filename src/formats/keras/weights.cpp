@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <ranges>
 #include <set>
 
 #include "core/variable.hpp"
@@ -28,6 +29,10 @@ void add_unforeseen(Layer& layer, std::string name, const Tensor& stored) {
        needed, stored);
 }
 
+[[noreturn]] void fail_left_over(const std::string& holder) {
+  fail("it has weights for \"{}\", but no such layer", holder);
+}
+
 /// "DepthwiseConv2D" gives "depthwise_conv2d", and "GRUCell" gives "gru_cell".
 std::string snake_case(const std::string& name) {
   const auto is_lower = [&](std::size_t i) { return name[i] >= 'a' && name[i] <= 'z'; };
@@ -50,13 +55,18 @@ class Folders {
     if (!visited_.insert(&layer).second) return;
     if (is_opaque(layer)) return load_all(layer, folder);
     // A layer that several models share is written down in each, and has its weights in the first.
-    const auto [first, is_first] = namesakes_.try_emplace({layer.kind, layer.name}, &layer);
-    if (!is_first && archive_.datasets_in(folder).empty() && !layer.weights.empty()) {
-      layer.weights = first->second->weights;
-    } else {
+    std::vector<const Layer*>& namesakes = namesakes_[{layer.kind, layer.name}];
+    if (namesakes.empty() || layer.weights.empty() || !archive_.datasets_in(folder).empty()) {
       load_own(layer, folder);
+      namesakes.push_back(&layer);
+    } else if (namesakes.size() == 1) {
+      layer.weights = namesakes.front()->weights;
+    } else {
+      fail("the layer \"{}\" has no weights of its own, and could be \"{}\" or \"{}\"", layer.path,
+           namesakes[0]->path, namesakes[1]->path);
     }
 
+    std::set<std::string> claimed;
     std::map<std::string, int> counters;
     for (const auto& [setting, part] : layer.parts) {
       std::string path = folder.empty() ? setting : fmt::format("{}/{}", folder, setting);
@@ -67,7 +77,14 @@ class Folders {
         const int number = counters[name]++;
         path += number == 0 ? '/' + name : fmt::format("/{}_{}", name, number);
       }
+      claimed.insert(path);
       load(*part, path);
+    }
+    if (!layer.network) return;
+    const std::string layers = folder.empty() ? "layers" : folder + "/layers";
+    for (const std::string& path : archive_.datasets_in(layers)) {
+      const std::string holder = fmt::format("{}/{}", layers, path.substr(0, path.find('/')));
+      if (!claimed.contains(holder)) fail_left_over(holder);
     }
   }
 
@@ -111,12 +128,12 @@ class Folders {
 
   const Archive& archive_;
   std::set<const Layer*> visited_;
-  /// The first layer of each kind and name.
-  std::map<std::pair<std::string, std::string>, const Layer*> namesakes_;
+  /// The layers of each kind and name that have weights of their own.
+  std::map<std::pair<std::string, std::string>, std::vector<const Layer*>> namesakes_;
 };
 
 /// An .h5 file has one list for each layer of the outermost model: first all that is trained in it
-/// or its parts, and then the rest. The names in it are not to be relied on.
+/// or its parts, and then the rest. The names in it may be those of other layers.
 class List {
  public:
   List(const Archive& archive, Layer& layer)
@@ -133,6 +150,7 @@ class List {
     if (layer_.dialect.is_keras_2() || layer_.config["trainable"].flag(true))
       std::ranges::stable_partition(slots_, is_trained);
     if (slots_.size() != names_.size()) fail_count(layer_, slots_.size(), names_.size());
+    if (layer_.dialect.is_keras_2()) sort_by_names();
     for (std::size_t i = 0; i < slots_.size(); ++i) {
       const auto [layer, weight] = slots_[i];
       if (!weight->variable.defined()) fill(*layer, *weight, stored(names_[i]));
@@ -145,6 +163,13 @@ class List {
     Weight* weight = nullptr;
   };
 
+  static constexpr std::size_t none = std::string::npos;
+
+  /// Where the name of a weight has that of the layer as one of its parts.
+  static std::size_t place_of(const Layer& layer, const std::string& name) {
+    return ('/' + name).find('/' + layer.name + '/');
+  }
+
   [[nodiscard]] Tensor stored(const std::string& name) const {
     return archive_.dataset(fmt::format("{}/{}", group_, name));
   }
@@ -156,13 +181,33 @@ class List {
     for (const Layer::Part& part : layer.parts) collect(*part.layer);
   }
 
+  /// Keras 2 does not write down that a Sequential is frozen, although that changes the order. So
+  /// the names decide, if each is that of one layer, and each layer has as many as it needs.
+  void sort_by_names() {
+    std::map<const Layer*, std::vector<std::string>> owned;
+    for (const Slot& slot : slots_) owned[slot.layer] = {};
+    for (const std::string& name : std::views::reverse(names_)) {
+      const auto is_owner = [&](const auto& entry) { return place_of(*entry.first, name) != none; };
+      if (std::ranges::count_if(owned, is_owner) != 1) return;
+      std::ranges::find_if(owned, is_owner)->second.push_back(name);
+    }
+    std::vector<std::string> sorted;
+    for (const Slot& slot : slots_) {
+      std::vector<std::string>& own = owned[slot.layer];
+      if (own.empty()) return;
+      sorted.push_back(own.back());
+      own.pop_back();
+    }
+    names_ = std::move(sorted);
+  }
+
   /// Only the names can tell which weights belong to a custom layer within another.
   void take_by_name(Layer& layer) {
     const bool is_loaded = !layer.weights.empty();
     std::erase_if(names_, [&](const std::string& name) {
-      const std::size_t at = ('/' + name).find('/' + layer.name + '/');
-      if (at == std::string::npos && &layer != &layer_) return false;
-      const std::string own = name.substr(at == std::string::npos ? 0 : at + layer.name.size() + 1);
+      const std::size_t at = place_of(layer, name);
+      if (at == none && &layer != &layer_) return false;
+      const std::string own = name.substr(at == none ? 0 : at + layer.name.size() + 1);
       if (!is_loaded) add_unforeseen(layer, own.substr(0, own.rfind(':')), stored(name));
       return true;
     });
@@ -180,7 +225,15 @@ class List {
 
 void load_weights(Layer& model, const Archive& archive) {
   if (!archive.is_h5()) return Folders(archive).load(model, "");
-  for (const Layer::Part& part : model.parts) List(archive, *part.layer).load();
+  std::set<std::string> claimed;
+  for (const Layer::Part& part : model.parts) {
+    List(archive, *part.layer).load();
+    claimed.insert(part.layer->name);
+  }
+  for (const std::string& name : archive.texts("model_weights@layer_names")) {
+    if (!claimed.contains(name) && !archive.datasets_in("model_weights/" + name).empty())
+      fail_left_over(name);
+  }
 }
 
 }  // namespace plait::keras

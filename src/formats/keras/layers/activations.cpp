@@ -33,8 +33,8 @@ Tensor softmax_over(X x, const Integers& axes) {
 
 Tensor softmax_layer(S s) {
   const Integers axes = s["axis"].integers({-1});
-  if (!s["mask"].given()) return softmax_over(s.real_input(), axes);
   const Tensor mask = s.mask();
+  if (!mask.defined()) return softmax_over(s.real_input(), axes);
   const Tensor y = softmax_over(where(mask, s.real_input(), masked_score), axes);
   return s.layer.dialect.softmax_zeroes_masked() ? where(mask, y, 0) : y;
 }
@@ -57,7 +57,7 @@ Tensor gelu_op(S s) {
 
 }  // namespace
 
-std::string activation_name(const Value& setting) {
+std::string function_name(const Value& setting) {
   if (!setting.is<Value::Dict>()) return setting.given() ? setting.text() : "linear";
   return (setting["config"].is<std::string>() ? setting["config"] : setting["class_name"]).text();
 }
@@ -98,14 +98,8 @@ Activation find_activation(const Value& setting, Dialect dialect) {
       {"tanh", tanh},
       {"tanh_shrink", tanhshrink},
   };
-  const std::string name = activation_name(setting);
-  for (const std::string& each : {name, name.substr(name.rfind('>') + 1)}) {
-    if (const auto rule = find_custom_rule(Source::keras, each)) {
-      return [=](X x) {
-        return apply_custom(*rule, {each, dialect.version.first, {x}, {}, 1}).front();
-      };
-    }
-  }
+  if (Activation custom = find_custom_function(setting, dialect)) return custom;
+  const std::string name = function_name(setting);
   if (name == "hard_sigmoid" && dialect.is_keras_2())
     return [](X x) { return clip(0.2 * x + 0.5, 0, 1); };
   const auto found = functions.find(name);
@@ -117,7 +111,7 @@ Tensor activated(const Site& s, const Tensor& y) {
     return Value(s.call("activation", y).leaves()).at(0).tensor();
   // The gaps list a layer's setting, but not an argument of its call.
   const Activation function = find_activation(s["activation"], s.layer.dialect);
-  if (!function) fail("there is no activation \"{}\"", activation_name(s["activation"]));
+  if (!function) fail("there is no activation \"{}\"", function_name(s["activation"]));
   return function(y);
 }
 

@@ -71,7 +71,7 @@ class Heads {
     Integers back(order_.size());
     for (int i = 0; i < std::ssize(order_); ++i) back.at(order_[i]) = i;
     y = permute_dims(spread(y, -2, query_), back);
-    const Flow output{projected("attention_output", flatten(y, -2), 2), mask_of("query")};
+    const Flow output{projected("attention_output", flatten(y, -2), 2), own_mask("query")};
     if (!s_["return_attention_scores"]) return output;
     return Value::List{output, spread(spread(weights(), -2, query_), -1, key_)};
   }
@@ -99,11 +99,18 @@ class Heads {
     return sizes.size() == 1 ? y : unflatten(y, axis, sizes);
   }
 
-  [[nodiscard]] Tensor mask_of(const std::string& input) const {
-    if (const Value given = s_[input + "_mask"]; given.given())
-      return astype(given.tensor(), DType::bool_);
+  /// The one that the tensor `input` comes with.
+  [[nodiscard]] Tensor own_mask(const std::string& input) const {
     const Value flow = input == "query" ? s_.first() : s_[input];
-    return flow.is<Flow>() ? flow.flow().mask : Tensor();
+    return flow.is<Flow>() && s_.layer.dialect.attention_heeds_masks() ? flow.flow().mask
+                                                                       : Tensor();
+  }
+
+  /// A layer that strips masks puts the query's own in the place of the argument `query_mask`.
+  [[nodiscard]] Tensor mask_of(const std::string& input) const {
+    const Value given = s_[input + "_mask"];
+    if (!given.given() || (input == "query" && strips_masks(s_.layer))) return own_mask(input);
+    return astype(given.tensor(), DType::bool_);
   }
 
   [[nodiscard]] AttentionOptions options(DType dtype) const {
@@ -173,7 +180,7 @@ Value attended(S s) {
 
   const Tensor y = matmul(weights, value.tensor);
   const Flow output{query.mask.defined() ? where(expand_dims(query.mask, -1), y, 0) : y,
-                    query.mask};
+                    s.passed_mask()};
   return s["return_attention_scores"] ? Value(Value::List{output, weights}) : Value(output);
 }
 
@@ -194,6 +201,11 @@ Tensor attention_op(S s) {
 
 }  // namespace
 
+bool strips_masks(const Layer& layer) {
+  return layer.kind == "MultiHeadAttention" && !layer.custom &&
+         layer.dialect.attention_strips_masks();
+}
+
 Rules attention_rules() {
   return {
       {"MultiHeadAttention GroupedQueryAttention GroupQueryAttention",
@@ -202,7 +214,7 @@ Rules attention_rules() {
        "dropout use_bias output_shape attention_axes sliding_window flash_attention use_gate "
        "query_shape key_shape value_shape",
        [](S s) { return Heads(s).run(); },
-       {head_weights}},
+       {.weights = head_weights, .default_training = std::nullopt}},
       {"Attention AdditiveAttention",
        "mask; use_scale score_mode=dot|concat dropout use_causal_mask/causal "
        "return_attention_scores",

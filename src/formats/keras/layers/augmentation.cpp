@@ -3,7 +3,6 @@
 #include <numbers>
 
 #include "formats/keras/layers/families.hpp"
-#include "ops/held.hpp"
 #include "plait/random.hpp"
 #include "plait/sampling.hpp"
 
@@ -20,7 +19,7 @@ Tensor augmented(const Site& s) {
     if (x.ndim() != 4) fail("it takes a batch of images, not {}", to_string(inputs[0].shape()));
     return Tensors{moved(augment(settings, x), 1, axis)};
   };
-  return in_training(s.layer.kind, {s.real_input()}, meaning);
+  return by_mode(s, {s.real_input()}, meaning);
 }
 
 /// [batch, 1, 1, 1], from the range `factor`. One number reaches as far to either side of zero.
@@ -112,10 +111,11 @@ Tensor translated(const Value& settings, const Tensor& x) {
                 down - drawn(settings["height_factor"], x) * x.shape(2));
 }
 
-Tensor only_in_evaluation(const Value& /*settings*/, const Tensor& /*x*/) {
-  fail(
-      "plait does not have what this layer does in training. To train without it, register a rule "
-      "for its class that gives its inputs, and load the model again.");
+Tensor only_in_evaluation(const Site& s) {
+  s.refuse_training(
+      fmt::format("the augmentation {} (to leave it out, register a rule that gives its inputs)",
+                  s.layer.kind));
+  return s.real_input();
 }
 
 }  // namespace
@@ -124,18 +124,19 @@ Rules augmentation_rules() {
   static const std::string warp =
       "factor height_factor width_factor fill_mode=constant|reflect|wrap|nearest fill_value "
       "interpolation=nearest|bilinear data_format";
+  constexpr Traits traits{.default_training = true};
   return {
-      {"RandomFlip", "mode data_format", augmented<flipped>},
-      {"RandomBrightness", "factor value_range data_format", augmented<brightened>},
-      {"RandomContrast", "factor value_range data_format", augmented<with_contrast>},
-      {"RandomRotation", warp, augmented<rotated>},
-      {"RandomZoom", warp, augmented<zoomed>},
-      {"RandomTranslation", warp, augmented<translated>},
+      {"RandomFlip", "mode data_format", augmented<flipped>, traits},
+      {"RandomBrightness", "factor value_range data_format", augmented<brightened>, traits},
+      {"RandomContrast", "factor value_range data_format", augmented<with_contrast>, traits},
+      {"RandomRotation", warp, augmented<rotated>, traits},
+      {"RandomZoom", warp, augmented<zoomed>, traits},
+      {"RandomTranslation", warp, augmented<translated>, traits},
       {"AugMix CutMix MixUp RandAugment RandomColorDegeneration RandomColorJitter "
        "RandomElasticTransform RandomErasing RandomGaussianBlur RandomGrayscale RandomHue "
        "RandomInvert RandomPerspective RandomPosterization RandomSaturation RandomSharpness "
        "RandomShear",
-       "...", augmented<only_in_evaluation>},
+       "...", only_in_evaluation, traits},
   };
 }
 

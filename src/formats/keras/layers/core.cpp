@@ -1,4 +1,6 @@
 // Inputs, dense layers, embeddings, and the layers that wrap another.
+#include <algorithm>
+
 #include "formats/keras/layers/families.hpp"
 #include "plait/linalg.hpp"
 
@@ -53,17 +55,35 @@ Value masked(S s) {
   return Flow{where(expand_dims(mask, -1), x, 0), mask};
 }
 
-/// The steps join the batch.
-Value time_distributed(S s) {
-  const Flow flow = s.flows().front();
-  const Tensor x = at_least(2, flow.tensor);
-  const bool masks_within = flow.mask.defined() && flow.mask.ndim() > 2;
-  const Flow merged{flatten(x, 0, 1), masks_within ? flatten(flow.mask, 0, 1) : Tensor()};
+Value identity_layer(S s) {
+  if (!s.layer.dialect.is_keras_2()) return s.first();
+  return s.first().with_leaves([](const Value& masked) { return masked.tensor(); });
+}
 
+bool takes_batch_statistics(const Layer& layer) {
+  if (layer.kind == "BatchNormalization") return layer.config["trainable"].flag(true);
+  return std::ranges::any_of(
+      layer.parts, [](const Layer::Part& part) { return takes_batch_statistics(*part.layer); });
+}
+
+/// The steps join the batch. Keras 2 does the same, and Keras 3 calls the layer for each step.
+Value time_distributed(S s) {
+  const Dialect& dialect = s.layer.dialect;
+  if (!dialect.is_keras_2() && takes_batch_statistics(s.layer))
+    s.refuse_training("batch norm with statistics for each step of TimeDistributed");
+  const Tensor x = at_least(2, s.input());
+  const Tensor mask = s.mask();
+  const bool masks_within =
+      mask.defined() && mask.ndim() >= std::min(x.ndim() - 1, 3) && mask.ndim() > 1;
+  const Flow merged{flatten(x, 0, 1), masks_within ? flatten(mask, 0, 1) : Tensor()};
+
+  Tensor passed = dialect.sequences_keep_masks() ? s.passed_mask() : Tensor();
+  if (dialect.is_keras_2() && passed.defined() && passed.ndim() > 2)
+    passed = any(passed, axes_between(2, passed.ndim()));
   return s.call("layer", merged).with_leaves([&](const Value& result) -> Value {
-    const auto [y, mask] = result.flow();
-    if (mask.defined()) return Flow{with_steps_of(x, y), with_steps_of(x, mask)};
-    return Flow{with_steps_of(x, y), s.layer.dialect.sequences_keep_masks() ? flow.mask : Tensor()};
+    const auto [y, own] = result.flow();
+    return Flow{with_steps_of(x, y),
+                dialect.is_keras_2() && own.defined() ? with_steps_of(x, own) : passed};
   });
 }
 
@@ -85,7 +105,7 @@ std::optional<DType> input_dtype(const Layer& layer) {
 Rules core_rules() {
   return {
       {"InputLayer", "optional", input_layer},
-      {"Identity", "", [](S s) { return s.first(); }},
+      {"Identity", "", identity_layer},
       {"ActivityRegularization", "l1 l2", [](S s) { return s.input(); }, keeps_mask},
       // A file has the kernel with its adapters added in.
       {"Dense",
@@ -102,7 +122,7 @@ Rules core_rules() {
        embedded,
        {.weights = embedding_weights}},
       {"Masking", "mask_value", masked},
-      {"TimeDistributed", "layer", time_distributed},
+      {"TimeDistributed", "layer", time_distributed, {.default_training = std::nullopt}},
   };
 }
 

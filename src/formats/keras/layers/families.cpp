@@ -56,6 +56,13 @@ Tensor is_class(const Tensor& labels, std::int64_t classes) {
   return expand_dims(astype(labels, DType::int64), -1) == arange(classes);
 }
 
+Tensor by_mode(const Site& s, const Tensors& inputs, const Meaning& meaning) {
+  const Tensor& x = inputs.front();
+  const std::optional<bool> training = s.training();
+  if (!training) return in_training(s.layer.kind, inputs, meaning);
+  return *training ? once_sized(s.layer.kind, inputs, {x.node().type}, meaning).front() : x;
+}
+
 Integers for_each_axis(const Value& setting, int count, std::int64_t fallback) {
   Integers values = setting.integers({fallback});
   if (values.size() == 1) values.assign(count, Integers::value_type(values.front()));

@@ -9,6 +9,7 @@
 #include "formats/keras/rule.hpp"
 #include "formats/limits.hpp"
 #include "formats/open_sizes.hpp"
+#include "ops/held.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
 
@@ -50,7 +51,9 @@ Tensor unary(const Site& s) {
 using Activation = std::function<Tensor(const Tensor&)>;
 /// The function that a setting names, or an empty one if plait has none. None is the identity.
 Activation find_activation(const Value& setting, Dialect dialect);
-std::string activation_name(const Value& setting);
+/// The same, if a user's rule stands for it. It may be a regulariser or a constraint too.
+Activation find_custom_function(const Value& setting, Dialect dialect);
+std::string function_name(const Value& setting);
 /// y after the layer's setting "activation", which may be a layer itself.
 Tensor activated(const Site& s, const Tensor& y);
 
@@ -95,7 +98,11 @@ Tensor convolution_weight(const Tensor& kernel, Dialect dialect);
 /// The layer's strides, padding and dilation, for such a weight.
 ConvOptions convolution_options(const Site& s, const Tensor& weight);
 
-/// Dropout in the mode of the call. All elements along `shared_axes` have one fate.
+/// The first input if the call evaluates, and the one result of `meaning(inputs)` if it trains.
+Tensor by_mode(const Site& s, const Tensors& inputs, const Meaning& meaning);
+/// Dropout in any mode, for known sizes. All elements along `shared_axes` have one fate.
+Tensor dropout_along(const Tensor& x, double rate, const Integers& shared_axes);
+/// The same in the mode of the call, for any sizes.
 Tensor dropped(const Site& s, const Tensor& x, double rate, const Integers& shared_axes = {});
 
 }  // namespace plait::keras

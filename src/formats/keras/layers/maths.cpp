@@ -26,6 +26,12 @@ Tensor in_stated_dtype(S s, const Tensor& x) {
   return s["dtype"].is<std::string>() ? astype(x, parse_dtype(s["dtype"].text())) : x;
 }
 
+/// A cast that has nothing to do gives the very tensor that it got, and so its mask.
+Value cast(S s) {
+  const Tensor y = in_stated_dtype(s, s.input());
+  return s.first().is<Flow>() && y.dtype() == s.input().dtype() ? s.first() : y;
+}
+
 /// Integers of 32 bits stay so.
 Tensor as_narrow_as(const Tensor& x, const Tensor& total) {
   return is_floating(total.dtype()) || x.dtype() == DType::int64 || total.dtype() == DType::bool_
@@ -198,9 +204,9 @@ Rules maths_rules() {
       {"ops.BitwiseInvert ops.BitwiseNot", "", unary<bitwise_invert>},
       {"ops.NanToNum", "nan posinf neginf", with_numbers_only},
       {"ops.Clip tf.clip_by_value", "x_min/clip_value_min x_max/clip_value_max;", clipped},
-      {"ops.Cast ops.ConvertToTensor ops.Array ops.Copy tf.cast tf.convert_to_tensor tf.identity "
-       "tf.Identity",
-       "dtype;", [](S s) { return in_stated_dtype(s, s.input()); }},
+      {"ops.Cast ops.ConvertToTensor tf.cast tf.convert_to_tensor", "dtype;", cast},
+      {"ops.Array ops.Copy tf.identity tf.Identity", "dtype;",
+       [](S s) { return in_stated_dtype(s, s.input()); }},
       {"ops.StopGradient tf.stop_gradient", "", [](S s) { return s.input().detach(); }},
       {"ops.Where tf.where tf.where_v2", "x/x1 y/x2;",
        [](S s) {

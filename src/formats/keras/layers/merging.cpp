@@ -30,6 +30,7 @@ std::vector<Flow> aligned_inputs(S s) {
 }
 
 Tensor merged_mask(S s) {
+  if (!s.layer.dialect.passes_masks_of_lists()) return {};
   const bool keeps_steps = s.layer.dialect.merges_keep_steps();
   Tensor all;
   for (const Flow& flow : s.flows()) {
@@ -72,7 +73,9 @@ Value concatenated(S s) {
   Tensors parts;
   for (const Flow& flow : flows) parts.push_back(flow.tensor);
   const Tensor y = concat(in_common_dtype(parts), axis);
-  if (std::ranges::none_of(flows, &Tensor::defined, &Flow::mask)) return y;
+  if (!s.layer.dialect.passes_masks_of_lists() ||
+      std::ranges::none_of(flows, &Tensor::defined, &Flow::mask))
+    return y;
 
   Tensors masks;
   for (const auto& [x, mask] : flows) {

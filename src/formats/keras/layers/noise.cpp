@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "formats/keras/layers/families.hpp"
-#include "ops/held.hpp"
 #include "ops/layers.hpp"
 #include "ops/records.hpp"
 #include "plait/random.hpp"
@@ -37,10 +36,7 @@ Tensor spatial_dropout(S s) {
 
 /// `disturb(x)` or x, by the mode of the call.
 Tensor disturbed(S s, const Tensor& x, const std::function<Tensor(const Tensor&)>& disturb) {
-  const Meaning meaning = [disturb](const Tensors& inputs) { return Tensors{disturb(inputs[0])}; };
-  const std::optional<bool> training = s.training();
-  if (!training) return in_training(s.layer.kind, {x}, meaning);
-  return *training ? once_sized(s.layer.kind, {x}, {x.node().type}, meaning).front() : x;
+  return by_mode(s, {x}, [disturb](const Tensors& inputs) { return Tensors{disturb(inputs[0])}; });
 }
 
 Tensor gaussian_like(const Tensor& x, double mean, double deviation) {
@@ -71,6 +67,10 @@ Tensor alpha_dropout(S s) {
 
 }  // namespace
 
+Tensor dropout_along(const Tensor& x, double rate, const Integers& shared_axes) {
+  return x * dropout(ones(noise_shape(x, shared_axes), {.dtype = x.dtype()}), rate);
+}
+
 Tensor dropped(const Site& s, const Tensor& x, double rate, const Integers& shared_axes) {
   const std::optional<bool> training = s.training();
   if (rate == 0 || training == false) return x;
@@ -79,9 +79,8 @@ Tensor dropped(const Site& s, const Tensor& x, double rate, const Integers& shar
                ? dropout_layer(x, rate, false)
                : with_shape(dropout_slices_layer(x, shared_axes, rate, false), x.shape());
   }
-  return disturbed(s, x, [rate, shared_axes](const Tensor& y) {
-    return y * dropout(ones(noise_shape(y, shared_axes), {.dtype = y.dtype()}), rate);
-  });
+  return disturbed(
+      s, x, [rate, shared_axes](const Tensor& y) { return dropout_along(y, rate, shared_axes); });
 }
 
 Rules noise_rules() {

@@ -1,7 +1,6 @@
-#include "core/variable.hpp"
 #include "formats/keras/layers/families.hpp"
-#include "ops/held.hpp"
 #include "ops/layers.hpp"
+#include "plait/distributed.hpp"
 
 namespace plait::keras {
 namespace {
@@ -31,47 +30,84 @@ Tensor optional_factor(S s, std::string_view name) {
 
 int only_axis(S s) { return static_cast<int>(for_each_axis(s["axis"], 1, -1).front()); }
 
-/// Batch norm in training, for `x` of [batch, channels, ...], whose masked steps do not count.
-Tensor with_masked_statistics(const Tensors& inputs, double momentum, double eps) {
-  enum Input : std::uint8_t { x = 1, mask, running_mean, running_variance, gamma, beta };
+struct BatchNormSettings {
+  /// The variables of the running statistics.
+  Tensor mean;
+  Tensor variance;
+  double momentum = 0;
+  double eps = 0;
+  /// For the running variance, as var() takes it.
+  int correction = 0;
+};
+
+/// Batch norm in training, for `x` of [batch, channels, ...]. Masked steps do not count.
+Tensors with_batch_statistics(const BatchNormSettings& settings, const Tensors& inputs) {
+  enum Input : std::uint8_t { x = 1, mask, gamma, beta };
   const int rank = inputs[x].ndim();
   Integers axes = axes_between(0, rank);
   std::erase(axes, 1);
-  const Tensor count = sum(astype(inputs[mask], inputs[x].dtype())) + epsilon;
   const auto average = [&](const Tensor& y) {
-    return sum(where(inputs[mask], y, 0), axes) / count;
+    if (!inputs[mask].defined()) return mean(y, axes);
+    const Tensor counts = astype(broadcast_like(inputs[mask], y), y.dtype());
+    return sum(where(inputs[mask], y, 0), axes) / (sum(counts, axes) + epsilon);
+  };
+  const auto track = [&](const Tensor& running, const Tensor& now) {
+    running.assign(running + (now.detach() - running) * settings.momentum);
   };
   const Tensor centre = average(inputs[x]);
   const Tensor variance = average(square(inputs[x] - per_channel(centre, rank)));
-  for (const auto& [running, now] :
-       {std::pair(inputs[running_mean], centre), std::pair(inputs[running_variance], variance)})
-    running.node().source.assign(running + (now.detach() - running) * momentum);
-  return batch_norm(inputs[x], centre, variance, inputs[gamma], inputs[beta], {.eps = eps});
+  track(settings.mean, centre);
+  track(settings.variance,
+        settings.correction == 0 ? variance : var(inputs[x], axes, false, settings.correction));
+  return {
+      batch_norm(inputs[x], centre, variance, inputs[gamma], inputs[beta], {.eps = settings.eps})};
 }
 
-/// A frozen layer keeps to its running statistics.
+bool is_synchronized(S s) { return s["synchronized"] || s.layer.kind == "SyncBatchNormalization"; }
+
+Tensors on_one_rank(const Tensors& inputs) {
+  if (distributed::world_size() > 1)
+    fail("plait does not synchronise the statistics of batch norm between ranks");
+  return inputs;
+}
+
+/// Keras 2 hands images to TensorFlow's fused op, which takes no mask, and tracks the unbiased
+/// variance.
+bool is_fused(S s) {
+  const int rank = s.input().ndim();
+  const int axis = normalize_axis(only_axis(s), rank);
+  return s.layer.dialect.is_keras_2() && s["fused"].flag(true) && !is_synchronized(s) &&
+         s.real_dtype() == DType::float32 && (rank == 4 || rank == 5) &&
+         (axis == 1 || axis == rank - 1);
+}
+
+/// A layer that is not trainable keeps to its running statistics, whatever the mode.
 Tensor batch_normalized(S s) {
-  const Tensor x = moved(s.real_input(), only_axis(s), 1);
+  const int axis = only_axis(s);
+  Tensor x = moved(s.real_input(), axis, 1);
   const Tensor mean = s.weight("moving_mean");
   const Tensor variance = s.weight("moving_variance");
   const Tensor gamma = s.optional_weight("gamma");
   const Tensor beta = s.optional_weight("beta");
-  const double momentum = 1 - s["momentum"].real(0.99);
-  const double eps = s["epsilon"].real(usual_epsilon);
-  const bool learns = !s.layer.is_frozen && s.training() != false;
-  if (learns && !s.mask().defined())
-    return moved(deferred_batch_norm(x, mean, variance, gamma, beta, momentum, eps, 0), 1,
-                 only_axis(s));
+  const BatchNormSettings settings{mean, variance, 1 - s["momentum"].real(0.99),
+                                   s["epsilon"].real(usual_epsilon), is_fused(s) ? 1 : 0};
+  Tensor mask = s.layer.dialect.batch_norm_heeds_masks() && !is_fused(s) ? s.mask() : Tensor();
+  if (mask.defined()) mask = moved(up_to_rank(mask, x.ndim()), axis, 1);
 
-  Tensor y = batch_norm(x, mean, variance, gamma, beta, {.eps = eps});
-  if (learns) {
-    const Tensor mask = moved(up_to_rank(s.mask(), x.ndim()), only_axis(s), 1);
-    y = in_training(s.layer.kind, {y, x, mask, mean, variance, gamma, beta},
-                    [=](const Tensors& inputs) {
-                      return Tensors{with_masked_statistics(inputs, momentum, eps)};
-                    });
+  const std::optional<bool> training = s["trainable"].flag(true) ? s.training() : false;
+  if (training != false && is_synchronized(s)) x = by_mode(s, {x}, on_one_rank);
+  if (!training && !mask.defined()) {
+    return moved(deferred_batch_norm(x, mean, variance, gamma, beta, settings.momentum,
+                                     settings.eps, settings.correction),
+                 1, axis);
   }
-  return moved(y, 1, only_axis(s));
+  Tensor y = batch_norm(x, mean, variance, gamma, beta, {.eps = settings.eps});
+  const Tensors inputs{y, x, mask, gamma, beta};
+  // This does not wait for sizes, since a Model must know from the start which variables it
+  // assigns.
+  if (training == true) y = with_batch_statistics(settings, inputs).front();
+  if (!training) y = by_mode(s, inputs, std::bind_front(with_batch_statistics, settings));
+  return moved(y, 1, axis);
 }
 
 Tensor batch_norm_op(S s) {
@@ -112,6 +148,7 @@ Tensor rms_normalized(S s) {
 }
 
 Tensor group_normalized(S s) {
+  if (s["mask"].given() && s.layer.dialect.is_keras_2()) fail("a mask is not supported");
   const Tensor x = moved(s.real_input(), only_axis(s), 1);
   const int groups = s["groups"].integer();
   const Tensor y = group_norm(x, groups == -1 ? x.shape(1) : groups, s.optional_weight("gamma"),
@@ -132,7 +169,7 @@ Rules normalization_rules() {
       {"BatchNormalization BatchNormalizationV1 SyncBatchNormalization",
        "axis momentum epsilon center scale synchronized fused renorm_momentum renorm_clipping",
        batch_normalized,
-       {.weights = with_statistics, .keeps_mask = true}},
+       {.weights = with_statistics, .keeps_mask = true, .default_training = std::nullopt}},
       {"LayerNormalization",
        "axis epsilon center scale rms_scaling",
        layer_normalized,

@@ -87,15 +87,18 @@ Tensor looked_up(S s) {
   return encoded(s, indices, s["pad_to_max_tokens"] ? s["max_tokens"].integer() : count);
 }
 
+/// Only Keras 3 has the layer hand on its mask.
+template <Rule::One meaning>
+Value with_mask(S s) {
+  return Flow{meaning(s), s.layer.dialect.is_keras_2() ? Tensor() : s.passed_mask()};
+}
+
 }  // namespace
 
 Rules preprocessing_rules() {
   return {
-      {"Rescaling", "scale offset", rescaled, keeps_mask},
-      {"Normalization",
-       "axis mean variance invert",
-       standardized,
-       {.weights = adapted_statistics, .keeps_mask = true}},
+      {"Rescaling", "scale offset", with_mask<rescaled>},
+      {"Normalization", "axis mean variance invert", with_mask<standardized>, {adapted_statistics}},
       {"CategoryEncoding", "count_weights; num_tokens output_mode=one_hot|multi_hot|count|binary",
        [](S s) { return encoded(s, s.input(), s["num_tokens"].integer()); }},
       {"Discretization", "bin_boundaries num_bins epsilon output_mode=int|one_hot|multi_hot|count",

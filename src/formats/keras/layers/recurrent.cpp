@@ -2,7 +2,6 @@
 // once the length is known.
 #include "core/variable.hpp"
 #include "formats/keras/layers/families.hpp"
-#include "ops/held.hpp"
 #include "ops/layers.hpp"
 #include "ops/unroll.hpp"
 
@@ -10,6 +9,11 @@ namespace plait::keras {
 namespace {
 
 using S = const Site&;
+
+/// The rows of a weight or a bias, if there is one, from the gate `first` up to the gate `last`.
+Tensor gates_in(const Tensor& weight, std::int64_t units, std::int64_t first, std::int64_t last) {
+  return weight.defined() ? slice(weight, first * units, last * units) : weight;
+}
 
 /// A cell's equations. Its tensors have their channels on axis 1.
 struct Cell {
@@ -28,23 +32,31 @@ struct Cell {
     return function;
   }
 
-  /// `x` has been through the kernel already. `weight` is as linear() or convolution() takes it,
-  /// and `kept` is the recurrent dropout.
+  /// `x` has been through the kernel already. `weight` is as linear() or convolution() takes it.
+  /// `kept` is the recurrent dropout: none, one factor for the state, or one for each gate.
   [[nodiscard]] Tensors step(const Tensor& x, const Tensors& state, const Tensor& weight,
-                             const Tensor& bias, const Tensor& kept) const {
-    const Tensor h = kept.defined() ? state[0] * kept : state[0];
+                             const Tensor& bias, const Tensors& kept) const {
+    const Tensor h = kept.size() == 1 ? state[0] * kept[0] : state[0];
     const std::int64_t units = h.shape(1);
+    const auto product = [&](const Tensor& y, std::int64_t first, std::int64_t last) {
+      const Tensor rows = gates_in(weight, units, first, last);
+      return slides ? convolution(y, rows, {}, {.auto_pad = AutoPad::same_upper})
+                    : linear(y, rows, gates_in(bias, units, first, last));
+    };
+    const auto recurrent = [&](const Tensor& y, std::int64_t first, std::int64_t last) {
+      if (kept.size() <= 1) return product(y, first, last);
+      Tensors parts;
+      for (std::int64_t i = first; i < last; ++i) parts.push_back(product(y * kept[i], i, i + 1));
+      return concat(parts, 1);
+    };
     if (kind == CellKind::gru) {
       const Tensors in = split(x, {2 * units, units}, 1);
-      const Tensors w = split(weight, {2 * units, units});
-      const Tensors b = bias.defined() ? split(bias, {2 * units, units}) : Tensors(2);
-      const Tensors gates = split(gate(in[0] + linear(h, w[0], b[0])), {units, units}, 1);
+      const Tensors gates = split(gate(in[0] + recurrent(h, 0, 2)), {units, units}, 1);
       const Tensor candidate = activation(
-          in[1] + (resets_last ? gates[1] * linear(h, w[1], b[1]) : linear(gates[1] * h, w[1])));
-      return {candidate + gates[0] * (state[0] - candidate)};
+          in[1] + (resets_last ? gates[1] * recurrent(h, 2, 3) : recurrent(gates[1] * h, 2, 3)));
+      return {candidate + gates[0] * (h - candidate)};
     }
-    const Tensor total = x + (slides ? convolution(h, weight, {}, {.auto_pad = AutoPad::same_upper})
-                                     : linear(h, weight));
+    const Tensor total = x + recurrent(h, 0, gates_of(kind));
     if (kind == CellKind::rnn) return {activation(total)};
     const Tensors sums = split(total, Shape(4, units), 1);
     const Tensor memory = gate(sums[1]) * state[1] + gate(sums[0]) * activation(sums[2]);
@@ -80,11 +92,29 @@ class Pass {
 
   /// For x of [batch, steps, channels, ...]: the outputs at all steps, and the last states.
   [[nodiscard]] Tensors run(const Tensor& given, const Tensor& mask) const {
-    const Tensor x = dropped(call_, given, own_["dropout"].real(0), {1});
-    return !mask.defined() && is_standard() ? as_one_op(x) : unrolled(x, mask);
+    if (own_["dropout"] && dropout_masks() > 1) return unrolled(dropped_by_gate(given), mask);
+    const Tensor x =
+        dropped(call_, given, own_["dropout"].real(0), is_fused() ? Integers() : Integers{1});
+    if (!mask.defined() && is_standard()) return as_one_op(x);
+    return unrolled(kernel_product()(x, input_weight_, input_bias_), mask);
   }
 
  private:
+  /// Keras 2 hands these to one function, and drops each step's inputs by a mask of its own.
+  [[nodiscard]] bool is_fused() const {
+    const Layer& layer = own_.layer;
+    return layer.dialect.is_keras_2() && (layer.kind == "LSTM" || layer.kind == "GRU") &&
+           is_standard() && input_bias_.defined() && !own_["unroll"];
+  }
+
+  /// One, or one for each gate. All steps share them.
+  [[nodiscard]] std::int64_t dropout_masks() const {
+    const bool is_implied = own_.layer.dialect.drops_by_gate() && own_["recurrent_dropout"];
+    const bool by_gate =
+        cell_.slides || is_implied || (own_["implementation"].integer(2) != 2 && !is_fused());
+    return by_gate ? gates_of(cell_.kind) : 1;
+  }
+
   [[nodiscard]] bool is_standard() const {
     if (cell_.slides || own_["recurrent_dropout"]) return false;
     if (cell_.kind == CellKind::rnn)
@@ -118,14 +148,37 @@ class Pass {
     return results;
   }
 
-  [[nodiscard]] Tensor through_kernel(const Tensor& x) const {
-    if (!cell_.slides) return linear(x, input_weight_, input_bias_);
-    return with_steps_of(x, convolution(flatten(x, 0, 1), input_weight_, input_bias_,
-                                        convolution_options(own_, input_weight_)));
+  /// Takes all steps through a weight and a bias.
+  using Product = std::function<Tensor(const Tensor&, const Tensor&, const Tensor&)>;
+
+  [[nodiscard]] Product kernel_product() const {
+    if (!cell_.slides) return linear;
+    return [options = convolution_options(own_, input_weight_)](
+               const Tensor& x, const Tensor& weight, const Tensor& bias) {
+      return with_steps_of(x, convolution(flatten(x, 0, 1), weight, bias, options));
+    };
   }
 
-  [[nodiscard]] Tensors unrolled(const Tensor& x, const Tensor& mask) const {
-    const Tensor sums = through_kernel(x);
+  /// x through the kernel. In training, each gate gets it through another dropout mask.
+  [[nodiscard]] Tensor dropped_by_gate(const Tensor& given) const {
+    const Product product = kernel_product();
+    const auto meaning = [product, rate = own_["dropout"].real(), gates = dropout_masks(),
+                          units = state_weight_.shape(1)](const Tensors& inputs) {
+      enum Input : std::uint8_t { x = 1, weight, bias };
+      Tensors parts;
+      for (std::int64_t i = 0; i < gates; ++i) {
+        parts.push_back(product(dropout_along(inputs[x], rate, {1}),
+                                gates_in(inputs[weight], units, i, i + 1),
+                                gates_in(inputs[bias], units, i, i + 1)));
+      }
+      return Tensors{concat(parts, 2)};
+    };
+    const Tensor sums = product(given, input_weight_, input_bias_);
+    return by_mode(call_, {sums, given, input_weight_, input_bias_}, meaning);
+  }
+
+  /// `sums` are the inputs after the kernel.
+  [[nodiscard]] Tensors unrolled(const Tensor& sums, const Tensor& mask) const {
     Type sequence{sums.dtype(), sums.shape()};
     sequence.shape[2] = state_weight_.shape(1);
     Type state = sequence;
@@ -141,12 +194,17 @@ class Pass {
     const auto filled = [&](double value) {
       return with_shape(full(sizes, value, {.dtype = sums.dtype()}), state.shape);
     };
-    const double rate = own_["recurrent_dropout"].real(0);
-    Tensors inputs{sums, mask, state_weight_, state_bias_,
-                   rate == 0 ? Tensor() : dropped(call_, filled(1), rate)};
+    Tensors inputs{sums, mask, state_weight_, state_bias_};
     for (const Tensor& given : first_) inputs.push_back(given.defined() ? given : filled(0));
+    const double rate = call_.training() == false ? 0 : own_["recurrent_dropout"].real(0);
+    for (std::int64_t i = 0; rate != 0 && i < dropout_masks(); ++i)
+      inputs.push_back(dropped(call_, filled(1), rate));
 
-    const auto meaning = [cell = cell_](const Tensors& all) { return unroll_cell(cell, all); };
+    const auto meaning = [cell = cell_,
+                          is_pinned = call_.training().has_value()](const Tensors& all) {
+      // Without dropout, one product serves all gates.
+      return unroll_cell(cell, all, is_pinned || replays_in_training() != false);
+    };
     Tensors results = once_sized(call_.layer.kind, inputs, types, meaning);
     for (std::size_t i = 0; i < results.size(); ++i)
       results[i] = with_shape(results[i], types[i].shape);
@@ -154,11 +212,13 @@ class Pass {
   }
 
   /// At a masked step, the states stay as they are, and so does the output.
-  static Tensors unroll_cell(const Cell& cell, const Tensors& inputs) {
-    enum Input : std::uint8_t { sums, mask, weight, bias, kept, first };
+  static Tensors unroll_cell(const Cell& cell, const Tensors& inputs, bool may_drop) {
+    enum Input : std::uint8_t { sums, mask, weight, bias, first };
+    const auto after_states = inputs.begin() + first + states_of(cell.kind);
+    const Tensors kept = may_drop ? Tensors(after_states, inputs.end()) : Tensors();
     std::int64_t time = 0;
     const auto step = [&](const Tensor& x, const Tensors& state) {
-      Tensors next = cell.step(x, state, inputs[weight], inputs[bias], inputs[kept]);
+      Tensors next = cell.step(x, state, inputs[weight], inputs[bias], kept);
       if (!inputs[mask].defined()) return next;
       const Tensor counts = up_to_rank(slice(inputs[mask], time, time + 1, {.axes = 1}), x.ndim());
       ++time;
@@ -166,7 +226,7 @@ class Pass {
       return next;
     };
     auto [outputs, results] = unroll(transpose(inputs[sums], 0, 1),
-                                     {inputs.begin() + first, inputs.end()}, step, false, {});
+                                     {inputs.begin() + first, after_states}, step, false, {});
     results.insert(results.begin(), transpose(outputs, 0, 1));
     return results;
   }
@@ -202,6 +262,17 @@ Tensors given_states(S s) {
   return states;
 }
 
+/// Keras 3 passes a layer its input's mask only if the call has no other tensor.
+Tensor heeded_mask(S s) {
+  const bool is_heeded =
+      s["mask"].given() || s.layer.dialect.masks_beside_states() || given_states(s).empty();
+  return is_heeded ? s.mask() : Tensor();
+}
+
+Tensor sequence_mask(S s) {
+  return s.layer.dialect.sequences_keep_masks() ? s.passed_mask() : Tensor();
+}
+
 /// The buffers in which a stateful layer keeps its states from call to call.
 Tensors kept_states(S s, const Tensor& x) {
   Weights& states = s.layer.states;
@@ -222,9 +293,9 @@ Tensors kept_states(S s, const Tensor& x) {
 
 /// With go_backwards, the outputs come in the order in which they were computed.
 Value recurred(S s) {
-  auto [x, mask] = s.flows().front();
+  Tensor x = s.flows().front().tensor;
+  Tensor mask = heeded_mask(s);
   const int channels = x.ndim() > 3 && channel_axis(s) == 1 ? 2 : -1;
-  const Tensor given_mask = mask;
   x = moved(at_least(3, astype(x, s.real_dtype())), channels, 2);
   if (s["go_backwards"]) x = flip(x, 1);
   if (s["go_backwards"] && mask.defined()) mask = flip(mask, 1);
@@ -245,9 +316,13 @@ Value recurred(S s) {
   }
   for (std::size_t i = 0; i < kept.size(); ++i) kept[i].assign(last[i]);
 
-  if (mask.defined() && s["zero_output_for_mask"]) x = where(up_to_rank(mask, x.ndim()), x, 0);
+  if (mask.defined() && (s["zero_output_for_mask"] || !first.empty())) {
+    // Before the first step that counts, the output is zero, and not the initial state.
+    const Tensor shown = s["zero_output_for_mask"] ? mask : cumulative_sum(mask, 1) > 0;
+    x = where(up_to_rank(shown, x.ndim()), x, 0);
+  }
   x = moved(x, 2, channels);
-  Flow output{x, s.layer.dialect.sequences_keep_masks() ? given_mask : Tensor()};
+  Flow output{x, sequence_mask(s)};
   if (!s["return_sequences"]) output = {squeeze(slice(x, -1, open_end, {.axes = 1}), 1)};
   Value::List results{output};
   for (const Tensor& state : s["return_state"] ? last : Tensors())
@@ -256,18 +331,26 @@ Value recurred(S s) {
 }
 
 Value in_both_directions(S s) {
-  const Flow input = s.flows().front();
+  const Tensor input = s.flows().front().tensor;
+  const Tensor heeded = heeded_mask(s);
   const Tensors states = given_states(s);
   const auto half = states.begin() + (std::ssize(states) / 2);
   const auto direction = [&](std::string_view part, const Tensors& first) {
-    return s.call(part, input, {{"initial_state", Value::List(first.begin(), first.end())}})
+    return s
+        .call(part, input,
+              {{"initial_state", Value::List(first.begin(), first.end())},
+               {"mask", heeded.defined() ? Value(heeded) : Value()}})
         .leaves();
   };
   const Value::List forward = direction("forward_layer", {states.begin(), half});
   const Value::List backward = direction("backward_layer", {half, states.end()});
-  const auto [a, mask] = Value(forward).at(0).flow();
+  const Tensor a = Value(forward).at(0).tensor();
   Tensor b = Value(backward).at(0).tensor();
-  if (s["layer"]["config"]["return_sequences"]) b = flip(b, 1);
+  Tensor mask;
+  if (s["layer"]["config"]["return_sequences"]) {
+    b = flip(b, 1);
+    mask = sequence_mask(s);
+  }
 
   const Value mode = s["merge_mode"];
   Value::List results{Flow{a, mask}, Flow{b, mask}};
@@ -311,8 +394,10 @@ Rules recurrent_rules() {
       {"RNN", around_cell, recurred},
       {"SimpleRNNCell GRUCell LSTMCell", cell, not_alone, {cell_weights}},
       {"StackedRNNCells", "cells", not_alone},
-      {"Bidirectional", "initial_state; layer backward_layer merge_mode=concat|sum|ave|mul",
-       in_both_directions},
+      {"Bidirectional",
+       "initial_state; layer backward_layer merge_mode=concat|sum|ave|mul",
+       in_both_directions,
+       {.default_training = std::nullopt}},
   };
 }
 

@@ -1,0 +1,12 @@
+// What a model's file says about training it, beyond its layers' modes.
+#pragma once
+
+#include "formats/keras/layer.hpp"
+
+namespace plait::keras {
+
+/// Gives the layer's weights their regularisers and constraints. What else its settings ask of
+/// training goes into its `training_gaps`.
+void set_up_training(const Layer& layer);
+
+}  // namespace plait::keras
