@@ -130,6 +130,38 @@ def test_inputs_need_no_alignment(dtype):
             np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_vectors_of_long_elements_need_no_more_alignment(dtype):
+    x = plait.arange(16386, dtype=dtype)
+    assert not (x[2:] == x[:-2]).any().item()
+    assert plait.compile(lambda x: x[2:] - x[:-2])(x).tolist() == [2] * 16384
+
+
+def test_a_long_sum_takes_in_all_its_terms():
+    distances = plait.compile(lambda a, b: abs(a[:, None] - b).sum(0))
+    assert distances(plait.ones(70_000), plait.zeros(2049)).tolist() == [70_000] * 2049
+
+
+LOST = """
+import plait
+
+for _ in range(3):
+    try:
+        x = plait.ones((512, 512))
+        (plait.tanh(x[:, :, None] - x[0, :64]).sum(0) + plait.ones(1)).numpy()
+    except plait.Error as error:
+        print(error)
+"""
+
+
+def test_a_lost_device_is_an_error(device):
+    if "llvmpipe" not in plait.Device(device).description:
+        pytest.skip("only Mesa's drivers can be made to lose a device")
+    # They take a wait of more than so many milliseconds for a hang.
+    result = run_python(LOST, PLAIT_DEVICE=device, MESA_VK_MAX_TIMEOUT=1)
+    assert result.stdout.count("the device is lost") == 3
+
+
 def test_a_device_without_float64_only_stores_and_converts_it(device):
     values = np.array([0, -1 / 3, 1e-30, 1 + 2.0**-24, 1 + 3 * 2.0**-24, 1e300, -np.inf, np.nan])
     x = plait.tensor(values, "float64")

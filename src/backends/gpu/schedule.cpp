@@ -25,6 +25,12 @@ constexpr std::int64_t short_universal_column = 32;
 /// The turns a lane must have along its row before more launches pay, and those that it keeps.
 constexpr std::int64_t turns_worth_splitting = 32;
 constexpr std::int64_t turns_after_splitting = 8;
+/// No thread adds more terms one by one, which bounds the rounding error of a long sum. And
+/// lavapipe silently ends a thread's loops after 65,535 turns in all, those of integer division
+/// too.
+constexpr std::int64_t most_turns = 256;
+/// A launch may have 65,535 blocks along y.
+constexpr std::int64_t most_splits = 1 << 15;
 /// Leaves room for a loop counter to pass the end of its row.
 constexpr std::int64_t int32_limit = std::int64_t{1} << 30;
 
@@ -60,9 +66,11 @@ void share_columns(Geometry& geometry, std::int64_t wanted_threads, std::int64_t
   const std::int64_t side_by_side =
       std::min(power_of_two_above(geometry.row_count), geometry.width > 1 ? 8 : warp_size);
   if (geometry.row_length > (geometry.is_universal ? short_universal_column : short_column)) {
-    geometry.lanes = std::min({power_of_two_above(ceil_div(wanted_threads, geometry.row_count)),
-                               power_of_two_above(geometry.row_length / 2),
-                               std::max<std::int64_t>(block / side_by_side, 1)});
+    const std::int64_t wanted_lanes = std::max(ceil_div(wanted_threads, geometry.row_count),
+                                               ceil_div(geometry.row_length, most_turns));
+    geometry.lanes =
+        std::min({power_of_two_above(wanted_lanes), power_of_two_above(geometry.row_length / 2),
+                  std::max<std::int64_t>(block / side_by_side, 1)});
   }
   geometry.rows_per_block = geometry.lanes == 1 ? usual_block : block / geometry.lanes;
 }
@@ -118,7 +126,8 @@ Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit) 
   if (const std::int64_t turns = geometry.row_length / geometry.lanes;
       turns >= turns_worth_splitting && kernel.accesses.size() + reductions < machine.buffers) {
     const std::int64_t idle = wanted_threads / (geometry.row_count * geometry.lanes);
-    geometry.splits = std::clamp<std::int64_t>(idle, 1, turns / turns_after_splitting);
+    geometry.splits = std::clamp<std::int64_t>(
+        idle, std::min(ceil_div(turns, most_turns), most_splits), turns / turns_after_splitting);
   }
   return geometry;
 }

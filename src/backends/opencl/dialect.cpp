@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "backends/gpu/schedule.hpp"
+
 namespace plait::opencl {
 namespace {
 
@@ -179,10 +181,17 @@ void plait_kernel({2}Numbers numbers) {{
   [[nodiscard]] std::string vector_type(const Parameter& buffer) const {
     return format("{}{}", stored_type(buffer.dtype), buffer.width);
   }
+  /// OpenCL aligns a vector to its whole size, which may be more than the schedule promises.
+  static bool is_aligned(const Parameter& buffer) {
+    return byte_size(buffer.dtype, buffer.width) <= gpu::vector_bytes;
+  }
   [[nodiscard]] std::string load_vector(const Parameter& buffer, Text at,
                                         std::string_view array) const override {
-    std::string text = format("const {0} whole = *(global {0}*)({1} + ({2}));\n",
-                              vector_type(buffer), buffer.name, at);
+    const std::string whole =
+        is_aligned(buffer)
+            ? format("*(global {}*)({} + ({}))", vector_type(buffer), buffer.name, at)
+            : format("vload{}(0, {} + ({}))", buffer.width, buffer.name, at);
+    std::string text = format("const {} whole = {};\n", vector_type(buffer), whole);
     for (int v = 0; v < buffer.width; ++v)
       text += format("{}[{}] = {};\n", array, v, from_memory(format("whole.s{}", v), buffer.dtype));
     return text;
@@ -192,8 +201,11 @@ void plait_kernel({2}Numbers numbers) {{
     std::vector<std::string> parts(buffer.width);
     for (int v = 0; v < buffer.width; ++v)
       parts[v] = to_memory(format("{}[{}]", array, v), buffer.dtype);
-    return format("*(global {0}*)({1} + ({2})) = ({0})({3});", vector_type(buffer), buffer.name, at,
-                  fmt::join(parts, ", "));
+    const std::string whole = format("({})({})", vector_type(buffer), fmt::join(parts, ", "));
+    return is_aligned(buffer)
+               ? format("*(global {}*)({} + ({})) = {};", vector_type(buffer), buffer.name, at,
+                        whole)
+               : format("vstore{}({}, 0, {} + ({}));", buffer.width, whole, buffer.name, at);
   }
   [[nodiscard]] std::string atomic_add(const Parameter& buffer, Text at,
                                        Text value) const override {

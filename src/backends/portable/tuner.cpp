@@ -13,6 +13,8 @@
 namespace plait::portable {
 namespace {
 
+/// A block's loop takes a turn for each slab, and lavapipe ends it silently after 65,535.
+constexpr std::int64_t deepest_split = std::int64_t{Tile::slab} << 14;
 constexpr auto all_tiles = std::to_array<Tile>({
     {{8, 8}, {1, 1}},
     {{16, 16}, {1, 1}},
@@ -115,7 +117,8 @@ std::optional<Tuner::Choice> Tuner::choose(const Product& product) {
     const double slowness = is_timed ? std::ranges::max(rates_) / rates_[i] : 1;
     const std::int64_t tiles =
         batch * ceil_div(rows, tile.size(0)) * ceil_div(columns, tile.size(1));
-    for (std::int64_t splits = 1; splits == 1 || depth / splits >= 4 * Tile::slab;
+    const std::int64_t fewest = std::max<std::int64_t>(ceil_div(depth, deepest_split), 1);
+    for (std::int64_t splits = fewest; splits == fewest || depth / splits >= 4 * Tile::slab;
          splits += 1 + (splits / 4)) {
       const double blocks = std::max(static_cast<double>(ceil_div(tiles * splits, multiprocessors)),
                                      busy_threads / tile.thread_count());

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/webgpu/panic.hpp"
+
 namespace plait::webgpu {
 namespace {
 
@@ -71,12 +73,14 @@ class WebGpuDriver final : public portable::Driver {
     check("run");
     Owned<WGPUBuffer> buffer = new_buffer(
         bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+    if (is_lost_) check("allocate");
     return std::exchange(error_, {}).empty() ? std::make_shared<Memory>(Memory{std::move(buffer)})
                                              : nullptr;
   }
 
   // A write goes before the whole of the batch that is still open.
   void upload(const std::byte* source, Binding destination) override {
+    check("take data");
     const Memory& memory = *static_cast<Memory*>(destination.buffer);
     if (memory.batch == batch_) submit();
     const std::size_t whole = destination.bytes / word_bytes * word_bytes;
@@ -171,6 +175,7 @@ class WebGpuDriver final : public portable::Driver {
 
   void launch(void* program, const gpu::Dispatch& dispatch, std::span<const Binding> buffers,
               std::span<const std::byte> numbers) override {
+    check("run");
     const auto& [layout, pipeline] = *static_cast<Pipeline*>(program);
     auto [x, y, z] = dispatch.blocks;
     const std::uint32_t most = limits_.maxComputeWorkgroupsPerDimension;
@@ -220,11 +225,17 @@ class WebGpuDriver final : public portable::Driver {
     std::string& error = static_cast<WebGpuDriver*>(self)->error_;
     if (error.empty()) error = message.length > 0 ? text_of(message) : "it does not say why";
   }
-  static void note_loss(const WGPUDevice* device, WGPUDeviceLostReason /*reason*/,
-                        WGPUStringView message, void* self, void* unused) {
-    note_error(device, WGPUErrorType_Internal, message, self, unused);
+  static void note_loss(const WGPUDevice* /*device*/, WGPUDeviceLostReason /*reason*/,
+                        WGPUStringView /*message*/, void* self, void* /*unused*/) {
+    static_cast<WebGpuDriver*>(self)->is_lost_ = true;
   }
   void check(std::string_view action) {
+    if (is_lost_) {
+      fail(
+          "WebGPU cannot {}: the device is lost, and its tensors with it. Its driver may have "
+          "reset it, or ended a kernel that ran too long",
+          action);
+    }
     if (!error_.empty()) fail("WebGPU cannot {}: {}", action, std::exchange(error_, {}));
   }
 
@@ -239,6 +250,7 @@ class WebGpuDriver final : public portable::Driver {
   }
 
   WGPUCommandEncoder between_passes() {
+    if (is_lost_) check("run");
     if (pass_) wgpuComputePassEncoderEnd(std::exchange(pass_, nullptr).get());
     if (!encoder_)
       encoder_ = {wgpuDeviceCreateCommandEncoder(device_, nullptr), wgpuCommandEncoderRelease};
@@ -259,12 +271,13 @@ class WebGpuDriver final : public portable::Driver {
     commands_ = 0;
     ++batch_;
     check("run");
-    wgpuQueueSubmit(queue_, 1, &commands);
+    is_lost_ |= !survives([&] { wgpuQueueSubmit(queue_, 1, &commands); });
+    check("run");
     if (++batches_ > most_batches) wait();
   }
 
   void wait() {
-    wgpuDevicePoll(device_, 1, nullptr);
+    is_lost_ |= !survives([&] { wgpuDevicePoll(device_, 1, nullptr); });
     batches_ = 0;
     uploaded_bytes_ = 0;
     check("run");
@@ -278,6 +291,8 @@ class WebGpuDriver final : public portable::Driver {
   Owned<WGPUBuffer> staging_;
   /// The first that has not been thrown.
   std::string error_;
+  /// Then all that is asked of the device is an error.
+  bool is_lost_ = false;
 
   // The open batch.
   std::int64_t batch_ = 0;
