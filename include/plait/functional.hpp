@@ -101,7 +101,7 @@ Tensor adaptive_max_pool3d(const Tensor& x, const Ints& output_size);
 Tensor max_pool_indices(const Tensor& x, const Ints& kernel_size, const PoolOptions& options = {});
 Tensor adaptive_max_pool_indices(const Tensor& x, const Ints& output_size);
 
-/// The rows of `weight` that `indices` name. The row `padding_idx` gets no gradient.
+/// The rows of `weight` that `indices` name, from 0 on. The row `padding_idx` gets no gradient.
 Tensor embedding(const Tensor& indices, const Tensor& weight,
                  std::optional<std::int64_t> padding_idx = {});
 

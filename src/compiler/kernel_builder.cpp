@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/convert.hpp"
+#include "ops/checks.hpp"
 #include "ops/records.hpp"
 
 namespace plait {
@@ -60,6 +61,7 @@ void KernelBuilder::add(const Tensor& x) {
   Instruction instruction{.kind = Kind::scalar, .op = x.node().op};
   if (is_op(x, gather_op)) {
     instruction = indexed(Kind::gather, locate_(call.input(0)), call.input(1), call.axis());
+    instruction.index.wraps = wraps_indices(call);
   } else {
     if (is_op(x, astype_op)) instruction = {.kind = Kind::cast};
     if (is_op(x, reduce_op)) {

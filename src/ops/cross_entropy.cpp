@@ -2,6 +2,7 @@
 // 1 of the scores, or along the only one.
 #include <algorithm>
 
+#include "ops/checks.hpp"
 #include "ops/losses.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -59,7 +60,7 @@ struct Labelled : Operands {
   explicit Labelled(const Call& call) : Operands(call) {
     const Tensor given = expand_dims(call.input(1), axis);
     counts = given != call.attr<std::int64_t>("ignore_index");
-    labels = where(counts, given, 0);
+    labels = checked_indices(where(counts, given, 0), scores.shape(axis));
     shares = weight.defined() ? where(counts, take(flatten(weight), labels), 0)
                               : astype(counts, scores.dtype());
   }

@@ -1,6 +1,7 @@
 // Ops that pick elements by index or position.
 #include <algorithm>
 
+#include "ops/checks.hpp"
 #include "ops/scalar_row.hpp"
 
 namespace plait {
@@ -29,6 +30,9 @@ Shape scattered_shape(const Call& call) {
   return call.shape(0);
 }
 
+/// Only the calls whose indices do not wrap have this attribute.
+constexpr std::string_view strict = "strict";
+
 /// For reference kernels: the row-major offset in input 0 that each point means.
 std::vector<std::int64_t> indexed_offsets(const Call& call, const Shape& points) {
   const Shape& shape = call.shape(0);
@@ -36,8 +40,9 @@ std::vector<std::int64_t> indexed_offsets(const Call& call, const Shape& points)
   const std::int64_t stride = std::exchange(strides[call.axis()], 0);
   std::vector<std::int64_t> offsets = offsets_of(points, {strides});
   const std::vector indices = elements_of<std::int64_t>(call.input(1), points);
+  const bool wraps = wraps_indices(call);
   for (std::size_t i = 0; i < offsets.size(); ++i) {
-    offsets[i] += resolve_index(indices[i], shape[call.axis()]) * stride;
+    offsets[i] += resolve_index(indices[i], shape[call.axis()], wraps) * stride;
   }
   return offsets;
 }
@@ -47,7 +52,8 @@ Tensor expand_take(const Call& call) {
   const Tensor& indices = call.input(1);
   const int axis = call.axis();
   if (const auto index = uniform_value(indices); index && indices.size() == 1) {
-    const std::int64_t position = resolve_index(index->as<std::int64_t>(), x.shape(axis));
+    const std::int64_t position =
+        resolve_index(index->as<std::int64_t>(), x.shape(axis), wraps_indices(call));
     return reshape(slice(x, position, position + 1, {.axes = axis}), call.output().shape());
   }
   // Both get the rank of the result, so that the gather can fuse with whatever follows it.
@@ -56,8 +62,11 @@ Tensor expand_take(const Call& call) {
   source.insert(source.begin() + axis, count - 1, 1);
   Shape picks(source.size(), 1);
   std::ranges::copy(indices.shape(), picks.begin() + axis);
+  Attributes attributes{{"axis", axis + count - 1}};
+  if (!wraps_indices(call)) attributes.emplace_back(strict, true);
   const Tensor picked =
-      take_along_axis(reshape(x, source), reshape(indices.to(x.device()), picks), axis + count - 1);
+      apply(gather_op, {reshape(x, source), reshape(indices.to(x.device()), picks)},
+            std::move(attributes));
   return reshape(picked, call.output().shape());
 }
 
@@ -173,7 +182,11 @@ const Op gather_op{
     .name = "take_along_axis",
     .shape = points_of,
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
-      return {scatter_add(zeros_like(call.input(0)), call.input(1), dy, call.axis()), Tensor()};
+      // A step that returns nothing may not need the gather itself.
+      const Tensor indices = wraps_indices(call)
+                                 ? call.input(1)
+                                 : checked_indices(call.input(1), call.shape(0)[call.axis()]);
+      return {scatter_add(zeros_like(call.input(0)), indices, dy, call.axis()), Tensor()};
     },
     .reference =
         [](const Call& call, const Tensor& result) {
@@ -215,6 +228,18 @@ Tensor take(const Tensor& x, const Tensor& indices, int axis) {
   return apply(take_op, {x, indices}, {{"axis", axis}});
 }
 
+Tensor take_rows(const Tensor& table, const Tensor& indices) {
+  return apply(take_op, {table, indices}, {{"axis", 0}, {strict, true}});
+}
+
+Tensor checked_indices(const Tensor& indices, std::int64_t count) {
+  return take_rows(arange(0, count, 1, {.device = home_of(indices)}), indices);
+}
+
+bool wraps_indices(const Call& call) {
+  return std::ranges::count(call.output().node().attributes, strict, &Attribute::name) == 0;
+}
+
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
   return apply(gather_op, {x, indices}, {{"axis", axis}});
 }
@@ -245,7 +270,7 @@ Tensor one_hot(const Tensor& labels, std::int64_t classes) {
     fail("one_hot: it needs integers and at least one class, not {} and {}",
          to_string(labels.dtype()), classes);
   require_labels("one_hot", labels, classes);
-  const Tensor column = expand_dims(labels, -1);
+  const Tensor column = expand_dims(checked_indices(labels, classes), -1);
   return astype(column == arange(0, classes, 1, {.device = home_of(column)}), DType::int64);
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/dag.hpp"
 #include "core/variable.hpp"
+#include "ops/checks.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -65,7 +66,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight,
     if (padding_idx && (*padding_idx < -rows || *padding_idx >= rows))
       fail("embedding: padding_idx {} is out of range for a table of {} rows", *padding_idx, rows);
   }
-  Tensor vectors = take(weight, indices);
+  Tensor vectors = take_rows(weight, indices);
   if (!padding_idx) return vectors;
   const TensorLike row =
       *padding_idx >= 0 ? TensorLike(*padding_idx)

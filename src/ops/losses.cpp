@@ -2,6 +2,7 @@
 #include "plait/losses.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "ops/layers.hpp"
 #include "ops/losses.hpp"
@@ -63,7 +64,11 @@ const Op binary_cross_entropy_op{
         },
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       const Tensor& x = call.input(0);
-      return {dy * (x - call.input(1)) / clip(x * (1 - x), least_variance),
+      // What is no probability gives NaN, as its loss does.
+      const Tensor variance =
+          where(logical_or(x < 0, x > 1), std::numeric_limits<double>::quiet_NaN(),
+                clip(x * (1 - x), least_variance));
+      return {dy * (x - call.input(1)) / variance,
               call.needs(1) ? dy * (bounded_log_of_rest(x) - bounded_log(x)) : Tensor()};
     },
 };

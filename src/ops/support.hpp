@@ -157,9 +157,11 @@ void fill_with(const Tensor& result, const std::vector<T>& values) {
 /// For reference kernels: the offset that `layout` gives each element of `shape`.
 std::vector<std::int64_t> offsets_of(const Shape& shape, const Layout& layout);
 
-/// The position that `index` means on an axis of `size`. Throws if there is none.
-inline std::int64_t resolve_index(std::int64_t index, std::int64_t size) {
-  if (index < -size || index >= size) fail("index {} is out of range for size {}", index, size);
+/// The position that `index` means on an axis of `size`. Throws if there is none. A negative one
+/// counts from the end if it `wraps`.
+inline std::int64_t resolve_index(std::int64_t index, std::int64_t size, bool wraps = true) {
+  if (index < (wraps ? -size : 0) || index >= size)
+    fail("index {} is out of range for size {}", index, size);
   return index < 0 ? index + size : index;
 }
 

@@ -1,5 +1,6 @@
 #include "ops/unroll.hpp"
 
+#include "ops/checks.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
@@ -24,7 +25,9 @@ Unrolled unroll(const Tensor& inputs, Tensors state, const RecurrentStep& step, 
   const std::int64_t count = std::ssize(items);
   if (count == 0) return {slice(expand_dims(state[0], 0), 0, 0), state};
 
-  const Tensor ends = lengths.defined() ? expand_dims(lengths.to(inputs.device()), 1) : lengths;
+  const Tensor ends = lengths.defined()
+                          ? expand_dims(checked_indices(lengths.to(inputs.device()), count + 1), 1)
+                          : lengths;
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t time = reverse ? count - 1 - i : i;
     Tensors next = step(items[time], state);

@@ -44,8 +44,8 @@ void for_each_indexed(const Tile& tile, const Tile& indices, const Instruction::
   for (std::int64_t row = 0; row < size.rows; ++row) {
     for (std::int64_t column = 0; column < size.columns; column += run) {
       Tile element = tile.at(row, column);
-      element.data =
-          advanced(element.data, tile.dtype, resolve_index(*next++, index.size) * index.stride);
+      element.data = advanced(element.data, tile.dtype,
+                              resolve_index(*next++, index.size, index.wraps) * index.stride);
       visit(row, column, element, run);
     }
   }

@@ -159,13 +159,13 @@ void Writer::unravel(std::string point, Axes axes, bool in_vectors) {
 
 /// Defines `found`, and `moved`, the elements by which the index of `id` moves an address.
 void Writer::look_up(int id, bool at_v) {
-  const auto& [access, length, stride] = code_[id].index;
+  const auto& [access, length, stride, wraps] = code_[id].index;
   const std::string size = number(format("size{}", id), length);
   variable(DType::int64, "given",
            convert(dialect_.load(buffer(access, Use::read, 1), address(access, at_v)),
                    kernel_.accesses[access].dtype, DType::int64));
   index("index", dialect_.as_index("given", geometry_.index_dtype));
-  line(format("index += pick(index < 0, {}, 0);", size));
+  if (wraps) line(format("index += pick(index < 0, {}, 0);", size));
   variable(DType::bool_, "found", format("index >= 0 && index < {}", size));
   index("moved", format("pick(found, index, 0) * {}", number(format("step{}", id), stride)));
   block("if (!found)", [&] {
