@@ -53,6 +53,7 @@ HEADERS = {
     "gpu_kernel.hpp": "A kernel of your own",
     "custom_device.hpp": "A device of your own",
     "interrupt.hpp": "Ending a long call early",
+    "interop.hpp": "For bindings, and for sharing memory with other libraries",
     "module.hpp": "The base of all layers",
     "nn.hpp": "Layers and initialisers, with a header for each family in `nn/`",
     "models.hpp": "ResNet and EfficientNet",

@@ -46,9 +46,10 @@ struct CompileOptions {
 
 /// A function that is traced once for each signature, and from then on runs as one Plan.
 ///
-/// The signature holds the arguments' shapes, dtypes and devices, and the train and freeze flags
-/// that the function looked at. Variables are read anew by each call, and assignments to them and
-/// to their gradients take effect. Everything else that the function captures is a constant.
+/// The signature holds the arguments' shapes, dtypes and devices, the train and freeze flags that
+/// the function looked at, and the options and parts of the modules that it called. Variables are
+/// read anew by each call, and assignments to them and to their gradients take effect. Everything
+/// else that the function captures is a constant, unless it says otherwise with guard_trace().
 class CompiledFunction {
  public:
   explicit CompiledFunction(Function function, const CompileOptions& options = {});

@@ -53,8 +53,8 @@ struct MemoryOptions {
   std::shared_ptr<const void> owner{};
 };
 
-/// A tensor over your memory, with no copy. plait never writes to it. It must be aligned for
-/// `dtype`, and stay alive and unchanged while the tensor, its views or its gradients are in use.
+/// A tensor over your memory, with no copy. plait never writes to it, and variables and the tape
+/// copy it. It must be aligned for `dtype`, and outlive the tensor and its views.
 Tensor from_memory(const void* data, const Shape& shape, DType dtype,
                    const MemoryOptions& options = {});
 /// from_memory() for row-major host memory, which must fit `shape` exactly.

@@ -123,8 +123,9 @@ inline Tensor operator<=(const TensorLike& a, const TensorLike& b) { return less
 inline Tensor operator>(const TensorLike& a, const TensorLike& b) { return greater(a, b); }
 inline Tensor operator>=(const TensorLike& a, const TensorLike& b) { return greater_equal(a, b); }
 
-/// These assign a variable. Any other handle is bound to the result, and its copies and views keep
-/// the old value.
+/// These assign a variable, or the gradient that grad() gave, and throw for a value of a
+/// state_dict(). Any other handle is bound to the result, and its copies and views keep the old
+/// value.
 Tensor& operator+=(Tensor& a, const TensorLike& b);
 Tensor& operator-=(Tensor& a, const TensorLike& b);
 Tensor& operator*=(Tensor& a, const TensorLike& b);

@@ -162,7 +162,8 @@ struct LoadOptions {
 };
 
 /// Loads an ONNX, PyTorch (.pt2), Keras (.keras, .h5) or TensorFlow (.pb, .pbtxt) file, or the
-/// folder of a SavedModel, in evaluation mode.
+/// folder of a SavedModel, in evaluation mode. Its calls record gradients once an input requires
+/// one, or train() or parameters() has been called.
 Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 /// The same for the contents of a file, which cannot refer to external data.
 Model load(std::span<const std::byte> bytes, const LoadOptions& options = {});

@@ -53,14 +53,15 @@ class Module {
   /// A descendant, by its dotted name. Throws if there is none.
   [[nodiscard]] std::shared_ptr<Module> get_submodule(std::string_view target) const;
 
-  /// In the order of registration, children included, and each variable once.
-  [[nodiscard]] NamedTensors named_parameters() const;
-  [[nodiscard]] NamedTensors named_buffers() const;
+  /// In the order of registration, and each variable once. Without `recurse`, children are left
+  /// out.
+  [[nodiscard]] NamedTensors named_parameters(bool recurse = true) const;
+  [[nodiscard]] NamedTensors named_buffers(bool recurse = true) const;
   [[nodiscard]] Tensors parameters() const;
   /// A parameter or a buffer, by its dotted name. Undefined if there is none.
   [[nodiscard]] Tensor find_variable(std::string_view name) const;
 
-  /// The present values of all parameters and buffers, by their dotted names.
+  /// A snapshot of all parameters and buffers, by their dotted names. `+=` on one is an error.
   [[nodiscard]] TensorMap state_dict() const;
   /// Assigns the state. Nothing changes if it throws: for a wrong shape or, when `strict`, for any
   /// missing or unexpected key. Only "num_batches_tracked", which old checkpoints lack, is

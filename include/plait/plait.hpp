@@ -19,6 +19,7 @@
 #include "plait/graph.hpp"
 #include "plait/image.hpp"
 #include "plait/indexing.hpp"
+#include "plait/interop.hpp"
 #include "plait/interrupt.hpp"
 #include "plait/io.hpp"
 #include "plait/linalg.hpp"

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "binding.hpp"
+#include "plait/interop.hpp"
 
 namespace plait::python {
 namespace {
@@ -14,8 +15,6 @@ namespace {
 using Array = nb::ndarray<nb::ro>;
 using DeviceCode = std::pair<int, int>;
 
-/// DLPack's name for the stream on which plait does all its CUDA work.
-constexpr int legacy_default_stream = 1;
 /// What a consumer passes if it synchronises by itself.
 constexpr int no_stream = -1;
 
@@ -102,36 +101,81 @@ DType default_dtype(nb::handle value, DType found) {
   return found == DType::float64 && !typed ? DType::float32 : found;
 }
 
+/// The stream on which the library of a CUDA array now works. DLPack does not tell.
+std::intptr_t current_stream(nb::handle array) {
+  nb::object stream = nb::none();
+  if (nb::hasattr(array, "record_stream")) {
+    stream = nb::module_::import_("torch.cuda")
+                 .attr("current_stream")(array.attr("device"))
+                 .attr("cuda_stream");
+  } else if (nb::hasattr(array, "__cuda_array_interface__")) {
+    stream = array.attr("__cuda_array_interface__").attr("get")("stream");
+  }
+  return stream.is_none() ? default_stream
+                          : std::max(nb::cast<std::intptr_t>(stream), default_stream);
+}
+
+/// plait reads an array later, in the order of its own stream. An owner that works on another could
+/// overwrite or free it before, so it is copied first, and that stream waits for the copy.
+Tensor borrow_from_cuda(nb::handle value, DType dtype) {
+  const nb::object source =
+      nb::hasattr(value, "detach") ? value.attr("detach")() : nb::borrow(value);
+  // Asking with our stream makes that wait for the work that writes the array.
+  Tensor borrowed =
+      tensor_over(nb::cast<Array>(source.attr("__dlpack__")("stream"_a = default_stream)), dtype);
+  // PyTorch would hand freed memory to the stream that allocated it at once.
+  if (nb::hasattr(source, "record_stream")) {
+    source.attr("record_stream")(
+        nb::module_::import_("torch.cuda").attr("default_stream")(source.attr("device")));
+  }
+  const std::intptr_t stream = current_stream(source);
+  if (stream == default_stream) return borrowed;
+  return without_gil([&] {
+    Tensor copy = borrowed.clone();
+    order_streams(copy.device(), default_stream, stream);
+    return copy;
+  });
+}
+
 Tensor borrow_exactly(nb::handle value) {
   if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
   Array array;
   if (!nb::try_cast(value, array, false)) return tensor_through_numpy(value);
-  if (array.device_type() == nb::device::cuda::value && nb::hasattr(value, "__dlpack__")) {
-    // Asking again, with our stream, makes it wait for the work that writes the array.
-    const nb::object source =
-        nb::hasattr(value, "detach") ? value.attr("detach")() : nb::borrow(value);
-    array = nb::cast<Array>(source.attr("__dlpack__")("stream"_a = legacy_default_stream));
-  }
   const std::optional<DType> dtype = dtype_of_array(array);
   if (!dtype) {
     const nb::str name(nb::getattr(value, "dtype", nb::str("this array's dtype")));
     throw Error(std::string("plait has no dtype for ") + name.c_str());
   }
+  if (array.device_type() == nb::device::cuda::value && nb::hasattr(value, "__dlpack__"))
+    return borrow_from_cuda(value, *dtype);
   return is_aligned(array) ? tensor_over(array, *dtype) : tensor_through_numpy(value);
 }
 
-/// An array over the memory of `value`, which it keeps alive. Only memory that nothing else can see
-/// may be `writable`, since values never change.
+/// Keeps `value` for a consumer on a stream of its own, whose work may still read it when the
+/// consumer lets go. By then that stream may be gone, so plait's waits for all.
+nb::object owner_for_another_stream(const Tensor& value) {
+  return nb::capsule(new Tensor(value), [](void* pointer) noexcept {
+    const std::unique_ptr<Tensor> held(static_cast<Tensor*>(pointer));
+    try {
+      order_streams(held->device(), every_stream, default_stream);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): at exit, the driver may be gone.
+    }
+  });
+}
+
+/// An array over the memory of `value`, which it keeps alive, by `owner` if there is one. Only
+/// memory that nothing else can see may be `writable`, since values never change.
 template <class Framework>
-nb::object export_array(const Tensor& value, bool writable) {
+nb::object export_array(const Tensor& value, bool writable, const nb::object& owner = {}) {
   const std::vector<std::size_t> shape(value.shape().begin(), value.shape().end());
   const auto [device_type, device_id] = dlpack_device(value.device());
   const std::optional<nb::dlpack::dtype> dtype = dlpack_dtype(value.dtype());
   if (!dtype) throw nb::buffer_error("DLPack has no such dtype; convert the tensor with astype()");
   const auto make = [&]<class... ReadOnly>() {
     return nb::cast(nb::ndarray<Framework, ReadOnly...>(
-        const_cast<void*>(value.data()), shape.size(), shape.data(), nb::cast(value),
-        value.strides().data(), *dtype, device_type, device_id));
+        const_cast<void*>(value.data()), shape.size(), shape.data(),
+        owner.is_valid() ? owner : nb::cast(value), value.strides().data(), *dtype, device_type,
+        device_id));
   };
   return writable ? make() : make.template operator()<nb::ro>();
 }
@@ -162,15 +206,17 @@ nb::object to_dlpack(const Tensor& x, std::optional<std::int64_t> stream,
   // Before version 1, DLPack cannot say that memory is read-only. PyTorch has no negative strides.
   const bool versioned = max_version && max_version->first >= 1;
   const bool reversed = std::ranges::any_of(value.strides(), [](auto step) { return step < 0; });
-  const bool copies = copy.value_or(false) || moves || !versioned || reversed;
+  // PyTorch ignores that it is, so it gets a copy of memory that plait relies on.
+  const bool copies = copy.value_or(false) || moves || !versioned || reversed ||
+                      (!try_to_lend(value) && !copy.has_value());
   if (copies && copy == false) throw nb::buffer_error("this tensor can only be exported as a copy");
+  const bool crosses = stream && *stream != default_stream && !moves && value.is_gpu();
   without_gil([&] {
     if (copies) value = (moves ? value.to(Device()) : value).clone();
-    if (stream && *stream != legacy_default_stream && *stream != no_stream) {
-      value.device().synchronize();
-    }
+    if (crosses && *stream != no_stream) order_streams(value.device(), default_stream, *stream);
   });
-  return export_array<nb::array_api>(value, copies)
+  return export_array<nb::array_api>(value, copies,
+                                     crosses ? owner_for_another_stream(value) : nb::object())
       .attr("__dlpack__")("max_version"_a = max_version);
 }
 
@@ -226,11 +272,10 @@ void bind_arrays(nb::module_& m, nb::class_<Tensor>& tensor) {
         return x;
       },
       "data"_a, "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
-      "As tensor(), but an array is borrowed and stays on its device. Leave it unchanged while "
-      "the tensor is in use.");
+      "As tensor(), but an array shares its memory and stays on its device.");
   m.def(
       "from_dlpack", [](Arg<Tensor> x) { return borrow_tensor(x.object); }, "x"_a,
-      "A tensor over the memory of x. Leave it unchanged while the tensor is in use.");
+      "A tensor over the memory of x.");
 
   tensor
       .def("numpy", &to_numpy, nb::sig("def numpy(self) -> plait._types.Array"),

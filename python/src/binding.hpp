@@ -71,7 +71,7 @@ Tensor copy_tensor(nb::handle value, const TensorOptions& options = {});
 nb::object copy_to_numpy(const Tensor& x);
 /// Python's and NumPy's numbers.
 std::optional<Scalar> as_scalar(nb::handle value);
-/// What `+=` and item assignment do: assigns a variable, and rebinds any other handle.
+/// What `+=` and item assignment do: update_in_place(), without the GIL.
 void update(Tensor& target, const Tensor& value);
 inline std::optional<Tensor> if_defined(const Tensor& x) {
   return x.defined() ? std::optional(x) : std::nullopt;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "binding.hpp"
+#include "plait/interop.hpp"
 #include "plait/model.hpp"
 
 namespace plait::python {
@@ -67,6 +68,7 @@ void bind_compile(nb::module_& m) {
       }),
       "function"_a, "examples"_a, "dtype"_a.none(), "input_names"_a, "output_names"_a, "dynamic"_a,
       "owner"_a.none());
+  m.def("_guard_trace", &guard_trace, "holds"_a);
   nb::class_<Plans>(m, "_Plans")
       .def(
           "__init__",

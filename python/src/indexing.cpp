@@ -1,7 +1,10 @@
 // Python's subscripts as those of plait/indexing.hpp.
 #include "plait/indexing.hpp"
 
+#include <algorithm>
+
 #include "binding.hpp"
+#include "plait/interop.hpp"
 
 namespace plait::python {
 namespace {
@@ -58,6 +61,56 @@ std::int64_t length(const Tensor& x) {
   return x.shape()[0];
 }
 
+/// The tensors that are alive and that NumPy would make views of a variable, by their addresses.
+nb::handle views_of_variables() {
+  // It is never released, since Python may be gone by the time of the destructors.
+  static nb::handle views;
+  if (!views.is_valid())
+    views = nb::module_::import_("weakref").attr("WeakValueDictionary")().release();
+  return views;
+}
+
+nb::int_ address_of(nb::handle object) {
+  return nb::int_(reinterpret_cast<std::intptr_t>(object.ptr()));
+}
+
+nb::object get_item(const Tensor& x, nb::handle key) {
+  bool is_view = false;
+  nb::object part = nb::cast(with_subscript(key, [&, x](const Subscript& subscript) {
+    is_view = std::ranges::none_of(
+        subscript, [](const auto& item) { return std::holds_alternative<Tensor>(item); });
+    return plait::index(x, subscript);
+  }));
+  if (is_view && writes_through(x)) views_of_variables()[address_of(part)] = part;
+  return part;
+}
+
+/// Whether nothing but the statement that is being run refers to it.
+bool is_temporary(nb::handle object) {
+#if PY_VERSION_HEX >= 0x030E0000
+  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
+#else
+  return Py_REFCNT(object.ptr()) == 1;
+#endif
+}
+
+void set_item(nb::pointer_and_handle<Tensor> self, nb::handle key, Arg<Tensor> value) {
+  Tensor& x = *self.p;
+  if (!writes_through(x) &&
+      (is_temporary(self.h) ||
+       PySequence_Contains(views_of_variables().ptr(), address_of(self.h).ptr()) == 1)) {
+    throw Error(
+        "this write would be lost, since a part of a tensor is a value of its own and not a view. "
+        "Assign to the tensor itself, as in x[0, 1] = 5 for x[0][1] = 5, or to a clone()");
+  }
+  const Tensor source = nb::isinstance<Tensor>(value.object)
+                            ? value.get()
+                            : copy_tensor(value.object, {x.dtype(), x.device()});
+  update(x, with_subscript(key, [x, source](const Subscript& subscript) {
+           return index_put(x, subscript, source);
+         }));
+}
+
 }  // namespace
 
 void bind_indexing(nb::class_<Tensor>& tensor) {
@@ -69,24 +122,9 @@ void bind_indexing(nb::class_<Tensor>& tensor) {
             return builtins["map"](self.attr("__getitem__"), builtins["range"](nb::len(self)));
           },
           nb::sig("def __iter__(self) -> collections.abc.Iterator[Tensor]"))
-      .def(
-          "__getitem__",
-          [](const Tensor& x, nb::handle key) {
-            return with_subscript(
-                key, [x](const Subscript& subscript) { return plait::index(x, subscript); });
-          },
-          "key"_a.none())
-      .def(
-          "__setitem__",
-          [](Tensor& x, nb::handle key, Arg<Tensor> value) {
-            const Tensor source = nb::isinstance<Tensor>(value.object)
-                                      ? value.get()
-                                      : copy_tensor(value.object, {x.dtype(), x.device()});
-            update(x, with_subscript(key, [x, source](const Subscript& subscript) {
-                     return index_put(x, subscript, source);
-                   }));
-          },
-          "key"_a.none(), "value"_a);
+      .def("__getitem__", &get_item, "key"_a.none(),
+           nb::sig("def __getitem__(self, key: object | None) -> Tensor"))
+      .def("__setitem__", &set_item, "key"_a.none(), "value"_a);
 }
 
 }  // namespace plait::python

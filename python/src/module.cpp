@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "plait/model.hpp"
+
 namespace plait::python {
 namespace {
 
@@ -26,17 +28,9 @@ bool has_state(const Module& module, const std::string& name) {
   const auto is_under_name = [&](const auto& entry) {
     return entry.first == name || entry.first.starts_with(name + ".");
   };
-  return std::ranges::any_of(module.named_parameters(), is_under_name) ||
-         std::ranges::any_of(module.named_buffers(), is_under_name);
-}
-
-/// A parameter or a buffer of the module itself, or an undefined tensor.
-Tensor own_state(const Module& module, const std::string& name) {
-  for (const nn::NamedTensors& list : {module.named_parameters(), module.named_buffers()}) {
-    const auto found = std::ranges::find(list, name, &nn::NamedTensors::value_type::first);
-    if (found != list.end()) return found->second;
-  }
-  return {};
+  const bool recurse = module.find_child(name) != nullptr;
+  return std::ranges::any_of(module.named_parameters(recurse), is_under_name) ||
+         std::ranges::any_of(module.named_buffers(recurse), is_under_name);
 }
 
 /// What C++ has registered is no attribute until it is asked for.
@@ -48,7 +42,7 @@ nb::object find_attribute(nb::handle self, const std::string& name) {
       store(self, name, wrapper);
       return wrapper;
     }
-    if (const Tensor state = own_state(module, name); state.defined()) return nb::cast(state);
+    if (const Tensor state = module.find_variable(name); state.defined()) return nb::cast(state);
   }
   // Python comes here too when a property has failed, and that error says more.
   const nb::object found = nb::steal(PyObject_GenericGetAttr(self.ptr(), nb::cast(name).ptr()));
@@ -113,8 +107,10 @@ void set_training(const ModulePointer& self, bool mode) {
 /// The class, the shapes of its own parameters, and its children.
 std::string describe(const ModulePointer& module, const std::string& indent) {
   auto text = nb::cast<std::string>(nb::cast(module).type().attr("__name__"));
-  for (const auto& [name, parameter] : module->named_parameters()) {
-    if (name.find('.') == std::string::npos) text += " " + name + to_string(parameter.shape());
+  // A Model has the parameters of all its layers, and summary() to show them.
+  if (dynamic_cast<const Model*>(module.get()) == nullptr) {
+    for (const auto& [name, parameter] : module->named_parameters(false))
+      text += " " + name + to_string(parameter.shape());
   }
   for (const auto& [name, child] : module->named_children())
     text.append("\n  ").append(indent).append(name).append(": ").append(
@@ -174,7 +170,7 @@ void set_attribute(nb::handle self, const std::string& name, nb::handle value) {
     const auto variable = nb::cast<Tensor>(value);
     const auto has_name = [&](const auto& entry) { return entry.first == name; };
     // A frozen parameter is still a parameter.
-    if (variable.requires_grad() || std::ranges::any_of(module.named_parameters(), has_name)) {
+    if (variable.requires_grad() || std::ranges::any_of(module.named_parameters(false), has_name)) {
       module.register_parameter(name, variable);
     } else {
       module.register_buffer(name, variable);
@@ -209,6 +205,7 @@ void bind_module(nb::module_& m) {
             return self.attr("forward")(*args, **kwargs);
           },
           nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"))
+      .def("_guard_trace", [](const Module& self) { const nn::LayerScope scope(self); })
       .def("__getattr__", &find_attribute,
            nb::sig("def __getattr__(self, name: str, /) -> typing.Any"))
       .def("__setattr__", &set_attribute, "name"_a, "value"_a.none())
@@ -226,8 +223,8 @@ void bind_module(nb::module_& m) {
             return module;
           },
           "name"_a, "module"_a)
-      .def("named_parameters", &Module::named_parameters)
-      .def("named_buffers", &Module::named_buffers)
+      .def("named_parameters", &Module::named_parameters, nb::kw_only(), "recurse"_a = true)
+      .def("named_buffers", &Module::named_buffers, nb::kw_only(), "recurse"_a = true)
       .def("parameters", &Module::parameters)
       .def("buffers", [](const Module& self) { return unnamed(self.named_buffers()); })
       .def(

@@ -2,6 +2,7 @@
 #include "binding.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/graph.hpp"
+#include "plait/interop.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/reduction.hpp"
 
@@ -155,6 +156,9 @@ void bind_state(nb::class_<Tensor>& tensor) {
           [](const Tensor& x, Arg<Tensor> gradient) { x.set_grad(gradient); },
           nb::for_setter("gradient"_a.none()),
           nb::for_getter(nb::sig("def grad(self) -> Tensor | typing.Any")))
+      .def("_identity", &identity_of)
+      .def("_has_elements", &has_elements)
+      .def("_update", &update)
       .def("is_contiguous", &Tensor::is_contiguous)
       .def("to", wrap([](const Tensor& x, Device device) { return x.to(device); }), "device"_a)
       .def("contiguous", wrap([](const Tensor& x) { return x.contiguous(); }))
@@ -239,11 +243,10 @@ void bind_creation(nb::module_& m) {
 }  // namespace
 
 void update(Tensor& target, const Tensor& value) {
-  if (!target.is_variable()) {
-    target = value;
-  } else {
-    without_gil([variable = target, &value] { variable.assign(value); });
-  }
+  // Other threads may look at the handle while this one is without the GIL.
+  Tensor updated = target;
+  without_gil([&] { update_in_place(updated, value); });
+  target = std::move(updated);
 }
 
 void bind_tensor(nb::module_& m) {

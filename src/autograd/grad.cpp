@@ -217,8 +217,11 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& o
 }
 
 void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
-  if (!requires_grad())
-    fail("backward: the tensor was not computed from any that requires a gradient");
+  if (!requires_grad()) {
+    fail(
+        "backward: the tensor was not computed from any that requires a gradient. A loaded Model "
+        "records gradients once train() or parameters() has been called");
+  }
   const GradMode linked(true);
   const Tensor root = read(*this);
   const NoGrad no_grad;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/exposure.hpp"
 #include "core/identity.hpp"
+#include "core/sharing.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
 
@@ -81,18 +83,20 @@ bool Recomputation::are_current(const Tensors& readings) const {
 void Recomputation::record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const {
   if (!graph_ || !is_grad_enabled()) return;
   if (std::ranges::none_of(inputs, &Tensor::requires_grad) &&
-      std::ranges::none_of(readings, &Tensor::requires_grad))
+      std::ranges::none_of(readings, wants_tape))
     return;
+  // A node must be younger than its inputs.
+  Tensors kept;
+  std::ranges::transform(inputs, std::back_inserter(kept), kept_for_tape);
   const Tensor sequence = make_placeholder({.kind = Type::Kind::sequence});
   Node& call = sequence.node();
   call.op = &recompute_op;
-  call.inputs = inputs;
+  call.inputs = std::move(kept);
   std::ranges::copy(readings, std::back_inserter(call.inputs));
   call.attributes = {{"graph", graph_}};
   call.requires_grad = true;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!differentiable_[i]) continue;
-    // A node must be younger than its inputs.
     Tensor& output = outputs[i];
     output = make_value(output.node().type, output.device(), output.node().data);
     Node& element = output.node();

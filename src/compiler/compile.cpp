@@ -93,6 +93,18 @@ Device device_for(const Dag& graph) {
   return on_gpu == nodes.end() ? Device() : on_gpu->device();
 }
 
+/// What an earlier trace left behind would be computed anew, and not have the value that it had.
+void require_own_nodes(const Dag& graph, std::uint64_t first_new_id) {
+  for (const Tensor& x : topological_order(graph.roots())) {
+    const Node& node = x.node();
+    if (node.id > first_new_id || node.has_data() || node.type.kind == Type::Kind::sequence)
+      continue;
+    fail(
+        "compile: the function uses a tensor from another trace, whose elements are gone. Keep "
+        "what lasts from call to call in a variable, or return it and pass it again");
+  }
+}
+
 /// In a trace zeros() and its like stay on the CPU, and so would state that is made from them.
 void move_new_state(const Dag& graph, std::uint64_t first_new_id) {
   const UntracedScope now;
@@ -150,6 +162,7 @@ class CompiledFunction::State {
       x.node().requires_grad = requires_grad;
     }
     const Dag traced = trace.finish(values_among(arguments), function_(arguments));
+    require_own_nodes(traced, first_new_id);
     require_static(traced);
     move_new_state(traced, first_new_id);
     Dag graph = raise_patterns(traced);

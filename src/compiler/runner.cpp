@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/draws.hpp"
+#include "core/sharing.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
 
@@ -84,7 +85,11 @@ void Runner::bind_arena(Context& context) const {
 Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
   std::unique_ptr<Context> context = borrow();
   bind_arena(*context);
-  for (const Tensor& variable : plan_.assigned) prepare_to_write(variable);
+  Tensors were_empty;
+  for (const Tensor& variable : plan_.assigned) {
+    if (!variable.node().data.storage) were_empty.push_back(variable);
+    prepare_to_write(variable);
+  }
 
   const Tensor keys = plan_.draws > 0 ? draw_keys(plan_.draws).to(plan_.device) : Tensor();
   std::vector<std::shared_ptr<Storage>> held(moving_.size());
@@ -108,16 +113,23 @@ Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
   for (const auto& [guest, host] : lodgers_)
     context->regions[guest].storage = context->regions[host].storage;
 
-  if (seconds.empty()) {
-    context->executor->run(context->regions);
-  } else {
-    context->executor->profile(context->regions, seconds);
+  try {
+    if (seconds.empty()) {
+      context->executor->run(context->regions);
+    } else {
+      context->executor->profile(context->regions, seconds);
+    }
+  } catch (const Error&) {
+    // A gradient that was never written must not be added to later.
+    for (const Tensor& variable : were_empty) write(variable, {});
+    throw;
   }
   for (const Tensor& variable : plan_.emptied) write(variable, {});
 
   Tensors outputs;
   for (const auto& [operand, constant] : plan_.outputs) {
     if (constant.defined()) {
+      rely_on(constant.node().data);
       outputs.push_back(make_value(constant.node().type, plan_.device, constant.node().data));
     } else {
       const auto slot = std::ranges::lower_bound(moving_, operand.buffer) - moving_.begin();

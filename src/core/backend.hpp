@@ -2,6 +2,7 @@
 // what the compiler asks.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -25,13 +26,15 @@ struct Storage {
   /// An address in the device's own address space. One that has none makes up a unique one.
   std::byte* address = nullptr;
   std::size_t bytes = 0;
-  /// The memory is the user's: it is never written, and may be aligned to its elements only.
+  /// The memory is the user's, or is lent to another library. plait never writes it, and it may be
+  /// aligned to its elements only.
   bool borrowed = false;
   /// It holds weights that are constants of a model, such as quantised ones. A trace records what
   /// is computed from those, so that it is saved as it came, and is computed once for all shapes.
   bool holds_weights = false;
-  /// A variable has, or had, its value here. Plans may have folded it, so nobody else may write it.
-  bool holds_variable = false;
+  /// A variable, the tape or a Plan needs it to stay as it is, so it is not lent to other
+  /// libraries.
+  std::atomic<bool> is_relied_on{false};
 };
 
 /// A place in a Storage.
@@ -71,9 +74,7 @@ class detail::Backend {
   virtual void download(Region source, std::span<std::byte> destination) = 0;
   virtual void copy(Region source, Region destination, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
-  /// For memory that is shared with another library, on a device that has streams: what is sent to
-  /// the stream `later` from now on waits for what has been sent to `earlier`. Both are numbered as
-  /// in DLPack.
+  /// See plait/interop.hpp.
   virtual void order_streams(std::intptr_t /*earlier*/, std::intptr_t /*later*/) {}
 
   /// Gives `node` its data. Its inputs have theirs, on this device or as CPU scalars.

@@ -8,6 +8,7 @@
 
 #include "core/identity.hpp"
 #include "core/variable.hpp"
+#include "plait/interop.hpp"
 
 namespace plait {
 namespace {
@@ -141,6 +142,10 @@ void Trace::assign(const Tensor& variable, const Tensor& value) {
 void Trace::add_effect(const Tensor& node) {
   if (!effects_.empty()) node.node().after = {effects_.back()};
   effects_.push_back(node);
+}
+
+void guard_trace(std::function<bool()> holds) {
+  if (current_trace != nullptr) current_trace->assume(std::move(holds));
 }
 
 bool records_a_model() {

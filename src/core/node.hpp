@@ -58,7 +58,7 @@ struct Cell {
   /// read, so a call that needs no other gradient keeps no tape.
   std::atomic<bool> is_exposed{true};
   /// What a model's file says about training it, as functions of its value; either may be empty.
-  /// The regulariser gives a term of the loss, and the constraint the value to keep after an update.
+  /// The regulariser gives a term of the loss, and the constraint the value to keep after a step.
   std::function<Tensor(const Tensor&)> regularizer;
   std::function<Tensor(const Tensor&)> constraint;
 };

@@ -9,6 +9,7 @@
 #include "core/identity.hpp"
 #include "core/narrow.hpp"
 #include "core/sequence.hpp"
+#include "core/sharing.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
 #include "plait/manipulation.hpp"
@@ -136,6 +137,10 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
     for (Tensor& input : inputs) input = keeper->admit(input);
   }
 
+  if (grad_enabled && Trace::current() == nullptr &&
+      std::ranges::any_of(inputs, &Tensor::requires_grad))
+    std::ranges::transform(inputs, inputs.begin(), kept_for_tape);
+
   Tensor result(std::make_shared<Node>());
   Node& node = result.node();
   node.op = &op;
@@ -179,7 +184,9 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   }
   if (!node.has_data()) {
     node.blocks_grad = !grad_enabled;
-  } else if (!node.requires_grad) {
+  } else if (node.requires_grad) {
+    rely_on(node.data);
+  } else {
     // Off the tape, a result must not keep its inputs alive.
     node.op = nullptr;
     node.inputs.clear();

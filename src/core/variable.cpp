@@ -2,7 +2,9 @@
 
 #include "core/dag.hpp"
 #include "core/fail.hpp"
+#include "core/in_place.hpp"
 #include "core/interrupt.hpp"
+#include "core/sharing.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 
@@ -25,6 +27,7 @@ Data adopt(const Tensor& value) {
   const bool fits = !storage.borrowed && value.is_contiguous() &&
                     storage.bytes == byte_size(value.dtype(), value.size());
   const Tensor kept = fits ? value : value.clone();
+  rely_on(kept.node().data);
   return {kept.node().data.storage, {dense_strides(value.shape())}};
 }
 
@@ -44,6 +47,7 @@ Tensor variable(const Tensor& initial) {
 Tensor variable_over(const Tensor& value) {
   Tensor result = empty_variable(value.node().type, value.device());
   result.node().data = value.node().data;
+  rely_on(value.node().data);
   if (is_floating(value.dtype())) {
     result.node().cell->grad = empty_variable(value.node().type, value.device());
   }
@@ -120,6 +124,7 @@ void prepare_to_write(const Tensor& variable) {
     node.device.backend().copy(node.region(), fresh.node().region(), node.data.storage->bytes);
   }
   node.data = fresh.node().data;
+  rely_on(node.data);
 }
 
 void move_variable(const Tensor& variable, Device device) {
@@ -165,7 +170,7 @@ void Tensor::set_requires_grad(bool requires_grad) const {
 }
 
 Tensor Tensor::grad() const {
-  return is_variable() && is_floating(dtype()) ? read(gradient_cell(*this)) : Tensor();
+  return is_variable() && is_floating(dtype()) ? read_gradient(gradient_cell(*this)) : Tensor();
 }
 
 void Tensor::set_grad(const Tensor& gradient) const {

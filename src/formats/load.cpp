@@ -1,5 +1,6 @@
 // load() and Session::restore() hand a file to its reader. A file is judged by its contents, since
 // a cache or a pipe may give it any name.
+#include "core/exposure.hpp"
 #include "core/folding_limit.hpp"
 #include "formats/file.hpp"
 #include "formats/keras/import.hpp"
@@ -41,6 +42,7 @@ ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
 }
 
 Model model_of(ModelDefinition definition, const std::filesystem::path& path) {
+  for (const auto& [name, parameter] : definition.parameters) hide(parameter);
   return attempt("load", name_of(path), [&] { return Model(std::move(definition)); });
 }
 

@@ -4,9 +4,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/driver.hpp"
 #include "core/environment.hpp"
+#include "core/exposure.hpp"
+#include "core/sequence.hpp"
+#include "core/sharing.hpp"
 #include "core/variable.hpp"
 #include "model/state.hpp"
 #include "nn/modes.hpp"
@@ -54,7 +58,10 @@ void Model::to(Device device) {
 }
 
 void Model::train(bool mode) {
-  if (mode) require_trainable(state_->definition);
+  if (mode) {
+    require_trainable(state_->definition);
+    std::ranges::for_each(std::views::values(state_->definition.parameters), expose);
+  }
   Module::train(mode);
 }
 
@@ -72,7 +79,16 @@ Tensors Model::call(const Tensors& inputs) const try {
   } else if (const bool trains = training(); trains || trace != nullptr || compilation_is_off()) {
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
-  return State::presented(state_->drive(state_->checked(inputs), mode, Engine::run_front));
+  const Tensors values = state_->checked(inputs);
+  const bool tapes =
+      trace != nullptr ||
+      std::ranges::any_of(std::views::values(state_->definition.parameters), wants_tape) ||
+      std::ranges::any_of(tensors_in(values), &Tensor::requires_grad);
+  const GradMode linked(is_grad_enabled() && tapes);
+  Tensors outputs = state_->drive(values, mode, Engine::run_front);
+  // Op by op, an output may be a view of the caller's array.
+  if (mode) std::ranges::transform(outputs, outputs.begin(), owned);
+  return State::presented(std::move(outputs));
 } catch (const std::bad_alloc&) {
   fail("the host has not enough memory to compile or run the model");
 }

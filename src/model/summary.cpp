@@ -155,7 +155,7 @@ std::string Model::summary(const ShapeMap& shapes) const {
   std::int64_t count = 0;
   std::int64_t trainable = 0;
   std::int64_t weight_bytes = 0;
-  for (const Tensor& parameter : parameters()) {
+  for (const auto& [name, parameter] : definition().parameters) {
     count += parameter.size();
     trainable += parameter.requires_grad() ? parameter.size() : 0;
     weight_bytes += static_cast<std::int64_t>(byte_size(parameter.dtype(), parameter.size()));

@@ -8,7 +8,9 @@
 #include <unordered_set>
 
 #include "core/dag.hpp"
+#include "core/exposure.hpp"
 #include "core/fail.hpp"
+#include "core/in_place.hpp"
 #include "core/variable.hpp"
 #include "nn/modes.hpp"
 #include "nn/support.hpp"
@@ -154,15 +156,16 @@ NamedTensors Module::named_state() const {
   return found;
 }
 
-NamedTensors Module::named_parameters() const {
-  NamedTensors found;
-  collect(&Module::parameters_, "", found);
+NamedTensors Module::named_parameters(bool recurse) const {
+  NamedTensors found = recurse ? NamedTensors() : parameters_;
+  if (recurse) collect(&Module::parameters_, "", found);
+  for (const auto& [name, cell] : found) expose(cell);
   return each_once(std::move(found));
 }
 
-NamedTensors Module::named_buffers() const {
-  NamedTensors found;
-  collect(&Module::buffers_, "", found);
+NamedTensors Module::named_buffers(bool recurse) const {
+  NamedTensors found = recurse ? NamedTensors() : buffers_;
+  if (recurse) collect(&Module::buffers_, "", found);
   return each_once(std::move(found));
 }
 
@@ -172,12 +175,20 @@ Tensors Module::parameters() const {
   return cells;
 }
 
+Tensor Module::find_variable(std::string_view name) const {
+  const NamedTensors state = named_state();
+  const auto found = std::ranges::find(state, name, &NamedTensors::value_type::first);
+  if (found == state.end()) return {};
+  expose(found->second);
+  return found->second;
+}
+
 TensorMap Module::state_dict() const {
   TensorMap state;
   for (const auto& [name, cell] : named_state()) {
     if (is_unsized(cell))
       fail("state_dict: \"{}\" belongs to a lazy layer; call the module once", name);
-    state.emplace(name, snapshot(cell));
+    state.emplace(name, state_entry(name, cell));
   }
   return state;
 }

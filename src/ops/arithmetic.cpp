@@ -4,6 +4,7 @@
 #include "core/variable.hpp"
 #include "ops/narrowing.hpp"
 #include "ops/scalar_row.hpp"
+#include "plait/interop.hpp"
 
 namespace plait {
 namespace {
@@ -116,8 +117,7 @@ Tensor arithmetic(const Op& op, const TensorLike& a, const TensorLike& b, DType 
 }
 
 Tensor& update(Tensor& target, const Tensor& value) {
-  if (!target.is_variable()) return target = value;
-  target.assign(value);
+  update_in_place(target, value);
   return target;
 }
 

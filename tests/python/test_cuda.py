@@ -148,6 +148,53 @@ def test_memory_is_shared_with_pytorch_in_order():
     assert (torch.from_dlpack(ours @ ours) == 4096.0**3).all()
 
 
+def keep_busy():
+    """Gives plait's stream a tenth of a second of work."""
+    busy = plait.ones((8192, 8192))
+    for _ in range(5):
+        busy = busy @ busy
+
+
+@pytest.mark.parametrize("size", [256, 1 << 20])
+def test_an_upload_has_read_pinned_memory_when_it_returns(size):
+    source = torch.ones(size).pin_memory()
+    keep_busy()
+    copy = plait.from_dlpack(source.numpy()).to("cuda")
+    source.fill_(2)
+    assert (copy == 1).all().item()
+
+
+@pytest.mark.parametrize("then", ["overwritten", "dropped", "made there and dropped"])
+def test_an_array_from_another_stream_has_the_values_at_the_call(then):
+    double, stream = plait.compile(lambda x: x * 2), torch.cuda.Stream()
+    for _ in CALLS:
+        with torch.cuda.stream(stream):
+            theirs = torch.ones(1 << 20, device="cuda")
+        stream.synchronize()
+        keep_busy()
+        with torch.cuda.stream(None if then == "made there and dropped" else stream):
+            result = double(theirs)
+        with torch.cuda.stream(stream):
+            if then != "overwritten":
+                del theirs
+                theirs = torch.empty(1 << 20, device="cuda")
+            theirs.fill_(7)
+        assert (result == 2).all().item()
+
+
+def test_a_tensor_on_another_stream_keeps_its_values_after_its_owner_is_dropped():
+    for _ in CALLS:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            keep_busy()
+            theirs = torch.from_dlpack(plait.ones(1 << 20))
+            torch.cuda._sleep(200_000_000)
+            result = theirs * 2
+            del theirs
+            later = [plait.zeros(1 << 20) for _ in range(4)]
+            assert (result == 2).all()
+            del later
+
+
 def test_running_out_of_memory_is_an_error_that_passes():
     with pytest.raises(plait.Error, match=r"cannot allocate \d+ bytes on cuda:0"):
         plait.ones((1 << 40,)).clone()

@@ -152,3 +152,48 @@ def test_an_array_on_the_left_of_an_operator_gives_a_tensor(device):
     results = [array + x, array @ x, array < x, np.float32(2) * x, [1, 2] - x]
     assert all(isinstance(y, plait.Tensor) for y in results)
     assert [y.tolist() for y in results] == [[[4, 6]], [11], [[True, True]], [6, 8], [-2, -2]]
+
+
+@pytest.mark.parametrize("way", ["model", "training", "compiled", "eager"])
+def test_the_tape_keeps_what_an_array_held_at_the_call(way, device):
+    weight, buffer = plait.parameter([1.0]), np.ones(1, "float32")
+
+    def forward(x):
+        return plait.asarray(x).to(device) * weight if way == "eager" else x * weight
+
+    function = plait.compile(forward) if way == "compiled" else forward
+    if way in ("model", "training"):
+        function = plait.trace(forward, buffer).train(way == "training")
+    first = function(buffer)
+    buffer[:] = 10
+    second = function(buffer)
+    buffer[:] = 100
+    (first + second).sum().backward()
+    assert weight.grad.item() == 11
+
+
+def test_a_model_that_runs_op_by_op_gives_no_view_of_its_input():
+    array = np.float32([1, 2])
+    result = plait.trace(lambda x: x.reshape(2, 1), array).train()(array)
+    array[:] = 9
+    assert result.tolist() == [[1], [2]]
+
+
+def test_pytorch_cannot_write_to_what_plait_relies_on():
+    with plait.device_scope("cpu"):
+        layer, x, offset = plait.nn.Linear(2, 2), plait.ones(2), plait.ones(100)
+        model = plait.trace(lambda x: (layer(x), offset), x)
+        weight, loss = layer.weight.tolist(), plait.exp(layer(x)).sum()
+        expected = plait.grad(loss, [layer.weight])[0].tolist()
+        for shared in [layer.weight, layer.weight.T, layer.state_dict()["weight"], x, model(x)[1]]:
+            torch.from_dlpack(shared).mul_(2)
+        assert layer.weight.tolist() == weight
+        assert plait.grad(loss, [layer.weight])[0].tolist() == expected
+        assert model(x)[1].tolist() == [1] * 100
+
+
+def test_a_variable_does_not_take_over_memory_that_pytorch_has():
+    x = plait.ones(2, device="cpu")
+    theirs, variable = torch.from_dlpack(x), plait.variable(x)
+    theirs.mul_(2)
+    assert (x.tolist(), variable.tolist()) == ([2, 2], [1, 1])

@@ -14,7 +14,7 @@
 namespace plait::cuda {
 
 /// All work goes to CUDA's default stream. PyTorch, CuPy and others use it too unless told not to,
-/// so memory that they lend or borrow needs no further ordering.
+/// and only then does memory that they lend or borrow need order_streams().
 inline CUstream main_stream() { return CU_STREAM_LEGACY; }
 
 /// As cudaMalloc aligns, which NVIDIA's libraries are tuned for.

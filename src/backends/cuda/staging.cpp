@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 namespace plait::cuda {
 namespace {
@@ -16,8 +17,10 @@ constexpr std::size_t most_inline_bytes = 64 << 10;
 void Staging::upload(std::span<const std::byte> source, std::byte* destination) {
   const Context::Scope scope(context_);
   if (source.size() <= most_inline_bytes) {
-    return PLAIT_CUDA(cuMemcpyHtoDAsync, device_pointer(destination), source.data(), source.size(),
-                      main_stream());
+    // It would read memory that the caller has pinned only later, in its turn.
+    const std::vector pageable(source.begin(), source.end());
+    return PLAIT_CUDA(cuMemcpyHtoDAsync, device_pointer(destination), pageable.data(),
+                      source.size(), main_stream());
   }
   const std::scoped_lock lock(mutex_);
   for (std::size_t start = 0; start < source.size(); start += block_bytes) {

@@ -11,6 +11,7 @@
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
 #include "ops/records.hpp"
+#include "plait/interop.hpp"
 
 namespace plait::cuda {
 namespace {
@@ -60,6 +61,20 @@ class CudaTarget : public Target {
   void synchronize() override {
     const Context::Scope scope(context());
     PLAIT_CUDA(cuStreamSynchronize, main_stream());
+  }
+
+  // DLPack's numbers for the two default streams are the driver's own handles for them.
+  void order_streams(std::intptr_t earlier, std::intptr_t later) override {
+    const Context::Scope scope(context());
+    const Owned<CUevent> sent = context().make_event();
+    if (earlier == every_stream) {
+      CUcontext current = nullptr;
+      PLAIT_CUDA(cuCtxGetCurrent, &current);
+      PLAIT_CUDA(cuCtxRecordEvent, current, sent.get());
+    } else {
+      PLAIT_CUDA(cuEventRecord, sent.get(), reinterpret_cast<CUstream>(earlier));
+    }
+    PLAIT_CUDA(cuStreamWaitEvent, reinterpret_cast<CUstream>(later), sent.get(), 0);
   }
 
   [[nodiscard]] Limits limits() const override {
