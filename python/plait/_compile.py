@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, overload
 
+from ._captures import Captures, Snapshot
 from ._core import Error, Model, PlanInfo, Tensor, _Plans, _trace
 from ._core._nn import Module
 from ._tree import Structure, flatten, unflatten
@@ -19,43 +20,101 @@ Result = TypeVar("Result")
 # A number that changes with every call makes a Plan each time, and must not fill the memory.
 _MAX_VARIANTS = 64
 _MAX_QUIET_VARIANTS = 16
+# Python state has a few settings that recur, or else it never does.
+_MAX_STATES = 8
+_MAX_MISSES = 3
 
 
 class _Variant:
-    """A function's Plans for one value of its non-tensor arguments."""
+    """A function's Plans for one value of its non-tensor arguments and of its Python state."""
 
-    def __init__(self, arguments: Structure, dtype: DTypeLike | None) -> None:
+    def __init__(self, arguments: Structure, state: Snapshot, dtype: DTypeLike | None) -> None:
         self.arguments = arguments
+        self.state = state
         self.plans = _Plans(dtype)
-        # How the results nest may depend on shapes and modes. A Plan's tag is an index into this.
-        self.results: list[Structure] = []
+        # How the results nest may depend on shapes and modes, and so may which arguments the
+        # function updates in place. A Plan's tag is an index into this.
+        self.results: list[tuple[Structure, tuple[int, ...]]] = []
         self._lock = threading.Lock()
 
     def trace(self, function: Callable[..., Any], inputs: list[Tensor]) -> tuple[int, list[Tensor]]:
+        self.state.guard_modules()
+        before = [x._identity() for x in inputs]
         args, kwargs = unflatten(self.arguments, iter(inputs))
         outputs: list[Tensor] = []
         structure = flatten(function(*args, **kwargs), outputs)
+        updated = tuple(i for i, x in enumerate(inputs) if x._identity() != before[i])
+        outputs += [inputs[i] for i in updated]
         with self._lock:
-            if structure not in self.results:
-                self.results.append(structure)
-            return self.results.index(structure), outputs
+            if (structure, updated) not in self.results:
+                self.results.append((structure, updated))
+            return self.results.index((structure, updated)), outputs
 
 
-def _variant_maker(
+class _Variants:
+    """The variants of a function for one value of its non-tensor arguments, the latest first."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Structure, dtype: DTypeLike | None
+    ) -> None:
+        self._function = function
+        self._arguments = arguments
+        self._dtype = dtype
+        self._captures = Captures(function, arguments)
+        self._known: list[_Variant] = []
+        # The calls in a row that met a state with no variant, and the last such state.
+        self._misses = 0
+        self._missed = self._captures.now()
+
+    def find(self, always: bool = False) -> _Variant | None:
+        """There is none while each call meets a new state, since compiling would not pay."""
+        state = self._captures.now()
+        for variant in self._known:
+            if variant.state.equals(state):
+                variant.state, self._misses = state, 0
+                return variant
+        last, self._missed = self._missed, state
+        self._misses += 1
+        if self._misses > _MAX_MISSES and not state.equals(last) and not always:
+            if self._misses == _MAX_MISSES + 1:
+                warnings.warn(
+                    f"{_name_of(self._function)} runs uncompiled while `{state.difference(last)}`, "
+                    "which it reads, changes with each call. Keep that in a variable.",
+                    RuntimeWarning,
+                    stacklevel=3,
+                )
+            return None
+        variant = _Variant(self._arguments, state, self._dtype)
+        self._known = [variant, *self._known[: _MAX_STATES - 1]]
+        return variant
+
+    def trace(self, variant: _Variant, inputs: list[Tensor]) -> tuple[int, list[Tensor]]:
+        try:
+            return variant.trace(self._function, inputs)
+        finally:
+            # A Plan could not repeat what the function has done to its own state.
+            if not self._captures.now().equals(variant.state):
+                self._known = [other for other in self._known if other is not variant]
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _variants_maker(
     function: Callable[..., Any], dtype: DTypeLike | None
-) -> Callable[[Structure], _Variant]:
-    name = getattr(function, "__name__", type(function).__name__)
+) -> Callable[[Structure], _Variants]:
     made = itertools.count(1)
 
-    def make(arguments: Structure) -> _Variant:
+    def make(arguments: Structure) -> _Variants:
         if next(made) == _MAX_QUIET_VARIANTS:
             warnings.warn(
-                f"{name} has been compiled for {_MAX_QUIET_VARIANTS} values of its arguments that "
-                "are not tensors. Pass a number that changes as a tensor.",
+                f"{_name_of(function)} has been compiled for {_MAX_QUIET_VARIANTS} values of its "
+                "arguments that are not tensors. Pass a number that changes as a tensor.",
                 RuntimeWarning,
                 stacklevel=4,
             )
-        return _Variant(arguments, dtype)
+        return _Variants(function, arguments, dtype)
 
     return make
 
@@ -66,34 +125,47 @@ class CompiledFunction(Generic[Result]):
     def __init__(self, function: Callable[..., Result], *, dtype: DTypeLike | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._variants = functools.lru_cache(_MAX_VARIANTS)(_variant_maker(function, dtype))
+        self._variants = functools.lru_cache(_MAX_VARIANTS)(_variants_maker(function, dtype))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
-        variant, inputs = self._find(args, kwargs)
-        tag, outputs = variant.plans.call(functools.partial(variant.trace, self._function), inputs)
-        result: Result = unflatten(variant.results[tag], iter(outputs))
+        variants, structure, inputs = self._find(args, kwargs)
+        if (variant := variants.find()) is None:
+            positional, keywords = unflatten(structure, iter(inputs))
+            return self._function(*positional, **keywords)
+        tag, outputs = variant.plans.call(functools.partial(variants.trace, variant), inputs)
+        form, updated = variant.results[tag]
+        source = iter(outputs)
+        result: Result = unflatten(form, source)
+        for i in updated:
+            inputs[i]._update(next(source))
         return result
 
     def explain(self, /, *args: Any, **kwargs: Any) -> PlanInfo:
         """The Plan that a call with these arguments would run."""
-        variant, inputs = self._find(args, kwargs)
-        return variant.plans.explain(functools.partial(variant.trace, self._function), inputs)
+        plans, trace, inputs = self._plans_for(args, kwargs)
+        return plans.explain(trace, inputs)
 
     def profile(self, /, *args: Any, runs: int = 10, **kwargs: Any) -> PlanInfo:
         """explain(), with the median time of each launch. It makes `runs` + 1 real calls."""
-        variant, inputs = self._find(args, kwargs)
-        return variant.plans.profile(functools.partial(variant.trace, self._function), inputs, runs)
+        plans, trace, inputs = self._plans_for(args, kwargs)
+        return plans.profile(trace, inputs, runs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def _find(self, args: Any, kwargs: Any) -> tuple[_Variant, list[Tensor]]:
+    def _find(self, args: Any, kwargs: Any) -> tuple[_Variants, Structure, list[Tensor]]:
         inputs: list[Tensor] = []
         structure = flatten((args, kwargs), inputs)
         try:
-            return self._variants(structure), inputs
+            return self._variants(structure), structure, inputs
         except TypeError as error:
             raise Error(f"compile: an argument must be a tensor or hashable; {error}") from None
+
+    def _plans_for(self, args: Any, kwargs: Any) -> tuple[_Plans, Any, list[Tensor]]:
+        variants, _, inputs = self._find(args, kwargs)
+        variant = variants.find(always=True)
+        assert variant is not None
+        return variant.plans, functools.partial(variants.trace, variant), inputs
 
 
 @overload
@@ -109,7 +181,7 @@ def compile(function: Any = None, *, dtype: DTypeLike | None = None) -> Any:
 
     Arguments and results may nest tensors in tuples, lists, dicts and dataclasses. Every other
     argument is part of the signature. Variables are read anew by each call, and assignments to them
-    take effect; whatever else the function captures is a constant.
+    take effect. It is traced again when Python state that it reads has changed.
 
     A `dtype` of float16 or bfloat16 gives mixed precision. With no function, it gives a decorator.
     """
