@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
+from ._captures import Captures
 from ._core import Dataset, Tensor
 from ._core._nn import Module
 from ._core._optim import LRScheduler, Optimizer
@@ -146,7 +147,10 @@ def _checked(name: str, criterion: Criterion) -> Criterion:
             f"not {criterion!r}"
         )
 
+    captures = Captures(criterion)
+
     def call(outputs: Tensor, targets: Tensor) -> Tensor:
+        captures.guard()
         score = criterion(outputs, targets)
         if not isinstance(score, Tensor):
             raise TypeError(f'"{name}" must give a Tensor, but gave a {type(score).__name__}')
@@ -168,8 +172,12 @@ def _named(metrics: Metrics) -> dict[str, Criterion]:
 
 
 def _forward(model: Module, forward: Callable[..., Any] | None) -> Callable[[Any], Tensor]:
+    function = model if forward is None else forward
+    captures = Captures(function)
+
     def call(inputs: Iterable[Tensor]) -> Tensor:
-        outputs = (model if forward is None else forward)(*inputs)
+        captures.guard()
+        outputs = function(*inputs)
         first = outputs[0] if isinstance(outputs, tuple | list) else outputs
         if not isinstance(first, Tensor):
             raise TypeError(f"the model gave a {type(first).__name__}; pick a tensor in `forward`")

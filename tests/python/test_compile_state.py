@@ -205,3 +205,28 @@ def test_a_traced_tensor_cannot_be_carried_to_the_next_call():
     advance()
     with pytest.raises(plait.Error, match="another trace"):
         advance()
+
+
+def test_fit_follows_what_a_callback_changes():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.shift = nn.Parameter(plait.zeros(1)), 0
+
+        def forward(self, x):
+            return x * self.weight + self.shift
+
+    def begin(progress):
+        net.shift, scale[0] = progress.epoch, 10**progress.epoch
+
+    net, scale = Net(), [1]
+    history = plait.fit(
+        net,
+        plait.optim.SGD(net.parameters(), lr=0),
+        (np.ones((4, 1), "float32"), np.zeros((4, 1), "float32")),
+        loss=lambda y, target: scale[0] * plait.l1_loss(y, target),
+        epochs=3,
+        callbacks=[plait.Callback(on_epoch_begin=begin)],
+        progress=False,
+    )
+    assert history["loss"] == [0, 10, 200]
