@@ -78,7 +78,8 @@ class Model : public nn::Module {
   [[nodiscard]] const std::vector<TensorSpec>& outputs() const;
   [[nodiscard]] Device device() const;
   void to(Device device) override;
-  /// Throws, naming it, if the model's source does something in training that plait does not.
+  /// Throws, naming it, if the model's source does something in training that plait does not. If
+  /// the mode comes from a parent module, that is left to the first call in training mode.
   void train(bool mode = true) override;
 
   /// Runs a model of one input and one output. Inputs are moved to device(), and outputs stay
@@ -179,7 +180,8 @@ struct TraceOptions {
 };
 
 /// Records `function` as a Model in evaluation mode, which shares the variables that it uses.
-/// They take their names from `owner`, if they belong to it.
+/// They take their names from `owner`, if they belong to it. If it reads any module's mode, it is
+/// recorded once more, for training.
 Model trace(const Function& function, const Tensors& examples, const TraceOptions& options = {},
             const nn::Module* owner = nullptr);
 Model trace(const nn::Module& module, const Tensor& example, const TraceOptions& options = {});

@@ -36,7 +36,7 @@ class Module {
   Tensor operator()(const Tensor& x) const;
 
   /// These make a variable of `value`, unless it is one, and return it. A name that is registered
-  /// again is replaced.
+  /// again is replaced, and an undefined `value` takes it away.
   Tensor register_parameter(const std::string& name, const Tensor& value);
   Tensor register_buffer(const std::string& name, const Tensor& value);
   template <std::derived_from<Module> M>

@@ -188,7 +188,7 @@ def _forward(model: Module, forward: Callable[..., Any] | None) -> Callable[[Any
 
 def _overrides_train(model: Module) -> bool:
     """C++ sets a model's mode without calling such a method."""
-    return type(model).train is not Module.train
+    return any(type(each).train is not Module.train for each in model.modules())
 
 
 @contextlib.contextmanager

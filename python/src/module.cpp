@@ -96,6 +96,18 @@ nn::NamedModules named_modules(const ModulePointer& root) {
   return found;
 }
 
+/// C++ sets the modes of descendants without calling a train() that is written in Python.
+void call_train_overrides(const Module& parent, bool mode) {
+  for (const auto& [name, child] : parent.named_children()) {
+    const nb::object object = nb::find(*child);
+    if (object.is_valid() && PyFunction_Check(object.type().attr("train").ptr())) {
+      object.attr("train")(mode);
+    } else {
+      call_train_overrides(*child, mode);
+    }
+  }
+}
+
 /// Unlike train(), it leaves the descendants as they are.
 void set_training(const ModulePointer& self, bool mode) {
   std::vector<std::pair<ModulePointer, bool>> modes;
@@ -252,6 +264,7 @@ void bind_module(nb::module_& m) {
           "train",
           [](nb::pointer_and_handle<Module> self, bool mode) {
             self.p->train(mode);
+            call_train_overrides(*self.p, mode);
             return self.h;
           },
           "mode"_a = true, nb::sig("def train(self, mode: bool = True) -> typing.Self"))

@@ -55,7 +55,7 @@ void update_in_place(Tensor& target, const Tensor& value) {
   if (const auto* name = mark_of<std::string>(target, state_mark)) {
     fail(
         "\"{}\" belongs to a state_dict(), which is a snapshot, so a write to it would be lost. "
-        "Write to the parameter or the buffer itself, or to a clone() of this",
+        "Write to the variable itself, or put a new value into the dict and load that",
         *name);
   }
   const Tensor cell = gradient_cell_behind(target);

@@ -59,7 +59,8 @@ void Model::to(Device device) {
 
 void Model::train(bool mode) {
   if (mode) {
-    require_trainable(state_->definition);
+    // As a part of a module, it may be put back into evaluation mode before it is called.
+    if (!nn::PassingModeOn::is_active()) require_trainable(state_->definition);
     std::ranges::for_each(std::views::values(state_->definition.parameters), expose);
   }
   Module::train(mode);
@@ -77,6 +78,7 @@ Tensors Model::call(const Tensors& inputs) const try {
     if (nn::RecordedModes::current() != nullptr && training())
       require_trainable(state_->definition);
   } else if (const bool trains = training(); trains || trace != nullptr || compilation_is_off()) {
+    if (trains) require_trainable(state_->definition);
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
   const Tensors values = state_->checked(inputs);

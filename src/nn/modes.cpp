@@ -14,6 +14,7 @@ namespace plait::nn {
 namespace {
 
 thread_local RecordedModes* innermost = nullptr;
+thread_local int parents_passing = 0;
 
 }  // namespace
 
@@ -34,6 +35,10 @@ bool is_pinned(const Module& module) {
   const RecordedModes* modes = RecordedModes::current();
   return modes != nullptr && module.training() != modes->training();
 }
+
+PassingModeOn::PassingModeOn() { ++parents_passing; }
+PassingModeOn::~PassingModeOn() { --parents_passing; }
+bool PassingModeOn::is_active() { return parents_passing > 0; }
 
 Tensor dropout_in(const Module& module, const Tensor& x, double p, const Shape& shared_axes) {
   const bool training = module.training();

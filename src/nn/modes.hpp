@@ -42,6 +42,17 @@ class RecordedModes {
 /// It must then call the plain ops, and not those that follow the Model's mode.
 bool is_pinned(const Module& module);
 
+/// While one lives, Module::train() is passing a mode on to children.
+class PassingModeOn {
+ public:
+  PassingModeOn();
+  ~PassingModeOn();
+  PassingModeOn(const PassingModeOn&) = delete;
+  PassingModeOn& operator=(const PassingModeOn&) = delete;
+
+  static bool is_active();
+};
+
 /// Dropout in the mode of `module`. All the elements along `shared_axes` have one fate.
 Tensor dropout_in(const Module& module, const Tensor& x, double p, const Shape& shared_axes = {});
 

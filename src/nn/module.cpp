@@ -243,6 +243,7 @@ void Module::requires_grad_(bool requires_grad) {
 void Module::train(bool mode) {
   RecordedModes* recorded = RecordedModes::current();
   (recorded != nullptr ? recorded->stand_in_for(training_) : *training_) = mode;
+  const PassingModeOn passing;
   for (const auto& [name, child] : children_) child->train(mode);
 }
 

@@ -1,4 +1,5 @@
 #include "core/dag.hpp"
+#include "core/in_place.hpp"
 #include "core/variable.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
@@ -99,7 +100,8 @@ double GradScaler::get_scale() const {
 }
 
 TensorMap GradScaler::state_dict() const {
-  return {{"scale", snapshot(state_->scale)}, {"good_steps", snapshot(state_->good_steps)}};
+  return {{"scale", state_entry("scale", state_->scale)},
+          {"good_steps", state_entry("good_steps", state_->good_steps)}};
 }
 
 void GradScaler::load_state_dict(const TensorMap& state) const {

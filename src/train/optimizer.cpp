@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "core/dag.hpp"
+#include "core/in_place.hpp"
 #include "core/variable.hpp"
 #include "ops/scalar_row.hpp"
 #include "plait/autograd.hpp"
@@ -165,10 +166,11 @@ void Optimizer::set_lr(const TensorLike& lr) const {
 bool Optimizer::is_distributed() const { return state_->averager != nullptr; }
 
 TensorMap Optimizer::state_dict() const {
-  TensorMap state{{"lr", snapshot(state_->lr)}, {"steps", snapshot(state_->steps)}};
+  TensorMap state{{"lr", state_entry("lr", state_->lr)},
+                  {"steps", state_entry("steps", state_->steps)}};
   for (std::size_t i = 0; i < state_->slots.size(); ++i) {
     for (const auto& [name, slot] : state_->slots[i])
-      state.emplace(fmt::format("{}.{}", i, name), snapshot(slot.cell));
+      state.emplace(fmt::format("{}.{}", i, name), state_entry(name, slot.cell));
   }
   return state;
 }

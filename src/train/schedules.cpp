@@ -2,6 +2,7 @@
 // chain.
 #include <numbers>
 
+#include "core/in_place.hpp"
 #include "core/variable.hpp"
 #include "ops/support.hpp"
 #include "train/optimizer_state.hpp"
@@ -65,7 +66,8 @@ void LRScheduler::step() const {
 }
 
 TensorMap LRScheduler::state_dict() const {
-  return {{"initial_lr", snapshot(initial_lr_)}, {"count", snapshot(count_)}};
+  return {{"initial_lr", state_entry("initial_lr", initial_lr_)},
+          {"count", state_entry("count", count_)}};
 }
 
 void LRScheduler::load_state_dict(const TensorMap& state) const {

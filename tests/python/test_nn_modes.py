@@ -92,3 +92,32 @@ def test_a_model_refuses_to_train_what_it_could_not_record(body, cause):
     for subject in model, plait.trace(model, x):
         with pytest.raises(plait.Error, match=cause):
             subject.train()
+
+
+@pytest.mark.parametrize("layers", [nn, torch.nn], ids=["plait", "PyTorch"])
+def test_a_parent_calls_its_descendants_own_train(layers):
+    class Frozen(layers.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = layers.BatchNorm1d(2)
+
+        def train(self, mode=True):
+            super().train(mode)
+            self.norm.eval()
+            return self
+
+    net = layers.Sequential(layers.Sequential(Frozen())).eval().train()
+    assert [each.training for each in net.modules()] == [True, True, True, False]
+
+
+def test_a_model_that_refuses_to_train_can_be_the_frozen_part_of_a_module():
+    class Uneven(nn.Module):
+        def forward(self, x):
+            return (x, x) if self.training else x
+
+    x = plait.ones(2)
+    net = nn.Sequential(plait.trace(Uneven(), x), nn.Linear(2, 1)).train()
+    with pytest.raises(plait.Error, match="other outputs than in evaluation"):
+        net(x)
+    net[0].eval()
+    assert net(x).requires_grad

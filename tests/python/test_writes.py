@@ -104,3 +104,9 @@ def test_a_compiled_function_updates_its_arguments_as_it_does_uncompiled(device)
     for _ in range(3):
         assert compiled(*ours).tolist() == function(*theirs).tolist()
         assert [x.tolist() for x in ours] == [x.tolist() for x in theirs]
+
+
+def test_an_optimisers_state_dict_cannot_be_written():
+    state = plait.optim.SGD([plait.parameter(1.0)], lr=1).state_dict()
+    with pytest.raises(plait.Error, match='"lr" belongs to a state_dict'):
+        state["lr"] *= 0.1
