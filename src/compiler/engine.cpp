@@ -15,7 +15,10 @@ constexpr std::size_t most_signatures = 128;
 }  // namespace
 
 Engine::Compiled::Compiled(std::shared_ptr<const Stage> source, Relay relay, bool tapes_variables)
-    : stage(std::move(source)), plans(std::move(relay)), recomputation(stage->front) {
+    : stage(std::move(source)),
+      plans(std::move(relay)),
+      recomputation(stage->front),
+      tapes_op_by_op(tapes_variables && !stage->front.effects.empty()) {
   const GradMode linked(tapes_variables);
   readings = recomputation.read_variables();
 }
@@ -32,7 +35,8 @@ Engine::Engine(const Options& options)
       body_plans_(most_signatures) {}
 
 Tensors Engine::run_front(const Turn& turn) {
-  if (turn.compiled == nullptr) return replay(turn.stage.front, turn.arguments);
+  if (turn.compiled == nullptr || (turn.compiled->tapes_op_by_op && is_grad_enabled()))
+    return replay(turn.stage.front, turn.arguments);
   Tensors results = turn.compiled->plans.run(turn.arguments);
   turn.compiled->recomputation.record(turn.arguments, turn.compiled->readings, results);
   return results;

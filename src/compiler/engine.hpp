@@ -36,6 +36,8 @@ class Engine {
     Recomputation recomputation;
     /// The Plans are stale once these are, so every call can put the same ones on the tape.
     Tensors readings;
+    /// A recomputation would draw other random numbers, so gradients need the ops on the tape.
+    bool tapes_op_by_op;
   };
 
   /// A stage that is due, and the arguments of its front.

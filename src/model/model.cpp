@@ -89,7 +89,7 @@ Tensors Model::call(const Tensors& inputs) const try {
   const GradMode linked(is_grad_enabled() && tapes);
   Tensors outputs = state_->drive(values, mode, Engine::run_front);
   // Op by op, an output may be a view of the caller's array.
-  if (mode) std::ranges::transform(outputs, outputs.begin(), owned);
+  std::ranges::transform(outputs, outputs.begin(), owned);
   return State::presented(std::move(outputs));
 } catch (const std::bad_alloc&) {
   fail("the host has not enough memory to compile or run the model");

@@ -121,3 +121,10 @@ def test_a_model_that_refuses_to_train_can_be_the_frozen_part_of_a_module():
         net(x)
     net[0].eval()
     assert net(x).requires_grad
+
+
+def test_a_model_that_draws_in_evaluation_has_the_gradient_of_what_it_drew():
+    weight = plait.parameter(plait.ones(64))
+    y = plait.trace(lambda x: plait.dropout(x * weight, 0.5), plait.ones(64))(plait.ones(64))
+    y.sum().backward()
+    assert weight.grad.tolist() == y.tolist() != [2] * 64
