@@ -55,8 +55,9 @@ class Graph {
   /// Those of the SavedModel that it was loaded from.
   [[nodiscard]] std::map<std::string, Signature> signatures() const;
 
-  /// By the suffix: .pb and .pbtxt are a GraphDef of TensorFlow, with variables but without their
-  /// values; .graphml and .dot are a picture. The file is replaced in one step.
+  /// By the suffix: .pb and .pbtxt are a GraphDef of TensorFlow; .graphml and .dot are a picture.
+  /// A variable that came from a checkpoint or a module gets that value as its initialiser. A
+  /// Session's values are not written. The file is replaced in one step.
   void save(const std::filesystem::path& path, const GraphSaveOptions& options = {}) const;
 
   bool operator==(const Graph& other) const { return state_ == other.state_; }
@@ -87,8 +88,8 @@ struct LoadGraphOptions {
   Warn warn{};
 };
 /// Reads TensorFlow's GraphDef or MetaGraphDef, as binary or text, or the folder of a SavedModel,
-/// whose variables then start from their saved values. A node that plait cannot run is an error
-/// only in a run that needs it.
+/// whose variables then start from their saved values. One that the checkpoint lacks is an error.
+/// A node that plait cannot run is an error only in a run that needs it.
 Graph load_graph(const std::filesystem::path& path, const LoadGraphOptions& options = {});
 
 /// What the four scopes below share. Each holds on this thread for as long as it lives.

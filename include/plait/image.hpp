@@ -1,6 +1,6 @@
-// Reading, writing and preparing pictures. An image is a uint8 tensor of [height, width, channels];
-// one of [height, width] counts as grey. These functions run at once, on the CPU, and are not
-// traced.
+// Reading, writing and preparing pictures. An image is a uint8 or uint16 tensor of [height, width,
+// channels]; one of [height, width] counts as grey. These functions run at once, on the CPU, and
+// are not traced.
 #pragma once
 
 #include <cstddef>
@@ -20,7 +20,8 @@ struct DecodeOptions {
   int channels = 3;
 };
 /// Decodes a PNG or JPEG file's bytes and turns the picture upright as its EXIF tag asks. Alpha is
-/// dropped, and 16-bit samples keep their high byte. A truncated file is an error.
+/// dropped. 16-bit samples give uint16, except in a photograph in colour. A truncated file is an
+/// error.
 Tensor decode_image(std::span<const std::byte> bytes, const DecodeOptions& options = {});
 template <std::ranges::contiguous_range Bytes>
   requires(sizeof(std::ranges::range_value_t<Bytes>) == 1)
@@ -55,7 +56,7 @@ Tensor crop_image(const Tensor& image, const Ints& size, const CropImageOptions&
 struct NormalizeImageOptions {
   std::vector<double> mean{0.0};
   std::vector<double> std{1.0};
-  /// The sample value that counts as 1.
+  /// The sample value that counts as 1. Up to 255, a uint16 image is first brought to 8 bits.
   double max_value = 255;
 };
 /// (image / max_value - mean) / std, in float32.
@@ -90,7 +91,8 @@ struct PreprocessOptions {
   /// Where the result goes. The default is get_device().
   std::optional<Device> device{};
 };
-/// Makes a model's input of an image: a float32 batch of one.
+/// Makes a model's input of an image: a float32 batch of one. A uint16 image gives its high bytes,
+/// or its values if all are below 256. It is an error if its largest is from 256 to 4,095.
 Tensor preprocess(const Tensor& image, const PreprocessOptions& options = {});
 
 }  // namespace plait

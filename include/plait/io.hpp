@@ -35,10 +35,10 @@ struct PthOptions {
   std::string key{};
   std::optional<Device> device{};
 };
-/// The tensors of a file of torch.save(), in its zip format or the one before. Those in nested
-/// dicts and lists get dotted names, a whole module gives its state_dict, and a number in a dict
-/// becomes a tensor of rank 0. All else is left out. The file is read as data: nothing in it is
-/// executed.
+/// The tensors and NumPy arrays of a file of torch.save(), in its zip format or the one before.
+/// Those in nested dicts, lists and objects get dotted names, and a whole module gives its
+/// state_dict. A number becomes a tensor of rank 0, and a list of numbers a vector. Only text, None
+/// and integers of over 64 bits are left out. The file is read as data: nothing in it is executed.
 TensorMap load_pth(const std::filesystem::path& path, const PthOptions& options = {});
 
 /// Reads a NumPy array of any byte order and memory order. It keeps its dtype.
@@ -54,9 +54,9 @@ TensorMap load_npz(const std::filesystem::path& path, const ReadOptions& options
 void save_npz(const std::filesystem::path& path, const TensorMap& tensors,
               const NpzOptions& options = {});
 
-/// Class names in the order of their indices, from UTF-8 text with a name on each line. A .json
-/// file holds a list of names, an object from index to name, or such an object under "id2label",
-/// as in a Hugging Face config.json.
+/// Class names in the order of their indices, from UTF-8 text with a name on each line, or with a
+/// number and a name: "0,cat". A .json file holds a list of names, an object from index to name, or
+/// such an object under "id2label", as in a Hugging Face config.json.
 std::vector<std::string> load_labels(const std::filesystem::path& path);
 
 }  // namespace plait

@@ -147,8 +147,8 @@ using Warn = std::function<void(const std::string&)>;
 struct LoadOptions {
   /// The default is get_device().
   std::optional<Device> device{};
-  /// float16 or bfloat16 keeps a float32 model's intermediate results in that dtype. Parameters,
-  /// inputs and outputs stay float32, and so do sums.
+  /// float16 or bfloat16 keeps a float32 model's activations in that dtype. Parameters, inputs and
+  /// outputs stay float32, and so do sums, positions, angles and coordinates.
   std::optional<DType> dtype{};
   /// Names of tensors, or of nodes, at which to cut the graph; they become the outputs.
   std::vector<std::string> outputs{};

@@ -58,7 +58,8 @@ struct RuleOptions {
 void register_onnx_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
 /// The same for an op of PyTorch, such as "aten.gelu" or "mylib.shift", without its overload.
 void register_torch_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
-/// The same for a class of Keras layers, such as "Shift", or for the one layer of that name.
+/// The same for a class of Keras layers, such as "Shift", for the one layer of that name, or for an
+/// activation function, a regulariser or a constraint.
 void register_keras_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
 /// The same for an op of TensorFlow, such as "ZeroOut".
 void register_tensorflow_rule(std::string_view op, ImportRule rule,

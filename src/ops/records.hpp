@@ -80,12 +80,12 @@ struct Affine {
   Tensor shift;
 };
 Affine affine_form(const Call& batch_norm);
-/// (query, key, value, [mask]; scale, causal, zero_masked_rows, mask_fills). The first three are
-/// [batch, heads, length, size], with equal batch and heads. The mask has rank 4 and their dtype,
-/// and one element for each key. It is broadcast to the scores and added to them. `causal` hides
-/// the keys after a query's own position. A row of scores that are all -inf gives zeros if
-/// `zero_masked_rows`, else NaN. With `mask_fills`, which changes no result, a score whose mask is
-/// `excluding_score` or lower gets no gradient, as if where() had replaced it.
+/// (query, key, value, [mask, [filled]]; scale, causal, zero_masked_rows, zero_nan_rows). The first
+/// three are [batch, heads, length, size], with equal batch and heads. The mask has rank 4 and
+/// their dtype, and one element for each key. It is broadcast to the scores and added to them, or
+/// replaces them where the bools `filled`, which are laid out alike, are true. `causal` hides the
+/// keys after a query's own position. A row of scores that are all -inf gets weights of zero if
+/// `zero_masked_rows`. With `zero_nan_rows`, so does any row whose weights would be NaN.
 extern const Op attention_op;
 /// (those of attention_op, dy): four numbers for each query, which a back end that claims the next
 /// op fills as it likes. That op's definition does not read them.
@@ -93,8 +93,6 @@ extern const Op attention_statistics_op;
 /// (those of attention_op, dy, statistics; its attributes, input): the gradient of one of the first
 /// three.
 extern const Op attention_gradient_op;
-/// A score this low gets no weight, whatever the others are.
-inline constexpr double excluding_score = -1e9;
 
 /// batch_norm() for a layer. In a trace for a Model it follows that Model's mode, and not
 /// `training`. The running statistics are variables.

@@ -7,6 +7,7 @@
 
 #include "compiler/engine.hpp"
 #include "core/environment.hpp"
+#include "core/exposure.hpp"
 #include "core/sequence.hpp"
 #include "core/variable.hpp"
 #include "ops/scalar_row.hpp"
@@ -344,6 +345,7 @@ Model Session::freeze(const Tensors& outputs, const Tensors& inputs) const {
                 return workplace->value_of(x);
               }});
   model.device = workplace->device();
+  for (const auto& [name, parameter] : model.parameters) hide(parameter);
   return Model(std::move(model));
 }
 

@@ -546,15 +546,14 @@ def test_a_subclass_that_wraps_tensors():
     assert_same((y.a, y.b), (x.a.sin() * 2, x.b.sin() * 2))
 
 
-@pytest.mark.parametrize("index", [3])
 @pytest.mark.parametrize(
-    "function",
+    ("function", "index"),
     [
-        lambda x, i: F.embedding(i, x),
-        F.cross_entropy,
-        lambda x, i: x.gather(0, i[None]),
-        lambda x, i: x.index_select(0, i),
-        lambda x, i: x.scatter(0, i[None], 1.0),
+        *[(lambda x, i: F.embedding(i, x), index) for index in (-1, 3)],
+        *[(F.cross_entropy, index) for index in (-1, 3)],
+        (lambda x, i: x.gather(0, i[None]), 3),
+        (lambda x, i: x.index_select(0, i), 3),
+        (lambda x, i: x.scatter(0, i[None], 1.0), 3),
     ],
 )
 def test_a_bad_index_raises_the_error_of_pytorch(function, index):
