@@ -45,8 +45,10 @@ const Op clip_op{
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       const Tensor below = call.input(0) < call.input(1);
       const Tensor above = maximum(call.input(0), call.input(1)) > call.input(2);
-      return {where(logical_or(below, above), 0, dy),
-              call.needs(1) ? where(above, 0, where(below, dy, 0)) : Tensor(),
+      // As in PyTorch, a NaN is not inside.
+      const Tensor inside =
+          logical_and(call.input(0) >= call.input(1), call.input(0) <= call.input(2));
+      return {where(inside, dy, 0), call.needs(1) ? where(above, 0, where(below, dy, 0)) : Tensor(),
               call.needs(2) ? where(above, dy, 0) : Tensor()};
     },
 };
