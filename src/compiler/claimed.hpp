@@ -14,6 +14,7 @@ class ClaimedNodes {
   ClaimedNodes(const Target& target, DType precision) : target_(target), precision_(precision) {}
 
   [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] DType precision() const { return precision_; }
   bool contains(const Tensor& x);
 
  private:

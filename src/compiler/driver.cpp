@@ -1,5 +1,6 @@
 #include "compiler/driver.hpp"
 
+#include "compiler/assumptions.hpp"
 #include "compiler/draws.hpp"
 #include "compiler/lower.hpp"
 #include "compiler/passes.hpp"
@@ -36,7 +37,9 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   const std::size_t draws = hoist_draws(graph);
   FixedNodes fixed(graph, options.weights != nullptr);
   ClaimedNodes claimed(target, options.precision);
-  Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed));
+  Assumptions assumptions(options.weights, options.device);
+  Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed, assumptions,
+                                               options.precision));
   if (target.info().is_gpu) folded = shown("merged", merge_moments(merge_products(folded, fixed)));
   const Dag primitive = shown("decomposed", hoist_exchanges(decompose(folded, fixed, claimed)));
   const std::vector<Group> groups = fuse(primitive, fixed, claimed);
@@ -44,6 +47,7 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   lower(primitive, groups, builder, options.row_major_outputs);
   Plan plan = std::move(builder).finish();
   plan.draws = draws;
+  assumptions.attach_to(plan);
   return plan;
 }
 

@@ -57,9 +57,10 @@ bool extend(Epilogue& epilogue, const Tensor& next, int channel_axis, Epilogue::
 
 }  // namespace
 
-Epilogue match_epilogue(const Group& group, int channel_axis, Epilogue::Abilities able) {
+Epilogue match_epilogue(const Group& group, std::size_t most_nodes, int channel_axis,
+                        Epilogue::Abilities able) {
   Epilogue epilogue{.result = group.nodes.front()};
-  for (std::size_t i = 1; i < group.nodes.size(); ++i) {
+  for (std::size_t i = 1; i < most_nodes; ++i) {
     std::ptrdiff_t uses = 0;
     for (const Tensor& x : group.nodes) {
       uses += std::ranges::count_if(

@@ -162,7 +162,9 @@ class Lowerer {
     const auto found = parts_.find(node);
     const bool needs_its_own =
         outputs_.contains(node) || assigned_to_.contains(node) || reshaped_to_.contains(node);
-    return found == parts_.end() || needs_its_own ? nullptr : &found->second;
+    if (found == parts_.end() || needs_its_own) return nullptr;
+    const Part& part = found->second;
+    return builder_.storage_dtype(part.whole) == builder_.storage_dtype(x) ? &part : nullptr;
   }
 
   /// The memory of a concat or a pad, which the first to ask for it lays out. One that grows part

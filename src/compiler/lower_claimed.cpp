@@ -42,7 +42,10 @@ class GroupLowering final : public Lowering {
   }
 
   [[nodiscard]] Epilogue epilogue(int channel_axis, Epilogue::Abilities able) const override {
-    return match_epilogue(group_, channel_axis, able);
+    const DType own = storage_dtype(group_.nodes.front());
+    const auto end =
+        std::ranges::find_if(group_.nodes, [&](const Tensor& x) { return would_narrow(x, own); });
+    return match_epilogue(group_, end - group_.nodes.begin(), channel_axis, able);
   }
 
   Operand write(const Tensor& result, DType dtype, const Order& order) override {
@@ -57,7 +60,9 @@ class GroupLowering final : public Lowering {
 
   std::optional<Kernel> take_rest() override {
     const Tensors nodes = rest();
-    if (nodes.empty() || nodes.back().dtype() != group_.nodes.front().dtype()) return std::nullopt;
+    if (nodes.empty() || nodes.back().dtype() != group_.nodes.front().dtype() ||
+        would_narrow(nodes.back(), written_.dtype))
+      return std::nullopt;
     KernelBuilder kernel_builder(group_.extent,
                                  [this](const Tensor& x) { return builder_.locate(x); });
     for (const Tensor& x : nodes) kernel_builder.add(x);
@@ -92,6 +97,11 @@ class GroupLowering final : public Lowering {
   [[nodiscard]] Tensors rest() const { return {group_.nodes.begin() + done_, group_.nodes.end()}; }
 
  private:
+  /// Whether a launch that works in `dtype` would round a value that the Plan keeps in float32.
+  [[nodiscard]] bool would_narrow(const Tensor& x, DType dtype) const {
+    return bit_width(storage_dtype(x)) > bit_width(dtype);
+  }
+
   Operand write_to(const Operand& place, const Tensor& result, const Order& order) {
     while (!same_node(group_.nodes[done_ - 1], result)) ++done_;
     order_ = order;

@@ -1,6 +1,5 @@
 // The mean and the variance of a batch take a pass over it each, the second after the first. Sums
-// of the differences from one element, and of their squares, give both in one pass. That element
-// is near enough to the mean that little cancels.
+// of the differences from a pivot, and of their squares, give both in one pass.
 #include "compiler/passes.hpp"
 #include "ops/records.hpp"
 #include "plait/elementwise.hpp"
@@ -24,7 +23,18 @@ Tensor centre_of(const Tensor& variance) {
 /// Rows along the last axes stay in registers for both passes.
 bool is_over_the_batch(const Tensor& centre) {
   const Shape axes = Call(centre).axes();
-  return centre.dtype() == DType::float32 && std::ssize(axes) < centre.ndim() && axes.front() == 0;
+  return centre.dtype() == DType::float32 && input_of(centre, 0).size() > 0 &&
+         std::ssize(axes) < centre.ndim() && axes.front() == 0;
+}
+
+/// The mean of the first samples. If those are 1 / n of the batch, its squared distance from the
+/// batch's mean is at most n variances, whatever the outliers. So at most log2(n) bits cancel.
+Tensor pivot_of(const Tensor& values, const Shape& axes) {
+  constexpr std::int64_t n = 32;
+  const Tensor first = slice(values, 0, (values.shape(0) + n - 1) / n, {.axes = 0});
+  const Tensor estimate = mean(first, axes, keepdims);
+  // An infinite mean must not become NaN.
+  return where(isfinite(estimate), estimate, 0);
 }
 
 }  // namespace
@@ -43,13 +53,12 @@ Dag merge_moments(const Dag& graph) {
     if (!variances.contains(&original.node())) return {};
     const Shape axes = Call(x).axes();
     const Tensor& values = input_of(x, 0);
-    const Tensor first =
-        slice(values, Shape(axes.size(), 0), Shape(axes.size(), 1), {.axes = axes});
-    const Tensor differences = values - first;
+    const Tensor pivot = pivot_of(values, axes);
+    const Tensor differences = values - pivot;
     const Tensor shift = mean(differences, axes, keepdims);
     variances[&original.node()] =
         maximum(mean(square(differences), axes, keepdims) - square(shift), 0);
-    return first + shift;
+    return pivot + shift;
   });
 }
 

@@ -6,6 +6,8 @@
 
 namespace plait {
 
+class Assumptions;
+
 /// Turns written-out layer norms, gated activations and attention back into single ops. The result
 /// has the same gradients.
 Dag raise_patterns(const Dag& graph);
@@ -19,13 +21,14 @@ Dag simplify(const Dag& graph);
 Dag sink_permutes(const Dag& graph);
 
 /// Moves fixed scales that follow a convolution or a matrix product, as batch norm's do, into its
-/// weights, and merges the fixed shifts.
-Dag fold_scales(const Dag& graph, FixedNodes& fixed);
+/// weights, and merges the fixed shifts. It leaves those that would take the weights out of the
+/// range of their dtype, which for float32 is `precision`.
+Dag fold_scales(const Dag& graph, FixedNodes& fixed, Assumptions& assumptions, DType precision);
 
 /// Turns products of one input with several fixed matrices into slices of one wide product.
 Dag merge_products(const Dag& graph, FixedNodes& fixed);
 
-/// Computes a batch's mean and variance in one pass over it.
+/// Computes a batch's mean and variance in one pass over it, after a look at its first samples.
 Dag merge_moments(const Dag& graph);
 
 /// Moves each exchange between ranks, with the packing before it, to where its data is ready. The

@@ -1,4 +1,7 @@
 // Mixed precision: which float32 results a Plan may store in 16 bits.
+//
+// Rounding costs a value a small share of its size. Data can afford that. An angle, a position or a
+// coordinate cannot, since what counts there is its distance from the next whole number or period.
 #pragma once
 
 #include <unordered_set>
@@ -8,9 +11,17 @@
 
 namespace plait {
 
-/// Activations: inputs, whatever a claimed op reads or writes, and what follows from those element
-/// by element. Sums, and the arithmetic on variables and their gradients, keep their digits.
+/// Activations: the results of products (matmul, convolution and attention), what follows from
+/// those element by element, and operands of products that nothing else needs in full.
+///
+/// These keep their digits:
+///  - sums, and the arithmetic on variables and their gradients;
+///  - whatever no product comes before;
+///  - the masks of attention, and their sums with its scores, unless they only hide keys;
+///  - whatever leads to sin, cos, a rounding, a remainder, an integer or an index, back to the last
+///    product;
+///  - that product too, and any product of positions, unless an earlier one has rounded its input.
 std::unordered_set<const Node*> find_activations(const Dag& graph, FixedNodes& fixed,
-                                                 ClaimedNodes& claimed_nodes);
+                                                 ClaimedNodes& claimed);
 
 }  // namespace plait

@@ -4,6 +4,8 @@
 
 #include "compiler/pattern.hpp"
 #include "ops/records.hpp"
+#include "plait/activations.hpp"
+#include "plait/elementwise.hpp"
 
 namespace plait {
 namespace {
@@ -19,15 +21,28 @@ struct GatedForm {
   double bound = 0;
 };
 
+/// hardswish_op with the gradient of the written-out product. That is NaN for NaN, and at ±3 it
+/// depends on whether the gate passes a gradient at its bounds, as clip() does.
+template <bool PassesAtBounds>
+const Op written_hardswish_op = [] {
+  Op op = hardswish_op;
+  op.scalar.derivative = [](const Call& call, const Tensor& dy, std::size_t) {
+    const Tensor& x = call.input(0);
+    const Tensor is_sloped = PassesAtBounds ? abs(x) <= 3 : abs(x) < 3;
+    return dy * hardsigmoid(x) + where(is_sloped, dy * x / 6, 0);
+  };
+  return op;
+}();
+
 constexpr double tanh_slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 
 constexpr std::array<GatedForm, 6> forms{{
     {&silu_op, &sigmoid_op, {0, 1}, 0, 1},
     {&gelu_op, &erf_op, {0, 1 / std::numbers::sqrt2}, 0.5, 0.5},
     {&gelu_tanh_op, &tanh_op, {0, tanh_slope, 0, 0.044715 * tanh_slope}, 0.5, 0.5},
-    {&hardswish_op, &hardsigmoid_op, {0, 1}, 0, 1},
-    {&hardswish_op, &clip_op, {3, 1}, 0, 1.0 / 6, 6},
-    {&hardswish_op, &clip_op, {0.5, 1.0 / 6}, 0, 1, 1},
+    {&written_hardswish_op<false>, &hardsigmoid_op, {0, 1}, 0, 1},
+    {&written_hardswish_op<true>, &clip_op, {3, 1}, 0, 1.0 / 6, 6},
+    {&written_hardswish_op<true>, &clip_op, {0.5, 1.0 / 6}, 0, 1, 1},
 }};
 
 /// What is left of `gate` without the constants that are added to it or multiply it.
@@ -42,8 +57,8 @@ Tensor core_of(Tensor gate) {
 
 bool is_polynomial(const Tensor& y, const Tensor& x, double factor, const Cubic& expected) {
   const std::optional<Cubic> found = polynomial(y, x);
-  return found && std::ranges::equal(*found, expected, [factor](double a, double b) {
-           return is_close(a * factor, b);
+  return found && std::ranges::equal(*found, expected, [&](double a, double b) {
+           return is_rounding_of(a * factor, b, x.dtype());
          });
 }
 

@@ -1,31 +1,33 @@
 // softmax(query · keyᵀ, scaled and masked in any order) · value
 #include <algorithm>
-#include <cmath>
 
 #include "compiler/pattern.hpp"
 #include "ops/records.hpp"
-#include "ops/support.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait {
 namespace {
 
-/// Added to a score in float32, this leaves no trace of it, just as replacing the score does. That
-/// decides the rows in which all keys are masked.
-constexpr double absorbing_score = -1e30;
 /// The most scalings and maskings that are looked through.
 constexpr int longest_chain = 5;
 
-/// query · transposed_key · scale + mask
+/// where(filled, 0, query · transposed_key · scale) + mask
 struct Scores {
   Tensor query;
   Tensor transposed_key;
   double scale = 1;
   Tensor mask{};
-  /// Whether some of the mask stands for a where().
-  bool mask_fills = false;
+  Tensor filled{};
 };
+
+/// What the op of `y` gives for `mask` in the place of its input `scores`. A fill so goes through
+/// the very arithmetic that it meets in the source.
+Tensor applied_to_mask(const Tensor& y, std::size_t scores, const Tensor& mask) {
+  Tensors inputs = y.node().inputs;
+  inputs[scores] = mask.defined() ? mask : scalar_tensor(0, y.dtype());
+  return reapply(y, std::move(inputs));
+}
 
 std::optional<Scores> scores_in(const Tensor& y, int depth = longest_chain) {
   if (matches(y, matmul_op)) {
@@ -33,42 +35,41 @@ std::optional<Scores> scores_in(const Tensor& y, int depth = longest_chain) {
     const Scaled key = unscale(input_of(y, 1));
     return Scores{query.base, key.base, query.factor * key.factor};
   }
-  const auto look_into = [&](const Tensor& x) {
-    return depth > 0 && x.shape() == y.shape() ? scores_in(x, depth - 1) : std::nullopt;
-  };
-  if (const auto [base, factor] = unscale(y); !same_node(base, y)) {
-    std::optional<Scores> scores = look_into(base);
-    if (scores) scores->scale *= factor;
-    if (scores && scores->mask.defined()) scores->mask = scores->mask * factor;
+  const auto [base, factor] = unscale(y);
+  const bool scales = !same_node(base, y);
+  const bool adds = matches(y, add_op);
+  const bool fills = matches(y, where_op);
+  if (depth == 0 || (!scales && !adds && !fills)) return std::nullopt;
+
+  for (std::size_t i = fills ? 1 : 0; i < y.node().inputs.size(); ++i) {
+    const Tensor& x = input_of(y, i);
+    if (x.shape() != y.shape() || (scales && !same_node(x, base))) continue;
+    std::optional<Scores> scores = scores_in(x, depth - 1);
+    if (!scores) continue;
+    scores->scale *= factor;
+    if (scores->mask.defined() || fills) {
+      scores->mask = applied_to_mask(y, i, scores->mask);
+    } else if (adds) {
+      scores->mask = astype(input_of(y, 1 - i), y.dtype());
+    }
+    if (fills) {
+      const Tensor hidden = i == 1 ? logical_not(input_of(y, 0)) : input_of(y, 0);
+      scores->filled = scores->filled.defined() ? logical_or(scores->filled, hidden) : hidden;
+    }
     return scores;
-  }
-  if (matches(y, add_op)) {
-    for (const auto& [x, term] : either_way(y)) {
-      if (std::optional<Scores> scores = look_into(x)) {
-        scores->mask = scores->mask.defined() ? scores->mask + term : astype(term, y.dtype());
-        return scores;
-      }
-    }
-  }
-  if (matches(y, where_op)) {
-    for (const std::size_t kept : {1, 2}) {
-      const std::optional<double> fill = number_in(input_of(y, 3 - kept));
-      std::optional<Scores> scores =
-          fill && *fill <= excluding_score ? look_into(input_of(y, kept)) : std::nullopt;
-      if (!scores) continue;
-      const Tensor open = scores->mask.defined() ? scores->mask : scalar_tensor(0, y.dtype());
-      const double closed = std::min(*fill, absorbing_score);
-      scores->mask =
-          kept == 1 ? where(input_of(y, 0), open, closed) : where(input_of(y, 0), closed, open);
-      scores->mask_fills = true;
-      return scores;
-    }
   }
   return std::nullopt;
 }
 
-/// Models in half precision take the softmax in float32, as the raised op does.
-Tensor without_cast(const Tensor& x) { return matches(x, astype_op) ? input_of(x, 0) : x; }
+/// Models in half precision take the softmax in float32, as the raised op does. A cast through
+/// anything narrower than `dtype` stays.
+Tensor without_cast(const Tensor& x, DType dtype) {
+  if (!matches(x, astype_op)) return x;
+  const DType source = input_of(x, 0).dtype();
+  return result_type(source, dtype) == source && result_type(x.dtype(), dtype) == x.dtype()
+             ? input_of(x, 0)
+             : x;
+}
 
 /// where(isnan(x), 0, x): how exporters give zeros to a query whose keys are all masked.
 bool is_nan_guard(const Tensor& y) {
@@ -80,8 +81,8 @@ bool is_nan_guard(const Tensor& y) {
 
 /// matrix_transpose(), in one step with a permutation before it.
 Tensor turned_back(const Tensor& x) {
-  if (!is_op(x, permute_op)) return matrix_transpose(x);
-  Shape axes = permute_op.view(Call(x), {axes_between(0, x.ndim())}).value().strides;
+  if (!matches(x, permute_op)) return matrix_transpose(x);
+  Shape axes = permutation_of(x);
   std::swap(axes.end()[-1], axes.end()[-2]);
   return permute_dims(input_of(x, 0), axes);
 }
@@ -90,20 +91,21 @@ Tensor turned_back(const Tensor& x) {
 
 Tensor raise_attention(const Tensor& root) {
   if (!matches(root, matmul_op)) return {};
-  Tensor weights = without_cast(input_of(root, 0));
+  Tensor weights = without_cast(input_of(root, 0), root.dtype());
   const bool guarded = is_nan_guard(weights);
-  if (guarded) weights = without_cast(input_of(weights, 2));
+  if (guarded) weights = without_cast(input_of(weights, 2), root.dtype());
   if (!matches(weights, softmax_op) || Call(weights).axis() != weights.ndim() - 1) return {};
-  const std::optional<Scores> scores = scores_in(without_cast(input_of(weights, 0)));
-  if (!scores || scores->query.dtype() != root.dtype() || !std::isfinite(scores->scale)) return {};
+  const std::optional<Scores> scores = scores_in(without_cast(input_of(weights, 0), root.dtype()));
+  if (!scores || scores->query.dtype() != root.dtype() || !is_moderate(scores->scale)) return {};
 
   Tensors inputs{scores->query, turned_back(scores->transposed_key), input_of(root, 1)};
   if (scores->mask.defined()) inputs.push_back(scores->mask);
+  if (scores->filled.defined()) inputs.push_back(scores->filled);
   return apply(attention_op, inputs,
                {{"scale", scores->scale},
                 {"causal", false},
-                {"zero_masked_rows", guarded},
-                {"mask_fills", scores->mask_fills}});
+                {"zero_masked_rows", false},
+                {"zero_nan_rows", guarded}});
 }
 
 }  // namespace plait

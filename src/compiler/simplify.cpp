@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "compiler/passes.hpp"
@@ -21,13 +22,16 @@ Tensor passed_through(const Tensor& x) {
 
   const auto is_neutral = [&](std::size_t i, double number) {
     const Tensor& other = input_of(x, 1 - i);
-    return number_in(input_of(x, i)) == number && other.shape() == x.shape() &&
-           other.dtype() == x.dtype();
+    const std::optional<double> found = number_in(input_of(x, i));
+    return found == number && other.shape() == x.shape() && other.dtype() == x.dtype() &&
+           (!is_floating(x.dtype()) || std::signbit(*found) == std::signbit(number));
   };
   if ((is_op(x, multiply_op) || is_op(x, divide_op)) && is_neutral(1, 1)) return input_of(x, 0);
   if (is_op(x, multiply_op) && is_neutral(0, 1)) return input_of(x, 1);
-  if ((is_op(x, add_op) || is_op(x, subtract_op)) && is_neutral(1, 0)) return input_of(x, 0);
-  if (is_op(x, add_op) && is_neutral(0, 0)) return input_of(x, 1);
+  if (is_op(x, subtract_op) && is_neutral(1, 0)) return input_of(x, 0);
+  // Adding +0 would turn -0 into +0.
+  if (is_op(x, add_op) && is_neutral(1, -0.0)) return input_of(x, 0);
+  if (is_op(x, add_op) && is_neutral(0, -0.0)) return input_of(x, 1);
   return {};
 }
 
@@ -37,7 +41,7 @@ Tensor passed_through(const Tensor& x) {
 Tensor split_before_permuting(const Tensor& x) {
   const Tensor& turned = input_of(x, 0);
   if (!is_op(turned, permute_op) || !is_op(input_of(turned, 0), reshape_op)) return {};
-  const Shape& axes = Call(turned).ints("axes");
+  const Shape axes = permutation_of(turned);
   // For each axis of the permutation's input, the axes of x that it becomes.
   std::vector<Shape> parts(axes.size());
   int next = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/passes.hpp"
+#include "compiler/pattern.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -26,16 +27,6 @@ Shape reordered(const Shape& values, const Shape& order) {
   return result;
 }
 
-Shape order_of(const Tensor& permute) {
-  Shape order = Call(permute).ints("axes");
-  if (order.empty()) {
-    order = axes_between(0, permute.ndim());
-    std::ranges::reverse(order);
-  }
-  for (std::int64_t& axis : order) axis = normalize_axis(axis, order.size());
-  return order;
-}
-
 bool slides_a_window(const Tensor& x) {
   return std::ranges::any_of(std::array{&convolution_op, &convolution_input_gradient_op,
                                         &max_pool_op, &max_pool_gradient_op, &avg_pool_op},
@@ -48,7 +39,8 @@ class Sinker {
     const Tensors& inputs = x.node().inputs;
     if (is_op(x, permute_op)) {
       if (!is_op(inputs[0], permute_op)) return {};
-      return permute_dims(input_of(inputs[0], 0), reordered(order_of(inputs[0]), order_of(x)));
+      return permute_dims(input_of(inputs[0], 0),
+                          reordered(permutation_of(inputs[0]), permutation_of(x)));
     }
     const auto any_input = [&](bool (Sinker::*test)(const Tensor&) const) {
       return std::ranges::any_of(
@@ -66,7 +58,8 @@ class Sinker {
  private:
   [[nodiscard]] bool is_image(const Tensor& x) const { return images_.contains(x.node().id); }
   [[nodiscard]] bool is_turned_image(const Tensor& x) const {
-    return is_op(x, permute_op) && is_image(input_of(x, 0)) && order_of(x) == to_last(x.ndim());
+    return is_op(x, permute_op) && is_image(input_of(x, 0)) &&
+           permutation_of(x) == to_last(x.ndim());
   }
 
   /// The op of `x` on the images that its inputs are views of, if it can be.

@@ -16,10 +16,10 @@ namespace plait {
 namespace {
 
 // Attributes hold all of these as lists of integers.
-constexpr std::array flag_names{
-    "absent",     "align_corners",          "antialias",  "causal",
-    "ceil_mode",  "count_include_pad",      "descending", "keepdims",
-    "mask_fills", "recompute_scale_factor", "reverse",    "zero_masked_rows"};
+constexpr std::array flag_names{"absent",     "align_corners",    "antialias",
+                                "causal",     "ceil_mode",        "count_include_pad",
+                                "descending", "keepdims",         "recompute_scale_factor",
+                                "reverse",    "zero_masked_rows", "zero_nan_rows"};
 constexpr std::array list_names{"axes",   "dilation", "kernel_size", "padding", "shape",
                                 "starts", "steps",    "stops",       "stride"};
 /// The elements of a larger constant would drown its line.

@@ -1,3 +1,5 @@
+#include "ops/attention.hpp"
+
 #include <cmath>
 #include <limits>
 
@@ -53,7 +55,7 @@ Tensor to_four_axes(const Call& call) {
     full.insert(full.begin(), shape.size() - full.size(), 1);
     // A mask stays small, unless several batch axes have to become one.
     if (i < 3 || batch.size() > 2) std::ranges::copy(batch, full.begin());
-    if (i == 3) full.back() = call.input(1).shape(-2);
+    if (i >= 3) full.back() = call.input(1).shape(-2);
     Shape four = full;
     if (full.size() < 4) four.insert(four.begin(), 4 - full.size(), 1);
     if (full.size() > 4) {
@@ -69,53 +71,57 @@ Tensor to_four_axes(const Call& call) {
                        {{"scale", scale_of(call)},
                         {"causal", call.attr<bool>("causal")},
                         {"zero_masked_rows", call.attr<bool>("zero_masked_rows")},
-                        {"mask_fills", call.attr<bool>("mask_fills")}}),
+                        {"zero_nan_rows", call.attr<bool>("zero_nan_rows")}}),
                  shape);
 }
 
 /// Also for the ops of the gradient, whose first inputs and whose attributes are the same.
-Tensor weights_of(const Call& call, bool masked) {
-  const auto input = [&](std::size_t i) { return widened(call.input(i)); };
-  Tensor scores = matmul(input(0), matrix_transpose(input(1))) * scale_of(call);
-  if (masked) scores = scores + input(3);
-  if (call.attr<bool>("mask_fills") && scores.requires_grad()) {
-    scores = where(input(3) <= excluding_score, scores.detach(), scores);
-  }
+Tensor weights_of(const Call& call) {
+  const AttentionInputs in(call);
+  const Tensor query = widened(in.query);
+  const Tensor keys = matrix_transpose(widened(in.key));
+  const double scale = scale_of(call);
+  // In this order, a score overflows only if it must.
+  Tensor scores = std::abs(scale) < 1 ? matmul(query * scale, keys) : matmul(query, keys) * scale;
+  if (in.filled.defined()) scores = where(in.filled, 0, scores);
+  if (in.mask.defined()) scores = scores + widened(in.mask);
   if (call.attr<bool>("causal")) {
     scores =
         where(positions_along(scores, -1) <= positions_along(scores, -2), scores, minus_infinity);
   }
-  if (!call.attr<bool>("zero_masked_rows") || !masked) return softmax(scores);
+  if (call.attr<bool>("zero_nan_rows")) {
+    const Tensor weights = softmax(scores);
+    return where(isnan(weights), 0, weights);
+  }
+  if (!call.attr<bool>("zero_masked_rows") || !in.mask.defined()) return softmax(scores);
   // Not by max(): IREE starts that of a TOSA file from the lowest finite number.
   const Tensor is_empty = all(scores == minus_infinity, -1, keepdims);
   // The inner where() keeps NaN out of the gradient too.
   return where(is_empty, 0, softmax(where(is_empty, 0, scores)));
 }
 
-Tensor weights_of(const Call& call) { return weights_of(call, call.inputs().size() > 3); }
-
-/// Those of the query, the key, the value and the mask. `wanted` tells which.
-Tensors gradients_of(const Call& call, bool masked, const Tensor& given,
+/// One for each input of attention_op. `wanted` tells which.
+Tensors gradients_of(const Call& call, const Tensor& given,
                      const std::function<bool(std::size_t)>& wanted) {
-  const auto input = [&](std::size_t i) { return widened(call.input(i)); };
+  const AttentionInputs in(call);
   const Tensor dy = widened(given);
-  const Tensor weights = weights_of(call, masked);
-  Tensors gradients(masked ? 4 : 3);
+  const Tensor weights = weights_of(call);
+  Tensors gradients(call.inputs().size());
   if (wanted(2)) gradients[2] = matmul(matrix_transpose(weights), dy);
-  const Tensor slopes = matmul(dy, matrix_transpose(input(2)));
+  const Tensor slopes = matmul(dy, matrix_transpose(widened(in.value)));
   Tensor scores = weights * (slopes - sum(weights * slopes, -1, keepdims));
-  if (call.attr<bool>("mask_fills")) scores = where(input(3) <= excluding_score, 0, scores);
-  if (wanted(0)) gradients[0] = matmul(scores, input(1)) * scale_of(call);
-  if (wanted(1)) gradients[1] = matmul(matrix_transpose(scores), input(0)) * scale_of(call);
-  if (masked && wanted(3)) gradients[3] = scores;
+  if (wanted(3)) gradients[3] = scores;
+  if (in.filled.defined()) scores = where(in.filled, 0, scores);
+  if (wanted(0)) gradients[0] = matmul(scores, widened(in.key)) * scale_of(call);
+  if (wanted(1))
+    gradients[1] = matmul(matrix_transpose(scores), widened(in.query)) * scale_of(call);
   return gradients;
 }
 
 /// Only a trace can share the weights between three ops, or leave them to a back end.
 Tensors attention_gradient(const Call& call, const Tensor& dy) {
-  const bool masked = call.inputs().size() > 3;
-  if (Trace::current() == nullptr || is_grad_enabled() || (masked && call.needs(3)))
-    return gradients_of(call, masked, dy, [&](std::size_t i) { return call.needs(i); });
+  if (Trace::current() == nullptr || is_grad_enabled() || call.needs(3))
+    return gradients_of(call, dy, [&](std::size_t i) { return call.needs(i); });
   Tensors inputs = call.inputs();
   inputs.push_back(dy);
   Attributes attributes = call.output().node().attributes;
@@ -177,11 +183,26 @@ Tensor call_attention(const Op& op, const Tensor& query, const Tensor& key, cons
                {{"scale", options.scale.value_or(std::numeric_limits<double>::quiet_NaN())},
                 {"causal", options.is_causal},
                 {"zero_masked_rows", true},
-                {"mask_fills", false},
+                {"zero_nan_rows", false},
                 {"dropout_p", options.dropout_p}});
 }
 
 }  // namespace
+
+AttentionInputs::AttentionInputs(const Call& call)
+    : query(call.input(0)), key(call.input(1)), value(call.input(2)) {
+  const Op* const op = call.output().node().op;
+  std::size_t count = call.inputs().size();
+  if (op == &attention_gradient_op) statistics = call.input(--count);
+  if (op == &attention_gradient_op || op == &attention_statistics_op) dy = call.input(--count);
+  if (count > 3) mask = call.input(3);
+  if (count > 4) filled = call.input(4);
+}
+
+bool is_attention(const Tensor& x) {
+  return is_op(x, attention_op) || is_op(x, attention_statistics_op) ||
+         is_op(x, attention_gradient_op);
+}
 
 const Op attention_op{
     .name = "attention",
@@ -208,9 +229,8 @@ const Op attention_gradient_op{
     .decompose =
         [](const Call& call) {
           const auto which = call.attr<std::size_t>("input");
-          const Tensors gradients =
-              gradients_of(call, call.inputs().size() > 5, call.inputs().end()[-2],
-                           [&](std::size_t i) { return i == which; });
+          const Tensors gradients = gradients_of(call, AttentionInputs(call).dy,
+                                                 [&](std::size_t i) { return i == which; });
           return astype(gradients[which], call.output().dtype());
         },
 };

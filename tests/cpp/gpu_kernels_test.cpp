@@ -218,8 +218,14 @@ TEST(Nvrtc, TheWrittenKernelsCompile) {
   constexpr int ampere = 80;
   for (int part = 0; part < 5; ++part) {
     const bool is_odd = part % 2 == 1;
-    const std::string source = cuda::attention_source(is_odd ? DType::float16 : DType::bfloat16,
-                                                      is_odd ? 128 : 24, part, part < 3);
+    const DType dtype = is_odd ? DType::float16 : DType::bfloat16;
+    const std::string source = cuda::attention_source(
+        {.dtype = dtype,
+         .head = is_odd ? 128 : 24,
+         .part = part,
+         .mask = part < 4 ? std::optional(part < 2 ? dtype : DType::float32) : std::nullopt,
+         .has_fills = part == 0 || part == 3,
+         .zeroes_nan_rows = part < 2});
     EXPECT_THAT(cuda::compile_cubin(source, is_odd ? ampere : hopper), StartsWith("\177ELF"));
   }
   const std::string source =

@@ -122,7 +122,9 @@ TEST_F(Models, KeepMasksFiniteInHalfPrecision) {
 
 TEST_F(Models, NameTheFirstLayerThatIsOff) {
   EXPECT_FALSE(model.check({normal({5, 20})}).first_mismatch);
-  const auto lossy = [](const Tensor& x) { return softmax(softmax(x * 3)); };
+  const auto lossy = [](const Tensor& x) {
+    return softmax(softmax(matmul(x, matrix_transpose(x))) * 3);
+  };
   const CheckReport report = trace(of<1>(lossy), {zeros({4, 9})}, {.dtype = DType::bfloat16})
                                  .check({normal({4, 9})}, 1e-5);
   EXPECT_GT(report.error, 1e-5);

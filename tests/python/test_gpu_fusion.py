@@ -42,9 +42,9 @@ def backward_launches(row):
 @pytest.mark.parametrize(
     ("row", "passes"),
     [
-        # The statistics, the result; the sums of the gradient, the gradient.
-        (Row(f"relu({NORM})", *IMAGES), 2),
-        (Row(f"relu({NORM} + e)", *IMAGES, real(8, 16, 6, 6)), 2),
+        # The first sample's mean; the statistics, the result; the gradient's sums, the gradient.
+        (Row(f"relu({NORM})", *IMAGES), 3),
+        (Row(f"relu({NORM} + e)", *IMAGES, real(8, 16, 6, 6)), 3),
         # The result; the input's gradient; those of the weight and the bias.
         (Row("layer_norm(a @ b, c, d)", real(4, 9, 8), real(8, 24), real(24), real(24)), 3),
     ],
@@ -61,6 +61,22 @@ def test_a_variance_in_one_pass_keeps_its_digits_far_from_zero():
     x = np.random.default_rng(0).normal(1000, 0.1, (64, 4, 8, 8)).astype("float32")
     norm = plait.compile(lambda x: plait.batch_norm(x, None, None, training=True, eps=0))
     np.testing.assert_allclose(norm(plait.tensor(x)).numpy().std((0, 2, 3)), 1, 1e-4)
+
+
+@pytest.mark.parametrize("first", [1e4, np.inf])
+def test_moments_in_one_pass_do_not_depend_on_the_first_element(first):
+    x = np.random.default_rng(0).standard_normal((64, 4, 32, 32), "float32")
+    x[0, :, 0, 0] = first
+
+    @plait.compile
+    def moments(x):
+        centre = plait.mean(x, (0, 2, 3), keepdims=True)
+        return centre.flatten(), plait.mean(plait.square(x - centre), (0, 2, 3))
+
+    mean, variance = moments(plait.tensor(x))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(mean, x.mean((0, 2, 3), float), 1e-4)
+        np.testing.assert_allclose(variance, x.var((0, 2, 3), float), 1e-4)
 
 
 @pytest.mark.parametrize(("axis", "shape"), [(0, (1, 600)), (1, (600, 1)), (1, (600, 600))])

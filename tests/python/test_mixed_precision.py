@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import plait
-from op_table import assert_close, normal
+from op_table import as_list, assert_close, normal
 from plait import nn, optim
+from torch_programs import Function
 
 
 def convnet(nn):
@@ -96,6 +97,76 @@ def test_activations_take_half_the_memory(device):
         pytest.skip("the CPU's products read and write float32")
     whole, half = (plait.compile(gradient, dtype=d).explain(x) for d in [None, "bfloat16"])
     assert half.arena_bytes < 0.7 * whole.arena_bytes
+
+
+POSITIONS = np.arange(3000, 3032)
+FREQUENCIES = 0.7 ** np.arange(16, dtype="float32")
+F = torch.nn.functional
+
+
+def warped(m, image, theta):
+    grid = F.affine_grid(theta, [1, 1, 4, 2000], align_corners=False)
+    return F.grid_sample(image, grid, align_corners=False)
+
+
+def shifted_by_a_network(m, x, positions):
+    """The network may round its small shift, but not the positions that it is added to."""
+    return torch.sin(F.linear(F.linear(x, m.w).tanh(), m.w / 64) + positions)
+
+
+def both_ways(m, x, positions):
+    """The angles are also the operand of a product."""
+    angles = positions * 1.001
+    return torch.sin(angles), F.linear(torch.cat([angles / 3000, x @ m.w]), m.w) / 64
+
+
+PLACES = np.tile(POSITIONS, (4, 1)).astype("float32")
+SENSITIVE = {
+    "rotary": (lambda m, p: torch.cos(m.f[:, None].float() @ p[None].float()), POSITIONS),
+    "timesteps": (lambda m, t: torch.sin(t[:, None] * m.f).repeat(1, 2) @ m.w, PLACES[0]),
+    "fourier features": (lambda m, x: torch.sin(F.linear(x * 7, m.w, m.w[0])), normal(4, 32) * 9),
+    "sine layers": (lambda m, x: (9 * (9 * x @ m.w).sin() @ m.w).sin(), normal(4, 32)),
+    "counted positions": (lambda m, x: torch.cos(x.cumsum(1) * 3), np.ones((2, 3000), "float32")),
+    "product of positions": (lambda m, p: p.float() @ m.w - 3000 * m.w.sum(0), POSITIONS[None]),
+    "coordinates": (lambda m, x: x @ m.w[:3, :3] @ m.w[:3, :3] + 1, PLACES[:, :3]),
+    "distances": (lambda m, x: (lambda y: y - y.flip(1))(x * 1.5) @ m.w / 16, PLACES),
+    "integers": (lambda m, x: (x @ torch.eye(32) + 0.5).long(), PLACES),
+    "indices": (lambda m, x: (x @ torch.eye(32)).argmax(1), PLACES),
+    "order": (lambda m, x: (x * -2).argsort(1), PLACES),
+    "grid": (warped, normal(1, 1, 4, 2000), np.float32([[[0.9, 0, 0.01], [0, 1, 0]]])),
+    "shifted positions": (shifted_by_a_network, normal(4, 32), PLACES),
+    "shared angles": (both_ways, normal(4, 32), PLACES),
+    "distances in a mask": (
+        lambda m, x, p: F.scaled_dot_product_attention(x, x, x, p.float()[None] * 0.7),
+        normal(1, 1, 32, 16) / 4,
+        POSITIONS,
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", SENSITIVE)
+def test_positions_and_angles_stay_float32(name, dtype, device):
+    function, *arrays = SENSITIVE[name]
+    weights = {"f": FREQUENCIES, "w": normal(32, 32) / 6}
+    module = Function(function, **{k: torch.nn.Buffer(torch.tensor(x)) for k, x in weights.items()})
+    inputs = tuple(map(torch.tensor, arrays))
+    actual = as_list(plait.from_torch(module, inputs, dtype=dtype)(*inputs))
+    for ours, theirs in zip(actual, as_list(module(*inputs)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=0.02)
+
+
+def test_a_network_before_an_angle_stays_in_halves(device):
+    weight = plait.parameter(plait.tensor(normal(64, 64) / 8))
+
+    def angle(x):
+        return plait.sin(plait.tanh(plait.tanh(x @ weight).T @ weight) @ weight)
+
+    x = plait.tensor(normal(64, 64))
+    if device == "cpu":
+        pytest.skip("the CPU's products read and write float32")
+    error = np.abs((plait.compile(angle, dtype="bfloat16")(x) - angle(x)).numpy()).max()
+    assert 1e-4 < error < 0.1
 
 
 def test_another_dtype_is_an_error():

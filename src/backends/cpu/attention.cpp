@@ -1,5 +1,9 @@
 // Attention, one head at a time. The scores of a few queries are made, normalised and used up while
 // they are in the cache, and never reach the arena.
+#include "ops/attention.hpp"
+
+#include <cmath>
+
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/panels.hpp"
 #include "backends/cpu/simd/normalize.hpp"
@@ -19,18 +23,23 @@ struct Attention {
   Operand query;
   Operand key;
   Operand value;
-  /// Its keys are adjacent.
+  /// The keys of these two are adjacent.
   Operand mask;
+  Operand filled;
   Operand result;
-  simd::SoftmaxOptions softmax;
+  float scale;
   bool causal;
+  bool zero_masked_rows;
+  bool zero_nan_rows;
 
+  /// A scale that shrinks comes before the product, so that a score overflows only if it must.
+  bool scales_queries = std::abs(scale) < 1;
   Panels keys{key.shape[feature], key.shape[position]};
   Panels values{value.shape[position], value.shape[feature]};
   std::int64_t length = key.shape[position];
-  std::vector<std::int64_t> query_rows = steps(queries_at_once, query.layout.strides[position]);
-  std::vector<std::int64_t> query_features =
-      steps(query.shape[feature], query.layout.strides[feature]);
+  std::int64_t features = query.shape[feature];
+  std::vector<std::int64_t> query_rows = steps(queries_at_once, features);
+  std::vector<std::int64_t> query_features = steps(features, 1);
   std::vector<std::int64_t> score_rows = steps(queries_at_once, length);
   std::vector<std::int64_t> score_columns = steps(length, 1);
 
@@ -50,15 +59,20 @@ struct Attention {
   /// `index` counts the heads of the whole batch.
   void attend(Buffers buffers, std::int64_t index, std::int64_t first_query,
               std::int64_t last_query) const {
-    const auto at = [&](const Operand& x, std::int64_t row) {
+    const auto offset = [&](const Operand& x, std::int64_t row) {
       const Strides& strides = x.layout.strides;
       const std::int64_t heads = query.shape[head];
-      return floats(x, buffers) + (index / heads * strides[batch]) +
-             (index % heads * strides[head]) + (row * strides[position]);
+      return (index / heads * strides[batch]) + (index % heads * strides[head]) +
+             (row * strides[position]);
     };
-    float* packed_keys = thread_floats(keys.size() + values.size() + (queries_at_once * length));
+    const auto at = [&](const Operand& x, std::int64_t row) {
+      return x.defined() ? floats(x, buffers) + offset(x, row) : nullptr;
+    };
+    float* packed_keys =
+        thread_floats(keys.size() + values.size() + (queries_at_once * (length + features)));
     float* packed_values = packed_keys + keys.size();
     float* scores = packed_values + values.size();
+    float* queries = scores + (queries_at_once * length);
     for (std::int64_t i = 0; i < keys.count(); ++i)
       keys.pack(i, at(key, 0), key.layout.strides[feature], key.layout.strides[position],
                 packed_keys);
@@ -68,17 +82,21 @@ struct Attention {
 
     for (std::int64_t first = first_query; first < last_query; first += queries_at_once) {
       const std::int64_t rows = std::min(queries_at_once, last_query - first);
+      for (std::int64_t row = 0; row < rows; ++row)
+        copy_query(at(query, first + row), queries + (row * features));
       for (std::int64_t i = 0; i < keys.count(); ++i) {
-        keys.multiply(i, {at(query, first), query_rows.data(), query_features.data(), packed_keys,
-                          scores, length, rows});
+        keys.multiply(i, {queries, query_rows.data(), query_features.data(), packed_keys, scores,
+                          length, rows});
       }
       for (std::int64_t row = 0; row < rows; ++row) {
         float* line = scores + (row * length);
+        if (filled.defined()) clear(line, filled.address(buffers) + offset(filled, first + row));
         const std::int64_t visible = causal ? std::min(first + row + 1, length) : length;
         simd::softmax(line, line, visible,
-                      {softmax.scale, mask.defined() ? at(mask, first + row) : nullptr,
-                       softmax.zero_if_masked});
-        std::fill(line + visible, line + length, 0.0F);
+                      {scales_queries ? 1 : scale, at(mask, first + row), zero_masked_rows});
+        // One NaN makes all weights NaN.
+        std::fill(zero_nan_rows && std::isnan(line[0]) ? line : line + visible, line + length,
+                  0.0F);
       }
       for (std::int64_t i = 0; i < values.count(); ++i) {
         values.multiply(i, {scores, score_rows.data(), score_columns.data(), packed_values,
@@ -86,28 +104,45 @@ struct Attention {
       }
     }
   }
+
+  void copy_query(const float* source, float* destination) const {
+    const float factor = scales_queries ? scale : 1;
+    const std::int64_t step = query.layout.strides[feature];
+    for (std::int64_t i = 0; i < features; ++i) destination[i] = source[i * step] * factor;
+  }
+
+  /// Zeroes the scores that the mask replaces.
+  void clear(float* scores, const std::byte* is_filled) const {
+    std::transform(scores, scores + length, is_filled, scores,
+                   [](float score, std::byte flag) { return flag != std::byte{} ? 0 : score; });
+  }
 };
+
+Operand read_mask(const Tensor& x, DType dtype, Lowering& lowering) {
+  if (!x.defined()) return {};
+  Operand mask = lowering.read(x, dtype);
+  if (mask.layout.strides.back() != 1) mask = lowering.read(x, dtype, row_major(4));
+  mask.layout.strides = broadcast_strides(mask.shape, mask.layout.strides, mask.shape);
+  return mask;
+}
 
 }  // namespace
 
 void lower_attention(const Call& call, Lowering& lowering) {
-  const Operand query = lowering.read(call.input(0), real);
-  const Operand key = lowering.read(call.input(1), real);
-  const Operand value = lowering.read(call.input(2), real);
-  Operand mask;
-  if (call.inputs().size() > 3) {
-    mask = lowering.read(call.input(3), real);
-    if (mask.layout.strides.back() != 1) mask = lowering.read(call.input(3), real, row_major(4));
-    mask.layout.strides = broadcast_strides(mask.shape, mask.layout.strides, mask.shape);
-  }
+  const AttentionInputs in(call);
+  const Operand query = lowering.read(in.query, real);
+  const Operand key = lowering.read(in.key, real);
+  const Operand value = lowering.read(in.value, real);
+  const Operand mask = read_mask(in.mask, real, lowering);
+  const Operand filled = read_mask(in.filled, DType::bool_, lowering);
   // The heads of a position lie side by side, so that joining them is free.
   const Operand result = lowering.write(call.output(), real, {batch, position, head, feature});
-  const simd::SoftmaxOptions softmax{
-      .scale = static_cast<float>(call.attr<double>("scale")),
-      .zero_if_masked = mask.defined() && call.attr<bool>("zero_masked_rows")};
   lowering.emit(
-      launch(Attention{query, key, value, mask, result, softmax, call.attr<bool>("causal")}),
-      {query, key, value, mask}, {result});
+      launch(Attention{query, key, value, mask, filled, result,
+                       static_cast<float>(call.attr<double>("scale")), call.attr<bool>("causal"),
+                       mask.defined() && call.attr<bool>("zero_masked_rows"),
+                       call.attr<bool>("zero_nan_rows")}),
+      {query, key, value, mask, filled}, {result});
 }
 
 }  // namespace plait::cpu

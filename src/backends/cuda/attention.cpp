@@ -1,8 +1,8 @@
 // Attention in half precision and its gradients, each as one launch that never stores the scores.
 // Lengths are arguments of the kernel, so a new one compiles nothing.
+#include "ops/attention.hpp"
+
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "backends/cuda/attention_kernel.hpp"
 #include "backends/cuda/claims.hpp"
@@ -51,11 +51,14 @@ void append(std::vector<gpu::Argument>& arguments, const Operand& x, std::size_t
 
 }  // namespace
 
-std::string attention_source(DType dtype, std::int64_t head, int part, bool is_masked) {
+std::string attention_source(const AttentionVariant& variant) {
   return fmt::format(
-      "#define TYPE \"{0}\"\nusing T = {0};\n"
-      "constexpr int size = {1}, part = {2};\nconstexpr bool is_masked = {3};{4}",
-      type_of(dtype), round_up(head, 16), part, is_masked, attention_kernel);
+      "#define TYPE \"{0}\"\nusing T = {0};\nusing Mask = {1};\n"
+      "constexpr int size = {2}, part = {3};\n"
+      "constexpr bool is_masked = {4}, has_fills = {5}, zeroes_nan_rows = {6};{7}",
+      type_of(variant.dtype), type_of(variant.mask.value_or(variant.dtype)),
+      round_up(variant.head, 16), variant.part, variant.mask.has_value(), variant.has_fills,
+      variant.zeroes_nan_rows, attention_kernel);
 }
 
 bool claims_attention(const Call& call, DType dtype, int architecture) {
@@ -76,15 +79,16 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
     const Operand operand = lowering.read(x, dtype);
     return has_aligned_rows(operand) ? operand : lowering.read(x, dtype, row_major(4));
   };
-  const std::size_t own_inputs =
-      call.inputs().size() - std::min<std::size_t>(static_cast<std::size_t>(part), 2);
-  const Operand query = read(call.input(0));
-  const Operand key = read(call.input(1));
-  const Operand value = read(call.input(2));
-  const Operand mask = own_inputs > 3 ? lowering.read(call.input(3), dtype) : Operand();
-  const Operand dy = part != Part::output ? read(call.input(own_inputs)) : Operand();
-  const Operand known = part > Part::statistics
-                            ? lowering.read(call.inputs().back(), DType::float32, row_major(4))
+  const AttentionInputs in(call);
+  const Operand query = read(in.query);
+  const Operand key = read(in.key);
+  const Operand value = read(in.value);
+  const Operand mask =
+      in.mask.defined() ? lowering.read(in.mask, lowering.storage_dtype(in.mask)) : Operand();
+  const Operand filled = in.filled.defined() ? lowering.read(in.filled, DType::bool_) : Operand();
+  const Operand dy = in.dy.defined() ? read(in.dy) : Operand();
+  const Operand known = in.statistics.defined()
+                            ? lowering.read(in.statistics, DType::float32, row_major(4))
                             : Operand();
   // With the heads side by side, the projection that follows needs no copy.
   const Operand result = part == Part::statistics
@@ -97,27 +101,25 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
                          .threads = {attention_threads, 1, 1},
                          .arguments = {}};
   for (const Operand& x : {result, query, key, value, dy}) append(dispatch.arguments, x, 3);
-  append(dispatch.arguments, mask, 4);
+  for (const Operand& x : {mask, filled}) append(dispatch.arguments, x, 4);
   append(dispatch.arguments, part == Part::statistics ? result : known, 0);
-  const float least_live_mask =
-      call.attr<bool>("mask_fills")
-          ? std::nextafter(static_cast<float>(std::max(excluding_score, -largest_finite(dtype))),
-                           0.0F)
-          : -std::numeric_limits<float>::infinity();
   for (const std::int64_t number : std::initializer_list<std::int64_t>{
            shape[1], query.shape[2], key.shape[2], key.shape[3], value.shape[3],
            gpu::bits_of(call.attr<double>("scale"), DType::float32), call.attr<bool>("causal"),
-           call.attr<bool>("zero_masked_rows") && mask.defined(),
-           gpu::bits_of(least_live_mask, DType::float32)})
+           call.attr<bool>("zero_masked_rows") && mask.defined()})
     dispatch.arguments.push_back({.value = number});
 
   const gpu::Program program{
-      .source = attention_source(dtype, std::max(key.shape[3], value.shape[3]),
-                                 static_cast<int>(part), mask.defined()),
+      .source = attention_source({.dtype = dtype,
+                                  .head = std::max(key.shape[3], value.shape[3]),
+                                  .part = static_cast<int>(part),
+                                  .mask = mask.defined() ? std::optional(mask.dtype) : std::nullopt,
+                                  .has_fills = filled.defined(),
+                                  .zeroes_nan_rows = call.attr<bool>("zero_nan_rows")}),
       .parameters = {},
       .dispatches = {dispatch}};
-  lowering.emit(make_launch(libraries.context(), program), {query, key, value, mask, dy, known},
-                {result});
+  lowering.emit(make_launch(libraries.context(), program),
+                {query, key, value, mask, filled, dy, known}, {result});
 }
 
 }  // namespace plait::cuda

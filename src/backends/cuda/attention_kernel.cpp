@@ -38,6 +38,39 @@ struct Matrix {
   int columns;
 };
 
+// A thread's two rows of an array that has an element for each score.
+template <class E> struct Rows {
+  struct alignas(2 * sizeof(E)) Pair { E low, high; };
+
+  Rows(const E* first, i64 query_step, i64 key_step, int row, int last_row) {
+    const i64 across = owns_keys ? key_step : query_step;
+    along = owns_keys ? query_step : key_step;
+    rows[0] = first + min(row, last_row) * across;
+    rows[1] = first + min(row + 8, last_row) * across;
+    has_pairs = along == 1 && (u64(first) / sizeof(E) | across) % 2 == 0;
+  }
+
+  // With `is_whole`, place(i + 1) follows place(i) for each even i.
+  template <int count, class Place> void load(Pair (&to)[count], bool is_whole, Place place) const {
+    if (is_whole && has_pairs) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        using Bits = typename Word<sizeof(Pair)>::type;
+        const Bits bits = *reinterpret_cast<const Bits*>(rows[i % 2] + place(2 * i));
+        memcpy(&to[i], &bits, sizeof bits);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < count; ++i)
+        to[i] = {rows[i % 2][place(2 * i) * along], rows[i % 2][place(2 * i + 1) * along]};
+    }
+  }
+
+  const E* rows[2];
+  i64 along;
+  bool has_pairs;
+};
+
 // Of a tile of 16 x 8 sums, a thread has the rows lane / 4 and lane / 4 + 8. In each of those it
 // has the columns lane % 4 * 2 and the next.
 void multiply_add(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
@@ -118,13 +151,15 @@ float quick_exp(float x) {
 }
 
 #define ARRAY(x) T* x, i64 x##_batch, i64 x##_head, i64 x##_row
+#define PLANE(E, x) const E* x, i64 x##_batch, i64 x##_head, i64 x##_row, i64 x##_column
 #define START(x) (x + batch * x##_batch + head * x##_head)
 
 // A query's statistics are its largest score, one over its sum of weights, and its delta.
 extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kernel(
-    ARRAY(result), ARRAY(q), ARRAY(k), ARRAY(v), ARRAY(dy), ARRAY(mask), i64 mask_column,
+    ARRAY(result), ARRAY(q), ARRAY(k), ARRAY(v), ARRAY(dy), PLANE(Mask, mask), PLANE(u8, filled),
     float4* all_statistics, int heads, int queries, int keys, int key_size, int value_size,
-    float scale, int causal, int zeroes_empty_rows, float least_live_mask) {
+    float scale, int causal, int zeroes_empty_rows) {
+  const float highest = __int_as_float(0x7f7fffff);
   const float minus_infinity = __int_as_float(0xff800000);
   const int own_rows = owns_keys ? keys : queries, other_rows = owns_keys ? queries : keys;
   const int blocks = (own_rows + tile - 1) / tile;
@@ -135,11 +170,8 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
   const Matrix sides[2][2]{
       {{START(q), q_row, queries, key_size}, {START(dy), dy_row, queries, value_size}},
       {{START(k), k_row, keys, key_size}, {START(v), v_row, keys, value_size}}};
-  const i64 mask_along = owns_keys ? mask_row : mask_column;
-  const i64 mask_across = owns_keys ? mask_column : mask_row;
-  const T* const masks[2]{START(mask) + min(row, own_rows - 1) * mask_across,
-                          START(mask) + min(row + 8, own_rows - 1) * mask_across};
-  const bool has_pairs = mask_along == 1 && (u64(START(mask)) / sizeof(T) | mask_across) % 2 == 0;
+  const Rows<Mask> masks(START(mask), mask_row, mask_column, row, own_rows - 1);
+  const Rows<u8> fills(START(filled), filled_row, filled_column, row, own_rows - 1);
   float4* const own_statistics = all_statistics + i64(matrix) * queries;
   const int begin = causal && owns_keys ? first_row : 0;
   const int end = causal && !owns_keys ? min(keys, first_row + tile) : other_rows;
@@ -172,14 +204,12 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
 #pragma unroll
       for (int i = 0; i < 8 * groups; ++i) visit(i, i / 2 % 2);
     };
-    alignas(4) T shifts[8 * groups];
-    if (is_masked && groups > 1 && has_pairs) {
-      each([&](int i, int half) {
-        if (i % 2 == 0) *reinterpret_cast<u32*>(shifts + i) = *reinterpret_cast<const u32*>(masks[half] + place(i));
-      });
-    } else if (is_masked) {
-      each([&](int i, int half) { shifts[i] = masks[half][within(i) * mask_along]; });
-    }
+    Rows<Mask>::Pair shifts[4 * groups];
+    Rows<u8>::Pair flags[4 * groups];
+    if (is_masked) masks.load(shifts, groups > 1, within);
+    if (has_fills) fills.load(flags, groups > 1, within);
+    const auto shift = [&](int i) -> float { return i % 2 == 0 ? shifts[i / 2].low : shifts[i / 2].high; };
+    const auto is_filled = [&](int i) { return has_fills && (i % 2 == 0 ? flags[i / 2].low : flags[i / 2].high) != 0; };
 
     float scores[2 * groups][4]{}, slopes[2 * groups][4]{};
     const auto x = [&](int i) -> float& { return scores[i / 4][i % 4]; };
@@ -188,7 +218,12 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
       score(scores[2 * j], scores[2 * j + 1], own[0], other(0, j));
       if (has_slopes) score(slopes[2 * j], slopes[2 * j + 1], own[1], other(1, j));
     }
-    each([&](int i, int) { x(i) = is_masked ? x(i) * scale + shifts[i] : x(i) * (scale * unit); });
+    each([&](int i, int) {
+      if (is_filled(i)) x(i) = 0;
+      x(i) = is_masked ? x(i) * scale + shift(i) : x(i) * (scale * unit);
+      // NaN and infinity become the highest float, which marks their row and keeps its sums finite.
+      if (zeroes_nan_rows) x(i) = fminf(x(i), highest);
+    });
     if (causal || groups == 1) {
       each([&](int i, int half) {
         const bool is_later = owns_keys ? row + 8 * half > place(i) : place(i) > row + 8 * half;
@@ -219,7 +254,7 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
         const float4 known = own_statistics[owns_keys ? within(i) : min(row + 8 * half, queries - 1)];
         x(i) = quick_exp(x(i) - known.x) * known.y;
         if (has_slopes) x(i) *= slopes[i / 4][i % 4] - known.z;
-        if (has_slopes && is_masked && shifts[i] < least_live_mask) x(i) = 0;
+        if (has_slopes && is_filled(i)) x(i) = 0;
       });
     }
 #pragma unroll
@@ -247,7 +282,9 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
     float factor = has_slopes ? scale : 1;
     if (is_online) {
       const float whole = across_row(total[half], add);
-      factor = whole == 0 && zeroes_empty_rows ? 0 : 1 / whole;
+      const bool is_zero = zeroes_nan_rows ? whole == 0 || largest[half] == highest
+                                           : whole == 0 && zeroes_empty_rows;
+      factor = is_zero ? 0 : 1 / whole;
       delta[half] = across_row(delta[half], add);
     }
     const int y = row + 8 * half;

@@ -4,7 +4,7 @@
 
 namespace plait::cuda {
 
-/// CUDA source, to follow definitions of T, size, part and is_masked.
+/// CUDA source, to follow definitions of the types and constants that attention_source() writes.
 extern const std::string_view attention_kernel;
 
 /// The queries, or the keys, that one block has for its own.

@@ -24,7 +24,17 @@ std::string max_pool_gradient_source(DType dtype, std::int64_t lanes, const Wind
 /// These serve the ops of its gradient too.
 bool claims_attention(const Call& call, DType dtype, int architecture);
 void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries);
-std::string attention_source(DType dtype, std::int64_t head, int part, bool is_masked);
+/// What the kernel is compiled for.
+struct AttentionVariant {
+  DType dtype;
+  std::int64_t head;
+  int part;
+  /// The dtype of the mask, if there is one.
+  std::optional<DType> mask{};
+  bool has_fills = false;
+  bool zeroes_nan_rows = false;
+};
+std::string attention_source(const AttentionVariant& variant);
 
 // What they share.
 

@@ -10,6 +10,7 @@
 #include "backends/fork.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
+#include "ops/attention.hpp"
 #include "ops/records.hpp"
 #include "plait/interop.hpp"
 
@@ -31,9 +32,6 @@ DeviceInfo info_of(CUdevice device) {
 bool is_convolution(const Op* op) {
   return op == &convolution_op || op == &convolution_input_gradient_op ||
          op == &convolution_weight_gradient_op;
-}
-bool is_attention(const Op* op) {
-  return op == &attention_op || op == &attention_statistics_op || op == &attention_gradient_op;
 }
 
 class CudaTarget : public Target {
@@ -89,7 +87,7 @@ class CudaTarget : public Target {
     const Op* const op = call.output().node().op;
     if (op == &matmul_op) return claims_matmul(call, dtype);
     if (is_convolution(op)) return claims_convolution(call, dtype, libraries());
-    if (is_attention(op)) return claims_attention(call, dtype, architecture_);
+    if (is_attention(call.output())) return claims_attention(call, dtype, architecture_);
     if (op == &max_pool_gradient_op) return claims_max_pool_gradient(call, dtype);
     return op == &max_pool_op || op == &user_kernel_op;
   }
@@ -106,7 +104,7 @@ class CudaTarget : public Target {
     const Op* const op = call.output().node().op;
     if (op == &matmul_op) return lower_matmul(call, lowering, libraries());
     if (is_convolution(op)) return lower_convolution(call, lowering, libraries());
-    if (is_attention(op)) return lower_attention(call, lowering, libraries());
+    if (is_attention(call.output())) return lower_attention(call, lowering, libraries());
     if (op == &max_pool_gradient_op) return lower_max_pool_gradient(call, lowering, libraries());
     if (op == &user_kernel_op) {
       return gpu::lower_user_kernel(

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/assumptions.hpp"
 #include "compiler/passes.hpp"
 #include "core/mlir.hpp"
 #include "core/variable.hpp"
@@ -90,7 +91,9 @@ Dag graph_of(const ModelDefinition& model, const ShapeMap& pins) {
     fail("an input or an output has no elements, and TOSA has no such tensors");
 
   FixedNodes fixed(*settled, true);
-  Dag graph = join_layers(legalized(fold_scales(simplify(sink_permutes(*settled)), fixed)));
+  Assumptions assumptions;
+  Dag graph = join_layers(legalized(
+      fold_scales(simplify(sink_permutes(*settled)), fixed, assumptions, DType::float32)));
   require_rows(graph);
   return graph;
 }

@@ -213,6 +213,7 @@ Tensor attention_weights_of(const Site& n) {
   Tensor scores = matmul(input(0), matrix_transpose(input(1)));
   scores = std::isnan(scale) ? scores * rsqrt(astype(size_along(n.input(0), -1), scores.dtype()))
                              : scores * scale;
+  if (n.inputs().size() > 4) scores = where(n.input(4), 0, scores);
   if (masked) scores = scores + input(3);
   if (n.attr<bool>("causal")) {
     const auto positions = [&](std::size_t i) { return arange(size_along(n.input(i), -2)); };
@@ -220,7 +221,8 @@ Tensor attention_weights_of(const Site& n) {
                    -std::numeric_limits<double>::infinity());
   }
   Tensor weights = softmax(scores);
-  if (masked && n.attr<bool>("zero_masked_rows")) weights = where(isnan(weights), 0, weights);
+  if (n.attr<bool>("zero_nan_rows") || (masked && n.attr<bool>("zero_masked_rows")))
+    weights = where(isnan(weights), 0, weights);
   return weights;
 }
 
