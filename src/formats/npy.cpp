@@ -109,10 +109,13 @@ Tensor decode_npy(Bytes bytes, const ReadOptions& options) {
   std::string_view descr = skip(field(header, "descr"), "'\"");
   if (descr.starts_with('[')) fail("it holds records with named fields, which a tensor cannot");
   descr = descr.substr(0, descr.find_first_of("'\""));
-  const DType dtype = parse_code(skip(descr, "<>|="));
-  const bool fortran_order = field(header, "fortran_order").starts_with("True");
-  Shape shape = parse_shape(field(header, "shape"));
+  return decode_array(bytes, descr, parse_shape(field(header, "shape")),
+                      field(header, "fortran_order").starts_with("True"), options);
+}
 
+Tensor decode_array(Bytes bytes, std::string_view descr, Shape shape, bool fortran_order,
+                    const ReadOptions& options) {
+  const DType dtype = parse_code(skip(descr, "<>|="));
   // More arrays may follow, if they were saved to one open file. NumPy too reads the first.
   bytes = bytes.first(std::min(bytes.size(), packed_size(shape, dtype)));
   std::vector<std::byte> swapped;

@@ -62,6 +62,49 @@ def test_a_checkpoint_with_more_than_weights(zipped, path):
         plait.load_pth(path, key="state_dict")
 
 
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_numpy_arrays(protocol, path):
+    grid = np.arange(-100.0, 140, 40).reshape(2, 3)
+    arrays = {
+        "plain": grid.astype("float32"),
+        "fortran": np.asfortranarray(grid),
+        "swapped": grid.astype(">i2"),
+        "mask": grid > 0,
+        "empty": grid[:0],
+        "scalar": np.float16(-1.5),
+    }
+    torch.save(arrays | {"names": np.array(["cat"])}, path, pickle_protocol=protocol)
+    loaded = plait.load_pth(path)
+    assert loaded.keys() == arrays.keys()
+    for name, array in arrays.items():
+        assert loaded[name].dtype == array.dtype.name
+        np.testing.assert_array_equal(loaded[name].numpy(), array, name)
+
+    torch.save({"roots": np.array([1j])}, path, pickle_protocol=protocol)
+    with pytest.raises(plait.Error, match=r'"roots".*complex'):
+        plait.load_pth(path)
+
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+def test_no_container_hides_its_numbers(path):
+    x = torch.ones(2)
+    ragged = np.array([None, np.arange(2)], object)
+    checkpoint = {
+        "object": argparse.Namespace(w=x, lr=0.5),
+        "pair": Pair(x, 3),
+        "queue": collections.deque([x]),
+        "keys": {0.5: x, (1, 2): x},
+        "betas": (0.25, 1),
+        "ragged": ragged,
+    }
+    torch.save(checkpoint, path)
+    loaded = {name: value.numpy().tolist() for name, value in plait.load_pth(path).items()}
+    ones = dict.fromkeys(["object.w", "pair.0", "queue.0", "keys.0.5", "keys.#1"], [1, 1])  # noqa: RUF024
+    assert loaded == ones | {"object.lr": 0.5, "pair.1": 3, "betas": [0.25, 1], "ragged.1": [0, 1]}
+
+
 def test_a_whole_module_gives_its_state(path):
     net = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
     torch.save(net, path)

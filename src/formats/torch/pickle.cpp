@@ -95,9 +95,8 @@ class Reader::Machine {
   }
 
   void append(const Values& items) {
-    // An object's items are its arguments.
-    if (top()->kind == Kind::list)
-      top()->items.insert(top()->items.end(), items.begin(), items.end());
+    Values& list = top()->kind == Kind::list ? top()->items : top()->appended;
+    list.insert(list.end(), items.begin(), items.end());
   }
 
   void set(const Values& pairs) {

@@ -38,6 +38,8 @@ struct Value {
   std::vector<const Value*> items{};
   /// The keys and values of a dict, or those that were set on an object.
   std::vector<std::pair<const Value*, const Value*>> entries{};
+  /// What was appended to an object, such as a deque.
+  std::vector<const Value*> appended{};
   /// What an object was restored from; usually a dict of its attributes.
   const Value* state = nullptr;
 

@@ -9,7 +9,9 @@
 #include "formats/allowance.hpp"
 #include "formats/elements.hpp"
 #include "formats/torch/archive.hpp"
+#include "formats/torch/arrays.hpp"
 #include "formats/torch/tensors.hpp"
+#include "plait/creation.hpp"
 
 namespace plait {
 namespace {
@@ -18,13 +20,36 @@ using pickle::Value;
 using Kind = Value::Kind;
 using Parts = std::vector<std::pair<std::string, const Value*>>;
 
+bool is_number(const Value* value) {
+  return value->kind == Kind::real || value->kind == Kind::integer || value->kind == Kind::boolean;
+}
+
+/// A key that is neither text nor a number is named by its position.
 Parts entries_of(const Value& dict) {
   Parts parts;
   for (const auto& [key, value] : dict.entries) {
-    if (key->kind == Kind::text) parts.emplace_back(key->text, value);
-    if (key->kind == Kind::integer) parts.emplace_back(std::to_string(key->integer), value);
+    std::string name = key->text;
+    if (key->kind == Kind::real) {
+      name = fmt::to_string(key->real);
+    } else if (key->kind != Kind::text) {
+      name = is_number(key) ? std::to_string(key->integer) : fmt::format("#{}", parts.size());
+    }
+    parts.emplace_back(std::move(name), value);
   }
   return parts;
+}
+
+/// One number, or a list of them, in the narrowest of bool, int64 and float64 that holds them.
+Tensor tensor_of_numbers(const std::vector<const Value*>& numbers, const Shape& shape) {
+  const auto has = [&](Kind kind) { return std::ranges::count(numbers, kind, &Value::kind) > 0; };
+  std::vector<std::int64_t> integers;
+  std::vector<double> reals;
+  for (const Value* each : numbers) {
+    integers.push_back(each->integer);
+    reals.push_back(each->kind == Kind::real ? each->real : static_cast<double>(each->integer));
+  }
+  if (has(Kind::real)) return tensor(reals, shape, {DType::float64, Device()});
+  return tensor(integers, shape, {has(Kind::integer) ? DType::int64 : DType::bool_, Device()});
 }
 
 /// What a module's state_dict() would look at.
@@ -44,13 +69,23 @@ Parts parts_of_module(const Value& attributes) {
   return parts;
 }
 
+bool is_module(const Value& value) {
+  return value.kind == Kind::object && value.state != nullptr &&
+         value.state->find("_modules") != nullptr;
+}
+
 Parts parts_of(const Value& value) {
-  if (value.kind == Kind::object && value.state != nullptr &&
-      value.state->find("_modules") != nullptr)
-    return parts_of_module(*value.state);
+  if (is_module(value)) return parts_of_module(*value.state);
   Parts parts = entries_of(value);
-  for (std::size_t i = 0; value.kind == Kind::list && i < value.items.size(); ++i)
-    parts.emplace_back(std::to_string(i), value.items[i]);
+  if (value.kind != Kind::list && value.kind != Kind::object) return parts;
+  // An object has arguments, as a named tuple has, or items, or attributes.
+  std::vector<const Value*> items = value.items;
+  std::ranges::copy(value.appended, std::back_inserter(items));
+  if (value.kind == Kind::object && value.state != nullptr) {
+    std::ranges::copy(entries_of(*value.state), std::back_inserter(parts));
+    if (value.state->kind != Kind::dict) items.push_back(value.state);
+  }
+  for (std::size_t i = 0; i < items.size(); ++i) parts.emplace_back(std::to_string(i), items[i]);
   return parts;
 }
 
@@ -81,7 +116,7 @@ class Collector {
   TensorMap collect(const Value& file) && {
     const Value& root = key_.empty() ? file : part_named(file, key_);
     // A lone tensor needs a name too.
-    visit(root, torch::is_tensor(root) ? "tensor" : "", false);
+    visit(root, is_leaf(root) ? "tensor" : "");
     return std::move(tensors_);
   }
 
@@ -93,24 +128,37 @@ class Collector {
       fail("two values have the name \"{}\"", name);
   }
 
-  Tensor tensor_of(const Value& value, const std::string& name) try {
-    return builder_.build(value);
+  static bool is_leaf(const Value& value) {
+    return torch::is_tensor(value) || torch::is_storage(value) || pickle::is_array(value) ||
+           is_number(&value) ||
+           (value.kind == Kind::list && !value.items.empty() &&
+            std::ranges::all_of(value.items, is_number));
+  }
+
+  Tensor tensor_of(const Value& leaf, const std::string& name) try {
+    if (is_number(&leaf)) return tensor_of_numbers({&leaf}, {});
+    if (torch::is_storage(leaf)) return builder_.build_storage(leaf);
+    if (torch::is_tensor(leaf)) return builder_.build(leaf);
+    if (leaf.kind == Kind::list) return tensor_of_numbers(leaf.items, {std::ssize(leaf.items)});
+    return pickle::build_array(leaf);
   } catch (const Error& error) {
     fail("tensor \"{}\": {}", name, error.what());
   }
 
-  void visit(const Value& value, const std::string& name, bool takes_numbers) {
+  void visit(const Value& value, const std::string& name) {
     if (ancestors_.size() > deepest) fail("its dicts and lists nest more than {} deep", deepest);
     names_.spend(name.size() + 1);
-    if (torch::is_tensor(value)) return add(name, tensor_of(value, name));
-    if (takes_numbers) {
-      if (value.kind == Kind::real) add(name, scalar_tensor(value.real, DType::float64));
-      if (value.kind == Kind::integer) add(name, scalar_tensor(value.integer, DType::int64));
-      if (value.kind == Kind::boolean) add(name, scalar_tensor(value.integer != 0, DType::bool_));
-    }
+    Tensor& leaf = leaves_[&value];
+    if (!leaf.defined() && is_leaf(value)) leaf = tensor_of(value, name);
+    if (leaf.defined()) return add(name, leaf);
+    if (const Value* contents = pickle::contents_of_array(value); contents != nullptr)
+      return contents->kind == Kind::list ? visit(*contents, name) : void();
+    // Objects such as loggers refer to each other in more ways than there is time to follow.
+    const bool is_opaque = value.kind == Kind::object && !is_module(value);
+    if (value.text == "numpy.dtype" || (is_opaque && !objects_.insert(&value).second)) return;
     if (!ancestors_.insert(&value).second) return;
     for (const auto& [key, part] : parts_of(value))
-      visit(*part, name.empty() ? key : fmt::format("{}.{}", name, key), value.kind != Kind::list);
+      visit(*part, name.empty() ? key : fmt::format("{}.{}", name, key));
     ancestors_.erase(&value);
   }
 
@@ -120,6 +168,9 @@ class Collector {
   /// Dicts may be shared, so a small file could name more values than there is time for.
   Allowance names_;
   std::set<const Value*> ancestors_;
+  std::set<const Value*> objects_;
+  /// A value that has several names is read once.
+  std::map<const Value*, Tensor> leaves_;
   TensorMap tensors_;
 };
 

@@ -131,6 +131,11 @@ const Tensor& TensorBuilder::elements(const std::string& key, DType dtype) {
   return known;
 }
 
+Tensor TensorBuilder::build_storage(const Value& value) {
+  const StorageId id(value);
+  return elements(id.key, id.dtype);
+}
+
 Tensor TensorBuilder::build(const Value& value) {
   const auto [function, arguments] = unwrapped(value);
   if (!function.starts_with("torch._utils._rebuild_tensor"))

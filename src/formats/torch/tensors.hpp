@@ -43,6 +43,8 @@ class TensorBuilder {
 
   /// A tensor on the CPU, for a value that is_tensor().
   Tensor build(const pickle::Value& value);
+  /// A vector on the CPU, for a value that is_storage().
+  Tensor build_storage(const pickle::Value& value);
 
  private:
   const Tensor& elements(const std::string& key, DType dtype);
