@@ -8,6 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import torchvision
 import transformers
 from torch import nn
@@ -122,6 +123,25 @@ def test_dropout_follows_the_models_mode(exported_in_training):
     assert (dropped == 0).mean() == pytest.approx(0.25, abs=0.02)
 
 
+def efficientnet():
+    models = torchvision.models.efficientnet
+    blocks = [models.MBConvConfig(2, 3, 1, 8, 8, 2)]
+    return zoo.seeded(lambda: models.EfficientNet(blocks, 0.2, 0.9, 5), {"x": IMAGES.numpy()})
+
+
+@pytest.mark.parametrize(("make", "x"), [(efficientnet, IMAGES), (bert, IDS)])
+def test_models_with_noise_train_and_save(make, x, tmp_path):
+    module = make()
+    model = plait.from_torch(module, (x,))
+    first, second = (model.train()(x).numpy() for _ in range(2))
+    assert not np.allclose(first, second)
+    model(x).sum().backward()
+    assert all(p.grad is not None for p in model.parameters())
+    module.load_state_dict(state_for_torch(model))
+    model.save(tmp_path / "m.onnx")
+    assert_agree(plait.load(tmp_path / "m.onnx"), module.eval(), x, tolerance=1e-4)
+
+
 def test_the_module_keeps_its_mode_and_its_weights():
     module = seeded_cnn().train()
     before = {name: x.clone() for name, x in module.state_dict().items()}
@@ -192,6 +212,55 @@ def test_a_buffer_that_is_written_keeps_its_value_between_calls():
     module = Function(lambda self, x: self.total.add_(x) * 1, total=nn.Buffer(torch.zeros(2)))
     model = plait.from_torch(module, (torch.ones(2),))
     assert [model(torch.ones(2)).numpy()[0] for _ in range(3)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("dropout", [F.dropout, F.dropout2d, F.alpha_dropout])
+def test_a_dropout_that_is_off_gives_its_very_input(dropout):
+    module = Function(lambda _, x: dropout(y := 2 * x, 0.5, False).relu_() + y)
+    assert_agree(plait.from_torch(module, (IMAGES,)), module, IMAGES)
+    assert_agree(plait.load(archive(module, IMAGES)), module, IMAGES)
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_dropout_shares_its_inputs_memory_only_in_evaluation(written):
+    def forward(self, x):
+        both = (y := 2 * x), self.dropout(y)
+        both[written].add_(5)
+        return both
+
+    module = Function(forward, dropout=nn.Dropout(1.0))
+    model = plait.from_torch(module, (IMAGES,))
+    for training in (False, True):
+        assert_agree(model.train(training), module.train(training), IMAGES)
+
+
+def test_a_write_without_gradients_keeps_the_gradient():
+    def forward(self, x):
+        y = x * self.scale
+        with torch.no_grad():
+            y[0].round_()
+        return y.sin()
+
+    module = Function(forward, scale=nn.Parameter(randn(32)))
+    with torch.no_grad():
+        model = plait.from_torch(module, (IMAGES,))
+    assert_gradients_agree(model, module, IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("function", "decomposed", "message"),
+    [
+        (lambda _, x: x.add_(1) * 2, False, 'writes to its input "inputs_0"'),
+        (lambda _, x: x[0].zero_() + 1, True, 'writes to its input "inputs_0"'),
+        (lambda _, x: (y := x * 2) + torch.einsum("ij->ji", y).neg_(), False, "aten.einsum"),
+        (lambda _, x: torch.broadcast_tensors(y := x * 2, x)[0] + y.neg_(), False, "broadcast"),
+        (lambda self, x: self.all.add_(x) + self.row, False, '"all", which shares its memory'),
+    ],
+)
+def test_a_write_that_would_be_lost_is_refused(function, decomposed, message):
+    module = Function(function, all=nn.Buffer(whole := torch.ones(2, 2)), row=nn.Buffer(whole[1]))
+    with pytest.raises(plait.Error, match=message):
+        plait.load(archive(module, torch.ones(2, 2), decomposed=decomposed))
 
 
 def test_branches_follow_the_data():

@@ -35,6 +35,7 @@ FAMILIES = {
         i.int().sum(), m.sum(1), m.cumsum(1)
         i.sum(dtype=torch.float32), x.half().softmax(1, torch.float)
         x.long(), x.bool(), i.type_as(x), x.to(i), x.to("cpu", torch.float64), x.view(torch.int32)
+        torch.ops.aten.to.dtype_layout(x, dtype=torch.float64)
         torch.cat([i, x]), torch.stack([m, i]), x * x.shape[0]
         x / x.shape[0] ** 0.5, i + x.shape[0]
         x.half() * x.shape[0], i.int() * x.shape[0], i * (x.shape[0] / 2)
@@ -55,6 +56,7 @@ FAMILIES = {
         x.flatten(0, 1).unflatten(0, (x.shape[0], 4)), im.flatten(2).view(im.shape)
         x.unsqueeze(-1), x[:, :1].squeeze(1), x.squeeze(2), x[:, :1, :1].squeeze((1, 2)), s[None]
         x.permute(2, 0, 1), x.transpose(0, -1), w.t(), w.T, v.t(), x.movedim(0, 2), x.swapaxes(1, 2)
+        w.H, x.mH
         im.movedim((0, 1), (3, 0)), x.contiguous(), x.mT.contiguous(), x.clone(), x.detach()
         x[1], x[-1], x[:, -1], x[..., 1:5:2], x[:, -3:], x[:, :100], x[:, 3:1], x[x.shape[0] - 1]
         x.narrow(2, 1, 3), x.narrow(2, -2, 2), im[..., : im.shape[-1] // 2], x[:, None, ..., 0]
@@ -85,6 +87,8 @@ FAMILIES = {
         z = torch.empty_like(x); z.copy_(v); z.transpose_(1, 2); z
         z = w * 1; z.tril_(1); z
         z = torch.empty_like(i); torch.add(i, j, out=z); z
+        z = v * 1; torch.atleast_2d(z).add_(1); z[::2].ravel().add_(2); z.ravel().add_(4); z
+        z = x + y; z.detach().round_(); z.detach()[:, 0] = 2; z * y
     """,
     "creation": """
         torch.zeros(x.shape[0], 2), torch.ones(()), torch.full((2, x.shape[0]), 3), x.new_ones(3)
@@ -116,6 +120,7 @@ FAMILIES = {
         v[k], w[k[0, 0, 0].view(1)]
         x[torch.arange(x.shape[0]), k[:, 0, 0]], x.index_select(2, k[0, 0]), x.take(k)
         x.gather(1, k[:, :2, :3]), F.embedding(k, w), F.embedding(k, w, 0)
+        F.embedding(k, w, scale_grad_by_freq=True)
         x.index_add(1, k[0, 0, :4], y, alpha=2), x.index_fill(2, k[0, 0], -1)
         x.index_copy(1, torch.tensor([2, 0]), y[:, :2]), w.index_put((k[0, 0],), v, accumulate=True)
         x.scatter(1, k[:, :1], y[:, :1]), x.scatter(2, k, 1.5), x.scatter_add(1, k, y)
@@ -226,6 +231,8 @@ FAMILIES = {
         F.adaptive_avg_pool2d(im, (3, None)), F.adaptive_avg_pool1d(seq, 3), x.unbind(0)
         F.max_unpool2d(*F.max_pool2d(im, 2, return_indices=True), 2, output_size=im.shape[2:])
         F.interpolate(im, 3, mode="area")
+        a, b = i * 1, i * 1; torch.sort(i, stable=True, out=(a, b)); a, b
+        a, b = i[:, 0] * 1, i[:, 0] * 1; torch.max(i, 1, out=(a, b)); a, b
         F.fold(F.unfold(im, 3, 1, 1, 2), im.shape[2:], 3, 1, 1, 2)
         a = v.detach() + 4; x.flatten(1).stft(6, 2, 6, a, return_complex=True).istft(6, 2, 6, a * 2)
     """,

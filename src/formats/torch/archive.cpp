@@ -43,6 +43,26 @@ std::string model_in(const ZipReader& zip, const std::string& root) {
   return models.front();
 }
 
+/// The first element of its file that a tensor takes, and the one after the last.
+std::pair<double, double> span_of(const Declaration::Example& tensor) {
+  const auto first = static_cast<double>(tensor.layout.offset);
+  double last = first;
+  for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis)
+    last += static_cast<double>((tensor.shape[axis] - 1) * tensor.layout.strides[axis]);
+  return {first, element_count(tensor.shape) == 0 ? first : last + 1};
+}
+
+bool overlap(const Payload& a, const Payload& b) {
+  const auto& x = a.declared.example;
+  const auto& y = b.declared.example;
+  if (a.file != b.file || !x || !y) return false;
+  if (x->shape == y->shape && x->layout.strides == y->layout.strides &&
+      x->layout.offset == y->layout.offset)
+    return false;
+  return std::max(span_of(*x).first, span_of(*y).first) <
+         std::min(span_of(*x).second, span_of(*y).second);
+}
+
 ZipReader open(Bytes bytes) {
   if (!is_zip(bytes)) refuse_checkpoint();
   return ZipReader(bytes);
@@ -70,32 +90,57 @@ bool is_from_pytorch(Bytes bytes) {
          folder_with(zip, "serialized_exported_program.json");
 }
 
-Archive::Archive(Bytes bytes)
-    : zip_(open(bytes)), root_(root_of(zip_)), model_(model_in(zip_, root_)) {
+Archive::Archive(Bytes bytes) : zip_(open(bytes)), root_(root_of(zip_)) {
   require_little_endian(zip_, root_);
-  if (zip_.contains(fmt::format("{}data/weights/{}.pt", root_, model_)))
+  const std::string list = root_ + "extra/plait_variants.json";
+  has_marks_ = zip_.contains(list);
+  variants_ = has_marks_ ? parse_variants(zip_.read_text(list))
+                         : std::vector<Variant>{{model_in(zip_, root_)}};
+  for (const Variant& variant : variants_) {
+    list_payloads(variant.evaluation);
+    if (!variant.training.empty()) list_payloads(variant.training);
+  }
+}
+
+void Archive::list_payloads(const std::string& program) {
+  if (zip_.contains(fmt::format("{}data/weights/{}.pt", root_, program)))
     fail("an older PyTorch exported it; export it again with version 2.9 or later");
+  std::map<std::string, Payload>& payloads = payloads_[program];
   for (const char* group : {"weights", "constants"}) {
     const std::string folder = fmt::format("{}data/{}/", root_, group);
     const std::string list =
-        zip_.read_text(fmt::format("{}{}_{}_config.json", folder, model_, group));
+        zip_.read_text(fmt::format("{}{}_{}_config.json", folder, program, group));
     for (auto& [name, payload] : parse_payloads(list)) {
       payload.file.insert(0, folder);
-      payloads_.emplace(name, std::move(payload));
+      payloads.emplace(name, std::move(payload));
     }
   }
 }
 
-Program Archive::program() const {
-  return parse_program(zip_.read_text(fmt::format("{}models/{}.json", root_, model_)));
+Program Archive::program(const std::string& name) const {
+  Program program = parse_program(zip_.read_text(fmt::format("{}models/{}.json", root_, name)));
+  program.name = name;
+  return program;
 }
 
-Tensor Archive::tensor(const std::string& name) try {
-  const auto found = payloads_.find(name);
-  if (found == payloads_.end()) fail("it is missing");
+Tensor Archive::tensor(const std::string& program, const std::string& name) try {
+  const auto found = payloads_.at(program).find(name);
+  if (found == payloads_.at(program).end()) fail("it is missing");
   return read(found->second);
 } catch (const Error& error) {
   fail("tensor \"{}\": {}", name, error.what());
+}
+
+std::optional<std::string> Archive::overlap_of(const std::string& program,
+                                               const std::string& name) const {
+  // The programs after the first have no weights of their own.
+  const std::string& first = variants_.front().evaluation;
+  const auto& payloads = payloads_.at(payloads_.at(first).contains(name) ? first : program);
+  const auto own = payloads.find(name);
+  for (const auto& [other, payload] : payloads) {
+    if (own != payloads.end() && overlap(own->second, payload)) return other;
+  }
+  return std::nullopt;
 }
 
 Tensor Archive::read(const Payload& payload) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "core/fail.hpp"
 
@@ -63,6 +64,18 @@ Program cut_at(Program program, const std::vector<std::string>& names) {
     kept = std::max(kept, position) + 1;
   }
   instructions.resize(kept);
+
+  // What the remaining instructions write is still written.
+  std::set<std::string_view> computed;
+  for (const Instruction& instruction : instructions) {
+    for (const Argument& result : instruction.results) computed.insert(result.text);
+  }
+  for (std::size_t i = 0; i < program.outputs.size(); ++i) {
+    const Argument& output = program.block.outputs[i];
+    if (program.outputs[i].role == Port::Role::user || !computed.contains(output.text)) continue;
+    outputs.push_back(output);
+    ports.push_back(program.outputs[i]);
+  }
   program.block.outputs = std::move(outputs);
   program.outputs = std::move(ports);
   return program;

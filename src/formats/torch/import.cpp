@@ -1,15 +1,18 @@
-// Records a program as a plait Dag: its inputs, its state and its outputs.
+// Records an archive's programs as plait Dags: their inputs, their state and their outputs.
 #include "formats/torch/import.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "core/variable.hpp"
 #include "formats/open_sizes.hpp"
 #include "formats/torch/archive.hpp"
 #include "formats/torch/cut.hpp"
+#include "formats/torch/guards.hpp"
 #include "formats/torch/interpreter.hpp"
-#include "formats/torch/rules/families.hpp"
+#include "formats/torch/modes.hpp"
+#include "ops/held.hpp"
 
 namespace plait::torch {
 namespace {
@@ -26,48 +29,98 @@ std::string unused_name(const std::string& name, const std::vector<TensorSpec>& 
 }
 
 /// Beyond the ranges of its sizes, the module may have taken another path than the program has.
-Tensor within_ranges(Tensor x, const std::string& name, const std::vector<Range>& ranges) {
-  for (int axis = 0; axis < std::ssize(ranges); ++axis) {
-    const Range& range = ranges[axis];
+Tensor within_ranges(Tensor x, const std::string& name, const std::vector<OpenSize>& sizes) {
+  for (int axis = 0; axis < std::ssize(sizes); ++axis) {
+    const Range& range = sizes[axis].range;
     if (range == Range()) continue;
-    const std::string sizes = range.highest == Range().highest
-                                  ? fmt::format("{} or more", range.lowest)
-                                  : fmt::format("{} to {}", range.lowest, range.highest);
+    const std::string allowed = range.highest == Range().highest
+                                    ? fmt::format("{} or more", range.lowest)
+                                    : fmt::format("{} to {}", range.lowest, range.highest);
     x = provided_that(
         x, extent(x, axis), range.lowest, range.highest,
         fmt::format("the input \"{}\" was exported for sizes of {} on axis {}, but has {{}}", name,
-                    sizes, axis));
+                    allowed, axis));
   }
   return x;
 }
 
-class Importer {
+/// The variables, which all programs of an archive share.
+class State {
  public:
-  Importer(const Program& program, Archive& archive, const std::filesystem::path& path,
+  /// `promoted` has the constants that a program writes to, which so become buffers.
+  State(Archive& archive, std::set<std::string>& promoted)
+      : archive_(archive), promoted_(promoted) {}
+
+  /// A variable or a constant. Tied ones are the same tensor.
+  Tensor tensor(const std::string& program, const Port& port) {
+    const auto& [role, name] = port;
+    if (by_name_.contains(name)) return by_name_.at(name);
+    const Tensor elements = archive_.tensor(program, name);
+    Tensor& tensor = by_elements_.try_emplace(elements.node().id, elements).first->second;
+    if (role == Role::constant && !promoted_.contains(name)) return tensor;
+    if (!tensor.is_variable()) tensor = variable(elements);
+    if (role == Role::parameter && archive_.requires_grad(program, name)) {
+      tensor.set_requires_grad(true);
+      if (const std::optional<std::string> other = archive_.overlap_of(program, name))
+        gaps.push_back(fmt::format(R"("{}" shares its memory with "{}")", name, *other));
+    }
+    (role == Role::parameter ? parameters : buffers).emplace_back(name, tensor);
+    return by_name_[name] = tensor;
+  }
+
+  void write(const std::string& program, const std::string& name, const Tensor& tensor,
+             const Tensor& value) {
+    if (const std::optional<std::string> other = archive_.overlap_of(program, name))
+      fail(R"(it writes to "{}", which shares its memory with "{}")", name, *other);
+    if (tensor.is_variable()) {
+      tensor.assign(value);
+    } else {
+      promoted_.insert(name);
+    }
+  }
+
+  nn::NamedTensors parameters;
+  nn::NamedTensors buffers;
+  /// For ModelDefinition::training_gaps.
+  std::vector<std::string> gaps;
+
+ private:
+  Archive& archive_;
+  std::set<std::string>& promoted_;
+  TensorMap by_name_;
+  /// By the node of their elements.
+  std::map<std::uint64_t, Tensor> by_elements_;
+};
+
+/// Records one program. Of the definition, it fills in the graph, the inputs and the outputs.
+class Recorder {
+ public:
+  Recorder(const Program& program, State& state, const std::string& file,
            const LoadOptions& options)
       : program_(program),
-        archive_(archive),
+        state_(state),
         options_(options),
-        interpreter_(path.filename().string()),
+        interpreter_(file),
         values_(program.inputs.size()) {}
 
-  /// There is no definition if the program writes to a constant, which is then among `promoted`.
-  std::optional<ModelDefinition> run(std::set<std::string>& promoted) && {
-    for (std::size_t i = 0; i < values_.size(); ++i) declare_stored(i, promoted);
+  /// The graph refuses to run in training mode if that has a `difference` from what it holds.
+  ModelDefinition run(const std::string& difference) && {
+    Gaps gaps;
+    find_gaps(program_.block, gaps);
+    gaps.require_none("node", "register_torch_rule() teaches plait an op.");
+
+    const Tensors stored = declare_stored();
     Trace trace(Trace::Mode::deferred);
-    for (auto& [node, stored] : stored_) stored.value = interpreter_.hold(read(stored.tensor));
-    for (std::size_t i = 0; i < values_.size(); ++i) {
-      if (const auto name = by_name_.find(program_.inputs[i].name);
-          program_.inputs[i].role != Role::user && name != by_name_.end()) {
-        values_[i] = name->second->value;
-      }
-    }
+    hold_stored(stored);
     const Tensors inputs = declare_inputs();
-    const Tensors outputs = collect_outputs(interpreter_.run(program_.block, values_));
-    if (!assign_state(promoted)) return std::nullopt;
+    require_guards();
+    const Tensors before = read_user_inputs();
+    Tensors outputs = collect_outputs(interpreter_.run(program_.block, values_));
+    require_unwritten(before);
+    assign_state();
+    if (!difference.empty()) refuse_training(outputs, difference);
     definition_.graph = trace.finish(inputs, outputs);
     require_listed_inputs();
-    if (!options_.outputs.empty()) drop_unused_state();
     return std::move(definition_);
   }
 
@@ -80,18 +133,25 @@ class Importer {
     Value value{};
   };
 
-  void declare_stored(std::size_t input, const std::set<std::string>& promoted) {
-    const auto& [role, name] = program_.inputs[input];
-    if (role != Role::parameter && role != Role::buffer && role != Role::constant) return;
-    const Tensor elements = archive_.tensor(name);
-    const auto [entry, is_new] = stored_.try_emplace(elements.node().id, Stored{name, elements});
-    Tensor& tensor = entry->second.tensor;
-    by_name_[name] = &entry->second;
-    if (role == Role::constant && !promoted.contains(name)) return;
-    if (!tensor.is_variable()) tensor = variable(elements);
-    if (role == Role::parameter && archive_.requires_grad(name)) tensor.set_requires_grad(true);
-    (role == Role::parameter ? definition_.parameters : definition_.buffers)
-        .emplace_back(name, tensor);
+  /// One for each input of the block, which is undefined if the archive does not hold it.
+  Tensors declare_stored() {
+    Tensors stored;
+    for (const Port& port : program_.inputs) {
+      const bool is_stored =
+          port.role == Role::parameter || port.role == Role::buffer || port.role == Role::constant;
+      stored.push_back(is_stored ? state_.tensor(program_.name, port) : Tensor());
+    }
+    return stored;
+  }
+
+  void hold_stored(const Tensors& stored) {
+    for (std::size_t i = 0; i < stored.size(); ++i) {
+      if (!stored[i].defined()) continue;
+      const auto [entry, is_new] =
+          stored_.try_emplace(stored[i].node().id, Stored{program_.inputs[i].name, stored[i]});
+      if (is_new) entry->second.value = interpreter_.hold(read(stored[i]));
+      values_[i] = entry->second.value;
+    }
   }
 
   Tensors declare_inputs() {
@@ -111,7 +171,7 @@ class Importer {
       const std::size_t i = positions[names.size()];
       const Tensor& x = unlisted_[spec.name] = placeholder_for(spec);
       values_[i] =
-          interpreter_.hold(within_ranges(x, spec.name, program_.block.inputs[i].declared->ranges));
+          interpreter_.hold(within_ranges(x, spec.name, program_.block.inputs[i].declared->sizes));
       names.push_back(spec.name);
     }
     require_inputs("inputs", options_.inputs, names);
@@ -125,41 +185,80 @@ class Importer {
     return placeholders;
   }
 
+  /// One for each input of the block, which is undefined unless the user gives it.
+  [[nodiscard]] Tensors read_user_inputs() const {
+    Tensors inputs(values_.size());
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      const auto& [role, name] = program_.inputs[i];
+      if (role == Role::user && values_[i] && !unlisted_.contains(name))
+        inputs[i] = Memory::read(*values_[i]);
+    }
+    return inputs;
+  }
+
+  void require_guards() {
+    for (const auto& [holds, text] : guards_of(program_, read_user_inputs()))
+      interpreter_.require(holds, "the module was exported only for sizes where " + text);
+  }
+
+  [[noreturn]] static void fail_written(const std::string& input) {
+    fail("it writes to its input \"{}\", which a Model cannot do; let the module clone it first",
+         input);
+  }
+
+  void require_unwritten(const Tensors& before) const {
+    const Tensors after = read_user_inputs();
+    for (std::size_t i = 0; i < before.size(); ++i) {
+      if (before[i].defined() && !same_node(before[i], after[i]))
+        fail_written(program_.inputs[i].name);
+    }
+  }
+
   Tensors collect_outputs(const Interpreter::Values& values) {
     if (values.size() != program_.outputs.size()) fail("it is damaged: an output is a list");
+    // An output may be a buffer as it was before its update.
+    Tensors results;
+    for (const Value& value : values) results.push_back(value ? Memory::read(*value) : Tensor());
     Tensors outputs;
-    for (std::size_t i = 0; i < values.size(); ++i) {
+    for (std::size_t i = 0; i < results.size(); ++i) {
       const auto& [role, name] = program_.outputs[i];
-      if (!values[i]) continue;
-      const Tensor y = Memory::read(*values[i]);
-      if (role == Role::update) {
-        if (!by_name_.contains(name)) fail("it is damaged: there is no \"{}\" to update", name);
-        Memory::write(*by_name_.at(name)->value, y);
-      } else if (role == Role::user) {
-        definition_.outputs.push_back(
-            {unused_name(name, definition_.outputs), y.shape(), y.dtype()});
-        outputs.push_back(outputs.empty() ? interpreter_.asserted(y) : y);
-      }
+      const Tensor& y = results[i];
+      if (!y.defined()) continue;
+      if (role == Role::input_update) fail_written(name);
+      if (role == Role::update) Memory::write(stored_named(name), y);
+      if (role != Role::user) continue;
+      definition_.outputs.push_back({unused_name(name, definition_.outputs), y.shape(), y.dtype()});
+      outputs.push_back(outputs.empty() ? interpreter_.asserted(y) : y);
     }
     if (outputs.empty()) fail("the program has no outputs");
     return outputs;
   }
 
-  /// Tells whether all that was written is a variable.
-  bool assign_state(std::set<std::string>& promoted) {
-    const std::size_t known = promoted.size();
+  [[nodiscard]] Memory::Place stored_named(const std::string& name) const {
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      const Port& port = program_.inputs[i];
+      if (port.role != Role::user && port.name == name && values_[i]) return *values_[i];
+    }
+    fail("it is damaged: there is no \"{}\" to update", name);
+  }
+
+  void assign_state() {
     for (const auto& [node, stored] : stored_) {
       const Tensor last = Memory::read(*stored.value);
-      // A Model is recorded once for both modes, so it must not hold a batch norm's count.
-      if (same_node(last, read(stored.tensor)) || stored.name.ends_with("num_batches_tracked"))
-        continue;
-      if (stored.tensor.is_variable()) {
-        stored.tensor.assign(last);
-      } else {
-        promoted.insert(stored.name);
-      }
+      if (!same_node(last, read(stored.tensor)))
+        state_.write(program_.name, stored.name, stored.tensor, last);
     }
-    return promoted.size() == known;
+  }
+
+  /// The Model itself trains on another graph or not at all, but this one may become part of
+  /// another Model, or of a file.
+  static void refuse_training(Tensors& outputs, const std::string& difference) {
+    const auto refuse = [difference](const Tensors&) -> Tensors {
+      fail("this graph does not hold {}", difference);
+    };
+    for (Tensor& y : outputs) {
+      if (!y.node().has_data()) y = in_training(difference, {y}, refuse);
+    }
   }
 
   void require_listed_inputs() const {
@@ -171,26 +270,98 @@ class Importer {
     }
   }
 
-  void drop_unused_state() {
-    std::set<std::uint64_t> used;
-    for (const Tensor& cell : variables_read(definition_.graph)) used.insert(cell.node().id);
-    for (const Update& update : definition_.graph.updates) used.insert(update.variable.node().id);
-    for (nn::NamedTensors* list : {&definition_.parameters, &definition_.buffers})
-      std::erase_if(*list, [&](const auto& each) { return !used.contains(each.second.node().id); });
-  }
-
   const Program& program_;
-  Archive& archive_;
+  State& state_;
   const LoadOptions& options_;
   Interpreter interpreter_;
   ModelDefinition definition_;
   /// For the inputs of the program's block.
   Interpreter::Values values_;
-  /// By the node of their elements.
+  /// By the node of their tensor.
   std::map<std::uint64_t, Stored> stored_;
-  std::map<std::string, Stored*> by_name_;
   /// The inputs that LoadOptions::inputs leaves out.
   TensorMap unlisted_;
+};
+
+void drop_unused_state(ModelDefinition& definition) {
+  std::set<std::uint64_t> used;
+  for (const Tensor& cell : variables_read(definition.graph)) used.insert(cell.node().id);
+  for (const Update& update : definition.graph.updates) used.insert(update.variable.node().id);
+  for (nn::NamedTensors* list : {&definition.parameters, &definition.buffers})
+    std::erase_if(*list, [&](const auto& each) { return !used.contains(each.second.node().id); });
+}
+
+/// Makes the graph of `other` an alternative, and the Model's outputs allow for its shapes.
+void add_alternative(ModelDefinition& model, ModelDefinition other, bool is_for_training) {
+  const auto kind = [](const TensorSpec& spec) { return std::pair(spec.name, spec.dtype); };
+  if (!std::ranges::equal(model.outputs, other.outputs, {}, kind, kind))
+    fail("the outputs are then {}", names_of(other.outputs));
+  for (std::size_t i = 0; i < model.outputs.size(); ++i) {
+    std::optional<Shape>& shape = model.outputs[i].shape;
+    const Shape& theirs = other.graph.outputs[i].shape();
+    if (shape && shape->size() != theirs.size()) shape.reset();
+    for (std::size_t axis = 0; shape && axis < theirs.size(); ++axis) {
+      if ((*shape)[axis] != theirs[axis]) (*shape)[axis] = unknown_dim;
+    }
+  }
+  model.alternatives.push_back({std::move(other.graph), is_for_training});
+}
+
+class Importer {
+ public:
+  Importer(Archive& archive, std::set<std::string>& promoted, const std::filesystem::path& path,
+           const LoadOptions& options)
+      : archive_(archive), state_(archive, promoted), file_(path.filename()), options_(options) {}
+
+  ModelDefinition run() && {
+    const Variant& general = archive_.variants().front();
+    ModelDefinition model = record(general.evaluation, general.difference);
+    // A variant that plait cannot take is left to the guards of the general program.
+    for (const Variant& variant : archive_.variants() | std::views::drop(1)) {
+      if (!variant.training.empty()) try_adding(model, variant, true);
+      try_adding(model, variant, false);
+    }
+    if (!general.training.empty()) {
+      if (const std::optional<std::string> error = try_adding(model, general, true))
+        state_.gaps.push_back(fmt::format("{}: {}", general.difference, *error));
+    } else if (!general.difference.empty()) {
+      state_.gaps.push_back(general.difference);
+    }
+    model.parameters = std::move(state_.parameters);
+    model.buffers = std::move(state_.buffers);
+    model.training_gaps = std::move(state_.gaps);
+    if (!options_.outputs.empty()) drop_unused_state(model);
+    return model;
+  }
+
+ private:
+  ModelDefinition record(const std::string& name, const std::string& difference) {
+    Program program = archive_.program(name);
+    if (!options_.outputs.empty()) program = cut_at(std::move(program), options_.outputs);
+    if (archive_.has_marks()) {
+      follow_marks(program);
+    } else {
+      state_.gaps = infer_modes(program);
+    }
+    return Recorder(program, state_, file_, options_).run(difference);
+  }
+
+  /// Gives the reason if it cannot.
+  std::optional<std::string> try_adding(ModelDefinition& model, const Variant& variant,
+                                        bool training) try {
+    add_alternative(
+        model,
+        training ? record(variant.training, {}) : record(variant.evaluation, variant.difference),
+        training);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+
+  Archive& archive_;
+  State state_;
+  std::string file_;
+  const LoadOptions& options_;
 };
 
 }  // namespace
@@ -200,16 +371,11 @@ bool is_model(Bytes bytes) { return is_from_pytorch(bytes); }
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options) {
   Archive archive(bytes);
-  Program program = archive.program();
-  if (!options.outputs.empty()) program = cut_at(std::move(program), options.outputs);
-  Gaps gaps;
-  find_gaps(program.block, gaps);
-  gaps.require_none("node", "register_torch_rule() teaches plait an op.");
-
   // A constant that is written has to be a buffer, and only running the program shows that it is.
   for (std::set<std::string> promoted;;) {
-    if (auto definition = Importer(program, archive, path, options).run(promoted))
-      return std::move(*definition);
+    const std::size_t known = promoted.size();
+    ModelDefinition definition = Importer(archive, promoted, path, options).run();
+    if (promoted.size() == known) return definition;
   }
 }
 

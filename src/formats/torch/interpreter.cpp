@@ -15,18 +15,28 @@ namespace {
 
 using Kind = Argument::Kind;
 
-constexpr std::string_view assert_op = "aten._assert_scalar";
 constexpr std::string_view grad_mode_op = "higher_order.wrap_with_set_grad_enabled";
 constexpr std::string_view autocast_op = "higher_order.wrap_with_autocast";
 constexpr std::string_view cond_op = "higher_order.cond";
 constexpr std::string_view while_loop_op = "higher_order.while_loop";
 
-/// Checks of data and of what the export settled, and messages.
+bool is_assertion(std::string_view op) {
+  return op == "aten._assert_scalar" || op == "aten._assert_async";
+}
+
+/// Checks of what the export settled or asserts again, and messages.
 bool changes_nothing(std::string_view op) {
   static const std::set<std::string_view> ops{
-      "aten._assert_async",       "aten._assert_tensor_metadata",      "aten._print",
-      "aten.sym_constrain_range", "aten.sym_constrain_range_for_size", "higher_order.print"};
+      "aten._assert_tensor_metadata", "aten._print", "aten.sym_constrain_range",
+      "aten.sym_constrain_range_for_size", "higher_order.print"};
   return ops.contains(op);
+}
+
+/// Whether its last arguments are those of `out=`, one for each result.
+bool has_out_arguments(const Node& node) {
+  static const std::set<std::string_view> overloads{"out",        "dim_max", "dim_min",
+                                                    "dim_values", "values",  "values_stable"};
+  return node.has("out") || overloads.contains(node.overload) || node.overload.ends_with("_out");
 }
 
 bool has_complex_numbers(const Instruction& instruction) {
@@ -54,7 +64,7 @@ struct Binding {
            instruction);
     } else if (name.ends_with("_copy")) {
       bind(name.substr(0, name.rfind('_')), instruction);
-      view = nullptr;
+      rule = nullptr;
     }
   }
 
@@ -62,19 +72,24 @@ struct Binding {
   std::string op;
   /// Empty if there is no rule.
   Meaning meaning;
-  /// The rule, if it is that of a view.
-  const Rule* view = nullptr;
+  /// Null for a rule of the user's, and for the copy of a view.
+  const Rule* rule = nullptr;
   bool in_place = false;
+
+  [[nodiscard]] bool shares_memory(const Node& node) const {
+    if (rule == nullptr || (in_place && rule->view.refresh != nullptr)) return false;
+    return rule->view.shares != nullptr ? rule->view.shares(node)
+                                        : rule->view.write_back != nullptr;
+  }
 
  private:
   bool bind(const std::string& name, const Instruction& instruction) {
     op = name;
     meaning = custom_meaning(op);
     if (meaning) return true;
-    const Rule* rule = find_rule(op, has_complex_numbers(instruction));
+    rule = find_rule(op, has_complex_numbers(instruction));
     if (rule == nullptr) return false;
     meaning = rule->meaning;
-    if (rule->view.write_back != nullptr) view = rule;
     return true;
   }
 };
@@ -125,7 +140,7 @@ void find_gaps(const Block& block, Gaps& gaps) {
     for (const Argument& argument : instruction.arguments) {
       if (argument.block) find_gaps(*argument.block, gaps);
     }
-    if (op == assert_op || op == grad_mode_op || op == autocast_op || op == cond_op ||
+    if (is_assertion(op) || op == grad_mode_op || op == autocast_op || op == cond_op ||
         op == while_loop_op || changes_nothing(op) || Binding(instruction).meaning) {
       continue;
     }
@@ -164,10 +179,14 @@ Interpreter::Values Interpreter::run(const Block& block, const Values& inputs) {
   return values_of(block.outputs, scope);
 }
 
-Tensor Interpreter::asserted(Tensor x) const {
-  for (const auto& [condition, message] : assertions_)
-    x = provided_that(x, condition, 1, 1, message);
-  return x;
+void Interpreter::require(const Tensor& condition, const std::string& message) {
+  // It is checked where it stands, ahead of the ops that would fail less clearly without it.
+  const Tensor holds = condition.astype(DType::bool_).reshape(Shape{});
+  checked_ = provided_that(checked_.defined() ? checked_ : int64_tensor(1), holds, 1, 1, message);
+}
+
+Tensor Interpreter::asserted(const Tensor& x) const {
+  return checked_.defined() ? provided_that(x, checked_, 1, 1, "an assertion failed") : x;
 }
 
 Interpreter::Value Interpreter::value_of(const Argument& argument, const Scope& scope) {
@@ -190,10 +209,8 @@ Interpreter::Values Interpreter::execute(Node node, const Scope& scope) {
   for_each_leaf(node.arguments, [&](Argument& argument) {
     if (argument.is_computed()) give_value(argument, Memory::read(*value_of(argument, scope)));
   });
-  if (node.op == assert_op) {
-    // To check what data decides would cut the Plan in two.
-    if (const auto& declared = node.argument(0).declared; !declared || !declared->follows_data)
-      assertions_.emplace_back(node[0], node.text(1));
+  if (is_assertion(node.op)) {
+    require(node[0], std::string(node.text(1, "an assertion failed")));
     return {};
   }
   if (node.op != cond_op && node.op != while_loop_op) return call_rule(std::move(node), scope);
@@ -216,30 +233,51 @@ Interpreter::Values Interpreter::call_rule(Node node, const Scope& scope) {
       if (result.declared) result.kind = Kind::tensor;
     }
   };
+  const bool shares = binding.shares_memory(node);
   // An op such as unsqueeze_() changes the handle, and not the memory.
-  if (const Rule* rule = binding.view; rule != nullptr && node.argument(0).kind == Kind::tensor &&
-                                       (rule->view.shares == nullptr || rule->view.shares(node))) {
+  if (shares && binding.rule->view.write_back != nullptr && node.argument(0).kind == Kind::tensor) {
     want_all();
     if (!std::ranges::all_of(node.results, &Argument::is_computed)) fail("a result is missing");
     const Memory::Place base = *value_of(node.argument(0), scope);
-    const std::vector<Memory::Place> places = memory_.view(base, *rule, std::move(node));
+    const std::vector<Memory::Place> places = memory_.view(base, *binding.rule, std::move(node));
     return {places.begin(), places.end()};
   }
 
-  if (binding.in_place || node.has("out")) {
+  if (binding.in_place || (binding.rule != nullptr && has_out_arguments(node)) || node.has("out")) {
     want_all();
-    const Argument& target = binding.in_place ? node.argument(0) : node.argument("out");
-    if (target.kind != Kind::tensor || !node.wants(0)) fail("it has no tensor to write to");
-    const Value place = value_of(target, scope);
-    Memory::write(*place, evaluate(binding.meaning, node).front());
-    return {place};
+    const std::size_t first = binding.in_place ? 0 : node.arguments.size() - node.results.size();
+    return write_results(binding.meaning, node, first, scope);
   }
+  if (binding.rule == nullptr && node.results.empty())
+    fail("it has no result, and what else it does, such as a write to an argument, would be lost");
 
+  std::vector<Memory::Place> bases;
+  for_each_leaf(node.arguments, [&](const Argument& each) {
+    if (shares && each.kind == Kind::tensor) bases.push_back(*value_of(each, scope));
+  });
   Values results;
-  if (std::ranges::none_of(node.results, &Argument::is_computed)) return results;
-  for (const Tensor& y : evaluate(binding.meaning, node))
-    results.push_back(y.defined() ? hold(y) : Value());
+  if (std::ranges::any_of(node.results, &Argument::is_computed)) {
+    for (const Tensor& y : evaluate(binding.meaning, node))
+      results.push_back(y.defined() ? memory_.allocate_alias(y, bases, node.op) : Value());
+  }
+  if (binding.rule != nullptr && binding.rule->writes != nullptr) {
+    for (const auto& [key, value] : binding.rule->writes(node))
+      Memory::write(*value_of(node.argument(key), scope), value);
+  }
   return results;
+}
+
+/// Each result goes to an argument, from `first_target` on.
+Interpreter::Values Interpreter::write_results(const Meaning& meaning, const Node& node,
+                                               std::size_t first_target, const Scope& scope) {
+  if (!node.wants(0)) fail("it has no tensor to write to");
+  Values places;
+  for (const Tensor& y : evaluate(meaning, node)) {
+    const Argument& target = node.argument(static_cast<int>(first_target + places.size()));
+    if (target.kind != Kind::tensor || !y.defined()) fail("it has no tensor to write to");
+    Memory::write(*places.emplace_back(value_of(target, scope)), y);
+  }
+  return places;
 }
 
 /// The block follows its settings, and its inputs follow it. Autocast needs nothing more, since the
@@ -251,7 +289,7 @@ Interpreter::Values Interpreter::run_wrapped(const Node& node, const Scope& scop
   return run(*block->block, values_of({block + 1, node.arguments.end()}, scope));
 }
 
-/// For a closure, whose assertions cannot be seen from outside.
+/// For a closure, which checks its own assertions, since they hold only where it runs.
 Tensors Interpreter::run_apart(const Block& block, const Tensors& inputs) {
   Values values;
   for (const Tensor& x : inputs) {
@@ -260,13 +298,14 @@ Tensors Interpreter::run_apart(const Block& block, const Tensors& inputs) {
     values.push_back(
         hold(input && input->declared ? with_shape(x, input->declared->type.shape) : x));
   }
-  const std::size_t outer = assertions_.size();
+  Tensor outer = std::exchange(checked_, {});
   Tensors outputs;
   for (const Value& value : run(block, values)) {
     if (!value) fail("a result of its graph is not a tensor");
     outputs.push_back(Memory::read(*value));
   }
-  assertions_.resize(outer);
+  if (!outputs.empty()) outputs.front() = asserted(outputs.front());
+  checked_ = std::move(outer);
   return outputs;
 }
 

@@ -24,8 +24,10 @@ class Interpreter {
   Value hold(Tensor value) { return memory_.allocate(std::move(value)); }
   /// The outputs of a block that has no gaps.
   Values run(const Block& block, const Values& inputs);
-  /// x, provided that all holds that the blocks so far have asserted of their sizes.
-  [[nodiscard]] Tensor asserted(Tensor x) const;
+  /// Adds a condition to those that the blocks assert.
+  void require(const Tensor& condition, const std::string& message);
+  /// x, provided that all of those hold.
+  [[nodiscard]] Tensor asserted(const Tensor& x) const;
 
  private:
   using Scope = std::unordered_map<std::string_view, Memory::Place>;
@@ -34,6 +36,8 @@ class Interpreter {
   Values values_of(const std::vector<Argument>& arguments, const Scope& scope);
   Values execute(Node node, const Scope& scope);
   Values call_rule(Node node, const Scope& scope);
+  Values write_results(const Meaning& meaning, const Node& node, std::size_t first_target,
+                       const Scope& scope);
 
   // The ops that take blocks.
   Values run_wrapped(const Node& node, const Scope& scope);
@@ -43,8 +47,8 @@ class Interpreter {
 
   std::string file_;
   Memory memory_;
-  /// Conditions, each with its message.
-  std::vector<std::pair<Tensor, std::string>> assertions_;
+  /// It is 1 once all conditions have been checked, and undefined while there are none.
+  Tensor checked_;
 };
 
 }  // namespace plait::torch

@@ -21,6 +21,9 @@ class Memory {
 
   /// A tensor with memory of its own.
   Place allocate(Tensor value);
+  /// One that `op` made to share the memory of `bases` in a way that is not tracked. It is an error
+  /// to write to it, or to read it after a write to one of those.
+  Place allocate_alias(Tensor value, const std::vector<Place>& bases, const std::string& op);
   /// The results of a node that is a view of `base`, which is its first argument.
   std::vector<Place> view(Place base, const Rule& rule, Node node);
 
@@ -38,9 +41,17 @@ class Memory {
     Place base{};
     const Rule* rule = nullptr;
     Node node{};
+    bool has_gradient = true;
+    // Only for allocate_alias(): the roots of the bases, each with its version at that time.
+    std::vector<std::pair<const Entry*, std::uint64_t>> aliased{};
   };
+
+  [[noreturn]] static void fail_untracked(const Entry& alias);
 
   std::deque<Entry> entries_;
 };
+
+/// What a write that autograd does not see makes of `old`: `value`, with the gradient of `old`.
+Tensor overwritten(const Tensor& old, const Tensor& value);
 
 }  // namespace plait::torch

@@ -2,8 +2,10 @@
 #include "formats/torch/program.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <unordered_map>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "formats/elements.hpp"
@@ -87,19 +89,54 @@ std::string_view formula_of(const Json& number) {
   return expression->at("expr_str").get_ref<const std::string&>();
 }
 
-Range range_of(const Json& size, const Json& constraints) {
-  constexpr std::string_view opening = "Symbol('";
-  std::string_view name = formula_of(size);
-  if (!name.starts_with(opening)) return {};
-  name.remove_prefix(opening.size());
-  const Json* bounds = field(constraints, std::string(name.substr(0, name.find('\''))).c_str());
-  Range range;
-  if (bounds == nullptr) return range;
+/// Takes `prefix` off the front of `text`, if it is there.
+bool consume(std::string_view& text, std::string_view prefix) {
+  const bool found = text.starts_with(prefix);
+  if (found) text.remove_prefix(prefix.size());
+  return found;
+}
+
+/// Takes all up to `end`, and that too, off the front of `text`, and gives what came before it.
+std::string_view take_until(std::string_view& text, std::string_view end) {
+  const std::string_view taken = text.substr(0, text.find(end));
+  text.remove_prefix(taken.size());
+  consume(text, end);
+  return taken;
+}
+
+/// 0 unless it fits 32 bits, so that no product overflows.
+std::int64_t small_integer(std::string_view digits) {
+  std::int32_t value = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  return value;
+}
+
+/// The fullest form is "Add(Mul(Integer(2), Symbol('s0', integer=True)), Integer(1))".
+OpenSize open_size_of(const Json& json, const Json& constraints) {
+  std::string_view formula = formula_of(json);
+  OpenSize size;
+  const bool is_sum = consume(formula, "Add(");
+  const bool is_product = consume(formula, "Mul(Integer(");
+  if (is_product) size.factor = small_integer(take_until(formula, "), "));
+  if (size.factor < 1 || !consume(formula, "Symbol('")) return {};
+  size.symbol = take_until(formula, "'");
+  take_until(formula, ")");
+  if (is_product && !consume(formula, ")")) return {};
+  if (is_sum && consume(formula, ", Integer("))
+    size.offset = small_integer(take_until(formula, "))"));
+  if (!formula.empty()) return {};
+
+  const Json* bounds = field(constraints, size.symbol.c_str());
+  const auto bound = [&](const char* name) -> std::optional<std::int64_t> {
+    const Json* value = bounds != nullptr ? field(*bounds, name) : nullptr;
+    if (value == nullptr || !std::in_range<std::int32_t>(integer_in(*value))) return std::nullopt;
+    return integer_in(*value);
+  };
   // The export assumes 2 or more of every size, and PyTorch too holds no input to that.
-  if (const Json* low = field(*bounds, "min_val"); low != nullptr && integer_in(*low) > 2)
-    range.lowest = integer_in(*low);
-  if (const Json* high = field(*bounds, "max_val")) range.highest = integer_in(*high);
-  return range;
+  if (const auto low = bound("min_val"); low && *low > 2)
+    size.range.lowest = (size.factor * *low) + size.offset;
+  if (const auto high = bound("max_val")) size.range.highest = (size.factor * *high) + size.offset;
+  return size;
 }
 
 Declaration tensor_declaration(const Json& meta, const Json& constraints) {
@@ -114,7 +151,7 @@ Declaration tensor_declaration(const Json& meta, const Json& constraints) {
   for (const Json& size : list_in(meta.at("sizes"))) {
     shape.push_back(example_of(size));
     declared.type.shape.push_back(size.contains("as_int") ? shape.back() : unknown_dim);
-    declared.ranges.push_back(range_of(size, constraints));
+    declared.sizes.push_back(open_size_of(size, constraints));
   }
   if (declared.is_complex) declared.type.shape.push_back(2);
   std::ranges::transform(list_in(meta.at("strides")), std::back_inserter(layout.strides),
@@ -135,8 +172,7 @@ Declaration tensor_declaration(const Json& meta, const Json& constraints) {
 std::vector<std::string> modules_in(std::string_view stack) {
   std::vector<std::string> modules;
   while (!stack.empty()) {
-    const std::string_view entry = stack.substr(0, stack.find(';'));
-    stack.remove_prefix(std::min(entry.size() + 1, stack.size()));
+    const std::string_view entry = take_until(stack, ";");
     const std::size_t first = entry.find(',');
     const std::size_t last = entry.rfind(',');
     if (first == last || first + 1 == last || entry.starts_with("_empty_nn_module_stack")) continue;
@@ -145,6 +181,25 @@ std::vector<std::string> modules_in(std::string_view stack) {
                                   key.substr(std::min(key.rfind('@'), key.size()))));
   }
   return modules;
+}
+
+void read_metadata(const Json& metadata, Instruction& instruction) {
+  const std::string stack = metadata.value("nn_module_stack", "");
+  instruction.modules = modules_in(stack);
+  instruction.module_class = stack.substr(stack.rfind(',') + 1);
+
+  // Each frame is 'File "net.py", line 9, in forward', and then that line.
+  const std::string frames = metadata.value("stack_trace", "");
+  if (const std::size_t last = frames.rfind("File \""); last != std::string::npos) {
+    std::string_view frame = std::string_view(frames).substr(last);
+    instruction.file = take_until(frame, "\n");
+    instruction.code = take_until(frame, "\n");
+  }
+
+  // These are the marks of from_torch().
+  const std::string custom = metadata.value("custom", "");
+  if (custom.find("plait_follows") != std::string::npos) instruction.mode = Mode::follows;
+  if (custom.find("plait_counts") != std::string::npos) instruction.mode = Mode::counts;
 }
 
 class BlockReader {
@@ -177,7 +232,7 @@ class BlockReader {
     for_each_leaf(outputs, [&](Argument& result) { read.results.push_back(std::move(result)); });
     read.name = read.results.empty() ? read.op : read.results.front().text;
     if (const Json* name = field(node, "name")) read.name = *name;
-    read.modules = modules_in(node.at("metadata").value("nn_module_stack", ""));
+    read_metadata(node.at("metadata"), read);
     return read;
   }
 
@@ -199,9 +254,9 @@ class BlockReader {
     if (kind == "as_bool") return {.kind = Kind::number, .number = value.get<bool>()};
     if (kind == "as_string") return {.kind = Kind::text, .text = value};
     if (kind == "as_tensor") return tensor(value.at("name"));
-    if (kind == "as_sym_int") return symbol(value, "sym_int_values", DType::int64);
-    if (kind == "as_sym_float") return symbol(value, "sym_float_values", DType::float64);
-    if (kind == "as_sym_bool") return symbol(value, "sym_bool_values", DType::bool_);
+    if (kind == "as_sym_int") return symbol(value, DType::int64);
+    if (kind == "as_sym_float") return symbol(value, DType::float64);
+    if (kind == "as_sym_bool") return symbol(value, DType::bool_);
     if (kind == "as_optional_tensor")
       return value.contains("as_tensor") ? argument("as_tensor", value["as_tensor"]) : Argument();
     if (kind == "as_scalar_type")
@@ -233,19 +288,12 @@ class BlockReader {
     return {.kind = Kind::tensor, .text = name, .declared = declared};
   }
 
-  Argument symbol(const Json& json, const char* table, DType dtype) {
+  Argument symbol(const Json& json, DType dtype) {
     const auto& [kind, value] = choice_in(json);
     if (kind == "as_int" || kind == "as_float" || kind == "as_bool") return argument(kind, value);
-    const std::string name = value;
-    const Json* number = field(graph_.at(table), name.c_str());
-    // The symbols that data decides are u0, u1, ... and zuf0, zuf1, ...
-    const std::string_view formula = number != nullptr ? formula_of(*number) : "'u";
-    const bool follows_data = formula.find("'u") != std::string_view::npos ||
-                              formula.find("'zuf") != std::string_view::npos;
     return {.kind = Kind::symbol,
-            .text = name,
-            .declared = std::make_shared<const Declaration>(
-                Declaration{.type = {dtype}, .follows_data = follows_data})};
+            .text = value,
+            .declared = std::make_shared<const Declaration>(Declaration{.type = {dtype}})};
   }
 
   const Json& graph_;
@@ -266,6 +314,7 @@ Port port_of(const Json& spec) {
   if (kind == "tensor_constant") return {Role::constant, value.at("tensor_constant_name")};
   if (kind == "buffer_mutation") return {Role::update, value.at("buffer_name")};
   if (kind == "parameter_mutation") return {Role::update, value.at("parameter_name")};
+  if (kind == "user_input_mutation") return {Role::input_update, value.at("user_input_name")};
   return {};
 }
 
@@ -308,6 +357,8 @@ Program program_of(const Json& json) {
   const Json& signature = module.at("signature");
   program.inputs = ports_of(signature.at("input_specs"), program.block.inputs, inputs);
   program.outputs = ports_of(signature.at("output_specs"), program.block.outputs, outputs);
+  if (const Json* guards = field(json, "guards_code")) guards->get_to(program.guards);
+  for (const Json& call : calls) program.modules.push_back(call.at("fqn"));
   return program;
 }
 
@@ -323,6 +374,17 @@ Block parse_block(std::string_view json) try {
   return BlockReader(read_json(json, "the graph"), Json::object()).read();
 } catch (const Json::exception& error) {
   fail("the graph is damaged: {}", reason_for(error));
+}
+
+std::vector<Variant> parse_variants(std::string_view json) try {
+  const Json file = read_json(json, "it is damaged: its list of programs");
+  std::vector<Variant> variants;
+  for (const Json& each : list_in(file))
+    variants.push_back({each.at("evaluation"), each.at("training"), each.at("difference")});
+  if (variants.empty()) fail("it is damaged: its list of programs is empty");
+  return variants;
+} catch (const Json::exception& error) {
+  fail("it is damaged: {}", reason_for(error));
 }
 
 std::map<std::string, Payload> parse_payloads(std::string_view json) try {

@@ -20,16 +20,22 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
+/// The size of an axis as factor · symbol + offset. It has no symbol if it has another form.
+struct OpenSize {
+  std::string symbol{};
+  std::int64_t factor = 1;
+  std::int64_t offset = 0;
+  Range range{};
+};
+
 /// What the file says of a tensor, or of a number that is computed.
 struct Declaration {
   /// That of a complex tensor has a further, last axis, for the real and the imaginary part.
   Type type;
   bool is_complex = false;
   bool requires_grad = false;
-  /// For a number: elements decide it, and not sizes alone.
-  bool follows_data = false;
   /// One for each of PyTorch's axes.
-  std::vector<Range> ranges{};
+  std::vector<OpenSize> sizes{};
 
   struct Example {
     Shape shape;
@@ -87,6 +93,15 @@ void for_each_leaf(Arguments& arguments, const Visit& visit) {
   }
 }
 
+/// What becomes of an instruction's flag for training, such as dropout's "train".
+enum class Mode : std::uint8_t {
+  pinned,
+  /// The Model's mode takes its place.
+  follows,
+  /// So it does for a batch norm that also counts its batches in num_batches_tracked.
+  counts,
+};
+
 /// A node of the file.
 struct Instruction {
   std::string name;
@@ -100,7 +115,13 @@ struct Instruction {
   std::vector<Argument> arguments;
   /// A list is spelled out. One that nothing reads may be of the kind `none`.
   std::vector<Argument> results;
+  Mode mode = Mode::pinned;
+  /// The class of the innermost module, and the file and the line of the innermost forward().
+  std::string module_class{};
+  std::string file{};
+  std::string code{};
 
+  [[nodiscard]] bool follows_mode() const { return mode != Mode::pinned; }
   /// What people know it by.
   [[nodiscard]] const std::string& title() const { return modules.empty() ? name : modules.back(); }
 };
@@ -122,6 +143,8 @@ struct Port {
     constant,
     /// The new value of the parameter or buffer `name`.
     update,
+    /// The new value of an argument of the module.
+    input_update,
     ignored,
   };
 
@@ -134,6 +157,22 @@ struct Program {
   /// One for each input and output of the block.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  /// Conditions on the sizes of the inputs, in Python.
+  std::vector<std::string> guards{};
+  /// The names of all submodules, called or not.
+  std::vector<std::string> modules{};
+  /// What its archive knows it by.
+  std::string name{};
+};
+
+/// What from_torch() exported for some sizes of the inputs.
+struct Variant {
+  /// The names of programs. There is none for training if `evaluation` serves both modes, or if
+  /// the module could not be exported in that mode.
+  std::string evaluation;
+  std::string training{};
+  /// What the module does in training that `evaluation` does not hold, if anything.
+  std::string difference{};
 };
 
 /// A tensor in the archive.
@@ -146,6 +185,7 @@ struct Payload {
 Program parse_program(std::string_view json);
 /// A graph alone, without the program around it.
 Block parse_block(std::string_view json);
+std::vector<Variant> parse_variants(std::string_view json);
 /// By the names of the tensors.
 std::map<std::string, Payload> parse_payloads(std::string_view json);
 

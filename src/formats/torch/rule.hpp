@@ -74,6 +74,9 @@ struct Node : Instruction {
 Tensor tensor_of(const Argument& argument);
 Scalar number_of(const Argument& argument);
 
+/// For a batch norm or an instance norm: whether its flag, or else its name, says training.
+bool uses_own_statistics(const Node& norm);
+
 /// Gives a node's results. It may leave out, or leave undefined, those that are not wanted.
 using Meaning = std::function<Tensors(const Node&)>;
 
@@ -82,26 +85,40 @@ Tensors evaluate(const Meaning& meaning, const Node& node);
 
 /// For an op whose results share the memory of its first argument.
 struct View {
-  /// That argument, with these values in the place of the results.
+  /// That argument, with these values in the place of the results. Without it, the results share
+  /// the memory of any argument where `shares` says so, and a write that would show is refused.
   Tensor (*write_back)(const Node&, const Tensors& results) = nullptr;
   /// For an op that may copy: whether this node does not.
   bool (*shares)(const Node&) = nullptr;
+  /// The results after a write to the argument, for an op that must not run twice.
+  Tensors (*refresh)(const Node&, const Tensors& results) = nullptr;
 };
+
+inline constexpr View untracked_view{.shares = [](const Node&) { return true; }};
 
 struct Rule {
   using One = Tensor (*)(const Node&);
   using Several = Tensors (*)(const Node&);
+  /// New values for arguments, by their names.
+  using Writes = std::vector<std::pair<const char*, Tensor>>;
 
   Rule(std::string_view ops, One meaning, View view = {})
       : ops(ops), meaning([meaning](const Node& n) { return Tensors{meaning(n)}; }), view(view) {}
   Rule(std::string_view ops, Several meaning, View view = {})
       : ops(ops), meaning(meaning), view(view) {}
 
+  [[nodiscard]] Rule writing(Writes (*function)(const Node&)) && {
+    writes = function;
+    return std::move(*this);
+  }
+
   /// Their names, with spaces between them. One without a dot is ATen's. A rule serves all
   /// overloads, and the variants that work in place or end in "_copy".
   std::string_view ops;
   Meaning meaning;
   View view;
+  /// For an op that writes to arguments although its name does not say so.
+  Writes (*writes)(const Node&) = nullptr;
 };
 
 /// The rule for Instruction::op, or null. Another table serves nodes that have complex numbers.

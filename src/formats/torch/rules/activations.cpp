@@ -29,11 +29,6 @@ Tensor smooth_relu(const Node& n) {
   return threshold >= usual_threshold ? y : where(n[0] * beta > threshold, n[0], y);
 }
 
-Tensor randomized_relu(const Node& n) {
-  if (n.flag("training")) fail("its random slopes are not supported; export it in eval mode");
-  return leaky_relu(n[0], (n.real("lower", 1.0 / 8) + n.real("upper", 1.0 / 3)) / 2);
-}
-
 template <Tensor (*function)(const Tensor&, int)>
 Tensor along_dim(const Node& n) {
   return n[0].ndim() == 0 ? function(flatten(n.cast(0)), 0).reshape(Shape{})
@@ -57,8 +52,6 @@ Rules activation_rules() {
       {"leaky_relu", [](N n) { return leaky_relu(n[0], n.real("negative_slope", 0.01)); }},
       {"prelu", [](N n) { return prelu(n.cast(0), n.cast(1)); }},
       {"_prelu_kernel", [](N n) { return where(n[0] > 0, n[0], n[0] * n[1]); }},
-      {"rrelu rrelu_with_noise", randomized_relu},
-      {"rrelu_with_noise_functional", [](N n) { return Tensors{randomized_relu(n), n["noise"]}; }},
       {"threshold", [](N n) { return threshold(n[0], n.real("threshold"), n.real("value")); }},
       {"elu", exponential_unit},
       {"celu", [](N n) { return celu(n[0], n.real("alpha", 1)); }},

@@ -22,12 +22,15 @@ Tensor attended(const Node& n) {
     const bool is_grouped = n.flag("enable_gqa", n.op != "aten.scaled_dot_product_attention");
     return is_grouped ? with_heads_of(query, n.cast(key)) : n.cast(key);
   };
-  return attention_layer(query, grouped("key"), grouped("value"),
-                         {.attn_mask = n.optional("attn_mask"),
-                          .is_causal = n.flag("is_causal"),
-                          .scale = n.has("scale") ? std::optional(n.real("scale")) : std::nullopt,
-                          .dropout_p = n.real("dropout_p", 0)},
-                         false);
+  const AttentionOptions options{
+      .attn_mask = n.optional("attn_mask"),
+      .is_causal = n.flag("is_causal"),
+      .scale = n.has("scale") ? std::optional(n.real("scale")) : std::nullopt,
+      .dropout_p = n.real("dropout_p", 0)};
+  const Tensor key = grouped("key");
+  const Tensor value = grouped("value");
+  return n.follows_mode() ? attention_layer(query, key, value, options, false)
+                          : scaled_dot_product_attention(query, key, value, options);
 }
 
 // The fused ops that nn.MultiheadAttention and nn.TransformerEncoderLayer call without gradients.

@@ -104,6 +104,8 @@ Tensor from_polar(const Tensor& radius, const Tensor& angle) {
   return joined(radius * cos(angle), radius * sin(angle));
 }
 
+Tensor conjugate(const Node& n) { return n[0] * tensor({1, -1}); }
+
 Tensor quotient(const Node& n) {
   const Complex a(n, 0);
   const Complex b(n, 1);
@@ -124,7 +126,8 @@ Rules complex_rules() {
       {"polar", [](N n) { return from_polar(n[0], n[1]); }},
       {"abs absolute", [](N n) { return vector_norm(n[0], 2, -1, false); }},
       {"angle", [](N n) { return atan2(Complex(n, 0).im, Complex(n, 0).re); }},
-      {"conj _conj conj_physical _conj_physical", [](N n) { return n[0] * tensor({1, -1}); }},
+      {"conj _conj", conjugate, untracked_view},
+      {"conj_physical _conj_physical", conjugate},
       {"exp", [](N n) { return from_polar(exp(Complex(n, 0).re), Complex(n, 0).im); }},
       {"div true_divide", quotient},
       {"mul multiply matmul mm bmm outer einsum", product},

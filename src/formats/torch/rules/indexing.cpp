@@ -1,6 +1,7 @@
 // Ops that read or write at the places that indices or masks name.
 #include "plait/indexing.hpp"
 
+#include "formats/torch/memory.hpp"
 #include "formats/torch/rules/families.hpp"
 #include "ops/records.hpp"
 
@@ -114,13 +115,23 @@ std::optional<std::int64_t> padding_row(const Node& n) {
   return row < 0 ? std::nullopt : std::optional(row);
 }
 
+Tensor embedded(const Node& n, std::optional<std::int64_t> padding) {
+  const Tensor indices = n["indices"];
+  Tensor rows = embedding(indices, n[0], padding);
+  if (!n.flag("scale_grad_by_freq")) return rows;
+  const Tensor none = broadcast_to(int64_tensor(0), extent(n[0], 0));
+  const Tensor uses =
+      take(added_at(with_shape(none, {n[0].shape(0)}), indices, int64_tensor(1)), indices);
+  return overwritten(rows / expand_dims(astype(uses, rows.dtype()), -1), rows);
+}
+
 Tensor embedded_bags(const Node& n) {
   enum Mode : std::uint8_t { by_sum, by_mean, by_max };
   const Tensor indices = n["indices"];
   const Tensor offsets = n["offsets"];
   const Tensor starts = n.flag("include_last_offset") ? slice(offsets, 0, -1) : offsets;
   const Tensor count = extent(starts, 0);
-  Tensor rows = embedding(indices, n[0]);
+  Tensor rows = embedded(n, std::nullopt);
   if (n.has("per_sample_weights")) rows = rows * expand_dims(n["per_sample_weights"], 1);
 
   // Padding goes into one more bag, which is then dropped.
@@ -167,7 +178,7 @@ Rules indexing_rules() {
       {"isin", is_among},
       {"bincount", counted_in_bins},
 
-      {"embedding", [](N n) { return embedding(n["indices"], n[0], padding_row(n)); }},
+      {"embedding", [](N n) { return embedded(n, padding_row(n)); }},
       {"embedding_bag _embedding_bag _embedding_bag_forward_only", embedded_bags},
   };
 }

@@ -170,12 +170,8 @@ Rules joining_rules() {
       {"stack", [](N n) { return stack(parts_of(n), axis_of_result(n)); }},
       {"vstack row_stack", stacked_along<0>},
       {"hstack", stacked_along<1>},
-      {"broadcast_tensors", [](N n) { return broadcast_together(n.tensors(0)); }},
-      {"meshgrid", grids},
-      {"atleast_1d atleast_2d",
-       [](N n) {
-         return n[0].ndim() < std::ssize(n.type().shape) ? reshape(n[0], n.type().shape) : n[0];
-       }},
+      {"broadcast_tensors", [](N n) { return broadcast_together(n.tensors(0)); }, untracked_view},
+      {"meshgrid", grids, untracked_view},
 
       {"repeat tile", [](N n) { return tile(n[0], n.ints(1)); }},
       {"repeat_interleave", repeated_in_place},

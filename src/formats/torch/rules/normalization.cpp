@@ -1,3 +1,4 @@
+#include "core/dag.hpp"
 #include "formats/torch/rules/families.hpp"
 #include "ops/layers.hpp"
 #include "ops/records.hpp"
@@ -5,46 +6,76 @@
 namespace plait::torch {
 namespace {
 
-/// Whether the running statistics are buffers, which training can assign.
-bool tracks_statistics(const Node& n) {
+/// (running mean, counter). It gives the mean, and in training it adds one to the counter.
+const Op count_batch_op{
+    .name = "count_batch",
+    .shape = same_as_input,
+    .expand = [](const Call& call) -> Tensor {
+      const std::optional<bool> training = replays_in_training();
+      if (!training) return {};
+      if (const Tensor& counter = call.input(1).node().source; *training && counter.defined())
+        counter.assign(counter + 1);
+      return call.input(0);
+    },
+    .view = same_layout,
+};
+
+/// Whether the node follows the Model's mode. For that, training must be able to assign its
+/// running statistics.
+bool is_layer(const Node& n) {
   const auto is_state = [&](const char* key) { return n.has(key) && n[key].node().is_reading(); };
-  return is_state("running_mean") && is_state("running_var");
+  return n.follows_mode() && is_state("running_mean") && is_state("running_var");
 }
 
-/// The flag in the file only counts for a layer that could not follow the Model's mode.
+/// A running statistic, if the node normalises by it.
+Tensor statistic(const Node& n, const char* key) {
+  return uses_own_statistics(n) ? Tensor() : n.optional(key);
+}
+
 Tensor batch_normalized(const Node& n) {
-  const Tensor mean = n.optional("running_mean");
-  const Tensor variance = n.optional("running_var");
-  if (tracks_statistics(n)) {
-    return batch_norm_layer(n[0], mean, variance, n.optional("weight"), n.optional("bias"), false,
-                            n.real("momentum"), n.real("eps"));
+  if (!is_layer(n)) {
+    return batch_norm(n[0], statistic(n, "running_mean"), statistic(n, "running_var"),
+                      n.optional("weight"), n.optional("bias"),
+                      {.training = uses_own_statistics(n), .eps = n.real("eps")});
   }
-  const bool training = n.flag("training");
-  return batch_norm(n[0], training ? Tensor() : mean, training ? Tensor() : variance,
-                    n.optional("weight"), n.optional("bias"),
-                    {.training = training, .eps = n.real("eps")});
-}
-
-/// The last two results are the new statistics. The layer assigns those itself, and in training
-/// only.
-Tensors batch_normalized_with_updates(const Node& n) {
-  Tensors results(std::max<std::size_t>(n.results.size(), 3));
-  results.front() = batch_normalized(n);
-  results.end()[-2] = n["running_mean"];
-  results.back() = n["running_var"];
-  return results;
+  Tensor mean = n["running_mean"];
+  if (n.has("num_batches_tracked")) mean = apply(count_batch_op, {mean, n["num_batches_tracked"]});
+  return batch_norm_layer(n[0], mean, n["running_var"], n.optional("weight"), n.optional("bias"),
+                          false, n.real("momentum"), n.real("eps"));
 }
 
 Tensor instance_normalized(const Node& n) {
-  const Tensor mean = n.optional("running_mean");
-  const Tensor variance = n.optional("running_var");
-  if (tracks_statistics(n)) {
-    return instance_norm_layer(n[0], mean, variance, n.optional("weight"), n.optional("bias"),
-                               false, n.real("momentum"), n.real("eps"));
+  if (is_layer(n)) {
+    return instance_norm_layer(n[0], n["running_mean"], n["running_var"], n.optional("weight"),
+                               n.optional("bias"), false, n.real("momentum"), n.real("eps"));
   }
-  const bool own = n.flag("use_input_stats");
-  return instance_norm(n[0], own ? Tensor() : mean, own ? Tensor() : variance, n.optional("weight"),
-                       n.optional("bias"), {.use_input_stats = own, .eps = n.real("eps")});
+  return instance_norm(n[0], statistic(n, "running_mean"), statistic(n, "running_var"),
+                       n.optional("weight"), n.optional("bias"),
+                       {.use_input_stats = uses_own_statistics(n), .eps = n.real("eps")});
+}
+
+/// The running statistics after a node that is pinned to training. A layer assigns its own.
+Rule::Writes new_statistics(const Node& n) {
+  if (is_layer(n) || !uses_own_statistics(n) || !n.has("running_mean")) return {};
+  const bool by_sample = n.op == "aten.instance_norm";
+  const Tensor x = widened(n[0].detach());
+  Integers axes = axes_between(2, x.ndim());
+  if (!by_sample) axes.insert(axes.begin(), 0);
+  const auto moved = [&](const char* key, const Tensor& now) {
+    const Tensor step = (by_sample ? mean(now, 0) : now) - n[key];
+    return std::pair(key, n[key] + scaled(step, n, "momentum"));
+  };
+  return {moved("running_mean", mean(x, axes)), moved("running_var", var(x, axes, false, 1))};
+}
+
+/// The last two results are the new statistics.
+Tensors batch_normalized_with_updates(const Node& n) {
+  const Rule::Writes updates = new_statistics(n);
+  Tensors results(std::max<std::size_t>(n.results.size(), 3));
+  results.front() = batch_normalized(n);
+  results.end()[-2] = updates.empty() ? n["running_mean"] : updates.front().second;
+  results.back() = updates.empty() ? n["running_var"] : updates.back().second;
+  return results;
 }
 
 int first_normalized_axis(const Node& n) {
@@ -83,15 +114,22 @@ Tensor norm_of_slices(const Node& n, double p) {
 
 }  // namespace
 
+bool uses_own_statistics(const Node& norm) {
+  return norm.flag("training") || norm.flag("use_input_stats") ||
+         norm.op.starts_with("aten._batch_norm_with_update");
+}
+
 Rules normalization_rules() {
   using N = const Node&;
   return {
-      {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
-       "_batch_norm_no_update _batch_norm_with_update",
-       batch_normalized},
+      Rule("batch_norm native_batch_norm _native_batch_norm_legit "
+           "_native_batch_norm_legit_no_training "
+           "_batch_norm_no_update _batch_norm_with_update",
+           batch_normalized)
+          .writing(new_statistics),
       {"_native_batch_norm_legit_functional _batch_norm_with_update_functional",
        batch_normalized_with_updates},
-      {"instance_norm", instance_normalized},
+      Rule("instance_norm", instance_normalized).writing(new_statistics),
       {"layer_norm native_layer_norm", layer_normalized},
       {"rms_norm _fused_rms_norm", rms_normalized},
       {"group_norm native_group_norm", group_normalized},

@@ -18,6 +18,19 @@ Tensor einstein_sum(const Node& n) {
   return einsum(std::string(n.text("equation")), operands);
 }
 
+/// An einsum of one operand that sums over nothing gives a view of it.
+bool only_rearranges(const Node& n) {
+  const std::string_view equation = n.text("equation");
+  const std::size_t arrow = equation.find("->");
+  const auto is_kept = [&](char label) {
+    return arrow != equation.npos ? equation.find(label, arrow) != equation.npos
+                                  : std::ranges::count(equation, label) == 1;
+  };
+  return n.list("tensors").size() == 1 &&
+         std::ranges::all_of(equation.substr(0, arrow),
+                             [&](char c) { return c == '.' || c == ' ' || is_kept(c); });
+}
+
 Tensor inner_product(const Node& n) {
   if (n[0].ndim() == 0 || n[1].ndim() == 0) return n[0] * n[1];
   return contracted(n.cast(0), n.cast(1), {-1}, {-1});
@@ -68,7 +81,7 @@ Rules product_rules() {
       {"linalg_vecdot", [](N n) { return sum(n.cast(0) * n.cast(1), n.integer("dim", -1)); }},
       {"tensordot",
        [](N n) { return contracted(n.cast(0), n.cast(1), n.integers(2), n.integers(3)); }},
-      {"einsum", einstein_sum},
+      {"einsum", einstein_sum, {.shares = only_rearranges}},
       {"bilinear", bilinear_form},
       {"_trilinear", trilinear_form},
       {"cross linalg_cross", cross_product},

@@ -1,34 +1,83 @@
-// Dropout, which follows the Model's mode whatever the file says, and random numbers, which come
-// from plait's own stream.
+// Dropout, and random numbers, which come from plait's own stream.
 #include "plait/random.hpp"
 
 #include <cmath>
 
 #include "formats/torch/rules/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/held.hpp"
 #include "ops/records.hpp"
+#include "plait/activations.hpp"
 
 namespace plait::torch {
 namespace {
 
-/// SELU's dropout, which keeps the mean and the variance. The elements along `shared_axes` have one
-/// fate.
-Tensor dropped_to_saturation(const Node& n, const Integers& shared_axes) {
+/// The first in evaluation, and the second in training.
+Tensor by_mode(const Node& n, const Tensor& first, const Tensor& second) {
+  return in_training(n.op, {first, second}, [](const Tensors& both) { return Tensors{both[1]}; });
+}
+
+/// Whether a dropout passes its input on in both modes.
+bool is_idle(const Node& n) {
+  return n.real("p") == 0 || !(n.follows_mode() || n.flag("train", true));
+}
+
+Tensor dropped(const Node& n, const Tensor& x) {
+  if (is_idle(n)) return x;
+  return n.follows_mode() ? dropout_layer(x, n.real("p"), false) : dropout(x, n.real("p"));
+}
+
+/// What dropout multiplies by. With `by_channel`, all the elements of a channel have one fate.
+Tensor dropout_factors(const Node& n, bool by_channel) {
+  const Integers axes = by_channel ? axes_between(2, n[0].ndim()) : Integers();
+  const Tensor fates =
+      axes.empty() ? n[0]
+                   : slice(n[0], Shape(axes.size(), 0), Shape(axes.size(), 1), {.axes = axes});
+  return dropped(n, broadcast_like(scalar_tensor(1, n.dtype()), fates));
+}
+
+Tensor dropped_channels(const Node& n) {
+  if (is_idle(n)) return n[0];
+  if (n[0].ndim() <= 2) return dropped(n, n[0]);
+  return n[0] * dropout_factors(n, true);
+}
+
+/// SELU's dropout, which keeps the mean and the variance.
+template <bool by_channel>
+Tensor dropped_to_saturation(const Node& n) {
+  if (is_idle(n)) return n[0];
   constexpr double saturation = -1.7580993408473766;
   const double p = n.real("p");
-  const Tensor ones = broadcast_like(scalar_tensor(1, n.dtype()), n[0]);
   // It is 1 in evaluation, and never in training.
-  const Tensor factor = shared_axes.empty() ? dropout_layer(ones, p, false)
-                                            : dropout_slices_layer(ones, shared_axes, p, false);
+  const Tensor factor = dropout_factors(n, by_channel);
   const double gain = p < 1 ? 1 / std::sqrt((1 - p) * (1 + (p * saturation * saturation))) : 0;
   return where(factor == 1, n[0], (where(factor == 0, saturation, n[0]) - p * saturation) * gain);
 }
 
-Integers spatial_axes_of(const Node& n) { return axes_between(2, n[0].ndim()); }
+/// Dropout gives the very tensor that it took whenever it drops nothing, as in evaluation.
+constexpr View same_if_idle{
+    .write_back =
+        [](const Node& n, const Tensors& results) {
+          return is_idle(n) ? results.front() : by_mode(n, results.front(), n[0]);
+        },
+    .shares = [](const Node& n) { return n.follows_mode() || is_idle(n); },
+    .refresh =
+        [](const Node& n, const Tensors& results) {
+          return Tensors{is_idle(n) ? n[0] : by_mode(n, n[0], results.front())};
+        },
+};
 
-Tensor dropped_channels(const Node& n) {
-  if (n[0].ndim() <= 2) return dropout_layer(n[0], n.real("p"), false);
-  return dropout_slices_layer(n[0], spatial_axes_of(n), n.real("p"), false);
+Tensor randomized_relu(const Node& n) {
+  const double lower = n.real("lower", 1.0 / 8);
+  const double upper = n.real("upper", 1.0 / 3);
+  const auto at_random = [lower, upper](const Tensor& x) {
+    const Tensor slopes = uniform(shape_of(x), lower, upper, {x.dtype(), x.device()});
+    return where(x > 0, x, x * slopes);
+  };
+  if (!n.follows_mode() && n.flag("training")) return at_random(n[0]);
+  Tensor y = leaky_relu(n[0], (lower + upper) / 2);
+  if (!n.follows_mode()) return y;
+  return in_training(n.op, {y, n[0]},
+                     [at_random](const Tensors& both) { return Tensors{at_random(both[1])}; });
 }
 
 Tensor gaussian(const Node& n) {
@@ -49,10 +98,15 @@ Tensor coin_flips(const Node& n) {
 Rules random_rules() {
   using N = const Node&;
   return {
-      {"dropout native_dropout", [](N n) { return dropout_layer(n[0], n.real("p"), false); }},
-      {"feature_dropout", dropped_channels},
-      {"alpha_dropout", [](N n) { return dropped_to_saturation(n, {}); }},
-      {"feature_alpha_dropout", [](N n) { return dropped_to_saturation(n, spatial_axes_of(n)); }},
+      {"dropout", [](N n) { return dropped(n, n[0]); }, same_if_idle},
+      {"native_dropout", [](N n) { return dropped(n, n[0]); }},
+      {"feature_dropout", dropped_channels, same_if_idle},
+      {"alpha_dropout", dropped_to_saturation<false>, same_if_idle},
+      {"feature_alpha_dropout", dropped_to_saturation<true>, same_if_idle},
+      {"rrelu rrelu_with_noise", randomized_relu},
+      {"rrelu_with_noise_functional", [](N n) { return Tensors{randomized_relu(n), n["noise"]}; }},
+      // modes.cpp puts it after a layer that is written out with random numbers.
+      {"plait.by_mode", [](N n) { return by_mode(n, n[0], n[1]); }},
 
       {"rand rand_like", [](N n) { return rand(shape_asked(n), {.dtype = n.dtype()}); }},
       {"randn randn_like", [](N n) { return randn(shape_asked(n), {.dtype = n.dtype()}); }},

@@ -17,12 +17,17 @@ Tensors recurred(const Node& n) {
   if (n.overload == "data") fail("packed sequences are not supported");
   const auto [h, c] = first_state(n, kind);
   if (c.defined() && c.shape(-1) != h.shape(-1)) fail("an LSTM with proj_size is not supported");
-  const auto [output, h_n, c_n] = recurrent_layer(kind, n[0], n.tensors("params"), h, c,
-                                                  {.num_layers = n.integer("num_layers"),
-                                                   .batch_first = n.flag("batch_first"),
-                                                   .dropout = n.real("dropout"),
-                                                   .bidirectional = n.flag("bidirectional"),
-                                                   .nonlinearity = nonlinearity});
+  const Tensors weights = n.tensors("params");
+  const RecurrentOptions options{.num_layers = n.integer("num_layers"),
+                                 .batch_first = n.flag("batch_first"),
+                                 .dropout = n.real("dropout"),
+                                 .bidirectional = n.flag("bidirectional"),
+                                 .training = n.flag("train"),
+                                 .nonlinearity = nonlinearity};
+  const auto [output, h_n, c_n] =
+      n.follows_mode()         ? recurrent_layer(kind, n[0], weights, h, c, options)
+      : kind == CellKind::lstm ? lstm(n[0], weights, h, c, options)
+                               : (kind == CellKind::gru ? gru : rnn)(n[0], weights, h, options);
   return {output, h_n, c_n};
 }
 

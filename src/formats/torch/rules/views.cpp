@@ -1,6 +1,7 @@
 // The ops whose results share the memory of their first argument, each with its way back.
 #include <numeric>
 
+#include "formats/torch/memory.hpp"
 #include "formats/torch/rules/families.hpp"
 #include "ops/layers.hpp"
 
@@ -60,12 +61,29 @@ bool needs_no_copy(const Node& n) {
          reshape_strides(from->shape, from->layout.strides, to->shape);
 }
 
+/// ravel() copies whatever is not contiguous.
+bool is_contiguous(const Node& n) {
+  const auto& from = example_of(n.argument(0));
+  return !from || same_strides(from->shape, from->layout.strides, dense_strides(from->shape));
+}
+
+Tensor with_rank_of_result(const Node& n) {
+  const std::int64_t missing = std::ssize(n.type().shape) - n[0].ndim();
+  return missing > 0 ? expand_dims(n[0], axes_between(0, missing)) : n[0];
+}
+
 /// The export took an open size for one above 1, and all that follows counts on the axis.
 Tensor squeezed(const Node& n) {
   Tensor x = n[0];
   if (x.ndim() == 0) return x;
   Integers axes = n.integers("dim", axes_between(0, x.ndim()));
   const Shape& declared = n.argument(0).declared ? n.argument(0).declared->type.shape : x.shape();
+  for (const std::int64_t each : axes) {
+    const int axis = normalize_axis(each, x.ndim());
+    if (declared[axis] != unknown_dim) continue;
+    x = provided_that(x, extent(x, axis) != 1, 1, 1,
+                      fmt::format("it was exported only for sizes other than 1 on axis {}", axis));
+  }
   std::erase_if(axes, [&](auto axis) { return declared[normalize_axis(axis, x.ndim())] != 1; });
   return axes.empty() ? x : squeeze(x, axes);
 }
@@ -285,7 +303,9 @@ Rules view_rules() {
   using N = const Node&;
   return {
       {"alias positive lift_fresh resolve_conj resolve_neg conj _conj real", itself, {write_all}},
-      {"detach", [](N n) { return n[0].detach(); }, {write_all}},
+      {"detach", [](N n) { return n[0].detach(); }, {[](N n, const Tensors& results) {
+         return overwritten(n[0], results.front());
+       }}},
       {"to type_as contiguous", itself, {write_all, is_unchanged}},
       {"clone _to_copy", itself},
 
@@ -294,14 +314,16 @@ Rules view_rules() {
       {"view_as reshape_as",
        [](N n) { return reshaped(n[0], n, shape_of(n[1])); },
        {write_reshaped, needs_no_copy}},
-      {"flatten ravel",
+      {"ravel", [](N n) { return flatten(n[0]); }, {write_reshaped, is_contiguous}},
+      {"atleast_1d atleast_2d", with_rank_of_result, {write_reshaped}},
+      {"flatten",
        [](N n) { return flatten(n[0], n.axis("start_dim"), n.axis("end_dim", -1)); },
        {write_reshaped, needs_no_copy}},
       {"unflatten", unflattened, {write_reshaped}},
       {"squeeze", squeezed, {write_reshaped}},
       {"unsqueeze", [](N n) { return expand_dims(n[0], n.integer("dim")); }, {write_reshaped}},
 
-      {"permute transpose swapaxes swapdims t mT mH adjoint numpy_T movedim moveaxis",
+      {"permute transpose swapaxes swapdims t mT mH matrix_H adjoint numpy_T movedim moveaxis",
        permuted,
        {write_permuted}},
 
