@@ -52,16 +52,16 @@ void bind_image_files(nb::module_& m) {
       "As load_image(), from the bytes of a file.");
   m.def("load_image", wrap([](Path path, int channels) { return load_image(path, {channels}); }),
         "path"_a, nb::kw_only(), "channels"_a = 3,
-        "A PNG or JPEG file as uint8 [height, width, channels].");
+        "A PNG or JPEG file as [height, width, channels]: uint8, or uint16 for 16-bit data.");
   m.def(
       "encode_png",
       [](Arg<Tensor> image) {
         const std::vector<std::byte> bytes = wrap(&encode_png)(image);
         return nb::bytes(bytes.data(), bytes.size());
       },
-      "image"_a, "The bytes of a PNG file, for uint8 [height, width, channels].");
+      "image"_a, "The bytes of a PNG file, for uint8 or uint16 [height, width, channels].");
   m.def("save_image", wrap(&save_image), "path"_a, "image"_a,
-        "Writes uint8 [height, width, channels] as a PNG file.");
+        "Writes uint8 or uint16 [height, width, channels] as a PNG file.");
 }
 
 void bind_image_ops(nb::module_& m) {

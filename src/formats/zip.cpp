@@ -4,7 +4,9 @@
 #include <zip.h>
 
 #include <array>
+#include <cstring>
 #include <memory>
+#include <unordered_map>
 
 #include "formats/allowance.hpp"
 
@@ -17,6 +19,7 @@ using Source = Handle<zip_source_t, zip_source_free>;
 using Archive = Handle<zip_t, zip_discard>;
 using Member = Handle<zip_file_t, zip_fclose>;
 
+constexpr std::string_view header_magic = "PK\x03\x04";
 /// An archive of nothing is its end record alone.
 constexpr std::string_view end_record_magic = "PK\x05\x06";
 constexpr std::size_t end_record_bytes = 22;
@@ -43,6 +46,31 @@ std::size_t size_of(zip_t* archive, zip_int64_t index) {
   return zip_stat_index(archive, index, 0, &status) == 0 ? status.size : 0;
 }
 
+/// A name stands before its file's data, and again in the list of contents. No checksum covers
+/// either, and libzip compares them only along with fields in which sound archives differ too.
+void require_listed_names(zip_t* archive, std::string_view bytes) {
+  constexpr std::size_t header_bytes = 30;
+  constexpr std::size_t name_length_offset = 26;
+  std::unordered_map<std::string_view, std::size_t> stored_sizes;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive, 0); ++index) {
+    zip_stat_t status{};
+    if (zip_stat_index(archive, index, ZIP_FL_ENC_RAW, &status) == 0)
+      stored_sizes[status.name] = status.comp_size;
+  }
+  while (bytes.starts_with(header_magic) && bytes.size() >= header_bytes) {
+    // Those of the name, and of the extra field after it.
+    std::array<std::uint16_t, 2> lengths{};
+    std::memcpy(lengths.data(), &bytes[name_length_offset], sizeof(lengths));
+    const std::string_view name = bytes.substr(header_bytes, lengths[0]);
+    const auto listed = stored_sizes.find(name);
+    if (listed == stored_sizes.end())
+      fail("it is damaged: its list of contents lacks the member \"{}\"", name);
+    const std::size_t end =
+        header_bytes + lengths[0] + lengths[1] + std::min(listed->second, bytes.size());
+    bytes.remove_prefix(std::min(bytes.find(header_magic, end), bytes.size()));
+  }
+}
+
 void add_member(zip_t* archive, const std::string& name, Bytes contents, bool compressed) {
   if (name.find('\0') != std::string::npos) fail("a name in a zip archive cannot hold a NUL");
   const Source source = make_source(contents);
@@ -57,7 +85,7 @@ void add_member(zip_t* archive, const std::string& name, Bytes contents, bool co
 }  // namespace
 
 bool is_zip(Bytes bytes) {
-  return as_text(bytes).starts_with("PK\x03\x04") || as_text(bytes).starts_with(end_record_magic);
+  return as_text(bytes).starts_with(header_magic) || as_text(bytes).starts_with(end_record_magic);
 }
 
 ZipReader::ZipReader(Bytes bytes)
@@ -65,6 +93,7 @@ ZipReader::ZipReader(Bytes bytes)
   Allowance room = Allowance::for_file(archive_bytes_, least_tensor_bytes, "unpacked, it");
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive_.get(), 0); ++index)
     room.spend(size_of(archive_.get(), index));
+  require_listed_names(archive_.get(), as_text(bytes));
 }
 
 std::vector<std::string> ZipReader::names() const {

@@ -17,7 +17,7 @@ bool is_zip(Bytes bytes);
 /// An archive whose files are read by name. `bytes` must outlive it.
 class ZipReader {
  public:
-  /// Throws if its files together would be far larger than it.
+  /// Throws if its files together would be far larger than it, or if a name is damaged.
   explicit ZipReader(Bytes bytes);
 
   /// Those of its files, in the archive's order.

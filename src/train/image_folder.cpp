@@ -86,7 +86,9 @@ Dataset image_folder(const fs::path& folder, const ImageFolderOptions& options) 
     Tensors pictures;
     std::vector<std::int64_t> labels;
     for (const std::int64_t index : indices) {
-      const Tensor image = load_image(examples[index].path, {settings.channels});
+      const Tensor image = parse_file(examples[index].path, [&](Bytes bytes) {
+        return to_8_bits(decode_image(bytes, {settings.channels}));
+      });
       Dice dice(key.value_or(0), index);
       pictures.push_back(preprocess_varied(image, key ? settings.augmentation : Augmentation(),
                                            settings.preprocess, dice));

@@ -262,6 +262,16 @@ def test_a_flipped_bit_in_an_npz_is_noticed(file_of):
         plait.load_npz(file_of(contents))
 
 
+@pytest.mark.parametrize("find", [bytes.index, bytes.rindex], ids=["header", "list of contents"])
+@pytest.mark.parametrize("name", [b"veight.npy", b"weight.np/"])
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_damaged_name_in_an_npz_is_noticed(file_of, save, name, find):
+    contents = written_by(save, bias=MATRIX, weight=MATRIX)
+    start = find(contents, b"weight.npy")
+    with pytest.raises(plait.Error, match="damaged: its list of contents lacks the member"):
+        plait.load_npz(file_of(contents[:start] + name + contents[start + len(name) :]))
+
+
 def test_a_pytorch_checkpoint_is_not_taken_for_safetensors(file_of):
     with pytest.raises(plait.Error, match=r"a zip archive \(as .*\.pth .*not a safetensors file"):
         plait.load_safetensors(file_of(SAMPLES[plait.load_npz], "model.pth"))
@@ -343,6 +353,9 @@ def test_saving_into_a_missing_folder(tmp_path, save, value):
         ("windows.txt", "\ufefftabby, cat\r\ncafé\r\n"),
         ("mac.txt", "tabby, cat\rcafé\r"),
         ("loose.txt", " tabby, cat \t\ncafé\n\n \n"),
+        ("table.csv", 'id,name\r\n1,café\r\n0,"tabby, cat"\r\n'),
+        ("reversed.csv", "café;2\n;\ntabby, cat;1"),
+        ("table.tsv", "0\ttabby, cat\n1\tcafé"),
         ("list.json", '["tabby, cat", "café"]'),
         ("windows.JSON", '\ufeff{"1": "caf\\u00e9",\r\n"0": "tabby, cat"}'),
         ("config.json", '{"size": 2, "id2label": {"0": "tabby, cat", "1": "café"}}'),
@@ -351,6 +364,13 @@ def test_saving_into_a_missing_folder(tmp_path, save, value):
 )
 def test_labels_as_people_save_them(file_of, name, text):
     assert plait.load_labels(file_of(text.encode(), name)) == ["tabby, cat", "café"]
+
+
+@pytest.mark.parametrize(
+    "names", [["1 star", "2 stars"], ["2:00", "1:00"], sorted(f"{i} km" for i in range(11))]
+)
+def test_a_number_may_be_a_part_of_a_label(file_of, names):
+    assert plait.load_labels(file_of("\n".join(names).encode())) == names
 
 
 def test_labels_keep_their_indices(file_of):
@@ -365,6 +385,7 @@ def test_labels_keep_their_indices(file_of):
         ("x.txt", "café".encode("latin-1"), "not UTF-8"),
         ("x.txt", "cat".encode("utf-16"), "not UTF-8"),
         ("x.txt", b"\n\n", "no class names"),
+        ("x.txt", b"1 dog\n0 cat", "numbers that are out of order"),
         ("x.json", b'["a",', "not valid JSON"),
         ("x.json", b'{"0": "a", "2": "c"}', "no class 1"),
         ("x.json", b'["a", 2]', "class 1 is not a string"),

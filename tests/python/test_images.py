@@ -102,11 +102,36 @@ def test_decoding_equals_pillow(name):
     assert_pixels(plait.decode_image(FILES[name], channels=1), pillow_decode(FILES[name], "L"))
 
 
-def test_16_bit_grey_keeps_its_high_byte():
-    # Pillow is no oracle here: it clips such samples to 255.
-    samples = noise(5, 7, dtype=np.uint16)
-    decoded = plait.decode_image(encode(Image.fromarray(samples), "PNG"), channels=1)
-    assert_pixels(decoded[..., 0], (samples >> 8).astype(np.uint8))
+@pytest.mark.parametrize("values", [[0, 200, 255], [1, 1000, 4095], [3, 300, 65535]])
+def test_16_bit_grey_keeps_its_values(values):
+    samples = np.array([values], np.uint16)
+    contents = encode(Image.fromarray(samples), "PNG")
+    assert_pixels(plait.decode_image(contents, channels=1)[..., 0], samples)
+    assert_pixels(plait.decode_image(contents), np.dstack([samples] * 3))
+    assert_array_equal(Image.open(io.BytesIO(plait.encode_png(samples))), samples, strict=True)
+
+
+def test_16_bit_colours_keep_their_values_unless_they_are_a_photograph():
+    samples = noise(5, 7, 3, dtype=np.uint16) >> 4
+    assert_pixels(plait.decode_image(rgb_png(5, 7, samples.astype(">u2"), depth=16)), samples)
+
+
+def test_16_bit_grey_is_resized_in_16_bits():
+    samples = noise(9, 12, dtype=np.uint16)
+    expected = Image.fromarray(samples).resize((7, 20), Image.Resampling.BILINEAR)
+    assert_allclose(plait.resize_image(samples, (20, 7)).numpy(), expected, rtol=0, atol=1)
+
+
+def test_16_bit_samples_get_their_scale_or_are_refused():
+    def prepared(*values):
+        return plait.preprocess(np.array([values], np.uint16), preset="none").flatten().tolist()
+
+    assert prepared(0, 200, 255) == [0, 200, 255]
+    assert prepared(0, 200 * 257, 65535) == [0, 200, 255]
+    with pytest.raises(plait.Error, match="reach only 4095 of 65535"):
+        prepared(0, 200, 4095)
+    scaled = plait.normalize_image(np.array([[0, 819, 4095]], np.uint16), 0, 1, max_value=4095)
+    assert_allclose(scaled.numpy(), [[0, 0.2, 1]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("orientation", range(10))

@@ -9,15 +9,16 @@ namespace {
 
 /// The luma of ITU-R BT.601 (0.299, 0.587, 0.114) in the fixed point that Pillow uses.
 constexpr int luma_bits = 16;
-constexpr std::array luma_weights{19595, 38470, 7471};
+constexpr std::array luma_weights{19595U, 38470U, 7471U};
 
+template <class Sample>
 Tensor to_grey(const Tensor& image) {
-  Tensor grey = allocate_image({image.shape(0), image.shape(1)}, 1);
-  const std::uint8_t* sample = pixels_of(image);
-  for (std::uint8_t& luma : std::span(mutable_data<std::uint8_t>(grey), grey.size())) {
-    int sum = 1 << (luma_bits - 1);
-    for (const int weight : luma_weights) sum += weight * *sample++;
-    luma = static_cast<std::uint8_t>(sum >> luma_bits);
+  Tensor grey = allocate_image({image.shape(0), image.shape(1)}, 1, image.dtype());
+  const auto* sample = pixels_of<Sample>(image);
+  for (Sample& luma : std::span(mutable_data<Sample>(grey), grey.size())) {
+    std::uint32_t sum = 1U << (luma_bits - 1);
+    for (const unsigned weight : luma_weights) sum += weight * *sample++;
+    luma = static_cast<Sample>(sum >> luma_bits);
   }
   return grey;
 }
@@ -29,8 +30,9 @@ Tensor decode_image(Bytes bytes, const DecodeOptions& options) {
     fail("an image decodes to 1 or 3 channels, not {}", options.channels);
   }
   if (!is_png(bytes) && !is_jpeg(bytes)) fail_format(bytes, "a PNG or JPEG image");
-  const Tensor rgb = turn_upright(is_png(bytes) ? decode_png(bytes) : decode_jpeg(bytes));
-  return options.channels == 1 ? to_grey(rgb) : rgb;
+  Tensor rgb = turn_upright(is_png(bytes) ? decode_png(bytes) : decode_jpeg(bytes));
+  if (options.channels == 3) return rgb;
+  return with_sample_type(rgb, [&]<class Sample>(Sample) { return to_grey<Sample>(rgb); });
 }
 
 Tensor load_image(const std::filesystem::path& path, const DecodeOptions& options) {

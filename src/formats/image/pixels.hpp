@@ -15,10 +15,14 @@ struct ImageSize {
 };
 
 /// `image` as row-major [height, width, channels] on the CPU. Throws, naming `function`, if it is
-/// no image.
+/// no image of uint8 or uint16.
 Tensor as_image(std::string_view function, const Tensor& image);
 /// An image that is yet to be filled. Throws if it is larger than any photograph.
-Tensor allocate_image(ImageSize size, std::int64_t channels);
+Tensor allocate_image(ImageSize size, std::int64_t channels, DType dtype = DType::uint8);
+/// Whether an image of 16 bits is a picture in its high bytes, and not data of fewer bits.
+bool fills_16_bits(const Tensor& image);
+/// An image on the scale of 0 to 255. Throws if its samples do not show what their scale is.
+Tensor to_8_bits(const Tensor& image);
 /// Reads {height, width}, or one number for both.
 ImageSize parse_size(std::string_view function, const Ints& size);
 /// The smallest size with the image's aspect ratio that covers `target`.
@@ -26,8 +30,14 @@ ImageSize covering_size(const Tensor& image, ImageSize target);
 /// The resizing and cropping of preprocess().
 Tensor fit_to_size(const Tensor& image, const PreprocessOptions& options);
 
-inline const std::uint8_t* pixels_of(const Tensor& image) {
-  return static_cast<const std::uint8_t*>(image.data());
+template <class Sample = std::uint8_t>
+const Sample* pixels_of(const Tensor& image) {
+  return static_cast<const Sample*>(image.data());
+}
+
+/// visit(a zero of the type of the image's samples).
+Tensor with_sample_type(const Tensor& image, const auto& visit) {
+  return image.dtype() == DType::uint8 ? visit(std::uint8_t{}) : visit(std::uint16_t{});
 }
 
 /// RGB pixels as a file stores them, and the EXIF orientation that says how to turn them.

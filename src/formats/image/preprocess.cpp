@@ -86,7 +86,8 @@ Tensor crop_image(const Tensor& image, const Ints& size, const CropImageOptions&
 }
 
 Tensor normalize_image(const Tensor& image, const NormalizeImageOptions& options) {
-  const Tensor source = as_image("normalize_image", image);
+  Tensor source = as_image("normalize_image", image);
+  if (options.max_value <= UINT8_MAX) source = to_8_bits(source);
   if (options.max_value == 0 || std::ranges::count(options.std, 0.0) > 0) {
     fail("cannot normalise an image with a {} of 0", options.max_value == 0 ? "max_value" : "std");
   }
@@ -108,7 +109,7 @@ Tensor fit_to_size(const Tensor& image, const PreprocessOptions& options) {
 
 Tensor preprocess(const Tensor& image, const PreprocessOptions& options) {
   const Preset& preset = preset_of(options);
-  Tensor x = as_image("preprocess", image);
+  Tensor x = to_8_bits(as_image("preprocess", image));
   if (x.shape(2) != 1 && x.shape(2) != 3 && options.mean.empty()) {
     fail("preprocess: the presets are for images of [height, width, 1 or 3], but this is {}",
          to_string(image.shape()));

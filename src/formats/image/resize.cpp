@@ -1,9 +1,10 @@
 // Resizing as Pillow does it, because most image models were trained on its output. A separable
 // filter, widened by the factor of any reduction, runs along one axis and then the other, in fixed
-// point, with a rounding to 8 bits after each pass.
+// point, with a rounding to whole samples after each pass.
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <numeric>
 
@@ -88,28 +89,33 @@ std::vector<Taps> plan_taps(Resampling resampling, std::int64_t from, std::int64
   return taps;
 }
 
-std::uint8_t round_sample(std::int32_t sum) {
-  return static_cast<std::uint8_t>(
-      std::clamp((sum + unit_weight / 2) >> weight_bits, 0, UINT8_MAX));
+template <class Sample>
+using Sum = std::conditional_t<sizeof(Sample) == 1, std::int32_t, std::int64_t>;
+
+template <class Sample>
+Sample round_sample(Sum<Sample> sum) {
+  return static_cast<Sample>(std::clamp<Sum<Sample>>((sum + unit_weight / 2) >> weight_bits, 0,
+                                                     std::numeric_limits<Sample>::max()));
 }
 
+template <class Sample>
 Tensor resize_width(const Tensor& image, std::int64_t width, Resampling resampling) {
   if (width == image.shape(1)) return image;
   const std::int64_t channels = image.shape(2);
-  Tensor resized = allocate_image({image.shape(0), width}, channels);
+  Tensor resized = allocate_image({image.shape(0), width}, channels, image.dtype());
   const std::vector<Taps> taps = plan_taps(resampling, image.shape(1), width);
-  auto* result = mutable_data<std::uint8_t>(resized);
+  auto* result = mutable_data<Sample>(resized);
   for (std::int64_t y = 0; y < image.shape(0); ++y) {
-    const std::uint8_t* row = pixels_of(image) + y * image.shape(1) * channels;
+    const Sample* row = pixels_of<Sample>(image) + y * image.shape(1) * channels;
     for (const auto& [first, weights] : taps) {
       for (std::int64_t channel = 0; channel < channels; ++channel) {
         std::int64_t source = first * channels + channel;
-        std::int32_t sum = 0;
-        for (const std::int32_t weight : weights) {
+        Sum<Sample> sum = 0;
+        for (const Sum<Sample> weight : weights) {
           sum += weight * row[source];
           source += channels;
         }
-        *result++ = round_sample(sum);
+        *result++ = round_sample<Sample>(sum);
       }
     }
   }
@@ -117,18 +123,19 @@ Tensor resize_width(const Tensor& image, std::int64_t width, Resampling resampli
 }
 
 /// Adds up whole rows, which the compiler vectorises.
+template <class Sample>
 Tensor resize_height(const Tensor& image, std::int64_t height, Resampling resampling) {
   if (height == image.shape(0)) return image;
-  Tensor resized = allocate_image({height, image.shape(1)}, image.shape(2));
-  auto* result = mutable_data<std::uint8_t>(resized);
-  std::vector<std::int32_t> sums(image.shape(1) * image.shape(2));
+  Tensor resized = allocate_image({height, image.shape(1)}, image.shape(2), image.dtype());
+  auto* result = mutable_data<Sample>(resized);
+  std::vector<Sum<Sample>> sums(image.shape(1) * image.shape(2));
   for (const auto& [first, weights] : plan_taps(resampling, image.shape(0), height)) {
     std::ranges::fill(sums, 0);
-    const std::uint8_t* sample = pixels_of(image) + first * std::ssize(sums);
-    for (const std::int32_t weight : weights) {
-      for (std::int32_t& sum : sums) sum += weight * *sample++;
+    const Sample* sample = pixels_of<Sample>(image) + first * std::ssize(sums);
+    for (const Sum<Sample> weight : weights) {
+      for (Sum<Sample>& sum : sums) sum += weight * *sample++;
     }
-    result = std::ranges::transform(sums, result, round_sample).out;
+    result = std::ranges::transform(sums, result, round_sample<Sample>).out;
   }
   return resized;
 }
@@ -143,12 +150,13 @@ Tensor resize_image(const Tensor& image, const Ints& size, const ResizeImageOpti
   // the image loses over twice as many rows as columns.
   const std::int64_t rows_lost = source.shape(0) - target.height;
   const std::int64_t columns_lost = source.shape(1) - target.width;
-  Tensor resized = source;
-  if (rows_lost > 0 && rows_lost > 2 * columns_lost) {
-    resized = resize_height(resized, target.height, options.resampling);
-  }
-  resized = resize_width(resized, target.width, options.resampling);
-  resized = resize_height(resized, target.height, options.resampling);
+  const Tensor resized = with_sample_type(source, [&]<class Sample>(Sample) {
+    Tensor x = source;
+    if (rows_lost > 0 && rows_lost > 2 * columns_lost)
+      x = resize_height<Sample>(x, target.height, options.resampling);
+    x = resize_width<Sample>(x, target.width, options.resampling);
+    return resize_height<Sample>(x, target.height, options.resampling);
+  });
   return image.ndim() == 2 ? resized.reshape(Shape{target.height, target.width}) : resized;
 }
 
