@@ -3,6 +3,7 @@
 
 #include "classes.hpp"
 #include "commands.hpp"
+#include "folders.hpp"
 #include "plait/plait.hpp"
 #include "report.hpp"
 
@@ -11,34 +12,6 @@ namespace {
 
 /// For a model that leaves it open. More gains little, and costs memory.
 constexpr std::int64_t usual_batch_size = 16;
-
-bool is_among(const std::string& name, const Labels& names) {
-  return std::ranges::count(names, name) > 0;
-}
-
-/// The name of each class's folder, and how they were matched.
-std::pair<Labels, std::string> match_folders(const Labels& folders, const Labels& labels,
-                                             std::int64_t classes) {
-  const auto count_in = [&](const Labels& names) {
-    return std::ranges::count_if(folders, [&](const auto& name) { return is_among(name, names); });
-  };
-  if (count_in(labels) == std::ssize(folders)) return {labels, "name"};
-  Labels indices;
-  for (std::int64_t i = 0; i < classes; ++i) indices.push_back(std::to_string(i));
-  if (count_in(indices) == std::ssize(folders)) return {indices, "index"};
-  if (count_in(labels) > 0) {
-    const auto stranger =
-        std::ranges::find_if(folders, [&](const auto& name) { return !is_among(name, labels); });
-    fail("the folder \"{}\" is not among the model's class names", *stranger);
-  }
-  if (std::ssize(folders) != classes) {
-    fail(
-        "there are {} folders for the model's {} classes: name them as the classes, with --labels, "
-        "or by their indices",
-        folders.size(), classes);
-  }
-  return {folders, "order"};
-}
 
 /// The scores, [pictures, classes], on the CPU. A model that has a batch size gets a full batch.
 Tensor classify(const Model& model, Tensor pictures, std::int64_t batch_size) {
@@ -68,8 +41,8 @@ void evaluate_folder(const Arguments& arguments) {
   const std::int64_t classes = classify(model, listed.read(Shape{0}).front(), fixed_batch).shape(1);
   const Labels labels = labels_for(model, arguments);
   check_labels(labels, classes, arguments);
-  std::string matched_by;
-  std::tie(options.classes, matched_by) = match_folders(listed.classes(), labels, classes);
+  const auto [folders, matched_by] = match_folders(listed.classes(), labels, classes);
+  options.classes = folders;
 
   std::int64_t first = 0;
   std::int64_t among_top = 0;
@@ -79,6 +52,9 @@ void evaluate_folder(const Arguments& arguments) {
                            .augment = false});
   for (const Tensors& batch : loader) {
     const Tensor scores = classify(model, batch[0], fixed_batch);
+    // NaN would rank first.
+    if (any(isnan(scores)).item<bool>())
+      fail("the model gives NaN as a score, so it has no accuracy");
     const Tensor hits = topk(scores, std::min<std::int64_t>(default_top, classes)).indices ==
                         expand_dims(batch[1], 1);
     first += sum(slice(hits, 0, 1, {.axes = 1})).item<std::int64_t>();

@@ -24,10 +24,13 @@ std::string input_names(const Model& model) {
 /// NumPy makes float64 and int64 unless told otherwise, so a file's width says little. Its kind
 /// does, and the model is left to refuse a wrong one.
 Tensor match_width(const Tensor& value, const TensorSpec& spec) {
-  if (is_floating(value.dtype()) && is_floating(spec.dtype)) return value.astype(spec.dtype);
-  if (!is_integer(value.dtype()) || !is_integer(spec.dtype)) return value;
+  const bool are_floats = is_floating(value.dtype()) && is_floating(spec.dtype);
+  if (!are_floats && !(is_integer(value.dtype()) && is_integer(spec.dtype))) return value;
   Tensor converted = value.astype(spec.dtype);
-  if (any(converted.astype(DType::float64) != value.astype(DType::float64)).item<bool>()) {
+  const Tensor is_lost = are_floats
+                             ? isinf(converted) != isinf(value)
+                             : converted.astype(DType::float64) != value.astype(DType::float64);
+  if (any(is_lost).item<bool>()) {
     fail("input \"{}\" is {}, which cannot hold all the {} values that were given", spec.name,
          to_string(spec.dtype), to_string(value.dtype()));
   }

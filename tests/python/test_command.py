@@ -427,11 +427,42 @@ def test_eval(model, names, flags, rule):
 
 
 @pytest.mark.parametrize(
-    ("folders", "cause"),
-    [(["ant", "cow"], '"cow" is not among'), (["a", "b"], "2 folders for the model's 4 classes")],
+    ("labels", "folders"),
+    [
+        ("Green\nSea Lion\nBlue\nRed", "green sea_lion blue red"),
+        ("\ufeff0 green\r\n1 grey\r\n2 blue\r\n3 red\r\n", "green grey blue red"),
+        ("0,green\n1,grey\n2,blue\n3,red", "green grey blue red"),
+        ("name,id\nblue,2\ngreen,0\ngrey,1\nred,3", "green grey blue red"),
+        ("n07 green, lime\nn05 grey\nn02 blue\nn03 red", "n07 n05 n02 n03"),
+        ("n07 green, lime\nn05 grey\nn02 blue\nn03 red", "lime grey blue red"),
+        ("green\ngrey\nblue\nred", "004.Green 003.Grey 002.Blue 001.Red"),
+        ("1 km\n2 km\nblue\nred", "0 1 2 3"),
+        ("LABEL_0\nLABEL_1\nLABEL_2\nLABEL_3", "apple grey ocean rose"),
+    ],
 )
-def test_eval_refuses_to_guess_classes(folders, cause):
-    save_colours(dict.fromkeys(folders, ("red",)))
+def test_eval_matches_folders_to_labels_as_people_write_them(labels, folders):
+    green, grey, blue, red = folders.split()
+    save_colours({green: ["lime"], grey: ["red"], blue: ["blue"], red: ["red"]})
+    Path("labels.txt").write_bytes(labels.encode())
+    assert report("eval classifier.onnx set --preprocess none --labels labels.txt")["top1"] == 0.75
+
+
+@pytest.mark.parametrize(
+    ("labels", "folders", "cause"),
+    [
+        ("ant bee cat dog", "ant cow", '"cow" is not among'),
+        ("ant bee cat dog", "a b", "2 folders for the model's 4 classes"),
+        ("vert gris bleu rouge", "green grey blue red", "no folder is named as a class"),
+        ("crane bee crane dog", "crane dog", 'may be class 0, "crane", or class 2'),
+        ("ant,emmet bee cat dog", "ant emmet", "both stand for class 0"),
+        ("ant bee cat dog", "c8 c9 c10 c11", '"c11" comes before "c8" by name'),
+        ("1.bee 0.ant 2.cat 3.dog", "ant bee cat dog", "no folder is named as a class"),
+        ("1 2 3 4", "0 1 2 3", '"0" is not among'),
+    ],
+)
+def test_eval_refuses_to_guess_classes(labels, folders, cause):
+    save_colours(dict.fromkeys(folders.split(), ("red",)))
+    Path("labels.txt").write_text("\n".join(labels.split()))
     assert cause in command("eval classifier.onnx set --labels labels.txt", 1).stderr
 
 
