@@ -62,6 +62,24 @@ def test_small_integers_wrap_and_floats_truncate(tmp_path):
     check(plait.trace(function, [plait.tensor(x) for x in inputs]), inputs, tmp_path)
 
 
+def test_integers_keep_all_their_bits(tmp_path):
+    def function(x, n, u):
+        nothing = x.astype("int8")[:0].max()
+        return x**n, x**11, (x * 111).prod(), nothing, u > 5, u.max(), u.astype("float32")
+
+    inputs = [
+        np.int32([7, -3, -1]),
+        np.int32([11, 19, 3]),
+        np.uint32([3, 2**31 + 256, 2**32 - 256]),
+    ]
+    model = plait.trace(function, [plait.tensor(x) for x in inputs])
+    x, n, u = inputs
+    expected = x**n, x**11, (x * 111).prod(), np.int8(-128), u > 5, u.max(), f32(u)
+    results = run_tosa(save_tosa(model, tmp_path), [x, n, u.view(np.int32)])
+    for actual, wanted in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(actual.astype(wanted.dtype), wanted)
+
+
 def test_it_holds_the_present_weights_and_the_names(tmp_path):
     layer = nn.Linear(3, 2)
     names = {"input_names": ['a "b"'], "output_names": ["scores"]}
@@ -83,6 +101,10 @@ def counting(x, count=plait.variable(plait.zeros(()))):  # noqa: B008
         (plait.relu, [1], 'the input "input" has unknown sizes.*`shapes`'),
         (lambda x: x[x > 0], [], "depends on the elements of a tensor"),
         (lambda x: x + plait.randn((2, 3)), [], "random numbers"),
+        (lambda x: x.astype("int64") + 2**40, [], "a constant beyond the range of int32"),
+        (lambda x: plait.maximum(x.astype("int64"), 2**40), [], "a constant beyond the range"),
+        (lambda x: x.astype("float64") * 1e300, [], "a constant beyond the range"),
+        (lambda x: x.astype("uint32") // 3, [], "division of uint32"),
         (counting, [], "assigns variables"),
         (
             lambda x: plait.erfinv(x).astype("float8_e5m2"),

@@ -1,4 +1,5 @@
 // The ops that TOSA lacks, or has only for some operands, in terms of others.
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -51,14 +52,41 @@ Tensor angle_of(Tensor y, Tensor x) {
   return where(is_origin, 0, angle);
 }
 
+/// By squaring, since a float holds few digits.
+Tensor integer_power(const Tensor& base, const Tensor& exponent) {
+  const bool is_known = exponent.node().has_data() && all(exponent >= 0).item<bool>();
+  const int bits = is_known ? static_cast<int>(std::bit_width(max(exponent).item<std::uint64_t>()))
+                            : std::min(bit_width(exponent.dtype()), 32);
+  Tensor product = broadcast_to(ones_like(base), broadcast_shapes(base.shape(), exponent.shape()));
+  Tensor square = base;
+  for (int bit = 0; bit < bits; ++bit, square = square * square)
+    product = where(((exponent >> bit) & 1) != 0, product * square, product);
+  return is_known || is_unsigned(base.dtype())
+             ? product
+             : where(logical_and(exponent < 0, abs(base) != 1), 0, product);
+}
+
+/// TOSA's product takes floats. Integers are multiplied in pairs.
+Tensor integer_product(const Call& call) {
+  Tensor x = call.input(0);
+  for (const std::int64_t axis : call.axes()) {
+    const SliceOptions along{.axes = axis};
+    while (x.shape()[axis] > 1) {
+      const std::int64_t size = x.shape()[axis];
+      const std::int64_t half = size / 2;
+      const Tensor pairs = slice(x, 0, half, along) * slice(x, half, 2 * half, along);
+      x = size % 2 == 0 ? pairs
+                        : concat({pairs, slice(x, size - 1, size, along)}, static_cast<int>(axis));
+    }
+  }
+  return x;
+}
+
 /// TOSA's power takes floats, and no negative base.
 Tensor power(const Call& call) {
   const Tensor& base = call.input(0);
   const Tensor& exponent = call.input(1);
-  if (!is_floating(base.dtype())) {
-    const Tensor real = pow(astype(base, DType::float32), astype(exponent, DType::float32));
-    return astype(where(exponent < 0, real, round(real)), base.dtype());
-  }
+  if (!is_floating(base.dtype())) return integer_power(base, exponent);
   if (is_op(base, abs_op) || (base.node().has_data() && all(base > 0).item<bool>())) return {};
   const Tensor sign =
       where(floor(exponent) == exponent, where(is_odd(exponent), -1.0, 1.0), not_a_number);
@@ -162,6 +190,39 @@ Tensor on_bools_as_integers(const Call& call) {
   return call.input(0).dtype() == DType::bool_ ? by_way_of(DType::int32, call) : Tensor();
 }
 
+/// TOSA orders 32 bits as signed. With its highest bit flipped, a uint32 has its place among those.
+Tensor in_signed_order(const Call& call) {
+  constexpr std::int64_t highest_bit = std::int64_t{1} << 31;
+  if (call.input(0).dtype() != DType::uint32) return {};
+  Tensors inputs = call.inputs();
+  for (Tensor& x : inputs) x = astype(x ^ highest_bit, DType::int32);
+  const Tensor y = reapply(call.output(), inputs);
+  return y.dtype() == DType::bool_ ? y : astype(y, DType::uint32) ^ highest_bit;
+}
+
+Tensor unsigned_as_float(const Call& call) {
+  constexpr int half = 16;
+  const Tensor& x = call.input(0);
+  if (x.dtype() != DType::uint32 || !is_floating(call.output().dtype())) return {};
+  const auto real = [](const Tensor& bits) {
+    return astype(astype(bits, DType::uint16), DType::float32);
+  };
+  return astype(real(x >> half) * (1 << half) + real(x), call.output().dtype());
+}
+
+Tensor comparison(const Call& call) {
+  return call.input(0).dtype() == DType::bool_ ? on_bools_as_integers(call) : in_signed_order(call);
+}
+
+Tensor reduction(const Call& call) {
+  const auto reducer = call.attr<Reducer>("reducer");
+  const Tensor& y = call.output();
+  if (call.input(0).size() == 0)
+    return broadcast_to(scalar_tensor(identity_of(reducer, y.dtype()), y.dtype()), y.shape());
+  if (reducer == Reducer::max || reducer == Reducer::min) return in_signed_order(call);
+  return reducer == Reducer::prod && is_integer(y.dtype()) ? integer_product(call) : Tensor();
+}
+
 using Unary = Tensor (*)(const Tensor&);
 const std::map<std::string_view, Unary> unary{
     {"square", [](const Tensor& x) { return x * x; }},
@@ -234,8 +295,11 @@ const std::map<std::string_view, Partial> partial{
     {"clip", clip_between_tensors},
     {"add", on_bools_as_integers},
     {"multiply", on_bools_as_integers},
-    {"less", on_bools_as_integers},
-    {"less_equal", on_bools_as_integers},
+    {"less", comparison},
+    {"less_equal", comparison},
+    {"minimum", in_signed_order},
+    {"maximum", in_signed_order},
+    {"astype", unsigned_as_float},
     {"take_along_axis", on_bools_as_integers},
     {"bitcast",
      [](const Call& call) {
@@ -249,12 +313,7 @@ const std::map<std::string_view, Partial> partial{
     {"pad", pad_with_steps},
     {"unfold", unfold_by_indices},
     {"scatter_add", scatter_by_comparing},
-    {"reduce",
-     [](const Call& call) {
-       const bool multiplies_integers =
-           call.attr<Reducer>("reducer") == Reducer::prod && is_integer(call.output().dtype());
-       return multiplies_integers ? by_way_of(DType::float32, call) : Tensor();
-     }},
+    {"reduce", reduction},
     {"matmul",
      [](const Call& call) {
        return is_floating(call.output().dtype()) ? Tensor() : decomposed(call);

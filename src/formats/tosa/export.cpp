@@ -9,6 +9,7 @@
 #include "core/mlir.hpp"
 #include "core/variable.hpp"
 #include "formats/exporting.hpp"
+#include "formats/tosa/ranges.hpp"
 #include "formats/tosa/rows.hpp"
 #include "model/outline.hpp"
 #include "model/specs.hpp"
@@ -67,8 +68,10 @@ void require_rows(const Dag& graph) {
     const std::string place = node.origin ? fmt::format(", in \"{}\"", node.origin->name) : "";
     if (is_narrow(x.dtype())) {
       gaps.emplace(fmt::format("computing in {}", to_string(x.dtype())), place);
-    } else if (!node.has_data() && node.op != nullptr && row_for(*node.op) == nullptr) {
-      gaps.emplace(node.op->name, place);
+    } else if (!node.has_data() && node.op != nullptr) {
+      if (row_for(*node.op) == nullptr) gaps.emplace(node.op->name, place);
+      if (x.dtype() == DType::uint32 && node.op->name == "trunc_divide")
+        gaps.emplace("division of uint32", place);
     }
   }
   if (gaps.empty()) return;
@@ -95,6 +98,7 @@ Dag graph_of(const ModelDefinition& model, const ShapeMap& pins) {
   Dag graph = join_layers(legalized(
       fold_scales(simplify(sink_permutes(*settled)), fixed, assumptions, DType::float32)));
   require_rows(graph);
+  require_narrow_constants(graph);
   return graph;
 }
 

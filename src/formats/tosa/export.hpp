@@ -2,6 +2,7 @@
 //
 //   export.cpp       specialises the model, computes its weights, and walks its graph
 //   definitions.cpp  says in plait's ops what TOSA lacks
+//   ranges.cpp       refuses constants that 32 bits cannot stand for
 //   rows.cpp         writes each op that is left; windows.cpp, convolution and pooling
 //   function.cpp     keeps track of axis orders and constants, and prints
 #pragma once
