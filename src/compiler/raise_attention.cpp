@@ -1,5 +1,6 @@
 // softmax(query · keyᵀ, scaled and masked in any order) · value
 #include <algorithm>
+#include <limits>
 
 #include "compiler/pattern.hpp"
 #include "ops/records.hpp"
@@ -79,6 +80,18 @@ bool is_nan_guard(const Tensor& y) {
          y.shape() == input_of(y, 2).shape();
 }
 
+/// where(scores == -inf, 0, softmax(scores)), as plait saves it.
+bool is_hidden_row_guard(const Tensor& y) {
+  if (!matches(y, where_op) || !is_op(input_of(y, 0), equal_op) ||
+      !is_op(input_of(y, 2), softmax_op))
+    return false;
+  const Tensor& hidden = input_of(y, 0);
+  return number_in(input_of(y, 1)) == 0.0 &&
+         number_in(input_of(hidden, 1)) == -std::numeric_limits<double>::infinity() &&
+         same_node(input_of(hidden, 0), input_of(input_of(y, 2), 0)) &&
+         y.shape() == input_of(y, 2).shape();
+}
+
 /// matrix_transpose(), in one step with a permutation before it.
 Tensor turned_back(const Tensor& x) {
   if (!matches(x, permute_op)) return matrix_transpose(x);
@@ -93,10 +106,12 @@ Tensor raise_attention(const Tensor& root) {
   if (!matches(root, matmul_op)) return {};
   Tensor weights = without_cast(input_of(root, 0), root.dtype());
   const bool guarded = is_nan_guard(weights);
-  if (guarded) weights = without_cast(input_of(weights, 2), root.dtype());
+  const bool zeroes_hidden_rows = is_hidden_row_guard(weights);
+  if (guarded || zeroes_hidden_rows) weights = without_cast(input_of(weights, 2), root.dtype());
   if (!matches(weights, softmax_op) || Call(weights).axis() != weights.ndim() - 1) return {};
   const std::optional<Scores> scores = scores_in(without_cast(input_of(weights, 0), root.dtype()));
   if (!scores || scores->query.dtype() != root.dtype() || !is_moderate(scores->scale)) return {};
+  if (zeroes_hidden_rows && !scores->mask.defined()) return {};
 
   Tensors inputs{scores->query, turned_back(scores->transposed_key), input_of(root, 1)};
   if (scores->mask.defined()) inputs.push_back(scores->mask);
@@ -104,7 +119,7 @@ Tensor raise_attention(const Tensor& root) {
   return apply(attention_op, inputs,
                {{"scale", scores->scale},
                 {"causal", false},
-                {"zero_masked_rows", false},
+                {"zero_masked_rows", zeroes_hidden_rows},
                 {"zero_nan_rows", guarded}});
 }
 

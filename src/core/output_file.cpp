@@ -55,6 +55,12 @@ void OutputFile::commit() {
     fail_with_errno();
   }
   draft_.clear();
+  // So that no later rename reaches the disk before this one. Not every file system can do it.
+  const int folder =
+      ::open(std::filesystem::absolute(target_).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+  if (folder < 0) return;
+  ::fsync(folder);
+  ::close(folder);
 }
 
 void OutputFile::fail_with_errno() const {

@@ -57,17 +57,38 @@ bool is_web_page(std::string_view text) {
 
 std::string errno_message() { return std::generic_category().message(errno); }
 
+constexpr std::string_view changed = "it changed while it was being read";
+
+using Stream =
+    std::unique_ptr<std::FILE,
+                    decltype([](std::FILE* file) { static_cast<void>(std::fclose(file)); })>;
+
+Stream open_stream(const std::filesystem::path& path) {
+  Stream file(std::fopen(path.c_str(), "rbe"));
+  if (!file) fail_to_read(path, errno_message());
+  return file;
+}
+
+InputFile::Version version_of(const struct stat& status) {
+#ifdef __APPLE__
+  const timespec& modified = status.st_mtimespec;
+#else
+  const timespec& modified = status.st_mtim;
+#endif
+  return {static_cast<std::uint64_t>(status.st_dev), status.st_ino, status.st_size, modified.tv_sec,
+          modified.tv_nsec};
+}
+
 }  // namespace
 
 std::string suffix_of(const std::filesystem::path& path) {
   return lower_case(path.extension().string());
 }
 
-InputFile::InputFile(const std::filesystem::path& path) {
-  const auto close = [](std::FILE* file) { static_cast<void>(std::fclose(file)); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
+InputFile::InputFile(const std::filesystem::path& path) : path_(path) {
+  const Stream file = open_stream(path);
   struct stat status{};
-  if (!file || ::fstat(::fileno(file.get()), &status) != 0) fail_to_read(path, errno_message());
+  if (::fstat(::fileno(file.get()), &status) != 0) fail_to_read(path, errno_message());
   if (S_ISDIR(status.st_mode)) fail_to_read(path, "it is a folder, not a file");
 
   if (S_ISFIFO(status.st_mode)) {
@@ -84,6 +105,7 @@ InputFile::InputFile(const std::filesystem::path& path) {
     if (address == MAP_FAILED) fail_to_read(path, errno_message());
     owner_ = std::shared_ptr<void>(address, [size](void* start) { ::munmap(start, size); });
     bytes_ = {static_cast<const std::byte*>(address), size};
+    version_ = version_of(status);
   }
 
   const std::string_view text = as_text(bytes_);
@@ -94,6 +116,30 @@ InputFile::InputFile(const std::filesystem::path& path) {
   if (is_web_page(text)) {
     fail_to_read(path, "it is a web page, not the file itself; download it from its direct link");
   }
+}
+
+void InputFile::read(std::size_t offset, std::span<std::byte> destination) const {
+  if (!version_) {
+    std::ranges::copy(bytes_.subspan(offset, destination.size()), destination.begin());
+    return;
+  }
+  // No descriptor is kept, since a model may have a file for each of thousands of tensors.
+  const Stream file = open_stream(path_);
+  const bool is_whole =
+      ::fseeko(file.get(), static_cast<off_t>(offset), SEEK_SET) == 0 &&
+      std::fread(destination.data(), 1, destination.size(), file.get()) == destination.size();
+  struct stat status{};
+  if (std::ferror(file.get()) != 0 || ::fstat(::fileno(file.get()), &status) != 0)
+    fail_to_read(path_, errno_message());
+  if (!is_whole || version_of(status) != version_) fail_to_read(path_, changed);
+}
+
+void InputFile::require_unchanged() const {
+  struct stat status{};
+  if (!version_ || ::stat(path_.c_str(), &status) != 0) return;
+  const Version now = version_of(status);
+  if (now.device == version_->device && now.inode == version_->inode && now != version_)
+    fail_to_read(path_, changed);
 }
 
 std::string_view recognize(Bytes bytes) {

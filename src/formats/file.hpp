@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,8 +27,28 @@ class InputFile {
 
   /// Valid while this object or a copy of it lives.
   [[nodiscard]] Bytes bytes() const { return bytes_; }
+  /// Copies a part of bytes() without mapping it in, so that it is in memory only once. Throws
+  /// unless the path still names the same, unchanged file.
+  void read(std::size_t offset, std::span<std::byte> destination) const;
+  /// Throws if the file was written to since it was opened, which bytes() would show. It may have
+  /// been replaced or deleted.
+  void require_unchanged() const;
+
+  /// Which file it is, and what tells that it was written to.
+  struct Version {
+    std::uint64_t device = 0;
+    std::uint64_t inode = 0;
+    std::int64_t size = 0;
+    std::int64_t modified_seconds = 0;
+    std::int64_t modified_nanoseconds = 0;
+
+    bool operator==(const Version&) const = default;
+  };
 
  private:
+  std::filesystem::path path_;
+  /// A pipe has none.
+  std::optional<Version> version_;
   std::shared_ptr<const void> owner_;
   Bytes bytes_;
 };
@@ -47,7 +69,9 @@ auto attempt(std::string_view verb, const std::string& name, const Step& step) {
 template <class Parse>
 auto parse_file(const std::filesystem::path& path, const Parse& parse) {
   const InputFile file(path);
-  return attempt("read", path.string(), [&] { return parse(file.bytes()); });
+  auto result = attempt("read", path.string(), [&] { return parse(file.bytes()); });
+  file.require_unchanged();
+  return result;
 }
 
 /// What the first bytes show a file to be, such as "a PNG image"; empty if they show nothing.

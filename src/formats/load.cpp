@@ -41,6 +41,13 @@ ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
   return definition;
 }
 
+ModelDefinition definition_in(const std::filesystem::path& path, const LoadOptions& options) {
+  const InputFile file(path);
+  ModelDefinition definition = definition_of(file.bytes(), path, options);
+  file.require_unchanged();
+  return definition;
+}
+
 Model model_of(ModelDefinition definition, const std::filesystem::path& path) {
   for (const auto& [name, parameter] : definition.parameters) hide(parameter);
   return attempt("load", name_of(path), [&] { return Model(std::move(definition)); });
@@ -50,8 +57,7 @@ Model model_of(ModelDefinition definition, const std::filesystem::path& path) {
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
   const std::filesystem::path file = tensorflow::graph_file(path);
-  ModelDefinition definition = definition_of(InputFile(file).bytes(), file, options);
-  return model_of(std::move(definition), file);
+  return model_of(definition_in(file, options), file);
 }
 
 Model load(std::span<const std::byte> bytes, const LoadOptions& options) {

@@ -27,7 +27,7 @@ Tensor contracted(const Tensor& a, const Tensor& b, const std::vector<std::int64
 Tensor gelu_by_tanh(const Tensor& x) {
   constexpr double cubic = 0.044715;
   const Tensor inner = (x + (x * x * x * cubic)) * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-  return x * (tanh(inner) + 1) * 0.5;
+  return x * 0.5 * (tanh(inner) + 1);
 }
 
 }  // namespace plait

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 import plait
 import test_onnx_ops
@@ -58,8 +59,6 @@ def test_with_known_sizes(row, folder):
 
 @pytest.mark.parametrize("row", test_ops.ROWS, ids=repr)
 def test_with_every_size_unknown(row, folder):
-    if "mean(a, 1)" in row.source and row.draw("float32").arrays[0].size == 0:
-        pytest.skip("ONNX leaves the mean of nothing open, and ONNX Runtime gives 0")
     lacking = next((op for text, op in NEED_SIZES.items() if re.search(text, row.source)), None)
     if lacking is None:
         check_row(row, folder, open_axes=lambda x: range(x.ndim))
@@ -105,3 +104,61 @@ def test_what_is_spelled_out_keeps_special_values(op, folder):
 def test_a_backward_slice_from_before_the_start_is_empty(folder):
     model = plait.trace(lambda x: x[-4::-1], plait.zeros(5), dynamic={"input": [0]})
     check_saved(model, folder, *({"input": f32(range(size))} for size in (3, 4, 6)))
+
+
+@pytest.mark.parametrize("open_axes", [[], [0, 1]])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "int64", "float32"])
+def test_reductions_of_nothing(dtype, open_axes, folder):
+    def function(x):
+        return x.max(1), x.min(1), x.sum(1), x.prod(1), x.astype("float32").mean(1)
+
+    x = np.zeros((2, 0), dtype)
+    path = save(plait.trace(function, plait.tensor(x), dynamic={"input": open_axes}), folder)
+    ends = (-np.inf, np.inf) if dtype == "float32" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for results in run_oracle(path, {"input": x}), run(plait.load(path), {"input": x}):
+        for found, wanted in zip(results, [*ends, 0, 1, np.nan], strict=True):
+            np.testing.assert_array_equal(found, [wanted] * 2)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-6), ("float64", 1e-13)])
+def test_erfinv_is_right_up_to_its_poles(dtype, tolerance, folder):
+    x = np.array([0, 1e-9, 0.3, 0.9, 0.989, 0.991, 0.9999, 0.99999, 1 - 1e-7, 1, 2], dtype)
+    x = np.concatenate([x, -x])
+    path = save(plait.trace(plait.erfinv, plait.tensor(x)), folder)
+    # ONNX Runtime has no Erf of float64.
+    (actual,) = (
+        run_oracle(path, {"input": x})
+        if dtype == "float32"
+        else run(plait.load(path, device="cpu"), {"input": x})
+    )
+    np.testing.assert_allclose(actual, torch.erfinv(torch.tensor(x).double()), rtol=tolerance)
+
+
+def test_what_is_spelled_out_overflows_no_sooner(folder):
+    def function(x, a, b):
+        return plait.gelu(x), plait.gelu(x, "tanh"), a // b
+
+    inputs = {"x": np.float16([40000]), "a": f32([-1, 1, -7]), "b": f32([np.inf, np.inf, 2])}
+    model = plait.trace(
+        function, list(map(plait.tensor, inputs.values())), input_names=list(inputs)
+    )
+    results = run(plait.load(save(model, folder)).train(), inputs)
+    assert [y.tolist() for y in results] == [[40000], [40000], [-1, 0, -4]]
+
+
+def test_masked_attention_hides_no_nan_and_is_fused_again(folder):
+    inputs = {
+        "q": f32([[[[np.nan, 0], [1, 0], [1, 0]]]]),
+        "k": f32([[[[1, 2], [3, 4]]]]),
+        "mask": np.array([[True, True], [False, False], [False, True]]),
+    }
+    model = plait.trace(
+        lambda q, k, mask: plait.scaled_dot_product_attention(q, k, k, attn_mask=mask),
+        list(map(plait.tensor, inputs.values())),
+        input_names=list(inputs),
+    )
+    path = save(model, folder)
+    again = plait.load(path, device="cpu")
+    for (actual,) in run_oracle(path, inputs), run(again, inputs):
+        np.testing.assert_array_equal(actual, [[[[np.nan, np.nan], [0, 0], [3, 4]]]])
+    assert any("attention" in launch.name for launch in again.explain(**inputs).launches)

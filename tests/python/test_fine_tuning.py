@@ -111,12 +111,12 @@ def test_a_cut_model_learns_with_a_new_head_and_is_saved_whole(exported, tmp_pat
 
 @pytest.mark.parametrize(
     ("inputs", "options"),
-    [("x", {"ratio": 0.25, "opset": 10}), ("x,p", {"opset": 13}), ("x,p,yes", {"opset": 13})],
+    [("x", {"ratio": 0.25, "opset": 10}), ("x,p", {"opset": 13}), ("x,p,no", {"opset": 13})],
 )
 def test_dropout_follows_the_mode(inputs, options, tmp_path, device):
     ones = {"x": np.ones(4000, np.float32)}
     options = dict(options)
-    opset, stored = options.pop("opset"), {"p": f32(0.25), "yes": np.array(True)}
+    opset, stored = options.pop("opset"), {"p": f32(0.25), "no": np.array(False)}
     first = load(model([node("Dropout", inputs, **options)], ones, stored, opset=opset), tmp_path)
     first.save(tmp_path / "again.onnx")
     for loaded in first, plait.load(tmp_path / "again.onnx"):

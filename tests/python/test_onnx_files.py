@@ -1,6 +1,7 @@
 """Loading ONNX files: how tensors are stored, what becomes state, options, and every refusal."""
 
 import io
+import os
 import zipfile
 from pathlib import Path
 
@@ -326,16 +327,31 @@ class TestExternalData:
         onnx.save(dense(), folder / "model.onnx", save_as_external_data=True, **options)
         return folder / "model.onnx"
 
-    def test_it_is_mapped_and_outlives_its_file(self, tmp_path):
+    def test_the_model_owns_its_weights(self, tmp_path):
         loaded = plait.load(self.aligned(tmp_path), device="cpu")
-        address = loaded.parameters()[0].numpy().ctypes.data
-        (line,) = (
-            x for x in Path("/proc/self/maps").read_text().splitlines() if str(tmp_path) in x
-        )
-        start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
-        assert start <= address < end
-        (tmp_path / "weights.bin").unlink()
-        assert_is_dense(loaded)
+        assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+        data = tmp_path / "weights.bin"
+        for contents in bytes(data.stat().st_size), b"":
+            data.write_bytes(contents)
+            assert_is_dense(loaded)
+
+    @pytest.mark.parametrize("name", ["weights.bin", "model.onnx"])
+    def test_a_file_that_changes_during_the_load_is_an_error(self, name, tmp_path):
+        def rewrite(source):
+            with (tmp_path / name).open("r+b") as file:
+                file.write(bytes(8))
+            return source.inputs[0]
+
+        nodes = [node("MatMul", "x,w", "h"), node("Rewrite", "h", "g"), node("Add", "g,b")]
+        options = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+        onnx.save(model(nodes, X, WEIGHTS), tmp_path / "model.onnx", **options)
+        os.utime(tmp_path / name, (0, 0))  # The clock of a file system may be coarse.
+        plait.register_onnx_rule("Rewrite", rewrite)
+        try:
+            message = refusal(plait.load, tmp_path / "model.onnx")
+        finally:
+            plait.register_onnx_rule("Rewrite", None)
+        assert f"{name}: it changed while it was being read" in message
 
     @pytest.mark.parametrize("wrap", [lambda step: step, plait.compile], ids=["eager", "compiled"])
     def test_training_leaves_the_file_alone(self, wrap, tmp_path, device):

@@ -1,6 +1,7 @@
 """The ops of ONNX Runtime's own domain, against it, and whole models from its optimiser."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -57,6 +58,10 @@ def grouped(length, room, counts, *more, packed=False, **options):
     )
 
 
+def replaced(case, i, operand):
+    return replace(case, operands=(*case.operands[:i], operand, *case.operands[i + 1 :]))
+
+
 def embedding(segments, *more, **options):
     tables = floats(7, 8), floats(5, 8), floats(2, 8) if segments else None
     words = i32([[1, 6, 0], [3, 3, 2]])
@@ -101,6 +106,14 @@ CASES = [
     grouped(3, 4, [7], None, None, None, Fed(floats(1, 4, 3, 7)), floats(4)),
     grouped(3, 0, [3, 3], causal=0),
     grouped(3, 0, [3, 2], *ANGLES, do_rotary=1),
+    grouped(4, 0, [4], *ANGLES, Fed(i64([[0, 0, 0, 0]])), do_rotary=1),
+    grouped(3, 0, [3, 3], *ANGLES, Fed(i64([[2, 0, 0], [5, 1, 1]])), do_rotary=1),
+    grouped(3, 4, [7], *ANGLES, Fed(i64([[2, 0, 7]])), do_rotary=1),
+    attention(Fed(i32([[0], [1]])), mask_filter_value=-1e9),
+    *(
+        microsoft("MatMulIntegerToFloat", codes(np.uint8, 4, 4), codes(np.int8, 4, 4) // 2, *scales)
+        for scales in [(floats(4), f32(0.1)), (floats(4, 1), floats(4)), (f32(0.1), floats(4, 1))]
+    ),
     microsoft("RotaryEmbedding", floats(2, 3, 32), Fed(i64([4])), *ANGLES),
     microsoft("RotaryEmbedding", floats(2, 2, 3, 16), Fed(i64(FLAGS * 5)), *ANGLES, interleaved=1),
     microsoft(
@@ -185,6 +198,14 @@ def test_the_forms_that_only_gpu_kernels_have_mean_the_plain_ones(device, tmp_pa
         form.compare(actual, plain.oracle(plain.model()))
 
 
+def test_the_zero_points_and_scales_of_a_lie_along_its_columns(device, tmp_path):
+    """As the schema says. ONNX Runtime has no kernel for it."""
+    a, b, scale, zero = codes(np.uint8, 3, 3), codes(np.int8, 3, 3), floats(3), codes(np.uint8, 3)
+    product = microsoft("MatMulIntegerToFloat", a, b, scale, f32(0.5), zero)
+    expected = (f32(a) - zero) * scale @ b * 0.5
+    assert_close(*run(load(product.model(), tmp_path), product.inputs), expected)
+
+
 @pytest.mark.parametrize(
     ("case", "message"),
     [
@@ -194,6 +215,16 @@ def test_the_forms_that_only_gpu_kernels_have_mean_the_plain_ones(device, tmp_pa
         (heads(None, None, None, *past(4), i32(2)), "past_sequence_length"),
         (grouped(1, 2, [9]), "cannot be 9"),
         (grouped(1, 2, [3], kv_num_heads=0), "0 heads"),
+        (replaced(grouped(1, 2, [3]), 5, Fed(i32([9]))), "out of range"),
+        (replaced(grouped(1, 8, [3]), 5, Fed(i32([-1]))), "out of range"),
+        (replaced(grouped(3, 8, [7]), 5, Fed(i32([1]))), "out of range"),
+        (replaced(grouped(1, 8, [3, 3]), 5, Fed(i32([2]))), "does not fit a batch of 2"),
+        (replaced(grouped(3, 4, [7]), 1, Fed(floats(1, 2, 32))), "as many new keys"),
+        (grouped(3, 4, [7], *ANGLES, Fed(i64([[2]])), do_rotary=1), "do not fit a length of 3"),
+        (grouped(3, 4, [7], local_window_size=0), "holds no key"),
+        (heads(unidirectional=1), "cannot have 5 new keys"),
+        (heads(None, Fed(i32([9, 5]))), "out of range"),
+        (heads(None, Fed(i32([[0], [1]]))), "does not fit 5 keys"),
         (convolution(activation="Loop"), "activation=Loop"),
     ],
     ids=str,

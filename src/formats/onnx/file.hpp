@@ -1,6 +1,7 @@
 // An ONNX file: its messages, and the tensors that they hold or point to.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -24,6 +25,22 @@ const std::string& name_of(const proto::Node& node);
 /// The version of the node's operator set. Throws if the model declares none.
 std::int64_t opset_of(const proto::Node& node, const proto::Model& model);
 
+/// The value under `key` in a message's metadata, or nothing.
+std::string_view metadata_of(const auto& message, std::string_view key) {
+  const auto found = std::ranges::find(message.metadata(), key, &proto::Entry::key);
+  return found == message.metadata().end() ? std::string_view() : found->value();
+}
+
+/// Calls `visit` on the graph, and on those within its nodes.
+void for_each_graph(const proto::Graph& graph, const auto& visit) {
+  visit(graph);
+  for (const proto::Node& node : graph.nodes()) {
+    for (const proto::Attribute& attribute : node.attributes()) {
+      if (attribute.has_graph()) for_each_graph(attribute.graph(), visit);
+    }
+  }
+}
+
 /// Replaces each call of one of the model's own functions by that function's nodes.
 void inline_functions(proto::Model& model, std::size_t file_bytes);
 
@@ -36,20 +53,29 @@ class TensorReader {
         model_(std::move(model)),
         room_(Allowance::for_file(bytes.size(), least_tensor_bytes, "its tensors")) {}
 
-  /// It frees the message's bytes as it goes, so each message can be read once. External data is
-  /// mapped, and not copied.
+  /// It frees the message's bytes as it goes, so each message can be read once.
   Tensor take(proto::Tensor& message);
   /// Replaces the sparse tensors in the graph, and in those within it, by dense ones.
   void densify(proto::Graph& graph);
 
  private:
+  struct ExternalFile {
+    explicit ExternalFile(const std::filesystem::path& path)
+        : file(path),
+          room(Allowance::for_file(file.bytes().size(), least_tensor_bytes, "its tensors")) {}
+
+    InputFile file;
+    /// For tensors that claim the same bytes.
+    Allowance room;
+  };
+
   Tensor read(proto::Tensor& message);
   proto::Tensor dense(proto::SparseTensor& sparse);
-  const InputFile& external_file(const std::string& location);
+  ExternalFile& external_file(const std::string& location);
 
   Bytes bytes_;
   std::filesystem::path model_;
-  std::map<std::string, InputFile> files_;
+  std::map<std::string, ExternalFile> files_;
   /// For sparse tensors, and for those that claim the same bytes of the file.
   Allowance room_;
 };

@@ -1,11 +1,14 @@
 // Records an ONNX graph as a plait Dag.
 #include "formats/onnx/import.hpp"
 
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 
 #include "formats/importing.hpp"
 #include "formats/metadata.hpp"
+#include "formats/onnx/marks.hpp"
+#include "formats/onnx/modes.hpp"
 #include "formats/onnx/ports.hpp"
 #include "formats/onnx/rule.hpp"
 #include "formats/onnx/store.hpp"
@@ -26,6 +29,7 @@ class Importer {
         reader_(bytes, path) {
     reader_.densify(graph_);
     inline_functions(model_, bytes.size());
+    pinned_ = pinned_nodes(model_);
   }
 
   ModelDefinition run() && {
@@ -100,7 +104,8 @@ class Importer {
       return true;
     }
     // Some write no initialisers at all, and put the weights into Constant nodes.
-    if (node.op() == "Constant" && graph_.initializers().empty() && node.attributes_size() == 1 &&
+    if (node.op() == "Constant" && graph_.initializers().empty() &&
+        model_.producer() != marks::producer && node.attributes_size() == 1 &&
         node.attributes(0).has_tensor()) {
       store_.add(node.outputs(0), *node.mutable_attributes(0)->mutable_tensor());
       return true;
@@ -178,6 +183,9 @@ class Importer {
       wanted.push_back(plan.used.contains(name) ? 1 : 0);
     Node node(rule.op, opset_of(message, model_), std::move(wanted));
     node.inputs = inputs_of(message, roles);
+    if (pinned_.contains(&message)) node.attributes.emplace_back(".pinned", true);
+    if (!metadata_of(message, marks::biased_variance).empty())
+      node.attributes.emplace_back(".correction", 0);
     for (proto::Attribute& attribute : *message.mutable_attributes()) {
       if (attribute.kind() == proto::Attribute::GRAPH) continue;
       const auto add = [&]<class T>(T value) {
@@ -241,6 +249,7 @@ class Importer {
   proto::Model& model_;
   proto::Graph& graph_;
   TensorReader reader_;
+  std::unordered_set<const proto::Node*> pinned_;
   ModelDefinition definition_;
   Store store_{graph_, reader_, definition_};
   /// What the graph at hand has computed or captured. It hides the stored tensors.
@@ -256,6 +265,10 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   for (const proto::Entry& entry : model.metadata()) {
     definition.metadata[entry.key()] = entry.value();
   }
+  for (const auto line : std::views::split(metadata_of(model.graph(), marks::training_gaps), '\n'))
+    definition.training_gaps.emplace_back(line.begin(), line.end());
+  if (!model.training().empty())
+    definition.training_gaps.emplace_back("the training algorithm in the file's training_info");
   // What is cut short no longer gives those classes.
   const auto is_output = [&](const TensorSpec& spec) {
     return std::ranges::count(model.graph().outputs(), spec.name, &proto::Value::name) > 0;

@@ -7,6 +7,7 @@
 //   ports.cpp      reads the types of inputs and outputs
 //   tensors.cpp    reads stored tensors
 //   roles.cpp      tells parameters from buffers and constants, and store.cpp makes them
+//   modes.cpp      tells which batch norms and dropouts follow train() and eval()
 //   rule.cpp       calls a node's rule, now or once shapes are known
 //   rules/         what each ONNX op means, in public ops
 #pragma once

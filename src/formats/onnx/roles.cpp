@@ -3,6 +3,7 @@
 #include <ranges>
 #include <set>
 
+#include "formats/onnx/marks.hpp"
 #include "formats/onnx/rule.hpp"
 
 namespace plait::onnx {
@@ -14,6 +15,14 @@ bool reads_as_setting(const proto::Node& node, int input) {
 }
 
 }  // namespace
+
+std::optional<Role> marked_role(const proto::Tensor& initializer) {
+  const std::string_view mark = metadata_of(initializer, marks::role);
+  if (mark == marks::buffer) return Role::buffer;
+  // A quantiser may have put codes in the place of a weight.
+  if (mark.empty() || !is_floating(decode_dtype(initializer.dtype()))) return std::nullopt;
+  return mark == marks::frozen ? Role::frozen_parameter : Role::parameter;
+}
 
 Roles::Roles(const Schedule& schedule, const std::vector<std::string>& outputs)
     : data_(outputs.begin(), outputs.end()) {

@@ -1,6 +1,8 @@
-// An ONNX file does not say which of its stored tensors were trained, so their use decides.
+// An ONNX file does not say which of its stored tensors were trained, so their use decides,
+// unless plait wrote the file.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <unordered_set>
 
@@ -9,7 +11,10 @@
 namespace plait::onnx {
 
 /// What a stored tensor is to a node that reads it.
-enum class Role : std::uint8_t { constant, parameter, buffer };
+enum class Role : std::uint8_t { constant, parameter, frozen_parameter, buffer };
+
+/// The role that plait has saved with an initialiser.
+std::optional<Role> marked_role(const proto::Tensor& initializer);
 
 class Roles {
  public:

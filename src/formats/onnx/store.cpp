@@ -97,20 +97,24 @@ const Tensor& Store::value_of(Entry& entry) {
 
 Tensor Store::in_role(const std::string& name, Role role) {
   Entry& entry = *entries_.at(name);
+  const std::optional<Role> marked =
+      entry.message != nullptr ? marked_role(*entry.message) : std::nullopt;
   if (role == Role::constant && entry.message == nullptr) {
     role = is_floating(entry.value.dtype()) ? Role::parameter : Role::buffer;
   }
+  role = marked.value_or(role);
   if (role == Role::constant) return entry.value;
 
   // Statistics that happened to be equal when they were exported must be free to part ways, so
   // each name has a buffer of its own.
-  const bool trained = role == Role::parameter;
-  Tensor& state = trained ? entry.parameter : buffers_[name];
+  const bool is_shared = role != Role::buffer || marked;
+  Tensor& state = is_shared ? entry.variable : buffers_[name];
   if (state.defined()) return state;
   entry.value.node().data.storage->holds_weights = false;
   state = variable_over(entry.value);
-  state.node().requires_grad = trained;
-  (trained ? model_.parameters : model_.buffers).emplace_back(trained ? entry.name : name, state);
+  state.node().requires_grad = role == Role::parameter;
+  (role == Role::buffer ? model_.buffers : model_.parameters)
+      .emplace_back(is_shared ? entry.name : name, state);
   return state;
 }
 

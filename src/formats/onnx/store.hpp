@@ -39,7 +39,8 @@ class Store {
     const proto::Value* declaration = nullptr;
     // These are made on first use.
     Tensor value{};
-    Tensor parameter{};
+    /// The parameter, or a buffer whose role the file states.
+    Tensor variable{};
   };
 
   const Tensor& value_of(Entry& entry);

@@ -95,26 +95,23 @@ fs::path locate(const fs::path& location, const fs::path& model) {
   fail("its data is in {}, outside the model's folder", location.string());
 }
 
-/// `file` holds the elements from `offset` on.
-Tensor read_external(const Elements& elements, const InputFile& file, const std::string& name,
-                     std::size_t offset) {
-  const std::size_t size = file.bytes().size();
-  if (offset > size || elements.bytes > size - offset) {
-    fail("it takes {} bytes from offset {}, but {} has only {}", elements.bytes, offset, name,
-         size);
-  }
-  const Bytes data = file.bytes().subspan(offset, elements.bytes);
+/// `file` holds the elements from `offset` on. They are read, and not mapped, so that nothing that
+/// happens to the file afterwards can reach the model.
+Tensor read_external(const Elements& elements, const InputFile& file, std::size_t offset) {
   // A bool may be any byte in a file, and must be 0 or 1 in a tensor.
-  if (elements.is_packed() || elements.dtype == DType::bool_ ||
-      offset % byte_size(elements.dtype) != 0)
-    return elements.from(data);
-  return from_memory(data.data(), elements.shape, elements.dtype,
-                     {.owner = std::make_shared<InputFile>(file)});
+  if (elements.is_packed() || elements.dtype == DType::bool_) {
+    std::vector<std::byte> bytes(elements.bytes);
+    file.read(offset, bytes);
+    return elements.from(bytes);
+  }
+  Tensor value = allocate_tensor(elements.shape, elements.dtype);
+  file.read(offset, {mutable_data<std::byte>(value), elements.bytes});
+  return value;
 }
 
 }  // namespace
 
-const InputFile& TensorReader::external_file(const std::string& location) {
+TensorReader::ExternalFile& TensorReader::external_file(const std::string& location) {
   if (location.empty()) fail("it does not say which file holds its data");
   if (model_.empty())
     fail("its data is in {}, which only a model that is loaded by its path can find", location);
@@ -146,7 +143,14 @@ Tensor TensorReader::read(proto::Tensor& message) try {
   if (entries.contains("length")) elements.require_bytes(parse_count("length", entries["length"]));
   if (elements.bytes == 0) return elements.from(Bytes());
   const std::size_t offset = parse_count("offset", entries["offset"]);
-  return read_external(elements, external_file(entries["location"]), entries["location"], offset);
+  auto& [file, room] = external_file(entries["location"]);
+  if (const std::size_t size = file.bytes().size();
+      offset > size || elements.bytes > size - offset) {
+    fail("it takes {} bytes from offset {}, but {} has only {}", elements.bytes, offset,
+         entries["location"], size);
+  }
+  room.spend(elements.bytes);
+  return read_external(elements, file, offset);
 } catch (const Error& error) {
   fail("tensor \"{}\": {}", message.name(), error.what());
 }

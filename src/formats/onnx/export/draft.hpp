@@ -2,11 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include "formats/onnx/marks.hpp"
 #include "formats/onnx/rule.hpp"
 #include "plait/model.hpp"
 
@@ -26,7 +28,7 @@ using Values = std::vector<Value>;
 
 struct Branch;
 
-/// An attribute.
+/// An attribute, or a mark (marks.hpp), which has the value "1".
 struct Field {
   template <class T>
   Field(std::string_view key, T setting) : name(key) {
@@ -73,6 +75,8 @@ struct Branch {
 
 struct Initializer {
   std::string name;
+  /// See marks::role.
+  std::string_view role;
   Tensor elements;
   Value value;
 };
@@ -97,6 +101,8 @@ class Draft {
   std::vector<Initializer> initializers;
   /// Each comes after those that it reads.
   std::vector<Step> steps;
+  /// See marks::training_gaps.
+  std::set<std::string> training_gaps;
 
  private:
   std::size_t last_id_ = 0;
@@ -106,7 +112,8 @@ class Draft {
 /// for the sample_batches do not show what that is.
 std::optional<Draft> open_batch(const std::vector<Draft>& samples, std::size_t batched);
 
-/// Replaces the file at `path`. Weights that ONNX's 2 GiB cannot hold go to `path`.data.
-void write_file(const Draft& draft, const Metadata& metadata, const std::filesystem::path& path);
+/// Replaces the model at `path` in one step, even if its weights go to a file of their own.
+void write_file(const Draft& draft, const Metadata& metadata, const std::filesystem::path& path,
+                std::size_t most_inline_bytes);
 
 }  // namespace plait::onnx

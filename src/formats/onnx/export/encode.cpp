@@ -1,14 +1,15 @@
-// From a Draft to the file: names, messages, and weights that have to lie beside it.
+// From a Draft to the file: names and messages.
+#include <fmt/format.h>
+
 #include <map>
 #include <optional>
 #include <set>
 
 #include "core/names.hpp"
 #include "core/node.hpp"
-#include "formats/elements.hpp"
 #include "formats/onnx/bits.hpp"
+#include "formats/onnx/export/data_file.hpp"
 #include "formats/onnx/export/draft.hpp"
-#include "onnx/schema.pb.h"
 #include "plait/creation.hpp"
 
 namespace plait::onnx {
@@ -16,12 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A message holds less than 2 GiB. This leaves room for the nodes.
-constexpr std::size_t most_inline_bytes = (std::size_t{1} << 31) - (std::size_t{1} << 26);
 /// Smaller tensors stay in the model, where shape inference can see them.
 constexpr std::size_t least_external_bytes = 1024;
-/// Each tensor starts a page, so that a runtime can map it.
-constexpr std::size_t page_bytes = 4096;
 
 /// That of the release of ONNX which brought `opset`.
 std::int64_t ir_version_for(std::int64_t opset) {
@@ -51,22 +48,31 @@ std::size_t stored_bytes(const Draft& draft) {
   return bytes;
 }
 
+void add_metadata(auto& message, std::string_view key, std::string_view value) {
+  proto::Entry& entry = *message.add_metadata();
+  entry.set_key(std::string(key));
+  entry.set_value(std::string(value));
+}
+
 class Encoder {
  public:
-  Encoder(proto::Graph& graph, fs::path data_path)
-      : graph_(graph), data_path_(std::move(data_path)) {}
+  /// Without `data`, all weights go into the graph.
+  Encoder(proto::Graph& graph, DataFile* data) : graph_(graph), data_(data) {}
 
   void encode(const Draft& draft) {
     graph_.set_name("main");
-    if (stored_bytes(draft) > most_inline_bytes) data_.emplace(data_path_);
+    if (!draft.training_gaps.empty())
+      add_metadata(graph_, marks::training_gaps,
+                   fmt::to_string(fmt::join(draft.training_gaps, "\n")));
     for (const Port& input : draft.inputs) {
       taken_.take(names_[input.value.id] = input.spec.name);
       declare(*graph_.add_inputs(), input);
     }
     for (const Port& output : draft.outputs) taken_.take(output.spec.name);
-    for (const auto& [name, elements, value] : draft.initializers) {
+    for (const auto& [name, role, elements, value] : draft.initializers) {
       proto::Tensor& message = *graph_.add_initializers();
       message.set_name(names_[value.id] = taken_.take(name));
+      add_metadata(message, marks::role, role);
       store(message, elements);
     }
     for (const Port& output : draft.outputs) names_.emplace(output.value.id, output.spec.name);
@@ -76,10 +82,6 @@ class Encoder {
 
   /// Those that the nodes use beside the standard one.
   [[nodiscard]] const std::set<std::string>& domains() const { return domains_; }
-
-  void commit_data() {
-    if (data_) data_->commit();
-  }
 
  private:
   /// Gives the place for the shape.
@@ -118,24 +120,9 @@ class Encoder {
   }
 
   void put_elements(proto::Tensor& message, const Tensor& x) {
-    if (!data_ || bytes_of(x) < least_external_bytes) {
-      message.mutable_raw()->resize(bytes_of(x));
-      x.copy_to(message.mutable_raw()->data(), x.dtype());
-      return;
-    }
-    const auto note = [&](const char* key, const std::string& value) {
-      proto::Entry& entry = *message.add_external();
-      entry.set_key(key);
-      entry.set_value(value);
-    };
-    message.set_is_external(true);
-    note("location", data_path_.filename().string());
-    note("offset", std::to_string(data_bytes_));
-    note("length", std::to_string(bytes_of(x)));
-    write_elements(x, *data_);
-    const std::string gap((page_bytes - (bytes_of(x) % page_bytes)) % page_bytes, '\0');
-    data_->write(as_bytes(gap));
-    data_bytes_ += bytes_of(x) + gap.size();
+    if (data_ != nullptr && bytes_of(x) >= least_external_bytes) return data_->add(x, message);
+    message.mutable_raw()->resize(bytes_of(x));
+    x.copy_to(message.mutable_raw()->data(), x.dtype());
   }
 
   void add_attribute(proto::Attribute& message, const Field& field) {
@@ -205,7 +192,13 @@ class Encoder {
       if (name.empty()) name = step.outputs.size() == 1 ? node.name() : taken_.take(node.name());
       node.add_outputs(name);
     }
-    for (const Field& field : step.fields) add_attribute(*node.add_attributes(), field);
+    for (const Field& field : step.fields) {
+      if (field.name.starts_with(marks::prefix)) {
+        add_metadata(node, field.name, "1");
+      } else {
+        add_attribute(*node.add_attributes(), field);
+      }
+    }
   }
 
   void add_output(const Port& output, const Draft& draft) {
@@ -227,9 +220,7 @@ class Encoder {
   }
 
   proto::Graph& graph_;
-  fs::path data_path_;
-  std::optional<OutputFile> data_;
-  std::size_t data_bytes_ = 0;
+  DataFile* data_;
   std::map<std::size_t, std::string> names_;
   UniqueNames taken_;
   std::set<std::string> domains_;
@@ -237,20 +228,19 @@ class Encoder {
 
 }  // namespace
 
-void write_file(const Draft& draft, const Metadata& metadata, const fs::path& path) {
+void write_file(const Draft& draft, const Metadata& metadata, const fs::path& path,
+                std::size_t most_inline_bytes) {
   OutputFile file(path);
+  std::optional<DataFile> data;
+  if (stored_bytes(draft) > most_inline_bytes) data.emplace(path);
   proto::Model model;
   model.set_ir_version(ir_version_for(draft.opset));
-  model.set_producer("plait");
+  model.set_producer(std::string(marks::producer));
   proto::Opset& opset = *model.add_opsets();
   opset.set_domain("");
   opset.set_version(draft.opset);
-  for (const auto& [key, value] : metadata) {
-    proto::Entry& entry = *model.add_metadata();
-    entry.set_key(key);
-    entry.set_value(value);
-  }
-  Encoder encoder(*model.mutable_graph(), fs::path(path) += ".data");
+  for (const auto& [key, value] : metadata) add_metadata(model, key, value);
+  Encoder encoder(*model.mutable_graph(), data ? &*data : nullptr);
   encoder.encode(draft);
   for (const std::string& domain : encoder.domains()) {
     proto::Opset& other = *model.add_opsets();
@@ -261,8 +251,7 @@ void write_file(const Draft& draft, const Metadata& metadata, const fs::path& pa
   if (!model.SerializeToString(&bytes))
     fail("cannot save {}: its graph is above 2 GiB", path.string());
   file.write(as_bytes(bytes));
-  encoder.commit_data();
-  file.commit();
+  data ? data->commit_with(file) : file.commit();
 }
 
 }  // namespace plait::onnx

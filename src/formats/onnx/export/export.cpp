@@ -5,6 +5,7 @@
 
 #include "formats/exporting.hpp"
 #include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/training.hpp"
 #include "formats/onnx/export/trials.hpp"
 #include "model/specs.hpp"
 
@@ -89,13 +90,15 @@ Draft draft_of(const ModelDefinition& model) {
 }  // namespace
 
 void export_model(const ModelDefinition& model, const std::filesystem::path& path,
-                  const SaveOptions& options) {
+                  const SaveOptions& options, std::size_t most_inline_bytes) {
   const Draft draft = for_saving(path, [&] {
     ModelDefinition source = with_pins(model, options.shapes);
+    if (trains_by_another_graph(model))
+      source.training_gaps.emplace_back("steps that only training takes, which ONNX cannot hold");
     source.graph = with_ranks(source);
     return draft_of(source);
   });
-  write_file(draft, model.metadata, path);
+  write_file(draft, model.metadata, path, most_inline_bytes);
 }
 
 }  // namespace plait::onnx

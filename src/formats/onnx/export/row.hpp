@@ -37,9 +37,11 @@ class Translator {
  private:
   Value write_node(const Tensor& x);
   Value write_constant(const Tensor& x);
+  Value write_variable(const Tensor& variable);
   Value refuse(const std::string& what, const Origin* origin);
 
   NodeMap<std::string> variable_names_;
+  std::unordered_set<const plait::Node*> buffers_;
   NodeMap<int> uses_;
   /// By the id of a node, since those of definitions are freed and addresses recur.
   std::unordered_map<std::uint64_t, Value> values_;
@@ -68,6 +70,8 @@ class Site : public Call {
     return draft.add(op, std::move(operands), std::move(fields));
   }
   void require_opset(std::int64_t opset) const { draft.opset = std::max(draft.opset, opset); }
+  /// Notes what the node does in training that the file will not.
+  void lose_in_training(std::string_view what) const;
 
   [[nodiscard]] DType dtype() const { return output().dtype(); }
   [[nodiscard]] bool is_ranked(std::size_t i) const { return input(i).node().type.ranked; }
@@ -108,6 +112,10 @@ inline Value expanded_by_rank(const Site& n) { return n.is_ranked(0) ? n.by_expa
 Tensor on_portable_dtypes(const Site& n);
 /// For a sum whose second term is a bias: the Conv or Gemm that includes it, if there is one.
 Value with_bias(const Site& n, const Tensor& bias);
+
+/// Whether the node is the mask of a dropout that drops in any mode, and that mask.
+bool is_dropout_mask(const plait::Node& node);
+Value dropout_mask(const Site& n);
 
 /// x.shape[axis], as a scalar that may only be known at run time.
 Tensor size_along(const Tensor& x, int axis);

@@ -58,9 +58,10 @@ Value python_remainder(const Site& n) {
 Value python_quotient(const Site& n) {
   const Tensor& a = n.input(0);
   const Tensor& b = n.input(1);
-  const Tensor multiple = a - remainder(a, b);
-  return n.write(is_floating(n.dtype()) ? where(b == 0, a / b, round(multiple / b))
-                                        : trunc_divide(multiple, b));
+  const Tensor rest = fmod(a, b);
+  const Tensor correction = astype(rest * sign(b) < 0, n.dtype());
+  if (!is_floating(n.dtype())) return n.write(trunc_divide(a, b) - correction);
+  return n.write(where(b == 0, a / b, round((a - rest) / b) - correction));
 }
 
 /// ONNX shifts only unsigned integers. A negative one goes right as its complement does.
@@ -94,20 +95,30 @@ Value angle(const Site& n) {
   return n.write(atan(slope) + (is_negative(x) * (1 - (2 * is_negative(y))) * std::numbers::pi));
 }
 
-/// Winitzki's approximation, which is within 0.2%, and Newton's method where erf is steep enough.
+/// Winitzki's approximation, which is within 0.2%, and then Newton's method. Where erf is too flat
+/// for that, the method is applied to log(erfc(x)), by Laplace's continued fraction.
 Value inverse_erf(const Site& n) {
   constexpr double fit = 0.147;
-  constexpr double flat_from = 0.9999;
-  constexpr int steps = 2;
+  constexpr double flat_from = 0.99;
   const Tensor y = widened(n.input(0));
+  // Enough for the last place of the dtype, from `flat_from` on.
+  const int steps = y.dtype() == DType::float64 ? 3 : 2;
+  const int terms = y.dtype() == DType::float64 ? 64 : 16;
   const Tensor tail = log1p(y) + log1p(-y);
   const Tensor centre = (tail / 2) + (2 / (std::numbers::pi * fit));
-  const Tensor guess = sign(y) * sqrt(abs(sqrt(square(centre) - (tail / fit)) - centre));
-  Tensor x = guess;
+  const Tensor guess = sqrt(abs(sqrt(square(centre) - (tail / fit)) - centre));
+  Tensor near = sign(y) * guess;
+  Tensor far = guess;
   for (int i = 0; i < steps; ++i) {
-    x = x - ((erf(x) - y) * exp(square(x)) / (2 * std::numbers::inv_sqrtpi));
+    near = near - ((erf(near) - y) * exp(square(near)) / (2 * std::numbers::inv_sqrtpi));
+    // erfc(x) = exp(-x²) / (√π · fraction)
+    Tensor fraction = far;
+    for (int k = terms; k > 0; --k) fraction = far + ((k / 2.0) / fraction);
+    far = far - ((square(far) + log(fraction * (1 - abs(y)) / std::numbers::inv_sqrtpi)) /
+                 (2 * fraction));
   }
-  return n.write(astype(where(abs(y) < flat_from, x, guess), n.dtype()));
+  far = sign(y) * where(abs(y) == 1, guess, far);
+  return n.write(astype(where(abs(y) < flat_from, near, far), n.dtype()));
 }
 
 Value clipped(const Site& n) {
@@ -220,7 +231,8 @@ Rows elementwise_rows() {
       {"silu", [](const Site& n) { return n.write(n.input(0) * sigmoid(n.input(0))); }},
       {"gelu",
        [](const Site& n) {
-         return n.write(n.input(0) * (erf(n.input(0) / std::numbers::sqrt2) + 1) * 0.5);
+         // Halving comes first, since twice x may overflow.
+         return n.write(n.input(0) * 0.5 * (erf(n.input(0) / std::numbers::sqrt2) + 1));
        }},
       {"gelu_tanh", [](const Site& n) { return n.write(gelu_by_tanh(n.input(0))); }},
   };

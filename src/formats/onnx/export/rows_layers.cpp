@@ -126,8 +126,21 @@ Value recurred(const Site& n) {
   return n.add("Concat", results, {{"axis", 0}});
 }
 
-/// For what only checks its input, or only acts in training.
-Value passed_on(const Site& n) { return n[0]; }
+/// ONNX has no assertion, but an index out of range is an error. The shape depends on that look-up,
+/// so that no runtime drops it.
+Value asserted(const Site& n) {
+  const Tensor number = astype(n.input(1), DType::int64);
+  const Tensor fails =
+      logical_or(number<n.attr<std::int64_t>("lowest"), number> n.attr<std::int64_t>("highest"));
+  const Value zero = n.add("Gather", {n.draft.list({0}), n.write(astype(fails, DType::int64))});
+  return n.add("Reshape", {n[0], n.add("Add", {n.add("Shape", {n[0]}), zero})},
+               {{"allowzero", true}});
+}
+
+Value as_in_evaluation(const Site& n) {
+  n.lose_in_training(n.attr<std::string>(".op"));
+  return n[0];
+}
 
 }  // namespace
 
@@ -140,12 +153,12 @@ Rows layer_rows() {
       {"group_norm", group_normalized},
       {"instance_norm", instance_normalized},
       {"unflatten", unflattened},
-      {"with_shape", passed_on},
-      {"assert", passed_on},
-      {"in_training", passed_on},
+      {"assert", asserted},
+      {"in_training", as_in_evaluation},
       {"glu", gated},
       {"prelu", expanded_by_rank},
       {"hardtanh", [](const Site& n) { return n.by_definition(); }},
+      {"loss_sum", [](const Site& n) { return n.by_definition(); }},
       {"binary_cross_entropy", defined_by_rank},
       {"cross_entropy", class_loss},
       {"nll_loss", class_loss},

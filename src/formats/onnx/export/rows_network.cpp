@@ -202,7 +202,14 @@ Value batch_normalized(const Site& n) {
   // Without an epsilon it is the last step of a norm by the batch's own statistics.
   if (!n.has("eps")) return n.by_definition();
   Fields fields{{"epsilon", n.attr<double>("eps")}};
-  if (n.has("momentum")) fields.emplace_back("momentum", 1 - n.attr<double>("momentum"));
+  if (!n.has("momentum")) {
+    fields.emplace_back(marks::pinned, true);
+  } else if (n.attr<bool>("by_sample")) {
+    n.lose_in_training("instance norm with running statistics");
+  } else {
+    fields.emplace_back("momentum", 1 - n.attr<double>("momentum"));
+    if (n.attr<int>("correction") == 0) fields.emplace_back(marks::biased_variance, true);
+  }
   return n.add("BatchNormalization", {n[0], n[3], n[4], n[1], n[2]}, fields);
 }
 
@@ -221,13 +228,17 @@ Tensor attention_weights_of(const Site& n) {
                    -std::numeric_limits<double>::infinity());
   }
   Tensor weights = softmax(scores);
-  if (n.attr<bool>("zero_nan_rows") || (masked && n.attr<bool>("zero_masked_rows")))
-    weights = where(isnan(weights), 0, weights);
-  return weights;
+  if (n.attr<bool>("zero_nan_rows")) return where(isnan(weights), 0, weights);
+  if (!masked || !n.attr<bool>("zero_masked_rows")) return weights;
+  // This changes only a row that is all hidden. raise_attention() knows it.
+  return where(scores == -std::numeric_limits<double>::infinity(), 0, weights);
 }
 
 Value attended(const Site& n) {
-  return n.write(astype(matmul(attention_weights_of(n), widened(n.input(2))), n.dtype()));
+  Tensor weights = attention_weights_of(n);
+  if (n.has("dropout_p") && n.attr<double>("dropout_p") > 0)
+    weights = dropout_layer(weights, n.attr<double>("dropout_p"), false);
+  return n.write(astype(matmul(weights, widened(n.input(2))), n.dtype()));
 }
 
 }  // namespace
@@ -253,6 +264,20 @@ Value with_bias(const Site& n, const Tensor& bias) {
   step.inputs.push_back(n.write(bias));
   const OriginScope origin(step.origin);
   return n.add(step.op, step.inputs, step.fields);
+}
+
+bool is_dropout_mask(const plait::Node& node) {
+  if (node.op != &less_equal_op || node.has_data() || !is_op(node.inputs[1], random_op))
+    return false;
+  const Tensor& p = node.inputs[0];
+  return p.node().has_data() && p.ndim() == 0 && p.dtype() == DType::float32 &&
+         p.item<float>() >= 0 && p.item<float>() < 1;
+}
+
+Value dropout_mask(const Site& n) {
+  const Tensor shape = Site(n.input(1), n.translator).vector("shape");
+  const Value ones = n.add("Expand", {n.write(scalar_tensor(1, DType::float32)), n.write(shape)});
+  return n.draft.add("Dropout", {ones, n[0], n.write(scalar_tensor(true, DType::bool_))}, {}, 2)[1];
 }
 
 Rows network_rows() {

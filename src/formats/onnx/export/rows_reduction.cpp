@@ -25,22 +25,42 @@ Value reduced(const Site& n) {
     return any ? found : n.add("Not", {found});
   }
   const Tensor x = orderable(n.input(0));
-  const Value result = reduction(n, ops[static_cast<std::size_t>(reducer)], x);
-  return x.dtype() == n.dtype() ? result : n.draft.cast(result, n.dtype());
+  Value result = reduction(n, ops[static_cast<std::size_t>(reducer)], x);
+  if (x.dtype() == n.dtype()) return result;
+  if (is_integer(x.dtype()) && (reducer == Reducer::max || reducer == Reducer::min)) {
+    // The extreme of no elements is the end of the narrow range, not of the wide one.
+    const Value end = n.write(scalar_tensor(identity_of(reducer, n.dtype()), x.dtype()));
+    result = n.add(reducer == Reducer::max ? "Max" : "Min", {result, end});
+  }
+  return n.draft.cast(result, n.dtype());
 }
 
-/// ONNX leaves the mean of nothing open.
+/// How many elements each result stands for. It is at hand if the sizes of their axes are known.
+Tensor count_of(const Site& n) {
+  const Tensor axes = n.vector("axes");
+  if (n.is_ranked(0) && !n.is_pending("axes")) {
+    Shape sizes;
+    for (const std::int64_t axis : n.axes()) sizes.push_back(n.shape(0)[axis]);
+    if (element_count(sizes) != unknown_dim)
+      return scalar_tensor(element_count(sizes), DType::int64);
+  }
+  const Tensor shape = shape_of(n.input(0));
+  return prod(axes.size() == 0 ? shape : take(shape, axes));
+}
+
+/// ONNX leaves the mean of nothing open, and ONNX Runtime gives 0. Dividing that by 0 gives NaN.
 Value averaged(const Site& n) {
-  const bool is_empty = n.input(0).node().type.is_static() && n.input(0).size() == 0;
-  return is_empty ? Value() : reduction(n, "ReduceMean", n.input(0));
+  const Value mean = reduction(n, "ReduceMean", n.input(0));
+  const Tensor has_any = count_of(n) > 0;
+  if (has_any.node().has_data() && has_any.item<bool>()) return mean;
+  return n.add("Div", {mean, n.write(astype(has_any, n.dtype()))});
 }
 
 Tensor variance(const Site& n) {
   const Tensor x = widened(n.input(0));
   const Tensor axes = n.vector("axes");
-  const Tensor count = prod(axes.size() == 0 ? shape_of(x) : take(shape_of(x), axes));
   return sum(square(x - mean(x, axes, keepdims)), axes, n.attr<bool>("keepdims")) /
-         maximum(astype(count, x.dtype()) - n.attr<double>("correction"), 0);
+         maximum(astype(count_of(n), x.dtype()) - n.attr<double>("correction"), 0);
 }
 
 /// Its expansion needs the length of its axis alone.

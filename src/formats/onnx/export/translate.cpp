@@ -46,6 +46,8 @@ Translator::Translator(const ModelDefinition& model, const Dag& graph) : uses_(c
   for (const nn::NamedTensors* list : {&model.parameters, &model.buffers}) {
     for (const auto& [name, cell] : *list) variable_names_.emplace(&cell.node(), name);
   }
+  for (const auto& [name, cell] : model.buffers) buffers_.insert(&cell.node());
+  draft.training_gaps.insert(model.training_gaps.begin(), model.training_gaps.end());
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     draft.inputs.push_back({model.inputs[i], draft.new_value()});
     draft.opset = std::max(draft.opset, first_opset_with(model.inputs[i].dtype));
@@ -62,7 +64,7 @@ Translator::Translator(const ModelDefinition& model, const Dag& graph) : uses_(c
 
 Value Translator::write(const Tensor& x) {
   const auto is_leaf = [this](const plait::Node& node) {
-    return node.has_data() || values_.contains(node.id);
+    return node.has_data() || values_.contains(node.id) || is_dropout_mask(node);
   };
   for (const Tensor& each : topological_order({x}, is_leaf)) {
     const plait::Node& node = each.node();
@@ -109,13 +111,23 @@ Value Translator::write_constant(const Tensor& x) {
                    {draft.constant(scalar_tensor(*number, x.dtype())), draft.list(x.shape())});
 }
 
+Value Translator::write_variable(const Tensor& variable) {
+  const plait::Node& node = variable.node();
+  const std::string& name = variable_names_.at(&node);
+  std::string_view role = node.requires_grad ? marks::parameter : marks::frozen;
+  if (buffers_.contains(&node)) role = marks::buffer;
+  if (node.cell->regularizer || node.cell->constraint) {
+    draft.training_gaps.insert(
+        fmt::format("the regulariser or constraint of \"{}\", which ONNX cannot hold", name));
+  }
+  draft.opset = std::max(draft.opset, first_opset_with(variable.dtype()));
+  draft.initializers.push_back({name, role, snapshot(variable), draft.new_value()});
+  return draft.initializers.back().value;
+}
+
 Value Translator::write_node(const Tensor& x) {
   const plait::Node& node = x.node();
-  if (node.is_reading()) {
-    draft.initializers.push_back(
-        {variable_names_.at(&node.source.node()), snapshot(node.source), draft.new_value()});
-    return draft.initializers.back().value;
-  }
+  if (node.is_reading()) return write_variable(node.source);
   if (node.op == nullptr) return refuse("a tensor of another trace", {});
   if (node.op == &draw_key_op) {
     return refuse("random numbers, other than a Dropout layer's", node.origin.get());
@@ -124,7 +136,9 @@ Value Translator::write_node(const Tensor& x) {
   const OriginScope origin(node.origin);
   const Site site(x, *this);
   site.require_opset(first_opset_with(x.dtype()));
-  if (node.op->view == same_layout || node.op == &copy_op) return site[0];
+  if (is_dropout_mask(node)) return dropout_mask(site);
+  if ((node.op->view == same_layout && node.op->name != "assert") || node.op == &copy_op)
+    return site[0];
   // Runtimes disagree on what many ops make of nothing.
   if (is_static(x) && x.size() == 0) return draft.constant(allocate_tensor(x.shape(), x.dtype()));
   if (node.op->is_scalar()) {
@@ -170,6 +184,13 @@ Values Site::operands() const {
   Values values;
   for (const Tensor& x : inputs()) values.push_back(write(x));
   return values;
+}
+
+void Site::lose_in_training(std::string_view what) const {
+  const Origin* origin = output().node().origin.get();
+  draft.training_gaps.insert(
+      fmt::format("{}{}, which ONNX cannot hold", what,
+                  origin != nullptr ? fmt::format(" in \"{}\"", origin->name) : ""));
 }
 
 bool Site::has(std::string_view attribute) const {

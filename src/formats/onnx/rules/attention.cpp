@@ -24,7 +24,7 @@ Tensor like_first_input(const Node& n, const Tensor& y) {
 /// A mask that is too short hides the keys that it does not reach.
 Tensor full_mask(const Tensor& mask, DType dtype, std::int64_t keys) {
   const bool is_bool = mask.dtype() == DType::bool_;
-  Tensor typed = is_bool ? mask : astype(mask, dtype);
+  Tensor typed = is_integer(mask.dtype()) ? astype(mask, dtype) : mask;
   if (mask.ndim() == 0 || mask.shape(-1) >= keys) return typed;
   return pad(typed, {0, keys - mask.shape(-1)},
              {.value = is_bool ? Scalar(false) : Scalar(hidden_score)});
@@ -51,7 +51,7 @@ Tensors attended(const Node& n) {
 
   TensorLike offset = n.has_input(past_key) ? n.input(past_key).shape(2) : 0;
   if (n.has_input(key_counts)) {
-    const Tensor counts = along(0, 4, n.input(key_counts));
+    const Tensor counts = along(0, 4, checked(n.input(key_counts), 0, keys));
     attention.restrict_to(arange(keys) < counts);
     offset = counts - attention.query.shape(2);
   }
@@ -70,7 +70,7 @@ Type type_of_attended(const Node& n, std::size_t output) {
 Tensor embedded_positions(const Node& n) {
   const Tensor x = heads_of(n, 0, "num_heads");
   const auto table = [&](std::size_t i) {
-    return n.has_input(3) ? take(n.input(i), n.input(3)) : n.input(i);
+    return n.has_input(3) ? angles_at(n.input(3), n.input(i), x.shape(2)) : n.input(i);
   };
   const std::int64_t turned = n.attr("rotary_embedding_dim", 0);
   return like_first_input(n, rotated(x, table(1), table(2), turned == 0 ? x.shape(3) : turned,
@@ -98,6 +98,12 @@ Tensor shared_among(std::int64_t heads, const Tensor& x) {
 
 Tensor after(const Tensor& past, const Tensor& present) {
   return past.defined() ? concat({past, present}, 2) : present;
+}
+
+Tensor angles_at(const Tensor& positions, const Tensor& table, std::int64_t length) {
+  if (at_least(1, positions).shape(-1) != length)
+    fail("the position_ids {} do not fit a length of {}", to_string(positions.shape()), length);
+  return embedding(positions, table);
 }
 
 Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, std::int64_t turned,
@@ -166,10 +172,13 @@ Tensor Attention::scores(Stage stage) const {
 
 Tensor Attention::result() const {
   const Tensor values = shared_among(query.shape(1), value);
-  const Tensor y =
-      softcap > 0 || softmax_dtype
-          ? matmul(astype(scores(Stage::weights), query.dtype()), values)
-          : scaled_dot_product_attention(query, shared_among(query.shape(1), key), values, options);
+  // The fused op has its mask in the dtype of its operands, in which a finite score may be -inf.
+  const Tensor& mask = options.attn_mask;
+  const Tensor queries = mask.defined() && mask.dtype() == DType::float32 ? widened(query) : query;
+  const Tensor y = softcap > 0 || softmax_dtype
+                       ? matmul(astype(scores(Stage::weights), query.dtype()), values)
+                       : scaled_dot_product_attention(queries, shared_among(query.shape(1), key),
+                                                      values, options);
   return astype(y, query.dtype());
 }
 

@@ -15,6 +15,8 @@ Tensor shared_among(std::int64_t heads, const Tensor& x);
 /// Keys or values after those of a cache, which may be undefined.
 Tensor after(const Tensor& past, const Tensor& present);
 
+/// The rows of a table of cosines or sines for these positions, which are [batch, length].
+Tensor angles_at(const Tensor& positions, const Tensor& table, std::int64_t length);
 /// Turns pairs of the first `turned` elements of each head. The tables are [batch, length, pairs].
 Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, std::int64_t turned,
                bool interleaved);

@@ -3,6 +3,7 @@
 
 #include "core/sequence.hpp"
 #include "formats/onnx/rules/families.hpp"
+#include "formats/open_sizes.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -93,14 +94,18 @@ Tensors scanned(const Node& n) {
   const Tensors carried = inputs_between(n, 0, states);
   Iteration step(carried);
   Tensors arguments = step.state;
+  Tensor trips = length_of(operands[states], entry(n, "scan_input_axes", 0));
   for (std::size_t i = 0; states + i < operands.size(); ++i) {
+    if (i > 0) {
+      const Tensor length = length_of(operands[states + i], entry(n, "scan_input_axes", i));
+      trips = provided_that(trips, length - trips, 0, 0, "the lengths of its inputs differ by {}");
+    }
     const Tensor place = entry(n, "scan_input_directions", i) != 0 ? -1 - step.index : step.index;
     arguments.push_back(take(step.builder.capture(operands[states + i]), place,
                              checked_axis(entry(n, "scan_input_axes", i))));
   }
   const Tensors outputs = n.body("body", step.builder, arguments);
-  Tensors results = std::move(step).repeat(
-      length_of(operands[states], entry(n, "scan_input_axes", 0)), carried, outputs);
+  Tensors results = std::move(step).repeat(trips, carried, outputs);
   for (std::size_t i = 0; states + i < results.size(); ++i) {
     Tensor& y = results[states + i];
     if (entry(n, "scan_output_directions", i) != 0) y = flip(y, 0);

@@ -26,6 +26,8 @@ Tensor variadic(const Node& n) {
   return result;
 }
 
+Tensor average(const Node& n) { return variadic<add>(n) / n.inputs.size(); }
+
 Tensor quotient(const Node& n) {
   return is_floating(n.input(0).dtype()) ? binary<divide>(n) : binary<trunc_divide>(n);
 }
@@ -162,8 +164,11 @@ Rules elementwise_rules() {
        }},
       {"Max", variadic<maximum>},
       {"Min", variadic<minimum>},
-      {"Sum", variadic<add>},
-      {"Mean", [](const Node& n) { return variadic<add>(n) / n.inputs.size(); }},
+      {"Sum",
+       [](const Node& n) {
+         return n.inputs.size() > 2 ? in_float32<variadic<add>>(n) : variadic<add>(n);
+       }},
+      {"Mean", in_float32<average>},
       {"Clip", "min max", clipped},
 
       {"Equal", "broadcast", binary<equal>},

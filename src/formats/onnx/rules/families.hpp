@@ -102,6 +102,19 @@ inline Tensor as_wide_real(const Tensor& x) {
   return astype(x, bit_width(x.dtype()) < 32 ? DType::float32 : DType::float64);
 }
 
+/// A rule of several steps, between which float16 could overflow although the result fits.
+template <Rule::One rule>
+Tensor in_float32(const Node& n) {
+  Node wide = n;
+  for (Tensor& x : wide.inputs) {
+    if (x.defined()) x = widened(x);
+  }
+  return astype(rule(wide), n.input(0).dtype());
+}
+
+/// The same integers, once a look-up has made sure that they are from `least` to `most`.
+Tensor checked(const Tensor& numbers, std::int64_t least, std::int64_t most);
+
 /// What the attribute "type" says, which the importer gives as a dtype's code, and whether that is
 /// a sequence's.
 Type stated_type(const Node& n);

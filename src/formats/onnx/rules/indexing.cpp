@@ -142,11 +142,6 @@ Tensor for_each_sample(std::string_view what, const Tensor& numbers, const Tenso
   return along(axis, x.ndim(), numbers);
 }
 
-/// The same numbers, once a look-up has made sure that they are from 0 to `most`.
-Tensor checked(const Tensor& numbers, std::int64_t most) {
-  return take(arange(most + 1), where(numbers < 0, numbers - (most + 1), numbers));
-}
-
 /// Each place of the cache asks which element of the update, if any, lands on it.
 Tensor updated_cache(const Node& n) {
   const Tensor& cache = n.input(0);
@@ -163,7 +158,7 @@ Tensor updated_cache(const Node& n) {
   if (n.has_input(2)) {
     const Tensor start = for_each_sample("write indices", n.input(2), cache, 0);
     source = n.attr("mode", "linear") == "circular" ? remainder(source - start, room)
-                                                    : source - checked(start, room - length);
+                                                    : source - checked(start, 0, room - length);
   }
   const Tensor nearest = clip(source, 0, length - 1);
   return where(source == nearest, take_along_axis(update, nearest, axis), cache);
@@ -173,12 +168,18 @@ Tensor reversed_sequences(const Node& n) {
   const Tensor x = at_least(2, n.input(0));
   const int time = n.attr("time_axis", 0);
   if (time == n.attr("batch_axis", 1)) fail("time_axis and batch_axis are both {}", time);
-  const Tensor length = checked(for_each_sample("lengths", n.input(1), x, 1 - time), x.shape(time));
+  const Tensor length =
+      checked(for_each_sample("lengths", n.input(1), x, 1 - time), 0, x.shape(time));
   const Tensor step = positions_along(x, time);
   return take_along_axis(x, where(step < length, length - 1 - step, step), time);
 }
 
 }  // namespace
+
+Tensor checked(const Tensor& numbers, std::int64_t least, std::int64_t most) {
+  const Tensor places = numbers - least;
+  return take(arange(least, most + 1), where(places < 0, places - (most + 1 - least), places));
+}
 
 Rules indexing_rules() {
   return {

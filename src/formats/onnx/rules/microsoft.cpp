@@ -14,6 +14,11 @@ Tensor plus_input(const Node& n, const Tensor& x, std::size_t i) {
   return n.has_input(i) ? x + n.input(i) : x;
 }
 
+/// The input, the skip connection and the bias in input `i`. Their sum may be beyond float16.
+Tensor skip_sum(const Node& n, std::size_t i) {
+  return plus_input(n, widened(n.input(0)), i) + n.input(1);
+}
+
 Tensor inverse_root_mean_square(const Tensor& x, const Ints& axes, double eps) {
   return rsqrt(mean(square(astype(x, DType::float32)), axes, keepdims) + eps);
 }
@@ -21,24 +26,27 @@ Tensor inverse_root_mean_square(const Tensor& x, const Ints& axes, double eps) {
 /// The further outputs are the mean, the reciprocal of the deviation, and what was normalised.
 Tensors normalized_sum(const Node& n) {
   const double eps = n.attr("epsilon", default_epsilon);
-  const Tensor x = plus_input(n, n.input(0), 4) + n.input(1);
+  const DType dtype = n.input(0).dtype();
+  const Tensor x = skip_sum(n, 4);
   const Tensor centre = mean(astype(x, DType::float32), -1, keepdims);
-  return {layer_norm(x, n.input(2), n.optional_input(3), {.eps = eps}), centre,
-          inverse_root_mean_square(x - centre, -1, eps), x};
+  return {astype(layer_norm(x, n.input(2), n.optional_input(3), {.eps = eps}), dtype), centre,
+          inverse_root_mean_square(x - centre, -1, eps), astype(x, dtype)};
 }
 
 Tensors rms_normalized_sum(const Node& n) {
   const double eps = n.attr("epsilon", default_epsilon);
-  const Tensor x = plus_input(n, n.input(0), 3) + n.input(1);
+  const DType dtype = n.input(0).dtype();
+  const Tensor x = skip_sum(n, 3);
   const Tensor factor = inverse_root_mean_square(x, -1, eps);
-  return {rms_norm(x, n.input(2), {.eps = eps}), zeros_like(factor), factor, x};
+  return {astype(rms_norm(x, n.input(2), {.eps = eps}), dtype), zeros_like(factor), factor,
+          astype(x, dtype)};
 }
 
 Tensors rms_normalized(const Node& n) {
   const Tensor& x = n.input(0);
   const int axis = n.attr("axis", -1);
   const double eps = n.attr("epsilon", 1e-5);
-  const Tensor y = astype(rms_norm(x, n.input(1), {axis, eps}), n.input(1).dtype());
+  const Tensor y = call(n, "RMSNormalization", {x, n.input(1)}, n.attributes);
   if (!n.wants(1)) return {y};
   return {y, inverse_root_mean_square(x, axes_from(axis, x), eps)};
 }
@@ -59,13 +67,19 @@ Tensors embedded(const Node& n) {
   const Tensor sizes = shape_of(n.input(words));
   const Tensor places =
       n.has_input(positions) ? n.input(positions) : arange(narrow(sizes, 0, 1, 2));
-  Tensor x = take(n.input(word_table), n.input(words)) + take(n.input(position_table), places);
-  if (n.has_input(segments)) x = x + take(n.input(segment_table), n.input(segments));
+  const auto rows = [&](Input table, const Tensor& ids) {
+    return widened(embedding(ids, n.input(table)));
+  };
+  Tensor x = rows(word_table, n.input(words)) + rows(position_table, places);
+  if (n.has_input(segments) != n.has_input(segment_table))
+    fail("segment_ids and segment_embedding must be given together");
+  if (n.has_input(segments)) x = x + rows(segment_table, n.input(segments));
   const Tensor counts =
       n.has_input(mask) ? sum(n.input(mask) == 1, 1) : zeros(narrow(sizes, 0, 0, 1));
-  return {
-      layer_norm(x, n.input(weight), n.input(bias), {.eps = n.attr("epsilon", default_epsilon)}),
-      astype(counts, DType::int32), x};
+  const Tensor y =
+      layer_norm(x, n.input(weight), n.input(bias), {.eps = n.attr("epsilon", default_epsilon)});
+  const DType dtype = n.input(word_table).dtype();
+  return {astype(y, dtype), astype(counts, DType::int32), astype(x, dtype)};
 }
 
 /// The tables, the weight and the bias are codes. After the mask come their scales, and then their
@@ -77,6 +91,11 @@ Tensors embedded_from_codes(const Node& n) {
     if (n.has_input(i)) plain.inputs[i] = dequantize(n.input(i), n.input(i + 6), n.input(i + 11));
   }
   return embedded(plain);
+}
+
+template <GeluApproximation approximation>
+Tensor biased_gelu(const Node& n) {
+  return gelu(plus_input(n, n.input(0), 1), approximation);
 }
 
 Tensor transposed_product(const Node& n) {
@@ -136,9 +155,8 @@ Rules microsoft_rules() {
        embedded_from_codes},
 
       {"com.microsoft.Gelu", [](const Node& n) { return gelu(n.input(0)); }},
-      {"com.microsoft.BiasGelu", [](const Node& n) { return gelu(n.input(0) + n.input(1)); }},
-      {"com.microsoft.FastGelu",
-       [](const Node& n) { return gelu(plus_input(n, n.input(0), 1), GeluApproximation::tanh); }},
+      {"com.microsoft.BiasGelu", in_float32<biased_gelu<GeluApproximation::none>>},
+      {"com.microsoft.FastGelu", in_float32<biased_gelu<GeluApproximation::tanh>>},
       {"com.microsoft.QuickGelu", "alpha",
        [](const Node& n) {
          return call(n, "Swish", {n.input(0)}, {{"alpha", n.attr("alpha", 1.702)}});
@@ -146,7 +164,11 @@ Rules microsoft_rules() {
 
       {"com.microsoft.FusedMatMul",
        {"alpha transA transB transBatchA transBatchB", Needs::ranks},
-       transposed_product},
+       [](const Node& n) {
+         // The factor is often there to bring the product back into range.
+         return n.attr("alpha", 1.0) == 1 ? transposed_product(n)
+                                          : in_float32<transposed_product>(n);
+       }},
       {"com.microsoft.FusedGemm",
        {"alpha beta transA transB activation_alpha activation_beta activation_gamma "
         "activation=Relu|LeakyRelu|ThresholdedRelu|Elu|Selu|Sigmoid|HardSigmoid|Tanh|Softplus|"

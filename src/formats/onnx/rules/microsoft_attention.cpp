@@ -1,4 +1,6 @@
 // The attention ops of ONNX Runtime's own domain, as its CPU kernels compute them.
+#include <cmath>
+
 #include "formats/onnx/rules/attention.hpp"
 #include "ops/layers.hpp"
 
@@ -25,13 +27,15 @@ AttentionOptions options_of(const Node& n) {
 Tensor unpadded(const Tensor& mask, const Attention& attention, std::int64_t past) {
   const std::int64_t batch = attention.query.shape(0);
   const std::int64_t keys = attention.key.shape(2);
+  if ((mask.ndim() == 2 || mask.ndim() == 3) && mask.shape(-1) != keys)
+    fail("the mask {} does not fit {} keys", to_string(mask.shape()), keys);
   if (mask.ndim() == 2) return expand_dims(mask, {1, 2}) > 0;
   if (mask.ndim() == 3) return expand_dims(mask, 1) > 0;
   if (mask.ndim() == 4)
     return slice(mask, {past, 0}, {past + attention.query.shape(2), keys}, {.axes = {2, 3}}) > 0;
 
   const auto bounds = [&](int i) {
-    return along(0, 4, narrow(mask, 0, i * batch, (i + 1) * batch));
+    return along(0, 4, checked(narrow(mask, 0, i * batch, (i + 1) * batch), 0, keys));
   };
   // The longest form goes on with offsets into packed samples, which say nothing new.
   if (mask.shape() == Shape{batch} || mask.shape() == Shape{(3 * batch) + 2})
@@ -47,11 +51,19 @@ void mask_scores(const Node& n, Attention& attention, const Tensor& mask, const 
   constexpr double default_filter_value = -10000;
   attention.add_bias(bias);
   if (mask.defined()) {
-    attention.add_bias(where(unpadded(mask, attention, past), 0.0,
-                             n.attr("mask_filter_value", default_filter_value)));
+    const double low = n.attr("mask_filter_value", default_filter_value);
+    // The faster attention in half precision serves if that holds the score, and no sum with it.
+    Tensor score = scalar_tensor(low, attention.query.dtype());
+    if (bias.defined() || std::isinf(score.item<double>()))
+      score = scalar_tensor(low, DType::float32);
+    attention.add_bias(where(unpadded(mask, attention, past), 0, score));
   }
-  if (n.attr("unidirectional", false) && attention.query.shape(2) > 1)
-    attention.restrict_to_window(past, -1, 0);
+  const std::int64_t length = attention.query.shape(2);
+  if (!n.attr("unidirectional", false) || length <= 1) return;
+  // The schema does not say where such queries stand among the keys.
+  if (const std::int64_t fresh = attention.key.shape(2) - past; fresh > length)
+    fail("{} unidirectional queries cannot have {} new keys", length, fresh);
+  attention.restrict_to_window(past, -1, 0);
 }
 
 /// `projected` has the query, key and value side by side. A cache has keys and values stacked.
@@ -65,7 +77,10 @@ Tensors self_attended(const Node& n, const Tensor& projected, const Tensor& mask
     return after(past, split_heads(parts[i], n.integer("num_heads")));
   };
   Attention attention{heads(0), heads(1), heads(2), options_of(n)};
-  mask_scores(n, attention, mask, bias, attention.key.shape(2) - attention.query.shape(2));
+  // Some exporters write one flag for each sample in the place of no mask.
+  const bool is_dummy = mask.defined() && mask.ndim() == 2 && mask.shape(1) == 1;
+  mask_scores(n, attention, is_dummy ? Tensor() : mask, bias,
+              attention.key.shape(2) - attention.query.shape(2));
   return {join_heads(attention.result()),
           n.wants(1) ? stack({attention.key, attention.value}) : Tensor()};
 }
@@ -181,9 +196,19 @@ Tensors attended_in_groups(const Node& n) {
   const std::int64_t room = n.has_input(past_key) ? n.input(past_key).shape(2) : 0;
   if (total < length || total > room + length)
     fail("{} tokens after a cache of {} cannot be {} in all", length, room, total);
-  const Tensor counts = along(0, 4, n.input(last_places)) + 1;
-  const Tensor kept =
-      total == length ? zeros({1, 1, 1, 1}, {.dtype = counts.dtype()}) : counts - length;
+  if (parts[1].shape(2) != length)
+    fail("{} queries need as many new keys, not {}", length, parts[1].shape(2));
+  if (n.input(last_places).size() != parts[0].shape(0)) {
+    fail("seqlens_k {} does not fit a batch of {}", to_string(n.input(last_places).shape()),
+         parts[0].shape(0));
+  }
+  const bool is_first = total == length;
+  const Tensor counts =
+      along(0, 4, checked(n.input(last_places), is_first ? 0 : length - 1, total - 1)) + 1;
+  const Tensor kept = is_first ? zeros({1, 1, 1, 1}, {.dtype = counts.dtype()}) : counts - length;
+  // Of a first prompt's positions only the very first is read, and all samples count from it.
+  Tensor places = n.has_input(positions) ? n.input(positions) : flatten(kept, 1) + arange(length);
+  if (is_first) places = narrow(flatten(places), 0, 0, 1) + arange(length);
 
   for (const int i : {0, 1}) {
     if (n.has_input(query_norm + i)) {
@@ -192,23 +217,24 @@ Tensors attended_in_groups(const Node& n) {
       parts[i] = rms_norm(parts[i], n.input(query_norm + i), {.eps = eps});
     }
     if (!n.attr("do_rotary", false)) continue;
-    const Tensor places =
-        n.has_input(positions) ? n.input(positions) : flatten(kept, 1) + arange(length);
-    parts[i] = rotated(parts[i], take(n.input(cosines), places), take(n.input(sines), places),
-                       2 * n.input(cosines).shape(-1), n.attr("rotary_interleaved", false));
+    parts[i] = rotated(parts[i], angles_at(places, n.input(cosines), length),
+                       angles_at(places, n.input(sines), length), 2 * n.input(cosines).shape(-1),
+                       n.attr("rotary_interleaved", false));
   }
 
   const Tensor keys = refilled(n.optional_input(past_key), parts[1], kept, std::max(total, room));
   const Tensor values = refilled(n.optional_input(past_value), parts[2], kept, keys.shape(2));
   Attention attention{parts[0], narrow(keys, 2, 0, total), narrow(values, 2, 0, total),
                       options_of(n), n.attr("softcap", 0.0)};
-  attention.add_bias(n.has_input(bias) ? narrow(n.input(bias), -1, 0, total) : zeros({1}));
+  const Tensor zero = zeros({1}, {.dtype = parts[0].dtype()});
+  attention.add_bias(n.has_input(bias) ? narrow(n.input(bias), -1, 0, total) : zero);
   attention.restrict_to(arange(total) < counts);
+  if (n.attr("local_window_size", -1) == 0) fail("a local_window_size of 0 holds no key");
   // This window counts the query's own place.
   attention.restrict_to_window(kept, std::int64_t{n.attr("local_window_size", -1)} - 1,
                                n.attr("causal", true) ? 0 : -1);
   if (n.has_input(sinks) || n.attr("smooth_softmax", 0) == 1)
-    attention = with_sinks(attention, n.has_input(sinks) ? n.input(sinks) : zeros({1}));
+    attention = with_sinks(attention, n.has_input(sinks) ? n.input(sinks) : zero);
   return {join_heads(attention.result()), keys, values};
 }
 
@@ -218,11 +244,14 @@ Tensor embedded_positions(const Node& n) {
   const std::int64_t given = n.attr("rotary_embedding_dim", 0);
   const std::int64_t turned = given > 0 ? given : 2 * n.input(2).shape(-1);
   const std::int64_t count = n.attr("num_heads", 0);
+  if (given > 0 && count <= 0 && x.ndim() == 3) fail("rotary_embedding_dim needs num_heads");
   const Tensor heads =
       split_heads(x, count > 0 ? count : x.shape(-1) / std::max<std::int64_t>(turned, 1));
-  const Tensor places = n.input(1).size() == 1 ? n.input(1) + arange(heads.shape(2)) : n.input(1);
-  const Tensor y = rotated(heads, take(n.input(2), places), take(n.input(3), places), turned,
-                           n.attr("interleaved", false));
+  const std::int64_t length = heads.shape(2);
+  const Tensor places = n.input(1).size() == 1 ? n.input(1) + arange(length) : n.input(1);
+  const Tensor y =
+      rotated(heads, angles_at(places, n.input(2), length), angles_at(places, n.input(3), length),
+              turned, n.attr("interleaved", false));
   return x.ndim() == 4 ? y : join_heads(y);
 }
 

@@ -1,6 +1,6 @@
 // Softmax and the norms.
 #include "formats/onnx/rules/families.hpp"
-#include "ops/records.hpp"
+#include "ops/layers.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -21,8 +21,8 @@ Tensor hardmax(const Tensor& x, int axis) {
   return astype(positions_along(x, axis) == argmax(x, axis, keepdims), x.dtype());
 }
 
-/// With stored statistics it is a layer, and follows the Model's mode. Without, it does as the file
-/// says: weight standardisation is exported as a batch norm that always trains.
+/// With stored statistics it follows the Model's mode, unless its own is pinned. Without, it does
+/// as the file says: weight standardisation is exported as a batch norm that always trains.
 Tensors normalized_by_channel(const Node& n) {
   const Tensor& x = n.input(0);
   const Tensors running{n.input(3), n.input(4)};
@@ -42,10 +42,10 @@ Tensors normalized_by_channel(const Node& n) {
     }
     for (const Tensor& statistic : used) results.push_back(astype(statistic, x.dtype()));
   }
-  results[0] = running[0].is_variable() && running[1].is_variable()
-                   ? batch_norm_layer(x, running[0], running[1], n.input(1), n.input(2), false,
-                                      1 - momentum, eps)
-                   : batch_norm(x, used[0], used[1], n.input(1), n.input(2), {.eps = eps});
+  const bool follows = running[0].is_variable() && running[1].is_variable() && !n.has(".pinned");
+  results[0] = follows ? deferred_batch_norm(x, running[0], running[1], n.input(1), n.input(2),
+                                             1 - momentum, eps, n.attr(".correction", 1))
+                       : batch_norm(x, used[0], used[1], n.input(1), n.input(2), {.eps = eps});
   return results;
 }
 
@@ -86,6 +86,12 @@ Tensors layer_normalized(const Node& n) {
   const Tensor scale = rsqrt(mean(square(x - centre), axes, keepdims) + eps);
   const DType stashed = n.attr("stash_type", DType::float32);
   return {y, astype(centre, stashed), astype(scale, stashed)};
+}
+
+/// The result has the dtype of the weight.
+Tensor rms_normalized(const Node& n) {
+  const Tensors operands = in_common_dtype({n.input(0), n.input(1)});
+  return astype(rms_norm(operands[0], operands[1], norm_options(n)), n.input(1).dtype());
 }
 
 /// Normalises each of `groups` sets of channels, then scales and shifts by inputs 1 and 2.
@@ -140,8 +146,8 @@ Rules normalization_rules() {
        {.attributes = "axis epsilon stash_type", .outputs = 3},
        layer_normalized},
       {"RMSNormalization",
-       {"axis epsilon stash_type", Needs::ranks},
-       [](const Node& n) { return rms_norm(n.input(0), n.input(1), norm_options(n)); }},
+       {.attributes = "axis epsilon stash_type", .needs = Needs::ranks, .type = like_input<1>},
+       rms_normalized},
       {"GroupNormalization",
        {"num_groups epsilon stash_type", Needs::shapes},
        [](const Node& n) { return normalized_in_groups(n, n.integer("num_groups")); }},

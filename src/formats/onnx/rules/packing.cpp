@@ -112,7 +112,8 @@ Tensor product_with_blocks(const Node& n) {
   const auto unblocked = [&](const Tensor& y) { return narrow(flatten(y, 1), 1, 0, depth); };
   const auto spread = [&](const Tensor& values) {
     const Tensor table = reshape(values, {rows, blocks});
-    return shuffled ? take(table, narrow(n.input(block_of_column), 0, 0, depth), 1)
+    return shuffled ? take(table,
+                           checked(narrow(n.input(block_of_column), 0, 0, depth), 0, blocks - 1), 1)
                     : expand_dims(table, -1);
   };
   TensorLike zero = 1 << (bits - 1);

@@ -18,6 +18,14 @@ Tensor general_product(const Node& n) {
   return astype(y, n.input(0).dtype());
 }
 
+/// A factor is often there to bring the product back into range.
+Tensor gemm(const Node& n) {
+  const bool is_scaled = n.attr("alpha", 1.0) != 1 || n.attr("beta", 1.0) != 1;
+  return is_scaled ? in_float32<general_product>(n) : general_product(n);
+}
+
+Tensor einstein_sum(const Node& n) { return einsum(n.text("equation"), n.inputs); }
+
 /// Each row meets the matrices of the groups that it selects. The selections are sorted into tiles
 /// of one group each, so that a batch of products does at most twice the necessary work.
 Tensor grouped_product(const Node& n) {
@@ -39,7 +47,7 @@ Tensor grouped_product(const Node& n) {
   const std::int64_t height = ceil_div(count, group_count);
   const std::int64_t tiles = (count + (group_count * (height - 1))) / height;
 
-  const Tensor groups = astype(flatten(selected), DType::int64);
+  const Tensor groups = checked(flatten(selected), 0, group_count - 1);
   const Tensor members = expand_dims(groups, 1) == arange(group_count);
   const Tensor ranks = take_along_axis(cumulative_sum(members, 0), expand_dims(groups, 1), 1) - 1;
   const Tensor spans = floor_divide(sum(members, 0) + (height - 1), height);
@@ -64,13 +72,15 @@ Tensor gated_by(std::string_view activation, const Node& n) {
 Rules product_rules() {
   return {
       {"MatMul", [](const Node& n) { return matmul(n.input(0), n.input(1)); }},
-      {"Gemm", {"alpha beta transA transB broadcast", Needs::ranks}, general_product},
+      {"Gemm", {"alpha beta transA transB broadcast", Needs::ranks}, gemm},
       {"GroupedMatMul", {"transB", Needs::shapes}, grouped_product},
       {"GeGLU", "approximate=none|tanh", [](const Node& n) { return gated_by("Gelu", n); }},
       {"SwiGLU", "alpha", [](const Node& n) { return gated_by("Swish", n); }},
       {"Einsum",
        {"equation", Needs::shapes},
-       [](const Node& n) { return einsum(n.text("equation"), n.inputs); }},
+       [](const Node& n) {
+         return n.inputs.size() > 2 ? in_float32<einstein_sum>(n) : einstein_sum(n);
+       }},
   };
 }
 

@@ -139,10 +139,19 @@ Type type_of_gemm(const Node& n, std::size_t /*output*/) {
   return {n.has_input(7) ? n.input(8).dtype() : DType::float32};
 }
 
+/// The schema puts a vector of A's scales or zero points along A's columns. ONNX Runtime has no
+/// such zero points, and puts the scales along the result's columns, because its fusion may have
+/// swapped A's scale with B's. Where that fits, the file means that.
 Tensor dequantized_product(const Node& n) {
-  const Tensor sums =
-      float_product(n.input(0), n.optional_input(4), n.input(1), n.optional_input(5));
-  const Tensor y = sums * (by_row(n.input(2)) * by_column(n.input(3)));
+  enum Input : std::uint8_t { a, b, a_scale, b_scale, a_zero, b_zero };
+  const auto numbers = [&](Input i) { return by_column(n.optional_input(i)); };
+  Tensor left = centred(n.input(a), numbers(a_zero));
+  Tensor unit = numbers(a_scale);
+  const bool has_one_zero = !n.has_input(a_zero) || n.input(a_zero).size() == 1;
+  if (unit.ndim() == 1 && (!has_one_zero || unit.size() != n.input(b).shape(-1)))
+    left = left * std::exchange(unit, scalar_tensor(1, DType::float32));
+  const Tensor y =
+      unstepped(matmul(left, centred(n.input(b), numbers(b_zero)))) * (unit * numbers(b_scale));
   return astype(n.has_input(6) ? y + n.input(6) : y, n.input(2).dtype());
 }
 

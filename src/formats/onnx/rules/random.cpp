@@ -41,32 +41,39 @@ Tensor class_draws(const Node& n) {
   return astype(argmax(logits - log(waits), 2), class_type(n).dtype);
 }
 
-/// The mask only has to explain y, so an element that was zero before counts as kept.
-Tensors with_mask(const Node& n, const Tensor& y) {
-  if (!n.wants(1)) return {y};
-  const Tensor kept = logical_or(y != 0, n.input(0) == 0);
-  return {y, n.opset() < 10 ? astype(kept, y.dtype()) : kept};
+/// The result of `drop`, and which elements it has kept.
+Tensors with_mask(const Node& n, const auto& drop) {
+  if (!n.wants(1)) return {drop(n.input(0))};
+  const Tensor factors = drop(ones_like(n.input(0)));
+  const Tensor kept = factors != 0;
+  return {where(kept, n.input(0) * factors, 0),
+          n.opset() < 10 ? astype(kept, factors.dtype()) : kept};
 }
 
 Type dropout_type(const Node& n, std::size_t output) {
   return {output == 0 || n.opset() < 10 ? n.input(0).dtype() : DType::bool_};
 }
 
-/// It is a layer, and follows the Model's mode, whatever `training_mode` the file has stored. One
-/// that is fed as an input can switch it on too.
-Tensors dropped_out(const Node& n) {
-  const auto is_open = [&](std::size_t i) {
-    return n.has_input(i) && !n.input(i).node().has_data();
+/// It follows the Model's mode, unless its `training_mode` is pinned or is computed.
+Tensors dropped_out(const Node& given) {
+  enum Input : std::uint8_t { x, ratio, training_mode };
+  Node n = given;
+  const auto is_open = [&](Input i) {
+    return n.has_input(i) && (n.input(i).is_variable() || !n.input(i).node().has_data());
   };
-  if (is_open(1) || is_open(2)) {
-    return Rule("Dropout", {.needs = Needs::values, .outputs = 2, .type = dropout_type},
-                dropped_out)(n);
-  }
-  const double ratio = n.has_input(1) ? n.input(1).item<double>() : n.attr("ratio", 0.5);
-  const bool was_held = n.has(".slots");
-  if (was_held && n.has_input(2) && n.input(2).item<bool>())
-    return with_mask(n, dropout(n.input(0), ratio, true));
-  return with_mask(n, dropout_layer(n.input(0), ratio, replays_in_training().value_or(false)));
+  const Rule held("Dropout", {.needs = Needs::values, .outputs = 2, .type = dropout_type},
+                  dropped_out);
+  if (is_open(training_mode) && !n.has(".pinned")) n.attributes.emplace_back(".pinned", true);
+  if (!n.has(".pinned")) n.inputs.resize(training_mode);
+  const bool follows = !n.has_input(training_mode);
+  if (is_open(training_mode)) return held(n);
+  if (!follows && !n.input(training_mode).item<bool>()) return with_mask(n, std::identity());
+  if (is_open(ratio)) return held(n);
+
+  const double p = n.has_input(ratio) ? n.input(ratio).item<double>() : n.attr("ratio", 0.5);
+  return with_mask(n, [&](const Tensor& y) {
+    return follows ? dropout_layer(y, p, replays_in_training().value_or(false)) : dropout(y, p);
+  });
 }
 
 constexpr Traits drawing(std::string_view attributes, decltype(Traits::type) type = drawn_type) {

@@ -132,7 +132,8 @@ Tensor unpooled(const Node& n) {
                    pads[count + i];
   }
   const Tensor blank = zeros(n.has_input(2) ? Ints(n.input(2)) : Ints(shape), {.dtype = x.dtype()});
-  return reshape(put_along_axis(flatten(blank), flatten(n.input(1)), flatten(x)), blank.shape());
+  const Tensor places = checked(flatten(n.input(1)), 0, blank.size() - 1);
+  return reshape(put_along_axis(flatten(blank), places, flatten(x)), blank.shape());
 }
 
 /// The norm of order p, given what sums the powers.

@@ -1,0 +1,32 @@
+// The external data of a model that is being saved.
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+
+#include "formats/onnx/file.hpp"
+
+namespace plait::onnx {
+
+/// Two files cannot be replaced in one step. So the data gets a name that nothing else has, and the
+/// old model keeps its own until the rename of the new model.
+class DataFile {
+ public:
+  explicit DataFile(std::filesystem::path model);
+
+  /// Appends the elements of x, and notes in `message` where they are.
+  void add(const Tensor& x, proto::Tensor& message);
+  /// Commits the data, then the model, and then removes the old model's data.
+  void commit_with(OutputFile& model);
+
+ private:
+  std::filesystem::path model_;
+  /// The locations that the old model refers to.
+  std::set<std::string> old_;
+  std::filesystem::path path_;
+  OutputFile file_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace plait::onnx

@@ -1,0 +1,26 @@
+// What plait notes in the metadata of a graph, a node or an initialiser, because ONNX has no other
+// place for it. Only training depends on it, and other runtimes ignore it.
+#pragma once
+
+#include <string_view>
+
+namespace plait::onnx::marks {
+
+inline constexpr std::string_view producer = "plait";
+inline constexpr std::string_view prefix = "plait.";
+
+/// Of an initialiser: one of the three values that follow.
+inline constexpr std::string_view role = "plait.role";
+inline constexpr std::string_view parameter = "parameter";
+inline constexpr std::string_view frozen = "frozen";
+inline constexpr std::string_view buffer = "buffer";
+
+/// Of a BatchNormalization that does not follow train() and eval().
+inline constexpr std::string_view pinned = "plait.pinned";
+/// Of one whose running variance lacks Bessel's correction.
+inline constexpr std::string_view biased_variance = "plait.biased_variance";
+
+/// Of the graph: a line for each thing that the saved model did in training, and the file does not.
+inline constexpr std::string_view training_gaps = "plait.training_gaps";
+
+}  // namespace plait::onnx::marks
