@@ -93,6 +93,7 @@ def test_rms_normalization_has_the_dtype_of_its_scale(device, tmp_path):
 
 
 HEADS = floats(1, 2, 3, 4)
+CELL = floats(3, 1, 2), floats(1, 2, 2), floats(1, 2, 2), None
 
 
 @each(
@@ -101,6 +102,10 @@ HEADS = floats(1, 2, 3, 4)
             case("Attention", *[HEADS] * 3, None, None, None, Fed(i64([n])), opset=24)
             for n in (-1, 4)
         ),
+        case(
+            "RotaryEmbedding", HEADS, floats(5, 2), floats(5, 2), Fed(i64([[0, -1, 2]])), opset=23
+        ),
+        *(case("RNN", *CELL, Fed(i32([n])), hidden_size=2) for n in (-1, 4)),
         case("MaxUnpool", floats(1, 1, 2), Fed(i64([[[0, -1]]])), kernel_shape=[2], strides=[2]),
         case("GroupedMatMul", floats(2, 3), floats(2, 3, 4), Fed(i64([[0], [-1]])), opset=29),
     ]

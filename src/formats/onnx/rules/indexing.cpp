@@ -1,5 +1,6 @@
 // Ops that read or write at the places that a tensor of indices names.
 #include "formats/onnx/rules/families.hpp"
+#include "ops/checks.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -177,8 +178,7 @@ Tensor reversed_sequences(const Node& n) {
 }  // namespace
 
 Tensor checked(const Tensor& numbers, std::int64_t least, std::int64_t most) {
-  const Tensor places = numbers - least;
-  return take(arange(least, most + 1), where(places < 0, places - (most + 1 - least), places));
+  return checked_indices(numbers - least, most + 1 - least) + least;
 }
 
 Rules indexing_rules() {
