@@ -1,5 +1,6 @@
 """An export is one path through a module: at other sizes a Model is right, or refuses."""
 
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
@@ -42,6 +43,14 @@ def test_a_guard_is_checked_at_each_size(options):
     assert_agree(model, module, randn(12))
     with pytest.raises(plait.Error, match=r"inputs_0\.size\(\)\[0\] % 4|Mod\(s\d+, 4\)"):
         model(torch.ones(5))
+
+
+def test_a_saved_model_keeps_its_guards(tmp_path):
+    with_open_batch(Function(padded_mean), torch.ones(8)).save(tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert session.run(None, {"inputs_0": torch.ones(12).numpy()}) == [1]
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, {"inputs_0": torch.ones(5).numpy()})
 
 
 CONDITIONS = [
