@@ -51,79 +51,104 @@ Tensor spaced(const Tensor& x, const Shape& steps) {
                {{"before", none}, {"after", none}, {"step", all}});
 }
 
+/// Convolves `dy` with all phases of a weight that is [groups, outputs, channels, (taps,
+/// phases)...], as further channels. The result is [batch, groups, phases..., channels, pixels...].
+Tensor convolve_phases(const Tensor& dy, const Tensor& weight, const Window& inner) {
+  const int axes = static_cast<int>(inner.size());
+  // The filters are [(groups, phases..., channels), outputs, taps...].
+  Shape order{0};
+  for (int i = 0; i < axes; ++i) order.push_back(4 + (2 * i));
+  order.push_back(2);
+  Shape result;
+  for (const std::int64_t axis : order) result.push_back(weight.shape()[axis]);
+  Shape filters{element_count(result), weight.shape(1)};
+  order.push_back(1);
+  result.insert(result.begin(), dy.shape(0));
+  for (int i = 0; i < axes; ++i) {
+    order.push_back(3 + (2 * i));
+    filters.push_back(inner[i].size);
+    result.push_back(inner[i].output);
+  }
+  const Tensor flipped =
+      flip(reshape(permute_dims(weight, order), filters), axes_between(2, 2 + axes));
+  return reshape(convolve(dy, flipped, inner, weight.shape(0)), result);
+}
+
+/// convolve_phases(), where along each axis only the first `full_phases` have a last tap. The
+/// others get a convolution of their own, since a tap of zero would spread a NaN beyond its reach.
+Tensor convolve_uneven_phases(const Tensor& dy, const Tensor& weight, Window inner,
+                              const Shape& full_phases, int first_axis = 0) {
+  for (int i = first_axis; i < std::ssize(inner); ++i) {
+    const int axis = 4 + (2 * i);
+    const std::int64_t phases = weight.shape(axis);
+    if (full_phases[i] == phases) continue;
+    const Tensors parts = split(weight, {full_phases[i], phases - full_phases[i]}, axis);
+    const Tensor full = convolve_uneven_phases(dy, parts[0], inner, full_phases, i + 1);
+    --inner[i].size;
+    --inner[i].before;
+    const Tensor shorter = slice(parts[1], 0, inner[i].size, {.axes = axis - 1});
+    return concat({full, convolve_uneven_phases(dy, shorter, inner, full_phases, i + 1)}, 2 + i);
+  }
+  return convolve_phases(dy, weight, inner);
+}
+
 /// Every `stride`-th pixel of the result meets the same taps. Each such phase is a plain
-/// convolution of `dy`, and they are all done by one, as further channels, which are then moved
-/// into place.
-Tensor transpose_by_phases(Tensor dy, Tensor weight, Window window, std::int64_t groups) {
+/// convolution of `dy`, whose result is then moved into place.
+Tensor transpose_by_phases(Tensor dy, const Tensor& weight, Window window, std::int64_t groups) {
   const int axes = static_cast<int>(window.size());
   const std::int64_t batch = dy.shape(0);
   const std::int64_t channels = weight.shape(1);
-  // More channels would spoil a depthwise convolution, so there the zeros go into `dy` instead.
+  // More channels would spoil a depthwise convolution, and dilation would leave gaps among a
+  // phase's taps. There zeros go into `dy` instead, which leaves one phase.
   const bool depthwise = channels == 1 && weight.shape(0) == groups;
   Shape dy_steps;
-  Shape tap_steps;
   for (WindowAxis& axis : window) {
-    dy_steps.push_back(depthwise ? std::exchange(axis.stride, 1) : 1);
+    dy_steps.push_back(depthwise || axis.dilation > 1 ? std::exchange(axis.stride, 1) : 1);
     axis.output = ((axis.output - 1) * dy_steps.back()) + 1;
-    axis.size = axis.stride > 1 ? axis.span() : axis.size;
-    tap_steps.push_back(axis.stride > 1 ? std::exchange(axis.dilation, 1) : 1);
   }
   dy = spaced(dy, dy_steps);
-  weight = spaced(weight, tap_steps);
 
   Window inner;
   Shape phases;
+  Shape full_phases;
   Shape split{groups, weight.shape(0) / groups, channels};
   std::vector<std::int64_t> weight_pads;
   std::vector<std::int64_t> crops;
   for (const WindowAxis& axis : window) {
     const std::int64_t taps = ceil_div(axis.size, axis.stride);
     const std::int64_t reach = (taps - 1) * axis.dilation;
-    const std::int64_t first = std::min(axis.before / axis.stride, reach);
+    phases.push_back(std::min(axis.stride, axis.size));
+    full_phases.push_back(axis.size - ((taps - 1) * axis.stride));
+    // No phase may need negative padding.
+    const std::int64_t first =
+        std::min(axis.before / axis.stride, full_phases.back() < phases.back() ? reach - 1 : reach);
     const std::int64_t last = std::max(ceil_div(axis.before + axis.input, axis.stride), first + 1);
     inner.push_back({axis.output, last - first, taps, 1, axis.dilation, reach - first,
                      std::max<std::int64_t>(last - axis.output, 0)});
-    phases.push_back(std::min(axis.stride, axis.size));
     split.insert(split.end(), {taps, phases.back()});
     weight_pads.insert(weight_pads.begin(), {0, (taps * phases.back()) - axis.size});
     crops.insert(crops.begin(), {(first * axis.stride) - axis.before,
                                  axis.before + axis.input - (last * axis.stride)});
   }
 
-  // [groups, outputs, channels, (taps, phases)...] becomes [(groups, phases..., channels), outputs,
-  // taps...].
-  Shape order{0};
-  Shape shape{groups * element_count(phases) * channels, split[1]};
-  for (int i = 0; i < axes; ++i) order.push_back(4 + (2 * i));
-  order.insert(order.end(), {2, 1});
-  for (int i = 0; i < axes; ++i) {
-    order.push_back(3 + (2 * i));
-    shape.push_back(inner[i].size);
-  }
-  weight = flip(reshape(permute_dims(reshape(pad(weight, weight_pads), split), order), shape),
-                axes_between(2, 2 + axes));
-  const Tensor y = convolve(dy, weight, inner, groups);
+  const Tensor y =
+      convolve_uneven_phases(dy, reshape(pad(weight, weight_pads), split), inner, full_phases);
   if (std::ranges::all_of(window, [](const WindowAxis& axis) { return axis.stride == 1; }))
-    return pad(y, crops);
+    return pad(reshape(y, windowed_shape(batch, groups * channels, inner)), crops);
 
   // [batch, groups, phases..., channels, pixels...] becomes [batch, (pixels, phases)..., groups,
   // channels].
-  split = {batch, groups};
-  split.insert(split.end(), phases.begin(), phases.end());
-  split.push_back(channels);
-  order = {0};
-  shape = {batch};
+  Shape order{0};
+  Shape shape{batch};
   std::vector<std::int64_t> empty_phases(4, 0);
   for (int i = 0; i < axes; ++i) {
-    split.push_back(inner[i].output);
     order.insert(order.end(), {3 + axes + i, 2 + i});
     shape.push_back(inner[i].output * window[i].stride);
     empty_phases.insert(empty_phases.begin() + 4, {0, window[i].stride - phases[i], 0, 0});
   }
   order.insert(order.end(), {1, 2 + axes});
   shape.push_back(groups * channels);
-  const Tensor interleaved =
-      reshape(pad(permute_dims(reshape(y, split), order), empty_phases), shape);
+  const Tensor interleaved = reshape(pad(permute_dims(y, order), empty_phases), shape);
   order = axes_between(0, axes + 1);
   order.insert(order.begin() + 1, axes + 1);
   return pad(permute_dims(interleaved, order), crops);

@@ -65,8 +65,10 @@ Tensors avg_pool_gradient(const Call& call, const Tensor& dy) {
   Shape filter{dy.shape(1), 1};
   for (const WindowAxis& axis : window) filter.push_back(axis.size);
   const Tensor ones = full(filter, 1, {dy.dtype(), home_of(dy)});
-  return {
-      convolution_input_gradient(dy / window_sizes(call, dy.dtype()), ones, window, dy.shape(1))};
+  // A half cannot hold the size of a large window.
+  const Tensor wide = widened(dy);
+  const Tensor shares = astype(wide / window_sizes(call, wide.dtype()), dy.dtype());
+  return {convolution_input_gradient(shares, ones, window, dy.shape(1))};
 }
 
 Tensor pool(const Op& op, const Tensor& x, const Ints& kernel_size, const PoolOptions& options) {

@@ -78,6 +78,31 @@ TEST_P(Kernels, ConvolveByWinogradWithGradients) {
   }
 }
 
+TEST_P(Kernels, KeepOutliersAndZerosOutOfWinogradsTiles) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  for (const std::int64_t size : {5, 22}) {
+    const Shape shape{2, 35, size, size + 1};
+    const Tensor sparse = where(normal({2, 1, size, size + 1}) > 1, abs(normal(shape)), 0);
+    const Tensor weight = parameter(abs(normal({70, 35, 3, 3})));
+    const Tensor dy = abs(normal({2, 70, size, size + 1}));
+    for (const float outlier : {1e6F, infinity}) {
+      // All terms are positive, so the logarithms show each element's relative error.
+      const auto logarithms = [&](const Tensors& in) -> Tensors {
+        const Tensor y = conv2d(in[0], weight, {.padding = 1});
+        return {log(y), log(grad({sum(y * dy)}, {weight})[0])};
+      };
+      check_compiled(logarithms, {where(normal(shape) > 3.3, outlier, sparse)});
+    }
+  }
+}
+
+TEST_P(Kernels, MultiplyDeepMatrices) {
+  const auto product = [](const Tensor& a, const Tensor& b, const Tensor& bias) {
+    return relu(matmul(a, b) + bias);
+  };
+  check_compiled(of<3>(product), {normal({3, 17'000}), normal({17'000, 21}), normal({21})});
+}
+
 TEST_P(Kernels, ConvolveEachChannelInStrips) {
   for (int trial = 0; trial < 24; ++trial) {
     const std::int64_t size = 3 + (2 * (trial % 3));

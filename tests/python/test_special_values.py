@@ -133,3 +133,9 @@ def test_norms_keep_their_precision_far_from_zero(mode, device):
     x = np.float32(4096 + np.arange(128).reshape(2, 64) % 7)
     expected = torch_twin.layer_norm(torch.tensor(x).double())
     np.testing.assert_allclose(run(plait.layer_norm, [plait.tensor(x)], mode), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_pooling_a_constant_gives_that_constant(device):
+    assert (plait.avg_pool2d(plait.ones((1, 9, 14, 14)), 7).numpy() == 1).all()
+    assert np.signbit(plait.max_pool2d(-plait.zeros((1, 9, 14, 14)), 2).numpy()).all()

@@ -6,11 +6,15 @@
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/threads.hpp"
 #include "core/convert.hpp"
+#include "ops/records.hpp"
 
 namespace plait::cpu {
 
 using Kind = Instruction::Kind;
 using Schedule = Kernel::Schedule;
+
+/// A partial sum takes so many terms, and then becomes one term of the next level.
+constexpr std::int64_t terms_in_a_level = 32;
 
 /// The registers of one thread.
 class Interpreter::Machine {
@@ -18,7 +22,7 @@ class Interpreter::Machine {
   Machine(const Interpreter& program, std::span<const Region> buffers)
       : program_(program),
         kernel_(program.kernel_),
-        slots_(thread_registers(2 * kernel_.code.size() * slot_bytes)) {
+        slots_(thread_registers(((2 * kernel_.code.size()) + program.sum_levels_) * slot_bytes)) {
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
       const Access& access = kernel_.accesses[i];
       origins_[i] = advanced(buffers[access.buffer].address(), access.dtype, access.offset);
@@ -55,6 +59,9 @@ class Interpreter::Machine {
       if (program_.prepared_[i].spreads) spread(i, place);
     }
   }
+
+  /// Makes an access start at `origin`.
+  void redirect(int access, std::byte* origin) { origins_[access] = origin; }
 
   void run_block(TileSize first, TileSize size) {
     Place place = start();
@@ -202,14 +209,35 @@ class Interpreter::Machine {
     }
   }
 
-  /// Accumulates tile on tile, and then folds the tile in halves. Long sums so stay accurate.
+  /// Accumulates tile on tile, in levels if it is a long sum, and then folds the tile in halves.
+  /// The error of a sum so grows with the logarithm of its length.
   void reduce(std::size_t i, const Place& place, const Place& line) {
+    const Instruction& instruction = kernel_.code[i];
     const TileFunction& combine = program_.prepared_[i].function;
     const Tile totals = slot(i, place.size.columns, true);
-    fill(totals, kernel_.code[i].value, place.size.rows * place.size.columns);
+    const std::size_t top =
+        instruction.op == &add_op && is_floating(instruction.dtype) ? program_.sum_levels_ : 0;
+    const auto level = [&](std::size_t k) {
+      Tile tile = totals;
+      if (k > 0) tile.data = slots_ + (((2 * kernel_.code.size()) + k - 1) * slot_bytes);
+      return tile;
+    };
+    const auto clear = [&](std::size_t k) {
+      fill(level(k), instruction.value, place.size.rows * place.size.columns);
+    };
+    for (std::size_t k = 0; k <= top; ++k) clear(k);
+    std::int64_t terms = 0;
     along_rows(i, place, [&](const Place& part) {
-      combine(std::array{totals, operand(kernel_.code[i].operands[0], true)}, totals, part.size);
+      combine(std::array{totals, operand(instruction.operands[0], true)}, totals, part.size);
+      std::int64_t count = ++terms;
+      for (std::size_t k = 0; k < top && count % terms_in_a_level == 0; ++k) {
+        combine(std::array{level(k + 1), level(k)}, level(k + 1), place.size);
+        clear(k);
+        count /= terms_in_a_level;
+      }
     });
+    for (std::size_t k = 1; k <= top; ++k)
+      combine(std::array{totals, level(k)}, totals, place.size);
     for (std::int64_t left = by_rows() ? place.size.columns : place.size.rows; left > 1;
          left -= left / 2) {
       const std::int64_t half = left / 2;
@@ -248,6 +276,11 @@ Interpreter::Interpreter(Kernel kernel)
     for (Access& access : kernel_.accesses) access.strides.insert(access.strides.begin(), 0);
   }
   choose_tiles();
+  // The last level may take twice the terms, which spares short sums the cost of another.
+  for (std::int64_t terms = tile_count(kernel_.kept_axes, kernel_.extent.size());
+       terms > 2 * terms_in_a_level; terms /= terms_in_a_level)
+    ++sum_levels_;
+  if (kernel_.code.back().kind == Kind::scatter) widen_scatter();
 
   for (std::size_t i = 0; i < prepared_.size(); ++i) {
     const Instruction& instruction = kernel_.code[i];
@@ -299,6 +332,22 @@ void Interpreter::share_slots() {
   }
 }
 
+/// A scatter's terms come in any order, so they cannot be added pairwise. Where there are many for
+/// each sum, a float64 copy of the destination costs little.
+void Interpreter::widen_scatter() {
+  constexpr std::int64_t fewest_terms = 8;
+  const Instruction& scatter = kernel_.code.back();
+  Access& destination = kernel_.accesses[scatter.access];
+  std::int64_t elements = ((scatter.index.size - 1) * scatter.index.stride) + 1;
+  for (std::size_t axis = 0; axis < kernel_.extent.size(); ++axis)
+    elements += (kernel_.extent[axis] - 1) * destination.strides[axis];
+  if (destination.dtype != DType::float32 || scatter.index.size == 0 ||
+      kernel_.row_count() / fewest_terms < elements)
+    return;
+  destination.dtype = DType::float64;
+  widened_elements_ = elements;
+}
+
 void Interpreter::choose_tiles() {
   // A square tile reads and writes whole cache lines, whichever way round they lie.
   constexpr std::int64_t transposing_columns = 32;
@@ -340,20 +389,34 @@ std::int64_t Interpreter::tile_count(std::size_t first_axis, std::size_t last_ax
 }
 
 void Interpreter::run(std::span<const Region> buffers) const {
-  const auto run_tiles = [&](std::int64_t first, std::int64_t last) {
-    Machine machine(*this, buffers);
-    for (std::int64_t index = first; index < last; ++index) machine.run_tile(index);
+  if (kernel_.code.back().kind == Kind::scatter) return run_scatter(buffers);
+  parallel_stretches(
+      tile_count(0, kernel_.kept_axes),
+      tile_[row_axis_] * tile_[column_axis_] * tile_count(kernel_.kept_axes, kernel_.extent.size()),
+      [&](std::int64_t first, std::int64_t last) {
+        Machine machine(*this, buffers);
+        for (std::int64_t index = first; index < last; ++index) machine.run_tile(index);
+      });
+}
+
+/// On one thread, so that the sums are the same in every run.
+void Interpreter::run_scatter(std::span<const Region> buffers) const {
+  Machine machine(*this, buffers);
+  const auto run_tiles = [&, count = tile_count(0, kernel_.kept_axes)] {
+    for (std::int64_t index = 0; index < count; ++index) machine.run_tile(index);
   };
-  const std::int64_t count = tile_count(0, kernel_.kept_axes);
-  if (kernel_.code.back().kind == Kind::scatter) {
-    // In one order, so that the sums are the same in every run.
-    run_tiles(0, count);
-  } else {
-    parallel_stretches(count,
-                       tile_[row_axis_] * tile_[column_axis_] *
-                           tile_count(kernel_.kept_axes, kernel_.extent.size()),
-                       run_tiles);
-  }
+  if (widened_elements_ == 0) return run_tiles();
+  const int access = kernel_.code.back().access;
+  const Access& destination = kernel_.accesses[access];
+  const Tile narrow{
+      advanced(buffers[destination.buffer].address(), DType::float32, destination.offset),
+      DType::float32, 0, 1};
+  const Tile wide{reinterpret_cast<std::byte*>(thread_floats(2 * widened_elements_)),
+                  DType::float64, 0, 1};
+  move_tile(narrow, wide, {1, widened_elements_});
+  machine.redirect(access, wide.data);
+  run_tiles();
+  move_tile(wide, narrow, {1, widened_elements_});
 }
 
 void Interpreter::run_block(std::span<const Region> buffers, TileSize first, TileSize size) const {

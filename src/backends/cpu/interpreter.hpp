@@ -42,6 +42,8 @@ class Interpreter {
 
   void choose_tiles();
   void share_slots();
+  void widen_scatter();
+  void run_scatter(std::span<const Region> buffers) const;
   [[nodiscard]] std::int64_t tile_count(std::size_t first_axis, std::size_t last_axis) const;
 
   Kernel kernel_;
@@ -53,6 +55,10 @@ class Interpreter {
   std::size_t row_axis_ = 0;
   std::size_t column_axis_ = 0;
   Shape tile_;
+  /// The levels of partial sums that a long sum needs beside its own slot.
+  std::size_t sum_levels_ = 0;
+  /// The size of a float32 scatter's destination, if its sums are kept in float64 meanwhile.
+  std::int64_t widened_elements_ = 0;
 };
 
 }  // namespace plait::cpu

@@ -8,7 +8,7 @@
 namespace plait::cpu {
 namespace {
 
-/// A share's sum takes so many additions one after another, each of which rounds.
+/// A share is read once for each vector of channels, so it has to stay in the cache.
 constexpr std::int64_t most_pixels = 256;
 
 }  // namespace

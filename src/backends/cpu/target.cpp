@@ -14,6 +14,7 @@
 #include "ops/exchange.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
+#include "ops/window.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 
@@ -52,6 +53,18 @@ bool is_image_mean(const Call& call) {
   return is_op(x, convolution_op);
 }
 
+/// Whether its windows are too large for the pooling kernel, which adds one term after another.
+bool is_long_average(const Call& call) {
+  constexpr std::int64_t most_terms = 1024;
+  std::int64_t terms = 1;
+  for (const WindowAxis& axis : window_of(call)) {
+    // The definition would have to write out all that padding.
+    if (axis.span() > 2 * axis.input) return false;
+    terms *= axis.size;
+  }
+  return terms > most_terms;
+}
+
 /// Null for what is left to the compiler.
 Lower lowering_for(const Call& call) {
   const Tensor& y = call.output();
@@ -64,7 +77,8 @@ Lower lowering_for(const Call& call) {
                              call.attr<std::int64_t>("groups") == y.shape(1) && y.shape(1) > 1;
       return depthwise && planar ? lower_window : lower_convolution;
     }
-    if ((op == &max_pool_op || op == &avg_pool_op) && planar) return lower_window;
+    if (op == &max_pool_op && planar) return lower_window;
+    if (op == &avg_pool_op && planar && !is_long_average(call)) return lower_window;
     if (op == &max_pool_gradient_op && planar) return lower_max_pool_gradient;
     // With one channel in each of several groups, a product would fill one lane of each vector.
     if (op == &convolution_weight_gradient_op &&

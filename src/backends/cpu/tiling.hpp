@@ -59,12 +59,34 @@ class Tiling {
                                                               Float* outside) const {
     return square(tile, kernel_.outputs, &WindowAxis::output, false, image, step, outside);
   }
+  /// Calls `visit(place, pixel)` for each output of a tile that lies inside the result.
+  template <class Visit>
+  void for_each_output(std::int64_t tile, const Visit& visit) const {
+    const int side = kernel_.outputs;
+    const auto [image, top, left] = corner_of(tile);
+    const std::int64_t first = (((image * vertical_.output) + top) * horizontal_.output) + left;
+    for (int i = 0; i < side && top + i < vertical_.output; ++i) {
+      for (int j = 0; j < side && left + j < horizontal_.output; ++j)
+        visit((i * side) + j, first + (i * horizontal_.output) + j);
+    }
+  }
   /// Calls `visit(first, count)` for each run of neighbouring pixels that some tiles write.
   void for_each_run(std::int64_t first_tile, std::int64_t last_tile,
                     const std::function<void(std::int64_t, std::int64_t)>& visit) const;
 
  private:
   Tiling(const Window& window, std::int64_t batch, int outputs);
+
+  /// Where a tile's first output is.
+  struct Corner {
+    std::int64_t image;
+    std::int64_t top;
+    std::int64_t left;
+  };
+  [[nodiscard]] Corner corner_of(std::int64_t tile) const {
+    return {tile / across_ / down_, tile / across_ % down_ * kernel_.outputs,
+            tile % across_ * kernel_.outputs};
+  }
 
   template <class Float>
   std::array<Float*, simd::most_points> square(std::int64_t tile, int side,
@@ -73,13 +95,19 @@ class Tiling {
                                                Float* outside) const {
     const std::int64_t height = vertical_.*size;
     const std::int64_t width = horizontal_.*size;
-    const std::int64_t top =
-        (tile / across_ % down_ * kernel_.outputs) - (is_padded ? vertical_.before : 0);
-    const std::int64_t left =
-        (tile % across_ * kernel_.outputs) - (is_padded ? horizontal_.before : 0);
-    image += tile / across_ / down_ * height * width * step;
+    const Corner corner = corner_of(tile);
+    const std::int64_t top = corner.top - (is_padded ? vertical_.before : 0);
+    const std::int64_t left = corner.left - (is_padded ? horizontal_.before : 0);
+    image += corner.image * height * width * step;
     std::array<Float*, simd::most_points> places;
     auto place = places.begin();
+    if (top >= 0 && top + side <= height && left >= 0 && left + side <= width) {
+      // Most tiles lie inside, and need no test for each pixel.
+      for (std::int64_t i = top; i < top + side; ++i) {
+        for (int j = 0; j < side; ++j) *place++ = image + (((i * width) + left + j) * step);
+      }
+      return places;
+    }
     for (std::int64_t i = top; i < top + side; ++i) {
       for (std::int64_t j = left; j < left + side; ++j) {
         const bool is_inside = i >= 0 && i < height && j >= 0 && j < width;

@@ -1,5 +1,6 @@
 // A task transforms a block of tiles, multiplies it by some panels of the filters and transforms
-// the products back, all within its own cache.
+// the products back, all within its own cache. Where that would spoil a tile, the task computes it
+// again, directly.
 #include "backends/cpu/winograd.hpp"
 
 #include <fmt/format.h>
@@ -20,6 +21,10 @@ namespace {
 constexpr std::int64_t enough_tiles = 18;
 /// With more, a block of many channels would leave the core's own cache.
 constexpr std::int64_t most_tiles = 36;
+/// A tile is computed directly if one of its windows is below this share of its largest pixel. That
+/// window would lose 6 of a float32's 24 bits, or 3 of a bfloat16's 8.
+constexpr float least_share = 1.0F / 64;
+constexpr float least_share_in_pairs = 1.0F / 8;
 
 /// The transformed filters are panels whose depth is [points, channels].
 void transform_filters(const simd::WinogradKernel& kernel, const Panels& panels,
@@ -75,6 +80,7 @@ Operand read_filters(const Tensor& weight, const simd::WinogradKernel& kernel, c
 struct Winograd {
   Tiling tiling;
   Rows x;
+  Operand weight;
   Operand filters;
   Panels panels;
   Result result;
@@ -86,6 +92,8 @@ struct Winograd {
   PointMatrices products{tiling.kernel().points(), panels.columns_in(0)};
   std::vector<std::int64_t> row_offsets = offsets_of({most_tiles}, {{inputs.row_step()}});
   std::vector<std::int64_t> depth_offsets = offsets_of({depth}, {{1}});
+  std::vector<std::int64_t> taps =
+      offsets_of({3, 3}, {{weight.layout.strides[2], weight.layout.strides[3]}});
   std::vector<float> zeros = std::vector<float>(std::max(channels, Panels::widest));
 
   /// Threads share out the tiles if there are enough. If not, they share out the panels, and each
@@ -105,18 +113,29 @@ struct Winograd {
 
   void run_block(Buffers buffers, Range tiles, Range own_panels) const {
     const simd::WinogradKernel& kernel = tiling.kernel();
-    // Pairs are made from a row of floats.
+    // Pairs are made from a row of floats. Its room later takes unused outputs, and a filter.
     const PointMatrices wide(kernel.points(), 2 * inputs.width());
     float* const input =
         thread_floats((tiles.size() * (inputs.row_step() + products.row_step())) + wide.row_step());
     float* const product = input + (tiles.size() * inputs.row_step());
     float* const spare = product + (tiles.size() * products.row_step());
 
+    // For each tile: the outputs that have something to sum, and whether it must be done directly.
+    std::array<simd::Bits, most_tiles> wanted{};
+    std::array<bool, most_tiles> is_swamped{};
     for (std::int64_t i = 0; i < tiles.size(); ++i) {
-      kernel.image(tiling.inputs(tiles.first + i, floats(x, buffers), x.step, zeros.data()),
-                   panels.has_pairs() ? wide.row(spare, 0) : inputs.row(input, i), channels);
+      const simd::Sources pixels = pixels_of(buffers, tiles.first + i);
+      kernel.image(pixels, panels.has_pairs() ? wide.row(spare, 0) : inputs.row(input, i),
+                   channels);
       if (panels.has_pairs())
         simd::make_pairs(spare, input + (i * inputs.row_step()), kernel.points() * inputs.width());
+      const simd::Survey survey =
+          kernel.survey(pixels, channels, panels.has_pairs() ? least_share_in_pairs : least_share);
+      tiling.for_each_output(tiles.first + i, [&](int place, std::int64_t /*pixel*/) {
+        wanted[i] |= simd::Bits{1} << place;
+      });
+      wanted[i] &= ~survey.blank;
+      is_swamped[i] = (wanted[i] & survey.swamped) != 0;
     }
     for (std::int64_t panel = own_panels.first; panel < own_panels.last; ++panel) {
       const std::int64_t column = panels.first_column(panel);
@@ -135,19 +154,60 @@ struct Winograd {
                              .columns = width});
       }
       const simd::Finish finish = result.finish(buffers).at(0, column);
-      simd::Sources residuals{};
+      float* const y = result.at(buffers, 0, column);
+      std::array<simd::Bits, most_tiles> spoiled;
       for (std::int64_t i = 0; i < tiles.size(); ++i) {
         const std::int64_t tile = tiles.first + i;
-        if (finish.residual != nullptr)
-          residuals = tiling.outputs(tile, finish.residual, finish.residual_step, zeros.data());
-        kernel.result(products.row<const float>(product, i),
-                      tiling.outputs(tile, result.at(buffers, 0, column), result.step(), spare),
-                      panels.columns_in(panel), finish, residuals);
+        const auto transform_back = [&](const simd::Sources& residuals) {
+          return kernel.result(products.row<const float>(product, i),
+                               tiling.outputs(tile, y, result.step(), spare),
+                               panels.columns_in(panel), wanted[i], finish, residuals);
+        };
+        static constexpr simd::Sources none{};
+        if (is_swamped[i]) {
+          spoiled[i] = ~simd::Bits{0};
+        } else if (finish.residual == nullptr) {
+          spoiled[i] = transform_back(none);
+        } else {
+          spoiled[i] = transform_back(
+              tiling.outputs(tile, finish.residual, finish.residual_step, zeros.data()));
+        }
       }
+      run_directly(buffers, tiles, panel, std::span(spoiled).first(tiles.size()), spare);
       tiling.for_each_run(tiles.first, tiles.last, [&](std::int64_t pixel, std::int64_t count) {
         result.complete(buffers, {pixel, column}, {count, panels.columns_in(panel)});
       });
     }
+  }
+
+  /// `columns` has, for each tile, the columns of the panel to compute. `filter` has room for one.
+  void run_directly(Buffers buffers, Range tiles, std::int64_t panel,
+                    std::span<const simd::Bits> columns, float* filter) const {
+    const simd::Bits any =
+        std::reduce(columns.begin(), columns.end(), simd::Bits{0}, std::bit_or());
+    const simd::Finish finish = result.finish(buffers);
+    const Strides& strides = weight.layout.strides;
+    for (std::int64_t j = 0; j < panels.columns_in(panel); ++j) {
+      if (!simd::contains(any, j)) continue;
+      const std::int64_t column = panels.first_column(panel) + j;
+      const float* const source = floats(weight, buffers) + (column * strides[0]);
+      for (std::int64_t channel = 0; channel < channels; ++channel) {
+        for (int tap = 0; tap < filter_taps; ++tap)
+          filter[(tap * channels) + channel] = source[(channel * strides[1]) + taps[tap]];
+      }
+      for (std::int64_t tile = tiles.first; tile < tiles.last; ++tile) {
+        if (!simd::contains(columns[tile - tiles.first], j)) continue;
+        std::array<float, simd::most_points> sums;
+        tiling.kernel().direct(pixels_of(buffers, tile), filter, channels, sums.data());
+        tiling.for_each_output(tile, [&](int place, std::int64_t pixel) {
+          *result.at(buffers, pixel, column) = finish.at(pixel, column).apply(sums[place]);
+        });
+      }
+    }
+  }
+
+  [[nodiscard]] simd::Sources pixels_of(Buffers buffers, std::int64_t tile) const {
+    return tiling.inputs(tile, floats(x, buffers), x.step, zeros.data());
   }
 };
 
@@ -160,8 +220,9 @@ void lower_winograd(const Call& call, const Tiling& tiling, simd::Words words, L
                       shape[0], words);
   const Rows x = read_rows(lowering, call.input(0), order);
   const Operand filters = read_filters(call.input(1), tiling.kernel(), panels, lowering);
+  const Operand weight = lowering.read(call.input(1), real);
   const Result result(lowering, order);
-  result.emit(lowering, Winograd{tiling, x, filters, panels, result}, {x, filters});
+  result.emit(lowering, Winograd{tiling, x, weight, filters, panels, result}, {x, weight, filters});
 }
 
 }  // namespace plait::cpu

@@ -1,6 +1,9 @@
 // The gradient of the transformed filters is, at each point, the product of the transformed image
 // and the transformed gradient, summed over all tiles. A task does that for a block of channels, a
-// panel of filters and a share of the tiles, and transforms its sums back into taps.
+// panel of filters and a share of the tiles, and transforms its sums back into taps. Where that
+// spoils a sum, the task computes its channel again, directly.
+#include <numeric>
+
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/panels.hpp"
 #include "backends/cpu/threads.hpp"
@@ -17,6 +20,10 @@ constexpr std::int64_t tiles_at_once = 64;
 constexpr std::int64_t most_channels = 128;
 /// Enough for any number of threads to share evenly. It is fixed, since it sizes memory.
 constexpr std::int64_t wanted_tasks = 16;
+/// A share adds up its products one after another, and each addition rounds.
+constexpr std::int64_t most_tiles_in_a_share = 128 * tiles_at_once;
+/// The direct product is deeper for each tile, so fewer stay in the cache.
+constexpr std::int64_t direct_tiles_at_once = 16;
 
 struct WeightGradient {
   Tiling tiling;
@@ -27,14 +34,15 @@ struct WeightGradient {
   Panels panels{tiles_at_once, dy.shape[1]};
   std::int64_t block = std::min(round_up(channels, PointMatrices::line), most_channels);
   std::int64_t blocks = ceil_div(channels, block);
-  std::int64_t shares = std::min(ceil_div(wanted_tasks, blocks* panels.count()),
-                                 ceil_div(tiling.count(), 2 * tiles_at_once));
+  std::int64_t shares = std::clamp(ceil_div(wanted_tasks, blocks* panels.count()),
+                                   ceil_div(tiling.count(), most_tiles_in_a_share),
+                                   ceil_div(tiling.count(), 2 * tiles_at_once));
   /// [shares, filters, channels, 3, 3]
   Operand sums{};
   PointMatrices inputs{tiling.kernel().points(), block};
   std::vector<std::int64_t> row_offsets = offsets_of({block}, {{1}});
   std::vector<std::int64_t> depth_offsets = offsets_of({tiles_at_once}, {{inputs.row_step()}});
-  std::vector<float> zeros = std::vector<float>(std::max(block, Panels::widest));
+  std::vector<float> zeros = std::vector<float>(std::max(channels, Panels::widest));
 
   void operator()(Buffers buffers) const {
     parallel_for(shares * panels.count() * blocks, [&](std::int64_t task) {
@@ -84,16 +92,89 @@ struct WeightGradient {
       }
     }
 
-    std::array<std::array<float, Panels::widest>, filter_taps> taps;
+    std::array<float, filter_taps * Panels::widest> taps;
     simd::Destinations to{};
-    for (int tap = 0; tap < filter_taps; ++tap) to[tap] = taps[tap].data();
+    for (int tap = 0; tap < filter_taps; ++tap) to[tap] = &taps[tap * Panels::widest];
+    std::array<std::int64_t, most_channels> spoiled;
+    std::int64_t count = 0;
     for (std::int64_t i = 0; i < own.size(); ++i) {
-      kernel.filter_gradient(gradients.row<const float>(total, i), to, columns);
-      for (std::int64_t j = 0; j < columns; ++j) {
-        const std::int64_t filter = (share * panels.columns()) + column + j;
-        float* out = floats(sums, buffers) + (((filter * channels) + own.first + i) * filter_taps);
-        for (const auto& tap : taps) *out++ = tap[j];
+      if (kernel.filter_gradient(gradients.row<const float>(total, i), to, columns) != 0)
+        spoiled[count++] = own.first + i;
+      store(buffers, share, own.first + i, panel, taps.data());
+    }
+    // So many are no accident. An outlier in the gradient harms the other channels too, if less.
+    if (count > own.size() / 2) {
+      count = own.size();
+      std::iota(spoiled.begin(), spoiled.end(), own.first);
+    }
+    if (count > 0) run_directly(buffers, share, std::span(spoiled).first(count), panel);
+  }
+
+  /// The product's rows are the taps of the `chosen` channels, and its depth is the output pixels.
+  void run_directly(Buffers buffers, std::int64_t share, std::span<const std::int64_t> chosen,
+                    std::int64_t panel) const {
+    constexpr std::int64_t most_depth = direct_tiles_at_once * simd::most_points;
+    constexpr std::int64_t step = Panels::widest;
+    const simd::WinogradKernel& kernel = tiling.kernel();
+    const std::int64_t rows = std::ssize(chosen) * filter_taps;
+    const std::int64_t tile_step = std::ssize(chosen) * kernel.points();
+    const std::int64_t columns = panels.columns_in(panel);
+    const std::int64_t width = panels.padded_columns_in(panel);
+    float* const total =
+        thread_floats((rows * step) + (most_depth * width) + (direct_tiles_at_once * tile_step));
+    float* const gradient = total + (rows * step);
+    // [tiles, channels, pixels of a tile]
+    float* const input = gradient + (most_depth * width);
+    std::fill(total, input, 0.0F);
+
+    const auto in_tile = [&](std::int64_t place, int side) {
+      return (place / side * kernel.side()) + (place % side);
+    };
+    std::array<std::int64_t, most_channels * filter_taps> tap_offsets;
+    for (std::int64_t row = 0; row < rows; ++row)
+      tap_offsets[row] = (row / filter_taps * kernel.points()) + in_tile(row % filter_taps, 3);
+
+    const float* const source = floats(dy, buffers) + panels.first_column(panel);
+    const Range tiles = part_of(tiling.count(), share, shares);
+    for (std::int64_t first = tiles.first; first < tiles.last; first += direct_tiles_at_once) {
+      std::array<std::int64_t, most_depth> pixel_offsets;
+      std::int64_t depth = 0;
+      for (std::int64_t i = 0; i < std::min(direct_tiles_at_once, tiles.last - first); ++i) {
+        const simd::Sources pixels =
+            tiling.inputs(first + i, floats(x, buffers), x.step, zeros.data());
+        float* next = input + (i * tile_step);
+        for (const std::int64_t channel : chosen) {
+          for (const float* pixel : std::span(pixels).first(kernel.points()))
+            *next++ = pixel[channel];
+        }
+        tiling.for_each_output(first + i, [&](int place, std::int64_t pixel) {
+          std::copy_n(source + (pixel * dy.step), columns, gradient + (depth * width));
+          pixel_offsets[depth++] = (i * tile_step) + in_tile(place, kernel.outputs);
+        });
       }
+      panels.kernel().run({.a = input,
+                           .row_offsets = tap_offsets.data(),
+                           .depth_offsets = pixel_offsets.data(),
+                           .b = gradient,
+                           .c = total,
+                           .c_step = step,
+                           .rows = rows,
+                           .finish = {.residual = total, .residual_step = step},
+                           .b_step = width,
+                           .depth = depth,
+                           .columns = columns});
+    }
+    for (std::int64_t i = 0; i < std::ssize(chosen); ++i)
+      store(buffers, share, chosen[i], panel, total + (i * filter_taps * step));
+  }
+
+  /// `taps` is [9, Panels::widest].
+  void store(Buffers buffers, std::int64_t share, std::int64_t channel, std::int64_t panel,
+             const float* taps) const {
+    const std::int64_t first = (share * panels.columns()) + panels.first_column(panel);
+    float* out = floats(sums, buffers) + (((first * channels) + channel) * filter_taps);
+    for (std::int64_t j = 0; j < panels.columns_in(panel); ++j, out += channels * filter_taps) {
+      for (int tap = 0; tap < filter_taps; ++tap) out[tap] = taps[(tap * Panels::widest) + j];
     }
   }
 };

@@ -1,6 +1,7 @@
 // What a kernel does to its sums while they are in registers.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 
@@ -21,6 +22,12 @@ struct Finish {
     return {bias != nullptr ? bias + column : nullptr,
             residual != nullptr ? residual + (row * residual_step) + column : nullptr,
             residual_step, lowest, highest};
+  }
+  /// Finishes a single sum, that of the first row and column.
+  [[nodiscard]] float apply(float sum) const {
+    if (bias != nullptr) sum += *bias;
+    if (residual != nullptr) sum += *residual;
+    return std::min(std::max(sum, lowest), highest);
   }
 };
 

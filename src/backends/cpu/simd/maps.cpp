@@ -96,17 +96,29 @@ void fill(const Rows* source, Rows result, std::int64_t rows, std::int64_t colum
   }
 }
 
-HWY_FLATTEN void add_up(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
+/// Pairwise, so that the error grows with the logarithm of `rows`.
+template <class Part>
+Vector column_sums(Part part, const float* first, std::int64_t step, std::int64_t rows) {
   constexpr int ways = 4;
+  constexpr std::int64_t most_rows = 32 * std::int64_t{ways};
+  if (rows > most_rows) {
+    const std::int64_t half = rows / 2;
+    return hn::Add(column_sums(part, first, step, half),
+                   column_sums(part, first + (half * step), step, rows - half));
+  }
+  std::array sums{all(0), all(0), all(0), all(0)};
+  for (std::int64_t row = 0; row < rows; row += ways) {
+    unrolled<ways>([&](auto i) HWY_ATTR {
+      if (row + i < rows) sums[i] = hn::Add(sums[i], part.load(first + ((row + i) * step)));
+    });
+  }
+  return hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+}
+
+HWY_FLATTEN void add_up(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns) {
   const Rows in = *source;
   for_each_vector(columns, [&](auto part) HWY_ATTR {
-    std::array sums{all(0), all(0), all(0), all(0)};
-    for (std::int64_t row = 0; row < rows; row += ways) {
-      unrolled<ways>([&](auto i) HWY_ATTR {
-        if (row + i < rows) sums[i] = hn::Add(sums[i], part.load(in.data + ((row + i) * in.step)));
-      });
-    }
-    part.store(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])), result.data);
+    part.store(column_sums(part, in.data, in.step, rows), result.data);
   });
 }
 

@@ -20,6 +20,10 @@ constexpr int most_vectors = HWY_ARCH_X86 && lanes < 16 ? 2 : 4;
 /// The part of a panel that all rows meet before the next is touched.
 constexpr std::int64_t block_bytes = 128 << 10;
 constexpr std::int64_t cache_line = 64;
+/// Within a block each sum takes its terms one after another, so its error grows with the depth.
+constexpr std::int64_t most_block_depth = 1024;
+/// Beyond this depth, the blocks too are many enough to lose digits.
+constexpr std::int64_t most_float32_depth = 16 * most_block_depth;
 
 /// A stretch of the depth.
 struct Block {
@@ -108,10 +112,11 @@ constexpr auto tiles = []<std::size_t... I>(std::index_sequence<I...>) {
 }(std::make_index_sequence<tile_rows * most_vectors>{});
 
 template <Words Kind>
-void multiply(const Product& p) {
+void multiply_blocks(const Product& p) {
   const std::int64_t vectors = ceil_div(p.columns, lanes);
   const std::int64_t line_bytes = vectors * lanes * std::int64_t{sizeof(float)};
-  const std::int64_t block_depth = ceil_div(p.depth, ceil_div(p.depth * line_bytes, block_bytes));
+  const std::int64_t block_depth =
+      ceil_div(p.depth, ceil_div(p.depth, std::min(block_bytes / line_bytes, most_block_depth)));
   const std::int64_t tile_count = ceil_div(p.rows, tile_rows);
 
   for (std::int64_t first = 0; first < p.depth; first += block_depth) {
@@ -128,6 +133,43 @@ void multiply(const Product& p) {
       block.upcoming += block.depth * block.upcoming_step;
     }
   }
+}
+
+/// Adds up the products of short stretches of the depth in float64.
+template <Words Kind>
+HWY_NOINLINE void multiply_deep(const Product& p) {
+  constexpr std::int64_t stretch = 512;
+  // Enough to hide the time that the panel takes to come from memory, and few enough for the stack.
+  constexpr std::int64_t most_rows = 16 * std::int64_t{tile_rows};
+  constexpr std::int64_t capacity = most_rows * most_vectors * lanes;
+  const std::int64_t height = ceil_div(p.rows, ceil_div(p.rows, most_rows));
+  std::array<float, capacity> sums;
+  for (std::int64_t top = 0; top < p.rows; top += height) {
+    std::array<double, capacity> totals{};
+    Product part = p;
+    part.row_offsets += top;
+    part.rows = std::min(height, p.rows - top);
+    part.c = sums.data();
+    part.c_step = p.columns;
+    part.finish = {};
+    for (std::int64_t first = 0; first < p.depth; first += stretch) {
+      part.depth_offsets = p.depth_offsets + first;
+      part.b = p.b + (first * p.b_step);
+      part.depth = std::min(stretch, p.depth - first);
+      multiply_blocks<Kind>(part);
+      for (std::int64_t i = 0; i < part.rows * p.columns; ++i) totals[i] += sums[i];
+    }
+    const double* total = totals.data();
+    for (std::int64_t i = top; i < top + part.rows; ++i) {
+      for (std::int64_t j = 0; j < p.columns; ++j)
+        p.c[(i * p.c_step) + j] = p.finish.at(i, j).apply(static_cast<float>(*total++));
+    }
+  }
+}
+
+template <Words Kind>
+void multiply(const Product& p) {
+  p.depth > most_float32_depth ? multiply_deep<Kind>(p) : multiply_blocks<Kind>(p);
 }
 
 ProductKernel describe(Words words) {

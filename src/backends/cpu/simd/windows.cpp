@@ -19,14 +19,16 @@ struct Run {
   float* y;
   std::int64_t height;
   std::int64_t width;
-  float share;
+  /// What a mean is divided by.
+  float count;
 };
 
 /// Finishes and stores the first `count`.
 template <std::size_t Pixels, class Part>
 HWY_INLINE void store_pixels(const Windows& w, const std::array<Vector, Pixels>& totals,
                              std::int64_t count, Part part, float* y) {
-  const Vector bias = w.finish.bias != nullptr ? part.load(w.finish.bias) : all(0);
+  // Adding -0 changes nothing, not even the sign of a zero.
+  const Vector bias = w.finish.bias != nullptr ? part.load(w.finish.bias) : all(-0.0F);
   const Vector lowest = all(w.finish.lowest);
   const Vector highest = all(w.finish.highest);
   const std::int64_t step = w.y_step;
@@ -56,9 +58,8 @@ HWY_INLINE void slide_block(const Run& run, Part part) {
     std::int64_t tap = run.weight_offset + (i * w.horizontal.size * channels);
     for (std::int64_t j = 0; j < run.width; ++j, x += column_step, tap += channels) {
       unrolled<Vectors>([&](auto v) HWY_ATTR {
-        const Vector weight = Kind == WindowKind::weighted
-                                  ? part.load(w.weights + tap + (v * lanes))
-                                  : all(run.share);
+        const Vector weight =
+            Kind == WindowKind::weighted ? part.load(w.weights + tap + (v * lanes)) : all(1);
         unrolled<Pixels>([&](auto p) HWY_ATTR {
           const Vector value = part.load(x + (p * pixel_step) + (v * lanes));
           Vector& total = totals[v][p];
@@ -69,6 +70,9 @@ HWY_INLINE void slide_block(const Run& run, Part part) {
     }
   }
   unrolled<Vectors>([&](auto v) HWY_ATTR {
+    if constexpr (Kind == WindowKind::mean)
+      unrolled<Pixels>([&](auto p)
+                           HWY_ATTR { totals[v][p] = hn::Div(totals[v][p], all(run.count)); });
     Part own = part;
     own.at += v * lanes;
     store_pixels(w, totals[v], Pixels, own, run.y);
@@ -107,7 +111,7 @@ void slide_row(const Windows& w, std::int64_t row) {
                   w.y + (((row * across.output) + column) * w.y_step),
                   rows.count(),
                   columns.count(),
-                  Kind == WindowKind::mean ? 1 / static_cast<float>(count) : 1};
+                  static_cast<float>(count)};
     const std::int64_t last = column + pixels - 1;
     if (last < across.output && columns.count() == across.size &&
         across.position(last, across.size - 1) < across.input) {

@@ -2,6 +2,8 @@
 // matrices follow from the points at which polynomials are evaluated: 0, pairs ±p, and infinity.
 #include "backends/cpu/simd/winograd.hpp"
 
+#include <bit>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
@@ -20,7 +22,8 @@ HWY_INLINE Vector plus(float factor, Vector x, Vector y) { return hn::MulAdd(all
 HWY_INLINE Vector times(float factor, Vector x) { return hn::Mul(all(factor), x); }
 
 /// image() has a row for each point: the polynomial whose roots are all the other points. A weight
-/// is one over that polynomial's value at its own point.
+/// is one over that polynomial's value at its own point. `usual_total` is what a CancellationCheck
+/// adds up for random operands, in standard deviations of a sum.
 template <int Outputs>
 struct Points;
 
@@ -29,6 +32,7 @@ struct Points<2> {
   static constexpr std::array pairs{1.0F};
   static constexpr std::array weights{0.5F};
   static constexpr float weight_of_zero = -1;
+  static constexpr float usual_total = 11;
 
   static HWY_INLINE Line<4> image(const Line<4>& x) {
     return {hn::Sub(x[2], x[0]), hn::Add(x[2], x[1]), hn::Sub(x[2], x[1]), hn::Sub(x[3], x[1])};
@@ -45,6 +49,7 @@ struct Points<4> {
   static constexpr std::array pairs{p, q};
   static constexpr std::array weights{1 / (2 * pp * (pp - qq)), 1 / (2 * qq * (qq - pp))};
   static constexpr float weight_of_zero = 1 / (pp * qq);
+  static constexpr float usual_total = 48;
 
   static HWY_INLINE Line<6> image(const Line<6>& x) {
     const Vector even_p = plus(-qq, x[2], x[4]);
@@ -116,44 +121,187 @@ HWY_INLINE Line<3> filter_gradient_line(const Line<Outputs + 2>& values) {
   return moments<Outputs, 3>(weighted<Outputs>(values));
 }
 
-/// Calls `store(part, place, value)` for each place of the new square.
-template <std::size_t In, std::size_t Out, Line<Out> Along(const Line<In>&), class Store>
-HWY_INLINE void both_ways(const Sources& from, std::int64_t channels, const Store& store) {
-  for_each_vector(channels, [&](auto part) HWY_ATTR {
-    std::array<Line<In>, Out> rows;
-    unrolled<In>([&](auto j) HWY_ATTR {
-      Line<In> column;
-      unrolled<In>([&](auto i) HWY_ATTR { column[i] = part.load(from[(i * In) + j]); });
-      const Line<Out> done = Along(column);
-      unrolled<Out>([&](auto i) HWY_ATTR { rows[i][j] = done[i]; });
-    });
-    unrolled<Out>([&](auto i) HWY_ATTR {
-      const Line<Out> done = Along(rows[i]);
-      unrolled<Out>([&](auto j) HWY_ATTR { store(part, (i * Out) + j, done[j]); });
-    });
+/// Transforms one vector of channels. Calls `load(row, column)` for each place of the old square,
+/// and `store(row, column, value)` for each of the new.
+template <std::size_t In, std::size_t Out, Line<Out> Along(const Line<In>&), class Load,
+          class Store>
+HWY_INLINE void both_ways(const Load& load, const Store& store) {
+  std::array<Line<In>, Out> rows;
+  unrolled<In>([&](auto j) HWY_ATTR {
+    Line<In> column;
+    unrolled<In>([&](auto i) HWY_ATTR { column[i] = load(i, j); });
+    const Line<Out> done = Along(column);
+    unrolled<Out>([&](auto i) HWY_ATTR { rows[i][j] = done[i]; });
+  });
+  unrolled<Out>([&](auto i) HWY_ATTR {
+    const Line<Out> done = Along(rows[i]);
+    unrolled<Out>([&](auto j) HWY_ATTR { store(i, j, done[j]); });
   });
 }
 
 template <std::size_t In, std::size_t Out, Line<Out> Along(const Line<In>&)>
 HWY_FLATTEN void transform(const Sources& from, const Destinations& to, std::int64_t channels) {
-  both_ways<In, Out, Along>(from, channels,
-                            [&](auto part, std::size_t place, Vector value)
-                                HWY_ATTR { part.store(value, to[place]); });
+  for_each_vector(channels, [&](auto part) HWY_ATTR {
+    both_ways<In, Out, Along>([&](int i, int j) HWY_ATTR { return part.load(from[(i * In) + j]); },
+                              [&](int i, int j, Vector value)
+                                  HWY_ATTR { part.store(value, to[(i * Out) + j]); });
+  });
 }
 
+/// Compares the sums of a square with the products that they were made from, lane by lane.
 template <int Outputs>
-HWY_FLATTEN void result(const Sources& from, const Destinations& to, std::int64_t channels,
-                        const Finish& finish, const Sources& residuals) {
+class CancellationCheck {
+ public:
+  /// Written out, since GCC would compile an implicit one for the wrong instruction set.
+  HWY_INLINE CancellationCheck() : total_(all(0)), least_{all(infinity), all(infinity)} {}
+
+  /// What cancels shows at both pairs of points, so the second pair is left out.
+  HWY_INLINE Vector product(int row, int column, Vector value) {
+    const auto counts = [](int point) { return point < 3 || point > Outputs; };
+    if (counts(row) && counts(column)) total_ = hn::Add(total_, hn::Abs(value));
+    return value;
+  }
+
+  HWY_INLINE Vector sum(int row, int column, Vector value) {
+    total_ = hn::Add(total_, hn::Abs(value));
+    Vector& least = least_[(row + column) % 2];
+    least = hn::Min(least, hn::Abs(value));
+    return value;
+  }
+
+  /// The lanes whose sums cannot be trusted.
+  [[nodiscard]] HWY_INLINE Bits failures() const {
+    // A sum below this share of the usual size may be nothing but rounding error.
+    constexpr float noise = 0x1p-15F;
+    // Two sums are rarely this small by chance, so an outlier has swollen the products.
+    constexpr float small = 0x1p-9F;
+    const auto reaches = [this](Vector size, float share) HWY_ATTR {
+      return hn::Ge(size, times(share / Points<Outputs>::usual_total, total_));
+    };
+    const auto passes = hn::And(hn::Lt(total_, all(infinity)),
+                                hn::And(reaches(hn::Min(least_[0], least_[1]), noise),
+                                        reaches(hn::Max(least_[0], least_[1]), small)));
+    if (HWY_LIKELY(hn::AllTrue(d, passes))) return 0;
+    std::array<std::uint8_t, sizeof(Bits)> bytes{};
+    hn::StoreMaskBits(d, hn::Not(passes), bytes.data());
+    return std::bit_cast<Bits>(bytes);
+  }
+
+ private:
+  Vector total_;
+  /// For each colour of a chessboard.
+  Line<2> least_;
+};
+
+template <int Outputs, int Side = Outputs + 2>
+HWY_FLATTEN Bits result(const Sources& from, const Destinations& to, std::int64_t channels,
+                        Bits wanted, const Finish& finish, const Sources& residuals) {
   const float* const bias = finish.bias;
   const bool has_residual = finish.residual != nullptr;
   const Vector lowest = all(finish.lowest);
   const Vector highest = all(finish.highest);
-  both_ways<Outputs + 2, Outputs, moments<Outputs, Outputs>>(
-      from, channels, [&](auto part, std::size_t place, Vector value) HWY_ATTR {
-        if (bias != nullptr) value = hn::Add(value, part.load(bias));
-        if (has_residual) value = hn::Add(value, part.load(residuals[place]));
-        part.store(at_most(at_least(value, lowest), highest), to[place]);
+  Bits failures = 0;
+  for_each_vector(channels, [&](auto part) HWY_ATTR {
+    CancellationCheck<Outputs> check;
+    both_ways<Side, Outputs, moments<Outputs, Outputs>>(
+        [&](int i, int j) HWY_ATTR { return check.product(i, j, part.load(from[(i * Side) + j])); },
+        [&](int i, int j, Vector value) HWY_ATTR {
+          const int place = (i * Outputs) + j;
+          value = HWY_LIKELY(contains(wanted, place)) ? check.sum(i, j, value) : all(0);
+          if (bias != nullptr) value = hn::Add(value, part.load(bias));
+          if (has_residual) value = hn::Add(value, part.load(residuals[place]));
+          part.store(at_most(at_least(value, lowest), highest), to[place]);
+        });
+    failures |= check.failures() << part.at;
+  });
+  return failures;
+}
+
+template <int Outputs, int Side = Outputs + 2>
+HWY_FLATTEN Bits filter_gradient(const Sources& from, const Destinations& to,
+                                 std::int64_t channels) {
+  Bits failures = 0;
+  for_each_vector(channels, [&](auto part) HWY_ATTR {
+    CancellationCheck<Outputs> check;
+    both_ways<Side, 3, filter_gradient_line<Outputs>>(
+        [&](int i, int j) HWY_ATTR { return check.product(i, j, part.load(from[(i * Side) + j])); },
+        [&](int i, int j, Vector value)
+            HWY_ATTR { part.store(check.sum(i, j, value), to[(i * 3) + j]); });
+    failures |= check.failures() << part.at;
+  });
+  return failures;
+}
+
+/// It may overlook a NaN, which CancellationCheck never does.
+template <int Outputs, int Side = Outputs + 2>
+HWY_FLATTEN Survey survey(const Sources& pixels, std::int64_t channels, float share) {
+  Line<std::size_t{Side} * Side> sizes;
+  Vector largest = all(0);
+  for (int first = 0; first < Side * Side; first += Side) {
+    Line<Side> row;
+    unrolled<Side>([&](auto j) HWY_ATTR { row[j] = all(0); });
+    for_each_vector(channels, [&](auto part) HWY_ATTR {
+      unrolled<Side>([&](auto j) HWY_ATTR {
+        row[j] = hn::Max(row[j], hn::Abs(part.load(pixels[first + j])));
       });
+    });
+    unrolled<Side>([&](auto j) HWY_ATTR {
+      sizes[first + j] = row[j];
+      largest = hn::Max(largest, row[j]);
+    });
+  }
+  const auto exceeds = [&](int pixel, Vector bound)
+                           HWY_ATTR { return !hn::AllFalse(d, hn::Gt(sizes[pixel], bound)); };
+  const Vector bound = times(share, hn::MaxOfLanes(d, largest));
+  // Every window holds one of the four pixels in the middle.
+  constexpr int middle = Outputs / 2 * (Side + 1);
+  if (exceeds(middle, bound) && exceeds(middle + 1, bound) && exceeds(middle + Side, bound) &&
+      exceeds(middle + Side + 1, bound))
+    return {};
+
+  Bits large = 0;
+  Bits nonzero = 0;
+  for (int pixel = 0; pixel < Side * Side; ++pixel) {
+    large |= Bits{exceeds(pixel, bound)} << pixel;
+    nonzero |= Bits{exceeds(pixel, all(0))} << pixel;
+  }
+  constexpr Bits first_window = 0b111U | (0b111U << Side) | (0b111U << (2 * Side));
+  // An outlier may meet a small weight, so it does not protect even the windows that hold it.
+  const bool has_outlier = 2 * std::popcount(large) <= std::popcount(nonzero);
+  Survey found;
+  for (int place = 0; place < Outputs * Outputs; ++place) {
+    const Bits window = first_window << ((place / Outputs * Side) + (place % Outputs));
+    if ((nonzero & window) == 0) {
+      found.blank |= Bits{1} << place;
+    } else if (has_outlier || (large & window) == 0) {
+      found.swamped |= Bits{1} << place;
+    }
+  }
+  return found;
+}
+
+template <int Outputs, int Side = Outputs + 2>
+HWY_FLATTEN void direct(const Sources& pixels, const float* filter, std::int64_t channels,
+                        float* sums) {
+  // Two rows of sums fill the pipeline, and fit in any set of registers.
+  constexpr int count = 2 * Outputs;
+  for (int top = 0; top < Outputs; top += 2) {
+    Line<count> totals;
+    unrolled<count>([&](auto k) HWY_ATTR { totals[k] = all(0); });
+    for (int row = 0; row < 3; ++row) {
+      const float* const* const line = &pixels[(top + row) * Side];
+      for_each_vector(channels, [&](auto part) HWY_ATTR {
+        unrolled<3>([&](auto column) HWY_ATTR {
+          const Vector weight = part.load(filter + (((row * 3) + column) * channels));
+          unrolled<count>([&](auto k) HWY_ATTR {
+            const float* const pixel = line[(k / Outputs * Side) + (k % Outputs) + column];
+            totals[k] = hn::MulAdd(part.load(pixel), weight, totals[k]);
+          });
+        });
+      });
+    }
+    unrolled<count>([&](auto k) HWY_ATTR { *sums++ = sum_of(totals[k]); });
+  }
 }
 
 template <int Outputs, int Side = Outputs + 2>
@@ -162,7 +310,9 @@ constexpr WinogradKernel kernel_for{Outputs,
                                     transform<3, Side, filter_line<Outputs>>,
                                     result<Outputs>,
                                     transform<Outputs, Side, evaluated<Outputs, Outputs>>,
-                                    transform<Side, 3, filter_gradient_line<Outputs>>};
+                                    filter_gradient<Outputs>,
+                                    survey<Outputs>,
+                                    direct<Outputs>};
 
 WinogradKernel describe(int outputs) { return outputs == 2 ? kernel_for<2> : kernel_for<4>; }
 
