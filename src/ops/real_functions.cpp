@@ -11,7 +11,7 @@ namespace {
 
 const Op expm1_op = real_row(
     "expm1", [](double a) { return std::expm1(a); }, "expm1({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) { return dy * (call.output() + 1); });
+    [](const Call& call, const Tensor& dy, std::size_t) { return dy * exp(call.input(0)); });
 
 const Op log1p_op = real_row(
     "log1p", [](double a) { return std::log1p(a); }, "log1p({a})",

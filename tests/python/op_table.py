@@ -1,7 +1,8 @@
 """Checks a row of an op table: Python source that both plait and torch_twin can run.
 
 The source sees the operands as a, b, c, ..., and its last line is the result. PyTorch computes it
-in float64, from operands that were first rounded to the dtype under test.
+in float64, from operands that were first rounded to the dtype under test. Errors are bounded
+twice: as a share of the largest element, and for each element by its conditioning.
 """
 
 import ast
@@ -9,12 +10,14 @@ import math
 import string
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
 
 import plait
 import torch_twin
+from conditioning import Oracle
 
 # "model" traces a Model of the first operand. The others are its weights, to be folded and packed.
 MODES = ["eager", "compiled", "model"]
@@ -168,29 +171,20 @@ class Row:
         return Operands(rounded, dtype)
 
     def check_values(self, mode, dtype="float32", layout="dense"):
-        operands = self.draw(dtype)
-        expected = self.function(torch_twin)(*operands.for_torch())
+        operands, oracle = expected_values(self, dtype)
         actual = as_list(run(self.function(plait), operands.for_plait(layout), mode))
-        for ours, theirs in zip(actual, expected, strict=True):
+        for position, (ours, theirs) in enumerate(zip(actual, oracle.results, strict=True)):
             wanted = str(theirs.dtype).removeprefix("torch.").replace("float64", dtype)
             assert ours.dtype == wanted, self
-            assert_close(ours, theirs, TOLERANCE[dtype], f"{self}, {layout}")
+            what = f"result {position} of {self}, {layout}"
+            assert_close(ours, theirs, TOLERANCE[dtype], what)
+            oracle.assert_each_close(position, ours, dtype, what)
 
     def check_gradients(self, mode, dtype="float32", order=1):
         """Compares the gradients of a random weighing of the results; of those, for order 2."""
-        operands = self.draw(dtype)
-        theirs, ours = operands.for_torch(), operands.as_parameters()
-        their_leaves = [x for x in theirs if x.requires_grad]
+        operands, weights, oracle = expected_gradients(self, dtype, order)
+        ours = operands.as_parameters()
         our_leaves = [x for x in ours if x.requires_grad]
-        expected = self.function(torch_twin)(*theirs)
-        weights = []
-        for salt in range(1, order + 1):
-            weights.append(self.draw(dtype, [real(*y.shape) for y in expected], salt))
-            pairs = zip(expected, weights[-1].arrays, strict=True)
-            terms = [(y * torch.tensor(w)).sum() for y, w in pairs]
-            # The zeros tie every leaf to the loss, even if no result depends on it.
-            loss = sum(terms) + sum(0 * x.nan_to_num().sum() for x in their_leaves)
-            expected = torch.autograd.grad(loss, their_leaves, create_graph=True)
 
         def gradients():
             results = as_list(run(self.function(plait), ours, mode.replace("compiled", "eager")))
@@ -201,11 +195,13 @@ class Row:
             return results
 
         actual = (plait.compile(gradients) if mode == "compiled" else gradients)()
-        for position, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
+        for position, (found, wanted) in enumerate(zip(actual, oracle.results, strict=True)):
             assert found.dtype == dtype, self
             # As in PyTorch, a half's gradient is computed from rounded results: 1 - y² for tanh.
             floor = 1 if plait.bit_width(dtype) == 16 else SMALLEST_SCALE
-            assert_close(found, wanted, TOLERANCE[dtype], f"gradient {position} of {self}", floor)
+            what = f"gradient {position} of {self}"
+            assert_close(found, wanted, TOLERANCE[dtype], what, floor)
+            oracle.assert_each_close(position, found, dtype, what)
 
     def check_against_differences(self, order=1):
         """gradcheck along random directions, since a whole Jacobian would take too long."""
@@ -234,3 +230,32 @@ class Row:
     def is_differentiable(self):
         results = self.function(torch_twin)(*self.draw("float64").for_torch())
         return any(y.requires_grad for y in results)
+
+
+# A row is checked in several modes and layouts, one after the other.
+@lru_cache(maxsize=4)
+def expected_values(row, dtype):
+    operands = row.draw(dtype)
+    return operands, Oracle(lambda: row.function(torch_twin)(*operands.for_torch()))
+
+
+@lru_cache(maxsize=4)
+def expected_gradients(row, dtype, order):
+    """The operands, the weights of the results for each order, and the gradients."""
+    operands, weights = row.draw(dtype), []
+
+    def compute():
+        tensors = operands.for_torch()
+        leaves = [x for x in tensors if x.requires_grad]
+        results = row.function(torch_twin)(*tensors)
+        for step in range(order):
+            if step == len(weights):
+                weights.append(row.draw(dtype, [real(*y.shape) for y in results], step + 1))
+            pairs = zip(results, weights[step].arrays, strict=True)
+            terms = [(y * torch.tensor(w)).sum() for y, w in pairs]
+            # The zeros tie every leaf to the loss, even if no result depends on it.
+            loss = sum(terms) + sum(0 * x.nan_to_num().sum() for x in leaves)
+            results = torch.autograd.grad(loss, leaves, create_graph=True)
+        return results
+
+    return operands, weights, Oracle(compute)
