@@ -51,45 +51,73 @@ Tensor spaced(const Tensor& x, const Shape& steps) {
                {{"before", none}, {"after", none}, {"step", all}});
 }
 
-/// Convolves `dy` with all phases of a weight that is [groups, outputs, channels, (taps,
-/// phases)...], as further channels. The result is [batch, groups, phases..., channels, pixels...].
-Tensor convolve_phases(const Tensor& dy, const Tensor& weight, const Window& inner) {
-  const int axes = static_cast<int>(inner.size());
-  // The filters are [(groups, phases..., channels), outputs, taps...].
+/// How a transposed convolution's taps are dealt out along each axis.
+struct Phases {
+  /// The convolution that each phase does.
+  Window window;
+  Shape counts;
+  /// The first so many have a last tap.
+  Shape full;
+  /// The weight's axes whose taps have yet to be reversed.
+  Shape unflipped;
+};
+
+/// Convolves `dy` with all phases of a weight whose spatial axes are each (taps, phases). The
+/// result's channels are (groups, phases..., channels).
+Tensor convolve_phases(const Tensor& dy, const Tensor& weight, const Phases& phases,
+                       std::int64_t groups) {
+  const int axes = static_cast<int>(phases.window.size());
+  // [groups, outputs, channels, (taps, phases)...] becomes [(groups, phases..., channels), outputs,
+  // taps...].
+  Shape split{groups, weight.shape(0) / groups, weight.shape(1)};
   Shape order{0};
+  Shape shape{groups * element_count(phases.counts) * weight.shape(1), split[1]};
   for (int i = 0; i < axes; ++i) order.push_back(4 + (2 * i));
-  order.push_back(2);
-  Shape result;
-  for (const std::int64_t axis : order) result.push_back(weight.shape()[axis]);
-  Shape filters{element_count(result), weight.shape(1)};
-  order.push_back(1);
-  result.insert(result.begin(), dy.shape(0));
+  order.insert(order.end(), {2, 1});
   for (int i = 0; i < axes; ++i) {
+    split.insert(split.end(), {phases.window[i].size, phases.counts[i]});
     order.push_back(3 + (2 * i));
-    filters.push_back(inner[i].size);
-    result.push_back(inner[i].output);
+    shape.push_back(phases.window[i].size);
   }
-  const Tensor flipped =
-      flip(reshape(permute_dims(weight, order), filters), axes_between(2, 2 + axes));
-  return reshape(convolve(dy, flipped, inner, weight.shape(0)), result);
+  const Tensor filters = reshape(permute_dims(reshape(weight, split), order), shape);
+  return convolve(dy, phases.unflipped.empty() ? filters : flip(filters, phases.unflipped),
+                  phases.window, groups);
 }
 
-/// convolve_phases(), where along each axis only the first `full_phases` have a last tap. The
-/// others get a convolution of their own, since a tap of zero would spread a NaN beyond its reach.
-Tensor convolve_uneven_phases(const Tensor& dy, const Tensor& weight, Window inner,
-                              const Shape& full_phases, int first_axis = 0) {
-  for (int i = first_axis; i < std::ssize(inner); ++i) {
-    const int axis = 4 + (2 * i);
-    const std::int64_t phases = weight.shape(axis);
-    if (full_phases[i] == phases) continue;
-    const Tensors parts = split(weight, {full_phases[i], phases - full_phases[i]}, axis);
-    const Tensor full = convolve_uneven_phases(dy, parts[0], inner, full_phases, i + 1);
-    --inner[i].size;
-    --inner[i].before;
-    const Tensor shorter = slice(parts[1], 0, inner[i].size, {.axes = axis - 1});
-    return concat({full, convolve_uneven_phases(dy, shorter, inner, full_phases, i + 1)}, 2 + i);
-  }
-  return convolve_phases(dy, weight, inner);
+/// convolve_phases(), where those that lack a last tap get a convolution of their own. A tap of
+/// zero would spread a NaN beyond its reach.
+Tensor convolve_uneven_phases(const Tensor& dy, const Tensor& weight, const Phases& phases,
+                              std::int64_t groups) {
+  const auto i = std::ranges::mismatch(phases.counts, phases.full).in1 - phases.counts.begin();
+  if (i == std::ssize(phases.counts)) return convolve_phases(dy, weight, phases, groups);
+  const Shape& shape = weight.shape();
+  const std::int64_t taps = phases.window[i].size;
+  // It is flipped before it is sliced, since IREE cannot compile a TOSA export of the other order.
+  const Tensor table = flip(reshape(weight, {element_count({shape.begin(), shape.begin() + 2 + i}),
+                                             taps, phases.counts[i], -1}),
+                            1);
+  const std::int64_t outer =
+      groups * element_count({phases.counts.begin(), phases.counts.begin() + i});
+  const Shape result =
+      windowed_shape(dy.shape(0), groups * element_count(phases.counts) * shape[1], phases.window);
+  const std::int64_t pixels = element_count({result.begin() + 2, result.end()});
+
+  const auto convolve_some = [&](std::int64_t first, std::int64_t last, std::int64_t size) {
+    Phases some = phases;
+    some.counts[i] = some.full[i] = last - first;
+    std::erase(some.unflipped, 2 + i);
+    some.window[i].size = size;
+    some.window[i].before -= taps - size;
+    Shape own = shape;
+    own[2 + i] = size * (last - first);
+    const Tensor part =
+        reshape(slice(table, {taps - size, first}, {taps, last}, {.axes = {1, 2}}), own);
+    return reshape(convolve_uneven_phases(dy, part, some, groups), {result[0], outer, -1, pixels});
+  };
+  return reshape(concat({convolve_some(0, phases.full[i], taps),
+                         convolve_some(phases.full[i], phases.counts[i], taps - 1)},
+                        2),
+                 result);
 }
 
 /// Every `stride`-th pixel of the result meets the same taps. Each such phase is a plain
@@ -111,7 +139,6 @@ Tensor transpose_by_phases(Tensor dy, const Tensor& weight, Window window, std::
   Window inner;
   Shape phases;
   Shape full_phases;
-  Shape split{groups, weight.shape(0) / groups, channels};
   std::vector<std::int64_t> weight_pads;
   std::vector<std::int64_t> crops;
   for (const WindowAxis& axis : window) {
@@ -125,30 +152,35 @@ Tensor transpose_by_phases(Tensor dy, const Tensor& weight, Window window, std::
     const std::int64_t last = std::max(ceil_div(axis.before + axis.input, axis.stride), first + 1);
     inner.push_back({axis.output, last - first, taps, 1, axis.dilation, reach - first,
                      std::max<std::int64_t>(last - axis.output, 0)});
-    split.insert(split.end(), {taps, phases.back()});
     weight_pads.insert(weight_pads.begin(), {0, (taps * phases.back()) - axis.size});
     crops.insert(crops.begin(), {(first * axis.stride) - axis.before,
                                  axis.before + axis.input - (last * axis.stride)});
   }
 
   const Tensor y =
-      convolve_uneven_phases(dy, reshape(pad(weight, weight_pads), split), inner, full_phases);
+      convolve_uneven_phases(dy, pad(weight, weight_pads),
+                             {inner, phases, full_phases, axes_between(2, 2 + axes)}, groups);
   if (std::ranges::all_of(window, [](const WindowAxis& axis) { return axis.stride == 1; }))
-    return pad(reshape(y, windowed_shape(batch, groups * channels, inner)), crops);
+    return pad(y, crops);
 
   // [batch, groups, phases..., channels, pixels...] becomes [batch, (pixels, phases)..., groups,
   // channels].
+  Shape split{batch, groups};
+  split.insert(split.end(), phases.begin(), phases.end());
+  split.push_back(channels);
   Shape order{0};
   Shape shape{batch};
   std::vector<std::int64_t> empty_phases(4, 0);
   for (int i = 0; i < axes; ++i) {
+    split.push_back(inner[i].output);
     order.insert(order.end(), {3 + axes + i, 2 + i});
     shape.push_back(inner[i].output * window[i].stride);
     empty_phases.insert(empty_phases.begin() + 4, {0, window[i].stride - phases[i], 0, 0});
   }
   order.insert(order.end(), {1, 2 + axes});
   shape.push_back(groups * channels);
-  const Tensor interleaved = reshape(pad(permute_dims(y, order), empty_phases), shape);
+  const Tensor interleaved =
+      reshape(pad(permute_dims(reshape(y, split), order), empty_phases), shape);
   order = axes_between(0, axes + 1);
   order.insert(order.begin() + 1, axes + 1);
   return pad(permute_dims(interleaved, order), crops);

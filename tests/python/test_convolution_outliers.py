@@ -134,8 +134,8 @@ def test_tiles_that_are_computed_directly_get_the_whole_epilogue(shape, mode, de
 @pytest.mark.parametrize("shape", SHAPES)
 def test_gradients_with_an_outlier_in_the_input(shape, outlier, device):
     x, dy = normal(*shape), normal(shape[0], FILTERS, *shape[2:])
-    # One lies at the edge, where some taps never meet it. The loss ignores the other's reach.
-    x[0, 3, -1, -1] = x[0, 9, 2, 2] = outlier
+    # Some taps never meet the first, which is at the edge. The loss ignores the second's reach.
+    x[0, 3, -1, -1] = x[0, 9, 2, 2] = x[-1, 20, 3, 3] = outlier
     dy[0, :, 1:4, 1:4] = 0
     check_gradients(x, filters_for(shape), dy, padding=1)
 

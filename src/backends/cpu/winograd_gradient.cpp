@@ -2,7 +2,8 @@
 // and the transformed gradient, summed over all tiles. A task does that for a block of channels, a
 // panel of filters and a share of the tiles, and transforms its sums back into taps. Where that
 // spoils a sum, the task computes its channel again, directly.
-#include <numeric>
+#include <bit>
+#include <cmath>
 
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/panels.hpp"
@@ -24,6 +25,38 @@ constexpr std::int64_t wanted_tasks = 16;
 constexpr std::int64_t most_tiles_in_a_share = 128 * tiles_at_once;
 /// The direct product is deeper for each tile, so fewer stay in the cache.
 constexpr std::int64_t direct_tiles_at_once = 16;
+
+/// The share of a channel's total beyond which one tile is an outlier.
+constexpr float lone_peak = 0.875F;
+
+/// Finds the channels in which a tile outweighs the others. Its rounding errors would swamp the
+/// sums in which it meets a small factor.
+class Peaks {
+ public:
+  /// Takes a tile's channels at one point.
+  void add(const float* values, std::int64_t count) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      largest_[i] = std::max(largest_[i], std::abs(values[i]));
+      total_[i] += std::abs(values[i]);
+    }
+  }
+  [[nodiscard]] bool exceeds(std::int64_t i, float share) const {
+    return largest_[i] > share * total_[i];
+  }
+
+ private:
+  std::array<float, most_channels> largest_{};
+  std::array<float, most_channels> total_{};
+};
+
+/// Whether cancellation shows in over half of some column.
+bool any_column_is_spoiled(std::span<const simd::Cancellation> rows) {
+  std::array<std::size_t, Panels::widest> counts{};
+  for (const simd::Cancellation& row : rows) {
+    for (simd::Bits left = row.mild; left != 0; left &= left - 1) ++counts[std::countr_zero(left)];
+  }
+  return std::ranges::max(counts) > rows.size() / 2;
+}
 
 struct WeightGradient {
   Tiling tiling;
@@ -65,6 +98,10 @@ struct WeightGradient {
     float* const total = gradient + (tiles_at_once * step);
     if (columns < gradients.width()) std::fill(gradient, total, 0.0F);
 
+    // All of a tile's own pixels take part in the point at (1, 1).
+    const int probe = kernel.side() + 1;
+    Peaks in_image;
+    Peaks in_gradient;
     const Range tiles = part_of(tiling.count(), share, shares);
     for (std::int64_t first = tiles.first; first < tiles.last; first += tiles_at_once) {
       const std::int64_t depth = std::min(tiles_at_once, tiles.last - first);
@@ -74,6 +111,8 @@ struct WeightGradient {
         kernel.result_gradient(tiling.outputs<const float>(first + i, floats(dy, buffers) + column,
                                                            dy.step, zeros.data()),
                                gradients.row(gradient, i), columns);
+        in_image.add(input + (i * inputs.row_step()) + (probe * inputs.width()), own.size());
+        in_gradient.add(gradient + (i * step) + (probe * gradients.width()), columns);
       }
       for (int point = 0; point < kernel.points(); ++point) {
         float* const c = total + (point * gradients.width());
@@ -95,17 +134,24 @@ struct WeightGradient {
     std::array<float, filter_taps * Panels::widest> taps;
     simd::Destinations to{};
     for (int tap = 0; tap < filter_taps; ++tap) to[tap] = &taps[tap * Panels::widest];
-    std::array<std::int64_t, most_channels> spoiled;
-    std::int64_t count = 0;
+    std::array<simd::Cancellation, most_channels> found;
     for (std::int64_t i = 0; i < own.size(); ++i) {
-      if (kernel.filter_gradient(gradients.row<const float>(total, i), to, columns) != 0)
-        spoiled[count++] = own.first + i;
+      found[i] = kernel.filter_gradient(gradients.row<const float>(total, i), to, columns);
       store(buffers, share, own.first + i, panel, taps.data());
     }
-    // So many are no accident. An outlier in the gradient harms the other channels too, if less.
-    if (count > own.size() / 2) {
-      count = own.size();
-      std::iota(spoiled.begin(), spoiled.end(), own.first);
+    bool has_spoiled_column = any_column_is_spoiled(std::span(found).first(own.size()));
+    for (std::int64_t j = 0; j < columns; ++j)
+      has_spoiled_column |= in_gradient.exceeds(j, lone_peak);
+    std::array<std::int64_t, most_channels> spoiled;
+    std::int64_t count = 0;
+    // A channel is cheap to redo, so three peaks count too, if they are 8 times the mean.
+    const float image_peak = std::clamp(8 / static_cast<float>(tiles.size()), 0.3F, lone_peak);
+    for (std::int64_t i = 0; i < own.size(); ++i) {
+      // An outlier in the image shows in much of a row, and one in the gradient in much of a
+      // column.
+      if (in_image.exceeds(i, image_peak) || found[i].severe != 0 ||
+          std::popcount(found[i].mild) > columns / 2 || has_spoiled_column)
+        spoiled[count++] = own.first + i;
     }
     if (count > 0) run_directly(buffers, share, std::span(spoiled).first(count), panel);
   }

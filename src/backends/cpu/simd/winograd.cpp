@@ -148,6 +148,11 @@ HWY_FLATTEN void transform(const Sources& from, const Destinations& to, std::int
   });
 }
 
+/// By chance, two sums are below these shares of their usual size in one tile of 5,000, and in one
+/// filter of 20.
+constexpr float severe_share = 0x1p-9F;
+constexpr float mild_share = 0x1p-4F;
+
 /// Compares the sums of a square with the products that they were made from, lane by lane.
 template <int Outputs>
 class CancellationCheck {
@@ -169,12 +174,10 @@ class CancellationCheck {
     return value;
   }
 
-  /// The lanes whose sums cannot be trusted.
-  [[nodiscard]] HWY_INLINE Bits failures() const {
-    // A sum below this share of the usual size may be nothing but rounding error.
+  /// The lanes with a sum that is not finite or may be mere noise, or with two below `small`. That
+  /// is a share of the size that these products usually give.
+  [[nodiscard]] HWY_INLINE Bits failures(float small) const {
     constexpr float noise = 0x1p-15F;
-    // Two sums are rarely this small by chance, so an outlier has swollen the products.
-    constexpr float small = 0x1p-9F;
     const auto reaches = [this](Vector size, float share) HWY_ATTR {
       return hn::Ge(size, times(share / Points<Outputs>::usual_total, total_));
     };
@@ -212,24 +215,25 @@ HWY_FLATTEN Bits result(const Sources& from, const Destinations& to, std::int64_
           if (has_residual) value = hn::Add(value, part.load(residuals[place]));
           part.store(at_most(at_least(value, lowest), highest), to[place]);
         });
-    failures |= check.failures() << part.at;
+    failures |= check.failures(severe_share) << part.at;
   });
   return failures;
 }
 
 template <int Outputs, int Side = Outputs + 2>
-HWY_FLATTEN Bits filter_gradient(const Sources& from, const Destinations& to,
-                                 std::int64_t channels) {
-  Bits failures = 0;
+HWY_FLATTEN Cancellation filter_gradient(const Sources& from, const Destinations& to,
+                                         std::int64_t channels) {
+  Cancellation found;
   for_each_vector(channels, [&](auto part) HWY_ATTR {
     CancellationCheck<Outputs> check;
     both_ways<Side, 3, filter_gradient_line<Outputs>>(
         [&](int i, int j) HWY_ATTR { return check.product(i, j, part.load(from[(i * Side) + j])); },
         [&](int i, int j, Vector value)
             HWY_ATTR { part.store(check.sum(i, j, value), to[(i * 3) + j]); });
-    failures |= check.failures() << part.at;
+    found.severe |= check.failures(severe_share) << part.at;
+    found.mild |= check.failures(mild_share) << part.at;
   });
-  return failures;
+  return found;
 }
 
 /// It may overlook a NaN, which CancellationCheck never does.

@@ -36,6 +36,14 @@ struct Survey {
   Bits swamped = 0;
 };
 
+/// The channels in which sums are far smaller than the products that they were made from.
+struct Cancellation {
+  /// They cannot be trusted. It includes those that are not finite.
+  Bits severe = 0;
+  /// This happens by chance too, but not to many of a row or a column.
+  Bits mild = 0;
+};
+
 struct WinogradKernel {
   using Transform = void (*)(const Sources&, const Destinations&, std::int64_t channels);
 
@@ -50,7 +58,7 @@ struct WinogradKernel {
                  const Finish& finish, const Sources& residuals);
   /// The transposes of the last two, which carry gradients back.
   Transform result_gradient;
-  Bits (*filter_gradient)(const Sources&, const Destinations&, std::int64_t channels);
+  Cancellation (*filter_gradient)(const Sources&, const Destinations&, std::int64_t channels);
 
   /// A pixel counts as small if all its channels are below `share` of the tile's largest magnitude.
   Survey (*survey)(const Sources& pixels, std::int64_t channels, float share);
