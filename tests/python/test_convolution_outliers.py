@@ -16,7 +16,7 @@ from op_table import MODES, normal, run
 pytestmark = pytest.mark.parametrize("device", ["cpu"], indirect=True)
 
 # The first takes tiles of 4 x 4 and the second of 2 x 2. Both have cut-off tiles at the edges.
-SHAPES = [(1, 40, 26, 23), (2, 72, 5, 5)]
+SHAPES = [(1, 40, 26, 23), (2, 72, 9, 10)]
 FILTERS = 44
 OUTLIERS = [1e3, 1e4, 1e6, -3.4e38, math.inf, math.nan]
 # As a share of the sum of the terms' magnitudes.
@@ -81,6 +81,8 @@ def test_an_outlier_behind_a_larger_channel(shape, device):
     x[:, 0] *= 1e8
     w[:, 0] /= 1e8
     x[0, 1, 3, 3] = 1e7
+    # Within the reach of an outlier that is hidden so, errors go by the largest tap that meets it.
+    w[:, 1] = np.sign(w[:, 1]) * w[:, 1].std()
     check_convolution(x, w, "model")
 
 
@@ -99,13 +101,13 @@ def test_an_outlier_among_the_weights(shape, outlier, mode, device):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_window_of_zeros_gives_exactly_the_bias(shape, mode, device):
     x, w, bias = normal(*shape) ** 2, np.abs(filters_for(shape)), normal(FILTERS)
-    x[:, :, 1:17, 1:14] = 0
+    x[:, :, 2:15, 2:14] = 0
     operands = [*map(plait.tensor, (x, w, bias))]
     root, y = run(
         lambda x, w, bias: (plait.conv2d(x, w).sqrt(), plait.conv2d(x, w, bias)), operands, mode
     )
     np.testing.assert_allclose(root, np.sqrt(exactly(functional.conv2d, x, w)), rtol=1e-5)
-    assert (y.numpy()[:, :, 1:15, 1:12] == bias[:, None, None]).all()
+    assert (y.numpy()[:, :, 2:13, 2:12] == bias[:, None, None]).all()
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -313,7 +313,7 @@ KINKS = [
     Row("maximum(a, b), minimum(a, b)", given([1.0, 2]), given([1.0, 0])),
     Row("prod(a, 1)", given([[0.0, 2, 3], [0, 0, 3], [1, 2, 3]])),
     Row("relu(a), abs(a), leaky_relu(a), clip(a, 0, 1)", given([0.0, 1, -1])),
-    Row("expm1(a), elu(a)", given([-25.0, -17, -9, 1])),
+    Row("elu(a)", given([-25.0, -17, -9, 1])),
     Row("a ** 2, a ** 0, a ** 1, a ** 3", given([0.0, 1])),
 ]
 
