@@ -8,6 +8,7 @@
 #include "autograd/recompute.hpp"
 #include "core/anomaly.hpp"
 #include "core/dag.hpp"
+#include "core/exposure.hpp"
 #include "core/identity.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
@@ -220,7 +221,7 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
   if (!requires_grad()) {
     fail(
         "backward: the tensor was not computed from any that requires a gradient. A loaded Model "
-        "records gradients once train() or parameters() has been called");
+        "stops recording gradients after its first calls, until train() or parameters() is called");
   }
   const GradMode linked(true);
   const Tensor root = read(*this);
@@ -237,6 +238,7 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph) const {
         accumulate(total.value, more.to(total.variable.device()));
       });
   for (const auto& [id, more] : found) {
+    expose(more.variable);
     if (Trace* trace = Trace::current()) {
       trace->assume([variable = more.variable, then = hook_ids(more.variable)] {
         return hook_ids(variable) == then;

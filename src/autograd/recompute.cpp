@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/exposure.hpp"
 #include "core/identity.hpp"
 #include "core/sharing.hpp"
 #include "core/variable.hpp"
@@ -83,7 +82,7 @@ bool Recomputation::are_current(const Tensors& readings) const {
 void Recomputation::record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const {
   if (!graph_ || !is_grad_enabled()) return;
   if (std::ranges::none_of(inputs, &Tensor::requires_grad) &&
-      std::ranges::none_of(readings, wants_tape))
+      std::ranges::none_of(readings, &Tensor::requires_grad))
     return;
   // A node must be younger than its inputs.
   Tensors kept;

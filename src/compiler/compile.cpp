@@ -11,6 +11,7 @@
 #include "compiler/runner.hpp"
 #include "compiler/weights.hpp"
 #include "core/environment.hpp"
+#include "core/exposure.hpp"
 #include "core/variable.hpp"
 #include "plait/autograd.hpp"
 
@@ -125,6 +126,7 @@ class CompiledFunction::State {
   }
 
   [[nodiscard]] const Function& function() const { return function_; }
+  TrialTape& trial() { return trial_; }
 
   std::shared_ptr<Variant> variant_for(const Tensors& arguments) {
     const Key key = signature_of(arguments);
@@ -181,6 +183,7 @@ class CompiledFunction::State {
   Function function_;
   DType precision_;
   std::atomic<int> traces_{0};
+  TrialTape trial_;
   WeightCache weights_;
   Cache<const Variants> variants_{most_signatures};
 };
@@ -199,8 +202,13 @@ Tensors CompiledFunction::operator()(const Tensors& arguments) const {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     outputs[i] = outputs[i].to(variant->graph.outputs[i].device());
   }
-  if (differentiable) variant->recomputation.record(values, readings, outputs);
-  return outputs;
+  if (!differentiable) return outputs;
+  Tensors operands = values;
+  std::ranges::copy(readings, std::back_inserter(operands));
+  return state_->trial().run(operands, [&] {
+    variant->recomputation.record(values, readings, outputs);
+    return outputs;
+  });
 }
 
 PlanInfo CompiledFunction::explain(const Tensors& arguments) const {

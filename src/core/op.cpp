@@ -5,6 +5,7 @@
 
 #include "core/anomaly.hpp"
 #include "core/dag.hpp"
+#include "core/exposure.hpp"
 #include "core/folding_limit.hpp"
 #include "core/identity.hpp"
 #include "core/narrow.hpp"
@@ -137,8 +138,7 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
     for (Tensor& input : inputs) input = keeper->admit(input);
   }
 
-  if (grad_enabled && Trace::current() == nullptr &&
-      std::ranges::any_of(inputs, &Tensor::requires_grad))
+  if (grad_enabled && Trace::current() == nullptr && std::ranges::any_of(inputs, extends_tape))
     std::ranges::transform(inputs, inputs.begin(), kept_for_tape);
 
   Tensor result(std::make_shared<Node>());
@@ -174,7 +174,7 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   }
 
   node.requires_grad = grad_enabled && is_floating(node.type.dtype) &&
-                       std::ranges::any_of(node.inputs, &Tensor::requires_grad);
+                       std::ranges::any_of(node.inputs, extends_tape);
   if (op.effectful && Trace::current() != nullptr) {
     Trace::current()->add_effect(result);
   } else if (ready && node.type.is_static() && !node.has_data() &&
@@ -186,6 +186,7 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
     node.blocks_grad = !grad_enabled;
   } else if (node.requires_grad) {
     rely_on(node.data);
+    inherit_trial(node);
   } else {
     // Off the tape, a result must not keep its inputs alive.
     node.op = nullptr;

@@ -82,12 +82,16 @@ Tensors Model::call(const Tensors& inputs) const try {
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
   const Tensors values = state_->checked(inputs);
-  const bool tapes =
-      trace != nullptr ||
-      std::ranges::any_of(std::views::values(state_->definition.parameters), wants_tape) ||
-      std::ranges::any_of(tensors_in(values), &Tensor::requires_grad);
-  const GradMode linked(is_grad_enabled() && tapes);
-  Tensors outputs = state_->drive(values, mode, Engine::run_front);
+  const auto run = [&] { return state_->drive(values, mode, Engine::run_front); };
+  Tensors outputs;
+  if (trace != nullptr || !is_grad_enabled()) {
+    outputs = run();
+  } else {
+    Tensors operands = tensors_in(values);
+    std::ranges::copy(std::views::values(state_->definition.parameters),
+                      std::back_inserter(operands));
+    outputs = state_->trial.run(operands, run);
+  }
   // Op by op, an output may be a view of the caller's array.
   std::ranges::transform(outputs, outputs.begin(), owned);
   return State::presented(std::move(outputs));

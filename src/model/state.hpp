@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/engine.hpp"
+#include "core/exposure.hpp"
 #include "model/definition.hpp"
 #include "model/specs.hpp"
 
@@ -22,6 +23,7 @@ struct Model::State {
 
   ModelDefinition definition;
   Engine engine;
+  TrialTape trial;
 
  private:
   /// For each graph of the definition.

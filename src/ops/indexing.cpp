@@ -84,6 +84,19 @@ const Op take_op{
     .expand = expand_take,
 };
 
+/// (indices; count)
+const Op checked_indices_op{
+    .name = "checked_indices",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape = same_as_input,
+    .decompose =
+        [](const Call& call) {
+          const Tensor& indices = call.input(0);
+          const auto count = call.attr<std::int64_t>("count");
+          return take_rows(arange(0, count, 1, {.device = home_of(indices)}), indices);
+        },
+};
+
 /// For each place along the axis, the position of the last index that names it, or -1.
 Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
   const Tensor places = take(arange(0, size, 1, {.device = home_of(indices)}), indices);
@@ -233,7 +246,7 @@ Tensor take_rows(const Tensor& table, const Tensor& indices) {
 }
 
 Tensor checked_indices(const Tensor& indices, std::int64_t count) {
-  return take_rows(arange(0, count, 1, {.device = home_of(indices)}), indices);
+  return apply(checked_indices_op, {indices}, {{"count", count}});
 }
 
 bool wraps_indices(const Call& call) {

@@ -48,17 +48,21 @@ def test_inference_keeps_no_tape(way, recurrence):
     _, model = recurrence
     function = {"alone": lambda: model, "compiled": lambda: plait.compile(model)}.get(way, Pair)()
     repr(function), model.summary(), model.state_dict(), hasattr(model, "nothing")
-    state = function(function(plait.ones((1, 4))))
-    assert not state.requires_grad
-    with pytest.raises(plait.Error, match=r"once train\(\) or parameters\(\) has been called"):
+    state = total = plait.ones((1, 4))
+    for _ in range(20):
+        state = state - 0.1 * function(state)
+        total = total + state
+    assert not state.requires_grad and not total.requires_grad
+    with pytest.raises(plait.Error, match=r"until train\(\) or parameters\(\) is called"):
         state.sum().backward()
 
 
-@pytest.mark.parametrize("reason", ["parameters", "training", "the input"])
+@pytest.mark.parametrize("reason", ["first calls", "parameters", "training", "the input"])
 def test_a_loaded_model_keeps_a_tape_once_that_can_be_used(reason, recurrence):
     net, model = recurrence
     x = plait.ones((1, 4), requires_grad=reason == "the input")
-    model(x.detach())
+    for _ in range(0 if reason == "first calls" else 20):
+        model(x.detach())
     if reason == "parameters":
         model.parameters()
     model.train(reason == "training")
@@ -66,3 +70,11 @@ def test_a_loaded_model_keeps_a_tape_once_that_can_be_used(reason, recurrence):
         module(module(x)).sum().backward()
     for ours, theirs in zip(model.parameters(), net.parameters(), strict=True):
         np.testing.assert_allclose(ours.grad, theirs.grad, atol=1e-6)
+
+
+def test_a_loaded_model_keeps_its_tapes_after_one_has_been_used(recurrence):
+    for module in recurrence:
+        for _ in range(20):
+            module(plait.ones((1, 4))).sum().backward()
+    for theirs, ours in zip(*(module.parameters() for module in recurrence), strict=True):
+        np.testing.assert_allclose(ours.grad, theirs.grad, atol=1e-4)

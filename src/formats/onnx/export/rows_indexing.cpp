@@ -93,6 +93,7 @@ Rows indexing_rows() {
        [](const Site& n) {
          return n.add("Gather", {n[0], indices_of(n, n.input(1))}, {{"axis", n.attr<int>("axis")}});
        }},
+      {"checked_indices", [](const Site& n) { return n.draft.cast(n[0], DType::int64); }},
       {"take_along_axis", gathered},
       {"gather",
        [](const Site& n) {

@@ -379,6 +379,7 @@ const std::map<std::string_view, Row> rows{
     {"astype",
      [](N n) { return as(n, "Cast", {{"SrcT", n.input(0)}}, {{"DstT", n.output().dtype()}}); }},
     {"bitcast", [](N n) { return as(n, "Bitcast", {n.input(0)}, {{"type", n.output().dtype()}}); }},
+    {"checked_indices", [](N n) { return astype(n.input(0), DType::int64); }},
     {"log2", [](N n) { return log(n.input(0)) / std::numbers::ln2; }},
     {"log10", [](N n) { return log(n.input(0)) / std::numbers::ln10; }},
     {"trunc", [](N n) { return sign(n.input(0)) * floor(abs(n.input(0))); }},
