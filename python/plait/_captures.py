@@ -12,7 +12,7 @@ import random
 import sys
 import zlib
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import (
     BuiltinMethodType,
     FunctionType,
@@ -79,7 +79,7 @@ class Snapshot:
     def __init__(self, roots: Iterable[object], named: Reads) -> None:
         self._named = named
         # Each name with a summary of its value. Equal states have equal keys.
-        self.key: list[tuple[str, Hashable]] = []
+        self.key: list[tuple[str, object]] = []
         self._modules: list[Module] = []
         # A call checks all of these, so they are kept in a form that needs no loop in Python.
         self._getters: list[Callable[[], object]] = []
@@ -199,9 +199,9 @@ class Snapshot:
         self.key.append((name, _summary(value)))
         self._waiting.append((name, value, keys))
 
-    def _probe(self, probe: Callable[[], Hashable | list[int]], name: str | None = None) -> None:
+    def _probe(self, probe: Callable[[], object], name: str | None = None) -> None:
         """What `probe` gives must stay equal. With a name, that is part of the state."""
-        reading: Any = probe()
+        reading = probe()
         self._probes.append(probe)
         self._readings.append(reading)
         if name is not None:
@@ -211,7 +211,7 @@ class Snapshot:
         self._waiting += [(name, value, None) for value in values]
 
 
-def _summary(value: object) -> Hashable:
+def _summary(value: object) -> object:
     """What tells a value from others, apart from its items and attributes."""
     if isinstance(value, Tensor):
         # One that a trace has left behind cannot be computed with, so all such are alike.

@@ -81,7 +81,7 @@ class Folder {
 
   std::optional<Product> as_product(const Tensor& x, const Tensor& original) {
     if (is_op(x, convolution_op) || (is_op(x, matmul_op) && input_of(x, 1).ndim() == 2)) {
-      const Product product{x};
+      Product product{x};
       if (fixed_.contains(product.weight()) && product.weight().size() > 0) return product;
     }
     const bool commutes = is_op(x, add_op) || is_op(x, multiply_op);

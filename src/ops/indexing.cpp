@@ -92,8 +92,10 @@ const Op checked_indices_op{
     .decompose =
         [](const Call& call) {
           const Tensor& indices = call.input(0);
-          const auto count = call.attr<std::int64_t>("count");
-          return take_rows(arange(0, count, 1, {.device = home_of(indices)}), indices);
+          // Equal checks of a table that is one number are merged, and it takes no memory.
+          const Tensor zero = scalar_tensor(0, DType::int64).to(home_of(indices));
+          const Tensor table = broadcast_to(zero, {call.attr<std::int64_t>("count")});
+          return astype(indices, DType::int64) + take_rows(table, indices);
         },
 };
 

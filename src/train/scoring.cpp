@@ -145,7 +145,8 @@ Objective::Scored Objective::score(const Tensor& outputs, const Tensor& targets,
     if (extent.is_sum) mean = mean / examples;
     if (i == 0 && penalty.defined()) mean = mean + penalty;
     for (const Tensor& x : {mean, extent.count.defined() ? extent.count : examples})
-      packed.push_back(x.detach().to(loss.device()).astype(DType::float64));
+      packed.push_back(
+          x.detach().to(loss.device()).astype(result_type(loss.dtype(), DType::float32)));
   }
   return {loss, stack(packed)};
 }

@@ -167,7 +167,7 @@ def run_in_this_process(script):
     """It takes the script's importer rules back, which other tests would otherwise meet."""
     try:
         with contextlib.chdir(script.parent):
-            runpy.run_path(script, run_name="__main__")
+            runpy.run_path(str(script), run_name="__main__")
     finally:
         for register, op in re.findall(r'(register_\w+_rule)\("(.*?)"', script.read_text("utf-8")):
             getattr(plait, register)(op, None)

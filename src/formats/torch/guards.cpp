@@ -152,10 +152,11 @@ class Evaluator {
   Tensor number() {
     std::int64_t whole = 0;
     double real = 0;
-    const char* last = rest_.data() + rest_.size();
-    const auto as_whole = std::from_chars(rest_.data(), last, whole);
-    const char* end = std::from_chars(rest_.data(), last, real).ptr;
-    take(end - rest_.data());
+    const char* first = std::to_address(rest_.begin());
+    const char* last = first + rest_.size();
+    const auto as_whole = std::from_chars(first, last, whole);
+    const char* end = std::from_chars(first, last, real).ptr;
+    take(end - first);
     return as_whole.ptr == end && as_whole.ec == std::errc() ? int64_tensor(whole)
                                                              : scalar_tensor(real, DType::float64);
   }
