@@ -143,6 +143,7 @@ def test_a_long_sum_takes_in_all_its_terms():
 
 
 LOST = """
+import os
 import plait
 
 for _ in range(3):
@@ -150,7 +151,9 @@ for _ in range(3):
         x = plait.ones((512, 512))
         (plait.tanh(x[:, :, None] - x[0, :64]).sum(0) + plait.ones(1)).numpy()
     except plait.Error as error:
-        print(error)
+        print(error, flush=True)
+# The kernel that was given up on is still running, and would crash as its compiler is unloaded.
+os._exit(0)
 """
 
 

@@ -162,7 +162,7 @@ class CancellationCheck {
 
   /// What cancels shows at both pairs of points, so the second pair is left out.
   HWY_INLINE Vector product(int row, int column, Vector value) {
-    const auto counts = [](int point) { return point < 3 || point > Outputs; };
+    const auto counts = [](int point) { return Outputs == 2 || point < 3 || point > 4; };
     if (counts(row) && counts(column)) total_ = hn::Add(total_, hn::Abs(value));
     return value;
   }
