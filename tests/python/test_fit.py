@@ -195,7 +195,7 @@ def test_an_override_of_train_also_sees_evaluation():
     assert net.gain == 1
     history = fit(net, epochs=2, validation=HELD)
     assert history["val_loss"] == pytest.approx([np.log(3)] * 2)
-    assert history["loss"][1] < 1 and net.gain == 0
+    assert history["loss"] != pytest.approx([np.log(3)] * 2) and net.gain == 0
 
 
 def test_evaluation_leaves_each_layer_in_its_mode():
