@@ -56,7 +56,9 @@ Tensors layer_norm_gradient(const Call& call, const Tensor& given) {
     return mean(terms, normalized_axes(call), keepdims);
   };
   Tensors gradients(count);
-  if (call.needs(0)) gradients[0] = (slope - along(slope) - unit * along(slope * unit)) * inverse;
+  // Far from zero, rounding leaves `unit` a mean. A row's gradients must still add up to nothing.
+  if (call.needs(0))
+    gradients[0] = (slope - along(slope) - (unit - along(unit)) * along(slope * unit)) * inverse;
   // The sums come before their reshapes, so that they too can share a pass.
   const auto total = [&](const Tensor& terms) {
     return call.axis() == 0 ? terms : sum(terms, axes_between(0, call.axis()), keepdims);

@@ -19,14 +19,14 @@ aten = torch.ops.aten
 AMPLIFICATION = 16
 # An element may be so many times as far off as it was in the worst of RUNS.
 MARGIN = 16
-RUNS = 32
+RUNS = 64
 # Beside that it may be off by a few units in the last place, and by what underflows.
 RELATIVE, ABSOLUTE = 2.0**-21, 1e-30
 
 # These only move, choose or compare numbers.
 EXACT = {
     *("clone", "copy_", "cat", "flip", "constant_pad_nd", "_unsafe_view", "_to_copy", "neg"),
-    *("where", "masked_fill", "masked_fill_", "eq", "ne", "amax", "slice_backward"),
+    *("where", "masked_fill", "masked_fill_", "eq", "ne", "amax", "max", "slice_backward"),
     *("max_pool2d_with_indices_backward", "select_backward", "as_strided_scatter"),
 }
 # Within this factor of float32's largest, whether one of these overflows depends on its order.
@@ -44,19 +44,22 @@ PARTS = get_decompositions(
 class Rounding(TorchDispatchMode):
     """Rounds each op's operands to a grid as fine as float32's, which is shifted at random.
 
-    So equal numbers stay equal, zeros stay zero, and a huge term absorbs a small one.
+    So equal numbers stay equal, zeros stay zero, and a huge term absorbs a small one. Subnormal
+    operands become zero. Every other run leaves half of the ops exact, since one
+    error, as in the mean of equal numbers, can hide all that follow.
     """
 
     def __init__(self, seed):
         super().__init__()
         self.rng = random.Random(seed)
+        self.share = 0.5 if seed % 2 else 1
 
     def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
         if op in PARTS:
             with self:
                 return PARTS[op](*args, **kwargs or {})
         name = op.overloadpacket.__name__
-        if not op.is_view and name not in EXACT:
+        if not op.is_view and name not in EXACT and self.rng.random() < self.share:
             shift = self.rng.uniform(0.5, 0.99) * (HEADROOM if name in PRODUCTS else 1)
             written = int(op._schema.is_mutable)
             args = [*args[:written], *(self.rounded(x, shift) for x in args[written:])]
@@ -68,7 +71,8 @@ class Rounding(TorchDispatchMode):
             return x
         shifted = x * shift
         error = (shifted.float() - shifted).nan_to_num_(0, np.inf, -np.inf)
-        return x.add(error, alpha=AMPLIFICATION / shift)
+        rounded = x.add(error, alpha=AMPLIFICATION / shift)
+        return rounded.masked_fill(x.abs() < torch.finfo(torch.float32).tiny, 0)
 
 
 def distance(a, b):

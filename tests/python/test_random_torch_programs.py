@@ -217,8 +217,11 @@ class Program(nn.Module):
         whole = self.let(f"{x}.clone(memory_format=torch.contiguous_format)")
         # It is made before the write, and must see it.
         alias = self.let(self.pick(f"{whole}[:]", f"{whole}.mT"))
-        # Some must be left: PyTorch multiplies by zero where plait drops what nothing uses.
+        # Some must be written and some left: PyTorch multiplies by zero where plait drops what
+        # nothing uses.
         part = self.pick("[:, 1:]", ".mT[..., 1::2]", "[-1, 1:]", ".flatten()[1::3]", "[..., :-1]")
+        if eval(f"{whole}{part}", self.values).numel() == 0:
+            part = ".flatten()[::2]"
         writes = ["mul_(-2)", "zero_()", "add_(1).clamp_(max=1.5)", f"fill_({self.pick(*FILLS)})"]
         self.let(f"{whole}{part}.{self.pick(*writes, f'copy_({x}.tanh(){part})')}")
         return alias
@@ -303,3 +306,8 @@ def test_the_bound_is_for_each_element():
     for wrong in ([1e6 / 3, 0.3334], [1e6 / 3, np.nan], [np.inf, 1 / 3]):
         with pytest.raises(AssertionError, match="1 of 2 elements are off"):
             assert_within_rounding({"y": np.array(wrong)}, evaluate)
+
+
+@pytest.mark.parametrize("seed", [1802], ids=["a layer norm far from zero"])
+def test_programs_that_were_wrong(seed, device):
+    test_each_element_is_within_rounding_of_float64(seed, device)
