@@ -21,18 +21,17 @@ set(CMAKE_INSTALL_RPATH ${origin}/../${CMAKE_INSTALL_LIBDIR})
 add_compile_options(-Wall -Wextra -Wno-sign-compare -fno-semantic-interposition)
 
 include(cmake/plait-dependencies.cmake)
+include(cmake/plait-sources.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS
-  src/core/*.cpp src/ops/*.cpp src/autograd/*.cpp src/compiler/*.cpp
-  src/backends/*.cpp src/backends/cpu/*.cpp src/backends/cpu/simd/*.cpp
-  src/model/*.cpp src/session/*.cpp src/nn/*.cpp src/nn/models/*.cpp src/train/*.cpp
-  src/distributed/*.cpp)
 if(PLAIT_STATIC)
-  add_library(plait STATIC ${sources})
+  add_library(plait STATIC)
 else()
-  add_library(plait SHARED ${sources})
+  add_library(plait SHARED)
 endif()
 add_library(plait::plait ALIAS plait)
+plait_add_sources(plait RECURSE src/core/*.cpp src/ops/*.cpp src/autograd/*.cpp src/compiler/*.cpp
+  src/runtime/*.cpp src/backends/cpu/*.cpp src/model/*.cpp src/session/*.cpp src/nn/*.cpp src/train/*.cpp)
+plait_add_sources(plait src/backends/*.cpp src/distributed/*.cpp)
 # Nothing reads plait_EXPORTS. Without it, both kinds of library compile alike, and share a cache.
 set_target_properties(plait PROPERTIES DEFINE_SYMBOL "")
 # The CPU kernels are built for AVX-512, AVX2, NEON and plain scalars, and need a fixed vector width.
@@ -42,9 +41,10 @@ target_compile_features(plait PUBLIC cxx_std_20)
 target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(plait PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 
-# See src/core/plugins.hpp.
+# A plug-in of all sources in and below the present folder. See src/core/support/plugins.hpp.
 function(plait_add_plugin name)
-  add_library(plait_${name} SHARED ${ARGN})
+  add_library(plait_${name} SHARED)
+  plait_add_sources(plait_${name} RECURSE *.cpp)
   set_target_properties(plait_${name} PROPERTIES SUFFIX .so)
   target_include_directories(plait_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(plait_${name} PRIVATE plait fmt::fmt)
@@ -52,11 +52,7 @@ function(plait_add_plugin name)
 endfunction()
 
 add_subdirectory(src/formats)
-add_subdirectory(src/formats/keras)
-add_subdirectory(src/formats/onnx)
-add_subdirectory(src/formats/tensorflow)
 if(NOT PLAIT_STATIC)
-  add_subdirectory(src/formats/keras/hdf5)
   add_subdirectory(src/backends)
   add_subdirectory(src/distributed/mpi)
 endif()

@@ -137,7 +137,8 @@ neon: debian-build debian-test debian-neon
 
 # WebGPU's library is found through it too.
 with_python = -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
-configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_PYTHON=ON $(with_python)
+configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_EXAMPLES=$(1) \
+  -DPLAIT_BUILD_PYTHON=ON $(with_python)
 
 debian-%:
 	@dpkg -s $(debian.$*) >/dev/null 2>&1 || \

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(plait_command ${sources})
+add_executable(plait_command)
+plait_add_sources(plait_command *.cpp)
 set_target_properties(plait_command PROPERTIES OUTPUT_NAME plait)
 target_compile_definitions(plait_command PRIVATE PLAIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(plait_command PRIVATE plait::plait CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

@@ -5,6 +5,7 @@
 cmake_minimum_required(VERSION 3.25)
 if(NOT TARGET plait)
   project(plait_python LANGUAGES CXX)
+  include(../cmake/plait-sources.cmake)
   find_library(PLAIT_LIBRARY plait HINTS ${PROJECT_SOURCE_DIR}/../build/lib REQUIRED)
   add_library(plait SHARED IMPORTED)
   set_target_properties(plait PROPERTIES
@@ -20,8 +21,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/plait)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS)
+plait_add_sources(_core RECURSE src/*.cpp)
+target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE plait)
 set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package}

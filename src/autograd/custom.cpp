@@ -1,9 +1,9 @@
 // Functions that bring their own gradient.
 #include <algorithm>
 
-#include "core/dag.hpp"
-#include "core/identity.hpp"
-#include "core/variable.hpp"
+#include "core/graph/dag.hpp"
+#include "core/graph/identity.hpp"
+#include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/fail.hpp"
-#include "core/identity.hpp"
+#include "core/graph/identity.hpp"
+#include "core/support/fail.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 #include "plait/elementwise.hpp"

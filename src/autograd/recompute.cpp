@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/identity.hpp"
-#include "core/sharing.hpp"
-#include "core/variable.hpp"
+#include "core/graph/identity.hpp"
+#include "core/tensor/sharing.hpp"
+#include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "core/dag.hpp"
-#include "core/op.hpp"
+#include "core/graph/dag.hpp"
+#include "core/graph/op.hpp"
 #include "plait/compile.hpp"
 
 namespace plait {

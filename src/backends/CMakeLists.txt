@@ -1,11 +1,9 @@
 # The GPU back ends. Each is a plug-in, and is left out if what it needs is missing.
-file(GLOB sources CONFIGURE_DEPENDS gpu/*.cpp)
-add_library(plait_gpu OBJECT ${sources})
-file(GLOB sources CONFIGURE_DEPENDS portable/*.cpp)
-add_library(plait_portable OBJECT ${sources})
-foreach(part plait_gpu plait_portable)
-  target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(${part} PRIVATE plait fmt::fmt)
+foreach(part gpu portable)
+  add_library(plait_${part} OBJECT)
+  plait_add_sources(plait_${part} ${part}/*.cpp)
+  target_include_directories(plait_${part} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(plait_${part} PRIVATE plait fmt::fmt)
 endforeach()
 
 add_subdirectory(cuda)

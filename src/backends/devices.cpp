@@ -11,10 +11,10 @@
 #include "backends/cpu/target.hpp"
 #include "backends/custom.hpp"
 #include "backends/plugin.hpp"
-#include "core/environment.hpp"
-#include "core/names.hpp"
-#include "core/plugins.hpp"
-#include "ops/exchange.hpp"
+#include "core/support/environment.hpp"
+#include "core/support/names.hpp"
+#include "core/support/plugins.hpp"
+#include "ops/control/exchange.hpp"
 
 namespace plait {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 
 namespace plait {
 namespace {

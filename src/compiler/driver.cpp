@@ -1,11 +1,11 @@
 #include "compiler/driver.hpp"
 
-#include "compiler/assumptions.hpp"
-#include "compiler/draws.hpp"
-#include "compiler/lower.hpp"
-#include "compiler/passes.hpp"
-#include "core/convert.hpp"
-#include "core/environment.hpp"
+#include "compiler/lowering/lower.hpp"
+#include "compiler/passes/assumptions.hpp"
+#include "compiler/passes/draws.hpp"
+#include "compiler/passes/passes.hpp"
+#include "core/support/environment.hpp"
+#include "core/tensor/convert.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "compiler/plan.hpp"
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
+#include "runtime/plan.hpp"
 
 namespace plait {
 

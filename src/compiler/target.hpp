@@ -5,8 +5,8 @@
 #include <memory>
 #include <span>
 
-#include "core/backend.hpp"
-#include "core/op.hpp"
+#include "core/graph/op.hpp"
+#include "core/tensor/backend.hpp"
 
 namespace plait {
 

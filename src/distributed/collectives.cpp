@@ -1,8 +1,8 @@
 // The exchanges of tensors that users call.
-#include "core/dag.hpp"
-#include "core/narrow.hpp"
-#include "core/variable.hpp"
-#include "ops/exchange.hpp"
+#include "core/graph/dag.hpp"
+#include "core/tensor/narrow.hpp"
+#include "core/tensor/variable.hpp"
+#include "ops/control/exchange.hpp"
 #include "ops/support.hpp"
 #include "plait/distributed.hpp"
 

@@ -3,9 +3,9 @@
 #include <mutex>
 #include <thread>
 
-#include "core/environment.hpp"
-#include "core/host.hpp"
-#include "core/plugins.hpp"
+#include "core/support/environment.hpp"
+#include "core/support/host.hpp"
+#include "core/support/plugins.hpp"
 #include "distributed/mpi/plugin.hpp"
 #include "plait/distributed.hpp"
 

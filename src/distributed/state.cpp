@@ -1,8 +1,8 @@
 #include "distributed/state.hpp"
 
-#include "core/dag.hpp"
-#include "core/fail.hpp"
-#include "core/variable.hpp"
+#include "core/graph/dag.hpp"
+#include "core/support/fail.hpp"
+#include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 #include "plait/distributed.hpp"

@@ -1,32 +1,37 @@
-# Importers and exporters only record or spell ops. Optimised for size, they build sooner and are a
-# third smaller.
-function(plait_add_small target)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  target_sources(${target} PRIVATE ${sources})
-  set_source_files_properties(${sources} TARGET_DIRECTORY ${target}
-    PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
-endfunction()
-
-# A format with a schema.proto is a target of its own, so that only its files wait for protoc.
-function(plait_add_format name)
-  set(generated ${PROJECT_BINARY_DIR}/schemas)
-  file(MAKE_DIRECTORY ${generated})
+set(generated ${PROJECT_BINARY_DIR}/schemas)
+file(MAKE_DIRECTORY ${generated})
+foreach(format onnx tensorflow)
   add_custom_command(
-    OUTPUT ${generated}/${name}/schema.pb.cc ${generated}/${name}/schema.pb.h
-    COMMAND protobuf::protoc --cpp_out=${generated} ${name}/schema.proto
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src/formats
-    DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/schema.proto)
-  add_library(plait_${name} OBJECT ${generated}/${name}/schema.pb.cc)
-  target_include_directories(plait_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  target_include_directories(plait_${name} SYSTEM PRIVATE ${generated})
-  target_link_libraries(plait_${name} PRIVATE fmt::fmt protobuf::libprotobuf)
-  target_sources(plait PRIVATE $<TARGET_OBJECTS:plait_${name}>)
-endfunction()
+    OUTPUT ${generated}/${format}/schema.pb.cc ${generated}/${format}/schema.pb.h
+    COMMAND protobuf::protoc --cpp_out=${generated} ${format}/schema.proto
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+    DEPENDS ${format}/schema.proto)
+  list(APPEND schemas ${generated}/${format}/schema.pb.cc)
+endforeach()
 
-plait_add_small(plait torch/*.cpp torch/rules/*.cpp)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp image/*.cpp)
-target_sources(plait PRIVATE ${sources})
-plait_add_small(plait tosa/*.cpp dot.cpp graphml.cpp json.cpp labels.cpp metadata.cpp picture.cpp profile.cpp
-  spellings.cpp)
-target_link_libraries(plait PRIVATE JPEG::JPEG PNG::PNG PkgConfig::libzip ZLIB::ZLIB
-  nlohmann_json::nlohmann_json protobuf::libprotobuf pugixml::pugixml)
+# What loops over a file's bytes or elements is optimised for speed.
+add_library(plait_readers OBJECT ${schemas})
+plait_add_sources(plait_readers common/*.cpp idx/*.cpp image/*.cpp numpy/*.cpp onnx/*.cpp safetensors/*.cpp)
+
+# The rest only records or spells ops. Optimised for size, it builds sooner and is a third smaller.
+add_library(plait_formats OBJECT)
+plait_add_sources(plait_formats keras/*.cpp keras/layers/*.cpp)
+plait_add_sources(plait_formats RECURSE
+  labels/*.cpp onnx/export/*.cpp onnx/rules/*.cpp reports/*.cpp tensorflow/*.cpp torch/*.cpp tosa/*.cpp)
+target_compile_options(plait_formats PRIVATE $<$<CONFIG:Release>:-Os>)
+add_custom_target(plait_schemas DEPENDS ${schemas})
+
+set(libraries fmt::fmt JPEG::JPEG PNG::PNG PkgConfig::libzip ZLIB::ZLIB nlohmann_json::nlohmann_json
+  protobuf::libprotobuf pugixml::pugixml)
+foreach(part plait_readers plait_formats)
+  add_dependencies(${part} plait_schemas)
+  target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${part} SYSTEM PRIVATE ${generated})
+  target_link_libraries(${part} PRIVATE ${libraries})
+  target_sources(plait PRIVATE $<TARGET_OBJECTS:${part}>)
+endforeach()
+target_link_libraries(plait PRIVATE ${libraries})
+
+if(NOT PLAIT_STATIC)
+  add_subdirectory(keras/hdf5)
+endif()

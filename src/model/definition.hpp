@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
 #include "plait/model.hpp"
 
 namespace plait {
@@ -26,7 +26,7 @@ struct detail::ModelDefinition {
   /// As in Keras, an input is cast to its dtype, and gains or loses a last axis of size 1.
   bool adapts_inputs = false;
   /// What the source does in training and the graph does not. Model::train() refuses with these.
-  std::vector<std::string> training_gaps;
+  std::vector<std::string> unsupported_in_training;
 
   /// A graph for where the source takes another path than `graph` holds.
   struct Alternative {

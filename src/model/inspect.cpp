@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "core/sequence.hpp"
-#include "core/variable.hpp"
+#include "core/tensor/sequence.hpp"
+#include "core/tensor/variable.hpp"
 #include "model/outline.hpp"
 #include "model/state.hpp"
 #include "plait/autograd.hpp"

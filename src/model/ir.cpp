@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "compiler/passes.hpp"
-#include "core/convert.hpp"
-#include "core/mlir.hpp"
+#include "compiler/passes/passes.hpp"
+#include "core/support/mlir.hpp"
+#include "core/tensor/convert.hpp"
 #include "model/outline.hpp"
 #include "model/state.hpp"
 

@@ -7,11 +7,11 @@
 #include <ranges>
 
 #include "compiler/driver.hpp"
-#include "core/environment.hpp"
-#include "core/exposure.hpp"
-#include "core/sequence.hpp"
-#include "core/sharing.hpp"
-#include "core/variable.hpp"
+#include "core/support/environment.hpp"
+#include "core/tensor/exposure.hpp"
+#include "core/tensor/sequence.hpp"
+#include "core/tensor/sharing.hpp"
+#include "core/tensor/variable.hpp"
 #include "model/state.hpp"
 #include "nn/modes.hpp"
 #include "ops/support.hpp"
@@ -30,9 +30,9 @@ void require_known_names(const Map& given, const std::vector<TensorSpec>& specs)
 }
 
 void require_trainable(const ModelDefinition& definition) {
-  if (definition.training_gaps.empty()) return;
+  if (definition.unsupported_in_training.empty()) return;
   fail("train: plait would not train the model as its source does, because of:\n  {}",
-       fmt::join(definition.training_gaps, "\n  "));
+       fmt::join(definition.unsupported_in_training, "\n  "));
 }
 
 }  // namespace
@@ -69,7 +69,7 @@ void Model::train(bool mode) {
 Tensors Model::call(const Tensors& inputs) const try {
   const Trace* trace = Trace::current();
   std::optional<Trace::Mode> mode;
-  if (keeper_of(inputs) != nullptr)
+  if (recorder_of(inputs) != nullptr)
     return replay(state_->definition.graph, state_->checked(inputs));
   if (trace != nullptr && trace->mode() == Trace::Mode::deferred) {
     mode = Trace::Mode::deferred;
@@ -146,7 +146,7 @@ void Model::warmup(const ShapeMap& shapes) const {
   constexpr int runs = 3;
   const NoGrad no_grad;
   state_->drive(example_inputs(shapes), {}, [](const Engine::Turn& turn) {
-    Relay& plans = turn.compiled->plans;
+    MultiDevicePlan& plans = turn.compiled->plans;
     Tensors results;
     // A run would advance a model that keeps state. Only its last stage assigns that.
     for (int i = 0; i < runs && turn.stage.front.updates.empty(); ++i)

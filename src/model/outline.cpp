@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "compiler/passes.hpp"
-#include "compiler/stages.hpp"
+#include "compiler/passes/passes.hpp"
+#include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
-#include "ops/window.hpp"
 #include "plait/autograd.hpp"
+#include "runtime/stages.hpp"
 
 namespace plait {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 
 namespace plait {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/sequence.hpp"
-#include "core/variable.hpp"
+#include "core/tensor/sequence.hpp"
+#include "core/tensor/variable.hpp"
 #include "nn/modes.hpp"
 #include "ops/support.hpp"
 

@@ -1,10 +1,10 @@
 // What the copies of a Model share: its graph, and all that was compiled from it.
 #pragma once
 
-#include "compiler/engine.hpp"
-#include "core/exposure.hpp"
+#include "core/tensor/exposure.hpp"
 #include "model/definition.hpp"
 #include "model/specs.hpp"
+#include "runtime/engine.hpp"
 
 namespace plait {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "compiler/passes.hpp"
+#include "compiler/passes/passes.hpp"
 #include "model/outline.hpp"
 #include "model/state.hpp"
 #include "plait/autograd.hpp"

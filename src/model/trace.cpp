@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "model/state.hpp"
 #include "nn/modes.hpp"
 #include "plait/autograd.hpp"
@@ -73,7 +73,7 @@ void record_training(ModelDefinition& definition, const Function& function) try 
     fail("it gives other outputs than in evaluation");
   definition.alternatives.push_back({.graph = std::move(graph), .is_for_training = true});
 } catch (const std::exception& error) {
-  definition.training_gaps.push_back(
+  definition.unsupported_in_training.push_back(
       fmt::format("the traced function in training mode: {}", error.what()));
 }
 

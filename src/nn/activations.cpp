@@ -2,7 +2,7 @@
 
 #include "nn/modes.hpp"
 #include "nn/support.hpp"
-#include "ops/held.hpp"
+#include "ops/control/deferred.hpp"
 #include "ops/support.hpp"
 #include "plait/activations.hpp"
 #include "plait/functional.hpp"
@@ -20,9 +20,8 @@ template <Tensor (*op)(const Tensor&, int)>
 Tensor along_dim(const Tensor& x, const SoftmaxOptions& options) {
   if (options.dim) return op(x, *options.dim);
   if (!x.node().type.ranked) {
-    return once_sized("softmax", {x}, {as_real(x).node().type}, [](const Tensors& inputs) {
-      return Tensors{along_dim<op>(inputs[0], {})};
-    })[0];
+    return defer("softmax", {x}, {as_real(x).node().type},
+                 [](const Tensors& inputs) { return Tensors{along_dim<op>(inputs[0], {})}; })[0];
   }
   if (x.ndim() > 2) {
     fail("softmax: give `dim` for an input of more than two axes, such as {}; the last is dim=-1",

@@ -4,7 +4,7 @@
 
 #include "nn/modes.hpp"
 #include "nn/support.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "ops/support.hpp"
 #include "plait/nn/init.hpp"
 #include "plait/nn/linear.hpp"

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "core/fail.hpp"
-#include "ops/layers.hpp"
+#include "core/support/fail.hpp"
+#include "ops/network/layers.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait::nn {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "nn/support.hpp"
-#include "ops/window.hpp"
+#include "ops/convolution/window.hpp"
 #include "plait/creation.hpp"
 #include "plait/sampling.hpp"
 

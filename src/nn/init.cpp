@@ -4,7 +4,7 @@
 #include <map>
 #include <numbers>
 
-#include "core/layout.hpp"
+#include "core/tensor/layout.hpp"
 #include "nn/support.hpp"
 #include "plait/random.hpp"
 

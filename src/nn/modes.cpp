@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "core/dag.hpp"
-#include "ops/layers.hpp"
+#include "core/graph/dag.hpp"
+#include "ops/network/layers.hpp"
 #include "ops/records.hpp"
 #include "plait/creation.hpp"
 #include "plait/elementwise.hpp"

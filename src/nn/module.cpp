@@ -7,11 +7,11 @@
 #include <cstring>
 #include <unordered_set>
 
-#include "core/dag.hpp"
-#include "core/exposure.hpp"
-#include "core/fail.hpp"
-#include "core/in_place.hpp"
-#include "core/variable.hpp"
+#include "core/graph/dag.hpp"
+#include "core/support/fail.hpp"
+#include "core/tensor/exposure.hpp"
+#include "core/tensor/in_place.hpp"
+#include "core/tensor/variable.hpp"
 #include "nn/modes.hpp"
 #include "nn/support.hpp"
 #include "plait/autograd.hpp"
@@ -84,7 +84,7 @@ Tensor Module::operator()(const Tensor& x) const {
 }
 
 LayerScope::LayerScope(const Module& module, std::string kind, const Tensors& inputs) {
-  if (Keeper* graph = keeper_of(inputs)) symbols_ = std::make_shared<SymbolScope>(graph);
+  if (GraphRecorder* graph = recorder_of(inputs)) symbols_ = std::make_shared<SymbolScope>(graph);
   if (Trace* trace = Trace::current())
     trace->assume(
         [revision = module.revision_, was = *module.revision_] { return *revision == was; });

@@ -4,13 +4,13 @@
 #include <array>
 #include <limits>
 
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
 #include "nn/modes.hpp"
 #include "nn/support.hpp"
-#include "ops/layers.hpp"
+#include "ops/convolution/window.hpp"
+#include "ops/network/layers.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
-#include "ops/window.hpp"
 #include "plait/nn/init.hpp"
 #include "plait/reduction.hpp"
 

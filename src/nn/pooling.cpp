@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ops/window.hpp"
+#include "ops/convolution/window.hpp"
 
 namespace plait::nn {
 namespace {

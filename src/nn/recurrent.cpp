@@ -6,7 +6,7 @@
 
 #include "nn/modes.hpp"
 #include "nn/support.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "plait/random.hpp"
 
 namespace plait::nn {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/dag.hpp"
-#include "core/variable.hpp"
+#include "core/graph/dag.hpp"
+#include "core/tensor/variable.hpp"
 #include "plait/creation.hpp"
 #include "plait/nn/init.hpp"
 

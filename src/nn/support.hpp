@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "plait/tensor.hpp"
 
 namespace plait::nn {

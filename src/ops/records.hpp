@@ -2,8 +2,8 @@
 // their family's file. Inputs in brackets may be left out.
 #pragma once
 
-#include "core/identity.hpp"
-#include "core/op.hpp"
+#include "core/graph/identity.hpp"
+#include "core/graph/op.hpp"
 
 namespace plait {
 
@@ -51,9 +51,9 @@ extern const Op cumulative_sum_op, argsort_op;
 
 /// (a, b), of one dtype and of rank 2 or more. Batch axes broadcast.
 extern const Op matmul_op;
-/// (x, weight; groups, and those of ops/window.hpp). A bias is a separate add.
+/// (x, weight; groups, and those of ops/convolution/window.hpp). A bias is a separate add.
 extern const Op convolution_op;
-/// (x; count_include_pad, and those of ops/window.hpp)
+/// (x; count_include_pad, and those of ops/convolution/window.hpp)
 extern const Op max_pool_op, avg_pool_op;
 /// (dy, weight) and (x, dy); groups, and those of window_of_adjoint().
 extern const Op convolution_input_gradient_op, convolution_weight_gradient_op;

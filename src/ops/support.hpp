@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/convert.hpp"
-#include "core/op.hpp"
+#include "core/graph/op.hpp"
+#include "core/tensor/convert.hpp"
 #include "plait/creation.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "core/variable.hpp"
+#include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 #include "session/graph_state.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/sequence.hpp"
+#include "core/tensor/sequence.hpp"
 #include "model/outline.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"
@@ -34,8 +34,8 @@ Tensor required_node(const Tensor& x, std::string_view need) {
 }
 
 Graph GraphState::for_nodes(const Tensors& tensors) {
-  Keeper* keeper = keeper_of(tensors);
-  return keeper != nullptr ? static_cast<GraphState*>(keeper)->handle() : get_default_graph();
+  GraphRecorder* recorder = recorder_of(tensors);
+  return recorder != nullptr ? static_cast<GraphState*>(recorder)->handle() : get_default_graph();
 }
 
 Graph GraphState::handle() {
@@ -54,7 +54,7 @@ Graph GraphState::handle() {
 Tensor GraphState::admit(const Tensor& operand) {
   const Node& node = operand.node();
   if (is_symbol(operand)) {
-    if (node.symbol->keeper.get() != this)
+    if (node.symbol->recorder.get() != this)
       fail("\"{}\" is a node of another graph", node.symbol->name);
     return operand;
   }
@@ -132,7 +132,7 @@ void GraphState::adopt(const Tensor& x, std::string_view name) {
   // A branch or a loop takes its keys for random numbers from outside.
   if (!is_source(node) && node.op != &draw_key_op) {
     std::ranges::copy_if(naming.after, std::back_inserter(node.after),
-                         [this](const Tensor& y) { return keeper_of({y}) == this; });
+                         [this](const Tensor& y) { return recorder_of({y}) == this; });
     const SymbolScope* scope = SymbolScope::current();
     if (scope != nullptr && scope->last_assignment.defined())
       node.after.push_back(scope->last_assignment);

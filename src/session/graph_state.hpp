@@ -5,9 +5,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "core/dag.hpp"
-#include "core/names.hpp"
-#include "core/op.hpp"
+#include "core/graph/dag.hpp"
+#include "core/graph/op.hpp"
+#include "core/support/names.hpp"
 #include "plait/graph.hpp"
 
 namespace plait {
@@ -43,7 +43,7 @@ struct SavedPlace {
 };
 
 /// Its nodes keep it alive, and it keeps them for as long as there is a handle.
-class detail::GraphState : public Keeper, public std::enable_shared_from_this<GraphState> {
+class detail::GraphState : public GraphRecorder, public std::enable_shared_from_this<GraphState> {
  public:
   /// That of the first node among these, or else the default.
   static Graph for_nodes(const Tensors& tensors);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/dag.hpp"
-#include "core/sequence.hpp"
+#include "core/graph/dag.hpp"
+#include "core/tensor/sequence.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"

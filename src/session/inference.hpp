@@ -2,7 +2,7 @@
 // of the op can.
 #pragma once
 
-#include "core/node.hpp"
+#include "core/graph/node.hpp"
 
 namespace plait {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <span>
 
-#include "compiler/stages.hpp"
-#include "core/identity.hpp"
-#include "core/sequence.hpp"
+#include "core/graph/identity.hpp"
+#include "core/tensor/sequence.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/graph.hpp"
+#include "runtime/stages.hpp"
 
 namespace plait {
 namespace {

@@ -1,8 +1,8 @@
 // The ops that lowering.cpp puts in the place of a graph's own. They wait for a replay.
 #pragma once
 
-#include "core/op.hpp"
-#include "ops/control.hpp"
+#include "core/graph/op.hpp"
+#include "ops/control/control.hpp"
 
 namespace plait {
 

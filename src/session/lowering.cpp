@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "core/sequence.hpp"
+#include "core/tensor/sequence.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "session/lowered.hpp"

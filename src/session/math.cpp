@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "core/identity.hpp"
-#include "core/names.hpp"
-#include "core/sequence.hpp"
+#include "core/graph/identity.hpp"
+#include "core/support/names.hpp"
+#include "core/tensor/sequence.hpp"
 #include "model/outline.hpp"
 #include "session/graph_state.hpp"
 #include "session/ops.hpp"

@@ -1,7 +1,7 @@
 // Inputs, constants, groups, random numbers, prints and checks.
 #include <algorithm>
 
-#include "core/identity.hpp"
+#include "core/graph/identity.hpp"
 #include "model/specs.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"

@@ -1,8 +1,8 @@
 // The ops that only a Graph has. They have no rules: lowering.cpp puts other ops in their place.
 #pragma once
 
-#include "core/dag.hpp"
-#include "core/op.hpp"
+#include "core/graph/dag.hpp"
+#include "core/graph/op.hpp"
 #include "plait/graph.hpp"
 
 namespace plait {

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <shared_mutex>
 
-#include "compiler/engine.hpp"
-#include "core/environment.hpp"
-#include "core/exposure.hpp"
-#include "core/sequence.hpp"
-#include "core/variable.hpp"
-#include "ops/scalar_row.hpp"
+#include "core/support/environment.hpp"
+#include "core/tensor/exposure.hpp"
+#include "core/tensor/sequence.hpp"
+#include "core/tensor/variable.hpp"
+#include "ops/elementwise/scalar_row.hpp"
 #include "plait/autograd.hpp"
+#include "runtime/engine.hpp"
 #include "session/freeze.hpp"
 #include "session/graph_state.hpp"
 #include "session/lowering.hpp"
@@ -148,7 +148,7 @@ class Workplace {
   Tensor own(const Tensor& x) const {
     if (x.defined() && x.is_variable()) return graph_.state().admit(x);
     if (!is_node(x)) fail("a session takes the nodes of its graph, but was given a plain tensor");
-    if (keeper_of({x}) != &graph_.state())
+    if (recorder_of({x}) != &graph_.state())
       fail("\"{}\" is not a node of the session's graph", name_of(x));
     return x;
   }

@@ -5,7 +5,7 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "core/sequence.hpp"
+#include "core/tensor/sequence.hpp"
 #include "model/specs.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
 #include "plait/graph.hpp"
 
 namespace plait {

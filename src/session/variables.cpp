@@ -1,9 +1,9 @@
 // The variables of a graph, and the nodes that assign them.
 #include <cmath>
 
-#include "core/identity.hpp"
+#include "core/graph/identity.hpp"
 #include "model/specs.hpp"
-#include "ops/scalar_row.hpp"
+#include "ops/elementwise/scalar_row.hpp"
 #include "plait/autograd.hpp"
 #include "session/graph_state.hpp"
 #include "session/ops.hpp"

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "plait/creation.hpp"
 #include "plait/io.hpp"
 #include "plait/random.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "ops/support.hpp"
 #include "plait/losses.hpp"
 #include "train/head.hpp"

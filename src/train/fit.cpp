@@ -6,7 +6,7 @@
 #include <cmath>
 #include <set>
 
-#include "formats/file.hpp"
+#include "formats/common/file.hpp"
 #include "nn/support.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
@@ -14,15 +14,15 @@
 #include "plait/distributed.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/reduction.hpp"
-#include "train/averager.hpp"
 #include "train/checkpoint.hpp"
-#include "train/dice.hpp"
-#include "train/optimizer_state.hpp"
+#include "train/data/data_rng.hpp"
+#include "train/optim/optimizer_state.hpp"
+#include "train/optim/regularization.hpp"
+#include "train/parallel/averager.hpp"
+#include "train/parallel/process_group.hpp"
 #include "train/position.hpp"
 #include "train/progress_bar.hpp"
-#include "train/regularization.hpp"
 #include "train/sections.hpp"
-#include "train/team.hpp"
 
 namespace plait {
 namespace {
@@ -49,7 +49,7 @@ class Run {
       : model_(model),
         optimizer_(optimizer),
         options_(std::move(options)),
-        team_(optimizer.is_distributed()),
+        group_(optimizer.is_distributed()),
         examples_(training.size()),
         loader_(training, {.batch_size = options_.batch_size,
                            .shuffle = options_.shuffle,
@@ -62,8 +62,8 @@ class Run {
                                loader_.size()}} {
     if (loader_.size() == 0)
       fail("fit: {} examples make no batch of {}", training.size(), options_.batch_size);
-    progress_.rank = team_.rank();
-    options_.progress &= team_.leads();
+    progress_.rank = group_.rank();
+    options_.progress &= group_.leads();
     if (options_.progress) options_.callbacks.insert(options_.callbacks.begin(), progress_bar());
     // Lazy layers get their weights, which a checkpoint needs from the start.
     if (has_lazy_layers(model)) rehearse(training);
@@ -81,7 +81,7 @@ class Run {
     name_columns();
     while (progress_.epoch < progress_.epochs && !progress_.stop) run_epoch();
     // This also keeps the others back until the leader has written its last checkpoint.
-    team_.copy_leaders_buffers(model_);
+    group_.copy_leaders_buffers(model_);
     if (optimizer_.is_distributed()) optimizer_.state().averager->reset_share();
     model_.eval();
     notify(&Callback::on_end);
@@ -91,7 +91,7 @@ class Run {
  private:
   /// This member's part of a batch, in which it also takes its part of the validation data.
   [[nodiscard]] std::int64_t own_batch_size() const {
-    return std::max<std::int64_t>(team_.part_of(options_.batch_size), 1);
+    return std::max<std::int64_t>(group_.part_of(options_.batch_size), 1);
   }
 
   Totals score(const Dataset& examples, std::function<void(std::int64_t)> on_batch = {}) const {
@@ -105,13 +105,13 @@ class Run {
   }
 
   Scores validate(const Dataset& all) {
-    team_.copy_leaders_buffers(model_);
+    group_.copy_leaders_buffers(model_);
     const std::vector<std::int64_t> indices = in_order(all.size());
-    const Dataset::Indices own = team_.part_of(indices);
+    const Dataset::Indices own = group_.part_of(indices);
     const auto on_batch = [this](std::int64_t) { call(&Callback::on_validation_step); };
     const Totals totals =
         own.empty() ? Totals() : score(all.subset({own.begin(), own.end()}), on_batch);
-    return team_.sum(totals, objective_.names()).means();
+    return group_.sum(totals, objective_.names()).means();
   }
 
   /// A callback that asks the history for a wrong name should not cost an epoch to find.
@@ -173,9 +173,9 @@ class Run {
 
   void run_step(const Tensors& batch) {
     const std::int64_t left = examples_ - (progress_.step * options_.batch_size);
-    const std::int64_t own = team_.part_of(std::min(left, options_.batch_size));
+    const std::int64_t own = group_.part_of(std::min(left, options_.batch_size));
     const std::vector<std::string>& names = objective_.names();
-    position_.totals += team_.sum(Totals::of(names, step_(batch)[0], own), names);
+    position_.totals += group_.sum(Totals::of(names, step_(batch)[0], own), names);
     ++progress_.step;
     progress_.scores = position_.totals.means();
     // Its sum, since there is no mean for as long as all labels have been ignored.
@@ -212,18 +212,18 @@ class Run {
   /// For what all members come to together.
   void notify(Callback::Hook Callback::* hook) {
     call(hook);
-    progress_.stop = team_.any(progress_.stop);
+    progress_.stop = group_.any(progress_.stop);
   }
 
   void open_checkpoint() {
     const std::filesystem::path& path = options_.checkpoint;
     // What would keep it from being written shows now, and not after an epoch.
     require_complete_checkpoints(model_, optimizer_);
-    if (team_.leads()) static_cast<void>(OutputFile(path));
+    if (group_.leads()) static_cast<void>(OutputFile(path));
     // The other members need not see the leader's files.
-    const bool reads = team_.leads() && options_.resume && std::filesystem::exists(path);
-    if (!team_.any(reads)) return;
-    const TensorMap all = team_.from_leader(reads ? read_checkpoint(path) : TensorMap());
+    const bool reads = group_.leads() && options_.resume && std::filesystem::exists(path);
+    if (!group_.any(reads)) return;
+    const TensorMap all = group_.from_leader(reads ? read_checkpoint(path) : TensorMap());
     const TensorMap extra = restore_checkpoint(all, path, model_, {optimizer_, options_.schedule});
     try {
       position_.restore(extra);
@@ -240,7 +240,7 @@ class Run {
   void save() {
     if (options_.checkpoint.empty()) return;
     if (progress_.step > 0) require_finite_state();
-    if (team_.leads()) {
+    if (group_.leads()) {
       save_checkpoint(options_.checkpoint, model_, {optimizer_, options_.schedule},
                       position_.to_tensors());
     }
@@ -285,7 +285,7 @@ class Run {
   nn::Module& model_;
   const optim::Optimizer& optimizer_;
   FitOptions options_;
-  Team team_;
+  ProcessGroup group_;
   std::int64_t examples_;
   DataLoader loader_;
   Forward predict_;

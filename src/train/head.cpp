@@ -4,7 +4,7 @@
 #include <limits>
 #include <ranges>
 
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/activations.hpp"

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <limits>
 
-#include "core/fail.hpp"
-#include "core/output_file.hpp"
+#include "core/support/fail.hpp"
+#include "core/support/output_file.hpp"
 #include "plait/fit.hpp"
 #include "train/sections.hpp"
 

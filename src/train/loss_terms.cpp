@@ -2,8 +2,8 @@
 
 #include <ranges>
 
-#include "core/dag.hpp"
-#include "ops/losses.hpp"
+#include "core/graph/dag.hpp"
+#include "ops/network/losses.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 

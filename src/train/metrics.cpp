@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "ops/records.hpp"
 #include "plait/creation.hpp"
 #include "plait/elementwise.hpp"

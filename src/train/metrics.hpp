@@ -1,7 +1,7 @@
 // What scoring needs of accuracy(), which it calls among a user's metrics.
 #pragma once
 
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
 
 namespace plait {
 

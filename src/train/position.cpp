@@ -1,13 +1,13 @@
 #include "train/position.hpp"
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "plait/creation.hpp"
 #include "train/sections.hpp"
 
 namespace plait {
 namespace {
 
-std::string describe(const std::vector<std::int64_t>& batching) {
+std::string describe_batching(const std::vector<std::int64_t>& batching) {
   return fmt::format("{} {} examples in {} batches of {}", batching[0],
                      batching[2] != 0 ? "shuffled" : "ordered", batching[3], batching[1]);
 }
@@ -47,8 +47,8 @@ void Position::restore(const TensorMap& tensors) {
     fail("it is damaged");
   }
   if (progress.step > 0 && saved != batching)
-    fail("it stands within an epoch of {}, and this run has {}", describe(saved),
-         describe(batching));
+    fail("it stands within an epoch of {}, and this run has {}", describe_batching(saved),
+         describe_batching(batching));
 
   for (const auto& [name, sum] : get_section(tensors, "sums.")) {
     const auto count = tensors.find("counts." + name);

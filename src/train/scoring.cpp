@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/dag.hpp"
-#include "core/fail.hpp"
-#include "core/variable.hpp"
+#include "core/graph/dag.hpp"
+#include "core/support/fail.hpp"
+#include "core/tensor/variable.hpp"
 #include "model/definition.hpp"
 #include "plait/autograd.hpp"
 #include "plait/compile.hpp"
@@ -15,7 +15,7 @@
 #include "train/head.hpp"
 #include "train/loss_terms.hpp"
 #include "train/metrics.hpp"
-#include "train/regularization.hpp"
+#include "train/optim/regularization.hpp"
 
 namespace plait {
 namespace {

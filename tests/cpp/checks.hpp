@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "core/layout.hpp"
-#include "core/op.hpp"
+#include "core/graph/op.hpp"
+#include "core/tensor/layout.hpp"
 
 namespace plait::checks {
 

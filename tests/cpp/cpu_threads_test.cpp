@@ -8,7 +8,7 @@
 
 #include "backends/cpu/threads.hpp"
 #include "checks.hpp"
-#include "core/interrupt.hpp"
+#include "core/support/interrupt.hpp"
 
 namespace plait::checks {
 namespace {

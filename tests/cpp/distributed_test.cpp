@@ -1,8 +1,8 @@
 // The compiler's part in an exchange, which needs no second process. test_distributed.py has those.
 #include <gtest/gtest.h>
 
-#include "compiler/passes.hpp"
-#include "ops/exchange.hpp"
+#include "compiler/passes/passes.hpp"
+#include "ops/control/exchange.hpp"
 #include "plait/plait.hpp"
 
 namespace plait {

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "checks.hpp"
-#include "ops/held.hpp"
+#include "ops/control/deferred.hpp"
 
 namespace plait::checks {
 namespace {

@@ -5,7 +5,7 @@ target_link_libraries(plait_fuzz PRIVATE plait fmt::fmt nlohmann_json::nlohmann_
 target_link_options(plait_fuzz PRIVATE -fsanitize=fuzzer)
 
 # Coverage guides it through the readers and the ops. In the kernels it would only cost time.
-foreach(target plait plait_onnx plait_tensorflow)
+foreach(target plait plait_readers plait_formats)
   target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
     -fsanitize-coverage-allowlist=${CMAKE_CURRENT_SOURCE_DIR}/covered.txt)
 endforeach()

@@ -7,7 +7,7 @@
 #include <limits>
 #include <map>
 
-#include "formats/json.hpp"
+#include "formats/common/json.hpp"
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);
 

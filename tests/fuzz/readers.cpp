@@ -10,7 +10,7 @@
 #include <plait/plait.hpp>
 #include <ranges>
 
-#include "formats/zip.hpp"
+#include "formats/common/zip.hpp"
 #include "mutation.hpp"
 
 namespace plait::fuzz {

@@ -10,13 +10,13 @@ project(plait_neon LANGUAGES C CXX)
 set(CMAKE_CXX_STANDARD 20)
 add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
 
-set(root ${PROJECT_SOURCE_DIR}/../..)
-file(GLOB kernels CONFIGURE_DEPENDS ${root}/src/backends/cpu/simd/*.cpp)
-file(GLOB rest CONFIGURE_DEPENDS
-  ${root}/src/core/*.cpp ${root}/src/ops/*.cpp ${root}/src/autograd/*.cpp ${root}/src/compiler/*.cpp
-  ${root}/src/backends/*.cpp ${root}/src/backends/cpu/*.cpp
-  ${root}/tests/cpp/cpu_kernels_test.cpp ${root}/tests/cpp/cpu_math_test.cpp)
-add_executable(neon_tests ${kernels} ${rest})
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
+include(${root}/cmake/plait-sources.cmake)
+add_executable(neon_tests ${root}/tests/cpp/cpu_kernels_test.cpp ${root}/tests/cpp/cpu_math_test.cpp)
+plait_add_sources(neon_tests RECURSE ${root}/src/core/*.cpp ${root}/src/ops/*.cpp ${root}/src/autograd/*.cpp
+  ${root}/src/compiler/*.cpp ${root}/src/runtime/*.cpp ${root}/src/backends/cpu/*.cpp)
+plait_add_sources(neon_tests ${root}/src/backends/*.cpp)
+file(GLOB kernels ${root}/src/backends/cpu/simd/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O3)
 # Highway's NEON includes the instructions for AES.
 target_compile_options(neon_tests PRIVATE -march=armv8-a+crypto -Wno-psabi)

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "compiler/lowering.hpp"
+#include "compiler/lowering/lowering.hpp"
 
 namespace plait::cpu {
 

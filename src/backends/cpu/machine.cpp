@@ -3,9 +3,9 @@
 #include <hwy/targets.h>
 #include <unistd.h>
 
-#include "core/environment.hpp"
-#include "core/fail.hpp"
-#include "core/host.hpp"
+#include "core/support/environment.hpp"
+#include "core/support/fail.hpp"
+#include "core/support/host.hpp"
 
 namespace plait::cpu {
 

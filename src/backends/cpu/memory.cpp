@@ -5,13 +5,12 @@
 #include <array>
 #include <cstdlib>
 
-#include "core/fail.hpp"
-#include "core/layout.hpp"
+#include "core/support/fail.hpp"
+#include "core/tensor/layout.hpp"
 
 namespace plait::cpu {
 namespace {
 
-constexpr std::size_t cache_line = 64;
 constexpr std::size_t huge_page = 2 << 20;
 
 /// Scalars and shapes are made all the time, and take one allocation in place of two.

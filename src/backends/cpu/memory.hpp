@@ -2,9 +2,11 @@
 
 #include <memory>
 
-#include "core/backend.hpp"
+#include "core/tensor/backend.hpp"
 
 namespace plait::cpu {
+
+inline constexpr std::size_t cache_line = 64;
 
 std::shared_ptr<Storage> allocate_host(std::size_t bytes);
 

@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <chrono>
 
-#include "backends/cpu/interpreter.hpp"
+#include "backends/cpu/interpreter/interpreter.hpp"
 #include "backends/cpu/launch.hpp"
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/threads.hpp"
-#include "core/convert.hpp"
-#include "core/dag.hpp"
-#include "core/interrupt.hpp"
-#include "ops/exchange.hpp"
+#include "core/graph/dag.hpp"
+#include "core/support/interrupt.hpp"
+#include "core/tensor/convert.hpp"
+#include "ops/control/exchange.hpp"
+#include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
-#include "ops/window.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 
@@ -101,7 +101,7 @@ class HostExecutor final : public Executor {
     World* const world = joined_world();
     // Variables are assigned in place, and other ranks count on every exchange.
     const Interruptible span(plan_.assigned.empty() && !has_other_ranks());
-    for (const Step& step : plan_.steps) {
+    for (const PlanStep& step : plan_.steps) {
       Interruptible::poll();
       run(step, buffers);
       if (world != nullptr) world->advance();
@@ -117,7 +117,7 @@ class HostExecutor final : public Executor {
   }
 
  private:
-  static void run(const Step& step, Buffers buffers) {
+  static void run(const PlanStep& step, Buffers buffers) {
     try {
       static_cast<const HostLaunch&>(*step.launch).run(buffers);
     } catch (const Error& error) {

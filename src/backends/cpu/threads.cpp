@@ -11,9 +11,10 @@
 #include <utility>
 #include <vector>
 
-#include "core/fail.hpp"
-#include "core/host.hpp"
-#include "core/interrupt.hpp"
+#include "backends/cpu/memory.hpp"
+#include "core/support/fail.hpp"
+#include "core/support/host.hpp"
+#include "core/support/interrupt.hpp"
 
 namespace plait {
 namespace cpu {
@@ -22,7 +23,6 @@ namespace {
 /// Longer than the gaps between the launches of a Plan, or between calls in a loop. Waking a thread
 /// that has gone to sleep takes as long as a small layer.
 constexpr std::chrono::microseconds spin_time{500};
-constexpr std::size_t cache_line = 64;
 
 void relax() {
 #if defined(__x86_64__)

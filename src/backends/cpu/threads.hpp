@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/layout.hpp"
+#include "core/tensor/layout.hpp"
 
 namespace plait::cpu {
 

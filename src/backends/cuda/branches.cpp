@@ -40,14 +40,14 @@ std::vector<Branch> find_branches(const Plan& plan, std::span<std::byte* const> 
   // For each workspace, the steps up to its last user.
   std::array<std::size_t, workspaces> busy_for{};
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
-    const Step& step = plan.steps[i];
+    const PlanStep& step = plan.steps[i];
     StepSet& known = ended.emplace_back(i);
     const auto await = [&](std::size_t other) {
       known.add(other, ended[other]);
       branches[i].after.push_back(other);
     };
     for (std::size_t j = i; j-- > 0;) {
-      const Step& other = plan.steps[j];
+      const PlanStep& other = plan.steps[j];
       if (!known.contains(j) && (meet(step.reads, other.writes) || meet(step.writes, other.reads) ||
                                  meet(step.writes, other.writes)))
         await(j);

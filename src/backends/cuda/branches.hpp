@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "compiler/plan.hpp"
+#include "runtime/plan.hpp"
 
 namespace plait::cuda {
 

@@ -8,8 +8,8 @@
 #include <limits>
 
 #include "backends/cuda/dialect.hpp"
-#include "backends/cuda/nvrtc.hpp"
-#include "core/environment.hpp"
+#include "backends/cuda/libraries/nvrtc.hpp"
+#include "core/support/environment.hpp"
 
 namespace plait::cuda {
 namespace {

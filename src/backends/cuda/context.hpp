@@ -8,8 +8,8 @@
 #include <unordered_set>
 #include <vector>
 
-#include "backends/cuda/api.hpp"
-#include "core/backend.hpp"
+#include "backends/cuda/libraries/api.hpp"
+#include "core/tensor/backend.hpp"
 
 namespace plait::cuda {
 

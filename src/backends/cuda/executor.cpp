@@ -9,7 +9,7 @@
 
 #include "backends/cuda/branches.hpp"
 #include "backends/cuda/launch.hpp"
-#include "backends/cuda/nccl.hpp"
+#include "backends/cuda/libraries/nccl.hpp"
 #include "backends/gpu/schedule.hpp"
 
 namespace plait::cuda {
@@ -20,7 +20,7 @@ constexpr std::size_t bytes_worth_a_launch = 4 << 20;
 
 using Places = std::vector<std::byte*>;
 
-const StreamLaunch& launch_of(const Step& step) {
+const StreamLaunch& launch_of(const PlanStep& step) {
   return static_cast<const StreamLaunch&>(*step.launch);
 }
 
@@ -28,7 +28,7 @@ using Company = StreamLaunch::Company;
 
 bool involves(const Plan& plan, Company company) {
   return std::ranges::any_of(
-      plan.steps, [&](const Step& step) { return launch_of(step).company() == company; });
+      plan.steps, [&](const PlanStep& step) { return launch_of(step).company() == company; });
 }
 
 bool moves(const Buffer& buffer) {
@@ -174,13 +174,13 @@ class StreamExecutor : public Executor {
     if (std::exchange(tuned_, true)) return;
     has_kernels_ = false;
     ++context_.tuning_round;
-    for (const Step& step : plan_.steps) launch_of(step).tune(places_);
+    for (const PlanStep& step : plan_.steps) launch_of(step).tune(places_);
   }
 
   void load_kernels() {
     if (std::exchange(has_kernels_, true)) return;
     std::vector<std::string> sources;
-    for (const Step& step : plan_.steps) {
+    for (const PlanStep& step : plan_.steps) {
       if (std::string source = launch_of(step).missing_source(); !source.empty())
         sources.push_back(std::move(source));
     }
@@ -196,7 +196,8 @@ class StreamExecutor : public Executor {
   /// One step after the other. `marks`, if given, are recorded around them.
   void enqueue(CUstream stream, std::span<const Owned<CUevent>> marks = {}) {
     std::size_t bytes = 0;
-    for (const Step& step : plan_.steps) bytes = std::max(bytes, launch_of(step).workspace_bytes());
+    for (const PlanStep& step : plan_.steps)
+      bytes = std::max(bytes, launch_of(step).workspace_bytes());
     workspace_ = context_.workspace(bytes);
 
     if (!marks.empty()) record(marks[0], stream);

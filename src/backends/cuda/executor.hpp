@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cuda/context.hpp"
-#include "compiler/plan.hpp"
+#include "runtime/plan.hpp"
 
 namespace plait::cuda {
 

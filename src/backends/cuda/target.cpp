@@ -2,15 +2,15 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/claims.hpp"
 #include "backends/cuda/executor.hpp"
-#include "backends/cuda/nccl.hpp"
-#include "backends/cuda/nvrtc.hpp"
+#include "backends/cuda/libraries/nccl.hpp"
+#include "backends/cuda/libraries/nvrtc.hpp"
+#include "backends/cuda/ops/claims.hpp"
 #include "backends/cuda/staging.hpp"
 #include "backends/fork.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
-#include "ops/attention.hpp"
+#include "ops/network/attention.hpp"
 #include "ops/records.hpp"
 #include "plait/interop.hpp"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/op.hpp"
+#include "core/graph/op.hpp"
 
 namespace plait::gpu {
 

@@ -7,9 +7,9 @@
 #include <fstream>
 #include <sstream>
 
-#include "core/environment.hpp"
-#include "core/fail.hpp"
-#include "core/output_file.hpp"
+#include "core/support/environment.hpp"
+#include "core/support/fail.hpp"
+#include "core/support/output_file.hpp"
 
 namespace plait::gpu {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/gpu/dialect.hpp"
-#include "compiler/kernel.hpp"
+#include "compiler/lowering/kernel.hpp"
 
 namespace plait::gpu {
 

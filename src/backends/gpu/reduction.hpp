@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "backends/gpu/program.hpp"
-#include "compiler/plan.hpp"
 #include "ops/records.hpp"
+#include "runtime/plan.hpp"
 
 namespace plait::gpu {
 

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "compiler/kernel.hpp"
+#include "compiler/lowering/kernel.hpp"
 
 namespace plait::gpu {
 

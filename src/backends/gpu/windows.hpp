@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "backends/gpu/printer.hpp"
-#include "compiler/lowering.hpp"
-#include "ops/window.hpp"
+#include "compiler/lowering/lowering.hpp"
+#include "ops/convolution/window.hpp"
 
 namespace plait::gpu {
 

@@ -4,6 +4,5 @@ if(NOT OpenCL_FOUND)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-plait_add_plugin(opencl ${sources})
+plait_add_plugin(opencl)
 target_link_libraries(plait_opencl PRIVATE plait_gpu plait_portable OpenCL::OpenCL)

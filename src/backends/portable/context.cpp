@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "core/environment.hpp"
+#include "core/support/environment.hpp"
 
 namespace plait::portable {
 

@@ -37,7 +37,7 @@ DType register_dtype(DType dtype) {
   return is_unsigned(dtype) ? DType::uint32 : DType::int32;
 }
 
-class Dialect::Typed final : public Speaker {
+class Dialect::Typed final : public ExpressionPrinter {
  public:
   Typed(const Dialect& dialect, DType dtype, const std::array<std::string, 3>& values)
       : dialect_(dialect), dtype_(dtype), values_(values) {}

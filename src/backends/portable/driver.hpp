@@ -7,7 +7,7 @@
 #include "backends/gpu/program.hpp"
 #include "backends/gpu/schedule.hpp"
 #include "backends/portable/dialect.hpp"
-#include "core/backend.hpp"
+#include "core/tensor/backend.hpp"
 
 namespace plait::portable {
 

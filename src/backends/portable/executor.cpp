@@ -65,7 +65,7 @@ class QueueExecutor final : public Executor {
 
  private:
   void send(std::size_t i, std::span<const Region> buffers) {
-    const Step& step = plan_.steps[i];
+    const PlanStep& step = plan_.steps[i];
     if (const auto* host = dynamic_cast<const HostLaunch*>(step.launch.get()))
       return host->work(buffers[host->buffer]);
     // Only an argument of the Plan can lie anywhere, and those are never written.

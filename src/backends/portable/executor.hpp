@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/portable/context.hpp"
-#include "compiler/plan.hpp"
+#include "runtime/plan.hpp"
 
 namespace plait::portable {
 

@@ -5,7 +5,7 @@
 #include <cctype>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 
 namespace plait::portable {
 namespace {
@@ -38,7 +38,8 @@ constexpr auto operators = std::to_array<Operator>({
 
 class Parser {
  public:
-  Parser(std::string_view text, const Speaker& speaker) : rest_(text), speaker_(speaker) {}
+  Parser(std::string_view text, const ExpressionPrinter& printer)
+      : rest_(text), printer_(printer) {}
 
   /// The longest expression whose operators bind at least so tightly.
   std::string expression(int binding) {
@@ -48,7 +49,7 @@ class Parser {
           operators, [this](const Operator& each) { return comes(each.sign); });
       if (next == operators.end() || next->binding < binding) return left;
       skip(next->sign);
-      left = speaker_.operation(next->sign, std::array{left, expression(next->binding + 1)});
+      left = printer_.operation(next->sign, std::array{left, expression(next->binding + 1)});
     }
   }
 
@@ -68,7 +69,7 @@ class Parser {
   }
 
   std::string operand() {
-    if (skip("-")) return speaker_.operation("-", std::array{operand()});
+    if (skip("-")) return printer_.operation("-", std::array{operand()});
     if (skip("(")) {
       std::string inside = expression(0);
       expect(")");
@@ -79,16 +80,16 @@ class Parser {
     const std::string_view word(rest_.begin(), end);
     if (word.empty()) expect("a value");
     skip(word);
-    if (std::isdigit(static_cast<unsigned char>(word[0])) != 0) return speaker_.literal(word);
-    if (!skip("(")) return speaker_.variable(word);
+    if (std::isdigit(static_cast<unsigned char>(word[0])) != 0) return printer_.literal(word);
+    if (!skip("(")) return printer_.variable(word);
     std::vector<std::string> arguments{expression(0)};
     while (skip(",")) arguments.push_back(expression(0));
     expect(")");
-    return speaker_.call(word, arguments);
+    return printer_.call(word, arguments);
   }
 
   std::string_view rest_;
-  const Speaker& speaker_;
+  const ExpressionPrinter& printer_;
 };
 
 }  // namespace
@@ -97,8 +98,8 @@ bool is_in_word(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
 }
 
-std::string translate(std::string_view expression, const Speaker& speaker) {
-  Parser parser(expression, speaker);
+std::string translate(std::string_view expression, const ExpressionPrinter& printer) {
+  Parser parser(expression, printer);
   std::string result = parser.expression(0);
   parser.expect("");
   return result;

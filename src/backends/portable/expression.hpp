@@ -9,12 +9,12 @@
 namespace plait::portable {
 
 /// All values in an expression are of one type, but for the results of comparisons.
-class Speaker {
+class ExpressionPrinter {
  public:
-  Speaker() = default;
-  Speaker(const Speaker&) = delete;
-  Speaker& operator=(const Speaker&) = delete;
-  virtual ~Speaker() = default;
+  ExpressionPrinter() = default;
+  ExpressionPrinter(const ExpressionPrinter&) = delete;
+  ExpressionPrinter& operator=(const ExpressionPrinter&) = delete;
+  virtual ~ExpressionPrinter() = default;
 
   [[nodiscard]] virtual std::string literal(std::string_view digits) const = 0;
   [[nodiscard]] virtual std::string variable(std::string_view name) const = 0;
@@ -25,7 +25,7 @@ class Speaker {
                                          std::span<const std::string> arguments) const = 0;
 };
 
-std::string translate(std::string_view expression, const Speaker& speaker);
+std::string translate(std::string_view expression, const ExpressionPrinter& printer);
 
 /// Whether a name or a number may hold this letter.
 bool is_in_word(char letter);

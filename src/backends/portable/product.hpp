@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "backends/gpu/program.hpp"
-#include "compiler/plan.hpp"
+#include "runtime/plan.hpp"
 
 namespace plait::portable {
 

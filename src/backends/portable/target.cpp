@@ -7,7 +7,7 @@
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/portable/claims.hpp"
 #include "backends/portable/executor.hpp"
-#include "core/environment.hpp"
+#include "core/support/environment.hpp"
 #include "ops/records.hpp"
 
 namespace plait::portable {

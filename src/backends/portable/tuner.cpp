@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "backends/gpu/disk_cache.hpp"
-#include "core/environment.hpp"
+#include "core/support/environment.hpp"
 
 namespace plait::portable {
 namespace {

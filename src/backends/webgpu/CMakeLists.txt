@@ -25,8 +25,7 @@ add_library(wgpu SHARED IMPORTED)
 set_target_properties(wgpu PROPERTIES
   IMPORTED_LOCATION ${copy} IMPORTED_NO_SONAME ON INTERFACE_INCLUDE_DIRECTORIES ${WGPU_INCLUDE_DIR})
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-plait_add_plugin(webgpu ${sources})
+plait_add_plugin(webgpu)
 target_link_libraries(plait_webgpu PRIVATE plait_gpu plait_portable wgpu)
 if(SKBUILD)
   # Where the extra `webgpu` puts it.

@@ -7,7 +7,7 @@
 #include "backends/portable/target.hpp"
 #include "backends/webgpu/driver.hpp"
 #include "backends/webgpu/vulkan.hpp"
-#include "core/environment.hpp"
+#include "core/support/environment.hpp"
 
 namespace plait::webgpu {
 namespace {

@@ -6,5 +6,5 @@ if(NOT MPI_FOUND OR NOT LINUX)
   return()
 endif()
 
-plait_add_plugin(mpi world.cpp)
+plait_add_plugin(mpi)
 target_link_libraries(plait_mpi PRIVATE MPI::MPI_CXX)

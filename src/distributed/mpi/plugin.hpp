@@ -1,7 +1,7 @@
-// The contract with the plug-in that calls MPI: see core/plugins.hpp.
+// The contract with the plug-in that calls MPI: see core/support/plugins.hpp.
 #pragma once
 
-#include "ops/exchange.hpp"
+#include "ops/control/exchange.hpp"
 
 /// Starts MPI, unless the program has. The World lasts until the process ends.
 extern "C" plait::World* plait_join_world();

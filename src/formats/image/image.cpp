@@ -1,7 +1,7 @@
 // Images from and to files. The bytes choose the decoder, since a file's name is often wrong.
 #include <array>
 
-#include "core/node.hpp"
+#include "core/graph/node.hpp"
 #include "formats/image/pixels.hpp"
 
 namespace plait {

@@ -6,7 +6,7 @@
 #include <jerror.h>
 // clang-format on
 
-#include "core/node.hpp"
+#include "core/graph/node.hpp"
 #include "formats/image/pixels.hpp"
 #include "formats/image/trap.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/node.hpp"
+#include "core/graph/node.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "formats/file.hpp"
+#include "formats/common/file.hpp"
 #include "plait/image.hpp"
 
 namespace plait {

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/node.hpp"
+#include "core/graph/node.hpp"
 #include "formats/image/pixels.hpp"
 #include "formats/image/trap.hpp"
 

@@ -8,7 +8,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "core/node.hpp"
+#include "core/graph/node.hpp"
 #include "formats/image/pixels.hpp"
 
 namespace plait {

@@ -6,7 +6,7 @@
 #include <csetjmp>
 #include <cstdio>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 
 namespace plait {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/plugins.hpp"
-#include "formats/elements.hpp"
+#include "core/support/plugins.hpp"
+#include "formats/common/elements.hpp"
 #include "formats/keras/import.hpp"
 
 namespace plait::keras {

@@ -3,10 +3,10 @@
 
 #include <optional>
 
+#include "formats/common/zip.hpp"
 #include "formats/keras/dialect.hpp"
 #include "formats/keras/hdf5/plugin.hpp"
 #include "formats/keras/value.hpp"
-#include "formats/zip.hpp"
 
 namespace plait::keras {
 
@@ -17,7 +17,7 @@ class Archive {
   Archive(const Archive&) = delete;
   Archive& operator=(const Archive&) = delete;
 
-  [[nodiscard]] const Value& model() const { return model_; }
+  [[nodiscard]] const KerasValue& model() const { return model_; }
   [[nodiscard]] Dialect dialect() const { return dialect_; }
   [[nodiscard]] bool is_h5() const { return !zip_; }
 
@@ -37,7 +37,7 @@ class Archive {
   std::string unzipped_;
   Bytes hdf5_;
   hdf5::Contents contents_;
-  Value model_;
+  KerasValue model_;
   Dialect dialect_;
 };
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/variable.hpp"
+#include "core/tensor/variable.hpp"
 #include "formats/keras/layers/families.hpp"
-#include "ops/held.hpp"
+#include "ops/control/deferred.hpp"
 
 namespace plait::keras {
 namespace {
@@ -12,39 +12,39 @@ namespace {
 using SourceAttributes = decltype(SourceNode::attributes);
 
 template <class T, class Read>
-std::vector<T> each_of(const Value::List& items, const Read& read) {
+std::vector<T> each_of(const KerasValue::List& items, const Read& read) {
   std::vector<T> values(items.size());
   std::ranges::transform(items, values.begin(), read);
   return values;
 }
 
 /// None is left out, the entries of a dict become "name.key", and nested lists become one.
-void add_attribute(SourceAttributes& attributes, const std::string& name, const Value& value) {
-  if (value.is<Value::Dict>()) {
+void add_attribute(SourceAttributes& attributes, const std::string& name, const KerasValue& value) {
+  if (value.is<KerasValue::Dict>()) {
     for (const auto& [key, item] : value.dict())
       add_attribute(attributes, name.empty() ? key : fmt::format("{}.{}", name, key), item);
     return;
   }
   if (!value.given()) return;
-  const Value::List items = value.leaves();
+  const KerasValue::List items = value.leaves();
   const auto set = [&](auto values) {
-    if (value.is<Value::List>()) {
+    if (value.is<KerasValue::List>()) {
       attributes[name] = std::move(values);
     } else {
       attributes[name] = values.front();
     }
   };
-  const auto is_whole = [](const Value& item) {
+  const auto is_whole = [](const KerasValue& item) {
     return !item.given() || (item.is<Scalar>() && !is_floating(item.scalar().dtype()));
   };
   if (std::ranges::all_of(items, is_whole)) {
-    set(each_of<std::int64_t>(items, [](const Value& item) {
+    set(each_of<std::int64_t>(items, [](const KerasValue& item) {
       return item.given() ? item.scalar().as<std::int64_t>() : unknown_dim;
     }));
-  } else if (std::ranges::all_of(items, &Value::is<Scalar>)) {
-    set(each_of<double>(items, [](const Value& item) { return item.real(); }));
-  } else if (std::ranges::all_of(items, &Value::is<std::string>)) {
-    set(each_of<std::string>(items, &Value::text));
+  } else if (std::ranges::all_of(items, &KerasValue::is<Scalar>)) {
+    set(each_of<double>(items, [](const KerasValue& item) { return item.real(); }));
+  } else if (std::ranges::all_of(items, &KerasValue::is<std::string>)) {
+    set(each_of<std::string>(items, &KerasValue::text));
   } else if (value.is<Flow>() && value.tensor().node().has_data()) {
     attributes[name] = value.tensor();
   }
@@ -119,7 +119,7 @@ Tensors apply_custom(const CustomRule& rule, SourceNode node) {
   if (!waits && std::ranges::all_of(outputs, is_ranked)) return outputs;
 
   const std::vector<Type> types = result_types(meaning, all);
-  if (waits) outputs = once_sized(node.op, all, types, meaning);
+  if (waits) outputs = defer(node.op, all, types, meaning);
   for (std::size_t i = 0; i < std::min(outputs.size(), types.size()); ++i) {
     if (types[i].ranked) outputs[i] = with_shape(outputs[i], types[i].shape);
   }
@@ -128,13 +128,14 @@ Tensors apply_custom(const CustomRule& rule, SourceNode node) {
 
 }  // namespace
 
-Activation find_custom_function(const Value& setting, Dialect dialect) {
+Activation find_custom_function(const KerasValue& setting, Dialect dialect) {
   const std::string name = function_name(setting);
   for (const std::string& each : {name, name.substr(name.rfind('>') + 1)}) {
     const std::shared_ptr<const CustomRule> rule = find_custom_rule(Source::keras, each);
     if (!rule) continue;
     SourceNode node{each, dialect.version.first, {}, {}, 1};
-    if (setting["config"].is<Value::Dict>()) add_attribute(node.attributes, "", setting["config"]);
+    if (setting["config"].is<KerasValue::Dict>())
+      add_attribute(node.attributes, "", setting["config"]);
     return [rule, node](const Tensor& x) {
       SourceNode call = node;
       call.inputs = {x};
@@ -144,16 +145,16 @@ Activation find_custom_function(const Value& setting, Dialect dialect) {
   return {};
 }
 
-Value run_custom(const Step& step, std::size_t wanted) {
+KerasValue run_custom(const LayerCall& step, std::size_t wanted) {
   const Layer& layer = *step.layer;
   SourceNode node{layer.custom_name, layer.dialect.version.first, {}, {}, wanted};
   add_attribute(node.attributes, "", layer.config);
   add_attribute(node.attributes, "", step.keywords);
-  for (const Value& argument : step.arguments.leaves()) {
+  for (const KerasValue& argument : step.arguments.leaves()) {
     if (argument.is<Flow>() || argument.is<Scalar>()) node.inputs.push_back(argument.tensor());
   }
   for (const auto& [name, keyword] : step.keywords.dict()) {
-    for (const Value& leaf : keyword.leaves()) {
+    for (const KerasValue& leaf : keyword.leaves()) {
       if (leaf.is<Flow>() && name != "mask") node.inputs.push_back(leaf.tensor());
     }
   }
@@ -162,7 +163,7 @@ Value run_custom(const Step& step, std::size_t wanted) {
     node.weight_names.push_back(weight.name);
   }
   const Tensors outputs = apply_custom(*layer.custom, std::move(node));
-  return Value::List(outputs.begin(), outputs.end());
+  return KerasValue::List(outputs.begin(), outputs.end());
 }
 
 }  // namespace plait::keras

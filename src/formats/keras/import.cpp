@@ -19,13 +19,13 @@ struct Port {
 };
 
 /// One in a dict has the name of its key, and any other that of its layer.
-void add_ports(const Network& network, const Value& links, const std::string& key,
+void add_ports(const Network& network, const KerasValue& links, const std::string& key,
                std::vector<Port>& ports) {
-  if (links.is<Value::Dict>()) {
+  if (links.is<KerasValue::Dict>()) {
     for (const auto& [name, item] : links.dict())
       add_ports(network, item, key.empty() ? name : fmt::format("{}_{}", key, name), ports);
-  } else if (links.is<Value::List>()) {
-    for (const Value& item : links.list()) add_ports(network, item, key, ports);
+  } else if (links.is<KerasValue::List>()) {
+    for (const KerasValue& item : links.list()) add_ports(network, item, key, ports);
   } else {
     const Layer* layer = network.steps[links.link().step].layer;
     const std::string stem = key.empty() ? layer->name : key;
@@ -36,7 +36,7 @@ void add_ports(const Network& network, const Value& links, const std::string& ke
   }
 }
 
-std::vector<Port> ports_of(const Network& network, const Value& links) {
+std::vector<Port> ports_of(const Network& network, const KerasValue& links) {
   std::vector<Port> ports;
   add_ports(network, links, "", ports);
   return ports;
@@ -45,8 +45,8 @@ std::vector<Port> ports_of(const Network& network, const Value& links) {
 std::vector<TensorSpec> input_specs(const Network& network) {
   std::vector<TensorSpec> specs;
   for (const auto& [name, layer] : ports_of(network, network.inputs)) {
-    const Value& config = layer->config;
-    const Value shape = config[config["batch_shape"] ? "batch_shape" : "batch_input_shape"];
+    const KerasValue& config = layer->config;
+    const KerasValue shape = config[config["batch_shape"] ? "batch_shape" : "batch_input_shape"];
     if (!shape.given()) {
       fail("the input \"{}\" has no shape. Start the model with keras.Input(), and save it again.",
            name);
@@ -56,11 +56,11 @@ std::vector<TensorSpec> input_specs(const Network& network) {
   return specs;
 }
 
-void require_support(const std::vector<const Step*>& steps) {
-  Gaps gaps;
-  for (const Step* step : steps) find_gaps(*step, gaps);
-  gaps.require_none("layer",
-                    "register_keras_rule() teaches plait a layer, by its class or its own name.");
+void require_support(const std::vector<const LayerCall*>& steps) {
+  UnsupportedFeatures unsupported;
+  for (const LayerCall* step : steps) find_unsupported(*step, unsupported);
+  unsupported.require_none(
+      "layer", "register_keras_rule() teaches plait a layer, by its class or its own name.");
 }
 
 void add_users(const Layer& layer, std::set<const Layer*>& users) {
@@ -87,16 +87,16 @@ class Importer {
   ModelDefinition run(const std::string& file) && {
     Tensors placeholders;
     // Not a List: compilers disagree on whether braces around one copy it or nest it.
-    const Value inputs = declare_inputs(placeholders);
-    const Schedule schedule({&model_, Value::List{inputs}, Value::Dict()});
-    const Value::List ends = declare_outputs(schedule);
-    const std::vector<const Step*> steps = schedule.steps_for(ends);
+    const KerasValue inputs = declare_inputs(placeholders);
+    const Schedule schedule({&model_, KerasValue::List{inputs}, KerasValue::Dict()});
+    const KerasValue::List ends = declare_outputs(schedule);
+    const std::vector<const LayerCall*> steps = schedule.steps_for(ends);
     require_support(steps);
     load_weights(model_, archive_);
 
     Trace trace(Trace::Mode::deferred);
     Tensors outputs;
-    for (const Value& result : schedule.run(ends, file).leaves()) {
+    for (const KerasValue& result : schedule.run(ends, file).leaves()) {
       TensorSpec& spec = definition_.outputs[outputs.size()];
       const Type& type = outputs.emplace_back(result.tensor()).node().type;
       if (type.ranked) spec.shape = type.shape;
@@ -104,7 +104,7 @@ class Importer {
     }
     definition_.graph = trace.finish(placeholders, outputs);
     std::set<const Layer*> users;
-    for (const Step* step : steps) add_users(*step->layer, users);
+    for (const LayerCall* step : steps) add_users(*step->layer, users);
     register_weights(users);
     prepare_training(users);
     definition_.adapts_inputs = true;
@@ -113,7 +113,7 @@ class Importer {
 
  private:
   /// What the model is called on. An input that the options leave out is None.
-  Value::List declare_inputs(Tensors& placeholders) {
+  KerasValue::List declare_inputs(Tensors& placeholders) {
     const std::vector<TensorSpec> all = input_specs(*model_.network);
     std::vector<std::string> names(all.size());
     std::ranges::transform(all, names.begin(), &TensorSpec::name);
@@ -125,23 +125,23 @@ class Importer {
       definition_.inputs.push_back(all[position(name)]);
     definition_.inputs = pinned(definition_.inputs, options_.shapes);
 
-    Value::List arguments(all.size());
+    KerasValue::List arguments(all.size());
     for (const TensorSpec& spec : definition_.inputs) {
-      Value& argument = arguments[position(spec.name)];
+      KerasValue& argument = arguments[position(spec.name)];
       if (argument.given()) fail("input \"{}\" is listed twice", spec.name);
       argument = placeholders.emplace_back(placeholder_for(spec));
     }
     return arguments;
   }
 
-  Value::List declare_outputs(const Schedule& schedule) {
+  KerasValue::List declare_outputs(const Schedule& schedule) {
     const std::vector<Port> ports = ports_of(*model_.network, model_.network->outputs);
-    const Value::List own = schedule.outputs().leaves();
+    const KerasValue::List own = schedule.outputs().leaves();
     std::vector<std::string> names = options_.outputs;
     if (names.empty()) std::ranges::transform(ports, back_inserter(names), &Port::name);
     if (names.empty()) fail("the model has no outputs");
 
-    Value::List ends;
+    KerasValue::List ends;
     for (const std::string& name : names) {
       const auto port = std::ranges::find(ports, name, &Port::name);
       ends.push_back(port != ports.end() ? own[port - ports.begin()] : schedule.output_of(name));
@@ -155,8 +155,9 @@ class Importer {
       // No output needs the layer that stands for a term of add_loss().
       if (!users.contains(&layer) && !layer.network && layer.kind != "AddLoss") continue;
       set_up_training(layer);
-      for (const std::string& gap : layer.training_gaps)
-        definition_.training_gaps.push_back(fmt::format("{}, in layer \"{}\"", gap, layer.path));
+      for (const std::string& gap : layer.unsupported_in_training)
+        definition_.unsupported_in_training.push_back(
+            fmt::format("{}, in layer \"{}\"", gap, layer.path));
     }
   }
 

@@ -1,10 +1,10 @@
 // The only file of this importer that sees the JSON library, which is slow to compile.
-#include "formats/json.hpp"
+#include "formats/common/json.hpp"
 
 #include <array>
 #include <limits>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "formats/keras/value.hpp"
 
 namespace plait::keras {
@@ -37,9 +37,9 @@ std::string with_words_quoted(std::string_view text) {
   return result;
 }
 
-Value unmarked(const Value& object) {
-  const Value kind = object["class_name"];
-  const Value config = object["config"];
+KerasValue unmarked(const KerasValue& object) {
+  const KerasValue kind = object["class_name"];
+  const KerasValue config = object["config"];
   if (kind == "__tuple__") return config.given() ? config["value"] : object["items"];
   if (kind == "TensorShape") return object["items"];
   if (kind != "__numpy__" && kind != "__tensor__") return object;
@@ -50,32 +50,32 @@ Value unmarked(const Value& object) {
              : array.astype(parse_dtype(config["dtype"].text()));
 }
 
-Value converted(const Json& json) {
-  if (json.is_boolean()) return Value(json.get<bool>());
-  if (json.is_number_integer()) return Value(json.get<std::int64_t>());
-  if (json.is_number()) return Value(json.get<double>());
+KerasValue converted(const Json& json) {
+  if (json.is_boolean()) return KerasValue(json.get<bool>());
+  if (json.is_number_integer()) return KerasValue(json.get<std::int64_t>());
+  if (json.is_number()) return KerasValue(json.get<double>());
   if (json.is_string()) {
     const auto& text = json.get_ref<const std::string&>();
     for (const auto& [word, number] : words) {
       if (text.starts_with('\0') && text.ends_with(word) && text.size() == word.size() + 1)
-        return Value(number);
+        return KerasValue(number);
     }
-    return Value(text);
+    return KerasValue(text);
   }
   if (json.is_array()) {
-    Value::List items;
+    KerasValue::List items;
     for (const Json& item : json) items.push_back(converted(item));
     return items;
   }
   if (!json.is_object()) return {};
-  Value::Dict items;
+  KerasValue::Dict items;
   for (const auto& [key, item] : json.items()) items.emplace(key, converted(item));
   return unmarked(items);
 }
 
 }  // namespace
 
-Value parse_json(std::string_view text) {
+KerasValue parse_json(std::string_view text) {
   return converted(read_json(with_words_quoted(text), "it is damaged: its configuration"));
 }
 

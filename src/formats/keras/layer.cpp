@@ -12,19 +12,20 @@ std::string after_last(const std::string& text, char mark) {
 }
 
 /// Finds out what a layer is, unless it is a model.
-void identify(Layer& layer, const Value& entry) {
-  const Value config = layer.config;
+void identify(Layer& layer, const KerasValue& entry) {
+  const KerasValue config = layer.config;
   if (layer.kind == "TFOpLambda" || layer.kind == "SlicingOpLambda") {
     layer.kind = "tf." + config["function"].text();
-    layer.config = Value::Dict();
+    layer.config = KerasValue::Dict();
   } else if (layer.kind == "InstanceMethod" || layer.kind == "InstanceProperty") {
     layer.kind = "tf.Tensor." + config["attr_name"].text();
   } else if (layer.kind == "TensorFlowOpLayer") {
     layer.kind = "tf.raw_ops." + config["node_def"]["op"].text();
     // Each attribute is a dict of one entry, whose key is its type.
-    Value::Dict attributes;
+    KerasValue::Dict attributes;
     if (config["node_def"]["attr"]) attributes = config["node_def"]["attr"].dict();
-    for (auto& [name, typed] : attributes) typed = typed ? typed.dict().begin()->second : Value();
+    for (auto& [name, typed] : attributes)
+      typed = typed ? typed.dict().begin()->second : KerasValue();
     layer.config = attributes;
   }
 
@@ -41,7 +42,7 @@ void identify(Layer& layer, const Value& entry) {
   }
 }
 
-void adopt_custom_rule(Layer& layer, const Value& entry) {
+void adopt_custom_rule(Layer& layer, const KerasValue& entry) {
   const std::string registered = entry["registered_name"] ? entry["registered_name"].text() : "";
   for (const std::string& name :
        {layer.path, layer.name, registered, entry["class_name"].text(), layer.kind}) {
@@ -54,19 +55,20 @@ void adopt_custom_rule(Layer& layer, const Value& entry) {
 }
 
 /// The entries of a model's layers. Keras 2.0 has them as the whole configuration of a Sequential.
-Value layers_in(const Value& config) {
-  return config.is<Value::List>() ? config : config["layers"];
+KerasValue layers_in(const KerasValue& config) {
+  return config.is<KerasValue::List>() ? config : config["layers"];
 }
 
 /// What a Sequential that has no InputLayer says of its input, if anything.
-Value implied_input(const Value& entry) {
-  Value config = entry["config"];
+KerasValue implied_input(const KerasValue& entry) {
+  KerasValue config = entry["config"];
   if (config["batch_input_shape"] || config["batch_shape"]) return config;
-  if (layers_in(config).is<Value::List>() && layers_in(config)) {
-    if (Value first = implied_input(layers_in(config).at(0))) return first;
+  if (layers_in(config).is<KerasValue::List>() && layers_in(config)) {
+    if (KerasValue first = implied_input(layers_in(config).at(0))) return first;
   }
-  for (const Value& shape : {config["build_input_shape"], entry["build_config"]["input_shape"]}) {
-    if (shape) return Value::Dict{{"batch_shape", shape}};
+  for (const KerasValue& shape :
+       {config["build_input_shape"], entry["build_config"]["input_shape"]}) {
+    if (shape) return KerasValue::Dict{{"batch_shape", shape}};
   }
   return {};
 }
@@ -75,15 +77,15 @@ class Reader {
  public:
   explicit Reader(Dialect dialect) : dialect_(dialect) {}
 
-  std::deque<Layer> run(const Value& model) && {
+  std::deque<Layer> run(const KerasValue& model) && {
     read(model, nullptr);
     return std::move(layers_);
   }
 
  private:
-  Layer* read(const Value& entry, const Layer* owner) {
+  Layer* read(const KerasValue& entry, const Layer* owner) {
     // A layer that several models share is written down in each.
-    const Value identity = entry["shared_object_id"];
+    const KerasValue identity = entry["shared_object_id"];
     const std::int64_t id = identity ? identity.scalar().as<std::int64_t>() : 0;
     if (id != 0 && shared_.contains(id)) return shared_.at(id);
 
@@ -91,12 +93,13 @@ class Reader {
     layer.dialect = dialect_;
     layer.kind = after_last(entry["class_name"].text(), '>');
     layer.config = entry["config"];
-    const Value name = entry["name"] ? entry["name"] : layer.config["name"];
+    const KerasValue name = entry["name"] ? entry["name"] : layer.config["name"];
     layer.name = name ? name.text() : layer.kind;
     if (owner != nullptr) {
       layer.path = owner->path.empty() ? layer.name : owner->path + '/' + layer.name;
       // In Keras 3, a layer can be unfrozen within a frozen model, unless that is the outermost.
-      const bool is_free = !dialect_.is_keras_2() && layers_in(owner->config).is<Value::List>();
+      const bool is_free =
+          !dialect_.is_keras_2() && layers_in(owner->config).is<KerasValue::List>();
       layer.is_frozen = is_free ? layers_.front().is_frozen : owner->is_frozen;
     }
     layer.is_frozen |= !layer.config["trainable"].flag(true);
@@ -111,7 +114,7 @@ class Reader {
     return &layer;
   }
 
-  void describe(Layer& layer, const Value& entry) {
+  void describe(Layer& layer, const KerasValue& entry) {
     const bool is_functional = layer.config["input_layers"].given();
     const bool is_sequential =
         (layer.kind == "Sequential" || layer.kind == "Pipeline") && may_be_built_in(entry);
@@ -120,7 +123,7 @@ class Reader {
     if (layer.custom) return;
 
     if (is_functional || is_sequential) {
-      for (const Value& each : layers_in(layer.config).list()) add_part(layer, "layers", each);
+      for (const KerasValue& each : layers_in(layer.config).list()) add_part(layer, "layers", each);
       layer.network = is_functional ? functional_network(layer) : chain(layer, entry);
     } else if (layer.rule != nullptr) {
       if (layer.rule->traits.weights != nullptr) layer.weights = layer.rule->traits.weights(layer);
@@ -129,26 +132,26 @@ class Reader {
         if (is_layer(layer.config[setting])) add_part(layer, setting, layer.config[setting]);
       }
       if (layer.kind != "StackedRNNCells") return;
-      for (const Value& cell : layer.config["cells"].list()) add_part(layer, "cells", cell);
+      for (const KerasValue& cell : layer.config["cells"].list()) add_part(layer, "cells", cell);
     }
   }
 
-  void add_part(Layer& owner, const char* setting, const Value& entry) {
+  void add_part(Layer& owner, const char* setting, const KerasValue& entry) {
     owner.parts.push_back({setting, read(entry, &owner)});
   }
 
   /// Keras 2 writes down only the layer that it was given, and derives both directions from that.
   void add_directions(Layer& layer) {
-    const Value forward = layer.config["layer"];
-    const Value backward = layer.config["backward_layer"];
-    const auto add = [&](const char* setting, const std::string& prefix, const Value& source,
+    const KerasValue forward = layer.config["layer"];
+    const KerasValue backward = layer.config["backward_layer"];
+    const auto add = [&](const char* setting, const std::string& prefix, const KerasValue& source,
                          bool turns) {
-      Value::Dict config = source["config"].dict();
+      KerasValue::Dict config = source["config"].dict();
       const std::string name = source["config"]["name"].text();
-      config["name"] = Value(name.starts_with(prefix) ? name : prefix + name);
-      if (turns) config["go_backwards"] = Value(!config["go_backwards"]);
+      config["name"] = KerasValue(name.starts_with(prefix) ? name : prefix + name);
+      if (turns) config["go_backwards"] = KerasValue(!config["go_backwards"]);
       config["zero_output_for_mask"] = config["return_sequences"];
-      Value::Dict entry = source.dict();
+      KerasValue::Dict entry = source.dict();
       entry["config"] = config;
       entry.erase("shared_object_id");
       add_part(layer, setting, entry);
@@ -158,22 +161,23 @@ class Reader {
         backward ? backward : forward, !backward);
   }
 
-  Network chain(const Layer& model, const Value& entry) {
+  Network chain(const Layer& model, const KerasValue& entry) {
     Network network{.steps = {}, .inputs = Link(), .outputs = {}};
     const auto append = [&](const Layer* layer) {
-      Value::List arguments;
+      KerasValue::List arguments;
       if (!network.steps.empty()) arguments.emplace_back(network.outputs);
       network.outputs = Link{.step = network.steps.size()};
-      network.steps.push_back({layer, arguments, Value::Dict()});
+      network.steps.push_back({layer, arguments, KerasValue::Dict()});
     };
     if (model.parts.empty() || model.parts.front().layer->kind != "InputLayer") {
-      const Value implied = implied_input(entry);
+      const KerasValue implied = implied_input(entry);
       const std::string first = model.parts.empty() ? model.name : model.parts.front().layer->name;
-      const Value::Dict config{
-          {"name", Value(first + "_input")},
+      const KerasValue::Dict config{
+          {"name", KerasValue(first + "_input")},
           {"batch_shape", implied[implied["batch_shape"] ? "batch_shape" : "batch_input_shape"]},
           {"dtype", implied["dtype"]}};
-      append(read(Value::Dict{{"class_name", Value(std::string("InputLayer"))}, {"config", config}},
+      append(read(KerasValue::Dict{{"class_name", KerasValue(std::string("InputLayer"))},
+                                   {"config", config}},
                   &model));
     }
     for (const Layer::Part& part : model.parts) append(part.layer);
@@ -187,7 +191,7 @@ class Reader {
 
 }  // namespace
 
-bool may_be_built_in(const Value& entry) {
+bool may_be_built_in(const KerasValue& entry) {
   if (entry["class_name"].text().find('>') != std::string::npos) return false;
   if (!entry.dict().contains("module")) return true;
   const std::string module = entry["module"] ? entry["module"].text() + '.' : "";
@@ -199,7 +203,7 @@ const Layer* Layer::part(std::string_view setting) const {
   return found == parts.end() ? nullptr : found->layer;
 }
 
-std::deque<Layer> read_layers(const Value& model, Dialect dialect) {
+std::deque<Layer> read_layers(const KerasValue& model, Dialect dialect) {
   return Reader(dialect).run(model);
 }
 

@@ -5,9 +5,9 @@
 #include <optional>
 #include <set>
 
+#include "formats/common/rules.hpp"
 #include "formats/keras/dialect.hpp"
 #include "formats/keras/value.hpp"
-#include "formats/rules.hpp"
 
 namespace plait::keras {
 
@@ -15,19 +15,19 @@ struct Layer;
 struct Rule;
 
 /// One call of a layer.
-struct Step {
+struct LayerCall {
   const Layer* layer = nullptr;
   /// A list and a dict, with a Link for each tensor that another step gives.
-  Value arguments;
-  Value keywords;
+  KerasValue arguments;
+  KerasValue keywords;
 };
 
 /// What makes a layer a model. Its inputs are steps too, of an InputLayer.
 struct Network {
-  std::vector<Step> steps;
+  std::vector<LayerCall> steps;
   /// A Link, or lists and dicts of them.
-  Value inputs;
-  Value outputs;
+  KerasValue inputs;
+  KerasValue outputs;
 };
 
 struct Weight {
@@ -56,7 +56,7 @@ struct Layer {
   std::string path;
   /// Its class, or the op that it calls: "Dense", "tf.math.add".
   std::string kind;
-  Value config;
+  KerasValue config;
   Dialect dialect;
   /// Whether its weights are left out of training, by its own setting or that of one around it.
   bool is_frozen = false;
@@ -75,14 +75,14 @@ struct Layer {
   /// What a stateful layer keeps from call to call. Its first call shows their shapes.
   mutable Weights states;
   /// What Keras does with it in training, and plait does not. Its calls may add to these.
-  mutable std::set<std::string> training_gaps;
+  mutable std::set<std::string> unsupported_in_training;
 };
 
 /// A .keras file tells a class of Keras's from one of the same name that is the user's.
-bool may_be_built_in(const Value& entry);
+bool may_be_built_in(const KerasValue& entry);
 
 /// All layers of a model, each before its parts. So the first is the model itself.
-std::deque<Layer> read_layers(const Value& model, Dialect dialect);
+std::deque<Layer> read_layers(const KerasValue& model, Dialect dialect);
 
 /// The wiring of a model whose parts have been read from the entries of its setting "layers".
 Network functional_network(const Layer& model);

@@ -2,78 +2,80 @@
 // the number of one of its calls, and the number of an output.
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "formats/keras/layer.hpp"
 
 namespace plait::keras {
 namespace {
 
 /// In Keras 2, a fourth item may hold the keywords of the call that takes the tensor.
-bool is_reference(const Value& value) {
-  if (!value.is<Value::List>()) return false;
-  const Value::List& items = value.list();
+bool is_reference(const KerasValue& value) {
+  if (!value.is<KerasValue::List>()) return false;
+  const KerasValue::List& items = value.list();
   return (items.size() == 3 || items.size() == 4) && items[0].is<std::string>() &&
          items[1].is<Scalar>();
 }
 
 /// `value`, with `replace` applied to all references in it, in either spelling.
-Value with_references(const Value& value, const std::function<Value(const Value&)>& replace) {
+KerasValue with_references(const KerasValue& value,
+                           const std::function<KerasValue(const KerasValue&)>& replace) {
   if (is_reference(value)) return replace(value);
   if (value["class_name"] == "__keras_tensor__") return replace(value["config"]["keras_history"]);
-  if (value.is<Value::List>()) {
-    Value::List items = value.list();
-    for (Value& item : items) item = with_references(item, replace);
+  if (value.is<KerasValue::List>()) {
+    KerasValue::List items = value.list();
+    for (KerasValue& item : items) item = with_references(item, replace);
     return items;
   }
-  if (!value.is<Value::Dict>()) return value;
-  Value::Dict items = value.dict();
+  if (!value.is<KerasValue::Dict>()) return value;
+  KerasValue::Dict items = value.dict();
   for (auto& [key, item] : items) item = with_references(item, replace);
   return items;
 }
 
 /// A call in the spelling of Keras 2, which has one argument and keywords.
-Step older_step(const Layer* layer, const Value& entry, const Value& call) {
-  Step step{layer, {}, Value::Dict()};
-  Value first = with_references(call, [&](const Value& reference) {
+LayerCall older_step(const Layer* layer, const KerasValue& entry, const KerasValue& call) {
+  LayerCall step{layer, {}, KerasValue::Dict()};
+  KerasValue first = with_references(call, [&](const KerasValue& reference) {
     if (reference.list().size() > 3 && reference.at(3)) step.keywords = reference.at(3);
     return reference.at(0) == "_CONSTANT_VALUE"
                ? reference.at(2)
-               : Value::List{reference.at(0), reference.at(1), reference.at(2)};
+               : KerasValue::List{reference.at(0), reference.at(1), reference.at(2)};
   });
   if (layer->kind.starts_with("tf.raw_ops.")) {
     // Its inputs come as one list, but for the constants, which are kept by their positions.
-    Value::List inputs = is_reference(first) ? Value::List{first} : first.list();
-    const Value constants = entry["config"]["constants"];
+    KerasValue::List inputs = is_reference(first) ? KerasValue::List{first} : first.list();
+    const KerasValue constants = entry["config"]["constants"];
     for (std::size_t i = 0; i <= inputs.size(); ++i) {
-      const Value constant = constants[std::to_string(i)];
+      const KerasValue constant = constants[std::to_string(i)];
       if (constant.given()) inputs.insert(inputs.begin() + static_cast<int>(i), constant);
     }
     step.arguments = inputs;
     return step;
   }
-  if (!layer->is_op && first.is<Value::List>() && first.list().size() == 1) first = first.at(0);
-  step.arguments = Value::List{first};
+  if (!layer->is_op && first.is<KerasValue::List>() && first.list().size() == 1)
+    first = first.at(0);
+  step.arguments = KerasValue::List{first};
   return step;
 }
 
 class Wiring {
  public:
   explicit Wiring(const Layer& model) : model_(model) {
-    const Value::List& entries = model.config["layers"].list();
+    const KerasValue::List& entries = model.config["layers"].list();
     for (std::size_t i = 0; i < entries.size(); ++i) add_calls(model.parts[i].layer, entries[i]);
   }
 
   Network run() && {
     network_.inputs = model_.config["input_layers"];
     network_.outputs = model_.config["output_layers"];
-    std::vector<Value*> all{&network_.inputs, &network_.outputs};
-    for (Step& step : network_.steps) all.insert(all.end(), {&step.arguments, &step.keywords});
+    std::vector<KerasValue*> all{&network_.inputs, &network_.outputs};
+    for (LayerCall& step : network_.steps) all.insert(all.end(), {&step.arguments, &step.keywords});
 
     if (model_.dialect.is_keras_2()) {
-      for (const Value* value : all) note_numbers(*value);
+      for (const KerasValue* value : all) note_numbers(*value);
     }
-    for (Value* value : all) {
-      *value = with_references(*value, [&](const Value& reference) {
+    for (KerasValue* value : all) {
+      *value = with_references(*value, [&](const KerasValue& reference) {
         return link_for(reference, value == &network_.outputs);
       });
     }
@@ -88,12 +90,12 @@ class Wiring {
     bool starts_at_zero = false;
   };
 
-  void add_calls(const Layer* layer, const Value& entry) {
+  void add_calls(const Layer* layer, const KerasValue& entry) {
     const std::size_t first = network_.steps.size();
     if (layer->kind == "InputLayer")
-      network_.steps.push_back({layer, Value::List(), Value::Dict()});
-    for (const Value& call : entry["inbound_nodes"].list()) {
-      network_.steps.push_back(call["args"].given() ? Step{layer, call["args"], call["kwargs"]}
+      network_.steps.push_back({layer, KerasValue::List(), KerasValue::Dict()});
+    for (const KerasValue& call : entry["inbound_nodes"].list()) {
+      network_.steps.push_back(call["args"].given() ? LayerCall{layer, call["args"], call["kwargs"]}
                                                     : older_step(layer, entry, call));
     }
     const Calls calls{layer, first, static_cast<int>(network_.steps.size() - first)};
@@ -101,8 +103,8 @@ class Wiring {
       fail("two layers have the name \"{}\"", layer->name);
   }
 
-  void note_numbers(const Value& value) {
-    with_references(value, [this](const Value& reference) {
+  void note_numbers(const KerasValue& value) {
+    with_references(value, [this](const KerasValue& reference) {
       const auto found = calls_.find(reference.at(0).text());
       if (found != calls_.end()) found->second.starts_at_zero |= reference.at(1).integer() == 0;
       return reference;
@@ -116,7 +118,7 @@ class Wiring {
     return is_output && calls.layer->config["input_layers"].given() ? 1 : 0;
   }
 
-  [[nodiscard]] Link link_for(const Value& reference, bool is_output) const {
+  [[nodiscard]] Link link_for(const KerasValue& reference, bool is_output) const {
     const std::string name = reference.at(0).text();
     const auto found = calls_.find(name);
     if (found == calls_.end()) fail("it refers to a layer \"{}\", which it does not have", name);

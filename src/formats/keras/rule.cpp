@@ -48,7 +48,7 @@ bool is_first_argument(std::string_view name) {
 /// The settings and the arguments of a step, held against its rule's signature.
 class Binding {
  public:
-  explicit Binding(const Step& step) {
+  explicit Binding(const LayerCall& step) {
     const std::string_view signature = step.layer->rule->signature;
     const std::size_t semicolon = signature.find(';');
     const std::size_t positions = semicolon == std::string_view::npos
@@ -57,7 +57,7 @@ class Binding {
     entries_ = words_of(signature, " ;");
 
     for (const auto& [name, value] : step.layer->config.dict()) add(name, value);
-    const Value::List& arguments = step.arguments.list();
+    const KerasValue::List& arguments = step.arguments.list();
     for (const auto& [name, value] : step.keywords.dict()) {
       if (arguments.empty() && entry_for(name).empty() && is_first_argument(name)) {
         given[std::string(Site::first_name)] = value;
@@ -78,7 +78,7 @@ class Binding {
     }
   }
 
-  Value::Dict given;
+  KerasValue::Dict given;
   /// What the signature does not admit: "padding=full".
   std::vector<std::string> refused;
 
@@ -93,7 +93,7 @@ class Binding {
     return found == entries_.end() ? std::string_view() : *found;
   }
 
-  void add(const std::string& name, const Value& value) {
+  void add(const std::string& name, const KerasValue& value) {
     if (!value.given()) return;
     const std::string_view entry = entry_for(name);
     const std::size_t limit = entry.find('=');
@@ -110,43 +110,44 @@ class Binding {
 
 /// "float32", "mixed_float16", "int8_from_float32"
 std::string policy_of(const Layer& layer) {
-  const Value dtype = layer.config["dtype"];
+  const KerasValue dtype = layer.config["dtype"];
   if (dtype["config"]["mode"]) return dtype["config"]["mode"].text() + "_from_floats";
-  const Value name = dtype.is<Value::Dict>() ? dtype["config"]["name"] : dtype;
+  const KerasValue name = dtype.is<KerasValue::Dict>() ? dtype["config"]["name"] : dtype;
   return name.is<std::string>() ? name.text() : "";
 }
 
-void find_gaps(const Step& step, Gaps& gaps, std::set<const Layer*>& seen) {
+void find_unsupported(const LayerCall& step, UnsupportedFeatures& unsupported,
+                      std::set<const Layer*>& seen) {
   const Layer& layer = *step.layer;
   if (layer.custom || !seen.insert(&layer).second) return;
   if (layer.network) {
-    for (const Step& inner : layer.network->steps) find_gaps(inner, gaps, seen);
+    for (const LayerCall& inner : layer.network->steps) find_unsupported(inner, unsupported, seen);
     return;
   }
   if (layer.rule == nullptr) {
-    gaps.add(layer.kind == "Lambda" ? "Lambda, whose code plait never runs" : layer.kind,
-             layer.path);
+    unsupported.add(layer.kind == "Lambda" ? "Lambda, whose code plait never runs" : layer.kind,
+                    layer.path);
     return;
   }
   std::vector<std::string> refused = Binding(step).refused;
   if (policy_of(layer).find("_from_") != std::string::npos) refused = {"quantised weights"};
   for (const char* setting : {"activation", "recurrent_activation"}) {
-    const Value activation = layer.config[setting];
+    const KerasValue activation = layer.config[setting];
     if (layer.part(setting) == nullptr && !find_activation(activation, layer.dialect))
-      gaps.add(fmt::format("the activation {}", function_name(activation)), layer.path);
+      unsupported.add(fmt::format("the activation {}", function_name(activation)), layer.path);
   }
   for (const std::string& what : refused)
-    gaps.add(fmt::format("{} with {}", layer.kind, what), layer.path);
+    unsupported.add(fmt::format("{} with {}", layer.kind, what), layer.path);
   for (const Layer::Part& part : layer.parts)
-    find_gaps({part.layer, Value::List(), Value::Dict()}, gaps, seen);
+    find_unsupported({part.layer, KerasValue::List(), KerasValue::Dict()}, unsupported, seen);
 }
 
 }  // namespace
 
 std::vector<Flow> Site::flows() const {
-  const Value::List masks = given_["mask"].leaves();
+  const KerasValue::List masks = given_["mask"].leaves();
   std::vector<Flow> flows;
-  for (const Value& input : first().leaves()) {
+  for (const KerasValue& input : first().leaves()) {
     const std::size_t i = flows.size();
     Flow& flow = flows.emplace_back(input.is<Scalar>() ? Flow{input.tensor()} : input.flow());
     if (i < masks.size() && masks[i].given()) flow.mask = masks[i].tensor().astype(DType::bool_);
@@ -158,7 +159,7 @@ std::vector<Flow> Site::flows() const {
 Tensor Site::passed_mask() const {
   if (layer.dialect.passes_given_masks()) return mask();
   if (first().is<Flow>()) return first().flow().mask;
-  if (!first().is<Value::List>() || !layer.dialect.passes_masks_of_lists()) return {};
+  if (!first().is<KerasValue::List>() || !layer.dialect.passes_masks_of_lists()) return {};
   return first().at(0).flow().mask;
 }
 
@@ -167,13 +168,13 @@ DType Site::real_dtype() const {
 }
 
 std::optional<bool> Site::training() const {
-  const Value mode = given_["training"];
+  const KerasValue mode = given_["training"];
   return mode.given() ? std::optional(mode.real() != 0) : std::nullopt;
 }
 
 void Site::refuse_training(const std::string& what) const {
   if (training() == true) fail("it is called with training=True, and plait lacks {}", what);
-  if (!training()) layer.training_gaps.insert(what);
+  if (!training()) layer.unsupported_in_training.insert(what);
 }
 
 Tensor Site::optional_weight(std::string_view name) const {
@@ -187,10 +188,11 @@ Tensor Site::weight(std::string_view name) const {
   return found;
 }
 
-Value Site::call(std::string_view part, const Value& input, Value::Dict keywords) const {
+KerasValue Site::call(std::string_view part, const KerasValue& input,
+                      KerasValue::Dict keywords) const {
   if (layer.part(part) == nullptr) fail("\"{}\" must be a layer", part);
   keywords["training"] = given_["training"];
-  return run_step({layer.part(part), Value::List{input}, keywords});
+  return run_step({layer.part(part), KerasValue::List{input}, keywords});
 }
 
 const Rule* find_rule(std::string_view kind) {
@@ -212,14 +214,14 @@ const Rule* find_rule(std::string_view kind) {
   return found == by_kind.end() ? nullptr : found->second;
 }
 
-bool is_layer(const Value& setting) { return setting["config"]["name"].given(); }
+bool is_layer(const KerasValue& setting) { return setting["config"]["name"].given(); }
 
-void find_gaps(const Step& step, Gaps& gaps) {
+void find_unsupported(const LayerCall& step, UnsupportedFeatures& unsupported) {
   std::set<const Layer*> seen;
-  find_gaps(step, gaps, seen);
+  find_unsupported(step, unsupported, seen);
 }
 
-Value run_step(const Step& step, std::size_t wanted) {
+KerasValue run_step(const LayerCall& step, std::size_t wanted) {
   const Layer& layer = *step.layer;
   if (layer.custom) return run_custom(step, wanted);
   if (layer.network) {
@@ -227,8 +229,8 @@ Value run_step(const Step& step, std::size_t wanted) {
     return schedule.run(schedule.outputs());
   }
   const Site site(layer, Binding(step).given);
-  Value result =
-      std::visit([&](auto meaning) { return Value(meaning(site)); }, layer.rule->meaning);
+  KerasValue result =
+      std::visit([&](auto meaning) { return KerasValue(meaning(site)); }, layer.rule->meaning);
 
   const bool keeps = !layer.is_op && layer.rule->traits.keeps_mask;
   if (!keeps || !result.is<Flow>() || result.flow().mask.defined()) return result;

@@ -1,8 +1,8 @@
 // What the importer knows of a class of layers, and a call of a layer as its rule sees it.
 #pragma once
 
-#include "core/op.hpp"
-#include "formats/importing.hpp"
+#include "core/graph/op.hpp"
+#include "formats/common/importing.hpp"
 #include "formats/keras/layer.hpp"
 
 namespace plait::keras {
@@ -11,12 +11,12 @@ namespace plait::keras {
 class Site {
  public:
   /// `given` has the settings and the arguments, by the names that the rule has for them.
-  Site(const Layer& layer, Value given) : layer(layer), given_(std::move(given)) {}
+  Site(const Layer& layer, KerasValue given) : layer(layer), given_(std::move(given)) {}
 
   /// An argument of the call, or else a setting of the layer, or else None.
-  Value operator[](std::string_view name) const { return given_[name]; }
+  KerasValue operator[](std::string_view name) const { return given_[name]; }
   /// The first argument, whatever its name.
-  [[nodiscard]] Value first() const { return given_[first_name]; }
+  [[nodiscard]] KerasValue first() const { return given_[first_name]; }
   /// That, as one tensor.
   [[nodiscard]] Tensor input() const { return first().tensor(); }
   /// The same, as floats of the layer's dtype.
@@ -40,15 +40,15 @@ class Site {
   /// It is undefined if the layer has none.
   [[nodiscard]] Tensor optional_weight(std::string_view name) const;
   /// Calls the layer in the setting `part`, in the mode of this call.
-  [[nodiscard]] Value call(std::string_view part, const Value& input,
-                           Value::Dict keywords = {}) const;
+  [[nodiscard]] KerasValue call(std::string_view part, const KerasValue& input,
+                                KerasValue::Dict keywords = {}) const;
 
   static constexpr std::string_view first_name = "input";
 
   const Layer& layer;
 
  private:
-  Value given_;
+  KerasValue given_;
 };
 
 struct Traits {
@@ -65,7 +65,7 @@ inline constexpr Traits keeps_mask{.keeps_mask = true};
 struct Rule {
   using One = Tensor (*)(const Site&);
   /// For a layer that gives masks, or several tensors.
-  using Any = Value (*)(const Site&);
+  using Any = KerasValue (*)(const Site&);
 
   Rule(std::string_view kinds, std::string_view signature, One meaning, Traits traits = {})
       : kinds(kinds), signature(signature), meaning(meaning), traits(traits) {}
@@ -89,18 +89,18 @@ struct Rule {
 const Rule* find_rule(std::string_view kind);
 
 /// Whether a setting holds a layer, and not a name or a function.
-bool is_layer(const Value& setting);
+bool is_layer(const KerasValue& setting);
 
 /// Adds all that plait lacks for this step.
-void find_gaps(const Step& step, Gaps& gaps);
+void find_unsupported(const LayerCall& step, UnsupportedFeatures& unsupported);
 
 /// The outputs of a step whose arguments are at hand. The first `wanted` of them are used.
-Value run_step(const Step& step, std::size_t wanted = 1);
+KerasValue run_step(const LayerCall& step, std::size_t wanted = 1);
 
 /// Whether a call takes the masks off the tensors that it is given.
 bool strips_masks(const Layer& layer);
 
 /// run_step(), for a layer with a rule of the user's.
-Value run_custom(const Step& step, std::size_t wanted);
+KerasValue run_custom(const LayerCall& step, std::size_t wanted);
 
 }  // namespace plait::keras

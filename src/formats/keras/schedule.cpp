@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/identity.hpp"
+#include "core/graph/identity.hpp"
 #include "formats/keras/rule.hpp"
 
 namespace plait::keras {
@@ -13,27 +13,27 @@ namespace {
 constexpr std::size_t most_steps = 200'000;
 constexpr int deepest = 64;
 
-std::vector<Link> links_in(const Value& value) {
+std::vector<Link> links_in(const KerasValue& value) {
   std::vector<Link> links;
-  for (const Value& leaf : value.leaves()) {
+  for (const KerasValue& leaf : value.leaves()) {
     if (leaf.is<Link>()) links.push_back(leaf.link());
   }
   return links;
 }
 
-std::vector<Link> links_in(const Step& step) {
-  return links_in(Value::List{step.arguments, step.keywords});
+std::vector<Link> links_in(const LayerCall& step) {
+  return links_in(KerasValue::List{step.arguments, step.keywords});
 }
 
-Value with_links(const Value& value, const std::function<Value(Link)>& replace) {
+KerasValue with_links(const KerasValue& value, const std::function<KerasValue(Link)>& replace) {
   return value.with_leaves(
-      [&](const Value& leaf) { return leaf.is<Link>() ? replace(leaf.link()) : leaf; });
+      [&](const KerasValue& leaf) { return leaf.is<Link>() ? replace(leaf.link()) : leaf; });
 }
 
 /// Each step after those that it needs, as a walk from the outputs meets them.
 std::vector<std::size_t> post_order(const Network& network) {
   enum class State : std::uint8_t { untouched, waiting, placed };
-  const std::vector<Step>& steps = network.steps;
+  const std::vector<LayerCall>& steps = network.steps;
   std::vector<State> states(steps.size());
   std::vector<std::size_t> order;
   std::vector<std::size_t> stack;
@@ -79,35 +79,36 @@ std::vector<std::size_t> order_of(const Network& network) {
   return order;
 }
 
-const Value& output_among(const Value::List& outputs, std::size_t index, const Layer& layer) {
+const KerasValue& output_among(const KerasValue::List& outputs, std::size_t index,
+                               const Layer& layer) {
   if (index < outputs.size()) return outputs[index];
   fail("the layer \"{}\" gives {} outputs, but the model needs {}", layer.path, outputs.size(),
        index + 1);
 }
 
 /// The steps of a model, with what `call` gives it as the arguments of its InputLayers.
-std::vector<Step> fed_steps(const Step& call, std::vector<bool>& is_fed) {
+std::vector<LayerCall> fed_steps(const LayerCall& call, std::vector<bool>& is_fed) {
   const Network& network = *call.layer->network;
-  const Value::List inputs = network.inputs.leaves();
-  Value given = call.arguments ? call.arguments.at(0) : call.keywords["inputs"];
-  if (given.is<Value::Dict>() && !network.inputs.is<Value::Dict>()) {
-    Value::List by_name;
-    for (const Value& input : inputs)
+  const KerasValue::List inputs = network.inputs.leaves();
+  KerasValue given = call.arguments ? call.arguments.at(0) : call.keywords["inputs"];
+  if (given.is<KerasValue::Dict>() && !network.inputs.is<KerasValue::Dict>()) {
+    KerasValue::List by_name;
+    for (const KerasValue& input : inputs)
       by_name.push_back(given[network.steps[input.link().step].layer->name]);
     given = by_name;
   }
-  const Value::List values = given.leaves();
-  const Value::List masks = call.keywords["mask"].leaves();
+  const KerasValue::List values = given.leaves();
+  const KerasValue::List masks = call.keywords["mask"].leaves();
   if (values.size() != inputs.size()) {
     fail("the model \"{}\" takes {} inputs, but gets {}", call.layer->name, inputs.size(),
          values.size());
   }
-  std::vector<Step> steps = network.steps;
+  std::vector<LayerCall> steps = network.steps;
   is_fed.assign(steps.size(), false);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const std::size_t step = inputs[i].link().step;
-    steps[step].arguments = Value::List{values[i]};
-    steps[step].keywords = Value::Dict{{"mask", i < masks.size() ? masks[i] : Value()}};
+    steps[step].arguments = KerasValue::List{values[i]};
+    steps[step].keywords = KerasValue::Dict{{"mask", i < masks.size() ? masks[i] : KerasValue()}};
     is_fed[step] = true;
   }
   return steps;
@@ -119,8 +120,8 @@ std::optional<bool> default_training(const Layer& layer) {
 }
 
 /// A step's keywords, with the mode that its model was called in unless it has one of its own.
-Value in_mode(const Step& step, const Value& mode) {
-  Value::Dict keywords = step.keywords.dict();
+KerasValue in_mode(const LayerCall& step, const KerasValue& mode) {
+  KerasValue::Dict keywords = step.keywords.dict();
   if (step.layer->dialect.records_default_training() &&
       default_training(*step.layer) == bool(step.keywords["training"]))
     keywords.erase("training");
@@ -130,10 +131,11 @@ Value in_mode(const Step& step, const Value& mode) {
 }
 
 /// Takes the mask off each tensor that `call` was given, wherever it is among `results`.
-void strip_masks(const Step& call, std::vector<Value::List>& results) {
-  for (const Value& argument : Value(Value::List{call.arguments, call.keywords}).leaves()) {
+void strip_masks(const LayerCall& call, std::vector<KerasValue::List>& results) {
+  for (const KerasValue& argument :
+       KerasValue(KerasValue::List{call.arguments, call.keywords}).leaves()) {
     if (!argument.is<Flow>() || !argument.flow().mask.defined()) continue;
-    for (Value& result : std::views::join(results)) {
+    for (KerasValue& result : std::views::join(results)) {
       if (result.is<Flow>() && same_node(result.tensor(), argument.tensor()))
         result = argument.tensor();
     }
@@ -142,24 +144,24 @@ void strip_masks(const Step& call, std::vector<Value::List>& results) {
 
 }  // namespace
 
-Schedule::Schedule(const Step& call) { outputs_ = add_model(call, 0); }
+Schedule::Schedule(const LayerCall& call) { outputs_ = add_model(call, 0); }
 
-Value Schedule::add_model(const Step& call, int depth) {
+KerasValue Schedule::add_model(const LayerCall& call, int depth) {
   if (depth > deepest) fail("its models are nested more than {} deep", deepest);
   const Network& network = *call.layer->network;
   std::vector<bool> is_fed;
-  const std::vector<Step> steps = fed_steps(call, is_fed);
+  const std::vector<LayerCall> steps = fed_steps(call, is_fed);
 
   // For each of the model's own steps: its place in the schedule, or a nested model's outputs.
   std::vector<std::size_t> places(steps.size());
-  std::vector<Value::List> nested(steps.size());
-  const auto renumbered = [&](Link link) -> Value {
+  std::vector<KerasValue::List> nested(steps.size());
+  const auto renumbered = [&](Link link) -> KerasValue {
     const Layer& layer = *steps[link.step].layer;
     if (layer.network) return output_among(nested[link.step], link.output, layer);
     return Link{places[link.step], link.output};
   };
   for (const std::size_t i : order_of(network)) {
-    Step step = steps[i];
+    LayerCall step = steps[i];
     if (!is_fed[i]) {
       step.arguments = with_links(step.arguments, renumbered);
       step.keywords = with_links(step.keywords, renumbered);
@@ -187,10 +189,10 @@ Link Schedule::output_of(const std::string& layer) const {
   fail("outputs names \"{}\", but the model has no such layer or output", layer);
 }
 
-std::vector<const Step*> Schedule::steps_for(const Value& links) const {
+std::vector<const LayerCall*> Schedule::steps_for(const KerasValue& links) const {
   std::vector<bool> is_needed(steps_.size());
   for (const Link link : links_in(links)) is_needed[link.step] = true;
-  std::vector<const Step*> needed;
+  std::vector<const LayerCall*> needed;
   for (std::size_t i = steps_.size(); i-- > 0;) {
     if (!is_needed[i]) continue;
     needed.push_back(&steps_[i]);
@@ -200,24 +202,24 @@ std::vector<const Step*> Schedule::steps_for(const Value& links) const {
   return needed;
 }
 
-Value Schedule::run(const Value& links, const std::optional<std::string>& file) const {
-  const std::vector<const Step*> needed = steps_for(links);
+KerasValue Schedule::run(const KerasValue& links, const std::optional<std::string>& file) const {
+  const std::vector<const LayerCall*> needed = steps_for(links);
   std::vector<std::size_t> wanted(steps_.size());
   const auto want = [&](const std::vector<Link>& uses) {
     for (const Link link : uses) wanted[link.step] = std::max(wanted[link.step], link.output + 1);
   };
   want(links_in(links));
-  for (const Step* step : needed) want(links_in(*step));
+  for (const LayerCall* step : needed) want(links_in(*step));
 
-  std::vector<Value::List> results(steps_.size());
+  std::vector<KerasValue::List> results(steps_.size());
   const auto result = [&](Link link) {
     return output_among(results[link.step], link.output, *steps_[link.step].layer);
   };
-  for (const Step* step : needed) {
+  for (const LayerCall* step : needed) {
     const Layer& layer = *step->layer;
     const std::size_t index = step - steps_.data();
-    const Step call{&layer, with_links(step->arguments, result),
-                    with_links(step->keywords, result)};
+    const LayerCall call{&layer, with_links(step->arguments, result),
+                         with_links(step->keywords, result)};
     const auto origin = file ? std::make_shared<const Origin>(Origin{layer.path, layer.kind, *file})
                              : OriginScope::current();
     const OriginScope scope(origin);

@@ -8,24 +8,25 @@ namespace plait::keras {
 class Schedule {
  public:
   /// `call` is that of a model, on tensors.
-  explicit Schedule(const Step& call);
+  explicit Schedule(const LayerCall& call);
 
   /// Links, in the lists and dicts that the model gives.
-  [[nodiscard]] const Value& outputs() const { return outputs_; }
+  [[nodiscard]] const KerasValue& outputs() const { return outputs_; }
   /// The first output of the first call of the layer with this path, or else with this name.
   [[nodiscard]] Link output_of(const std::string& layer) const;
 
   /// The steps that these Links need, in order.
-  [[nodiscard]] std::vector<const Step*> steps_for(const Value& links) const;
+  [[nodiscard]] std::vector<const LayerCall*> steps_for(const KerasValue& links) const;
   /// Runs those, and gives `links` with the results in their place. If `file` is given, nodes get
   /// their layer in that file as their origin.
-  [[nodiscard]] Value run(const Value& links, const std::optional<std::string>& file = {}) const;
+  [[nodiscard]] KerasValue run(const KerasValue& links,
+                               const std::optional<std::string>& file = {}) const;
 
  private:
-  Value add_model(const Step& call, int depth);
+  KerasValue add_model(const LayerCall& call, int depth);
 
-  std::vector<Step> steps_;
-  Value outputs_;
+  std::vector<LayerCall> steps_;
+  KerasValue outputs_;
   std::vector<std::pair<const Layer*, Link>> first_outputs_;
 };
 

@@ -6,15 +6,15 @@ namespace plait::keras {
 namespace {
 
 /// A regulariser or a constraint, with its settings.
-using Formula = Tensor (*)(const Value& settings, const Tensor& weight);
+using Formula = Tensor (*)(const KerasValue& settings, const Tensor& weight);
 
-Tensor l1_l2(const Value& settings, const Tensor& weight) {
+Tensor l1_l2(const KerasValue& settings, const Tensor& weight) {
   const Tensor squares = settings["l2"].real(0) * sum(square(weight));
   return settings["l1"] ? squares + settings["l1"].real() * sum(abs(weight)) : squares;
 }
 
 /// The mean absolute cosine between two rows, or two columns.
-Tensor orthogonality(const Value& settings, const Tensor& weight) {
+Tensor orthogonality(const KerasValue& settings, const Tensor& weight) {
   if (weight.ndim() != 2)
     fail("OrthogonalRegularizer takes a matrix, not {}", to_string(weight.shape()));
   const Tensor rows =
@@ -24,12 +24,12 @@ Tensor orthogonality(const Value& settings, const Tensor& weight) {
          (settings["factor"].real() / (count * (count - 1) / 2));
 }
 
-Tensor norms_of(const Value& settings, const Tensor& weight) {
+Tensor norms_of(const KerasValue& settings, const Tensor& weight) {
   return sqrt(sum(square(weight), settings["axis"].integers({}), keepdims));
 }
 
 /// Moves the norms toward their range, by the share `rate` of the way.
-Tensor with_bounded_norms(const Value& settings, const Tensor& weight) {
+Tensor with_bounded_norms(const KerasValue& settings, const Tensor& weight) {
   const Tensor norms = norms_of(settings, weight);
   const double rate = settings["rate"].real(1);
   const Tensor bounded = clip(norms, settings["min_value"].real(0), settings["max_value"].real());
@@ -37,7 +37,7 @@ Tensor with_bounded_norms(const Value& settings, const Tensor& weight) {
 }
 
 /// The function that a setting describes, or an empty one if plait has none.
-Activation find_formula(const Value& setting, Dialect dialect) {
+Activation find_formula(const KerasValue& setting, Dialect dialect) {
   static const std::map<std::string_view, Formula> formulas{
       {"L1", l1_l2},
       {"L2", l1_l2},
@@ -45,19 +45,20 @@ Activation find_formula(const Value& setting, Dialect dialect) {
       {"OrthogonalRegularizer", orthogonality},
       {"MaxNorm", with_bounded_norms},
       {"MinMaxNorm", with_bounded_norms},
-      {"NonNeg", [](const Value&, const Tensor& weight) { return maximum(weight, 0); }},
+      {"NonNeg", [](const KerasValue&, const Tensor& weight) { return maximum(weight, 0); }},
       {"UnitNorm",
-       [](const Value& settings, const Tensor& weight) {
+       [](const KerasValue& settings, const Tensor& weight) {
          return weight / (norms_of(settings, weight) + epsilon);
        }},
   };
   if (Activation custom = find_custom_function(setting, dialect)) return custom;
   const auto found = formulas.find(function_name(setting));
-  if (found == formulas.end() || !setting.is<Value::Dict>() || !may_be_built_in(setting)) return {};
+  if (found == formulas.end() || !setting.is<KerasValue::Dict>() || !may_be_built_in(setting))
+    return {};
   return std::bind_front(found->second, setting["config"]);
 }
 
-std::string described(const std::string& name, const Value& setting) {
+std::string described(const std::string& name, const KerasValue& setting) {
   return fmt::format("the {} {}", name, function_name(setting));
 }
 
@@ -71,25 +72,25 @@ std::string stem_of(const Layer& layer, const Weight& weight) {
 /// The function in the setting `name`, if there is one. One that plait lacks throws, for a weight
 /// that is trained without train(), or is unfrozen later.
 Activation formula_in(const Layer& layer, const std::string& name) {
-  const Value setting = layer.config[name];
+  const KerasValue setting = layer.config[name];
   if (!setting) return {};
   if (Activation formula = find_formula(setting, layer.dialect)) return formula;
   const std::string what = described(name, setting);
-  if (!layer.is_frozen) layer.training_gaps.insert(what);
+  if (!layer.is_frozen) layer.unsupported_in_training.insert(what);
   return [what, path = layer.path](const Tensor&) -> Tensor {
     fail("plait lacks {} of the layer \"{}\"; register_keras_rule() adds it", what, path);
   };
 }
 
 /// Only the code of a custom layer tells which weights its settings are for.
-void refuse_formulas(const Layer& layer, const Value& settings) {
-  if (settings.is<Value::List>()) {
-    for (const Value& item : settings.list()) refuse_formulas(layer, item);
+void refuse_formulas(const Layer& layer, const KerasValue& settings) {
+  if (settings.is<KerasValue::List>()) {
+    for (const KerasValue& item : settings.list()) refuse_formulas(layer, item);
   }
-  if (!settings.is<Value::Dict>()) return;
+  if (!settings.is<KerasValue::Dict>()) return;
   for (const auto& [name, setting] : settings.dict()) {
     if (setting && (name.ends_with("regularizer") || name.ends_with("constraint"))) {
-      layer.training_gaps.insert("the setting " + name);
+      layer.unsupported_in_training.insert("the setting " + name);
     } else {
       refuse_formulas(layer, setting);
     }
@@ -99,16 +100,16 @@ void refuse_formulas(const Layer& layer, const Value& settings) {
 }  // namespace
 
 void set_up_training(const Layer& layer) {
-  const Value& config = layer.config;
+  const KerasValue& config = layer.config;
   if (layer.custom && !layer.is_frozen) refuse_formulas(layer, config);
-  if (layer.kind == "AddLoss") layer.training_gaps.insert("a term of add_loss()");
+  if (layer.kind == "AddLoss") layer.unsupported_in_training.insert("a term of add_loss()");
   const bool penalizes_outputs = layer.kind == "ActivityRegularization"
                                      ? config["l1"] || config["l2"]
                                      : config["activity_regularizer"].given();
-  if (penalizes_outputs) layer.training_gaps.insert("an activity_regularizer");
+  if (penalizes_outputs) layer.unsupported_in_training.insert("an activity_regularizer");
   if (layer.rule == nullptr) return;
   // A file has the kernel with its adapters added in, so those cannot be trained on their own.
-  if (config["lora_rank"] && !layer.is_frozen) layer.training_gaps.insert("LoRA");
+  if (config["lora_rank"] && !layer.is_frozen) layer.unsupported_in_training.insert("LoRA");
 
   for (const Weight& weight : layer.weights) {
     if (!weight.is_parameter) continue;

@@ -6,7 +6,7 @@
 namespace plait::keras {
 
 /// Gives the layer's weights their regularisers and constraints. What else its settings ask of
-/// training goes into its `training_gaps`.
+/// training goes into its `unsupported_in_training`.
 void set_up_training(const Layer& layer);
 
 }  // namespace plait::keras

@@ -29,21 +29,21 @@ struct Link {
 };
 
 /// Immutable, and cheap to copy. An accessor throws if the value is of another kind.
-class Value {
+class KerasValue {
  public:
-  using List = std::vector<Value>;
+  using List = std::vector<KerasValue>;
   /// In the order in which Keras flattens a dict.
-  using Dict = std::map<std::string, Value, std::less<>>;
+  using Dict = std::map<std::string, KerasValue, std::less<>>;
 
   /// None.
-  Value() = default;
-  explicit Value(Scalar number) : held_(number) {}
-  explicit Value(std::string text) : held_(std::move(text)) {}
-  Value(List items) : held_(std::make_shared<const List>(std::move(items))) {}
-  Value(Dict items) : held_(std::make_shared<const Dict>(std::move(items))) {}
-  Value(Flow flow) : held_(std::move(flow)) {}
-  Value(Tensor x) : Value(Flow{std::move(x)}) {}
-  Value(Link link) : held_(link) {}
+  KerasValue() = default;
+  explicit KerasValue(Scalar number) : held_(number) {}
+  explicit KerasValue(std::string text) : held_(std::move(text)) {}
+  KerasValue(List items) : held_(std::make_shared<const List>(std::move(items))) {}
+  KerasValue(Dict items) : held_(std::make_shared<const Dict>(std::move(items))) {}
+  KerasValue(Flow flow) : held_(std::move(flow)) {}
+  KerasValue(Tensor x) : KerasValue(Flow{std::move(x)}) {}
+  KerasValue(Link link) : held_(link) {}
 
   [[nodiscard]] bool given() const { return held_.index() != 0; }
   /// `T` is Scalar, std::string, List, Dict, Flow or Link.
@@ -60,8 +60,8 @@ class Value {
   bool operator==(std::string_view text) const;
 
   /// An entry of a dict, or else None. Its errors mention `key`.
-  Value operator[](std::string_view key) const;
-  [[nodiscard]] Value at(std::size_t index) const;
+  KerasValue operator[](std::string_view key) const;
+  [[nodiscard]] KerasValue at(std::size_t index) const;
 
   [[nodiscard]] Scalar scalar() const;
   [[nodiscard]] int integer() const;
@@ -92,7 +92,8 @@ class Value {
   /// All that is no list or dict, from any depth.
   [[nodiscard]] List leaves() const;
   /// The same lists and dicts around other leaves.
-  [[nodiscard]] Value with_leaves(const std::function<Value(const Value&)>& replace) const;
+  [[nodiscard]] KerasValue with_leaves(
+      const std::function<KerasValue(const KerasValue&)>& replace) const;
 
   /// For messages. Only a number or a text is spelled out.
   [[nodiscard]] std::string spelling() const;
@@ -110,6 +111,6 @@ class Value {
 
 /// JSON as Python writes it, with NaN and Infinity. What Keras has marked as a tuple becomes a
 /// list, and what it has marked as an array becomes a tensor.
-Value parse_json(std::string_view text);
+KerasValue parse_json(std::string_view text);
 
 }  // namespace plait::keras

@@ -5,7 +5,7 @@
 #include <ranges>
 #include <set>
 
-#include "core/variable.hpp"
+#include "core/tensor/variable.hpp"
 #include "ops/support.hpp"
 
 namespace plait::keras {
@@ -106,7 +106,7 @@ class Folders {
       if (layer.kind != "IntegerLookup") return;
       std::string items = *words;
       std::ranges::replace(items, '\n', ',');
-      Value::Dict config = layer.config.dict();
+      KerasValue::Dict config = layer.config.dict();
       config["vocabulary"] = parse_json('[' + items + ']');
       layer.config = config;
     }

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/narrow.hpp"
-#include "formats/file.hpp"
+#include "core/tensor/narrow.hpp"
+#include "formats/common/file.hpp"
 
 namespace plait::onnx {
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <string>
 
-#include "formats/allowance.hpp"
-#include "formats/file.hpp"
+#include "formats/common/allowance.hpp"
+#include "formats/common/file.hpp"
 #include "onnx/schema.pb.h"
 #include "plait/tensor.hpp"
 

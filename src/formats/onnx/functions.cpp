@@ -3,9 +3,9 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "formats/allowance.hpp"
+#include "formats/common/allowance.hpp"
+#include "formats/common/rules.hpp"
 #include "formats/onnx/file.hpp"
-#include "formats/rules.hpp"
 
 namespace plait::onnx {
 namespace {

@@ -5,14 +5,14 @@
 #include <unordered_map>
 #include <utility>
 
-#include "formats/importing.hpp"
-#include "formats/metadata.hpp"
+#include "formats/common/importing.hpp"
+#include "formats/common/metadata.hpp"
+#include "formats/common/rules.hpp"
 #include "formats/onnx/marks.hpp"
 #include "formats/onnx/modes.hpp"
 #include "formats/onnx/ports.hpp"
 #include "formats/onnx/rule.hpp"
 #include "formats/onnx/store.hpp"
-#include "formats/rules.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait::onnx {
@@ -265,10 +265,12 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   for (const proto::Entry& entry : model.metadata()) {
     definition.metadata[entry.key()] = entry.value();
   }
-  for (const auto line : std::views::split(metadata_of(model.graph(), marks::training_gaps), '\n'))
-    definition.training_gaps.emplace_back(line.begin(), line.end());
+  for (const auto line :
+       std::views::split(metadata_of(model.graph(), marks::unsupported_in_training), '\n'))
+    definition.unsupported_in_training.emplace_back(line.begin(), line.end());
   if (!model.training().empty())
-    definition.training_gaps.emplace_back("the training algorithm in the file's training_info");
+    definition.unsupported_in_training.emplace_back(
+        "the training algorithm in the file's training_info");
   // What is cut short no longer gives those classes.
   const auto is_output = [&](const TensorSpec& spec) {
     return std::ranges::count(model.graph().outputs(), spec.name, &proto::Value::name) > 0;

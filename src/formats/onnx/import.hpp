@@ -14,7 +14,7 @@
 
 #include <filesystem>
 
-#include "formats/file.hpp"
+#include "formats/common/file.hpp"
 #include "model/definition.hpp"
 
 namespace plait::onnx {

@@ -21,6 +21,6 @@ inline constexpr std::string_view pinned = "plait.pinned";
 inline constexpr std::string_view biased_variance = "plait.biased_variance";
 
 /// Of the graph: a line for each thing that the saved model did in training, and the file does not.
-inline constexpr std::string_view training_gaps = "plait.training_gaps";
+inline constexpr std::string_view unsupported_in_training = "plait.unsupported_in_training";
 
 }  // namespace plait::onnx::marks

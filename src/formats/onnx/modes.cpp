@@ -3,7 +3,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "core/names.hpp"
+#include "core/support/names.hpp"
 #include "formats/onnx/marks.hpp"
 
 namespace plait::onnx {

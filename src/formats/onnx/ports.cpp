@@ -1,7 +1,7 @@
 #include "formats/onnx/ports.hpp"
 
-#include "core/sequence.hpp"
-#include "formats/importing.hpp"
+#include "core/tensor/sequence.hpp"
+#include "formats/common/importing.hpp"
 #include "formats/onnx/rule.hpp"
 
 namespace plait::onnx {

@@ -4,7 +4,7 @@
 #include <array>
 #include <map>
 
-#include "core/sequence.hpp"
+#include "core/tensor/sequence.hpp"
 #include "formats/onnx/rules/families.hpp"
 #include "plait/rules.hpp"
 

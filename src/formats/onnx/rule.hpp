@@ -10,8 +10,8 @@
 #include <variant>
 #include <vector>
 
-#include "core/op.hpp"
-#include "ops/control.hpp"
+#include "core/graph/op.hpp"
+#include "ops/control/control.hpp"
 
 namespace plait::onnx {
 

@@ -4,9 +4,9 @@
 #include <map>
 #include <unordered_map>
 
-#include "formats/importing.hpp"
+#include "formats/common/importing.hpp"
+#include "formats/common/rules.hpp"
 #include "formats/onnx/rule.hpp"
-#include "formats/rules.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -57,10 +57,12 @@ std::vector<proto::Node*> sorted(proto::Graph& graph, std::map<int, std::vector<
   return order;
 }
 
-void find_gaps(const proto::Node& node, const Schedule& schedule, Gaps& gaps) {
-  const auto note = [&](const std::string& feature) { gaps.add(feature, name_of(node)); };
+void find_unsupported(const proto::Node& node, const Schedule& schedule,
+                      UnsupportedFeatures& unsupported) {
+  const auto note = [&](const std::string& feature) { unsupported.add(feature, name_of(node)); };
   for (const proto::Attribute& attribute : node.attributes()) {
-    for (const proto::Node& inner : attribute.graph().nodes()) find_gaps(inner, schedule, gaps);
+    for (const proto::Node& inner : attribute.graph().nodes())
+      find_unsupported(inner, schedule, unsupported);
   }
   const std::string op = op_of(node);
   if (find_custom_rule(Source::onnx, op) != nullptr) return;
@@ -139,9 +141,9 @@ Schedule schedule(proto::Graph& graph, const std::vector<std::string>& outputs,
 }
 
 void require_support(const Schedule& schedule) {
-  Gaps gaps;
-  for (const proto::Node* node : schedule.nodes) find_gaps(*node, schedule, gaps);
-  gaps.require_none("node", "register_onnx_rule() teaches plait an op.");
+  UnsupportedFeatures unsupported;
+  for (const proto::Node* node : schedule.nodes) find_unsupported(*node, schedule, unsupported);
+  unsupported.require_none("node", "register_onnx_rule() teaches plait an op.");
 }
 
 std::string spelling_of(const proto::Attribute& attribute) {

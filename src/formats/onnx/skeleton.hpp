@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "formats/file.hpp"
+#include "formats/common/file.hpp"
 
 namespace plait::onnx {
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <set>
 
-#include "core/dag.hpp"
-#include "core/variable.hpp"
+#include "core/graph/dag.hpp"
+#include "core/tensor/variable.hpp"
 #include "formats/onnx/ports.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"

@@ -4,8 +4,8 @@
 #include <limits>
 #include <numeric>
 
-#include "core/names.hpp"
-#include "formats/rules.hpp"
+#include "core/support/names.hpp"
+#include "formats/common/rules.hpp"
 #include "session/graph_state.hpp"
 #include "session/ops.hpp"
 #include "session/subgraphs.hpp"
@@ -178,7 +178,7 @@ void Body::import_node(int i) {
 Tensors Body::refuse(int i, const Operation& n, const std::string& feature) {
   // TensorFlow adds these to each variable, for its own use.
   if (!is_among(n.def.op(), {"VarIsInitializedOp", "IsVariableInitialized"}))
-    context_.gaps.add(feature, names_[i]);
+    context_.unsupported.add(feature, names_[i]);
   constexpr std::size_t most_outputs = 1 << 16;
   Tensors outputs;
   do {
@@ -278,7 +278,7 @@ const Tensors& Body::results_of(std::size_t place) {
   Tensors results = add(joins);
   Tensors sources = firsts;
   std::ranges::copy(seconds, std::back_inserter(sources));
-  for (Tensors lost; !context_.gaps.empty();) {
+  for (Tensors lost; !context_.unsupported.empty();) {
     const auto broken = broken_nodes(sources, lost);
     const auto is_broken = [&](std::size_t join) {
       if (!broken.contains(&firsts[join].node()) && !broken.contains(&seconds[join].node()))

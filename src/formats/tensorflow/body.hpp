@@ -1,8 +1,8 @@
 // Turns the nodes of a graph, or of one call of a function, into those of the default Graph.
 #pragma once
 
-#include "formats/allowance.hpp"
-#include "formats/importing.hpp"
+#include "formats/common/allowance.hpp"
+#include "formats/common/importing.hpp"
 #include "formats/tensorflow/rule.hpp"
 #include "formats/tensorflow/schedule.hpp"
 
@@ -17,7 +17,7 @@ struct Context {
   std::map<std::string_view, const proto::FunctionDef*> functions{};
   /// Handles that have the same shared name stand for one variable.
   TensorMap handles{};
-  Gaps gaps{};
+  UnsupportedFeatures unsupported{};
   int depth = 0;
 };
 

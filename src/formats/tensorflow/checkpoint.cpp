@@ -5,8 +5,8 @@
 #include <bit>
 #include <cstring>
 
-#include "formats/allowance.hpp"
-#include "formats/elements.hpp"
+#include "formats/common/allowance.hpp"
+#include "formats/common/elements.hpp"
 #include "formats/tensorflow/checksum.hpp"
 #include "formats/tensorflow/tensors.hpp"
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "formats/file.hpp"
+#include "formats/common/file.hpp"
 
 namespace plait::tensorflow {
 

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <mutex>
 
-#include "core/variable.hpp"
-#include "formats/picture.hpp"
+#include "core/tensor/variable.hpp"
+#include "formats/reports/diagram.hpp"
 #include "formats/tensorflow/checksum.hpp"
 #include "formats/tensorflow/file.hpp"
 #include "formats/tensorflow/tensors.hpp"
@@ -25,17 +25,17 @@ double seconds_since_1970() {
 }
 
 /// TensorBoard only draws it, so the ops and the names stay plait's own.
-proto::Event event_for(const Picture& picture) {
+proto::Event event_for(const Diagram& picture) {
   proto::Event event;
   proto::GraphDef& graph = *event.mutable_graph_def();
-  for (const Picture::Box& box : picture.boxes) {
+  for (const Diagram::Box& box : picture.boxes) {
     proto::NodeDef& node = *graph.add_node();
     const auto attribute = [&](const char* name) {
       node.add_attr()->set_key(name);
       return node.mutable_attr()->rbegin()->mutable_value();
     };
     node.set_name(box.name);
-    node.set_op(box.role == Picture::Role::constant ? "Const" : box.op);
+    node.set_op(box.role == Diagram::Role::constant ? "Const" : box.op);
     for (const std::size_t input : box.inputs) node.add_input(picture.boxes[input].name);
     for (const std::size_t first : box.after) node.add_input("^" + picture.boxes[first].name);
     if (!box.settings.empty()) attribute("settings")->set_s(box.settings);
@@ -101,11 +101,11 @@ void SummaryWriter::add_scalar(const std::string& tag, const TensorLike& value,
 }
 
 void SummaryWriter::add_graph(const Graph& graph) const {
-  file_->write(event_for(picture_of(graph)));
+  file_->write(event_for(diagram_of(graph)));
 }
 
 void SummaryWriter::add_graph(const Model& model) const {
-  file_->write(event_for(picture_of(model.definition())));
+  file_->write(event_for(diagram_of(model.definition())));
 }
 
 const std::filesystem::path& SummaryWriter::path() const { return file_->path; }

@@ -65,7 +65,7 @@ bool has_nodes(const proto::GraphDef& graph) {
 /// Version 1, and then its first graph.
 bool starts_as_saved_model(Bytes bytes) { return as_text(bytes).starts_with("\x08\x01\x12"); }
 
-proto::MetaGraphDef chosen(proto::SavedModel model, const std::vector<std::string>& tags) {
+proto::MetaGraphDef meta_graph_for(proto::SavedModel model, const std::vector<std::string>& tags) {
   if (model.meta_graphs().empty()) fail("the SavedModel has no graph");
   const std::vector wanted = tags.empty() ? std::vector<std::string>{"serve"} : tags;
   std::vector<std::string> others;
@@ -103,7 +103,7 @@ File parse(Bytes bytes, const std::vector<std::string>& tags) {
     parse_text(as_text(bytes), file.meta);
   } else if (kind == Kind::saved_model || (starts_as_saved_model(bytes) && is_binary(model))) {
     if (kind == Kind::saved_model) parse_text(as_text(bytes), model);
-    file = {chosen(std::move(model), tags), true};
+    file = {meta_graph_for(std::move(model), tags), true};
   } else if (!is_binary(file.meta) || !has_nodes(file.meta.graph_def())) {
     file.meta.Clear();
     if (!is_binary(*file.meta.mutable_graph_def()) || !has_nodes(file.meta.graph_def()))

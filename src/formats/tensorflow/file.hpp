@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/file.hpp"
+#include "formats/common/file.hpp"
 #include "tensorflow/schema.pb.h"
 
 namespace plait::tensorflow {

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "core/folding_limit.hpp"
-#include "core/identity.hpp"
-#include "formats/elements.hpp"
+#include "core/graph/folding_limit.hpp"
+#include "core/graph/identity.hpp"
+#include "formats/common/elements.hpp"
 #include "formats/tensorflow/checkpoint.hpp"
 #include "formats/tensorflow/training.hpp"
 #include "formats/tensorflow/variables.hpp"
@@ -22,14 +22,14 @@ namespace {
 
 struct Imported {
   Graph graph;
-  Gaps gaps;
+  UnsupportedFeatures unsupported;
   Tensors loose_ends;
   Tensors statistics;
   /// Those of the graph itself, and not of its functions.
   Tensors constants;
   /// The variables whose values belong in a checkpoint, but were not found in one.
   Tensors unread;
-  std::vector<std::string> training_gaps;
+  std::vector<std::string> unsupported_in_training;
 };
 
 /// That of a SavedModel, or the one that a saver wrote beside its .meta file.
@@ -90,16 +90,18 @@ Imported import_graph(Bytes bytes, const std::filesystem::path& path,
   imported.loose_ends = body.loose_ends();
   imported.statistics = running_statistics(context, body);
   if (file.is_saved_model)
-    imported.training_gaps = training_gaps(file.meta.object_graph_def(), path.parent_path());
-  imported.gaps = std::move(context.gaps);
+    imported.unsupported_in_training =
+        unsupported_in_training(file.meta.object_graph_def(), path.parent_path());
+  imported.unsupported = std::move(context.unsupported);
   return imported;
 }
 
-void warn_of(const Gaps& gaps, const std::filesystem::path& path, const Warn& warn) {
-  if (gaps.empty()) return;
+void warn_of(const UnsupportedFeatures& unsupported, const std::filesystem::path& path,
+             const Warn& warn) {
+  if (unsupported.empty()) return;
   const std::string message =
       fmt::format("{} has nodes that plait cannot run, and what needs one of them will fail:{}",
-                  path.empty() ? "the model" : path.string(), gaps.list("node"));
+                  path.empty() ? "the model" : path.string(), unsupported.list("node"));
   warn ? warn(message) : fmt::print(stderr, "warning: {}\n", message);
 }
 
@@ -182,9 +184,10 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
 
   Tensors needed = needs_of(outputs, freezing.inputs);
   if (std::ranges::any_of(needed, [](const Tensor& x) { return is_op(x, unsupported_op); })) {
-    imported.gaps.require_none("node",
-                               "Add an op with register_tensorflow_rule(), or go round it with the "
-                               "options `inputs` and `outputs`.");
+    imported.unsupported.require_none(
+        "node",
+        "Add an op with register_tensorflow_rule(), or go round it with the "
+        "options `inputs` and `outputs`.");
   }
   // A variable that was never meant to be saved starts from its initial value.
   const Session session({.graph = graph, .device = Device()});
@@ -218,11 +221,12 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   }
 
   ModelDefinition model = frozen(freezing);
-  model.training_gaps = training_gaps(graph, needed);
-  std::ranges::copy(imported.training_gaps, std::back_inserter(model.training_gaps));
+  model.unsupported_in_training = unsupported_in_training(graph, needed);
+  std::ranges::copy(imported.unsupported_in_training,
+                    std::back_inserter(model.unsupported_in_training));
   model.inputs = pinned(model.inputs, options.shapes);
   if (!options.shapes.empty()) model.graph = replayed(model.graph, model.inputs);
-  warn_of(imported.gaps, path, options.warn);
+  warn_of(imported.unsupported, path, options.warn);
   return model;
 }
 
@@ -235,7 +239,7 @@ Graph load_graph(const std::filesystem::path& path, const LoadGraphOptions& opti
   const std::filesystem::path source = tensorflow::graph_file(path);
   const tensorflow::Imported imported = parse_file(
       source, [&](Bytes bytes) { return tensorflow::import_graph(bytes, source, options.tags); });
-  tensorflow::warn_of(imported.gaps, path, options.warn);
+  tensorflow::warn_of(imported.unsupported, path, options.warn);
   return imported.graph;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/file.hpp"
+#include "formats/common/file.hpp"
 #include "model/definition.hpp"
 
 namespace plait::tensorflow {

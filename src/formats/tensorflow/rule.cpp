@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "formats/rules.hpp"
-#include "ops/held.hpp"
+#include "formats/common/rules.hpp"
+#include "ops/control/deferred.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"
 #include "session/graph_state.hpp"

@@ -40,7 +40,7 @@ struct Schedule {
   /// An input that names no node is a function's argument, or else an error for the caller to find.
   explicit Schedule(const NodeDefs& nodes);
 
-  struct Step {
+  struct ScheduledNode {
     std::set<Guard> guards;
     /// For a Merge or an Exit that is part of one: its construct, and its place among the joins.
     std::optional<std::pair<std::size_t, std::size_t>> join;
@@ -53,7 +53,7 @@ struct Schedule {
   /// the nodes in it.
   std::vector<int> order;
   std::map<std::string_view, int> by_name;
-  std::vector<Step> steps;
+  std::vector<ScheduledNode> steps;
   std::vector<Construct> constructs;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "formats/elements.hpp"
+#include "formats/common/elements.hpp"
 #include "ops/support.hpp"
 
 namespace plait::tensorflow {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "formats/allowance.hpp"
+#include "formats/common/allowance.hpp"
 #include "plait/tensor.hpp"
 #include "tensorflow/schema.pb.h"
 

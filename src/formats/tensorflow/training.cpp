@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
 #include "ops/records.hpp"
 #include "session/ops.hpp"
 
@@ -18,21 +18,22 @@ bool is_activation(const Tensor& x) {
 bool is_variable(const Tensor& x) { return is_op(x, variable_op); }
 
 /// What the layers' configurations say, which are JSON within the file keras_metadata.pb.
-void add_keras_settings(std::string_view metadata, std::vector<std::string>& gaps) {
+void add_keras_settings(std::string_view metadata, std::vector<std::string>& unsupported) {
   for (const std::string_view kind : {"_regularizer", "_constraint"}) {
     const std::size_t at = metadata.find(fmt::format("{}\": {{", kind));
     if (at == std::string_view::npos) continue;
     const std::size_t start = metadata.rfind('"', at) + 1;
-    gaps.push_back(fmt::format("a Keras layer's {}{}", metadata.substr(start, at - start), kind));
+    unsupported.push_back(
+        fmt::format("a Keras layer's {}{}", metadata.substr(start, at - start), kind));
   }
 }
 
 }  // namespace
 
-std::vector<std::string> training_gaps(const Graph& graph, const Tensors& needed) {
+std::vector<std::string> unsupported_in_training(const Graph& graph, const Tensors& needed) {
   std::unordered_set<const Node*> own;
   for (const Tensor& x : needed) own.insert(&x.node());
-  std::vector<std::string> gaps;
+  std::vector<std::string> unsupported;
   // The updates of another tower, which only shares the variables, are not this model's.
   for (const auto& [key, counts] : {std::pair("regularization_losses", &is_variable),
                                     std::pair("update_ops", &is_activation)}) {
@@ -42,14 +43,15 @@ std::vector<std::string> training_gaps(const Graph& graph, const Tensors& needed
       };
       if (!own.contains(&member.node()) &&
           std::ranges::any_of(topological_order({member}), is_shared))
-        gaps.push_back(fmt::format("the node \"{}\" of the collection {}", name_of(member), key));
+        unsupported.push_back(
+            fmt::format("the node \"{}\" of the collection {}", name_of(member), key));
     }
   }
-  return gaps;
+  return unsupported;
 }
 
-std::vector<std::string> training_gaps(const proto::ObjectGraph& objects,
-                                       const std::filesystem::path& folder) {
+std::vector<std::string> unsupported_in_training(const proto::ObjectGraph& objects,
+                                                 const std::filesystem::path& folder) {
   const auto is_regularizer = [&](const proto::ObjectGraph::Child& child) {
     const int id = child.node_id();
     const bool has_items =
@@ -57,18 +59,18 @@ std::vector<std::string> training_gaps(const proto::ObjectGraph& objects,
     return child.local_name() == "activity_regularizer_fn" ||
            (child.local_name() == "regularization_losses" && has_items);
   };
-  std::vector<std::string> gaps;
+  std::vector<std::string> unsupported;
   const std::filesystem::path metadata = folder / "keras_metadata.pb";
   std::error_code ignored;
   if (std::filesystem::is_regular_file(metadata, ignored) &&
       !std::filesystem::is_empty(metadata, ignored))
-    add_keras_settings(as_text(InputFile(metadata).bytes()), gaps);
+    add_keras_settings(as_text(InputFile(metadata).bytes()), unsupported);
   for (const proto::ObjectGraph::Object& object : objects.nodes()) {
     const auto found = std::ranges::find_if(object.children(), is_regularizer);
-    if (!gaps.empty() || found == object.children().end()) continue;
-    gaps.push_back(fmt::format("a Keras layer's {}", found->local_name()));
+    if (!unsupported.empty() || found == object.children().end()) continue;
+    unsupported.push_back(fmt::format("a Keras layer's {}", found->local_name()));
   }
-  return gaps;
+  return unsupported;
 }
 
 }  // namespace plait::tensorflow

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "formats/elements.hpp"
-#include "formats/torch/tensors.hpp"
+#include "formats/common/elements.hpp"
+#include "formats/torch/pickle/tensors.hpp"
 
 namespace plait::torch {
 namespace {

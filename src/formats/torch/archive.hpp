@@ -1,8 +1,8 @@
 // The archive of torch.export.save(): a zip of JSON, and of a file for each storage.
 #pragma once
 
+#include "formats/common/zip.hpp"
 #include "formats/torch/program.hpp"
-#include "formats/zip.hpp"
 
 namespace plait::torch {
 

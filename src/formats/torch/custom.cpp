@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/rules.hpp"
+#include "formats/common/rules.hpp"
 
 namespace plait::torch {
 namespace {

@@ -6,7 +6,7 @@
 #include <ranges>
 #include <set>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 
 namespace plait::torch {
 namespace {

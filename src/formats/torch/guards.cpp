@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "formats/open_sizes.hpp"
+#include "formats/common/open_sizes.hpp"
 
 namespace plait::torch {
 namespace {

@@ -5,20 +5,20 @@
 #include <ranges>
 #include <set>
 
-#include "core/variable.hpp"
-#include "formats/open_sizes.hpp"
+#include "core/tensor/variable.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/torch/archive.hpp"
 #include "formats/torch/cut.hpp"
 #include "formats/torch/guards.hpp"
 #include "formats/torch/interpreter.hpp"
 #include "formats/torch/modes.hpp"
-#include "ops/held.hpp"
+#include "ops/control/deferred.hpp"
 
 namespace plait::torch {
 namespace {
 
 using Role = Port::Role;
-using Value = Interpreter::Value;
+using TorchValue = Interpreter::TorchValue;
 
 /// `name`, or if a spec has that, the first of "name_1", "name_2", ... that none has.
 std::string unused_name(const std::string& name, const std::vector<TensorSpec>& specs) {
@@ -62,7 +62,7 @@ class State {
     if (role == Role::parameter && archive_.requires_grad(program, name)) {
       tensor.set_requires_grad(true);
       if (const std::optional<std::string> other = archive_.overlap_of(program, name))
-        gaps.push_back(fmt::format(R"("{}" shares its memory with "{}")", name, *other));
+        unsupported.push_back(fmt::format(R"("{}" shares its memory with "{}")", name, *other));
     }
     (role == Role::parameter ? parameters : buffers).emplace_back(name, tensor);
     return by_name_[name] = tensor;
@@ -81,8 +81,8 @@ class State {
 
   nn::NamedTensors parameters;
   nn::NamedTensors buffers;
-  /// For ModelDefinition::training_gaps.
-  std::vector<std::string> gaps;
+  /// For ModelDefinition::unsupported_in_training.
+  std::vector<std::string> unsupported;
 
  private:
   Archive& archive_;
@@ -105,9 +105,9 @@ class Recorder {
 
   /// The graph refuses to run in training mode if that has a `difference` from what it holds.
   ModelDefinition run(const std::string& difference) && {
-    Gaps gaps;
-    find_gaps(program_.block, gaps);
-    gaps.require_none("node", "register_torch_rule() teaches plait an op.");
+    UnsupportedFeatures unsupported;
+    find_unsupported(program_.block, unsupported);
+    unsupported.require_none("node", "register_torch_rule() teaches plait an op.");
 
     const Tensors stored = declare_stored();
     Trace trace(Trace::Mode::deferred);
@@ -130,7 +130,7 @@ class Recorder {
     std::string name;
     /// A variable or a constant.
     Tensor tensor;
-    Value value{};
+    TorchValue value{};
   };
 
   /// One for each input of the block, which is undefined if the archive does not hold it.
@@ -214,11 +214,12 @@ class Recorder {
     }
   }
 
-  Tensors collect_outputs(const Interpreter::Values& values) {
+  Tensors collect_outputs(const Interpreter::TorchValues& values) {
     if (values.size() != program_.outputs.size()) fail("it is damaged: an output is a list");
     // An output may be a buffer as it was before its update.
     Tensors results;
-    for (const Value& value : values) results.push_back(value ? Memory::read(*value) : Tensor());
+    for (const TorchValue& value : values)
+      results.push_back(value ? Memory::read(*value) : Tensor());
     Tensors outputs;
     for (std::size_t i = 0; i < results.size(); ++i) {
       const auto& [role, name] = program_.outputs[i];
@@ -276,7 +277,7 @@ class Recorder {
   Interpreter interpreter_;
   ModelDefinition definition_;
   /// For the inputs of the program's block.
-  Interpreter::Values values_;
+  Interpreter::TorchValues values_;
   /// By the node of their tensor.
   std::map<std::uint64_t, Stored> stored_;
   /// The inputs that LoadOptions::inputs leaves out.
@@ -323,13 +324,13 @@ class Importer {
     }
     if (!general.training.empty()) {
       if (const std::optional<std::string> error = try_adding(model, general, true))
-        state_.gaps.push_back(fmt::format("{}: {}", general.difference, *error));
+        state_.unsupported.push_back(fmt::format("{}: {}", general.difference, *error));
     } else if (!general.difference.empty()) {
-      state_.gaps.push_back(general.difference);
+      state_.unsupported.push_back(general.difference);
     }
     model.parameters = std::move(state_.parameters);
     model.buffers = std::move(state_.buffers);
-    model.training_gaps = std::move(state_.gaps);
+    model.unsupported_in_training = std::move(state_.unsupported);
     if (!options_.outputs.empty()) drop_unused_state(model);
     return model;
   }
@@ -341,7 +342,7 @@ class Importer {
     if (archive_.has_marks()) {
       follow_marks(program);
     } else {
-      state_.gaps = infer_modes(program);
+      state_.unsupported = infer_modes(program);
     }
     return Recorder(program, state_, file_, options_).run(difference);
   }

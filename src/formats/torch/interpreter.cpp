@@ -5,9 +5,9 @@
 #include <span>
 #include <unordered_set>
 
-#include "formats/open_sizes.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/torch/custom.hpp"
-#include "ops/control.hpp"
+#include "ops/control/control.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait::torch {
@@ -134,26 +134,26 @@ Tensors captured(ClosureBuilder& builder, Tensors values) {
 
 }  // namespace
 
-void find_gaps(const Block& block, Gaps& gaps) {
+void find_unsupported(const Block& block, UnsupportedFeatures& unsupported) {
   for (const Instruction& instruction : block.instructions) {
     const std::string& op = instruction.op;
     for (const Argument& argument : instruction.arguments) {
-      if (argument.block) find_gaps(*argument.block, gaps);
+      if (argument.block) find_unsupported(*argument.block, unsupported);
     }
     if (is_assertion(op) || op == grad_mode_op || op == autocast_op || op == cond_op ||
         op == while_loop_op || changes_nothing(op) || Binding(instruction).meaning) {
       continue;
     }
     const bool is_known = has_complex_numbers(instruction) && find_rule(op) != nullptr;
-    gaps.add(is_known ? op + " of complex numbers" : op, instruction.title());
+    unsupported.add(is_known ? op + " of complex numbers" : op, instruction.title());
   }
 }
 
-Interpreter::Values Interpreter::run(const Block& block, const Values& inputs) {
+Interpreter::TorchValues Interpreter::run(const Block& block, const TorchValues& inputs) {
   if (inputs.size() != block.inputs.size())
     fail("its graph takes {} inputs, but gets {}", block.inputs.size(), inputs.size());
   Scope scope;
-  const auto define = [&](const std::vector<Argument>& names, const Values& values) {
+  const auto define = [&](const std::vector<Argument>& names, const TorchValues& values) {
     for (std::size_t i = 0; i < std::min(names.size(), values.size()); ++i) {
       if (names[i].is_computed() && values[i]) scope[names[i].text] = *values[i];
     }
@@ -189,7 +189,7 @@ Tensor Interpreter::asserted(const Tensor& x) const {
   return checked_.defined() ? provided_that(x, checked_, 1, 1, "an assertion failed") : x;
 }
 
-Interpreter::Value Interpreter::value_of(const Argument& argument, const Scope& scope) {
+Interpreter::TorchValue Interpreter::value_of(const Argument& argument, const Scope& scope) {
   if (argument.kind == Kind::number) return hold(tensor_of(argument));
   if (!argument.is_computed()) return std::nullopt;
   const auto found = scope.find(argument.text);
@@ -197,14 +197,14 @@ Interpreter::Value Interpreter::value_of(const Argument& argument, const Scope& 
   return found->second;
 }
 
-Interpreter::Values Interpreter::values_of(const std::vector<Argument>& arguments,
-                                           const Scope& scope) {
-  Values values;
+Interpreter::TorchValues Interpreter::values_of(const std::vector<Argument>& arguments,
+                                                const Scope& scope) {
+  TorchValues values;
   for_each_leaf(arguments, [&](const Argument& each) { values.push_back(value_of(each, scope)); });
   return values;
 }
 
-Interpreter::Values Interpreter::execute(Node node, const Scope& scope) {
+Interpreter::TorchValues Interpreter::execute(Node node, const Scope& scope) {
   if (node.op == grad_mode_op || node.op == autocast_op) return run_wrapped(node, scope);
   for_each_leaf(node.arguments, [&](Argument& argument) {
     if (argument.is_computed()) give_value(argument, Memory::read(*value_of(argument, scope)));
@@ -215,16 +215,16 @@ Interpreter::Values Interpreter::execute(Node node, const Scope& scope) {
   }
   if (node.op != cond_op && node.op != while_loop_op) return call_rule(std::move(node), scope);
 
-  Values results;
+  TorchValues results;
   const auto meaning = [this](const Node& n) {
     return n.op == cond_op ? run_cond(n) : run_while_loop(n);
   };
   for (const Tensor& y : evaluate(meaning, node))
-    results.push_back(y.defined() ? hold(y) : Value());
+    results.push_back(y.defined() ? hold(y) : TorchValue());
   return results;
 }
 
-Interpreter::Values Interpreter::call_rule(Node node, const Scope& scope) {
+Interpreter::TorchValues Interpreter::call_rule(Node node, const Scope& scope) {
   const Binding binding(node);
   if (!binding.meaning) fail("its rule was removed");
   node.op = binding.op;
@@ -255,10 +255,10 @@ Interpreter::Values Interpreter::call_rule(Node node, const Scope& scope) {
   for_each_leaf(node.arguments, [&](const Argument& each) {
     if (shares && each.kind == Kind::tensor) bases.push_back(*value_of(each, scope));
   });
-  Values results;
+  TorchValues results;
   if (std::ranges::any_of(node.results, &Argument::is_computed)) {
     for (const Tensor& y : evaluate(binding.meaning, node))
-      results.push_back(y.defined() ? memory_.allocate_alias(y, bases, node.op) : Value());
+      results.push_back(y.defined() ? memory_.allocate_alias(y, bases, node.op) : TorchValue());
   }
   if (binding.rule != nullptr && binding.rule->writes != nullptr) {
     for (const auto& [key, value] : binding.rule->writes(node))
@@ -268,10 +268,10 @@ Interpreter::Values Interpreter::call_rule(Node node, const Scope& scope) {
 }
 
 /// Each result goes to an argument, from `first_target` on.
-Interpreter::Values Interpreter::write_results(const Meaning& meaning, const Node& node,
-                                               std::size_t first_target, const Scope& scope) {
+Interpreter::TorchValues Interpreter::write_results(const Meaning& meaning, const Node& node,
+                                                    std::size_t first_target, const Scope& scope) {
   if (!node.wants(0)) fail("it has no tensor to write to");
-  Values places;
+  TorchValues places;
   for (const Tensor& y : evaluate(meaning, node)) {
     const Argument& target = node.argument(static_cast<int>(first_target + places.size()));
     if (target.kind != Kind::tensor || !y.defined()) fail("it has no tensor to write to");
@@ -282,7 +282,7 @@ Interpreter::Values Interpreter::write_results(const Meaning& meaning, const Nod
 
 /// The block follows its settings, and its inputs follow it. Autocast needs nothing more, since the
 /// file has the dtype of every result.
-Interpreter::Values Interpreter::run_wrapped(const Node& node, const Scope& scope) {
+Interpreter::TorchValues Interpreter::run_wrapped(const Node& node, const Scope& scope) {
   const auto block = std::ranges::find(node.arguments, Kind::block, &Argument::kind);
   if (block == node.arguments.end()) fail("it is damaged: a graph is missing");
   const GradMode mode(node.op == grad_mode_op ? node.flag(0) : is_grad_enabled());
@@ -291,7 +291,7 @@ Interpreter::Values Interpreter::run_wrapped(const Node& node, const Scope& scop
 
 /// For a closure, which checks its own assertions, since they hold only where it runs.
 Tensors Interpreter::run_apart(const Block& block, const Tensors& inputs) {
-  Values values;
+  TorchValues values;
   for (const Tensor& x : inputs) {
     const Argument* input =
         values.size() < block.inputs.size() ? &block.inputs[values.size()] : nullptr;
@@ -300,7 +300,7 @@ Tensors Interpreter::run_apart(const Block& block, const Tensors& inputs) {
   }
   Tensor outer = std::exchange(checked_, {});
   Tensors outputs;
-  for (const Value& value : run(block, values)) {
+  for (const TorchValue& value : run(block, values)) {
     if (!value) fail("a result of its graph is not a tensor");
     outputs.push_back(Memory::read(*value));
   }

@@ -4,26 +4,26 @@
 #include <optional>
 #include <unordered_map>
 
-#include "formats/importing.hpp"
+#include "formats/common/importing.hpp"
 #include "formats/torch/memory.hpp"
 
 namespace plait::torch {
 
 /// Adds each op of the block that has no rule.
-void find_gaps(const Block& block, Gaps& gaps);
+void find_unsupported(const Block& block, UnsupportedFeatures& unsupported);
 
 class Interpreter {
  public:
   /// Empty for what is neither a tensor nor a number.
-  using Value = std::optional<Memory::Place>;
-  using Values = std::vector<Value>;
+  using TorchValue = std::optional<Memory::Place>;
+  using TorchValues = std::vector<TorchValue>;
 
   /// Errors name `file`.
   explicit Interpreter(std::string file) : file_(std::move(file)) {}
 
-  Value hold(Tensor value) { return memory_.allocate(std::move(value)); }
+  TorchValue hold(Tensor value) { return memory_.allocate(std::move(value)); }
   /// The outputs of a block that has no gaps.
-  Values run(const Block& block, const Values& inputs);
+  TorchValues run(const Block& block, const TorchValues& inputs);
   /// Adds a condition to those that the blocks assert.
   void require(const Tensor& condition, const std::string& message);
   /// x, provided that all of those hold.
@@ -32,15 +32,15 @@ class Interpreter {
  private:
   using Scope = std::unordered_map<std::string_view, Memory::Place>;
 
-  Value value_of(const Argument& argument, const Scope& scope);
-  Values values_of(const std::vector<Argument>& arguments, const Scope& scope);
-  Values execute(Node node, const Scope& scope);
-  Values call_rule(Node node, const Scope& scope);
-  Values write_results(const Meaning& meaning, const Node& node, std::size_t first_target,
-                       const Scope& scope);
+  TorchValue value_of(const Argument& argument, const Scope& scope);
+  TorchValues values_of(const std::vector<Argument>& arguments, const Scope& scope);
+  TorchValues execute(Node node, const Scope& scope);
+  TorchValues call_rule(Node node, const Scope& scope);
+  TorchValues write_results(const Meaning& meaning, const Node& node, std::size_t first_target,
+                            const Scope& scope);
 
   // The ops that take blocks.
-  Values run_wrapped(const Node& node, const Scope& scope);
+  TorchValues run_wrapped(const Node& node, const Scope& scope);
   Tensors run_apart(const Block& block, const Tensors& inputs);
   Tensors run_cond(const Node& node);
   Tensors run_while_loop(const Node& node);

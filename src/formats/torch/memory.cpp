@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "formats/open_sizes.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait::torch {

@@ -193,8 +193,8 @@ class Inference {
     if (exported_in_training_ != true) find_idle_layers();
 
     std::vector<std::string> lines;
-    lines.reserve(gaps_.size());
-    for (const auto& [what, where] : gaps_) {
+    lines.reserve(unsupported_.size());
+    for (const auto& [what, where] : unsupported_) {
       lines.push_back(fmt::format(
           "{}, as in \"{}\", which the file does not tell; from_torch() keeps it", what, where));
     }
@@ -246,15 +246,15 @@ class Inference {
       const bool counts = is_in_torch_layer(instruction) || is_own_batch_norm(instruction);
       instruction.mode = is_batch_norm(instruction) && counts ? Mode::counts : Mode::follows;
       if (instruction.mode == Mode::counts && !*flag && number_in(instruction, "momentum", 1) == 0)
-        gaps_.emplace("whether a batch norm has momentum=None", instruction.title());
+        unsupported_.emplace("whether a batch norm has momentum=None", instruction.title());
     } else if (is_literal(instruction, *flag) || (exported_in_training_ && !agrees)) {
       return;
     } else if (*flag) {
       instruction.mode = agrees ? Mode::follows : Mode::pinned;
     } else if (is_norm(instruction) ? contains(instruction.code, "_norm(")
                                     : !drops_nothing(instruction)) {
-      gaps_.emplace(fmt::format("whether {} follows the mode", instruction.op),
-                    instruction.title());
+      unsupported_.emplace(fmt::format("whether {} follows the mode", instruction.op),
+                           instruction.title());
     }
   }
 
@@ -264,10 +264,10 @@ class Inference {
     const bool is_layer = is_attention_layer(instruction);
     if ((is_layer || contains(instruction.op, "scaled_dot_product")) &&
         has_dropout_.value_or(is_layer))
-      gaps_.emplace("the dropout of attention", instruction.title());
+      unsupported_.emplace("the dropout of attention", instruction.title());
     if (instruction.op == "aten.clone" &&
         (is_dropout_layer(instruction) || contains(instruction.code, "dropout(")))
-      gaps_.emplace("the probability of a dropout", instruction.title());
+      unsupported_.emplace("the probability of a dropout", instruction.title());
   }
 
   /// Stochastic depth leaves nothing in evaluation but its name, as torchvision and timm spell it.
@@ -276,7 +276,7 @@ class Inference {
       const std::string name = module.substr(module.rfind('.') + 1);
       if ((name == "stochastic_depth" || name.starts_with("drop_path")) &&
           !called_.contains(module))
-        gaps_.emplace("stochastic depth", module);
+        unsupported_.emplace("stochastic depth", module);
     }
   }
 
@@ -288,7 +288,7 @@ class Inference {
   std::optional<bool> has_dropout_;
   std::set<std::string> called_;
   /// Each with the first place that has it.
-  std::map<std::string, std::string> gaps_;
+  std::map<std::string, std::string> unsupported_;
 };
 
 }  // namespace

@@ -7,9 +7,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "formats/elements.hpp"
-#include "formats/json.hpp"
+#include "core/support/fail.hpp"
+#include "formats/common/elements.hpp"
+#include "formats/common/json.hpp"
 #include "formats/torch/trees.hpp"
 
 namespace plait::torch {

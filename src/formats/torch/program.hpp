@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/node.hpp"
+#include "core/graph/node.hpp"
 
 namespace plait::torch {
 

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <span>
 
-#include "core/variable.hpp"
-#include "formats/open_sizes.hpp"
+#include "core/tensor/variable.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/torch/rules/families.hpp"
-#include "ops/held.hpp"
+#include "ops/control/deferred.hpp"
 
 namespace plait::torch {
 namespace {
@@ -78,7 +78,7 @@ Tensors hold(const Meaning& meaning, Node node) {
     for (const std::size_t i : wanted) results.push_back(all[i]);
     return results;
   };
-  const Tensors held = symbols.empty() ? once_sized(node.op, inputs, types, run)
+  const Tensors held = symbols.empty() ? defer(node.op, inputs, types, run)
                                        : once_decided(node.op, inputs, types, run);
   Tensors results(node.results.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) results[wanted[i]] = held[i];

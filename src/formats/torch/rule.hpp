@@ -4,7 +4,7 @@
 #include <functional>
 #include <variant>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "formats/torch/program.hpp"
 
 namespace plait::torch {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "core/folding_limit.hpp"
-#include "core/variable.hpp"
+#include "core/graph/folding_limit.hpp"
+#include "core/tensor/variable.hpp"
 #include "formats/torch/custom.hpp"
 #include "formats/torch/interpreter.hpp"
 #include "plait/autograd.hpp"
@@ -62,9 +62,9 @@ TorchGraph::TorchGraph(std::string_view json, const Tensors& frozen, Device devi
 
 ModelDefinition TorchGraph::define(std::string_view json, const Tensors& frozen, Device device) {
   const torch::Block block = torch::parse_block(json);
-  Gaps gaps;
-  torch::find_gaps(block, gaps);
-  gaps.require_none("node", "register_torch_rule() teaches plait an op.");
+  UnsupportedFeatures unsupported;
+  torch::find_unsupported(block, unsupported);
+  unsupported.require_none("node", "register_torch_rule() teaches plait an op.");
 
   ModelDefinition definition;
   definition.device = device;
@@ -75,7 +75,7 @@ ModelDefinition TorchGraph::define(std::string_view json, const Tensors& frozen,
   const FoldingLimit thrifty;
   Trace trace(Trace::Mode::deferred);
   torch::Interpreter interpreter("a graph of torch.compile");
-  torch::Interpreter::Values values;
+  torch::Interpreter::TorchValues values;
   Tensors inputs;
   while (inputs.size() + frozen.size() < block.inputs.size()) {
     const torch::Argument& input = block.inputs[inputs.size()];
@@ -89,7 +89,7 @@ ModelDefinition TorchGraph::define(std::string_view json, const Tensors& frozen,
     values.push_back(interpreter.hold(read(weight)));
 
   Tensors outputs;
-  for (const torch::Interpreter::Value& value : interpreter.run(block, values)) {
+  for (const torch::Interpreter::TorchValue& value : interpreter.run(block, values)) {
     const torch::Argument& output = block.outputs.at(outputs.size());
     if (!value) fail("\"{}\" has no value", output.text);
     const Order& order = output_orders_.emplace_back(torch::declared_order(output));

@@ -1,7 +1,7 @@
 #include "formats/torch/trees.hpp"
 
-#include "core/fail.hpp"
-#include "formats/json.hpp"
+#include "core/support/fail.hpp"
+#include "formats/common/json.hpp"
 
 namespace plait::torch {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 #include <numbers>
 
-#include "compiler/pattern.hpp"
+#include "compiler/passes/pattern.hpp"
 #include "formats/tosa/rows.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "compiler/assumptions.hpp"
-#include "compiler/passes.hpp"
-#include "core/mlir.hpp"
-#include "core/variable.hpp"
-#include "formats/exporting.hpp"
+#include "compiler/passes/assumptions.hpp"
+#include "compiler/passes/passes.hpp"
+#include "core/support/mlir.hpp"
+#include "core/tensor/variable.hpp"
+#include "formats/common/exporting.hpp"
 #include "formats/tosa/ranges.hpp"
 #include "formats/tosa/rows.hpp"
 #include "model/outline.hpp"
@@ -62,21 +62,22 @@ Dag legalized(Dag graph) {
 }
 
 void require_rows(const Dag& graph) {
-  std::map<std::string, std::string> gaps;
+  std::map<std::string, std::string> unsupported;
   for (const Tensor& x : topological_order(graph.outputs)) {
     const Node& node = x.node();
     const std::string place = node.origin ? fmt::format(", in \"{}\"", node.origin->name) : "";
     if (is_narrow(x.dtype())) {
-      gaps.emplace(fmt::format("computing in {}", to_string(x.dtype())), place);
+      unsupported.emplace(fmt::format("computing in {}", to_string(x.dtype())), place);
     } else if (!node.has_data() && node.op != nullptr) {
-      if (row_for(*node.op) == nullptr) gaps.emplace(node.op->name, place);
+      if (row_for(*node.op) == nullptr) unsupported.emplace(node.op->name, place);
       if (x.dtype() == DType::uint32 && node.op->name == "trunc_divide")
-        gaps.emplace("division of uint32", place);
+        unsupported.emplace("division of uint32", place);
     }
   }
-  if (gaps.empty()) return;
+  if (unsupported.empty()) return;
   std::string message = "it uses what plait cannot write as TOSA:";
-  for (const auto& [feature, place] : gaps) message += fmt::format("\n  {}{}", feature, place);
+  for (const auto& [feature, place] : unsupported)
+    message += fmt::format("\n  {}{}", feature, place);
   throw Error(message);
 }
 
@@ -121,15 +122,15 @@ std::string opening_of(const Dag& graph, const ModelDefinition& model) {
 void write_module(const Dag& graph, const ModelDefinition& model, OutputFile& file) {
   file.write(as_bytes(opening_of(graph, model)));
   Function f(file);
-  NodeMap<Value> values;
+  NodeMap<TosaValue> values;
   for (const Tensor& x : graph.inputs) {
     const Order order = row_major(x.ndim());
-    const Value argument{x.shape(),
-                         interface_dtype(x.dtype()),
-                         {order.begin(), order.end()},
-                         fmt::format("%arg{}", values.size()),
-                         x.shape()};
-    const Value wide = f.cast(argument, working_dtype(x.dtype()));
+    const TosaValue argument{x.shape(),
+                             interface_dtype(x.dtype()),
+                             {order.begin(), order.end()},
+                             fmt::format("%arg{}", values.size()),
+                             x.shape()};
+    const TosaValue wide = f.cast(argument, working_dtype(x.dtype()));
     values[&x.node()] = is_unsigned(x.dtype()) ? f.wrap(wide, x.dtype()) : wide;
   }
   for (const Tensor& x : topological_order(graph.outputs)) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/mlir.hpp"
+#include "core/support/mlir.hpp"
 #include "ops/support.hpp"
 
 namespace plait::tosa {
@@ -18,7 +18,7 @@ constexpr int highest_rank = 6;
 
 Shape in_line(std::size_t rank) { return axes_between(0, static_cast<std::int64_t>(rank)); }
 
-Operand as_held(const Value& x) { return {x.name, mlir::type_of({x.dtype, x.held})}; }
+Operand as_held(const TosaValue& x) { return {x.name, mlir::type_of({x.dtype, x.held})}; }
 
 /// A transposition, without its axes of size 1 and with the axes that stay side by side as one.
 struct Transposition {
@@ -55,7 +55,7 @@ Transposition simplest(const Shape& shape, const Shape& moves) {
 Shape leading_order(const Values& values) {
   return std::ranges::max(
              values, {},
-             [](const Value& x) { return x.constant.defined() ? 0 : element_count(x.shape); })
+             [](const TosaValue& x) { return x.constant.defined() ? 0 : element_count(x.shape); })
       .order;
 }
 
@@ -91,13 +91,13 @@ DType interface_dtype(DType dtype) {
   return bit_width(dtype) == 8 ? DType::int8 : DType::int16;
 }
 
-std::int64_t Value::place_of(std::int64_t axis) const {
+std::int64_t TosaValue::place_of(std::int64_t axis) const {
   return std::ranges::find(order, axis) - order.begin();
 }
 
-Value constant(const Tensor& x) {
+TosaValue constant(const Tensor& x) {
   if (const std::optional<Scalar> number = uniform_value(x); number && x.size() > 1) {
-    Value one = constant(*number, x.dtype());
+    TosaValue one = constant(*number, x.dtype());
     return {x.shape(), one.dtype, in_line(x.ndim()), {}, {}, broadcast_to(one.constant, x.shape())};
   }
   Tensor near = x;
@@ -107,9 +107,9 @@ Value constant(const Tensor& x) {
   return {x.shape(), dtype, in_line(x.ndim()), {}, {}, astype(near, dtype)};
 }
 
-Value constant(Scalar x, DType dtype) { return constant(scalar_tensor(x, dtype)); }
+TosaValue constant(Scalar x, DType dtype) { return constant(scalar_tensor(x, dtype)); }
 
-Value permute(Value x, const Shape& axes) {
+TosaValue permute(TosaValue x, const Shape& axes) {
   if (x.constant.defined()) return constant(permute_dims(x.constant, axes));
   x.shape = arranged(x.shape, axes);
   for (std::int64_t& axis : x.order) axis = std::ranges::find(axes, axis) - axes.begin();
@@ -134,8 +134,8 @@ std::string Function::define(std::string_view text) {
   return name;
 }
 
-Value Function::call(std::string_view op, const std::vector<Operand>& operands, Value result,
-                     std::string_view attributes) {
+TosaValue Function::call(std::string_view op, const std::vector<Operand>& operands,
+                         TosaValue result, std::string_view attributes) {
   result.held = arranged(result.shape, result.order);
   std::vector<std::string_view> names;
   std::vector<std::string_view> types;
@@ -158,7 +158,7 @@ Operand Function::stored(const Tensor& x) {
   const std::optional<Scalar> number = uniform_value(x);
   // Versions of MLIR disagree on how bools lie in bytes.
   if (!number && x.dtype() == DType::bool_) {
-    const Value bools{x.shape(), x.dtype(), in_line(x.ndim())};
+    const TosaValue bools{x.shape(), x.dtype(), in_line(x.ndim())};
     return as_held(call("cast", {stored(astype(x, DType::int8))}, bools));
   }
   std::string bytes(byte_size(x.dtype(), number ? 1 : x.size()), '\0');
@@ -173,17 +173,17 @@ Operand Function::stored(const Tensor& x) {
   return {name, type};
 }
 
-Operand Function::held_as(const Value& x, const Shape& shape) {
+Operand Function::held_as(const TosaValue& x, const Shape& shape) {
   if (x.held == shape) return as_held(x);
   return as_held(
       call("reshape", {as_held(x), sizes(shape)}, {shape, x.dtype, in_line(shape.size())}));
 }
 
-Value Function::arrange(const Value& x, const Shape& order) {
+TosaValue Function::arrange(const TosaValue& x, const Shape& order) {
   Transposition plain{arranged(x.shape, x.order), {}};
   for (const std::int64_t axis : order) plain.moves.push_back(x.place_of(axis));
   const Transposition simple = simplest(plain.shape, plain.moves);
-  Value y = x;
+  TosaValue y = x;
   if (simple.moves.size() > 1) {
     const auto& [shape, moves] = x.rank() > highest_rank ? simple : plain;
     y = call("transpose", {held_as(x, shape)}, {shape, x.dtype, moves},
@@ -192,12 +192,12 @@ Value Function::arrange(const Value& x, const Shape& order) {
   return {x.shape, x.dtype, order, y.name, y.held};
 }
 
-Operand Function::operand(const Value& x, const Shape& order) {
+Operand Function::operand(const TosaValue& x, const Shape& order) {
   if (x.constant.defined()) return stored(permute_dims(x.constant, order));
   return held_as(arrange(x, order), arranged(x.shape, order));
 }
 
-Operand Function::operand(const Value& x) { return operand(x, in_line(x.rank())); }
+Operand Function::operand(const TosaValue& x) { return operand(x, in_line(x.rank())); }
 
 Operand Function::sizes(const Shape& list) {
   const std::string type = fmt::format("!tosa.shape<{}>", list.size());
@@ -213,45 +213,45 @@ Operand Function::element(Scalar x, DType dtype) {
   return stored(plait::reshape(scalar_tensor(x, dtype), {1}));
 }
 
-Value Function::elementwise(std::string_view op, Values operands, std::optional<DType> dtype,
-                            const std::vector<Operand>& settings, std::string_view attributes) {
-  Value result{{}, dtype.value_or(operands.back().dtype)};
-  for (const Value& x : operands) result.shape = broadcast_shapes(result.shape, x.shape);
-  for (Value& x : operands) {
+TosaValue Function::elementwise(std::string_view op, Values operands, std::optional<DType> dtype,
+                                const std::vector<Operand>& settings, std::string_view attributes) {
+  TosaValue result{{}, dtype.value_or(operands.back().dtype)};
+  for (const TosaValue& x : operands) result.shape = broadcast_shapes(result.shape, x.shape);
+  for (TosaValue& x : operands) {
     Shape shape = x.shape;
     shape.insert(shape.begin(), result.shape.size() - shape.size(), 1);
     x = reshape(x, shape);
   }
   result.order = leading_order(operands);
   std::vector<Operand> all;
-  for (const Value& x : operands) all.push_back(operand(x, result.order));
+  for (const TosaValue& x : operands) all.push_back(operand(x, result.order));
   std::ranges::copy(settings, std::back_inserter(all));
   return call(op, all, result, attributes);
 }
 
-Value Function::cast(const Value& x, DType dtype) {
+TosaValue Function::cast(const TosaValue& x, DType dtype) {
   if (x.dtype == dtype) return x;
   return elementwise("cast", {x}, dtype);
 }
 
-Value Function::wrap(const Value& x, DType dtype) {
+TosaValue Function::wrap(const TosaValue& x, DType dtype) {
   if (!is_integer(dtype) || bit_width(dtype) >= 32) return x;
   if (!is_unsigned(dtype)) return cast(cast(x, dtype), DType::int32);
   return elementwise("bitwise_and", {x, constant((1 << bit_width(dtype)) - 1, DType::int32)});
 }
 
-Value Function::reshape(const Value& x, const Shape& shape) {
+TosaValue Function::reshape(const TosaValue& x, const Shape& shape) {
   if (x.shape == shape) return x;
   if (x.constant.defined()) return constant(plait::reshape(x.constant, shape));
   // What only splits axes, or joins those that lie side by side, needs no transposition.
   const std::optional<Strides> strides =
       reshape_strides(x.shape, dense_strides(x.shape, {x.order.begin(), x.order.end()}), shape);
   const Order order = strides ? order_of(shape, *strides) : row_major(shape.size());
-  const Value y = strides ? x : arrange(x, in_line(x.rank()));
+  const TosaValue y = strides ? x : arrange(x, in_line(x.rank()));
   return {shape, x.dtype, {order.begin(), order.end()}, y.name, y.held};
 }
 
-Value Function::broadcast(Value x, const Shape& shape) {
+TosaValue Function::broadcast(TosaValue x, const Shape& shape) {
   if (x.constant.defined()) return constant(broadcast_to(x.constant, shape));
   Shape copies = x.shape;
   copies.insert(copies.begin(), shape.size() - copies.size(), 1);
@@ -262,7 +262,7 @@ Value Function::broadcast(Value x, const Shape& shape) {
               {shape, x.dtype, x.order});
 }
 
-Value Function::slice(const Value& x, const Shape& starts, const Shape& shape) {
+TosaValue Function::slice(const TosaValue& x, const Shape& starts, const Shape& shape) {
   if (x.shape == shape) return x;
   if (x.constant.defined()) {
     Shape stops = starts;
@@ -275,7 +275,7 @@ Value Function::slice(const Value& x, const Shape& starts, const Shape& shape) {
       {shape, x.dtype, x.order});
 }
 
-Value Function::pad(Value x, const Shape& before, const Shape& after, Scalar fill) {
+TosaValue Function::pad(TosaValue x, const Shape& before, const Shape& after, Scalar fill) {
   // An axis at a time, between all that is before it and all that is after: see `highest_rank`.
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (before[axis] == 0 && after[axis] == 0) continue;
@@ -287,7 +287,7 @@ Value Function::pad(Value x, const Shape& before, const Shape& after, Scalar fil
                                ? stored(plait::reshape(permute_dims(x.constant, x.order), around))
                                : held_as(x, around);
     around[1] = x.shape[axis] += before[axis] + after[axis];
-    const Value y = call(
+    const TosaValue y = call(
         "pad", {source, sizes({0, 0, before[axis], after[axis], 0, 0}), element(fill, x.dtype)},
         {around, x.dtype, {0, 1, 2}});
     x = {x.shape, x.dtype, x.order, y.name, y.held};
@@ -295,18 +295,18 @@ Value Function::pad(Value x, const Shape& before, const Shape& after, Scalar fil
   return x;
 }
 
-Value Function::concat(Values parts, int axis) {
-  std::erase_if(parts, [&](const Value& x) { return x.shape[axis] == 0; });
+TosaValue Function::concat(Values parts, int axis) {
+  std::erase_if(parts, [&](const TosaValue& x) { return x.shape[axis] == 0; });
   if (parts.size() == 1) return parts.front();
   if (parts.size() > most_parts) {
     const auto middle = parts.begin() + (std::ssize(parts) / 2);
     return concat({concat({parts.begin(), middle}, axis), concat({middle, parts.end()}, axis)},
                   axis);
   }
-  Value result{parts.front().shape, parts.front().dtype, leading_order(parts)};
+  TosaValue result{parts.front().shape, parts.front().dtype, leading_order(parts)};
   result.shape[axis] = 0;
   std::vector<Operand> operands;
-  for (const Value& x : parts) {
+  for (const TosaValue& x : parts) {
     operands.push_back(operand(x, result.order));
     result.shape[axis] += x.shape[axis];
   }

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/node.hpp"
-#include "formats/file.hpp"
+#include "core/graph/node.hpp"
+#include "formats/common/file.hpp"
 
 namespace plait::tosa {
 
@@ -18,7 +18,7 @@ DType interface_dtype(DType dtype);
 /// A tensor as plait's graph sees it. The function may hold it in another shape and with its axes
 /// in another order, which is put right only where an op needs that. So channels stay last from one
 /// convolution to the next, and a chain of reshapes and permutations costs little.
-struct Value {
+struct TosaValue {
   Shape shape;
   DType dtype = DType::float32;
   /// Its axes, from the outermost to the innermost of what the function holds.
@@ -33,13 +33,13 @@ struct Value {
   /// Where the function holds `axis`.
   [[nodiscard]] std::int64_t place_of(std::int64_t axis) const;
 };
-using Values = std::vector<Value>;
+using Values = std::vector<TosaValue>;
 
 /// `x` has its elements.
-Value constant(const Tensor& x);
+TosaValue constant(const Tensor& x);
 /// `x` must be a number.
-Value constant(Scalar x, DType dtype);
-Value permute(Value x, const Shape& axes);
+TosaValue constant(Scalar x, DType dtype);
+TosaValue permute(TosaValue x, const Shape& axes);
 /// values[order[0]], values[order[1]], ...
 Shape arranged(const Shape& values, const Shape& order);
 
@@ -53,38 +53,39 @@ class Function {
   explicit Function(OutputFile& file) : file_(file) {}
 
   /// Writes "tosa.`op`", unless the same call was written before. `result` lacks only its name.
-  Value call(std::string_view op, const std::vector<Operand>& operands, Value result,
-             std::string_view attributes = {});
+  TosaValue call(std::string_view op, const std::vector<Operand>& operands, TosaValue result,
+                 std::string_view attributes = {});
 
   /// `x`, with its axes in `order`.
-  Operand operand(const Value& x, const Shape& order);
+  Operand operand(const TosaValue& x, const Shape& order);
   /// In the order of its own axes.
-  Operand operand(const Value& x);
+  Operand operand(const TosaValue& x);
   /// A list of sizes, which TOSA takes as an operand.
   Operand sizes(const Shape& list);
   /// One element: a zero point, a shift or a fill.
   Operand element(Scalar x, DType dtype);
 
   /// The operands broadcast. The default dtype is that of the last one.
-  Value elementwise(std::string_view op, Values operands, std::optional<DType> dtype = {},
-                    const std::vector<Operand>& settings = {}, std::string_view attributes = {});
-  Value cast(const Value& x, DType dtype);
+  TosaValue elementwise(std::string_view op, Values operands, std::optional<DType> dtype = {},
+                        const std::vector<Operand>& settings = {},
+                        std::string_view attributes = {});
+  TosaValue cast(const TosaValue& x, DType dtype);
   /// Of int32: what an integer of `dtype` would hold.
-  Value wrap(const Value& x, DType dtype);
+  TosaValue wrap(const TosaValue& x, DType dtype);
 
-  Value reshape(const Value& x, const Shape& shape);
-  Value broadcast(Value x, const Shape& shape);
-  Value slice(const Value& x, const Shape& starts, const Shape& shape);
-  Value pad(Value x, const Shape& before, const Shape& after, Scalar fill = 0);
-  Value concat(Values parts, int axis);
+  TosaValue reshape(const TosaValue& x, const Shape& shape);
+  TosaValue broadcast(TosaValue x, const Shape& shape);
+  TosaValue slice(const TosaValue& x, const Shape& starts, const Shape& shape);
+  TosaValue pad(TosaValue x, const Shape& before, const Shape& after, Scalar fill = 0);
+  TosaValue concat(Values parts, int axis);
 
  private:
   /// Writes `text` as a line of its own, and gives the name of its result.
   std::string define(std::string_view text);
   /// The same value, with its elements in `order`. It is no constant.
-  Value arrange(const Value& x, const Shape& order);
+  TosaValue arrange(const TosaValue& x, const Shape& order);
   /// What the function holds of x, as a tensor of `shape`.
-  Operand held_as(const Value& x, const Shape& shape);
+  Operand held_as(const TosaValue& x, const Shape& shape);
   Operand stored(const Tensor& x);
 
   OutputFile& file_;

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "core/names.hpp"
+#include "core/support/names.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 

@@ -1,7 +1,7 @@
 // TOSA has nothing wider than int32 and float32.
 #pragma once
 
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
 
 namespace plait::tosa {
 

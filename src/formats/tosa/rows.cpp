@@ -6,52 +6,53 @@
 #include <limits>
 #include <map>
 
-#include "core/mlir.hpp"
+#include "core/support/mlir.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
 namespace plait::tosa {
 namespace {
 
-Scalar number_in(const Value& x) { return uniform_value(x.constant).value(); }
+Scalar number_in(const TosaValue& x) { return uniform_value(x.constant).value(); }
 
-Value by_its_name(Function& f, const Call& call, const Values& x) {
+TosaValue by_its_name(Function& f, const Call& call, const Values& x) {
   return f.elementwise(call.output().node().op->name, x);
 }
 
 /// An op whose result may leave the range of a small integer.
-Value arithmetic(Function& f, const Call& call, std::string_view op, const Values& x,
-                 const std::vector<Operand>& settings = {}, std::string_view attributes = {}) {
+TosaValue arithmetic(Function& f, const Call& call, std::string_view op, const Values& x,
+                     const std::vector<Operand>& settings = {}, std::string_view attributes = {}) {
   return f.wrap(f.elementwise(op, x, {}, settings, attributes), call.output().dtype());
 }
 
-Value logical_or_else(Function& f, std::string_view logical, std::string_view op, const Values& x) {
+TosaValue logical_or_else(Function& f, std::string_view logical, std::string_view op,
+                          const Values& x) {
   return f.elementwise(x[0].dtype == DType::bool_ ? logical : op, x);
 }
 
-Value write_equal(Function& f, const Call& /*call*/, const Values& x) {
+TosaValue write_equal(Function& f, const Call& /*call*/, const Values& x) {
   if (x[0].dtype != DType::bool_) return f.elementwise("equal", x, DType::bool_);
   return f.elementwise("logical_not", {f.elementwise("logical_xor", x)});
 }
 
-Value clamp(Function& f, const Value& x, Scalar lowest, Scalar highest) {
+TosaValue clamp(Function& f, const TosaValue& x, Scalar lowest, Scalar highest) {
   return f.elementwise("clamp", {x}, {}, {},
                        fmt::format("min_val = {} : f32, max_val = {} : f32",
                                    mlir::number(lowest, x.dtype), mlir::number(highest, x.dtype)));
 }
 
-Value write_cast(Function& f, const Call& call, const Values& x) {
+TosaValue write_cast(Function& f, const Call& call, const Values& x) {
   const DType dtype = call.output().dtype();
   const DType working = working_dtype(dtype);
   // Bools are cast to and from integers alone.
   if (dtype == DType::bool_) {
-    const Value is_zero = f.elementwise("equal", {x[0], constant(0, x[0].dtype)}, dtype);
+    const TosaValue is_zero = f.elementwise("equal", {x[0], constant(0, x[0].dtype)}, dtype);
     return f.elementwise("logical_not", {is_zero});
   }
-  Value y = x[0].dtype == DType::bool_ ? f.cast(x[0], DType::int32) : x[0];
+  TosaValue y = x[0].dtype == DType::bool_ ? f.cast(x[0], DType::int32) : x[0];
   // TOSA would round to the nearest integer.
   if (is_floating(y.dtype) && is_integer(dtype)) {
-    const Value is_positive = f.elementwise("greater", {y, constant(0, y.dtype)}, DType::bool_);
+    const TosaValue is_positive = f.elementwise("greater", {y, constant(0, y.dtype)}, DType::bool_);
     y = f.elementwise("select",
                       {is_positive, f.elementwise("floor", {y}), f.elementwise("ceil", {y})});
   }
@@ -60,11 +61,11 @@ Value write_cast(Function& f, const Call& call, const Values& x) {
 }
 
 /// What the view does to strides that number the axes.
-Value write_permutation(Function& /*f*/, const Call& call, const Values& x) {
+TosaValue write_permutation(Function& /*f*/, const Call& call, const Values& x) {
   return permute(x[0], permute_op.view(call, {axes_between(0, x[0].rank())}).value().strides);
 }
 
-Value write_slice(Function& f, const Call& call, const Values& x) {
+TosaValue write_slice(Function& f, const Call& call, const Values& x) {
   const Shape& shape = call.output().shape();
   Shape starts;
   Shape reversed;
@@ -73,22 +74,22 @@ Value write_slice(Function& f, const Call& call, const Values& x) {
     starts.push_back(step < 0 ? start + 1 - shape[axis] : start);
     if (step < 0) reversed.push_back(axis);
   }
-  Value y = f.slice(x[0], starts, shape);
+  TosaValue y = f.slice(x[0], starts, shape);
   for (const std::int64_t axis : reversed)
     y = f.call("reverse", {f.operand(y, y.order)}, y,
                fmt::format("axis = {} : i32", y.place_of(axis)));
   return y;
 }
 
-Value write_reduction(Function& f, const Call& call, const Values& x) {
+TosaValue write_reduction(Function& f, const Call& call, const Values& x) {
   // In the order of Reducer.
   constexpr std::array on_numbers{"reduce_sum", "reduce_product", "reduce_max", "reduce_min"};
   constexpr std::array on_bools{"reduce_any", "reduce_all", "reduce_any", "reduce_all"};
   const char* op =
       (x[0].dtype == DType::bool_ ? on_bools : on_numbers).at(call.attr<std::size_t>("reducer"));
-  Value y = x[0];
+  TosaValue y = x[0];
   for (const std::int64_t axis : call.axes()) {
-    Value result = y;
+    TosaValue result = y;
     if (std::exchange(result.shape[axis], 1) == 1) continue;
     y = f.call(op, {f.operand(y, y.order)}, result,
                fmt::format("axis = {} : i32", y.place_of(axis)));
@@ -97,14 +98,14 @@ Value write_reduction(Function& f, const Call& call, const Values& x) {
 }
 
 /// TOSA multiplies two batches of equal size. A matrix that a whole batch shares meets its rows.
-Value write_product(Function& f, const Call& call, const Values& x) {
+TosaValue write_product(Function& f, const Call& call, const Values& x) {
   const Shape& shape = call.output().shape();
   const std::int64_t depth = x[0].shape.back();
   const std::int64_t columns = shape.back();
   const Shape batch(shape.begin(), shape.end() - 2);
   const bool is_shared = element_count(x[1].shape) == depth * columns;
   const std::int64_t count = is_shared ? 1 : element_count(batch);
-  const auto as_batch = [&](Value y, std::int64_t height, std::int64_t width) {
+  const auto as_batch = [&](TosaValue y, std::int64_t height, std::int64_t width) {
     Shape whole = batch;
     whole.insert(whole.end(), y.shape.end() - 2, y.shape.end());
     return f.operand(f.reshape(is_shared ? y : f.broadcast(y, whole), {count, height, width}));
@@ -119,16 +120,16 @@ Value write_product(Function& f, const Call& call, const Values& x) {
 
 /// TOSA picks rows: values [N, K, C] and indices [N, W] give [N, W, C]. So the axes that the tensor
 /// and the indices share become N, those of the indices alone W, and those of the tensor alone C.
-Value write_gather(Function& f, const Call& call, const Values& x) {
+TosaValue write_gather(Function& f, const Call& call, const Values& x) {
   const int axis = call.axis();
   const std::int64_t size = x[0].shape[axis];
-  Value indices = x[1];
+  TosaValue indices = x[1];
   if (indices.constant.defined()) {
     indices = constant(where(indices.constant < 0, indices.constant + size, indices.constant));
   } else {
-    const Value is_negative =
+    const TosaValue is_negative =
         f.elementwise("greater", {constant(0, DType::int32), indices}, DType::bool_);
-    const Value from_end = f.elementwise("add", {indices, constant(size, DType::int32)});
+    const TosaValue from_end = f.elementwise("add", {indices, constant(size, DType::int32)});
     indices = f.elementwise("select", {is_negative, from_end, indices});
   }
 
@@ -147,7 +148,7 @@ Value write_gather(Function& f, const Call& call, const Values& x) {
   }
   const Operand table = f.operand(f.reshape(permute(x[0], order), {sizes[0], size, sizes[2]}));
   const Operand picks = f.operand(f.reshape(permute(indices, order), {sizes[0], sizes[1]}));
-  const Value rows = f.call("gather", {table, picks}, {sizes, x[0].dtype, {0, 1, 2}});
+  const TosaValue rows = f.call("gather", {table, picks}, {sizes, x[0].dtype, {0, 1, 2}});
   Shape back(order.size());
   for (std::size_t i = 0; i < order.size(); ++i) back[order[i]] = static_cast<std::int64_t>(i);
   return permute(f.reshape(rows, arranged(shape, order)), back);

@@ -1,13 +1,13 @@
 // How each op of plait gets into TOSA: by a row, or else by a definition in ops that have one.
 #pragma once
 
-#include "core/op.hpp"
+#include "core/graph/op.hpp"
 #include "formats/tosa/function.hpp"
 
 namespace plait::tosa {
 
 /// Writes a call whose inputs have the values `x`.
-using Row = Value (*)(Function& f, const Call& call, const Values& x);
+using Row = TosaValue (*)(Function& f, const Call& call, const Values& x);
 
 /// Null if the op has none.
 Row row_for(const Op& op);
@@ -17,8 +17,8 @@ Row row_for(const Op& op);
 Tensor definition_of(const Call& call);
 
 // The rows of windows.cpp, and whether they take a call.
-Value write_convolution(Function& f, const Call& call, const Values& x);
-Value write_pooling(Function& f, const Call& call, const Values& x);
+TosaValue write_convolution(Function& f, const Call& call, const Values& x);
+TosaValue write_pooling(Function& f, const Call& call, const Values& x);
 bool takes_window(const Call& call);
 
 /// The elements that a slice takes from one axis.

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "formats/tosa/rows.hpp"
+#include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
-#include "ops/window.hpp"
 
 namespace plait::tosa {
 namespace {
@@ -24,7 +24,7 @@ Shape channels_last_order(int rank) {
 }
 
 /// A line is a picture of one row.
-Value with_two_axes(Function& f, const Value& x) {
+TosaValue with_two_axes(Function& f, const TosaValue& x) {
   return x.rank() == 3 ? f.reshape(x, {x.shape[0], x.shape[1], 1, x.shape[2]}) : x;
 }
 Window with_two_axes(Window window) {
@@ -39,7 +39,7 @@ Shape each(const Window& window, std::int64_t WindowAxis::* setting) {
 }
 
 /// Cuts off what no window reaches, and pads as far as the last one does.
-Value fitted(Function& f, const Value& x, Window& window) {
+TosaValue fitted(Function& f, const TosaValue& x, Window& window) {
   for (WindowAxis& axis : window) {
     const std::int64_t end = axis.position(axis.output - 1, axis.size - 1) + 1;
     axis.after = std::max<std::int64_t>(end - axis.input, 0);
@@ -51,7 +51,7 @@ Value fitted(Function& f, const Value& x, Window& window) {
 }
 
 /// Makes the padding a part of x.
-Value padded(Function& f, const Value& x, Window& window) {
+TosaValue padded(Function& f, const TosaValue& x, Window& window) {
   Shape before{0, 0};
   Shape after{0, 0};
   for (WindowAxis& axis : window) {
@@ -69,12 +69,12 @@ std::string geometry_of(const Window& window) {
                      array_of(each(window, &WindowAxis::stride)));
 }
 
-Value result_of(const Value& x, std::int64_t channels, const Window& window) {
+TosaValue result_of(const TosaValue& x, std::int64_t channels, const Window& window) {
   return {windowed_shape(x.shape[0], channels, window), x.dtype, channels_last_order(x.rank())};
 }
 
-Value convolve(Function& f, std::string_view op, const Value& x, const Operand& weight,
-               const Value& bias, const Window& window) {
+TosaValue convolve(Function& f, std::string_view op, const TosaValue& x, const Operand& weight,
+                   const TosaValue& bias, const Window& window) {
   const Operand zero = f.element(0, x.dtype);
   return f.call(op,
                 {f.operand(x, channels_last_order(x.rank())), weight, f.operand(bias), zero, zero},
@@ -97,22 +97,22 @@ bool takes_window(const Call& call) {
          std::ranges::all_of(window, fits);
 }
 
-Value write_convolution(Function& f, const Call& call, const Values& x) {
+TosaValue write_convolution(Function& f, const Call& call, const Values& x) {
   Window window = with_two_axes(window_of(call));
-  Value image = with_two_axes(f, x[0]);
+  TosaValue image = with_two_axes(f, x[0]);
   const auto is_all_padding = [](const WindowAxis& axis) {
     return axis.position(axis.output - 1, axis.size - 1) < 0;
   };
   if (std::ranges::any_of(window, is_all_padding)) image = padded(f, image, window);
   image = fitted(f, image, window);
 
-  const Value weight = with_two_axes(f, x[1]);
+  const TosaValue weight = with_two_axes(f, x[1]);
   const std::int64_t outputs = weight.shape[0];
-  const Value bias = x.size() > 2 ? x[2] : f.broadcast(constant(0, image.dtype), {outputs});
+  const TosaValue bias = x.size() > 2 ? x[2] : f.broadcast(constant(0, image.dtype), {outputs});
   const auto groups = call.attr<std::int64_t>("groups");
   const Shape& shape = call.output().shape();
   if (groups > 1 && weight.shape[1] == 1 && window.size() == 2) {
-    const Value filters =
+    const TosaValue filters =
         f.reshape(weight, {groups, outputs / groups, weight.shape[2], weight.shape[3]});
     const Operand taps_first = f.operand(filters, {2, 3, 0, 1});
     return f.reshape(convolve(f, "depthwise_conv2d", image, taps_first, bias, window), shape);
@@ -120,7 +120,7 @@ Value write_convolution(Function& f, const Call& call, const Values& x) {
 
   Values parts;
   for (std::int64_t group = 0; group < groups; ++group) {
-    const auto share = [&](const Value& whole, int axis) {
+    const auto share = [&](const TosaValue& whole, int axis) {
       Shape starts(whole.rank(), 0);
       Shape sizes = whole.shape;
       starts[axis] = group * (sizes[axis] /= groups);
@@ -133,20 +133,20 @@ Value write_convolution(Function& f, const Call& call, const Values& x) {
   return f.reshape(f.concat(parts, 1), shape);
 }
 
-Value write_pooling(Function& f, const Call& call, const Values& x) {
+TosaValue write_pooling(Function& f, const Call& call, const Values& x) {
   const bool averages = is_op(call.output(), avg_pool_op);
   Window window = with_two_axes(window_of(call));
-  Value image = with_two_axes(f, x[0]);
+  TosaValue image = with_two_axes(f, x[0]);
   // TOSA never counts its own padding.
   if (averages && call.attr<bool>("count_include_pad")) image = padded(f, image, window);
   image = fitted(f, image, window);
 
   std::vector operands{f.operand(image, channels_last_order(4))};
   if (averages) operands.insert(operands.end(), 2, f.element(0, image.dtype));
-  const Value y = f.call(averages ? "avg_pool2d" : "max_pool2d", operands,
-                         result_of(image, image.shape[1], window),
-                         fmt::format("kernel = {}, {}{}", array_of(each(window, &WindowAxis::size)),
-                                     geometry_of(window), averages ? ", acc_type = f32" : ""));
+  const TosaValue y = f.call(
+      averages ? "avg_pool2d" : "max_pool2d", operands, result_of(image, image.shape[1], window),
+      fmt::format("kernel = {}, {}{}", array_of(each(window, &WindowAxis::size)),
+                  geometry_of(window), averages ? ", acc_type = f32" : ""));
   return f.reshape(y, call.output().shape());
 }
 

@@ -3,19 +3,19 @@
 #include <array>
 #include <string>
 
-#include "core/fail.hpp"
+#include "core/support/fail.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/models.hpp"
 
 namespace plait::nn {
 namespace {
 
-struct Variant {
+struct ResNetVariant {
   int depth;
   bool bottleneck;
   std::array<int, 4> blocks;
 };
-constexpr auto variants = std::to_array<Variant>({
+constexpr auto resnet_variants = std::to_array<ResNetVariant>({
     {18, false, {2, 2, 2, 2}},
     {34, false, {3, 4, 6, 3}},
     {50, true, {3, 4, 6, 3}},
@@ -28,14 +28,14 @@ constexpr std::int64_t base_width = 64;
 /// How much wider than its inside a bottleneck block's result is.
 constexpr std::int64_t bottleneck_expansion = 4;
 
-struct ConvShape {
+struct ConvSpec {
   std::int64_t channels;
   std::int64_t kernel;
   std::int64_t stride = 1;
 };
 
 /// The weights have the variance that He et al. chose, 2 / fan-out.
-std::shared_ptr<Conv2d> make_conv(std::int64_t in_channels, const ConvShape& shape) {
+std::shared_ptr<Conv2d> resnet_conv(std::int64_t in_channels, const ConvSpec& shape) {
   const auto [channels, kernel, stride] = shape;
   auto conv = std::make_shared<Conv2d>(
       in_channels, channels, kernel,
@@ -45,28 +45,28 @@ std::shared_ptr<Conv2d> make_conv(std::int64_t in_channels, const ConvShape& sha
 }
 
 /// Registers a convolution and its norm by their number.
-void add_conv_norm(Module& owner, int number, std::int64_t in_channels, const ConvShape& shape) {
-  owner.register_module(fmt::format("conv{}", number), make_conv(in_channels, shape));
+void add_conv_norm(Module& owner, int number, std::int64_t in_channels, const ConvSpec& shape) {
+  owner.register_module(fmt::format("conv{}", number), resnet_conv(in_channels, shape));
   owner.register_module(fmt::format("bn{}", number), std::make_shared<BatchNorm2d>(shape.channels));
 }
 
-Tensor conv_norm(const Module& owner, int number, const Tensor& x) {
+Tensor apply_conv_norm(const Module& owner, int number, const Tensor& x) {
   return owner.child(fmt::format("bn{}", number))(owner.child(fmt::format("conv{}", number))(x));
 }
 
 class Block : public Module {
  public:
-  Block(std::int64_t in_channels, const std::vector<ConvShape>& convs) {
+  Block(std::int64_t in_channels, const std::vector<ConvSpec>& convs) {
     std::int64_t channels = in_channels;
     std::int64_t stride = 1;
-    for (const ConvShape& conv : convs) {
+    for (const ConvSpec& conv : convs) {
       add_conv_norm(*this, ++count_, channels, conv);
       channels = conv.channels;
       stride *= conv.stride;
     }
     if (channels != in_channels || stride != 1) {
       register_module("downsample",
-                      std::make_shared<Sequential>(make_conv(in_channels, {channels, 1, stride}),
+                      std::make_shared<Sequential>(resnet_conv(in_channels, {channels, 1, stride}),
                                                    BatchNorm2d(channels)));
     }
   }
@@ -74,8 +74,8 @@ class Block : public Module {
   [[nodiscard]] Tensor forward(const Tensor& x) const override {
     const std::shared_ptr<Module> downsample = find_child("downsample");
     const Tensor shortcut = downsample ? (*downsample)(x) : x;
-    Tensor y = conv_norm(*this, 1, x);
-    for (int number = 2; number <= count_; ++number) y = conv_norm(*this, number, relu(y));
+    Tensor y = apply_conv_norm(*this, 1, x);
+    for (int number = 2; number <= count_; ++number) y = apply_conv_norm(*this, number, relu(y));
     return relu(y + shortcut);
   }
 
@@ -83,7 +83,7 @@ class Block : public Module {
   int count_ = 0;
 };
 
-std::vector<ConvShape> block_convs(bool bottleneck, std::int64_t width, std::int64_t stride) {
+std::vector<ConvSpec> block_convs(bool bottleneck, std::int64_t width, std::int64_t stride) {
   if (bottleneck) return {{width, 1}, {width, 3, stride}, {width * bottleneck_expansion, 1}};
   return {{width, 3, stride}, {width, 3}};
 }
@@ -91,8 +91,8 @@ std::vector<ConvShape> block_convs(bool bottleneck, std::int64_t width, std::int
 }  // namespace
 
 ResNet::ResNet(int depth, const ResNetOptions& options) {
-  const auto* variant = std::ranges::find(variants, depth, &Variant::depth);
-  if (variant == variants.end()) {
+  const auto* variant = std::ranges::find(resnet_variants, depth, &ResNetVariant::depth);
+  if (variant == resnet_variants.end()) {
     fail("ResNet: depth must be 18, 34, 50, 101 or 152, not {}", depth);
   }
 
@@ -117,7 +117,7 @@ ResNet::ResNet(int depth, const ResNetOptions& options) {
 }
 
 Tensor ResNet::forward_features(const Tensor& x) const {
-  Tensor y = conv_norm(*this, 1, x);
+  Tensor y = apply_conv_norm(*this, 1, x);
   for (const char* name : {"relu", "maxpool", "layer1", "layer2", "layer3", "layer4"})
     y = child(name)(y);
   return y;

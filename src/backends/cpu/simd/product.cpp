@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/layout.hpp"
+#include "core/tensor/layout.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/product.cpp"

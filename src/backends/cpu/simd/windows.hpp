@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "backends/cpu/simd/finish.hpp"
-#include "ops/window.hpp"
+#include "ops/convolution/window.hpp"
 
 namespace plait::cpu::simd {
 

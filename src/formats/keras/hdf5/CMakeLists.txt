@@ -6,6 +6,5 @@ if(NOT hdf5_FOUND OR NOT HDF5_HL_LIBRARY)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-plait_add_plugin(hdf5 ${sources})
+plait_add_plugin(hdf5)
 target_link_libraries(plait_hdf5 PRIVATE PkgConfig::hdf5 ${HDF5_HL_LIBRARY})

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/file.hpp"
+#include "formats/common/file.hpp"
 #include "plait/tensor.hpp"
 
 namespace plait::hdf5 {

@@ -4,8 +4,8 @@
 
 #include <cstring>
 
-#include "formats/allowance.hpp"
-#include "formats/elements.hpp"
+#include "formats/common/allowance.hpp"
+#include "formats/common/elements.hpp"
 #include "formats/keras/hdf5/isolation.hpp"
 
 namespace plait::hdf5 {

@@ -57,12 +57,12 @@ Tensor gelu_op(S s) {
 
 }  // namespace
 
-std::string function_name(const Value& setting) {
-  if (!setting.is<Value::Dict>()) return setting.given() ? setting.text() : "linear";
+std::string function_name(const KerasValue& setting) {
+  if (!setting.is<KerasValue::Dict>()) return setting.given() ? setting.text() : "linear";
   return (setting["config"].is<std::string>() ? setting["config"] : setting["class_name"]).text();
 }
 
-Activation find_activation(const Value& setting, Dialect dialect) {
+Activation find_activation(const KerasValue& setting, Dialect dialect) {
   static const std::map<std::string_view, Tensor (*)(X)> functions{
       {"celu", [](X x) { return celu(x); }},
       {"elu", [](X x) { return elu(x); }},
@@ -108,7 +108,7 @@ Activation find_activation(const Value& setting, Dialect dialect) {
 
 Tensor activated(const Site& s, const Tensor& y) {
   if (s.layer.part("activation") != nullptr)
-    return Value(s.call("activation", y).leaves()).at(0).tensor();
+    return KerasValue(s.call("activation", y).leaves()).at(0).tensor();
   // The gaps list a layer's setting, but not an argument of its call.
   const Activation function = find_activation(s["activation"], s.layer.dialect);
   if (!function) fail("there is no activation \"{}\"", function_name(s["activation"]));

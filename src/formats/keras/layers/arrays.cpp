@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "formats/keras/layers/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "plait/indexing.hpp"
 
 namespace plait::keras {
@@ -10,14 +10,14 @@ namespace {
 
 using S = const Site&;
 
-bool is_computed(const Value& value) {
+bool is_computed(const KerasValue& value) {
   return value.is<Flow>() && !value.tensor().node().has_data();
 }
 
 /// The items of a list or of a vector, which may be computed. None counts as -1.
-std::vector<TensorLike> sizes_in(const Value& value) {
+std::vector<TensorLike> sizes_in(const KerasValue& value) {
   std::vector<TensorLike> sizes;
-  for (const Value& leaf : value.leaves()) {
+  for (const KerasValue& leaf : value.leaves()) {
     if (!is_computed(leaf)) {
       for (const std::int64_t size : leaf.integers({-1})) sizes.emplace_back(size);
       continue;
@@ -64,10 +64,10 @@ Tensor tiled(S s) {
 
 /// TensorFlow writes a slice as a plain dict, and Keras 3 marks it.
 Tensor item(S s) {
-  const Value key = s["key"];
+  const KerasValue key = s["key"];
   Subscript subscript;
-  for (const Value& part : key.is<Value::List>() ? key.list() : Value::List{key}) {
-    const Value bounds = part["class_name"] == "__slice__" ? part["config"] : part;
+  for (const KerasValue& part : key.is<KerasValue::List>() ? key.list() : KerasValue::List{key}) {
+    const KerasValue bounds = part["class_name"] == "__slice__" ? part["config"] : part;
     const auto bound = [&](std::string_view name) {
       return bounds[name].given() ? std::optional(bounds[name].operand()) : std::nullopt;
     };
@@ -75,7 +75,7 @@ Tensor item(S s) {
       subscript.emplace_back(newaxis);
     } else if (part["class_name"] == "__ellipsis__") {
       subscript.emplace_back(ellipsis);
-    } else if (part.is<Value::Dict>()) {
+    } else if (part.is<KerasValue::Dict>()) {
       subscript.emplace_back(Slice{bound("start"), bound("stop"), bounds["step"].integer(1)});
     } else if (part.is<Scalar>()) {
       subscript.emplace_back(part.integer());
@@ -86,16 +86,16 @@ Tensor item(S s) {
   return index(s.input(), subscript);
 }
 
-Tensors tensors_in(const Value& list) {
+Tensors tensors_in(const KerasValue& list) {
   Tensors tensors;
-  for (const Value& each : list.list()) tensors.push_back(each.tensor());
+  for (const KerasValue& each : list.list()) tensors.push_back(each.tensor());
   if (tensors.empty()) fail("it has no input");
   return in_common_dtype(tensors);
 }
 
 /// TensorFlow's own op has the axis as its last input.
 Tensor concatenated_by_last(S s) {
-  Value::List inputs = s.first().list();
+  KerasValue::List inputs = s.first().list();
   const int axis = s.first().at(inputs.size() - 1).tensor().item<int>();
   inputs.pop_back();
   return concat(tensors_in(inputs), axis);
@@ -107,10 +107,10 @@ std::int64_t known_size(const Tensor& x, int axis) {
 }
 
 /// A list says where to cut in Keras, and how long the pieces are in TensorFlow.
-Value pieces(S s) {
+KerasValue pieces(S s) {
   const Tensor x = s.input();
   const int axis = s["axis"].integer(0);
-  const Value how = s["indices_or_sections"];
+  const KerasValue how = s["indices_or_sections"];
   Integers cuts = how.integers();
   if (how.is<Scalar>()) {
     const std::int64_t count = checked_count("the number of pieces", cuts.front());
@@ -127,16 +127,16 @@ Value pieces(S s) {
   }
   cuts.insert(cuts.begin(), 0);
   cuts.push_back(open_end);
-  Value::List parts;
+  KerasValue::List parts;
   for (std::size_t i = 1; i < cuts.size(); ++i)
     parts.emplace_back(slice(x, cuts[i - 1], cuts[i], {.axes = axis}));
   return parts;
 }
 
-Value unstacked(S s) {
+KerasValue unstacked(S s) {
   const int axis = s["axis"].integer(0);
   const std::int64_t count = checked_count("the number of pieces", known_size(s.input(), axis));
-  Value::List parts;
+  KerasValue::List parts;
   for (const Tensor& part : split(s.input(), Shape(count, 1), axis))
     parts.emplace_back(squeeze(part, axis));
   return parts;
@@ -220,9 +220,9 @@ Tensor one_hot_rows(S s) {
   return moved(astype(rows, dtype_or(s, DType::float32)), -1, s["axis"].integer(-1));
 }
 
-Value largest(S s) {
+KerasValue largest(S s) {
   const auto [values, indices] = topk(s.input(), s["k"].integer(1));
-  return Value::List{values, astype(indices, DType::int32)};
+  return KerasValue::List{values, astype(indices, DType::int32)};
 }
 
 }  // namespace

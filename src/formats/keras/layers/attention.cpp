@@ -1,5 +1,5 @@
 #include "formats/keras/layers/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::keras {
 namespace {
@@ -55,7 +55,7 @@ class Heads {
     order_.push_back(query_.ndim());
   }
 
-  [[nodiscard]] Value run() const {
+  [[nodiscard]] KerasValue run() const {
     const Tensor query = by_head("query", query_);
     const auto for_each_query = [&](const Tensor& x) {
       return repeated(x, query.shape(-3) / std::max<std::int64_t>(x.shape(-3), 1), -3);
@@ -73,7 +73,7 @@ class Heads {
     y = permute_dims(spread(y, -2, query_), back);
     const Flow output{projected("attention_output", flatten(y, -2), 2), own_mask("query")};
     if (!s_["return_attention_scores"]) return output;
-    return Value::List{output, spread(spread(weights(), -2, query_), -1, key_)};
+    return KerasValue::List{output, spread(spread(weights(), -2, query_), -1, key_)};
   }
 
  private:
@@ -101,14 +101,14 @@ class Heads {
 
   /// The one that the tensor `input` comes with.
   [[nodiscard]] Tensor own_mask(const std::string& input) const {
-    const Value flow = input == "query" ? s_.first() : s_[input];
+    const KerasValue flow = input == "query" ? s_.first() : s_[input];
     return flow.is<Flow>() && s_.layer.dialect.attention_heeds_masks() ? flow.flow().mask
                                                                        : Tensor();
   }
 
   /// A layer that strips masks puts the query's own in the place of the argument `query_mask`.
   [[nodiscard]] Tensor mask_of(const std::string& input) const {
-    const Value given = s_[input + "_mask"];
+    const KerasValue given = s_[input + "_mask"];
     if (!given.given() || (input == "query" && strips_masks(s_.layer))) return own_mask(input);
     return astype(given.tensor(), DType::bool_);
   }
@@ -165,7 +165,7 @@ Tensor scores_of(S s, const Tensor& query, const Tensor& key) {
 }
 
 /// Luong's and Bahdanau's, whose input is [query, value] or [query, value, key].
-Value attended(S s) {
+KerasValue attended(S s) {
   const std::vector<Flow> inputs = s.flows();
   if (inputs.size() < 2) fail("it takes a query and a value");
   const Flow& query = inputs[0];
@@ -181,7 +181,8 @@ Value attended(S s) {
   const Tensor y = matmul(weights, value.tensor);
   const Flow output{query.mask.defined() ? where(expand_dims(query.mask, -1), y, 0) : y,
                     s.passed_mask()};
-  return s["return_attention_scores"] ? Value(Value::List{output, weights}) : Value(output);
+  return s["return_attention_scores"] ? KerasValue(KerasValue::List{output, weights})
+                                      : KerasValue(output);
 }
 
 /// Its operands are [batch, positions, heads, size].

@@ -10,7 +10,7 @@ namespace plait::keras {
 namespace {
 
 /// From the layer's settings and images of [batch, channels, height, width].
-using Augment = Tensor (*)(const Value& settings, const Tensor& x);
+using Augment = Tensor (*)(const KerasValue& settings, const Tensor& x);
 
 template <Augment augment>
 Tensor augmented(const Site& s) {
@@ -23,14 +23,14 @@ Tensor augmented(const Site& s) {
 }
 
 /// [batch, 1, 1, 1], from the range `factor`. One number reaches as far to either side of zero.
-Tensor drawn(const Value& factor, const Tensor& x) {
-  const Value::List ends = factor.leaves();
+Tensor drawn(const KerasValue& factor, const Tensor& x) {
+  const KerasValue::List ends = factor.leaves();
   const double high = ends.empty() ? 0 : ends.back().real();
   return uniform({x.shape(0), 1, 1, 1}, ends.size() == 2 ? ends[0].real() : -high, high,
                  {.dtype = x.dtype()});
 }
 
-Tensor flipped(const Value& settings, const Tensor& given) {
+Tensor flipped(const KerasValue& settings, const Tensor& given) {
   Tensor x = given;
   for (const auto& [direction, axis] : {std::pair("horizontal", 3), {"vertical", 2}}) {
     if (settings["mode"].text().find(direction) != std::string::npos)
@@ -39,19 +39,19 @@ Tensor flipped(const Value& settings, const Tensor& given) {
   return x;
 }
 
-std::pair<double, double> value_range(const Value& settings) {
-  const Value range = settings["value_range"];
+std::pair<double, double> value_range(const KerasValue& settings) {
+  const KerasValue range = settings["value_range"];
   return range.given() ? std::pair(range.at(0).real(), range.at(1).real()) : std::pair(0., 255.);
 }
 
-Tensor brightened(const Value& settings, const Tensor& x) {
+Tensor brightened(const KerasValue& settings, const Tensor& x) {
   const auto [lowest, highest] = value_range(settings);
   return clip(x + drawn(settings["factor"], x) * (highest - lowest), lowest, highest);
 }
 
 /// The factor is how far below and above 1 the gain may lie.
-Tensor with_contrast(const Value& settings, const Tensor& x) {
-  const Value::List ends = settings["factor"].leaves();
+Tensor with_contrast(const KerasValue& settings, const Tensor& x) {
+  const KerasValue::List ends = settings["factor"].leaves();
   if (ends.empty()) fail("\"factor\" is empty");
   const Tensor gain = uniform({x.shape(0), 1, 1, 1}, 1 - std::abs(ends.front().real()),
                               1 + ends.back().real(), {.dtype = x.dtype()});
@@ -73,8 +73,9 @@ struct Places {
 };
 
 /// Reads each pixel from another place, given as in Places.
-Tensor warped(const Value& settings, const Tensor& x, const Tensor& across, const Tensor& down) {
-  const Value mode = settings["fill_mode"];
+Tensor warped(const KerasValue& settings, const Tensor& x, const Tensor& across,
+              const Tensor& down) {
+  const KerasValue mode = settings["fill_mode"];
   const auto coordinate = [&](const Tensor& place, int axis) {
     const Tensor scaled = place * (2 / static_cast<double>(x.shape(axis)));
     return broadcast_to(mode == "wrap" ? remainder(scaled + 1, 2) - 1 : scaled,
@@ -90,14 +91,14 @@ Tensor warped(const Value& settings, const Tensor& x, const Tensor& across, cons
   return grid_sample(x - fill, grid, options) + fill;
 }
 
-Tensor rotated(const Value& settings, const Tensor& x) {
+Tensor rotated(const KerasValue& settings, const Tensor& x) {
   const Tensor angle = drawn(settings["factor"], x) * (2 * std::numbers::pi);
   const auto [across, down] = Places(x);
   return warped(settings, x, cos(angle) * across - sin(angle) * down,
                 sin(angle) * across + cos(angle) * down);
 }
 
-Tensor zoomed(const Value& settings, const Tensor& x) {
+Tensor zoomed(const KerasValue& settings, const Tensor& x) {
   const Tensor taller = 1 + drawn(settings["height_factor"], x);
   const Tensor wider =
       settings["width_factor"].given() ? 1 + drawn(settings["width_factor"], x) : taller;
@@ -105,7 +106,7 @@ Tensor zoomed(const Value& settings, const Tensor& x) {
   return warped(settings, x, across * wider, down * taller);
 }
 
-Tensor translated(const Value& settings, const Tensor& x) {
+Tensor translated(const KerasValue& settings, const Tensor& x) {
   const auto [across, down] = Places(x);
   return warped(settings, x, across - drawn(settings["width_factor"], x) * x.shape(3),
                 down - drawn(settings["height_factor"], x) * x.shape(2));

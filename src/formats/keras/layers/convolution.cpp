@@ -19,17 +19,18 @@ Tensor kernel_of(S s, std::string_view name) {
   return s.layer.is_op ? s[name].tensor() : s.weight(name);
 }
 
-Tensor images_of(S s) { return to_channels_first(s, s.real_input()); }
+Tensor convolution_input(S s) { return to_channels_first(s, s.real_input()); }
 Tensor finished(S s, const Tensor& y) { return activated(s, from_channels_first(s, y)); }
 
 template <bool depthwise>
 Tensor convolution_layer(S s) {
-  return finished(
-      s, convolved(s, images_of(s), kernel_of(s, "kernel"), s.optional_weight("bias"), depthwise));
+  return finished(s, convolved(s, convolution_input(s), kernel_of(s, "kernel"),
+                               s.optional_weight("bias"), depthwise));
 }
 
 Tensor separable(S s) {
-  const Tensor spread = convolved(s, images_of(s), kernel_of(s, "depthwise_kernel"), {}, true);
+  const Tensor spread =
+      convolved(s, convolution_input(s), kernel_of(s, "depthwise_kernel"), {}, true);
   const Tensor mixing = convolution_weight(kernel_of(s, "pointwise_kernel"), s.layer.dialect);
   return finished(s, convolution(spread, mixing, s.optional_weight("bias")));
 }
@@ -56,7 +57,8 @@ Tensor transposed(S s) {
   }
   const ConvTransposeOptions options{
       .stride = strides, .padding = cut, .output_padding = added, .dilation = dilation};
-  return finished(s, conv_transpose(images_of(s), weight, s.optional_weight("bias"), options));
+  return finished(s,
+                  conv_transpose(convolution_input(s), weight, s.optional_weight("bias"), options));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace {
 
 using S = const Site&;
 
-Value input_layer(S s) {
+KerasValue input_layer(S s) {
   if (!s.first().given()) fail("the outputs need this input, which is not among the model's");
   Flow flow = s.flows().front();
   if (const auto dtype = input_dtype(s.layer)) flow.tensor = astype(flow.tensor, *dtype);
@@ -36,7 +36,7 @@ Weights embedding_weights(const Layer& layer) {
   return weights;
 }
 
-Value embedded(S s) {
+KerasValue embedded(S s) {
   const Tensor x = s.input();
   const Tensor table = s.weight("embeddings");
   if (s["reverse"]) {
@@ -49,15 +49,15 @@ Value embedded(S s) {
   return Flow{vectors, s["mask_zero"] ? x != 0 : Tensor()};
 }
 
-Value masked(S s) {
+KerasValue masked(S s) {
   const Tensor x = s.real_input();
   const Tensor mask = any(x != s["mask_value"].real(0), -1);
   return Flow{where(expand_dims(mask, -1), x, 0), mask};
 }
 
-Value identity_layer(S s) {
+KerasValue identity_layer(S s) {
   if (!s.layer.dialect.is_keras_2()) return s.first();
-  return s.first().with_leaves([](const Value& masked) { return masked.tensor(); });
+  return s.first().with_leaves([](const KerasValue& masked) { return masked.tensor(); });
 }
 
 bool takes_batch_statistics(const Layer& layer) {
@@ -67,7 +67,7 @@ bool takes_batch_statistics(const Layer& layer) {
 }
 
 /// The steps join the batch. Keras 2 does the same, and Keras 3 calls the layer for each step.
-Value time_distributed(S s) {
+KerasValue time_distributed(S s) {
   const Dialect& dialect = s.layer.dialect;
   if (!dialect.is_keras_2() && takes_batch_statistics(s.layer))
     s.refuse_training("batch norm with statistics for each step of TimeDistributed");
@@ -80,7 +80,7 @@ Value time_distributed(S s) {
   Tensor passed = dialect.sequences_keep_masks() ? s.passed_mask() : Tensor();
   if (dialect.is_keras_2() && passed.defined() && passed.ndim() > 2)
     passed = any(passed, axes_between(2, passed.ndim()));
-  return s.call("layer", merged).with_leaves([&](const Value& result) -> Value {
+  return s.call("layer", merged).with_leaves([&](const KerasValue& result) -> KerasValue {
     const auto [y, own] = result.flow();
     return Flow{with_steps_of(x, y),
                 dialect.is_keras_2() && own.defined() ? with_steps_of(x, own) : passed};
@@ -90,7 +90,7 @@ Value time_distributed(S s) {
 }  // namespace
 
 std::optional<DType> input_dtype(const Layer& layer) {
-  const Value dtype = layer.config["dtype"];
+  const KerasValue dtype = layer.config["dtype"];
   if (!dtype.is<std::string>()) return std::nullopt;
   if (dtype == "string") {
     fail(

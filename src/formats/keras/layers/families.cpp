@@ -1,6 +1,6 @@
 #include "formats/keras/layers/families.hpp"
 
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::keras {
 
@@ -60,10 +60,10 @@ Tensor by_mode(const Site& s, const Tensors& inputs, const Meaning& meaning) {
   const Tensor& x = inputs.front();
   const std::optional<bool> training = s.training();
   if (!training) return in_training(s.layer.kind, inputs, meaning);
-  return *training ? once_sized(s.layer.kind, inputs, {x.node().type}, meaning).front() : x;
+  return *training ? defer(s.layer.kind, inputs, {x.node().type}, meaning).front() : x;
 }
 
-Integers for_each_axis(const Value& setting, int count, std::int64_t fallback) {
+Integers for_each_axis(const KerasValue& setting, int count, std::int64_t fallback) {
   Integers values = setting.integers({fallback});
   if (values.size() == 1) values.assign(count, Integers::value_type(values.front()));
   if (std::ssize(values) != count)

@@ -6,10 +6,10 @@
 
 #include <array>
 
+#include "formats/common/limits.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/keras/rule.hpp"
-#include "formats/limits.hpp"
-#include "formats/open_sizes.hpp"
-#include "ops/held.hpp"
+#include "ops/control/deferred.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
 
@@ -50,10 +50,10 @@ Tensor unary(const Site& s) {
 
 using Activation = std::function<Tensor(const Tensor&)>;
 /// The function that a setting names, or an empty one if plait has none. None is the identity.
-Activation find_activation(const Value& setting, Dialect dialect);
+Activation find_activation(const KerasValue& setting, Dialect dialect);
 /// The same, if a user's rule stands for it. It may be a regulariser or a constraint too.
-Activation find_custom_function(const Value& setting, Dialect dialect);
-std::string function_name(const Value& setting);
+Activation find_custom_function(const KerasValue& setting, Dialect dialect);
+std::string function_name(const KerasValue& setting);
 /// y after the layer's setting "activation", which may be a layer itself.
 Tensor activated(const Site& s, const Tensor& y);
 
@@ -91,7 +91,7 @@ inline Tensor from_channels_first(const Site& s, const Tensor& y) {
   return moved(y, 1, channel_axis(s));
 }
 /// A setting that is one integer for all of `count` axes, or one for each.
-Integers for_each_axis(const Value& setting, int count, std::int64_t fallback = 1);
+Integers for_each_axis(const KerasValue& setting, int count, std::int64_t fallback = 1);
 
 /// A kernel of [sizes..., in, out] as convolution() takes it.
 Tensor convolution_weight(const Tensor& kernel, Dialect dialect);

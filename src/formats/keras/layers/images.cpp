@@ -1,8 +1,8 @@
 // Resizing and cropping. Keras's back ends differ in places, and then this follows TensorFlow.
 #include "formats/keras/layers/families.hpp"
-#include "ops/held.hpp"
-#include "ops/layers.hpp"
-#include "ops/resize.hpp"
+#include "ops/control/deferred.hpp"
+#include "ops/network/layers.hpp"
+#include "ops/resampling/resize.hpp"
 #include "plait/sampling.hpp"
 
 namespace plait::keras {
@@ -26,10 +26,10 @@ Tensor transformed(S s, const Integers& size, const Transform& transform) {
     return from_channels_first(s, transform(x));
   const Type result{x.dtype(), {x.shape(0), x.shape(1), size[0], size[1]}};
   const auto meaning = [transform](const Tensors& inputs) { return Tensors{transform(inputs[0])}; };
-  return from_channels_first(s, once_sized(s.layer.kind, {x}, {result}, meaning).front());
+  return from_channels_first(s, defer(s.layer.kind, {x}, {result}, meaning).front());
 }
 
-Tensor resized(Tensor x, const Integers& size, const Value& method, bool antialias) {
+Tensor resized(Tensor x, const Integers& size, const KerasValue& method, bool antialias) {
   if (method == "nearest")
     return interpolate(x, {.size = size, .mode = Interpolation::nearest_exact});
   if (method != "bicubic")
@@ -92,7 +92,7 @@ Tensor resizing(S s) {
 
 Tensor up_sampled(S s) {
   const Integers factors = for_each_axis(s["size"], 2);
-  const Value method = s["interpolation"];
+  const KerasValue method = s["interpolation"];
   if (method == "bicubic") {
     return transformed(s, {unknown_dim, unknown_dim}, [=](const Tensor& x) {
       const Integers size{element_count({x.shape(2), factors[0]}),

@@ -1,9 +1,9 @@
 // The arithmetic of keras.ops, and of TensorFlow in the models of Keras 2.
 #include <cmath>
 
+#include "formats/common/spellings.hpp"
 #include "formats/keras/layers/families.hpp"
-#include "formats/spellings.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "plait/linalg.hpp"
 
 namespace plait::keras {
@@ -27,7 +27,7 @@ Tensor in_stated_dtype(S s, const Tensor& x) {
 }
 
 /// A cast that has nothing to do gives the very tensor that it got, and so its mask.
-Value cast(S s) {
+KerasValue cast(S s) {
   const Tensor y = in_stated_dtype(s, s.input());
   return s.first().is<Flow>() && y.dtype() == s.input().dtype() ? s.first() : y;
 }
@@ -42,7 +42,7 @@ Tensor as_narrow_as(const Tensor& x, const Tensor& total) {
 template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>
 Tensor reduced(S s) {
   Tensor x = s.input();
-  if (s["axis"].is<Value::List>() && !s["axis"]) return x;
+  if (s["axis"].is<KerasValue::List>() && !s["axis"]) return x;
   return in_stated_dtype(
       s, as_narrow_as(x, reduce(x, s["axis"].integers({}), s["keepdims"].flag(false))));
 }
@@ -87,8 +87,8 @@ Tensor product(S s) {
 
 Tensor tensor_dot(S s) {
   const Tensor b = s["y"].tensor();
-  const Value axes = s["axes"];
-  if (axes.is<Value::List>())
+  const KerasValue axes = s["axes"];
+  if (axes.is<KerasValue::List>())
     return contracted(s.input(), b, axes.at(0).integers(), axes.at(1).integers());
   const int count = std::min(axes.integer(2), b.ndim());
   return contracted(s.input(), b, axes_between(-count, 0), axes_between(0, count));
@@ -102,7 +102,7 @@ Tensor dot_product(S s) {
 
 Tensor summed_by_labels(S s) {
   Tensors operands;
-  for (const Value& each : s.first().list()) operands.push_back(each.tensor());
+  for (const KerasValue& each : s.first().list()) operands.push_back(each.tensor());
   return einsum(s["subscripts"].text(), operands);
 }
 
@@ -125,10 +125,10 @@ Tensor with_numbers_only(S s) {
   return where(isnan(x), s["nan"].real(0), where(isinf(x), ends, x));
 }
 
-Value moments(S s) {
+KerasValue moments(S s) {
   const Integers axes = s["axes"].integers();
   const bool keep = s["keepdims"].flag(false);
-  return Value::List{mean(s.input(), axes, keep), var(s.input(), axes, keep)};
+  return KerasValue::List{mean(s.input(), axes, keep), var(s.input(), axes, keep)};
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ Tensor merged_mask(S s) {
 
 /// With `skips_masked`, a step that is masked in one input is left to the others.
 template <Binary combine, bool skips_masked = false>
-Value merged(S s) {
+KerasValue merged(S s) {
   const std::vector<Flow> flows = aligned_inputs(s);
   const bool skips = skips_masked && s.layer.dialect.merges_keep_steps();
   Flow all = flows.front();
@@ -56,18 +56,18 @@ Value merged(S s) {
   return Flow{all.tensor, merged_mask(s)};
 }
 
-Value multiplied(S s) {
+KerasValue multiplied(S s) {
   const auto [y, mask] = merged<multiply, true>(s).flow();
   if (!mask.defined() || !s.layer.dialect.merges_keep_steps()) return Flow{y, mask};
   return Flow{where(expand_dims(mask, -1), y, 0), mask};
 }
 
-Value averaged(S s) {
+KerasValue averaged(S s) {
   const auto [total, mask] = merged<add>(s).flow();
   return Flow{total / s.flows().size(), mask};
 }
 
-Value concatenated(S s) {
+KerasValue concatenated(S s) {
   const std::vector<Flow> flows = inputs_of(s);
   const int axis = s["axis"].integer(-1);
   Tensors parts;
@@ -87,7 +87,7 @@ Value concatenated(S s) {
 }
 
 /// For each sample, the sum of products along one axis of each input.
-Tensor dot_product(S s) {
+Tensor dot_layer(S s) {
   const std::vector<Flow> flows = inputs_of(s);
   if (flows.size() != 2) fail("it takes two inputs, not {}", flows.size());
   const Integers axes = for_each_axis(s["axes"], 2);
@@ -118,7 +118,7 @@ Rules merging_rules() {
       {"Multiply", "", multiplied},
       {"Average", "", averaged},
       {"Concatenate", "axis", concatenated},
-      {"Dot", "axes normalize", dot_product},
+      {"Dot", "axes normalize", dot_layer},
   };
 }
 

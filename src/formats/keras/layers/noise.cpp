@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "formats/keras/layers/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "ops/records.hpp"
 #include "plait/random.hpp"
 

@@ -1,5 +1,5 @@
 #include "formats/keras/layers/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "plait/distributed.hpp"
 
 namespace plait::keras {

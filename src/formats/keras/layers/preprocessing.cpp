@@ -9,7 +9,7 @@ using S = const Site&;
 /// Whether the channels come first is a global of Keras's, of which the file says nothing.
 Tensor rescaled(S s) {
   const Tensor x = s.real_input();
-  const auto operand = [&](const Value& setting) -> TensorLike {
+  const auto operand = [&](const KerasValue& setting) -> TensorLike {
     if (setting.is<Scalar>()) return setting.real();
     const Tensor values = astype(setting.tensor(), x.dtype());
     const bool is_first = values.ndim() == 1 && x.ndim() == 4 && values.size() == x.shape(1) &&
@@ -42,7 +42,7 @@ Tensor standardized(S s) {
 
 /// By the setting "output_mode". An index that is no class counts for none.
 Tensor encoded(S s, const Tensor& indices, std::int64_t classes) {
-  const Value mode = s["output_mode"];
+  const KerasValue mode = s["output_mode"];
   if (!mode.given() || mode == "int") return indices;
   if (mode == "one_hot") {
     const bool is_column = indices.ndim() > 1 && indices.shape(-1) == 1;
@@ -89,7 +89,7 @@ Tensor looked_up(S s) {
 
 /// Only Keras 3 has the layer hand on its mask.
 template <Rule::One meaning>
-Value with_mask(S s) {
+KerasValue with_mask(S s) {
   return Flow{meaning(s), s.layer.dialect.is_keras_2() ? Tensor() : s.passed_mask()};
 }
 

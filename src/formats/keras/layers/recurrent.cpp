@@ -1,9 +1,9 @@
 // Recurrent layers. Those that plait's own ops can stand for stay one op, and the rest are unrolled
 // once the length is known.
-#include "core/variable.hpp"
+#include "core/tensor/variable.hpp"
 #include "formats/keras/layers/families.hpp"
-#include "ops/layers.hpp"
-#include "ops/unroll.hpp"
+#include "ops/network/layers.hpp"
+#include "ops/network/unroll.hpp"
 
 namespace plait::keras {
 namespace {
@@ -205,7 +205,7 @@ class Pass {
       // Without dropout, one product serves all gates.
       return unroll_cell(cell, all, is_pinned || replays_in_training() != false);
     };
-    Tensors results = once_sized(call_.layer.kind, inputs, types, meaning);
+    Tensors results = defer(call_.layer.kind, inputs, types, meaning);
     for (std::size_t i = 0; i < results.size(); ++i)
       results[i] = with_shape(results[i], types[i].shape);
     return results;
@@ -254,9 +254,9 @@ std::vector<const Layer*> cells_of(const Layer& layer) {
 
 /// Keras 2 has them in one list with the input.
 Tensors given_states(S s) {
-  Value::List given = Value(Value::List{s.first(), s["initial_state"]}).leaves();
+  KerasValue::List given = KerasValue(KerasValue::List{s.first(), s["initial_state"]}).leaves();
   Tensors states;
-  for (const Value& each : std::span(given).subspan(1)) {
+  for (const KerasValue& each : std::span(given).subspan(1)) {
     if (each.given()) states.push_back(astype(each.tensor(), s.real_dtype()));
   }
   return states;
@@ -292,7 +292,7 @@ Tensors kept_states(S s, const Tensor& x) {
 }
 
 /// With go_backwards, the outputs come in the order in which they were computed.
-Value recurred(S s) {
+KerasValue recurred(S s) {
   Tensor x = s.flows().front().tensor;
   Tensor mask = heeded_mask(s);
   const int channels = x.ndim() > 3 && channel_axis(s) == 1 ? 2 : -1;
@@ -324,13 +324,13 @@ Value recurred(S s) {
   x = moved(x, 2, channels);
   Flow output{x, sequence_mask(s)};
   if (!s["return_sequences"]) output = {squeeze(slice(x, -1, open_end, {.axes = 1}), 1)};
-  Value::List results{output};
+  KerasValue::List results{output};
   for (const Tensor& state : s["return_state"] ? last : Tensors())
     results.emplace_back(moved(state, 1, channels == 2 ? 1 : -1));
   return results;
 }
 
-Value in_both_directions(S s) {
+KerasValue in_both_directions(S s) {
   const Tensor input = s.flows().front().tensor;
   const Tensor heeded = heeded_mask(s);
   const Tensors states = given_states(s);
@@ -338,27 +338,27 @@ Value in_both_directions(S s) {
   const auto direction = [&](std::string_view part, const Tensors& first) {
     return s
         .call(part, input,
-              {{"initial_state", Value::List(first.begin(), first.end())},
-               {"mask", heeded.defined() ? Value(heeded) : Value()}})
+              {{"initial_state", KerasValue::List(first.begin(), first.end())},
+               {"mask", heeded.defined() ? KerasValue(heeded) : KerasValue()}})
         .leaves();
   };
-  const Value::List forward = direction("forward_layer", {states.begin(), half});
-  const Value::List backward = direction("backward_layer", {half, states.end()});
-  const Tensor a = Value(forward).at(0).tensor();
-  Tensor b = Value(backward).at(0).tensor();
+  const KerasValue::List forward = direction("forward_layer", {states.begin(), half});
+  const KerasValue::List backward = direction("backward_layer", {half, states.end()});
+  const Tensor a = KerasValue(forward).at(0).tensor();
+  Tensor b = KerasValue(backward).at(0).tensor();
   Tensor mask;
   if (s["layer"]["config"]["return_sequences"]) {
     b = flip(b, 1);
     mask = sequence_mask(s);
   }
 
-  const Value mode = s["merge_mode"];
-  Value::List results{Flow{a, mask}, Flow{b, mask}};
+  const KerasValue mode = s["merge_mode"];
+  KerasValue::List results{Flow{a, mask}, Flow{b, mask}};
   if (mode == "concat") results = {Flow{concat({a, b}, -1), mask}};
   if (mode == "sum") results = {Flow{a + b, mask}};
   if (mode == "ave") results = {Flow{(a + b) / 2, mask}};
   if (mode == "mul") results = {Flow{a * b, mask}};
-  for (const Value::List* each : {&forward, &backward})
+  for (const KerasValue::List* each : {&forward, &backward})
     results.insert(results.end(), each->begin() + 1, each->end());
   return results;
 }

@@ -1,5 +1,5 @@
 #include "formats/keras/layers/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::keras {
 namespace {
@@ -27,7 +27,7 @@ Tensor permute_layer(S s) {
 }
 
 /// For pad(), from a setting with a (before, after) pair for each spatial axis, the first first.
-Integers pads_of(const Value& setting, const Tensor& x, int sign) {
+Integers pads_of(const KerasValue& setting, const Tensor& x, int sign) {
   const int axes = x.ndim() - 2;
   const Integers amounts = for_each_axis(setting, 2 * axes);
   Integers pads;

@@ -1,6 +1,6 @@
 // Opens the batch of a graph whose ops have a definition only for known sizes.
-#include "formats/batch_samples.hpp"
-#include "formats/onnx/export/draft.hpp"
+#include "formats/common/batch_samples.hpp"
+#include "formats/onnx/export/graph_builder.hpp"
 #include "ops/support.hpp"
 
 namespace plait::onnx {
@@ -19,8 +19,8 @@ bool same_field(const Field& a, const Field& b) {
   return a.name == b.name && a.value.index() == b.value.index() && std::visit(equals_b, a.value);
 }
 
-bool same_but_for_constants(const Draft& a, const Draft& b) {
-  const auto same_step = [](const Step& x, const Step& y) {
+bool same_but_for_constants(const GraphBuilder& a, const GraphBuilder& b) {
+  const auto same_step = [](const OnnxNode& x, const OnnxNode& y) {
     return x.op == y.op && x.inputs == y.inputs && x.outputs == y.outputs &&
            std::ranges::equal(x.fields, y.fields, same_field);
   };
@@ -30,65 +30,66 @@ bool same_but_for_constants(const Draft& a, const Draft& b) {
 
 class Opener {
  public:
-  Opener(Draft first, std::size_t batched) : draft(std::move(first)) {
-    draft.steps.clear();
-    const Value shape = draft.add("Shape", {draft.inputs[batched].value});
-    batch_ = draft.add("Gather", {shape, number(0)});
+  Opener(GraphBuilder first, std::size_t batched) : builder(std::move(first)) {
+    builder.steps.clear();
+    const OnnxValue shape = builder.add("Shape", {builder.inputs[batched].value});
+    batch_ = builder.add("Gather", {shape, number(0)});
   }
 
   /// Its last step gives the constant.
   void write(const Trend& trend, DType dtype) {
-    Value x = batch_;
+    OnnxValue x = batch_;
     if (trend.length) {
-      const Value length = on_line(*trend.length, batch_);
-      x = draft.add("Reshape",
-                    {draft.add("Range", {number(0), length, number(1)}), draft.list(trend.along)});
+      const OnnxValue length = on_line(*trend.length, batch_);
+      x = builder.add("Reshape", {builder.add("Range", {number(0), length, number(1)}),
+                                  builder.list(trend.along)});
     }
-    const Value y = on_line(trend.values, x);
-    if (dtype != trend.values.slope.dtype()) draft.cast(y, dtype);
+    const OnnxValue y = on_line(trend.values, x);
+    if (dtype != trend.values.slope.dtype()) builder.cast(y, dtype);
   }
 
-  Draft draft;
+  GraphBuilder builder;
 
  private:
-  Value number(int n) { return draft.constant(scalar_tensor(n, DType::int64)); }
+  OnnxValue number(int n) { return builder.constant(scalar_tensor(n, DType::int64)); }
 
-  Value on_line(const Line& line, Value x) {
-    if (line.slope.dtype() != DType::int64) x = draft.cast(x, line.slope.dtype());
-    return draft.add(
-        "Add", {draft.add("Mul", {x, draft.constant(line.slope)}), draft.constant(line.start)});
+  OnnxValue on_line(const Line& line, OnnxValue x) {
+    if (line.slope.dtype() != DType::int64) x = builder.cast(x, line.slope.dtype());
+    return builder.add("Add", {builder.add("Mul", {x, builder.constant(line.slope)}),
+                               builder.constant(line.start)});
   }
 
-  Value batch_;
+  OnnxValue batch_;
 };
 
 }  // namespace
 
-std::optional<Draft> open_batch(const std::vector<Draft>& samples, std::size_t batched) {
-  const Draft& first = samples.front();
-  for (const Draft& sample : samples) {
+std::optional<GraphBuilder> open_batch(const std::vector<GraphBuilder>& samples,
+                                       std::size_t batched) {
+  const GraphBuilder& first = samples.front();
+  for (const GraphBuilder& sample : samples) {
     if (!same_but_for_constants(first, sample)) return std::nullopt;
   }
   Opener opener(first, batched);
   for (std::size_t i = 0; i < first.steps.size(); ++i) {
-    const Step& step = first.steps[i];
+    const OnnxNode& step = first.steps[i];
     Tensors seen;
     if (step.op == "Constant") {
-      for (const Draft& sample : samples) {
+      for (const GraphBuilder& sample : samples) {
         seen.push_back(std::get<Tensor>(sample.steps[i].fields.front().value).to(Device()));
       }
     }
     if (std::ranges::all_of(seen, [&](const Tensor& x) { return same_elements(x, seen[0]); })) {
-      opener.draft.steps.push_back(step);
+      opener.builder.steps.push_back(step);
     } else if (const std::optional<Trend> trend = trend_of(seen)) {
       opener.write(*trend, seen[0].dtype());
-      opener.draft.steps.back().outputs = step.outputs;
+      opener.builder.steps.back().outputs = step.outputs;
     } else {
       return std::nullopt;
     }
   }
-  opener.draft.prune();
-  return std::move(opener.draft);
+  opener.builder.prune();
+  return std::move(opener.builder);
 }
 
 }  // namespace plait::onnx

@@ -2,8 +2,8 @@
 
 #include <system_error>
 
-#include "core/layout.hpp"
-#include "formats/elements.hpp"
+#include "core/tensor/layout.hpp"
+#include "formats/common/elements.hpp"
 
 namespace plait::onnx {
 namespace {

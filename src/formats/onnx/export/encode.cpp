@@ -1,15 +1,15 @@
-// From a Draft to the file: names and messages.
+// From a GraphBuilder to the file: names and messages.
 #include <fmt/format.h>
 
 #include <map>
 #include <optional>
 #include <set>
 
-#include "core/names.hpp"
-#include "core/node.hpp"
+#include "core/graph/node.hpp"
+#include "core/support/names.hpp"
 #include "formats/onnx/bits.hpp"
 #include "formats/onnx/export/data_file.hpp"
-#include "formats/onnx/export/draft.hpp"
+#include "formats/onnx/export/graph_builder.hpp"
 #include "plait/creation.hpp"
 
 namespace plait::onnx {
@@ -39,10 +39,10 @@ Tensor packed(const Tensor& x) {
   return from_bytes(regrouped(codes, bits, 8, count), {count}, DType::uint8, {.device = Device()});
 }
 
-std::size_t stored_bytes(const Draft& draft) {
+std::size_t stored_bytes(const GraphBuilder& builder) {
   std::size_t bytes = 0;
-  for (const Initializer& each : draft.initializers) bytes += bytes_of(each.elements);
-  for (const Step& step : draft.steps) {
+  for (const Initializer& each : builder.initializers) bytes += bytes_of(each.elements);
+  for (const OnnxNode& step : builder.steps) {
     if (step.op == "Constant") bytes += bytes_of(std::get<Tensor>(step.fields.front().value));
   }
   return bytes;
@@ -59,25 +59,25 @@ class Encoder {
   /// Without `data`, all weights go into the graph.
   Encoder(proto::Graph& graph, DataFile* data) : graph_(graph), data_(data) {}
 
-  void encode(const Draft& draft) {
+  void encode(const GraphBuilder& builder) {
     graph_.set_name("main");
-    if (!draft.training_gaps.empty())
-      add_metadata(graph_, marks::training_gaps,
-                   fmt::to_string(fmt::join(draft.training_gaps, "\n")));
-    for (const Port& input : draft.inputs) {
+    if (!builder.unsupported_in_training.empty())
+      add_metadata(graph_, marks::unsupported_in_training,
+                   fmt::to_string(fmt::join(builder.unsupported_in_training, "\n")));
+    for (const Port& input : builder.inputs) {
       taken_.take(names_[input.value.id] = input.spec.name);
       declare(*graph_.add_inputs(), input);
     }
-    for (const Port& output : draft.outputs) taken_.take(output.spec.name);
-    for (const auto& [name, role, elements, value] : draft.initializers) {
+    for (const Port& output : builder.outputs) taken_.take(output.spec.name);
+    for (const auto& [name, role, elements, value] : builder.initializers) {
       proto::Tensor& message = *graph_.add_initializers();
       message.set_name(names_[value.id] = taken_.take(name));
       add_metadata(message, marks::role, role);
       store(message, elements);
     }
-    for (const Port& output : draft.outputs) names_.emplace(output.value.id, output.spec.name);
-    for (const Step& step : draft.steps) add_node(graph_, step);
-    for (const Port& output : draft.outputs) add_output(output, draft);
+    for (const Port& output : builder.outputs) names_.emplace(output.value.id, output.spec.name);
+    for (const OnnxNode& step : builder.steps) add_node(graph_, step);
+    for (const Port& output : builder.outputs) add_output(output, builder);
   }
 
   /// Those that the nodes use beside the standard one.
@@ -158,7 +158,7 @@ class Encoder {
   }
 
   /// A node keeps the name that it was loaded with. Any other is named by its layer and its op.
-  static std::string stem_of(const Step& step) {
+  static std::string stem_of(const OnnxNode& step) {
     if (step.origin == nullptr || step.origin->name.empty()) return step.op;
     const Origin& origin = *step.origin;
     const bool was_loaded = !origin.file.empty() && origin.kind == step.op;
@@ -168,7 +168,7 @@ class Encoder {
   void add_branch(proto::Graph& graph, const Branch& branch) {
     graph.set_name(taken_.take("branch"));
     // Within a node, a graph may leave the types to inference.
-    for (const Value input : branch.inputs)
+    for (const OnnxValue input : branch.inputs)
       graph.add_inputs()->set_name(names_[input.id] = taken_.take("carried"));
     // But ONNX Runtime has to be told that a loop's counter and its condition are scalars.
     for (int i = 0; i < std::min(graph.inputs_size(), 2); ++i) {
@@ -176,18 +176,19 @@ class Encoder {
                {"", {}, i == 0 ? DType::int64 : DType::bool_})
           .mutable_shape();
     }
-    for (const Step& step : branch.steps) add_node(graph, step);
-    for (const Value result : branch.results) graph.add_outputs()->set_name(names_.at(result.id));
+    for (const OnnxNode& step : branch.steps) add_node(graph, step);
+    for (const OnnxValue result : branch.results)
+      graph.add_outputs()->set_name(names_.at(result.id));
   }
 
-  void add_node(proto::Graph& graph, const Step& step) {
+  void add_node(proto::Graph& graph, const OnnxNode& step) {
     proto::Node& node = *graph.add_nodes();
     const std::size_t dot = step.op.rfind('.');
     node.set_op(step.op.substr(dot + 1));
     if (dot != std::string::npos) node.set_domain(*domains_.insert(step.op.substr(0, dot)).first);
     node.set_name(taken_.take(stem_of(step)));
-    for (const Value input : step.inputs) node.add_inputs(input ? names_.at(input.id) : "");
-    for (const Value output : step.outputs) {
+    for (const OnnxValue input : step.inputs) node.add_inputs(input ? names_.at(input.id) : "");
+    for (const OnnxValue output : step.outputs) {
       std::string& name = names_[output.id];
       if (name.empty()) name = step.outputs.size() == 1 ? node.name() : taken_.take(node.name());
       node.add_outputs(name);
@@ -201,14 +202,14 @@ class Encoder {
     }
   }
 
-  void add_output(const Port& output, const Draft& draft) {
+  void add_output(const Port& output, const GraphBuilder& builder) {
     declare(*graph_.add_outputs(), output);
     const std::string& source = names_.at(output.value.id);
     const auto has_its_name = [&](const Port& input) {
       return input.spec.name == output.spec.name;
     };
-    if (const auto input = std::ranges::find_if(draft.inputs, has_its_name);
-        input != draft.inputs.end() && input->value != output.value) {
+    if (const auto input = std::ranges::find_if(builder.inputs, has_its_name);
+        input != builder.inputs.end() && input->value != output.value) {
       fail("cannot save a model in which \"{}\" names both an input and an output",
            output.spec.name);
     }
@@ -228,20 +229,20 @@ class Encoder {
 
 }  // namespace
 
-void write_file(const Draft& draft, const Metadata& metadata, const fs::path& path,
+void write_file(const GraphBuilder& builder, const Metadata& metadata, const fs::path& path,
                 std::size_t most_inline_bytes) {
   OutputFile file(path);
   std::optional<DataFile> data;
-  if (stored_bytes(draft) > most_inline_bytes) data.emplace(path);
+  if (stored_bytes(builder) > most_inline_bytes) data.emplace(path);
   proto::Model model;
-  model.set_ir_version(ir_version_for(draft.opset));
+  model.set_ir_version(ir_version_for(builder.opset));
   model.set_producer(std::string(marks::producer));
   proto::Opset& opset = *model.add_opsets();
   opset.set_domain("");
-  opset.set_version(draft.opset);
+  opset.set_version(builder.opset);
   for (const auto& [key, value] : metadata) add_metadata(model, key, value);
   Encoder encoder(*model.mutable_graph(), data ? &*data : nullptr);
-  encoder.encode(draft);
+  encoder.encode(builder);
   for (const std::string& domain : encoder.domains()) {
     proto::Opset& other = *model.add_opsets();
     other.set_domain(domain);

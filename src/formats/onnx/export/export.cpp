@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "formats/exporting.hpp"
+#include "formats/common/exporting.hpp"
 #include "formats/onnx/export/row.hpp"
 #include "formats/onnx/export/training.hpp"
 #include "formats/onnx/export/trials.hpp"
@@ -19,12 +19,13 @@ ModelDefinition with_pins(ModelDefinition model, const ShapeMap& shapes) {
 }
 
 /// Writes the model by way of `samples`. All its unknown sizes then count as one.
-std::optional<Draft> from_samples(const ModelDefinition& model, const std::vector<Dag>& samples) {
-  std::vector<Draft> drafts;
+std::optional<GraphBuilder> from_samples(const ModelDefinition& model,
+                                         const std::vector<Dag>& samples) {
+  std::vector<GraphBuilder> drafts;
   for (const Dag& sample : samples) {
     Translator translator(model, sample);
     if (!translator.problems().empty()) return std::nullopt;
-    drafts.push_back(std::move(translator.draft));
+    drafts.push_back(std::move(translator.builder));
   }
   const UntracedScope on_constants;
   return open_batch(drafts, std::ranges::find_if(model.inputs, is_open) - model.inputs.begin());
@@ -62,43 +63,44 @@ void describe_output(Port& port, std::size_t i, const ModelDefinition& model) {
   }
 }
 
-Draft draft_of(const ModelDefinition& model) {
+GraphBuilder build_graph(const ModelDefinition& model) {
   const Trace recording(Trace::Mode::deferred);
   Translator translator(model, model.graph);
   const std::vector<std::string> problems = translator.problems();
   const std::vector<Dag> samples = batch_samples(model);
-  std::optional<Draft> draft;
+  std::optional<GraphBuilder> builder;
   if (problems.empty()) {
-    draft = std::move(translator.draft);
+    builder = std::move(translator.builder);
   } else if (!samples.empty()) {
-    draft = from_samples(model, samples);
+    builder = from_samples(model, samples);
   }
-  if (!draft) {
+  if (!builder) {
     fail("it uses what plait cannot write as ONNX:\n  {}{}", fmt::join(problems, "\n  "),
          translator.lacks_sizes() ? "\nPin the sizes of its inputs with the option `shapes`." : "");
   }
 
   const bool has_one_batch = !problems.empty() || std::ranges::count_if(model.inputs, is_open) == 1;
-  for (Port& input : draft->inputs) input.batch_axes = has_one_batch ? Integers{0} : Integers();
-  for (std::size_t i = 0; i < draft->outputs.size(); ++i) {
-    describe_output(draft->outputs[i], i, model);
-    if (!samples.empty()) describe_by_samples(draft->outputs[i], i, samples, has_one_batch);
+  for (Port& input : builder->inputs) input.batch_axes = has_one_batch ? Integers{0} : Integers();
+  for (std::size_t i = 0; i < builder->outputs.size(); ++i) {
+    describe_output(builder->outputs[i], i, model);
+    if (!samples.empty()) describe_by_samples(builder->outputs[i], i, samples, has_one_batch);
   }
-  return std::move(*draft);
+  return std::move(*builder);
 }
 
 }  // namespace
 
 void export_model(const ModelDefinition& model, const std::filesystem::path& path,
                   const SaveOptions& options, std::size_t most_inline_bytes) {
-  const Draft draft = for_saving(path, [&] {
+  const GraphBuilder builder = for_saving(path, [&] {
     ModelDefinition source = with_pins(model, options.shapes);
     if (trains_by_another_graph(model))
-      source.training_gaps.emplace_back("steps that only training takes, which ONNX cannot hold");
+      source.unsupported_in_training.emplace_back(
+          "steps that only training takes, which ONNX cannot hold");
     source.graph = with_ranks(source);
-    return draft_of(source);
+    return build_graph(source);
   });
-  write_file(draft, model.metadata, path, most_inline_bytes);
+  write_file(builder, model.metadata, path, most_inline_bytes);
 }
 
 }  // namespace plait::onnx

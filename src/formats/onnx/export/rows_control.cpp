@@ -6,8 +6,8 @@ namespace {
 
 using Body = std::shared_ptr<const Dag>;
 
-Value branched(const Site& n) {
-  const Values operands = n.operands();
+OnnxValue branched(const Site& n) {
+  const OnnxValues operands = n.operands();
   const Body yes = n.attr<Body>("then_branch");
   const Body no = n.attr<Body>("else_branch");
   const std::span captures = operands;
@@ -15,17 +15,17 @@ Value branched(const Site& n) {
       {"then_branch", n.translator.write_branch(*yes, captures.first(yes->inputs.size()))},
       {"else_branch",
        n.translator.write_branch(*no, captures.subspan(yes->inputs.size(), no->inputs.size()))}};
-  return n.translator.bundle(n.draft.add("If", {operands.back()}, branches, yes->outputs.size()));
+  return n.translator.bundle(n.builder.add("If", {operands.back()}, branches, yes->outputs.size()));
 }
 
-Value looped(const Site& n) {
-  Values operands = n.operands();
+OnnxValue looped(const Site& n) {
+  OnnxValues operands = n.operands();
   const Body body = n.attr<Body>("body");
   const std::size_t own = 2 + n.attr<std::size_t>("carried");
   const auto branch = n.translator.write_branch(*body, std::span(operands).subspan(own));
   operands.resize(own);
   return n.translator.bundle(
-      n.draft.add("Loop", operands, {{"body", branch}}, body->outputs.size() - 1));
+      n.builder.add("Loop", operands, {{"body", branch}}, body->outputs.size() - 1));
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 #include <limits>
 #include <numbers>
 
+#include "formats/common/spellings.hpp"
 #include "formats/onnx/export/row.hpp"
-#include "formats/spellings.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -19,43 +19,43 @@ struct Word {
 
 /// The ONNX op `op` on all inputs.
 template <Word op>
-Value as(const Site& n) {
+OnnxValue as(const Site& n) {
   return n.add(op.letters.data(), n.operands());
 }
 
 template <Word on_numbers, Word on_bools>
-Value as_either(const Site& n) {
+OnnxValue as_either(const Site& n) {
   return n.dtype() == DType::bool_ ? as<on_bools>(n) : as<on_numbers>(n);
 }
 
-Value sum_of(const Site& n) {
+OnnxValue sum_of(const Site& n) {
   const Tensor& term = n.input(1);
-  const Value fused = with_bias(n, is_op(term, reshape_op) ? term.node().inputs[0] : term);
+  const OnnxValue fused = with_bias(n, is_op(term, reshape_op) ? term.node().inputs[0] : term);
   return fused ? fused : as<"Add">(n);
 }
 
-Value equality(const Site& n) {
+OnnxValue equality(const Site& n) {
   const std::optional<Scalar> other = uniform_value(n.input(1));
   const bool negates =
       n.input(0).dtype() == DType::bool_ && other && n.input(1).ndim() == 0 && !other->as<bool>();
   return negates ? n.add("Not", {n[0]}) : as<"Equal">(n);
 }
 
-Value c_remainder(const Site& n) {
+OnnxValue c_remainder(const Site& n) {
   const Tensor& a = n.input(0);
   const Tensor& b = n.input(1);
   return is_floating(n.dtype()) ? n.add("Mod", {n[0], n[1]}, {{"fmod", true}})
                                 : n.write(a - (trunc_divide(a, b) * b));
 }
 
-Value python_remainder(const Site& n) {
+OnnxValue python_remainder(const Site& n) {
   if (!is_floating(n.dtype())) return as<"Mod">(n);
   const Tensor& b = n.input(1);
   const Tensor rest = fmod(n.input(0), b);
   return n.write(where(rest * sign(b) < 0, rest + b, rest));
 }
 
-Value python_quotient(const Site& n) {
+OnnxValue python_quotient(const Site& n) {
   const Tensor& a = n.input(0);
   const Tensor& b = n.input(1);
   const Tensor rest = fmod(a, b);
@@ -65,26 +65,29 @@ Value python_quotient(const Site& n) {
 }
 
 /// ONNX shifts only unsigned integers. A negative one goes right as its complement does.
-Value shift(const Site& n, const char* direction) {
+OnnxValue shift(const Site& n, const char* direction) {
   const Tensor& x = n.input(0);
   const bool complements = !is_unsigned(n.dtype()) && direction == std::string_view("RIGHT");
-  const Value mask = complements ? n.write(-astype(x < 0, n.dtype())) : Value();
-  const auto flipped = [&](Value bits) { return mask ? n.add("BitwiseXor", {bits, mask}) : bits; };
-  const Value moved = n.add(
-      "BitShift", {n.draft.cast(flipped(n[0]), DType::uint64), n.draft.cast(n[1], DType::uint64)},
-      {{"direction", direction}});
-  return flipped(n.draft.cast(moved, n.dtype()));
+  const OnnxValue mask = complements ? n.write(-astype(x < 0, n.dtype())) : OnnxValue();
+  const auto flipped = [&](OnnxValue bits) {
+    return mask ? n.add("BitwiseXor", {bits, mask}) : bits;
+  };
+  const OnnxValue moved =
+      n.add("BitShift",
+            {n.builder.cast(flipped(n[0]), DType::uint64), n.builder.cast(n[1], DType::uint64)},
+            {{"direction", direction}});
+  return flipped(n.builder.cast(moved, n.dtype()));
 }
 
 /// The factor undoes the rounding of 1 + x.
-Value log_of_one_more(const Site& n) {
+OnnxValue log_of_one_more(const Site& n) {
   const Tensor& x = n.input(0);
   const Tensor sum = x + 1;
   const Tensor is_exact = logical_or(sum == 1, x == std::numeric_limits<double>::infinity());
   return n.write(where(is_exact, x, log(sum) * (x / (sum - 1))));
 }
 
-Value angle(const Site& n) {
+OnnxValue angle(const Site& n) {
   const Tensor& y = n.input(0);
   const Tensor& x = n.input(1);
   // The reciprocal shows the sign of a zero.
@@ -97,7 +100,7 @@ Value angle(const Site& n) {
 
 /// Winitzki's approximation, which is within 0.2%, and then Newton's method. Where erf is too flat
 /// for that, the method is applied to log(erfc(x)), by Laplace's continued fraction.
-Value inverse_erf(const Site& n) {
+OnnxValue inverse_erf(const Site& n) {
   constexpr double fit = 0.147;
   constexpr double flat_from = 0.99;
   const Tensor y = widened(n.input(0));
@@ -121,7 +124,7 @@ Value inverse_erf(const Site& n) {
   return n.write(astype(where(abs(y) < flat_from, near, far), n.dtype()));
 }
 
-Value clipped(const Site& n) {
+OnnxValue clipped(const Site& n) {
   const auto is_number = [&](std::size_t i) { return n.is_ranked(i) && n.input(i).ndim() == 0; };
   return is_floating(n.dtype()) && is_number(1) && is_number(2) ? as<"Clip">(n) : n.by_definition();
 }
@@ -145,7 +148,7 @@ Tensor on_portable_dtypes(const Site& n) {
 
 Rows elementwise_rows() {
   return {
-      {"astype", [](const Site& n) { return n.draft.cast(n[0], n.dtype()); }},
+      {"astype", [](const Site& n) { return n.builder.cast(n[0], n.dtype()); }},
 
       {"add", sum_of},
       {"subtract", as<"Sub">},

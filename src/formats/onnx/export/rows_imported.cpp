@@ -132,25 +132,25 @@ bool upgrade(Node& node) {
 }
 
 /// Before opset 13 these ops treat all the axes from `axis` on as one.
-Value over_trailing_axes(const Site& n, const Node& node) {
+OnnxValue over_trailing_axes(const Site& n, const Node& node) {
   const int axis = node.attr("axis", 1);
   if (axis == -1 || (n.is_ranked(0) && axis == n.input(0).ndim() - 1))
     return n.add(node.op(), {n[0]});
-  const Value rows = n.add("Flatten", {n[0]}, {{"axis", axis}});
+  const OnnxValue rows = n.add("Flatten", {n[0]}, {{"axis", axis}});
   return n.add("Reshape", {n.add(node.op(), {rows}), n.add("Shape", {n[0]})},
                {{"allowzero", true}});
 }
 
 /// Opset 10 rounds up where an axis shrinks, and down where it grows.
-Value resized_in_two_steps(const Site& n, const Tensor& scales) {
-  const auto resized = [&](Value x, const Tensor& factors, const char* rounding) {
+OnnxValue resized_in_two_steps(const Site& n, const Tensor& scales) {
+  const auto resized = [&](OnnxValue x, const Tensor& factors, const char* rounding) {
     return n.add("Resize", {x, {}, n.write(factors)},
                  {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", rounding}});
   };
   return resized(resized(n[0], minimum(scales, 1), "ceil"), maximum(scales, 1), "floor");
 }
 
-Value as_imported(const Site& n) {
+OnnxValue as_imported(const Site& n) {
   Node node(n);
   if (node.opset() < 13 && node.op().ends_with("max") && !node.op().starts_with("com."))
     return over_trailing_axes(n, node);
@@ -161,11 +161,12 @@ Value as_imported(const Site& n) {
   if (!upgrade(node)) return {};
   n.require_opset(std::min(node.opset(), newest_opset));
 
-  Values operands;
-  for (const Tensor& x : node.inputs) operands.push_back(x.defined() ? n.write(x) : Value());
+  OnnxValues operands;
+  for (const Tensor& x : node.inputs) operands.push_back(x.defined() ? n.write(x) : OnnxValue());
   if (node.op() == max_pool_indices_name)
-    return n.draft.add("MaxPool", operands, fields_of(node), 2)[1];
-  const Values results = n.draft.add(node.op(), operands, fields_of(node), node.output_count());
+    return n.builder.add("MaxPool", operands, fields_of(node), 2)[1];
+  const OnnxValues results =
+      n.builder.add(node.op(), operands, fields_of(node), node.output_count());
   return has_several ? n.translator.bundle(results) : results.front();
 }
 

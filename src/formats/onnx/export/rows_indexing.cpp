@@ -4,12 +4,12 @@
 namespace plait::onnx {
 namespace {
 
-Value indices_of(const Site& n, const Tensor& indices) {
+OnnxValue indices_of(const Site& n, const Tensor& indices) {
   return n.write(indices.dtype() == DType::int32 ? indices : astype(indices, DType::int64));
 }
 
 /// `value`, which stands for `x`, broadcast against `other` on all axes but the node's.
-Value spread(const Site& n, Value value, const Tensor& x, const Tensor& other) {
+OnnxValue spread(const Site& n, OnnxValue value, const Tensor& x, const Tensor& other) {
   const auto axis = n.attr<int>("axis");
   if (x.node().type.ranked && other.node().type.is_static()) {
     Shape sizes = other.shape();
@@ -18,15 +18,15 @@ Value spread(const Site& n, Value value, const Tensor& x, const Tensor& other) {
       return size == 1 || own == size;
     };
     if (std::ranges::equal(x.shape(), sizes, covers)) return value;
-    return n.add("Expand", {value, n.draft.list(sizes)});
+    return n.add("Expand", {value, n.builder.list(sizes)});
   }
-  const Value sizes =
-      n.add("ScatterElements", {n.write(shape_of(other)), n.draft.list({axis}), n.draft.list({1})});
+  const OnnxValue sizes = n.add(
+      "ScatterElements", {n.write(shape_of(other)), n.builder.list({axis}), n.builder.list({1})});
   return n.add("Expand", {value, sizes});
 }
 
 /// take() expands to take_along_axis(). As a Gather again, it does not copy its table for each row.
-Value as_take(const Site& n) {
+OnnxValue as_take(const Site& n) {
   const Shape& table = n.shape(0);
   const Shape& picks = n.shape(1);
   const int axis = n.axis();
@@ -41,31 +41,31 @@ Value as_take(const Site& n) {
                {{"axis", first}});
 }
 
-Value gathered(const Site& n) {
+OnnxValue gathered(const Site& n) {
   const Tensor& x = n.input(0);
   const Tensor& indices = n.input(1);
   if (x.node().type.is_static() && indices.node().type.is_static()) {
-    if (const Value taken = as_take(n)) return taken;
+    if (const OnnxValue taken = as_take(n)) return taken;
   }
   return n.add("GatherElements",
                {spread(n, n[0], x, indices), spread(n, indices_of(n, indices), indices, x)},
                {{"axis", n.attr<int>("axis")}});
 }
 
-Value scattered(const Site& n, Value indices, Value updates, const char* reduction) {
+OnnxValue scattered(const Site& n, OnnxValue indices, OnnxValue updates, const char* reduction) {
   return n.add("ScatterElements",
                {n[0], indices, n.add("Expand", {updates, n.add("Shape", {indices})})},
                {{"axis", n.attr<int>("axis")}, {"reduction", reduction}});
 }
 
 /// The indices of a scatter in which all operands broadcast.
-Value spread_indices(const Site& n) {
+OnnxValue spread_indices(const Site& n) {
   return n.add("Expand", {spread(n, indices_of(n, n.input(1)), n.input(1), n.input(0)),
                           n.write(shape_of(n.input(2)))});
 }
 
 /// PyTorch's scatter(), whose updates may be larger than its indices.
-Value scattered_in_corner(const Site& n) {
+OnnxValue scattered_in_corner(const Site& n) {
   if (!n.is_ranked(2)) return {};
   const Tensor sizes = shape_of(n.input(1));
   const Tensor& updates = n.input(2);
@@ -75,12 +75,13 @@ Value scattered_in_corner(const Site& n) {
 }
 
 /// Slicing the positions tells where each element of the part goes.
-Value slice_replaced(const Site& n) {
+OnnxValue slice_replaced(const Site& n) {
   const Tensor shape = shape_of(n.input(0));
   const Tensor places = slice(reshape(arange(prod(shape)), shape), n.vector("starts"),
                               n.vector("stops"), {n.vector("axes"), n.vector("steps")});
   const auto flat = [&](const Tensor& x) { return n.write(flatten(x)); };
-  const Value whole = n.add("ScatterElements", {flat(n.input(0)), flat(places), flat(n.input(1))});
+  const OnnxValue whole =
+      n.add("ScatterElements", {flat(n.input(0)), flat(places), flat(n.input(1))});
   return n.add("Reshape", {whole, n.write(shape)}, {{"allowzero", true}});
 }
 
@@ -93,7 +94,7 @@ Rows indexing_rows() {
        [](const Site& n) {
          return n.add("Gather", {n[0], indices_of(n, n.input(1))}, {{"axis", n.attr<int>("axis")}});
        }},
-      {"checked_indices", [](const Site& n) { return n.draft.cast(n[0], DType::int64); }},
+      {"checked_indices", [](const Site& n) { return n.builder.cast(n[0], DType::int64); }},
       {"take_along_axis", gathered},
       {"gather",
        [](const Site& n) {

@@ -2,22 +2,24 @@
 #include <limits>
 
 #include "formats/onnx/export/row.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "plait/sampling.hpp"
 
 namespace plait::onnx {
 namespace {
 
-Value defined_by_rank(const Site& n) { return n.is_ranked(0) ? n.by_definition() : Value(); }
-
-/// Smoothing needs the number of classes.
-Value class_loss(const Site& n) {
-  if (!n.is_ranked(0)) return {};
-  const bool lacks_classes = n.input(0).shape(std::min(n.input(0).ndim() - 1, 1)) == unknown_dim;
-  return lacks_classes && n.attr<double>("label_smoothing") > 0 ? Value() : n.by_definition();
+OnnxValue defined_by_rank(const Site& n) {
+  return n.is_ranked(0) ? n.by_definition() : OnnxValue();
 }
 
-Value unflattened(const Site& n) {
+/// Smoothing needs the number of classes.
+OnnxValue class_loss(const Site& n) {
+  if (!n.is_ranked(0)) return {};
+  const bool lacks_classes = n.input(0).shape(std::min(n.input(0).ndim() - 1, 1)) == unknown_dim;
+  return lacks_classes && n.attr<double>("label_smoothing") > 0 ? OnnxValue() : n.by_definition();
+}
+
+OnnxValue unflattened(const Site& n) {
   const int axis = checked_axis(n.attr<int>("axis"));
   const Tensor shape = shape_of(n.input(0));
   constexpr int beyond = std::numeric_limits<int>::max();
@@ -26,14 +28,14 @@ Value unflattened(const Site& n) {
                                   slice(shape, axis == -1 ? beyond : axis + 1, beyond)})));
 }
 
-Value gated(const Site& n) {
-  const Values halves =
-      n.draft.add("Split", {n[0]}, {{"axis", n.attr<int>("axis")}, {"num_outputs", 2}}, 2);
+OnnxValue gated(const Site& n) {
+  const OnnxValues halves =
+      n.builder.add("Split", {n[0]}, {{"axis", n.attr<int>("axis")}, {"num_outputs", 2}}, 2);
   return n.add("Mul", {halves[0], n.add("Sigmoid", {halves[1]})});
 }
 
 /// `rows` is the input as [batch, groups, the rest].
-Value normalized_rows(const Site& n, const Tensor& rows) {
+OnnxValue normalized_rows(const Site& n, const Tensor& rows) {
   Tensor y =
       reshape(layer_norm(rows, {}, {}, {.eps = n.attr<double>("eps")}), shape_of(n.input(0)));
   if (n.input(1).ndim() > 0) y = y * per_channel(n.input(1), n.shape(0).size());
@@ -41,13 +43,13 @@ Value normalized_rows(const Site& n, const Tensor& rows) {
   return n.write(y);
 }
 
-Value group_normalized(const Site& n) {
+OnnxValue group_normalized(const Site& n) {
   if (!n.is_ranked(0)) return {};
   return normalized_rows(
       n, unflatten(flatten(n.input(0), 1), 1, {n.attr<std::int64_t>("groups"), -1}));
 }
 
-Value instance_normalized(const Site& n) {
+OnnxValue instance_normalized(const Site& n) {
   if (!n.is_ranked(0)) return {};
   if (n.input(1).ndim() == 0 || n.input(2).ndim() == 0)
     return normalized_rows(n, flatten(n.input(0), 2));
@@ -68,7 +70,7 @@ Fields resize_fields(const Site& n) {
   return fields;
 }
 
-Value interpolated(const Site& n) {
+OnnxValue interpolated(const Site& n) {
   const bool aligned = n.attr<bool>("align_corners");
   if (!n.is_ranked(0) || n.attr<Interpolation>("mode") == Interpolation::area ||
       (aligned && n.attr<bool>("antialias")))
@@ -92,7 +94,7 @@ Value interpolated(const Site& n) {
   return n.add("Resize", {n[0], {}, n.write(astype(factors, DType::float32))}, resize_fields(n));
 }
 
-Value recurred(const Site& n) {
+OnnxValue recurred(const Site& n) {
   using namespace recurrence;
   const auto kind = n.attr<CellKind>("kind");
   const std::int64_t size = n.input(weight_hh).shape(-1);
@@ -108,36 +110,39 @@ Value recurred(const Site& n) {
   };
   const auto one_direction = [&](const Tensor& x) { return n.write(expand_dims(x, 0)); };
   const auto is_given = [&](Input input) { return n.input(input).ndim() > 0; };
-  Values operands{
+  OnnxValues operands{
       n[sequence], one_direction(reordered(weight_ih)), one_direction(reordered(weight_hh)),
-      is_given(bias_ih) ? one_direction(concat({reordered(bias_ih), reordered(bias_hh)})) : Value(),
-      is_given(step_counts) ? n.write(astype(n.input(step_counts), DType::int32)) : Value()};
+      is_given(bias_ih) ? one_direction(concat({reordered(bias_ih), reordered(bias_hh)}))
+                        : OnnxValue(),
+      is_given(step_counts) ? n.write(astype(n.input(step_counts), DType::int32)) : OnnxValue()};
   for (const Input state : {first_h, first_c})
-    operands.push_back(is_given(state) ? one_direction(n.input(state)) : Value());
+    operands.push_back(is_given(state) ? one_direction(n.input(state)) : OnnxValue());
 
   Fields fields{{"hidden_size", size},
                 {"direction", n.attr<bool>("reverse") ? "reverse" : "forward"}};
   if (kind == CellKind::gru) fields.emplace_back("linear_before_reset", true);
   if (n.attr<Nonlinearity>("nonlinearity") == Nonlinearity::relu)
     fields.emplace_back("activations", Texts{"Relu"});
-  Values results = n.draft.add(std::array{"RNN", "GRU", "LSTM"}.at(static_cast<std::size_t>(kind)),
-                               operands, fields, 1 + states_of(kind));
-  results[0] = n.add("Squeeze", {results[0], n.draft.list({1})});
+  OnnxValues results =
+      n.builder.add(std::array{"RNN", "GRU", "LSTM"}.at(static_cast<std::size_t>(kind)), operands,
+                    fields, 1 + states_of(kind));
+  results[0] = n.add("Squeeze", {results[0], n.builder.list({1})});
   return n.add("Concat", results, {{"axis", 0}});
 }
 
 /// ONNX has no assertion, but an index out of range is an error. The shape depends on that look-up,
 /// so that no runtime drops it.
-Value asserted(const Site& n) {
+OnnxValue asserted(const Site& n) {
   const Tensor number = astype(n.input(1), DType::int64);
   const Tensor fails =
       logical_or(number<n.attr<std::int64_t>("lowest"), number> n.attr<std::int64_t>("highest"));
-  const Value zero = n.add("Gather", {n.draft.list({0}), n.write(astype(fails, DType::int64))});
+  const OnnxValue zero =
+      n.add("Gather", {n.builder.list({0}), n.write(astype(fails, DType::int64))});
   return n.add("Reshape", {n[0], n.add("Add", {n.add("Shape", {n[0]}), zero})},
                {{"allowzero", true}});
 }
 
-Value as_in_evaluation(const Site& n) {
+OnnxValue as_in_evaluation(const Site& n) {
   n.lose_in_training(n.attr<std::string>(".op"));
   return n[0];
 }

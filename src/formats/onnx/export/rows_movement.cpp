@@ -17,7 +17,7 @@ Tensor unshaped(Tensor x) {
   return x;
 }
 
-Value reshaped(const Site& n) {
+OnnxValue reshaped(const Site& n) {
   const Tensor source = unshaped(n.input(0));
   if (source.node().type.is_static() && n.output().node().type.is_static() &&
       source.shape() == n.output().shape()) {
@@ -28,7 +28,7 @@ Value reshaped(const Site& n) {
                may_be_empty ? Fields{{"allowzero", true}} : Fields{});
 }
 
-Value flattened(const Site& n) {
+OnnxValue flattened(const Site& n) {
   const auto start = n.attr<std::int64_t>("start");
   const auto end = n.attr<std::int64_t>("end");
   if (start == 1 && end == -1) return n.add("Flatten", {n[0]}, {{"axis", 1}});
@@ -39,20 +39,20 @@ Value flattened(const Site& n) {
     const bool keeps_rows = shape.size() == 2 && shape[1] != unknown_dim && !from.empty() &&
                             element_count({from.begin() + 1, from.end()}) == shape[1];
     return keeps_rows ? n.add("Flatten", {n.write(source)}, {{"axis", 1}})
-                      : n.add("Reshape", {n.write(source), n.draft.list(shape)});
+                      : n.add("Reshape", {n.write(source), n.builder.list(shape)});
   }
   const auto sizes = [&](std::int64_t first, std::int64_t last) {
     return n.add("Shape", {n[0]}, {{"start", first}, {"end", last}});
   };
   constexpr std::int64_t beyond = std::numeric_limits<int>::max();
   const std::int64_t stop = end == -1 ? beyond : end + 1;
-  const Value shape = n.add(
+  const OnnxValue shape = n.add(
       "Concat", {sizes(0, start), n.add("ReduceProd", {sizes(start, stop)}), sizes(stop, beyond)},
       {{"axis", 0}});
   return n.add("Reshape", {n[0], shape}, {{"allowzero", true}});
 }
 
-Value permuted(const Site& n) {
+OnnxValue permuted(const Site& n) {
   if (n.is_pending("axes")) return {};
   Integers axes = n.ints("axes");
   for (std::int64_t& axis : axes) axis = normalize_axis(axis, axes.size());
@@ -72,21 +72,22 @@ Tensor stops_of(const Site& n) {
   return where(logical_and(at_risk, starts < -sizes), 0, stops);
 }
 
-Value sliced(const Site& n) {
+OnnxValue sliced(const Site& n) {
   return n.add("Slice", {n[0], n.write(n.vector("starts")), n.write(stops_of(n)),
                          n.optional_list("axes"), n.optional_list("steps")});
 }
 
-Value flipped(const Site& n) {
+OnnxValue flipped(const Site& n) {
   if (n.is_pending("axes")) return {};
   if (n.ints("axes").empty()) return expanded_by_rank(n);
   const std::size_t count = n.ints("axes").size();
-  const Value minus_one = n.draft.list(Integers(count, -1));
-  const Value open_end = n.draft.list(Integers(count, std::numeric_limits<std::int64_t>::min()));
+  const OnnxValue minus_one = n.builder.list(Integers(count, -1));
+  const OnnxValue open_end =
+      n.builder.list(Integers(count, std::numeric_limits<std::int64_t>::min()));
   return n.add("Slice", {n[0], minus_one, open_end, n.optional_list("axes"), minus_one});
 }
 
-Value unfolded(const Site& n) {
+OnnxValue unfolded(const Site& n) {
   if (!n.is_ranked(0)) return {};
   const int axis = n.axis();
   const auto dilation = n.attr<std::int64_t>("dilation");
@@ -101,7 +102,7 @@ Value unfolded(const Site& n) {
 }
 
 /// ONNX wants a count for each axis, where plait makes up the shorter of the two with ones.
-Value tiled(const Site& n) {
+OnnxValue tiled(const Site& n) {
   const Tensor counts = n.vector("repetitions");
   if (n.is_ranked(0) && counts.shape(0) == n.input(0).ndim()) {
     return n.add("Tile", {n[0], n.write(counts)});
@@ -114,24 +115,25 @@ Value tiled(const Site& n) {
 }
 
 /// The primitive, which may leave gaps between the elements.
-Value spaced(const Site& n) {
+OnnxValue spaced(const Site& n) {
   const Integers& steps = n.ints("step");
   Integers pads = n.ints("before");
   pads.insert(pads.end(), n.ints("after").begin(), n.ints("after").end());
-  Value x = n[0];
+  OnnxValue x = n[0];
   for (int axis = 0; axis < std::ssize(steps); ++axis) {
     const std::int64_t size = n.shape(0)[axis];
     if (steps[axis] == 1 || size == 0) continue;
     // The gaps all read one element of padding at the end.
     Integers sources(((size - 1) * steps[axis]) + 1, size);
     for (std::int64_t i = 0; i < size; ++i) sources[i * steps[axis]] = i;
-    const Value longer = n.add("Pad", {x, n.draft.list({0, 1}), n[1], n.draft.list({axis})});
-    x = n.add("Gather", {longer, n.draft.list(sources)}, {{"axis", axis}});
+    const OnnxValue longer =
+        n.add("Pad", {x, n.builder.list({0, 1}), n[1], n.builder.list({axis})});
+    x = n.add("Gather", {longer, n.builder.list(sources)}, {{"axis", axis}});
   }
-  return n.add("Pad", {x, n.draft.list(pads), n[1]});
+  return n.add("Pad", {x, n.builder.list(pads), n[1]});
 }
 
-Value padded(const Site& n) {
+OnnxValue padded(const Site& n) {
   static const std::map<PadMode, const char*> modes{{PadMode::constant, "constant"},
                                                     {PadMode::reflect, "reflect"},
                                                     {PadMode::replicate, "edge"},
@@ -147,13 +149,13 @@ Value padded(const Site& n) {
   return n.add("Pad", {n[0], n.write(pads), n[1], n.write(axes)}, {{"mode", modes.at(mode)}});
 }
 
-Value counted(const Site& n) {
+OnnxValue counted(const Site& n) {
   const bool real = std::ranges::any_of(n.inputs(), is_floating, &Tensor::dtype);
   const DType wide = real ? DType::float64 : DType::int64;
-  Values bounds;
+  OnnxValues bounds;
   for (const Tensor& x : n.inputs()) bounds.push_back(n.write(reshape(astype(x, wide), Shape{})));
-  const Value range = n.add("Range", bounds);
-  return n.dtype() == wide ? range : n.draft.cast(range, n.dtype());
+  const OnnxValue range = n.add("Range", bounds);
+  return n.dtype() == wide ? range : n.builder.cast(range, n.dtype());
 }
 
 }  // namespace
@@ -166,7 +168,7 @@ Rows movement_rows() {
       {"flatten", flattened},
       {"squeeze",
        [](const Site& n) {
-         return n.add("Squeeze", {n[0], n.has("axes") ? n.optional_list("axes") : Value()});
+         return n.add("Squeeze", {n[0], n.has("axes") ? n.optional_list("axes") : OnnxValue()});
        }},
       {"expand_dims",
        [](const Site& n) { return n.add("Unsqueeze", {n[0], n.write(n.vector("axes"))}); }},

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "formats/onnx/export/row.hpp"
-#include "ops/window.hpp"
+#include "ops/convolution/window.hpp"
 #include "plait/functional.hpp"
 
 namespace plait::onnx {
@@ -18,7 +18,7 @@ bool is_known_from(const Tensor& x, int axis) {
                                             x.shape().end(), unknown_dim) == 0;
 }
 
-Value product(const Site& n) {
+OnnxValue product(const Site& n) {
   const Tensor& b = n.input(1);
   if (!is_floating(n.dtype()) && bit_width(n.dtype()) < 32) {
     const auto wide = [&](std::size_t i) { return astype(n.input(i), DType::int32); };
@@ -30,7 +30,7 @@ Value product(const Site& n) {
   return n.add("MatMul", {n[0], n[1]});
 }
 
-Value einstein_sum(const Site& n) {
+OnnxValue einstein_sum(const Site& n) {
   auto equation = n.attr<std::string>("equation");
   std::erase(equation, ' ');
   // In ONNX each ellipsis stands for equally many axes. Their positions and lengths:
@@ -44,7 +44,7 @@ Value einstein_sum(const Site& n) {
     ellipses[i] = {dots, n.input(i).ndim() + 3 - std::ssize(term)};
     longest = std::max(longest, ellipses[i].second);
   }
-  Values operands = n.operands();
+  OnnxValues operands = n.operands();
   for (const auto& [i, ellipsis] : ellipses) {
     const auto [first, length] = ellipsis;
     if (length < longest)
@@ -53,7 +53,7 @@ Value einstein_sum(const Site& n) {
   return n.add("Einsum", operands, {{"equation", equation}});
 }
 
-Fields fields_of(const Window& window) {
+Fields window_fields(const Window& window) {
   Integers strides;
   Integers dilations;
   Integers pads(2 * window.size());
@@ -86,7 +86,7 @@ Window stated_window(const Site& n, const Shape& sizes) {
 
 /// Automatic padding is worked out where it can be, since runtimes lack some forms of it.
 Fields window_fields(const Site& n, const Window& window) {
-  Fields fields = fields_of(window);
+  Fields fields = window_fields(window);
   if (const auto auto_pad = n.attr<AutoPad>("auto_pad");
       auto_pad != AutoPad::none && window.front().input == unknown_dim) {
     fields.emplace_back("auto_pad", auto_pad == AutoPad::same_upper ? "SAME_UPPER" : "SAME_LOWER");
@@ -99,14 +99,14 @@ bool has_kernel(const Site& n) { return n.is_ranked(1) && n.input(1).ndim() > 2;
 
 Shape kernel_of(const Site& n) { return {n.shape(1).begin() + 2, n.shape(1).end()}; }
 
-Value biased(const Site& n) {
-  if (const Value fused = with_bias(n, n.input(1))) return fused;
+OnnxValue biased(const Site& n) {
+  if (const OnnxValue fused = with_bias(n, n.input(1))) return fused;
   const Tensor spatial = slice(shape_of(n.input(0)), 2, std::numeric_limits<int>::max());
   return n.write(n.input(0) +
                  reshape(n.input(1), concat({shape_of(n.input(1)), ones_like(spatial)})));
 }
 
-Value convolved(const Site& n) {
+OnnxValue convolved(const Site& n) {
   if (!n.has("groups")) return biased(n);
   if (!has_kernel(n) || !is_floating(n.dtype())) return {};
   const bool known = is_known_from(n.input(0), 2) && is_known_from(n.input(1), 2);
@@ -115,7 +115,7 @@ Value convolved(const Site& n) {
   return n.add("Conv", {n[0], n[1]}, fields);
 }
 
-Value transposed_convolution(const Site& n, const Fields& window, const Integers& extra) {
+OnnxValue transposed_convolution(const Site& n, const Fields& window, const Integers& extra) {
   if (!is_floating(n.dtype())) return {};
   Fields fields = window;
   fields.emplace_back("group", n.attr<int>("groups"));
@@ -123,7 +123,7 @@ Value transposed_convolution(const Site& n, const Fields& window, const Integers
   return n.add("ConvTranspose", {n[0], n[1]}, fields);
 }
 
-Value conv_transposed(const Site& n) {
+OnnxValue conv_transposed(const Site& n) {
   if (!has_kernel(n)) return {};
   const Window window = stated_window(n, kernel_of(n));
   const Integers extra = window_setting(n, "output_padding", window.size(), 0);
@@ -132,7 +132,7 @@ Value conv_transposed(const Site& n) {
 }
 
 /// What conv_transpose() expands to.
-Value input_gradient(const Site& n) {
+OnnxValue input_gradient(const Site& n) {
   Window window = window_of_adjoint(n);
   Integers extra;
   for (WindowAxis& axis : window) {
@@ -141,10 +141,10 @@ Value input_gradient(const Site& n) {
     axis.after = std::max<std::int64_t>(surplus, 0);
     if (extra.emplace_back(axis.after - surplus) >= axis.stride) return {};
   }
-  return transposed_convolution(n, fields_of(window), extra);
+  return transposed_convolution(n, window_fields(window), extra);
 }
 
-Value pooled(const Site& n) {
+OnnxValue pooled(const Site& n) {
   const bool averages = n.output().node().op == &avg_pool_op;
   const bool picks_codes = !averages && is_integer(n.dtype()) && bit_width(n.dtype()) == 8;
   if (n.inputs().size() > 1 || !(is_floating(n.dtype()) || picks_codes)) return {};
@@ -167,28 +167,29 @@ Value pooled(const Site& n) {
   return n.add(averages ? "AveragePool" : "MaxPool", {n[0]}, fields);
 }
 
-Value pooled_adaptively(const Site& n) {
+OnnxValue pooled_adaptively(const Site& n) {
   if (n.is_pending("output_size")) return {};
   if (element_count(n.ints("output_size")) == 1) return n.add("GlobalAveragePool", {n[0]});
-  return is_known_from(n.input(0), 2) ? n.by_expansion() : Value();
+  return is_known_from(n.input(0), 2) ? n.by_expansion() : OnnxValue();
 }
 
-Value layer_normalized(const Site& n) {
+OnnxValue layer_normalized(const Site& n) {
   const int axis = checked_axis(n.attr<int>("axis"));
   const int count = axis < 0 ? -axis : static_cast<int>(n.input(0).node().type.shape.size()) - axis;
   // Runtimes want weight and bias in the very shape of the normalised axes.
   const auto in_full = [&](const Tensor& given) {
     if (has_rank(given, count) && std::ranges::count(given.shape(), 1) == 0) return n.write(given);
-    const Value sizes = n.write(slice(shape_of(n.input(0)), axis, std::numeric_limits<int>::max()));
+    const OnnxValue sizes =
+        n.write(slice(shape_of(n.input(0)), axis, std::numeric_limits<int>::max()));
     return n.add("Reshape", {n.add("Expand", {n.write(given), sizes}), sizes});
   };
   const Tensor weight = n.inputs().size() > 1 ? n.input(1) : scalar_tensor(1, n.dtype());
   return n.add("LayerNormalization",
-               {n[0], in_full(weight), n.inputs().size() > 2 ? in_full(n.input(2)) : Value()},
+               {n[0], in_full(weight), n.inputs().size() > 2 ? in_full(n.input(2)) : OnnxValue()},
                {{"axis", axis}, {"epsilon", n.attr<double>("eps")}});
 }
 
-Value rms_normalized(const Site& n) {
+OnnxValue rms_normalized(const Site& n) {
   if (n.is_ranked(0)) return n.by_definition();
   const int axis = checked_axis(n.attr<int>("axis"));
   if (axis >= 0) return {};
@@ -198,7 +199,7 @@ Value rms_normalized(const Site& n) {
   return n.write(astype(n.inputs().size() > 1 ? y * widened(n.input(1)) : y, n.dtype()));
 }
 
-Value batch_normalized(const Site& n) {
+OnnxValue batch_normalized(const Site& n) {
   // Without an epsilon it is the last step of a norm by the batch's own statistics.
   if (!n.has("eps")) return n.by_definition();
   Fields fields{{"epsilon", n.attr<double>("eps")}};
@@ -234,7 +235,7 @@ Tensor attention_weights_of(const Site& n) {
   return where(scores == -std::numeric_limits<double>::infinity(), 0, weights);
 }
 
-Value attended(const Site& n) {
+OnnxValue attended(const Site& n) {
   Tensor weights = attention_weights_of(n);
   if (n.has("dropout_p") && n.attr<double>("dropout_p") > 0)
     weights = dropout_layer(weights, n.attr<double>("dropout_p"), false);
@@ -243,12 +244,12 @@ Value attended(const Site& n) {
 
 }  // namespace
 
-Value with_bias(const Site& n, const Tensor& bias) {
+OnnxValue with_bias(const Site& n, const Tensor& bias) {
   if (!n.translator.has_one_use(n.input(0)) || !has_rank(bias, 1)) return {};
-  const Value product = n[0];
-  const auto gives_product = [&](const Step& step) { return step.outputs.front() == product; };
-  const auto found = std::find_if(n.draft.steps.rbegin(), n.draft.steps.rend(), gives_product);
-  if (found == n.draft.steps.rend() || found->inputs.size() != 2 ||
+  const OnnxValue product = n[0];
+  const auto gives_product = [&](const OnnxNode& step) { return step.outputs.front() == product; };
+  const auto found = std::find_if(n.builder.steps.rbegin(), n.builder.steps.rend(), gives_product);
+  if (found == n.builder.steps.rend() || found->inputs.size() != 2 ||
       (found->op != "Conv" && found->op != "ConvTranspose" && found->op != "Gemm") ||
       n.input(0).node().op->view != nullptr) {
     return {};
@@ -260,7 +261,7 @@ Value with_bias(const Site& n, const Tensor& bias) {
     per_channel[0] = n.shape(0)[1];
     if (n.shape(1) != per_channel || bias.size() == unknown_dim) return {};
   }
-  Step step = *found;
+  OnnxNode step = *found;
   step.inputs.push_back(n.write(bias));
   const OriginScope origin(step.origin);
   return n.add(step.op, step.inputs, step.fields);
@@ -274,10 +275,12 @@ bool is_dropout_mask(const plait::Node& node) {
          p.item<float>() >= 0 && p.item<float>() < 1;
 }
 
-Value dropout_mask(const Site& n) {
+OnnxValue dropout_mask(const Site& n) {
   const Tensor shape = Site(n.input(1), n.translator).vector("shape");
-  const Value ones = n.add("Expand", {n.write(scalar_tensor(1, DType::float32)), n.write(shape)});
-  return n.draft.add("Dropout", {ones, n[0], n.write(scalar_tensor(true, DType::bool_))}, {}, 2)[1];
+  const OnnxValue ones =
+      n.add("Expand", {n.write(scalar_tensor(1, DType::float32)), n.write(shape)});
+  return n.builder.add("Dropout", {ones, n[0], n.write(scalar_tensor(true, DType::bool_))}, {},
+                       2)[1];
 }
 
 Rows network_rows() {

@@ -1,6 +1,6 @@
 // Quantisation, and casts that involve the narrow dtypes.
 #include "formats/onnx/export/row.hpp"
-#include "ops/narrowing.hpp"
+#include "ops/elementwise/narrowing.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -19,7 +19,8 @@ bool is_standard(const Site& n, const Tensor& codes, const Tensor& numbers) {
   return codes.dtype() == DType::int32 && same_node(codes, n.input(0));
 }
 
-Value linear_map(const Site& n, std::string_view op, const Tensor& codes, const Tensor& numbers) {
+OnnxValue linear_map(const Site& n, std::string_view op, const Tensor& codes,
+                     const Tensor& numbers) {
   if (!is_standard(n, codes, numbers)) return {};
   Fields fields{{"axis", n.attr<int>("axis")}};
   const bool quantizes = same_node(codes, n.output());
@@ -36,7 +37,7 @@ Value linear_map(const Site& n, std::string_view op, const Tensor& codes, const 
   return n.add(op, n.operands(), fields);
 }
 
-Value narrowing_cast(const Site& n) {
+OnnxValue narrowing_cast(const Site& n) {
   constexpr std::array<const char*, 3> modes{"nearest", "up", "down"};
   Fields fields{{"to", encode_dtype(n.dtype())}};
   if (to_string(n.dtype()).starts_with("float8"))
@@ -46,7 +47,7 @@ Value narrowing_cast(const Site& n) {
   return n.add("Cast", {n[0]}, fields);
 }
 
-Value reinterpreted(const Site& n) {
+OnnxValue reinterpreted(const Site& n) {
   constexpr std::int64_t opset_of_bitcast = 26;
   n.require_opset(opset_of_bitcast);
   return n.add("BitCast", {n[0]}, {{"to", encode_dtype(n.dtype())}});
@@ -61,7 +62,7 @@ Rows quantization_rows() {
       {"dequantize",
        [](const Site& n) { return linear_map(n, "DequantizeLinear", n.input(0), n.output()); }},
       {"narrow", narrowing_cast},
-      {"unpack", [](const Site& n) { return n.draft.cast(n[0], n.dtype()); }},
+      {"unpack", [](const Site& n) { return n.builder.cast(n[0], n.dtype()); }},
       {"bitcast", reinterpreted},
   };
 }

@@ -10,29 +10,29 @@ Tensor orderable(const Tensor& x) {
   return is_floating(x.dtype()) || bit_width(x.dtype()) >= 32 ? x : astype(x, DType::int32);
 }
 
-Value reduction(const Site& n, std::string_view op, const Tensor& x) {
+OnnxValue reduction(const Site& n, std::string_view op, const Tensor& x) {
   return n.add(op, {n.write(x), n.optional_list("axes")}, {{"keepdims", n.attr<bool>("keepdims")}});
 }
 
-Value reduced(const Site& n) {
+OnnxValue reduced(const Site& n) {
   static constexpr std::array ops{"ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"};
   const auto reducer = n.attr<Reducer>("reducer");
   if (n.dtype() == DType::bool_) {
     // Counting is also right for no elements.
     const bool any = reducer == Reducer::max;
     const Tensor counted = astype(any ? n.input(0) : logical_not(n.input(0)), DType::int64);
-    const Value found = n.draft.cast(reduction(n, "ReduceSum", counted), DType::bool_);
+    const OnnxValue found = n.builder.cast(reduction(n, "ReduceSum", counted), DType::bool_);
     return any ? found : n.add("Not", {found});
   }
   const Tensor x = orderable(n.input(0));
-  Value result = reduction(n, ops[static_cast<std::size_t>(reducer)], x);
+  OnnxValue result = reduction(n, ops[static_cast<std::size_t>(reducer)], x);
   if (x.dtype() == n.dtype()) return result;
   if (is_integer(x.dtype()) && (reducer == Reducer::max || reducer == Reducer::min)) {
     // The extreme of no elements is the end of the narrow range, not of the wide one.
-    const Value end = n.write(scalar_tensor(identity_of(reducer, n.dtype()), x.dtype()));
+    const OnnxValue end = n.write(scalar_tensor(identity_of(reducer, n.dtype()), x.dtype()));
     result = n.add(reducer == Reducer::max ? "Max" : "Min", {result, end});
   }
-  return n.draft.cast(result, n.dtype());
+  return n.builder.cast(result, n.dtype());
 }
 
 /// How many elements each result stands for. It is at hand if the sizes of their axes are known.
@@ -49,8 +49,8 @@ Tensor count_of(const Site& n) {
 }
 
 /// ONNX leaves the mean of nothing open, and ONNX Runtime gives 0. Dividing that by 0 gives NaN.
-Value averaged(const Site& n) {
-  const Value mean = reduction(n, "ReduceMean", n.input(0));
+OnnxValue averaged(const Site& n) {
+  const OnnxValue mean = reduction(n, "ReduceMean", n.input(0));
   const Tensor has_any = count_of(n) > 0;
   if (has_any.node().has_data() && has_any.item<bool>()) return mean;
   return n.add("Div", {mean, n.write(astype(has_any, n.dtype()))});
@@ -64,21 +64,21 @@ Tensor variance(const Site& n) {
 }
 
 /// Its expansion needs the length of its axis alone.
-Value scanned(const Site& n) {
+OnnxValue scanned(const Site& n) {
   const bool has_length =
       n.is_ranked(0) && !n.is_pending("axis") && n.shape(0)[n.axis()] != unknown_dim;
-  return has_length ? n.by_expansion() : Value();
+  return has_length ? n.by_expansion() : OnnxValue();
 }
 
-Value extreme_index(const Site& n) {
+OnnxValue extreme_index(const Site& n) {
   return n.add(n.attr<Reducer>("reducer") == Reducer::max ? "ArgMax" : "ArgMin",
                {n.write(orderable(n.input(0)))},
                {{"axis", n.attr<int>("axes")}, {"keepdims", n.attr<bool>("keepdims")}});
 }
 
 /// The first `count` indices of a call of argsort.
-Value top_indices(const Site& n, const Call& argsort, const Tensor& count) {
-  return n.draft.add(
+OnnxValue top_indices(const Site& n, const Call& argsort, const Tensor& count) {
+  return n.builder.add(
       "TopK", {n.write(orderable(argsort.input(0))), n.write(reshape(count, {1}))},
       {{"axis", argsort.attr<int>("axis")}, {"largest", argsort.attr<bool>("descending")}}, 2)[1];
 }

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "formats/batch_samples.hpp"
+#include "formats/common/batch_samples.hpp"
 
 namespace plait::onnx {
 namespace {
 
 /// Each recording has its own bodies of loops and held rules, so those are not compared.
-std::string settings_of(const Node& node) {
+std::string settings_of(const plait::Node& node) {
   Attributes plain = node.attributes;
   std::erase_if(plain, [](const Attribute& each) {
     return std::holds_alternative<std::shared_ptr<const Dag>>(each.value) ||
@@ -19,14 +19,14 @@ std::string settings_of(const Node& node) {
 }
 
 bool give_the_same(const Dag& a, const Dag& b) {
-  std::set<std::pair<const Node*, const Node*>> paired;
+  std::set<std::pair<const plait::Node*, const plait::Node*>> paired;
   for (std::size_t i = 0; i < a.inputs.size(); ++i)
     paired.emplace(&a.inputs[i].node(), &b.inputs[i].node());
   Tensors left = a.outputs;
   Tensors right = b.outputs;
   for (std::size_t i = 0; i < left.size(); ++i) {
-    const Node& x = left[i].node();
-    const Node& y = right[i].node();
+    const plait::Node& x = left[i].node();
+    const plait::Node& y = right[i].node();
     if (&x == &y || !paired.emplace(&x, &y).second) continue;
     if (x.has_data() && y.has_data()) {
       if (!same_elements(left[i].to(Device()), right[i].to(Device()))) return false;

@@ -1,8 +1,8 @@
 // The walk over a graph: each node goes to its row, or else to its definition.
 #include <fmt/format.h>
 
-#include "compiler/rewrite.hpp"
-#include "core/variable.hpp"
+#include "compiler/passes/rewrite.hpp"
+#include "core/tensor/variable.hpp"
 #include "formats/onnx/export/row.hpp"
 
 namespace plait::onnx {
@@ -47,22 +47,23 @@ Translator::Translator(const ModelDefinition& model, const Dag& graph) : uses_(c
     for (const auto& [name, cell] : *list) variable_names_.emplace(&cell.node(), name);
   }
   for (const auto& [name, cell] : model.buffers) buffers_.insert(&cell.node());
-  draft.training_gaps.insert(model.training_gaps.begin(), model.training_gaps.end());
+  builder.unsupported_in_training.insert(model.unsupported_in_training.begin(),
+                                         model.unsupported_in_training.end());
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-    draft.inputs.push_back({model.inputs[i], draft.new_value()});
-    draft.opset = std::max(draft.opset, first_opset_with(model.inputs[i].dtype));
-    values_.emplace(graph.inputs[i].node().id, draft.inputs.back().value);
+    builder.inputs.push_back({model.inputs[i], builder.new_value()});
+    builder.opset = std::max(builder.opset, first_opset_with(model.inputs[i].dtype));
+    values_.emplace(graph.inputs[i].node().id, builder.inputs.back().value);
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
-    draft.outputs.push_back({model.outputs[i], write(graph.outputs[i])});
+    builder.outputs.push_back({model.outputs[i], write(graph.outputs[i])});
   }
   for (const Update& update : graph.updates) {
     refuse(fmt::format("an assignment to \"{}\"", variable_names_[&update.variable.node()]), {});
   }
-  draft.prune();
+  builder.prune();
 }
 
-Value Translator::write(const Tensor& x) {
+OnnxValue Translator::write(const Tensor& x) {
   const auto is_leaf = [this](const plait::Node& node) {
     return node.has_data() || values_.contains(node.id) || is_dropout_mask(node);
   };
@@ -70,62 +71,64 @@ Value Translator::write(const Tensor& x) {
     const plait::Node& node = each.node();
     // A constant waits until a row asks for it.
     if (values_.contains(node.id) || (node.has_data() && !same_node(each, x))) continue;
-    const Value value = node.has_data() ? write_constant(each) : write_node(each);
+    const OnnxValue value = node.has_data() ? write_constant(each) : write_node(each);
     values_.emplace(node.id, value);
   }
   return values_.at(x.node().id);
 }
 
-std::shared_ptr<Branch> Translator::write_branch(const Dag& body, std::span<const Value> captures) {
+std::shared_ptr<Branch> Translator::write_branch(const Dag& body,
+                                                 std::span<const OnnxValue> captures) {
   // What is written within a branch cannot be seen from outside.
-  auto outer = std::tuple(std::exchange(draft.steps, {}), values_);
+  auto outer = std::tuple(std::exchange(builder.steps, {}), values_);
   auto branch = std::make_shared<Branch>();
   const std::size_t parameters = body.inputs.size() - captures.size();
   for (std::size_t i = 0; i < body.inputs.size(); ++i) {
-    values_[body.inputs[i].node().id] =
-        i < parameters ? branch->inputs.emplace_back(draft.new_value()) : captures[i - parameters];
+    values_[body.inputs[i].node().id] = i < parameters
+                                            ? branch->inputs.emplace_back(builder.new_value())
+                                            : captures[i - parameters];
   }
   for (const Tensor& result : body.outputs)
-    branch->results.push_back(draft.add("Identity", {write(result)}));
-  branch->steps = std::move(draft.steps);
-  std::tie(draft.steps, values_) = std::move(outer);
+    branch->results.push_back(builder.add("Identity", {write(result)}));
+  branch->steps = std::move(builder.steps);
+  std::tie(builder.steps, values_) = std::move(outer);
   return branch;
 }
 
-Value Translator::bundle(Values results) {
-  const Value value = draft.new_value();
+OnnxValue Translator::bundle(OnnxValues results) {
+  const OnnxValue value = builder.new_value();
   bundles_[value.id] = std::move(results);
   return value;
 }
 
-Value Translator::item(Value bundle, std::size_t index) const {
+OnnxValue Translator::item(OnnxValue bundle, std::size_t index) const {
   // There is none if its op was refused.
   return bundles_.contains(bundle.id) ? bundles_.at(bundle.id).at(index) : bundle;
 }
 
-Value Translator::write_constant(const Tensor& x) {
-  draft.opset = std::max(draft.opset, first_opset_with(x.dtype()));
+OnnxValue Translator::write_constant(const Tensor& x) {
+  builder.opset = std::max(builder.opset, first_opset_with(x.dtype()));
   const std::optional<Scalar> number = uniform_value(x);
-  if (!number || x.size() <= 1 || is_narrow(x.dtype())) return draft.constant(x);
-  return draft.add("Expand",
-                   {draft.constant(scalar_tensor(*number, x.dtype())), draft.list(x.shape())});
+  if (!number || x.size() <= 1 || is_narrow(x.dtype())) return builder.constant(x);
+  return builder.add(
+      "Expand", {builder.constant(scalar_tensor(*number, x.dtype())), builder.list(x.shape())});
 }
 
-Value Translator::write_variable(const Tensor& variable) {
+OnnxValue Translator::write_variable(const Tensor& variable) {
   const plait::Node& node = variable.node();
   const std::string& name = variable_names_.at(&node);
   std::string_view role = node.requires_grad ? marks::parameter : marks::frozen;
   if (buffers_.contains(&node)) role = marks::buffer;
   if (node.cell->regularizer || node.cell->constraint) {
-    draft.training_gaps.insert(
+    builder.unsupported_in_training.insert(
         fmt::format("the regulariser or constraint of \"{}\", which ONNX cannot hold", name));
   }
-  draft.opset = std::max(draft.opset, first_opset_with(variable.dtype()));
-  draft.initializers.push_back({name, role, snapshot(variable), draft.new_value()});
-  return draft.initializers.back().value;
+  builder.opset = std::max(builder.opset, first_opset_with(variable.dtype()));
+  builder.initializers.push_back({name, role, snapshot(variable), builder.new_value()});
+  return builder.initializers.back().value;
 }
 
-Value Translator::write_node(const Tensor& x) {
+OnnxValue Translator::write_node(const Tensor& x) {
   const plait::Node& node = x.node();
   if (node.is_reading()) return write_variable(node.source);
   if (node.op == nullptr) return refuse("a tensor of another trace", {});
@@ -140,12 +143,12 @@ Value Translator::write_node(const Tensor& x) {
   if ((node.op->view == same_layout && node.op->name != "assert") || node.op == &copy_op)
     return site[0];
   // Runtimes disagree on what many ops make of nothing.
-  if (is_static(x) && x.size() == 0) return draft.constant(allocate_tensor(x.shape(), x.dtype()));
+  if (is_static(x) && x.size() == 0) return builder.constant(allocate_tensor(x.shape(), x.dtype()));
   if (node.op->is_scalar()) {
     if (const Tensor same = on_portable_dtypes(site); same.defined()) return write(same);
   }
   if (const Row* row = find_row(node.op->name)) {
-    if (const Value value = row->write(site)) return value;
+    if (const OnnxValue value = row->write(site)) return value;
   }
 
   const auto is_pending = [&](const Attribute& each) { return site.is_pending(each.name); };
@@ -159,9 +162,9 @@ Value Translator::write_node(const Tensor& x) {
   return refuse(name + " on unknown sizes", node.origin.get());
 }
 
-Value Translator::refuse(const std::string& what, const Origin* origin) {
+OnnxValue Translator::refuse(const std::string& what, const Origin* origin) {
   refused_[what].push_back(origin != nullptr ? origin->name : "");
-  return draft.new_value();
+  return builder.new_value();
 }
 
 bool Translator::has_one_use(const Tensor& x) const {
@@ -180,15 +183,15 @@ std::vector<std::string> Translator::problems() const {
   return lines;
 }
 
-Values Site::operands() const {
-  Values values;
+OnnxValues Site::operands() const {
+  OnnxValues values;
   for (const Tensor& x : inputs()) values.push_back(write(x));
   return values;
 }
 
 void Site::lose_in_training(std::string_view what) const {
   const Origin* origin = output().node().origin.get();
-  draft.training_gaps.insert(
+  builder.unsupported_in_training.insert(
       fmt::format("{}{}, which ONNX cannot hold", what,
                   origin != nullptr ? fmt::format(" in \"{}\"", origin->name) : ""));
 }
@@ -208,8 +211,8 @@ Tensor Site::vector(std::string_view attribute) const {
   return is_ranked(pending->input) && numbers.ndim() == 1 ? numbers : reshape(numbers, {-1});
 }
 
-Value Site::optional_list(std::string_view attribute) const {
-  return is_pending(attribute) || !ints(attribute).empty() ? write(vector(attribute)) : Value();
+OnnxValue Site::optional_list(std::string_view attribute) const {
+  return is_pending(attribute) || !ints(attribute).empty() ? write(vector(attribute)) : OnnxValue();
 }
 
 Tensor size_along(const Tensor& x, int axis) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/sequence.hpp"
+#include "core/tensor/sequence.hpp"
 #include "model/specs.hpp"
 
 namespace plait::onnx {
@@ -10,8 +10,6 @@ namespace {
 
 /// What stands in for every unknown size, until the graph takes one of them.
 constexpr std::array<std::int64_t, 4> trial_sizes{32, 224, 3, 1};
-
-bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
 
 /// The graph with `size` for each unknown size of its inputs, unless it does not take that.
 std::optional<Dag> at_size(const Dag& graph, std::vector<TensorSpec> inputs,
@@ -28,7 +26,7 @@ std::optional<Dag> at_size(const Dag& graph, std::vector<TensorSpec> inputs,
 Dag laid_open(const Dag& graph) { return {graph.inputs, topological_order(graph.roots())}; }
 
 /// Whether the ranks of a node's inputs are enough to settle its own.
-bool has_steady_rank(const Node& node) {
+bool has_steady_rank(const plait::Node& node) {
   if (node.op == &item_op) return has_steady_rank(node.inputs.front().node());
   const bool squeezes_all = node.op->name == "squeeze" && node.attributes.empty();
   return std::ranges::all_of(node.inputs, is_ranked) && !squeezes_all && node.op->name != "if";
@@ -39,7 +37,7 @@ Dag with_ranks_of(const Dag& trial, const Tensors& nodes, Dag graph) {
   const Trace recording(Trace::Mode::deferred);
   NodeMap<Tensor> renewed;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
-    const Node& old = nodes[i].node();
+    const plait::Node& old = nodes[i].node();
     Tensor& x = renewed[&old] = nodes[i];
     if (old.has_data() || old.op == nullptr) continue;
     Tensors inputs;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "formats/batch_samples.hpp"
+#include "formats/common/batch_samples.hpp"
 #include "model/definition.hpp"
 
 namespace plait::onnx {

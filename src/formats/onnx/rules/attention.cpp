@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::onnx {
 namespace {

@@ -1,9 +1,9 @@
 // Ops that run graphs. All but If are loops.
 #include <span>
 
-#include "core/sequence.hpp"
+#include "core/tensor/sequence.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/onnx/rules/families.hpp"
-#include "formats/open_sizes.hpp"
 
 namespace plait::onnx {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "formats/onnx/rules/families.hpp"
-#include "ops/narrowing.hpp"
+#include "ops/elementwise/narrowing.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -26,7 +26,7 @@ Tensor variadic(const Node& n) {
   return result;
 }
 
-Tensor average(const Node& n) { return variadic<add>(n) / n.inputs.size(); }
+Tensor mean_of_inputs(const Node& n) { return variadic<add>(n) / n.inputs.size(); }
 
 Tensor quotient(const Node& n) {
   return is_floating(n.input(0).dtype()) ? binary<divide>(n) : binary<trunc_divide>(n);
@@ -108,7 +108,7 @@ Tensor converted(const Node& n, DType dtype) {
   return narrowed(n.input(0), dtype, options);
 }
 
-Tensor shifted(const Node& n) {
+Tensor bit_shift(const Node& n) {
   return n.text("direction") == "LEFT" ? binary<bitwise_left_shift>(n)
                                        : binary<bitwise_right_shift>(n);
 }
@@ -168,7 +168,7 @@ Rules elementwise_rules() {
        [](const Node& n) {
          return n.inputs.size() > 2 ? in_float32<variadic<add>>(n) : variadic<add>(n);
        }},
-      {"Mean", in_float32<average>},
+      {"Mean", in_float32<mean_of_inputs>},
       {"Clip", "min max", clipped},
 
       {"Equal", "broadcast", binary<equal>},
@@ -186,7 +186,7 @@ Rules elementwise_rules() {
       {"BitwiseOr", binary<bitwise_or>},
       {"BitwiseXor", binary<bitwise_xor>},
       {"BitwiseNot", unary<bitwise_invert>},
-      {"BitShift", "direction=LEFT|RIGHT", shifted},
+      {"BitShift", "direction=LEFT|RIGHT", bit_shift},
       {"Where", [](const Node& n) { return where(n.input(0), n.input(1), n.input(2)); }},
 
       {"Relu", unary<relu>},

@@ -5,7 +5,8 @@
 #include <array>
 #include <iterator>
 
-#include "formats/limits.hpp"
+#include "formats/common/limits.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/onnx/rule.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
@@ -72,13 +73,6 @@ inline std::int64_t size_between(const Tensor& x, int first, int stop) {
 inline Tensor at_least(int rank, const Tensor& x) {
   if (x.ndim() < rank) fail("the shape {} must have {} axes or more", to_string(x.shape()), rank);
   return x;
-}
-
-/// A vector, shaped to run along `axis` of a tensor of the given rank.
-inline Tensor along(int axis, int rank, const Tensor& values) {
-  Shape shape(rank - axis, 1);
-  shape.front() = values.size();
-  return reshape(values, shape);
 }
 
 /// The axes of x from `first` on, whatever its rank turns out to be.

@@ -1,6 +1,6 @@
 // Ops that read or write at the places that a tensor of indices names.
 #include "formats/onnx/rules/families.hpp"
-#include "ops/checks.hpp"
+#include "ops/indexing/checks.hpp"
 
 namespace plait::onnx {
 namespace {

@@ -1,6 +1,6 @@
 // Softmax and the norms.
 #include "formats/onnx/rules/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::onnx {
 namespace {

@@ -2,10 +2,10 @@
 #include <functional>
 #include <map>
 
-#include "core/names.hpp"
+#include "core/support/names.hpp"
 #include "formats/onnx/rules/families.hpp"
-#include "ops/layers.hpp"
-#include "ops/unroll.hpp"
+#include "ops/network/layers.hpp"
+#include "ops/network/unroll.hpp"
 #include "plait/activations.hpp"
 
 namespace plait::onnx {

@@ -1,5 +1,5 @@
 // Resize and Upsample.
-#include "ops/resize.hpp"
+#include "ops/resampling/resize.hpp"
 
 #include <cmath>
 #include <map>

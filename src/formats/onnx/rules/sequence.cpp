@@ -1,6 +1,6 @@
 // Sequences and optionals. These rules run at replay, where the items of a sequence are known, and
 // only rearrange them.
-#include "core/sequence.hpp"
+#include "core/tensor/sequence.hpp"
 
 #include "formats/onnx/rules/families.hpp"
 

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "formats/onnx/rules/families.hpp"
-#include "ops/fourier.hpp"
+#include "ops/linalg/fourier.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -19,7 +19,7 @@ Tensor signal_of(const Node& n) {
   return widened(as_real(x));
 }
 
-std::int64_t length_of(const Node& n, std::size_t input, std::int64_t fallback) {
+std::int64_t length_input(const Node& n, std::size_t input, std::int64_t fallback) {
   const auto length = n.has_input(input) ? n.input(input).item<std::int64_t>() : fallback;
   if (length < 1 || length > longest_transform) fail("a transform cannot have {} points", length);
   return length;
@@ -34,7 +34,8 @@ Tensor fourier_transform(const Node& n) {
   const bool inverse = n.attr("inverse", false);
   const bool one_sided = n.attr("onesided", false);
   const bool gives_real = inverse && one_sided;
-  const std::int64_t length = length_of(n, 1, gives_real ? 2 * (x.shape(axis) - 1) : x.shape(axis));
+  const std::int64_t length =
+      length_input(n, 1, gives_real ? 2 * (x.shape(axis) - 1) : x.shape(axis));
   const Tensor z = narrow(transpose(x, axis, -2), -2, 0, gives_real ? one_side_of(length) : length);
   const auto result = [&](const Tensor& y) {
     return astype(transpose(y, axis, -2), n.input(0).dtype());
@@ -47,7 +48,7 @@ Tensor short_time_transform(const Node& n) {
   // ONNX Runtime takes [batch, length] for a real signal, and PyTorch exports that.
   const Tensor x = n.input(0).ndim() == 2 ? expand_dims(widened(n.input(0)), -1) : signal_of(n);
   const Tensor window = n.optional_input(2);
-  const std::int64_t length = length_of(n, 3, window.defined() ? window.size() : x.shape(-2));
+  const std::int64_t length = length_input(n, 3, window.defined() ? window.size() : x.shape(-2));
   if (window.defined() && window.shape() != Shape{length}) {
     fail("the window {} does not fit frames of {}", to_string(window.shape()), length);
   }
@@ -77,7 +78,7 @@ Tensor mel_filters(const Node& n) {
   constexpr double mels_in_a_decade = 2595;
   constexpr double knee = 700;
   const std::int64_t bands = checked_count("num_mel_bins", n.input(0).item<std::int64_t>());
-  const std::int64_t length = length_of(n, 1, 0);
+  const std::int64_t length = length_input(n, 1, 0);
   const auto rate = n.input(2).item<double>();
   const auto low = n.input(3).item<double>();
   const auto high = n.input(4).item<double>();

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "formats/onnx/rules/attention.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -111,7 +111,7 @@ Tensors attended_linearly(const Node& n) {
   return outputs;
 }
 
-Type type_of_attended(const Node& n, std::size_t output) {
+Type type_of_linear_attention(const Node& n, std::size_t output) {
   return {n.input(output > 0 && n.has_input(past_state) ? past_state : queries).dtype()};
 }
 
@@ -127,7 +127,7 @@ Rules stateful_rules() {
                       "update_rule=linear|gated|delta|gated_delta",
         .needs = Needs::shapes,
         .outputs = 3,
-        .type = type_of_attended},
+        .type = type_of_linear_attention},
        attended_linearly},
   };
 }

@@ -1,7 +1,7 @@
 // Convolution and pooling, and the ops that undo their windows.
 #include "formats/onnx/rules/families.hpp"
-#include "ops/resize.hpp"
-#include "ops/sampling.hpp"
+#include "ops/resampling/resize.hpp"
+#include "ops/resampling/sampling.hpp"
 
 namespace plait::onnx {
 namespace {

@@ -3,11 +3,11 @@
 
 #include <fmt/format.h>
 
-#include "core/sequence.hpp"
-#include "core/variable.hpp"
-#include "formats/batch_samples.hpp"
-#include "formats/exporting.hpp"
-#include "formats/tensorflow/export/draft.hpp"
+#include "core/tensor/sequence.hpp"
+#include "core/tensor/variable.hpp"
+#include "formats/common/batch_samples.hpp"
+#include "formats/common/exporting.hpp"
+#include "formats/tensorflow/export/graph_builder.hpp"
 #include "formats/tensorflow/export/variables.hpp"
 #include "formats/tensorflow/file.hpp"
 #include "model/specs.hpp"
@@ -17,15 +17,15 @@
 namespace plait::tensorflow {
 namespace {
 
-/// Adds all but the inputs to a draft.
-using Write = std::function<void(Draft&, const Tensors& inputs)>;
+/// Adds all but the inputs to a builder.
+using Write = std::function<void(GraphBuilder&, const Tensors& inputs)>;
 
 proto::GraphDef graph_def_of(const std::vector<TensorSpec>& specs, const Write& write) {
   const GradMode differentiable(true);
   const Trace recording(Trace::Mode::evaluation);
   Tensor batched;
-  const auto draft_for = [&](std::int64_t batch) {
-    Draft draft;
+  const auto build_for = [&](std::int64_t batch) {
+    GraphBuilder builder;
     Tensors inputs;
     for (const TensorSpec& spec : sized(specs, batch, unknown_dim)) {
       const TensorSpec& stated = specs[inputs.size()];
@@ -34,20 +34,20 @@ proto::GraphDef graph_def_of(const std::vector<TensorSpec>& specs, const Write& 
       inputs.push_back(foreign("Placeholder", {},
                                {{"dtype", spec.dtype}, {"shape", shape_value(stated.shape)}},
                                {placeholder_for(spec).node().type}));
-      draft.add(spec.name, inputs.back());
+      builder.add(spec.name, inputs.back());
       if (batch == sample_batches[0] && is_open(stated) && !batched.defined())
         batched = inputs.back();
     }
-    write(draft, inputs);
-    return draft;
+    write(builder, inputs);
+    return builder;
   };
 
-  const Draft plain = draft_for(unknown_dim);
+  const GraphBuilder plain = build_for(unknown_dim);
   if (plain.problems().empty()) return plain.finish();
   if (std::ranges::any_of(specs, is_open) && std::ranges::all_of(specs, only_batch_is_open)) {
-    std::vector<Draft> samples;
+    std::vector<GraphBuilder> samples;
     try {
-      std::ranges::transform(sample_batches, std::back_inserter(samples), draft_for);
+      std::ranges::transform(sample_batches, std::back_inserter(samples), build_for);
     } catch (const Error&) {
       // The graph does not work for any batch, although its inputs say so.
       samples.clear();
@@ -114,18 +114,18 @@ void export_graph(const Graph& graph, const std::filesystem::path& path,
                        specs.push_back(
                            {name_of(placeholders.emplace_back(x)), static_shape(x), x.dtype()});
                    }
-                   return graph_def_of(
-                       pinned(specs, options.shapes), [&](Draft& draft, const Tensors& inputs) {
-                         LoweringOptions lowering;
-                         for (std::size_t i = 0; i < inputs.size(); ++i)
-                           lowering.given[&placeholders[i].node()] = inputs[i];
-                         Variables variables(nodes, lowering.given);
-                         lower_nodes(roots, variables, lowering);
-                         for (const Tensor& x : nodes) {
-                           if (is_node(x) && !is_op(x, placeholder_op) && !is_sequence(x))
-                             draft.add(name_of(x), variables.value_of(x));
-                         }
-                       });
+                   return graph_def_of(pinned(specs, options.shapes), [&](GraphBuilder& builder,
+                                                                          const Tensors& inputs) {
+                     LoweringOptions lowering;
+                     for (std::size_t i = 0; i < inputs.size(); ++i)
+                       lowering.given[&placeholders[i].node()] = inputs[i];
+                     Variables variables(nodes, lowering.given);
+                     lower_nodes(roots, variables, lowering);
+                     for (const Tensor& x : nodes) {
+                       if (is_node(x) && !is_op(x, placeholder_op) && !is_sequence(x))
+                         builder.add(name_of(x), variables.value_of(x));
+                     }
+                   });
                  }),
       path);
 }
@@ -133,32 +133,33 @@ void export_graph(const Graph& graph, const std::filesystem::path& path,
 void export_model(const ModelDefinition& model, const std::filesystem::path& path,
                   const SaveOptions& options) {
   write_graph(
-      for_saving(path,
-                 [&] {
-                   if (!model.graph.updates.empty())
-                     fail("it assigns variables, which a frozen graph cannot");
-                   return graph_def_of(pinned(model.inputs, options.shapes), [&](Draft& draft,
-                                                                                 Tensors inputs) {
-                     // Nothing is computed from a weight here, so that it is saved as it is.
-                     Dag closed = model.graph;
-                     const Tensors used = variables_read(model.graph);
-                     for (const nn::NamedTensors* list : {&model.parameters, &model.buffers}) {
-                       for (const auto& [name, cell] : *list) {
-                         if (std::ranges::none_of(used, std::bind_front(same_node, cell))) continue;
-                         const Tensor value = snapshot(cell).to(Device());
-                         draft.add(name, value);
-                         closed.inputs.push_back(cell);
-                         inputs.push_back(foreign("Identity", {value}, {}, {value.node().type}));
-                       }
-                     }
-                     const Tensors outputs = replay(closed, inputs);
-                     for (std::size_t i = 0; i < outputs.size(); ++i) {
-                       if (is_sequence(outputs[i]))
-                         fail("the output \"{}\" is not just a tensor", model.outputs[i].name);
-                       draft.add(model.outputs[i].name, outputs[i]);
-                     }
-                   });
-                 }),
+      for_saving(
+          path,
+          [&] {
+            if (!model.graph.updates.empty())
+              fail("it assigns variables, which a frozen graph cannot");
+            return graph_def_of(
+                pinned(model.inputs, options.shapes), [&](GraphBuilder& builder, Tensors inputs) {
+                  // Nothing is computed from a weight here, so that it is saved as it is.
+                  Dag closed = model.graph;
+                  const Tensors used = variables_read(model.graph);
+                  for (const nn::NamedTensors* list : {&model.parameters, &model.buffers}) {
+                    for (const auto& [name, cell] : *list) {
+                      if (std::ranges::none_of(used, std::bind_front(same_node, cell))) continue;
+                      const Tensor value = snapshot(cell).to(Device());
+                      builder.add(name, value);
+                      closed.inputs.push_back(cell);
+                      inputs.push_back(foreign("Identity", {value}, {}, {value.node().type}));
+                    }
+                  }
+                  const Tensors outputs = replay(closed, inputs);
+                  for (std::size_t i = 0; i < outputs.size(); ++i) {
+                    if (is_sequence(outputs[i]))
+                      fail("the output \"{}\" is not just a tensor", model.outputs[i].name);
+                    builder.add(model.outputs[i].name, outputs[i]);
+                  }
+                });
+          }),
       path);
 }
 

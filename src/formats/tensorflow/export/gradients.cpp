@@ -2,9 +2,9 @@
 // without them, this takes the same way back.
 #include <ranges>
 
-#include "core/dag.hpp"
-#include "core/names.hpp"
-#include "core/sequence.hpp"
+#include "core/graph/dag.hpp"
+#include "core/support/names.hpp"
+#include "core/tensor/sequence.hpp"
 #include "formats/tensorflow/export/foreign.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"
@@ -12,8 +12,6 @@
 
 namespace plait::tensorflow {
 namespace {
-
-bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
 
 /// Of a sum or a mean.
 Tensor spread_out(const Call& call, const Tensor& dy) {

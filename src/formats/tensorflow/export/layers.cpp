@@ -1,11 +1,11 @@
 // How products, windows and softmax are written. On the CPU, TensorFlow wants channels last.
 #include <limits>
 
-#include "formats/limits.hpp"
-#include "formats/open_sizes.hpp"
+#include "formats/common/limits.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/tensorflow/export/foreign.hpp"
+#include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
-#include "ops/window.hpp"
 #include "plait/functional.hpp"
 
 namespace plait::tensorflow {

@@ -1,9 +1,9 @@
 // How plait's ops on elements, shapes and indices are written in TensorFlow's.
 #include <numbers>
 
-#include "core/sequence.hpp"
-#include "formats/open_sizes.hpp"
-#include "formats/spellings.hpp"
+#include "core/tensor/sequence.hpp"
+#include "formats/common/open_sizes.hpp"
+#include "formats/common/spellings.hpp"
 #include "formats/tensorflow/export/foreign.hpp"
 #include "ops/records.hpp"
 #include "session/lowered.hpp"
@@ -13,7 +13,6 @@ namespace {
 
 using N = const Call&;
 
-bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
 bool is_static(const Tensor& x) { return x.node().type.is_static(); }
 bool is_known(const Tensor& x) { return x.node().has_data(); }
 

@@ -1,7 +1,7 @@
 #include "formats/tensorflow/export/variables.hpp"
 
-#include "core/sequence.hpp"
-#include "core/variable.hpp"
+#include "core/tensor/sequence.hpp"
+#include "core/tensor/variable.hpp"
 #include "formats/tensorflow/export/foreign.hpp"
 #include "session/graph_state.hpp"
 #include "session/ops.hpp"

@@ -1,11 +1,11 @@
 // Ops that make, reshape, join, cut and pad tensors.
 #include <algorithm>
 
-#include "core/layout.hpp"
-#include "formats/limits.hpp"
-#include "formats/open_sizes.hpp"
+#include "core/tensor/layout.hpp"
+#include "formats/common/limits.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/tensorflow/rule.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "ops/records.hpp"
 #include "plait/graph.hpp"
 

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <set>
 
-#include "formats/limits.hpp"
-#include "formats/open_sizes.hpp"
+#include "formats/common/limits.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/tensorflow/rule.hpp"
+#include "ops/indexing/rows.hpp"
 #include "ops/records.hpp"
-#include "ops/rows.hpp"
 
 namespace plait::tensorflow {
 namespace {

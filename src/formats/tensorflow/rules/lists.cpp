@@ -2,8 +2,8 @@
 // stands for an item that was never set. The flow of a TensorArray is the array itself.
 #include <algorithm>
 
-#include "core/sequence.hpp"
-#include "formats/limits.hpp"
+#include "core/tensor/sequence.hpp"
+#include "formats/common/limits.hpp"
 #include "formats/tensorflow/rule.hpp"
 
 namespace plait::tensorflow {
@@ -69,7 +69,7 @@ Outputs item_shape(N n) {
   return model != items.end() ? astype(shape_of(*model), dtype) : scalar_tensor(-1, dtype);
 }
 
-Outputs resized(N n) {
+Outputs resized_list(N n) {
   Tensors items = items_of(blank_list(n.integer(1)));
   std::copy_n(items_of(n[0]).begin(), std::min(items.size(), items_of(n[0]).size()), items.begin());
   return make_sequence(std::move(items), list_dtype);
@@ -152,7 +152,7 @@ Rules list_rules() {
        {1, 2},
        an_item},
       {"TensorListElementShape", item_shape, never, {}, "element_shape:shape_type"},
-      {"TensorListResize", resized, never, {1}, a_list},
+      {"TensorListResize", resized_list, never, {1}, a_list},
       {"TensorListLength TensorArraySizeV3", length_of, never, {}, "length=int32"},
 
       {"TensorArrayV3",

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/limits.hpp"
-#include "formats/open_sizes.hpp"
+#include "formats/common/limits.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/tensorflow/rule.hpp"
 #include "plait/functional.hpp"
 #include "plait/linalg.hpp"
@@ -14,7 +14,7 @@ namespace {
 
 using N = const Operation&;
 
-Outputs product(N n) {
+Outputs matrix_product(N n) {
   const auto operand = [&](int i, const char* transposes, const char* adjoins) {
     return n.flag(transposes) || n.flag(adjoins) ? matrix_transpose(n[i]) : n[i];
   };
@@ -258,7 +258,7 @@ constexpr std::string_view batch_norm_gradients =
 
 Rules network_rules() {
   return {
-      {"MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3", product},
+      {"MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3", matrix_product},
       {"Einsum", [](N n) -> Outputs { return einsum(n.attr("equation").s(), n.inputs); }},
       {"BiasAdd BiasAddV1", biased, [](N n) { return !has_channels_first(n) || ranks(n); }},
       {"BiasAddGrad", [](N n) -> Outputs { return sum(n[0], all_but_channels(n, n[0])); }, ranks},

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numbers>
 
-#include "formats/open_sizes.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/tensorflow/rule.hpp"
 #include "ops/records.hpp"
 #include "session/graph_state.hpp"

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "formats/tensorflow/rule.hpp"
-#include "ops/rows.hpp"
+#include "ops/indexing/rows.hpp"
 #include "session/graph_state.hpp"
 #include "session/ops.hpp"
 
@@ -28,7 +28,7 @@ Outputs assigned(N n) {
 template <Tensor (*next)(N)>
 Outputs updated(N n) {
   const ControlDependencies in_turn({turn_after(n.inputs)});
-  const SymbolScope in_order(keeper_of(n.inputs));
+  const SymbolScope in_order(recorder_of(n.inputs));
   return result_of(n, assign(n[0], next(n)));
 }
 

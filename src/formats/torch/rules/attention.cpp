@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "formats/torch/rules/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::torch {
 namespace {

@@ -7,14 +7,14 @@ namespace {
 
 using Kind = Argument::Kind;
 
-enum Part : std::uint8_t { real, imaginary };
+enum ComplexPart : std::uint8_t { real, imaginary };
 
 bool is_complex(const Argument& argument) {
   return argument.declared && argument.declared->is_complex;
 }
 
 /// Makes an argument or a result its own part. A real one has zeros for the imaginary part.
-void take_part(Argument& argument, Part part) {
+void take_part(Argument& argument, ComplexPart part) {
   if (argument.kind == Kind::complex_number) {
     argument.kind = Kind::number;
     argument.number = argument.items.at(part).number;
@@ -38,7 +38,7 @@ bool is_term(const Argument& argument) {
 }
 
 /// The node of the real op, in which each term is the part that next() names.
-Node on_parts(Node n, const std::function<Part()>& next) {
+Node on_parts(Node n, const std::function<ComplexPart()>& next) {
   for_each_leaf(n.arguments, [&](Argument& argument) {
     if (is_term(argument)) take_part(argument, next());
   });
@@ -75,7 +75,7 @@ bool real_op_shares(const Node& n) {
 
 /// For an op that is linear in each of two terms.
 Tensor product(const Node& n) {
-  const auto of = [&](Part first, Part second) {
+  const auto of = [&](ComplexPart first, ComplexPart second) {
     int terms = 0;
     const Node parts = on_parts(n, [&] { return terms++ == 0 ? first : second; });
     if (terms != 2) fail("of complex numbers, it takes two operands");
@@ -93,7 +93,7 @@ struct Complex {
   Tensor im;
 
  private:
-  static Tensor part(const Node& n, int position, Part which) {
+  static Tensor part(const Node& n, int position, ComplexPart which) {
     Argument argument = n.argument(position);
     take_part(argument, which);
     return astype(tensor_of(argument), n.dtype());
@@ -106,7 +106,7 @@ Tensor from_polar(const Tensor& radius, const Tensor& angle) {
 
 Tensor conjugate(const Node& n) { return n[0] * tensor({1, -1}); }
 
-Tensor quotient(const Node& n) {
+Tensor complex_quotient(const Node& n) {
   const Complex a(n, 0);
   const Complex b(n, 1);
   const Tensor norm = square(b.re) + square(b.im);
@@ -129,7 +129,7 @@ Rules complex_rules() {
       {"conj _conj", conjugate, untracked_view},
       {"conj_physical _conj_physical", conjugate},
       {"exp", [](N n) { return from_polar(exp(Complex(n, 0).re), Complex(n, 0).im); }},
-      {"div true_divide", quotient},
+      {"div true_divide", complex_quotient},
       {"mul multiply matmul mm bmm outer einsum", product},
 
       {"alias detach lift_fresh resolve_conj resolve_neg to type_as contiguous view _unsafe_view "

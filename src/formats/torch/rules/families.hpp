@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "formats/open_sizes.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/torch/rule.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"

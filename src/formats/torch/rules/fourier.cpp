@@ -1,5 +1,5 @@
 // torch.fft, and the transforms of short frames.
-#include "ops/fourier.hpp"
+#include "ops/linalg/fourier.hpp"
 
 #include <cmath>
 #include <ranges>

@@ -1,7 +1,7 @@
 // The backward ops that have kernels of their own in plait. torch.compile decomposes the others.
-#include "core/identity.hpp"
+#include "core/graph/identity.hpp"
 #include "formats/torch/rules/families.hpp"
-#include "ops/window.hpp"
+#include "ops/convolution/window.hpp"
 #include "plait/autograd.hpp"
 #include "plait/indexing.hpp"
 

@@ -1,6 +1,6 @@
 // Ops that join, repeat, pad and rearrange.
 #include "formats/torch/rules/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::torch {
 namespace {

@@ -1,6 +1,6 @@
-#include "core/dag.hpp"
+#include "core/graph/dag.hpp"
 #include "formats/torch/rules/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 #include "ops/records.hpp"
 
 namespace plait::torch {

@@ -1,5 +1,5 @@
 // Matrix products, and the distances between vectors.
-#include "formats/spellings.hpp"
+#include "formats/common/spellings.hpp"
 #include "formats/torch/rules/families.hpp"
 #include "plait/linalg.hpp"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "formats/torch/rules/families.hpp"
-#include "ops/held.hpp"
+#include "ops/control/deferred.hpp"
 #include "ops/records.hpp"
 #include "plait/activations.hpp"
 

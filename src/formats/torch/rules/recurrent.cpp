@@ -1,5 +1,5 @@
 #include "formats/torch/rules/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::torch {
 namespace {

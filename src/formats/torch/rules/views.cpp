@@ -3,7 +3,7 @@
 
 #include "formats/torch/memory.hpp"
 #include "formats/torch/rules/families.hpp"
-#include "ops/layers.hpp"
+#include "ops/network/layers.hpp"
 
 namespace plait::torch {
 namespace {

@@ -1,6 +1,6 @@
 // Convolution, pooling, and the other ops of sliding windows.
 #include "formats/torch/rules/families.hpp"
-#include "ops/window.hpp"
+#include "ops/convolution/window.hpp"
 
 namespace plait::torch {
 namespace {

@@ -1,0 +1,104 @@
+#include "backends/cpu/interpreter/chain.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace plait::cpu {
+namespace {
+
+using Code = simd::Link::Code;
+using Kind = Instruction::Kind;
+
+/// In shorter rows, choosing the ops would take longer than doing them.
+constexpr std::int64_t fewest_columns = 64;
+
+std::optional<Code> code_of(const Instruction& instruction) {
+  static constexpr auto table = std::to_array<std::pair<std::string_view, Code>>({
+      {"add", Code::add},
+      {"subtract", Code::subtract},
+      {"multiply", Code::multiply},
+      {"divide", Code::divide},
+      {"maximum", Code::maximum},
+      {"minimum", Code::minimum},
+      {"relu_gradient", Code::relu_gradient},
+      {"square", Code::square},
+      {"sqrt", Code::sqrt},
+      {"relu", Code::relu},
+  });
+  if (instruction.kind == Kind::store) return Code::store;
+  for (const auto& [name, code] : table) {
+    if (instruction.kind == Kind::scalar && name == instruction.op->name) return code;
+  }
+  return std::nullopt;
+}
+
+bool suits(const Kernel& kernel) {
+  const auto is_plain = [&](const Instruction& x) {
+    if (x.access >= 0) {
+      const Access& access = kernel.accesses[x.access];
+      const bool is_number = x.kind == Kind::load && access.strides.back() == 0;
+      if (access.dtype != DType::float32 || (access.strides.back() != 1 && !is_number))
+        return false;
+    }
+    return x.dtype == DType::float32 &&
+           (x.kind == Kind::load || x.kind == Kind::constant || code_of(x));
+  };
+  return kernel.schedule == Kernel::Schedule::map && kernel.extent.back() >= fewest_columns &&
+         std::ranges::count(kernel.code, Kind::scalar, &Instruction::kind) > 1 &&
+         std::ranges::all_of(kernel.code, is_plain);
+}
+
+}  // namespace
+
+std::optional<Chain> Chain::of(const Kernel& kernel) {
+  if (!suits(kernel)) return std::nullopt;
+  const std::vector<Instruction>& code = kernel.code;
+  Chain chain;
+  std::vector<int> streams(code.size());
+  std::vector<int> uses_left(code.size());
+  auto stream_count = static_cast<int>(kernel.accesses.size());
+  for (std::size_t i = 0; i < code.size(); ++i) {
+    streams[i] = code[i].kind == Kind::constant ? stream_count++ : code[i].access;
+    if (code[i].kind == Kind::constant) chain.constants_.push_back(code[i].value.as<float>());
+    for (const int operand : code[i].operands) {
+      if (operand >= 0) ++uses_left[operand];
+    }
+  }
+
+  int held = -1;
+  for (int i = 0; i < std::ssize(code); ++i) {
+    const std::optional<Code> op = code_of(code[i]);
+    if (!op) continue;
+    int first = code[i].operands[0];
+    int other = code[i].operands[1];
+    const bool is_swapped = other >= 0 && other == held && first != held;
+    if (is_swapped) std::swap(first, other);
+    --uses_left[first];
+    if (held >= 0 && uses_left[held] > 0 && streams[held] < 0) {
+      chain.links_.push_back({.code = Code::store, .stream = streams[held] = stream_count++});
+      ++chain.spills_;
+    }
+    if (other >= 0) --uses_left[other];
+    if (first != held) chain.links_.push_back({.code = Code::load, .stream = streams[first]});
+    chain.links_.push_back(
+        {*op, is_swapped, std::max(other >= 0 ? streams[other] : streams[i], 0)});
+    held = *op == Code::store ? first : i;
+  }
+  if (stream_count > most_streams || chain.spills_ > most_spills) return std::nullopt;
+  return chain;
+}
+
+void Chain::run(std::span<const Tile> memory, TileSize size) const {
+  using enum simd::Stream::Kind;
+  alignas(simd::most_lanes * sizeof(float)) std::array<float, most_spills * simd::chain_width> room;
+  std::array<simd::Stream, most_streams> streams;
+  auto* next = streams.data();
+  for (const Tile& tile : memory)
+    *next++ = {tile.column_step == 0 ? column : matrix, reinterpret_cast<float*>(tile.data),
+               tile.row_step};
+  for (const float& constant : constants_) *next++ = {column, const_cast<float*>(&constant), 0};
+  for (std::size_t i = 0; i < spills_; ++i) *next++ = {spill, &room[i * simd::chain_width], 0};
+  simd::run_chain(links_, streams.data(), size.rows, size.columns);
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,434 @@
+#include "backends/cpu/interpreter/interpreter.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/memory.hpp"
+#include "backends/cpu/threads.hpp"
+#include "core/tensor/convert.hpp"
+#include "ops/records.hpp"
+
+namespace plait::cpu {
+
+using Kind = Instruction::Kind;
+using Schedule = Kernel::Schedule;
+
+/// A partial sum takes so many terms, and then becomes one term of the next level.
+constexpr std::int64_t terms_in_a_level = 32;
+
+/// The registers of one thread.
+class Interpreter::Machine {
+ public:
+  Machine(const Interpreter& program, std::span<const Region> buffers)
+      : program_(program),
+        kernel_(program.kernel_),
+        slots_(thread_registers(((2 * kernel_.code.size()) + program.sum_levels_) * slot_bytes)) {
+    for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
+      const Access& access = kernel_.accesses[i];
+      origins_[i] = advanced(buffers[access.buffer].address(), access.dtype, access.offset);
+    }
+    Place vector = start();
+    vector.size = {1, simd::most_lanes};
+    for (const std::size_t i : program.uniform_) {
+      execute(i, vector, false);
+      values_[i].row_step = values_[i].column_step = 0;
+    }
+  }
+
+  /// Runs the kernel on tile `index` of the kept axes.
+  void run_tile(std::int64_t index) {
+    Place place = start();
+    advance(place, index, 0, kernel_.kept_axes);
+    if (kernel_.schedule == Schedule::map) {
+      run_map(place);
+      return;
+    }
+    // What does not vary has one value for each row of the kernel. They form one row of a tile.
+    Place line = place;
+    line.size = {1, by_rows() ? place.size.rows : place.size.columns};
+    line.column_axis = kernel_.kept_axes - 1;
+    for (std::size_t i = 0; i < kernel_.code.size(); ++i) {
+      const Instruction& instruction = kernel_.code[i];
+      if (instruction.kind == Kind::reduce) {
+        reduce(i, place, line);
+      } else if (!instruction.varies) {
+        execute(i, line, false);
+      } else if (instruction.kind == Kind::store) {
+        along_rows(i, place, [&](const Place& part) { execute(i, part, true); });
+      }
+      if (program_.prepared_[i].spreads) spread(i, place);
+    }
+  }
+
+  /// Makes an access start at `origin`.
+  void redirect(int access, std::byte* origin) { origins_[access] = origin; }
+
+  void run_block(TileSize first, TileSize size) {
+    Place place = start();
+    place.size = size;
+    shift(place, place.row_axis, first.rows);
+    shift(place, place.column_axis, first.columns);
+    run_map(place);
+  }
+
+ private:
+  /// The odd size keeps the registers out of each other's cache sets.
+  static constexpr std::size_t slot_bytes = (tile_capacity * sizeof(double)) + 320;
+
+  /// A tile of the index space.
+  struct Place {
+    TileSize size;
+    std::size_t row_axis;
+    std::size_t column_axis;
+    /// For each access, in elements.
+    std::array<std::int64_t, most_accesses> offsets;
+  };
+
+  [[nodiscard]] bool by_rows() const { return kernel_.schedule == Schedule::rows; }
+
+  [[nodiscard]] Place start() const {
+    Place place;
+    place.size = {program_.tile_[program_.row_axis_], program_.tile_[program_.column_axis_]};
+    place.row_axis = program_.row_axis_;
+    place.column_axis = program_.column_axis_;
+    // Only those in use, since this is done for every tile.
+    for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) place.offsets[i] = 0;
+    return place;
+  }
+
+  void shift(Place& place, std::size_t axis, std::int64_t distance) const {
+    for (std::size_t i = 0; i < kernel_.accesses.size(); ++i)
+      place.offsets[i] += distance * kernel_.accesses[i].strides[axis];
+  }
+
+  /// Moves to tile `index` of some axes.
+  void advance(Place& place, std::int64_t index, std::size_t first_axis,
+               std::size_t last_axis) const {
+    for (std::size_t axis = last_axis; axis-- > first_axis;) {
+      const std::int64_t step = program_.tile_[axis];
+      const std::int64_t count = ceil_div(kernel_.extent[axis], step);
+      const std::int64_t position = index % count * step;
+      index /= count;
+      shift(place, axis, position);
+      if (axis == place.row_axis) place.size.rows = std::min(step, kernel_.extent[axis] - position);
+      if (axis == place.column_axis)
+        place.size.columns = std::min(step, kernel_.extent[axis] - position);
+    }
+  }
+
+  [[nodiscard]] Tile memory(int index, const Place& place) const {
+    const Access& access = kernel_.accesses[index];
+    return {advanced(origins_[index], access.dtype, place.offsets[index]), access.dtype,
+            access.strides[place.row_axis], access.strides[place.column_axis]};
+  }
+
+  /// Each instruction has two slots: one for its value, and one to accumulate or spread it in.
+  [[nodiscard]] Tile slot(std::size_t i, std::int64_t row_step, bool second = false) const {
+    return {slots_ + (((2 * program_.prepared_[i].slot) + (second ? 1 : 0)) * slot_bytes),
+            register_dtype(kernel_.code[i].dtype), row_step, 1};
+  }
+
+  [[nodiscard]] const Tile& operand(int i, bool in_loop) const {
+    return in_loop && !kernel_.code[i].varies ? spread_[i] : values_[i];
+  }
+
+  static void fill(const Tile& tile, Scalar value, std::int64_t count) {
+    store_scalar(value, tile.data, tile.dtype);
+    move_tile({tile.data, tile.dtype, 0, 0}, tile, {1, count});
+  }
+
+  void run_map(const Place& place) {
+    if (program_.chain_) {
+      std::array<Tile, most_accesses> tiles;
+      for (int i = 0; i < std::ssize(kernel_.accesses); ++i) tiles[i] = memory(i, place);
+      return program_.chain_->run({tiles.data(), kernel_.accesses.size()}, place.size);
+    }
+    for (std::size_t i = 0; i < kernel_.code.size(); ++i) {
+      if (!program_.prepared_[i].is_uniform) execute(i, place, false);
+    }
+  }
+
+  void execute(std::size_t i, const Place& place, bool in_loop) {
+    const Instruction& instruction = kernel_.code[i];
+    const Prepared& prepared = program_.prepared_[i];
+    std::array<Tile, 3> operands;
+    for (std::size_t k = 0; k < prepared.arity; ++k)
+      operands[k] = operand(instruction.operands[k], in_loop);
+    Tile& result = values_[i] = slot(i, place.size.columns);
+    // Memory that has the form of a register is used as one.
+    const auto aliases = [&](int access) {
+      const Tile tile = memory(access, place);
+      const bool fits = tile.dtype == result.dtype && tile.column_step == 1;
+      if (fits) result = tile;
+      return fits;
+    };
+
+    switch (instruction.kind) {
+      case Kind::constant:
+        result.row_step = 0;
+        fill(result, instruction.value, place.size.columns);
+        break;
+      case Kind::load:
+        if (aliases(instruction.access)) break;
+        if (prepared.direct_store >= 0) aliases(prepared.direct_store);
+        move_tile(memory(instruction.access, place), result, place.size);
+        break;
+      case Kind::gather:
+        gather_tile(memory(instruction.access, place), memory(instruction.index.access, place),
+                    instruction.index, result, place.size);
+        break;
+      case Kind::scalar:
+        if (prepared.direct_store >= 0) aliases(prepared.direct_store);
+        prepared.function({operands.data(), prepared.arity}, result, place.size);
+        break;
+      case Kind::cast:
+        cast_tile(operands[0], instruction.dtype, result, place.size);
+        break;
+      case Kind::store:
+        result = memory(instruction.access, place);
+        if (result.data != operands[0].data) move_tile(operands[0], result, place.size);
+        break;
+      case Kind::scatter:
+        scatter_tile(operands[0], memory(instruction.index.access, place), instruction.index,
+                     memory(instruction.access, place), place.size);
+        break;
+      case Kind::reduce:
+        break;
+    }
+  }
+
+  /// For each tile of the reduced axes: computes what instruction `i` needs, and calls `finish`.
+  template <class Finish>
+  void along_rows(std::size_t i, const Place& place, const Finish& finish) {
+    const std::int64_t count = program_.tile_count(kernel_.kept_axes, kernel_.extent.size());
+    for (std::int64_t index = 0; index < count; ++index) {
+      Place part = place;
+      advance(part, index, kernel_.kept_axes, kernel_.extent.size());
+      for (const int step : program_.prepared_[i].loop_body) execute(step, part, true);
+      finish(part);
+    }
+  }
+
+  /// Accumulates tile on tile, in levels if it is a long sum, and then folds the tile in halves.
+  /// The error of a sum so grows with the logarithm of its length.
+  void reduce(std::size_t i, const Place& place, const Place& line) {
+    const Instruction& instruction = kernel_.code[i];
+    const TileFunction& combine = program_.prepared_[i].function;
+    const Tile totals = slot(i, place.size.columns, true);
+    const std::size_t top =
+        instruction.op == &add_op && is_floating(instruction.dtype) ? program_.sum_levels_ : 0;
+    const auto level = [&](std::size_t k) {
+      Tile tile = totals;
+      if (k > 0) tile.data = slots_ + (((2 * kernel_.code.size()) + k - 1) * slot_bytes);
+      return tile;
+    };
+    const auto clear = [&](std::size_t k) {
+      fill(level(k), instruction.value, place.size.rows * place.size.columns);
+    };
+    for (std::size_t k = 0; k <= top; ++k) clear(k);
+    std::int64_t terms = 0;
+    along_rows(i, place, [&](const Place& part) {
+      combine(std::array{totals, operand(instruction.operands[0], true)}, totals, part.size);
+      std::int64_t count = ++terms;
+      for (std::size_t k = 0; k < top && count % terms_in_a_level == 0; ++k) {
+        combine(std::array{level(k + 1), level(k)}, level(k + 1), place.size);
+        clear(k);
+        count /= terms_in_a_level;
+      }
+    });
+    for (std::size_t k = 1; k <= top; ++k)
+      combine(std::array{totals, level(k)}, totals, place.size);
+    for (std::int64_t left = by_rows() ? place.size.columns : place.size.rows; left > 1;
+         left -= left / 2) {
+      const std::int64_t half = left / 2;
+      if (by_rows()) {
+        combine(std::array{totals, totals.at(0, left - half)}, totals, {place.size.rows, half});
+      } else {
+        combine(std::array{totals, totals.at(left - half, 0)}, totals, {half, place.size.columns});
+      }
+    }
+    values_[i] = slot(i, 0);
+    move_tile({totals.data, totals.dtype, 0, by_rows() ? totals.row_step : 1}, values_[i],
+              line.size);
+  }
+
+  void spread(std::size_t i, const Place& place) {
+    const Tile& line = values_[i];
+    spread_[i] = by_rows() ? slot(i, place.size.columns, true) : Tile{line.data, line.dtype, 0, 1};
+    if (by_rows()) move_tile({line.data, line.dtype, 1, 0}, spread_[i], place.size);
+  }
+
+  const Interpreter& program_;
+  const Kernel& kernel_;
+  std::byte* slots_;
+  std::array<std::byte*, most_accesses> origins_;
+  std::array<Tile, most_instructions> values_;
+  std::array<Tile, most_instructions> spread_;
+};
+
+Interpreter::Interpreter(Kernel kernel)
+    : kernel_(std::move(kernel)), prepared_(kernel_.code.size()) {
+  if (kernel_.accesses.size() > most_accesses || kernel_.code.size() > most_instructions)
+    fail("a fused kernel is too large for the CPU");
+  if (kernel_.extent.size() == 1) {
+    kernel_.extent.insert(kernel_.extent.begin(), 1);
+    ++kernel_.kept_axes;
+    for (Access& access : kernel_.accesses) access.strides.insert(access.strides.begin(), 0);
+  }
+  choose_tiles();
+  // The last level may take twice the terms, which spares short sums the cost of another.
+  for (std::int64_t terms = tile_count(kernel_.kept_axes, kernel_.extent.size());
+       terms > 2 * terms_in_a_level; terms /= terms_in_a_level)
+    ++sum_levels_;
+  if (kernel_.code.back().kind == Kind::scatter) widen_scatter();
+
+  for (std::size_t i = 0; i < prepared_.size(); ++i) {
+    const Instruction& instruction = kernel_.code[i];
+    Prepared& prepared = prepared_[i];
+    prepared.slot = i;
+    prepared.arity =
+        std::ranges::count_if(instruction.operands, [](int operand) { return operand >= 0; });
+    if (instruction.op != nullptr) {
+      prepared.function = {*instruction.op,
+                           kernel_.code[instruction.operands[prepared.arity - 1]].dtype,
+                           instruction.dtype};
+    }
+    if (instruction.kind == Kind::store && instruction.operands[0] + 1 == i &&
+        instruction.varies == kernel_.code[i - 1].varies) {
+      prepared_[i - 1].direct_store = instruction.access;
+    }
+    if (!instruction.varies && instruction.kind != Kind::reduce) continue;
+    prepared.loop_body = kernel_.loop_body(static_cast<int>(i));
+    for (const int operand : std::span(instruction.operands).first(prepared.arity))
+      prepared_[operand].spreads = !kernel_.code[operand].varies;
+  }
+  chain_ = Chain::of(kernel_);
+  if (kernel_.schedule == Schedule::map && !chain_) share_slots();
+}
+
+/// The fewer slots a long kernel touches, the surer they stay in the first-level cache.
+void Interpreter::share_slots() {
+  const std::vector<Instruction>& code = kernel_.code;
+  std::vector<std::size_t> last_use(code.size());
+  for (std::size_t i = 0; i < code.size(); ++i) {
+    for (const int operand : std::span(code[i].operands).first(prepared_[i].arity))
+      last_use[operand] = i;
+    const auto is_zero = [](std::int64_t stride) { return stride == 0; };
+    prepared_[i].is_uniform =
+        code[i].kind == Kind::constant ||
+        (code[i].kind == Kind::load &&
+         std::ranges::all_of(kernel_.accesses[code[i].access].strides, is_zero));
+    if (!prepared_[i].is_uniform) continue;
+    prepared_[i].direct_store = -1;
+    uniform_.push_back(i);
+  }
+  for (std::size_t i = 0; i < code.size(); ++i) {
+    if (code[i].kind != Kind::scalar) continue;
+    for (const int operand : std::span(code[i].operands).first(prepared_[i].arity)) {
+      if (last_use[operand] == i && code[operand].kind == Kind::scalar &&
+          register_dtype(code[operand].dtype) == register_dtype(code[i].dtype))
+        prepared_[i].slot = prepared_[operand].slot;
+    }
+  }
+}
+
+/// A scatter's terms come in any order, so they cannot be added pairwise. Where there are many for
+/// each sum, a float64 copy of the destination costs little.
+void Interpreter::widen_scatter() {
+  constexpr std::int64_t fewest_terms = 8;
+  const Instruction& scatter = kernel_.code.back();
+  Access& destination = kernel_.accesses[scatter.access];
+  std::int64_t elements = ((scatter.index.size - 1) * scatter.index.stride) + 1;
+  for (std::size_t axis = 0; axis < kernel_.extent.size(); ++axis)
+    elements += (kernel_.extent[axis] - 1) * destination.strides[axis];
+  if (destination.dtype != DType::float32 || scatter.index.size == 0 ||
+      kernel_.row_count() / fewest_terms < elements)
+    return;
+  destination.dtype = DType::float64;
+  widened_elements_ = elements;
+}
+
+void Interpreter::choose_tiles() {
+  // A square tile reads and writes whole cache lines, whichever way round they lie.
+  constexpr std::int64_t transposing_columns = 32;
+  // Narrow tiles make more tasks, and more partial sums.
+  constexpr std::int64_t reducing_columns = 64;
+
+  // Rows that do not fill a vector, such as a classifier's scores, are turned into columns.
+  if (kernel_.schedule == Schedule::rows && kernel_.extent.back() < simd::most_lanes &&
+      kernel_.extent[kernel_.kept_axes - 1] >= simd::most_lanes)
+    kernel_.schedule = Schedule::columns;
+
+  const std::size_t last = kernel_.extent.size() - 1;
+  std::int64_t most_columns = tile_capacity;
+  column_axis_ = last;
+  row_axis_ = kernel_.schedule == Schedule::rows ? kernel_.kept_axes - 1 : last - 1;
+  if (kernel_.schedule == Schedule::columns) {
+    column_axis_ = kernel_.kept_axes - 1;
+    row_axis_ = last;
+    most_columns = reducing_columns;
+  } else if (kernel_.schedule == Schedule::map) {
+    for (const Access& access : kernel_.accesses) {
+      const auto adjacent = std::ranges::find(access.strides, 1);
+      if (access.strides[last] <= 1 || adjacent == access.strides.end()) continue;
+      row_axis_ = adjacent - access.strides.begin();
+      most_columns = std::max(transposing_columns, tile_capacity / kernel_.extent[row_axis_]);
+    }
+  }
+  tile_.assign(kernel_.extent.size(), 1);
+  tile_[column_axis_] = std::clamp<std::int64_t>(kernel_.extent[column_axis_], 1, most_columns);
+  tile_[row_axis_] =
+      std::clamp<std::int64_t>(kernel_.extent[row_axis_], 1, tile_capacity / tile_[column_axis_]);
+}
+
+std::int64_t Interpreter::tile_count(std::size_t first_axis, std::size_t last_axis) const {
+  std::int64_t count = 1;
+  for (std::size_t axis = first_axis; axis < last_axis; ++axis)
+    count *= ceil_div(kernel_.extent[axis], tile_[axis]);
+  return count;
+}
+
+void Interpreter::run(std::span<const Region> buffers) const {
+  if (kernel_.code.back().kind == Kind::scatter) return run_scatter(buffers);
+  parallel_stretches(
+      tile_count(0, kernel_.kept_axes),
+      tile_[row_axis_] * tile_[column_axis_] * tile_count(kernel_.kept_axes, kernel_.extent.size()),
+      [&](std::int64_t first, std::int64_t last) {
+        Machine machine(*this, buffers);
+        for (std::int64_t index = first; index < last; ++index) machine.run_tile(index);
+      });
+}
+
+/// On one thread, so that the sums are the same in every run.
+void Interpreter::run_scatter(std::span<const Region> buffers) const {
+  Machine machine(*this, buffers);
+  const auto run_tiles = [&, count = tile_count(0, kernel_.kept_axes)] {
+    for (std::int64_t index = 0; index < count; ++index) machine.run_tile(index);
+  };
+  if (widened_elements_ == 0) return run_tiles();
+  const int access = kernel_.code.back().access;
+  const Access& destination = kernel_.accesses[access];
+  const Tile narrow{
+      advanced(buffers[destination.buffer].address(), DType::float32, destination.offset),
+      DType::float32, 0, 1};
+  const Tile wide{reinterpret_cast<std::byte*>(thread_floats(2 * widened_elements_)),
+                  DType::float64, 0, 1};
+  move_tile(narrow, wide, {1, widened_elements_});
+  machine.redirect(access, wide.data);
+  run_tiles();
+  move_tile(wide, narrow, {1, widened_elements_});
+}
+
+void Interpreter::run_block(std::span<const Region> buffers, TileSize first, TileSize size) const {
+  Machine machine(*this, buffers);
+  for (std::int64_t column = 0; column < size.columns; column += tile_capacity) {
+    const std::int64_t columns = std::min(tile_capacity, size.columns - column);
+    const std::int64_t step = tile_capacity / columns;
+    for (std::int64_t row = 0; row < size.rows; row += step) {
+      machine.run_block({first.rows + row, first.columns + column},
+                        {std::min(step, size.rows - row), columns});
+    }
+  }
+}
+
+}  // namespace plait::cpu

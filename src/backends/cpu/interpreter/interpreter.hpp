@@ -1,0 +1,64 @@
+// Runs a Kernel on the CPU with no compiler at hand. Each instruction works on a whole tile of two
+// axes, so the cost of interpreting is spread over hundreds of elements, while everything between
+// the loads and the store stays in the first-level cache.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/interpreter/chain.hpp"
+
+namespace plait::cpu {
+
+class Interpreter {
+ public:
+  static constexpr std::size_t most_accesses = 32;
+  static constexpr std::size_t most_instructions = 192;
+
+  explicit Interpreter(Kernel kernel);
+
+  void run(std::span<const Region> buffers) const;
+  /// Runs a block of a map over two axes, on the calling thread.
+  void run_block(std::span<const Region> buffers, TileSize first, TileSize size) const;
+
+ private:
+  class Machine;
+
+  /// What is worked out ahead for an instruction.
+  struct Prepared {
+    TileFunction function;
+    std::size_t arity = 0;
+    /// For a reduction, or a store that varies.
+    std::vector<int> loop_body;
+    /// It is computed once a row, and used all along the row.
+    bool spreads = false;
+    /// The access that it is stored to next, and can be computed into.
+    int direct_store = -1;
+    /// In a map: it is one number everywhere, so that one vector of it serves all tiles.
+    bool is_uniform = false;
+    /// In a map it may be that of an earlier instruction, whose value is no longer needed.
+    std::size_t slot = 0;
+  };
+
+  void choose_tiles();
+  void share_slots();
+  void widen_scatter();
+  void run_scatter(std::span<const Region> buffers) const;
+  [[nodiscard]] std::int64_t tile_count(std::size_t first_axis, std::size_t last_axis) const;
+
+  Kernel kernel_;
+  std::vector<Prepared> prepared_;
+  std::vector<std::size_t> uniform_;
+  /// If there is one, it runs each tile instead.
+  std::optional<Chain> chain_;
+  /// The axes that a tile spans, and its size along each axis.
+  std::size_t row_axis_ = 0;
+  std::size_t column_axis_ = 0;
+  Shape tile_;
+  /// The levels of partial sums that a long sum needs beside its own slot.
+  std::size_t sum_levels_ = 0;
+  /// The size of a float32 scatter's destination, if its sums are kept in float64 meanwhile.
+  std::int64_t widened_elements_ = 0;
+};
+
+}  // namespace plait::cpu

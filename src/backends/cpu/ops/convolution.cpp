@@ -1,0 +1,156 @@
+// Convolution as a matrix product whose rows are the output's pixels. No windows are copied: the
+// product's tables of offsets point into the image, which is padded first if it has to be.
+#include "backends/cpu/ops/gemm.hpp"
+#include "backends/cpu/ops/winograd.hpp"
+#include "backends/cpu/threads.hpp"
+#include "ops/convolution/window.hpp"
+#include "ops/support.hpp"
+
+namespace plait::cpu {
+namespace {
+
+/// An image with so few channels, as a photo has, is used in the order in which it comes.
+constexpr std::int64_t most_planar_channels = 4;
+
+/// Emits a copy of `x`, which is dense in `order`, with zeros around it.
+Operand padded(const Operand& x, const Order& order, const Window& window, Lowering& lowering) {
+  Shape shape = x.shape;
+  for (std::size_t i = 0; i < window.size(); ++i)
+    shape[i + 2] += window[i].before + window[i].after;
+  // Planes are interleaved by lines, so that the thread that copies a line is the one to use it.
+  Order copied = order;
+  if (order.back() != 1) std::rotate(copied.begin() + 1, copied.begin() + 2, copied.end() - 1);
+  Operand result = lowering.scratch(shape, real);
+  result.layout.strides = dense_strides(shape, copied);
+
+  // A line runs along the last spatial axis, and through the channels if they lie within it.
+  const int last = static_cast<int>(shape.size()) - 1;
+  const std::int64_t pixel = result.layout.strides[last];
+  const std::int64_t length = shape[last] * pixel;
+  const std::int64_t before = window.back().before * pixel;
+  const std::int64_t inside = x.shape[last] * pixel;
+  Shape lines = x.shape;
+  lines[last] = 1;
+  if (order.back() == 1) lines[1] = 1;
+  Layout interior{result.layout.strides};
+  for (int axis = 2; axis < last; ++axis)
+    interior.offset += window[axis - 2].before * interior.strides[axis];
+  const std::vector from = offsets_of(lines, {x.layout.strides});
+  const std::vector to = offsets_of(lines, interior);
+  constexpr std::int64_t no_source = -1;
+  std::vector<std::int64_t> sources(element_count(shape) / length, no_source);
+  for (std::size_t i = 0; i < from.size(); ++i) sources[to[i] / length] = from[i];
+
+  const auto run = [=](Buffers buffers) {
+    parallel_stretches(std::ssize(sources), length, [&](std::int64_t first, std::int64_t end) {
+      for (std::int64_t i = first; i < end; ++i) {
+        float* line = floats(result, buffers) + (i * length);
+        float* next = line;
+        if (sources[i] != no_source)
+          next =
+              std::copy_n(floats(x, buffers) + sources[i], inside, std::fill_n(line, before, 0.0F));
+        std::fill(next, line + length, 0.0F);
+      }
+    });
+  };
+  lowering.emit(launch(run), {x}, {result}, "pad");
+  return result;
+}
+
+/// The matrix of all windows of an image. Its element (pixel, tap) is at the sum of their offsets.
+struct Patches {
+  Operand x;
+  /// [batch, outputs...]
+  std::vector<std::int64_t> pixels;
+  /// [taps..., channels of a group]
+  std::vector<std::int64_t> taps;
+  std::int64_t group_step;
+};
+
+Operand read_padded(const Tensor& image, const Window& window, simd::Words words,
+                    Lowering& lowering) {
+  const bool has_pairs = words != simd::Words::floats;
+  Order order = channels_last(image.ndim());
+  if (image.shape(1) <= most_planar_channels && !has_pairs) {
+    const Operand as_given = lowering.read(image, real);
+    if (order_of(as_given.shape, as_given.layout.strides) == row_major(order.size()))
+      order = row_major(order.size());
+  }
+  if (std::ranges::any_of(window, [](const WindowAxis& x) { return x.before + x.after > 0; }))
+    return padded(read_words(lowering, image, order, words), order, window, lowering);
+  return has_pairs ? read_words(lowering, image, order, words) : read_rows(lowering, image, order);
+}
+
+Patches patches_of(const Operand& x, const Window& window, std::int64_t groups) {
+  const Strides& strides = x.layout.strides;
+  Shape pixels{x.shape[0]};
+  Strides pixel_strides{strides[0]};
+  Shape taps;
+  Strides tap_strides;
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    pixels.push_back(window[i].output);
+    pixel_strides.push_back(window[i].stride * strides[i + 2]);
+    taps.push_back(window[i].size);
+    tap_strides.push_back(window[i].dilation * strides[i + 2]);
+  }
+  taps.push_back(x.shape[1] / groups);
+  tap_strides.push_back(strides[1]);
+  return {x, offsets_of(pixels, {pixel_strides}), offsets_of(taps, {tap_strides}),
+          taps.back() * strides[1]};
+}
+
+/// Each group has its own channels of the image, and its own columns of the result.
+std::vector<Gemm::Item> items_of(const Patches& patches, const Panels& panels,
+                                 std::int64_t groups) {
+  std::vector<Gemm::Item> items(groups);
+  for (std::int64_t group = 0; group < groups; ++group)
+    items[group] = {group * patches.group_step, group, 0, group * panels.columns()};
+  return items;
+}
+
+}  // namespace
+
+void lower_convolution(const Call& call, Lowering& lowering) {
+  const auto groups = call.attr<std::int64_t>("groups");
+  const Window window = window_of(call);
+  const simd::Words words = words_for(call, call.shape(1)[1], lowering);
+  const std::optional tiling = Tiling::choose(window, call.shape(0)[0], call.shape(1),
+                                              lowering.is_fixed(call.input(1)), words);
+  if (tiling && groups == 1) return lower_winograd(call, *tiling, words, lowering);
+  const Order order = channels_last(call.shape(0).size());
+  const Patches patches =
+      patches_of(read_padded(call.input(0), window, words, lowering), window, groups);
+  Panels panels(std::ssize(patches.taps), call.shape(1)[0] / groups, words);
+  const std::int64_t depth = panels.unpaired().depth();
+  const Operand weights =
+      read_panels(lowering, call.input(1), order, panels, [&](const Strides& /*dense*/) {
+        return Matrices{offsets_of({groups}, {{panels.columns() * depth}}), 1, depth};
+      });
+  emit_gemm(
+      {patches.x, patches.pixels, patches.taps, weights, panels, items_of(patches, panels, groups)},
+      order, lowering);
+}
+
+/// The same matrix of windows, transposed, times the gradient of the result.
+void lower_weight_gradient(const Call& call, Lowering& lowering) {
+  const auto groups = call.attr<std::int64_t>("groups");
+  const std::int64_t channels = call.shape(1)[1];
+  const Window window = window_of_adjoint(call);
+  const std::optional tiling =
+      Tiling::choose(window, call.shape(0)[0], call.output().shape(), false, simd::Words::floats);
+  if (tiling && groups == 1) return lower_winograd_weight_gradient(call, *tiling, lowering);
+  Order order = channels_last(call.shape(0).size());
+  const Patches patches =
+      patches_of(read_padded(call.input(0), window, simd::Words::floats, lowering), window, groups);
+  Panels panels(std::ssize(patches.pixels), channels / groups);
+  const Operand dy =
+      read_panels(lowering, call.input(1), order, panels, [&](const Strides& /*dense*/) {
+        return Matrices{offsets_of({groups}, {{panels.columns()}}), channels, 1};
+      });
+  std::ranges::rotate(order, order.begin() + 1);
+  emit_gemm(
+      {patches.x, patches.taps, patches.pixels, dy, panels, items_of(patches, panels, groups)},
+      order, lowering);
+}
+
+}  // namespace plait::cpu

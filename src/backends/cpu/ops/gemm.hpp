@@ -1,0 +1,30 @@
+// A batch of matrix products with an epilogue, shared out among the threads.
+#pragma once
+
+#include "backends/cpu/ops/panels.hpp"
+
+namespace plait::cpu {
+
+struct Gemm {
+  /// One of the products. The result of them all is one matrix, in which the channels are the
+  /// columns.
+  struct Item {
+    std::int64_t a_offset = 0;
+    std::int64_t b_matrix = 0;
+    std::int64_t first_row = 0;
+    std::int64_t first_column = 0;
+  };
+
+  Operand a;
+  std::vector<std::int64_t> row_offsets;
+  std::vector<std::int64_t> depth_offsets;
+  /// From read_panels().
+  Operand b;
+  Panels panels;
+  std::vector<Item> items;
+};
+
+/// Emits the products as the claimed node, with all of its epilogue. The result has `order`.
+void emit_gemm(Gemm gemm, const Order& order, Lowering& lowering);
+
+}  // namespace plait::cpu

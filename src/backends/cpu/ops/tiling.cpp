@@ -1,0 +1,72 @@
+#include "backends/cpu/ops/tiling.hpp"
+
+#include <algorithm>
+
+namespace plait::cpu {
+namespace {
+
+// Costs, in the multiply-adds that a product does in the same time.
+/// Of one point of one channel, for transforming an image or a result.
+constexpr double cost_of_a_transform = 6;
+/// Of a weight's way from memory, which a product hides if it has more rows than this.
+constexpr double cost_of_a_weight = 24;
+/// Of a weight that has to be packed or transformed in each run.
+constexpr double cost_of_a_changing_weight = 20;
+/// With fewer, vectors are half empty and products short.
+constexpr std::int64_t fewest_channels = 16;
+/// It has to gain enough to be worth its memory and its digits.
+constexpr double least_gain = 1.1;
+
+bool is_plain(const WindowAxis& axis) {
+  return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
+}
+
+}  // namespace
+
+Tiling::Tiling(const Window& window, std::int64_t batch, int outputs)
+    : kernel_(simd::winograd_kernel(outputs)),
+      vertical_(window.front()),
+      horizontal_(window.back()),
+      batch_(batch),
+      down_(ceil_div(vertical_.output, outputs)),
+      across_(ceil_div(horizontal_.output, outputs)) {}
+
+std::optional<Tiling> Tiling::choose(const Window& window, std::int64_t batch, const Shape& shape,
+                                     bool weight_is_fixed, simd::Words words) {
+  if (window.size() != 2 || !std::ranges::all_of(window, is_plain) ||
+      std::min(shape[0], shape[1]) < fewest_channels)
+    return std::nullopt;
+  const auto cost_of_product = [&](std::int64_t rows) {
+    return static_cast<double>(shape[0] * shape[1]) *
+           (std::max(static_cast<double>(rows), cost_of_a_weight) +
+            (weight_is_fixed ? 0 : cost_of_a_changing_weight));
+  };
+  std::optional<Tiling> best;
+  double least = 9 * cost_of_product(batch * window[0].output * window[1].output) / least_gain;
+  // The larger tiles would lose most of a bfloat16's digits.
+  const bool has_pairs = words != simd::Words::floats;
+  for (const int outputs : has_pairs ? std::vector{2} : std::vector{2, 4}) {
+    const Tiling tiling(window, batch, outputs);
+    const auto transformed =
+        static_cast<double>(tiling.count() * (shape[0] + shape[1]) * (has_pairs ? 2 : 1));
+    const double cost = tiling.kernel().points() *
+                        (cost_of_product(tiling.count()) + (cost_of_a_transform * transformed));
+    if (cost < least) std::tie(best, least) = std::pair(tiling, cost);
+  }
+  return best;
+}
+
+void Tiling::for_each_run(std::int64_t first_tile, std::int64_t last_tile,
+                          const std::function<void(std::int64_t, std::int64_t)>& visit) const {
+  const std::int64_t side = kernel_.outputs;
+  const std::int64_t width = horizontal_.output;
+  for (std::int64_t band = first_tile / across_; band * across_ < last_tile; ++band) {
+    const std::int64_t left = std::max<std::int64_t>(first_tile - (band * across_), 0) * side;
+    const std::int64_t right = std::min((last_tile - (band * across_)) * side, width);
+    const std::int64_t top = band % down_ * side;
+    for (std::int64_t row = top; row < std::min(top + side, vertical_.output); ++row)
+      visit((((band / down_ * vertical_.output) + row) * width) + left, right - left);
+  }
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,14 @@
+// 3 × 3 convolutions by Winograd's algorithm, which takes down to a quarter of the multiplications.
+#pragma once
+
+#include "backends/cpu/launch.hpp"
+#include "backends/cpu/ops/tiling.hpp"
+
+namespace plait::cpu {
+
+inline constexpr int filter_taps = 9;
+
+void lower_winograd(const Call& call, const Tiling& tiling, simd::Words words, Lowering& lowering);
+void lower_winograd_weight_gradient(const Call& call, const Tiling& tiling, Lowering& lowering);
+
+}  // namespace plait::cpu

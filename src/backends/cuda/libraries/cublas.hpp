@@ -1,0 +1,49 @@
+// Matrix products through cuBLASLt.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cuda/libraries/algorithm.hpp"
+#include "backends/cuda/libraries/api.hpp"
+#include "plait/dtype.hpp"
+
+struct cublasLtContext;
+
+namespace plait::cuda {
+
+/// A batch of products a · b. Its Addresses are the result, a, b, a bias for each column, and the
+/// residual. The result and the residual are dense and row-major.
+struct Product {
+  struct Factor {
+    bool column_major = false;
+    /// The elements from one row to the next, or from one column to the next.
+    std::int64_t pitch = 0;
+    std::int64_t batch_stride = 0;
+    /// Of the first element, in bytes.
+    std::uint32_t alignment = 0;
+  };
+
+  DType dtype = DType::float32;
+  std::int64_t batch = 1;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t depth = 0;
+  Factor a{};
+  Factor b{};
+  Fusion fusion{};
+  /// How many sequences its rows stand for, if that is known. It changes no result.
+  std::int64_t samples = 1;
+};
+
+class Cublas {
+ public:
+  Cublas();
+
+  static std::size_t version();
+  [[nodiscard]] Algorithms search(const Product& product, std::size_t most) const;
+
+ private:
+  Owned<cublasLtContext*> handle_;
+};
+
+}  // namespace plait::cuda

@@ -1,0 +1,56 @@
+// cuDNN's graph API: tensors and operations go in, and the engines that can run them come out.
+#pragma once
+
+#include <cudnn.h>
+
+#include <vector>
+
+#include "backends/cuda/libraries/cudnn.hpp"
+
+#define PLAIT_CUDNN(name, ...) check(PLAIT_FUNCTION(cudnn, name)(__VA_ARGS__), #name)
+
+namespace plait::cuda {
+
+void check(cudnnStatus_t status, const char* function);
+cudnnDataType_t cudnn_type(DType dtype);
+
+/// Everything in the graph API is a descriptor: it is given attributes, and then finalised.
+using Descriptor = Owned<cudnnBackendDescriptor_t>;
+
+class CudnnGraph {
+ public:
+  /// A tensor. Unless it is in_memory(), it exists only within the graph.
+  struct CudnnTensor {
+    Shape shape;
+    Strides strides;
+    cudnnDataType_t type = CUDNN_DATA_FLOAT;
+    Descriptor descriptor{};
+  };
+
+  explicit CudnnGraph(Owned<cudnnHandle_t> handle) : handle_(std::move(handle)) {}
+
+  /// The tensor at `slot` of the Addresses.
+  CudnnTensor in_memory(std::size_t slot, CudnnTensor like);
+  CudnnTensor intermediate(CudnnTensor like);
+
+  /// The operands are those of the forward pass, or their gradients.
+  void convolution(Convolution::Pass pass, const CudnnTensor& x, const CudnnTensor& weight,
+                   const CudnnTensor& y, const Window& window);
+  /// It writes `result`, and returns it.
+  CudnnTensor pointwise(cudnnPointwiseMode_t op, const std::vector<CudnnTensor>& operands,
+                        CudnnTensor result);
+
+  /// On float32, tensor cores mean TF32.
+  [[nodiscard]] Algorithms search(bool tensor_cores, std::size_t most) const;
+
+ private:
+  [[nodiscard]] Algorithm to_algorithm(const Descriptor& plan, const Descriptor& graph) const;
+
+  Owned<cudnnHandle_t> handle_;
+  std::vector<Descriptor> operations_;
+  /// A tensor's identifier is its slot, or else comes after all slots.
+  std::vector<std::int64_t> slots_;
+  std::int64_t next_id_ = std::tuple_size_v<Addresses>;
+};
+
+}  // namespace plait::cuda

@@ -1,0 +1,90 @@
+#include "backends/cuda/ops/folding.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/reduction.hpp"
+#include "core/tensor/convert.hpp"
+
+namespace plait::cuda {
+namespace {
+
+/// Tensor cores read channels in eights, or as the four of a padded RGB pixel.
+constexpr std::int64_t padded_pixel = 4;
+constexpr std::int64_t channel_unit = 8;
+/// With fewer pixels taken for one, the fast engines decline. More only add zeros to the filters.
+constexpr std::int64_t folded_pixels = 8;
+
+}  // namespace
+
+Folding::Folding(const Convolution& plain) : problem_(plain), stride_(plain.window.back().stride) {
+  const bool pads = is_half(plain.dtype) && plain.groups == 1 && !plain.is_pointwise() &&
+                    plain.pass != Convolution::Pass::input_gradient;
+  const bool is_narrow = pads && plain.channels <= padded_pixel;
+  if (pads) problem_.channels = is_narrow ? padded_pixel : round_up(plain.channels, channel_unit);
+  image_ = {plain.batch, problem_.channels};
+  before_ = {0, 0};
+  filters_ = {1, plain.filters};
+  // Most engines pad both ends alike, so what one end has more of goes into the copy.
+  for (WindowAxis& axis : problem_.window) {
+    const std::int64_t both = std::min(axis.before, axis.after);
+    before_.push_back(axis.before - both);
+    image_.push_back(axis.input += axis.before + axis.after - (2 * both));
+    axis.before = axis.after = both;
+    filters_.push_back(axis.size);
+  }
+
+  const WindowAxis& last = plain.window.back();
+  while (is_narrow && 2 * copies_ * stride_ <= folded_pixels && last.output % (2 * copies_) == 0)
+    copies_ *= 2;
+  if (const std::int64_t pixels = copies_ * stride_;
+      is_narrow && last.dilation == 1 && pixels % 2 == 0) {
+    const std::int64_t taps = ceil_div(last.size + pixels - stride_, pixels);
+    const std::int64_t outputs = last.output / copies_;
+    problem_.window.back() = {.input = outputs + taps - 1, .output = outputs, .size = taps};
+    problem_.channels *= pixels;
+    problem_.filters *= copies_;
+    image_.back() = problem_.window.back().input * pixels;
+    before_.back() = last.before;
+    filters_.front() = copies_;
+    filters_.back() = taps * pixels;
+  } else {
+    copies_ = 1;
+  }
+  changes_filters_ = image_[1] != plain.channels || problem_.channels != plain.channels;
+  filters_.push_back(image_[1] / plain.groups);
+  if (problem_.window.size() == 1) problem_.window.insert(problem_.window.begin(), WindowAxis{});
+}
+
+gpu::BoundedKernel Folding::spread(const Operand& weight, const Operand& filters) const {
+  using Kind = Instruction::Kind;
+  const std::size_t rank = filters_.size();
+  Strides strides = arranged_by(weight.layout.strides, channels_last(weight.shape.size()));
+  strides.insert(strides.begin(), -stride_ * weight.layout.strides.back());
+  Strides tap(rank);
+  Strides channel(rank);
+  tap.front() = -stride_;
+  tap[rank - 2] = channel.back() = 1;
+  return {
+      {.extent = filters_,
+       .kept_axes = rank,
+       .accesses = {{weight.buffer, weight.dtype, weight.layout.offset, strides},
+                    {filters.buffer, filters.dtype, 0, dense_strides(filters_)}},
+       .code =
+           {{.kind = Kind::load, .dtype = filters.dtype, .access = 0},
+            {.kind = Kind::store, .dtype = filters.dtype, .operands = {0, -1, -1}, .access = 1}}},
+      {{0, tap, 0, weight.shape.back()}, {0, channel, 0, weight.shape[1]}}};
+}
+
+gpu::BoundedKernel Folding::collect(const Operand& filters, const Operand& weight) const {
+  const Order order = channels_last(weight.shape.size());
+  Shape extent = arranged_by(weight.shape, order);
+  extent.push_back(copies_);
+  Strides strides = dense_strides(filters_);
+  strides.front() += stride_ * filters_.back();
+  std::ranges::rotate(strides, strides.begin() + 1);
+  gpu::Reduction sum(extent, weight, arranged_by(weight.layout.strides, order));
+  const int terms = sum.load(filters, strides);
+  return std::move(sum).finish(Reducer::sum, terms, {});
+}
+
+}  // namespace plait::cuda

@@ -1,0 +1,88 @@
+// Matrix products: fitting strided and broadcast operands to the one batch axis that cuBLAS has.
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cuda/ops/claims.hpp"
+#include "backends/gpu/schedule.hpp"
+
+namespace plait::cuda {
+namespace {
+
+Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
+
+/// `x` broadcast to `batch`.
+Operand with_batch(Operand x, const Shape& batch) {
+  Shape shape = batch;
+  shape.insert(shape.end(), x.shape.end() - 2, x.shape.end());
+  x.layout.strides = broadcast_strides(x.shape, x.layout.strides, shape);
+  x.shape = std::move(shape);
+  return x;
+}
+
+/// `x` reshaped to [batch, rows, columns], if cuBLAS can read that as it lies.
+std::optional<Product::Factor> as_factor(const Operand& x, std::int64_t batch) {
+  const std::int64_t columns = x.shape.back();
+  const std::int64_t rows = element_count(x.shape) / batch / columns;
+  const auto strides = reshape_strides(x.shape, x.layout.strides, {batch, rows, columns});
+  if (!strides || (batch > 1 && (*strides)[0] < 0)) return {};
+  for (const bool column_major : {false, true}) {
+    const auto [lines, length] = column_major ? std::pair(columns, rows) : std::pair(rows, columns);
+    const std::int64_t pitch = lines > 1 ? (*strides)[column_major ? 2 : 1] : length;
+    const bool adjacent = length == 1 || (*strides)[column_major ? 1 : 2] == 1;
+    if (!adjacent || pitch < length || pitch > most_elements) continue;
+    const std::size_t alignment = std::gcd(byte_size(x.dtype, x.layout.offset), gpu::vector_bytes);
+    return Product::Factor{column_major, pitch, batch > 1 ? (*strides)[0] : 0,
+                           static_cast<std::uint32_t>(alignment)};
+  }
+  return {};
+}
+
+}  // namespace
+
+bool claims_matmul(const Call& call, DType dtype) {
+  const Shape& shape = call.output().shape();
+  return is_floating(dtype) && std::max({element_count(shape) / shape.back(), shape.back(),
+                                         call.shape(0).back()}) <= most_elements;
+}
+
+void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries) {
+  const DType dtype = lowering.storage_dtype(call.output());
+  const Shape& shape = call.output().shape();
+  Operand a = with_batch(lowering.read(call.input(0), dtype), batch_of(shape));
+  Operand b = lowering.read(call.input(1), dtype);
+
+  Product product{.dtype = dtype, .columns = shape.back(), .depth = a.shape.back()};
+  // One matrix for the whole batch makes one tall product, which is faster than many.
+  if (element_count(batch_of(b.shape)) > 1) {
+    product.batch = element_count(batch_of(shape));
+    b = with_batch(b, batch_of(shape));
+  }
+  // Its rows then stay in the order in which they lie, as when a model puts the batch second.
+  Order order = row_major(shape.size());
+  if (product.batch == 1 && !as_factor(a, 1)) {
+    order = order_of(a.shape, a.layout.strides);
+    std::erase(order, std::ssize(shape) - 1);
+    order.push_back(static_cast<int>(shape.size()) - 1);
+    a.shape = arranged_by(a.shape, order);
+    a.layout.strides = arranged_by(a.layout.strides, order);
+  }
+  product.rows = element_count(shape) / product.batch / product.columns;
+  if (shape.size() > 2) product.samples = shape.front();
+
+  const auto fit = [&](Operand& x) {
+    if (!as_factor(x, product.batch)) {
+      const std::size_t rank = x.shape.size();
+      x = copy_of(x, dtype, x.shape, row_major(rank), Shape(rank), lowering, libraries.context());
+    }
+    return as_factor(x, product.batch).value();
+  };
+  product.a = fit(a);
+  product.b = fit(b);
+  const auto find = [&](Fusion fusion) {
+    product.fusion = fusion;
+    return libraries.find(product);
+  };
+  emit_fused(find, a, b, order, lowering, libraries.context());
+}
+
+}  // namespace plait::cuda

@@ -1,0 +1,100 @@
+// The kernel IR: a straight-line program that is run at each point of an index space. It says
+// nothing of threads or vectors. The CPU interprets it over tiles, and GPUs print it as source.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "core/graph/op.hpp"
+
+namespace plait {
+
+/// How a kernel sees one of its Plan's buffers.
+struct Access {
+  int buffer = 0;
+  /// The dtype in memory. Loads and stores convert, so it may differ from the instruction's.
+  DType dtype = DType::float32;
+  std::int64_t offset = 0;
+  /// One for each axis of the kernel's extent, in elements. They may be zero or negative.
+  Strides strides;
+};
+
+/// Each instruction defines the register that has its own index. A float16 or bfloat16 register
+/// holds a float32, and is rounded only by `cast` and `store`.
+struct Instruction {
+  enum class Kind : std::uint8_t {
+    /// `value`.
+    constant,
+    /// The element of `access`.
+    load,
+    /// The element of `access`, moved by `index`.
+    gather,
+    /// `op`, a row of the scalar table, on `operands`.
+    scalar,
+    /// Operand 0 as `dtype`.
+    cast,
+    /// Operand 0 combined by `op` over the reduced axes, starting from `value`.
+    reduce,
+    /// Writes operand 0 to `access`.
+    store,
+    /// Adds operand 0 to the element of `access`, moved by `index`. Several points may meet there.
+    scatter,
+  };
+
+  /// An integer that is loaded from `access`. It must be in [0, `size`), and moves an address by
+  /// that many times `stride` elements.
+  struct Index {
+    int access = -1;
+    std::int64_t size = 0;
+    std::int64_t stride = 0;
+    /// Whether a negative one first has `size` added.
+    bool wraps = true;
+  };
+
+  Kind kind = Kind::constant;
+  DType dtype = DType::float32;
+  const Op* op = nullptr;
+  /// Registers; -1 where there is none.
+  std::array<int, 3> operands{-1, -1, -1};
+  int access = -1;
+  Index index{};
+  Scalar value{};
+  /// Whether it changes along the reduced axes. If not, it is computed, or stored, once a row.
+  bool varies = false;
+};
+
+struct Kernel {
+  enum class Schedule : std::uint8_t {
+    /// No axis is reduced.
+    map,
+    /// The largest input is adjacent in memory along the last reduced axis.
+    rows,
+    /// It is adjacent along the last kept axis.
+    columns,
+  };
+
+  Schedule schedule = Schedule::map;
+  /// The kept axes, then the reduced ones; each group has the outermost in memory first. There is
+  /// at least one kept axis, and at least one reduced axis unless the schedule is `map`.
+  /// Only a reduced axis may have size 0.
+  Shape extent;
+  std::size_t kept_axes = 0;
+  std::vector<Access> accesses;
+  /// Operands come before their users. A store may overwrite what the same point loads.
+  std::vector<Instruction> code;
+
+  /// The points of the kept axes, and those of the reduced axes.
+  [[nodiscard]] std::int64_t row_count() const;
+  [[nodiscard]] std::int64_t row_length() const;
+  /// The instructions that `target` needs and that vary, in order and without itself: the body of
+  /// its loop.
+  [[nodiscard]] std::vector<int> loop_body(int target) const;
+};
+
+/// Puts the axes of a kernel that has a tensor's own axes in memory order, moves `reduced` behind
+/// the rest, merges what can be merged, and fills in the schedule and `varies`.
+void arrange(Kernel& kernel, const Order& order, const std::vector<std::int64_t>& reduced);
+
+std::string to_string(const Kernel& kernel);
+
+}  // namespace plait

@@ -1,0 +1,54 @@
+// Writes the Kernel for some nodes.
+#pragma once
+
+#include <functional>
+
+#include "compiler/lowering/kernel.hpp"
+#include "core/graph/dag.hpp"
+#include "runtime/plan.hpp"
+
+namespace plait {
+
+/// Until finish(), the kernel has the axes of `extent`, to which all operands broadcast.
+class KernelBuilder {
+ public:
+  /// Says where a value that is in memory lies.
+  using Locate = std::function<Operand(const Tensor&)>;
+
+  explicit KernelBuilder(Shape extent, Locate locate = {});
+
+  /// These return a register. `x` was added before, or is a plain number, or is in memory.
+  int value_of(const Tensor& x);
+  int load(const Operand& operand, DType dtype);
+  int constant(Scalar value, DType dtype);
+  /// Computes an element-wise node, a gather or a reduction.
+  void add(const Tensor& x);
+
+  void store(int value, const Operand& operand);
+  /// Adds `value` to `operand`, at `indices` along `axis`.
+  void scatter(int value, const Operand& operand, const Tensor& indices, int axis);
+
+  /// The order in which the largest operand so far lies in memory.
+  [[nodiscard]] Order natural_order() const;
+
+  Kernel finish(const Order& order, const std::vector<std::int64_t>& reduced = {});
+  /// A map over [elements / channels, channels], where the channels are the last axis of `order`.
+  /// There is none if an operand does not have that form.
+  std::optional<Kernel> finish_as_matrix(const Order& order);
+
+ private:
+  int append(const Instruction& instruction);
+  int access(const Operand& operand);
+  int scalar(const Op& op, DType dtype, std::array<int, 3> operands);
+  Instruction indexed(Instruction::Kind kind, Operand operand, const Tensor& indices, int axis);
+  int saturated(int value, DType dtype);
+
+  Kernel kernel_;
+  Locate locate_;
+  NodeMap<int> registers_;
+};
+
+/// Copies `source`, broadcast and converted, to `destination`.
+Kernel copy_kernel(const Operand& source, const Operand& destination);
+
+}  // namespace plait

@@ -1,0 +1,307 @@
+#include "compiler/lowering/lower.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "compiler/lowering/kernel_builder.hpp"
+#include "ops/records.hpp"
+
+namespace plait {
+namespace {
+
+/// The order for a copy of `x` that can be viewed as `shape`. Axes that the reshape mixes come
+/// together in row-major order, and such runs stay as they lie. So channels stay innermost.
+Order order_for_reshape(const Operand& x, const Shape& shape) {
+  Shape ends(shape.size());
+  std::partial_sum(shape.begin(), shape.end(), ends.begin(), std::multiplies{});
+  Strides shortest(x.shape.size(), std::numeric_limits<std::int64_t>::max());
+  std::int64_t elements = 1;
+  for (std::size_t axis = 0, first = 0; axis < x.shape.size(); ++axis) {
+    const std::int64_t stride = std::abs(x.layout.strides[axis]);
+    if (x.shape[axis] > 1 && stride > 0) shortest[first] = std::min(shortest[first], stride);
+    shortest[axis] = shortest[first];
+    std::fill(&shortest[first], &shortest[axis], shortest[first]);
+    elements *= x.shape[axis];
+    if (std::ranges::count(ends, elements) > 0) first = axis + 1;
+  }
+  Order order = row_major(x.shape.size());
+  std::ranges::stable_sort(order, std::greater{}, [&](int axis) { return shortest[axis]; });
+  return order;
+}
+
+class Lowerer {
+ public:
+  Lowerer(const Dag& graph, const std::vector<Group>& groups, PlanBuilder& builder,
+          bool row_major_outputs)
+      : builder_(builder), row_major_outputs_(row_major_outputs) {
+    for (const Tensor& x : graph.outputs) outputs_.insert(&x.node());
+    for (const Update& update : graph.updates) {
+      if (update.value.defined()) assigned_to_.emplace(&update.value.node(), update.variable);
+    }
+    // The time of a group is the id of its root.
+    for (const Group& group : groups) {
+      for (const Tensor& x : group.nodes) {
+        if (is_op(x, reshape_op)) reshaped_to_.emplace(&input_of(x, 0).node(), x.shape());
+        if (is_op(x, concat_op) && !assigned_to_.contains(&x.node())) {
+          for (const Part& part : parts_of(x)) parts_.emplace(&part.value.node(), part);
+        }
+        if (x.node().op->view != nullptr) shown_.emplace(&x.node(), variable_shown(input_of(x, 0)));
+        for (const Tensor& input : x.node().inputs) {
+          const bool in_step = input.node().is_reading() && x.node().op->is_scalar() &&
+                               group.reduced.empty() && input.size() == element_count(group.extent);
+          note_read(input, group.root().node().id + (in_step ? 0 : 1));
+        }
+      }
+    }
+    for (const Tensor& root : graph.roots())
+      note_read(root, std::numeric_limits<std::uint64_t>::max());
+  }
+
+  void lower(const Group& group) {
+    const Tensor& x = group.root();
+    builder_.work_on(x);
+    if (group.claimed) {
+      const Tensors rest =
+          lower_claimed(group, builder_, [&](const Order& order) { return home_of(x, order); });
+      if (!rest.empty()) lower_kernel({.nodes = rest, .extent = group.extent});
+    } else if (x.node().op->view != nullptr) {
+      lower_view(x);
+    } else if (is_op(x, concat_op) || is_op(x, pad_op)) {
+      lower_join(x);
+    } else if (is_op(x, scatter_add_op)) {
+      lower_scatter(x);
+    } else {
+      lower_kernel(group);
+    }
+    assign_early(x);
+  }
+
+ private:
+  struct Part {
+    Tensor whole;
+    Tensor value;
+    /// In a concat: how far along its axis.
+    std::int64_t start = 0;
+  };
+
+  static std::vector<Part> parts_of(const Tensor& x) {
+    if (is_op(x, pad_op)) return {Part{x, input_of(x, 0)}};
+    const int axis = Call(x).axis();
+    std::vector<Part> parts;
+    for (std::int64_t start = 0; const Tensor& value : x.node().inputs) {
+      parts.push_back({x, value, start});
+      start += value.shape(axis);
+    }
+    return parts;
+  }
+
+  /// The variable that `x` is a reading or a view of, if any. Fixed views are not followed, since
+  /// nothing assigns their variables.
+  [[nodiscard]] const Node* variable_shown(const Tensor& x) const {
+    if (x.node().is_reading()) return &x.node().source.node();
+    const auto found = shown_.find(&x.node());
+    return found != shown_.end() ? found->second : nullptr;
+  }
+
+  /// If `x` shows a variable, its memory must keep the old value until `time`.
+  void note_read(const Tensor& x, std::uint64_t time) {
+    const Node* const variable = variable_shown(x);
+    if (variable == nullptr) return;
+    std::uint64_t& free_from = free_from_[variable];
+    free_from = std::max(free_from, time);
+  }
+
+  /// Copies a value to its variable as soon as that is free, and lets its users read it there. A
+  /// gradient then leaves the arena, and reaches the optimiser in the order of its parameter.
+  void assign_early(const Tensor& x) {
+    const auto assigned = assigned_to_.find(&x.node());
+    if (assigned == assigned_to_.end() || free_from_[&assigned->second.node()] > x.node().id)
+      return;
+    const Operand value = builder_.locate(x);
+    if (builder_.buffer(value).kind == Buffer::Kind::variable) return;
+    const Operand home = builder_.variable(assigned->second);
+    builder_.emit("assign", copy_kernel(value, home));
+    builder_.place(x, home);
+  }
+
+  KernelBuilder kernel_over(const Shape& extent) {
+    return KernelBuilder(extent, [this](const Tensor& x) { return builder_.locate(x); });
+  }
+
+  /// Memory for `x`, in the `preferred` order unless that would cost a copy later. It is written at
+  /// the time of its own group, unless another is given.
+  Operand result_of(const Tensor& x, Order preferred, std::optional<std::uint64_t> time = {}) {
+    const Node* node = &x.node();
+    const auto assigned = assigned_to_.find(node);
+    if (assigned != assigned_to_.end() &&
+        free_from_[&assigned->second.node()] <= time.value_or(node->id)) {
+      return builder_.variable(assigned->second);
+    }
+    const auto reshaped = reshaped_to_.find(node);
+    if ((row_major_outputs_ && outputs_.contains(node)) ||
+        (reshaped != reshaped_to_.end() &&
+         !reshape_strides(x.shape(), dense_strides(x.shape(), preferred), reshaped->second))) {
+      preferred = row_major(x.ndim());
+    }
+    const bool escapes = outputs_.contains(node) || assigned != assigned_to_.end();
+    return builder_.temporary(x.shape(), escapes ? x.dtype() : builder_.storage_dtype(x),
+                              preferred);
+  }
+
+  static Operand stretch_of(const Part& part, const Operand& whole) {
+    const Call call(part.whole);
+    Layout layout = layout_of_part(call, 0, whole.layout);
+    if (part.start > 0) layout.offset += part.start * layout.strides[call.axis()];
+    return {whole.buffer, whole.dtype, part.value.shape(), std::move(layout)};
+  }
+
+  /// Null unless `x` may lie within a concat that it is part of.
+  [[nodiscard]] const Part* as_part(const Tensor& x) const {
+    const Node* node = &x.node();
+    const auto found = parts_.find(node);
+    const bool needs_its_own =
+        outputs_.contains(node) || assigned_to_.contains(node) || reshaped_to_.contains(node);
+    if (found == parts_.end() || needs_its_own) return nullptr;
+    const Part& part = found->second;
+    return builder_.storage_dtype(part.whole) == builder_.storage_dtype(x) ? &part : nullptr;
+  }
+
+  /// The memory of a concat or a pad, which the first to ask for it lays out. One that grows part
+  /// by part, as in a DenseNet, lies within the last of its line, and so is never copied.
+  Operand joined(const Tensor& x, const Order& preferred) {
+    Tensors line{x};
+    while (!joined_.contains(&line.back().node()) && as_part(line.back()) != nullptr)
+      line.push_back(as_part(line.back())->whole);
+    const auto [outermost, is_new] = joined_.try_emplace(&line.back().node());
+    if (is_new) outermost->second = result_of(line.back(), preferred);
+    Operand place = outermost->second;
+    for (line.pop_back(); !line.empty(); line.pop_back())
+      place = joined_[&line.back().node()] = stretch_of(*as_part(line.back()), place);
+    return place;
+  }
+
+  /// See FindHome. A claimed launch may write at any time, so it must not read the variable at all.
+  std::optional<Operand> home_of(const Tensor& x, const Order& preferred) {
+    if (const Part* part = as_part(x)) return stretch_of(*part, joined(part->whole, preferred));
+    const auto assigned = assigned_to_.find(&x.node());
+    if (assigned == assigned_to_.end() || free_from_[&assigned->second.node()] >= x.node().id)
+      return std::nullopt;
+    return builder_.variable(assigned->second);
+  }
+
+  void lower_view(const Tensor& x) {
+    const auto view = x.node().op->view;
+    Operand operand = builder_.locate(input_of(x, 0));
+    if (is_op(x, bitcast_op)) {
+      operand = builder_.read(input_of(x, 0), input_of(x, 0).dtype(), std::nullopt);
+      operand.dtype = x.dtype();
+    }
+    std::optional<Layout> layout = view(Call(x), operand.layout);
+    if (!layout) {
+      const bool is_inner = is_op(x, reshape_op) && !outputs_.contains(&x.node());
+      operand = builder_.read(
+          input_of(x, 0), operand.dtype,
+          is_inner ? order_for_reshape(operand, x.shape()) : row_major(operand.shape.size()));
+      layout = view(Call(x), operand.layout);
+    }
+    builder_.place(x, {operand.buffer, operand.dtype, x.shape(), layout.value()});
+  }
+
+  void lower_kernel(const Group& group) {
+    const Tensor& root = group.root();
+    KernelBuilder kernel = kernel_over(group.extent);
+    for (const Tensor& x : group.nodes) kernel.add(x);
+    const Order order = kernel.natural_order();
+    const Operand result = result_of(root, order);
+    kernel.store(kernel.value_of(root), result);
+    for (const Tensor& x : group.stored) {
+      const Operand place = result_of(x, order, root.node().id);
+      kernel.store(kernel.value_of(x), place);
+      builder_.place(x, place);
+    }
+    builder_.emit(
+        name_of(group.nodes),
+        kernel.finish(group.reduced.empty() ? order_of(result.shape, result.layout.strides) : order,
+                      group.reduced));
+    builder_.place(root, result);
+  }
+
+  void copy_into(const Operand& destination, const Tensor& x, std::string name) {
+    if (element_count(destination.shape) == 0) return;
+    KernelBuilder kernel = kernel_over(destination.shape);
+    kernel.store(kernel.value_of(x), destination);
+    builder_.emit(std::move(name),
+                  kernel.finish(order_of(destination.shape, destination.layout.strides)));
+  }
+
+  /// Each part of a concat or a pad is copied to its place in the result, unless it lies there.
+  void lower_join(const Tensor& x) {
+    const std::vector<Part> parts = parts_of(x);
+    const auto size_of = [](const Part& part) { return part.value.size(); };
+    const Tensor& largest = std::ranges::max_element(parts, {}, size_of)->value;
+    const Order order = builder_.is_fixed(largest)
+                            ? row_major(x.ndim())
+                            : order_of(largest.shape(), builder_.locate(largest).layout.strides);
+    const Operand result = joined(x, order);
+    if (is_op(x, pad_op)) copy_into(result, input_of(x, 1), "fill");
+    for (const Part& part : parts) {
+      const Operand place = stretch_of(part, result);
+      const Operand now = builder_.is_fixed(part.value) ? Operand() : builder_.locate(part.value);
+      if (now.buffer != place.buffer || now.layout != place.layout)
+        copy_into(place, part.value, name_of({x}));
+    }
+    builder_.place(x, result);
+  }
+
+  void lower_scatter(const Tensor& x) {
+    const Call call(x);
+    // Sums are never narrowed.
+    const Operand result = builder_.temporary(x.shape(), x.dtype(), row_major(x.ndim()));
+    copy_into(result, call.input(0), "copy");
+    builder_.place(x, result);
+    Shape points = x.shape();
+    points[call.axis()] = 1;
+    points = broadcast_shapes(broadcast_shapes(points, call.shape(1)), call.shape(2));
+    if (element_count(points) == 0) return;
+    KernelBuilder kernel = kernel_over(points);
+    kernel.scatter(kernel.value_of(call.input(2)), result, call.input(1), call.axis());
+    builder_.emit(name_of({x}), kernel.finish(row_major(points.size())));
+  }
+
+  PlanBuilder& builder_;
+  bool row_major_outputs_;
+  std::unordered_set<const Node*> outputs_;
+  NodeMap<Tensor> assigned_to_;
+  NodeMap<Shape> reshaped_to_;
+  /// The first concat that takes each node.
+  NodeMap<Part> parts_;
+  NodeMap<Operand> joined_;
+  /// The variable_shown() of each view.
+  NodeMap<const Node*> shown_;
+  /// For a variable: the first time at which a step may overwrite it. A map that reads each element
+  /// just before it writes it may do so itself.
+  NodeMap<std::uint64_t> free_from_;
+};
+
+}  // namespace
+
+std::string name_of(const Tensors& nodes) {
+  std::string name;
+  for (const Tensor& x : nodes) name.append(name.empty() ? "" : "+").append(x.node().op->name);
+  return name;
+}
+
+void lower(const Dag& graph, const std::vector<Group>& groups, PlanBuilder& builder,
+           bool row_major_outputs) {
+  Lowerer lowerer(graph, groups, builder, row_major_outputs);
+  for (const Group& group : groups) {
+    try {
+      lowerer.lower(group);
+    } catch (const Error& error) {
+      fail_at(group.nodes.front().node().origin.get(), error.what());
+    }
+  }
+}
+
+}  // namespace plait

@@ -1,0 +1,97 @@
+// What a Target uses to turn a node that it claimed into launches.
+//
+// Nodes keep their logical shapes and dtypes. Where the elements lie is decided here: a launch
+// states the axis order and dtype that it writes, views of that are free, and a copy is emitted
+// only when a reader cannot take what there is. That is how one layout spreads across a graph.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "compiler/lowering/kernel.hpp"
+#include "runtime/plan.hpp"
+
+namespace plait {
+
+/// The element-wise ops after a claimed node, as far as they have the form that matrix units offer:
+/// result = clamp(node + bias + residual, lowest, highest), or else the GELU of that sum.
+struct Epilogue {
+  /// The parts that a launch can take on.
+  struct Abilities {
+    bool bias = true;
+    bool residual = true;
+    bool relu = true;
+    /// Bounds other than those of relu.
+    bool clamp = true;
+    /// The exact GELU, and its form with tanh.
+    bool gelu = false;
+    bool gelu_tanh = false;
+  };
+
+  /// The node whose value the launch must write: the claimed node itself, if nothing matched.
+  Tensor result;
+  /// One element for each channel, in a shape that broadcasts to the result. May be undefined.
+  Tensor bias{};
+  /// Has the shape of the result. May be undefined.
+  Tensor residual{};
+  float lowest = -std::numeric_limits<float>::infinity();
+  float highest = std::numeric_limits<float>::infinity();
+  bool gelu = false;
+};
+
+/// The distance between the rows of `x`, if it is a matrix whose columns are the innermost axis of
+/// `order`, and are adjacent.
+std::optional<std::int64_t> row_step(const Operand& x, const Order& order);
+
+class Lowering {
+ public:
+  Lowering() = default;
+  Lowering(const Lowering&) = delete;
+  Lowering& operator=(const Lowering&) = delete;
+  virtual ~Lowering() = default;
+
+  /// The dtype in which the Plan stores `x`: its own, unless the Plan narrows float32.
+  [[nodiscard]] virtual DType storage_dtype(const Tensor& x) const = 0;
+  /// Whether `x` depends on constants and folded variables only.
+  [[nodiscard]] virtual bool is_fixed(const Tensor& x) const = 0;
+  [[nodiscard]] virtual const Buffer& buffer(const Operand& operand) const = 0;
+
+  /// `x` in `dtype`, with whatever strides it has. They may be zero or negative.
+  virtual Operand read(const Tensor& x, DType dtype) = 0;
+  /// `x` in `dtype`, dense in `order`, and from the start of a buffer, which is well aligned unless
+  /// it is an input.
+  virtual Operand read(const Tensor& x, DType dtype, const Order& order) = 0;
+  /// `pack` of the value of a fixed `x`. It is computed once for each `recipe`, shared between
+  /// Plans, and computed anew when a variable behind it is assigned.
+  virtual Operand read_packed(const Tensor& x, std::string_view recipe,
+                              const std::function<Tensor(const Tensor&)>& pack) = 0;
+
+  /// Matches the ops that follow the claimed node. Changes nothing, so it may be asked again with
+  /// fewer abilities.
+  [[nodiscard]] virtual Epilogue epilogue(int channel_axis, Epilogue::Abilities able) const = 0;
+  /// A new buffer for `result`, which is the claimed node or an Epilogue's result. What is left of
+  /// the epilogue then becomes a Kernel of its own, unless take_rest() takes it.
+  virtual Operand write(const Tensor& result, DType dtype, const Order& order) = 0;
+  /// write(), for a launch that takes any row_step(). It may then write straight to where the value
+  /// is needed: into a concatenation, or into a variable.
+  virtual Operand write_rows(const Tensor& result, DType dtype, const Order& order) = 0;
+  /// After either: the rest of the epilogue as a kernel that works in place on that operand, and
+  /// has the extent [elements / channels, channels], where the channels are the innermost axis.
+  /// There is none if nothing is left, or if it does not have that form.
+  virtual std::optional<Kernel> take_rest() = 0;
+  /// Memory that lives from the first launch that uses it to the last.
+  virtual Operand scratch(const Shape& shape, DType dtype) = 0;
+
+  /// Appends a launch. Undefined operands are ignored. With no `name`, it is named after the
+  /// claimed node and all that was fused into it.
+  virtual void emit(std::unique_ptr<Launch> launch, const std::vector<Operand>& reads,
+                    const std::vector<Operand>& writes, std::string_view name = {}) = 0;
+  /// For a launch that waits for `result` to arrive. It runs just before the first that needs that.
+  virtual void emit_late(std::unique_ptr<Launch> launch, const Operand& result,
+                         std::string_view name) = 0;
+};
+
+}  // namespace plait

@@ -1,0 +1,73 @@
+// A Plan under construction: its buffers, where each value lies in them, and its steps.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "compiler/driver.hpp"
+#include "compiler/lowering/claimed.hpp"
+#include "compiler/lowering/kernel.hpp"
+#include "compiler/passes/rewrite.hpp"
+#include "runtime/weight_cache.hpp"
+
+namespace plait {
+
+class PlanBuilder {
+ public:
+  PlanBuilder(const Dag& graph, FixedNodes& fixed, ClaimedNodes& claimed, Target& target,
+              const PlanOptions& options);
+
+  [[nodiscard]] Target& target() const { return target_; }
+  [[nodiscard]] const Buffer& buffer(const Operand& operand) const {
+    return plan_.buffers[operand.buffer];
+  }
+  [[nodiscard]] bool is_fixed(const Tensor& x) const { return fixed_.contains(x); }
+  [[nodiscard]] DType storage_dtype(const Tensor& x) const;
+
+  Operand temporary(const Shape& shape, DType dtype, const Order& order);
+  /// The memory of a variable, which all its readings share.
+  Operand variable(const Tensor& cell);
+  /// `transform` of a fixed value, from the cache of weights.
+  Operand constant(const Tensor& x, std::string_view recipe,
+                   const WeightCache::Transform& transform);
+
+  void place(const Tensor& x, Operand operand) { places_[&x.node()] = std::move(operand); }
+  /// Where `x` lies. It is an input, a reading, fixed, or was placed.
+  Operand locate(const Tensor& x);
+  /// As Lowering::read(); with an `order`, dense from the start of a buffer.
+  Operand read(const Tensor& x, DType dtype, const std::optional<Order>& order);
+
+  /// Steps that are emitted from now on are reported as part of this node.
+  void work_on(const Tensor& x) { subject_ = x; }
+  void emit(std::string name, std::unique_ptr<Launch> launch, std::vector<int> reads,
+            std::vector<int> writes);
+  void emit(std::string name, const Kernel& kernel);
+  /// It reads nothing, and is kept back until a step touches the buffer that it writes.
+  void postpone_last_step();
+
+  /// Hands over the outputs, makes the assignments that were not made in place, and plans the
+  /// arena.
+  Plan finish() &&;
+
+ private:
+  int add_buffer(Buffer buffer);
+  Operand copy(const Operand& source, DType dtype, const Order& order);
+  Plan::Output output(const Tensor& x);
+  void assign_variables();
+
+  const Dag& graph_;
+  FixedNodes& fixed_;
+  Target& target_;
+  const PlanOptions& options_;
+  WeightCache own_weights_;
+  Plan plan_;
+  std::list<PlanStep> postponed_;
+  Tensor subject_;
+  std::unordered_set<const Node*> activations_;
+  NodeMap<Operand> places_;
+  /// The buffers of variables and of cached weights.
+  NodeMap<int> shared_buffers_;
+  std::map<std::tuple<const Node*, DType, Order>, Operand> copies_;
+};
+
+}  // namespace plait

@@ -1,0 +1,35 @@
+#include <algorithm>
+
+#include "compiler/passes/passes.hpp"
+#include "ops/records.hpp"
+
+namespace plait {
+
+bool is_primitive(const Node& node) {
+  static constexpr std::array others{&astype_op,      &reduce_op, &gather_op,
+                                     &scatter_add_op, &concat_op, &pad_op};
+  return node.op->is_scalar() || node.op->view != nullptr ||
+         std::ranges::count(others, node.op) > 0;
+}
+
+Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed) {
+  const auto is_in_the_way = [&](const Tensor& x) {
+    const Node& node = x.node();
+    if (node.op == nullptr || fixed.contains(x) || is_primitive(node) || claimed.contains(x))
+      return false;
+    if (node.op->decompose == nullptr) {
+      fail_at(node.origin.get(), fmt::format("{}: {} cannot run it on {}", node.op->name,
+                                             claimed.target().info().name, to_string(x.dtype())));
+    }
+    return true;
+  };
+  // A definition may use other composites.
+  while (std::ranges::any_of(topological_order(graph.roots()), is_in_the_way)) {
+    graph = simplify(rewrite(graph, [&](const Tensor& x, const Tensor& /*original*/) {
+      return is_in_the_way(x) ? x.node().op->decompose(Call(x)) : Tensor();
+    }));
+  }
+  return graph;
+}
+
+}  // namespace plait

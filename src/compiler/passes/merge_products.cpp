@@ -1,0 +1,99 @@
+// A transformer's query, key and value are three products of one input. At small sizes a GPU takes
+// hardly longer for one product that is three times as wide.
+#include <map>
+
+#include "compiler/passes/passes.hpp"
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+#include "plait/functional.hpp"
+
+namespace plait {
+namespace {
+
+/// input · weight + bias, where the weight is a fixed matrix, and the bias fixed or undefined.
+struct Projection {
+  Tensor result;
+  Tensor input;
+  Tensor weight;
+  Tensor bias{};
+};
+
+struct Family {
+  std::vector<Projection> members;
+  /// The slice of the wide product for each member, once that is made.
+  Tensors slices;
+};
+
+class Merger {
+ public:
+  Merger(const Dag& graph, FixedNodes& fixed) : uses_(count_uses(graph)), fixed_(fixed) {
+    // Only what is viewed next is merged, since anything else might have been fused into it.
+    for (const Tensor& x : topological_order(graph.roots())) {
+      if (x.node().has_data() || x.node().op == nullptr || x.node().op->view == nullptr) continue;
+      const std::optional<Projection> projection = as_projection(input_of(x, 0));
+      if (!projection) continue;
+      Family& family = families_[{&projection->input.node(), projection->bias.defined()}];
+      places_[&projection->result.node()] = {&family, family.members.size()};
+      family.members.push_back(*projection);
+    }
+  }
+
+  Tensor replace(const Tensor& x, const Tensor& original) {
+    const auto place = places_.find(&original.node());
+    if (place == places_.end()) return {};
+    const auto [family, index] = place->second;
+    if (family->members.size() == 1) return {};
+    if (family->slices.empty()) {
+      const Tensor& product = is_op(x, matmul_op) ? x : input_of(x, 0);
+      family->slices = project_together(input_of(product, 0), family->members);
+    }
+    return family->slices[index];
+  }
+
+ private:
+  /// fold_scales() has left each bias as the second operand of its sum.
+  std::optional<Projection> as_projection(const Tensor& x) {
+    const bool biased = is_op(x, add_op);
+    const Tensor& product = biased ? input_of(x, 0) : x;
+    if (!is_op(product, matmul_op) || fixed_.contains(product) || x.size() == 0 ||
+        x.shape() != product.shape() || uses_.at(&x.node()) > 1 || uses_.at(&product.node()) > 1) {
+      return std::nullopt;
+    }
+    const Tensor& weight = input_of(product, 1);
+    if (weight.ndim() != 2 || !fixed_.contains(weight)) return std::nullopt;
+    if (!biased) return Projection{x, input_of(product, 0), weight};
+    const Tensor& bias = input_of(x, 1);
+    if (!fixed_.contains(bias) || bias.dtype() != x.dtype() || bias.shape() != Shape{x.shape(-1)}) {
+      return std::nullopt;
+    }
+    return Projection{x, input_of(product, 0), weight, bias};
+  }
+
+  static Tensors project_together(const Tensor& input, const std::vector<Projection>& members) {
+    Tensors weights;
+    Tensors biases;
+    Shape widths;
+    for (const Projection& member : members) {
+      weights.push_back(member.weight);
+      biases.push_back(member.bias);
+      widths.push_back(member.weight.shape(1));
+    }
+    const Tensor product = matmul(input, concat(weights, 1));
+    return split(biases[0].defined() ? product + concat(biases) : product, widths, -1);
+  }
+
+  NodeMap<int> uses_;
+  FixedNodes& fixed_;
+  /// By input, and by whether they have a bias.
+  std::map<std::pair<const Node*, bool>, Family> families_;
+  NodeMap<std::pair<Family*, std::size_t>> places_;
+};
+
+}  // namespace
+
+Dag merge_products(const Dag& graph, FixedNodes& fixed) {
+  Merger merger(graph, fixed);
+  return rewrite(graph, std::bind_front(&Merger::replace, &merger));
+}
+
+}  // namespace plait

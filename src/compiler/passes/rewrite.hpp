@@ -1,0 +1,43 @@
+// What all passes over a graph are made of.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/graph/dag.hpp"
+#include "core/graph/op.hpp"
+
+namespace plait {
+
+/// Gives a replacement for `node`, or an undefined tensor for none. `node` is a copy of `original`
+/// whose inputs have been rewritten already.
+using Rule = std::function<Tensor(const Tensor& node, const Tensor& original)>;
+
+/// Offers each op of the graph to `rule`, in order. What the rule makes inherits the node's origin
+/// and gradient mode. Nodes that nothing uses any more drop out.
+Dag rewrite(const Dag& graph, const Rule& rule);
+/// The same, in another `order` of its nodes. That becomes the order in which they run.
+Dag rewrite(const Dag& graph, const Tensors& order, const Rule& rule);
+
+/// How often each node is an input or a root.
+NodeMap<int> count_uses(const Dag& graph);
+
+inline const Tensor& input_of(const Tensor& x, std::size_t i) { return x.node().inputs[i]; }
+
+/// Tells which nodes have the same value in every run of a Plan.
+class FixedNodes {
+ public:
+  /// With `fold_variables`, the variables that `graph` does not assign count as constants.
+  FixedNodes(const Dag& graph, bool fold_variables);
+
+  bool contains(const Tensor& x);
+
+ private:
+  bool fold_variables_;
+  std::unordered_set<const Node*> assigned_;
+  /// By id, since passes free nodes and addresses recur.
+  std::unordered_map<std::uint64_t, bool> known_;
+};
+
+}  // namespace plait

@@ -1,0 +1,191 @@
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "compiler/passes/passes.hpp"
+#include "compiler/passes/pattern.hpp"
+#include "core/tensor/convert.hpp"
+#include "ops/convolution/window.hpp"
+#include "ops/records.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/functional.hpp"
+#include "plait/linalg.hpp"
+#include "plait/manipulation.hpp"
+
+namespace plait {
+namespace {
+
+/// The node that `x` only passes on, if there is one.
+Tensor passed_through(const Tensor& x) {
+  // Values are immutable, and a Plan has one device.
+  if (x.node().op->view == same_layout || is_op(x, copy_op)) return input_of(x, 0);
+
+  const auto is_neutral = [&](std::size_t i, double number) {
+    const Tensor& other = input_of(x, 1 - i);
+    const std::optional<double> found = number_in(input_of(x, i));
+    return found == number && other.shape() == x.shape() && other.dtype() == x.dtype() &&
+           (!is_floating(x.dtype()) || std::signbit(*found) == std::signbit(number));
+  };
+  if ((is_op(x, multiply_op) || is_op(x, divide_op)) && is_neutral(1, 1)) return input_of(x, 0);
+  if (is_op(x, multiply_op) && is_neutral(0, 1)) return input_of(x, 1);
+  if (is_op(x, subtract_op) && is_neutral(1, 0)) return input_of(x, 0);
+  // Adding +0 would turn -0 into +0.
+  if (is_op(x, add_op) && is_neutral(1, -0.0)) return input_of(x, 0);
+  if (is_op(x, add_op) && is_neutral(0, -0.0)) return input_of(x, 1);
+  return {};
+}
+
+/// For a reshape that splits the axes of a permutation of another reshape: the same, with the
+/// splitting done first. PyTorch merges the batch and the heads only to move them, and merging
+/// would take a copy.
+Tensor split_before_permuting(const Tensor& x) {
+  const Tensor& turned = input_of(x, 0);
+  if (!is_op(turned, permute_op) || !is_op(input_of(turned, 0), reshape_op)) return {};
+  const Shape axes = permutation_of(turned);
+  // For each axis of the permutation's input, the axes of x that it becomes.
+  std::vector<Shape> parts(axes.size());
+  int next = 0;
+  for (int i = 0; i < turned.ndim(); ++i) {
+    std::int64_t size = 1;
+    while (next < x.ndim() && (size < turned.shape(i) || x.shape(next) == 1)) {
+      parts[axes[i]].push_back(next);
+      size *= x.shape(next++);
+    }
+    if (size != turned.shape(i)) return {};
+  }
+  if (x.ndim() <= turned.ndim()) return {};
+  Shape shape;
+  Shape order(x.ndim());
+  for (const std::int64_t axis : std::views::join(parts)) {
+    order[axis] = std::ssize(shape);
+    shape.push_back(x.shape(static_cast<int>(axis)));
+  }
+  return permute_dims(reshape(input_of(input_of(turned, 0), 0), shape), order);
+}
+
+/// For a reshape that splits the rows of a linear layer, which were merged only for that layer: the
+/// layer on the rows as they were. To merge permuted axes would take a copy.
+Tensor unmerged_rows(const Tensor& x, const Tensor& original, const NodeMap<int>& uses) {
+  const auto is_private = [&](const Tensor& y) { return uses.at(&y.node()) == 1; };
+  const bool biased = is_op(input_of(x, 0), add_op);
+  const auto product_in = [&](const Tensor& y) { return biased ? input_of(y, 0) : y; };
+  const Tensor& layer = input_of(x, 0);
+  const Tensor product = product_in(layer);
+  if (!is_op(product, matmul_op) || product.ndim() != 2 || product.shape() != layer.shape() ||
+      x.ndim() < 3 || x.shape(-1) != product.shape(1) || !is_op(input_of(product, 0), reshape_op) ||
+      (biased && input_of(layer, 1).ndim() > 1))
+    return {};
+  const Tensor& source = input_of(input_of(product, 0), 0);
+  const Tensor& old_layer = input_of(original, 0);
+  if (!is_op(source, permute_op) || old_layer.node().op != layer.node().op ||
+      !is_private(old_layer) || !is_private(product_in(old_layer)))
+    return {};
+  Shape shape = x.shape();
+  shape.back() = input_of(product, 0).shape(1);
+  const Tensor y = matmul(reshape(source, shape), input_of(product, 1));
+  return biased ? y + input_of(layer, 1) : y;
+}
+
+/// A large reduction over the batch and other axes leaves few results, and so few threads with
+/// work. It is done for each sample first. A GPU splits its rows by itself.
+Tensor split_by_sample(const Tensor& x) {
+  constexpr std::int64_t least_elements = 1 << 15;
+  if (!is_op(x, reduce_op) || is_half(x.dtype()) || x.is_gpu()) return {};
+  const Call call(x);
+  const Shape axes = call.axes();
+  const Tensor& input = call.input(0);
+  if (input.size() < least_elements || axes.front() != 0 || input.shape(0) == 1 ||
+      input.size() == x.size() * input.shape(0))
+    return {};
+  const auto reduce = [&](const Tensor& y, const Shape& over) {
+    return apply(reduce_op, {y},
+                 {{"reducer", call.attr<Reducer>("reducer")}, {"axes", over}, {"keepdims", true}});
+  };
+  return reduce(reduce(input, {axes.begin() + 1, axes.end()}), {0});
+}
+
+/// For a window over an image that was padded with zeros: the same, which does the padding itself.
+Tensor padding_itself(const Tensor& x) {
+  const bool pools = is_op(x, max_pool_op);
+  if ((!pools && !is_op(x, convolution_op)) || !is_op(input_of(x, 0), pad_op)) return {};
+  const Call padding(input_of(x, 0));
+  // A maximum ignores its own padding. Zeros cannot beat what a ReLU gave either.
+  if (number_in(padding.input(1)) != 0 || (pools && !is_op(padding.input(0), relu_op))) return {};
+  const Shape& before = padding.ints("before");
+  const Shape& after = padding.ints("after");
+  const auto is_one = [](std::int64_t step) { return step == 1; };
+  if (before[0] + before[1] + after[0] + after[1] != 0 ||
+      !std::ranges::all_of(padding.ints("step"), is_one))
+    return {};
+
+  const Window window = window_of(Call(x));
+  Shape amounts(2 * window.size());
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    const std::int64_t front = amounts[i] = window[i].before + before[i + 2];
+    const std::int64_t back = amounts[window.size() + i] = window[i].after + after[i + 2];
+    // Each window must still hold an element of the image.
+    if (window[i].dilation != 1 || std::max(front, back) >= window[i].size) return {};
+  }
+  Attributes attributes = x.node().attributes;
+  for (Attribute& each : attributes) {
+    if (each.name == "padding") each.value.emplace<Shape>(amounts);
+    if (each.name == "auto_pad") each.value.emplace<Shape>(1, static_cast<int>(AutoPad::none));
+  }
+  Tensors inputs = x.node().inputs;
+  inputs[0] = padding.input(0);
+  const Tensor direct = apply(*x.node().op, std::move(inputs), std::move(attributes));
+  return direct.shape() == x.shape() ? direct : Tensor();
+}
+
+/// Equal for nodes that compute the same from their first `inputs`.
+std::string signature_of(const Node& node, std::size_t inputs) {
+  Key key;
+  key << node.op << node.attributes;
+  for (const Tensor& input : std::span(node.inputs).first(inputs)) {
+    const std::optional<Scalar> number = uniform_value(input);
+    key << number.has_value();
+    if (number) {
+      key << input.dtype() << input.shape();
+      with_wide_type(input.dtype(), [&]<class T>(T) { key << number->as<T>(); });
+    } else {
+      key << input.node().id;
+    }
+  }
+  return key.str();
+}
+
+}  // namespace
+
+Dag simplify(const Dag& graph) {
+  std::unordered_map<std::string, Tensor> seen;
+  const NodeMap<int> uses = count_uses(graph);
+  return rewrite(graph, [&](Tensor x, const Tensor& original) -> Tensor {
+    if (x.size() == 0) return allocate_tensor(x.shape(), x.dtype());
+    if (Tensor source = passed_through(x); source.defined()) return source;
+    // The first of two reshapes might take a copy that the second does not need.
+    if (is_op(x, reshape_op) && is_op(input_of(x, 0), reshape_op)) {
+      x = reshape(input_of(input_of(x, 0), 0), x.shape());
+      if (!is_op(x, reshape_op)) return x;
+    }
+    if (is_op(x, reshape_op)) {
+      Tensor direct = split_before_permuting(x);
+      if (!direct.defined()) direct = unmerged_rows(x, original, uses);
+      if (direct.defined()) x = std::move(direct);
+      if (x.node().op == nullptr) return x;
+    }
+    if (Tensor direct = padding_itself(x); direct.defined()) x = std::move(direct);
+    const auto [known, is_new] =
+        seen.try_emplace(signature_of(x.node(), x.node().inputs.size()), x);
+    if (is_new && is_op(x, concat_op)) {
+      // One that adds a part to an earlier one can share its memory.
+      const auto shorter = seen.find(signature_of(x.node(), x.node().inputs.size() - 1));
+      if (shorter != seen.end())
+        known->second = reapply(x, {shorter->second, x.node().inputs.back()});
+    }
+    if (Tensor split = is_new ? split_by_sample(x) : Tensor(); split.defined())
+      known->second = std::move(split);
+    return known->second;
+  });
+}
+
+}  // namespace plait

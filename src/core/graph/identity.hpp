@@ -1,0 +1,26 @@
+// The ops that the core itself needs. None of them changes a value.
+#pragma once
+
+#include "core/graph/op.hpp"
+
+namespace plait {
+
+/// The view rule of an op that only passes on its first input.
+std::optional<Layout> same_layout(const Call& call, const Layout& layout);
+
+/// (x): another node for the same memory. Recorded under NoGrad, it is detach().
+extern const Op identity_op;
+/// (x): the same value in new row-major memory.
+extern const Op copy_op;
+/// (x; dtype): the same bits.
+extern const Op bitcast_op;
+/// (x; device)
+extern const Op transfer_op;
+
+/// (sequence; index). Its gradient is a partial_sequence().
+extern const Op element_op;
+/// Some elements of a sequence: its inputs, at the positions in its attribute "index". A position
+/// that repeats stands for a sum.
+Tensor partial_sequence(Tensors elements, std::vector<std::int64_t> positions);
+
+}  // namespace plait

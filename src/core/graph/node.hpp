@@ -1,0 +1,149 @@
+// What a Tensor points to. One structure serves as eager value, tape entry and graph node: a node
+// with data is a value at hand, and a node with an op says how it is computed.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/graph/attributes.hpp"
+#include "core/graph/symbol.hpp"
+#include "core/tensor/backend.hpp"
+#include "core/tensor/layout.hpp"
+
+namespace plait {
+
+struct Op;
+
+struct Type {
+  /// An op with several results gives one sequence. See core/tensor/sequence.hpp.
+  enum class Kind : std::uint8_t { tensor, sequence };
+
+  DType dtype = DType::float32;
+  /// Sizes may be `unknown_dim`.
+  Shape shape{};
+  /// If false, `shape` is empty and means nothing.
+  bool ranked = true;
+  Kind kind = Kind::tensor;
+
+  [[nodiscard]] bool is_static() const;
+};
+/// Such as "float32[2, 3]".
+std::string to_string(const Type& type);
+
+/// Elements in memory.
+struct Data {
+  std::shared_ptr<Storage> storage;
+  Layout layout;
+};
+
+/// Where a node came from, for people to read.
+struct Origin {
+  std::string name;
+  /// What its source called the op: "Gemm".
+  std::string kind;
+  std::string file;
+  /// Where it was asked to run. Only a Session honours that.
+  std::optional<Device> device{};
+};
+
+/// What a variable has beyond a value.
+struct Cell {
+  /// Counts assignments, so that whatever was derived from the value can tell that it is stale.
+  std::uint64_t version = 0;
+  /// A variable too, which has no data while there is no gradient.
+  Tensor grad;
+  /// False for a weight of a loaded Model that nobody has asked for. Its gradient could not be
+  /// read, so a call that needs no other gradient keeps no tape.
+  std::atomic<bool> is_exposed{true};
+  /// What a model's file says about training it, as functions of its value; either may be empty.
+  /// The regulariser gives a term of the loss, and the constraint the value to keep after a step.
+  std::function<Tensor(const Tensor&)> regularizer;
+  std::function<Tensor(const Tensor&)> constraint;
+};
+
+struct detail::Node {
+  Node();
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  /// Frees a chain of any length without recursion.
+  ~Node();
+
+  /// True for a value at hand. A variable's data is reached through read().
+  [[nodiscard]] bool has_data() const { return data.storage != nullptr && cell == nullptr; }
+  /// True for what a variable holds when a graph starts to run.
+  [[nodiscard]] bool is_reading() const { return source.defined() && op == nullptr && !has_data(); }
+  /// The first element.
+  [[nodiscard]] Region region() const;
+
+  /// Unique, and larger than that of every node that this one depends on.
+  const std::uint64_t id;
+  /// Null for a constant, a variable, a graph input, and an eager result that is not on the tape.
+  const Op* op = nullptr;
+  Tensors inputs;
+  Attributes attributes;
+  /// Nodes that must run first, although their values are not used.
+  Tensors after;
+  Type type;
+  Device device;
+  Data data;
+  std::shared_ptr<const Origin> origin;
+  /// Set for a variable.
+  std::unique_ptr<Cell> cell;
+  /// Set for a node of a dataflow graph.
+  std::unique_ptr<Symbol> symbol;
+  /// The variable that this is a reading of, and to which its gradient goes.
+  Tensor source;
+  /// What Tensor::register_hook() added. Null if nothing.
+  std::shared_ptr<std::map<std::uint64_t, GradientHook>> hooks;
+  bool requires_grad = false;
+  /// It was recorded under NoGrad, which holds wherever it is replayed.
+  bool blocks_grad = false;
+};
+
+using detail::Node;
+
+/// Identity; Tensor's own == compares elements.
+inline bool same_node(const Tensor& a, const Tensor& b) { return &a.node() == &b.node(); }
+inline bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
+inline bool is_symbol(const Tensor& x) { return x.node().symbol != nullptr; }
+inline bool is_op(const Tensor& x, const Op& op) {
+  return x.node().op == &op && !x.node().has_data();
+}
+
+/// A value over existing memory.
+Tensor make_value(const Type& type, Device device, Data data);
+/// A new row-major value, to be filled through mutable_data() before anyone else sees it.
+Tensor allocate_tensor(const Shape& shape, DType dtype, Device device = {});
+template <class T = std::byte>
+T* mutable_data(const Tensor& fresh) {
+  return reinterpret_cast<T*>(fresh.node().region().address());
+}
+/// A rank-0 value on the CPU. It may meet tensors of any device.
+Tensor scalar_tensor(Scalar value, DType dtype);
+/// The number that fills `x`, if it is a constant on the CPU that holds just one.
+std::optional<Scalar> uniform_value(const Tensor& x);
+/// A constant of no more elements is a setting. Traces compute on it, and caches hash it.
+inline constexpr std::int64_t most_setting_elements = 64;
+/// A graph input: a node with a type and nothing else.
+Tensor make_placeholder(const Type& type, Device device = {});
+
+/// Gives its origin to the nodes that this thread makes while it lives.
+class OriginScope {
+ public:
+  explicit OriginScope(std::shared_ptr<const Origin> origin);
+  ~OriginScope();
+  OriginScope(const OriginScope&) = delete;
+  OriginScope& operator=(const OriginScope&) = delete;
+
+  static const std::shared_ptr<const Origin>& current();
+
+ private:
+  std::shared_ptr<const Origin> outer_;
+};
+
+/// Throws `message`, followed by a line that names `origin` unless it has such a line already.
+[[noreturn]] void fail_at(const Origin* origin, const std::string& message);
+
+}  // namespace plait

@@ -1,0 +1,16 @@
+// Values that remember where they were read from, so that `+=` on one is not lost.
+#pragma once
+
+#include <string>
+
+#include "core/graph/node.hpp"
+
+namespace plait {
+
+/// read() of the variable that holds a gradient. An update in place assigns that.
+Tensor read_gradient(const Tensor& cell);
+
+/// snapshot(), as the entry `name` of a state_dict(). An update in place is an error.
+Tensor state_entry(const std::string& name, const Tensor& variable);
+
+}  // namespace plait

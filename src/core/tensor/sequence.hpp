@@ -1,0 +1,34 @@
+// Values other than tensors. A sequence is a node whose inputs are its items, and an op that takes
+// one expands as soon as it can see them, so no kernel or Plan ever meets a sequence. An optional
+// is its content, or else no_value().
+#pragma once
+
+#include <functional>
+
+#include "core/graph/op.hpp"
+#include "plait/sequence.hpp"
+
+namespace plait {
+
+/// (items...; dtype, absent). The dtype is what an empty one would hold.
+extern const Op sequence_op;
+/// (sequence; index, dtype, kind)
+extern const Op item_op;
+
+Tensor make_sequence(Tensors items, DType dtype);
+Tensor no_value(DType dtype);
+/// One of the results of an op that has several. Only the dtype and kind of `type` count.
+Tensor item_of(const Tensor& results, std::size_t index, const Type& type);
+
+/// Whether x is a sequence whose items are known, or no_value().
+inline bool is_listed(const Tensor& x) { return x.node().op == &sequence_op; }
+bool is_absent(const Tensor& x);
+/// Whether x has its elements, or is a sequence of such.
+bool is_at_hand(const Tensor& x);
+
+/// The same value, with `change` of each tensor in it.
+Tensor map_tensors(const Tensor& x, const std::function<Tensor(const Tensor&)>& change);
+/// The tensors in these values, in the order in which map_tensors() meets them.
+Tensors tensors_in(const Tensors& values);
+
+}  // namespace plait

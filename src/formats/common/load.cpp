@@ -1,0 +1,78 @@
+// load() and Session::restore() hand a file to its reader. A file is judged by its contents, since
+// a cache or a pipe may give it any name.
+#include "core/graph/folding_limit.hpp"
+#include "core/tensor/exposure.hpp"
+#include "formats/common/file.hpp"
+#include "formats/keras/import.hpp"
+#include "formats/onnx/import.hpp"
+#include "formats/tensorflow/checkpoint.hpp"
+#include "formats/tensorflow/import.hpp"
+#include "formats/torch/import.hpp"
+#include "plait/autograd.hpp"
+#include "plait/io.hpp"
+#include "plait/session.hpp"
+
+namespace plait {
+namespace {
+
+ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
+                             const LoadOptions& options) {
+  if (torch::is_model(bytes)) return torch::import_model(bytes, path, options);
+  if (keras::is_model(bytes)) return keras::import_model(bytes, path, options);
+  if (tensorflow::is_model(bytes)) return tensorflow::import_model(bytes, path, options);
+  return onnx::import_model(bytes, path, options);
+}
+
+/// `path` is empty if the bytes are no file's.
+std::string name_of(const std::filesystem::path& path) {
+  return path.empty() ? "the model" : path.string();
+}
+
+ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
+                              const LoadOptions& options) {
+  const Device device = options.device ? *options.device : get_device();
+  const DeviceScope on_cpu{Device()};
+  const GradMode differentiable(true);
+  const FoldingLimit thrifty;
+  ModelDefinition definition =
+      attempt("load", name_of(path), [&] { return import_model(bytes, path, options); });
+  definition.device = device;
+  definition.dtype = options.dtype;
+  return definition;
+}
+
+ModelDefinition definition_in(const std::filesystem::path& path, const LoadOptions& options) {
+  const InputFile file(path);
+  ModelDefinition definition = definition_of(file.bytes(), path, options);
+  file.require_unchanged();
+  return definition;
+}
+
+Model model_of(ModelDefinition definition, const std::filesystem::path& path) {
+  for (const auto& [name, parameter] : definition.parameters) hide(parameter);
+  return attempt("load", name_of(path), [&] { return Model(std::move(definition)); });
+}
+
+}  // namespace
+
+Model load(const std::filesystem::path& path, const LoadOptions& options) {
+  const std::filesystem::path file = tensorflow::graph_file(path);
+  return model_of(definition_in(file, options), file);
+}
+
+Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
+  return model_of(definition_of(bytes, {}, options), {});
+}
+
+void Session::restore(const std::filesystem::path& path, const Tensors& variables) const {
+  const bool is_foreign = tensorflow::is_checkpoint(path);
+  const TensorMap saved =
+      is_foreign ? tensorflow::read_checkpoint(path) : load_safetensors(path, {.device = Device()});
+  try {
+    assign_saved(saved, variables, is_foreign);
+  } catch (const Error& error) {
+    fail("cannot restore {}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace plait

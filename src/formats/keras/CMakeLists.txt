@@ -1,1 +1,0 @@
-plait_add_small(plait *.cpp layers/*.cpp)

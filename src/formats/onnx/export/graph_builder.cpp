@@ -1,0 +1,68 @@
+#include "formats/onnx/export/graph_builder.hpp"
+
+#include <ranges>
+
+#include "core/graph/node.hpp"
+#include "plait/creation.hpp"
+
+namespace plait::onnx {
+namespace {
+
+/// Marks what the needed steps read, and drops the other steps.
+void keep_needed(std::vector<OnnxNode>& steps, std::vector<bool>& needed) {
+  const auto is_idle = [&](const OnnxNode& step) {
+    return std::ranges::none_of(step.outputs,
+                                [&](OnnxValue value) -> bool { return needed[value.id]; });
+  };
+  for (const OnnxNode& step : std::views::reverse(steps)) {
+    if (is_idle(step)) continue;
+    for (const OnnxValue input : step.inputs) needed[input.id] = true;
+    for (const Field& field : step.fields) {
+      const auto* branch = std::get_if<std::shared_ptr<Branch>>(&field.value);
+      if (branch == nullptr) continue;
+      for (const OnnxValue result : (*branch)->results) needed[result.id] = true;
+      keep_needed((*branch)->steps, needed);
+    }
+  }
+  std::erase_if(steps, is_idle);
+}
+
+}  // namespace
+
+OnnxValue GraphBuilder::new_value() { return {++last_id_}; }
+
+OnnxValues GraphBuilder::add(std::string_view op, OnnxValues operands, Fields fields,
+                             std::size_t results) {
+  while (!operands.empty() && !operands.back()) operands.pop_back();
+  OnnxValues made(results);
+  for (OnnxValue& result : made) result = new_value();
+  steps.push_back(
+      {std::string(op), std::move(operands), made, std::move(fields), OriginScope::current()});
+  return made;
+}
+
+OnnxValue GraphBuilder::add(std::string_view op, OnnxValues operands, Fields fields) {
+  return add(op, std::move(operands), std::move(fields), 1).front();
+}
+
+// An initialiser would be taken for a parameter by whoever trains the file.
+OnnxValue GraphBuilder::constant(const Tensor& elements) {
+  return add("Constant", {}, {{"value", elements}});
+}
+
+OnnxValue GraphBuilder::list(const Integers& numbers) {
+  return constant(tensor(numbers, {std::ssize(numbers)}));
+}
+
+OnnxValue GraphBuilder::cast(OnnxValue x, DType dtype) {
+  return add("Cast", {x}, {{"to", encode_dtype(dtype)}});
+}
+
+void GraphBuilder::prune() {
+  std::vector<bool> needed(last_id_ + 1);
+  for (const Port& output : outputs) needed[output.value.id] = true;
+  keep_needed(steps, needed);
+  std::erase_if(initializers, [&](const Initializer& each) { return !needed[each.value.id]; });
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,86 @@
+// The geometry that convolution and pooling share.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "core/graph/op.hpp"
+
+namespace plait {
+
+/// How a window slides along one spatial axis.
+struct WindowAxis {
+  std::int64_t input = 1;
+  std::int64_t output = 1;
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  /// The padding. With `ceil_mode`, the last window may reach beyond even `after`.
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+
+  /// The distance from a window's first element to its last, plus one.
+  [[nodiscard]] std::int64_t span() const { return ((size - 1) * dilation) + 1; }
+
+  /// Where in the input element `tap` of window `i` is.
+  [[nodiscard]] std::int64_t position(std::int64_t i, std::int64_t tap) const {
+    return (i * stride) - before + (tap * dilation);
+  }
+
+  struct Taps {
+    std::int64_t first = 0;
+    std::int64_t last = 0;
+    [[nodiscard]] std::int64_t count() const { return last - first; }
+  };
+  /// The elements [first, last) of window `i` that lie inside the input, or the padded input.
+  [[nodiscard]] Taps taps(std::int64_t i, bool with_padding = false) const {
+    const std::int64_t start = (i * stride) - (with_padding ? 0 : before);
+    const std::int64_t end = with_padding ? before + input + after : input;
+    if (start >= 0 && start + span() <= end) return {0, size};
+    const std::int64_t first = std::min(start < 0 ? ceil_div(-start, dilation) : 0, size);
+    return {first, std::clamp(ceil_div(end - start, dilation), first, size)};
+  }
+};
+
+using Window = std::vector<WindowAxis>;
+
+/// Resolves and checks the attributes of a convolution or a pooling: stride, padding, dilation,
+/// auto_pad and, for pooling, kernel_size and ceil_mode.
+Window window_of(const Call& call);
+
+/// The attribute `name`, with one value of at least `least` for each of `count` axes.
+Shape window_setting(const Call& call, std::string_view name, std::size_t count,
+                     std::int64_t least);
+
+/// The spatial sizes of the weight, which is input 1 and has rank 3 or more. Throws for one that
+/// could not be a `kernel_size`.
+Shape kernel_of_weight(const Call& call);
+
+/// The gradients of the convolution that has this window, and the window of a call of either.
+Tensor convolution_input_gradient(const Tensor& dy, const Tensor& weight, const Window& window,
+                                  std::int64_t groups);
+Tensor convolution_weight_gradient(const Tensor& x, const Tensor& dy, const Window& window,
+                                   std::int64_t groups);
+Window window_of_adjoint(const Call& call);
+
+/// Adds `bias`, if it is defined, along axis 1.
+Tensor add_channel_bias(const Tensor& y, const Tensor& bias);
+
+/// [batch, channels, outputs...]
+Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& window);
+
+/// x as [batch, channels, outputs..., sizes...], with `fill` outside of it.
+Tensor extract_windows(const Tensor& x, const Window& window, Scalar fill);
+
+/// The position within its channel of the first maximum of each window of x. `windows_of` is like
+/// extract_windows().
+Tensor first_maxima(const Tensor& x,
+                    const std::function<Tensor(const Tensor&, Scalar)>& windows_of);
+
+/// For the 1-D, 2-D and 3-D forms of `op`: function(x), where x has `axes` spatial axes. If it has
+/// no batch axis, it gets one for the call.
+Tensor with_spatial_axes(int axes, std::string_view op, const Tensor& x,
+                         const std::function<Tensor(const Tensor&)>& function);
+
+}  // namespace plait

@@ -1,0 +1,166 @@
+#include "plait/creation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/graph/dag.hpp"
+#include "core/graph/folding_limit.hpp"
+#include "core/tensor/variable.hpp"
+#include "ops/elementwise/scalar_row.hpp"
+
+namespace plait {
+namespace {
+
+struct BorrowedStorage : Storage {
+  std::shared_ptr<const void> owner;
+};
+
+/// Applies the options to a tensor that was made on the CPU.
+Tensor placed(const Tensor& x, const TensorOptions& options) {
+  const Tensor value = astype(x, options.dtype.value_or(x.dtype()))
+                           .to(options.device ? *options.device : get_device());
+  return options.requires_grad ? parameter(value) : value;
+}
+
+void check_fit(std::span<const std::byte> bytes, const Shape& shape, DType dtype) {
+  if (element_count(shape) < 0 || bytes.size() != byte_size(dtype, element_count(shape))) {
+    fail("{} elements of {} do not fill the shape {}", bytes.size() / byte_size(dtype),
+         to_string(dtype), to_string(shape));
+  }
+}
+
+/// Undefined if it has to wait for the first run.
+template <class T>
+Tensor count_out(T start, T stop, T step) {
+  if (step == 0) fail("the step must not be zero");
+  const long double count = std::ceil((static_cast<long double>(stop) - start) / step);
+  const double rounded = std::ceil((static_cast<double>(stop) - start) / step);
+  if (!(std::abs(count) < 0x1p62L)) fail("cannot count from {} to {} by {}", start, stop, step);
+  // Floats round as they do in NumPy, so that arange(0, 1, 0.1) has ten elements.
+  const auto size = std::max<std::int64_t>(std::is_integral_v<T> ? count : rounded, 0);
+  if (!FoldingLimit::admits(size)) return {};
+  Tensor result = allocate_tensor({size}, dtype_of<T>);
+  T* values = mutable_data<T>(result);
+  // Every value is in range, but its distance from the start need not be.
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  for (std::int64_t i = 0; i < size; ++i)
+    values[i] = static_cast<T>(start + (static_cast<Wrapping>(i) * step));
+  return result;
+}
+
+/// (start, stop, step; dtype)
+const Op arange_op{
+    .name = "arange",
+    .dtype = dtype_attribute,
+    .shape = [](const Call&) { return Shape{unknown_dim}; },
+    .expand =
+        [](const Call& call) {
+          const auto counted = [&]<class T>(T) {
+            return count_out(call.input(0).item<T>(), call.input(1).item<T>(),
+                             call.input(2).item<T>());
+          };
+          const bool real = std::ranges::any_of(call.inputs(), is_floating, &Tensor::dtype);
+          const Tensor values = real ? counted(double{}) : counted(std::int64_t{});
+          return values.defined() ? astype(values, call.output().dtype()) : values;
+        },
+    .value_inputs = 3,
+};
+
+}  // namespace
+
+Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype,
+                  const TensorOptions& options) {
+  check_fit(bytes, shape, dtype);
+  const DType wanted = options.dtype.value_or(dtype);
+  const Tensor host = allocate_tensor(shape, is_narrow(wanted) ? dtype : wanted);
+  // Any byte but 0 is true, where kernels count on 1.
+  const DType stored = dtype == DType::bool_ && host.dtype() == dtype ? DType::uint8 : dtype;
+  if (host.dtype() == stored) {
+    host.device().backend().upload(bytes, host.node().region());
+  } else {
+    convert(bytes.data(), stored, 1, mutable_data(host), host.dtype(), 1, host.size());
+  }
+  return placed(host, options);
+}
+
+Tensor from_memory(const void* data, const Shape& shape, DType dtype,
+                   const MemoryOptions& options) {
+  if (element_count(shape) <= 0) return allocate_tensor(shape, dtype, options.device);
+  const Strides strides = options.strides ? *options.strides : dense_strides(shape);
+  if (strides.size() != shape.size()) {
+    fail("from_memory: the shape {} needs {} strides, not {}", to_string(shape), shape.size(),
+         strides.size());
+  }
+  if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % byte_size(dtype) != 0) {
+    fail("from_memory: the address is null, or is not aligned for {}", to_string(dtype));
+  }
+  const Reach reach = reach_of(shape, strides);
+  auto storage = std::make_shared<BorrowedStorage>();
+  storage->address =
+      static_cast<std::byte*>(const_cast<void*>(data)) - byte_size(dtype, -reach.lowest);
+  storage->bytes = byte_size(dtype, reach.highest - reach.lowest + 1);
+  storage->borrowed = true;
+  storage->owner = options.owner;
+  return make_value({dtype, shape}, options.device, {std::move(storage), {strides, -reach.lowest}});
+}
+
+Tensor from_span(std::span<const std::byte> bytes, const Shape& shape, DType dtype) {
+  check_fit(bytes, shape, dtype);
+  return from_memory(bytes.data(), shape, dtype);
+}
+
+Tensor full(const Ints& shape, Scalar value, const TensorOptions& options) {
+  const Tensor element = scalar_tensor(value, options.dtype.value_or(value.dtype()));
+  // In a graph it stays one number, which kernels take as an immediate.
+  if (Trace::current() != nullptr && !options.requires_grad) return broadcast_to(element, shape);
+  const Tensor filled =
+      broadcast_to(placed(element, {.device = options.device}), shape).contiguous();
+  return options.requires_grad ? parameter(filled) : filled;
+}
+
+Tensor zeros(const Ints& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
+Tensor ones(const Ints& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
+
+Tensor full_like(const Tensor& x, Scalar value) {
+  if (!read(x).node().has_data()) return broadcast_to(scalar_tensor(value, x.dtype()), shape_of(x));
+  return full(x.shape(), value, {.dtype = x.dtype(), .device = x.device()});
+}
+
+Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
+Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
+
+Tensor arange(const TensorLike& start, const TensorLike& stop, const TensorLike& step,
+              const TensorOptions& options) {
+  // The result's dtype is that in which the three meet, but numbers keep their full precision.
+  Tensors bounds;
+  const DType dtype = result_type(common_dtype(start, stop), common_dtype(stop, step));
+  for (const TensorLike* bound : {&start, &stop, &step}) {
+    const DType wide = is_floating(dtype) ? DType::float64 : DType::int64;
+    bounds.push_back(bound->number() ? as_tensor(*bound, wide) : bound->tensor());
+  }
+  return placed(apply(arange_op, bounds, {{"dtype", options.dtype.value_or(dtype)}}), options);
+}
+
+Tensor arange(const TensorLike& stop) { return arange(0, stop); }
+
+Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options) {
+  if (count < 0) fail("linspace: the count cannot be {}", count);
+  std::vector<double> values(table_size({count}), start);
+  for (std::int64_t i = 1; i < count; ++i)
+    values[i] = std::lerp(start, stop, static_cast<double>(i) / static_cast<double>(count - 1));
+  return tensor(values, {count},
+                {options.dtype.value_or(DType::float32), options.device, options.requires_grad});
+}
+
+Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns, std::int64_t k,
+           const TensorOptions& options) {
+  const Tensor result = allocate_tensor({rows, columns.value_or(rows)}, DType::uint8);
+  const std::span flags(mutable_data<std::uint8_t>(result), result.size());
+  for (std::int64_t i = 0; i < result.size(); ++i)
+    flags[i] = (i % result.shape()[1]) - (i / result.shape()[1]) == k ? 1 : 0;
+  return placed(result,
+                {options.dtype.value_or(DType::float32), options.device, options.requires_grad});
+}
+
+}  // namespace plait

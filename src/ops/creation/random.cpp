@@ -1,0 +1,195 @@
+// The stream of keys, and the elements under each key, are both SplitMix64 (Steele, Lea and Flood).
+#include "plait/random.hpp"
+
+#include <atomic>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "core/graph/dag.hpp"
+#include "core/tensor/variable.hpp"
+#include "ops/control/exchange.hpp"
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+
+namespace plait {
+namespace {
+
+/// 2⁶⁴ divided by the golden ratio.
+constexpr std::uint64_t golden_step = 0x9e3779b97f4a7c15;
+
+/// For a number, and for a tensor of them.
+template <class Bits>
+constexpr Bits mix(Bits bits) {
+  bits = (bits ^ (bits >> 30U)) * std::uint64_t{0xbf58476d1ce4e5b9};
+  bits = (bits ^ (bits >> 27U)) * std::uint64_t{0x94d049bb133111eb};
+  return bits ^ (bits >> 31U);
+}
+
+std::atomic<std::uint64_t> stream{mix(std::uint64_t{0})};
+
+/// How many of a hash's bits an element takes: as many as its dtype holds exactly.
+unsigned bits_in(DType dtype) {
+  if (dtype == DType::uint64) return 64;
+  return dtype == DType::float32 ? std::numeric_limits<float>::digits
+                                 : std::numeric_limits<double>::digits;
+}
+
+Tensor hash_positions(const Call& call) {
+  const Tensor& result = call.output();
+  const Tensor& key = call.input(0);
+  Tensor counters = key + golden_step;
+  const Strides strides = dense_strides(result.shape());
+  for (int axis = 0; axis < result.ndim(); ++axis) {
+    counters = counters +
+               astype(positions_along(result, axis), DType::uint64) * (strides[axis] * golden_step);
+  }
+  const auto bits = static_cast<int>(bits_in(result.dtype()));
+  const Tensor whole = astype(mix(counters) >> (64 - bits), result.dtype());
+  return is_floating(result.dtype()) ? whole * std::ldexp(1.0, -bits) : whole;
+}
+
+template <class T>
+void fill_with_hashes(std::uint64_t counter, const Tensor& result) {
+  const unsigned bits = bits_in(dtype_of<T>);
+  const T unit = std::is_integral_v<T> ? 1 : std::ldexp(1.0, -static_cast<int>(bits));
+  for (T& value : std::span(mutable_data<T>(result), result.size())) {
+    value = static_cast<T>(static_cast<std::int64_t>(mix(counter += golden_step) >> (64 - bits))) *
+            unit;
+  }
+}
+
+/// Each `variant` gives other numbers for the same key.
+Tensor draw(const Ints& shape, DType dtype, Device device, std::uint64_t variant = 0) {
+  const Tensor key = apply(draw_key_op, {}).to(device);
+  return apply(random_op, {variant == 0 ? key : key + mix(variant)},
+               {{"shape", shape}, {"dtype", dtype}});
+}
+
+Device device_in(const TensorOptions& options) {
+  return options.device ? *options.device : get_device();
+}
+
+/// Numbers between 0 and 1, precise enough to make the dtype of `options` from.
+Tensor unit_interval(std::string_view name, const Ints& shape, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(DType::float32);
+  if (!is_floating(dtype))
+    fail("{}: it gives floats, not {}; see randint()", name, to_string(dtype));
+  return draw(shape, dtype == DType::float64 ? dtype : DType::float32, device_in(options));
+}
+
+Tensor finished(const Tensor& x, const TensorOptions& options, DType usual = DType::float32) {
+  const Tensor value = astype(x, options.dtype.value_or(usual));
+  return options.requires_grad ? parameter(value) : value;
+}
+
+void check_probability(double p) {
+  if (!(p >= 0 && p <= 1)) fail("dropout: the probability must be from 0 to 1, not {}", p);
+}
+
+/// (x; p). It becomes what the replaying Model's mode asks for.
+const Op dropout_layer_op{
+    .name = "dropout",
+    .shape = same_as_input,
+    .expand = [](const Call& call) -> Tensor {
+      const std::optional<bool> training = replays_in_training();
+      return training ? dropout(call.input(0), call.attr<double>("p"), *training) : Tensor();
+    },
+};
+
+}  // namespace
+
+const Op draw_key_op{
+    .name = "draw_key",
+    .dtype = [](const Call&) { return DType::uint64; },
+    .shape = [](const Call&) { return Shape{}; },
+    .reference =
+        [](const Call&, const Tensor& result) {
+          *mutable_data<std::uint64_t>(result) = mix(stream += golden_step);
+        },
+    .effectful = true,
+};
+
+const Op random_op{
+    .name = "random",
+    .dtype = dtype_attribute,
+    .shape =
+        [](const Call& call) {
+          if (element_count(call.ints("shape")) < 0) fail("a size is negative");
+          return call.ints("shape");
+        },
+    .decompose = hash_positions,
+    .reference =
+        [](const Call& call, const Tensor& result) {
+          auto fill =
+              result.dtype() == DType::float32 ? fill_with_hashes<float> : fill_with_hashes<double>;
+          if (result.dtype() == DType::uint64) fill = fill_with_hashes<std::uint64_t>;
+          fill(call.input(0).item<std::uint64_t>(), result);
+        },
+};
+
+// Hashing the seed puts the streams of neighbouring seeds far apart.
+void seed(std::uint64_t value) { stream = mix(value); }
+std::uint64_t get_rng_state() { return stream; }
+void set_rng_state(std::uint64_t state) { stream = state; }
+
+Tensor uniform(const Ints& shape, double low, double high, const TensorOptions& options) {
+  if (!(low <= high)) fail("uniform: the bounds {} and {} are not in order", low, high);
+  return finished(unit_interval("uniform", shape, options) * (high - low) + low, options);
+}
+
+Tensor normal(const Ints& shape, double mean, double std, const TensorOptions& options) {
+  if (!(std >= 0)) fail("normal: the standard deviation cannot be {}", std);
+  // Box and Muller's transform.
+  const Tensor radius = sqrt(log(1 - unit_interval("normal", shape, options)) * -2);
+  const Tensor angle = unit_interval("normal", shape, options) * (2 * std::numbers::pi);
+  return finished(radius * cos(angle) * std + mean, options);
+}
+
+Tensor truncated_normal(const Ints& shape, double mean, double std, double low, double high,
+                        const TensorOptions& options) {
+  if (!(std > 0 && low < high))
+    fail("truncated_normal: it needs std > 0 and low < high, not std {}, low {} and high {}", std,
+         low, high);
+  // The inverse of the distribution function. float64 keeps the tails apart.
+  const double scale = std * std::numbers::sqrt2;
+  const double first = std::erf((low - mean) / scale);
+  const double last = std::erf((high - mean) / scale);
+  if (first == last) fail("truncated_normal: {} to {} lies too far out in the tail", low, high);
+  const Device device = device_in(options);
+  const Tensor share = uniform(shape, first, last, {widest_float(device), device});
+  return finished(clip(erfinv(share) * scale + mean, low, high), options);
+}
+
+Tensor randint(std::int64_t low, std::int64_t high, const Ints& shape,
+               const TensorOptions& options) {
+  if (low >= high) fail("randint: there is no integer from {} up to {}", low, high);
+  const std::uint64_t count = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
+  return finished(
+      astype(remainder(draw(shape, DType::uint64, device_in(options)), count), DType::int64) + low,
+      options, DType::int64);
+}
+
+Tensor randperm(std::int64_t count, const TensorOptions& options) {
+  if (count < 0) fail("randperm: the count cannot be {}", count);
+  // The CPU sorts best.
+  return finished(argsort(draw(count, DType::uint64, Device())).to(device_in(options)), options,
+                  DType::int64);
+}
+
+Tensor dropout(const Tensor& x, double p, bool training) {
+  check_probability(p);
+  if (!training || p == 0) return read(x);
+  const SymbolScope in_each_run(recorder_of({x}));
+  // Ranks share their stream, so that one checkpoint serves all, but should not share their masks.
+  const int rank = joined_world() != nullptr ? joined_world()->rank : 0;
+  const Tensor kept = draw(shape_of(x), DType::float32, x.device(), rank) >= p;
+  return where(kept, x * (p < 1 ? 1 / (1 - p) : 0), 0);
+}
+
+Tensor dropout_layer(const Tensor& x, double p, bool training) {
+  check_probability(p);
+  return replays_in_training() ? dropout(x, p, training) : apply(dropout_layer_op, {x}, {{"p", p}});
+}
+
+}  // namespace plait

@@ -1,0 +1,299 @@
+// Ops that pick elements by index or position.
+#include <algorithm>
+
+#include "ops/elementwise/scalar_row.hpp"
+#include "ops/indexing/checks.hpp"
+
+namespace plait {
+namespace {
+
+/// The shape over which gather and scatter run: one point for each element that moves.
+Shape points_of(const Call& call) {
+  if (!is_integer(call.input(1).dtype()))
+    fail("indices must be integers, not {}", to_string(call.input(1).dtype()));
+  if (call.shape(0).size() != call.shape(1).size()) {
+    fail("the indices {} must have the rank of the tensor {}", to_string(call.shape(1)),
+         to_string(call.shape(0)));
+  }
+  Shape others = call.shape(0);
+  const std::int64_t size = std::exchange(others[call.axis()], 1);
+  Shape points = broadcast_shapes(others, call.shape(1));
+  if (call.inputs().size() > 2) points = broadcast_shapes(points, call.shape(2));
+  if (points.size() != others.size()) fail("the updates have more axes than the tensor");
+  const std::int64_t count = element_count(points);
+  if (size == 0 && count > 0) fail("an empty axis has no elements to index");
+  return points;
+}
+
+Shape scattered_shape(const Call& call) {
+  points_of(call);
+  return call.shape(0);
+}
+
+/// Only the calls whose indices do not wrap have this attribute.
+constexpr std::string_view strict = "strict";
+
+/// For reference kernels: the row-major offset in input 0 that each point means.
+std::vector<std::int64_t> indexed_offsets(const Call& call, const Shape& points) {
+  const Shape& shape = call.shape(0);
+  Strides strides = broadcast_strides(shape, dense_strides(shape), points);
+  const std::int64_t stride = std::exchange(strides[call.axis()], 0);
+  std::vector<std::int64_t> offsets = offsets_of(points, {strides});
+  const std::vector indices = elements_of<std::int64_t>(call.input(1), points);
+  const bool wraps = wraps_indices(call);
+  for (std::size_t i = 0; i < offsets.size(); ++i) {
+    offsets[i] += resolve_index(indices[i], shape[call.axis()], wraps) * stride;
+  }
+  return offsets;
+}
+
+Tensor expand_take(const Call& call) {
+  const Tensor& x = call.input(0);
+  const Tensor& indices = call.input(1);
+  const int axis = call.axis();
+  if (const auto index = uniform_value(indices); index && indices.size() == 1) {
+    const std::int64_t position =
+        resolve_index(index->as<std::int64_t>(), x.shape(axis), wraps_indices(call));
+    return reshape(slice(x, position, position + 1, {.axes = axis}), call.output().shape());
+  }
+  // Both get the rank of the result, so that the gather can fuse with whatever follows it.
+  const int count = std::max(indices.ndim(), 1);
+  Shape source = x.shape();
+  source.insert(source.begin() + axis, count - 1, 1);
+  Shape picks(source.size(), 1);
+  std::ranges::copy(indices.shape(), picks.begin() + axis);
+  Attributes attributes{{"axis", axis + count - 1}};
+  if (!wraps_indices(call)) attributes.emplace_back(strict, true);
+  const Tensor picked =
+      apply(gather_op, {reshape(x, source), reshape(indices.to(x.device()), picks)},
+            std::move(attributes));
+  return reshape(picked, call.output().shape());
+}
+
+const Op take_op{
+    .name = "take",
+    .shape =
+        [](const Call& call) {
+          if (!is_integer(call.input(1).dtype()))
+            fail("indices must be integers, not {}", to_string(call.input(1).dtype()));
+          Shape shape = call.shape(0);
+          shape.insert(shape.erase(shape.begin() + call.axis()), call.shape(1).begin(),
+                       call.shape(1).end());
+          return shape;
+        },
+    .expand = expand_take,
+};
+
+/// (indices; count)
+const Op checked_indices_op{
+    .name = "checked_indices",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape = same_as_input,
+    .decompose =
+        [](const Call& call) {
+          const Tensor& indices = call.input(0);
+          // Equal checks of a table that is one number are merged, and it takes no memory.
+          const Tensor zero = scalar_tensor(0, DType::int64).to(home_of(indices));
+          const Tensor table = broadcast_to(zero, {call.attr<std::int64_t>("count")});
+          return astype(indices, DType::int64) + take_rows(table, indices);
+        },
+};
+
+/// For each place along the axis, the position of the last index that names it, or -1.
+Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
+  const Tensor places = take(arange(0, size, 1, {.device = home_of(indices)}), indices);
+  const Tensor order = argsort(places, axis);
+  const Tensor sorted = take_along_axis(places, order, axis);
+  Shape to_next(2 * static_cast<std::size_t>(indices.ndim() - axis), 0);
+  to_next.end()[-2] = -1;
+  to_next.back() = 1;
+  const Tensor is_last = sorted != pad(sorted, to_next, {.value = -1});
+  Shape shape = indices.shape();
+  shape[axis] = size;
+  return scatter_add(full(shape, -1, {.device = home_of(indices)}), sorted,
+                     where(is_last, order + 1, 0), axis);
+}
+
+const Op put_op{
+    .name = "put_along_axis",
+    .shape = scattered_shape,
+    .expand =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const Shape points = points_of(call);
+          if (element_count(points) == 0) return x;
+          const Tensor writers =
+              last_writers(broadcast_to(call.input(1), points), call.axis(), x.shape(call.axis()));
+          const Tensor updates = broadcast_to(call.input(2), points).to(x.device());
+          return where(writers < 0, x, take_along_axis(updates, writers, call.axis()));
+        },
+};
+
+/// The corner of x that the indices cover, and all of it along the axis.
+Shape corner_of(const Call& call) {
+  const Shape& shape = call.shape(0);
+  Shape corner = call.shape(1);
+  if (corner.size() == shape.size()) corner[call.axis()] = shape[call.axis()];
+  const auto fits = [](std::int64_t part, std::int64_t whole) {
+    return part <= whole || whole == unknown_dim;
+  };
+  if (!std::ranges::equal(corner, shape, fits))
+    fail("the indices {} do not fit within {}", to_string(call.shape(1)), to_string(shape));
+  return corner;
+}
+
+Tensor corner(const Tensor& x, const Shape& sizes) {
+  return slice(x, Shape(sizes.size(), 0), sizes);
+}
+
+const Op corner_gather_op{
+    .name = "gather",
+    .shape =
+        [](const Call& call) {
+          corner_of(call);
+          return call.shape(1);
+        },
+    .expand =
+        [](const Call& call) {
+          return take_along_axis(corner(call.input(0), corner_of(call)), call.input(1),
+                                 call.axis());
+        },
+};
+
+const Op corner_scatter_op{
+    .name = "scatter",
+    .shape =
+        [](const Call& call) {
+          corner_of(call);
+          return call.shape(0);
+        },
+    .expand =
+        [](const Call& call) {
+          const Shape sizes = corner_of(call);
+          const Tensor& updates = call.input(2);
+          const Tensor part = put_along_axis(
+              corner(call.input(0), sizes), call.input(1),
+              updates.ndim() == 0 ? updates : corner(updates, call.shape(1)), call.axis());
+          return slice_scatter(call.input(0), part, Shape(sizes.size(), 0), sizes);
+        },
+};
+
+/// (x; k, upper)
+const Op triangle_op{
+    .name = "triangle",
+    .shape = same_as_input,
+    .expand =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const Tensor diagonal = positions_along(x, -1) - positions_along(x, -2);
+          const auto k = call.attr<std::int64_t>("k");
+          return where(call.attr<bool>("upper") ? diagonal >= k : diagonal <= k, x, false);
+        },
+};
+
+}  // namespace
+
+const Op gather_op{
+    .name = "take_along_axis",
+    .shape = points_of,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      // A step that returns nothing may not need the gather itself.
+      const Tensor indices = wraps_indices(call)
+                                 ? call.input(1)
+                                 : checked_indices(call.input(1), call.shape(0)[call.axis()]);
+      return {scatter_add(zeros_like(call.input(0)), indices, dy, call.axis()), Tensor()};
+    },
+    .reference =
+        [](const Call& call, const Tensor& result) {
+          with_wide_type(result.dtype(), [&]<class T>(T) {
+            const std::vector<T> source = call.input(0).to_vector<T>();
+            std::vector<T> picked;
+            for (const std::int64_t offset : indexed_offsets(call, result.shape()))
+              picked.push_back(source[offset]);
+            fill_with(result, picked);
+          });
+        },
+    .operands = Operands::elements,
+};
+
+const Op scatter_add_op{
+    .name = "scatter_add",
+    .shape = scattered_shape,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      if (!call.needs(2)) return {dy, Tensor(), Tensor()};
+      return {dy, Tensor(),
+              broadcast_to(take_along_axis(dy, call.input(1), call.axis()), points_of(call))};
+    },
+    .reference =
+        [](const Call& call, const Tensor& result) {
+          const Shape points = points_of(call);
+          with_wide_type(is_floating(result.dtype()) ? result.dtype() : DType::uint64,
+                         [&]<class T>(T) {
+                           std::vector<T> sums = call.input(0).to_vector<T>();
+                           const std::vector<T> updates = elements_of<T>(call.input(2), points);
+                           const std::vector<std::int64_t> offsets = indexed_offsets(call, points);
+                           for (std::size_t i = 0; i < offsets.size(); ++i)
+                             sums[offsets[i]] += updates[i];
+                           fill_with(result, sums);
+                         });
+        },
+};
+
+Tensor take(const Tensor& x, const Tensor& indices, int axis) {
+  return apply(take_op, {x, indices}, {{"axis", axis}});
+}
+
+Tensor take_rows(const Tensor& table, const Tensor& indices) {
+  return apply(take_op, {table, indices}, {{"axis", 0}, {strict, true}});
+}
+
+Tensor checked_indices(const Tensor& indices, std::int64_t count) {
+  return apply(checked_indices_op, {indices}, {{"count", count}});
+}
+
+bool wraps_indices(const Call& call) {
+  return std::ranges::count(call.output().node().attributes, strict, &Attribute::name) == 0;
+}
+
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
+  return apply(gather_op, {x, indices}, {{"axis", axis}});
+}
+
+Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis) {
+  // Devices add atomically to whole words only.
+  DType dtype = x.dtype();
+  if (bit_width(dtype) < 32) dtype = is_floating(dtype) ? DType::float32 : DType::int32;
+  return astype(
+      apply(scatter_add_op, {astype(x, dtype), indices, astype(updates, dtype)}, {{"axis", axis}}),
+      x.dtype());
+}
+
+Tensor put_along_axis(const Tensor& x, const Tensor& indices, const TensorLike& updates, int axis) {
+  return apply(put_op, {x, indices, as_tensor(updates, x.dtype())}, {{"axis", axis}});
+}
+
+Tensor gather(const Tensor& x, int axis, const Tensor& indices) {
+  return apply(corner_gather_op, {x, indices}, {{"axis", axis}});
+}
+
+Tensor scatter(const Tensor& x, int axis, const Tensor& indices, const TensorLike& updates) {
+  return apply(corner_scatter_op, {x, indices, as_tensor(updates, x.dtype())}, {{"axis", axis}});
+}
+
+Tensor one_hot(const Tensor& labels, std::int64_t classes) {
+  if (!is_integer(labels.dtype()) || classes < 1)
+    fail("one_hot: it needs integers and at least one class, not {} and {}",
+         to_string(labels.dtype()), classes);
+  require_labels("one_hot", labels, classes);
+  const Tensor column = expand_dims(checked_indices(labels, classes), -1);
+  return astype(column == arange(0, classes, 1, {.device = home_of(column)}), DType::int64);
+}
+
+Tensor tril(const Tensor& x, const Ints& k) {
+  return apply(triangle_op, {x}, {{"k", k}, {"upper", false}});
+}
+Tensor triu(const Tensor& x, const Ints& k) {
+  return apply(triangle_op, {x}, {{"k", k}, {"upper", true}});
+}
+
+}  // namespace plait

@@ -1,0 +1,276 @@
+// Subscripts, spelled as slices, reshapes and gathers, so that they trace and differentiate.
+#include <algorithm>
+#include <limits>
+
+#include "core/graph/dag.hpp"
+#include "core/tensor/variable.hpp"
+#include "ops/control/deferred.hpp"
+#include "ops/elementwise/scalar_row.hpp"
+#include "ops/records.hpp"
+#include "plait/indexing.hpp"
+
+namespace plait {
+namespace {
+
+constexpr std::int64_t open_end = std::numeric_limits<std::int64_t>::max();
+constexpr std::int64_t open_start = std::numeric_limits<std::int64_t>::min();
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
+  throw IndexError(fmt::format(message, std::forward<Args>(args)...));
+}
+
+const Tensor* mask_in(const Subscript::value_type& item) {
+  const Tensor* mask = std::get_if<Tensor>(&item);
+  return mask != nullptr && mask->dtype() == DType::bool_ ? mask : nullptr;
+}
+
+/// x, in the shape of `like`. That keeps its rank known, even where its sizes are not.
+Tensor shaped_as(const Tensor& x, const Tensor& like) {
+  Tensor y = reshape(x, shape_of(like));
+  if (!y.node().type.ranked) y.node().type = {y.dtype(), like.shape()};
+  return y;
+}
+
+/// A subscript as one slice of the input, the axes that it drops, those that it adds, and the axes
+/// of that result along which tensors pick.
+class Selection {
+ public:
+  Selection(const Tensor& x, const Subscript& subscript) : x_(x) {
+    int unnamed = x.ndim();
+    for (const auto& item : subscript) {
+      if (!std::holds_alternative<Ellipsis>(item) && !std::holds_alternative<NewAxis>(item)) {
+        unnamed -= mask_in(item) != nullptr ? mask_in(item)->ndim() : 1;
+      }
+    }
+    if (unnamed < 0) refuse("too many indices for {}", to_string(x.shape()));
+    unnamed_ = unnamed;
+
+    // Beside a tensor, an integer picks too. Only neighbouring picks stay in their place.
+    int runs = 0;
+    bool was_picking = false;
+    for (const auto& item : subscript) {
+      const bool picks =
+          std::holds_alternative<Tensor>(item) || std::holds_alternative<std::int64_t>(item);
+      runs += picks && !was_picking ? 1 : 0;
+      was_picking = picks;
+      std::visit([this](const auto& value) { add(value); }, item);
+    }
+    stays_ = runs == 1;
+  }
+
+  [[nodiscard]] Tensor chosen() const {
+    const Tensor view = basic_view();
+    return picks_.empty() ? view : pick(view);
+  }
+
+  [[nodiscard]] Tensor write(Tensor value) const {
+    const Tensor view = basic_view();
+    const Tensor old = chosen();
+    while (value.ndim() > old.ndim() && value.shape(0) == 1) value = squeeze(value, 0);
+    value = broadcast_to(value, shape_of(old));
+    if (!picks_.empty()) {
+      const Tensor places =
+          pick(shaped_as(arange(0, prod(shape_of(view)), 1, {.device = home_of(view)}), view));
+      value = put_along_axis(flatten(view), flatten(places), flatten(value), 0);
+    }
+    return slice_scatter(x_, shaped_as(value, sliced()), starts_, stops_, {axes_, steps_});
+  }
+
+ private:
+  /// Where the next axis of the input is in the view.
+  [[nodiscard]] std::int64_t position() const {
+    return axis_ - std::ssize(dropped_) + std::ssize(added_);
+  }
+
+  void add(NewAxis /*item*/) { added_.push_back(position()); }
+
+  void add(Ellipsis /*item*/) {
+    if (!unnamed_) refuse("an index can have only one ...");
+    axis_ += *std::exchange(unnamed_, std::nullopt);
+  }
+
+  void add(const Slice& range) {
+    axes_.push_back(axis_++);
+    starts_.push_back(range.start.value_or(range.step < 0 ? open_end : 0));
+    stops_.push_back(range.stop.value_or(range.step < 0 ? open_start : open_end));
+    steps_.push_back(range.step);
+  }
+
+  void check(std::int64_t index) const {
+    const std::int64_t size = x_.shape(axis_);
+    if (size != unknown_dim && (index >= size || index < -size)) {
+      refuse("index {} is out of range for axis {} of {}", index, axis_, to_string(x_.shape()));
+    }
+  }
+
+  void add(std::int64_t index) {
+    check(index);
+    dropped_.push_back(axis_);
+    add(Slice{index, index == -1 || index == open_end ? open_end : index + 1});
+  }
+
+  void add(const Tensor& indices) {
+    if (indices.dtype() == DType::bool_) return add_mask(read(indices));
+    if (!is_integer(indices.dtype()))
+      refuse("indices must be integers or bools, not {}", to_string(indices.dtype()));
+    if (indices.node().has_data() && !indices.is_gpu()) {
+      for (const std::int64_t index : indices.to_vector<std::int64_t>()) check(index);
+    }
+    picked_axes_.push_back(position());
+    picks_.push_back(indices.to(x_.device()));
+    ++axis_;
+  }
+
+  void add_mask(const Tensor& mask) {
+    const Trace* trace = Trace::current();
+    if (!mask.node().has_data() && trace != nullptr && trace->mode() == Trace::Mode::modules)
+      refuse("a mask would decide a shape, which compile() cannot follow; use where()");
+    if (mask.ndim() == 0) {
+      picked_axes_.push_back(position());
+      add(newaxis);
+      picks_.push_back(zeros(mask.item<bool>() ? 1 : 0, {DType::int64, x_.device()}));
+      return;
+    }
+    if (!std::equal(mask.shape().begin(), mask.shape().end(), x_.shape().begin() + axis_,
+                    sizes_fit)) {
+      refuse("a mask of {} does not fit {} from axis {} on", to_string(mask.shape()),
+             to_string(x_.shape()), axis_);
+    }
+    for (const Tensor& positions : nonzero(mask)) add(positions);
+  }
+
+  [[nodiscard]] Tensor sliced() const {
+    return axes_.empty() ? read(x_) : slice(x_, starts_, stops_, {axes_, steps_});
+  }
+
+  [[nodiscard]] Tensor basic_view() const {
+    const Tensor part = dropped_.empty() ? sliced() : squeeze(sliced(), dropped_);
+    return added_.empty() ? part : expand_dims(part, added_);
+  }
+
+  /// The picked axes become one, along which one tensor of numbers picks.
+  [[nodiscard]] Tensor pick(const Tensor& view) const {
+    const int place = stays_ ? static_cast<int>(picked_axes_.front()) : 0;
+    Shape order = axes_between(0, view.ndim());
+    std::erase_if(order,
+                  [this](std::int64_t axis) { return std::ranges::count(picked_axes_, axis) > 0; });
+    order.insert(order.begin() + place, picked_axes_.begin(), picked_axes_.end());
+    const Tensor gathered = permute_dims(view, order);
+    if (picks_.size() == 1) return take(gathered, picks_.front(), place);
+
+    Tensor numbers = scalar_tensor(0, DType::int64);
+    for (std::size_t i = 0; i < picks_.size(); ++i) {
+      const Tensor size = take(shape_of(gathered), scalar_tensor(place + i, DType::int64));
+      // Picking from the positions checks each index against its own axis.
+      numbers = numbers * size + take(arange(0, size, 1, {.device = home_of(view)}), picks_[i]);
+    }
+    return take(flatten(gathered, place, place + static_cast<int>(picks_.size()) - 1), numbers,
+                place);
+  }
+
+  Tensor x_;
+  int axis_ = 0;
+  /// The axes that an ellipsis stands for, until one has.
+  std::optional<int> unnamed_;
+  Shape axes_, steps_, dropped_, added_, picked_axes_;
+  std::vector<TensorLike> starts_, stops_;
+  Tensors picks_;
+  bool stays_ = false;
+};
+
+bool has_ranks(const Tensor& x, const Subscript& subscript) {
+  return x.node().type.ranked && std::ranges::all_of(subscript, [](const auto& item) {
+           return mask_in(item) == nullptr || mask_in(item)->node().type.ranked;
+         });
+}
+
+/// The subscript, with `change` of each tensor in it.
+Subscript with_tensors(Subscript subscript, const std::function<Tensor(const Tensor&)>& change) {
+  for (auto& item : subscript) {
+    if (auto* indices = std::get_if<Tensor>(&item)) *indices = change(*indices);
+    auto* range = std::get_if<Slice>(&item);
+    if (range == nullptr) continue;
+    for (std::optional<TensorLike>* bound : {&range->start, &range->stop}) {
+      if (*bound && !(*bound)->number()) *bound = change((*bound)->tensor());
+    }
+  }
+  return subscript;
+}
+
+/// `use` of the operands, once their ranks are known.
+Tensor held(std::string_view op, const Tensor& x, const Subscript& subscript, const Tensor& value,
+            const std::function<Tensor(const Tensor&, const Subscript&, const Tensor&)>& use) {
+  Tensors operands{x, value};
+  const Subscript emptied = with_tensors(subscript, [&](const Tensor& part) {
+    operands.push_back(part);
+    return Tensor();
+  });
+  return defer(
+             op, operands, {{x.dtype(), {}, false}},
+             [=](const Tensors& sized) -> Tensors {
+               auto next = sized.begin() + 2;
+               return {use(sized[0], with_tensors(emptied, [&](const Tensor&) { return *next++; }),
+                           sized[1])};
+             })
+      .front();
+}
+
+Tensor find_true(const Call& call) {
+  const Tensor& mask = call.input(0);
+  if (!mask.node().has_data()) return {};
+  const std::vector<std::uint8_t> flags = mask.to_vector<std::uint8_t>();
+  std::vector<std::int64_t> found;
+  for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
+    if (flags[i] != 0) found.push_back(i);
+  }
+  const Strides strides = dense_strides(mask.shape());
+  std::vector<std::int64_t> table;
+  for (int axis = 0; axis < mask.ndim(); ++axis) {
+    for (const std::int64_t i : found) table.push_back(i / strides[axis] % mask.shape()[axis]);
+  }
+  return tensor(table, {mask.ndim(), std::ssize(found)}, {.device = mask.device()});
+}
+
+const Op nonzero_op{
+    .name = "nonzero",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape = [](const Call& call) { return Shape{call.input(0).ndim(), unknown_dim}; },
+    .expand = find_true,
+    .on_host = true,
+};
+
+}  // namespace
+
+Tensor index(const Tensor& x, const Subscript& subscript) {
+  const auto select = [](const Tensor& y, const Subscript& whole, const Tensor&) {
+    return Selection(y, whole).chosen();
+  };
+  return has_ranks(x, subscript) ? Selection(x, subscript).chosen()
+                                 : held("index", x, subscript, {}, select);
+}
+
+Tensor index_put(const Tensor& x, const Subscript& subscript, const TensorLike& value) {
+  const Tensor filling = as_tensor(value, x.dtype()).to(x.device());
+  if (!has_ranks(x, subscript) || !filling.node().type.ranked)
+    return held("index_put", x, subscript, filling, index_put);
+  const Tensor* mask = subscript.size() == 1 ? mask_in(subscript.front()) : nullptr;
+  if (mask != nullptr && filling.ndim() == 0 && mask->ndim() <= x.ndim() &&
+      std::equal(mask->shape().begin(), mask->shape().end(), x.shape().begin(), sizes_fit)) {
+    return where(expand_dims(mask->to(x.device()), axes_between(mask->ndim(), x.ndim())), filling,
+                 x);
+  }
+  return Selection(x, subscript).write(filling);
+}
+
+Tensors nonzero(const Tensor& x) {
+  const Tensor table = nonzero_table(x);
+  Tensors positions;
+  for (int axis = 0; axis < x.ndim(); ++axis)
+    positions.push_back(squeeze(slice(table, axis, axis + 1), 0));
+  return positions;
+}
+
+Tensor nonzero_table(const Tensor& x) { return apply(nonzero_op, {astype(x, DType::bool_)}); }
+
+}  // namespace plait

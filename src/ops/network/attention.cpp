@@ -1,0 +1,257 @@
+#include "ops/network/attention.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "core/graph/dag.hpp"
+#include "ops/network/layers.hpp"
+#include "ops/records.hpp"
+#include "ops/support.hpp"
+#include "plait/autograd.hpp"
+#include "plait/functional.hpp"
+#include "plait/random.hpp"
+
+namespace plait {
+namespace {
+
+constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+
+Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
+
+Shape attended_shape(const Call& call) {
+  const Shape& query = call.shape(0);
+  const Shape& key = call.shape(1);
+  const Shape& value = call.shape(2);
+  if (std::min({query.size(), key.size(), value.size()}) < 2 ||
+      !sizes_fit(query.back(), key.back()) ||
+      !sizes_fit(call.input(1).shape(-2), call.input(2).shape(-2))) {
+    fail("the query {}, key {} and value {} must be [..., L, E], [..., S, E] and [..., S, V]",
+         to_string(query), to_string(key), to_string(value));
+  }
+  Shape shape = broadcast_shapes(broadcast_shapes(batch_of(query), batch_of(key)), batch_of(value));
+  shape.insert(shape.end(), {call.input(0).shape(-2), call.input(1).shape(-2)});
+  if (call.inputs().size() > 3 &&
+      !std::ranges::equal(broadcast_shapes(shape, call.shape(3)), shape, sizes_fit)) {
+    fail("the mask {} does not broadcast to the scores {}", to_string(call.shape(3)),
+         to_string(shape));
+  }
+  shape.back() = value.back();
+  return shape;
+}
+
+double scale_of(const Call& call) {
+  const auto scale = call.attr<double>("scale");
+  const std::int64_t size = std::max<std::int64_t>(call.input(0).shape(-1), 1);
+  return std::isnan(scale) ? 1 / std::sqrt(static_cast<double>(size)) : scale;
+}
+
+/// Brings the operands to the four axes that back ends expect, and settles the default scale.
+Tensor to_four_axes(const Call& call) {
+  const Shape& shape = call.output().shape();
+  const Shape batch = batch_of(shape);
+  Tensors inputs = call.inputs();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    Shape full = inputs[i].shape();
+    full.insert(full.begin(), shape.size() - full.size(), 1);
+    // A mask stays small, unless several batch axes have to become one.
+    if (i < 3 || batch.size() > 2) std::ranges::copy(batch, full.begin());
+    if (i >= 3) full.back() = call.input(1).shape(-2);
+    Shape four = full;
+    if (full.size() < 4) four.insert(four.begin(), 4 - full.size(), 1);
+    if (full.size() > 4) {
+      four.erase(four.begin(), four.end() - 3);
+      four.insert(four.begin(), element_count({full.begin(), full.end() - 3}));
+    }
+    inputs[i] = reshape(broadcast_to(inputs[i], full), four);
+  }
+  if (!std::isnan(call.attr<double>("scale")) &&
+      std::ranges::equal(inputs, call.inputs(), same_node))
+    return {};
+  return reshape(apply(attention_op, inputs,
+                       {{"scale", scale_of(call)},
+                        {"causal", call.attr<bool>("causal")},
+                        {"zero_masked_rows", call.attr<bool>("zero_masked_rows")},
+                        {"zero_nan_rows", call.attr<bool>("zero_nan_rows")}}),
+                 shape);
+}
+
+/// Also for the ops of the gradient, whose first inputs and whose attributes are the same.
+Tensor weights_of(const Call& call) {
+  const AttentionInputs in(call);
+  const Tensor query = widened(in.query);
+  const Tensor keys = matrix_transpose(widened(in.key));
+  const double scale = scale_of(call);
+  // In this order, a score overflows only if it must.
+  Tensor scores = std::abs(scale) < 1 ? matmul(query * scale, keys) : matmul(query, keys) * scale;
+  if (in.filled.defined()) scores = where(in.filled, 0, scores);
+  if (in.mask.defined()) scores = scores + widened(in.mask);
+  if (call.attr<bool>("causal")) {
+    scores =
+        where(positions_along(scores, -1) <= positions_along(scores, -2), scores, minus_infinity);
+  }
+  if (call.attr<bool>("zero_nan_rows")) {
+    const Tensor weights = softmax(scores);
+    return where(isnan(weights), 0, weights);
+  }
+  if (!call.attr<bool>("zero_masked_rows") || !in.mask.defined()) return softmax(scores);
+  // Not by max(): IREE starts that of a TOSA file from the lowest finite number.
+  const Tensor is_empty = all(scores == minus_infinity, -1, keepdims);
+  // The inner where() keeps NaN out of the gradient too.
+  return where(is_empty, 0, softmax(where(is_empty, 0, scores)));
+}
+
+/// One for each input of attention_op. `wanted` tells which.
+Tensors gradients_of(const Call& call, const Tensor& given,
+                     const std::function<bool(std::size_t)>& wanted) {
+  const AttentionInputs in(call);
+  const Tensor dy = widened(given);
+  const Tensor weights = weights_of(call);
+  Tensors gradients(call.inputs().size());
+  if (wanted(2)) gradients[2] = matmul(matrix_transpose(weights), dy);
+  const Tensor slopes = matmul(dy, matrix_transpose(widened(in.value)));
+  Tensor scores = weights * (slopes - sum(weights * slopes, -1, keepdims));
+  if (wanted(3)) gradients[3] = scores;
+  if (in.filled.defined()) scores = where(in.filled, 0, scores);
+  if (wanted(0)) gradients[0] = matmul(scores, widened(in.key)) * scale_of(call);
+  if (wanted(1))
+    gradients[1] = matmul(matrix_transpose(scores), widened(in.query)) * scale_of(call);
+  return gradients;
+}
+
+/// Only a trace can share the weights between three ops, or leave them to a back end.
+Tensors attention_gradient(const Call& call, const Tensor& dy) {
+  if (Trace::current() == nullptr || is_grad_enabled() || call.needs(3))
+    return gradients_of(call, dy, [&](std::size_t i) { return call.needs(i); });
+  Tensors inputs = call.inputs();
+  inputs.push_back(dy);
+  Attributes attributes = call.output().node().attributes;
+  inputs.push_back(apply(attention_statistics_op, inputs, attributes));
+  attributes.push_back({"input", 0});
+  Tensors gradients(call.inputs().size());
+  for (int i = 0; i < 3; ++i) {
+    attributes.back() = {"input", i};
+    if (call.needs(i)) gradients[i] = apply(attention_gradient_op, inputs, attributes);
+  }
+  return gradients;
+}
+
+Tensor weigh_values(const Call& call, const Tensor& weights) {
+  return astype(matmul(weights, widened(call.input(2))), call.output().dtype());
+}
+
+/// The inputs and attributes of attention_op.
+const Op attention_weights_op{
+    .name = "attention_weights",
+    .shape =
+        [](const Call& call) {
+          Shape shape = attended_shape(call);
+          shape.back() = call.input(1).shape(-2);
+          return shape;
+        },
+    .expand =
+        [](const Call& call) {
+          return astype(broadcast_to(weights_of(call), call.output().shape()),
+                        call.output().dtype());
+        },
+};
+
+/// Those of attention_op, and dropout_p. It becomes what the replaying Model's mode asks for.
+const Op attention_layer_op{
+    .name = "attention",
+    .shape = attended_shape,
+    .expand = [](const Call& call) -> Tensor {
+      const std::optional<bool> training = replays_in_training();
+      if (!training) return {};
+      if (!*training) return apply(attention_op, call.inputs(), call.output().node().attributes);
+      return weigh_values(call, dropout(weights_of(call), call.attr<double>("dropout_p")));
+    },
+};
+
+Tensor call_attention(const Op& op, const Tensor& query, const Tensor& key, const Tensor& value,
+                      const AttentionOptions& options) {
+  const DType dtype = result_type(result_type(as_real(query).dtype(), key.dtype()), value.dtype());
+  Tensors inputs{astype(query, dtype), astype(key, dtype), astype(value, dtype)};
+  if (const Tensor& mask = options.attn_mask; mask.defined()) {
+    if (is_integer(mask.dtype()))
+      fail("attention: the mask must hold bools or floats, not {}", to_string(mask.dtype()));
+    inputs.push_back(is_floating(mask.dtype())
+                         ? astype(mask, dtype)
+                         : where(mask, scalar_tensor(0, dtype), minus_infinity));
+  }
+  // NaN stands for the default scale, until the size of a query is known.
+  return apply(op, std::move(inputs),
+               {{"scale", options.scale.value_or(std::numeric_limits<double>::quiet_NaN())},
+                {"causal", options.is_causal},
+                {"zero_masked_rows", true},
+                {"zero_nan_rows", false},
+                {"dropout_p", options.dropout_p}});
+}
+
+}  // namespace
+
+AttentionInputs::AttentionInputs(const Call& call)
+    : query(call.input(0)), key(call.input(1)), value(call.input(2)) {
+  const Op* const op = call.output().node().op;
+  std::size_t count = call.inputs().size();
+  if (op == &attention_gradient_op) statistics = call.input(--count);
+  if (op == &attention_gradient_op || op == &attention_statistics_op) dy = call.input(--count);
+  if (count > 3) mask = call.input(3);
+  if (count > 4) filled = call.input(4);
+}
+
+bool is_attention(const Tensor& x) {
+  return is_op(x, attention_op) || is_op(x, attention_statistics_op) ||
+         is_op(x, attention_gradient_op);
+}
+
+const Op attention_op{
+    .name = "attention",
+    .shape = attended_shape,
+    .expand = to_four_axes,
+    .decompose = [](const Call& call) { return weigh_values(call, weights_of(call)); },
+    .gradient = attention_gradient,
+};
+
+const Op attention_statistics_op{
+    .name = "attention_statistics",
+    .dtype = [](const Call&) { return DType::float32; },
+    .shape =
+        [](const Call& call) {
+          return Shape{call.shape(0)[0], call.shape(0)[1], call.shape(0)[2], 4};
+        },
+    .decompose = [](const Call& call) { return zeros_like(call.output()); },
+};
+
+const Op attention_gradient_op{
+    .name = "attention_gradient",
+    .dtype = [](const Call& call) { return call.input(0).dtype(); },
+    .shape = [](const Call& call) { return call.shape(call.attr<int>("input")); },
+    .decompose =
+        [](const Call& call) {
+          const auto which = call.attr<std::size_t>("input");
+          const Tensors gradients = gradients_of(call, AttentionInputs(call).dy,
+                                                 [&](std::size_t i) { return i == which; });
+          return astype(gradients[which], call.output().dtype());
+        },
+};
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  if (options.dropout_p == 0) return call_attention(attention_op, query, key, value, options);
+  return matmul(dropout(attention_weights(query, key, value, options), options.dropout_p), value);
+}
+
+Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const AttentionOptions& options) {
+  return call_attention(attention_weights_op, query, key, value, options);
+}
+
+Tensor attention_layer(const Tensor& query, const Tensor& key, const Tensor& value,
+                       AttentionOptions options, bool training) {
+  if (options.dropout_p > 0 && !replays_in_training())
+    return call_attention(attention_layer_op, query, key, value, options);
+  if (!training) options.dropout_p = 0;
+  return scaled_dot_product_attention(query, key, value, options);
+}
+
+}  // namespace plait

@@ -1,0 +1,151 @@
+// Losses that compare each element with its own target.
+#include "plait/losses.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/network/layers.hpp"
+#include "ops/network/losses.hpp"
+#include "ops/support.hpp"
+
+namespace plait {
+namespace {
+
+/// PyTorch's bounds, which keep the loss and the gradient of a sure mistake finite.
+constexpr double least_logarithm = -100;
+constexpr double least_variance = 1e-12;
+
+/// Broadcasting [n, 1] against [n] would compare every pair, which nobody means.
+void require_fit(std::string_view loss, const Tensor& input, std::string_view role,
+                 const Tensor& other) {
+  if (!other.defined() || !input.node().type.ranked || !other.node().type.ranked) return;
+  const auto fits = [](std::int64_t a, std::int64_t b) { return a == 1 || sizes_fit(a, b); };
+  const Shape& shape = other.shape();
+  if (other.ndim() > input.ndim() ||
+      !std::equal(shape.rbegin(), shape.rend(), input.shape().rbegin(), fits)) {
+    fail("{}: the input is {}, but the {} is {}", loss, to_string(input.shape()), role,
+         to_string(shape));
+  }
+}
+
+/// The reduced losses of `each`, which is given input and target in a dtype that suits sums.
+template <class Each>
+Tensor compare(std::string_view loss, const Tensor& input, const Tensor& target,
+               const Tensor& weight, Reduction reduction, const Each& each) {
+  require_fit(loss, input, "target", target);
+  require_fit(loss, input, "weight", weight);
+  const Tensors both = in_common_dtype({as_real(input), target});
+  Tensor losses = each(widened(both[0]), widened(both[1]));
+  if (weight.defined()) losses = losses * weight.detach();
+  // A loss of a parameter is a penalty, and has no batch.
+  const bool sums_batch = reduction == Reduction::sum && !input.is_variable();
+  return astype(sums_batch ? apply(loss_sum_op, {losses}) : reduced(losses, reduction),
+                both[0].dtype());
+}
+
+/// Half the square of an error below `bound`, and a line beyond.
+Tensor huber(const Tensor& error, double bound) {
+  const Tensor size = abs(error);
+  return where(size < bound, 0.5 * square(error), bound * (size - (0.5 * bound)));
+}
+
+Tensor bounded_log(const Tensor& x) { return clip(log(x), least_logarithm); }
+Tensor bounded_log_of_rest(const Tensor& x) { return clip(log1p(-x), least_logarithm); }
+
+/// (probabilities, targets)
+const Op binary_cross_entropy_op{
+    .name = "binary_cross_entropy",
+    .shape = [](const Call& call) { return broadcast_shapes(call.shape(0), call.shape(1)); },
+    .decompose =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const Tensor& target = call.input(1);
+          return (target - 1) * bounded_log_of_rest(x) - target * bounded_log(x);
+        },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      const Tensor& x = call.input(0);
+      // What is no probability gives NaN, as its loss does.
+      const Tensor variance =
+          where(logical_or(x < 0, x > 1), std::numeric_limits<double>::quiet_NaN(),
+                clip(x * (1 - x), least_variance));
+      return {dy * (x - call.input(1)) / variance,
+              call.needs(1) ? dy * (bounded_log_of_rest(x) - bounded_log(x)) : Tensor()};
+    },
+};
+
+void require_probabilities(const Tensor& x) {
+  check_elements(x, [](const Tensor& values) {
+    for (const double value : values.to_vector<double>()) {
+      if (value < 0 || value > 1) {
+        fail(
+            "binary_cross_entropy: {:.6g} is not a probability; see "
+            "binary_cross_entropy_with_logits",
+            value);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+const Op loss_sum_op{
+    .name = "loss_sum",
+    .shape = [](const Call&) { return Shape{}; },
+    .decompose = [](const Call& call) { return sum(call.input(0)); },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      return {broadcast_to(dy, call.shape(0))};
+    },
+};
+
+Tensor reduced(const Tensor& losses, Reduction reduction) {
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::sum ? sum(losses) : mean(losses);
+}
+
+Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  return compare("mse_loss", input, target, {}, options.reduction,
+                 [](const Tensor& x, const Tensor& y) { return square(x - y); });
+}
+
+Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  return compare("l1_loss", input, target, {}, options.reduction,
+                 [](const Tensor& x, const Tensor& y) { return abs(x - y); });
+}
+
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target,
+                      const SmoothL1LossOptions& options) {
+  const double beta = options.beta;
+  if (!(beta >= 0)) fail("smooth_l1_loss: beta cannot be {}", beta);
+  return compare("smooth_l1_loss", input, target, {}, options.reduction,
+                 [beta](const Tensor& x, const Tensor& y) {
+                   return beta == 0 ? abs(x - y) : huber(x - y, beta) / beta;
+                 });
+}
+
+Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
+  if (!(options.delta > 0)) fail("huber_loss: delta must be positive, not {}", options.delta);
+  return compare("huber_loss", input, target, {}, options.reduction,
+                 [&](const Tensor& x, const Tensor& y) { return huber(x - y, options.delta); });
+}
+
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
+                            const BCELossOptions& options) {
+  require_probabilities(input);
+  return compare(
+      binary_cross_entropy_op.name, input, target, options.weight, options.reduction,
+      [](const Tensor& x, const Tensor& y) { return apply(binary_cross_entropy_op, {x, y}); });
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
+                                        const BCEWithLogitsLossOptions& options) {
+  constexpr std::string_view name = "binary_cross_entropy_with_logits";
+  const Tensor& boost = options.pos_weight;
+  require_fit(name, input, "pos_weight", boost);
+  return compare(name, input, target, options.weight, options.reduction,
+                 [&](const Tensor& x, const Tensor& y) {
+                   return (1 - y) * softplus(x) +
+                          (boost.defined() ? y * boost.detach() : y) * softplus(-x);
+                 });
+}
+
+}  // namespace plait

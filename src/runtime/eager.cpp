@@ -1,0 +1,70 @@
+// Eager execution: each op is a Plan of its own.
+#include "compiler/driver.hpp"
+#include "compiler/target.hpp"
+#include "plait/manipulation.hpp"
+#include "runtime/cache.hpp"
+#include "runtime/runner.hpp"
+
+namespace plait {
+namespace {
+
+/// Enough for all the distinct ops of a large model's forward and backward pass.
+constexpr std::size_t most_eager_plans = 4096;
+/// So many Plans cannot each keep a large arena.
+constexpr std::size_t most_idle_bytes = 64 << 10;
+
+Cache<Runner>& eager_plans() {
+  // Never destroyed, since a device's driver may be gone by then.
+  static auto* plans = new Cache<Runner>(most_eager_plans);
+  return *plans;
+}
+
+/// The axes along which `x` runs backwards through memory.
+std::vector<std::int64_t> reversed_axes(const Tensor& x) {
+  std::vector<std::int64_t> axes;
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (x.strides()[axis] < 0) axes.push_back(axis);
+  }
+  return axes;
+}
+
+/// Flips `x` along the axes on which `model` is reversed.
+Tensor flip_like(const Tensor& x, const Tensor& model) {
+  const std::vector<std::int64_t> axes = reversed_axes(model);
+  return axes.empty() ? x : flip(x, axes);
+}
+
+}  // namespace
+
+void Target::evaluate(const Tensor& node) {
+  const UntracedScope outside;
+  Node& result = node.node();
+  Key key;
+  key << this << result.op << result.attributes;
+  Tensors inputs;
+  PlanOptions options{.device = result.device, .row_major_outputs = false};
+  for (const Tensor& x : result.inputs) {
+    // A reversed view goes in forwards, and the Plan reverses it again. Copying it instead would
+    // take an eager op on the same view.
+    inputs.push_back(as_plan_input(flip_like(x, x), result.device));
+    options.input_strides.push_back(plan_strides(inputs.back()));
+    key << x.dtype() << x.shape() << options.input_strides.back() << reversed_axes(x);
+  }
+
+  std::shared_ptr<Runner> runner = eager_plans().find(key);
+  if (!runner) {
+    Dag graph;
+    Tensors operands;
+    const OriginScope of_any_node(nullptr);
+    for (const Tensor& x : result.inputs) {
+      graph.inputs.push_back(make_placeholder(x.node().type, result.device));
+      operands.push_back(flip_like(graph.inputs.back(), x));
+    }
+    graph.outputs = {apply(*result.op, operands, result.attributes)};
+    runner = eager_plans().insert(
+        key, std::make_shared<Runner>(make_plan(graph, *this, options), most_idle_bytes));
+  }
+  result.data = runner->run(inputs).front().node().data;
+}
+
+}  // namespace plait

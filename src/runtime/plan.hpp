@@ -1,0 +1,96 @@
+// A Plan: a graph compiled for one device and one signature, as a flat list of launches.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/target.hpp"
+#include "plait/compile.hpp"
+
+namespace plait {
+
+struct Buffer {
+  enum class Kind : std::uint8_t {
+    /// Argument `index` of the call. Its Region is the first element, which may be aligned to its
+    /// dtype only. Strides are never negative, and `bytes` reaches to the end of the last element.
+    input,
+    /// The memory of the variable `tensor`. Steps may write it, to assign it.
+    variable,
+    /// The memory of `tensor`.
+    constant,
+    /// Allocated by each call, and written by it.
+    output,
+    /// At `offset` in the arena, or else in the variable buffer `host`, before that is written.
+    temporary,
+  };
+
+  Kind kind = Kind::temporary;
+  std::size_t bytes = 0;
+  std::size_t index = 0;
+  std::size_t offset = 0;
+  Tensor tensor{};
+  std::optional<int> host{};
+};
+
+/// A tensor in one of the Plan's buffers.
+struct Operand {
+  int buffer = -1;
+  DType dtype = DType::float32;
+  Shape shape{};
+  Layout layout{};
+
+  [[nodiscard]] bool defined() const { return buffer >= 0; }
+  /// The address of its first element, in a run.
+  [[nodiscard]] std::byte* address(std::span<const Region> buffers) const {
+    return buffers[buffer].address() + byte_size(dtype, layout.offset);
+  }
+};
+
+struct PlanStep {
+  /// As in LaunchInfo.
+  std::string name;
+  std::shared_ptr<const Origin> origin;
+  Shape shape;
+  /// Buffers.
+  std::vector<int> reads;
+  std::vector<int> writes;
+  std::unique_ptr<Launch> launch;
+  /// Those of `reads` whose memory its one result could take, since it only reads each element
+  /// just before it writes that place.
+  std::vector<int> overwritable{};
+};
+
+struct Plan {
+  /// A result that lies in an output buffer, or that is `constant`.
+  struct Output {
+    Operand operand;
+    Tensor constant;
+  };
+  /// A variable, with the version that was folded into the constants.
+  struct Folded {
+    Tensor variable;
+    std::uint64_t version = 0;
+  };
+
+  Device device;
+  std::vector<Buffer> buffers;
+  std::vector<PlanStep> steps;
+  std::vector<Output> outputs;
+  std::size_t arena_bytes = 0;
+  /// If not zero, the Plan takes one more input than its graph: so many keys for random numbers.
+  std::size_t draws = 0;
+  /// The variables that the steps assign, and those that a run empties.
+  Tensors assigned;
+  Tensors emptied;
+  std::vector<Folded> folded;
+
+  /// Whether a folded variable has been assigned since.
+  [[nodiscard]] bool is_stale() const;
+  [[nodiscard]] PlanInfo info() const;
+};
+
+/// Adds what a Plan does to what those before it do.
+void append(PlanInfo& total, const PlanInfo& next);
+
+}  // namespace plait

@@ -1,0 +1,163 @@
+#include "runtime/runner.hpp"
+
+#include <algorithm>
+
+#include "compiler/passes/draws.hpp"
+#include "core/tensor/sharing.hpp"
+#include "core/tensor/variable.hpp"
+#include "plait/autograd.hpp"
+
+namespace plait {
+
+Tensor as_plan_input(const Tensor& x, Device device) {
+  const NoGrad no_grad;
+  const Tensor moved = x.to(device);
+  return reach_of(moved.shape(), moved.strides()).lowest < 0 ? moved.clone() : moved;
+}
+
+Strides plan_strides(const Tensor& x) {
+  return x.is_contiguous() ? dense_strides(x.shape())
+                           : broadcast_strides(x.shape(), x.strides(), x.shape());
+}
+
+std::shared_ptr<Storage> Arenas::borrow(Device device, std::size_t bytes, const Storage* last) {
+  std::shared_ptr<Storage> arena;
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    const auto chosen =
+        std::ranges::find(idle_.begin(), idle_.end() - 1, last, &std::shared_ptr<Storage>::get);
+    arena = std::move(*chosen);
+    idle_.erase(chosen);
+  }
+  if (arena && arena->bytes >= bytes) return arena;
+  // A sequence that has grown is likely to grow again.
+  const std::size_t roomier = arena ? arena->bytes + (arena->bytes / 4) : 0;
+  arena.reset();
+  return device.backend().allocate(std::max(bytes, roomier));
+}
+
+void Arenas::give_back(std::shared_ptr<Storage> arena) {
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(arena));
+}
+
+void Arenas::clear() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
+}
+
+Runner::Runner(Plan plan, std::size_t most_idle_bytes)
+    : plan_(std::move(plan)), most_idle_bytes_(most_idle_bytes) {
+  for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
+    const Buffer::Kind kind = plan_.buffers[i].kind;
+    if (kind != Buffer::Kind::constant && kind != Buffer::Kind::temporary)
+      moving_.push_back(static_cast<int>(i));
+    if (const std::optional<int> host = plan_.buffers[i].host) lodgers_.emplace_back(i, *host);
+  }
+}
+
+std::unique_ptr<Runner::Context> Runner::borrow() {
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    std::unique_ptr<Context> context = std::move(idle_.back());
+    idle_.pop_back();
+    return context;
+  }
+  auto context = std::make_unique<Context>();
+  if (arenas_ == nullptr) context->arena = plan_.device.backend().allocate(plan_.arena_bytes);
+  for (const Buffer& buffer : plan_.buffers) {
+    const bool constant = buffer.kind == Buffer::Kind::constant;
+    context->regions.push_back(
+        {constant ? buffer.tensor.node().data.storage.get() : nullptr, buffer.offset});
+  }
+  context->executor = target_of(plan_.device).make_executor(plan_);
+  return context;
+}
+
+void Runner::bind_arena(Context& context) const {
+  if (arenas_ != nullptr)
+    context.arena = arenas_->borrow(plan_.device, plan_.arena_bytes, context.bound);
+  if (std::exchange(context.bound, context.arena.get()) == context.arena.get()) return;
+  for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
+    if (plan_.buffers[i].kind == Buffer::Kind::temporary)
+      context.regions[i].storage = context.arena.get();
+  }
+}
+
+Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
+  std::unique_ptr<Context> context = borrow();
+  bind_arena(*context);
+  Tensors were_empty;
+  for (const Tensor& variable : plan_.assigned) {
+    if (!variable.node().data.storage) were_empty.push_back(variable);
+    prepare_to_write(variable);
+  }
+
+  const Tensor keys = plan_.draws > 0 ? draw_keys(plan_.draws).to(plan_.device) : Tensor();
+  std::vector<std::shared_ptr<Storage>> held(moving_.size());
+  for (std::size_t i = 0; i < moving_.size(); ++i) {
+    const Buffer& buffer = plan_.buffers[moving_[i]];
+    if (buffer.kind == Buffer::Kind::input) {
+      context->regions[moving_[i]] =
+          (buffer.index < inputs.size() ? inputs[buffer.index] : keys).node().region();
+      continue;
+    }
+    if (buffer.kind == Buffer::Kind::output) {
+      held[i] = plan_.device.backend().allocate(buffer.bytes);
+    } else if (buffer.tensor.device() == plan_.device) {
+      held[i] = buffer.tensor.node().data.storage;
+    } else {
+      held[i] = snapshot(buffer.tensor).to(plan_.device).node().data.storage;
+    }
+    context->regions[moving_[i]] = {held[i].get()};
+  }
+
+  for (const auto& [guest, host] : lodgers_)
+    context->regions[guest].storage = context->regions[host].storage;
+
+  try {
+    if (seconds.empty()) {
+      context->executor->run(context->regions);
+    } else {
+      context->executor->profile(context->regions, seconds);
+    }
+  } catch (const Error&) {
+    // A gradient that was never written must not be added to later.
+    for (const Tensor& variable : were_empty) write(variable, {});
+    throw;
+  }
+  for (const Tensor& variable : plan_.emptied) write(variable, {});
+
+  Tensors outputs;
+  for (const auto& [operand, constant] : plan_.outputs) {
+    if (constant.defined()) {
+      rely_on(constant.node().data);
+      outputs.push_back(make_value(constant.node().type, plan_.device, constant.node().data));
+    } else {
+      const auto slot = std::ranges::lower_bound(moving_, operand.buffer) - moving_.begin();
+      outputs.push_back(
+          make_value({operand.dtype, operand.shape}, plan_.device, {held[slot], operand.layout}));
+    }
+  }
+  if (arenas_ != nullptr) arenas_->give_back(std::move(context->arena));
+  if (plan_.arena_bytes <= most_idle_bytes_) {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(context));
+  }
+  return outputs;
+}
+
+PlanInfo Runner::profile(const Tensors& inputs, int runs) {
+  if (runs < 1) fail("profile: there must be at least one run, not {}", runs);
+  PlanInfo info = plan_.info();
+  run(inputs);
+  std::vector seconds(runs, std::vector<double>(info.launches.size()));
+  for (std::vector<double>& times : seconds) run(inputs, times);
+  for (std::size_t i = 0; i < info.launches.size(); ++i) {
+    const auto median = seconds.begin() + (runs / 2);
+    std::ranges::nth_element(seconds, median, {},
+                             [i](const std::vector<double>& times) { return times[i]; });
+    info.launches[i].seconds = (*median)[i];
+  }
+  return info;
+}
+
+}  // namespace plait

@@ -1,0 +1,69 @@
+// Running a Plan: binding its buffers to memory, from any number of threads.
+#pragma once
+
+#include <limits>
+#include <mutex>
+#include <span>
+
+#include "runtime/plan.hpp"
+
+namespace plait {
+
+/// `x` as a Plan takes an input: on `device`, and with no negative strides.
+Tensor as_plan_input(const Tensor& x, Device device);
+/// The strides of such an input, without what does not matter: those of axes of size 1.
+Strides plan_strides(const Tensor& x);
+
+/// Arenas that several Plans take turns with, so that many shapes need no more than the largest.
+class Arenas {
+ public:
+  /// It is `last` if that is idle, since a captured graph holds addresses.
+  std::shared_ptr<Storage> borrow(Device device, std::size_t bytes, const Storage* last);
+  void give_back(std::shared_ptr<Storage> arena);
+  void clear();
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Storage>> idle_;
+};
+
+class Runner {
+ public:
+  /// An arena of more than `most_idle_bytes` is freed after each run.
+  explicit Runner(Plan plan, std::size_t most_idle_bytes = std::numeric_limits<std::size_t>::max());
+  /// `arenas` are all on the Plan's device, and outlive every run.
+  Runner(Plan plan, Arenas& arenas) : Runner(std::move(plan)) { arenas_ = &arenas; }
+
+  [[nodiscard]] const Plan& plan() const { return plan_; }
+
+  /// `inputs` have the types and strides that the Plan was made for. If `seconds` is given, it gets
+  /// the time of each step.
+  Tensors run(const Tensors& inputs, std::span<double> seconds = {});
+  /// The median time of each step over `runs` runs, after one to warm up.
+  PlanInfo profile(const Tensors& inputs, int runs);
+
+ private:
+  /// What one call needs for itself.
+  struct Context {
+    std::shared_ptr<Storage> arena;
+    /// The arena that the regions point into.
+    const Storage* bound = nullptr;
+    std::vector<Region> regions;
+    std::unique_ptr<Executor> executor;
+  };
+
+  std::unique_ptr<Context> borrow();
+  void bind_arena(Context& context) const;
+
+  Plan plan_;
+  std::size_t most_idle_bytes_;
+  Arenas* arenas_ = nullptr;
+  /// The buffers that each call binds anew.
+  std::vector<int> moving_;
+  /// The temporaries that lie in a variable, each with that buffer.
+  std::vector<std::pair<int, int>> lodgers_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Context>> idle_;
+};
+
+}  // namespace plait

@@ -1,0 +1,92 @@
+// An epoch is a function of its key, so neither the number of threads nor their timing shows in it.
+#include <algorithm>
+#include <deque>
+
+#include "core/support/fail.hpp"
+#include "plait/data.hpp"
+#include "plait/distributed.hpp"
+#include "plait/random.hpp"
+#include "train/data/background_batch.hpp"
+#include "train/data/data_rng.hpp"
+#include "train/parallel/process_group.hpp"
+
+namespace plait {
+
+struct DataLoader::Iterator::State {
+  DataLoader loader;
+  std::optional<std::uint64_t> key;
+  std::vector<std::int64_t> order;
+  /// The number of the present batch.
+  std::int64_t position;
+  /// That batch and those after it. It comes last, as its destructor waits for the threads.
+  std::deque<BackgroundBatch> coming{};
+
+  [[nodiscard]] ProcessGroup group() const { return ProcessGroup(loader.on_share_ != nullptr); }
+
+  [[nodiscard]] Dataset::Indices examples_of(std::int64_t batch) const {
+    const auto rest = Dataset::Indices(order).subspan(batch * loader.options_.batch_size);
+    return rest.first(std::min(std::ssize(rest), loader.options_.batch_size));
+  }
+
+  void start_batches() {
+    const DataLoaderOptions& options = loader.options_;
+    const std::int64_t stop = std::min(position + 1 + options.prefetch, loader.size());
+    for (std::int64_t batch = position + std::ssize(coming); batch < stop; ++batch) {
+      Dataset::Indices indices = group().part_of(examples_of(batch));
+      // A rank with no examples still has to take the step, for its exchanges.
+      if (indices.empty()) indices = examples_of(batch).first(1);
+      coming.emplace_back([this, indices] { return loader.dataset_.read(indices, key); },
+                          options.prefetch > 0 ? std::launch::async : std::launch::deferred);
+    }
+  }
+};
+
+const Tensors& DataLoader::Iterator::operator*() const {
+  if (*this == end()) fail("DataLoader: the epoch has no more batches");
+  if (const auto& on_share = state_->loader.on_share_) {
+    const std::int64_t all = std::ssize(state_->examples_of(state_->position));
+    on_share(static_cast<double>(state_->group().part_of(all)) / static_cast<double>(all));
+  }
+  return state_->coming.front().get();
+}
+
+DataLoader::Iterator& DataLoader::Iterator::operator++() {
+  if (*this == end()) return *this;
+  state_->coming.pop_front();
+  ++state_->position;
+  state_->start_batches();
+  return *this;
+}
+
+bool DataLoader::Iterator::operator==(std::default_sentinel_t /*end*/) const {
+  return !state_ || state_->coming.empty();
+}
+
+DataLoader::DataLoader(Dataset dataset, const DataLoaderOptions& options)
+    : dataset_(std::move(dataset)), options_(options) {
+  if (options.batch_size < 1) fail("batch_size must be at least 1, not {}", options.batch_size);
+  if (options.prefetch < 0) fail("prefetch must be at least 0, not {}", options.prefetch);
+}
+
+std::int64_t DataLoader::size() const {
+  const bool partial = !options_.drop_last && dataset_.size() % options_.batch_size != 0;
+  return dataset_.size() / options_.batch_size + (partial ? 1 : 0);
+}
+
+std::uint64_t DataLoader::draw_key() const {
+  if (!options_.shuffle && !options_.augment) return 0;
+  const Tensor key = randint(0, std::int64_t{1} << 62, Shape{}, {.device = Device()});
+  return (on_share_ ? distributed::broadcast(key) : key).item<std::uint64_t>();
+}
+
+DataLoader::Iterator DataLoader::epoch(std::uint64_t key, std::int64_t first) const {
+  if (first < 0 || first > size()) fail("an epoch of {} batches has no batch {}", size(), first);
+  Iterator batches;
+  batches.state_ = std::make_shared<Iterator::State>(Iterator::State{
+      *this, options_.augment ? std::optional(key) : std::nullopt,
+      options_.shuffle ? shuffled(dataset_.size(), key) : in_order(dataset_.size()), first});
+  batches.state_->start_batches();
+  return batches;
+}
+
+}  // namespace plait

@@ -1,0 +1,54 @@
+#include "train/optim/regularization.hpp"
+
+#include "core/graph/dag.hpp"
+#include "core/tensor/variable.hpp"
+#include "ops/support.hpp"
+#include "plait/autograd.hpp"
+#include "train/leaf.hpp"
+
+namespace plait::optim {
+namespace {
+
+/// Undefined for a variable that only a graph has.
+Tensor eager_variable(const Tensor& weight) {
+  const Tensor& kept = is_symbol(weight) ? weight.node().symbol->kept : weight;
+  return kept.defined() && kept.is_variable() ? kept : Tensor();
+}
+
+}  // namespace
+
+bool is_regularized(const Tensor& weight) {
+  const Tensor variable = eager_variable(weight);
+  if (!variable.defined() || !variable.node().cell->regularizer) return false;
+  // A compiled step notices the freezing of what it has read.
+  return (Trace::current() != nullptr ? read(variable) : variable).requires_grad();
+}
+
+Tensor penalty_of(const Tensor& weight) {
+  return eager_variable(weight).node().cell->regularizer(widened(weight));
+}
+
+Tensor regularized_gradient(const Tensor& weight) {
+  const GradMode recording(true);
+  const Tensor value = as_leaf(widened(weight));
+  const Tensor gradient = grad({weight.node().cell->regularizer(value)}, {value})[0];
+  return weight.grad().defined() ? widened(weight.grad()) + gradient : gradient;
+}
+
+Tensor constrained(const Tensor& weight, const Tensor& value) {
+  const Tensor variable = eager_variable(weight);
+  if (!variable.defined() || !variable.node().cell->constraint) return value;
+  return variable.node().cell->constraint(value);
+}
+
+Tensor regularization_loss(const nn::Module& model) {
+  const NoGrad no_grad;
+  Tensor total;
+  for (const Tensor& weight : model.parameters()) {
+    if (is_regularized(weight))
+      total = total.defined() ? total + penalty_of(weight) : penalty_of(weight);
+  }
+  return total;
+}
+
+}  // namespace plait::optim
