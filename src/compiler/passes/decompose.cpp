@@ -13,7 +13,7 @@ bool is_primitive(const Node& node) {
 }
 
 Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed) {
-  const auto is_in_the_way = [&](const Tensor& x) {
+  const auto must_decompose = [&](const Tensor& x) {
     const Node& node = x.node();
     if (node.op == nullptr || fixed.contains(x) || is_primitive(node) || claimed.contains(x))
       return false;
@@ -24,9 +24,9 @@ Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed) {
     return true;
   };
   // A definition may use other composites.
-  while (std::ranges::any_of(topological_order(graph.roots()), is_in_the_way)) {
+  while (std::ranges::any_of(topological_order(graph.roots()), must_decompose)) {
     graph = simplify(rewrite(graph, [&](const Tensor& x, const Tensor& /*original*/) {
-      return is_in_the_way(x) ? x.node().op->decompose(Call(x)) : Tensor();
+      return must_decompose(x) ? x.node().op->decompose(Call(x)) : Tensor();
     }));
   }
   return graph;

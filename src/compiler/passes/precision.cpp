@@ -30,24 +30,24 @@ class NodeSet {
 
 bool is_view(const Tensor& x) { return x.node().op->view != nullptr; }
 
-/// Whether a small relative error in its input can change all of its result.
-bool needs_all_digits(const Tensor& x) {
+/// Whether a small relative error in the op's input can change its result completely.
+bool needs_full_precision(const Tensor& x) {
   static constexpr auto names = std::to_array<std::string_view>(
       {"sin", "cos", "tan", "floor", "ceil", "trunc", "round", "fmod", "remainder", "floor_divide",
        "trunc_divide", "bitcast", "argsort"});
   if (is_op(x, astype_op)) return is_integer(x.dtype());
-  // That is how argmax finds its index.
+  // argmax finds its index by comparing with the maximum.
   if (is_op(x, equal_op)) return !uniform_value(input_of(x, 0)) && !uniform_value(input_of(x, 1));
   return std::ranges::count(names, x.node().op->name) > 0;
 }
 
-/// A matmul over so few terms transforms coordinates, and would gain nothing from halves.
-bool is_thin(const Tensor& product) {
+/// A matmul over so few terms transforms coordinates, and would gain nothing from half precision.
+bool is_thin(const Tensor& x) {
   constexpr std::int64_t homogeneous_coordinates = 4;
-  return is_op(product, matmul_op) && input_of(product, 0).shape(-1) <= homogeneous_coordinates;
+  return is_op(x, matmul_op) && input_of(x, 0).shape(-1) <= homogeneous_coordinates;
 }
 
-/// Halves hold the integers of 8 bits, such as pixels.
+/// Half precision represents 8-bit integers, such as pixels, exactly.
 bool is_cast_of_wide_integers(const Tensor& x) {
   return is_op(x, astype_op) && is_integer(input_of(x, 0).dtype()) &&
          bit_width(input_of(x, 0).dtype()) > 8;
@@ -63,41 +63,42 @@ class Analysis {
 
   std::unordered_set<const Node*> run() && {
     find_sensitive_values();
-    follow_products();
+    follow_heavy_ops();
     narrow_operands();
     return std::move(activations_).release();
   }
 
  private:
-  bool is_product(const Tensor& x) {
+  bool is_heavy(const Tensor& x) {
     static constexpr std::array ops{&matmul_op, &convolution_op, &convolution_input_gradient_op,
                                     &convolution_weight_gradient_op};
     return (std::ranges::count(ops, x.node().op) > 0 || is_attention(x)) && claimed_.contains(x);
   }
 
-  /// A device may take an op in halves only.
+  /// A device may claim an op in half precision only.
   bool must_be_narrowed(const Tensor& x) {
     return claimed_.contains(x) && !claimed_.target().claims(Call(x), DType::float32);
   }
 
   void find_sensitive_values() {
     for (const Tensor& x : std::views::reverse(nodes_)) {
-      const bool hands_on =
-          sensitive_.has(x) && is_floating(x.dtype()) && (!is_product(x) || is_thin(x));
-      if (hands_on || needs_all_digits(x)) sensitive_.add_inputs_of(x);
+      const bool propagates =
+          sensitive_.has(x) && is_floating(x.dtype()) && (!is_heavy(x) || is_thin(x));
+      if (propagates || needs_full_precision(x)) sensitive_.add_inputs_of(x);
       if (is_op(x, exp_op) || is_op(x, softmax_op) ||
           (scores_.has(x) && (x.node().op->is_scalar() || is_view(x))))
         scores_.add_inputs_of(x);
-      // What passes between ranks keeps its precision, and so do the buckets that it is packed in.
+      // Data that is sent between ranks stays in float32, and so do the buckets that it is packed
+      // in.
       if (is_op(x, exchange_op)) exchanged_.add(x);
       if (is_op(x, exchange_op) || (exchanged_.has(x) && x.node().op->is_scalar()))
         exchanged_.add_inputs_of(x);
     }
   }
 
-  void follow_products() {
+  void follow_heavy_ops() {
     const auto state = graph_.assigned_values();
-    // What depends on an activation, and what depends on integers and constants alone.
+    // Values that depend on an activation, and values that depend only on integers and constants.
     NodeSet rounded;
     NodeSet positions;
     const auto follows_an_activation = [&](const Tensor& x) {
@@ -124,7 +125,7 @@ class Analysis {
     for (const Tensor& x : nodes_) {
       if (x.dtype() != DType::float32 || is_op(x, exchange_op)) continue;
       bool narrowed = false;
-      if (!is_product(x)) {
+      if (!is_heavy(x)) {
         narrowed = !sensitive_.has(x) && !exchanged_.has(x) && !is_masked_scores(x) &&
                    follows_an_activation(x);
         if (is_cast_of_wide_integers(x) || std::ranges::all_of(x.node().inputs, is_position))
@@ -139,7 +140,7 @@ class Analysis {
     }
   }
 
-  /// A product reads its operands as halves, so they may as well be stored so.
+  /// A heavy op reads its operands in half precision, so they may as well be stored that way.
   void narrow_operands() {
     NodeSet operands;
     NodeSet needed_in_full;
@@ -148,18 +149,19 @@ class Analysis {
       const bool is_activation = activations_.has(x);
       if (is_view(x) && needed_in_full.has(x)) needed_in_full.add_inputs_of(x);
       if (!is_view(x) && !is_activation) needed_in_full.add_inputs_of(x);
-      if (is_view(x) ? operands.has(x) : is_activation && is_product(x)) operands.add_inputs_of(x);
+      if (is_view(x) ? operands.has(x) : is_activation && is_heavy(x)) operands.add_inputs_of(x);
       if (is_attention(x)) {
         const Tensor mask = AttentionInputs(Call(x)).mask;
         if (mask.defined() && !only_hides(mask)) needed_in_full.add(mask);
       }
-      if (operands.has(x) && !needed_in_full.has(x) && !exchanged_.has(x) && !is_product(x))
+      if (operands.has(x) && !needed_in_full.has(x) && !exchanged_.has(x) && !is_heavy(x))
         activations_.add(x);
     }
   }
 
-  /// Whether a mask chooses between two numbers within the range of halves. Any other may
-  /// hold distances between positions, or fills that decide a row whose keys are all hidden.
+  /// Whether a mask only selects between two numbers that half precision can represent. Any other
+  /// mask may hold distances between positions, or fill values that decide the result of a row
+  /// whose keys are all hidden.
   [[nodiscard]] bool only_hides(Tensor mask) const {
     while (!mask.node().has_data() && mask.node().op != nullptr && is_view(mask))
       mask = Tensor(input_of(mask, 0));
@@ -176,11 +178,11 @@ class Analysis {
   const Dag& graph_;
   FixedNodes& fixed_;
   ClaimedNodes& claimed_;
-  /// Those that are computed in each run.
+  /// The nodes that are computed in each run: all ops that are not constant-foldable.
   Tensors nodes_;
-  /// What leads to an op that needs_all_digits().
+  /// Values that lead to an op that needs_full_precision().
   NodeSet sensitive_;
-  /// What leads to a softmax element by element.
+  /// Values that lead to a softmax through element-wise ops.
   NodeSet scores_;
   NodeSet exchanged_;
   NodeSet activations_;
