@@ -68,7 +68,13 @@ class CustomTarget final : public Target {
   }
   void synchronize() override { device_->synchronize(); }
 
-  [[nodiscard]] Limits limits() const override { return cpu::target().limits(); }
+  [[nodiscard]] Limits limits() const override {
+    // Fused kernels run on the CPU, but the graph is rewritten as for an accelerator.
+    Limits limits = cpu::target().limits();
+    limits.splits_reductions = true;
+    limits.gains_from_merging = true;
+    return limits;
+  }
 
   [[nodiscard]] bool claims(const Call& call, DType /*dtype*/) const override {
     const Op& op = *call.output().node().op;

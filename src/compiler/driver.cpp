@@ -40,7 +40,8 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   Assumptions assumptions(options.weights, options.device);
   Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed, assumptions,
                                                options.precision));
-  if (target.info().is_gpu) folded = shown("merged", merge_moments(merge_products(folded, fixed)));
+  if (target.limits().gains_from_merging)
+    folded = shown("merged", merge_moments(merge_products(folded, fixed)));
   const Dag primitive = shown("decomposed", hoist_exchanges(decompose(folded, fixed, claimed)));
   const std::vector<Group> groups = fuse(primitive, fixed, claimed);
   PlanBuilder builder(primitive, fixed, claimed, target, options);

@@ -39,7 +39,8 @@ class Executor {
   virtual void profile(std::span<const Region> buffers, std::span<double> seconds) = 0;
 };
 
-/// What the fuser and the memory planner must respect.
+/// The properties of a device that decide how graphs are rewritten, fused and laid out in memory.
+/// Passes ask these, and never what kind of device they compile for.
 struct Limits {
   /// The most buffers that one kernel may touch.
   std::size_t kernel_buffers = 16;
@@ -58,6 +59,12 @@ struct Limits {
   std::size_t overlapping_steps = 0;
   /// Whether a variable that is overwritten unread, as a gradient is, holds temporaries until then.
   bool lends_variables = false;
+  /// Whether a kernel spreads one long reduction over many threads by itself. If not, simplify()
+  /// splits a large reduction by sample, so that every thread has results to compute.
+  bool splits_reductions = false;
+  /// Whether it pays to merge ops that read the same tensor: matmuls into one wider matmul, since a
+  /// small one leaves the device mostly idle, and a batch's mean and variance into one pass.
+  bool gains_from_merging = false;
 };
 
 class Target : public Backend {

@@ -80,7 +80,9 @@ class CudaTarget : public Target {
             .alignment = library_alignment,
             .is_bound_by_traffic = true,
             .overlapping_steps = overlapping_steps,
-            .lends_variables = true};
+            .lends_variables = true,
+            .splits_reductions = true,
+            .gains_from_merging = true};
   }
 
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {

@@ -52,7 +52,9 @@ class PortableTarget final : public Target {
     // One buffer is for bad indices, and one for an epilogue that reads the result.
     return {.kernel_buffers = std::min(adapter_.traits.machine.buffers - 2, most_kernel_buffers),
             .alignment = adapter_.traits.alignment,
-            .is_bound_by_traffic = true};
+            .is_bound_by_traffic = true,
+            .splits_reductions = true,
+            .gains_from_merging = true};
   }
 
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {

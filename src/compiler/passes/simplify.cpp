@@ -4,6 +4,7 @@
 
 #include "compiler/passes/passes.hpp"
 #include "compiler/passes/pattern.hpp"
+#include "compiler/target.hpp"
 #include "core/tensor/convert.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
@@ -86,11 +87,13 @@ Tensor unmerged_rows(const Tensor& x, const Tensor& original, const NodeMap<int>
   return biased ? y + input_of(layer, 1) : y;
 }
 
-/// A large reduction over the batch and other axes leaves few results, and so few threads with
-/// work. It is done for each sample first. A GPU splits its rows by itself.
+/// A large reduction over the batch and other axes has few results, which leaves most threads idle.
+/// So each sample is reduced first, unless the device splits reductions by itself.
 Tensor split_by_sample(const Tensor& x) {
   constexpr std::int64_t least_elements = 1 << 15;
-  if (!is_op(x, reduce_op) || is_half(x.dtype()) || x.is_gpu()) return {};
+  if (!is_op(x, reduce_op) || is_half(x.dtype()) ||
+      target_of(x.device()).limits().splits_reductions)
+    return {};
   const Call call(x);
   const Shape axes = call.axes();
   const Tensor& input = call.input(0);
