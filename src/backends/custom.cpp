@@ -25,7 +25,7 @@ DevicePointer pointer_to(Region region, std::size_t further = 0) {
   return {region.storage->address, region.offset + further};
 }
 
-/// With no data and no strides.
+/// The call as a Primitive, with no data and no strides yet.
 Primitive primitive_of(const Call& call) {
   const Tensor& y = call.output();
   const Op& op = *y.node().op;
@@ -92,10 +92,8 @@ class CustomTarget final : public Target {
   }
 
   std::unique_ptr<Launch> compile(const Kernel& kernel) override {
-    std::map<int, Stretch> stretches;
+    std::map<int, Usage> usages;
     for (const Instruction& instruction : kernel.code) {
-      const bool writes = instruction.kind == Instruction::Kind::store ||
-                          instruction.kind == Instruction::Kind::scatter;
       for (const int index : {instruction.access, instruction.index.access}) {
         if (index < 0) continue;
         const Access& access = kernel.accesses[index];
@@ -105,29 +103,25 @@ class CustomTarget final : public Target {
           extent.push_back(instruction.index.size);
           strides.push_back(instruction.index.stride);
         }
-        stretches[access.buffer].include(
+        usages[access.buffer].include(
             {access.buffer, access.dtype, extent, {strides, access.offset}},
-            writes && index == instruction.access);
+            instruction.is_write() && index == instruction.access);
       }
     }
     const std::shared_ptr<const Launch> launch = cpu::target().compile(kernel);
-    return through_host(stretches, [launch](Buffers buffers) {
-      static_cast<const cpu::HostLaunch&>(*launch).run(buffers);
+    return through_host(usages, [launch](Buffers buffers) {
+      static_cast<const HostLaunch&>(*launch).run(buffers);
     });
   }
 
-  std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) override {
-    return cpu::launch(buffer, std::move(work));
-  }
-
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
-    // Each launch is a function of the host, as the CPU's are.
+    // Each launch is a host function, as the CPU's are.
     return cpu::target().make_executor(plan);
   }
 
  private:
-  /// The first bytes of a buffer, as far as a launch needs them.
-  struct Stretch {
+  /// How many of a buffer's first bytes a launch needs, and whether it writes them.
+  struct Usage {
     std::size_t bytes = 0;
     bool is_written = false;
 
@@ -139,7 +133,7 @@ class CustomTarget final : public Target {
     }
   };
 
-  /// What has a kernel on the CPU, but no definition in smaller parts that would do as well.
+  /// Whether the op has a CPU kernel, but no decomposition that would do as well.
   static bool is_left_whole(const Call& call) {
     const Op& op = *call.output().node().op;
     return op.reference != nullptr && cpu::target().claims(call, call.output().dtype());
@@ -161,25 +155,25 @@ class CustomTarget final : public Target {
 
   std::unique_ptr<Launch> op_on_cpu(const Call& call, const std::vector<Operand>& inputs,
                                     const Operand& result) {
-    std::map<int, Stretch> stretches;
-    for (const Operand& x : inputs) stretches[x.buffer].include(x, false);
-    stretches[result.buffer].include(result, true);
-    return through_host(stretches, cpu::plain_kernel(call, inputs, result));
+    std::map<int, Usage> usages;
+    for (const Operand& x : inputs) usages[x.buffer].include(x, false);
+    usages[result.buffer].include(result, true);
+    return through_host(usages, cpu::reference_kernel(call, inputs, result));
   }
 
   /// Calls `run` on copies of the buffers in the host's memory.
-  std::unique_ptr<Launch> through_host(const std::map<int, Stretch>& stretches,
+  std::unique_ptr<Launch> through_host(const std::map<int, Usage>& usages,
                                        const std::function<void(Buffers)>& run) {
-    return cpu::launch([this, stretches, run](Buffers buffers) {
+    return cpu::launch([this, usages, run](Buffers buffers) {
       std::vector<std::shared_ptr<Storage>> copies;
       std::vector<Region> regions(buffers.size());
-      for (const auto& [buffer, stretch] : stretches) {
-        regions[buffer] = {copies.emplace_back(cpu::target().allocate(stretch.bytes)).get()};
-        download(buffers[buffer], {regions[buffer].address(), stretch.bytes});
+      for (const auto& [buffer, usage] : usages) {
+        regions[buffer] = {copies.emplace_back(cpu::target().allocate(usage.bytes)).get()};
+        download(buffers[buffer], {regions[buffer].address(), usage.bytes});
       }
       run(regions);
-      for (const auto& [buffer, stretch] : stretches) {
-        if (stretch.is_written) upload({regions[buffer].address(), stretch.bytes}, buffers[buffer]);
+      for (const auto& [buffer, usage] : usages) {
+        if (usage.is_written) upload({regions[buffer].address(), usage.bytes}, buffers[buffer]);
       }
     });
   }

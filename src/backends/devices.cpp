@@ -25,7 +25,7 @@ constexpr std::array<std::string_view, 3> plugin_names{"cuda", "opencl", "webgpu
 struct Plugin {
   std::once_flag opened;
   Targets devices;
-  /// Why it has no device.
+  /// Why the plug-in has no device, if it has none.
   std::string failure;
 };
 
@@ -49,7 +49,7 @@ const Plugin& plugin(std::size_t index) {
 }
 
 /// The drivers of OpenCL and Vulkan are slow to start, even where they only emulate a GPU. So they
-/// are not asked for the default device if the kernel of the system knows of none.
+/// are not asked for the default device if the operating system shows no GPU.
 bool may_have_gpu() {
 #ifdef __linux__
   std::error_code ignored;
@@ -61,7 +61,7 @@ bool may_have_gpu() {
 #endif
 }
 
-/// The first of a plug-in's devices. The ranks on one machine each take the next, in turn.
+/// The plug-in's first device. Several ranks on one machine take its devices round-robin.
 Backend& own_device(const Targets& devices) {
   const auto is_real = [](const auto& device) { return !device->info().is_emulated; };
   const std::ptrdiff_t count = std::ranges::count_if(devices, is_real);
@@ -69,7 +69,7 @@ Backend& own_device(const Targets& devices) {
   return *devices[world != nullptr && count > 0 ? world->local_rank % count : 0];
 }
 
-/// The first of devices(), for which it opens no more plug-ins than it must.
+/// The first of devices(), found by opening as few plug-ins as possible.
 Backend* best_backend() {
   for (std::size_t i = 0; i < plugin_names.size() && (i == 0 || may_have_gpu()); ++i) {
     const Targets& found = plugin(i).devices;

@@ -9,13 +9,13 @@
 
 namespace plait {
 
-/// Remembers the process that made it.
+/// Remembers the process that created it.
 class ForkGuard {
  public:
   explicit ForkGuard(std::string device);
   /// Throws in a child of that process.
   void check() const;
-  /// `executor`, with a check before each run: a run may ask nothing else of its Target.
+  /// Wraps `executor` with a check before each run, since a run may never call its Target.
   [[nodiscard]] std::unique_ptr<Executor> guard(std::unique_ptr<Executor> executor) const;
 
  private:
@@ -23,14 +23,14 @@ class ForkGuard {
   int generation_;
 };
 
-/// What a Target holds of an open GPU. That takes time and memory, so a device that is only listed
-/// is never opened.
+/// The state of an open GPU, created on first use. Opening takes time and memory, so a device that
+/// is only listed is never opened.
 template <class Opened>
 class Lazy : public ForkGuard {
  public:
   using ForkGuard::ForkGuard;
 
-  /// The first call makes it from `device`.
+  /// The first call constructs the state from `device`.
   template <class Source>
   Opened& open(const Source& device) const {
     check();

@@ -1,4 +1,4 @@
-// The contract with a back end that is a plug-in: see core/support/plugins.hpp.
+// The entry point of a back end that is a plug-in: see core/support/plugins.hpp.
 #pragma once
 
 #include <memory>

@@ -41,7 +41,7 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed, assumptions,
                                                options.precision));
   if (target.limits().gains_from_merging)
-    folded = shown("merged", merge_moments(merge_products(folded, fixed)));
+    folded = shown("merged", merge_moments(merge_matmuls(folded, fixed)));
   const Dag primitive = shown("decomposed", hoist_exchanges(decompose(folded, fixed, claimed)));
   const std::vector<Group> groups = fuse(primitive, fixed, claimed);
   PlanBuilder builder(primitive, fixed, claimed, target, options);

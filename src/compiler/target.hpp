@@ -1,4 +1,4 @@
-// What the compiler asks of a device. To add a back end is to implement Target.
+// The interface between the compiler and a device. Each back end implements Target.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,7 @@ struct Plan;
 class Lowering;
 
 /// One step of a Plan, ready to run. Each back end has its own subclasses, and only its Executor
-/// looks inside them. Threads share it, so it does not change.
+/// looks inside them. Threads share a Launch, so it is immutable.
 struct Launch {
   Launch() = default;
   Launch(const Launch&) = delete;
@@ -23,9 +23,15 @@ struct Launch {
   virtual ~Launch() = default;
 };
 
-/// Runs one Plan, for one caller at a time. It holds what belongs to a run, such as scratch memory
-/// or a captured graph. `buffers` has the place of each of the Plan's buffers: those of constants
-/// never change for an Executor, and those of temporaries and variables seldom do.
+/// A step that is a function on the host. It gets the location of each of the Plan's buffers.
+struct HostLaunch final : Launch {
+  explicit HostLaunch(std::function<void(std::span<const Region>)> body) : run(std::move(body)) {}
+  std::function<void(std::span<const Region>)> run;
+};
+
+/// Runs one Plan, for one caller at a time. It owns the state of a run, such as scratch memory or a
+/// captured graph. `buffers` has the location of each of the Plan's buffers. For one Executor,
+/// constants never move, and temporaries and variables seldom do.
 class Executor {
  public:
   Executor() = default;
@@ -46,18 +52,19 @@ struct Limits {
   std::size_t kernel_buffers = 16;
   /// The alignment of each buffer in the arena, in bytes.
   std::size_t alignment = 64;
-  /// A smaller buffer stays in the caches of the cores that use it, so it shares memory only with
-  /// buffers that the same cores use in the same places.
+  /// A buffer below this size stays in the caches of the cores that use it. So it reuses only the
+  /// memory of buffers whose cache lines the same cores touched.
   std::size_t cached_bytes = 0;
-  /// Whether a kernel's buffers may be the same memory without its knowing.
+  /// Whether an element-wise kernel's result may overwrite an input, without the kernel knowing.
   bool works_in_place = false;
-  /// Whether arithmetic costs so little beside memory traffic that kernels should compute values
-  /// anew, and store those that they meet on their way.
+  /// Whether arithmetic is so cheap compared with memory traffic that kernels should recompute
+  /// values instead of loading them, and store the values that they compute along the way.
   bool is_bound_by_traffic = false;
-  /// Independent steps may run side by side, unless they share memory. So in a training step, which
-  /// has many, a small buffer keeps its memory for so many steps after its last use.
+  /// Independent steps may run concurrently, unless they share memory. A training step has many of
+  /// them, so there a small buffer keeps its memory for this many steps after its last use.
   std::size_t overlapping_steps = 0;
-  /// Whether a variable that is overwritten unread, as a gradient is, holds temporaries until then.
+  /// Whether temporaries may borrow the memory of a variable that is overwritten without being
+  /// read, such as a gradient, until it is written.
   bool lends_variables = false;
   /// Whether a kernel spreads one long reduction over many threads by itself. If not, simplify()
   /// splits a large reduction by sample, so that every thread has results to compute.
@@ -73,24 +80,30 @@ class Target : public Backend {
 
   [[nodiscard]] virtual Limits limits() const = 0;
 
-  /// Whether lower() takes this node whole. If not, a composite is decomposed, and a primitive
-  /// becomes part of a Kernel. `dtype` is the one in which the Plan would store the result.
-  /// Nodes with an empty input or result are never offered.
+  /// Whether the back end lowers this node itself, with lower(). If not, a composite is decomposed,
+  /// and a primitive becomes part of a Kernel. `dtype` is the one in which the Plan would store the
+  /// result. Nodes with an empty input or result are never offered.
   [[nodiscard]] virtual bool claims(const Call& call, DType dtype) const = 0;
-  /// Whether the element-wise node `next` may be in the epilogue of one that it claimed. What it
-  /// declines can fuse with the nodes after it instead.
+  /// Whether the element-wise node `next` may be in the epilogue of a claimed node. If not, it can
+  /// fuse with the nodes after it instead.
   [[nodiscard]] virtual bool may_follow(const Call& /*claimed*/, const Tensor& /*next*/) const {
     return true;
   }
-  /// Emits the launches for a node that it claimed, and for as much of its epilogue as it likes.
+  /// Emits the launches for a claimed node, and for as much of its epilogue as it can fuse.
   virtual void lower(const Call& call, Lowering& lowering) = 0;
-  /// The same for an exchange_op, which every Target takes. By default it goes through the host.
+  /// The same for a collective, which every Target accepts. By default it goes through the host.
   virtual void lower_exchange(const Call& call, Lowering& lowering);
   virtual std::unique_ptr<Launch> compile(const Kernel& kernel) = 0;
-  /// A launch that calls `work` in its turn, with the place of one of the Plan's buffers.
-  virtual std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) = 0;
-  /// Makes `host` do the work of `guest` too, if it can. Neither touches what the other writes.
-  virtual bool absorb(Launch& /*host*/, const Launch& /*guest*/) const { return false; }
+  /// A launch that calls `work` on the host, with the location of one of the Plan's buffers. By
+  /// default it is a HostLaunch.
+  virtual std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) {
+    return std::make_unique<HostLaunch>(
+        [buffer, work = std::move(work)](std::span<const Region> buffers) {
+          work(buffers[buffer]);
+        });
+  }
+  /// Makes `earlier` do the work of `later` too, if it can. Neither touches what the other writes.
+  virtual bool absorb(Launch& /*earlier*/, const Launch& /*later*/) const { return false; }
   /// `plan` outlives the Executor.
   virtual std::unique_ptr<Executor> make_executor(const Plan& plan) = 0;
 

@@ -10,7 +10,7 @@ namespace {
 
 /// Enough for all the distinct ops of a large model's forward and backward pass.
 constexpr std::size_t most_eager_plans = 4096;
-/// So many Plans cannot each keep a large arena.
+/// There are too many eager Plans for each to keep a large arena.
 constexpr std::size_t most_idle_bytes = 64 << 10;
 
 Cache<Runner>& eager_plans() {
@@ -44,8 +44,8 @@ void Target::evaluate(const Tensor& node) {
   Tensors inputs;
   PlanOptions options{.device = result.device, .row_major_outputs = false};
   for (const Tensor& x : result.inputs) {
-    // A reversed view goes in forwards, and the Plan reverses it again. Copying it instead would
-    // take an eager op on the same view.
+    // A view with negative strides is passed un-reversed, and the Plan reverses it again. Copying
+    // it instead would need an eager op on that same view.
     inputs.push_back(as_plan_input(flip_like(x, x), result.device));
     options.input_strides.push_back(plan_strides(inputs.back()));
     key << x.dtype() << x.shape() << options.input_strides.back() << reversed_axes(x);

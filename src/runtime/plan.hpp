@@ -15,13 +15,14 @@ struct Buffer {
     /// Argument `index` of the call. Its Region is the first element, which may be aligned to its
     /// dtype only. Strides are never negative, and `bytes` reaches to the end of the last element.
     input,
-    /// The memory of the variable `tensor`. Steps may write it, to assign it.
+    /// The memory of the variable `tensor`. Steps assign the variable by writing it.
     variable,
     /// The memory of `tensor`.
     constant,
     /// Allocated by each call, and written by it.
     output,
-    /// At `offset` in the arena, or else in the variable buffer `host`, before that is written.
+    /// At `offset` in the arena. If `lender` is set, it is at `offset` in that variable's buffer
+    /// instead, which it borrows until the variable is written.
     temporary,
   };
 
@@ -30,7 +31,7 @@ struct Buffer {
   std::size_t index = 0;
   std::size_t offset = 0;
   Tensor tensor{};
-  std::optional<int> host{};
+  std::optional<int> lender{};
 };
 
 /// A tensor in one of the Plan's buffers.
@@ -41,7 +42,7 @@ struct Operand {
   Layout layout{};
 
   [[nodiscard]] bool defined() const { return buffer >= 0; }
-  /// The address of its first element, in a run.
+  /// The address of its first element during a run.
   [[nodiscard]] std::byte* address(std::span<const Region> buffers) const {
     return buffers[buffer].address() + byte_size(dtype, layout.offset);
   }
@@ -52,12 +53,12 @@ struct PlanStep {
   std::string name;
   std::shared_ptr<const Origin> origin;
   Shape shape;
-  /// Buffers.
+  /// Indices of buffers.
   std::vector<int> reads;
   std::vector<int> writes;
   std::unique_ptr<Launch> launch;
-  /// Those of `reads` whose memory its one result could take, since it only reads each element
-  /// just before it writes that place.
+  /// The buffers among `reads` that the step's single result may overwrite, since it reads each
+  /// element only just before writing that position.
   std::vector<int> overwritable{};
 };
 
@@ -78,19 +79,19 @@ struct Plan {
   std::vector<PlanStep> steps;
   std::vector<Output> outputs;
   std::size_t arena_bytes = 0;
-  /// If not zero, the Plan takes one more input than its graph: so many keys for random numbers.
+  /// If not zero, the Plan takes one more input than its graph: this many random keys.
   std::size_t draws = 0;
   /// The variables that the steps assign, and those that a run empties.
   Tensors assigned;
   Tensors emptied;
   std::vector<Folded> folded;
 
-  /// Whether a folded variable has been assigned since.
+  /// Whether a folded variable has been assigned since the Plan was made.
   [[nodiscard]] bool is_stale() const;
   [[nodiscard]] PlanInfo info() const;
 };
 
-/// Adds what a Plan does to what those before it do.
+/// Appends the PlanInfo of a Plan that runs after the ones in `total`.
 void append(PlanInfo& total, const PlanInfo& next);
 
 }  // namespace plait

@@ -29,7 +29,7 @@ std::shared_ptr<Storage> Arenas::borrow(Device device, std::size_t bytes, const 
     idle_.erase(chosen);
   }
   if (arena && arena->bytes >= bytes) return arena;
-  // A sequence that has grown is likely to grow again.
+  // Leave room to spare, since a sequence that has grown is likely to grow again.
   const std::size_t roomier = arena ? arena->bytes + (arena->bytes / 4) : 0;
   arena.reset();
   return device.backend().allocate(std::max(bytes, roomier));
@@ -50,8 +50,9 @@ Runner::Runner(Plan plan, std::size_t most_idle_bytes)
   for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
     const Buffer::Kind kind = plan_.buffers[i].kind;
     if (kind != Buffer::Kind::constant && kind != Buffer::Kind::temporary)
-      moving_.push_back(static_cast<int>(i));
-    if (const std::optional<int> host = plan_.buffers[i].host) lodgers_.emplace_back(i, *host);
+      rebound_.push_back(static_cast<int>(i));
+    if (const std::optional<int> lender = plan_.buffers[i].lender)
+      borrowers_.emplace_back(i, *lender);
   }
 }
 
@@ -92,26 +93,26 @@ Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
   }
 
   const Tensor keys = plan_.draws > 0 ? draw_keys(plan_.draws).to(plan_.device) : Tensor();
-  std::vector<std::shared_ptr<Storage>> held(moving_.size());
-  for (std::size_t i = 0; i < moving_.size(); ++i) {
-    const Buffer& buffer = plan_.buffers[moving_[i]];
+  std::vector<std::shared_ptr<Storage>> storages(rebound_.size());
+  for (std::size_t i = 0; i < rebound_.size(); ++i) {
+    const Buffer& buffer = plan_.buffers[rebound_[i]];
     if (buffer.kind == Buffer::Kind::input) {
-      context->regions[moving_[i]] =
+      context->regions[rebound_[i]] =
           (buffer.index < inputs.size() ? inputs[buffer.index] : keys).node().region();
       continue;
     }
     if (buffer.kind == Buffer::Kind::output) {
-      held[i] = plan_.device.backend().allocate(buffer.bytes);
+      storages[i] = plan_.device.backend().allocate(buffer.bytes);
     } else if (buffer.tensor.device() == plan_.device) {
-      held[i] = buffer.tensor.node().data.storage;
+      storages[i] = buffer.tensor.node().data.storage;
     } else {
-      held[i] = snapshot(buffer.tensor).to(plan_.device).node().data.storage;
+      storages[i] = snapshot(buffer.tensor).to(plan_.device).node().data.storage;
     }
-    context->regions[moving_[i]] = {held[i].get()};
+    context->regions[rebound_[i]] = {storages[i].get()};
   }
 
-  for (const auto& [guest, host] : lodgers_)
-    context->regions[guest].storage = context->regions[host].storage;
+  for (const auto& [borrower, lender] : borrowers_)
+    context->regions[borrower].storage = context->regions[lender].storage;
 
   try {
     if (seconds.empty()) {
@@ -132,9 +133,9 @@ Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
       rely_on(constant.node().data);
       outputs.push_back(make_value(constant.node().type, plan_.device, constant.node().data));
     } else {
-      const auto slot = std::ranges::lower_bound(moving_, operand.buffer) - moving_.begin();
-      outputs.push_back(
-          make_value({operand.dtype, operand.shape}, plan_.device, {held[slot], operand.layout}));
+      const auto slot = std::ranges::lower_bound(rebound_, operand.buffer) - rebound_.begin();
+      outputs.push_back(make_value({operand.dtype, operand.shape}, plan_.device,
+                                   {storages[slot], operand.layout}));
     }
   }
   if (arenas_ != nullptr) arenas_->give_back(std::move(context->arena));

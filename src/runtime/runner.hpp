@@ -9,15 +9,15 @@
 
 namespace plait {
 
-/// `x` as a Plan takes an input: on `device`, and with no negative strides.
+/// `x` in the form that a Plan needs of an input: on `device`, and with no negative strides.
 Tensor as_plan_input(const Tensor& x, Device device);
-/// The strides of such an input, without what does not matter: those of axes of size 1.
+/// The strides of such an input, normalised so that those of axes of size 1 make no difference.
 Strides plan_strides(const Tensor& x);
 
-/// Arenas that several Plans take turns with, so that many shapes need no more than the largest.
+/// Arenas that several Plans share, so that many shapes need no more memory than the largest.
 class Arenas {
  public:
-  /// It is `last` if that is idle, since a captured graph holds addresses.
+  /// Prefers the arena `last` if it is idle, since a captured graph holds addresses.
   std::shared_ptr<Storage> borrow(Device device, std::size_t bytes, const Storage* last);
   void give_back(std::shared_ptr<Storage> arena);
   void clear();
@@ -43,7 +43,7 @@ class Runner {
   PlanInfo profile(const Tensors& inputs, int runs);
 
  private:
-  /// What one call needs for itself.
+  /// The state that each concurrent call needs its own copy of.
   struct Context {
     std::shared_ptr<Storage> arena;
     /// The arena that the regions point into.
@@ -58,10 +58,10 @@ class Runner {
   Plan plan_;
   std::size_t most_idle_bytes_;
   Arenas* arenas_ = nullptr;
-  /// The buffers that each call binds anew.
-  std::vector<int> moving_;
-  /// The temporaries that lie in a variable, each with that buffer.
-  std::vector<std::pair<int, int>> lodgers_;
+  /// The buffers that each call binds again: inputs, outputs and variables.
+  std::vector<int> rebound_;
+  /// The temporaries that borrow a variable's memory, each with that variable's buffer.
+  std::vector<std::pair<int, int>> borrowers_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;
 };

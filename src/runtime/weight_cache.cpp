@@ -6,8 +6,8 @@
 namespace plait {
 namespace {
 
-/// Each specialisation makes its small constants anew, so those are told apart by their contents.
-/// The rest are told apart by address, so that no weight is ever hashed.
+/// Each specialisation creates its small constants again, so they are keyed by their contents.
+/// Larger ones are keyed by address, so that no weight is ever hashed.
 void describe_constant(const Tensor& x, Key& key, Tensors& constants) {
   key << x.dtype() << x.shape();
   if (x.size() <= most_setting_elements && !x.is_gpu()) {

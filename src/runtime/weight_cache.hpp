@@ -1,5 +1,5 @@
-// The values of fixed nodes: weights that are folded, cast or packed once, for all Plans of a
-// Model.
+// The values of constant-foldable nodes: weights that are folded, cast or packed once for all Plans
+// of a Model.
 #pragma once
 
 #include <functional>
@@ -16,18 +16,18 @@ class WeightCache {
  public:
   using Transform = std::function<Tensor(const Tensor&)>;
 
-  /// `transform` of the value of the fixed node `x`, on `device`. `recipe` names the transform.
-  /// Appends the variables that went into it to `folded`.
+  /// `transform` applied to the value of the constant-foldable node `x`, on `device`. `recipe`
+  /// names the transform. Appends the variables that the value depends on to `folded`.
   Tensor get(const Tensor& x, Device device, std::string_view recipe, const Transform& transform,
              std::vector<Plan::Folded>& folded);
 
-  /// Forgets what no Plan holds any more.
+  /// Drops the entries that no Plan uses.
   void prune();
 
  private:
   struct Entry {
     std::weak_ptr<Node> value;
-    /// The constants whose addresses are in the key, so that nothing else can take them.
+    /// The constants whose addresses are in the key, kept alive so that those are not reused.
     Tensors constants;
   };
 

@@ -10,21 +10,11 @@ namespace plait::cpu {
 
 using Buffers = std::span<const Region>;
 
-struct HostLaunch final : Launch {
-  explicit HostLaunch(std::function<void(Buffers)> body) : run(std::move(body)) {}
-  std::function<void(Buffers)> run;
-};
-
 inline std::unique_ptr<Launch> launch(std::function<void(Buffers)> body) {
   return std::make_unique<HostLaunch>(std::move(body));
 }
 
-/// See Target::call_host().
-inline std::unique_ptr<Launch> launch(int buffer, std::function<void(Region)> work) {
-  return launch([buffer, work = std::move(work)](Buffers buffers) { work(buffers[buffer]); });
-}
-
-/// The tuned kernels compute in float32, and halves are converted on the way in and out.
+/// The tuned kernels compute in float32, and half precision is converted on the way in and out.
 inline constexpr DType real = DType::float32;
 
 /// Null for an undefined operand.
@@ -43,7 +33,7 @@ struct Rows : Operand {
   std::int64_t step = 0;
 };
 
-/// `x` where it lies, if the innermost axis of `order` makes such a matrix of it, and else a copy.
+/// `x` in place, if the innermost axis of `order` makes it such a matrix, and otherwise a copy.
 inline Rows read_rows(Lowering& lowering, const Tensor& x, const Order& order) {
   Operand found = lowering.is_fixed(x) ? Operand() : lowering.read(x, real);
   if (!found.defined() || !row_step(found, order)) found = lowering.read(x, real, order);
@@ -51,8 +41,8 @@ inline Rows read_rows(Lowering& lowering, const Tensor& x, const Order& order) {
 }
 
 /// Runs the op's `reference` on these operands. `result` is row-major.
-std::function<void(Buffers)> plain_kernel(const Call& call, const std::vector<Operand>& inputs,
-                                          const Operand& result);
+std::function<void(Buffers)> reference_kernel(const Call& call, const std::vector<Operand>& inputs,
+                                              const Operand& result);
 
 // The ops that the CPU claims.
 void lower_matmul(const Call& call, Lowering& lowering);
@@ -61,7 +51,7 @@ void lower_convolution(const Call& call, Lowering& lowering);
 void lower_window(const Call& call, Lowering& lowering);
 void lower_weight_gradient(const Call& call, Lowering& lowering);
 void lower_max_pool_gradient(const Call& call, Lowering& lowering);
-/// A mean over all axes but the first two.
+/// A mean over all axes but the first two: global average pooling.
 void lower_image_mean(const Call& call, Lowering& lowering);
 void lower_softmax(const Call& call, Lowering& lowering);
 void lower_layer_norm(const Call& call, Lowering& lowering);

@@ -13,10 +13,10 @@ DeviceInfo open_machine() {
   const std::int64_t unwanted = is_switched_on("PLAIT_NO_AVX512") ? HWY_AVX3 | HWY_AVX3_DL : 0;
   const std::int64_t usable = HWY_SUPPORTED_TARGETS & HWY_TARGETS & ~unwanted;
 #if HWY_ARCH_X86
-  // It comes last, since to ask for the supported targets enables them all again.
+  // This comes last, since querying the supported targets enables them all again.
   if (unwanted != 0) {
     hwy::DisableTargets(unwanted);
-    // Else the first kernel would ask, and those of other threads might meet that moment.
+    // Otherwise the first kernel would make that query, and race with the kernels of other threads.
     hwy::GetChosenTarget().Update(hwy::SupportedTargets());
   }
 #endif

@@ -4,7 +4,7 @@
 
 namespace plait::cpu {
 
-/// Settles which instruction set the kernels use, and describes the machine.
+/// Chooses which instruction set the kernels use, and describes the machine.
 DeviceInfo open_machine();
 
 }  // namespace plait::cpu

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t huge_page = 2 << 20;
 
-/// Scalars and shapes are made all the time, and take one allocation in place of two.
+/// Scalars and shapes are very common, so they are stored inline, which saves an allocation.
 struct SmallStorage final : Storage {
   explicit SmallStorage(std::size_t size) {
     address = elements.data();
@@ -24,8 +24,7 @@ struct SmallStorage final : Storage {
 
 struct HeapStorage final : Storage {
   explicit HeapStorage(std::size_t size) {
-    // Weights are streamed through once a call. In small pages, they would miss the TLB all the
-    // way.
+    // Weights are streamed through once per call. In small pages, they would thrash the TLB.
     const std::size_t alignment = size >= huge_page ? huge_page : cache_line;
     void* block = nullptr;
     if (posix_memalign(&block, alignment, size) != 0)

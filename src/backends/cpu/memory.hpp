@@ -10,8 +10,8 @@ inline constexpr std::size_t cache_line = 64;
 
 std::shared_ptr<Storage> allocate_host(std::size_t bytes);
 
-/// Memory of this thread's own, which lasts until its next call of the same function. The first is
-/// the interpreter's, and the second is for the kernels that call that.
+/// Thread-local scratch memory, valid until the thread next calls the same function. The first is
+/// for the interpreter, and the second for the kernels that call the interpreter.
 std::byte* thread_registers(std::size_t bytes);
 float* thread_floats(std::int64_t count);
 

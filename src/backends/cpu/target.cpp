@@ -21,25 +21,25 @@
 namespace plait::cpu {
 namespace {
 
-/// Up to this many elements, an eager op takes its plain kernel: finding its Plan would take
+/// Up to this many elements, an eager op runs its reference kernel: finding its Plan would take
 /// longer.
-constexpr std::int64_t most_plain_elements = 64;
+constexpr std::int64_t most_reference_elements = 64;
 /// A quarter of the cache that a group of cores commonly shares.
 constexpr std::size_t most_cached_bytes = 8 << 20;
 
-/// Runs an op's plain kernel as a step. Unlike the others, such a step allocates.
-void lower_plainly(const Call& call, Lowering& lowering) {
+/// Runs an op's reference kernel as a step. Unlike the others, such a step allocates.
+void lower_to_reference(const Call& call, Lowering& lowering) {
   std::vector<Operand> inputs;
   for (const Tensor& x : call.inputs()) inputs.push_back(lowering.read(x, x.dtype()));
   const Tensor& y = call.output();
   const Operand result = lowering.write(y, y.dtype(), row_major(y.ndim()));
-  lowering.emit(launch(plain_kernel(call, inputs, result)), inputs, {result});
+  lowering.emit(launch(reference_kernel(call, inputs, result)), inputs, {result});
 }
 
 using Lower = void (*)(const Call&, Lowering&);
 
-/// Whether it is over the pixels of an image that has channels enough to fill vectors, and that
-/// comes from a convolution by way of element-wise ops at most. So its channels are innermost.
+/// Whether this mean is over the pixels of an image that has enough channels to fill vectors, and
+/// that comes from a convolution through element-wise ops at most, and so has its channels last.
 bool is_image_mean(const Call& call) {
   constexpr std::int64_t fewest_channels = 8;
   constexpr int most_ops_between = 8;
@@ -65,7 +65,7 @@ bool is_long_average(const Call& call) {
   return terms > most_terms;
 }
 
-/// Null for what is left to the compiler.
+/// Null for an op that is left to the compiler to decompose or fuse.
 Lower lowering_for(const Call& call) {
   const Tensor& y = call.output();
   const Op* op = y.node().op;
@@ -80,7 +80,7 @@ Lower lowering_for(const Call& call) {
     if (op == &max_pool_op && planar) return lower_window;
     if (op == &avg_pool_op && planar && !is_long_average(call)) return lower_window;
     if (op == &max_pool_gradient_op && planar) return lower_max_pool_gradient;
-    // With one channel in each of several groups, a product would fill one lane of each vector.
+    // With one channel in each of several groups, a GEMM would fill one lane of each vector.
     if (op == &convolution_weight_gradient_op &&
         (y.shape(1) > 1 || call.attr<std::int64_t>("groups") < y.shape(0)))
       return lower_weight_gradient;
@@ -90,7 +90,7 @@ Lower lowering_for(const Call& call) {
     if (op == &attention_op) return lower_attention;
   }
   static constexpr std::array plain{&matmul_op, &argsort_op, &cumulative_sum_op, &random_op};
-  return std::ranges::count(plain, op) > 0 ? lower_plainly : nullptr;
+  return std::ranges::count(plain, op) > 0 ? lower_to_reference : nullptr;
 }
 
 class HostExecutor final : public Executor {
@@ -99,7 +99,7 @@ class HostExecutor final : public Executor {
 
   void run(Buffers buffers) override {
     World* const world = joined_world();
-    // Variables are assigned in place, and other ranks count on every exchange.
+    // Not interruptible if it assigns variables in place, or other ranks await its collectives.
     const Interruptible span(plan_.assigned.empty() && !has_other_ranks());
     for (const PlanStep& step : plan_.steps) {
       Interruptible::poll();
@@ -150,7 +150,7 @@ class HostTarget final : public Target {
 
   void evaluate(const Tensor& result) override {
     Node& node = result.node();
-    const auto is_small = [](const Tensor& x) { return x.size() <= most_plain_elements; };
+    const auto is_small = [](const Tensor& x) { return x.size() <= most_reference_elements; };
     const bool small = is_small(result) && std::ranges::all_of(node.inputs, is_small);
     if (node.op->reference != nullptr && (small || ReferenceScope::active())) {
       node.data = {allocate_host(byte_size(result.dtype(), result.size())),
@@ -180,10 +180,6 @@ class HostTarget final : public Target {
         [interpreter = Interpreter(kernel)](Buffers buffers) { interpreter.run(buffers); });
   }
 
-  std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) override {
-    return launch(buffer, std::move(work));
-  }
-
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
     return std::make_unique<HostExecutor>(plan);
   }
@@ -191,8 +187,8 @@ class HostTarget final : public Target {
 
 }  // namespace
 
-std::function<void(Buffers)> plain_kernel(const Call& call, const std::vector<Operand>& inputs,
-                                          const Operand& result) {
+std::function<void(Buffers)> reference_kernel(const Call& call, const std::vector<Operand>& inputs,
+                                              const Operand& result) {
   const Node& original = call.output().node();
   return [inputs, result, op = original.op, attributes = original.attributes](Buffers buffers) {
     const auto view = [&](const Operand& x) {

@@ -32,13 +32,13 @@ void relax() {
 #endif
 }
 
-/// Returns whether `ready` came to hold within the spin time.
+/// Returns whether `ready` became true within the spin time.
 template <class Ready>
 bool spin_until(const Ready& ready) {
-  constexpr int spins_per_look_at_the_clock = 64;
+  constexpr int spins_per_clock_read = 64;
   std::optional<std::chrono::steady_clock::time_point> start;
   while (true) {
-    for (int i = 0; i < spins_per_look_at_the_clock; ++i) {
+    for (int i = 0; i < spins_per_clock_read; ++i) {
       if (ready()) return true;
       relax();
     }
@@ -48,9 +48,9 @@ bool spin_until(const Ready& ready) {
   }
 }
 
-/// The tasks that are left of one thread's stretch. It takes them from the front, and threads that
-/// have run out take them from the back.
-class alignas(cache_line) Stretch {
+/// The remaining tasks of one thread. It takes them from the front, and threads that have run out
+/// steal them from the back.
+class alignas(cache_line) TaskQueue {
  public:
   void reset(std::int64_t first, std::int64_t last) {
     left_.store({static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(last)},
@@ -76,33 +76,33 @@ class alignas(cache_line) Stretch {
   std::atomic<Tasks> left_{};
 };
 
-/// A job is over when its tasks are, and waits for no thread: one that is asleep or has lost its
-/// core only finds its stretch taken.
+/// A job ends when its tasks are done, and never waits for a thread. A thread that is asleep or
+/// preempted just finds that its tasks were stolen.
 class Pool {
  public:
-  explicit Pool(int threads) : stretches_(threads) {
+  explicit Pool(int threads) : queues_(threads) {
     try {
       for (int i = 1; i < threads; ++i)
         workers_.emplace_back([this, i](const std::stop_token& stop) { serve(i, stop); });
     } catch (const std::exception& error) {
-      // Those that have started are about to be joined.
-      dismiss();
+      // The threads that have started are about to be joined.
+      stop_workers();
       fail("cannot start {} threads: {}; set PLAIT_NUM_THREADS to fewer", threads, error.what());
     }
   }
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
-  ~Pool() { dismiss(); }
+  ~Pool() { stop_workers(); }
 
-  [[nodiscard]] int size() const { return static_cast<int>(stretches_.size()); }
+  [[nodiscard]] int size() const { return static_cast<int>(queues_.size()); }
 
   void run(std::int64_t count, const TaskRef& task) {
     task_ = &task;
     unfinished_.store(count, std::memory_order_relaxed);
     for (int i = 0; i < size(); ++i)
-      stretches_[i].reset(ceil_div(count * i, size()), ceil_div(count * (i + 1), size()));
-    announce();
+      queues_[i].reset(ceil_div(count * i, size()), ceil_div(count * (i + 1), size()));
+    wake_workers();
     work(0);
     while (!spin_until([this] { return unfinished_.load(std::memory_order_acquire) == 0; }))
       std::this_thread::yield();
@@ -113,14 +113,14 @@ class Pool {
   }
 
  private:
-  void announce() {
+  void wake_workers() {
     ++job_;
     job_.notify_all();
   }
 
-  void dismiss() {
+  void stop_workers() {
     for (std::jthread& worker : workers_) worker.request_stop();
-    announce();
+    wake_workers();
   }
 
   void serve(int self, const std::stop_token& stop) {
@@ -134,8 +134,8 @@ class Pool {
   void work(int self) {
     std::int64_t finished = 0;
     for (int i = 0; i < size(); ++i) {
-      Stretch& stretch = stretches_[(self + i) % size()];
-      while (const std::optional<std::int64_t> index = stretch.take(i == 0)) {
+      TaskQueue& queue = queues_[(self + i) % size()];
+      while (const std::optional<std::int64_t> index = queue.take(i == 0)) {
         try {
           if (self == 0) Interruptible::poll();
           if (!failed_.test(std::memory_order_relaxed)) (*task_)(*index);
@@ -148,7 +148,7 @@ class Pool {
     if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
   }
 
-  std::vector<Stretch> stretches_;
+  std::vector<TaskQueue> queues_;
   alignas(cache_line) std::atomic<std::uint32_t> job_{0};
   const TaskRef* task_ = nullptr;
   std::atomic_flag failed_;
@@ -158,7 +158,7 @@ class Pool {
 };
 
 std::atomic<int> chosen_threads{0};
-/// Whoever sets this flag may use `pool`, which is left to the end of the process.
+/// Whoever sets this flag may use `pool`, which is not destroyed at exit.
 std::atomic_flag pool_is_busy;
 Pool* pool = nullptr;
 
@@ -184,9 +184,9 @@ void parallel_for(std::int64_t count, TaskRef task) {
     }
     return;
   }
-  const struct Turn {
-    ~Turn() { pool_is_busy.clear(std::memory_order_release); }
-  } turn;
+  const struct Release {
+    ~Release() { pool_is_busy.clear(std::memory_order_release); }
+  } release;
   pool_of(threads).run(count, task);
 }
 

@@ -8,7 +8,7 @@
 
 namespace plait::cpu {
 
-/// A callable that is borrowed, so that passing it allocates nothing.
+/// A non-owning reference to a callable, so that passing it allocates nothing.
 class TaskRef {
  public:
   template <class Body>
@@ -24,7 +24,7 @@ class TaskRef {
 };
 
 /// Runs tasks 0 to `count` - 1, until one throws or the caller is interrupted. Each thread starts
-/// on its own stretch of neighbouring tasks. If the pool is busy, the caller does them all.
+/// on its own range of neighbouring tasks. If the pool is busy, the caller does them all.
 void parallel_for(std::int64_t count, TaskRef task);
 
 struct Range {
@@ -38,11 +38,11 @@ inline Range part_of(std::int64_t count, std::int64_t i, std::int64_t parts) {
   return {i * count / parts, (i + 1) * count / parts};
 }
 
-/// Calls `body(first, last)` on parts of `count` items, which have about `size` of them or more.
-/// Each thread starts on an equal share, so it meets the same rows of an image in every launch.
+/// Calls `body(first, last)` on parts of `count` items. Each part has about `size` items or more.
+/// Each thread starts on an equal share, so it gets the same rows of an image in every launch.
 template <class Body>
 void parallel_parts(std::int64_t count, std::int64_t size, const Body& body) {
-  // So many even out threads that run at different speeds. More only cost the time to take them.
+  // This many parts balance threads that run at different speeds. More would only add overhead.
   constexpr std::int64_t most_for_a_thread = 32;
   const std::int64_t threads = get_num_threads();
   std::int64_t parts = std::min(ceil_div(count, size), most_for_a_thread * threads);
@@ -55,7 +55,7 @@ void parallel_parts(std::int64_t count, std::int64_t size, const Body& body) {
 
 /// The same for items that each cost about as much as reading `elements` floats.
 template <class Body>
-void parallel_stretches(std::int64_t count, std::int64_t elements, const Body& body) {
+void parallel_ranges(std::int64_t count, std::int64_t elements, const Body& body) {
   // A microsecond or two: less is not worth the trip to another core.
   constexpr std::int64_t elements_in_a_task = 8192;
   parallel_parts(count, ceil_div(elements_in_a_task, std::max<std::int64_t>(elements, 1)), body);

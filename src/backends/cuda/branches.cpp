@@ -14,7 +14,7 @@ class StepSet {
   [[nodiscard]] bool contains(std::size_t step) const {
     return (words_[step / bits] >> (step % bits) & 1U) != 0;
   }
-  /// Adds a step, with the smaller set of those before it.
+  /// Adds a step, and the set of the steps that it waits for.
   void add(std::size_t step, const StepSet& earlier) {
     for (std::size_t i = 0; i < earlier.words_.size(); ++i) words_[i] |= earlier.words_[i];
     words_[step / bits] |= std::uint64_t{1} << (step % bits);
@@ -29,7 +29,7 @@ class StepSet {
 
 std::vector<Branch> find_branches(const Plan& plan, std::span<std::byte* const> places,
                                   const std::vector<bool>& needs_workspace) {
-  const auto meet = [&](const std::vector<int>& some, const std::vector<int>& others) {
+  const auto overlap = [&](const std::vector<int>& some, const std::vector<int>& others) {
     return std::ranges::find_first_of(some, others, [&](int a, int b) {
              return places[a] < places[b] + plan.buffers[b].bytes &&
                     places[b] < places[a] + plan.buffers[a].bytes;
@@ -37,7 +37,7 @@ std::vector<Branch> find_branches(const Plan& plan, std::span<std::byte* const> 
   };
   std::vector<Branch> branches(plan.steps.size());
   std::vector<StepSet> ended;
-  // For each workspace, the steps up to its last user.
+  // For each workspace, one more than the index of its last user.
   std::array<std::size_t, workspaces> busy_for{};
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     const PlanStep& step = plan.steps[i];
@@ -48,8 +48,9 @@ std::vector<Branch> find_branches(const Plan& plan, std::span<std::byte* const> 
     };
     for (std::size_t j = i; j-- > 0;) {
       const PlanStep& other = plan.steps[j];
-      if (!known.contains(j) && (meet(step.reads, other.writes) || meet(step.writes, other.reads) ||
-                                 meet(step.writes, other.writes)))
+      if (!known.contains(j) &&
+          (overlap(step.reads, other.writes) || overlap(step.writes, other.reads) ||
+           overlap(step.writes, other.writes)))
         await(j);
     }
     if (!needs_workspace[i]) continue;

@@ -1,5 +1,5 @@
-// Which steps of a Plan may run side by side: those of which neither touches what the other writes.
-// That is decided from addresses, since steps that share no value may still share arena memory.
+// Finds the steps of a Plan that may run concurrently: those where neither touches what the other
+// writes. It compares addresses, since steps that share no value may still share arena memory.
 #pragma once
 
 #include <span>
@@ -9,11 +9,11 @@
 
 namespace plait::cuda {
 
-/// So many steps may use workspace at once.
+/// This many steps may use a workspace at once.
 inline constexpr std::size_t workspaces = 2;
 
 struct Branch {
-  /// The steps that must have ended, without those that another of them has waited for.
+  /// The steps that must have finished first, without those that another of them already waits for.
   std::vector<std::size_t> after;
   std::size_t workspace = 0;
 };

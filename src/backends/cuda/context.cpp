@@ -46,7 +46,7 @@ int architecture(CUdevice device) {
          attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
-// Destructors use it, so it does not throw. If it fails, so does the next call, and that says why.
+// Destructors use a Scope, so this does not throw. If it fails, the next driver call reports why.
 Context::Scope::Scope(const Context& context) noexcept
     : entered_(PLAIT_FUNCTION(driver, cuCtxPushCurrent)(context.context_) == CUDA_SUCCESS) {}
 
@@ -65,7 +65,7 @@ Context::Context(CUdevice device) : device_(device) {
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = device;
   PLAIT_CUDA(cuMemPoolCreate, &pool_, &properties);
-  // By default a pool hands its free memory back at each wait, and getting it again is slow.
+  // By default a pool releases its free memory at each synchronisation, and regaining it is slow.
   cuuint64_t kept = std::numeric_limits<cuuint64_t>::max();
   PLAIT_CUDA(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
 }

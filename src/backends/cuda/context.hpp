@@ -13,11 +13,11 @@
 
 namespace plait::cuda {
 
-/// All work goes to CUDA's default stream. PyTorch, CuPy and others use it too unless told not to,
-/// and only then does memory that they lend or borrow need order_streams().
+/// All work goes to CUDA's default stream. PyTorch, CuPy and others use it too by default, so
+/// memory that is shared with them needs order_streams() only when they use another stream.
 inline CUstream main_stream() { return CU_STREAM_LEGACY; }
 
-/// As cudaMalloc aligns, which NVIDIA's libraries are tuned for.
+/// The alignment of cudaMalloc, which NVIDIA's libraries are tuned for.
 inline constexpr std::size_t library_alignment = 256;
 
 int attribute(CUdevice device, CUdevice_attribute name);
@@ -25,7 +25,7 @@ std::string name_of(CUdevice device);
 /// The compute capability, as in 90 for 9.0.
 int architecture(CUdevice device);
 
-/// It uses the device's primary context, which CUDA's runtime uses too, and lasts for the process.
+/// Wraps the device's primary context, which CUDA's runtime uses too. It is never destroyed.
 class Context {
  public:
   /// Makes a context this thread's current one, as every call to the driver needs.
@@ -51,23 +51,23 @@ class Context {
   /// Zeroed host memory that kernels can write at the same address.
   [[nodiscard]] std::shared_ptr<void> allocate_mapped(std::size_t bytes) const;
   [[nodiscard]] Owned<CUevent> make_event() const;
-  /// The kernel of a printed program. It is compiled, or read from the disk cache, once.
+  /// The kernel of a generated program. It is compiled, or read from the disk cache, once.
   CUfunction kernel(const std::string& source);
-  /// Compiles those that it lacks, side by side.
+  /// Compiles the kernels that are not loaded yet, in parallel.
   void load_kernels(std::vector<std::string> sources);
   /// Whether a program is loaded, or some Plan is going to load it.
   [[nodiscard]] bool is_known(const std::string& source);
   void make_known(const std::string& source);
-  /// Notes a program that may never be needed. Tells whether it was noted or known before.
+  /// Records a program that may never be needed. Returns whether it was recorded or known before.
   bool has_met(const std::string& source);
 
   /// Must be held to call cuBLAS or cuDNN, whose handles are shared, and for the methods below.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
-  /// Scratch memory for the span of one run. Runs never overlap, so all share it.
+  /// Scratch memory for the duration of one run. Runs never overlap, so all share it.
   std::shared_ptr<Storage> workspace(std::size_t bytes);
   /// Turns what `enqueue` sends to its stream into a graph, without running it.
   Owned<CUgraphExec> capture(const std::function<void(CUstream)>& enqueue);
-  /// Counts the Plans that have come to be tuned.
+  /// The number of Plans that have been autotuned.
   std::size_t tuning_round = 0;
 
  private:

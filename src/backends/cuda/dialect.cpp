@@ -1,4 +1,4 @@
-// CUDA C++ as NVRTC knows it with no headers, since users may have only the libraries.
+// CUDA C++ that NVRTC compiles without any headers, since users may have only the libraries.
 #include "backends/cuda/dialect.hpp"
 
 #include <fmt/format.h>
@@ -223,9 +223,9 @@ class CudaDialect final : public gpu::Dialect {
   [[nodiscard]] std::string convert(Text value, DType /*from*/, DType to) const override {
     return gpu::compute_dtype(to) == to ? cast(value, to) : cast(cast(value, to), DType::float32);
   }
-  [[nodiscard]] std::string spell(const Op& op, DType operands, DType result,
-                                  const std::array<std::string, 3>& values) const override {
-    return cast(gpu::spelling_of(op, operands, values, type_of(operands)), result);
+  [[nodiscard]] std::string op_expression(const Op& op, DType operands, DType result,
+                                          const std::array<std::string, 3>& values) const override {
+    return cast(gpu::expression_of(op, operands, values, type_of(operands)), result);
   }
   [[nodiscard]] std::string as_index(Text value, DType index) const override {
     return index == DType::int64 ? value
@@ -258,7 +258,7 @@ class CudaDialect final : public gpu::Dialect {
                                     gpu::Source& /*source*/) const override {
     return format("combine_{0}({1}, []({2} a, {2} b) {{ return {3}; }});",
                   parts.axis == 0 ? 'x' : 'y', parts.name, type_of(parts.dtype),
-                  spell(*parts.op, parts.dtype, parts.dtype, {"a", "b"}));
+                  op_expression(*parts.op, parts.dtype, parts.dtype, {"a", "b"}));
   }
 };
 

@@ -1,6 +1,6 @@
-// A graph holds fixed addresses, while inputs and outputs move from call to call. So the graph
-// works on stand-ins, which are copied before and after it. A buffer that is not aligned for
-// vectors gets a stand-in too.
+// A CUDA graph holds fixed addresses, while inputs and outputs move from call to call. So the graph
+// works on shadow buffers, which are copied in before it and out after it. A buffer that is not
+// aligned for vector accesses gets a shadow buffer too.
 #include "backends/cuda/executor.hpp"
 
 #include <algorithm>
@@ -18,24 +18,25 @@ namespace {
 /// A GPU copies about this much in the time that a graph saves on one launch.
 constexpr std::size_t bytes_worth_a_launch = 4 << 20;
 
-using Places = std::vector<std::byte*>;
+using BufferAddresses = std::vector<std::byte*>;
 
 const StreamLaunch& launch_of(const PlanStep& step) {
   return static_cast<const StreamLaunch&>(*step.launch);
 }
 
-using Company = StreamLaunch::Company;
+using Participant = StreamLaunch::Participant;
 
-bool involves(const Plan& plan, Company company) {
-  return std::ranges::any_of(
-      plan.steps, [&](const PlanStep& step) { return launch_of(step).company() == company; });
+bool involves(const Plan& plan, Participant participant) {
+  return std::ranges::any_of(plan.steps, [&](const PlanStep& step) {
+    return launch_of(step).participant() == participant;
+  });
 }
 
 bool moves(const Buffer& buffer) {
   return buffer.kind == Buffer::Kind::input || buffer.kind == Buffer::Kind::output;
 }
 
-/// Not for a single op, nor where copying the inputs and outputs would cost more than it saves.
+/// False for a single op, and where copying the inputs and outputs costs more than a graph saves.
 bool gains_from_graph(const Plan& plan) {
   std::size_t launches_lost = 1;
   for (const Buffer& buffer : plan.buffers) {
@@ -44,7 +45,7 @@ bool gains_from_graph(const Plan& plan) {
   return plan.steps.size() > launches_lost;
 }
 
-/// In a capture, this makes the graph record it each time that it runs.
+/// Records an event. During a capture, it makes the graph record the event each time that it runs.
 void record(const Owned<CUevent>& event, CUstream stream) {
   PLAIT_CUDA(cuEventRecordWithFlags, event.get(), stream,
              stream == main_stream() ? CU_EVENT_RECORD_DEFAULT : CU_EVENT_RECORD_EXTERNAL);
@@ -72,11 +73,11 @@ class StreamExecutor : public Executor {
   StreamExecutor(Context& context, const Plan& plan)
       : context_(context),
         plan_(plan),
-        calls_host_(involves(plan, Company::host)),
-        meets_ranks_(involves(plan, Company::other_ranks)),
+        calls_host_(involves(plan, Participant::host)),
+        has_collectives_(involves(plan, Participant::other_ranks)),
         wants_graph_(!calls_host_ && gains_from_graph(plan)),
         written_(plan.buffers.size()),
-        stand_ins_(plan.buffers.size()) {
+        shadows_(plan.buffers.size()) {
     for (std::size_t i = 0; i < plan.steps.size(); ++i) {
       for (const int buffer : plan.steps[i].writes) written_[buffer] = true;
       if (launch_of(plan.steps[i]).checks_indices()) checked_steps_ = i + 1;
@@ -90,10 +91,10 @@ class StreamExecutor : public Executor {
 
   void run(std::span<const Region> buffers) override {
     // A variable that moves at every call would be captured at every call.
-    const bool recurs = note_places(buffers);
+    const bool recurs = record_addresses(buffers);
     if (!recurs) graph_.reset();
     bool replays = recurs && wants_graph_;
-    if (meets_ranks_) {
+    if (has_collectives_) {
       const Captures::Verdict verdict = captures_.agree(replays, graph_ != nullptr);
       if (verdict != Captures::Verdict::replay) graph_.reset();
       replays = verdict != Captures::Verdict::launch;
@@ -110,7 +111,7 @@ class StreamExecutor : public Executor {
   void profile(std::span<const Region> buffers, std::span<double> seconds) override {
     std::vector<Owned<CUevent>> marks(plan_.steps.size() + 1);
     std::ranges::generate(marks, [&] { return context_.make_event(); });
-    note_places(buffers);
+    record_addresses(buffers);
     graph_.reset();
     // In a graph, the host's time to launch a step does not count as the step's.
     send(false, [&] {
@@ -126,8 +127,9 @@ class StreamExecutor : public Executor {
   }
 
  private:
-  /// Returns whether all but the inputs and outputs lie where they did in the last run.
-  bool note_places(std::span<const Region> buffers) {
+  /// Records the buffers' addresses. Returns whether all but the inputs and outputs are where they
+  /// were in the last run.
+  bool record_addresses(std::span<const Region> buffers) {
     bool same = has_run_;
     has_run_ = true;
     given_.resize(buffers.size());
@@ -139,7 +141,7 @@ class StreamExecutor : public Executor {
     return same;
   }
 
-  /// Runs `steps` between the copies. With `fixed`, all inputs and outputs get stand-ins.
+  /// Runs `steps` between the copies. With `fixed`, all inputs and outputs get shadow buffers.
   void send(bool fixed, const std::function<void()>& steps) {
     const Context::Scope scope(context_);
     places_ = given_;
@@ -147,8 +149,8 @@ class StreamExecutor : public Executor {
       const Buffer& buffer = plan_.buffers[i];
       const bool aligned = device_pointer(given_[i]) % gpu::vector_bytes == 0;
       if (buffer.bytes == 0 || (aligned && !(fixed && moves(buffer)))) continue;
-      if (!stand_ins_[i]) stand_ins_[i] = context_.allocate(buffer.bytes);
-      places_[i] = stand_ins_[i]->address;
+      if (!shadows_[i]) shadows_[i] = context_.allocate(buffer.bytes);
+      places_[i] = shadows_[i]->address;
       if (buffer.kind != Buffer::Kind::output) copy(i, given_, places_);
     }
     {
@@ -159,13 +161,13 @@ class StreamExecutor : public Executor {
       if (written_[i] && places_[i] != given_[i]) copy(i, places_, given_);
     }
     if (!graph_) {
-      std::ranges::fill(stand_ins_, nullptr);
+      std::ranges::fill(shadows_, nullptr);
       workspace_.reset();
     }
     report_bad_indices();
   }
 
-  void copy(std::size_t buffer, const Places& from, const Places& to) const {
+  void copy(std::size_t buffer, const BufferAddresses& from, const BufferAddresses& to) const {
     PLAIT_CUDA(cuMemcpyDtoDAsync, device_pointer(to[buffer]), device_pointer(from[buffer]),
                plan_.buffers[buffer].bytes, main_stream());
   }
@@ -193,7 +195,7 @@ class StreamExecutor : public Executor {
         .enqueue({places_, workspace_->address + workspace_offset, report, stream});
   }
 
-  /// One step after the other. `marks`, if given, are recorded around them.
+  /// Enqueues the steps in order. `marks`, if given, are recorded around them.
   void enqueue(CUstream stream, std::span<const Owned<CUevent>> marks = {}) {
     std::size_t bytes = 0;
     for (const PlanStep& step : plan_.steps)
@@ -208,7 +210,7 @@ class StreamExecutor : public Executor {
     }
   }
 
-  /// For a stream that is being captured. Each step follows only those that it must.
+  /// Enqueues the steps on a stream that is being captured. Each waits only for its dependencies.
   void enqueue_branches(CUstream stream) {
     const std::size_t count = plan_.steps.size();
     std::vector<bool> needs_workspace(count);
@@ -226,17 +228,18 @@ class StreamExecutor : public Executor {
 
     std::vector<Nodes> ends(count);
     Nodes checks;
-    Nodes last_exchange;
+    Nodes last_collective;
     for (std::size_t i = 0; i < count; ++i) {
-      // All ranks must run their exchanges in one order.
-      const bool exchanges = launch_of(plan_.steps[i]).company() == Company::other_ranks;
-      Nodes before = exchanges ? last_exchange : Nodes();
+      // All ranks must run their collectives in the same order.
+      const bool is_collective =
+          launch_of(plan_.steps[i]).participant() == Participant::other_ranks;
+      Nodes before = is_collective ? last_collective : Nodes();
       for (const std::size_t other : branches[i].after)
         before.insert(ends[other].begin(), ends[other].end());
       continue_from(before, stream);
       enqueue_step(i, stream, starts.at(branches[i].workspace));
       ends[i] = last_nodes(stream);
-      if (exchanges) last_exchange = ends[i];
+      if (is_collective) last_collective = ends[i];
       if (launch_of(plan_.steps[i]).checks_indices()) checks.insert(ends[i].begin(), ends[i].end());
     }
     if (checks.empty()) return;
@@ -244,8 +247,8 @@ class StreamExecutor : public Executor {
     record(indices_checked_, stream);
   }
 
-  /// Waits for the last step that looks indices up, so that a bad one fails the call that gave it.
-  /// The steps after that, which in a language model are nearly all, run on without the host.
+  /// Waits for the last step that checks indices, so that a bad index fails the call that passed
+  /// it. The later steps, which in a language model are nearly all of them, run on asynchronously.
   void report_bad_indices() {
     if (checked_steps_ == 0) return;
     PLAIT_CUDA(cuEventSynchronize, indices_checked_.get());
@@ -260,7 +263,7 @@ class StreamExecutor : public Executor {
   Context& context_;
   const Plan& plan_;
   bool calls_host_;
-  bool meets_ranks_;
+  bool has_collectives_;
   bool wants_graph_;
   bool has_run_ = false;
   bool tuned_ = false;
@@ -268,12 +271,12 @@ class StreamExecutor : public Executor {
 
   // For each buffer.
   std::vector<bool> written_;
-  std::vector<std::shared_ptr<Storage>> stand_ins_;
-  /// Where the caller has it, and where the steps find it.
-  Places given_;
-  Places places_;
+  std::vector<std::shared_ptr<Storage>> shadows_;
+  /// The caller's address, and the address that the steps use.
+  BufferAddresses given_;
+  BufferAddresses places_;
 
-  /// The steps up to the last one that checks indices.
+  /// The number of steps up to the last one that checks indices.
   std::size_t checked_steps_ = 0;
   std::shared_ptr<gpu::BadIndex[]> bad_indices_;
   Owned<CUevent> indices_checked_;

@@ -5,8 +5,8 @@
 
 namespace plait::cuda {
 
-/// Its first run sends the steps one by one. The second tunes them and captures a CUDA graph, which
-/// that run and all later ones replay.
+/// The executor's first run launches the steps one by one. The second autotunes them and captures a
+/// CUDA graph, which that run and all later ones replay.
 std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan);
 
 }  // namespace plait::cuda

@@ -24,7 +24,7 @@ std::int64_t value_of(const Argument& argument, const Frame& frame) {
 
 class KernelLaunch : public StreamLaunch {
  public:
-  /// It turns to the program `later`, if there is one, once its Plan recurs.
+  /// Switches to the program `later`, if there is one, once the Plan runs a second time.
   KernelLaunch(Context& context, gpu::Program program, gpu::Program later = {})
       : context_(context),
         checks_indices_(std::ranges::count(program.dispatches[0].arguments, Argument::bad_index,
@@ -62,9 +62,9 @@ class KernelLaunch : public StreamLaunch {
   }
 
   /// A batch has a dispatch for each of its members, all of one program.
-  bool absorb(const KernelLaunch& guest) {
+  bool absorb(const KernelLaunch& member) {
     const gpu::Program& own = final_program();
-    const gpu::Program& other = guest.final_program();
+    const gpu::Program& other = member.final_program();
     const gpu::Dispatch& more = other.dispatches[0];
     if (checks_indices_ || own.parameters.empty() || own.source != other.source ||
         own.scratch_bytes + other.scratch_bytes > 0 || own.dispatches[0].threads != more.threads ||
@@ -82,7 +82,7 @@ class KernelLaunch : public StreamLaunch {
 
   void load() const {
     function_ = context_.kernel(missing_source());
-    // The Context has one copy of the text. A Model has thousands of launches.
+    // Free this copy of the source: the Context has one, and a Model has thousands of launches.
     std::string().swap(program_.source);
     program_.parameters = std::vector<gpu::Parameter>();
   }
@@ -127,13 +127,12 @@ class KernelLaunch : public StreamLaunch {
   mutable CUfunction function_ = nullptr;
 };
 
-class HostLaunch : public StreamLaunch {
+class HostStreamLaunch : public StreamLaunch {
  public:
-  HostLaunch(int buffer, std::function<void(Region)> work)
+  HostStreamLaunch(int buffer, std::function<void(Region)> work)
       : buffer_(buffer), work_(std::move(work)) {}
 
-  [[nodiscard]] Company company() const override { return Company::host; }
-  [[nodiscard]] std::size_t workspace_bytes() const override { return 0; }
+  [[nodiscard]] Participant participant() const override { return Participant::host; }
   void enqueue(const Frame& frame) const override {
     Storage place;
     place.address = frame.buffers[buffer_];
@@ -148,7 +147,7 @@ class HostLaunch : public StreamLaunch {
 }  // namespace
 
 std::unique_ptr<StreamLaunch> make_host_launch(int buffer, std::function<void(Region)> work) {
-  return std::make_unique<HostLaunch>(buffer, std::move(work));
+  return std::make_unique<HostStreamLaunch>(buffer, std::move(work));
 }
 
 std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program) {
@@ -165,13 +164,13 @@ std::unique_ptr<StreamLaunch> make_user_launch(Context& context, gpu::Program pr
 }
 
 // As a sequence grows, the alignment of its rows keeps changing, and with that the tailored
-// program. So a second form of one kernel is compiled only for shapes that recur.
+// program. So a second variant of a kernel is compiled only for shapes that recur.
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel) {
   const gpu::Machine machine{context.multiprocessors()};
-  const auto general = [&] { return gpu::print(kernel, dialect, machine, gpu::Fit::general); };
+  const auto general = [&] { return gpu::generate(kernel, dialect, machine, gpu::Fit::general); };
   if (element_count(kernel.extent) <= gpu::tiny_kernel) return make_launch(context, general());
   gpu::Program tailored =
-      gpu::print(gpu::hoist_channels(gpu::sum_backwards(kernel)), dialect, machine);
+      gpu::generate(gpu::hoist_channels(gpu::sum_backwards(kernel)), dialect, machine);
   if (!context.is_known(tailored.source)) {
     if (gpu::Program first = general(); context.has_met(first.source))
       return std::make_unique<KernelLaunch>(context, std::move(first), std::move(tailored));
@@ -180,9 +179,9 @@ std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKe
   return make_launch(context, std::move(tailored));
 }
 
-bool absorb(Launch& host, const Launch& guest) {
-  auto* const batch = dynamic_cast<KernelLaunch*>(&host);
-  const auto* const member = dynamic_cast<const KernelLaunch*>(&guest);
+bool absorb(Launch& earlier, const Launch& later) {
+  auto* const batch = dynamic_cast<KernelLaunch*>(&earlier);
+  const auto* const member = dynamic_cast<const KernelLaunch*>(&later);
   return batch != nullptr && member != nullptr && batch->absorb(*member);
 }
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "backends/cuda/context.hpp"
-#include "backends/gpu/printer.hpp"
+#include "backends/gpu/codegen.hpp"
 #include "compiler/target.hpp"
 
 namespace plait::cuda {
@@ -19,21 +19,21 @@ struct Frame {
 };
 
 struct StreamLaunch : Launch {
-  /// Who takes part beside this GPU. No graph can hold the host's work.
-  enum class Company : std::uint8_t { none, host, other_ranks };
+  /// Who takes part besides this GPU. A CUDA graph cannot capture the host's work.
+  enum class Participant : std::uint8_t { none, host, other_ranks };
 
-  [[nodiscard]] virtual Company company() const { return Company::none; }
-  [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
+  [[nodiscard]] virtual Participant participant() const { return Participant::none; }
+  [[nodiscard]] virtual std::size_t workspace_bytes() const { return 0; }
   /// Whether it may fill the Frame's `bad_index`.
   [[nodiscard]] virtual bool checks_indices() const { return false; }
-  /// The source of a kernel that enqueue() would have to wait for, if there is one.
+  /// The source of a kernel that enqueue() would have to compile first, if there is one.
   [[nodiscard]] virtual std::string missing_source() const { return {}; }
-  /// Looks for a faster way to run, and may change workspace_bytes(). It writes to no buffer.
+  /// Autotunes the launch, which may change workspace_bytes(). It writes to no buffer.
   virtual void tune(std::span<std::byte* const> /*buffers*/) const {}
   virtual void enqueue(const Frame& frame) const = 0;
 };
 
-// A kernel is compiled when its Plan first runs, but a user's at once.
+// A kernel is compiled when its Plan first runs, but a user's kernel is compiled at once.
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel);
 std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program);
 std::unique_ptr<StreamLaunch> make_user_launch(Context& context, gpu::Program program);
@@ -41,6 +41,6 @@ std::unique_ptr<StreamLaunch> make_user_launch(Context& context, gpu::Program pr
 std::unique_ptr<StreamLaunch> make_host_launch(int buffer, std::function<void(Region)> work);
 
 /// See Target::absorb().
-bool absorb(Launch& host, const Launch& guest);
+bool absorb(Launch& earlier, const Launch& later);
 
 }  // namespace plait::cuda

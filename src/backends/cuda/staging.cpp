@@ -9,7 +9,7 @@ namespace plait::cuda {
 namespace {
 
 constexpr std::size_t block_bytes = 2 << 20;
-/// The driver puts so few bytes into its own queue of commands, and does not wait.
+/// The driver puts up to this many bytes into its command queue, and does not wait.
 constexpr std::size_t most_inline_bytes = 64 << 10;
 
 }  // namespace
@@ -17,7 +17,7 @@ constexpr std::size_t most_inline_bytes = 64 << 10;
 void Staging::upload(std::span<const std::byte> source, std::byte* destination) {
   const Context::Scope scope(context_);
   if (source.size() <= most_inline_bytes) {
-    // It would read memory that the caller has pinned only later, in its turn.
+    // The driver would read memory that the caller has pinned only later, in stream order.
     const std::vector pageable(source.begin(), source.end());
     return PLAIT_CUDA(cuMemcpyHtoDAsync, device_pointer(destination), pageable.data(),
                       source.size(), main_stream());

@@ -1,4 +1,4 @@
-// A GPU copies only from pinned memory. Given any other, the driver waits for all earlier work.
+// A GPU copies only from pinned memory. For any other, the driver waits for all earlier work.
 #pragma once
 
 #include <array>
@@ -25,7 +25,7 @@ class Staging {
 
   const Context& context_;
   std::mutex mutex_;
-  /// Together they hold a large batch of images, so that it can be sent during the step before.
+  /// Together they hold a large batch of images, so that it can be sent during the previous step.
   std::array<Block, 64> blocks_;
   std::size_t used_ = 0;
   std::size_t next_ = 0;

@@ -17,10 +17,10 @@
 namespace plait::cuda {
 namespace {
 
-/// Each takes a pointer and its strides out of the 4 KiB that a kernel's parameters may fill.
+/// Each buffer takes a pointer and its strides out of the 4 KiB limit on a kernel's parameters.
 constexpr std::size_t kernel_buffers = 32;
 
-/// About those of one layer of a training step.
+/// About the number of launches in one layer of a training step.
 constexpr std::size_t overlapping_steps = 24;
 
 DeviceInfo info_of(CUdevice device) {
@@ -126,8 +126,8 @@ class CudaTarget : public Target {
     return make_launch(context(), gpu::BoundedKernel{kernel});
   }
 
-  bool absorb(Launch& host, const Launch& guest) const override {
-    return cuda::absorb(host, guest);
+  bool absorb(Launch& earlier, const Launch& later) const override {
+    return cuda::absorb(earlier, later);
   }
 
   std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) override {

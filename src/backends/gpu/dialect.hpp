@@ -1,5 +1,5 @@
-// What differs between the languages that a kernel may be printed in. A printer writes the rest
-// itself: blocks, `if`, `for`, assignments, arithmetic on indices, and pick(condition, yes, no) of
+// What differs between the languages that a kernel may be generated in. The generator writes the
+// rest: blocks, `if`, `for`, assignments, index arithmetic, and pick(condition, yes, no) on
 // indices.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace plait::gpu {
 
-/// The dtype of the registers for elements of this one.
+/// The dtype of the registers that hold elements of `dtype`.
 inline DType compute_dtype(DType dtype) {
   return is_floating(dtype) && bit_width(dtype) < 32 ? DType::float32 : dtype;
 }
@@ -31,7 +31,7 @@ struct Parameter {
   std::string name;
   DType dtype = DType::float32;
   Use use = Use::number;
-  /// The neighbours that each access moves.
+  /// The vector width: how many adjacent elements each access moves.
   int width = 1;
 };
 
@@ -44,18 +44,18 @@ struct SharedArray {
   bool has_quads = false;
 };
 
-/// A kernel, while it is printed.
+/// A kernel's source while it is being generated.
 struct Source {
   std::vector<Parameter> parameters;
   std::vector<SharedArray> shared;
   std::string body;
-  /// Machine::block, or what a kernel has in its place.
+  /// The threads in a block: Machine::block, unless the kernel has a size of its own.
   int threads = 0;
 };
 
-/// The threads of a row each have a part of a reduction, and are all to get the whole.
+/// An all-reduce among the threads of a row: each has a partial result, and each gets the total.
 struct Combination {
-  /// A variable if the threads lie along the block's x axis, and else an array of `width`.
+  /// Names a variable if the threads lie along the block's x axis, or else an array of `width`.
   std::string name;
   DType dtype = DType::float32;
   const Op* op = nullptr;
@@ -94,12 +94,13 @@ class Dialect {
   [[nodiscard]] virtual std::string unroll_partly() const { return {}; }
 
   // Expressions.
-  /// `from` is that of a register. For a half, it rounds.
+  /// `from` is the dtype of a register. Converting to half precision rounds.
   [[nodiscard]] virtual std::string convert(const std::string& value, DType from,
                                             DType to) const = 0;
-  [[nodiscard]] virtual std::string spell(const Op& op, DType operands, DType result,
-                                          const std::array<std::string, 3>& values) const = 0;
-  /// An int64 in the dtype of indices. It is out of range if it was.
+  [[nodiscard]] virtual std::string op_expression(
+      const Op& op, DType operands, DType result,
+      const std::array<std::string, 3>& values) const = 0;
+  /// Converts an int64 to the index dtype. A value that was out of range stays out of range.
   [[nodiscard]] virtual std::string as_index(const std::string& value, DType index) const = 0;
   [[nodiscard]] virtual std::string load(const Parameter& buffer, const std::string& at) const = 0;
 
@@ -121,8 +122,8 @@ class Dialect {
   [[nodiscard]] virtual std::string combine(const Combination& parts, Source& source) const = 0;
 };
 
-/// An op's row of the scalar table, with its operands filled in and `type` for {t}.
-std::string spelling_of(const Op& op, DType operands, const std::array<std::string, 3>& values,
-                        std::string_view type);
+/// An op's expression from the scalar table, with its operands filled in and `type` for {t}.
+std::string expression_of(const Op& op, DType operands, const std::array<std::string, 3>& values,
+                          std::string_view type);
 
 }  // namespace plait::gpu

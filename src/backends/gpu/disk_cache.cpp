@@ -1,5 +1,5 @@
 // An entry holds a checksum, its key and its value, so neither damage nor a clash of file names can
-// hand out the wrong one.
+// return the wrong value.
 #include "backends/gpu/disk_cache.hpp"
 
 #include <array>
@@ -46,12 +46,12 @@ std::string digest(std::string_view text) {
   return fmt::format("{:016x}", std::hash<std::string_view>()(text));
 }
 
-std::string cached(std::string_view shelf, std::string_view key,
+std::string cached(std::string_view section, std::string_view key,
                    const std::function<std::string()>& make) {
   const fs::path folder = cache_folder();
   if (folder.empty()) return make();
   const std::string head = fmt::format("\n{}\n{}\n", key.size(), key);
-  const fs::path path = folder / shelf / (digest(head) + ".kernel");
+  const fs::path path = folder / section / (digest(head) + ".kernel");
 
   std::ostringstream contents;
   contents << std::ifstream(path, std::ios::binary).rdbuf();

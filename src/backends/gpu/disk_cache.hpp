@@ -1,4 +1,4 @@
-// What is slow to make for a device, such as a compiled kernel, kept from one process to the next.
+// A disk cache for what is slow to make for a device, such as a compiled kernel.
 #pragma once
 
 #include <functional>
@@ -7,9 +7,9 @@
 
 namespace plait::gpu {
 
-/// What `make` gives. `key` holds all that this depends on, and `shelf` names a folder of the
-/// cache.
-std::string cached(std::string_view shelf, std::string_view key,
+/// The result of `make`, from the cache if it is there. `key` holds everything that the result
+/// depends on, and `section` names a folder of the cache.
+std::string cached(std::string_view section, std::string_view key,
                    const std::function<std::string()>& make);
 
 std::string digest(std::string_view text);

@@ -1,4 +1,4 @@
-// What a printer takes, and what it gives.
+// The input and the output of GPU code generation.
 #pragma once
 
 #include <fmt/format.h>
@@ -27,19 +27,19 @@ struct BoundedKernel : Kernel {
   std::vector<Bound> bounds{};
 };
 
-/// Where a program leaves an index that was out of range. It goes on as if the element were zero.
+/// Where a program reports an index that is out of range. It continues as if the element were zero.
 struct BadIndex {
   std::int64_t index = 0;
-  /// Of the axis. It stays zero while all is well.
+  /// The size of the indexed axis. It stays zero while there is no error.
   std::int64_t size = 0;
 
-  /// It does not test them again: where several threads report, the two may not belong together.
+  /// Throws without rechecking the two values, since they may come from different threads.
   [[noreturn]] void raise(const Origin* origin) const {
     fail_at(origin, fmt::format("index {} is out of range for size {}", index, size));
   }
 };
 
-/// A number, or a place in a buffer.
+/// A number, or an address in a buffer.
 struct Argument {
   static constexpr int number = -1;
   static constexpr int scratch = -2;
@@ -47,7 +47,7 @@ struct Argument {
 
   /// One of the Plan's buffers, or one of the above.
   int buffer = number;
-  /// The bits of the number, from the lowest; or the bytes into the buffer.
+  /// The bits of the number, in the low bytes; or the offset into the buffer, in bytes.
   std::int64_t value = 0;
 };
 
@@ -67,8 +67,8 @@ struct Dispatch {
 };
 
 struct Program {
-  /// It holds only the kernel's structure: its ops, dtypes and rank, and which strides are zero or
-  /// one. Sizes, other strides and constants are arguments.
+  /// The source holds only the kernel's structure: its ops, dtypes and rank, and which strides are
+  /// zero or one. Sizes, other strides and constants are arguments.
   std::string source;
   std::vector<Parameter> parameters;
   /// To be run in order.

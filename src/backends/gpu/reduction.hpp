@@ -1,4 +1,4 @@
-// Builds the kernel of a claimed op that is a reduction, with the rest of its epilogue behind that.
+// Builds the kernel of a claimed op that is a reduction, followed by the rest of its epilogue.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ class Reduction {
   /// `y` is the result. It is dense, and has these strides along the kept axes of `extent`.
   Reduction(Shape extent, const Operand& y, Strides kept_strides);
 
-  /// These give registers. The bounds are those of this load.
+  /// These return registers. `bounds` apply to this load.
   int load(const Operand& x, Strides strides, std::vector<Bound> bounds = {}, Scalar padding = 0);
   int multiply(int a, int b);
 

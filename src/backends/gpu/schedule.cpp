@@ -10,25 +10,25 @@ namespace {
 constexpr std::int64_t warp_size = 32;
 /// Small blocks spread a small kernel over more multiprocessors.
 constexpr std::int64_t usual_block = 128;
-/// The most that a row may have, and the most for a block of columns. Dialects size their launch
-/// bounds and shared memory to these.
+/// The most threads for one row, and for a block of columns. Dialects size their launch bounds and
+/// shared memory to these.
 constexpr std::int64_t longest_row_block = 512;
 constexpr std::int64_t column_block = 256;
 /// An RGB image is padded to this many channels, which are then one vector.
 constexpr int padded_pixel = 4;
 /// The threads on a multiprocessor that hide the latency of memory.
 constexpr std::int64_t busy_threads = 1024;
-/// A thread walks a column this short faster than several can meet over it.
+/// A thread walks a column this short faster than several threads can combine their parts.
 constexpr std::int64_t short_column = 16;
-/// The same where a barrier would have to be compiled for it.
+/// The same for Fit::universal, where several threads would need a barrier to be compiled.
 constexpr std::int64_t short_universal_column = 32;
-/// The turns a lane must have along its row before more launches pay, and those that it keeps.
-constexpr std::int64_t turns_worth_splitting = 32;
-constexpr std::int64_t turns_after_splitting = 8;
-/// No thread adds more terms one by one, which bounds the rounding error of a long sum. And
-/// lavapipe silently ends a thread's loops after 65,535 turns in all, those of integer division
-/// too.
-constexpr std::int64_t most_turns = 256;
+/// The iterations that a lane must have along its row before splitting pays for its extra launches,
+/// and the iterations that the lane keeps after it.
+constexpr std::int64_t iterations_worth_splitting = 32;
+constexpr std::int64_t iterations_after_splitting = 8;
+/// The most terms that a thread adds one by one, which bounds a sum's rounding error. And lavapipe
+/// silently ends a thread's loops, even integer division's, after 65,535 iterations in all.
+constexpr std::int64_t most_iterations = 256;
 /// A launch may have 65,535 blocks along y.
 constexpr std::int64_t most_splits = 1 << 15;
 /// Leaves room for a loop counter to pass the end of its row.
@@ -67,7 +67,7 @@ void share_columns(Geometry& geometry, std::int64_t wanted_threads, std::int64_t
       std::min(power_of_two_above(geometry.row_count), geometry.width > 1 ? 8 : warp_size);
   if (geometry.row_length > (geometry.is_universal ? short_universal_column : short_column)) {
     const std::int64_t wanted_lanes = std::max(ceil_div(wanted_threads, geometry.row_count),
-                                               ceil_div(geometry.row_length, most_turns));
+                                               ceil_div(geometry.row_length, most_iterations));
     geometry.lanes =
         std::min({power_of_two_above(wanted_lanes), power_of_two_above(geometry.row_length / 2),
                   std::max<std::int64_t>(block / side_by_side, 1)});
@@ -120,14 +120,16 @@ Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit) 
     share_columns(geometry, wanted_threads, machine.block);
   }
   if (machine.block > 0) geometry.rows_per_block = machine.block / geometry.lanes;
-  // Each reduction of a split row has a buffer for its parts.
+  // Each reduction of a split row has a buffer for its partial results.
   const auto reductions =
       std::ranges::count(kernel.code, Instruction::Kind::reduce, &Instruction::kind);
-  if (const std::int64_t turns = geometry.row_length / geometry.lanes;
-      turns >= turns_worth_splitting && kernel.accesses.size() + reductions < machine.buffers) {
+  if (const std::int64_t iterations = geometry.row_length / geometry.lanes;
+      iterations >= iterations_worth_splitting &&
+      kernel.accesses.size() + reductions < machine.buffers) {
     const std::int64_t idle = wanted_threads / (geometry.row_count * geometry.lanes);
-    geometry.splits = std::clamp<std::int64_t>(
-        idle, std::min(ceil_div(turns, most_turns), most_splits), turns / turns_after_splitting);
+    geometry.splits =
+        std::clamp<std::int64_t>(idle, std::min(ceil_div(iterations, most_iterations), most_splits),
+                                 iterations / iterations_after_splitting);
   }
   return geometry;
 }

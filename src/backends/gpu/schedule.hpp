@@ -2,8 +2,8 @@
 //
 // Each thread works on a vector: `width` neighbours along the axis that is adjacent in memory. A
 // row of the kernel (for `map` and `columns`, a vector of rows) belongs to `lanes` threads of one
-// block, which take turns along it and then combine what they found. The block's x axis runs along
-// memory: over the lanes for `rows`, and over the rows otherwise.
+// block, which stride along it and then combine their partial results. The block's x axis runs
+// along memory: over the lanes for `rows`, and over the rows otherwise.
 #pragma once
 
 #include <cstdint>
@@ -15,14 +15,14 @@ namespace plait::gpu {
 
 /// The widest access that a thread can make. Every buffer must be aligned to it.
 inline constexpr int vector_bytes = 16;
-/// A kernel of no more points takes the time of a launch, whatever its program.
+/// A kernel of at most this many points takes only the time of a launch, however it is scheduled.
 inline constexpr std::int64_t tiny_kernel = 8192;
 
 /// What a schedule needs to know of a device.
 struct Machine {
   int multiprocessors = 1;
-  /// The threads of every block, where a source has to state those: a power of two, which the
-  /// source divides among its axes. With zero, each launch has its own.
+  /// The block size, for languages whose source has to state it: a power of two, which the source
+  /// divides among its axes. If zero, each launch chooses its own.
   int block = 0;
   /// Wider vectors would cost more registers than they save loads.
   int widest_vector = 8;
@@ -31,10 +31,10 @@ struct Machine {
 };
 
 struct Geometry {
-  // These shape the source.
+  // These affect the source.
   std::size_t vector_axis = 0;
   int width = 1;
-  /// Each lane has at most one vector of its row, which then stays in registers for all passes.
+  /// Whether each lane has at most one vector of its row, which stays in registers for all passes.
   bool resident = false;
   DType index_dtype = DType::int32;
   /// Every stride is an argument, even zero or one.
@@ -55,11 +55,11 @@ enum class Fit : std::uint8_t {
   tailored,
   /// Its source serves any sizes and any alignment.
   general,
-  /// Its source serves any strides too. That is for kernels so small that compiling is their cost.
+  /// Its source serves any strides too. For kernels so small that compiling is their main cost.
   universal,
 };
 Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit = Fit::tailored);
-/// int32, if that can count its points and address all that it touches.
+/// int32 if that can count the kernel's points and address all of its accesses, or else int64.
 DType choose_index_dtype(const Kernel& kernel);
 
 /// Whether `access` can move `width` neighbours along `axis` as one aligned vector.

@@ -1,17 +1,17 @@
-// Rearrangements of a large kernel that spare the caches.
+// Rearrangements of a large kernel that reduce memory traffic.
 #pragma once
 
 #include "backends/gpu/program.hpp"
 
 namespace plait::gpu {
 
-/// For a large map over [pixels, channels] that loads several values for each channel, as a batch
-/// norm does: the same, with a few pixels to each thread. It then loads and combines those values
-/// once, which would else take longer than the pixels' own way from memory.
+/// Gives each thread a few pixels, in a large map over [pixels, channels] that loads several values
+/// for each channel, as a batch norm does. A thread then loads and combines those values once.
+/// Otherwise that would take longer than loading the pixels.
 BoundedKernel hoist_channels(BoundedKernel kernel);
 
-/// For a large reduction over outer axes: the same, from the far end. That is what the launch
-/// before it left in the cache, and it leaves there what the next one starts with.
+/// Reverses the direction of a large reduction over outer axes. The far end is what the previous
+/// launch left in the cache, and the near end is what the next launch starts with.
 BoundedKernel sum_backwards(BoundedKernel kernel);
 
 }  // namespace plait::gpu

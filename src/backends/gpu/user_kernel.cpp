@@ -11,7 +11,7 @@ void lower_user_kernel(const Call& call, Lowering& lowering,
   for (const Tensor& x : call.inputs()) {
     Operand& operand = inputs.emplace_back(lowering.read(x, x.dtype(), row_major(x.ndim())));
     if (lowering.buffer(operand).kind != Buffer::Kind::input) continue;
-    // An argument of the Plan may start anywhere.
+    // An input of the Plan may be unaligned.
     const Operand flat{operand.buffer, x.dtype(), {x.size()}, {{1}}};
     operand = lowering.scratch(flat.shape, flat.dtype);
     lowering.emit(compile(padded_copy(flat, operand, {0})), {flat}, {operand}, "copy");

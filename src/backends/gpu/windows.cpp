@@ -38,7 +38,7 @@ int load_image(Reduction& kernel, Operand x, const Window& window, Scalar paddin
   return kernel.load(x, strides, bounds, padding);
 }
 
-/// Depthwise convolution, or with no `weight` max pooling. The kernel takes on the whole epilogue.
+/// Depthwise convolution, or with no `weight` max pooling. The whole epilogue is fused.
 void emit_window(const Call& call, const Operand& weight, Lowering& lowering,
                  const Compile& compile) {
   const DType dtype = lowering.storage_dtype(call.output());

@@ -1,9 +1,9 @@
-// Kernels for copies and sliding windows, which read padding that is not in memory.
+// Kernels for copies and sliding windows, with implicit padding.
 #pragma once
 
 #include <optional>
 
-#include "backends/gpu/printer.hpp"
+#include "backends/gpu/codegen.hpp"
 #include "compiler/lowering/lowering.hpp"
 #include "ops/convolution/window.hpp"
 

@@ -14,17 +14,13 @@ using Use = Parameter::Use;
 
 }  // namespace
 
-std::string spelling_of(const Op& op, DType operands, const std::array<std::string, 3>& values,
-                        std::string_view type) {
+std::string expression_of(const Op& op, DType operands, const std::array<std::string, 3>& values,
+                          std::string_view type) {
   const ScalarRule& rule = op.scalar;
   const bool special = !is_floating(operands) && !rule.integer_spelling.empty();
   return format(fmt::runtime(special ? rule.integer_spelling : rule.spelling),
                 fmt::arg("a", values[0]), fmt::arg("b", values[1]), fmt::arg("c", values[2]),
                 fmt::arg("t", type));
-}
-
-bool is_write(const Instruction& instruction) {
-  return instruction.kind == Kind::store || instruction.kind == Kind::scatter;
 }
 
 Program Writer::finish() const {
@@ -88,7 +84,7 @@ std::string Writer::position(const Strides& strides, std::string_view name, Axes
 }
 
 std::string Writer::address(int access, bool at_v) {
-  // What does not vary along a row is addressed where the reduced axes have no index.
+  // What is constant along a row is addressed outside the loop, where reduced axes have no index.
   const Strides& strides = kernel_.accesses[access].strides;
   bool varies = false;
   for (std::size_t axis = kernel_.kept_axes; axis < strides.size(); ++axis)
@@ -245,8 +241,8 @@ void Writer::compute(int id) {
   } else if (instruction.kind == Kind::scalar) {
     // The first operand of `where` is its condition.
     const DType operands = compute_dtype(code_[b >= 0 ? b : a].dtype);
-    define(id, dialect_.spell(*instruction.op, operands, compute_dtype(dtype),
-                              {use(a), use(b), use(c)}));
+    define(id, dialect_.op_expression(*instruction.op, operands, compute_dtype(dtype),
+                                      {use(a), use(b), use(c)}));
   } else {
     load(id);
   }

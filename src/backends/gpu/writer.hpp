@@ -1,4 +1,4 @@
-// What the printers of all schedules share: parameters, statements, and a kernel's instructions.
+// The base of all code generators: parameters, statements, and a kernel's instructions.
 //
 // In the source, r3 is register 3, and an array if it differs within the thread's vector. p1 is the
 // buffer of access 1, s1_0 its stride along axis 0, and n0 and i0 are that axis's size and index.
@@ -11,8 +11,6 @@
 
 namespace plait::gpu {
 
-bool is_write(const Instruction& instruction);
-
 class Writer {
  protected:
   /// The axes from `first` up to `end`.
@@ -21,11 +19,11 @@ class Writer {
     std::size_t end = 0;
   };
 
-  /// Of `geometry`, it needs only what shapes the source.
+  /// Only the fields of `geometry` that affect the source are needed.
   Writer(const BoundedKernel& kernel, const Dialect& dialect, const Geometry& geometry)
       : kernel_(kernel), code_(kernel.code), dialect_(dialect), geometry_(geometry) {}
 
-  /// With no dispatches.
+  /// The program, with no dispatches yet.
   [[nodiscard]] Program finish() const;
 
   // Parameters. Each is declared by its first use.

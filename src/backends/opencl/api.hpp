@@ -13,10 +13,10 @@
 
 namespace plait::opencl {
 
-/// Throws unless `status` is that of success.
+/// Throws unless `status` is CL_SUCCESS.
 void check(cl_int status, std::string_view function);
 
-/// What one of OpenCL's clGet*Info() tells of a property of any length.
+/// The result of one of OpenCL's clGet*Info() functions, for a string property.
 template <class Query, class... Arguments>
 std::string text_of(Query query, Arguments... arguments) {
   std::size_t size = 0;

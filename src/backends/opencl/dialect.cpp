@@ -67,7 +67,7 @@ class OpenClDialect final : public portable::Dialect {
   explicit OpenClDialect(bool has_float64) : Dialect(functions, has_float64) {}
 
  private:
-  /// That of an element in memory.
+  /// The type of an element in memory.
   [[nodiscard]] std::string_view stored_type(DType dtype) const {
     // In the order of DType.
     constexpr std::array<std::string_view, 13> types{"uchar",  "uchar", "ushort", "uint", "ulong",

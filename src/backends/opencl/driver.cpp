@@ -17,7 +17,7 @@ bool is_out_of_memory(cl_int status) {
          status == CL_OUT_OF_RESOURCES;
 }
 
-/// Calls a function whose last parameter takes its status, and owns what that makes.
+/// Calls a function whose last parameter takes its status, and owns the object that it creates.
 template <class T, class Create, class... Arguments>
 Owned<T> make(std::string_view name, cl_int (*release)(T), Create create, Arguments... arguments) {
   cl_int status = CL_SUCCESS;
@@ -49,7 +49,7 @@ class OpenClDriver final : public portable::Driver {
     if (is_out_of_memory(status)) return nullptr;
     check(status, "clCreateBuffer");
     const Owned<cl_mem> owner(buffer, clReleaseMemObject);
-    // A driver may find room for a buffer only once that is used.
+    // A driver may allocate a buffer lazily, on first use.
     const cl_int zero = 0;
     status = clEnqueueFillBuffer(queue_.get(), buffer, &zero, sizeof zero, 0, sizeof zero, 0,
                                  nullptr, nullptr);
@@ -58,7 +58,7 @@ class OpenClDriver final : public portable::Driver {
     return owner;
   }
 
-  // A blocking write would wait for all the work before it, so it goes by way of a copy.
+  // A blocking write would wait for all the work before it, so the data is staged in a copy.
   void upload(const std::byte* source, Binding destination) override {
     if (destination.bytes > most_staged_bytes) {
       return check(
@@ -133,7 +133,7 @@ class OpenClDriver final : public portable::Driver {
     check(clEnqueueNDRangeKernel(queue_.get(), kernel, all.size(), nullptr, all.data(),
                                  threads.data(), 0, nullptr, nullptr),
           "clEnqueueNDRangeKernel");
-    // The host must not run so far ahead that the queue eats its memory.
+    // The host must not run so far ahead that the queue exhausts its memory.
     if (++launches_ > most_launches) synchronize();
   }
 
@@ -158,7 +158,7 @@ class OpenClDriver final : public portable::Driver {
          text_of(clGetProgramBuildInfo, program.get(), device_, CL_PROGRAM_BUILD_LOG), source);
   }
 
-  /// Null if the driver no longer takes it.
+  /// Null if the driver rejects the binary.
   [[nodiscard]] Owned<cl_program> from_binary(const std::string& binary) const {
     const std::size_t size = binary.size();
     const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());

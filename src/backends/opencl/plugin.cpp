@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t largest_block = 256;
 constexpr std::size_t least_alignment = 256;
 
-/// What one of the clGet*IDs() lists. It counts finding none as an error.
+/// The ids that one of the clGet*IDs() functions lists. OpenCL reports an empty list as an error.
 template <class Id, class List, class... Arguments>
 std::vector<Id> all_of(List list, Arguments... arguments) {
   cl_uint count = 0;

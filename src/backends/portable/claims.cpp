@@ -11,7 +11,7 @@ namespace {
 /// A tile would be mostly empty with fewer rows or columns, and is slow to compile for less work.
 constexpr std::int64_t fewest_lines = 8;
 constexpr std::int64_t least_work = 1 << 16;
-/// Tiles count in 32 bits.
+/// Tiled kernels use 32-bit indices.
 constexpr std::int64_t most_elements = 1 << 30;
 
 bool gains_from_tiles(std::int64_t batch, std::int64_t rows, std::int64_t columns,
@@ -24,29 +24,29 @@ bool counts_in_32_bits(const gpu::BoundedKernel& kernel) {
   return gpu::choose_index_dtype(kernel) == DType::int32;
 }
 
-Product matrix_product(const Call& call, Lowering& lowering, DType dtype) {
+Gemm matmul_gemm(const Call& call, Lowering& lowering, DType dtype) {
   const Shape& shape = call.output().shape();
-  Product product{lowering.read(call.input(0), dtype), lowering.read(call.input(1), dtype),
-                  lowering.write(call.output(), dtype, row_major(shape.size()))};
+  Gemm gemm{lowering.read(call.input(0), dtype), lowering.read(call.input(1), dtype),
+            lowering.write(call.output(), dtype, row_major(shape.size()))};
   const auto strides_of = [&](const Operand& x) {
     Shape whole = shape;
     std::ranges::copy(std::span(x.shape).last(2), whole.end() - 2);
     return broadcast_strides(x.shape, x.layout.strides, whole);
   };
-  const Strides a = strides_of(product.a);
-  const Strides b = strides_of(product.b);
-  const Strides& y = product.y.layout.strides;
+  const Strides a = strides_of(gemm.a);
+  const Strides b = strides_of(gemm.b);
+  const Strides& y = gemm.y.layout.strides;
   const std::size_t rows = shape.size() - 2;
-  // Where one matrix serves the whole batch, that makes one tall product.
+  // Where one matrix serves the whole batch, that makes one tall matmul.
   for (std::size_t i = 0; i < rows; ++i)
-    (b[i] == 0 ? product.rows : product.batch).push_back({shape[i], a[i], b[i], y[i]});
-  product.rows.push_back({.size = shape[rows], .a = a[rows], .y = y[rows]});
-  product.columns = {{.size = shape.back(), .b = b.back(), .y = y.back()}};
-  product.depth = {{.size = product.a.shape.back(), .a = a.back(), .b = b[rows]}};
-  return product;
+    (b[i] == 0 ? gemm.rows : gemm.batch).push_back({shape[i], a[i], b[i], y[i]});
+  gemm.rows.push_back({.size = shape[rows], .a = a[rows], .y = y[rows]});
+  gemm.columns = {{.size = shape.back(), .b = b.back(), .y = y.back()}};
+  gemm.depth = {{.size = gemm.a.shape.back(), .a = a.back(), .b = b[rows]}};
+  return gemm;
 }
 
-/// Channels last, unless those are too few to be moved as vectors.
+/// Channels last, unless the channels do not fill whole vectors.
 Operand read_image(const Tensor& x, Lowering& lowering, DType dtype) {
   return x.shape(1) % 4 == 0 ? lowering.read(x, dtype, channels_last(x.ndim()))
                              : lowering.read(x, dtype);
@@ -75,15 +75,15 @@ struct ConvolutionAxes {
     taps.push_back({.size = inputs, .a = in[1], .b = filter[1]});
   }
 
-  Product::Axes group;
-  Product::Axes pixels;
-  Product::Axes filters;
+  Gemm::Axes group;
+  Gemm::Axes pixels;
+  Gemm::Axes filters;
   /// With the input's channels.
-  Product::Axes taps;
-  std::vector<Product::Edge> edges;
+  Gemm::Axes taps;
+  std::vector<Gemm::Edge> edges;
 };
 
-Product convolution(const Call& call, Lowering& lowering, DType dtype) {
+Gemm convolution(const Call& call, Lowering& lowering, DType dtype) {
   const std::size_t rank = call.shape(0).size();
   Order filters_last = channels_last(rank);
   std::ranges::rotate(filters_last, filters_last.begin() + 1);
@@ -94,45 +94,44 @@ Product convolution(const Call& call, Lowering& lowering, DType dtype) {
   return {x, weight, y, axes.group, axes.pixels, axes.filters, axes.taps, axes.edges};
 }
 
-/// The same axes, in other parts: the result is the weight, and the pixels are summed.
-Product weight_gradient(const Call& call, Lowering& lowering, DType dtype) {
+/// The same axes in other roles: the result is the weight, and the sum is over the pixels.
+Gemm weight_gradient(const Call& call, Lowering& lowering, DType dtype) {
   Operand x = read_image(call.input(0), lowering, dtype);
   const Operand dy = read_image(call.input(1), lowering, dtype);
   const Operand weight = lowering.write(call.output(), dtype, channels_last(x.shape.size()));
   ConvolutionAxes axes(x, weight, dy, window_of_adjoint(call), call.attr<std::int64_t>("groups"));
-  for (Product::Axes* group : {&axes.group, &axes.pixels, &axes.filters, &axes.taps}) {
-    for (Product::Axis& axis : *group)
+  for (Gemm::Axes* group : {&axes.group, &axes.pixels, &axes.filters, &axes.taps}) {
+    for (Gemm::Axis& axis : *group)
       std::tie(axis.a, axis.b, axis.y) = std::tuple(axis.y, axis.a, axis.b);
   }
-  for (Product::Edge& edge : axes.edges) edge.of_b = true;
+  for (Gemm::Edge& edge : axes.edges) edge.of_b = true;
   return {dy, x, weight, axes.group, axes.filters, axes.taps, axes.pixels, axes.edges};
 }
 
-/// One launch leaves the sum over each part of the depth in scratch memory, and the next adds
-/// those.
-void emit_split(const Product& product, const Tuner::Choice& choice, Lowering& lowering,
+/// Split-K: one launch sums each part of the depth into scratch memory, and the next adds those up.
+void emit_split(const Gemm& gemm, const Tuner::Choice& choice, Lowering& lowering,
                 const Dialect& dialect, const gpu::Compile& compile) {
-  const std::int64_t split = round_up(ceil_div(size_of(product.depth), choice.splits), Tile::slab);
-  const std::int64_t splits = ceil_div(size_of(product.depth), split);
-  const std::int64_t size = element_count(product.y.shape);
-  Product parts = product;
+  const std::int64_t split = round_up(ceil_div(size_of(gemm.depth), choice.splits), Tile::slab);
+  const std::int64_t splits = ceil_div(size_of(gemm.depth), split);
+  const std::int64_t size = element_count(gemm.y.shape);
+  Gemm parts = gemm;
   parts.y = lowering.scratch({splits, size}, DType::float32);
   parts.batch.insert(parts.batch.begin(), {.size = splits, .y = size});
   lowering.emit(make_launch([=, &dialect](bool aligned) {
-                  return print_tiled(parts, {}, split, choice.tile, dialect, aligned);
+                  return generate_tiled(parts, {}, split, choice.tile, dialect, aligned);
                 }),
-                {product.a, product.b}, {parts.y});
+                {gemm.a, gemm.b}, {parts.y});
 
   const std::optional<Kernel> rest = lowering.take_rest();
   const std::int64_t channels = rest ? rest->extent[1] : size;
-  gpu::Reduction sum({size / channels, channels, splits}, product.y, {channels, 1});
+  gpu::Reduction sum({size / channels, channels, splits}, gemm.y, {channels, 1});
   const int terms = sum.load(parts.y, {channels, 1, size});
-  lowering.emit(compile(std::move(sum).finish(Reducer::sum, terms, rest)), {parts.y}, {product.y});
+  lowering.emit(compile(std::move(sum).finish(Reducer::sum, terms, rest)), {parts.y}, {gemm.y});
 }
 
 }  // namespace
 
-bool claims_product(const Call& call, DType dtype) {
+bool claims_gemm(const Call& call, DType dtype) {
   const Op* const op = call.output().node().op;
   if (op != &matmul_op && op != &convolution_op && op != &convolution_weight_gradient_op)
     return false;
@@ -141,40 +140,40 @@ bool claims_product(const Call& call, DType dtype) {
     return false;
   const Shape& shape = call.output().shape();
   if (op == &convolution_op) return true;
-  // The definitions of the rest are reductions too, and fuse with more.
+  // The other weight gradients decompose into reductions too, which fuse with more.
   if (op == &convolution_weight_gradient_op)
     return shape[1] > 1 || shape[0] != call.attr<std::int64_t>("groups");
   const std::int64_t matrices = call.input(1).size() / call.shape(1).end()[-2] / shape.back();
   const std::int64_t depth = call.shape(0).back();
-  // A small one is a plain reduction, which can take its epilogue. The definition of a narrow one
-  // reads in the order of its operands' memory.
+  // A small matmul is claimed as a plain reduction, which can fuse its epilogue. A large thin one
+  // is decomposed, since its definition reads the operands in memory order.
   return call.output().size() * depth < least_work ||
          (dtype != DType::float64 &&
           gains_from_tiles(matrices, call.output().size() / matrices / shape.back(), shape.back(),
                            depth));
 }
 
-void lower_product(const Call& call, Lowering& lowering, const Dialect& dialect, Tuner& tuner,
-                   const gpu::Compile& compile) {
+void lower_gemm(const Call& call, Lowering& lowering, const Dialect& dialect, Tuner& tuner,
+                const gpu::Compile& compile) {
   const Op* const op = call.output().node().op;
   const DType dtype = lowering.storage_dtype(call.output());
   const auto of_windows = op == &convolution_op ? convolution : weight_gradient;
-  Product product = (op == &matmul_op ? matrix_product : of_windows)(call, lowering, dtype);
-  product.simplify();
-  const bool has_tiles = dtype != DType::float64 && counts_in_32_bits(product.kernel({})) &&
-                         gains_from_tiles(size_of(product.batch), size_of(product.rows),
-                                          size_of(product.columns), size_of(product.depth));
-  const std::optional<Tuner::Choice> choice = has_tiles ? tuner.choose(product) : std::nullopt;
-  if (choice && choice->splits > 1) return emit_split(product, *choice, lowering, dialect, compile);
+  Gemm gemm = (op == &matmul_op ? matmul_gemm : of_windows)(call, lowering, dtype);
+  gemm.simplify();
+  const bool has_tiles = dtype != DType::float64 && counts_in_32_bits(gemm.kernel({})) &&
+                         gains_from_tiles(size_of(gemm.batch), size_of(gemm.rows),
+                                          size_of(gemm.columns), size_of(gemm.depth));
+  const std::optional<Tuner::Choice> choice = has_tiles ? tuner.choose(gemm) : std::nullopt;
+  if (choice && choice->splits > 1) return emit_split(gemm, *choice, lowering, dialect, compile);
 
   const std::optional<Kernel> rest = lowering.take_rest();
-  const gpu::BoundedKernel plain = product.kernel(rest);
+  const gpu::BoundedKernel plain = gemm.kernel(rest);
   if (!choice || !counts_in_32_bits(plain))
-    return lowering.emit(compile(plain), {product.a, product.b}, {product.y});
+    return lowering.emit(compile(plain), {gemm.a, gemm.b}, {gemm.y});
   lowering.emit(make_launch([=, &dialect, tile = choice->tile](bool aligned) {
-                  return print_tiled(product, rest, {}, tile, dialect, aligned);
+                  return generate_tiled(gemm, rest, {}, tile, dialect, aligned);
                 }),
-                {product.a, product.b}, {product.y});
+                {gemm.a, gemm.b}, {gemm.y});
 }
 
 }  // namespace plait::portable

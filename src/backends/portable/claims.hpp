@@ -1,4 +1,4 @@
-// Matrix products, convolutions and the gradients of their weights, as Products.
+// Lowers matmuls, convolutions and convolutions' weight gradients as Gemms.
 #pragma once
 
 #include "backends/gpu/windows.hpp"
@@ -6,9 +6,9 @@
 
 namespace plait::portable {
 
-bool claims_product(const Call& call, DType dtype);
+bool claims_gemm(const Call& call, DType dtype);
 /// `compile` is for the kernels that need no tiles.
-void lower_product(const Call& call, Lowering& lowering, const Dialect& dialect, Tuner& tuner,
-                   const gpu::Compile& compile);
+void lower_gemm(const Call& call, Lowering& lowering, const Dialect& dialect, Tuner& tuner,
+                const gpu::Compile& compile);
 
 }  // namespace plait::portable

@@ -31,18 +31,18 @@ namespace {
 
 constexpr std::size_t smallest_block = 256;
 constexpr std::size_t word_bytes = 4;
-/// A result of up to this size, such as a loss, brings the reports of bad indices along.
+/// A result of up to this size, such as a loss, is downloaded with the reports of bad indices.
 constexpr std::size_t most_joined = 1 << 16;
-/// So much may lie idle however little is in use.
-constexpr std::size_t idle_allowance = std::size_t{256} << 20;
+/// This much free memory may stay cached, however little is in use.
+constexpr std::size_t most_idle_bytes = std::size_t{256} << 20;
 
-/// Eight sizes to each doubling, so that a block serves again and wastes little.
+/// Eight size classes per doubling, so that blocks are reused and waste little.
 std::size_t block_size(std::size_t bytes) {
   return round_up(std::max<std::size_t>(bytes, 1),
                   std::max(smallest_block, std::bit_floor(bytes) / 8));
 }
 
-/// As C and WGSL lay out a structure.
+/// Appends a field with the alignment that C and WGSL give it in a structure.
 void append_field(std::vector<std::byte>& numbers, DType dtype, std::int64_t bits) {
   const std::size_t size = byte_size(dtype);
   numbers.resize(round_up(numbers.size(), size) + size);
@@ -62,7 +62,7 @@ Context::Block Context::new_block(std::size_t bytes) {
     return memory == 0 || lent_bytes_ + idle_bytes_ + bytes <= memory ? driver_->allocate(bytes)
                                                                       : nullptr;
   };
-  if (idle_bytes_ > std::max(lent_bytes_, idle_allowance)) free_idle();
+  if (idle_bytes_ > std::max(lent_bytes_, most_idle_bytes)) free_idle();
   Handle handle = attempt();
   if (!handle) {
     free_idle();
@@ -139,11 +139,11 @@ void* Context::build(const gpu::Program& program) {
 }
 
 void Context::run(const gpu::Program& program, void* built,
-                  const std::function<Stretch(int)>& place_of) {
+                  const std::function<BufferRange(int)>& place_of) {
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<Storage> scratch =
       program.scratch_bytes > 0 ? allocate(program.scratch_bytes) : nullptr;
-  const bool is_printed = !program.parameters.empty();
+  const bool is_generated = !program.parameters.empty();
   std::vector<Binding> buffers;
   std::vector<std::byte> numbers;
   for (const gpu::Dispatch& dispatch : program.dispatches) {
@@ -153,15 +153,15 @@ void Context::run(const gpu::Program& program, void* built,
       auto [buffer, value] = dispatch.arguments[i];
       if (buffer != gpu::Argument::number) {
         const auto [region, bytes] = buffer == gpu::Argument::scratch
-                                         ? Stretch{{scratch.get()}, scratch->bytes}
+                                         ? BufferRange{{scratch.get()}, scratch->bytes}
                                          : place_of(buffer);
-        const std::size_t lead = is_printed && !traits().binds_stretches
+        const std::size_t lead = is_generated && !traits().binds_ranges
                                      ? region.offset
                                      : region.offset % traits().alignment;
         buffers.push_back(
             Loan::at({region.storage, region.offset - lead},
                      round_up(std::max<std::size_t>(lead + bytes, 1), gpu::vector_bytes)));
-        if (!is_printed) continue;
+        if (!is_generated) continue;
         value = (value + static_cast<std::int64_t>(lead)) /
                 static_cast<std::int64_t>(byte_size(program.parameters[i].dtype));
       }

@@ -9,7 +9,7 @@
 
 namespace plait::portable {
 
-/// A BadIndex for each step of a Plan that looks indices up, and where that step came from.
+/// A BadIndex for each step of a Plan that checks indices, and where that step came from.
 struct Reports {
   std::shared_ptr<Storage> storage;
   std::vector<std::shared_ptr<const Origin>> origins;
@@ -17,8 +17,8 @@ struct Reports {
   [[nodiscard]] std::size_t bytes() const { return origins.size() * sizeof(gpu::BadIndex); }
 };
 
-/// A place that a program is given, and how far it may reach from there.
-struct Stretch {
+/// A location that a program is given, and how many bytes it may access from there.
+struct BufferRange {
   Region region;
   std::size_t bytes = 0;
 };
@@ -30,21 +30,21 @@ class Context {
   [[nodiscard]] const Traits& traits() const { return adapter_.traits; }
   [[nodiscard]] const Dialect& dialect() const { return *adapter_.dialect; }
 
-  // As those of a Backend.
+  // The same as Backend's methods.
   std::shared_ptr<Storage> allocate(std::size_t bytes);
   void upload(std::span<const std::byte> source, Region destination);
   void download(Region source, std::span<std::byte> destination);
   void copy(Region source, Region destination, std::size_t bytes);
   void synchronize();
 
-  /// It is compiled once for each source.
+  /// Compiles a program, once for each source.
   void* build(const gpu::Program& program);
-  /// Sends its dispatches. `built` is from build(), and `place_of` says where a buffer is, or where
-  /// bad indices go.
+  /// Sends the program's dispatches. `built` is from build(), and `place_of` says where a buffer
+  /// is, or where bad indices are reported.
   void run(const gpu::Program& program, void* built,
-           const std::function<Stretch(int buffer)>& place_of);
+           const std::function<BufferRange(int buffer)>& place_of);
 
-  /// Throws if these hold a bad index. Unless `at_once`, the next download or wait does.
+  /// Throws if a bad index is reported: `at_once`, or else at the next download or synchronisation.
   void check(std::shared_ptr<const Reports> reports, bool at_once);
 
  private:
@@ -52,10 +52,10 @@ class Context {
   struct Loan;
 
   Block new_block(std::size_t bytes);
-  /// All that comes back from the device passes here.
+  /// Every download goes through here.
   void fetch(Binding source, std::byte* destination);
   void check_now();
-  /// Joins `source`, which may be empty, and all reports on the device, and fetches them as one.
+  /// Concatenates `source`, which may be empty, and all reports on the device, for one download.
   void check_beside(Binding source, std::span<std::byte> destination);
 
   const Adapter& adapter_;
@@ -66,11 +66,11 @@ class Context {
 
   struct Block {
     Handle handle;
-    /// Made up, since the drivers show none.
+    /// A made-up address, since these drivers expose none.
     std::uintptr_t address = 0;
     std::size_t bytes = 0;
   };
-  /// By size. Work runs in order, so a block is free as soon as the host lets go of it.
+  /// Free blocks by size. Work runs in order, so a block can be reused once the host releases it.
   std::multimap<std::size_t, Block> idle_;
   std::size_t idle_bytes_ = 0;
   std::size_t lent_bytes_ = 0;

@@ -19,7 +19,7 @@ using fmt::format;
 constexpr std::array register_dtypes{DType::float32, DType::float64, DType::int32,
                                      DType::uint32,  DType::int64,   DType::uint64};
 
-/// The names in `code` that a bracket follows, apart from those in comments.
+/// The functions that `code` calls: the names that a bracket follows, outside comments.
 std::vector<std::string_view> calls_in(std::string_view code) {
   std::vector<std::string_view> names;
   for (std::size_t start = 0, i = 0; i < code.size(); ++i) {
@@ -90,13 +90,15 @@ std::string Dialect::definition_of(std::string_view name) const {
       dtype != register_dtypes.end() ? find_helper(name.substr(0, end), *dtype) : nullptr;
   if (helper == nullptr) return {};
   std::string text = signature(std::string(name), helper->parameters, *dtype) + " {\n";
-  const auto said = [&](std::string_view step) { return express(step, *dtype, {"a", "b", "c"}); };
+  const auto translated = [&](std::string_view step) {
+    return express(step, *dtype, {"a", "b", "c"});
+  };
   for (const std::string_view step : std::span(helper->steps).first(helper->steps.size() - 1)) {
     const std::size_t equals = step.find(" = ");
-    text +=
-        format("  {};\n", variable(*dtype, step.substr(0, equals), said(step.substr(equals + 3))));
+    text += format("  {};\n",
+                   variable(*dtype, step.substr(0, equals), translated(step.substr(equals + 3))));
   }
-  return text + format("  return {};\n}}", said(helper->steps.back()));
+  return text + format("  return {};\n}}", translated(helper->steps.back()));
 }
 
 std::string Dialect::linked(Text code) const {
@@ -121,7 +123,7 @@ gpu::Dialect::Place Dialect::place() const {
           "blocks_down"};
 }
 
-// Not a loop: where that might never end, WGSL's compiler adds a counter, and then unrolls no more.
+// Not a loop: WGSL's compiler adds a counter to any that might not end, which prevents unrolling.
 std::string Dialect::each(int width, Text statements) const {
   std::string text;
   for (int v = 0; v < width; ++v)
@@ -157,8 +159,8 @@ std::string Dialect::convert(Text value, DType from, DType to) const {
   return express(format("a << {0} >> {0}", 32 - bit_width(to)), wide, {result});
 }
 
-std::string Dialect::spell(const Op& op, DType operands, DType result,
-                           const std::array<std::string, 3>& values) const {
+std::string Dialect::op_expression(const Op& op, DType operands, DType result,
+                                   const std::array<std::string, 3>& values) const {
   std::array<std::string, 3> numbers = values;
   const DType dtype = operands == DType::bool_ ? DType::uint32 : register_dtype(operands);
   // Only `where` has three operands, and its first stays a condition.
@@ -167,8 +169,8 @@ std::string Dialect::spell(const Op& op, DType operands, DType result,
     if (!values[i].empty()) numbers[i] = convert(values[i], operands, dtype);
   }
   const std::string value =
-      express(gpu::spelling_of(op, operands, {"a", "b", "c"}, ""), dtype, numbers);
-  // A comparison has a rule for its dtype of its own.
+      express(gpu::expression_of(op, operands, {"a", "b", "c"}, ""), dtype, numbers);
+  // Comparisons are recognised by their dtype rule, which differs from that of arithmetic.
   const bool is_truth = op.dtype != add_op.dtype;
   return is_truth || dtype == result ? value : convert(value, dtype, result);
 }
@@ -199,12 +201,12 @@ std::string Dialect::combine(const gpu::Combination& parts, gpu::Source& source)
   };
   const auto take_in = [&](Text other) {
     return format("  {};\n  {} = {};\n", variable(dtype, "other", other), own,
-                  spell(*parts.op, dtype, dtype, {own, "other"}));
+                  op_expression(*parts.op, dtype, dtype, {own, "other"}));
   };
   const auto loop = [&](std::string_view first, std::string_view rest, Text body) {
     return format("for ({}; {}) {{\n{}}}\n", variable(DType::int32, "reach", first), rest, body);
   };
-  const std::string hand_over =
+  const std::string publish =
       format("  {} = {};\n", slot("0"), shared == dtype ? own : convert(own, dtype, shared));
   const std::string wait = barrier() + '\n';
 
@@ -213,8 +215,8 @@ std::string Dialect::combine(const gpu::Combination& parts, gpu::Source& source)
   if (!neighbour.empty())
     text = loop("1", "reach < lanes && reach < subgroup_size; reach *= 2", take_in(neighbour));
   const std::string halving =
-      format("if (lane < reach) {{\n{}}}\n", each(width, take_in(from_slot("reach")) + hand_over));
-  return text + wait + each(width, hand_over) + wait +
+      format("if (lane < reach) {{\n{}}}\n", each(width, take_in(from_slot("reach")) + publish));
+  return text + wait + each(width, publish) + wait +
          loop("lanes / 2",
               format("reach >= {}; reach /= 2", neighbour.empty() ? "1" : "subgroup_size"),
               halving + wait) +

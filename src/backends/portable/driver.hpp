@@ -1,4 +1,4 @@
-// The little that a GPU's interface has to offer. portable/target.hpp makes a whole back end of it.
+// The minimal interface to a GPU API. portable/target.hpp builds a whole back end on it.
 #pragma once
 
 #include <memory>
@@ -17,7 +17,7 @@ using Handle = std::shared_ptr<void>;
 /// Registers for eight elements would cost more than they save, and so would shared memory.
 inline constexpr int widest_vector = 4;
 
-/// A stretch of a buffer.
+/// A range of a buffer.
 struct Binding {
   void* buffer = nullptr;
   std::size_t offset = 0;
@@ -26,22 +26,21 @@ struct Binding {
 
 /// What is known of a device before it is opened.
 struct Traits {
-  /// Its name lacks a number.
+  /// Its name has no device number yet.
   DeviceInfo info;
   gpu::Machine machine;
   /// The memory that a block's threads may share.
   std::size_t shared_bytes = 0;
   std::size_t largest_buffer = 0;
-  /// That of the start of a Binding.
+  /// The alignment of a Binding's offset.
   std::size_t alignment = 0;
-  /// Whether a printed program is bound to just the stretch that it needs, and not to the start of
-  /// its buffer.
-  bool binds_stretches = false;
+  /// Whether a generated program binds just the range that it needs, not from the buffer's start.
+  bool binds_ranges = false;
   /// Whether its indices may have 64 bits.
   bool has_long_indices = false;
-  /// Has memory of its own.
+  /// Whether it has memory of its own.
   bool is_discrete = false;
-  /// Tells this device and driver from any that would compile or run otherwise.
+  /// Distinguishes this device and driver from any that would compile or run differently.
   std::string identity{};
 };
 
@@ -56,11 +55,11 @@ class Driver {
 
   /// Null if there is no room. `bytes` is a multiple of 256.
   virtual Handle allocate(std::size_t bytes) = 0;
-  /// These stretches are not empty. Those that are written start at a multiple of four bytes, and
+  /// These ranges are not empty. A range that is written starts at a multiple of four bytes, and
   /// the bytes up to the next such multiple may be overwritten.
   virtual void upload(const std::byte* source, Binding destination) = 0;
   virtual void download(Binding source, std::byte* destination) = 0;
-  /// Between two buffers. Both stretches start as a written one does.
+  /// Copies between two different buffers. Both ranges start at a multiple of four bytes.
   virtual void copy(Binding source, Binding destination) = 0;
   virtual void synchronize() = 0;
 

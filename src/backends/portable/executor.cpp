@@ -8,39 +8,32 @@ namespace {
 
 using gpu::Argument;
 
-class PrintedLaunch final : public Launch {
+class GeneratedLaunch final : public Launch {
  public:
-  struct Form {
+  struct Variant {
     gpu::Program program;
     void* built = nullptr;
   };
 
-  explicit PrintedLaunch(Print print) : print_(std::move(print)) {}
+  explicit GeneratedLaunch(Generate generate) : generate_(std::move(generate)) {}
 
-  /// Each is printed and compiled when it is first needed.
-  const Form& form(Context& context, bool is_aligned) const {
+  /// Each variant is generated and compiled when it is first needed.
+  const Variant& variant(Context& context, bool is_aligned) const {
     const std::scoped_lock lock(mutex_);
-    Form& form = forms_[is_aligned ? 1 : 0];
-    if (form.built == nullptr) {
-      form.program = print_(is_aligned);
-      form.built = context.build(form.program);
-      // The Context has one copy of the text. A Model has thousands of launches.
-      std::string().swap(form.program.source);
+    Variant& variant = variants_[is_aligned ? 1 : 0];
+    if (variant.built == nullptr) {
+      variant.program = generate_(is_aligned);
+      variant.built = context.build(variant.program);
+      // Free this copy of the source: the Context has one, and a Model has thousands of launches.
+      std::string().swap(variant.program.source);
     }
-    return form;
+    return variant;
   }
 
  private:
-  Print print_;
+  Generate generate_;
   mutable std::mutex mutex_;
-  mutable std::array<Form, 2> forms_;
-};
-
-struct HostLaunch final : Launch {
-  HostLaunch(int index, std::function<void(Region)> body) : buffer(index), work(std::move(body)) {}
-
-  int buffer;
-  std::function<void(Region)> work;
+  mutable std::array<Variant, 2> variants_;
 };
 
 class QueueExecutor final : public Executor {
@@ -49,7 +42,7 @@ class QueueExecutor final : public Executor {
 
   void run(std::span<const Region> buffers) override {
     for (std::size_t i = 0; i < plan_.steps.size(); ++i) send(i, buffers);
-    // A training step is not to wait for the device.
+    // A training step must not wait for the device.
     if (reports_) context_.check(reports_, plan_.assigned.empty());
   }
 
@@ -67,14 +60,14 @@ class QueueExecutor final : public Executor {
   void send(std::size_t i, std::span<const Region> buffers) {
     const PlanStep& step = plan_.steps[i];
     if (const auto* host = dynamic_cast<const HostLaunch*>(step.launch.get()))
-      return host->work(buffers[host->buffer]);
-    // Only an argument of the Plan can lie anywhere, and those are never written.
+      return host->run(buffers);
+    // Only an input of the Plan can be unaligned, and inputs are never written.
     const bool is_aligned = std::ranges::all_of(
         step.reads, [&](int buffer) { return buffers[buffer].offset % gpu::vector_bytes == 0; });
     try {
       const auto& [program, built] =
-          static_cast<const PrintedLaunch&>(*step.launch).form(context_, is_aligned);
-      context_.run(program, built, [&](int buffer) -> Stretch {
+          static_cast<const GeneratedLaunch&>(*step.launch).variant(context_, is_aligned);
+      context_.run(program, built, [&](int buffer) -> BufferRange {
         if (buffer == Argument::bad_index) return {report_of(i), sizeof(gpu::BadIndex)};
         return {buffers[buffer], plan_.buffers[buffer].bytes};
       });
@@ -83,7 +76,7 @@ class QueueExecutor final : public Executor {
     }
   }
 
-  /// Steps get their places in the order in which they first ask.
+  /// Steps get their slots among the reports in the order in which they first ask.
   Region report_of(std::size_t step) {
     if (!reports_) {
       const std::vector<std::byte> none(plan_.steps.size() * sizeof(gpu::BadIndex));
@@ -98,19 +91,15 @@ class QueueExecutor final : public Executor {
 
   Context& context_;
   const Plan& plan_;
-  /// Null unless a step looks indices up.
+  /// Null unless a step checks indices.
   std::shared_ptr<Reports> reports_;
   std::unordered_map<std::size_t, std::size_t> report_places_;
 };
 
 }  // namespace
 
-std::unique_ptr<Launch> make_launch(Print print) {
-  return std::make_unique<PrintedLaunch>(std::move(print));
-}
-
-std::unique_ptr<Launch> make_host_launch(int buffer, std::function<void(Region)> work) {
-  return std::make_unique<HostLaunch>(buffer, std::move(work));
+std::unique_ptr<Launch> make_launch(Generate generate) {
+  return std::make_unique<GeneratedLaunch>(std::move(generate));
 }
 
 std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan) {

@@ -6,12 +6,10 @@
 
 namespace plait::portable {
 
-/// Prints a program. One that may move vectors gets buffers that are aligned for those.
-using Print = std::function<gpu::Program(bool may_move_vectors)>;
+/// Generates a program. If `may_move_vectors`, its buffers will be aligned for vector accesses.
+using Generate = std::function<gpu::Program(bool may_move_vectors)>;
 
-std::unique_ptr<Launch> make_launch(Print print);
-/// See Target::call_host().
-std::unique_ptr<Launch> make_host_launch(int buffer, std::function<void(Region)> work);
+std::unique_ptr<Launch> make_launch(Generate generate);
 std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan);
 
 }  // namespace plait::portable

@@ -12,10 +12,10 @@ namespace {
 
 struct Operator {
   std::string_view sign;
-  int binding;
+  int precedence;
 };
 
-/// A sign comes before those that it starts with.
+/// An operator comes before any that is a prefix of it.
 constexpr auto operators = std::to_array<Operator>({
     {"||", 1},
     {"&&", 2},
@@ -41,20 +41,21 @@ class Parser {
   Parser(std::string_view text, const ExpressionPrinter& printer)
       : rest_(text), printer_(printer) {}
 
-  /// The longest expression whose operators bind at least so tightly.
-  std::string expression(int binding) {
+  /// Parses the longest expression whose operators have at least this precedence.
+  std::string expression(int precedence) {
     std::string left = operand();
     while (true) {
       const auto* const next = std::ranges::find_if(
           operators, [this](const Operator& each) { return comes(each.sign); });
-      if (next == operators.end() || next->binding < binding) return left;
+      if (next == operators.end() || next->precedence < precedence) return left;
       skip(next->sign);
-      left = printer_.operation(next->sign, std::array{left, expression(next->binding + 1)});
+      left = printer_.operation(next->sign, std::array{left, expression(next->precedence + 1)});
     }
   }
 
   void expect(std::string_view sign) {
-    if (sign.empty() ? !rest_.empty() : !skip(sign)) fail("a spelling goes wrong at \"{}\"", rest_);
+    if (sign.empty() ? !rest_.empty() : !skip(sign))
+      fail("syntax error in an op's expression at \"{}\"", rest_);
   }
 
  private:

@@ -1,5 +1,5 @@
-// The scalar table spells its ops as expressions of C. Not every language has those operators for
-// every type, so an expression is taken apart, and a dialect says each part in its own way.
+// The scalar table defines its ops as C expressions. Not every language has those operators for
+// every type, so an expression is parsed, and a dialect prints each part in its own syntax.
 #pragma once
 
 #include <span>
@@ -8,7 +8,7 @@
 
 namespace plait::portable {
 
-/// All values in an expression are of one type, but for the results of comparisons.
+/// All values in an expression have one type, except for the results of comparisons.
 class ExpressionPrinter {
  public:
   ExpressionPrinter() = default;
@@ -27,7 +27,7 @@ class ExpressionPrinter {
 
 std::string translate(std::string_view expression, const ExpressionPrinter& printer);
 
-/// Whether a name or a number may hold this letter.
+/// Whether a name or a number may contain this character.
 bool is_in_word(char letter);
 
 }  // namespace plait::portable

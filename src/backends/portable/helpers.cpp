@@ -5,7 +5,7 @@
 namespace plait::portable {
 namespace {
 
-/// Python rounds a quotient down where C rounds it toward zero. It takes the rest and the divisor.
+/// Python rounds a quotient down, and C toward zero. This takes the remainder and the divisor.
 const Helper rounded_up{"rounded_up", "ab", {"pick(a < 0 && b > 0 || a > 0 && b < 0, 1, 0)"}};
 
 const std::vector<Helper> for_integers{
@@ -16,8 +16,8 @@ const std::vector<Helper> for_integers{
     {"plait_remainder", "ab", {"rest = plait_imod(a, b)", "rest + rounded_up(rest, b) * b"}},
     {"plait_ipow", "ab", {"pick(b < 0, pick(a == 1 || a == -1, power(a, b & 1), 0), power(a, b))"}},
 
-    // From the low and the high word of a float64 to the bits of a float32, and back. What is
-    // subnormal as a float32 becomes zero.
+    // From the low and the high word of a float64 to the bits of a float32, and back. A value that
+    // is subnormal as a float32 becomes zero.
     {"narrowed",
      "ab",
      {"scale = b >> 20 & 2047", "digits = (b & 0xfffff) << 3 | a >> 29",

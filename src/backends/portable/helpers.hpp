@@ -10,9 +10,9 @@ namespace plait::portable {
 
 struct Helper {
   std::string_view name;
-  /// One letter for each.
+  /// One letter for each parameter.
   std::string_view parameters;
-  /// Each as `name = expression`, and then the result.
+  /// Assignments of the form `name = expression`, and then the result.
   std::vector<std::string_view> steps;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/fork.hpp"
-#include "backends/gpu/printer.hpp"
+#include "backends/gpu/codegen.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/portable/claims.hpp"
 #include "backends/portable/executor.hpp"
@@ -59,29 +59,25 @@ class PortableTarget final : public Target {
 
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {
     const Op* const op = call.output().node().op;
-    return op == &max_pool_op || op == &user_kernel_op || claims_product(call, dtype);
+    return op == &max_pool_op || op == &user_kernel_op || claims_gemm(call, dtype);
   }
 
   void lower(const Call& call, Lowering& lowering) override {
     const Op* const op = call.output().node().op;
-    const gpu::Compile printed = std::bind_front(&PortableTarget::launch_of, this);
-    if (op == &max_pool_op) return gpu::lower_max_pool(call, lowering, printed);
+    const gpu::Compile generated = std::bind_front(&PortableTarget::launch_of, this);
+    if (op == &max_pool_op) return gpu::lower_max_pool(call, lowering, generated);
     if (op == &convolution_op && gpu::is_depthwise(call))
-      return gpu::lower_depthwise(call, lowering, printed);
+      return gpu::lower_depthwise(call, lowering, generated);
     if (op == &user_kernel_op) {
-      const auto as_it_is = [](const gpu::Program& program) {
+      const auto load_unchanged = [](const gpu::Program& program) {
         return make_launch([program](bool) { return program; });
       };
-      return gpu::lower_user_kernel(call, lowering, as_it_is, printed);
+      return gpu::lower_user_kernel(call, lowering, load_unchanged, generated);
     }
-    lower_product(call, lowering, *adapter_.dialect, opened().tuner, printed);
+    lower_gemm(call, lowering, *adapter_.dialect, opened().tuner, generated);
   }
 
   std::unique_ptr<Launch> compile(const Kernel& kernel) override { return launch_of({kernel}); }
-
-  std::unique_ptr<Launch> call_host(int buffer, std::function<void(Region)> work) override {
-    return make_host_launch(buffer, std::move(work));
-  }
 
   std::unique_ptr<Executor> make_executor(const Plan& plan) override {
     return opened_.guard(portable::make_executor(context(), plan));
@@ -106,7 +102,7 @@ class PortableTarget final : public Target {
       fail("{} cannot index a tensor of {} elements", info().name, element_count(kernel.extent));
     return make_launch([this, kernel](bool may_move_vectors) {
       const gpu::Fit large = may_move_vectors ? gpu::Fit::tailored : gpu::Fit::general;
-      return gpu::print(
+      return gpu::generate(
           kernel, *adapter_.dialect, adapter_.traits.machine,
           element_count(kernel.extent) <= gpu::tiny_kernel ? gpu::Fit::universal : large);
     });

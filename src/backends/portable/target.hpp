@@ -6,10 +6,10 @@
 
 namespace plait::portable {
 
-/// Whether $PLAIT_BASELINE asks that devices offer only what every one of their kind does.
+/// Whether $PLAIT_BASELINE limits devices to the features that every device of their kind has.
 bool keeps_to_baseline();
 
-/// Appends their Targets, the best first, and numbers those. A device is opened by its first use.
+/// Appends the adapters' Targets, the best first, and numbers them. Each is opened on first use.
 void add_targets(std::vector<Adapter> adapters, Targets& targets);
 
 }  // namespace plait::portable

@@ -1,5 +1,5 @@
 // An operand's outer axes are the rows for a, and the columns for b. A thread fetches squares of
-// four outer places by four of depth, as vectors along either if it can. In shared memory, quads
+// four outer positions by four of depth, as vectors along either if it can. In shared memory, quads
 // always run along the outer axes.
 #include "backends/portable/tiles.hpp"
 
@@ -15,29 +15,29 @@ namespace {
 using fmt::format;
 
 constexpr int slab_quads = Tile::slab / 4;
-/// The instructions of Product::kernel() up to its sum.
+/// The register of the sum in Gemm::kernel(). The epilogue's instructions follow it.
 constexpr int total = 3;
 
 /// The quads from one square's depth to the next's. The gap puts them into different banks.
 int pitch_of(const Tile& tile, int side) { return tile.size(side) + 2; }
 
-class TilePrinter : gpu::Writer {
+class TileGenerator : gpu::Writer {
  public:
-  TilePrinter(const gpu::BoundedKernel& kernel, const Product& product, const Tile& tile,
-              const Dialect& dialect, bool may_move_vectors)
+  TileGenerator(const gpu::BoundedKernel& kernel, const Gemm& gemm, const Tile& tile,
+                const Dialect& dialect, bool may_move_vectors)
       : Writer(kernel, dialect, {.vector_axis = kernel.kept_axes - 1}),
         portable_(dialect),
         tile_(tile),
-        batch_{0, product.batch.size()},
+        batch_{0, gemm.batch.size()},
         depth_{kernel.kept_axes, kernel.extent.size()} {
     source_.threads = tile.thread_count();
     if (may_move_vectors && kernel.extent[geometry_.vector_axis] % 4 == 0) geometry_.width = 4;
-    const std::size_t first_column = batch_.end + product.rows.size();
+    const std::size_t first_column = batch_.end + gemm.rows.size();
     sides_ = {side_of(0, {batch_.end, first_column}, may_move_vectors),
               side_of(1, {first_column, kernel.kept_axes}, may_move_vectors)};
   }
 
-  gpu::Program print(std::optional<std::int64_t> split) {
+  gpu::Program generate(std::optional<std::int64_t> split) {
     const std::int64_t blocks = find_tile();
     index("start", split ? format("i0 * {}", number("split", *split)) : "0");
     index("end", number("depth", size_of(depth_)));
@@ -55,10 +55,10 @@ class TilePrinter : gpu::Writer {
         [&] {
           index("ahead", format("k + {}", Tile::slab));
           block("if (ahead < end)",
-                [&] { for_squares([&](const Side& side, int turn) { fetch(side, turn); }); });
+                [&] { for_squares([&](const Side& side, int round) { fetch(side, round); }); });
           block("if (k >= start)", [&] { multiply(); });
           line(portable_.barrier());
-          for_squares([&](const Side& side, int turn) { share(side, turn); });
+          for_squares([&](const Side& side, int round) { share(side, round); });
           line(portable_.barrier());
         });
     store();
@@ -72,17 +72,17 @@ class TilePrinter : gpu::Writer {
 
  private:
   struct Side {
-    /// Also its access and its register.
+    /// Also the index of its access and of its register.
     int id = 0;
     char name = 'a';
     Axes outer;
-    /// Whether neighbours in memory are such in depth, and whether it is fetched as vectors.
+    /// Whether it is contiguous along the depth, and whether it is fetched as vectors.
     bool runs_deep = false;
     bool has_vectors = false;
     int squares = 0;
 
     [[nodiscard]] bool has_deep_vectors() const { return has_vectors && runs_deep; }
-    /// The places of a square at which a load starts.
+    /// The positions in a square at which a load starts.
     [[nodiscard]] int outer_places() const { return has_vectors && !runs_deep ? 1 : 4; }
     [[nodiscard]] int deep_places() const { return has_deep_vectors() ? 1 : 4; }
   };
@@ -106,18 +106,18 @@ class TilePrinter : gpu::Writer {
             runs_deep, has_vectors,         tile_.size(id) / 4 * slab_quads};
   }
 
-  [[nodiscard]] int turns_of(const Side& side) const {
+  [[nodiscard]] int rounds_of(const Side& side) const {
     return static_cast<int>(ceil_div(side.squares, source_.threads));
   }
   /// Where no thread fetches from both operands, both use the same registers.
   [[nodiscard]] bool are_apart() const {
     return sides_[0].squares + sides_[1].squares <= source_.threads;
   }
-  [[nodiscard]] std::string held(const Side& side, int turn, int i) const {
-    return format("held_{}{}_{}", are_apart() ? 'a' : side.name, turn, i);
+  [[nodiscard]] std::string held(const Side& side, int round, int i) const {
+    return format("held_{}{}_{}", are_apart() ? 'a' : side.name, round, i);
   }
-  static std::string own(const Side& side, int turn, std::string_view what) {
-    return format("{}{}_{}", side.name, turn, what);
+  static std::string own(const Side& side, int round, std::string_view what) {
+    return format("{}{}_{}", side.name, round, what);
   }
   static std::string sum(int row, int column) { return format("sum{}_{}", row, column); }
 
@@ -126,17 +126,17 @@ class TilePrinter : gpu::Writer {
       for (int column = 0; column < tile_.quads[1]; ++column) visit(row, column);
     }
   }
-  void for_squares(const std::function<void(const Side&, int turn)>& visit) {
+  void for_squares(const std::function<void(const Side&, int round)>& visit) {
     for (const Side& side : sides_) {
-      for (int turn = 0; turn < turns_of(side); ++turn) {
-        const bool is_full = side.squares >= (turn + 1) * source_.threads;
-        const std::string head = format("if ({} < {})", own(side, turn, "square"), side.squares);
-        block(is_full ? "" : head, [&] { visit(side, turn); });
+      for (int round = 0; round < rounds_of(side); ++round) {
+        const bool is_full = side.squares >= (round + 1) * source_.threads;
+        const std::string head = format("if ({} < {})", own(side, round, "square"), side.squares);
+        block(is_full ? "" : head, [&] { visit(side, round); });
       }
     }
   }
 
-  /// The address of an operand, and then its place along each of its edges.
+  /// The address of an operand, and then its position along each of its edges.
   struct Track {
     std::string name;
     const Strides* strides;
@@ -152,7 +152,7 @@ class TilePrinter : gpu::Writer {
     return tracks;
   }
 
-  /// Gives the number of blocks. Neighbours among them share their rows.
+  /// Finds the block's tile. Returns the number of blocks. Neighbouring blocks share their rows.
   std::int64_t find_tile() {
     std::int64_t blocks = size_of(batch_);
     index("rest", dialect_.place().block[0]);
@@ -165,8 +165,7 @@ class TilePrinter : gpu::Writer {
       line(format("rest /= {};", count));
       blocks *= tiles;
     }
-    // A driver may launch more blocks than there are. Those do the last batch's sums, and store
-    // none.
+    // A driver may launch extra blocks. They repeat the last batch's sums, and store nothing.
     variable(DType::bool_, "live", format("rest < {}", number("batch", size_of(batch_))));
     unravel("min(rest, batch - 1)", batch_, false);
     index("a_own", format("thread / {}", tile_.threads[1]));
@@ -174,33 +173,33 @@ class TilePrinter : gpu::Writer {
     return blocks;
   }
 
-  /// Finds the thread's squares. Beyond the last outer place, it fetches that again.
+  /// Finds the thread's squares. Beyond the last outer position, it fetches the last one again.
   void prepare(const Side& side) {
     const int outer_quads = tile_.size(side.id) / 4;
     source_.shared.push_back({format("{}_slab", side.name), DType::float32,
                               slab_quads * pitch_of(tile_, side.id), true});
-    for (int turn = 0; turn < turns_of(side); ++turn) {
-      const std::string square = own(side, turn, "square");
+    for (int round = 0; round < rounds_of(side); ++round) {
+      const std::string square = own(side, round, "square");
       const int shift = side.id == 1 && side.squares < source_.threads ? side.squares : 0;
-      index(square, format("(thread + {}) % threads + {}", shift, turn * source_.threads));
-      index(own(side, turn, "outer"), side.runs_deep ? format("{} / {}", square, slab_quads)
-                                                     : format("{} % {}", square, outer_quads));
-      index(own(side, turn, "deep"), side.runs_deep ? format("{} % {}", square, slab_quads)
-                                                    : format("{} / {}", square, outer_quads));
+      index(square, format("(thread + {}) % threads + {}", shift, round * source_.threads));
+      index(own(side, round, "outer"), side.runs_deep ? format("{} / {}", square, slab_quads)
+                                                      : format("{} % {}", square, outer_quads));
+      index(own(side, round, "deep"), side.runs_deep ? format("{} % {}", square, slab_quads)
+                                                     : format("{} / {}", square, outer_quads));
       for (int i = 0; i < 4 && (side.id == 0 || !are_apart()); ++i) {
-        array(DType::float32, held(side, turn, i), 4);
+        array(DType::float32, held(side, round, i), 4);
       }
       for (int i = 0; i < side.outer_places(); ++i) {
         for (const Track& track : tracks_of(side)) {
-          index(own(side, turn, format("{}_{}", track.name, i)),
+          index(own(side, round, format("{}_{}", track.name, i)),
                 track.bound != nullptr ? number(track.name + "_start", track.bound->start) : "0");
         }
         block("", [&] {
           index("place", format("min({0}_first + {1} * 4 + {2}, {0}_size - {3})", side.name,
-                                own(side, turn, "outer"), i, 4 / side.outer_places()));
+                                own(side, round, "outer"), i, 4 / side.outer_places()));
           unravel("place", side.outer, false);
           for (const auto& [name, strides, bound] : tracks_of(side)) {
-            line(format("{} += {} + {};", own(side, turn, format("{}_{}", name, i)),
+            line(format("{} += {} + {};", own(side, round, format("{}_{}", name, i)),
                         position(*strides, name, batch_), position(*strides, name, side.outer)));
           }
         });
@@ -208,14 +207,14 @@ class TilePrinter : gpu::Writer {
     }
   }
 
-  void fetch(const Side& side, int turn) {
+  void fetch(const Side& side, int round) {
     const Parameter from = buffer(side.id, Parameter::Use::read, side.has_vectors ? 4 : 1);
     for (int i = 0; i < 4; ++i)
       line(format("{0}[0] = 0.0f; {0}[1] = 0.0f; {0}[2] = 0.0f; {0}[3] = 0.0f;",
-                  held(side, turn, i)));
+                  held(side, round, i)));
     for (int deep = 0; deep < side.deep_places(); ++deep) {
       block("", [&] {
-        index("place", format("ahead + {} * 4 + {}", own(side, turn, "deep"), deep));
+        index("place", format("ahead + {} * 4 + {}", own(side, round, "deep"), deep));
         unravel("place", depth_, false);
         for (const auto& [name, strides, bound] : tracks_of(side))
           index(name + "_deep", position(*strides, name, depth_));
@@ -224,7 +223,7 @@ class TilePrinter : gpu::Writer {
           std::string at;
           for (const auto& [name, strides, bound] : tracks_of(side)) {
             const std::string here =
-                format("{}_deep + {}", name, own(side, turn, format("{}_{}", name, i)));
+                format("{}_deep + {}", name, own(side, round, format("{}_{}", name, i)));
             if (bound == nullptr) {
               at = here;
             } else {
@@ -234,23 +233,23 @@ class TilePrinter : gpu::Writer {
           }
           block(format("if ({})", found), [&] {
             line(side.has_vectors
-                     ? dialect_.load_vector(from, at, held(side, turn, side.runs_deep ? i : deep))
-                     : format("{}[{}] = {};", held(side, turn, deep), i, dialect_.load(from, at)));
+                     ? dialect_.load_vector(from, at, held(side, round, side.runs_deep ? i : deep))
+                     : format("{}[{}] = {};", held(side, round, deep), i, dialect_.load(from, at)));
           });
         }
       });
     }
   }
 
-  void share(const Side& side, int turn) {
+  void share(const Side& side, int round) {
     for (int deep = 0; deep < 4; ++deep) {
       std::array<std::string, 4> parts;
       for (int i = 0; i < 4; ++i) {
-        parts[i] = side.has_deep_vectors() ? format("{}[{}]", held(side, turn, i), deep)
-                                           : format("{}[{}]", held(side, turn, deep), i);
+        parts[i] = side.has_deep_vectors() ? format("{}[{}]", held(side, round, i), deep)
+                                           : format("{}[{}]", held(side, round, deep), i);
       }
-      line(format("{}_slab[{} * {} + {} + {}] = {};", side.name, own(side, turn, "deep"),
-                  pitch_of(tile_, side.id), own(side, turn, "outer"),
+      line(format("{}_slab[{} * {} + {} + {}] = {};", side.name, own(side, round, "deep"),
+                  pitch_of(tile_, side.id), own(side, round, "outer"),
                   deep * tile_.size(side.id) / 4, portable_.quad(parts)));
     }
   }
@@ -275,7 +274,7 @@ class TilePrinter : gpu::Writer {
     }
   }
 
-  /// The sums move up a row after each, so that the epilogue is printed once for all rows.
+  /// The sums move up a row after each, so that the epilogue is generated once for all rows.
   void store() {
     const auto loop = [&](std::string_view name, int count, const std::function<void()>& inside) {
       block(format("for ({0}; {1} < {2}; {1}++)", dialect_.variable(DType::int32, name, "0"), name,
@@ -311,7 +310,7 @@ class TilePrinter : gpu::Writer {
       for (int v = 0; v < geometry_.width; ++v)
         line(format("r{}[{}] = {}.{};", total, v, sums, "xyzw"[v]));
       for (int id = total + 1; id < std::ssize(code_); ++id)
-        gpu::is_write(code_[id]) ? write(id) : compute(id);
+        code_[id].is_write() ? write(id) : compute(id);
     });
   }
 
@@ -328,10 +327,10 @@ std::size_t Tile::shared_bytes() const {
   return sizeof(float) * 4 * slab_quads * (pitch_of(*this, 0) + pitch_of(*this, 1));
 }
 
-gpu::Program print_tiled(const Product& product, const std::optional<Kernel>& rest,
-                         std::optional<std::int64_t> split, const Tile& tile,
-                         const Dialect& dialect, bool may_move_vectors) {
-  return TilePrinter(product.kernel(rest), product, tile, dialect, may_move_vectors).print(split);
+gpu::Program generate_tiled(const Gemm& gemm, const std::optional<Kernel>& rest,
+                            std::optional<std::int64_t> split, const Tile& tile,
+                            const Dialect& dialect, bool may_move_vectors) {
+  return TileGenerator(gemm.kernel(rest), gemm, tile, dialect, may_move_vectors).generate(split);
 }
 
 }  // namespace plait::portable

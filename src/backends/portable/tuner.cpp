@@ -13,7 +13,7 @@
 namespace plait::portable {
 namespace {
 
-/// A block's loop takes a turn for each slab, and lavapipe ends it silently after 65,535.
+/// A block's loop has one iteration for each slab, and lavapipe ends it silently after 65,535.
 constexpr std::int64_t deepest_split = std::int64_t{Tile::slab} << 14;
 constexpr auto all_tiles = std::to_array<Tile>({
     {{8, 8}, {1, 1}},
@@ -22,15 +22,15 @@ constexpr auto all_tiles = std::to_array<Tile>({
     {{16, 16}, {2, 2}},
 });
 
-/// A product of fewer multiplications is not worth the timing, and takes the smallest tile.
+/// A matmul with fewer multiplications is not worth autotuning, and gets the smallest tile.
 constexpr std::int64_t worth_timing = std::int64_t{1} << 26;
 
-// The model's costs, in the multiplications that a multiprocessor does in the same time.
+// The cost model. Its unit is the time of one multiplication on a multiprocessor.
 constexpr double cost_of_an_element_moved = 40;
 constexpr double cost_of_a_launch = 1 << 19;
 /// Filling the first slab and storing the result take as long as this much depth.
 constexpr double depth_lost = 48;
-/// With fewer, a multiprocessor waits.
+/// With fewer threads, a multiprocessor stalls.
 constexpr double busy_threads = 256;
 
 std::string name_of(const Tile& tile) { return fmt::format("{}x{}", tile.size(0), tile.size(1)); }
@@ -52,14 +52,14 @@ double Tuner::rate_of(const Tile& tile) const {
   constexpr std::int64_t side = 512;
   constexpr int runs = 3;
   const std::int64_t rows = std::int64_t{128} * context_.traits().machine.multiprocessors;
-  const Product product{.a = {0},
-                        .b = {1},
-                        .y = {2},
-                        .batch = {{}},
-                        .rows = {{.size = rows, .a = side, .y = side}},
-                        .columns = {{.size = side, .b = 1, .y = 1}},
-                        .depth = {{.size = side, .a = 1, .b = side}}};
-  const gpu::Program program = print_tiled(product, {}, {}, tile, context_.dialect(), true);
+  const Gemm gemm{.a = {0},
+                  .b = {1},
+                  .y = {2},
+                  .batch = {{}},
+                  .rows = {{.size = rows, .a = side, .y = side}},
+                  .columns = {{.size = side, .b = 1, .y = 1}},
+                  .depth = {{.size = side, .a = 1, .b = side}}};
+  const gpu::Program program = generate_tiled(gemm, {}, {}, tile, context_.dialect(), true);
   const std::string key =
       fmt::format("{} {}\n{}", context_.traits().identity, rows, program.source);
   double rate = 0;
@@ -75,11 +75,11 @@ double Tuner::rate_of(const Tile& tile) const {
               {buffers.emplace_back(context_.allocate(ones.size() * sizeof(float))).get()});
         }
         double seconds = std::numeric_limits<double>::infinity();
-        for (int turn = 0; turn < runs; ++turn) {
+        for (int trial = 0; trial < runs; ++trial) {
           const auto start = std::chrono::steady_clock::now();
           for (int run = 0; run < runs; ++run) {
             context_.run(program, built,
-                         [&](int i) { return Stretch{{buffers[i].get()}, buffers[i]->bytes}; });
+                         [&](int i) { return BufferRange{{buffers[i].get()}, buffers[i]->bytes}; });
           }
           context_.synchronize();
           seconds = std::min(
@@ -94,11 +94,11 @@ double Tuner::rate_of(const Tile& tile) const {
   return rate;
 }
 
-std::optional<Tuner::Choice> Tuner::choose(const Product& product) {
-  const std::int64_t batch = size_of(product.batch);
-  const std::int64_t rows = size_of(product.rows);
-  const std::int64_t columns = size_of(product.columns);
-  const std::int64_t depth = size_of(product.depth);
+std::optional<Tuner::Choice> Tuner::choose(const Gemm& gemm) {
+  const std::int64_t batch = size_of(gemm.batch);
+  const std::int64_t rows = size_of(gemm.rows);
+  const std::int64_t columns = size_of(gemm.columns);
+  const std::int64_t depth = size_of(gemm.depth);
   const auto results = static_cast<double>(batch * rows * columns);
   const bool is_timed = tiles_.size() > 1 && results * static_cast<double>(depth) >= worth_timing;
   if (is_timed) {

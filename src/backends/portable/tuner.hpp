@@ -1,4 +1,4 @@
-// Chooses the tile of a Product, and into how many parts its depth is split.
+// Chooses the tile size of a Gemm, and into how many parts its depth is split.
 #pragma once
 
 #include "backends/portable/context.hpp"
@@ -15,16 +15,16 @@ class Tuner {
 
   explicit Tuner(Context& context);
 
-  /// There is none if the device can hold no tile.
-  std::optional<Choice> choose(const Product& product);
+  /// Empty if no tile fits the device.
+  std::optional<Choice> choose(const Gemm& gemm);
 
  private:
   [[nodiscard]] double rate_of(const Tile& tile) const;
 
   Context& context_;
-  /// Those that the device can hold, the smallest first.
+  /// The tiles that fit the device, the smallest first.
   std::vector<Tile> tiles_;
-  /// For each, the multiplications in a second. They are measured for the first large product.
+  /// For each tile, the multiplications per second. They are measured for the first large Gemm.
   std::once_flag measured_;
   std::vector<double> rates_;
 };

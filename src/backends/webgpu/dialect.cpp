@@ -1,5 +1,5 @@
-// Memory holds words. So a narrow element is cut out of its word, and is put back by atomics, since
-// its neighbours belong to other threads.
+// WGSL's buffers hold 32-bit words. So a smaller element is extracted from its word, and is written
+// back with atomics, since its neighbours belong to other threads.
 #include "backends/webgpu/dialect.hpp"
 
 #include <fmt/format.h>
@@ -73,7 +73,7 @@ class WgslDialect final : public portable::Dialect {
   static std::string element(const Parameter& buffer, Text at) {
     return format("u32(numbers.{} + {})", buffer.name, at);
   }
-  /// The item that holds an element, or one of those after that.
+  /// The item that holds an element, or the item that is `further` items after it.
   static std::string item(const Parameter& buffer, Text at, int further = 0) {
     return format("{}[{} / {}u + {}u]", buffer.name, element(buffer, at),
                   32 * words_in(buffer) / bits_in(buffer.dtype), further);
@@ -82,7 +82,7 @@ class WgslDialect final : public portable::Dialect {
     return format("({} * {}u % 32u)", element(buffer, at), bits_in(buffer.dtype));
   }
 
-  /// An element of at most a word, from `bit` on in that.
+  /// Extracts an element of at most 32 bits, which starts at `bit` of `word`.
   [[nodiscard]] std::string from_word(Text word, Text bit, DType dtype) const {
     if (bits_in(dtype) == 32) return bitcast(word, dtype);
     return decoded(format("extractBits({}, {}, {}u)", word, bit, bits_in(dtype)), dtype);
@@ -103,7 +103,7 @@ class WgslDialect final : public portable::Dialect {
     std::string globals;
     std::string opening;
     int bindings = 0;
-    bool has_halves = false;
+    bool uses_f16 = false;
     for (const Parameter& parameter : source.parameters) {
       const std::string& name = parameter.name;
       fields += format("  {}: {},\n", name, type(field_dtype(parameter)));
@@ -113,7 +113,7 @@ class WgslDialect final : public portable::Dialect {
                           parameter.dtype == DType::bool_ ? field + " != 0" : field);
         continue;
       }
-      has_halves |= is_native_half(parameter);
+      uses_f16 |= is_native_half(parameter);
       globals += format("@group(0) @binding({}) var<storage, read_write> {}: array<{}>;\n",
                         bindings++, name, item_type(parameter));
     }
@@ -123,7 +123,7 @@ class WgslDialect final : public portable::Dialect {
     const bool has_subgroups = source.body.find("subgroup_size") != std::string::npos;
     if (has_subgroups) opening += "  let subgroup_size = i32(members);\n";
 
-    // A launch has few blocks along each axis, so those along x go on along z.
+    // A launch has few blocks along each axis, so the x axis continues along z.
     constexpr std::string_view frame = R"(struct Numbers {{
 {0}}}
 {1}@group(0) @binding({2}) var<uniform> numbers: Numbers;
@@ -138,7 +138,7 @@ fn plait_kernel(@builtin(local_invocation_index) own: u32, @builtin(workgroup_id
   let blocks_down = i32(groups.y);
 {6}}}
 )";
-    return format("{}{}", has_halves ? "enable f16;\n" : "",
+    return format("{}{}", uses_f16 ? "enable f16;\n" : "",
                   linked(format(frame, fields, globals, bindings, source.threads,
                                 has_subgroups ? ", @builtin(subgroup_size) members: u32" : "",
                                 opening, source.body)));
@@ -186,12 +186,12 @@ fn plait_kernel(@builtin(local_invocation_index) own: u32, @builtin(workgroup_id
     if (is_wide(dtype)) return wide_operation(sign, a, b, dtype);
     if (sign == "<<" || sign == ">>") return format("({} {} u32({}))", a, sign, b);
     if (is_floating(dtype) && a == b) {
-      // A compiler of WGSL may work these out as if there were no NaN and no infinity.
+      // A compiler of WGSL may simplify these as if there were no NaN and no infinity.
       if (sign == "==" || sign == "!=") return format("(is_nan({}) == {})", a, sign == "!=");
       if (sign == "-") return format("select(not_a_number(), 0f, is_finite({}))", a);
       if (sign == "/") return format("select(not_a_number(), 1f, is_finite({0}) & ({0} != 0f))", a);
     }
-    // NVIDIA's turns a choice between two numbers into their maximum, which drops a NaN.
+    // NVIDIA's compiler turns a choice between two numbers into their maximum, which drops a NaN.
     if (is_floating(dtype) && (sign[0] == '<' || sign[0] == '>'))
       return format("(({1} {0} {2}) & !is_nan({1}) & !is_nan({2}))", sign, a, b);
     if (sign == "!=") return format("!({} == {})", a, b);
@@ -293,7 +293,7 @@ loop {{
   if (tried.exchanged) {{ break; }}
   seen = tried.old_value;
 }})";
-    // Whoever makes the low word overflow carries.
+    // The thread that overflows the low word adds the carry.
     constexpr std::string_view by_words = R"(let before = atomicAdd(&{0}[{1} * 2u], {2}.x);
 atomicAdd(&{0}[{1} * 2u + 1u], add64(vec2u(before, 0u), {2}).y);)";
     if (is_floating(buffer.dtype))

@@ -1,5 +1,5 @@
 // Commands gather in one encoder, and are submitted when a result is needed or the batch is full.
-// wgpu ends the process if what is submitted is invalid, so all of it is checked before.
+// wgpu ends the process if what is submitted is invalid, so everything is checked first.
 #include "backends/webgpu/driver.hpp"
 
 #include <algorithm>
@@ -19,9 +19,9 @@ using Owned = std::shared_ptr<std::remove_pointer_t<T>>;
 constexpr std::size_t word_bytes = 4;
 /// The device can start on a batch while the host writes the next.
 constexpr int most_batched = 64;
-/// The host must not run so far ahead that the queue eats its memory.
+/// The host must not run so far ahead that the queue exhausts its memory.
 constexpr int most_batches = 64;
-/// For the numbers of one launch.
+/// The space for the scalar arguments of one launch.
 constexpr std::size_t slot_bytes = 2048;
 /// A download passes through a buffer that the host can map, in pieces of at most this size.
 constexpr std::size_t staging_bytes = std::size_t{16} << 20;
@@ -78,7 +78,7 @@ class WebGpuDriver final : public portable::Driver {
                                              : nullptr;
   }
 
-  // A write goes before the whole of the batch that is still open.
+  // A queue write takes effect before every command of the batch that is still open.
   void upload(const std::byte* source, Binding destination) override {
     check("take data");
     const Memory& memory = *static_cast<Memory*>(destination.buffer);
@@ -143,7 +143,8 @@ class WebGpuDriver final : public portable::Driver {
     const std::size_t buffers =
         arguments.size() -
         std::ranges::count(arguments, gpu::Argument::number, &gpu::Argument::buffer);
-    // All are writable, since one buffer may not be bound both ways, and the arena is one.
+    // All bindings are writable, since one buffer may not be bound both read-only and writable, and
+    // the arena is a single buffer.
     std::vector<WGPUBindGroupLayoutEntry> entries(buffers + (program.parameters.empty() ? 0 : 1));
     for (std::uint32_t i = 0; i < entries.size(); ++i) {
       entries[i].binding = i;
@@ -289,9 +290,9 @@ class WebGpuDriver final : public portable::Driver {
   WGPUQueue queue_ = nullptr;
   Owned<WGPUBuffer> uniforms_;
   Owned<WGPUBuffer> staging_;
-  /// The first that has not been thrown.
+  /// The first error that has not been thrown yet.
   std::string error_;
-  /// Then all that is asked of the device is an error.
+  /// Once the device is lost, every request fails.
   bool is_lost_ = false;
 
   // The open batch.

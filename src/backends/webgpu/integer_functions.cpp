@@ -1,4 +1,4 @@
-// WGSL has no integers of 64 bits, so one is a vec2u, with the low word first.
+// WGSL has no 64-bit integers, so each is a vec2u, with the low word first.
 #include "backends/webgpu/dialect.hpp"
 
 namespace plait::webgpu {

@@ -1,5 +1,5 @@
 // A panic unwinds wgpu's own frames, and calls abort() at the edge of the library. POSIX lets a
-// handler of SIGABRT leave that by a jump. Any other abort goes to the handler that was there.
+// handler of SIGABRT escape from it with siglongjmp(). Other aborts go to the previous handler.
 #include "backends/webgpu/panic.hpp"
 
 #include <csetjmp>

@@ -20,16 +20,17 @@ std::string_view interface_of(WGPUBackendType type) {
   return type == WGPUBackendType_Vulkan ? "Vulkan" : "Direct3D 12";
 }
 
-/// WebGPU does not tell. Too many cost a small GPU less than too few cost a large one.
+/// WebGPU does not report the number of multiprocessors. Guessing too many costs a small GPU less
+/// than guessing too few costs a large one.
 int likely_multiprocessors(WGPUAdapterType type) {
   if (type == WGPUAdapterType_CPU)
     return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
   return type == WGPUAdapterType_DiscreteGPU ? 128 : 16;
 }
 
-/// Nor does it tell the memory. Without this limit, Vulkan goes on from a card's memory into the
-/// host's, until the system kills the process. A GPU that shares the host's has no limit of its
-/// own.
+/// WebGPU does not report the memory size either. Without this limit, Vulkan overflows from a
+/// card's memory into the host's, until the system kills the process. A GPU that shares the host's
+/// memory has no limit of its own.
 std::size_t memory_of(const WGPUAdapterInfo& info) {
   if (info.adapterType == WGPUAdapterType_CPU) return Device().memory_bytes();
   const bool is_known =
@@ -70,7 +71,7 @@ portable::Adapter adapter_of(WGPUAdapter adapter) {
       .shared_bytes = limits.maxComputeWorkgroupStorageSize,
       .largest_buffer = limits.maxBufferSize,
       .alignment = std::max(limits.minStorageBufferOffsetAlignment, least_alignment),
-      .binds_stretches = true,
+      .binds_ranges = true,
       .is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU,
       .identity = fmt::format("wgpu {:x}, {}, {}", wgpuGetVersion(), description,
                               text_of(info.description))};

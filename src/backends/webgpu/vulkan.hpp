@@ -1,4 +1,4 @@
-// What WebGPU does not tell about an adapter, and Vulkan does.
+// What WebGPU does not report about an adapter, and Vulkan does.
 #pragma once
 
 #include <cstddef>

@@ -18,11 +18,11 @@ struct Lifetime {
   std::size_t last = 0;
 };
 
-/// A buffer that takes the memory of another, and that other.
-using Heirs = std::vector<std::pair<Buffer*, Buffer*>>;
+/// In-place results, each with the buffer whose memory it reuses.
+using Aliases = std::vector<std::pair<Buffer*, Buffer*>>;
 
-/// An heir has no lifetime of its own, but lengthens that of the first of its line.
-std::vector<Lifetime> lifetimes_in(Plan& plan, Heirs& heirs) {
+/// An in-place result shares its input's buffer, so it extends that buffer's lifetime.
+std::vector<Lifetime> lifetimes_in(Plan& plan, Aliases& aliases) {
   std::vector<Lifetime> lifetimes(plan.buffers.size());
   for (std::size_t step = 0; step < plan.steps.size(); ++step) {
     for (const auto* touched : {&plan.steps[step].reads, &plan.steps[step].writes}) {
@@ -43,7 +43,7 @@ std::vector<Lifetime> lifetimes_in(Plan& plan, Heirs& heirs) {
       if (!is_temporary(read) || !is_temporary(written) || read.last != step ||
           written.first != step || read.buffer->bytes != written.buffer->bytes)
         continue;
-      heirs.emplace_back(written.buffer, read.buffer);
+      aliases.emplace_back(written.buffer, read.buffer);
       written = {std::exchange(read.buffer, nullptr), read.first, written.last};
     }
   }
@@ -51,10 +51,11 @@ std::vector<Lifetime> lifetimes_in(Plan& plan, Heirs& heirs) {
   return lifetimes;
 }
 
-/// Threads share out every tensor alike. So where buffers of about one size lie centred on each
-/// other, a thread writes to lines that it used last, and need not take them from another core.
+/// Every tensor is divided among the threads in the same way. So if buffers of similar size are
+/// centred in one slot, a thread writes the cache lines that it used last, and need not take them
+/// from another core.
 void place_in_slots(std::vector<Lifetime> waiting, std::size_t alignment, Plan& plan) {
-  constexpr double classes_in_a_doubling = 2;
+  constexpr double classes_per_doubling = 2;
   struct Slot {
     std::vector<Buffer*> buffers{};
     std::size_t bytes = 0;
@@ -68,8 +69,8 @@ void place_in_slots(std::vector<Lifetime> waiting, std::size_t alignment, Plan& 
   std::ranges::stable_sort(waiting, {}, &Lifetime::first);
   for (const auto& [buffer, first, last] : waiting) {
     auto& [slots, by_last_use] =
-        classes[std::lround(classes_in_a_doubling * std::log2(buffer->bytes + 1))];
-    // The one that was used last is the likeliest to be in the cache.
+        classes[std::lround(classes_per_doubling * std::log2(buffer->bytes + 1))];
+    // The most recently used slot is the likeliest to be in the cache.
     const auto idle = by_last_use.lower_bound({1 - static_cast<std::int64_t>(first), 0});
     const std::size_t index =
         idle != by_last_use.end() ? by_last_use.extract(idle).value().second : slots.size();
@@ -88,7 +89,7 @@ void place_in_slots(std::vector<Lifetime> waiting, std::size_t alignment, Plan& 
   }
 }
 
-/// The largest are placed first, each in the lowest gap that it fits.
+/// Places the largest buffers first, each in the lowest gap that it fits.
 void pack(std::vector<Lifetime> waiting, std::size_t alignment, Plan& plan) {
   std::ranges::stable_sort(waiting, std::greater{},
                            [](const Lifetime& lifetime) { return lifetime.buffer->bytes; });
@@ -109,53 +110,53 @@ void pack(std::vector<Lifetime> waiting, std::size_t alignment, Plan& plan) {
 }
 
 /// The step at which the most memory is in use.
-std::size_t fullest_step(const std::vector<Lifetime>& lifetimes) {
+std::size_t peak_step(const std::vector<Lifetime>& lifetimes) {
   std::map<std::size_t, std::int64_t> changes;
   for (const auto& [buffer, first, last] : lifetimes) {
     changes[first] += static_cast<std::int64_t>(buffer->bytes);
     changes[last + 1] -= static_cast<std::int64_t>(buffer->bytes);
   }
   std::int64_t bytes = 0;
-  std::pair<std::int64_t, std::size_t> fullest;
-  for (const auto& [step, change] : changes) fullest = std::max(fullest, {bytes += change, step});
-  return fullest.second;
+  std::pair<std::int64_t, std::size_t> peak;
+  for (const auto& [step, change] : changes) peak = std::max(peak, {bytes += change, step});
+  return peak.second;
 }
 
-/// Activations are fullest before the first gradient is written, and go as the gradients come. So
-/// some lodge in those variables, and leave `waiting`.
-void lodge_in_variables(std::vector<Lifetime>& waiting, std::size_t alignment, Plan& plan) {
-  struct Host {
+/// Activations take the most memory before the first gradient is written, and are freed as the
+/// gradients are computed. So some of them borrow the gradients' memory, and leave `waiting`.
+void borrow_variables(std::vector<Lifetime>& waiting, std::size_t alignment, Plan& plan) {
+  struct Lender {
     int buffer;
     std::size_t written_at;
     std::size_t used = 0;
   };
-  std::vector<Host> hosts;
+  std::vector<Lender> lenders;
   std::vector<bool> touched(plan.buffers.size());
   for (std::size_t step = 0; step < plan.steps.size(); ++step) {
     for (const int buffer : plan.steps[step].reads) touched[buffer] = true;
     for (const int buffer : plan.steps[step].writes) {
       if (!touched[buffer] && plan.buffers[buffer].kind == Buffer::Kind::variable)
-        hosts.push_back({buffer, step});
+        lenders.push_back({buffer, step});
       touched[buffer] = true;
     }
   }
-  if (hosts.empty()) return;
+  if (lenders.empty()) return;
 
-  const std::size_t fullest = fullest_step(waiting);
+  const std::size_t peak = peak_step(waiting);
   std::ranges::stable_sort(waiting, std::greater{},
                            [](const Lifetime& lifetime) { return lifetime.buffer->bytes; });
-  for (const Lifetime& guest : waiting) {
-    if (guest.first > fullest || guest.last < fullest) continue;
-    const auto host = std::ranges::find_if(hosts, [&](const Host& each) {
-      return each.written_at > guest.last &&
-             each.used + guest.buffer->bytes <= plan.buffers[each.buffer].bytes;
+  for (const Lifetime& borrower : waiting) {
+    if (borrower.first > peak || borrower.last < peak) continue;
+    const auto lender = std::ranges::find_if(lenders, [&](const Lender& each) {
+      return each.written_at > borrower.last &&
+             each.used + borrower.buffer->bytes <= plan.buffers[each.buffer].bytes;
     });
-    if (host == hosts.end()) continue;
-    guest.buffer->host = host->buffer;
-    guest.buffer->offset = host->used;
-    host->used += round_up(guest.buffer->bytes, alignment);
+    if (lender == lenders.end()) continue;
+    borrower.buffer->lender = lender->buffer;
+    borrower.buffer->offset = lender->used;
+    lender->used += round_up(borrower.buffer->bytes, alignment);
   }
-  std::erase_if(waiting, [](const Lifetime& each) { return each.buffer->host.has_value(); });
+  std::erase_if(waiting, [](const Lifetime& each) { return each.buffer->lender.has_value(); });
 }
 
 /// Each size fits its type, but a file's shapes can make their sum wrap around to a small arena.
@@ -171,10 +172,10 @@ void require_addressable(const std::vector<Lifetime>& lifetimes) {
 }  // namespace
 
 void plan_arena(Plan& plan, const Limits& limits) {
-  Heirs heirs;
-  std::vector<Lifetime> all = lifetimes_in(plan, heirs);
+  Aliases aliases;
+  std::vector<Lifetime> all = lifetimes_in(plan, aliases);
   require_addressable(all);
-  // One is small if many of them weigh little beside the largest.
+  // A buffer counts as small if `many` of its size fit in the largest.
   constexpr std::size_t many = 16;
   std::size_t largest = 0;
   for (const Lifetime& lifetime : all) largest = std::max(largest, lifetime.buffer->bytes);
@@ -182,12 +183,12 @@ void plan_arena(Plan& plan, const Limits& limits) {
     if (!plan.assigned.empty() && many * lifetime.buffer->bytes <= largest)
       lifetime.last += limits.overlapping_steps;
   }
-  if (limits.lends_variables) lodge_in_variables(all, limits.alignment, plan);
+  if (limits.lends_variables) borrow_variables(all, limits.alignment, plan);
   const auto small = std::ranges::stable_partition(
       all, [&](const Lifetime& lifetime) { return lifetime.buffer->bytes >= limits.cached_bytes; });
   pack({all.begin(), small.begin()}, limits.alignment, plan);
   place_in_slots({small.begin(), small.end()}, limits.alignment, plan);
-  for (const auto& [heir, first] : heirs) heir->offset = first->offset;
+  for (const auto& [alias, first] : aliases) alias->offset = first->offset;
 }
 
 }  // namespace plait

@@ -4,7 +4,7 @@
 
 namespace plait {
 
-/// Gives each temporary its offset, so that those that live at the same time do not overlap.
+/// Gives each temporary its offset in the arena, so that no two live buffers overlap.
 void plan_arena(Plan& plan, const Limits& limits);
 
 }  // namespace plait

@@ -5,7 +5,7 @@
 namespace plait {
 namespace {
 
-/// Moving any other step forward might keep a large result alive for long.
+/// Only such steps are batched: running others earlier might keep a large result alive for long.
 bool maps_a_variable(const PlanStep& step, const Plan& plan) {
   const auto bytes_of = [&](int buffer) { return plan.buffers[buffer].bytes; };
   return std::ranges::any_of(step.reads, [&](int read) {
@@ -19,8 +19,8 @@ bool maps_a_variable(const PlanStep& step, const Plan& plan) {
 
 void batch_steps(Plan& plan, const Target& target) {
   std::vector<PlanStep> steps;
-  std::vector<std::size_t> hosts;
-  // For each buffer, the first place at which a step may read it, and write it.
+  std::vector<std::size_t> batches;
+  // For each buffer, the earliest position at which a step may read it, and may write it.
   std::vector<std::size_t> readable(plan.buffers.size());
   std::vector<std::size_t> writable(plan.buffers.size());
   for (PlanStep& step : plan.steps) {
@@ -30,10 +30,10 @@ void batch_steps(Plan& plan, const Target& target) {
 
     std::size_t place = steps.size();
     if (maps_a_variable(step, plan)) {
-      const auto host = std::find_if(
-          std::ranges::lower_bound(hosts, earliest), hosts.end(),
+      const auto batch = std::find_if(
+          std::ranges::lower_bound(batches, earliest), batches.end(),
           [&](std::size_t i) { return target.absorb(*steps[i].launch, *step.launch); });
-      place = host == hosts.end() ? hosts.emplace_back(place) : *host;
+      place = batch == batches.end() ? batches.emplace_back(place) : *batch;
     }
     for (const int buffer : step.reads) writable[buffer] = std::max(writable[buffer], place + 1);
     for (const int buffer : step.writes) readable[buffer] = writable[buffer] = place + 1;

@@ -5,8 +5,8 @@
 
 namespace plait {
 
-/// Moves each step that maps a variable into an earlier one, where the order allows that and the
-/// target can launch both at once. It comes before the arena is planned.
+/// Merges each element-wise step on a variable into an earlier step, where dependencies allow it
+/// and the target can launch both at once. It must run before the arena is planned.
 void batch_steps(Plan& plan, const Target& target);
 
 }  // namespace plait

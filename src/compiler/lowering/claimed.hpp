@@ -6,8 +6,7 @@
 
 namespace plait {
 
-/// Tells which nodes a Target takes whole. It asks once for each, since an answer may take a search
-/// in a vendor's library.
+/// Tells which nodes a Target lowers itself. Answers are cached: each may take a library search.
 class ClaimedNodes {
  public:
   /// For a Plan that stores float32 as `precision`.
@@ -20,7 +19,7 @@ class ClaimedNodes {
  private:
   const Target& target_;
   DType precision_;
-  /// By id, since passes free nodes and addresses recur.
+  /// Keyed by id, since passes free nodes and addresses are reused.
   std::unordered_map<std::uint64_t, bool> known_;
 };
 

@@ -13,7 +13,7 @@ bool is_bias(const Tensor& x, const Shape& shape, int channel_axis) {
   return x.ndim() >= -axis && x.size() == x.shape(axis) && x.size() == shape.end()[axis];
 }
 
-/// Adds `next`, the only user of the epilogue's result, to it if it fits.
+/// Adds `next`, the only user of the epilogue's result, to the epilogue if it fits.
 bool extend(Epilogue& epilogue, const Tensor& next, int channel_axis, Epilogue::Abilities able) {
   const Epilogue plain;
   const bool capped = epilogue.highest != plain.highest;

@@ -5,7 +5,7 @@
 
 namespace plait {
 
-/// The longest start of a claimed group that has the form of an Epilogue, and at most `most_nodes`.
+/// The longest prefix of a claimed group, up to `most_nodes`, that has the form of an Epilogue.
 Epilogue match_epilogue(const Group& group, std::size_t most_nodes, int channel_axis,
                         Epilogue::Abilities able);
 

@@ -61,7 +61,7 @@ class Fuser {
   }
 
   std::vector<Group> run() && {
-    // Backwards, so that of two claimed nodes that are added, the later takes the sum.
+    // Backwards, so that when two claimed nodes are added, the later one fuses the sum.
     for (int i = std::ssize(entries_); i-- > 0;) {
       if (entries_[i].claimed) grow_epilogue(i);
     }
@@ -78,33 +78,33 @@ class Fuser {
   struct Entry {
     Tensor node;
     bool claimed = false;
-    /// The reduction that the node is, or is computed from element by element.
+    /// The node itself if it is a reduction, or else the one that it follows from element-wise.
     Tensor reduction{};
     std::vector<int> users{};
     bool in_memory = false;
-    /// So a launch before its users' has to store it.
+    /// A gather reads it, so an earlier launch has to store it.
     bool is_gathered = false;
-    /// It is in memory just because one variable is assigned it.
+    /// It is in memory only because it is assigned to one variable.
     bool is_only_assigned = false;
-    /// It reaches memory however the rest is grouped.
+    /// It reaches memory however the other nodes are grouped.
     bool is_stored_anyway = false;
-    /// The one tensor of its size from which it can be computed anew, if that is stored anyway.
+    /// The single tensor of its size from which it can be recomputed, if that is stored anyway.
     Tensor origin{};
-    /// It follows from sums along its own rows, which its kernel could compute too.
+    /// It follows from reductions along its own rows, which its kernel could compute too.
     bool ends_rows = false;
-    /// Those that compute it.
+    /// The groups that compute it.
     std::vector<int> groups{};
   };
 
   static std::uint64_t id_of(const Tensor& x) { return x.node().id; }
 
-  /// Null for what no launch computes.
+  /// Null for a node that no launch computes.
   Entry* entry_of(const Tensor& x) {
     const auto found = positions_.find(&x.node());
     return found == positions_.end() ? nullptr : &entries_[found->second];
   }
 
-  /// A group runs when its root is due. Until they are sorted, that is a kernel's first node.
+  /// A group runs at the position of its root. Before sorting, that is a kernel's first node.
   [[nodiscard]] std::uint64_t time_of(int group) const {
     const Group& own = groups_[group];
     return id_of(own.claimed ? own.nodes.back() : own.nodes.front());
@@ -149,13 +149,14 @@ class Fuser {
     if (limits_.is_bound_by_traffic && !entry.is_gathered) {
       recompute(entry, readers);
       if (readers.empty() && !entry.in_memory) return;
-      if (const std::optional<int> host = host_for(entry, readers)) return store(entry, *host);
+      if (const std::optional<int> storer = group_to_store(entry, readers))
+        return store(entry, *storer);
     }
     groups_.push_back({.nodes = {}, .extent = entry.node.shape()});
     join(entry, static_cast<int>(groups_.size()) - 1);
   }
 
-  /// The earliest first.
+  /// The groups that use the node, the earliest first.
   [[nodiscard]] std::vector<int> groups_using(const Entry& entry) const {
     std::vector<int> groups;
     for (const int user : entry.users)
@@ -188,7 +189,7 @@ class Fuser {
     if (is_op(x, reduce_op) && !group.stored.empty() && !limits_.is_bound_by_traffic) return false;
     if (is_op(x, reduce_op))
       return suits(group, x) || (group.reduced.empty() && x.shape() == group.extent);
-    // Something smaller would be computed many times over, unless it is a value for each row.
+    // A smaller node would be computed many times over, unless it has one value for each row.
     return x.size() == element_count(group.extent) ||
            (entry.reduction.defined() && suits(group, entry.reduction));
   }
@@ -229,8 +230,8 @@ class Fuser {
     return entry == nullptr || entry->is_stored_anyway;
   }
 
-  /// What a kernel has to load for the inputs of `x` that have `size` elements. It leaves out
-  /// the input `except`.
+  /// Adds to `sources` the tensors that a kernel has to load for those inputs of `x` that have
+  /// `size` elements, apart from the input `except`.
   void add_sources(const Tensor& x, std::int64_t size, const Tensor& except, Tensors& sources) {
     for (const Tensor& input : x.node().inputs) {
       if (input.size() != size || uniform_value(input) || same_node(input, except)) continue;
@@ -246,7 +247,7 @@ class Fuser {
     return sources;
   }
 
-  /// So far, only claimed nodes and their epilogues have groups.
+  /// Runs while only claimed nodes and their epilogues have groups.
   void trace_origins() {
     const auto stands_apart = [](const Entry& entry) {
       return !fits_a_kernel(entry.node) || !entry.groups.empty();
@@ -266,8 +267,8 @@ class Fuser {
     }
   }
 
-  /// Lets groups compute the node for themselves where that moves less memory than reading it, as
-  /// the backward pass of a batch norm does with the ReLU after it. Those leave `readers`.
+  /// Lets groups recompute the node where that moves less memory than loading it, as the backward
+  /// pass of a batch norm does with the ReLU after it. Such groups are removed from `readers`.
   void recompute(Entry& entry, std::vector<int>& readers) {
     const Tensor& x = entry.node;
     if (!is_elementwise(x) || entry.reduction.defined()) return;
@@ -286,7 +287,7 @@ class Fuser {
       for (const int group : readers) loads += further_loads(group);
       return loads;
     };
-    // To store it would take a write, and a load in each reader.
+    // Storing the node would cost one write, and a load in each reader.
     const bool is_never_stored = !entry.in_memory && std::ranges::all_of(readers, can) &&
                                  all_loads() <= std::ssize(readers) + 1;
     std::erase_if(readers, [&](int group) {
@@ -296,8 +297,8 @@ class Fuser {
     });
   }
 
-  /// A group that can compute the node on its way, and store it in time for all `readers`.
-  std::optional<int> host_for(const Entry& entry, const std::vector<int>& readers) {
+  /// An existing group that can also compute the node, and store it in time for all `readers`.
+  std::optional<int> group_to_store(const Entry& entry, const std::vector<int>& readers) {
     const Tensor& x = entry.node;
     std::vector<int> candidates(readers.begin(), readers.begin() + (readers.empty() ? 0 : 1));
     // Reductions of one tensor share their pass over it.
@@ -314,7 +315,7 @@ class Fuser {
     return std::nullopt;
   }
 
-  /// Whether to store the node from this group costs neither of them a pass.
+  /// Whether this group can store the node without an extra pass over memory for either of them.
   static bool gains(const Group& group, const Entry& entry) {
     if (!entry.reduction.defined()) {
       return entry.node.shape() == group.extent &&

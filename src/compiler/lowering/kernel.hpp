@@ -1,5 +1,5 @@
 // The kernel IR: a straight-line program that is run at each point of an index space. It says
-// nothing of threads or vectors. The CPU interprets it over tiles, and GPUs print it as source.
+// nothing of threads or vectors. The CPU interprets it over tiles, and GPUs get generated source.
 #pragma once
 
 #include <array>
@@ -27,9 +27,9 @@ struct Instruction {
     constant,
     /// The element of `access`.
     load,
-    /// The element of `access`, moved by `index`.
+    /// The element of `access`, offset by `index`.
     gather,
-    /// `op`, a row of the scalar table, on `operands`.
+    /// `op`, an entry of the scalar table, applied to `operands`.
     scalar,
     /// Operand 0 as `dtype`.
     cast,
@@ -37,17 +37,17 @@ struct Instruction {
     reduce,
     /// Writes operand 0 to `access`.
     store,
-    /// Adds operand 0 to the element of `access`, moved by `index`. Several points may meet there.
+    /// Adds operand 0 to the element of `access`, offset by `index`. Several points may collide.
     scatter,
   };
 
-  /// An integer that is loaded from `access`. It must be in [0, `size`), and moves an address by
-  /// that many times `stride` elements.
+  /// An integer that is loaded from `access`. It must be in [0, `size`), and offsets an address by
+  /// its value times `stride` elements.
   struct Index {
     int access = -1;
     std::int64_t size = 0;
     std::int64_t stride = 0;
-    /// Whether a negative one first has `size` added.
+    /// Whether a negative index counts from the end, by having `size` added.
     bool wraps = true;
   };
 
@@ -59,17 +59,19 @@ struct Instruction {
   int access = -1;
   Index index{};
   Scalar value{};
-  /// Whether it changes along the reduced axes. If not, it is computed, or stored, once a row.
+  /// Whether it changes along the reduced axes. If not, it is computed, or stored, once per row.
   bool varies = false;
+
+  [[nodiscard]] bool is_write() const { return kind == Kind::store || kind == Kind::scatter; }
 };
 
 struct Kernel {
   enum class Schedule : std::uint8_t {
     /// No axis is reduced.
     map,
-    /// The largest input is adjacent in memory along the last reduced axis.
+    /// The largest input is contiguous along the last reduced axis.
     rows,
-    /// It is adjacent along the last kept axis.
+    /// The largest input is contiguous along the last kept axis.
     columns,
   };
 
@@ -83,16 +85,15 @@ struct Kernel {
   /// Operands come before their users. A store may overwrite what the same point loads.
   std::vector<Instruction> code;
 
-  /// The points of the kept axes, and those of the reduced axes.
+  /// The number of points of the kept axes, and of the reduced axes.
   [[nodiscard]] std::int64_t row_count() const;
   [[nodiscard]] std::int64_t row_length() const;
-  /// The instructions that `target` needs and that vary, in order and without itself: the body of
-  /// its loop.
+  /// The body of the loop for `target`: the other varying instructions that it needs, in order.
   [[nodiscard]] std::vector<int> loop_body(int target) const;
 };
 
-/// Puts the axes of a kernel that has a tensor's own axes in memory order, moves `reduced` behind
-/// the rest, merges what can be merged, and fills in the schedule and `varies`.
+/// Takes a kernel that still has a tensor's logical axes. Sorts them into memory order, moves
+/// `reduced` behind the rest, merges axes where it can, and fills in the schedule and `varies`.
 void arrange(Kernel& kernel, const Order& order, const std::vector<std::int64_t>& reduced);
 
 std::string to_string(const Kernel& kernel);

@@ -77,7 +77,7 @@ void KernelBuilder::add(const Tensor& x) {
   registers_[&x.node()] = append(instruction);
 }
 
-/// A model's masks are huge but finite, and must stay finite where its Plan narrows float32.
+/// A model's mask values are huge but finite, and must stay finite when stored in half precision.
 int KernelBuilder::saturated(int value, DType dtype) {
   const double largest = largest_finite(dtype);
   const bool overflows = std::ranges::any_of(kernel_.code, [&](const Instruction& instruction) {

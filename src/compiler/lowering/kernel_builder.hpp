@@ -1,4 +1,4 @@
-// Writes the Kernel for some nodes.
+// Builds the Kernel for a group of nodes.
 #pragma once
 
 #include <functional>
@@ -12,12 +12,12 @@ namespace plait {
 /// Until finish(), the kernel has the axes of `extent`, to which all operands broadcast.
 class KernelBuilder {
  public:
-  /// Says where a value that is in memory lies.
+  /// Returns the location of a value that is in memory.
   using Locate = std::function<Operand(const Tensor&)>;
 
   explicit KernelBuilder(Shape extent, Locate locate = {});
 
-  /// These return a register. `x` was added before, or is a plain number, or is in memory.
+  /// These return a register. `x` must be already added, a constant number, or in memory.
   int value_of(const Tensor& x);
   int load(const Operand& operand, DType dtype);
   int constant(Scalar value, DType dtype);
@@ -28,12 +28,12 @@ class KernelBuilder {
   /// Adds `value` to `operand`, at `indices` along `axis`.
   void scatter(int value, const Operand& operand, const Tensor& indices, int axis);
 
-  /// The order in which the largest operand so far lies in memory.
+  /// The axis order in memory of the largest operand so far.
   [[nodiscard]] Order natural_order() const;
 
   Kernel finish(const Order& order, const std::vector<std::int64_t>& reduced = {});
   /// A map over [elements / channels, channels], where the channels are the last axis of `order`.
-  /// There is none if an operand does not have that form.
+  /// Empty if an operand cannot be viewed in that form.
   std::optional<Kernel> finish_as_matrix(const Order& order);
 
  private:

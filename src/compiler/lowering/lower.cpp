@@ -10,8 +10,8 @@
 namespace plait {
 namespace {
 
-/// The order for a copy of `x` that can be viewed as `shape`. Axes that the reshape mixes come
-/// together in row-major order, and such runs stay as they lie. So channels stay innermost.
+/// The axis order for a copy of `x` that can be viewed as `shape`. Axes that the reshape mixes
+/// become row-major, and such runs keep their order in memory. So channels stay innermost.
 Order order_for_reshape(const Operand& x, const Shape& shape) {
   Shape ends(shape.size());
   std::partial_sum(shape.begin(), shape.end(), ends.begin(), std::multiplies{});
@@ -46,11 +46,13 @@ class Lowerer {
         if (is_op(x, concat_op) && !assigned_to_.contains(&x.node())) {
           for (const Part& part : parts_of(x)) parts_.emplace(&part.value.node(), part);
         }
-        if (x.node().op->view != nullptr) shown_.emplace(&x.node(), variable_shown(input_of(x, 0)));
+        if (x.node().op->view != nullptr)
+          viewed_variables_.emplace(&x.node(), variable_behind(input_of(x, 0)));
         for (const Tensor& input : x.node().inputs) {
-          const bool in_step = input.node().is_reading() && x.node().op->is_scalar() &&
-                               group.reduced.empty() && input.size() == element_count(group.extent);
-          note_read(input, group.root().node().id + (in_step ? 0 : 1));
+          const bool is_in_place = input.node().is_reading() && x.node().op->is_scalar() &&
+                                   group.reduced.empty() &&
+                                   input.size() == element_count(group.extent);
+          note_read(input, group.root().node().id + (is_in_place ? 0 : 1));
         }
       }
     }
@@ -62,8 +64,8 @@ class Lowerer {
     const Tensor& x = group.root();
     builder_.work_on(x);
     if (group.claimed) {
-      const Tensors rest =
-          lower_claimed(group, builder_, [&](const Order& order) { return home_of(x, order); });
+      const Tensors rest = lower_claimed(
+          group, builder_, [&](const Order& order) { return destination_of(x, order); });
       if (!rest.empty()) lower_kernel({.nodes = rest, .extent = group.extent});
     } else if (x.node().op->view != nullptr) {
       lower_view(x);
@@ -81,7 +83,7 @@ class Lowerer {
   struct Part {
     Tensor whole;
     Tensor value;
-    /// In a concat: how far along its axis.
+    /// For a concat, the part's offset along the axis.
     std::int64_t start = 0;
   };
 
@@ -96,33 +98,33 @@ class Lowerer {
     return parts;
   }
 
-  /// The variable that `x` is a reading or a view of, if any. Fixed views are not followed, since
+  /// The variable that `x` reads or views, if any. Constant-foldable views are not followed, since
   /// nothing assigns their variables.
-  [[nodiscard]] const Node* variable_shown(const Tensor& x) const {
+  [[nodiscard]] const Node* variable_behind(const Tensor& x) const {
     if (x.node().is_reading()) return &x.node().source.node();
-    const auto found = shown_.find(&x.node());
-    return found != shown_.end() ? found->second : nullptr;
+    const auto found = viewed_variables_.find(&x.node());
+    return found != viewed_variables_.end() ? found->second : nullptr;
   }
 
-  /// If `x` shows a variable, its memory must keep the old value until `time`.
+  /// If `x` reads or views a variable, that variable's memory must keep its old value until `time`.
   void note_read(const Tensor& x, std::uint64_t time) {
-    const Node* const variable = variable_shown(x);
+    const Node* const variable = variable_behind(x);
     if (variable == nullptr) return;
     std::uint64_t& free_from = free_from_[variable];
     free_from = std::max(free_from, time);
   }
 
-  /// Copies a value to its variable as soon as that is free, and lets its users read it there. A
-  /// gradient then leaves the arena, and reaches the optimiser in the order of its parameter.
+  /// Copies a value to its variable as soon as the old value is dead, and lets its users read it
+  /// there. A gradient then leaves the arena, and reaches the optimiser in its parameter's layout.
   void assign_early(const Tensor& x) {
     const auto assigned = assigned_to_.find(&x.node());
     if (assigned == assigned_to_.end() || free_from_[&assigned->second.node()] > x.node().id)
       return;
     const Operand value = builder_.locate(x);
     if (builder_.buffer(value).kind == Buffer::Kind::variable) return;
-    const Operand home = builder_.variable(assigned->second);
-    builder_.emit("assign", copy_kernel(value, home));
-    builder_.place(x, home);
+    const Operand destination = builder_.variable(assigned->second);
+    builder_.emit("assign", copy_kernel(value, destination));
+    builder_.place(x, destination);
   }
 
   KernelBuilder kernel_over(const Shape& extent) {
@@ -130,7 +132,7 @@ class Lowerer {
   }
 
   /// Memory for `x`, in the `preferred` order unless that would cost a copy later. It is written at
-  /// the time of its own group, unless another is given.
+  /// `time`, which defaults to the time of its own group.
   Operand result_of(const Tensor& x, Order preferred, std::optional<std::uint64_t> time = {}) {
     const Node* node = &x.node();
     const auto assigned = assigned_to_.find(node);
@@ -149,14 +151,14 @@ class Lowerer {
                               preferred);
   }
 
-  static Operand stretch_of(const Part& part, const Operand& whole) {
+  static Operand region_of(const Part& part, const Operand& whole) {
     const Call call(part.whole);
     Layout layout = layout_of_part(call, 0, whole.layout);
     if (part.start > 0) layout.offset += part.start * layout.strides[call.axis()];
     return {whole.buffer, whole.dtype, part.value.shape(), std::move(layout)};
   }
 
-  /// Null unless `x` may lie within a concat that it is part of.
+  /// Null unless `x` may be written directly into a concat that it is part of.
   [[nodiscard]] const Part* as_part(const Tensor& x) const {
     const Node* node = &x.node();
     const auto found = parts_.find(node);
@@ -167,23 +169,23 @@ class Lowerer {
     return builder_.storage_dtype(part.whole) == builder_.storage_dtype(x) ? &part : nullptr;
   }
 
-  /// The memory of a concat or a pad, which the first to ask for it lays out. One that grows part
-  /// by part, as in a DenseNet, lies within the last of its line, and so is never copied.
+  /// The memory of a concat or a pad. The first caller decides its layout. A concat that grows part
+  /// by part, as in a DenseNet, lies inside the last concat of the chain, and so is never copied.
   Operand joined(const Tensor& x, const Order& preferred) {
-    Tensors line{x};
-    while (!joined_.contains(&line.back().node()) && as_part(line.back()) != nullptr)
-      line.push_back(as_part(line.back())->whole);
-    const auto [outermost, is_new] = joined_.try_emplace(&line.back().node());
-    if (is_new) outermost->second = result_of(line.back(), preferred);
+    Tensors chain{x};
+    while (!joined_.contains(&chain.back().node()) && as_part(chain.back()) != nullptr)
+      chain.push_back(as_part(chain.back())->whole);
+    const auto [outermost, is_new] = joined_.try_emplace(&chain.back().node());
+    if (is_new) outermost->second = result_of(chain.back(), preferred);
     Operand place = outermost->second;
-    for (line.pop_back(); !line.empty(); line.pop_back())
-      place = joined_[&line.back().node()] = stretch_of(*as_part(line.back()), place);
+    for (chain.pop_back(); !chain.empty(); chain.pop_back())
+      place = joined_[&chain.back().node()] = region_of(*as_part(chain.back()), place);
     return place;
   }
 
-  /// See FindHome. A claimed launch may write at any time, so it must not read the variable at all.
-  std::optional<Operand> home_of(const Tensor& x, const Order& preferred) {
-    if (const Part* part = as_part(x)) return stretch_of(*part, joined(part->whole, preferred));
+  /// See FindDestination. A claimed launch may write at any time, so it must not read the variable.
+  std::optional<Operand> destination_of(const Tensor& x, const Order& preferred) {
+    if (const Part* part = as_part(x)) return region_of(*part, joined(part->whole, preferred));
     const auto assigned = assigned_to_.find(&x.node());
     if (assigned == assigned_to_.end() || free_from_[&assigned->second.node()] >= x.node().id)
       return std::nullopt;
@@ -235,7 +237,7 @@ class Lowerer {
                   kernel.finish(order_of(destination.shape, destination.layout.strides)));
   }
 
-  /// Each part of a concat or a pad is copied to its place in the result, unless it lies there.
+  /// Each part of a concat or a pad is copied into the result, unless it is already there.
   void lower_join(const Tensor& x) {
     const std::vector<Part> parts = parts_of(x);
     const auto size_of = [](const Part& part) { return part.value.size(); };
@@ -246,9 +248,10 @@ class Lowerer {
     const Operand result = joined(x, order);
     if (is_op(x, pad_op)) copy_into(result, input_of(x, 1), "fill");
     for (const Part& part : parts) {
-      const Operand place = stretch_of(part, result);
-      const Operand now = builder_.is_fixed(part.value) ? Operand() : builder_.locate(part.value);
-      if (now.buffer != place.buffer || now.layout != place.layout)
+      const Operand place = region_of(part, result);
+      const Operand current =
+          builder_.is_fixed(part.value) ? Operand() : builder_.locate(part.value);
+      if (current.buffer != place.buffer || current.layout != place.layout)
         copy_into(place, part.value, name_of({x}));
     }
     builder_.place(x, result);
@@ -277,10 +280,10 @@ class Lowerer {
   /// The first concat that takes each node.
   NodeMap<Part> parts_;
   NodeMap<Operand> joined_;
-  /// The variable_shown() of each view.
-  NodeMap<const Node*> shown_;
-  /// For a variable: the first time at which a step may overwrite it. A map that reads each element
-  /// just before it writes it may do so itself.
+  /// The variable_behind() of each view.
+  NodeMap<const Node*> viewed_variables_;
+  /// For each variable, the first time at which a step may overwrite it. An element-wise kernel
+  /// that reads each element just before writing it may overwrite its own input.
   NodeMap<std::uint64_t> free_from_;
 };
 

@@ -10,14 +10,15 @@ namespace plait {
 void lower(const Dag& graph, const std::vector<Group>& groups, PlanBuilder& builder,
            bool row_major_outputs);
 
-/// The memory in which a group's result is needed next, if that is known. It is given the order
-/// that would suit the group.
-using FindHome = std::function<std::optional<Operand>(const Order&)>;
+/// Returns the final destination of a group's result, such as its place in a concat or a variable,
+/// if there is one. The argument is the axis order that suits the group.
+using FindDestination = std::function<std::optional<Operand>(const Order&)>;
 
 /// Lets the target lower a claimed group. Returns the nodes that are left for a Kernel.
-Tensors lower_claimed(const Group& group, PlanBuilder& builder, const FindHome& find_home);
+Tensors lower_claimed(const Group& group, PlanBuilder& builder,
+                      const FindDestination& find_destination);
 
-/// "convolution+add+relu"
+/// The name of a launch, such as "convolution+add+relu".
 std::string name_of(const Tensors& nodes);
 
 }  // namespace plait

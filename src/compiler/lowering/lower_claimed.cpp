@@ -19,8 +19,8 @@ std::vector<int> buffers_of(const std::vector<Operand>& operands) {
 
 class GroupLowering final : public Lowering {
  public:
-  GroupLowering(const Group& group, PlanBuilder& builder, const FindHome& find_home)
-      : group_(group), builder_(builder), find_home_(find_home) {}
+  GroupLowering(const Group& group, PlanBuilder& builder, const FindDestination& find_destination)
+      : group_(group), builder_(builder), find_destination_(find_destination) {}
 
   [[nodiscard]] DType storage_dtype(const Tensor& x) const override {
     return builder_.storage_dtype(x);
@@ -53,9 +53,10 @@ class GroupLowering final : public Lowering {
   }
 
   Operand write_rows(const Tensor& result, DType dtype, const Order& order) override {
-    const std::optional<Operand> home = find_home_(order);
-    return home && home->dtype == dtype && row_step(*home, order) ? write_to(*home, result, order)
-                                                                  : write(result, dtype, order);
+    const std::optional<Operand> destination = find_destination_(order);
+    return destination && destination->dtype == dtype && row_step(*destination, order)
+               ? write_to(*destination, result, order)
+               : write(result, dtype, order);
   }
 
   std::optional<Kernel> take_rest() override {
@@ -97,7 +98,7 @@ class GroupLowering final : public Lowering {
   [[nodiscard]] Tensors rest() const { return {group_.nodes.begin() + done_, group_.nodes.end()}; }
 
  private:
-  /// Whether a launch that works in `dtype` would round a value that the Plan keeps in float32.
+  /// Whether a launch that computes in `dtype` would round a value that the Plan keeps in float32.
   [[nodiscard]] bool would_narrow(const Tensor& x, DType dtype) const {
     return bit_width(storage_dtype(x)) > bit_width(dtype);
   }
@@ -111,7 +112,7 @@ class GroupLowering final : public Lowering {
 
   const Group& group_;
   PlanBuilder& builder_;
-  const FindHome& find_home_;
+  const FindDestination& find_destination_;
   /// How many of the group's nodes the target computes.
   std::size_t done_ = 1;
   Operand written_;
@@ -130,8 +131,9 @@ std::optional<std::int64_t> row_step(const Operand& x, const Order& order) {
   return steps->front();
 }
 
-Tensors lower_claimed(const Group& group, PlanBuilder& builder, const FindHome& find_home) {
-  GroupLowering lowering(group, builder, find_home);
+Tensors lower_claimed(const Group& group, PlanBuilder& builder,
+                      const FindDestination& find_destination) {
+  GroupLowering lowering(group, builder, find_destination);
   const Tensor& claimed = group.nodes.front();
   builder.work_on(claimed);
   if (is_op(claimed, exchange_op)) {

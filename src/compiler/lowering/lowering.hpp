@@ -1,8 +1,8 @@
 // What a Target uses to turn a node that it claimed into launches.
 //
-// Nodes keep their logical shapes and dtypes. Where the elements lie is decided here: a launch
-// states the axis order and dtype that it writes, views of that are free, and a copy is emitted
-// only when a reader cannot take what there is. That is how one layout spreads across a graph.
+// Nodes keep their logical shapes and dtypes, and their memory layout is decided here. A launch
+// states the axis order and dtype that it writes, views of its result are free, and a copy is
+// emitted only when a reader cannot use the existing layout. So one layout spreads across a graph.
 #pragma once
 
 #include <functional>
@@ -16,17 +16,17 @@
 
 namespace plait {
 
-/// The element-wise ops after a claimed node, as far as they have the form that matrix units offer:
-/// result = clamp(node + bias + residual, lowest, highest), or else the GELU of that sum.
+/// The element-wise ops after a claimed node, as far as they have the form that GEMM kernels can
+/// fuse: result = clamp(node + bias + residual, lowest, highest), or else the GELU of that sum.
 struct Epilogue {
-  /// The parts that a launch can take on.
+  /// The parts that a launch can fuse.
   struct Abilities {
     bool bias = true;
     bool residual = true;
     bool relu = true;
     /// Bounds other than those of relu.
     bool clamp = true;
-    /// The exact GELU, and its form with tanh.
+    /// The exact GELU, and its tanh approximation.
     bool gelu = false;
     bool gelu_tanh = false;
   };
@@ -42,8 +42,8 @@ struct Epilogue {
   bool gelu = false;
 };
 
-/// The distance between the rows of `x`, if it is a matrix whose columns are the innermost axis of
-/// `order`, and are adjacent.
+/// The row stride of `x` as a matrix whose columns are the innermost axis of `order`. Empty unless
+/// `x` is such a matrix and its rows are contiguous.
 std::optional<std::int64_t> row_step(const Operand& x, const Order& order);
 
 class Lowering {
@@ -53,9 +53,9 @@ class Lowering {
   Lowering& operator=(const Lowering&) = delete;
   virtual ~Lowering() = default;
 
-  /// The dtype in which the Plan stores `x`: its own, unless the Plan narrows float32.
+  /// The dtype in which the Plan stores `x`: its own, or half precision in place of float32.
   [[nodiscard]] virtual DType storage_dtype(const Tensor& x) const = 0;
-  /// Whether `x` depends on constants and folded variables only.
+  /// Whether `x` is constant-foldable: it depends only on constants and folded variables.
   [[nodiscard]] virtual bool is_fixed(const Tensor& x) const = 0;
   [[nodiscard]] virtual const Buffer& buffer(const Operand& operand) const = 0;
 
@@ -64,8 +64,8 @@ class Lowering {
   /// `x` in `dtype`, dense in `order`, and from the start of a buffer, which is well aligned unless
   /// it is an input.
   virtual Operand read(const Tensor& x, DType dtype, const Order& order) = 0;
-  /// `pack` of the value of a fixed `x`. It is computed once for each `recipe`, shared between
-  /// Plans, and computed anew when a variable behind it is assigned.
+  /// `pack` applied to the value of a constant-foldable `x`. It is computed once for each `recipe`,
+  /// shared between Plans, and recomputed when a variable that `x` depends on is assigned.
   virtual Operand read_packed(const Tensor& x, std::string_view recipe,
                               const std::function<Tensor(const Tensor&)>& pack) = 0;
 
@@ -78,9 +78,9 @@ class Lowering {
   /// write(), for a launch that takes any row_step(). It may then write straight to where the value
   /// is needed: into a concatenation, or into a variable.
   virtual Operand write_rows(const Tensor& result, DType dtype, const Order& order) = 0;
-  /// After either: the rest of the epilogue as a kernel that works in place on that operand, and
-  /// has the extent [elements / channels, channels], where the channels are the innermost axis.
-  /// There is none if nothing is left, or if it does not have that form.
+  /// After write() or write_rows(): the rest of the epilogue, as a kernel that works in place on
+  /// the written operand. Its extent is [elements / channels, channels], where the channels are the
+  /// innermost axis. Empty if nothing is left, or if the rest does not have that form.
   virtual std::optional<Kernel> take_rest() = 0;
   /// Memory that lives from the first launch that uses it to the last.
   virtual Operand scratch(const Shape& shape, DType dtype) = 0;
@@ -89,7 +89,7 @@ class Lowering {
   /// claimed node and all that was fused into it.
   virtual void emit(std::unique_ptr<Launch> launch, const std::vector<Operand>& reads,
                     const std::vector<Operand>& writes, std::string_view name = {}) = 0;
-  /// For a launch that waits for `result` to arrive. It runs just before the first that needs that.
+  /// For a launch that waits for `result` to arrive. It runs just before the first use of `result`.
   virtual void emit_late(std::unique_ptr<Launch> launch, const Operand& result,
                          std::string_view name) = 0;
 };

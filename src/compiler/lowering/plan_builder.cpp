@@ -169,10 +169,9 @@ void PlanBuilder::emit(std::string name, const Kernel& kernel) {
   std::vector<int> reads;
   std::vector<int> writes;
   for (const Instruction& instruction : kernel.code) {
-    const bool stores = instruction.kind == Instruction::Kind::store ||
-                        instruction.kind == Instruction::Kind::scatter;
     if (instruction.access >= 0)
-      (stores ? writes : reads).push_back(kernel.accesses[instruction.access].buffer);
+      (instruction.is_write() ? writes : reads)
+          .push_back(kernel.accesses[instruction.access].buffer);
     if (instruction.index.access >= 0)
       reads.push_back(kernel.accesses[instruction.index.access].buffer);
   }
@@ -192,10 +191,10 @@ Plan::Output PlanBuilder::output(const Tensor& x) {
   Operand operand = locate(x);
   const Order order = options_.row_major_outputs ? row_major(x.ndim())
                                                  : order_of(operand.shape, operand.layout.strides);
-  const Buffer& home = buffer(operand);
+  const Buffer& location = buffer(operand);
   const bool fills_a_buffer =
-      (home.kind == Buffer::Kind::temporary || home.kind == Buffer::Kind::output) &&
-      operand.dtype == x.dtype() && home.bytes == byte_size(x.dtype(), x.size()) &&
+      (location.kind == Buffer::Kind::temporary || location.kind == Buffer::Kind::output) &&
+      operand.dtype == x.dtype() && location.bytes == byte_size(x.dtype(), x.size()) &&
       is_dense(operand.shape, operand.layout, order);
   if (!fills_a_buffer) operand = copy(operand, x.dtype(), row_major(x.ndim()));
   plan_.buffers[operand.buffer].kind = Buffer::Kind::output;
@@ -213,8 +212,8 @@ void PlanBuilder::assign_variables() {
     }
     work_on(update.value);
     Operand value = locate(update.value);
-    const Operand home = variable(update.variable);
-    if (value.buffer == home.buffer &&
+    const Operand location = variable(update.variable);
+    if (value.buffer == location.buffer &&
         is_dense(value.shape, value.layout, row_major(value.shape.size())))
       continue;
     // All values are read before any variable is written, so that two can be swapped.

@@ -25,14 +25,14 @@ class PlanBuilder {
   [[nodiscard]] DType storage_dtype(const Tensor& x) const;
 
   Operand temporary(const Shape& shape, DType dtype, const Order& order);
-  /// The memory of a variable, which all its readings share.
+  /// The memory of a variable, which all reads of it share.
   Operand variable(const Tensor& cell);
-  /// `transform` of a fixed value, from the cache of weights.
+  /// `transform` applied to a constant-foldable value, through the weight cache.
   Operand constant(const Tensor& x, std::string_view recipe,
                    const WeightCache::Transform& transform);
 
   void place(const Tensor& x, Operand operand) { places_[&x.node()] = std::move(operand); }
-  /// Where `x` lies. It is an input, a reading, fixed, or was placed.
+  /// The location of `x`: an input, a read of a variable, or a constant-foldable or placed node.
   Operand locate(const Tensor& x);
   /// As Lowering::read(); with an `order`, dense from the start of a buffer.
   Operand read(const Tensor& x, DType dtype, const std::optional<Order>& order);
@@ -42,11 +42,10 @@ class PlanBuilder {
   void emit(std::string name, std::unique_ptr<Launch> launch, std::vector<int> reads,
             std::vector<int> writes);
   void emit(std::string name, const Kernel& kernel);
-  /// It reads nothing, and is kept back until a step touches the buffer that it writes.
+  /// Delays the last step, which must read nothing, until another step touches its result.
   void postpone_last_step();
 
-  /// Hands over the outputs, makes the assignments that were not made in place, and plans the
-  /// arena.
+  /// Binds the outputs, emits the assignments that were not made in place, and plans the arena.
   Plan finish() &&;
 
  private:

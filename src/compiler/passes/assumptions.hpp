@@ -1,4 +1,4 @@
-// Some rewrites keep answers only for certain weights, so a pass may ask about fixed values.
+// Some rewrites preserve results only for certain weights, so a pass may test those weights.
 #pragma once
 
 #include "runtime/weight_cache.hpp"
@@ -11,10 +11,10 @@ class Assumptions {
   explicit Assumptions(WeightCache* weights = nullptr, Device device = {})
       : weights_(weights != nullptr ? *weights : own_weights_), device_(device) {}
 
-  /// The value of a fixed bool.
+  /// Evaluates a constant-foldable bool.
   bool holds(const Tensor& condition);
 
-  /// Makes `plan` keep the answers cached, and turn stale with the variables that they came from.
+  /// Makes `plan` keep the answers cached, and go stale when a variable behind them is assigned.
   void attach_to(Plan& plan) const;
 
  private:

@@ -5,10 +5,10 @@
 
 namespace plait {
 
-/// Makes the graph take its keys from one more input, unless it has none. Returns how many it has.
+/// Makes the graph take its random keys, if any, from one more input. Returns how many it has.
 std::size_t hoist_draws(Dag& graph);
 
-/// That input, for one run.
+/// Draws the value of that input for one run.
 Tensor draw_keys(std::size_t count);
 
 }  // namespace plait

@@ -1,4 +1,4 @@
-// An exchange between ranks starts as early as it can, and is waited for as late as it can be.
+// A collective starts as early as possible, and is waited for as late as possible.
 #include <algorithm>
 
 #include "compiler/lowering/lowering.hpp"
@@ -8,10 +8,10 @@
 namespace plait {
 namespace {
 
-/// Adds an exchange, and the light ops that lead to it after the last heavy one.
+/// Adds a collective to `nodes`, with the primitive ops that lead to it after the last heavy op.
 void add_with_packing(const Tensor& sending, std::unordered_set<const Node*>& nodes) {
   bool has_met_heavy = false;
-  // The walk goes from the youngest node to the oldest.
+  // The walk goes from the newest node to the oldest.
   topological_order(sending.node().inputs, [&](const Node& node) {
     if (node.has_data() || node.op == nullptr || node.op->effectful) return true;
     has_met_heavy |= !is_primitive(node);
@@ -52,7 +52,7 @@ void Target::lower_exchange(const Call& call, Lowering& lowering) {
   const Tensor &x = call.input(0), &y = call.output();
   const Operand sent = lowering.read(x, x.dtype(), row_major(x.ndim()));
   const Operand received = lowering.write(y, y.dtype(), row_major(y.ndim()));
-  // One thread at a time exchanges data, so the two launches can share this.
+  // Only one thread at a time runs collectives, so the two launches can share the ticket.
   const auto ticket = std::make_shared<World::Ticket>();
   const auto send = [this, ticket, exchange = exchange_of(call)](Region place) {
     *ticket = joined_world()->start(exchange, [&](auto bytes) { download(place, bytes); });

@@ -18,8 +18,8 @@ double smallest_normal(DType dtype) {
 /// Weights are examined on the host, so that a GPU compiles no kernels for that.
 Tensor magnitudes(const Tensor& x) { return abs(widened(x.to(Device()))); }
 
-/// A convolution or a matrix product with fixed weights, plus a fixed bias if that is defined.
-struct Product {
+/// A convolution or a matmul whose weights, and bias if it has one, are constant-foldable.
+struct Layer {
   Tensor node;
   Tensor bias{};
 
@@ -39,7 +39,7 @@ struct Product {
     return is_convolution() ? axes_between(1, weight().ndim()) : Shape{0};
   }
 
-  [[nodiscard]] Product scaled(const Tensor& scale) const {
+  [[nodiscard]] Layer scaled(const Tensor& scale) const {
     Shape shape(weight().ndim(), 1);
     (is_convolution() ? shape.front() : shape.back()) = scale.size();
     const Tensor folded = astype(widened(weight()) * reshape(scale, shape), weight().dtype());
@@ -47,7 +47,7 @@ struct Product {
             bias.defined() ? widened(bias) * scale : bias};
   }
 
-  [[nodiscard]] Product shifted(const Tensor& shift) const {
+  [[nodiscard]] Layer shifted(const Tensor& shift) const {
     return {node, bias.defined() ? widened(bias) + shift : shift};
   }
 
@@ -67,78 +67,78 @@ class Folder {
 
   Tensor operator()(const Tensor& x, const Tensor& original) {
     if (!is_floating(x.dtype()) || fixed_.contains(x)) return {};
-    const std::optional<Product> product = as_product(x, original);
-    if (!product) return {};
+    const std::optional<Layer> layer = as_layer(x, original);
+    if (!layer) return {};
     // Anything else that uses the value must get it unscaled.
-    if (is_private(original)) open_.emplace(&original.node(), *product);
-    return product->value();
+    if (has_one_use(original)) open_.emplace(&original.node(), *layer);
+    return layer->value();
   }
 
  private:
-  [[nodiscard]] bool is_private(const Tensor& original) const {
+  [[nodiscard]] bool has_one_use(const Tensor& original) const {
     return uses_.at(&original.node()) == 1;
   }
 
-  std::optional<Product> as_product(const Tensor& x, const Tensor& original) {
+  std::optional<Layer> as_layer(const Tensor& x, const Tensor& original) {
     if (is_op(x, convolution_op) || (is_op(x, matmul_op) && input_of(x, 1).ndim() == 2)) {
-      Product product{x};
-      if (fixed_.contains(product.weight()) && product.weight().size() > 0) return product;
+      Layer layer{x};
+      if (fixed_.contains(layer.weight()) && layer.weight().size() > 0) return layer;
     }
     const bool commutes = is_op(x, add_op) || is_op(x, multiply_op);
     if (!commutes && !is_op(x, batch_norm_op)) return std::nullopt;
     for (std::size_t i = 0; i < (commutes ? 2 : 1); ++i) {
       const auto open = open_.find(&input_of(original, i).node());
       if (open == open_.end()) continue;
-      const Product& product = open->second;
-      if (!commutes) return normalized(product, x);
-      // A float32 number beside halves would lose its digits.
+      const Layer& layer = open->second;
+      if (!commutes) return normalized(layer, x);
+      // A float32 operand would lose precision if it were folded into half-precision weights.
       const Tensor& other = input_of(x, 1 - i);
-      if (!fits(product, other) || other.dtype() != x.dtype()) continue;
-      if (is_op(x, add_op)) return shifted(product, other);
-      return scaled(product, other, is_private(original) && summands_.contains(&original.node()));
+      if (!fits(layer, other) || other.dtype() != x.dtype()) continue;
+      if (is_op(x, add_op)) return shifted(layer, other);
+      return scaled(layer, other, has_one_use(original) && summands_.contains(&original.node()));
     }
     return std::nullopt;
   }
 
-  bool fits(const Product& product, const Tensor& x) {
-    return fixed_.contains(x) && product.is_per_channel(x);
+  bool fits(const Layer& layer, const Tensor& x) {
+    return fixed_.contains(x) && layer.is_per_channel(x);
   }
 
-  std::optional<Product> shifted(const Product& product, const Tensor& shift) {
-    const Product result = product.shifted(shift);
-    return product.bias.defined() ? provided(result, keeps_bias(result)) : result;
+  std::optional<Layer> shifted(const Layer& layer, const Tensor& shift) {
+    const Layer result = layer.shifted(shift);
+    return layer.bias.defined() ? provided(result, keeps_bias(result)) : result;
   }
 
-  std::optional<Product> scaled(const Product& product, const Tensor& scale, bool is_summand) {
-    const Product result = product.scaled(scale);
-    const Tensor sizes = magnitudes(product.weight());
-    // An input may be huge just where a weight is tiny, so no weight may underflow.
-    const Tensor least = min(where(sizes == 0, std::numeric_limits<double>::infinity(), sizes),
-                             product.summed_axes());
+  std::optional<Layer> scaled(const Layer& layer, const Tensor& scale, bool is_summand) {
+    const Layer result = layer.scaled(scale);
+    const Tensor sizes = magnitudes(layer.weight());
+    // An input may be huge exactly where a weight is tiny, so no weight may underflow.
+    const Tensor least =
+        min(where(sizes == 0, std::numeric_limits<double>::infinity(), sizes), layer.summed_axes());
     Tensor condition =
-        logical_and(logical_and(keeps_weights(product, scale), keeps_bias(result)),
-                    all(is_at_least(least, scale, smallest_normal(product.node.dtype()))));
-    // Any other scale decides the sign of a zero, which only a sum forgets.
+        logical_and(logical_and(keeps_weights(layer, scale), keeps_bias(result)),
+                    all(is_at_least(least, scale, smallest_normal(layer.node.dtype()))));
+    // A scale that is not positive changes the sign of a zero, which only a later sum hides.
     if (!is_summand) condition = logical_and(condition, all(scale.to(Device()) > 0));
     return provided(result, condition);
   }
 
-  std::optional<Product> normalized(const Product& product, const Tensor& batch_norm) {
+  std::optional<Layer> normalized(const Layer& layer, const Tensor& batch_norm) {
     const Affine affine = affine_form(Call(batch_norm));
     const Tensor scale = per_channel(affine.scale, batch_norm.ndim());
     const Tensor shift = per_channel(affine.shift, batch_norm.ndim());
-    if (!fits(product, scale) || !fits(product, shift)) return std::nullopt;
-    const Product result = product.scaled(scale).shifted(shift);
-    return provided(result, logical_and(keeps_weights(product, scale), keeps_bias(result)));
+    if (!fits(layer, scale) || !fits(layer, shift)) return std::nullopt;
+    const Layer result = layer.scaled(scale).shifted(shift);
+    return provided(result, logical_and(keeps_weights(layer, scale), keeps_bias(result)));
   }
 
-  std::optional<Product> provided(const Product& result, const Tensor& condition) {
+  std::optional<Layer> provided(const Layer& result, const Tensor& condition) {
     return assumptions_.holds(condition) ? std::optional(result) : std::nullopt;
   }
 
   /// The dtype in which a back end may store the weights.
-  [[nodiscard]] DType stored_dtype(const Product& product) const {
-    return product.node.dtype() == DType::float32 ? precision_ : product.node.dtype();
+  [[nodiscard]] DType stored_dtype(const Layer& layer) const {
+    return layer.node.dtype() == DType::float32 ? precision_ : layer.node.dtype();
   }
 
   /// For each channel: whether size · |scale| is `bound` or more, or else is truly zero.
@@ -147,17 +147,17 @@ class Folder {
     return logical_or(size * factor >= bound, minimum(size, factor) == 0);
   }
 
-  /// Whether no scaled weight overflows, and the ones that carry each channel keep their digits.
-  [[nodiscard]] Tensor keeps_weights(const Product& product, const Tensor& scale) const {
-    // Those are the weights within this factor of its largest.
+  /// Whether no scaled weight overflows, and each channel's significant weights stay precise.
+  [[nodiscard]] Tensor keeps_weights(const Layer& layer, const Tensor& scale) const {
+    // A weight is significant if it is within this factor of its channel's largest.
     constexpr double spread = 8;
-    const DType dtype = stored_dtype(product);
-    const Tensor most = max(magnitudes(product.weight()), product.summed_axes());
+    const DType dtype = stored_dtype(layer);
+    const Tensor most = max(magnitudes(layer.weight()), layer.summed_axes());
     return all(logical_and(most * flatten(magnitudes(scale)) <= largest_finite(dtype),
                            is_at_least(most, scale, spread * smallest_normal(dtype))));
   }
 
-  [[nodiscard]] Tensor keeps_bias(const Product& folded) const {
+  [[nodiscard]] Tensor keeps_bias(const Layer& folded) const {
     if (!folded.bias.defined()) return scalar_tensor(true, DType::bool_);
     return all(magnitudes(folded.bias) <= largest_finite(stored_dtype(folded)));
   }
@@ -167,8 +167,8 @@ class Folder {
   FixedNodes& fixed_;
   Assumptions& assumptions_;
   DType precision_;
-  /// By original node: the products that their only user may still change.
-  NodeMap<Product> open_;
+  /// Keyed by original node: the layers into which their only user may still be folded.
+  NodeMap<Layer> open_;
 };
 
 }  // namespace

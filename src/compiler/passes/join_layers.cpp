@@ -9,9 +9,10 @@ namespace plait {
 namespace {
 
 Tensor as_linear(const Tensor& product, FixedNodes& fixed) {
-  const Tensor& turned = input_of(product, 1);
-  if (!is_op(turned, permute_op) || turned.ndim() != 2 || !fixed.contains(turned)) return {};
-  return apply(linear_op, {input_of(product, 0), input_of(turned, 0)});
+  const Tensor& transposed = input_of(product, 1);
+  if (!is_op(transposed, permute_op) || transposed.ndim() != 2 || !fixed.contains(transposed))
+    return {};
+  return apply(linear_op, {input_of(product, 0), input_of(transposed, 0)});
 }
 
 /// `y` with `bias` as a third input, if that holds one number for each of its channels.

@@ -1,5 +1,5 @@
-// The mean and the variance of a batch take a pass over it each, the second after the first. Sums
-// of the differences from a pivot, and of their squares, give both in one pass.
+// The mean and the variance of a batch normally take one pass over it each, and the second waits
+// for the first. Summing the differences from a pivot, and their squares, gives both in one pass.
 #include "compiler/passes/passes.hpp"
 #include "ops/records.hpp"
 #include "plait/elementwise.hpp"
@@ -9,7 +9,7 @@
 namespace plait {
 namespace {
 
-/// For mean(square(x - m)), where m is the mean of x over the same axes: that m.
+/// If `variance` is mean(square(x - m)), where m is the mean of x over the same axes, returns m.
 Tensor centre_of(const Tensor& variance) {
   if (!is_op(variance, mean_op) || !is_op(input_of(variance, 0), square_op)) return {};
   const Tensor& difference = input_of(input_of(variance, 0), 0);
@@ -20,7 +20,7 @@ Tensor centre_of(const Tensor& variance) {
   return matches ? centre : Tensor();
 }
 
-/// Rows along the last axes stay in registers for both passes.
+/// Reductions over the last axes are skipped: their rows stay in registers for both passes.
 bool is_over_the_batch(const Tensor& centre) {
   const Shape axes = Call(centre).axes();
   return centre.dtype() == DType::float32 && input_of(centre, 0).size() > 0 &&

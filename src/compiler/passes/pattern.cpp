@@ -49,7 +49,7 @@ std::optional<Cubic> polynomial(const Tensor& y, const Tensor& x, int depth) {
   if (matches(y, multiply_op)) return product(*a, *b);
   for (std::size_t i = 0; i < a->size(); ++i) {
     const double term = matches(y, add_op) ? (*b)[i] : -(*b)[i];
-    // What cancels here does not for an infinity, and costs digits elsewhere.
+    // Terms that cancel symbolically do not for an infinity, and lose precision for other values.
     if ((*a)[i] * term < 0) return std::nullopt;
     (*a)[i] += term;
   }
@@ -68,7 +68,7 @@ std::optional<double> number_in(const Tensor& x) {
 }
 
 bool is_rounding_of(double constant, double exact, DType dtype) {
-  // A coefficient may be the product of a few rounded numbers. Halves have no room for that.
+  // A coefficient may be the product of a few rounded numbers. Half precision allows one rounding.
   double tolerance = dtype == DType::float64 ? 0x1p-51 : 0x1p-22;
   if (is_half(dtype)) tolerance = dtype == DType::float16 ? 0x1p-11 : 0x1p-8;
   return std::abs(constant - exact) <= tolerance * std::abs(exact);
@@ -105,8 +105,8 @@ Scaled unscale(const Tensor& x) {
 }
 
 std::optional<Cubic> polynomial(const Tensor& y, const Tensor& x) {
-  constexpr int deepest_spelling = 6;
-  return polynomial(y, x, deepest_spelling);
+  constexpr int max_depth = 6;
+  return polynomial(y, x, max_depth);
 }
 
 Dag raise_patterns(const Dag& graph) {

@@ -1,4 +1,4 @@
-// Looking at nodes the way patterns need to: up to the order of operands, and up to constants.
+// Helpers for pattern matching, which ignore the order of operands and where constants are placed.
 #pragma once
 
 #include <array>
@@ -9,15 +9,15 @@
 
 namespace plait {
 
-/// is_op(), except for a node that stops a gradient which the pattern's root would let through.
+/// is_op(), but false for a node that stops a gradient which the pattern's root would let through.
 bool matches(const Tensor& x, const Op& op);
 
 /// The number that fills `x`, if it is a constant that takes no gradient.
 std::optional<double> number_in(const Tensor& x);
 /// Whether a constant differs from `exact` by no more than rounding to `dtype` explains.
 bool is_rounding_of(double constant, double exact, DType dtype);
-/// Whether a factor is neither zero nor so far from one that its place in a product decides what
-/// overflows or underflows.
+/// Whether a factor is close enough to one that moving it within a product does not decide what
+/// overflows or underflows. Zero is not.
 bool is_moderate(double factor);
 
 /// For each axis of a permute_op's result, the axis of its input.
@@ -30,20 +30,21 @@ struct Scaled {
   Tensor base;
   double factor = 1;
 };
-/// `x` as a moderate number times a tensor of the same type: itself, if it is no such product or
-/// quotient.
+/// Splits `x` into a moderate factor and a tensor of the same type. If `x` is no such product or
+/// quotient, the result is `x` itself.
 Scaled unscale(const Tensor& x);
 
 /// Coefficients, the lowest power first.
 using Cubic = std::array<double, 4>;
-/// `y` as a polynomial in `x`, however it was spelled, unless its terms cancel or its constants are
+/// `y` as a polynomial in `x`, however it was written, unless its terms cancel or its constants are
 /// not moderate.
 std::optional<Cubic> polynomial(const Tensor& y, const Tensor& x);
 
 // The patterns. Each gives a single op for `root`, or an undefined tensor.
 Tensor raise_activation(const Tensor& root);
 Tensor raise_layer_norm(const Tensor& root);
-/// For a product with, or a sum of, a layer norm that nothing else uses and that could do it.
+/// Folds the multiplication or addition `root` into a layer norm that nothing else uses, as its
+/// weight or bias, if that is possible.
 Tensor absorb_into_layer_norm(const Tensor& root, const Tensor& norm, const Tensor& other);
 Tensor raise_attention(const Tensor& root);
 

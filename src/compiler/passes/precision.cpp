@@ -88,8 +88,7 @@ class Analysis {
       if (is_op(x, exp_op) || is_op(x, softmax_op) ||
           (scores_.has(x) && (x.node().op->is_scalar() || is_view(x))))
         scores_.add_inputs_of(x);
-      // Data that is sent between ranks stays in float32, and so do the buckets that it is packed
-      // in.
+      // Data sent between ranks stays in float32, and so do the buckets that it is packed in.
       if (is_op(x, exchange_op)) exchanged_.add(x);
       if (is_op(x, exchange_op) || (exchanged_.has(x) && x.node().op->is_scalar()))
         exchanged_.add_inputs_of(x);

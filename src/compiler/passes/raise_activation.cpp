@@ -21,8 +21,8 @@ struct GatedForm {
   double bound = 0;
 };
 
-/// hardswish_op with the gradient of the written-out product. That is NaN for NaN, and at ±3 it
-/// depends on whether the gate passes a gradient at its bounds, as clip() does.
+/// hardswish_op with the gradient of the written-out product. That gradient is NaN for NaN, and at
+/// ±3 it depends on whether the gate passes a gradient at its bounds, as clip() does.
 template <bool PassesAtBounds>
 const Op written_hardswish_op = [] {
   Op op = hardswish_op;
@@ -45,7 +45,7 @@ constexpr std::array<GatedForm, 6> forms{{
     {&written_hardswish_op<true>, &clip_op, {0.5, 1.0 / 6}, 0, 1, 1},
 }};
 
-/// What is left of `gate` without the constants that are added to it or multiply it.
+/// `gate` without the constants that are added to it or multiply it.
 Tensor core_of(Tensor gate) {
   for (int step = 0; step < 2; ++step) {
     gate = unscale(gate).base;
@@ -62,7 +62,7 @@ bool is_polynomial(const Tensor& y, const Tensor& x, double factor, const Cubic&
          });
 }
 
-/// The activation that x · gate · factor is, if any.
+/// The activation that equals x · gate · factor, if any.
 const Op* activation_of(const Tensor& x, const Tensor& gate, double factor) {
   const Tensor core = core_of(gate);
   const auto found = std::ranges::find_if(forms, [&](const GatedForm& form) {

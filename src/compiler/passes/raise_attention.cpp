@@ -22,8 +22,8 @@ struct Scores {
   Tensor filled{};
 };
 
-/// What the op of `y` gives for `mask` in the place of its input `scores`. A fill so goes through
-/// the very arithmetic that it meets in the source.
+/// Applies the op of `y` with `mask` in place of its input number `scores`. A fill value thus goes
+/// through exactly the arithmetic that it meets in the source graph.
 Tensor applied_to_mask(const Tensor& y, std::size_t scores, const Tensor& mask) {
   Tensors inputs = y.node().inputs;
   inputs[scores] = mask.defined() ? mask : scalar_tensor(0, y.dtype());
@@ -92,8 +92,8 @@ bool is_hidden_row_guard(const Tensor& y) {
          y.shape() == input_of(y, 2).shape();
 }
 
-/// matrix_transpose(), in one step with a permutation before it.
-Tensor turned_back(const Tensor& x) {
+/// matrix_transpose(), merged with a permutation that comes before it.
+Tensor merged_transpose(const Tensor& x) {
   if (!matches(x, permute_op)) return matrix_transpose(x);
   Shape axes = permutation_of(x);
   std::swap(axes.end()[-1], axes.end()[-2]);
@@ -113,7 +113,7 @@ Tensor raise_attention(const Tensor& root) {
   if (!scores || scores->query.dtype() != root.dtype() || !is_moderate(scores->scale)) return {};
   if (zeroes_hidden_rows && !scores->mask.defined()) return {};
 
-  Tensors inputs{scores->query, turned_back(scores->transposed_key), input_of(root, 1)};
+  Tensors inputs{scores->query, merged_transpose(scores->transposed_key), input_of(root, 1)};
   if (scores->mask.defined()) inputs.push_back(scores->mask);
   if (scores->filled.defined()) inputs.push_back(scores->filled);
   return apply(attention_op, inputs,

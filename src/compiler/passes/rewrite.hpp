@@ -1,4 +1,4 @@
-// What all passes over a graph are made of.
+// The building blocks of all graph passes.
 #pragma once
 
 #include <functional>
@@ -15,9 +15,9 @@ namespace plait {
 using Rule = std::function<Tensor(const Tensor& node, const Tensor& original)>;
 
 /// Offers each op of the graph to `rule`, in order. What the rule makes inherits the node's origin
-/// and gradient mode. Nodes that nothing uses any more drop out.
+/// and gradient mode. Nodes that are left unused are dropped.
 Dag rewrite(const Dag& graph, const Rule& rule);
-/// The same, in another `order` of its nodes. That becomes the order in which they run.
+/// The same, visiting the nodes in `order`, which becomes the order in which they run.
 Dag rewrite(const Dag& graph, const Tensors& order, const Rule& rule);
 
 /// How often each node is an input or a root.
@@ -25,7 +25,7 @@ NodeMap<int> count_uses(const Dag& graph);
 
 inline const Tensor& input_of(const Tensor& x, std::size_t i) { return x.node().inputs[i]; }
 
-/// Tells which nodes have the same value in every run of a Plan.
+/// Tells which nodes are constant-foldable ("fixed"): their value is the same in every run.
 class FixedNodes {
  public:
   /// With `fold_variables`, the variables that `graph` does not assign count as constants.
@@ -36,7 +36,7 @@ class FixedNodes {
  private:
   bool fold_variables_;
   std::unordered_set<const Node*> assigned_;
-  /// By id, since passes free nodes and addresses recur.
+  /// Keyed by id, since passes free nodes and addresses are reused.
   std::unordered_map<std::uint64_t, bool> known_;
 };
 

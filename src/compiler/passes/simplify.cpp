@@ -16,7 +16,7 @@
 namespace plait {
 namespace {
 
-/// The node that `x` only passes on, if there is one.
+/// If `x` is an identity, returns the input that it passes on.
 Tensor passed_through(const Tensor& x) {
   // Values are immutable, and a Plan has one device.
   if (x.node().op->view == same_layout || is_op(x, copy_op)) return input_of(x, 0);
@@ -36,38 +36,38 @@ Tensor passed_through(const Tensor& x) {
   return {};
 }
 
-/// For a reshape that splits the axes of a permutation of another reshape: the same, with the
-/// splitting done first. PyTorch merges the batch and the heads only to move them, and merging
+/// Rewrites reshape(permute(reshape(x))), where the outer reshape only splits axes, to split first
+/// and permute afterwards. PyTorch merges the batch and the heads only to move them, and that merge
 /// would take a copy.
 Tensor split_before_permuting(const Tensor& x) {
-  const Tensor& turned = input_of(x, 0);
-  if (!is_op(turned, permute_op) || !is_op(input_of(turned, 0), reshape_op)) return {};
-  const Shape axes = permutation_of(turned);
+  const Tensor& permuted = input_of(x, 0);
+  if (!is_op(permuted, permute_op) || !is_op(input_of(permuted, 0), reshape_op)) return {};
+  const Shape axes = permutation_of(permuted);
   // For each axis of the permutation's input, the axes of x that it becomes.
   std::vector<Shape> parts(axes.size());
   int next = 0;
-  for (int i = 0; i < turned.ndim(); ++i) {
+  for (int i = 0; i < permuted.ndim(); ++i) {
     std::int64_t size = 1;
-    while (next < x.ndim() && (size < turned.shape(i) || x.shape(next) == 1)) {
+    while (next < x.ndim() && (size < permuted.shape(i) || x.shape(next) == 1)) {
       parts[axes[i]].push_back(next);
       size *= x.shape(next++);
     }
-    if (size != turned.shape(i)) return {};
+    if (size != permuted.shape(i)) return {};
   }
-  if (x.ndim() <= turned.ndim()) return {};
+  if (x.ndim() <= permuted.ndim()) return {};
   Shape shape;
   Shape order(x.ndim());
   for (const std::int64_t axis : std::views::join(parts)) {
     order[axis] = std::ssize(shape);
     shape.push_back(x.shape(static_cast<int>(axis)));
   }
-  return permute_dims(reshape(input_of(input_of(turned, 0), 0), shape), order);
+  return permute_dims(reshape(input_of(input_of(permuted, 0), 0), shape), order);
 }
 
-/// For a reshape that splits the rows of a linear layer, which were merged only for that layer: the
-/// layer on the rows as they were. To merge permuted axes would take a copy.
+/// If a reshape splits the rows of a linear layer, and they were merged only for that layer,
+/// applies the layer to the unmerged rows instead. Merging permuted axes would take a copy.
 Tensor unmerged_rows(const Tensor& x, const Tensor& original, const NodeMap<int>& uses) {
-  const auto is_private = [&](const Tensor& y) { return uses.at(&y.node()) == 1; };
+  const auto has_one_use = [&](const Tensor& y) { return uses.at(&y.node()) == 1; };
   const bool biased = is_op(input_of(x, 0), add_op);
   const auto product_in = [&](const Tensor& y) { return biased ? input_of(y, 0) : y; };
   const Tensor& layer = input_of(x, 0);
@@ -79,7 +79,7 @@ Tensor unmerged_rows(const Tensor& x, const Tensor& original, const NodeMap<int>
   const Tensor& source = input_of(input_of(product, 0), 0);
   const Tensor& old_layer = input_of(original, 0);
   if (!is_op(source, permute_op) || old_layer.node().op != layer.node().op ||
-      !is_private(old_layer) || !is_private(product_in(old_layer)))
+      !has_one_use(old_layer) || !has_one_use(product_in(old_layer)))
     return {};
   Shape shape = x.shape();
   shape.back() = input_of(product, 0).shape(1);
@@ -107,12 +107,12 @@ Tensor split_by_sample(const Tensor& x) {
   return reduce(reduce(input, {axes.begin() + 1, axes.end()}), {0});
 }
 
-/// For a window over an image that was padded with zeros: the same, which does the padding itself.
-Tensor padding_itself(const Tensor& x) {
+/// Folds an explicit zero padding into the convolution or max pooling that follows it.
+Tensor with_padding_folded(const Tensor& x) {
   const bool pools = is_op(x, max_pool_op);
   if ((!pools && !is_op(x, convolution_op)) || !is_op(input_of(x, 0), pad_op)) return {};
   const Call padding(input_of(x, 0));
-  // A maximum ignores its own padding. Zeros cannot beat what a ReLU gave either.
+  // Max pooling ignores its own padding. Padding with zeros is equivalent only after a ReLU.
   if (number_in(padding.input(1)) != 0 || (pools && !is_op(padding.input(0), relu_op))) return {};
   const Shape& before = padding.ints("before");
   const Shape& after = padding.ints("after");
@@ -140,7 +140,7 @@ Tensor padding_itself(const Tensor& x) {
   return direct.shape() == x.shape() ? direct : Tensor();
 }
 
-/// Equal for nodes that compute the same from their first `inputs`.
+/// A key that is equal for nodes that compute the same value from their first `inputs` inputs.
 std::string signature_of(const Node& node, std::size_t inputs) {
   Key key;
   key << node.op << node.attributes;
@@ -176,11 +176,11 @@ Dag simplify(const Dag& graph) {
       if (direct.defined()) x = std::move(direct);
       if (x.node().op == nullptr) return x;
     }
-    if (Tensor direct = padding_itself(x); direct.defined()) x = std::move(direct);
+    if (Tensor direct = with_padding_folded(x); direct.defined()) x = std::move(direct);
     const auto [known, is_new] =
         seen.try_emplace(signature_of(x.node(), x.node().inputs.size()), x);
     if (is_new && is_op(x, concat_op)) {
-      // One that adds a part to an earlier one can share its memory.
+      // A concat that appends one part to an earlier concat can share its memory.
       const auto shorter = seen.find(signature_of(x.node(), x.node().inputs.size() - 1));
       if (shorter != seen.end())
         known->second = reapply(x, {shorter->second, x.node().inputs.back()});

@@ -48,7 +48,7 @@ class Sinker {
     };
     if (slides_a_window(x) || (x.node().op->view == nullptr && any_input(&Sinker::is_image)))
       images_.insert(x.node().id);
-    if (!any_input(&Sinker::is_turned_image)) return {};
+    if (!any_input(&Sinker::is_permuted_image)) return {};
     const Tensor image = on_images(x);
     if (!image.defined()) return {};
     images_.insert(image.node().id);
@@ -57,20 +57,20 @@ class Sinker {
 
  private:
   [[nodiscard]] bool is_image(const Tensor& x) const { return images_.contains(x.node().id); }
-  [[nodiscard]] bool is_turned_image(const Tensor& x) const {
+  [[nodiscard]] bool is_permuted_image(const Tensor& x) const {
     return is_op(x, permute_op) && is_image(input_of(x, 0)) &&
            permutation_of(x) == to_last(x.ndim());
   }
 
-  /// The op of `x` on the images that its inputs are views of, if it can be.
+  /// Applies the op of `x` to the channels-first images that its inputs are views of, if it can.
   [[nodiscard]] Tensor on_images(const Tensor& x) const {
     const int rank = x.ndim();
     const Op& op = *x.node().op;
     Tensors inputs = x.node().inputs;
     for (Tensor& input : inputs) {
-      // A tensor in its own right, as in a transformer behind a convolution, is not turned.
+      // A full-size operand, as in a transformer after a convolution, is not worth permuting.
       const bool is_whole = input.size() == x.size() && x.size() > x.shape(-1);
-      if (input.ndim() == rank && is_turned_image(input)) {
+      if (input.ndim() == rank && is_permuted_image(input)) {
         input = input_of(input, 0);
       } else if (is_whole || (!op.is_scalar() && input.ndim() > 0)) {
         return {};
@@ -95,8 +95,8 @@ class Sinker {
     return apply(op, inputs, attributes);
   }
 
-  /// What is [batch, channels, sizes...] because it comes from a convolution or a pooling. By id,
-  /// since passes free nodes and addresses recur.
+  /// The nodes that are [batch, channels, sizes...] because they come from a convolution or a
+  /// pooling. Keyed by id, since passes free nodes and addresses are reused.
   std::unordered_set<std::uint64_t> images_;
 };
 

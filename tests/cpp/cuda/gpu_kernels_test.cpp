@@ -1,4 +1,4 @@
-// What needs no GPU: NVRTC must accept every kind of printed kernel, and a launch must cover its
+// What needs no GPU: NVRTC must accept every kind of generated kernel, and a launch must cover its
 // kernel. The values that kernels compute are tested from Python, where there is a GPU.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,7 +9,7 @@
 #include "backends/cuda/dialect.hpp"
 #include "backends/cuda/libraries/nvrtc.hpp"
 #include "backends/cuda/ops/claims.hpp"
-#include "backends/gpu/printer.hpp"
+#include "backends/gpu/codegen.hpp"
 #include "backends/gpu/windows.hpp"
 #include "compiler/driver.hpp"
 #include "compiler/lowering/lowering.hpp"
@@ -25,7 +25,7 @@ constexpr int hopper = 90;
 constexpr gpu::Machine machine{.multiprocessors = 132};
 
 gpu::Program print(const gpu::BoundedKernel& kernel) {
-  return gpu::print(kernel, cuda::dialect, machine);
+  return gpu::generate(kernel, cuda::dialect, machine);
 }
 
 void expect_compiles(const gpu::BoundedKernel& kernel, int architecture = hopper) {
@@ -200,7 +200,7 @@ TEST(GpuPrinter, SizesAndConstantsAreArguments) {
 TEST(GpuPrinter, AGeneralProgramServesAnyLength) {
   const auto source_for = [](std::int64_t length, gpu::Fit fit) {
     const Tensor x = input({12, length});
-    return gpu::print(kernels_of({x}, softmax(x)).front(), cuda::dialect, machine, fit).source;
+    return gpu::generate(kernels_of({x}, softmax(x)).front(), cuda::dialect, machine, fit).source;
   };
   for (const std::int64_t length : {4, 16, 1001}) {
     EXPECT_EQ(source_for(length, gpu::Fit::general), source_for(7, gpu::Fit::general));

@@ -9,7 +9,7 @@ namespace {
 using Code = simd::Link::Code;
 using Kind = Instruction::Kind;
 
-/// In shorter rows, choosing the ops would take longer than doing them.
+/// In shorter rows, dispatching the ops would take longer than running them.
 constexpr std::int64_t fewest_columns = 64;
 
 std::optional<Code> code_of(const Instruction& instruction) {
@@ -65,24 +65,26 @@ std::optional<Chain> Chain::of(const Kernel& kernel) {
     }
   }
 
-  int held = -1;
+  int in_register = -1;
   for (int i = 0; i < std::ssize(code); ++i) {
     const std::optional<Code> op = code_of(code[i]);
     if (!op) continue;
     int first = code[i].operands[0];
     int other = code[i].operands[1];
-    const bool is_swapped = other >= 0 && other == held && first != held;
+    const bool is_swapped = other >= 0 && other == in_register && first != in_register;
     if (is_swapped) std::swap(first, other);
     --uses_left[first];
-    if (held >= 0 && uses_left[held] > 0 && streams[held] < 0) {
-      chain.links_.push_back({.code = Code::store, .stream = streams[held] = stream_count++});
+    if (in_register >= 0 && uses_left[in_register] > 0 && streams[in_register] < 0) {
+      chain.links_.push_back(
+          {.code = Code::store, .stream = streams[in_register] = stream_count++});
       ++chain.spills_;
     }
     if (other >= 0) --uses_left[other];
-    if (first != held) chain.links_.push_back({.code = Code::load, .stream = streams[first]});
+    if (first != in_register)
+      chain.links_.push_back({.code = Code::load, .stream = streams[first]});
     chain.links_.push_back(
         {*op, is_swapped, std::max(other >= 0 ? streams[other] : streams[i], 0)});
-    held = *op == Code::store ? first : i;
+    in_register = *op == Code::store ? first : i;
   }
   if (stream_count > most_streams || chain.spills_ > most_spills) return std::nullopt;
   return chain;
@@ -90,14 +92,16 @@ std::optional<Chain> Chain::of(const Kernel& kernel) {
 
 void Chain::run(std::span<const Tile> memory, TileSize size) const {
   using enum simd::Stream::Kind;
-  alignas(simd::most_lanes * sizeof(float)) std::array<float, most_spills * simd::chain_width> room;
+  alignas(simd::most_lanes * sizeof(float)) std::array<float, most_spills * simd::chain_width>
+      spill_space;
   std::array<simd::Stream, most_streams> streams;
   auto* next = streams.data();
   for (const Tile& tile : memory)
     *next++ = {tile.column_step == 0 ? column : matrix, reinterpret_cast<float*>(tile.data),
                tile.row_step};
   for (const float& constant : constants_) *next++ = {column, const_cast<float*>(&constant), 0};
-  for (std::size_t i = 0; i < spills_; ++i) *next++ = {spill, &room[i * simd::chain_width], 0};
+  for (std::size_t i = 0; i < spills_; ++i)
+    *next++ = {spill, &spill_space[i * simd::chain_width], 0};
   simd::run_chain(links_, streams.data(), size.rows, size.columns);
 }
 

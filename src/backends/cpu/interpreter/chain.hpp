@@ -1,5 +1,5 @@
-// A map of plain float32 arithmetic, such as batch norm or an optimiser's update, as a program for
-// the machine of simd/chain.hpp.
+// An element-wise kernel of simple float32 arithmetic, such as batch norm or an optimiser's update,
+// translated for the accumulator machine of simd/chain.hpp.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@ namespace plait::cpu {
 
 class Chain {
  public:
-  /// There is none unless it can run the kernel, along the last axis, and would be the faster.
+  /// Empty unless a Chain can run the kernel along its last axis, and would beat the interpreter.
   static std::optional<Chain> of(const Kernel& kernel);
 
   /// `memory` has the tile of each of the kernel's accesses.
@@ -21,7 +21,7 @@ class Chain {
   static constexpr std::size_t most_streams = 48;
   static constexpr std::size_t most_spills = 16;
 
-  /// Their streams are the accesses, then the constants, then the spills.
+  /// The links' streams are the accesses, then the constants, then the spills.
   std::vector<simd::Link> links_;
   std::vector<float> constants_;
   std::size_t spills_ = 0;

@@ -13,7 +13,7 @@ namespace plait::cpu {
 using Kind = Instruction::Kind;
 using Schedule = Kernel::Schedule;
 
-/// A partial sum takes so many terms, and then becomes one term of the next level.
+/// A partial sum takes this many terms, and then becomes one term of the next level.
 constexpr std::int64_t terms_in_a_level = 32;
 
 /// The registers of one thread.
@@ -43,7 +43,8 @@ class Interpreter::Machine {
       run_map(place);
       return;
     }
-    // What does not vary has one value for each row of the kernel. They form one row of a tile.
+    // Values that do not vary along the reduced axes exist once per row of the kernel. Together
+    // they form one row of a tile.
     Place line = place;
     line.size = {1, by_rows() ? place.size.rows : place.size.columns};
     line.column_axis = kernel_.kept_axes - 1;
@@ -91,7 +92,7 @@ class Interpreter::Machine {
     place.size = {program_.tile_[program_.row_axis_], program_.tile_[program_.column_axis_]};
     place.row_axis = program_.row_axis_;
     place.column_axis = program_.column_axis_;
-    // Only those in use, since this is done for every tile.
+    // Clear only the offsets in use, since this runs for every tile.
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) place.offsets[i] = 0;
     return place;
   }
@@ -122,7 +123,7 @@ class Interpreter::Machine {
             access.strides[place.row_axis], access.strides[place.column_axis]};
   }
 
-  /// Each instruction has two slots: one for its value, and one to accumulate or spread it in.
+  /// Each instruction has two slots: one for its value, and one to accumulate or broadcast it in.
   [[nodiscard]] Tile slot(std::size_t i, std::int64_t row_step, bool second = false) const {
     return {slots_ + (((2 * program_.prepared_[i].slot) + (second ? 1 : 0)) * slot_bytes),
             register_dtype(kernel_.code[i].dtype), row_step, 1};
@@ -155,7 +156,7 @@ class Interpreter::Machine {
     for (std::size_t k = 0; k < prepared.arity; ++k)
       operands[k] = operand(instruction.operands[k], in_loop);
     Tile& result = values_[i] = slot(i, place.size.columns);
-    // Memory that has the form of a register is used as one.
+    // Memory that already has a register's dtype and layout is used as the register, with no copy.
     const auto aliases = [&](int access) {
       const Tile tile = memory(access, place);
       const bool fits = tile.dtype == result.dtype && tile.column_step == 1;
@@ -209,8 +210,8 @@ class Interpreter::Machine {
     }
   }
 
-  /// Accumulates tile on tile, in levels if it is a long sum, and then folds the tile in halves.
-  /// The error of a sum so grows with the logarithm of its length.
+  /// Accumulates tile by tile, in several levels for a long sum, and then halves the tile
+  /// repeatedly. So the error of a sum grows only with the logarithm of its length.
   void reduce(std::size_t i, const Place& place, const Place& line) {
     const Instruction& instruction = kernel_.code[i];
     const TileFunction& combine = program_.prepared_[i].function;
@@ -306,7 +307,7 @@ Interpreter::Interpreter(Kernel kernel)
   if (kernel_.schedule == Schedule::map && !chain_) share_slots();
 }
 
-/// The fewer slots a long kernel touches, the surer they stay in the first-level cache.
+/// The fewer slots a long kernel touches, the likelier they are to stay in the first-level cache.
 void Interpreter::share_slots() {
   const std::vector<Instruction>& code = kernel_.code;
   std::vector<std::size_t> last_use(code.size());
@@ -390,7 +391,7 @@ std::int64_t Interpreter::tile_count(std::size_t first_axis, std::size_t last_ax
 
 void Interpreter::run(std::span<const Region> buffers) const {
   if (kernel_.code.back().kind == Kind::scatter) return run_scatter(buffers);
-  parallel_stretches(
+  parallel_ranges(
       tile_count(0, kernel_.kept_axes),
       tile_[row_axis_] * tile_[column_axis_] * tile_count(kernel_.kept_axes, kernel_.extent.size()),
       [&](std::int64_t first, std::int64_t last) {

@@ -1,6 +1,6 @@
-// Runs a Kernel on the CPU with no compiler at hand. Each instruction works on a whole tile of two
-// axes, so the cost of interpreting is spread over hundreds of elements, while everything between
-// the loads and the store stays in the first-level cache.
+// Runs a Kernel on the CPU without a run-time compiler. Each instruction works on a whole tile of
+// two axes, so the cost of interpreting is spread over hundreds of elements, while everything
+// between the loads and the store stays in the first-level cache.
 #pragma once
 
 #include <span>
@@ -24,19 +24,19 @@ class Interpreter {
  private:
   class Machine;
 
-  /// What is worked out ahead for an instruction.
+  /// What is precomputed for an instruction.
   struct Prepared {
     TileFunction function;
     std::size_t arity = 0;
     /// For a reduction, or a store that varies.
     std::vector<int> loop_body;
-    /// It is computed once a row, and used all along the row.
+    /// Its value is computed once per row, and broadcast along the row.
     bool spreads = false;
-    /// The access that it is stored to next, and can be computed into.
+    /// The access that its value is stored to next, so that it can be computed there directly.
     int direct_store = -1;
-    /// In a map: it is one number everywhere, so that one vector of it serves all tiles.
+    /// In a map: its value is the same everywhere, so one vector of it serves all tiles.
     bool is_uniform = false;
-    /// In a map it may be that of an earlier instruction, whose value is no longer needed.
+    /// Where its value lives. In a map, it may reuse the slot of an earlier value that is dead.
     std::size_t slot = 0;
   };
 
@@ -49,15 +49,15 @@ class Interpreter {
   Kernel kernel_;
   std::vector<Prepared> prepared_;
   std::vector<std::size_t> uniform_;
-  /// If there is one, it runs each tile instead.
+  /// If set, it runs each tile instead of the interpreter.
   std::optional<Chain> chain_;
   /// The axes that a tile spans, and its size along each axis.
   std::size_t row_axis_ = 0;
   std::size_t column_axis_ = 0;
   Shape tile_;
-  /// The levels of partial sums that a long sum needs beside its own slot.
+  /// The levels of partial sums that a long sum needs in addition to its own slot.
   std::size_t sum_levels_ = 0;
-  /// The size of a float32 scatter's destination, if its sums are kept in float64 meanwhile.
+  /// The size of a float32 scatter's destination, if its sums are accumulated in float64.
   std::int64_t widened_elements_ = 0;
 };
 

@@ -7,9 +7,9 @@
 namespace plait::cpu {
 namespace {
 
-/// An innermost axis of this size is left to the interpreter.
+/// An innermost axis of at least this size is left to the interpreter.
 constexpr std::int64_t long_axis = 8;
-/// The table stays in the first-level cache, and is long enough to pay for finding its start.
+/// The table stays in the first-level cache, and is long enough to amortise the outer indexing.
 constexpr std::int64_t longest_table = 4096;
 constexpr std::int64_t shortest_table = 16;
 
@@ -40,7 +40,7 @@ std::unique_ptr<Launch> compile_shuffle(const Kernel& kernel) {
         place += line % lines[axis] * access.strides[axis];
       return place;
     };
-    parallel_stretches(element_count(lines), length, [&](std::int64_t line, std::int64_t last) {
+    parallel_ranges(element_count(lines), length, [&](std::int64_t line, std::int64_t last) {
       for (; line < last; ++line) {
         std::ranges::transform(table, start(to, line),
                                [source = start(from, line)](std::int64_t i) { return source[i]; });

@@ -31,8 +31,8 @@ void by_rows(void (*convert_row)(const From*, To*, std::int64_t), const Tile& so
   }
 }
 
-/// Calls `visit(row, column, element, count)` for each run of elements that have one index, with
-/// the tile at the first of them.
+/// Calls `visit(row, column, element, count)` for each run of elements that share one index.
+/// `element` is the tile at the first of them.
 template <class Visit>
 void for_each_indexed(const Tile& tile, const Tile& indices, const Instruction::Index& index,
                       TileSize size, const Visit& visit) {

@@ -1,4 +1,4 @@
-// Small matrices of any dtype: what the interpreter's registers hold, and what it does to them.
+// The interpreter's registers hold tiles, small matrices of any dtype. These are their operations.
 #pragma once
 
 #include "backends/cpu/simd/maps.hpp"
@@ -11,7 +11,7 @@ struct TileSize {
   std::int64_t columns = 1;
 };
 
-/// `count` elements further, or back if it is negative.
+/// `data` advanced by `count` elements, which may be negative.
 inline std::byte* advanced(std::byte* data, DType dtype, std::int64_t count) {
   return data + static_cast<std::ptrdiff_t>(byte_size(dtype, count));
 }
@@ -37,13 +37,13 @@ DType register_dtype(DType dtype);
 
 /// Copies and converts.
 void move_tile(const Tile& source, const Tile& destination, TileSize size);
-/// move_tile() into a register, by way of `dtype`, to whose range and precision it is cut.
+/// move_tile() into a register, with the values first cast to the range and precision of `dtype`.
 void cast_tile(const Tile& source, DType dtype, const Tile& destination, TileSize size);
 
 /// Adds up rows that are `step` apart.
 void sum_rows(float* first, std::int64_t step, TileSize size, float* sums);
 
-/// A row of the scalar table, on registers. The result may overwrite an operand.
+/// An op of the scalar table, applied to registers. The result may overwrite an operand.
 class TileFunction {
  public:
   TileFunction() = default;
@@ -55,14 +55,14 @@ class TileFunction {
   const Op* op_ = nullptr;
   DType operand_dtype_{};
   DType result_dtype_{};
-  /// If there is none, the table's own function is called for each element.
+  /// If null, the table's own function is called for each element.
   simd::Map vectorized_ = nullptr;
 };
 
-/// Reads the elements of `source` that lie `indices` times `index.stride` further on.
+/// Reads the elements of `source` at offsets of `indices` times `index.stride`.
 void gather_tile(const Tile& source, const Tile& indices, const Instruction::Index& index,
                  const Tile& destination, TileSize size);
-/// Adds `values` to such elements of `destination`.
+/// Adds `values` to the elements of `destination` at the same kind of offsets.
 void scatter_tile(const Tile& values, const Tile& indices, const Instruction::Index& index,
                   const Tile& destination, TileSize size);
 

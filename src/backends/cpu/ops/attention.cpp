@@ -1,5 +1,5 @@
-// Attention, one head at a time. The scores of a few queries are made, normalised and used up while
-// they are in the cache, and never reach the arena.
+// Attention, one head at a time. The scores of a few queries are computed, normalised and consumed
+// while they are in the cache, and never reach the arena.
 #include "ops/network/attention.hpp"
 
 #include <cmath>
@@ -23,7 +23,7 @@ struct Attention {
   Operand query;
   Operand key;
   Operand value;
-  /// The keys of these two are adjacent.
+  /// These two are contiguous along the keys.
   Operand mask;
   Operand filled;
   Operand result;
@@ -32,7 +32,7 @@ struct Attention {
   bool zero_masked_rows;
   bool zero_nan_rows;
 
-  /// A scale that shrinks comes before the product, so that a score overflows only if it must.
+  /// A scale below 1 is applied before the matmul, so that no score overflows needlessly.
   bool scales_queries = std::abs(scale) < 1;
   Panels keys{key.shape[feature], key.shape[position]};
   Panels values{value.shape[position], value.shape[feature]};
@@ -135,7 +135,7 @@ void lower_attention(const Call& call, Lowering& lowering) {
   const Operand value = lowering.read(in.value, real);
   const Operand mask = read_mask(in.mask, real, lowering);
   const Operand filled = read_mask(in.filled, DType::bool_, lowering);
-  // The heads of a position lie side by side, so that joining them is free.
+  // The heads of a position lie side by side, so that merging them needs no copy.
   const Operand result = lowering.write(call.output(), real, {batch, position, head, feature});
   lowering.emit(
       launch(Attention{query, key, value, mask, filled, result,

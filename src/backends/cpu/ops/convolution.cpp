@@ -1,5 +1,5 @@
-// Convolution as a matrix product whose rows are the output's pixels. No windows are copied: the
-// product's tables of offsets point into the image, which is padded first if it has to be.
+// Convolution as an implicit GEMM whose rows are the output's pixels. There is no im2col: the
+// GEMM's tables of offsets point into the image, which is padded first if necessary.
 #include "backends/cpu/ops/gemm.hpp"
 #include "backends/cpu/ops/winograd.hpp"
 #include "backends/cpu/threads.hpp"
@@ -9,7 +9,7 @@
 namespace plait::cpu {
 namespace {
 
-/// An image with so few channels, as a photo has, is used in the order in which it comes.
+/// An image with at most this many channels, such as RGB, is read in its existing layout.
 constexpr std::int64_t most_planar_channels = 4;
 
 /// Emits a copy of `x`, which is dense in `order`, with zeros around it.
@@ -42,7 +42,7 @@ Operand padded(const Operand& x, const Order& order, const Window& window, Lower
   for (std::size_t i = 0; i < from.size(); ++i) sources[to[i] / length] = from[i];
 
   const auto run = [=](Buffers buffers) {
-    parallel_stretches(std::ssize(sources), length, [&](std::int64_t first, std::int64_t end) {
+    parallel_ranges(std::ssize(sources), length, [&](std::int64_t first, std::int64_t end) {
       for (std::int64_t i = first; i < end; ++i) {
         float* line = floats(result, buffers) + (i * length);
         float* next = line;
@@ -131,7 +131,7 @@ void lower_convolution(const Call& call, Lowering& lowering) {
       order, lowering);
 }
 
-/// The same matrix of windows, transposed, times the gradient of the result.
+/// The weight gradient is the same matrix of windows, transposed, times the gradient of the result.
 void lower_weight_gradient(const Call& call, Lowering& lowering) {
   const auto groups = call.attr<std::int64_t>("groups");
   const std::int64_t channels = call.shape(1)[1];

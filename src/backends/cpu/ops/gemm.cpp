@@ -8,7 +8,7 @@ namespace {
 
 /// About a microsecond of one core, in multiply-adds: less is not worth a task.
 constexpr std::int64_t least_task_work = 1 << 16;
-/// So that threads which run at different speeds can even out.
+/// Several tasks per thread balance the load when threads run at different speeds.
 constexpr std::int64_t tasks_per_thread = 4;
 /// The floats of `a` that stay in the second-level cache while all panels pass over them.
 constexpr std::int64_t resident_floats = 32 << 10;
@@ -33,7 +33,7 @@ struct GemmLaunch {
     std::int64_t bands = std::max(ceil_div(rows, fitting), ceil_div(wanted_tasks, panels.count()));
     if (by_rows) bands = round_up(bands, threads);
     bands = std::min(bands, ceil_div(rows, tile));
-    // A low band does better to cut a tile than to be a whole one higher than the next.
+    // A short band had better cut a tile than be a whole tile taller than the next band.
     const std::int64_t unit = rows / bands < 8 * tile ? 1 : tile;
     const std::int64_t units = ceil_div(rows, unit);
 

@@ -1,4 +1,4 @@
-// A batch of matrix products with an epilogue, shared out among the threads.
+// A batch of matmuls with an epilogue, divided among the threads.
 #pragma once
 
 #include "backends/cpu/ops/panels.hpp"
@@ -6,8 +6,7 @@
 namespace plait::cpu {
 
 struct Gemm {
-  /// One of the products. The result of them all is one matrix, in which the channels are the
-  /// columns.
+  /// One of the matmuls. Together their results form one matrix, whose columns are the channels.
   struct Item {
     std::int64_t a_offset = 0;
     std::int64_t b_matrix = 0;
@@ -24,7 +23,7 @@ struct Gemm {
   std::vector<Item> items;
 };
 
-/// Emits the products as the claimed node, with all of its epilogue. The result has `order`.
+/// Emits the matmuls as the claimed node, with all of its epilogue. The result has `order`.
 void emit_gemm(Gemm gemm, const Order& order, Lowering& lowering);
 
 }  // namespace plait::cpu

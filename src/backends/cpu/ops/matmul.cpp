@@ -31,7 +31,7 @@ void lower_matmul(const Call& call, Lowering& lowering) {
   const Strides a_strides =
       broadcast_strides(leading(a.shape, 1), a.layout.strides, leading(shape, 1));
   if (element_count(b_batch) == 1) {
-    // One matrix serves the whole batch, whose rows form one product.
+    // One matrix serves the whole batch, whose rows form one matmul.
     gemm.row_offsets = offsets_of(leading(shape, 1), {a_strides});
     gemm.items.emplace_back();
   } else {

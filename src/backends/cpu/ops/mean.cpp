@@ -1,5 +1,5 @@
-// The mean over an image's pixels, as squeeze-and-excitation takes it in every block. Threads share
-// out the pixels as the layers before and after do, so that each finds them in its own cache.
+// Global average pooling, which squeeze-and-excitation does in every block. The pixels are divided
+// among the threads as in the neighbouring layers, so that each thread finds them in its own cache.
 #include "backends/cpu/interpreter/tile.hpp"
 #include "backends/cpu/launch.hpp"
 #include "backends/cpu/threads.hpp"
@@ -8,7 +8,7 @@
 namespace plait::cpu {
 namespace {
 
-/// A share is read once for each vector of channels, so it has to stay in the cache.
+/// A thread's pixels are read once for each vector of channels, so they must stay in the cache.
 constexpr std::int64_t most_pixels = 256;
 
 }  // namespace
@@ -25,7 +25,7 @@ void lower_image_mean(const Call& call, Lowering& lowering) {
   const Operand sums = lowering.scratch({batch, shares, channels}, real);
   const Operand y = lowering.write(call.output(), real, order);
   const auto run = [=](Buffers buffers) {
-    parallel_stretches(batch * shares, pixels / shares * channels, [&](auto first, auto last) {
+    parallel_ranges(batch * shares, pixels / shares * channels, [&](auto first, auto last) {
       for (std::int64_t i = first; i < last; ++i) {
         const Range own = part_of(pixels, i % shares, shares);
         sum_rows(floats(x, buffers) + (((i / shares * pixels) + own.first) * x.step), x.step,

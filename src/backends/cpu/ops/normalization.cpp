@@ -5,7 +5,7 @@
 namespace plait::cpu {
 namespace {
 
-/// Emits `normalize(buffers, x, y, length)` for each row: all the axes from the call's on.
+/// Emits `normalize(buffers, x, y, length)` for each row: the call's axis and all later ones.
 template <class Normalize>
 void emit_rows(const Call& call, Lowering& lowering, std::vector<Operand> reads,
                const Normalize& normalize) {
@@ -17,7 +17,7 @@ void emit_rows(const Call& call, Lowering& lowering, std::vector<Operand> reads,
   const Operand x = lowering.read(call.input(0), real, row_major(shape.size()));
   const Operand y = lowering.write(call.output(), real, row_major(shape.size()));
   const auto run = [=](Buffers buffers) {
-    parallel_stretches(rows, passes * length, [&](std::int64_t first, std::int64_t last) {
+    parallel_ranges(rows, passes * length, [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t row = first; row < last; ++row) {
         normalize(buffers, floats(x, buffers) + (row * length), floats(y, buffers) + (row * length),
                   length);

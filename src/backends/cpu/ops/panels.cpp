@@ -11,21 +11,21 @@ namespace plait::cpu {
 namespace {
 
 void pack_all(const Panels& panels, const Matrices& matrices, const float* source, float* packed) {
-  parallel_stretches(std::ssize(matrices.offsets) * panels.count(), panels.size() / panels.count(),
-                     [&](std::int64_t first, std::int64_t last) {
-                       for (std::int64_t i = first; i < last; ++i) {
-                         const std::int64_t matrix = i / panels.count();
-                         panels.pack(i % panels.count(), source + matrices.offsets[matrix],
-                                     matrices.depth_step, matrices.column_step,
-                                     packed + (matrix * panels.size()));
-                       }
-                     });
+  parallel_ranges(std::ssize(matrices.offsets) * panels.count(), panels.size() / panels.count(),
+                  [&](std::int64_t first, std::int64_t last) {
+                    for (std::int64_t i = first; i < last; ++i) {
+                      const std::int64_t matrix = i / panels.count();
+                      panels.pack(i % panels.count(), source + matrices.offsets[matrix],
+                                  matrices.depth_step, matrices.column_step,
+                                  packed + (matrix * panels.size()));
+                    }
+                  });
 }
 
 }  // namespace
 
 Panels::Panels(std::int64_t depth, std::int64_t columns, simd::Words words)
-    : words_(words), kernel_(simd::best_product_kernel(words)), depth_(depth), columns_(columns) {
+    : words_(words), kernel_(simd::best_gemm_kernel(words)), depth_(depth), columns_(columns) {
   const std::int64_t vectors = ceil_div(columns, kernel_.lanes);
   width_ = ceil_div(vectors, ceil_div(vectors, kernel_.most_vectors)) * kernel_.lanes;
 }
@@ -62,7 +62,7 @@ Tensor Panels::paired(const Tensor& packed) const {
 }
 
 bool Panels::leave_unpacked(std::int64_t step) {
-  // The rows of a larger one would push each other out of the second-level cache.
+  // The rows of a larger matrix would evict each other from the second-level cache.
   constexpr std::int64_t most_floats = 128 << 10;
   if (columns_ % kernel_.lanes != 0 || (step != width_ && std::abs(step) * depth_ > most_floats))
     return false;
@@ -70,15 +70,15 @@ bool Panels::leave_unpacked(std::int64_t step) {
   return true;
 }
 
-void Panels::multiply(std::int64_t panel, simd::Product product) const {
+void Panels::multiply(std::int64_t panel, simd::GemmBlock problem) const {
   const std::int64_t column = first_column(panel);
-  product.b += offset(panel);
-  product.c += column;
-  product.depth = depth_;
-  product.columns = columns_in(panel);
-  product.b_step = row_step_.value_or(padded_columns_in(panel));
-  product.finish = product.finish.at(0, column);
-  kernel_.run(product);
+  problem.b += offset(panel);
+  problem.c += column;
+  problem.depth = depth_;
+  problem.columns = columns_in(panel);
+  problem.b_step = row_step_.value_or(padded_columns_in(panel));
+  problem.finish = problem.finish.at(0, column);
+  kernel_.run(problem);
 }
 
 simd::Words words_for(const Call& call, std::int64_t run, const Lowering& lowering) {

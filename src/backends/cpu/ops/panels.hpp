@@ -1,11 +1,11 @@
-// The packed form of a product's right operand.
+// The packed form of a matmul's right operand.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
 #include "backends/cpu/launch.hpp"
-#include "backends/cpu/simd/product.hpp"
+#include "backends/cpu/simd/gemm.hpp"
 
 namespace plait::cpu {
 
@@ -13,7 +13,7 @@ namespace plait::cpu {
 /// Each is row-major, and padded with zeros to whole vectors.
 class Panels {
  public:
-  /// On any instruction set.
+  /// The most columns in a panel, on any instruction set.
   static constexpr std::int64_t widest = 64;
 
   /// `depth` counts words.
@@ -22,9 +22,9 @@ class Panels {
   [[nodiscard]] bool has_pairs() const { return words_ != simd::Words::floats; }
   /// The panels of the same matrix in float32.
   [[nodiscard]] Panels unpaired() const { return {depth_ * (has_pairs() ? 2 : 1), columns_}; }
-  /// Turns matrices that are packed for unpaired() into such for these.
+  /// Converts matrices that are packed for unpaired() to the format of these panels.
   [[nodiscard]] Tensor paired(const Tensor& packed) const;
-  [[nodiscard]] const simd::ProductKernel& kernel() const { return kernel_; }
+  [[nodiscard]] const simd::GemmKernel& kernel() const { return kernel_; }
   [[nodiscard]] std::int64_t depth() const { return depth_; }
   [[nodiscard]] std::int64_t columns() const { return columns_; }
   [[nodiscard]] std::int64_t count() const { return ceil_div(columns_, width_); }
@@ -42,30 +42,31 @@ class Panels {
     return first_column(panel) * (row_step_ ? 1 : depth_);
   }
 
-  /// From now on the panels are the columns of a row-major matrix, whose rows are `step` apart.
-  /// Returns false, and changes nothing, if packing that would pay.
+  /// Makes the panels refer directly to the columns of a row-major matrix, whose rows are `step`
+  /// apart. Returns false, and changes nothing, if packing that matrix would be faster.
   bool leave_unpacked(std::int64_t step);
 
   /// Copies one panel of `source` to its place in `packed`.
   void pack(std::int64_t panel, const float* source, std::int64_t depth_step,
             std::int64_t column_step, float* packed) const;
-  /// Computes the columns of one panel. `product` describes the whole matrices.
-  void multiply(std::int64_t panel, simd::Product product) const;
+  /// Computes the columns of one panel. `problem` describes the whole matrices.
+  void multiply(std::int64_t panel, simd::GemmBlock problem) const;
 
  private:
   simd::Words words_;
-  simd::ProductKernel kernel_;
+  simd::GemmKernel kernel_;
   std::int64_t depth_;
   std::int64_t columns_;
   std::int64_t width_;
   std::optional<std::int64_t> row_step_;
 };
 
-/// Pairs, if the Plan stores the call's result in bfloat16, the processor multiplies those, and
-/// input 1 is a fixed weight. `run` is the innermost part of the depth, which they must fill.
+/// Chooses bfloat16 pairs if the Plan stores the call's result in bfloat16, the processor can
+/// multiply them, and input 1 is a constant-foldable weight. `run` is the innermost part of the
+/// depth, which must be even.
 simd::Words words_for(const Call& call, std::int64_t run, const Lowering& lowering);
 
-/// `x` dense in `order`, as such words. Pairs halve its innermost axis.
+/// `x` dense in `order`, in the format `words`. Pairs halve its innermost axis.
 Operand read_words(Lowering& lowering, const Tensor& x, const Order& order, simd::Words words);
 
 /// A stack of matrices in memory.
@@ -75,9 +76,9 @@ struct Matrices {
   std::int64_t column_step = 0;
 };
 
-/// The matrices that `matrices_in` finds in `x`, packed one after the other: ahead of time if `x`
-/// is fixed, and by a step of its own if not. It is given the strides of `x`, which are dense in
-/// `order` if there is one. It may tell `panels` to read `x` where it lies.
+/// Packs the matrices that `matrices_in` finds in `x`, one after the other: ahead of time if `x` is
+/// constant-foldable, or else in a separate step. `matrices_in` gets the strides of `x`, dense in
+/// `order` if that is given. If packing does not pay, `panels` is set to read `x` in place.
 Operand read_panels(Lowering& lowering, const Tensor& x, const std::optional<Order>& order,
                     Panels& panels, const std::function<Matrices(const Strides&)>& matrices_in);
 

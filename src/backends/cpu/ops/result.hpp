@@ -1,4 +1,4 @@
-// Where a claimed node's launch writes, and the element-wise ops that it takes on.
+// Where a claimed node's launch writes, and the element-wise ops that are fused into it.
 #pragma once
 
 #include "backends/cpu/interpreter/interpreter.hpp"
@@ -15,17 +15,17 @@ class Result {
   [[nodiscard]] float* at(Buffers buffers, std::int64_t row, std::int64_t column) const {
     return floats(y_, buffers) + (row * step_) + column;
   }
-  /// From one row to the next.
+  /// The stride between rows.
   [[nodiscard]] std::int64_t step() const { return step_; }
 
   /// The part of the epilogue that kernels do in their registers.
   [[nodiscard]] simd::Finish finish(Buffers buffers) const;
-  /// Does the rest of it, on a block that has just been written.
+  /// Runs the rest of the epilogue, on a block that has just been written.
   void complete(Buffers buffers, TileSize first, TileSize size) const {
     if (rest_) rest_->run_block(buffers, first, size);
   }
 
-  /// Emits `body`, which reads `operands` and writes this.
+  /// Emits `body`, which reads `operands` and writes this result.
   void emit(Lowering& lowering, std::function<void(Buffers)> body,
             std::vector<Operand> operands) const;
 

@@ -5,16 +5,16 @@
 namespace plait::cpu {
 namespace {
 
-// Costs, in the multiply-adds that a product does in the same time.
-/// Of one point of one channel, for transforming an image or a result.
+// The cost model. Its unit is the time of one multiply-add in a GEMM.
+/// Transforming one point of one channel of an image or a result.
 constexpr double cost_of_a_transform = 6;
-/// Of a weight's way from memory, which a product hides if it has more rows than this.
+/// Loading a weight from memory. A GEMM with more rows than this hides that time.
 constexpr double cost_of_a_weight = 24;
-/// Of a weight that has to be packed or transformed in each run.
+/// Packing or transforming a weight that changes in each run.
 constexpr double cost_of_a_changing_weight = 20;
-/// With fewer, vectors are half empty and products short.
+/// With fewer channels, vectors are half empty and the GEMMs too short.
 constexpr std::int64_t fewest_channels = 16;
-/// It has to gain enough to be worth its memory and its digits.
+/// Winograd has to gain this much to be worth its extra memory and rounding error.
 constexpr double least_gain = 1.1;
 
 bool is_plain(const WindowAxis& axis) {
@@ -36,21 +36,21 @@ std::optional<Tiling> Tiling::choose(const Window& window, std::int64_t batch, c
   if (window.size() != 2 || !std::ranges::all_of(window, is_plain) ||
       std::min(shape[0], shape[1]) < fewest_channels)
     return std::nullopt;
-  const auto cost_of_product = [&](std::int64_t rows) {
+  const auto cost_of_gemm = [&](std::int64_t rows) {
     return static_cast<double>(shape[0] * shape[1]) *
            (std::max(static_cast<double>(rows), cost_of_a_weight) +
             (weight_is_fixed ? 0 : cost_of_a_changing_weight));
   };
   std::optional<Tiling> best;
-  double least = 9 * cost_of_product(batch * window[0].output * window[1].output) / least_gain;
-  // The larger tiles would lose most of a bfloat16's digits.
+  double least = 9 * cost_of_gemm(batch * window[0].output * window[1].output) / least_gain;
+  // The larger tiles would lose most of a bfloat16's precision.
   const bool has_pairs = words != simd::Words::floats;
   for (const int outputs : has_pairs ? std::vector{2} : std::vector{2, 4}) {
     const Tiling tiling(window, batch, outputs);
     const auto transformed =
         static_cast<double>(tiling.count() * (shape[0] + shape[1]) * (has_pairs ? 2 : 1));
     const double cost = tiling.kernel().points() *
-                        (cost_of_product(tiling.count()) + (cost_of_a_transform * transformed));
+                        (cost_of_gemm(tiling.count()) + (cost_of_a_transform * transformed));
     if (cost < least) std::tie(best, least) = std::pair(tiling, cost);
   }
   return best;

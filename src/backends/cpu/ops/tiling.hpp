@@ -1,11 +1,11 @@
 // Winograd's algorithm cuts the result of a 3 × 3 convolution into square tiles. For each point of
-// a transformed tile, the sum over the channels is then a matrix product, with a row for each tile.
+// a transformed tile, the sum over the channels is then a matmul, with a row for each tile.
 #pragma once
 
 #include <functional>
 #include <optional>
 
-#include "backends/cpu/simd/product.hpp"
+#include "backends/cpu/simd/gemm.hpp"
 #include "backends/cpu/simd/winograd.hpp"
 #include "core/tensor/layout.hpp"
 #include "ops/convolution/window.hpp"
@@ -15,7 +15,7 @@ namespace plait::cpu {
 /// A matrix for each point. Their rows lie side by side, so that a transform keeps to one place.
 class PointMatrices {
  public:
-  /// A cache line of floats. One between the rows keeps them out of each other's cache sets.
+  /// The floats in a cache line. A gap of one line keeps rows out of each other's cache sets.
   static constexpr std::int64_t line = 16;
 
   PointMatrices(int points, std::int64_t columns)
@@ -23,7 +23,7 @@ class PointMatrices {
 
   [[nodiscard]] std::int64_t width() const { return width_; }
   [[nodiscard]] std::int64_t row_step() const { return (points_ * width_) + line; }
-  /// The places of one row, in matrices that start at `first`.
+  /// The addresses of one row in each of the matrices, which start at `first`.
   template <class Float>
   [[nodiscard]] std::array<Float*, simd::most_points> row(Float* first, std::int64_t i) const {
     std::array<Float*, simd::most_points> places;
@@ -39,20 +39,19 @@ class PointMatrices {
 
 class Tiling {
  public:
-  /// There is none where the plain product is the faster. `shape` is that of the weight.
+  /// Empty where direct convolution is faster. `shape` is the weight's shape.
   static std::optional<Tiling> choose(const Window& window, std::int64_t batch, const Shape& shape,
                                       bool weight_is_fixed, simd::Words words);
 
   [[nodiscard]] const simd::WinogradKernel& kernel() const { return kernel_; }
   [[nodiscard]] std::int64_t count() const { return batch_ * down_ * across_; }
 
-  /// The pixels that a tile reads, in an image whose pixels are `step` apart. Those in the padding
-  /// are `outside`.
+  /// The pixels that a tile reads, which are `step` apart in the image. Padding is `outside`.
   [[nodiscard]] simd::Sources inputs(std::int64_t tile, const float* image, std::int64_t step,
                                      const float* outside) const {
     return square(tile, kernel_.side(), &WindowAxis::input, true, image, step, outside);
   }
-  /// The same for those that it writes.
+  /// The same for the pixels that it writes.
   template <class Float>
   [[nodiscard]] std::array<Float*, simd::most_points> outputs(std::int64_t tile, Float* image,
                                                               std::int64_t step,

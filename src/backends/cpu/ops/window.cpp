@@ -42,7 +42,7 @@ void lower_window(const Call& call, Lowering& lowering) {
     const auto taps = [](const WindowAxis& axis) { return std::min(axis.size, axis.input); };
     const std::int64_t row_work =
         width * geometry.channels * taps(geometry.vertical) * taps(geometry.horizontal);
-    parallel_stretches(x.shape[0] * height, row_work, [&](std::int64_t first, std::int64_t last) {
+    parallel_ranges(x.shape[0] * height, row_work, [&](std::int64_t first, std::int64_t last) {
       simd::Windows windows = geometry;
       windows.weights = floats(weights, buffers);
       windows.finish = result.finish(buffers);

@@ -1,6 +1,6 @@
 // A task transforms a block of tiles, multiplies it by some panels of the filters and transforms
-// the products back, all within its own cache. Where that would spoil a tile, the task computes it
-// again, directly.
+// the products back, all within its own cache. Where that would make a tile inaccurate, the task
+// recomputes it by direct convolution.
 #include "backends/cpu/ops/winograd.hpp"
 
 #include <fmt/format.h>
@@ -17,14 +17,14 @@
 namespace plait::cpu {
 namespace {
 
-/// A block of so many tiles hides the time that the filters take to come from the shared cache.
+/// A block of this many tiles hides the time that the filters take to come from the shared cache.
 constexpr std::int64_t enough_tiles = 18;
 /// With more, a block of many channels would leave the core's own cache.
 constexpr std::int64_t most_tiles = 36;
-/// A tile is computed directly if one of its windows is below this share of its largest pixel. That
-/// window would lose 6 of a float32's 24 bits, or 3 of a bfloat16's 8.
-constexpr float least_share = 1.0F / 64;
-constexpr float least_share_in_pairs = 1.0F / 8;
+/// A tile is computed directly if one of its windows is below this fraction of its largest pixel.
+/// That window would lose 6 of a float32's 24 bits, or 3 of a bfloat16's 8.
+constexpr float least_fraction = 1.0F / 64;
+constexpr float least_fraction_in_pairs = 1.0F / 8;
 
 /// The transformed filters are panels whose depth is [points, channels].
 void transform_filters(const simd::WinogradKernel& kernel, const Panels& panels,
@@ -50,7 +50,7 @@ void transform_filters(const simd::WinogradKernel& kernel, const Panels& panels,
       kernel.filter(from, to, width);
     }
   };
-  parallel_stretches(panels.count() * channels, filter_taps * Panels::widest, transform);
+  parallel_ranges(panels.count() * channels, filter_taps * Panels::widest, transform);
 }
 
 Operand read_filters(const Tensor& weight, const simd::WinogradKernel& kernel, const Panels& panels,
@@ -86,7 +86,7 @@ struct Winograd {
   Result result;
 
   std::int64_t channels = x.shape[1];
-  /// The words that hold those.
+  /// The 32-bit words that hold the channels.
   std::int64_t depth = panels.depth() / tiling.kernel().points();
   PointMatrices inputs{tiling.kernel().points(), depth};
   PointMatrices products{tiling.kernel().points(), panels.columns_in(0)};
@@ -96,8 +96,8 @@ struct Winograd {
       offsets_of({3, 3}, {{weight.layout.strides[2], weight.layout.strides[3]}});
   std::vector<float> zeros = std::vector<float>(std::max(channels, Panels::widest));
 
-  /// Threads share out the tiles if there are enough. If not, they share out the panels, and each
-  /// transforms the same tiles.
+  /// The tiles are divided among the threads if there are enough. If not, the panels are, and each
+  /// thread transforms the same tiles.
   void operator()(Buffers buffers) const {
     const std::int64_t threads = get_num_threads();
     const std::int64_t tiles = tiling.count();
@@ -113,7 +113,7 @@ struct Winograd {
 
   void run_block(Buffers buffers, Range tiles, Range own_panels) const {
     const simd::WinogradKernel& kernel = tiling.kernel();
-    // Pairs are made from a row of floats. Its room later takes unused outputs, and a filter.
+    // Pairs are made from a spare row of floats, later reused for unwanted outputs and a filter.
     const PointMatrices wide(kernel.points(), 2 * inputs.width());
     float* const input =
         thread_floats((tiles.size() * (inputs.row_step() + products.row_step())) + wide.row_step());
@@ -129,8 +129,8 @@ struct Winograd {
                    channels);
       if (panels.has_pairs())
         simd::make_pairs(spare, input + (i * inputs.row_step()), kernel.points() * inputs.width());
-      const simd::Survey survey =
-          kernel.survey(pixels, channels, panels.has_pairs() ? least_share_in_pairs : least_share);
+      const simd::Survey survey = kernel.survey(
+          pixels, channels, panels.has_pairs() ? least_fraction_in_pairs : least_fraction);
       tiling.for_each_output(tiles.first + i, [&](int place, std::int64_t /*pixel*/) {
         wanted[i] |= simd::Bits{1} << place;
       });
@@ -155,7 +155,7 @@ struct Winograd {
       }
       const simd::Finish finish = result.finish(buffers).at(0, column);
       float* const y = result.at(buffers, 0, column);
-      std::array<simd::Bits, most_tiles> spoiled;
+      std::array<simd::Bits, most_tiles> inexact;
       for (std::int64_t i = 0; i < tiles.size(); ++i) {
         const std::int64_t tile = tiles.first + i;
         const auto transform_back = [&](const simd::Sources& residuals) {
@@ -165,15 +165,15 @@ struct Winograd {
         };
         static constexpr simd::Sources none{};
         if (is_swamped[i]) {
-          spoiled[i] = ~simd::Bits{0};
+          inexact[i] = ~simd::Bits{0};
         } else if (finish.residual == nullptr) {
-          spoiled[i] = transform_back(none);
+          inexact[i] = transform_back(none);
         } else {
-          spoiled[i] = transform_back(
+          inexact[i] = transform_back(
               tiling.outputs(tile, finish.residual, finish.residual_step, zeros.data()));
         }
       }
-      run_directly(buffers, tiles, panel, std::span(spoiled).first(tiles.size()), spare);
+      run_directly(buffers, tiles, panel, std::span(inexact).first(tiles.size()), spare);
       tiling.for_each_run(tiles.first, tiles.last, [&](std::int64_t pixel, std::int64_t count) {
         result.complete(buffers, {pixel, column}, {count, panels.columns_in(panel)});
       });

@@ -1,4 +1,4 @@
-// 3 × 3 convolutions by Winograd's algorithm, which takes down to a quarter of the multiplications.
+// 3 × 3 convolutions by Winograd's algorithm, which needs up to four times fewer multiplications.
 #pragma once
 
 #include "backends/cpu/launch.hpp"

@@ -1,7 +1,7 @@
-// The gradient of the transformed filters is, at each point, the product of the transformed image
+// The gradient of the transformed filters is, at each point, the matmul of the transformed image
 // and the transformed gradient, summed over all tiles. A task does that for a block of channels, a
 // panel of filters and a share of the tiles, and transforms its sums back into taps. Where that
-// spoils a sum, the task computes its channel again, directly.
+// makes a sum inaccurate, the task recomputes its channel directly.
 #include <bit>
 #include <cmath>
 
@@ -15,18 +15,19 @@
 namespace plait::cpu {
 namespace {
 
-/// The depth of a product: enough to pay for loading and storing its sums.
+/// The depth of a GEMM: enough to pay for loading and storing its sums.
 constexpr std::int64_t tiles_at_once = 64;
-/// The rows of a product: enough to pay for transforming the gradient once for each block.
+/// The rows of a GEMM: enough to pay for transforming the gradient once for each block.
 constexpr std::int64_t most_channels = 128;
-/// Enough for any number of threads to share evenly. It is fixed, since it sizes memory.
+/// Enough for any number of threads to share evenly. It is a constant, since the size of the
+/// scratch memory depends on it.
 constexpr std::int64_t wanted_tasks = 16;
-/// A share adds up its products one after another, and each addition rounds.
+/// A share accumulates its GEMMs one after another, and each addition rounds.
 constexpr std::int64_t most_tiles_in_a_share = 128 * tiles_at_once;
-/// The direct product is deeper for each tile, so fewer stay in the cache.
+/// The direct GEMM is deeper for each tile, so fewer stay in the cache.
 constexpr std::int64_t direct_tiles_at_once = 16;
 
-/// The share of a channel's total beyond which one tile is an outlier.
+/// The fraction of a channel's total beyond which one tile is an outlier.
 constexpr float lone_peak = 0.875F;
 
 /// Finds the channels in which a tile outweighs the others. Its rounding errors would swamp the
@@ -50,7 +51,7 @@ class Peaks {
 };
 
 /// Whether cancellation shows in over half of some column.
-bool any_column_is_spoiled(std::span<const simd::Cancellation> rows) {
+bool any_column_is_inexact(std::span<const simd::Cancellation> rows) {
   std::array<std::size_t, Panels::widest> counts{};
   for (const simd::Cancellation& row : rows) {
     for (simd::Bits left = row.mild; left != 0; left &= left - 1) ++counts[std::countr_zero(left)];
@@ -139,10 +140,10 @@ struct WeightGradient {
       found[i] = kernel.filter_gradient(gradients.row<const float>(total, i), to, columns);
       store(buffers, share, own.first + i, panel, taps.data());
     }
-    bool has_spoiled_column = any_column_is_spoiled(std::span(found).first(own.size()));
+    bool has_inexact_column = any_column_is_inexact(std::span(found).first(own.size()));
     for (std::int64_t j = 0; j < columns; ++j)
-      has_spoiled_column |= in_gradient.exceeds(j, lone_peak);
-    std::array<std::int64_t, most_channels> spoiled;
+      has_inexact_column |= in_gradient.exceeds(j, lone_peak);
+    std::array<std::int64_t, most_channels> inexact;
     std::int64_t count = 0;
     // A channel is cheap to redo, so three peaks count too, if they are 8 times the mean.
     const float image_peak = std::clamp(8 / static_cast<float>(tiles.size()), 0.3F, lone_peak);
@@ -150,13 +151,13 @@ struct WeightGradient {
       // An outlier in the image shows in much of a row, and one in the gradient in much of a
       // column.
       if (in_image.exceeds(i, image_peak) || found[i].severe != 0 ||
-          std::popcount(found[i].mild) > columns / 2 || has_spoiled_column)
-        spoiled[count++] = own.first + i;
+          std::popcount(found[i].mild) > columns / 2 || has_inexact_column)
+        inexact[count++] = own.first + i;
     }
-    if (count > 0) run_directly(buffers, share, std::span(spoiled).first(count), panel);
+    if (count > 0) run_directly(buffers, share, std::span(inexact).first(count), panel);
   }
 
-  /// The product's rows are the taps of the `chosen` channels, and its depth is the output pixels.
+  /// The GEMM's rows are the taps of the `chosen` channels, and its depth is the output pixels.
   void run_directly(Buffers buffers, std::int64_t share, std::span<const std::int64_t> chosen,
                     std::int64_t panel) const {
     constexpr std::int64_t most_depth = direct_tiles_at_once * simd::most_points;
@@ -237,7 +238,7 @@ void lower_winograd_weight_gradient(const Call& call, const Tiling& tiling, Lowe
   const auto run = [=](Buffers buffers) {
     gradient(buffers);
     if (shares == 1) return;
-    parallel_stretches(size, shares, [&](std::int64_t first, std::int64_t last) {
+    parallel_ranges(size, shares, [&](std::int64_t first, std::int64_t last) {
       sum_rows(floats(sums, buffers) + first, size, {shares, last - first},
                floats(dw, buffers) + first);
     });

@@ -14,7 +14,7 @@ constexpr hn::RebindToUnsigned<decltype(d)> d_word;
 constexpr hn::Rebind<std::uint16_t, decltype(d)> d_half;
 constexpr int half_bits = 16;
 
-/// In the low half of each word. Highway's own conversion cuts off.
+/// Rounds to bfloat16, in the low half of each word. Highway's own conversion truncates.
 HWY_INLINE auto rounded(Vector x) {
   constexpr std::uint32_t quiet = 0x40;
   constexpr std::uint32_t just_below_half = 0x7FFF;
@@ -39,9 +39,9 @@ HWY_FLATTEN void narrow_all(const float* source, std::uint16_t* destination, std
 }
 
 HWY_FLATTEN void widen_all(const std::uint16_t* source, float* destination, std::int64_t count) {
-  const auto load = [](const std::uint16_t* halves) HWY_ATTR {
-    return hn::BitCast(d,
-                       hn::ShiftLeft<half_bits>(hn::PromoteTo(d_word, hn::LoadU(d_half, halves))));
+  const auto load = [](const std::uint16_t* elements) HWY_ATTR {
+    return hn::BitCast(
+        d, hn::ShiftLeft<half_bits>(hn::PromoteTo(d_word, hn::LoadU(d_half, elements))));
   };
   std::int64_t at = 0;
   for (; at + lanes <= count; at += lanes) hn::StoreU(load(source + at), d, destination + at);

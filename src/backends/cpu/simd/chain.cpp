@@ -11,7 +11,7 @@ namespace plait::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 /// Runs all links on some vectors, which start at `column`. `part` is at 0. The register is the
-/// parameters `held`, since GCC would keep an array in memory.
+/// parameter pack `held`, since GCC would keep an array in memory.
 template <class Part, class... Vectors>
 HWY_INLINE void run_block(std::span<const Link> links, const Stream* streams, std::int64_t row,
                           std::int64_t column, Part part, Vectors... held) {

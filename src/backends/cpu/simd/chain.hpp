@@ -1,5 +1,5 @@
-// A machine with one register of several vectors, for plain arithmetic. Such ops take less time
-// than storing their results would, so a chain of them keeps its value in the register.
+// An accumulator machine for simple arithmetic, whose one register is several vectors wide. Such
+// ops are faster than storing their results, so a chain of them keeps its value in the register.
 #pragma once
 
 #include <span>
@@ -30,7 +30,7 @@ struct Link {
   Code code;
   /// Whether the register is the second operand, and not the first.
   bool is_swapped = false;
-  /// Which of the streams is the other.
+  /// The stream that is the other operand.
   int stream = 0;
 };
 
@@ -40,7 +40,7 @@ struct Stream {
     matrix,
     /// One number for each row.
     column,
-    /// Room for the register.
+    /// Space to spill the register to.
     spill,
   };
 

@@ -1,4 +1,4 @@
-// What a kernel does to its sums while they are in registers.
+// The part of an epilogue that a kernel applies to its sums while they are in registers.
 #pragma once
 
 #include <algorithm>
@@ -12,12 +12,12 @@ struct Finish {
   /// One for each column.
   const float* bias = nullptr;
   const float* residual = nullptr;
-  /// From one of its rows to the next.
+  /// The stride between the residual's rows.
   std::int64_t residual_step = 0;
   float lowest = -std::numeric_limits<float>::infinity();
   float highest = std::numeric_limits<float>::infinity();
 
-  /// The same for the block that starts there.
+  /// The same for the block that starts at this row and column.
   [[nodiscard]] Finish at(std::int64_t row, std::int64_t column) const {
     return {bias != nullptr ? bias + column : nullptr,
             residual != nullptr ? residual + (row * residual_step) + column : nullptr,

@@ -136,8 +136,8 @@ HWY_INLINE hn::Vec<D> load_fours(D tag, const float* first, std::int64_t step) {
   }
 }
 
-/// Makes a vector's width of the result's first `rows`, a multiple of four. Every instruction set
-/// can shuffle within blocks of four floats.
+/// Writes one vector's width of the result's first `rows` rows, a multiple of four. Every
+/// instruction set can shuffle within blocks of four floats.
 template <class D>
 HWY_INLINE void transpose_strip(D tag, Rows in, Rows result, std::int64_t rows) {
   for (std::int64_t i = 0; i < rows; i += 4) {

@@ -1,4 +1,4 @@
-// The rows of the scalar table that have vector code. Bools are the floats 0 and 1.
+// The ops of the scalar table that have vector code. Bools are the floats 0 and 1.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ struct Rows {
 
 using Map = void (*)(const Rows* operands, Rows result, std::int64_t rows, std::int64_t columns);
 
-/// For the best instruction set at hand. Null if the op has no vector code.
+/// For the best available instruction set. Null if the op has no vector code.
 Map find_map(std::string_view op_name);
 
 void copy_rows(const Rows* source, Rows result, std::int64_t rows, std::int64_t columns);

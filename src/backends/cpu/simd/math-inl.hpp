@@ -1,5 +1,5 @@
 // Elementary functions on vectors, with their special values. The polynomials are minimax fits on
-// the stated ranges. tests/cpp/cpu_math_test.cpp holds each function to its bound.
+// the stated ranges. tests/cpp/cpu_math_test.cpp tests each function against its error bound.
 #if defined(PLAIT_MATH_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PLAIT_MATH_INL
 #undef PLAIT_MATH_INL
@@ -17,11 +17,11 @@ namespace plait::cpu::simd::HWY_NAMESPACE {
 inline constexpr hn::RebindToSigned<decltype(d)> d_int;
 inline constexpr int mantissa_bits = 23;
 inline constexpr int exponent_bias = 127;
-/// ln 2 in two parts. The first is short, so that its products with exponents are exact.
+/// ln 2 in two parts. The first is short, so that multiplying it by an exponent is exact.
 inline constexpr float ln2_high = 0.693359375F;
 inline constexpr float ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
 
-/// The highest power first.
+/// The coefficient of the highest power comes first.
 template <class... Rest>
 HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
   Vector y = all(highest);
@@ -37,7 +37,7 @@ HWY_INLINE Vector scaled(Vector y, Vector n) {
   const auto power_of_two = [](auto k) HWY_ATTR {
     return hn::BitCast(d, hn::ShiftLeft<mantissa_bits>(hn::Add(k, hn::Set(d_int, exponent_bias))));
   };
-  // Without vectors this is a cast of C++, which is undefined for NaN. `y` keeps the NaN.
+  // Without vectors this is a C++ cast, which is undefined for NaN. `y` keeps the NaN.
   constexpr bool is_a_cast = HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SCALAR;
   const auto whole = hn::ConvertTo(d_int, is_a_cast ? hn::IfThenZeroElse(hn::IsNaN(n), n) : n);
   // 2¹²⁸ is not a float, so the scale comes in two halves.
@@ -46,7 +46,7 @@ HWY_INLINE Vector scaled(Vector y, Vector n) {
 #endif
 }
 
-/// Results too small to be normal floats are zero, which spares the slow path of most processors.
+/// Results too small to be normal floats are zero, which avoids the slow path of most processors.
 HWY_INLINE Vector exp(Vector x) {
   constexpr float lowest = -87.3365F;
   constexpr float highest = 89;

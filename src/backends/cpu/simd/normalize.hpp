@@ -7,7 +7,7 @@ namespace plait::cpu::simd {
 
 struct SoftmaxOptions {
   float scale = 1;
-  /// Is added to the scaled row. May be null.
+  /// Added to the scaled row. May be null.
   const float* mask = nullptr;
   /// Whether a row that is all -inf gives zeros, and not NaN.
   bool zero_if_masked = false;

@@ -48,8 +48,8 @@ HWY_INLINE void store_some(Vector value, float* destination, std::int64_t count)
 #endif
 }
 
-/// A vector's worth of an array, or what is left at its end. Code that takes either is written
-/// once.
+/// A vector's worth of an array, or what is left at its end. They have one interface, so that a
+/// loop's body and its tail are written once.
 struct Whole {
   std::int64_t at;
   [[nodiscard]] HWY_INLINE Vector load(const float* array) const {

@@ -13,7 +13,7 @@ namespace {
 /// Neighbouring windows that are cut off alike by the edges of the image. Steps are in floats.
 struct Run {
   const Windows& windows;
-  /// The first element of the first window that lies inside, and its weight's place.
+  /// The first element of the first window that lies inside, and the offset of its weight.
   const float* x;
   std::int64_t weight_offset;
   float* y;
@@ -23,7 +23,7 @@ struct Run {
   float count;
 };
 
-/// Finishes and stores the first `count`.
+/// Applies the epilogue to the first `count` pixels, and stores them.
 template <std::size_t Pixels, class Part>
 HWY_INLINE void store_pixels(const Windows& w, const std::array<Vector, Pixels>& totals,
                              std::int64_t count, Part part, float* y) {

@@ -18,7 +18,7 @@ struct Windows {
   std::int64_t channels = 0;
   const float* x = nullptr;
   float* y = nullptr;
-  /// From one pixel to the next.
+  /// The strides between pixels.
   std::int64_t x_step = channels;
   std::int64_t y_step = channels;
   /// [height][width][channels]
@@ -30,8 +30,8 @@ struct Windows {
 /// Computes one row of the result.
 void slide_windows(const Windows& windows, std::int64_t row);
 
-/// Adds to `dx`, which lies as `x` does, the gradient of a max pooling whose own gradient is in
-/// `y`. The first of equal maxima gets it all.
+/// Adds the gradient of a max pooling to `dx`, which has the layout of `x`. `y` holds the gradient
+/// of the result. Among equal maxima, the first gets all of it.
 void spread_to_maxima(const Windows& windows, float* dx);
 
 }  // namespace plait::cpu::simd

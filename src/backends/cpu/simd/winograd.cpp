@@ -41,7 +41,7 @@ struct Points<2> {
 
 template <>
 struct Points<4> {
-  /// Their product is about 1, which loses fewer digits than the usual 1 and 2 do.
+  /// Their product is about 1, which loses less precision than the usual 1 and 2 do.
   static constexpr float p = 0.625F;
   static constexpr float q = 1.5F;
   static constexpr float pp = p * p;
@@ -148,10 +148,10 @@ HWY_FLATTEN void transform(const Sources& from, const Destinations& to, std::int
   });
 }
 
-/// By chance, two sums are below these shares of their usual size in one tile of 5,000, and in one
-/// filter of 20.
-constexpr float severe_share = 0x1p-9F;
-constexpr float mild_share = 0x1p-4F;
+/// By chance, two sums are below these fractions of their usual size in one tile of 5,000, and in
+/// one filter of 20.
+constexpr float severe_fraction = 0x1p-9F;
+constexpr float mild_fraction = 0x1p-4F;
 
 /// Compares the sums of a square with the products that they were made from, lane by lane.
 template <int Outputs>
@@ -160,7 +160,7 @@ class CancellationCheck {
   /// Written out, since GCC would compile an implicit one for the wrong instruction set.
   HWY_INLINE CancellationCheck() : total_(all(0)), least_{all(infinity), all(infinity)} {}
 
-  /// What cancels shows at both pairs of points, so the second pair is left out.
+  /// Cancellation shows at both pairs of points, so the second pair is left out.
   HWY_INLINE Vector product(int row, int column, Vector value) {
     const auto counts = [](int point) { return Outputs == 2 || point < 3 || point > 4; };
     if (counts(row) && counts(column)) total_ = hn::Add(total_, hn::Abs(value));
@@ -174,8 +174,8 @@ class CancellationCheck {
     return value;
   }
 
-  /// The lanes with a sum that is not finite or may be mere noise, or with two below `small`. That
-  /// is a share of the size that these products usually give.
+  /// The lanes with a sum that is not finite or may be mere noise, or with two below `small`.
+  /// `small` is a fraction of the size that these products usually give.
   [[nodiscard]] HWY_INLINE Bits failures(float small) const {
     constexpr float noise = 0x1p-15F;
     const auto reaches = [this](Vector size, float share) HWY_ATTR {
@@ -192,7 +192,7 @@ class CancellationCheck {
 
  private:
   Vector total_;
-  /// For each colour of a chessboard.
+  /// The smallest sum on each colour of a chessboard.
   Line<2> least_;
 };
 
@@ -215,7 +215,7 @@ HWY_FLATTEN Bits result(const Sources& from, const Destinations& to, std::int64_
           if (has_residual) value = hn::Add(value, part.load(residuals[place]));
           part.store(at_most(at_least(value, lowest), highest), to[place]);
         });
-    failures |= check.failures(severe_share) << part.at;
+    failures |= check.failures(severe_fraction) << part.at;
   });
   return failures;
 }
@@ -230,8 +230,8 @@ HWY_FLATTEN Cancellation filter_gradient(const Sources& from, const Destinations
         [&](int i, int j) HWY_ATTR { return check.product(i, j, part.load(from[(i * Side) + j])); },
         [&](int i, int j, Vector value)
             HWY_ATTR { part.store(check.sum(i, j, value), to[(i * 3) + j]); });
-    found.severe |= check.failures(severe_share) << part.at;
-    found.mild |= check.failures(mild_share) << part.at;
+    found.severe |= check.failures(severe_fraction) << part.at;
+    found.mild |= check.failures(mild_fraction) << part.at;
   });
   return found;
 }

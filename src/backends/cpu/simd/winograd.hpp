@@ -3,12 +3,12 @@
 //
 //     result(filter(w) ⊙ image(x))
 //
-// Each works on many channels at once. It takes a square of places, each of which is a pointer to
-// adjacent channels, and fills another square.
+// Each transform works on many channels at once. It reads a square of pointers, each to contiguous
+// channels, and writes another such square.
 //
 // The algorithm adds terms that later cancel, so each output carries rounding errors in proportion
-// to the whole tile, and not to its own window. Two checks find the sums that this would spoil, for
-// the caller to compute directly: one compares the pixels, and one the sums with their products.
+// to the whole tile, and not to its own window. Two checks find the sums that this would make
+// inaccurate, for the caller to compute directly: one compares pixels, the other sums and terms.
 #pragma once
 
 #include <array>
@@ -19,41 +19,41 @@ namespace plait::cpu::simd {
 
 inline constexpr int most_points = 36;
 
-/// Row by row, as many as the square has.
+/// The pointers of a square, row by row.
 using Sources = std::array<const float*, most_points>;
 using Destinations = std::array<float*, most_points>;
 
-/// A set of places in a square, or of channels in a panel.
+/// A set of positions in a square, or of channels in a panel.
 using Bits = std::uint64_t;
 
 constexpr bool contains(Bits set, std::int64_t i) { return ((set >> i) & 1U) != 0; }
 
 /// What a tile's pixels say about its outputs.
 struct Survey {
-  /// Their windows are all zeros.
+  /// Outputs whose windows are all zeros.
   Bits blank = 0;
-  /// Their terms may be far smaller than the tile's largest pixel.
+  /// Outputs whose terms may be far smaller than the tile's largest pixel.
   Bits swamped = 0;
 };
 
 /// The channels in which sums are far smaller than the products that they were made from.
 struct Cancellation {
-  /// They cannot be trusted. It includes those that are not finite.
+  /// These cannot be trusted. They include sums that are not finite.
   Bits severe = 0;
-  /// This happens by chance too, but not to many of a row or a column.
+  /// These also occur by chance, but not in much of one row or column.
   Bits mild = 0;
 };
 
 struct WinogradKernel {
   using Transform = void (*)(const Sources&, const Destinations&, std::int64_t channels);
 
-  /// m
+  /// The m of F(m × m, 3 × 3).
   int outputs;
   Transform image;
   Transform filter;
-  /// Sums that are not among `wanted` count as zero. `residuals` stands in for the residual of
-  /// `finish`, if that has one. Returns the channels with a sum that is not finite, or that has
-  /// lost too many digits to cancellation.
+  /// Sums that are not among `wanted` count as zero. `residuals` replaces the residual of `finish`,
+  /// if that has one. Returns the channels with a sum that is not finite, or that has lost too much
+  /// precision to cancellation.
   Bits (*result)(const Sources&, const Destinations&, std::int64_t channels, Bits wanted,
                  const Finish& finish, const Sources& residuals);
   /// The transposes of the last two, which carry gradients back.

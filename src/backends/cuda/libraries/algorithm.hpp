@@ -1,4 +1,4 @@
-// What cuBLAS and cuDNN have in common: each offers several ways to solve a problem.
+// What cuBLAS and cuDNN have in common: each offers several algorithms for a problem.
 #pragma once
 
 #include <cuda.h>
@@ -10,7 +10,7 @@
 
 namespace plait::cuda {
 
-/// The addresses of a problem's result and then of its inputs, with null for one that it lacks.
+/// The addresses of a problem's result and then of its inputs, with null for an absent input.
 using Addresses = std::array<void*, 5>;
 
 struct Algorithm {
@@ -18,15 +18,15 @@ struct Algorithm {
   std::function<void(const Addresses& tensors, void* workspace, CUstream stream)> enqueue;
 };
 
-/// The likeliest to be fast comes first. Empty if the library cannot solve the problem.
+/// Best first, according to the library's heuristic. Empty if the library cannot solve the problem.
 using Algorithms = std::vector<Algorithm>;
 
-/// What follows a product in the same launch: relu(product + bias + residual), or its GELU.
+/// The epilogue of a matmul or convolution: the ReLU or GELU of result + bias + residual.
 struct Fusion {
   bool bias = false;
   bool residual = false;
   bool relu = false;
-  /// In its form with tanh.
+  /// The tanh approximation.
   bool gelu = false;
 };
 

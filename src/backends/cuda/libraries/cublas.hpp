@@ -1,4 +1,4 @@
-// Matrix products through cuBLASLt.
+// Matmuls through cuBLASLt.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +11,12 @@ struct cublasLtContext;
 
 namespace plait::cuda {
 
-/// A batch of products a · b. Its Addresses are the result, a, b, a bias for each column, and the
+/// A batch of matmuls a · b. Its Addresses are the result, a, b, a bias for each column, and the
 /// residual. The result and the residual are dense and row-major.
-struct Product {
-  struct Factor {
+struct Matmul {
+  struct Matrix {
     bool column_major = false;
-    /// The elements from one row to the next, or from one column to the next.
+    /// The leading dimension: the stride between rows, or between columns if column-major.
     std::int64_t pitch = 0;
     std::int64_t batch_stride = 0;
     /// Of the first element, in bytes.
@@ -28,10 +28,10 @@ struct Product {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t depth = 0;
-  Factor a{};
-  Factor b{};
+  Matrix a{};
+  Matrix b{};
   Fusion fusion{};
-  /// How many sequences its rows stand for, if that is known. It changes no result.
+  /// The number of sequences that its rows come from, if known. It affects only autotuning.
   std::int64_t samples = 1;
 };
 
@@ -40,7 +40,7 @@ class Cublas {
   Cublas();
 
   static std::size_t version();
-  [[nodiscard]] Algorithms search(const Product& product, std::size_t most) const;
+  [[nodiscard]] Algorithms search(const Matmul& problem, std::size_t most) const;
 
  private:
   Owned<cublasLtContext*> handle_;

@@ -1,5 +1,5 @@
 // cuDNN recognises a fused kernel by the exact form of a graph, so this follows its documented
-// patterns to the letter.
+// patterns exactly.
 #include "backends/cuda/libraries/cudnn.hpp"
 
 #include "backends/cuda/libraries/cudnn_graph.hpp"

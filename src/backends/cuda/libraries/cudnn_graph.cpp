@@ -75,7 +75,7 @@ class DescriptorBuilder {
                static_cast<const void*>(raw.data()));
   }
 
-  /// For cuDNN to fill.
+  /// The descriptor before it is finalised, for cuDNN to fill in.
   [[nodiscard]] const Descriptor& blank() const { return descriptor_; }
   Descriptor finish() {
     PLAIT_CUDNN(cudnnBackendFinalize, descriptor_.get());
@@ -134,8 +134,9 @@ DescriptorBuilder describe(const CudnnGraph::CudnnTensor& value, std::int64_t id
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment);
 }
 
-/// The configurations of engines that cuDNN suggests for a graph, the best first.
-std::vector<Descriptor> suggestions(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
+/// The engine configurations that cuDNN's heuristic suggests for a graph, the best first.
+std::vector<Descriptor> heuristic_configurations(const Descriptor& graph,
+                                                 cudnnBackendHeurMode_t mode) {
   const Descriptor heuristic = DescriptorBuilder(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
                                    .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
                                    .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
@@ -149,20 +150,21 @@ std::vector<Descriptor> suggestions(const Descriptor& graph, cudnnBackendHeurMod
                    count);
 }
 
-/// An engine that compiles its kernel now would take a good part of a second.
+/// Rejects engines that are imprecise or nondeterministic, and those that compile their kernel at
+/// run time, which takes a good part of a second.
 bool is_acceptable(const Descriptor& configuration, bool tensor_cores) {
   const Descriptor engine =
       get_parts(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)[0];
   for (const auto note : get<cudnnBackendNumericalNote_t>(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                           CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
-    // The other notes admit to losing precision, or to results that vary from run to run.
+    // The other notes mean lost precision, or results that vary from run to run.
     const bool harmless = note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
                           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && tensor_cores);
     if (!harmless) return false;
   }
-  const auto habits = get<cudnnBackendBehaviorNote_t>(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
-                                                      CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-  return std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+  const auto behaviors = get<cudnnBackendBehaviorNote_t>(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                         CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  return std::ranges::count(behaviors, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
 }  // namespace
@@ -249,7 +251,7 @@ Algorithms CudnnGraph::search(bool tensor_cores, std::size_t most) const {
 
   Algorithms algorithms;
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (const Descriptor& configuration : suggestions(graph, mode)) {
+    for (const Descriptor& configuration : heuristic_configurations(graph, mode)) {
       if (!is_acceptable(configuration, tensor_cores)) continue;
       const Descriptor plan = DescriptorBuilder(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
                                   .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
@@ -263,7 +265,7 @@ Algorithms CudnnGraph::search(bool tensor_cores, std::size_t most) const {
 }
 
 Algorithm CudnnGraph::to_algorithm(const Descriptor& plan, const Descriptor& graph) const {
-  // The plan refers to `graph`, which therefore lives as long.
+  // The plan refers to `graph`, which must therefore be kept alive.
   auto enqueue = [plan, graph, handle = handle_, ids = slots_](const Addresses& tensors,
                                                                void* workspace, CUstream stream) {
     std::vector<void*> addresses(ids.size());

@@ -36,7 +36,7 @@ class CudnnGraph {
   /// The operands are those of the forward pass, or their gradients.
   void convolution(Convolution::Pass pass, const CudnnTensor& x, const CudnnTensor& weight,
                    const CudnnTensor& y, const Window& window);
-  /// It writes `result`, and returns it.
+  /// Adds an element-wise op that writes `result`, and returns `result`.
   CudnnTensor pointwise(cudnnPointwiseMode_t op, const std::vector<CudnnTensor>& operands,
                         CudnnTensor result);
 
@@ -48,7 +48,7 @@ class CudnnGraph {
 
   Owned<cudnnHandle_t> handle_;
   std::vector<Descriptor> operations_;
-  /// A tensor's identifier is its slot, or else comes after all slots.
+  /// A tensor's identifier is its slot, or for a virtual tensor a number above all slots.
   std::vector<std::int64_t> slots_;
   std::int64_t next_id_ = std::tuple_size_v<Addresses>;
 };

@@ -12,15 +12,15 @@ namespace plait::cuda {
 namespace {
 
 /// The fastest algorithm is nearly always among the first few that a library suggests.
-constexpr std::size_t candidates = 8;
+constexpr std::size_t most_candidates = 8;
 /// Small kernels are shorter than the call that launches them, so a graph of several is timed.
 constexpr int launches_in_a_trial = 4;
 constexpr int trials = 3;
-/// Timings scatter by about this much, so a later suggestion has to win by more.
+/// Timings scatter by about this much, so a later candidate has to win by more.
 constexpr double margin = 0.98;
 /// A faster algorithm is not worth more memory than this.
 constexpr std::size_t workspace_limit = 256 << 20;
-/// Beyond this many routines, those that no Plan uses are forgotten.
+/// Beyond this many routines, those that no Plan uses are evicted.
 constexpr std::size_t routines_kept = 2048;
 
 Key& operator<<(Key& key, const Fusion& fusion) {
@@ -68,7 +68,7 @@ class Routine {
 
   [[nodiscard]] const Algorithm& algorithm() const { return algorithm_; }
 
-  /// Only the first call does anything, so a captured graph never sees its algorithm go.
+  /// Only the first call does anything, so a captured graph never has its algorithm replaced.
   void tune(const Addresses& tensors, std::size_t result_bytes) {
     const Libraries::Search search = std::exchange(search_, nullptr);
     const std::size_t round = libraries_.context().tuning_round;
@@ -76,32 +76,32 @@ class Routine {
         libraries_.tuned_families_.try_emplace(family_.str(), round).first->second != round)
       return;
     try {
-      Algorithms rivals = search(candidates);
+      Algorithms candidates = search(most_candidates);
       const std::string key =
-          fmt::format("{} {} {}", libraries_.identity(), rivals.size(), key_.str());
+          fmt::format("{} {} {}", libraries_.identity(), candidates.size(), key_.str());
       std::size_t winner = 0;
-      std::istringstream(
-          gpu::cached("algorithms", key,
-                      [&] { return std::to_string(race(rivals, tensors, result_bytes)); })) >>
+      std::istringstream(gpu::cached(
+          "algorithms", key,
+          [&] { return std::to_string(fastest(candidates, tensors, result_bytes)); })) >>
           winner;
-      if (winner < rivals.size()) algorithm_ = std::move(rivals[winner]);
+      if (winner < candidates.size()) algorithm_ = std::move(candidates[winner]);
     } catch (const Error& error) {
-      // Trials need memory of their own. A call that can run without them must not fail.
+      // Autotuning needs extra memory. A call that can run without it must not fail.
       if (debugging()) fmt::print(stderr, "tuning was cut short: {}\n", error.what());
     }
   }
 
  private:
-  [[nodiscard]] std::size_t race(const Algorithms& rivals, Addresses tensors,
-                                 std::size_t result_bytes) const {
+  [[nodiscard]] std::size_t fastest(const Algorithms& candidates, Addresses tensors,
+                                    std::size_t result_bytes) const {
     Context& context = libraries_.context();
     const std::shared_ptr<Storage> result = context.allocate(result_bytes);
     tensors[0] = result->address;
     std::size_t winner = 0;
     double best = std::numeric_limits<double>::infinity();
-    for (std::size_t i = 0; i < rivals.size(); ++i) {
-      if (i > 0 && rivals[i].workspace_bytes > workspace_limit) continue;
-      const double time = time_of(context, rivals[i], tensors);
+    for (std::size_t i = 0; i < candidates.size(); ++i) {
+      if (i > 0 && candidates[i].workspace_bytes > workspace_limit) continue;
+      const double time = time_of(context, candidates[i], tensors);
       if (debugging())
         fmt::print(stderr, "algorithm {}: {:.1f} µs\n", i, 1e6 * time / launches_in_a_trial);
       if (time < margin * best) std::tie(winner, best) = std::pair(i, time);
@@ -154,23 +154,26 @@ Library& loaded(std::optional<Library>& library) {
 
 }  // namespace
 
-std::shared_ptr<Routine> Libraries::find(const Product& problem,
-                                         const std::optional<Convolution>& twin) {
+std::shared_ptr<Routine> Libraries::find(const Matmul& problem,
+                                         const std::optional<Convolution>& equivalent) {
   Key key;
-  key << "product" << problem.dtype << problem.fusion << twin.has_value() << problem.a.column_major
-      << problem.b.column_major;
+  key << "product" << problem.dtype << problem.fusion << equivalent.has_value()
+      << problem.a.column_major << problem.b.column_major;
   Key family = key;
   key << problem.batch << problem.rows << problem.columns << problem.depth;
-  for (const Product::Factor& factor : {problem.a, problem.b})
-    key << factor.pitch << factor.batch_stride << factor.alignment;
-  // A sequence's length gives a layer's rows, its gradient's depth, and any size in attention.
-  family << std::bit_ceil<std::uint64_t>(twin ? problem.rows * problem.depth : problem.samples);
+  for (const Matmul::Matrix& matrix : {problem.a, problem.b})
+    key << matrix.pitch << matrix.batch_stride << matrix.alignment;
+  // The sequence length determines a layer's rows, its gradient's depth, and any size in attention,
+  // so the family leaves those out.
+  family << std::bit_ceil<std::uint64_t>(equivalent ? problem.rows * problem.depth
+                                                    : problem.samples);
   if (problem.batch == 1)
     family << problem.columns << (problem.a.column_major ? problem.rows : problem.depth);
-  return find(key, family, [this, problem, twin](std::size_t most) {
+  return find(key, family, [this, problem, equivalent](std::size_t most) {
     Algorithms found = loaded(cublas_).search(problem, most);
-    if (most > 1 && twin && twin->dtype != DType::float64 && cudnn_ && twin->window.size() <= 3)
-      std::ranges::move(cudnn_->search(*twin, most / 2), std::back_inserter(found));
+    if (most > 1 && equivalent && equivalent->dtype != DType::float64 && cudnn_ &&
+        equivalent->window.size() <= 3)
+      std::ranges::move(cudnn_->search(*equivalent, most / 2), std::back_inserter(found));
     return found;
   });
 }

@@ -1,4 +1,4 @@
-// The work that cuBLAS and cuDNN do for one device, and the choice among their algorithms.
+// cuBLAS and cuDNN for one device, with the autotuning that chooses among their algorithms.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@
 
 namespace plait::cuda {
 
-/// A problem with its algorithm: at first the library's guess, and after tuning the fastest.
+/// A problem with its algorithm: at first the heuristic's choice, and after autotuning the fastest.
 class Routine;
 
 class Libraries {
@@ -20,26 +20,26 @@ class Libraries {
 
   [[nodiscard]] Context& context() const { return context_; }
 
-  // Null if the library cannot solve it. Equal problems share a Routine, and so are tuned once.
-  /// cuDNN's algorithms for `twin`, if that is the same problem, take part in the tuning.
-  std::shared_ptr<Routine> find(const Product& problem,
-                                const std::optional<Convolution>& twin = {});
+  // Null if the library cannot solve it. Equal problems share a Routine, and so are autotuned once.
+  /// `equivalent` may state the problem as a convolution. Then cuDNN's algorithms compete too.
+  std::shared_ptr<Routine> find(const Matmul& problem,
+                                const std::optional<Convolution>& equivalent = {});
   std::shared_ptr<Routine> find(const Convolution& problem);
 
  private:
   friend class Routine;
   using Search = std::function<Algorithms(std::size_t most)>;
   std::shared_ptr<Routine> find(const Key& key, const Key& family, Search search);
-  /// All that a timing depends on, apart from its problem.
+  /// What a timing depends on, apart from the problem: the GPU and the libraries' versions.
   [[nodiscard]] std::string identity() const;
 
   Context& context_;
-  /// Each is loaded by its first problem.
+  /// Each library is loaded for its first problem.
   std::optional<Cublas> cublas_;
   std::optional<Cudnn> cudnn_;
   std::unordered_map<std::string, std::shared_ptr<Routine>> routines_;
-  /// A family holds the problems that may differ only by the length of a sequence. Just those of
-  /// one Plan are timed: this has its tuning round.
+  /// A family is the problems that differ at most in sequence length. Only the first Plan to meet a
+  /// family autotunes it, and the others use the heuristic. The value is that Plan's tuning round.
   std::unordered_map<std::string, std::size_t> tuned_families_;
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 using Kind = Exchange::Kind;
 
-/// What each rank has, by way of the host.
+/// All-gathers a value through the host.
 template <class T>
 std::vector<T> from_all_ranks(const T& own) {
   World& world = *joined_world();
@@ -81,8 +81,7 @@ class NcclLaunch : public StreamLaunch {
   NcclLaunch(const Exchange& exchange, int sent, int received, ncclComm* communicator)
       : exchange_(exchange), sent_(sent), received_(received), communicator_(communicator) {}
 
-  [[nodiscard]] Company company() const override { return Company::other_ranks; }
-  [[nodiscard]] std::size_t workspace_bytes() const override { return 0; }
+  [[nodiscard]] Participant participant() const override { return Participant::other_ranks; }
   void enqueue(const Frame& frame) const override {
     send(exchange_, frame.buffers[sent_], frame.buffers[received_], communicator_, frame.stream);
   }

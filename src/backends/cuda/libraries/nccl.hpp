@@ -1,4 +1,4 @@
-// Exchanges between the GPUs of different ranks, through NCCL.
+// Collectives between the GPUs of different ranks, through NCCL.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ class Nccl {
  public:
   explicit Nccl(Context& context) : context_(context) {}
 
-  /// It is not if two ranks share a GPU, which NCCL refuses. All ranks must make the first call.
+  /// False if two ranks share a GPU, which NCCL refuses. All ranks must make the first call.
   bool is_usable();
   void lower(const Call& call, Lowering& lowering) const;
 
@@ -24,9 +24,9 @@ class Nccl {
   std::optional<ncclComm*> communicator_;
 };
 
-/// NCCL wants all ranks to capture a call or none, and to replay the graphs of one capture
-/// together. But ranks with batches of different sizes run different Plans. So before each run they
-/// compare what they have.
+/// NCCL requires that either all ranks capture a call or none does, and that they replay the graphs
+/// of one capture together. But ranks with different batch sizes run different Plans. So before
+/// each run, the ranks agree on what to do.
 class Captures {
  public:
   enum class Verdict : std::uint8_t { launch, capture, replay };
@@ -34,7 +34,7 @@ class Captures {
   Verdict agree(bool wants_graph, bool has_graph);
 
  private:
-  /// Of the runs in which all ranks have captured, the one that this Plan's graph is from.
+  /// The number of the joint capture that this Plan's graph comes from.
   std::int64_t round_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// NVRTC, and the disk cache before it.
+// NVRTC, and the disk cache in front of it.
 #include "backends/cuda/libraries/nvrtc.hpp"
 
 #include <nvrtc.h>

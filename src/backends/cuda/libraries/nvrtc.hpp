@@ -1,4 +1,4 @@
-// From printed source to machine code. This needs no GPU.
+// From generated source to machine code. This needs no GPU.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@ namespace plait::cuda {
 /// The lowest compute capability that NVRTC compiles for.
 int oldest_architecture();
 
-/// Compiles a printed program, after the dialect's prelude, for a compute capability such as 90.
+/// Compiles a generated program, after the dialect's prelude, for a compute capability such as 90.
 std::string compile_cubin(const std::string& source, int architecture);
 
 /// compile_cubin() through the disk cache: the folder "cuda" in $PLAIT_CACHE_DIR, else in plait's

@@ -1,5 +1,5 @@
 // Attention in half precision and its gradients, each as one launch that never stores the scores.
-// Lengths are arguments of the kernel, so a new one compiles nothing.
+// Lengths are arguments of the kernel, so a new length needs no compilation.
 #include "ops/network/attention.hpp"
 
 #include <algorithm>
@@ -13,13 +13,13 @@
 namespace plait::cuda {
 namespace {
 
-/// The first with the instructions that the kernel has.
+/// The first architecture with the instructions that the kernel uses.
 constexpr int ampere = 80;
-/// A larger one would not fit into a warp's registers.
+/// A larger head would not fit into a warp's registers.
 constexpr std::int64_t largest_head = 128;
-constexpr std::int64_t halves_in_a_vector = gpu::vector_bytes / 2;
+constexpr std::int64_t elements_per_vector = gpu::vector_bytes / 2;
 
-/// As the kernel numbers them.
+/// What a launch computes, numbered as in the kernel.
 enum class Part : std::uint8_t { output, statistics, query, key, value };
 
 Part part_of(const Call& call) {
@@ -33,16 +33,16 @@ DType operand_dtype(const Call& call, DType stored) {
   return call.input(0).dtype() == DType::float32 ? stored : call.input(0).dtype();
 }
 
-/// Whether each row is adjacent in memory, and starts on a vector.
+/// Whether each row is contiguous, and aligned for vector accesses.
 bool has_aligned_rows(const Operand& x) {
   const Strides& strides = x.layout.strides;
   for (std::size_t axis = 0; axis < 3; ++axis) {
-    if (x.shape[axis] > 1 && strides[axis] % halves_in_a_vector != 0) return false;
+    if (x.shape[axis] > 1 && strides[axis] % elements_per_vector != 0) return false;
   }
-  return strides[3] == 1 && x.layout.offset % halves_in_a_vector == 0;
+  return strides[3] == 1 && x.layout.offset % elements_per_vector == 0;
 }
 
-/// Its address, and then the strides of its first `axes`.
+/// Appends the address of `x`, and then the strides of its first `axes` axes.
 void append(std::vector<gpu::Argument>& arguments, const Operand& x, std::size_t axes) {
   arguments.push_back(address_of(x));
   for (std::size_t axis = 0; axis < axes; ++axis)
@@ -63,7 +63,7 @@ std::string attention_source(const AttentionVariant& variant) {
 
 bool claims_attention(const Call& call, DType dtype, int architecture) {
   const auto fits = [](std::int64_t head) {
-    return head % halves_in_a_vector == 0 && head <= largest_head;
+    return head % elements_per_vector == 0 && head <= largest_head;
   };
   constexpr std::int64_t most_rows = std::int64_t{1} << 30;
   const Shape& key = call.shape(1);
@@ -87,9 +87,9 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
       in.mask.defined() ? lowering.read(in.mask, lowering.storage_dtype(in.mask)) : Operand();
   const Operand filled = in.filled.defined() ? lowering.read(in.filled, DType::bool_) : Operand();
   const Operand dy = in.dy.defined() ? read(in.dy) : Operand();
-  const Operand known = in.statistics.defined()
-                            ? lowering.read(in.statistics, DType::float32, row_major(4))
-                            : Operand();
+  const Operand statistics = in.statistics.defined()
+                                 ? lowering.read(in.statistics, DType::float32, row_major(4))
+                                 : Operand();
   // With the heads side by side, the projection that follows needs no copy.
   const Operand result = part == Part::statistics
                              ? lowering.write(call.output(), DType::float32, row_major(4))
@@ -102,7 +102,7 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
                          .arguments = {}};
   for (const Operand& x : {result, query, key, value, dy}) append(dispatch.arguments, x, 3);
   for (const Operand& x : {mask, filled}) append(dispatch.arguments, x, 4);
-  append(dispatch.arguments, part == Part::statistics ? result : known, 0);
+  append(dispatch.arguments, part == Part::statistics ? result : statistics, 0);
   for (const std::int64_t number : std::initializer_list<std::int64_t>{
            shape[1], query.shape[2], key.shape[2], key.shape[3], value.shape[3],
            gpu::bits_of(call.attr<double>("scale"), DType::float32), call.attr<bool>("causal"),
@@ -119,7 +119,7 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
       .parameters = {},
       .dispatches = {dispatch}};
   lowering.emit(make_launch(libraries.context(), program),
-                {query, key, value, mask, filled, dy, known}, {result});
+                {query, key, value, mask, filled, dy, statistics}, {result});
 }
 
 }  // namespace plait::cuda

@@ -1,7 +1,7 @@
 // Attention and its gradients on tensor cores, without storing the scores. One kernel serves all
-// five parts, since each is the same two steps. A warp has 16 rows of its own, and walks the other
-// side in tiles. It multiplies the two to get scores, and then weighs the other side's rows by
-// them.
+// five parts, since each is the same two steps. A warp owns 16 rows of one side (queries or keys),
+// and walks the other side in tiles. It multiplies the two to get scores, and then sums the other
+// side's rows, weighted as the table shows.
 //
 // | Part       | Own   | Other | Weighs  | By                   |
 // | output     | q     | k, v  | v       | the softmax, P       |

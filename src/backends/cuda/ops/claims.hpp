@@ -1,4 +1,4 @@
-// The nodes that the CUDA back end takes whole, and the launches that it makes of them.
+// The ops that the CUDA back end claims, and how it lowers them to launches.
 #pragma once
 
 #include <limits>
@@ -13,7 +13,7 @@ namespace plait::cuda {
 bool claims_matmul(const Call& call, DType dtype);
 void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries);
 
-/// These serve its gradients too.
+/// These also handle the gradients of a convolution.
 bool claims_convolution(const Call& call, DType dtype, Libraries& libraries);
 void lower_convolution(const Call& call, Lowering& lowering, Libraries& libraries);
 
@@ -21,7 +21,7 @@ bool claims_max_pool_gradient(const Call& call, DType dtype);
 void lower_max_pool_gradient(const Call& call, Lowering& lowering, Libraries& libraries);
 std::string max_pool_gradient_source(DType dtype, std::int64_t lanes, const Window& window);
 
-/// These serve the ops of its gradient too.
+/// These also handle the ops of attention's gradient.
 bool claims_attention(const Call& call, DType dtype, int architecture);
 void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries);
 /// What the kernel is compiled for.
@@ -36,22 +36,22 @@ struct AttentionVariant {
 };
 std::string attention_source(const AttentionVariant& variant);
 
-// What they share.
+// Helpers for all of the above.
 
-/// cuBLAS and many of cuDNN's engines count in 32 bits.
+/// cuBLAS and many of cuDNN's engines use 32-bit sizes.
 inline constexpr std::int64_t most_elements = std::numeric_limits<std::int32_t>::max();
 
 gpu::Compile compiler_of(Context& context);
 /// Null for an undefined operand.
 gpu::Argument address_of(const Operand& x);
 
-/// A dense copy of `x` in `shape`, where it lies at `before` amid zeros.
+/// A dense copy of `x`, padded with zeros to `shape`. `before` is the padding in front.
 Operand copy_of(const Operand& x, DType dtype, const Shape& shape, const Order& order,
                 const Shape& before, Lowering& lowering, Context& context);
 
 using FindRoutine = std::function<std::shared_ptr<Routine>(Fusion)>;
-/// Emits a product of `a` and `b` in `order`, with as much of the epilogue as `find` has a routine
-/// for. The routine takes so many `copies` of the bias, end to end.
+/// Emits a matmul or convolution of `a` and `b` whose result has `order`, with as much of the
+/// epilogue as `find` has a routine for. The routine takes the bias repeated `copies` times.
 void emit_fused(const FindRoutine& find, const Operand& a, const Operand& b, const Order& order,
                 Lowering& lowering, Context& context, std::int64_t copies = 1);
 

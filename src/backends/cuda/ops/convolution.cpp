@@ -1,5 +1,5 @@
-// Convolution and its two gradients, with the channels last. A 1×1 convolution is a matrix product,
-// depthwise ones are printed, and the rest goes to cuDNN.
+// Convolution and its two gradients, with the channels last. A 1×1 convolution is a matmul,
+// depthwise ones get generated kernels, and the rest goes to cuDNN.
 #include <algorithm>
 #include <array>
 
@@ -24,7 +24,7 @@ Convolution problem_of(const Call& call, DType dtype) {
   const Shape& x = pass == Pass::input_gradient ? call.output().shape() : call.shape(0);
   const Shape& weight = pass == Pass::weight_gradient ? call.output().shape() : call.shape(1);
   Window window = pass == Pass::forward ? window_of(call) : window_of_adjoint(call);
-  // A stride may skip the last of the padding. Then as much as at the front does no harm.
+  // A stride may skip the end of the padding. Symmetric padding then gives the same result.
   for (WindowAxis& axis : window) {
     const std::int64_t slack = axis.input + (2 * axis.before) - axis.span();
     if (slack >= 0 && (slack / axis.stride) + 1 == axis.output) axis.after = axis.before;
@@ -33,10 +33,10 @@ Convolution problem_of(const Call& call, DType dtype) {
 }
 
 /// The same problem for cuBLAS, with the same Addresses.
-Product as_product(const Convolution& problem) {
+Matmul as_matmul(const Convolution& problem) {
   const std::int64_t pixels = element_count(windowed_shape(problem.batch, 1, problem.window));
   const auto matrix = [](std::int64_t pitch, bool column_major) {
-    return Product::Factor{column_major, pitch, 0, gpu::vector_bytes};
+    return Matmul::Matrix{column_major, pitch, 0, gpu::vector_bytes};
   };
   const std::int64_t in = problem.channels;
   const std::int64_t out = problem.filters;
@@ -51,12 +51,12 @@ Product as_product(const Convolution& problem) {
 FindRoutine finder_of(const Convolution& problem, Libraries& libraries) {
   return [problem = problem, &libraries](Fusion fusion) mutable {
     problem.fusion = fusion;
-    return problem.is_pointwise() ? libraries.find(as_product(problem), problem)
+    return problem.is_pointwise() ? libraries.find(as_matmul(problem), problem)
                                   : libraries.find(problem);
   };
 }
 
-/// A copy converts too, so it can take an argument of the Plan, or a variable, as it comes.
+/// A copy converts too, so it can read an input of the Plan, or a variable, in its own dtype.
 Operand read_for_copy(const Tensor& x, DType dtype, Lowering& lowering) {
   const bool is_given = x.node().op == nullptr || x.node().is_reading();
   return lowering.read(x, is_given ? x.dtype() : dtype);
@@ -71,8 +71,8 @@ Operand read_image(const Tensor& x, const Folding& folding, Lowering& lowering, 
                  lowering, context);
 }
 
-/// The kernel moves no vectors of the weight, which therefore need not be aligned.
-Tensor spread_now(const Tensor& weight, const Folding& folding, Context& context) {
+/// Runs spread() at compile time. It loads no vectors of the weight, which may thus be unaligned.
+Tensor spread_eagerly(const Tensor& weight, const Folding& folding, Context& context) {
   const DType dtype = folding.problem().dtype;
   Tensor filters = allocate_tensor(folding.filters(), dtype, weight.device());
   const std::array buffers{weight.node().region().address(), filters.node().region().address()};
@@ -92,7 +92,7 @@ Operand read_filters(const Tensor& x, const Folding& folding, Lowering& lowering
     const std::string recipe = fmt::format("{} {} for a stride of {}", to_string(dtype),
                                            to_string(folding.filters()), folding.stride());
     return lowering.read_packed(
-        x, recipe, [&](const Tensor& value) { return spread_now(value, folding, context); });
+        x, recipe, [&](const Tensor& value) { return spread_eagerly(value, folding, context); });
   }
   const Operand weight = read_for_copy(x, dtype, lowering);
   Operand filters = lowering.scratch(folding.filters(), dtype);
@@ -139,7 +139,7 @@ bool claims_convolution(const Call& call, DType dtype, Libraries& libraries) {
   if (dtype == DType::float64 || problem.window.size() > most_window_axes) return false;
   if (is_forward) return true;
 
-  // The definitions of the gradients serve for the rest. Those of a depthwise one are printed.
+  // Gradients that fail these tests are decomposed. Depthwise ones then get generated kernels.
   const auto is_even = [](const WindowAxis& axis) {
     return axis.before >= 0 && axis.before == axis.after &&
            ((axis.input + (2 * axis.before) - axis.span()) / axis.stride) + 1 == axis.output;

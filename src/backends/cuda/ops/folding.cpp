@@ -11,7 +11,7 @@ namespace {
 /// Tensor cores read channels in eights, or as the four of a padded RGB pixel.
 constexpr std::int64_t padded_pixel = 4;
 constexpr std::int64_t channel_unit = 8;
-/// With fewer pixels taken for one, the fast engines decline. More only add zeros to the filters.
+/// With fewer pixels folded into one, the fast engines decline. More only add zeros to the filters.
 constexpr std::int64_t folded_pixels = 8;
 
 }  // namespace
@@ -19,12 +19,13 @@ constexpr std::int64_t folded_pixels = 8;
 Folding::Folding(const Convolution& plain) : problem_(plain), stride_(plain.window.back().stride) {
   const bool pads = is_half(plain.dtype) && plain.groups == 1 && !plain.is_pointwise() &&
                     plain.pass != Convolution::Pass::input_gradient;
-  const bool is_narrow = pads && plain.channels <= padded_pixel;
-  if (pads) problem_.channels = is_narrow ? padded_pixel : round_up(plain.channels, channel_unit);
+  const bool has_few_channels = pads && plain.channels <= padded_pixel;
+  if (pads)
+    problem_.channels = has_few_channels ? padded_pixel : round_up(plain.channels, channel_unit);
   image_ = {plain.batch, problem_.channels};
   before_ = {0, 0};
   filters_ = {1, plain.filters};
-  // Most engines pad both ends alike, so what one end has more of goes into the copy.
+  // Most engines need symmetric padding, so any excess at one end goes into the image's copy.
   for (WindowAxis& axis : problem_.window) {
     const std::int64_t both = std::min(axis.before, axis.after);
     before_.push_back(axis.before - both);
@@ -34,10 +35,11 @@ Folding::Folding(const Convolution& plain) : problem_(plain), stride_(plain.wind
   }
 
   const WindowAxis& last = plain.window.back();
-  while (is_narrow && 2 * copies_ * stride_ <= folded_pixels && last.output % (2 * copies_) == 0)
+  while (has_few_channels && 2 * copies_ * stride_ <= folded_pixels &&
+         last.output % (2 * copies_) == 0)
     copies_ *= 2;
   if (const std::int64_t pixels = copies_ * stride_;
-      is_narrow && last.dilation == 1 && pixels % 2 == 0) {
+      has_few_channels && last.dilation == 1 && pixels % 2 == 0) {
     const std::int64_t taps = ceil_div(last.size + pixels - stride_, pixels);
     const std::int64_t outputs = last.output / copies_;
     problem_.window.back() = {.input = outputs + taps - 1, .output = outputs, .size = taps};

@@ -1,4 +1,4 @@
-// Matrix products: fitting strided and broadcast operands to the one batch axis that cuBLAS has.
+// Matmuls: fitting strided and broadcast operands to the one batch axis that cuBLAS has.
 #include <algorithm>
 #include <numeric>
 
@@ -19,8 +19,8 @@ Operand with_batch(Operand x, const Shape& batch) {
   return x;
 }
 
-/// `x` reshaped to [batch, rows, columns], if cuBLAS can read that as it lies.
-std::optional<Product::Factor> as_factor(const Operand& x, std::int64_t batch) {
+/// `x` reshaped to [batch, rows, columns], if cuBLAS can read that in place.
+std::optional<Matmul::Matrix> as_matrix(const Operand& x, std::int64_t batch) {
   const std::int64_t columns = x.shape.back();
   const std::int64_t rows = element_count(x.shape) / batch / columns;
   const auto strides = reshape_strides(x.shape, x.layout.strides, {batch, rows, columns});
@@ -31,8 +31,8 @@ std::optional<Product::Factor> as_factor(const Operand& x, std::int64_t batch) {
     const bool adjacent = length == 1 || (*strides)[column_major ? 1 : 2] == 1;
     if (!adjacent || pitch < length || pitch > most_elements) continue;
     const std::size_t alignment = std::gcd(byte_size(x.dtype, x.layout.offset), gpu::vector_bytes);
-    return Product::Factor{column_major, pitch, batch > 1 ? (*strides)[0] : 0,
-                           static_cast<std::uint32_t>(alignment)};
+    return Matmul::Matrix{column_major, pitch, batch > 1 ? (*strides)[0] : 0,
+                          static_cast<std::uint32_t>(alignment)};
   }
   return {};
 }
@@ -51,36 +51,36 @@ void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries) {
   Operand a = with_batch(lowering.read(call.input(0), dtype), batch_of(shape));
   Operand b = lowering.read(call.input(1), dtype);
 
-  Product product{.dtype = dtype, .columns = shape.back(), .depth = a.shape.back()};
-  // One matrix for the whole batch makes one tall product, which is faster than many.
+  Matmul problem{.dtype = dtype, .columns = shape.back(), .depth = a.shape.back()};
+  // One matrix for the whole batch makes one tall matmul, which is faster than many.
   if (element_count(batch_of(b.shape)) > 1) {
-    product.batch = element_count(batch_of(shape));
+    problem.batch = element_count(batch_of(shape));
     b = with_batch(b, batch_of(shape));
   }
-  // Its rows then stay in the order in which they lie, as when a model puts the batch second.
+  // The rows then keep their order in memory, as when a model puts the batch axis second.
   Order order = row_major(shape.size());
-  if (product.batch == 1 && !as_factor(a, 1)) {
+  if (problem.batch == 1 && !as_matrix(a, 1)) {
     order = order_of(a.shape, a.layout.strides);
     std::erase(order, std::ssize(shape) - 1);
     order.push_back(static_cast<int>(shape.size()) - 1);
     a.shape = arranged_by(a.shape, order);
     a.layout.strides = arranged_by(a.layout.strides, order);
   }
-  product.rows = element_count(shape) / product.batch / product.columns;
-  if (shape.size() > 2) product.samples = shape.front();
+  problem.rows = element_count(shape) / problem.batch / problem.columns;
+  if (shape.size() > 2) problem.samples = shape.front();
 
   const auto fit = [&](Operand& x) {
-    if (!as_factor(x, product.batch)) {
+    if (!as_matrix(x, problem.batch)) {
       const std::size_t rank = x.shape.size();
       x = copy_of(x, dtype, x.shape, row_major(rank), Shape(rank), lowering, libraries.context());
     }
-    return as_factor(x, product.batch).value();
+    return as_matrix(x, problem.batch).value();
   };
-  product.a = fit(a);
-  product.b = fit(b);
+  problem.a = fit(a);
+  problem.b = fit(b);
   const auto find = [&](Fusion fusion) {
-    product.fusion = fusion;
-    return libraries.find(product);
+    problem.fusion = fusion;
+    return libraries.find(problem);
   };
   emit_fused(find, a, b, order, lowering, libraries.context());
 }

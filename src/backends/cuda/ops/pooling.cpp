@@ -10,7 +10,7 @@ namespace plait::cuda {
 namespace {
 
 constexpr unsigned threads = 256;
-/// The place of a maximum within its window is kept in a byte.
+/// The position of a maximum within its window is kept in a byte.
 constexpr std::int64_t most_taps = 255;
 
 /// A first launch finds the first maximum of each window. In a second, each pixel sums the

@@ -1,5 +1,5 @@
-// A transformer's query, key and value are three products of one input. At small sizes a GPU takes
-// hardly longer for one product that is three times as wide.
+// A transformer's query, key and value are three matmuls of one input. At small sizes, one matmul
+// that is three times as wide takes a GPU hardly longer than each of them.
 #include <map>
 
 #include "compiler/passes/passes.hpp"
@@ -10,7 +10,7 @@
 namespace plait {
 namespace {
 
-/// input · weight + bias, where the weight is a fixed matrix, and the bias fixed or undefined.
+/// input · weight + bias, where the weight matrix and the optional bias are constant-foldable.
 struct Projection {
   Tensor result;
   Tensor input;
@@ -20,14 +20,14 @@ struct Projection {
 
 struct Family {
   std::vector<Projection> members;
-  /// The slice of the wide product for each member, once that is made.
+  /// Each member's slice of the merged matmul, once that has been made.
   Tensors slices;
 };
 
 class Merger {
  public:
   Merger(const Dag& graph, FixedNodes& fixed) : uses_(count_uses(graph)), fixed_(fixed) {
-    // Only what is viewed next is merged, since anything else might have been fused into it.
+    // Only results that feed a view are merged, since other users might become an epilogue.
     for (const Tensor& x : topological_order(graph.roots())) {
       if (x.node().has_data() || x.node().op == nullptr || x.node().op->view == nullptr) continue;
       const std::optional<Projection> projection = as_projection(input_of(x, 0));
@@ -84,14 +84,14 @@ class Merger {
 
   NodeMap<int> uses_;
   FixedNodes& fixed_;
-  /// By input, and by whether they have a bias.
+  /// Keyed by input, and by whether the projections have a bias.
   std::map<std::pair<const Node*, bool>, Family> families_;
   NodeMap<std::pair<Family*, std::size_t>> places_;
 };
 
 }  // namespace
 
-Dag merge_products(const Dag& graph, FixedNodes& fixed) {
+Dag merge_matmuls(const Dag& graph, FixedNodes& fixed) {
   Merger merger(graph, fixed);
   return rewrite(graph, std::bind_front(&Merger::replace, &merger));
 }

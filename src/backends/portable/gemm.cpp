@@ -1,14 +1,14 @@
-#include "backends/portable/product.hpp"
+#include "backends/portable/gemm.hpp"
 
 #include "backends/gpu/reduction.hpp"
 
 namespace plait::portable {
 namespace {
 
-using Axis = Product::Axis;
+using Axis = Gemm::Axis;
 
-Product::Axes merged(const Product::Axes& axes) {
-  Product::Axes fewer;
+Gemm::Axes merged(const Gemm::Axes& axes) {
+  Gemm::Axes fewer;
   for (const Axis& axis : axes) {
     if (axis.size == 1) continue;
     const auto continues = [&](std::int64_t Axis::* stride) {
@@ -26,13 +26,13 @@ Product::Axes merged(const Product::Axes& axes) {
 
 }  // namespace
 
-std::int64_t size_of(const Product::Axes& axes) {
+std::int64_t size_of(const Gemm::Axes& axes) {
   std::int64_t size = 1;
   for (const Axis& axis : axes) size *= axis.size;
   return size;
 }
 
-void Product::simplify() {
+void Gemm::simplify() {
   const std::array groups{&batch, &rows, &columns, &depth};
   std::vector<Edge> crossed;
   for (int i = 0; i < std::ssize(edges); ++i) {
@@ -51,7 +51,7 @@ void Product::simplify() {
   for (Axes* group : groups) *group = merged(*group);
 }
 
-gpu::BoundedKernel Product::kernel(const std::optional<Kernel>& rest) const {
+gpu::BoundedKernel Gemm::kernel(const std::optional<Kernel>& rest) const {
   const auto list = [&](const auto& field) {
     Shape values;
     for (const Axes* group : {&batch, &rows, &columns, &depth}) {

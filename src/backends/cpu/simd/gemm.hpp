@@ -1,4 +1,4 @@
-// The one matrix kernel, under matmul, convolution and attention:
+// The GEMM microkernel behind matmul, convolution and attention:
 //
 //     c[i][j] = Σₖ a[row_offsets[i] + depth_offsets[k]] · b[k][j]
 //
@@ -13,8 +13,8 @@
 
 namespace plait::cpu::simd {
 
-/// The product of some rows of `a` with one panel.
-struct Product {
+/// Some rows of `a` times one panel of `b`.
+struct GemmBlock {
   const float* a = nullptr;
   const std::int64_t* row_offsets = nullptr;
   const std::int64_t* depth_offsets = nullptr;
@@ -24,26 +24,26 @@ struct Product {
   std::int64_t c_step = 0;
   std::int64_t rows = 0;
   Finish finish{};
-  /// From one row of `b` to the next.
+  /// The stride between rows of `b`.
   std::int64_t b_step = 0;
   std::int64_t depth = 0;
   std::int64_t columns = 0;
 };
 
-/// The kernel of one instruction set. Panels that are packed for it suit no other.
-struct ProductKernel {
+/// The kernel of one instruction set. Panels that are packed for it work with no other.
+struct GemmKernel {
   std::int64_t lanes;
   /// The size of the tile of `c` that is held in registers.
   std::int64_t tile_rows;
   std::int64_t most_vectors;
-  void (*run)(const Product&);
+  void (*run)(const GemmBlock&);
 };
 
 /// What each 32 bits of both operands hold. The depth counts such words.
 enum class Words : std::uint8_t { floats, bfloat16_pairs };
 
-/// Whether this processor has an instruction for pairs. Without one, no kernel takes them.
+/// Whether this processor has a dot-product instruction for bfloat16 pairs, which kernels require.
 bool multiplies_pairs();
-ProductKernel best_product_kernel(Words words);
+GemmKernel best_gemm_kernel(Words words);
 
 }  // namespace plait::cpu::simd

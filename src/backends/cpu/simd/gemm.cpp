@@ -1,11 +1,11 @@
-#include "backends/cpu/simd/product.hpp"
+#include "backends/cpu/simd/gemm.hpp"
 
 #include <utility>
 
 #include "core/tensor/layout.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/simd/product.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/vectors-inl.hpp"
@@ -17,19 +17,19 @@ namespace {
 /// The sums, one row of the panel and a broadcast fill 29 of 32 registers, or 15 of 16.
 constexpr int tile_rows = 6;
 constexpr int most_vectors = HWY_ARCH_X86 && lanes < 16 ? 2 : 4;
-/// The part of a panel that all rows meet before the next is touched.
+/// The cache block: the part of a panel that is multiplied with all rows before the next part.
 constexpr std::int64_t block_bytes = 128 << 10;
 constexpr std::int64_t cache_line = 64;
 /// Within a block each sum takes its terms one after another, so its error grows with the depth.
 constexpr std::int64_t most_block_depth = 1024;
-/// Beyond this depth, the blocks too are many enough to lose digits.
+/// Beyond this depth, there are so many blocks that adding them up loses precision too.
 constexpr std::int64_t most_float32_depth = 16 * most_block_depth;
 
-/// A stretch of the depth.
+/// A range of the depth.
 struct Block {
   std::int64_t first;
   std::int64_t depth;
-  /// What the next block will need. Each step of each tile asks the memory for its share.
+  /// What the next block will need. Each step of each tile prefetches its share.
   const std::byte* upcoming;
   std::int64_t upcoming_step;
 };
@@ -40,7 +40,7 @@ template <Words Kind>
 HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   if constexpr (Kind == Words::bfloat16_pairs) {
-    // Highway does not know it, and the intrinsic would need a target of its own.
+    // Highway lacks this instruction, and the intrinsic would need a target of its own.
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
   }
@@ -49,7 +49,7 @@ HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
 }
 
 template <Words Kind, int Rows, int Vectors>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product& p, std::int64_t row,
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row,
                                             const Block& block) {
   const Partial last{(Vectors - 1) * lanes, p.columns - ((Vectors - 1) * lanes)};
   const auto load = [&](const float* line, int v) HWY_ATTR {
@@ -112,7 +112,7 @@ constexpr auto tiles = []<std::size_t... I>(std::index_sequence<I...>) {
 }(std::make_index_sequence<tile_rows * most_vectors>{});
 
 template <Words Kind>
-void multiply_blocks(const Product& p) {
+void multiply_blocks(const GemmBlock& p) {
   const std::int64_t vectors = ceil_div(p.columns, lanes);
   const std::int64_t line_bytes = vectors * lanes * std::int64_t{sizeof(float)};
   const std::int64_t block_depth =
@@ -124,7 +124,7 @@ void multiply_blocks(const Product& p) {
     Block block{first, std::min(block_depth, p.depth - first), nullptr,
                 std::min(ceil_div(line_bytes, tile_count), cache_line)};
     block.upcoming = reinterpret_cast<const std::byte*>(p.b) + ((first + block.depth) * line_bytes);
-    // Tiles of nearly equal height: a low one would wait for its few sums.
+    // Tiles of nearly equal height: a short one has too few sums to hide their latency.
     for (std::int64_t row = 0, left = tile_count; left > 0; --left) {
       const std::int64_t height =
           p.rows - row > left * (tile_rows - 1) ? tile_rows : ceil_div(p.rows - row, left);
@@ -135,10 +135,10 @@ void multiply_blocks(const Product& p) {
   }
 }
 
-/// Adds up the products of short stretches of the depth in float64.
+/// Multiplies short ranges of the depth in float32, and adds up their results in float64.
 template <Words Kind>
-HWY_NOINLINE void multiply_deep(const Product& p) {
-  constexpr std::int64_t stretch = 512;
+HWY_NOINLINE void multiply_deep(const GemmBlock& p) {
+  constexpr std::int64_t chunk = 512;
   // Enough to hide the time that the panel takes to come from memory, and few enough for the stack.
   constexpr std::int64_t most_rows = 16 * std::int64_t{tile_rows};
   constexpr std::int64_t capacity = most_rows * most_vectors * lanes;
@@ -146,16 +146,16 @@ HWY_NOINLINE void multiply_deep(const Product& p) {
   std::array<float, capacity> sums;
   for (std::int64_t top = 0; top < p.rows; top += height) {
     std::array<double, capacity> totals{};
-    Product part = p;
+    GemmBlock part = p;
     part.row_offsets += top;
     part.rows = std::min(height, p.rows - top);
     part.c = sums.data();
     part.c_step = p.columns;
     part.finish = {};
-    for (std::int64_t first = 0; first < p.depth; first += stretch) {
+    for (std::int64_t first = 0; first < p.depth; first += chunk) {
       part.depth_offsets = p.depth_offsets + first;
       part.b = p.b + (first * p.b_step);
-      part.depth = std::min(stretch, p.depth - first);
+      part.depth = std::min(chunk, p.depth - first);
       multiply_blocks<Kind>(part);
       for (std::int64_t i = 0; i < part.rows * p.columns; ++i) totals[i] += sums[i];
     }
@@ -168,11 +168,11 @@ HWY_NOINLINE void multiply_deep(const Product& p) {
 }
 
 template <Words Kind>
-void multiply(const Product& p) {
+void multiply(const GemmBlock& p) {
   p.depth > most_float32_depth ? multiply_deep<Kind>(p) : multiply_blocks<Kind>(p);
 }
 
-ProductKernel describe(Words words) {
+GemmKernel describe(Words words) {
   constexpr Words pairs = has_avx512 ? Words::bfloat16_pairs : Words::floats;
   return {lanes, tile_rows, most_vectors,
           std::array{multiply<Words::floats>, multiply<pairs>}[words == Words::floats ? 0 : 1]};
@@ -198,7 +198,7 @@ HWY_EXPORT(describe);
 HWY_EXPORT(has_pairs);
 
 bool multiplies_pairs() { return HWY_DYNAMIC_DISPATCH(has_pairs)(); }
-ProductKernel best_product_kernel(Words words) { return HWY_DYNAMIC_DISPATCH(describe)(words); }
+GemmKernel best_gemm_kernel(Words words) { return HWY_DYNAMIC_DISPATCH(describe)(words); }
 
 }  // namespace plait::cpu::simd
 #endif

@@ -1,7 +1,8 @@
-// One printer for all schedules. A thread finds its row, and then makes a pass along the row for
-// each level of reductions that depend on one another. What does not vary along the row is computed
-// between the passes, as early as it can be. A store to a buffer that is also loaded comes last.
-#include "backends/gpu/printer.hpp"
+// One code generator for all schedules. A thread finds its row, and then makes a pass along the row
+// for each level of reductions that depend on one another. What does not vary along the row is
+// computed between the passes, as early as possible. Stores to buffers that are also loaded go
+// last.
+#include "backends/gpu/codegen.hpp"
 
 #include <fmt/format.h>
 
@@ -17,9 +18,9 @@ using fmt::format;
 using Kind = Instruction::Kind;
 using Registers = std::vector<int>;
 
-class Printer : Writer {
+class Generator : Writer {
  public:
-  Printer(const BoundedKernel& kernel, const Dialect& dialect, const Machine& machine, Fit fit)
+  Generator(const BoundedKernel& kernel, const Dialect& dialect, const Machine& machine, Fit fit)
       : Writer(kernel, dialect, choose_geometry(kernel, machine, fit)),
         place_(dialect.place()),
         lane_axis_(kernel.schedule == Kernel::Schedule::rows ? 0 : 1) {
@@ -34,20 +35,20 @@ class Printer : Writer {
     }
   }
 
-  Program print() {
+  Program generate() {
     // The pass comes first, where dispatch() sets it.
     if (is_split()) number("phase", 0);
     find_row();
     line(dialect_.await_inputs());
     for (int level = 0; level <= passes_; ++level) {
       if (level > 0) reduce_pass(level);
-      for (const int id : select([&](int i) { return levels_[i] == level && stays(i); })) {
+      for (const int id : select([&](int i) { return levels_[i] == level && is_hoisted(i); })) {
         compute(id);
       }
     }
     const Registers along =
-        select([&](int i) { return is_write(code_[i]) && code_[i].varies && !is_early(i); });
-    const Registers once = select([&](int i) { return is_write(code_[i]) && !code_[i].varies; });
+        select([&](int i) { return code_[i].is_write() && code_[i].varies && !is_early(i); });
+    const Registers once = select([&](int i) { return code_[i].is_write() && !code_[i].varies; });
     if (!along.empty()) {
       block(format("if (live{})", in_pass(passes_ + 1)),
             [&] { along_row(along, [&](int id) { write(id); }); });
@@ -71,13 +72,13 @@ class Printer : Writer {
   // The kernel.
 
   [[nodiscard]] bool is_split() const { return geometry_.splits > 1; }
-  /// Whether it is computed once, between the passes, and not again in each pass that needs it.
-  [[nodiscard]] bool stays(int id) const {
+  /// Whether an instruction is computed once, between the passes, instead of in each pass.
+  [[nodiscard]] bool is_hoisted(int id) const {
     const Instruction& instruction = code_[id];
-    return instruction.kind != Kind::reduce && !is_write(instruction) &&
+    return instruction.kind != Kind::reduce && !instruction.is_write() &&
            (geometry_.resident || !instruction.varies);
   }
-  /// Whether it is a store that rides along with a reduction, which saves a pass of its own.
+  /// Whether an instruction is a store done during a reduction's pass, which saves another pass.
   [[nodiscard]] bool is_early(int id) const {
     const Instruction& store = code_[id];
     if (store.kind != Kind::store || !store.varies || levels_[id] == passes_) return false;
@@ -111,7 +112,7 @@ class Printer : Writer {
   // The index space.
 
   [[nodiscard]] Axes reduced_axes() const { return {kernel_.kept_axes, kernel_.extent.size()}; }
-  /// With a block of a fixed size, whether a row has several threads shapes the source.
+  /// Whether each row has a single thread. With a fixed block size, that is built into the source.
   [[nodiscard]] bool is_alone() const { return source_.threads > 0 && geometry_.lanes == 1; }
 
   /// Threads beyond the edge must stay for the barriers, so they read the first point instead.
@@ -162,7 +163,7 @@ class Printer : Writer {
     each(vector, [&] {
       variable(dtype, "next", value);
       line(format("{} = {};", use(id),
-                  dialect_.spell(*code_[id].op, dtype, dtype, {use(id), "next"})));
+                  dialect_.op_expression(*code_[id].op, dtype, dtype, {use(id), "next"})));
     });
   }
 
@@ -182,8 +183,8 @@ class Printer : Writer {
                      {Argument::scratch, start});
   }
 
-  /// With split rows, the launch for this level leaves each block's results in scratch
-  /// memory, and the later launches combine those instead of walking the row.
+  /// With split rows, the launch for this level leaves each block's results in scratch memory, and
+  /// the later launches combine them instead of walking the row.
   void reduce_pass(int level) {
     const Registers ids =
         select([&](int i) { return code_[i].kind == Kind::reduce && levels_[i] == level; });
@@ -191,7 +192,7 @@ class Printer : Writer {
     targets.insert(targets.end(), ids.begin(), ids.end());
     const auto walk = [&] {
       along_row(targets, [&](int id) {
-        if (is_write(code_[id])) return block("if (live)", [&] { write(id); });
+        if (code_[id].is_write()) return block("if (live)", [&] { write(id); });
         accumulate(id, true, use(code_[id].operands[0]));
       });
     };
@@ -238,7 +239,7 @@ class Printer : Writer {
   std::size_t scratch_bytes_ = 0;
 };
 
-/// The same kernel with as many axes as nearly any has, so that they all share one source.
+/// Pads the kernel to a rank that nearly all kernels fit, so that they share one source.
 BoundedKernel with_usual_rank(BoundedKernel kernel) {
   constexpr std::size_t kept = 3;
   constexpr std::size_t reduced = 2;
@@ -256,10 +257,10 @@ BoundedKernel with_usual_rank(BoundedKernel kernel) {
 
 }  // namespace
 
-Program print(const BoundedKernel& kernel, const Dialect& dialect, const Machine& machine,
-              Fit fit) {
-  return Printer(fit == Fit::universal ? with_usual_rank(kernel) : kernel, dialect, machine, fit)
-      .print();
+Program generate(const BoundedKernel& kernel, const Dialect& dialect, const Machine& machine,
+                 Fit fit) {
+  return Generator(fit == Fit::universal ? with_usual_rank(kernel) : kernel, dialect, machine, fit)
+      .generate();
 }
 
 }  // namespace plait::gpu
