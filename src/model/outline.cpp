@@ -115,6 +115,8 @@ Label label_of(const Tensor& x) {
                                   std::string(interpolations.at(call.attr<std::size_t>("mode"))));
   } else if (op.name == "lstm" || op.name == "gru") {
     erase(label.attributes, {"nonlinearity"});
+  } else if (op.name == "rule" || op.name == "in_training") {
+    erase(label.attributes, {".wanted", ".slots", ".dtype", ".kind"});
   }
   // The name or the type of the result says these.
   erase(label.attributes, {"kind", "dtype"});

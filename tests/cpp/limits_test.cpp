@@ -53,9 +53,10 @@ TEST_F(ExtremeSizes, AreRefusedAsNestedSequences) {
   EXPECT_THAT([&] { nest(3, 300); }, fails_with("items"));
 }
 
-TEST_F(ExtremeSizes, AreRefusedAsTheCountsOfAHeldOp) {
+TEST_F(ExtremeSizes, AreRefusedAsTheCountsOfADeferredOp) {
   const auto hold = [](const Tensor& x) {
-    once_decided("op", {x}, {Type{}}, [](const Tensors&) { return Tensors(); });
+    const auto no_outputs = [](const Tensors&) { return Tensors(); };
+    defer("op", x.defined() ? Tensors{x} : Tensors(), {Type{}}, no_outputs, {.values = {0}});
   };
   EXPECT_THAT([&] { hold(Tensor()); }, fails_with("needs 1 inputs"));
   EXPECT_THAT([&] { hold(ones(1)); }, fails_with("gave 0 outputs"));

@@ -52,7 +52,7 @@ void add_attribute(SourceAttributes& attributes, const std::string& name, const 
 
 /// The types that `meaning` gives if the open batch has the size `batch`, and all other open sizes
 /// are `size`.
-std::vector<Type> trial(const Meaning& meaning, Tensors inputs, std::int64_t batch,
+std::vector<Type> trial(const DeferredRule& meaning, Tensors inputs, std::int64_t batch,
                         std::int64_t size) {
   const Trace apart(Trace::Mode::deferred);
   for (Tensor& x : inputs) {
@@ -69,7 +69,7 @@ std::vector<Type> trial(const Meaning& meaning, Tensors inputs, std::int64_t bat
 
 /// Keras's layers need ranks, and most need channels. Those of a rule's results show in two trials:
 /// a size in which they differ is open.
-std::vector<Type> result_types(const Meaning& meaning, const Tensors& inputs) {
+std::vector<Type> result_types(const DeferredRule& meaning, const Tensors& inputs) {
   // A rule may refuse some: a table of positions has an end, and a large stride needs room.
   constexpr std::array sizes{96, 32, 8, 4, 448, 224, 2, 1};
   std::vector<Type> first;
@@ -99,7 +99,7 @@ Tensors apply_custom(const CustomRule& rule, SourceNode node) {
   Tensors all = std::exchange(node.inputs, {});
   const auto count = std::ssize(all);
   for (const Tensor& weight : std::exchange(node.weights, {})) all.push_back(read(weight));
-  const Meaning meaning = [rule = rule.meaning, node, count](const Tensors& tensors) {
+  const DeferredRule meaning = [rule = rule.meaning, node, count](const Tensors& tensors) {
     SourceNode whole = node;
     whole.inputs = {tensors.begin(), tensors.begin() + count};
     whole.weights = {tensors.begin() + count, tensors.end()};
@@ -112,9 +112,7 @@ Tensors apply_custom(const CustomRule& rule, SourceNode node) {
     return outputs;
   };
 
-  const auto is_sized = [](const Tensor& x) { return x.node().type.is_static(); };
-  const auto is_ranked = [](const Tensor& y) { return y.node().type.ranked; };
-  const bool waits = rule.options.needs_shapes && !std::ranges::all_of(all, is_sized);
+  const bool waits = rule.options.needs_shapes && !can_run_now(all);
   Tensors outputs = waits ? Tensors() : meaning(all);
   if (!waits && std::ranges::all_of(outputs, is_ranked)) return outputs;
 

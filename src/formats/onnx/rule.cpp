@@ -1,7 +1,6 @@
-// Finding and calling rules, and the op that holds a node until its rule can run.
+// Finding and calling rules.
 #include "formats/onnx/rule.hpp"
 
-#include <array>
 #include <map>
 
 #include "core/tensor/sequence.hpp"
@@ -26,70 +25,36 @@ std::string_view take_until(std::string_view& rest, char separator) {
   return head;
 }
 
-/// An op with several outputs is held as one that gives a sequence.
-Tensor run_held(const Call& call) {
-  const Node node(call);
-  const Rule& rule = *find_rule(node.op());
-  if (rule.traits.needs == Needs::replay && records_a_model()) return {};
-  if (rule.traits.needs == Needs::elements && !std::ranges::all_of(call.inputs(), is_at_hand))
-    return {};
-  if (rule.traits.needs != Needs::replay && std::ranges::any_of(call.inputs(), is_sequence)) {
-    fail("it takes tensors, not sequences");
-  }
-  const DeviceScope for_constants(call.inputs().empty() ? get_device() : home_of(call.input(0)));
-  Tensors results = rule.run(node);
-  if (rule.traits.outputs == 1) return results.front();
-  for (Tensor& result : results) {
-    if (!result.defined()) result = no_value(DType::float32);
-  }
-  return as_sequence(results);
-}
+/// A deferred node keeps all its attributes, so that the exporter can write it back.
+constexpr StatelessRule deferred_node{
+    "onnx", [](Tensors inputs, Attributes attributes) {
+      const Node node(std::move(inputs), std::move(attributes));
+      const Rule& rule = *find_rule(node.op());
+      const auto is_list = [](const Tensor& x) { return x.defined() && is_sequence(x); };
+      if (rule.traits.needs != Needs::replay && std::ranges::any_of(node.inputs, is_list))
+        fail("it takes tensors, not sequences");
+      const auto first = std::ranges::find_if(node.inputs, &Tensor::defined);
+      const DeviceScope for_constants(first == node.inputs.end() ? get_device() : home_of(*first));
+      return rule.run(node);
+    }};
 
-Op held_op(std::size_t value_inputs, bool on_host = false) {
-  return {.name = "onnx",
-          .dtype = [](const Call& call) { return call.attr<DType>(".dtype"); },
-          .expand = run_held,
-          .value_inputs = value_inputs,
-          .operands = Operands::anything,
-          .kind = [](const Call& call) { return call.attr<Type::Kind>(".kind"); },
-          .on_host = on_host};
-}
-
-/// By the number of inputs whose elements the rule reads. MelWeightMatrix has the most.
-const std::array held_ops{held_op(0), held_op(1), held_op(2), held_op(3), held_op(4), held_op(5)};
-const Op held_on_host_op = held_op(0, true);
-
-/// The call lacks the inputs that its node left out, and has last those whose elements the rule
-/// reads. ".slots" says where each belongs.
-Tensor hold(Node node, const Traits& traits, const Type& type) {
-  Integers places;
+/// The positions of the inputs whose elements the rule reads.
+std::vector<std::size_t> value_inputs_of(const Node& node, const Traits& traits) {
+  // MelWeightMatrix has this many.
+  constexpr std::size_t most = 5;
+  std::vector<std::size_t> values;
+  if (traits.needs != Needs::values && traits.needs != Needs::replay) return values;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    if (node.has_input(i)) places.push_back(static_cast<std::int64_t>(i));
+    if (node.has_input(i) && traits.is_setting(i)) values.push_back(i);
   }
-  const bool reads_settings = traits.needs == Needs::values || traits.needs == Needs::replay;
-  const std::size_t values = std::ranges::stable_partition(places, [&](std::int64_t i) {
-                               return !reads_settings || !traits.is_setting(i);
-                             }).size();
-  if (values >= held_ops.size()) fail("{} inputs are too many", places.size());
-  Tensors given;
-  for (const std::int64_t i : places) given.push_back(node.inputs[i]);
-  node.attributes.emplace_back(".slots", std::move(places));
-  node.attributes.emplace_back(".dtype", type.dtype);
-  node.attributes.emplace_back(".kind", type.kind);
-  return plait::apply(traits.needs == Needs::elements ? held_on_host_op : held_ops[values],
-                      std::move(given), std::move(node.attributes));
+  if (values.size() > most) fail("{} inputs are too many", node.inputs.size());
+  return values;
 }
 
 }  // namespace
 
 Node::Node(std::string_view op, std::int64_t opset, Integers wanted)
     : attributes{{".op", std::string(op)}, {".opset", opset}, {".wanted", std::move(wanted)}} {}
-
-Node::Node(const Call& held) : attributes(held.output().node().attributes) {
-  const Integers& places = held.ints(".slots");
-  inputs.resize(places.empty() ? 0 : std::ranges::max(places) + 1);
-  for (std::size_t i = 0; i < places.size(); ++i) inputs[places[i]] = held.input(i);
-}
 
 const Tensor& Node::input(std::size_t i) const {
   if (!has_input(i)) fail("input {} is missing", i);
@@ -144,8 +109,8 @@ std::string_view Rule::admit(std::string_view name, std::string_view value) cons
 }
 
 Tensors Rule::run(const Node& node) const {
-  if (const One* one = std::get_if<One>(&meaning)) return {(*one)(node)};
-  Tensors results = std::get<Several>(meaning)(node);
+  if (const One* one = std::get_if<One>(&function)) return {(*one)(node)};
+  Tensors results = std::get<Several>(function)(node);
   results.resize(node.output_count());
   for (std::int64_t i = 0; i < node.output_count(); ++i) {
     if (node.wants(i) && !results[i].defined()) fail("it has no output {}", i);
@@ -154,22 +119,19 @@ Tensors Rule::run(const Node& node) const {
 }
 
 Tensors Rule::operator()(Node node) const {
-  const auto has_rank = [](const Tensor& x) { return !x.defined() || x.node().type.ranked; };
-  if (traits.needs == Needs::nothing ||
-      (traits.needs == Needs::ranks && std::ranges::all_of(node.inputs, has_rank))) {
-    return run(node);
-  }
+  // These rules have no Traits::type, or need Node::body.
+  if (traits.needs <= Needs::ranks && can_run_now(node.inputs, {traits.needs})) return run(node);
   const auto type_of = traits.type != nullptr ? traits.type : like_input<0>;
-  if (traits.outputs == 1) {
-    const Type type = type_of(node, 0);
-    return {hold(std::move(node), traits, type)};
-  }
-  const Tensor all = hold(node, traits, {.kind = Type::Kind::sequence});
-  Tensors results(node.output_count());
+  DeferOptions options{.needs = traits.needs, .values = value_inputs_of(node, traits)};
+  std::vector<Type> types;
   for (std::int64_t i = 0; i < node.output_count(); ++i) {
-    if (node.wants(i)) results[i] = item_of(all, i, type_of(node, i));
+    options.wanted.push_back(node.wants(i));
+    types.push_back(node.wants(i) ? type_of(node, i) : Type());
   }
-  return results;
+  options.attributes = std::move(node.attributes);
+  std::erase_if(options.attributes,
+                [](const Attribute& each) { return each.name == ".op" || each.name == ".wanted"; });
+  return defer(op, std::move(node.inputs), types, deferred_node, std::move(options));
 }
 
 const Rule* find_rule(std::string_view op) {

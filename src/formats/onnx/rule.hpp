@@ -12,6 +12,7 @@
 
 #include "core/graph/op.hpp"
 #include "ops/control/control.hpp"
+#include "ops/control/deferred.hpp"
 
 namespace plait::onnx {
 
@@ -27,8 +28,8 @@ std::int64_t encode_dtype(DType dtype);
 struct Node {
   /// `wanted` has a flag for each output.
   Node(std::string_view op, std::int64_t opset, Integers wanted);
-  /// The node that a call of the op "onnx" holds until its rule can run.
-  explicit Node(const Call& held);
+  Node(Tensors inputs, Attributes attributes)
+      : inputs(std::move(inputs)), attributes(std::move(attributes)) {}
 
   /// An input that is left out is undefined. An attribute that holds a tensor follows the inputs.
   Tensors inputs;
@@ -95,23 +96,6 @@ struct Node {
   [[nodiscard]] Ints ints(std::string_view name, std::size_t i) const;
 };
 
-/// What a rule looks at, beyond attributes and dtypes. If that is not known at import, the node is
-/// recorded whole, and its rule runs at replay.
-enum class Needs : std::uint8_t {
-  nothing,
-  /// How many axes each input has.
-  ranks,
-  /// The shapes of the inputs.
-  shapes,
-  /// Those, and the elements of its settings.
-  values,
-  /// As `values`, but the node is always recorded whole, since the exporter could not write what
-  /// the rule makes. Only such a rule takes sequences.
-  replay,
-  /// The elements of all inputs, as where they decide a shape. The host runs it between two Plans.
-  elements,
-};
-
 /// A set of a node's inputs.
 using Slots = std::uint32_t;
 constexpr Slots slots(auto... index) { return ((1U << index) | ...); }
@@ -124,6 +108,9 @@ struct Traits {
   /// The attributes that the rule understands: "alpha mode=nearest|linear" admits any alpha and
   /// those two modes. A node with anything else is refused, since ignoring it would change answers.
   std::string_view attributes{};
+  /// If that is not known at import, the node is deferred. `values` and `replay` also wait for the
+  /// elements of `settings`. `replay` is for rules whose ops the exporter could not write, and only
+  /// such a rule takes sequences.
   Needs needs = Needs::nothing;
   /// How many of the op's outputs the rule can give.
   int outputs = 1;
@@ -157,13 +144,13 @@ struct Rule {
   /// It may leave out, or leave undefined, the outputs that are not wanted.
   using Several = Tensors (*)(const Node&);
 
-  Rule(std::string_view op, Traits traits, Several meaning)
-      : op(op), traits(traits), meaning(meaning) {}
-  Rule(std::string_view op, Traits traits, One meaning)
-      : op(op), traits(traits), meaning(meaning) {}
-  Rule(std::string_view op, const char* attributes, One meaning)
-      : Rule(op, Traits{.attributes = attributes}, meaning) {}
-  Rule(std::string_view op, One meaning) : Rule(op, Traits{}, meaning) {}
+  Rule(std::string_view op, Traits traits, Several function)
+      : op(op), traits(traits), function(function) {}
+  Rule(std::string_view op, Traits traits, One function)
+      : op(op), traits(traits), function(function) {}
+  Rule(std::string_view op, const char* attributes, One function)
+      : Rule(op, Traits{.attributes = attributes}, function) {}
+  Rule(std::string_view op, One function) : Rule(op, Traits{}, function) {}
 
   /// The rule's own copy of an attribute's name, which outlives every graph. It is empty unless
   /// the rule admits that attribute with that value.
@@ -175,7 +162,7 @@ struct Rule {
 
   std::string_view op;
   Traits traits;
-  std::variant<One, Several> meaning;
+  std::variant<One, Several> function;
 };
 
 /// The rule for Node::op(), or null.

@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "formats/common/rules.hpp"
-#include "ops/control/deferred.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"
 #include "session/graph_state.hpp"
@@ -61,27 +60,27 @@ void settle(const Tensor& x) {
 }
 
 Tensors by_rule(const Rule& rule, Operation n) {
-  std::vector<std::size_t> awaited;
+  DeferOptions options;
   for (const int i : rule.values) {
     if (i >= std::ssize(n.inputs)) continue;
     const std::size_t place = &n[i] - n.inputs.data();
     if (const Tensor value = known_value(n[i]); value.defined()) {
       settle(std::exchange(n.inputs[place], value));
     } else {
-      awaited.push_back(place);
+      options.values.push_back(place);
     }
   }
-  if (awaited.empty() && (rule.needs == nullptr || rule.needs(n))) return rule.meaning(n);
-
-  // once_decided() waits for its last inputs, of which it needs one.
-  Tensors inputs = n.inputs;
-  for (const std::size_t place : awaited) inputs.push_back(inputs[place]);
-  if (awaited.empty()) inputs.push_back(constant(scalar_tensor(0, DType::int64)));
-  return once_decided(
-      n.def.op(), inputs, declared_types(rule, n),
-      [meaning = rule.meaning, def = n.def, count = std::ssize(n.inputs)](const Tensors& sized)
-          -> Tensors { return meaning({def, {sized.begin(), sized.begin() + count}}); },
-      std::max<std::size_t>(awaited.size(), 1));
+  if (const auto* needs = std::get_if<Needs>(&rule.needs)) {
+    options.needs = *needs;
+  } else if (options.values.empty() && std::get<1>(rule.needs)(n)) {
+    options.needs = Needs::nothing;
+  }
+  // Rule::outputs has types only for the rules that can be deferred.
+  if (can_run_now(n.inputs, options)) return rule.function(n);
+  const auto run = [function = rule.function, def = n.def](const Tensors& inputs) -> Tensors {
+    return function({def, inputs});
+  };
+  return defer(n.def.op(), n.inputs, declared_types(rule, n), run, std::move(options));
 }
 
 SourceNode::Attribute setting_of(const proto::AttrValue& value) {
@@ -147,14 +146,6 @@ Shape Operation::list(std::string_view name) const {
 DType Operation::dtype(std::string_view name, DType fallback) const {
   return has(name) ? required_dtype(attr(name).type()) : fallback;
 }
-
-bool ranks(const Operation& n) {
-  return std::ranges::all_of(n.inputs, [](const Tensor& x) { return x.node().type.ranked; });
-}
-bool sizes(const Operation& n) {
-  return std::ranges::all_of(n.inputs, [](const Tensor& x) { return x.node().type.is_static(); });
-}
-bool never(const Operation& /*n*/) { return false; }
 
 const Rule* find_rule(std::string_view op) {
   static const auto rules = [] {

@@ -3,10 +3,12 @@
 
 #include <string_view>
 #include <unordered_set>
+#include <variant>
 #include <vector>
 
 #include "formats/tensorflow/file.hpp"
 #include "formats/tensorflow/tensors.hpp"
+#include "ops/control/deferred.hpp"
 #include "ops/support.hpp"
 
 namespace plait::tensorflow {
@@ -48,18 +50,13 @@ struct Outputs : Tensors {
   Outputs(std::initializer_list<Tensor> all) : Tensors(all) {}
 };
 
-/// Whether a rule can run on what is known of a node's inputs. If not, it runs at each replay.
-using Knows = bool (*)(const Operation&);
-bool ranks(const Operation& n);
-bool sizes(const Operation& n);
-/// For a rule that calls grad() or looks into a list, and so cannot run on the nodes of a Graph.
-bool never(const Operation& n);
-
 struct Rule {
   /// The ops that it serves, with spaces between.
   std::string_view ops;
-  Outputs (*meaning)(const Operation&);
-  Knows needs = nullptr;
+  Outputs (*function)(const Operation&);
+  /// If that is not known at import, the node is deferred. A rule that needs only some sizes has a
+  /// predicate here, which says whether they are known; if they are not, it waits for all shapes.
+  std::variant<Needs, bool (*)(const Operation&)> needs = Needs::nothing;
   /// The inputs whose elements it reads.
   std::vector<int> values{};
   /// Each as "name:attribute=dtype*attribute[]". That is its name in TensorFlow, which counts only
@@ -105,7 +102,7 @@ Tensor list_sum(const Tensor& a, const Tensor& b);
 Tensor zeroed(const Tensor& value);
 bool has_no_lists(const Operation& n);
 
-/// In a rule that `never` runs on nodes: the gradient of `forward` at x, for the weights dy.
+/// In a rule that has Needs::no_symbols: the gradient of `forward` at x, for the weights dy.
 Tensors adjoint(const Function& forward, Tensors xs, const Tensor& dy);
 
 }  // namespace plait::tensorflow

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/common/rules.hpp"
+#include "ops/control/deferred.hpp"
 
 namespace plait::torch {
 namespace {
@@ -56,9 +57,7 @@ Meaning custom_meaning(const std::string& op) {
   return [op, rule](const Node& node) {
     SourceNode source = for_user(op, node);
     // evaluate() does the waiting, since it knows the dtypes and the ranks of the results.
-    const auto is_open = [](const Tensor& x) { return x.defined() && !x.node().type.is_static(); };
-    if (rule->options.needs_shapes && std::ranges::any_of(source.inputs, is_open))
-      throw StillOpen();
+    if (rule->options.needs_shapes && !can_run_now(source.inputs)) throw StillOpen();
     return (*rule)(std::move(source));
   };
 }

@@ -42,47 +42,33 @@ Tensors as_declared(Tensors results, const Node& node) {
   return results;
 }
 
-/// The node of hold(), with its tensors and with the values of its symbols.
-Node filled(Node node, const Tensors& inputs, std::span<const double> numbers) {
-  auto input = inputs.begin();
-  auto number = numbers.begin();
-  for_each_leaf(node.arguments, [&](Argument& argument) {
-    if (argument.kind == Kind::tensor) argument.value = *input++;
-    if (argument.kind != Kind::symbol) return;
-    argument.kind = Kind::number;
-    argument.number = *uniform_value(scalar_tensor(*number++, argument.declared->type.dtype));
-  });
-  return node;
-}
-
-/// Records the node whole. Its symbols travel in one vector, after its tensors.
-Tensors hold(const Meaning& meaning, Node node) {
+/// Passes the node's tensors and symbols to defer() as inputs, and puts them back when the rule
+/// runs. By then the symbols are plain numbers.
+Tensors defer_node(const Meaning& meaning, Node node) {
   Tensors inputs;
-  Tensors symbols;
+  DeferOptions options;
   for_each_leaf(node.arguments, [&](Argument& argument) {
-    const Tensor value = std::exchange(argument.value, {});
-    if (argument.kind == Kind::tensor) inputs.push_back(value);
-    if (argument.kind == Kind::symbol) symbols.push_back(astype(value, DType::float64));
+    if (argument.kind == Kind::symbol) options.values.push_back(inputs.size());
+    if (argument.is_computed()) inputs.push_back(std::exchange(argument.value, {}));
   });
-  if (!symbols.empty()) inputs.push_back(stack(symbols));
-
-  std::vector<std::size_t> wanted;
   std::vector<Type> types;
   for (std::size_t i = 0; i < node.results.size(); ++i) {
-    if (node.wants(i)) types.push_back(node.type(wanted.emplace_back(i)));
+    options.wanted.push_back(node.wants(i));
+    types.push_back(node.wants(i) ? node.type(i) : Type());
   }
-  const auto run = [meaning, node, wanted, has_symbols = !symbols.empty()](const Tensors& known) {
-    const auto numbers = has_symbols ? known.back().to_vector<double>() : std::vector<double>();
-    const Tensors all = as_declared(meaning(filled(node, known, numbers)), node);
-    Tensors results;
-    for (const std::size_t i : wanted) results.push_back(all[i]);
-    return results;
+  const auto run = [meaning, node](const Tensors& known) {
+    Node whole = node;
+    auto next = known.begin();
+    for_each_leaf(whole.arguments, [&](Argument& argument) {
+      if (argument.kind == Kind::tensor) argument.value = *next++;
+      if (argument.kind != Kind::symbol) return;
+      argument.kind = Kind::number;
+      const DType dtype = argument.declared->type.dtype;
+      argument.number = *uniform_value(scalar_tensor((next++)->item<double>(), dtype));
+    });
+    return as_declared(meaning(whole), node);
   };
-  const Tensors held = symbols.empty() ? defer(node.op, inputs, types, run)
-                                       : once_decided(node.op, inputs, types, run);
-  Tensors results(node.results.size());
-  for (std::size_t i = 0; i < wanted.size(); ++i) results[wanted[i]] = held[i];
-  return results;
+  return defer(node.op, std::move(inputs), types, run, std::move(options));
 }
 
 using Table = std::map<std::string, Rule, std::less<>>;
@@ -189,7 +175,7 @@ const Type& Node::type(std::size_t result) const {
 Tensors evaluate(const Meaning& meaning, const Node& node) try {
   return as_declared(meaning(node), node);
 } catch (const StillOpen&) {
-  return as_declared(hold(meaning, node), node);
+  return as_declared(defer_node(meaning, node), node);
 }
 
 const Rule* find_rule(std::string_view op, bool is_complex) {

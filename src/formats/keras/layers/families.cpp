@@ -56,7 +56,7 @@ Tensor is_class(const Tensor& labels, std::int64_t classes) {
   return expand_dims(astype(labels, DType::int64), -1) == arange(classes);
 }
 
-Tensor by_mode(const Site& s, const Tensors& inputs, const Meaning& meaning) {
+Tensor by_mode(const Site& s, const Tensors& inputs, const DeferredRule& meaning) {
   const Tensor& x = inputs.front();
   const std::optional<bool> training = s.training();
   if (!training) return in_training(s.layer.kind, inputs, meaning);

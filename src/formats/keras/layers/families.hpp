@@ -99,7 +99,7 @@ Tensor convolution_weight(const Tensor& kernel, Dialect dialect);
 ConvOptions convolution_options(const Site& s, const Tensor& weight);
 
 /// The first input if the call evaluates, and the one result of `meaning(inputs)` if it trains.
-Tensor by_mode(const Site& s, const Tensors& inputs, const Meaning& meaning);
+Tensor by_mode(const Site& s, const Tensors& inputs, const DeferredRule& meaning);
 /// Dropout in any mode, for known sizes. All elements along `shared_axes` have one fate.
 Tensor dropout_along(const Tensor& x, double rate, const Integers& shared_axes);
 /// The same in the mode of the call, for any sizes.

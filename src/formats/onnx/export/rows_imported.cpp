@@ -151,13 +151,12 @@ OnnxValue resized_in_two_steps(const Site& n, const Tensor& scales) {
 }
 
 OnnxValue as_imported(const Site& n) {
-  Node node(n);
+  Node node(deferred_inputs(n), n.output().node().attributes);
   if (node.opset() < 13 && node.op().ends_with("max") && !node.op().starts_with("com."))
     return over_trailing_axes(n, node);
   if (node.op() == "Resize" && node.opset() < 11 && node.attr("mode", "nearest") == "nearest") {
     return resized_in_two_steps(n, node.input(1));
   }
-  const bool has_several = find_rule(node.op())->traits.outputs > 1;
   if (!upgrade(node)) return {};
   n.require_opset(std::min(node.opset(), newest_opset));
 
@@ -167,7 +166,11 @@ OnnxValue as_imported(const Site& n) {
     return n.builder.add("MaxPool", operands, fields_of(node), 2)[1];
   const OnnxValues results =
       n.builder.add(node.op(), operands, fields_of(node), node.output_count());
-  return has_several ? n.translator.bundle(results) : results.front();
+  OnnxValues wanted;
+  for (std::int64_t i = 0; i < node.output_count(); ++i) {
+    if (node.wants(i)) wanted.push_back(results[i]);
+  }
+  return wanted.size() == 1 ? wanted.front() : n.translator.bundle(wanted);
 }
 
 }  // namespace

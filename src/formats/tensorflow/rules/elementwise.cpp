@@ -129,7 +129,7 @@ Rules elementwise_rules() {
       {"BitwiseXor", binary<bitwise_xor>},
       {"LeftShift", binary<bitwise_left_shift>},
       {"RightShift", binary<bitwise_right_shift>},
-      {"Select", selected, ranks},
+      {"Select", selected, Needs::ranks},
       {"SelectV2", [](N n) -> Outputs { return where(n[0], n[1], n[2]); }},
 
       // These take the result and its gradient.

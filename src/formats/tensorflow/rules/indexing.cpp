@@ -56,7 +56,7 @@ Tensor shaped(const Tensor& x, std::initializer_list<std::span<const std::int64_
   return reshape(x, shape);
 }
 
-bool is_plain_gather(N n) { return n.number("batch_dims") == 0 || sizes(n); }
+bool is_plain_gather(N n) { return n.number("batch_dims") == 0 || can_run_now(n.inputs); }
 
 Outputs gathered(N n) {
   const int given = n.number("batch_dims");
@@ -159,17 +159,17 @@ Rules indexing_rules() {
       {"Slice", sliced},
       {"StridedSlice",
        [](N n) -> Outputs { return index(n[0], subscript_of(n)); },
-       ranks,
+       Needs::ranks,
        {1, 2, 3}},
       {"StridedSliceGrad",
        [](N n) -> Outputs {
          return index_put(zeros_of(n[4], n.integers(0)), subscript_of(n), n[4]);
        },
-       sizes,
+       Needs::shapes,
        {0, 1, 2, 3}},
       {"TensorStridedSliceUpdate",
        [](N n) -> Outputs { return index_put(n[0], subscript_of(n), n[4]); },
-       sizes,
+       Needs::shapes,
        {1, 2, 3}},
       {"Gather GatherV2 ResourceGather", gathered, is_plain_gather, {2}, "output"},
       {"GatherNd ResourceGatherNd",
@@ -177,31 +177,31 @@ Rules indexing_rules() {
          const auto [rows, places] = as_rows(n[0], n[1]);
          return take(rows, places);
        },
-       sizes,
+       Needs::shapes,
        {},
        "output"},
       {"ScatterNd",
        [](N n) -> Outputs {
          return scattered<add_rows>(zeros_of(n[1], n.integers(2)), n[0], n[1]);
        },
-       sizes,
+       Needs::shapes,
        {2}},
       {"TensorScatterAdd", [](N n) -> Outputs { return scattered<add_rows>(n[0], n[1], n[2]); },
-       sizes},
+       Needs::shapes},
       {"TensorScatterSub", [](N n) -> Outputs { return scattered<add_rows>(n[0], n[1], -n[2]); },
-       sizes},
+       Needs::shapes},
       {"TensorScatterUpdate", [](N n) -> Outputs { return scattered<put_rows>(n[0], n[1], n[2]); },
-       sizes},
+       Needs::shapes},
       {"UnsortedSegmentSum",
        [](N n) -> Outputs { return segment_sums(n[0], n[1], n.integer(2)); },
-       sizes,
+       Needs::shapes,
        {2}},
       {"SegmentSum",
        [](N n) -> Outputs {
          const std::int64_t last = n[1].size() > 0 ? n.integers(1).back() : -1;
          return segment_sums(n[0], n[1], std::min(last, open_end - 1) + 1);
        },
-       sizes,
+       Needs::shapes,
        {1}},
       {"DynamicPartition",
        [](N n) -> Outputs {
@@ -213,12 +213,12 @@ Rules indexing_rules() {
          const int count = static_cast<int>(n.inputs.size() / 2);
          return dynamic_stitch(n.between(0, count), n.between(count, 0));
        }},
-      {"OneHot", encoded, ranks, {1}},
+      {"OneHot", encoded, Needs::ranks, {1}},
       {"Where", [](N n) -> Outputs { return matrix_transpose(nonzero_table(n[0])); }},
-      {"ReverseSequence", reversed_sequences, sizes},
+      {"ReverseSequence", reversed_sequences, Needs::shapes},
       {"InvertPermutation", [](N n) -> Outputs { return astype(argsort(n[0]), n[0].dtype()); }},
-      {"Unique", unique, nullptr, {0}, "y idx:out_idx=int32"},
-      {"ListDiff", difference, nullptr, {0, 1}, "out idx:out_idx=int32"},
+      {"Unique", unique, Needs::nothing, {0}, "y idx:out_idx=int32"},
+      {"ListDiff", difference, Needs::nothing, {0, 1}, "out idx:out_idx=int32"},
   };
 }
 

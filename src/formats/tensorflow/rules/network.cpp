@@ -82,7 +82,7 @@ Tensor convolved(N n, const Tensor& x, const Tensor& filter) {
 }
 
 bool has_channels(N n) {
-  return ranks(n) && n[1].node().type.is_static() &&
+  return can_run_now(n.inputs, {Needs::ranks}) && n[1].node().type.is_static() &&
          n[0].shape(has_channels_first(n) ? 1 : -1) != unknown_dim;
 }
 
@@ -230,7 +230,8 @@ Tensor resized(N n, Tensor x, const Shape& size, bool is_linear) {
 }
 
 bool has_image_sizes(N n) {
-  return ranks(n) && n[0].shape(1) != unknown_dim && n[0].shape(2) != unknown_dim;
+  return can_run_now(n.inputs, {Needs::ranks}) && n[0].shape(1) != unknown_dim &&
+         n[0].shape(2) != unknown_dim;
 }
 
 Outputs resize_gradient(N n, const Tensor& x, bool is_linear) {
@@ -260,39 +261,41 @@ Rules network_rules() {
   return {
       {"MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3", matrix_product},
       {"Einsum", [](N n) -> Outputs { return einsum(n.attr("equation").s(), n.inputs); }},
-      {"BiasAdd BiasAddV1", biased, [](N n) { return !has_channels_first(n) || ranks(n); }},
-      {"BiasAddGrad", [](N n) -> Outputs { return sum(n[0], all_but_channels(n, n[0])); }, ranks},
+      {"BiasAdd BiasAddV1", biased,
+       [](N n) { return !has_channels_first(n) || can_run_now(n.inputs, {Needs::ranks}); }},
+      {"BiasAddGrad", [](N n) -> Outputs { return sum(n[0], all_but_channels(n, n[0])); },
+       Needs::ranks},
 
       {"Conv Conv2D Conv3D DepthwiseConv2dNative",
        [](N n) -> Outputs { return convolved(n, n[0], n[1]); }, has_channels},
       {"Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
        convolution_gradient<0>,
-       never,
+       Needs::no_symbols,
        {0}},
       {"Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter",
        convolution_gradient<1>,
-       never,
+       Needs::no_symbols,
        {1}},
       {"MaxPool MaxPool3D AvgPool AvgPool3D",
        [](N n) -> Outputs { return pooled(n, n[0], n.list("ksize"), n.list("strides")); }},
       {"MaxPoolV2",
        [](N n) -> Outputs { return pooled(n, n[0], n.integers(1), n.integers(2)); },
-       nullptr,
+       Needs::nothing,
        {1, 2}},
-      {"MaxPoolGrad MaxPool3DGrad", [](N n) { return pool_gradient(n, n[0]); }, never},
+      {"MaxPoolGrad MaxPool3DGrad", [](N n) { return pool_gradient(n, n[0]); }, Needs::no_symbols},
       {"AvgPoolGrad AvgPool3DGrad",
        [](N n) { return pool_gradient(n, blank(n[1], n[0])); },
-       never,
+       Needs::no_symbols,
        {0}},
 
       {"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3",
        batch_normalized,
-       ranks,
+       Needs::ranks,
        {},
        batch_norm_outputs},
       {"FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3",
        batch_norm_gradient,
-       never,
+       Needs::no_symbols,
        {},
        batch_norm_gradients},
       {"LRN", [](N n) -> Outputs { return response_normalized(n, n[0]); }},
@@ -301,15 +304,19 @@ Rules network_rules() {
          return adjoint([&](const Tensors& x) { return Tensors{response_normalized(n, x[0])}; },
                         {n[1]}, n[0]);
        },
-       never},
+       Needs::no_symbols},
       {"Softmax", [](N n) -> Outputs { return softmax(n[0]); }},
       {"LogSoftmax", [](N n) -> Outputs { return log_softmax(n[0]); }},
       {"SoftmaxCrossEntropyWithLogits",
        [](N n) { return cross_entropy_of(n[0], n[1]); },
-       nullptr,
+       Needs::nothing,
        {},
        "loss backprop"},
-      {"SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy, nullptr, {}, "loss backprop"},
+      {"SparseSoftmaxCrossEntropyWithLogits",
+       sparse_cross_entropy,
+       Needs::nothing,
+       {},
+       "loss backprop"},
 
       {"ResizeBilinear",
        [](N n) -> Outputs { return resized(n, astype(n[0], DType::float32), image_size(n), true); },
@@ -320,8 +327,8 @@ Rules network_rules() {
        [](N n) -> Outputs { return resized(n, n[0], image_size(n), false); },
        has_image_sizes,
        {1}},
-      {"ResizeBilinearGrad", [](N n) { return resize_gradient(n, n[1], true); }, never},
-      {"ResizeNearestNeighborGrad", nearest_gradient, never, {1}},
+      {"ResizeBilinearGrad", [](N n) { return resize_gradient(n, n[1], true); }, Needs::no_symbols},
+      {"ResizeNearestNeighborGrad", nearest_gradient, Needs::no_symbols, {1}},
   };
 }
 

@@ -70,7 +70,7 @@ Rules random_rules() {
       {"RandomStandardNormal", drawn<normal_draw>},
       {"TruncatedNormal", drawn<truncated_draw>},
       {"RandomUniformInt", drawn<integer_draw>},
-      {"StatelessRandomGetKeyCounter", key_and_counter, nullptr, {}, "key counter"},
+      {"StatelessRandomGetKeyCounter", key_and_counter, Needs::nothing, {}, "key counter"},
       {"StatelessRandomUniform StatelessRandomUniformV2", seeded<as_it_is>},
       // float32 cannot tell a share further out from the whole.
       {"StatelessRandomNormal StatelessRandomNormalV2", seeded<normal_within<5>>},

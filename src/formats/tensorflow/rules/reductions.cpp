@@ -50,20 +50,20 @@ Outputs is_among_largest(N n) {
 
 Rules reduction_rules() {
   return {
-      {"Sum", reduced<sum>, nullptr, {1}},
-      {"Mean", reduced<mean>, nullptr, {1}},
-      {"Prod", reduced<prod>, nullptr, {1}},
-      {"Max", reduced<max>, nullptr, {1}},
-      {"Min", reduced<min>, nullptr, {1}},
-      {"Any", reduced<any>, nullptr, {1}},
-      {"All", reduced<all>, nullptr, {1}},
-      {"EuclideanNorm", reduced<euclidean_norm>, nullptr, {1}},
+      {"Sum", reduced<sum>, Needs::nothing, {1}},
+      {"Mean", reduced<mean>, Needs::nothing, {1}},
+      {"Prod", reduced<prod>, Needs::nothing, {1}},
+      {"Max", reduced<max>, Needs::nothing, {1}},
+      {"Min", reduced<min>, Needs::nothing, {1}},
+      {"Any", reduced<any>, Needs::nothing, {1}},
+      {"All", reduced<all>, Needs::nothing, {1}},
+      {"EuclideanNorm", reduced<euclidean_norm>, Needs::nothing, {1}},
       {"L2Loss", [](N n) -> Outputs { return sum(square(n[0])) * 0.5; }},
-      {"ArgMax", extreme<argmax>, nullptr, {1}, "output:output_type=int64"},
-      {"ArgMin", extreme<argmin>, nullptr, {1}, "output:output_type=int64"},
-      {"Cumsum", scanned<cumulative_sum, 0>, nullptr, {1}},
-      {"Cumprod", scanned<cumulative_prod, 1>, nullptr, {1}},
-      {"TopKV2", largest, nullptr, {}, "values indices"},
+      {"ArgMax", extreme<argmax>, Needs::nothing, {1}, "output:output_type=int64"},
+      {"ArgMin", extreme<argmin>, Needs::nothing, {1}, "output:output_type=int64"},
+      {"Cumsum", scanned<cumulative_sum, 0>, Needs::nothing, {1}},
+      {"Cumprod", scanned<cumulative_prod, 1>, Needs::nothing, {1}},
+      {"TopKV2", largest, Needs::nothing, {}, "values indices"},
       {"InTopK InTopKV2", is_among_largest},
   };
 }
