@@ -1,4 +1,4 @@
-// The exchanges of tensors that users call.
+// The public collectives.
 #include "core/graph/dag.hpp"
 #include "core/tensor/narrow.hpp"
 #include "core/tensor/variable.hpp"

@@ -22,7 +22,8 @@ bool was_launched() {
   return false;
 }
 
-/// A launcher may bind each rank to a whole socket, or to nothing.
+/// Divides the machine's cores among its ranks. A launcher may bind each rank to a whole socket, or
+/// not at all.
 void share_cores(const World& world) {
   if (!environment("PLAIT_NUM_THREADS").empty() || get_num_threads() != default_threads()) return;
   const int share = static_cast<int>(std::thread::hardware_concurrency()) / world.local_size;

@@ -12,7 +12,7 @@ namespace {
 
 using Numbers = std::vector<std::int64_t>;
 
-/// Of a length that only the source knows.
+/// Broadcasts a list whose length only the source knows.
 Numbers broadcast_numbers(Numbers numbers, int source = 0) {
   const DeviceScope on_the_cpu{Device()};
   numbers.resize(broadcast(tensor({std::ssize(numbers)}), source).item<std::size_t>());

@@ -1,13 +1,14 @@
-// Handing one rank's state to the others.
+// Copying one rank's state to the others.
 #pragma once
 
 #include "plait/tensor.hpp"
 
 namespace plait::distributed {
 
-/// Assigns the variables what they hold on rank `source`. Throws where they are of other kinds.
+/// Assigns the variables their values on rank `source`. Throws if their number, types or kinds of
+/// device differ between the ranks.
 void align(const Tensors& variables, int source = 0);
-/// The map of rank 0, on the CPU. What the other ranks give is ignored.
+/// Rank 0's map, on the CPU. The argument is ignored on the other ranks.
 TensorMap broadcast_map(const TensorMap& tensors);
 
 }  // namespace plait::distributed

@@ -1,3 +1,4 @@
+// Activation and dropout layers.
 #include "plait/nn/activations.hpp"
 
 #include "nn/modes.hpp"
@@ -10,12 +11,12 @@
 namespace plait::nn {
 namespace {
 
-/// `op`, with those fields of the options as its further arguments.
+/// Calls `op` on the input, followed by the given fields of the options.
 template <auto op, auto... fields>
 constexpr auto with =
     [](const Tensor& x, const auto& options) { return op(x, options.*fields...); };
 
-/// PyTorch's choice of an axis is the last one only up to two axes, and it is deprecated.
+/// PyTorch's implicit axis is deprecated, and is the last axis only for inputs of at most two axes.
 template <Tensor (*op)(const Tensor&, int)>
 Tensor along_dim(const Tensor& x, const SoftmaxOptions& options) {
   if (options.dim) return op(x, *options.dim);
@@ -30,7 +31,7 @@ Tensor along_dim(const Tensor& x, const SoftmaxOptions& options) {
   return op(x, -1);
 }
 
-/// The axes within one channel. Input of another rank is read as PyTorch reads it.
+/// The axes within one channel. An input of an unexpected rank is interpreted as in PyTorch.
 Shape axes_of_a_channel(const Tensor& x, int spatial_axes) {
   if (spatial_axes == 0 || !x.node().type.ranked) return axes_between(-spatial_axes, 0);
   const int rank = x.ndim();

@@ -1,3 +1,4 @@
+// ModuleList and Sequential, and the layers that only reshape.
 #include "plait/nn/containers.hpp"
 
 #include <string>
@@ -9,7 +10,7 @@
 namespace plait::nn {
 
 void ModuleList::append(std::shared_ptr<Module> module) {
-  // A child that was registered by name may have taken a number.
+  // A child that was registered by name may already use this number.
   std::size_t number = size();
   while (find_child(std::to_string(number))) ++number;
   register_module(std::to_string(number), std::move(module));

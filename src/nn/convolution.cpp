@@ -10,7 +10,7 @@
 namespace plait::nn {
 namespace {
 
-/// The amounts for pad() that stand for the padding of `options`.
+/// The padding of `options`, as amounts for pad().
 Shape explicit_pads(const ConvNdOptions& options, const Shape& kernel) {
   const std::size_t axes = kernel.size();
   const Shape& padding = options.padding.values();

@@ -11,7 +11,7 @@
 namespace plait::nn::init {
 namespace {
 
-/// The options that make a value for `tensor`.
+/// The TensorOptions for a new value of `tensor`. Throws unless it is a variable of known size.
 TensorOptions like(const Tensor& tensor) {
   if (!tensor.is_variable()) fail("init: the tensor is a value, not a variable or a parameter");
   if (is_unsized(tensor))
@@ -25,7 +25,7 @@ Tensor assigned(const Tensor& tensor, const Tensor& value) {
   return tensor;
 }
 
-/// How many inputs each output has, or how many outputs each input.
+/// The fan-in or the fan-out of a weight.
 double fan_of(const Tensor& weight, FanMode mode) {
   like(weight);
   Shape shape = weight.shape();

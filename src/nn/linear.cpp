@@ -1,3 +1,4 @@
+// Linear and Embedding.
 #include "plait/nn/linear.hpp"
 
 #include "nn/support.hpp"

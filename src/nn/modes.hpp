@@ -12,8 +12,8 @@ class Trace;
 
 namespace plait::nn {
 
-/// While one lives, every module is in one mode for the present trace, until the traced code itself
-/// calls train() or eval(). The modes that the modules really have stay as they are.
+/// While a RecordedModes exists, the current trace sees every module in one mode, until the traced
+/// code itself calls train() or eval(). The modules' real modes do not change.
 class RecordedModes {
  public:
   explicit RecordedModes(bool training);
@@ -21,14 +21,14 @@ class RecordedModes {
   RecordedModes(const RecordedModes&) = delete;
   RecordedModes& operator=(const RecordedModes&) = delete;
 
-  /// That of this thread's innermost trace, if it has one.
+  /// The RecordedModes of this thread's innermost trace, or null.
   static RecordedModes* current();
 
   /// The mode of the Model that is being recorded.
   [[nodiscard]] bool training() const { return training_; }
-  /// What stands for a module's own flag.
+  /// The trace's substitute for a module's training flag.
   bool& stand_in_for(const std::shared_ptr<bool>& flag);
-  /// Whether any mode has been read or set, so that the other mode may record another graph.
+  /// Whether any mode has been read or set. If so, the other mode may record a different graph.
   [[nodiscard]] bool was_used() const { return !stand_ins_.empty(); }
 
  private:
@@ -38,11 +38,11 @@ class RecordedModes {
   std::map<std::shared_ptr<bool>, bool> stand_ins_;
 };
 
-/// Whether the traced code has put `module` in another mode than that of the Model being recorded.
-/// It must then call the plain ops, and not those that follow the Model's mode.
+/// Whether the traced code has put `module` in a mode other than that of the Model being recorded.
+/// Such a module must call the ordinary ops, not those that follow the Model's mode.
 bool is_pinned(const Module& module);
 
-/// While one lives, Module::train() is passing a mode on to children.
+/// Exists while Module::train() is passing a mode on to children.
 class PassingModeOn {
  public:
   PassingModeOn();
@@ -53,7 +53,7 @@ class PassingModeOn {
   static bool is_active();
 };
 
-/// Dropout in the mode of `module`. All the elements along `shared_axes` have one fate.
+/// Dropout in the mode of `module`. All elements along `shared_axes` are kept or dropped together.
 Tensor dropout_in(const Module& module, const Tensor& x, double p, const Shape& shared_axes = {});
 
 }  // namespace plait::nn

@@ -33,7 +33,7 @@ void put(std::vector<std::pair<std::string, T>>& list, const std::string& name, 
   }
 }
 
-/// Takes `name` off the list, if it is there.
+/// Removes `name` from the list, if present.
 Tensor unregister(Module& owner, NamedTensors& list, const std::string& name,
                   std::set<std::string>& names) {
   if (std::erase_if(list, [&](const auto& entry) { return entry.first == name; }) > 0)
@@ -66,7 +66,7 @@ std::string some_of(const std::vector<std::string>& keys) {
   return shown == keys.size() ? listed : fmt::format("{} and {} more", listed, keys.size() - shown);
 }
 
-/// Whether a variable can take the value, once it has any sizes that it lacks.
+/// Whether the value fits the variable's shape. A lazy variable's unknown sizes match any size.
 bool can_hold(const Tensor& cell, const Tensor& value) {
   return std::ranges::equal(
       cell.shape(), value.shape(),
@@ -115,7 +115,7 @@ void Module::add_child(const std::string& name, const std::shared_ptr<Module>& m
   if (!module) fail("register_module: the module \"{}\" is null", name);
   if (module->contains(*this))
     fail("register_module: with \"{}\", the module would contain itself", name);
-  // A function may have called the old child without calling this module.
+  // A compiled function may have called the old child directly, without calling this module.
   if (const auto replaced = names_.contains(name) ? find_child(name) : nullptr)
     replaced->mark_changed();
   mark_changed();

@@ -25,14 +25,14 @@ void check_trailing_norm(std::string_view layer, const Options& present, const O
                   given.elementwise_affine);
 }
 
-/// The norms broadcast their weights, which would hide one that was made for another shape.
+/// The norm ops broadcast their weights, which would hide a weight made for another shape.
 void check_weight(std::string_view layer, const Tensor& weight, const Shape& shape) {
   if (weight.defined() && weight.shape() != shape)
     fail("{}: the weight {} is not of the normalized_shape {}", layer, to_string(weight.shape()),
          to_string(shape));
 }
 
-/// Whether what a module assigns now is its own doing. It is not in an importer's graph, which is
+/// Whether a batch norm may update num_batches_tracked. It may not in an importer's graph, which is
 /// recorded once for both modes.
 bool may_count() {
   const Trace* trace = Trace::current();
@@ -40,7 +40,7 @@ bool may_count() {
          RecordedModes::current() != nullptr;
 }
 
-/// The first of the last axes of x, which must have `shape`.
+/// The first of the trailing axes of x, which must have `shape`.
 int first_axis(std::string_view layer, const Tensor& x, const Shape& shape) {
   const int count = static_cast<int>(shape.size());
   if (x.node().type.ranked && (x.ndim() < count || !std::equal(shape.rbegin(), shape.rend(),

@@ -7,7 +7,7 @@
 namespace plait::nn {
 namespace {
 
-/// The stride starts as the kernel size, and stays if that is changed.
+/// The stride defaults to the initial kernel size, and does not follow later changes to it.
 PoolNdOptions with_kernel(PoolOptions options, const Ints& kernel_size) {
   if (options.stride.values().empty()) options.stride = kernel_size;
   return {std::move(options), kernel_size};

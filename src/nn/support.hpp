@@ -1,4 +1,4 @@
-// What the layers share: checks of their options, and weights whose size comes later.
+// What the layers share: checks of their options, and lazily sized weights.
 #pragma once
 
 #include <string_view>
@@ -16,7 +16,7 @@ inline void check_probability(std::string_view layer, std::string_view name, dou
   if (!(p >= 0 && p <= 1)) fail("{}: {} must be from 0 to 1, not {}", layer, name, p);
 }
 
-/// For an option that decided which weights the layer has.
+/// For an option that determined which weights the layer has.
 template <class T>
 void check_unchanged(std::string_view layer, std::string_view name, const T& present,
                      const T& given) {
@@ -26,13 +26,15 @@ void check_unchanged(std::string_view layer, std::string_view name, const T& pre
 /// A variable with no elements, for a shape that has an `unknown_dim`.
 Tensor unsized_variable(const Shape& shape, bool requires_grad);
 bool is_unsized(const Tensor& variable);
-/// Gives it a shape, and zeros, at once even in a trace. It stays the same variable.
+/// Gives the variable a shape and fills it with zeros, immediately even in a trace. Its identity is
+/// kept.
 void give_shape(const Tensor& variable, const Shape& shape);
-/// The size from which a lazy layer infers its own. Throws if it is not known.
+/// The size of x along `axis`, from which a lazy layer infers its input size. Throws if it is
+/// dynamic.
 std::int64_t size_to_infer(std::string_view layer, const Tensor& x, int axis);
 
-/// Gives an unsized weight `size` where it lacks one. Then draws it and the bias, if that is
-/// defined, from PyTorch's ±1 / sqrt(the elements of one row).
+/// Sets an unsized weight's unknown size to `size`. Then draws the weight, and the bias if it is
+/// defined, uniformly from ±1 / sqrt(the elements of one row), as PyTorch does.
 void draw_weights(const Tensor& weight, const Tensor& bias, std::int64_t size);
 
 }  // namespace plait::nn

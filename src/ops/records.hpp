@@ -1,5 +1,5 @@
-// The records of the ops that passes and back ends look for. The other records stay private to
-// their family's file. Inputs in brackets may be left out.
+// The records of the ops that passes and back ends match on. Other records are private to their
+// family's file. Signatures read (inputs; attributes), and inputs in brackets are optional.
 #pragma once
 
 #include "core/graph/identity.hpp"
@@ -7,8 +7,8 @@
 
 namespace plait {
 
-// The scalar table. Operands broadcast, and have one dtype (but for the condition of `where`, and
-// for a float32 constant in arithmetic on halves).
+// The scalar table. Operands broadcast and share one dtype, except for the condition of `where` and
+// for a float32 constant in half-precision arithmetic.
 extern const Op add_op, subtract_op, multiply_op, divide_op, pow_op, maximum_op, minimum_op;
 extern const Op negative_op, abs_op, square_op, reciprocal_op, sqrt_op, rsqrt_op, exp_op, log_op;
 extern const Op tanh_op, erf_op, isnan_op, equal_op, not_equal_op, less_op, less_equal_op, where_op;
@@ -26,10 +26,10 @@ extern const Op reshape_op, permute_op, broadcast_op;
 
 /// (x...; axis)
 extern const Op concat_op;
-/// (x, fill; before, after, step): x lies at `before`, with its elements `step` apart, in a tensor
-/// that is otherwise the constant `fill`.
+/// (x, fill; before, after, step): places x at offset `before`, with its elements `step` apart, in
+/// a tensor that is otherwise the constant `fill`.
 extern const Op pad_op;
-/// Where input `part` of a concat or a pad lies, within a result that lies at `whole`.
+/// The layout of input `part` of a concat or a pad, inside a result with the layout `whole`.
 Layout layout_of_part(const Call& call, std::size_t part, const Layout& whole);
 /// (x, indices; axis): take_along_axis().
 extern const Op gather_op;
@@ -42,7 +42,7 @@ Tensor nonzero_table(const Tensor& x);
 enum class Reducer : std::uint8_t { sum, prod, max, min };
 /// (x; reducer, axes). The axes are kept, with size 1.
 extern const Op reduce_op;
-/// The scalar op that combines two elements, and the result for no elements.
+/// The scalar op that combines two elements, and the result of an empty reduction.
 const Op& combiner_of(Reducer reducer);
 Scalar identity_of(Reducer reducer, DType dtype);
 /// (x; axes). The axes are kept.
@@ -51,21 +51,22 @@ extern const Op cumulative_sum_op, argsort_op;
 
 /// (a, b), of one dtype and of rank 2 or more. Batch axes broadcast.
 extern const Op matmul_op;
-/// (x, weight; groups, and those of ops/convolution/window.hpp). A bias is a separate add.
+/// (x, weight; groups, and the attributes that window_of() reads). A bias is a separate add.
 extern const Op convolution_op;
-/// (x; count_include_pad, and those of ops/convolution/window.hpp)
+/// (x; count_include_pad, and the attributes that window_of() reads)
 extern const Op max_pool_op, avg_pool_op;
-/// (dy, weight) and (x, dy); groups, and those of window_of_adjoint().
+/// Inputs (dy, weight) and (x, dy). Attributes: groups, and those that window_of_adjoint() reads.
 extern const Op convolution_input_gradient_op, convolution_weight_gradient_op;
-/// (x, dy; those of the pooling)
+/// (x, dy; the attributes of the pooling)
 extern const Op max_pool_gradient_op;
 
-/// (inputs...; .source, entry, blocks, threads): run_kernel(). The last two have three axes.
+/// (inputs...; .source, entry, blocks, threads): run_kernel(). `blocks` and `threads` have three
+/// axes.
 extern const Op user_kernel_op;
 
 /// (): the next key of the stream of random numbers, a uint64 on the CPU.
 extern const Op draw_key_op;
-/// (key; shape, dtype): float32 or float64 from 0 up to 1, or any uint64.
+/// (key; shape, dtype): uniform float32 or float64 in [0, 1), or any uint64.
 extern const Op random_op;
 
 /// (x; axis)
@@ -74,7 +75,7 @@ extern const Op softmax_op;
 extern const Op layer_norm_op;
 /// (x, mean, variance, weight, bias; eps), with fixed statistics.
 extern const Op batch_norm_op;
-/// A call of batch_norm_op as x · scale + shift, with one of each for a channel.
+/// A call of batch_norm_op as x · scale + shift, with one scale and one shift for each channel.
 struct Affine {
   Tensor scale;
   Tensor shift;
@@ -94,8 +95,8 @@ extern const Op attention_statistics_op;
 /// three.
 extern const Op attention_gradient_op;
 
-/// batch_norm() for a layer. In a trace for a Model it follows that Model's mode, and not
-/// `training`. The running statistics are variables.
+/// batch_norm() for a layer. When traced for a Model, it follows that Model's mode, not `training`.
+/// The running statistics must be variables.
 Tensor batch_norm_layer(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                         const Tensor& weight, const Tensor& bias, bool training, double momentum,
                         double eps);

@@ -18,7 +18,7 @@ inline Tensor as_real(const Tensor& x) {
   return is_floating(x.dtype()) ? x : astype(x, DType::float32);
 }
 
-/// Halves as float32, in which composites do their sums.
+/// Half precision as float32, in which composites accumulate.
 inline Tensor widened(const Tensor& x) {
   return is_half(x.dtype()) ? astype(x, DType::float32) : x;
 }
@@ -30,15 +30,16 @@ inline Tensors in_common_dtype(Tensors tensors) {
   return tensors;
 }
 
-/// Where a constant that will meet `x` is made. Those of a graph stay on the CPU.
+/// The device on which to make a constant that will be combined with `x`. A graph's constants stay
+/// on the CPU.
 inline Device home_of(const Tensor& x) { return x.node().has_data() ? x.device() : Device(); }
 
-/// x, or float32 in the place of a float64 that its device cannot compute with.
+/// x, cast to float32 if it is float64 and its device lacks float64.
 inline Tensor computable(const Tensor& x) {
   return x.dtype() == DType::float64 ? astype(x, widest_float(x.device())) : x;
 }
 
-/// Moves the constants among these to the GPU of the others, if they have one.
+/// If any of the tensors is on a GPU, moves the others there.
 inline Tensors on_one_device(Tensors tensors) {
   const auto on_gpu = std::ranges::find_if(tensors, &Tensor::is_gpu);
   if (on_gpu == tensors.end()) return tensors;
@@ -54,7 +55,7 @@ inline Tensor positions_along(const Tensor& x, int axis) {
   return reshape(arange(0, x.shape(axis), 1, {.device = home_of(x)}), shape);
 }
 
-/// `first`, `first` + 1, ... up to but without `last`.
+/// The integers in [first, last).
 inline std::vector<std::int64_t> axes_between(std::int64_t first, std::int64_t last) {
   std::vector<std::int64_t> axes;
   for (; first < last; ++first) axes.push_back(first);
@@ -78,11 +79,11 @@ inline Shape same_along_axis(const Call& call) {
   return call.shape(0);
 }
 
-/// For an op with the attributes "axes" and "keepdims": its shape rule, and how many elements each
-/// of its results stands for.
+/// For an op with the attributes "axes" and "keepdims": its shape rule, and the number of elements
+/// that are reduced into each result.
 Shape reduced_shape(const Call& call);
 std::int64_t reduced_count(const Call& call);
-/// Bools and integers as 64 bits.
+/// Casts bools and integers to 64 bits.
 Tensor for_summing(const Tensor& x);
 
 /// Calls `run` with the function of `rule` that serves `dtype`.
@@ -102,19 +103,20 @@ inline bool sizes_fit(std::int64_t a, std::int64_t b) {
   return a == b || a == unknown_dim || b == unknown_dim;
 }
 
-/// The elements of a table of indices or weights that an op works out on the host. Throws if they
-/// are too many. A broadcast or an empty tensor costs a file nothing, however long its axes are.
+/// The element count of a table of indices or weights that an op computes on the host. Throws if it
+/// is too large: a small file can describe a broadcast or empty tensor with arbitrarily long axes.
 inline std::int64_t table_size(const Shape& sizes) {
-  // Such a table takes 8 GiB.
+  // A table of this size takes 8 GiB.
   constexpr std::int64_t most = std::int64_t{1} << 30;
   const std::int64_t count = element_count(sizes);
   if (count > most) fail("it needs a table of {} numbers, but may have {}", count, most);
   return count;
 }
 
-/// For a definition that calls ops for each of `count` `things`. Throws if they are too many.
+/// For a definition that unrolls into ops for each of `count` `things`. Throws if there are too
+/// many.
 inline void require_few(std::int64_t count, std::string_view things) {
-  // So many nodes take gigabytes.
+  // This many nodes take gigabytes.
   constexpr std::int64_t most = std::int64_t{1} << 20;
   if (count > most) fail("there may be {} {}, not {}", most, things, count);
 }
@@ -157,8 +159,8 @@ void fill_with(const Tensor& result, const std::vector<T>& values) {
 /// For reference kernels: the offset that `layout` gives each element of `shape`.
 std::vector<std::int64_t> offsets_of(const Shape& shape, const Layout& layout);
 
-/// The position that `index` means on an axis of `size`. Throws if there is none. A negative one
-/// counts from the end if it `wraps`.
+/// Resolves `index` on an axis of `size`, and throws if it is out of range. With `wraps`, a
+/// negative index counts from the end.
 inline std::int64_t resolve_index(std::int64_t index, std::int64_t size, bool wraps = true) {
   if (index < (wraps ? -size : 0) || index >= size)
     fail("index {} is out of range for size {}", index, size);

@@ -12,7 +12,7 @@ namespace plait {
 namespace {
 
 constexpr const char* version_key = "plait_checkpoint";
-/// It goes up when a reader of the old format would misread the new one.
+/// Increase it when a reader of the old format would misread the new one.
 constexpr const char* version = "1";
 
 TensorMap gather(const nn::Module& model, const CheckpointOptions& options) {
@@ -33,7 +33,8 @@ void restore(const TensorMap& all, nn::Module& model, const CheckpointOptions& o
     return section;
   };
   model.load_state_dict(get_section(all, "model."));
-  // A schedule sets the rate as it is loaded, and the one that the optimiser had must win.
+  // Loading a schedule sets the learning rate, so the optimiser's saved rate must be loaded after
+  // it.
   if (options.schedule) options.schedule->load_state_dict(required("schedule"));
   if (options.optimizer) {
     options.optimizer->load_state_dict(required("optimizer"));

@@ -20,12 +20,13 @@ constexpr double sum_tolerance = 0.02;
 constexpr std::string_view regression_advice =
     "For regression, give a `loss` such as mse_loss, and no accuracy";
 
-/// Also those that evaluation has moved to a GPU, since no kernel would find them wrong.
+/// Checks even targets that evaluation has moved to a GPU, since no kernel would catch these
+/// errors.
 void check_targets(const Tensor& targets, const std::function<void(const Tensor&)>& check) {
   check_elements(targets.node().has_data() ? targets.to(Device()) : targets, check);
 }
 
-/// `wanted` must be a literal.
+/// `wanted` must be a string literal, since the check may run later.
 void require_targets(const Tensor& targets, std::string_view wanted, bool (*is_valid)(double)) {
   check_targets(targets, [=](const Tensor& values) {
     for (const double value : values.to_vector<double>()) {
@@ -56,7 +57,8 @@ void require_distributions(const Tensor& targets, int axis) {
   });
 }
 
-/// The targets in `shape`, from which their own may differ in its axes but not in their order.
+/// Reshapes the targets to `shape`. Their own shape may have a different rank, but not permuted
+/// axes.
 Tensor arranged(const Tensor& targets, const Shape& shape, const Tensor& outputs) {
   const bool is_comparable = targets.ndim() == std::ssize(shape);
   if (is_comparable ? targets.shape() != shape : targets.size() != element_count(shape)) {
@@ -66,7 +68,7 @@ Tensor arranged(const Tensor& targets, const Shape& shape, const Tensor& outputs
   return reshape(targets, shape);
 }
 
-/// Whether each output decides between two classes by itself.
+/// Whether each output is a binary decision of its own.
 bool is_binary(const Tensor& outputs, const Head& head, const Tensor& targets) {
   if (head.kind == Kind::softmax || head.kind == Kind::log_softmax) return false;
   const bool has_channel_last = head.kind == Kind::sigmoid && outputs.ndim() > 2 &&
@@ -74,8 +76,8 @@ bool is_binary(const Tensor& outputs, const Head& head, const Tensor& targets) {
   return outputs.ndim() < 2 || outputs.shape(1) == 1 || has_channel_last;
 }
 
-/// Checked targets for several classes: int64 labels without the axis of the classes, or else
-/// floats of the outputs' shape.
+/// Checks the targets of a multi-class model. Returns int64 labels without the class axis, or else
+/// probabilities of the outputs' shape.
 Tensor class_targets(const Tensor& outputs, int axis, const Tensor& targets) {
   if (targets.shape() == outputs.shape()) {
     require_distributions(targets, axis);
@@ -113,7 +115,7 @@ Tensor default_loss(const Tensor& outputs, const Tensor& targets) {
     if (!is_floating(outputs.dtype()))
       fail("the default loss needs a logit, but the model gives {}", to_string(outputs.dtype()));
     const Tensor wanted = arranged(targets, outputs.shape(), outputs);
-    // Without a sigmoid, numbers between the two may as well be what the output should equal.
+    // Without a sigmoid, targets between 0 and 1 could just as well be regression targets.
     if (head.kind == Kind::sigmoid) {
       require_targets(targets, "from 0 to 1", [](double y) { return y >= 0 && y <= 1; });
     } else {
@@ -144,7 +146,7 @@ Answers answers_of(const Tensor& outputs, const Tensor& targets) {
   if (head.kind == Kind::unclear) refuse_unclear("the accuracy of one output");
   Tensor wanted = arranged(targets, outputs.shape(), outputs);
   if (is_floating(targets.dtype())) {
-    // A hinge loss calls its classes -1 and 1.
+    // A hinge loss labels its classes -1 and 1.
     require_targets(targets, "from 0 to 1", [](double y) { return (y >= 0 && y <= 1) || y == -1; });
     wanted = wanted > 0.5;
   }

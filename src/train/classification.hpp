@@ -11,7 +11,7 @@ namespace plait {
 /// they are not those of a classifier.
 Tensor default_loss(const Tensor& outputs, const Tensor& targets);
 
-/// Labels, as int64 vectors.
+/// Predicted and true labels, as int64 vectors.
 struct Answers {
   Tensor given;
   Tensor right;

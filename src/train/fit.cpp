@@ -1,5 +1,5 @@
-// The training loop. All that it knows between two steps is in the model, the optimiser, the
-// schedule, the random stream and a Position, which is why a checkpoint resumes it exactly.
+// The training loop. Between steps, all its state is in the model, the optimiser, the schedule, the
+// random stream and a Position, which is why a checkpoint resumes it exactly.
 #include "plait/fit.hpp"
 
 #include <algorithm>
@@ -33,7 +33,8 @@ bool has_lazy_layers(const nn::Module& model) {
          std::ranges::any_of(model.named_buffers(), is_lazy);
 }
 
-/// What a step would do by itself, done earlier, since Keras clips the gradient of the whole loss.
+/// Adds the regularisers' gradients. The optimiser's step would do so too, but Keras clips the
+/// gradient of the whole loss, so it must happen before clipping.
 void add_regularizers(const Tensors& parameters) {
   optim::average_gradients(parameters);
   for (const Tensor& x : parameters) {
@@ -65,9 +66,9 @@ class Run {
     progress_.rank = group_.rank();
     options_.progress &= group_.leads();
     if (options_.progress) options_.callbacks.insert(options_.callbacks.begin(), progress_bar());
-    // Lazy layers get their weights, which a checkpoint needs from the start.
+    // Initialise lazy layers, since a checkpoint needs their weights from the start.
     if (has_lazy_layers(model)) rehearse(training);
-    // Validation data that does not suit the model should not cost an epoch to find.
+    // Detect validation data that does not suit the model now, not after an epoch.
     if (options_.validation) rehearse(*options_.validation);
     if (optimizer.is_distributed()) {
       distributed::broadcast_state(model);
@@ -80,7 +81,7 @@ class Run {
     if (!options_.checkpoint.empty()) open_checkpoint();
     name_columns();
     while (progress_.epoch < progress_.epochs && !progress_.stop) run_epoch();
-    // This also keeps the others back until the leader has written its last checkpoint.
+    // This also makes the other ranks wait until the leader has written its last checkpoint.
     group_.copy_leaders_buffers(model_);
     if (optimizer_.is_distributed()) optimizer_.state().averager->reset_share();
     model_.eval();
@@ -89,7 +90,7 @@ class Run {
   }
 
  private:
-  /// This member's part of a batch, in which it also takes its part of the validation data.
+  /// This rank's part of the batch size. It is also the batch size for validation.
   [[nodiscard]] std::int64_t own_batch_size() const {
     return std::max<std::int64_t>(group_.part_of(options_.batch_size), 1);
   }
@@ -114,7 +115,8 @@ class Run {
     return group_.sum(totals, objective_.names()).means();
   }
 
-  /// A callback that asks the history for a wrong name should not cost an epoch to find.
+  /// Creates the history's columns, so that a callback that asks for a wrong name fails before the
+  /// first epoch.
   void name_columns() {
     const std::vector<double> unknown(progress_.history.epochs(), std::nan(""));
     progress_.history.columns.try_emplace("lr", unknown);
@@ -124,7 +126,7 @@ class Run {
     }
   }
 
-  /// What is compiled.
+  /// One training step. This is the function that is compiled.
   [[nodiscard]] Tensors step(const Tensors& batch) const {
     const auto zero_grad = [this] {
       model_.zero_grad();
@@ -145,8 +147,8 @@ class Run {
     if (options_.max_grad_norm)
       optim::clip_grad_norm(optimizer_.parameters(), *options_.max_grad_norm);
     optimizer_.state().step({.regularizes = false});
-    // Gradients that are not kept need no memory of their own, and those that the optimiser does
-    // not take are never computed.
+    // Cleared gradients need no memory of their own, and those that the optimiser does not use are
+    // never computed.
     zero_grad();
     return {scores};
   }
@@ -162,7 +164,7 @@ class Run {
       const bool is_last = progress_.step + 1 == progress_.steps;
       if (is_last) lr = optimizer_.lr();
       run_step(*batch);
-      // The end of the epoch comes with a checkpoint of its own.
+      // finish_epoch() saves a checkpoint itself.
       if (is_last) break;
       const std::int64_t every = options_.checkpoint_every;
       if (progress_.stop || (every > 0 && progress_.step % every == 0)) save();
@@ -178,7 +180,7 @@ class Run {
     position_.totals += group_.sum(Totals::of(names, step_(batch)[0], own), names);
     ++progress_.step;
     progress_.scores = position_.totals.means();
-    // Its sum, since there is no mean for as long as all labels have been ignored.
+    // Check the sum, since the mean is NaN as long as every label has been ignored.
     require_finite("loss", position_.totals.sums["loss"]);
     if (options_.schedule && options_.schedule_each_step) options_.schedule->step();
     notify(&Callback::on_step);
@@ -209,7 +211,7 @@ class Run {
     }
   }
 
-  /// For what all members come to together.
+  /// Like call(), for a hook that all ranks reach together. Any rank can then stop them all.
   void notify(Callback::Hook Callback::* hook) {
     call(hook);
     progress_.stop = group_.any(progress_.stop);
@@ -217,10 +219,10 @@ class Run {
 
   void open_checkpoint() {
     const std::filesystem::path& path = options_.checkpoint;
-    // What would keep it from being written shows now, and not after an epoch.
+    // Detect a checkpoint that cannot be written now, not after an epoch.
     require_complete_checkpoints(model_, optimizer_);
     if (group_.leads()) static_cast<void>(OutputFile(path));
-    // The other members need not see the leader's files.
+    // Only the leader reads the file, since the other ranks may not share its file system.
     const bool reads = group_.leads() && options_.resume && std::filesystem::exists(path);
     if (!group_.any(reads)) return;
     const TensorMap all = group_.from_leader(reads ? read_checkpoint(path) : TensorMap());
@@ -262,7 +264,7 @@ class Run {
       diverged(fmt::format("the {} is {}", name, std::isnan(loss) ? "NaN" : "infinite"));
   }
 
-  /// A finite loss may still have a gradient that is not, and then only the next loss would tell.
+  /// A finite loss may have a gradient that is not finite, which only the next loss would reveal.
   void require_finite_state() const {
     for (const std::string& name : non_finite_state()) {
       if (!never_finite_.contains(name)) diverged(fmt::format("\"{}\" is not finite", name));

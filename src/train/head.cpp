@@ -17,7 +17,7 @@ namespace {
 
 using Kind = Head::Kind;
 
-/// Stands on a tape for whatever made a head unclear.
+/// Marks an output on a tape as having an unclear head.
 const Op unclear_op{.name = "unclear"};
 
 bool is_any(const Node& node, std::initializer_list<const Op*> ops) {
@@ -28,7 +28,7 @@ bool is_named(const Node& node, std::string_view name) {
   return node.op != nullptr && node.op->name == name;
 }
 
-/// The last op that does more than rearrange values, or take their logarithms.
+/// Finds the last op that does more than rearrange values or apply log() or exp().
 struct Ending {
   explicit Ending(Tensor y) {
     for (;; y = Tensor(y.node().inputs[0])) {
@@ -59,7 +59,8 @@ struct Ending {
     return Head{logarithms == 0 ? Kind::softmax : Kind::log_softmax, *axis};
   }
 
-  /// Where a view has an axis of its input, unless it has split or merged that.
+  /// The axis of `view` that corresponds to `axis` of its input. Empty if the view splits or merges
+  /// that axis.
   static std::optional<int> axis_after(const Tensor& view, int axis) {
     if (!view.node().type.ranked) return {};
     const Call call(view);
@@ -79,12 +80,12 @@ struct Ending {
   }
 
   Tensor last;
-  /// Those that follow it, in order.
+  /// The views that follow `last`, in order.
   Tensors views;
   int logarithms = 0;
 };
 
-/// What a value is computed from. An op gives the last of these that it finds among its inputs.
+/// What a value is computed from. An op's Source is the greatest among those of its inputs.
 enum class Source : std::uint8_t { constants, probabilities, their_logarithms, anything };
 
 bool clips_to_probabilities(const Node& node) {
@@ -101,7 +102,7 @@ Source source_of(const Node& node, const NodeMap<Source>& known) {
     return is_constant || !is_floating(node.type.dtype) ? Source::constants : Source::anything;
   }
   if (node.type.dtype == DType::bool_) return Source::constants;
-  // exp() stands for a softmax or a sigmoid that is written out.
+  // exp() is taken as a sign of a softmax or a sigmoid that is written out.
   if (is_any(node, {&softmax_op, &sigmoid_op, &hardsigmoid_op, &exp_op, &unclear_op}) ||
       clips_to_probabilities(node))
     return Source::probabilities;
@@ -125,7 +126,7 @@ Source source_of(const Tensor& outputs) {
 Head head_of(const Tensor& outputs) {
   if (const std::optional<Head> head = Ending(outputs).head()) return *head;
   const Source source = source_of(outputs);
-  // The logarithms of all classes' probabilities are logits, but that of one alone is not.
+  // Log-probabilities of all classes are valid logits, but a single log-probability is not.
   const bool has_classes = outputs.ndim() > 1 && outputs.shape(1) != 1;
   const bool is_unclear =
       source == Source::probabilities || (source == Source::their_logarithms && !has_classes);

@@ -1,4 +1,5 @@
-// What a model's outputs are, as the last ops of their graph or their tape tell.
+// Whether a model outputs logits or probabilities, as inferred from the last ops of its graph or
+// tape.
 #pragma once
 
 #include <cstdint>
@@ -17,21 +18,21 @@ struct Head {
     unclear,
   };
 
-  /// Whether the outputs are one function of logits.
+  /// Whether the outputs are a known activation of logits.
   [[nodiscard]] bool is_activation() const { return kind != Kind::logits && kind != Kind::unclear; }
 
   Kind kind = Kind::logits;
-  /// Of the classes.
+  /// The class axis.
   int axis = 1;
 };
 
 /// Outputs that have neither graph nor tape count as logits.
 Head head_of(const Tensor& outputs);
 
-/// What the activation of `head` was given, in the shape of the outputs. It is taken from their
-/// graph if they have one, since probabilities that have been rounded to 0 or 1 no longer tell.
+/// The input of the head's activation, in the shape of the outputs. It is taken from their graph if
+/// they have one, since probabilities that have rounded to 0 or 1 cannot be inverted.
 Tensor logits_of(const Tensor& outputs, const Head& head);
-/// The reverse of that, on a new tape from which head_of() reads `head`.
+/// The inverse of logits_of(). The result is on a new tape, from which head_of() infers `head`.
 Tensor outputs_from(const Tensor& logits, const Head& head);
 
 }  // namespace plait

@@ -1,5 +1,5 @@
-// The scores of past epochs, and the callbacks that go by them. These keep nothing of their own, so
-// a resumed run decides as an unbroken one does.
+// The scores of past epochs, and the callbacks that use them. The callbacks keep no state of their
+// own, so a resumed run makes the same decisions as an uninterrupted one.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -88,7 +88,7 @@ Callback early_stopping(const EarlyStoppingOptions& options) {
     if (epochs_since_best(progress.history, options) >= options.patience) progress.stop = true;
   };
   return {
-      // A run that has stopped early stays so when it is resumed.
+      // A run that stopped early stays stopped when it is resumed.
       .on_epoch_begin = decide,
       .on_epoch_end =
           [=](Progress& progress) {
@@ -109,7 +109,7 @@ Callback csv_logger(const std::filesystem::path& path) {
   const auto save = [path](const Progress& progress) {
     if (progress.rank == 0) progress.history.save_csv(path);
   };
-  // The first call shows a path that cannot be written before an epoch is spent.
+  // Saving at the start of an epoch detects an unwritable path before any training.
   return {.on_epoch_begin = save, .on_epoch_end = save};
 }
 

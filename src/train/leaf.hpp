@@ -4,7 +4,7 @@
 
 namespace plait {
 
-/// The value of x as the start of a new tape, if it holds floats.
+/// The value of x as the leaf of a new tape. It requires a gradient if it holds floats.
 inline Tensor as_leaf(const Tensor& x) {
   Tensor leaf = x.detach();
   leaf.node().requires_grad = is_floating(x.dtype());

@@ -1,5 +1,5 @@
-// What a loss or a metric is a mean over, as its graph or its tape tells. Whoever combines the
-// values of several batches, or of several ranks' parts of one, has to weight them by that.
+// Infers from its graph or tape what a loss or a metric is a mean over. Values from several
+// batches, or from several ranks' parts of one batch, must be weighted by that count when combined.
 #pragma once
 
 #include <optional>
@@ -8,14 +8,14 @@
 
 namespace plait {
 
-/// If x divides one number by another that needs no gradient: that other.
+/// If x is a scalar divided by a value that needs no gradient, returns that divisor.
 Tensor divisor_of(const Tensor& x);
 
 struct Extent {
   /// What the score was divided by. Undefined for a plain mean over the examples, and for a sum.
   Tensor count{};
   bool is_sum = false;
-  /// The label that it leaves out.
+  /// The label that the score ignores.
   std::optional<std::int64_t> ignored{};
 };
 Extent extent_of(const Tensor& score);

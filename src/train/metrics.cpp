@@ -1,4 +1,4 @@
-// How often a classifier is right, and what it takes for what.
+// Accuracy and confusion matrices.
 #include "train/metrics.hpp"
 
 #include <fmt/format.h>

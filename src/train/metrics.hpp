@@ -1,11 +1,12 @@
-// What scoring needs of accuracy(), which it calls among a user's metrics.
+// The context that scoring passes to accuracy(), which it calls like any of a user's metrics.
 #pragma once
 
 #include "core/graph/dag.hpp"
 
 namespace plait {
 
-/// While one lives, accuracy() on this thread leaves out the label `ignored`, and tells its count.
+/// While an AccuracyScope exists, accuracy() on this thread skips the label `ignored`, and reports
+/// how many predictions it counted.
 class AccuracyScope {
  public:
   explicit AccuracyScope(std::optional<std::int64_t> label);
@@ -14,9 +15,9 @@ class AccuracyScope {
   AccuracyScope& operator=(const AccuracyScope&) = delete;
 
   const std::optional<std::int64_t> ignored;
-  /// A count from any other could not be read.
+  /// A count from any other trace could not be read.
   const Trace* const trace = Trace::current();
-  /// Of the answers. Undefined until accuracy() is called.
+  /// The number of predictions counted. Undefined until accuracy() is called.
   Tensor count;
 
  private:

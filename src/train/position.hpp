@@ -1,4 +1,4 @@
-// What fit() adds to a checkpoint: where it stands in the data, and what it has seen so far.
+// What fit() adds to a checkpoint: its position in the data, and its scores so far.
 #pragma once
 
 #include "train/scoring.hpp"
@@ -7,15 +7,16 @@ namespace plait {
 
 struct Position {
   Progress progress;
-  /// These belong to the present epoch, and mean something once it has had a step.
+  /// These belong to the current epoch, and are valid after its first step.
   std::uint64_t key = 0;
   Totals totals{};
   /// The number of examples, the batch size, whether they are shuffled, and the number of batches.
-  /// With others, a count of steps would stand for other examples.
+  /// If any of these changed, the step count would refer to different examples.
   std::vector<std::int64_t> batching;
 
   [[nodiscard]] TensorMap to_tensors() const;
-  /// Throws if they are not from to_tensors(), or are from within an epoch of other batches.
+  /// Throws if the tensors are not from to_tensors(), or were saved mid-epoch with different
+  /// batching.
   void restore(const TensorMap& tensors);
 };
 

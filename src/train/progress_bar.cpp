@@ -29,7 +29,7 @@ void show(const std::string& text) { static_cast<void>(std::fputs(text.c_str(), 
 class Bar {
  public:
   Bar() = default;
-  /// An error's message should not land behind the bar.
+  /// Erases the bar, so that an error message does not follow it on the same line.
   ~Bar() { erase(); }
   Bar(const Bar&) = delete;
   Bar& operator=(const Bar&) = delete;

@@ -27,14 +27,15 @@ Tensor call_module(const nn::Module& module, const Tensors& inputs) {
   return module(inputs[0]);
 }
 
-/// NumPy makes float64 unasked, and it would take the whole model off its fast kernels.
+/// Moves x to the device of `like`, and casts float64 to float32 unless `like` is float64. NumPy
+/// defaults to float64, which would take the whole model off its fast kernels.
 Tensor fitted_to(const Tensor& like, const Tensor& x) {
   const bool narrows = x.dtype() == DType::float64 && like.dtype() != DType::float64;
   return (narrows ? x.astype(DType::float32) : x).to(like.device());
 }
 
-/// Puts a model in evaluation mode for as long as it lives. Each layer then gets its own mode back,
-/// since a model that is training may have frozen its batch norms.
+/// Keeps a model in evaluation mode for its own lifetime. Each layer then gets its own mode back,
+/// since a model in training may have frozen its batch norms.
 class Evaluating {
  public:
   explicit Evaluating(nn::Module& model) : model_(model), was_training_(model.training()) {
@@ -53,7 +54,8 @@ class Evaluating {
     try {
       layer.train(mode);
     } catch (const Error&) {
-      // A Model within it refuses to train, and so was not training. The rest follow in their turn.
+      // A nested Model refuses to train, so it was not training. The other layers are restored one
+      // by one.
       return;
     }
   }
@@ -71,7 +73,7 @@ class Evaluating {
   std::vector<std::pair<std::shared_ptr<nn::Module>, bool>> layers_;
 };
 
-/// `predict`, for batches like `example`, with nothing but the model's head on the tape.
+/// Wraps `predict` for batches like `example`, so that only the model's head is on the tape.
 Forward for_inference(const nn::Module& module, const Forward& predict, const Tensors& example) {
   const auto* model = dynamic_cast<const Model*>(&module);
   const Tensor graph = [&] {
@@ -85,8 +87,8 @@ Forward for_inference(const nn::Module& module, const Forward& predict, const Te
   Function logits = [=](const Tensors& batch) -> Tensors {
     return {logits_of(predict(batch), head)};
   };
-  // Compiling for each pass folds the weights as they are now. A Model has Plans of its own, but
-  // those do not give its logits.
+  // Compiling for each evaluation folds the current weights. A Model has Plans of its own, but they
+  // do not return its logits.
   const auto is_static = [](const Tensor& x) { return x.node().type.is_static(); };
   if (model == nullptr) {
     logits = compile(logits);

@@ -3,5 +3,5 @@
 
 #include "ops/control/exchange.hpp"
 
-/// Starts MPI, unless the program has. The World lasts until the process ends.
+/// Initialises MPI, unless the program already has. The World lasts until the process ends.
 extern "C" plait::World* plait_join_world();

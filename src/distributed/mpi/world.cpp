@@ -1,6 +1,6 @@
-// The World over MPI's non-blocking collectives. Left to itself, MPI hangs or corrupts memory when
-// ranks disagree, and hangs when one ends early. So the ranks compare their terms before each
-// exchange, and a rank that ends says so to the next one.
+// The World over MPI's non-blocking collectives. MPI alone hangs or corrupts memory when ranks
+// disagree, and hangs when one exits early. So the ranks compare signatures before each collective,
+// and a rank that exits notifies the next one.
 #include <mpi.h>
 #include <unistd.h>
 
@@ -52,8 +52,8 @@ MPI_Op op_of(Reducer reducer) {
   return std::array{MPI_SUM, MPI_PROD, MPI_MAX, MPI_MIN}.at(static_cast<std::size_t>(reducer));
 }
 
-/// Numbers, and then their negatives. Their maxima over all ranks are a rank's own only if all
-/// ranks have the same.
+/// Two numbers that describe a collective, and then their negatives. The element-wise maximum over
+/// the ranks equals a rank's own signature only if all signatures are equal.
 using Terms = std::array<std::int64_t, 4>;
 
 Terms terms_of(const Exchange& exchange) {
@@ -134,7 +134,8 @@ class MpiWorld final : public World {
     }
   }
 
-  /// A rank that fails takes the job with it, since the others may be waiting on their GPUs.
+  /// Called at exit. A rank that fails aborts the job, since the others may be waiting on their
+  /// GPUs.
   void leave(int status) {
     int has_ended = 0;
     MPI_Finalized(&has_ended);
@@ -153,7 +154,8 @@ class MpiWorld final : public World {
 
  private:
   static constexpr Ticket never = std::numeric_limits<Ticket>::max();
-  /// Buckets of gradients come again in each step, and fresh memory is slow to touch.
+  /// Buffers up to this size are reused: gradient buckets recur in each step, and fresh pages are
+  /// slow to touch.
   static constexpr std::size_t most_kept_bytes = 256 << 20;
 
   [[nodiscard]] int previous() const { return (rank + size - 1) % size; }
@@ -164,14 +166,15 @@ class MpiWorld final : public World {
 
   Bytes reuse(std::size_t bytes) {
     const auto fitting = spare_.lower_bound(bytes);
-    // Where none fits, the largest grows, so that blocks do not pile up as sizes do.
+    // If no buffer is large enough, the largest grows, so that buffers do not pile up as sizes
+    // increase.
     const auto chosen = fitting != spare_.end() || spare_.empty() ? fitting : std::prev(fitting);
     Bytes block = chosen == spare_.end() ? Bytes() : std::move(spare_.extract(chosen).mapped());
     block.resize(bytes);
     return block;
   }
 
-  /// The first exchange that the previous rank has left undone, if it has ended.
+  /// The first collective that the previous rank left unfinished when it exited, or `never`.
   Ticket farewell() {
     int has_come = 0;
     MPI_Iprobe(previous(), 0, control_, &has_come, MPI_STATUS_IGNORE);
@@ -180,7 +183,8 @@ class MpiWorld final : public World {
     return farewell_;
   }
 
-  /// Any thread may come here between two launches, so an error is kept for the one that waits.
+  /// Any thread may call this between two launches, so an error is stored for the thread that
+  /// waits.
   void poll() {
     bool is_busy = false;
     try {
@@ -224,7 +228,7 @@ class MpiWorld final : public World {
   }
 
   bool owns_mpi_ = false;
-  /// The child of a fork is no rank.
+  /// A forked child is not a rank.
   pid_t process_ = ::getpid();
   MPI_Comm control_ = MPI_COMM_NULL;
   MPI_Comm data_ = MPI_COMM_NULL;
@@ -235,7 +239,7 @@ class MpiWorld final : public World {
   Ticket farewell_ = never;
   std::map<Ticket, Transfer> transfers_;
   std::multimap<std::size_t, Bytes> spare_;
-  /// Once the ranks are out of step, they stay so.
+  /// Once the ranks are out of step, they cannot recover.
   std::string failure_;
 };
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)

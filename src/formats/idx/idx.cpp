@@ -27,12 +27,12 @@ constexpr auto codes = std::to_array<Code>({
     {std::byte{0x0e}, DType::float64},
 });
 
-/// The bytes of the opening, and of each size.
+/// The size in bytes of the magic number, and of each axis's size.
 constexpr std::size_t word = 4;
 
 bool is_gzip(Bytes bytes) { return as_text(bytes).starts_with("\x1f\x8b"); }
 
-/// It stops soon after `most` bytes.
+/// Stops soon after producing `most` bytes.
 std::vector<std::byte> gunzip(Bytes bytes, std::size_t most) {
   constexpr int gzip_window = MAX_WBITS + 16;
   constexpr std::size_t chunk = 1 << 20;
@@ -52,7 +52,7 @@ std::vector<std::byte> gunzip(Bytes bytes, std::size_t most) {
     bytes = bytes.subspan(offered - stream.avail_in);
     plain.resize(plain.size() - stream.avail_out);
     if (status == Z_STREAM_END) {
-      // A gzip file may be several, end to end.
+      // A gzip file may consist of several streams, end to end.
       if (!is_gzip(bytes)) break;
       inflateReset(&stream);
     } else if (status == Z_BUF_ERROR) {
@@ -104,7 +104,7 @@ Tensor parse_gzip(Bytes bytes, const ReadOptions& options) {
 }  // namespace
 
 Tensor load_idx(const std::filesystem::path& path, const ReadOptions& options) {
-  // The bytes decide, since browsers unpack a download and keep its name.
+  // Detect gzip from the bytes, since browsers decompress a download but keep its name.
   return parse_file(path, [&](Bytes bytes) {
     return is_gzip(bytes) ? parse_gzip(bytes, options) : parse_idx(bytes, options);
   });

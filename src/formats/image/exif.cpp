@@ -1,5 +1,6 @@
-// The one EXIF tag that changes what a picture shows: cameras store the sensor's rows, and note
-// how the device was held. EXIF data is a TIFF header, then directories of 12-byte entries.
+// EXIF orientation, the one tag that changes what an image shows: cameras store the sensor's rows,
+// and note how the device was held. EXIF data is a TIFF header, then directories of 12-byte
+// entries.
 #include <array>
 
 #include "formats/image/pixels.hpp"
@@ -34,7 +35,7 @@ constexpr auto turns = std::to_array<Turn>({
 
 int exif_orientation(Bytes exif) {
   const bool big_endian = as_text(exif).starts_with("MM");
-  // Reading past the end gives 0: a broken tag is no reason to refuse the picture.
+  // Reading past the end gives 0: a broken tag is no reason to refuse the image.
   const auto read = [&](std::size_t offset, std::size_t width) {
     std::uint32_t value = 0;
     if (offset + width > exif.size()) return value;

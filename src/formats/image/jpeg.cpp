@@ -18,7 +18,8 @@ using namespace std::string_view_literals;
 constexpr int exif_marker = JPEG_APP0 + 1;
 constexpr std::string_view exif_prefix = "Exif\0\0"sv;
 constexpr unsigned max_marker_bytes = 0xffff;
-/// A progressive photo has about ten. Each takes a few bytes, and a pass over the whole image.
+/// A progressive photo has about ten scans. Each takes only a few bytes, but costs a pass over the
+/// whole image.
 constexpr int most_scans = 500;
 
 /// Files hold CMYK inverted, as Photoshop first wrote it: 255 is no ink.
@@ -88,8 +89,9 @@ class JpegReader {
         ->spring("the JPEG image is damaged or of an unsupported kind: ", message.data());
   }
 
-  /// libjpeg only warns where it makes pixels up. Its other warnings, such as of stray bytes
-  /// between segments, are common in photographs that decode well.
+  /// libjpeg only warns when it has to invent pixels, so those warnings become errors. Its other
+  /// warnings, such as for stray bytes between segments, are common in photographs that decode
+  /// well.
   static void on_message(j_common_ptr jpeg, int /*level*/) {
     const int code = jpeg->err->msg_code;
     if (code == JWRN_JPEG_EOF) {

@@ -57,7 +57,7 @@ Tensor to_8_bits(const Tensor& image) {
         "to uint8 yourself, or give normalize_image() its max_value",
         largest);
   }
-  // Samples that all fit into a byte are those of 8 bits, as Pillow takes them.
+  // If all samples fit in a byte they are taken as 8-bit values, as in Pillow.
   const unsigned shift = largest > UINT8_MAX ? 8 : 0;
   Tensor bytes = allocate_tensor(image.shape(), DType::uint8);
   std::ranges::transform(

@@ -19,9 +19,9 @@ struct ImageSize {
 Tensor as_image(std::string_view function, const Tensor& image);
 /// An image that is yet to be filled. Throws if it is larger than any photograph.
 Tensor allocate_image(ImageSize size, std::int64_t channels, DType dtype = DType::uint8);
-/// Whether an image of 16 bits is a picture in its high bytes, and not data of fewer bits.
+/// Whether a 16-bit image uses the full range, as opposed to holding data of 12 bits or fewer.
 bool fills_16_bits(const Tensor& image);
-/// An image on the scale of 0 to 255. Throws if its samples do not show what their scale is.
+/// Converts an image to uint8. Throws if the scale of its samples is ambiguous.
 Tensor to_8_bits(const Tensor& image);
 /// Reads {height, width}, or one number for both.
 ImageSize parse_size(std::string_view function, const Ints& size);
@@ -35,7 +35,7 @@ const Sample* pixels_of(const Tensor& image) {
   return static_cast<const Sample*>(image.data());
 }
 
-/// visit(a zero of the type of the image's samples).
+/// Calls `visit` with a zero of the image's sample type.
 Tensor with_sample_type(const Tensor& image, const auto& visit) {
   return image.dtype() == DType::uint8 ? visit(std::uint8_t{}) : visit(std::uint16_t{});
 }

@@ -54,7 +54,8 @@ class PngReader {
       png_read_image(png_, rows.data());
       png_read_end(png_, info_);
     });
-    // Grey samples are often measurements, such as depths. Colours are a photograph's, as a rule.
+    // Grey samples are often measurements, such as depths, and keep 16 bits. Colour is usually a
+    // photograph.
     if (is_deep && has_colours && fills_16_bits(rgb)) rgb = to_8_bits(rgb);
 
     png_bytep exif = nullptr;

@@ -1,4 +1,4 @@
-// From a picture to a model's input: crop, normalise, and the presets that combine them.
+// From an image to a model's input: cropping, normalising, and the presets that combine them.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -73,7 +73,7 @@ Tensor crop_image(const Tensor& image, const Ints& size, const CropImageOptions&
   const auto [height, width] = parse_size("crop_image", size);
   const std::int64_t spare_rows = source.shape(0) - height;
   const std::int64_t spare_columns = source.shape(1) - width;
-  // A half goes to the even neighbour, as with the round() in torchvision's center_crop.
+  // Ties round to even, as with the round() in torchvision's center_crop.
   const auto half = [](std::int64_t spare) { return std::llrint(static_cast<double>(spare) / 2); };
   const std::int64_t top = options.top.value_or(half(spare_rows));
   const std::int64_t left = options.left.value_or(half(spare_columns));

@@ -43,7 +43,7 @@ constexpr auto filters = std::to_array<Filter>({
     {Resampling::lanczos, lanczos, 3},
 });
 
-/// The source samples that make one result.
+/// The source samples and weights that make one output sample.
 struct Taps {
   std::int64_t first = 0;
   std::vector<std::int32_t> weights;

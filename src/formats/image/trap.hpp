@@ -12,7 +12,7 @@ namespace plait {
 
 class Trap {
  public:
-  /// `calls` may hold nothing with a destructor while it is inside the library.
+  /// No object with a destructor may be alive in `calls` while the library runs.
   template <class Calls>
   void run(const Calls& calls) {
     if (setjmp(landing_) != 0) fail("{}", message_.data());

@@ -30,7 +30,8 @@ std::string_view trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
-/// A blank line between names is a class without one, since dropping it would shift the rest.
+/// A blank line between names is a class with an empty name, since dropping it would shift the
+/// rest.
 Labels parse_lines(std::string_view text) {
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
   Labels labels;
@@ -71,7 +72,7 @@ std::optional<Numbered> numbered(std::string_view line, std::string_view separat
   return error == std::errc() && stop == end ? std::optional(entry) : std::nullopt;
 }
 
-/// There is none unless each line has a number of its own.
+/// Parses the lines as a table. Empty unless each line has a distinct number.
 std::vector<Numbered> table_of(const Labels& lines, std::string_view separators, bool first) {
   std::vector<Numbered> table;
   std::set<std::size_t> numbers;
@@ -90,7 +91,8 @@ bool is_complete(const std::vector<Numbered>& table) {
   return least.number <= 1 && most.number - least.number + 1 == table.size();
 }
 
-/// Lines that are a table of numbers and names, as those names.
+/// If the lines are a table of numbers and names, returns the names in that order. Otherwise
+/// returns the lines.
 Labels by_their_numbers(Labels lines) {
   static constexpr std::string_view separators = ",;:\t";
   Labels rows = lines;
@@ -112,8 +114,8 @@ Labels by_their_numbers(Labels lines) {
     for (Numbered& entry : table) lines.push_back(std::move(entry.name));
     return lines;
   }
-  // Before a space, a number may be a part of the name: "2 stars". So may be one of several that
-  // were sorted as text, as the names of folders are.
+  // A number before a space may be part of the name, as in "2 stars". That is also likely if the
+  // lines are sorted as text, as folder names are.
   const std::vector table = table_of(lines, " ", true);
   if (is_complete(table) && !std::ranges::is_sorted(table, {}, &Numbered::number) &&
       !std::ranges::is_sorted(lines)) {

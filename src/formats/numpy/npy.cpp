@@ -58,7 +58,7 @@ std::string_view skip(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
 }
 
-/// The header from the value of `key` on.
+/// The rest of the header, starting at the value of `key`.
 std::string_view field(std::string_view header, std::string_view key) {
   const std::size_t position = header.find(key);
   if (position == std::string_view::npos) fail("it is damaged: its header has no '{}'", key);
@@ -87,7 +87,7 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
-/// Takes the preamble and the header off the front of `bytes`.
+/// Removes the preamble and the header from the start of `bytes`, and returns the header.
 std::string_view take_header(Bytes& bytes) {
   const auto take = [&](std::size_t count) {
     if (count > bytes.size()) fail("it is truncated inside its header");

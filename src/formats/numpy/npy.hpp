@@ -9,7 +9,7 @@
 namespace plait {
 
 Tensor decode_npy(Bytes bytes, const ReadOptions& options);
-/// The elements alone, for the fields of a header. `descr` is a dtype such as "<f4".
+/// Decodes the elements alone, given the fields of a header. `descr` is a dtype such as "<f4".
 Tensor decode_array(Bytes bytes, std::string_view descr, Shape shape, bool fortran_order,
                     const ReadOptions& options);
 std::string encode_npy(const Tensor& tensor);

@@ -1,3 +1,4 @@
+// Builds the Diagram of a Graph or of a Model.
 #include "formats/reports/diagram.hpp"
 
 #include <fmt/format.h>
@@ -29,7 +30,7 @@ std::string preview(const Tensor& x) {
 
 class DiagramBuilder {
  public:
-  /// A constant that is no node of its own, and holds few numbers, is written into its user.
+  /// A small constant that has no box of its own is written into the box of its consumer.
   Diagram::Box& add(const Tensor& x, const std::string& wanted, Role role) {
     const Node& node = x.node();
     Diagram::Box box{.name = names_.take(wanted),
@@ -78,7 +79,7 @@ class DiagramBuilder {
   UniqueNames names_;
 };
 
-/// With the nodes in their branches and loops.
+/// The nodes that `roots` depend on, including those inside branches and loops.
 Tensors all_needed(Tensors roots) {
   for (std::size_t count = 0; count != roots.size();) {
     count = roots.size();
@@ -91,7 +92,7 @@ Tensors all_needed(Tensors roots) {
   return roots;
 }
 
-/// A module's dotted path, or a file's own, as scopes.
+/// Converts a module's dotted path, or a node's name from a file, to scopes separated by slashes.
 std::string scoped(std::string name) {
   if (name.find('/') == std::string::npos) std::ranges::replace(name, '.', '/');
   return name.substr(std::min(name.find_first_not_of('/'), name.size()));

@@ -14,25 +14,25 @@ struct Diagram {
   enum class Role : std::uint8_t { input, state, constant, op };
 
   struct Box {
-    /// Unique. Slashes part its scopes.
+    /// Unique. Slashes separate its scopes.
     std::string name;
     std::string op;
     Role role = Role::op;
-    /// There is none for a node without a value, or with several.
+    /// Empty for a node with no value or with several.
     std::optional<Type> type{};
     std::string settings{};
     std::string value{};
-    /// Boxes whose values it takes, and boxes that it only comes after.
+    /// The boxes that it has data edges from, and those that it has control edges from.
     std::vector<std::size_t> inputs{};
     std::vector<std::size_t> after{};
 
-    /// What is written in it: the end of its name, its op, its type and its value.
+    /// The box's text: the last part of its name, its op, its type and its value.
     [[nodiscard]] std::string label() const;
-    /// For its role, as "#rrggbb".
+    /// The colour of its role, as "#rrggbb".
     [[nodiscard]] std::string_view colour() const;
   };
 
-  /// The boxes that lie right in it, and the scopes, by the last part of their names.
+  /// The boxes and the scopes directly inside a scope. `name` is the last part of its path.
   struct Scope {
     std::string name;
     std::vector<std::size_t> boxes{};

@@ -1,4 +1,4 @@
-// A Diagram as GraphML. yEd takes its looks from the elements of its own namespace.
+// A Diagram as GraphML. yEd takes its styling from the elements in its own namespace.
 #include <algorithm>
 #include <pugixml.hpp>
 #include <ranges>

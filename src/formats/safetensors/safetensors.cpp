@@ -69,7 +69,8 @@ Entry parse_entry(const std::string& name, const Json& fields) {
   return {name, fields["dtype"], fields["shape"].get<Shape>(), offsets[0], offsets[1]};
 }
 
-/// Without overlaps, a file cannot ask for more memory than its own size.
+/// Requires that the ranges tile the data, so that a file cannot ask for more memory than its own
+/// size.
 void check_tiling(const Contents& contents) {
   std::size_t position = 0;
   for (const Entry& entry : contents.entries) {

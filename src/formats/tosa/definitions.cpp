@@ -1,4 +1,4 @@
-// The ops that TOSA lacks, or has only for some operands, in terms of others.
+// Definitions, in terms of other ops, of the ops that TOSA lacks or has only for some operands.
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -15,9 +15,9 @@ namespace {
 
 using std::numbers::pi;
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-/// Below this, three terms of a series are right to float32's last place, and 1 + x is not.
+/// Below this, three terms of a series are accurate to float32's last place, and 1 + x is not.
 constexpr double small = 1.0 / 128;
-/// From this on, 1 + x² is x², which may overflow.
+/// From this value on, 1 + x² rounds to x², which may overflow.
 constexpr double large = 4096;
 
 Tensor with_sign_of(const Tensor& x, const Tensor& magnitude) {
@@ -26,7 +26,8 @@ Tensor with_sign_of(const Tensor& x, const Tensor& magnitude) {
 
 Tensor is_odd(const Tensor& whole) { return floor(whole * 0.5) * 2 != whole; }
 
-/// A product with a reciprocal can fall just short of a whole number.
+/// a / b with one step of refinement: multiplying by a reciprocal can fall just short of a whole
+/// number.
 Tensor careful_quotient(const Tensor& a, const Tensor& b) {
   const Tensor rough = a / b;
   return where(logical_and(isfinite(rough), isfinite(b)), rough + (a - rough * b) / b, rough);
@@ -38,7 +39,8 @@ Tensor round_to_even(const Tensor& x) {
   return where(logical_or(part > 0.5, logical_and(part == 0.5, is_odd(below))), below + 1, below);
 }
 
-/// Starts within 0.08 of the angle. Each step adds the tangent of the error, which cubes that.
+/// atan2. The first guess is within 0.08 of the angle. Each step adds the tangent of the error,
+/// which cubes the error.
 Tensor angle_of(Tensor y, Tensor x) {
   const Tensor is_origin = logical_and(x == 0, y == 0);
   const Tensor is_far = logical_or(isinf(x), isinf(y));
@@ -52,7 +54,7 @@ Tensor angle_of(Tensor y, Tensor x) {
   return where(is_origin, 0, angle);
 }
 
-/// By squaring, since a float holds few digits.
+/// Exponentiation by squaring, since going through float32 would lose digits.
 Tensor integer_power(const Tensor& base, const Tensor& exponent) {
   const bool is_known = exponent.node().has_data() && all(exponent >= 0).item<bool>();
   const int bits = is_known ? static_cast<int>(std::bit_width(max(exponent).item<std::uint64_t>()))
@@ -66,7 +68,7 @@ Tensor integer_power(const Tensor& base, const Tensor& exponent) {
              : where(logical_and(exponent < 0, abs(base) != 1), 0, product);
 }
 
-/// TOSA's product takes floats. Integers are multiplied in pairs.
+/// TOSA's reduce_product takes only floats, so integers are multiplied pairwise.
 Tensor integer_product(const Call& call) {
   Tensor x = call.input(0);
   for (const std::int64_t axis : call.axes()) {
@@ -82,7 +84,7 @@ Tensor integer_product(const Call& call) {
   return x;
 }
 
-/// TOSA's power takes floats, and no negative base.
+/// TOSA's pow takes only floats, and no negative base.
 Tensor power(const Call& call) {
   const Tensor& base = call.input(0);
   const Tensor& exponent = call.input(1);
@@ -90,14 +92,14 @@ Tensor power(const Call& call) {
   if (is_op(base, abs_op) || (base.node().has_data() && all(base > 0).item<bool>())) return {};
   const Tensor sign =
       where(floor(exponent) == exponent, where(is_odd(exponent), -1.0, 1.0), not_a_number);
-  // A constant would be computed at once, and no longer show that it is a magnitude.
+  // abs() of a constant would be folded at once, and the check for abs_op above would then miss it.
   const Tensor magnitude =
       base.node().has_data() ? exp(log(abs(base)) * exponent) : pow(abs(base), exponent);
   return astype(where(exponent == 0, 1, where(base < 0, sign, 1) * magnitude),
                 call.output().dtype());
 }
 
-/// Every `step`-th element is the first column of a table whose rows are that long.
+/// Every `step`-th element is the first column of a matrix with rows of length `step`.
 Tensor slice_with_steps(const Call& call) {
   Tensor y = call.input(0);
   const auto has_gaps = [&](int axis) { return std::abs(range_of(call, axis).step) > 1; };
@@ -150,7 +152,7 @@ Tensor unfold_by_indices(const Call& call) {
   return permute_dims(windows, order);
 }
 
-/// TOSA's scatter takes no index twice, so each place looks at all the updates.
+/// TOSA's scatter allows no repeated index, so each position compares itself with all the indices.
 Tensor scatter_by_comparing(const Call& call) {
   const int axis = call.axis();
   const Tensor& x = call.input(0);
@@ -177,7 +179,7 @@ Tensor decomposed_window(const Call& call) {
   return takes_window(call) ? Tensor() : decomposed(call);
 }
 
-/// The same op in another dtype, for its inputs that have the first one's.
+/// Computes the call in `dtype`, by casting the inputs that have the first input's dtype.
 Tensor by_way_of(DType dtype, const Call& call) {
   Tensors inputs = call.inputs();
   for (Tensor& x : inputs) {
@@ -190,7 +192,7 @@ Tensor on_bools_as_integers(const Call& call) {
   return call.input(0).dtype() == DType::bool_ ? by_way_of(DType::int32, call) : Tensor();
 }
 
-/// TOSA orders 32 bits as signed. With its highest bit flipped, a uint32 has its place among those.
+/// TOSA compares 32-bit integers as signed. Flipping the top bit of a uint32 preserves its order.
 Tensor in_signed_order(const Call& call) {
   constexpr std::int64_t highest_bit = std::int64_t{1} << 31;
   if (call.input(0).dtype() != DType::uint32) return {};
@@ -284,7 +286,7 @@ const std::map<std::string_view, Binary> binary{
     {"relu_gradient", [](const Tensor& y, const Tensor& dy) { return where(y <= 0, 0, dy); }},
 };
 
-/// These give an undefined tensor for a call that the op's row takes.
+/// These return an undefined tensor for a call that the op's rule can write directly.
 using Partial = Tensor (*)(const Call&);
 const std::map<std::string_view, Partial> partial{
     {"pow", power},

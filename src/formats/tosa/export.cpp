@@ -32,7 +32,7 @@ std::vector<TensorSpec> fixed_inputs(const ModelDefinition& model, const ShapeMa
   return inputs;
 }
 
-/// The graph with each fixed node as a constant on the CPU.
+/// The graph with each constant-foldable node computed, as a constant on the CPU.
 Dag with_weights(const Dag& graph) {
   Dag opened = graph;
   Tensors inputs;
@@ -48,7 +48,8 @@ Dag with_weights(const Dag& graph) {
   return result;
 }
 
-/// Until each op has a row or has no definition. A definition may use ops that need theirs.
+/// Replaces ops by their definitions until nothing changes, since a definition may use ops that
+/// need one too.
 Dag legalized(Dag graph) {
   for (bool changes = true; std::exchange(changes, false);) {
     graph = with_weights(simplify(graph));

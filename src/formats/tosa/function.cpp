@@ -13,14 +13,15 @@ namespace {
 
 /// The longest list of operands at TOSA's level 8K.
 constexpr std::size_t most_parts = 64;
-/// The highest rank at that level. MLIR 22 holds a list of sizes to it too, and so a pad to half.
+/// The highest rank at that level. MLIR 22 applies the limit to lists of sizes too, so a pad can
+/// have only half as many axes.
 constexpr int highest_rank = 6;
 
 Shape in_line(std::size_t rank) { return axes_between(0, static_cast<std::int64_t>(rank)); }
 
 Operand as_held(const TosaValue& x) { return {x.name, mlir::type_of({x.dtype, x.held})}; }
 
-/// A transposition, without its axes of size 1 and with the axes that stay side by side as one.
+/// A transpose, simplified by dropping axes of size 1 and merging axes that stay adjacent.
 struct Transposition {
   Shape shape;
   Shape moves;
@@ -51,7 +52,7 @@ Transposition simplest(const Shape& shape, const Shape& moves) {
   return result;
 }
 
-/// The order that costs the least to give all of these.
+/// The cheapest common axis order for these values: that of the largest one that is not a constant.
 Shape leading_order(const Values& values) {
   return std::ranges::max(
              values, {},
@@ -70,7 +71,8 @@ std::string in_hexadecimal(std::string_view bytes) {
   return text;
 }
 
-/// A number beyond the working dtype, such as the start of a search for a maximum, stays extreme.
+/// Clamps to the working dtype, so that an extreme value, such as a maximum's initial value, stays
+/// extreme.
 template <class Narrow>
 Tensor saturated(const Tensor& x) {
   using Limits = std::numeric_limits<Narrow>;
@@ -243,7 +245,8 @@ TosaValue Function::wrap(const TosaValue& x, DType dtype) {
 TosaValue Function::reshape(const TosaValue& x, const Shape& shape) {
   if (x.shape == shape) return x;
   if (x.constant.defined()) return constant(plait::reshape(x.constant, shape));
-  // What only splits axes, or joins those that lie side by side, needs no transposition.
+  // A reshape that only splits axes, or merges axes that are adjacent in memory, needs no
+  // transpose.
   const std::optional<Strides> strides =
       reshape_strides(x.shape, dense_strides(x.shape, {x.order.begin(), x.order.end()}), shape);
   const Order order = strides ? order_of(shape, *strides) : row_major(shape.size());
@@ -276,7 +279,7 @@ TosaValue Function::slice(const TosaValue& x, const Shape& starts, const Shape& 
 }
 
 TosaValue Function::pad(TosaValue x, const Shape& before, const Shape& after, Scalar fill) {
-  // An axis at a time, between all that is before it and all that is after: see `highest_rank`.
+  // Pads one axis at a time, viewing x as [outer, axis, inner]: see `highest_rank`.
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (before[axis] == 0 && after[axis] == 0) continue;
     const Shape held = arranged(x.shape, x.order);

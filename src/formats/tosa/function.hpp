@@ -10,32 +10,34 @@
 
 namespace plait::tosa {
 
-/// What holds a dtype within the function: bool, int32 or float32.
+/// The dtype that represents `dtype` inside the function: bool, int32 or float32.
 DType working_dtype(DType dtype);
-/// What holds it in an argument or a result. TOSA's integers have no sign, and 32 bits at most.
+/// The dtype that represents it in an argument or a result. TOSA's integers are signless, and at
+/// most 32 bits wide.
 DType interface_dtype(DType dtype);
 
-/// A tensor as plait's graph sees it. The function may hold it in another shape and with its axes
-/// in another order, which is put right only where an op needs that. So channels stay last from one
-/// convolution to the next, and a chain of reshapes and permutations costs little.
+/// A tensor as plait's graph sees it. The function may store it in another shape and axis order,
+/// which are converted only where an op needs it. So channels stay last from one convolution to the
+/// next, and a chain of reshapes and permutations costs little.
 struct TosaValue {
   Shape shape;
   DType dtype = DType::float32;
-  /// Its axes, from the outermost to the innermost of what the function holds.
+  /// Its axes in storage order, from the outermost to the innermost.
   Shape order{};
   std::string name{};
-  /// The shape of the tensor of that name.
+  /// The shape of the MLIR value called `name`.
   Shape held{};
-  /// In the place of a name. It is written when an op uses it, in the order that this wants.
+  /// Set instead of `name` for a constant, which is written when an op uses it, in the axis order
+  /// that the op needs.
   Tensor constant{};
 
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
-  /// Where the function holds `axis`.
+  /// The position of `axis` in the storage order.
   [[nodiscard]] std::int64_t place_of(std::int64_t axis) const;
 };
 using Values = std::vector<TosaValue>;
 
-/// `x` has its elements.
+/// `x` must be concrete (have data).
 TosaValue constant(const Tensor& x);
 /// `x` must be a number.
 TosaValue constant(Scalar x, DType dtype);
@@ -52,13 +54,14 @@ class Function {
  public:
   explicit Function(OutputFile& file) : file_(file) {}
 
-  /// Writes "tosa.`op`", unless the same call was written before. `result` lacks only its name.
+  /// Writes "tosa.`op`", unless an identical call was written before. `result` is complete except
+  /// for its name.
   TosaValue call(std::string_view op, const std::vector<Operand>& operands, TosaValue result,
                  std::string_view attributes = {});
 
   /// `x`, with its axes in `order`.
   Operand operand(const TosaValue& x, const Shape& order);
-  /// In the order of its own axes.
+  /// `x`, with its axes in their logical order.
   Operand operand(const TosaValue& x);
   /// A list of sizes, which TOSA takes as an operand.
   Operand sizes(const Shape& list);
@@ -70,7 +73,7 @@ class Function {
                         const std::vector<Operand>& settings = {},
                         std::string_view attributes = {});
   TosaValue cast(const TosaValue& x, DType dtype);
-  /// Of int32: what an integer of `dtype` would hold.
+  /// Wraps an int32 value into the range of the integer type `dtype`.
   TosaValue wrap(const TosaValue& x, DType dtype);
 
   TosaValue reshape(const TosaValue& x, const Shape& shape);
@@ -80,17 +83,17 @@ class Function {
   TosaValue concat(Values parts, int axis);
 
  private:
-  /// Writes `text` as a line of its own, and gives the name of its result.
+  /// Writes `text` as a line of its own, and returns the name of its result.
   std::string define(std::string_view text);
-  /// The same value, with its elements in `order`. It is no constant.
+  /// The same value, stored in `order`. `x` must not be a constant.
   TosaValue arrange(const TosaValue& x, const Shape& order);
-  /// What the function holds of x, as a tensor of `shape`.
+  /// The stored elements of x, reshaped to `shape`.
   Operand held_as(const TosaValue& x, const Shape& shape);
   Operand stored(const Tensor& x);
 
   OutputFile& file_;
   std::size_t count_ = 0;
-  /// By what defines them.
+  /// The names of the values written so far, keyed by the text that defines them.
   std::unordered_map<std::string, std::string> names_;
 };
 

@@ -9,7 +9,8 @@
 namespace plait::tosa {
 namespace {
 
-/// On which sides a tensor may have elements that stand for others beyond the range.
+/// Whether a tensor may hold elements that were clamped from below, or from above, the 32-bit
+/// range.
 struct Excess {
   bool below = false;
   bool above = false;

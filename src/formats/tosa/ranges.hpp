@@ -5,8 +5,8 @@
 
 namespace plait::tosa {
 
-/// A constant beyond their range is written as its nearest end. Throws unless that changes no
-/// result, as for a bound that is never reached, or the start of a search for a maximum.
+/// A constant beyond their range is clamped to it. Throws unless the clamping changes no result, as
+/// for a bound that is never reached or for a maximum's initial value.
 void require_narrow_constants(const Dag& graph);
 
 }  // namespace plait::tosa

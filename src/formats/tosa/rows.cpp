@@ -44,7 +44,7 @@ TosaValue clamp(Function& f, const TosaValue& x, Scalar lowest, Scalar highest) 
 TosaValue write_cast(Function& f, const Call& call, const Values& x) {
   const DType dtype = call.output().dtype();
   const DType working = working_dtype(dtype);
-  // Bools are cast to and from integers alone.
+  // TOSA casts bools only to and from integers.
   if (dtype == DType::bool_) {
     const TosaValue is_zero = f.elementwise("equal", {x[0], constant(0, x[0].dtype)}, dtype);
     return f.elementwise("logical_not", {is_zero});
@@ -60,7 +60,7 @@ TosaValue write_cast(Function& f, const Call& call, const Values& x) {
   return is_half(dtype) ? f.cast(f.cast(y, dtype), working) : f.wrap(y, dtype);
 }
 
-/// What the view does to strides that number the axes.
+/// Recovers the permutation by applying the view to the strides 0, 1, 2, ...
 TosaValue write_permutation(Function& /*f*/, const Call& call, const Values& x) {
   return permute(x[0], permute_op.view(call, {axes_between(0, x[0].rank())}).value().strides);
 }
@@ -97,7 +97,8 @@ TosaValue write_reduction(Function& f, const Call& call, const Values& x) {
   return f.wrap(y, call.output().dtype());
 }
 
-/// TOSA multiplies two batches of equal size. A matrix that a whole batch shares meets its rows.
+/// TOSA's matmul needs equal batch sizes. If the whole batch shares the right matrix, the left
+/// operand's batch is folded into its rows.
 TosaValue write_product(Function& f, const Call& call, const Values& x) {
   const Shape& shape = call.output().shape();
   const std::int64_t depth = x[0].shape.back();
@@ -118,8 +119,9 @@ TosaValue write_product(Function& f, const Call& call, const Values& x) {
       shape);
 }
 
-/// TOSA picks rows: values [N, K, C] and indices [N, W] give [N, W, C]. So the axes that the tensor
-/// and the indices share become N, those of the indices alone W, and those of the tensor alone C.
+/// TOSA's gather picks rows: values [N, K, C] and indices [N, W] give [N, W, C]. So the axes that
+/// the tensor and the indices share become N, those that only the indices have become W, and those
+/// that only the tensor has become C.
 TosaValue write_gather(Function& f, const Call& call, const Values& x) {
   const int axis = call.axis();
   const std::int64_t size = x[0].shape[axis];

@@ -1,4 +1,4 @@
-// How each op of plait gets into TOSA: by a row, or else by a definition in ops that have one.
+// How each plait op is written in TOSA: by a rule, or else by a definition in ops that have rules.
 #pragma once
 
 #include "core/graph/op.hpp"
@@ -9,14 +9,14 @@ namespace plait::tosa {
 /// Writes a call whose inputs have the values `x`.
 using Row = TosaValue (*)(Function& f, const Call& call, const Values& x);
 
-/// Null if the op has none.
+/// Null if the op has no rule.
 Row row_for(const Op& op);
 
-/// What takes the place of a call that no row can write. It is undefined for any other call, and if
-/// nothing can.
+/// The replacement for a call that no rule can write. Undefined if a rule can, or if there is no
+/// definition.
 Tensor definition_of(const Call& call);
 
-// The rows of windows.cpp, and whether they take a call.
+// The rules in windows.cpp, and whether they can write a call.
 TosaValue write_convolution(Function& f, const Call& call, const Values& x);
 TosaValue write_pooling(Function& f, const Call& call, const Values& x);
 bool takes_window(const Call& call);

@@ -1,5 +1,5 @@
-// Convolution and pooling. TOSA's take channels last, have two or three spatial axes, and want the
-// last window to end exactly where the padded input does.
+// Convolution and pooling. TOSA's versions take channels last, have two or three spatial axes, and
+// require the last window to end exactly where the padded input does.
 #include <fmt/format.h>
 
 #include "formats/tosa/rows.hpp"
@@ -23,7 +23,7 @@ Shape channels_last_order(int rank) {
   return {order.begin(), order.end()};
 }
 
-/// A line is a picture of one row.
+/// A 1-D input becomes an image of one row.
 TosaValue with_two_axes(Function& f, const TosaValue& x) {
   return x.rank() == 3 ? f.reshape(x, {x.shape[0], x.shape[1], 1, x.shape[2]}) : x;
 }
@@ -38,7 +38,7 @@ Shape each(const Window& window, std::int64_t WindowAxis::* setting) {
   return values;
 }
 
-/// Cuts off what no window reaches, and pads as far as the last one does.
+/// Crops input that no window reaches, and sets the padding to end where the last window does.
 TosaValue fitted(Function& f, const TosaValue& x, Window& window) {
   for (WindowAxis& axis : window) {
     const std::int64_t end = axis.position(axis.output - 1, axis.size - 1) + 1;
@@ -50,7 +50,7 @@ TosaValue fitted(Function& f, const TosaValue& x, Window& window) {
   return f.slice(x, Shape(shape.size(), 0), shape);
 }
 
-/// Makes the padding a part of x.
+/// Moves the window's padding into x.
 TosaValue padded(Function& f, const TosaValue& x, Window& window) {
   Shape before{0, 0};
   Shape after{0, 0};

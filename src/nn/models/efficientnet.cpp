@@ -20,7 +20,8 @@ struct Variant {
   double dropout;
   BatchNormNdOptions norm{};
 };
-/// The weights of the largest were trained in TensorFlow, with its defaults.
+/// The weights of the largest variants were trained in TensorFlow, with its defaults for batch
+/// norm.
 constexpr BatchNormNdOptions ported{.eps = 1e-3, .momentum = 0.01};
 constexpr auto variants = std::to_array<Variant>({
     {1.0, 1.0, 0.2},
@@ -36,7 +37,7 @@ constexpr auto variants = std::to_array<Variant>({
 struct Stage {
   std::int64_t expansion;
   std::int64_t kernel;
-  /// That of the first block.
+  /// The stride of the stage's first block.
   std::int64_t stride;
   std::int64_t channels;
   int blocks;
@@ -51,12 +52,12 @@ constexpr auto stages = std::to_array<Stage>({
     {6, 3, 1, 320, 1},
 });
 constexpr std::int64_t stem_channels = 32;
-/// How much wider than the last stage the features are, and how much narrower than a block's input
-/// its squeezed vector is.
+/// The head's channels over the last stage's, and a block's input channels over its squeezed
+/// channels.
 constexpr std::int64_t head_expansion = 4;
 constexpr std::int64_t squeeze_ratio = 4;
 
-/// The nearest multiple of 8, or the next if that loses over a tenth.
+/// Rounds to the nearest multiple of 8, or up to the next if that would lose more than a tenth.
 std::int64_t scaled_channels(std::int64_t channels, const Variant& variant) {
   constexpr std::int64_t unit = 8;
   const double exact = static_cast<double>(channels) * variant.width;
@@ -92,7 +93,7 @@ Sequential conv_norm(const Variant& variant, std::int64_t in, std::int64_t out,
   return layers;
 }
 
-/// Scales each channel by what two small layers make of the means of all.
+/// Scales each channel by a gate that two small layers compute from the means of all channels.
 class SqueezeExcitation : public Module {
  public:
   SqueezeExcitation(std::int64_t channels, std::int64_t squeezed) {
@@ -107,7 +108,7 @@ class SqueezeExcitation : public Module {
 
 class MBConv : public Module {
  public:
-  /// In training, a sample skips the block with the probability `drop`.
+  /// Stochastic depth: in training, a sample skips the block with probability `drop`.
   MBConv(const Variant& variant, std::int64_t in, const Stage& stage, double drop)
       : is_residual_(stage.stride == 1 && stage.channels == in), drop_(drop) {
     const std::int64_t wide = in * stage.expansion;
@@ -130,7 +131,7 @@ class MBConv : public Module {
 
 using Names = std::map<std::string_view, std::string_view>;
 
-/// `key` with its start renamed, or as it is if `names` has no such start.
+/// `key` with its prefix renamed, or unchanged if no prefix in `names` matches.
 std::string renamed(std::string_view key, const Names& names) {
   for (const auto& [theirs, ours] : names) {
     if (key.starts_with(theirs)) return fmt::format("{}{}", ours, key.substr(theirs.size()));

@@ -25,7 +25,7 @@ constexpr auto resnet_variants = std::to_array<ResNetVariant>({
 
 /// The channels of the stem and of the first stage. Each further stage doubles them.
 constexpr std::int64_t base_width = 64;
-/// How much wider than its inside a bottleneck block's result is.
+/// A bottleneck block's output channels over its inner channels.
 constexpr std::int64_t bottleneck_expansion = 4;
 
 struct ConvSpec {
@@ -44,7 +44,7 @@ std::shared_ptr<Conv2d> resnet_conv(std::int64_t in_channels, const ConvSpec& sh
   return conv;
 }
 
-/// Registers a convolution and its norm by their number.
+/// Registers a convolution and its batch norm as "conv<number>" and "bn<number>".
 void add_conv_norm(Module& owner, int number, std::int64_t in_channels, const ConvSpec& shape) {
   owner.register_module(fmt::format("conv{}", number), resnet_conv(in_channels, shape));
   owner.register_module(fmt::format("bn{}", number), std::make_shared<BatchNorm2d>(shape.channels));

@@ -14,7 +14,7 @@ namespace {
 
 using Body = std::shared_ptr<const Dag>;
 
-/// A Model compiles a loop of up to so many trips into its Plan. The host drives a longer one,
+/// A Model unrolls a loop of at most this many trips into its Plan. The host drives a longer loop,
 /// since compiling it would take longer than many runs.
 constexpr std::int64_t most_unrolled_trips = 64;
 
@@ -35,7 +35,7 @@ const Op if_op{.name = "if",
                .operands = Operands::anything,
                .kind = gives_sequence};
 
-/// With no iteration to show the shape of what would have been stacked, a trial has to.
+/// The result of stacking zero iterations. A trial trace of the body supplies its shape.
 Tensor empty_stack(const Dag& body, Tensors inputs, std::size_t output) {
   const Trace trial(Trace::Mode::deferred);
   for (Tensor& input : inputs) {
@@ -50,7 +50,7 @@ Tensor empty_stack(const Dag& body, Tensors inputs, std::size_t output) {
 Tensor run_loop(const Call& call) {
   if (records_a_model() || !call.input(0).node().has_data()) return {};
   const auto trips = call.input(0).item<std::int64_t>();
-  // compile() has no host to fall back on.
+  // compile() cannot fall back on a loop that the host drives.
   const bool must_unroll = Trace::current() != nullptr &&
                            Trace::current()->mode() == Trace::Mode::modules &&
                            trips < std::numeric_limits<int>::max();

@@ -1,7 +1,7 @@
-// Branches and loops. Their bodies are graphs that get all that they read as inputs.
+// The `if` and `loop` ops. Their bodies are graphs that take everything they read as inputs.
 //
-// Neither needs a kernel or a gradient: it is replaced by the branch that is taken, or by the
-// iterations that are run, as soon as those are known.
+// Neither op needs a kernel or a gradient: each is replaced by the branch taken, or by the
+// iterations run, as soon as those are known.
 #pragma once
 
 #include <functional>
@@ -13,23 +13,23 @@ namespace plait {
 
 struct Closure {
   std::shared_ptr<const Dag> graph;
-  /// For the last inputs of the graph.
+  /// The values to pass as the graph's last inputs.
   Tensors captures;
 };
 
-/// Records a Closure. Its graph sees no shapes: those of a loop may change, and a branch need not
-/// fit the shapes for which it is not taken.
+/// Records a Closure. Its graph has no shapes, because shapes may change between a loop's
+/// iterations, and a branch need not be valid for shapes on which it is not taken.
 class ClosureBuilder {
  public:
   ClosureBuilder() = default;
-  /// For a closure within that of `outer`, through which it then captures.
+  /// Builds a closure nested in that of `outer`, through which its captures pass.
   explicit ClosureBuilder(ClosureBuilder* outer) : outer_(outer) {}
 
-  /// Its next input, of the dtype and the kind of `like`.
+  /// Adds an input with the dtype and the kind of `like`.
   Tensor parameter(const Tensor& like);
-  /// What stands for a value of the graph around it. Constants and variables need none.
+  /// A placeholder for a value of the enclosing graph. Constants and variables need none.
   Tensor capture(const Tensor& outer);
-  /// The same, for a value from beyond all the closures that this one lies in.
+  /// Like capture(), for a value defined outside all the enclosing closures.
   Tensor capture_from_outside(const Tensor& x) {
     return capture(outer_ != nullptr ? outer_->capture_from_outside(x) : x);
   }
@@ -42,10 +42,10 @@ class ClosureBuilder {
   Tensors captures_;
 };
 
-/// While one lives, it runs the iterations of this thread's eager loops.
+/// While a LoopRunner exists, it runs the iterations of this thread's eager loops.
 class LoopRunner {
  public:
-  /// Gives the body's outputs for its inputs. It serves one run of one loop.
+  /// Maps the body's inputs to its outputs. Each Iterate serves one run of one loop.
   using Iterate = std::function<Tensors(const Tensors&)>;
   using Prepare = std::function<Iterate(const Dag& body)>;
 
@@ -54,7 +54,7 @@ class LoopRunner {
   LoopRunner(const LoopRunner&) = delete;
   LoopRunner& operator=(const LoopRunner&) = delete;
 
-  /// With none, or in a trace, an iteration is a replay.
+  /// Without a LoopRunner, or in a trace, each iteration replays the body.
   static Iterate for_body(const Dag& body);
 
  private:
@@ -62,12 +62,12 @@ class LoopRunner {
   const LoopRunner* outer_;
 };
 
-/// The outputs of one of two graphs that have no inputs but their captures.
+/// The outputs of `yes` or of `no`. Neither graph has inputs other than its captures.
 Tensors branch(const Tensor& condition, const Closure& yes, const Closure& no);
 
-/// Runs `body` while `condition` holds, up to `trips` times. It takes (iteration, condition,
-/// carried...), and gives (condition, carried..., further...). The results are the last carried
-/// values, and each further one stacked over the iterations.
+/// Runs `body` while `condition` holds, at most `trips` times. The body takes (iteration,
+/// condition, carried...) and returns (condition, carried..., further...). The results are the
+/// final carried values, and then each further output stacked over the iterations.
 Tensors loop(const Tensor& trips, const Tensor& condition, const Tensors& carried,
              const Closure& body);
 

@@ -1,3 +1,4 @@
+// The op behind all-reduce, broadcast and all-gather.
 #include "ops/control/exchange.hpp"
 
 #include <atomic>
@@ -18,7 +19,7 @@ Shape exchanged_shape(const Call& call) {
   return shape;
 }
 
-/// Of the sum of all ranks' losses, each of which may depend on what this rank sent.
+/// Differentiates the sum of all ranks' losses, each of which may depend on what this rank sent.
 Tensors exchange_gradient(const Call& call, const Tensor& dy) {
   const Exchange done = exchange_of(call);
   if (done.reducer != Reducer::sum) fail("all_reduce: only a sum and a mean have gradients");

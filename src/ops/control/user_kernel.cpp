@@ -1,3 +1,4 @@
+// run_kernel(): a GPU kernel whose source the user supplies.
 #include <algorithm>
 #include <limits>
 

@@ -1,4 +1,4 @@
-// Pooling to a given size. Where that divides the input's, it is ordinary pooling.
+// Pooling to a given output size. If that size divides the input's, it is ordinary pooling.
 #include <algorithm>
 
 #include "ops/convolution/window.hpp"
@@ -19,7 +19,7 @@ Shape adapted_shape(const Call& call) {
   return shape;
 }
 
-/// The kernel of the ordinary pooling that does the same, if there is one.
+/// The kernel size of the equivalent ordinary pooling, if there is one.
 std::optional<Shape> even_kernel(const Call& call) {
   Shape kernel;
   for (std::size_t axis = 2; axis < call.shape(0).size(); ++axis) {
@@ -30,10 +30,11 @@ std::optional<Shape> even_kernel(const Call& call) {
   return kernel;
 }
 
-/// The windows of one axis, as rows of equal length: a short one repeats its last element.
+/// The windows along one axis, padded to equal length by repeating a short window's last element.
 struct Bins {
   Bins(std::int64_t size, std::int64_t count) {
-    // A window may overlap each of its neighbours. This also keeps the products below in range.
+    // A window may overlap each neighbour by one. This check also keeps the index arithmetic below
+    // from overflowing.
     table_size({count, ceil_div(size, count) + 1});
     for (std::int64_t i = 0; i < count; ++i)
       lengths.push_back(ceil_div((i + 1) * size, count) - (i * size / count));
@@ -44,7 +45,7 @@ struct Bins {
     }
   }
 
-  /// x, where `axis` counts the windows and a new axis after it runs over each.
+  /// Gathers the windows of x: `axis` indexes them, and a new axis after it runs within each.
   [[nodiscard]] Tensor of(const Tensor& x, int axis) const {
     return take(x, tensor(sources, {std::ssize(lengths), longest}, {.device = home_of(x)}), axis);
   }

@@ -7,7 +7,7 @@
 namespace plait {
 namespace {
 
-/// The window of that convolution.
+/// The window of that forward convolution.
 Window transposed_window(const Call& call) {
   const Shape& x = call.shape(0);
   const std::size_t count = x.size() - 2;

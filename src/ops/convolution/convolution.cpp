@@ -24,7 +24,7 @@ Shape convolved_shape(const Call& call) {
   return windowed_shape(x[0], weight[0], window_of(call));
 }
 
-/// Each group is one matrix product of its weights with the columns of its windows.
+/// im2col: each group is one matmul of its weights with a matrix that has a column for each window.
 Tensor convolve_by_matmul(const Call& call) {
   const Tensor& weight = call.input(1);
   const Shape& shape = call.output().shape();

@@ -1,5 +1,5 @@
-// The two adjoints of convolution. With it they form a closed family: the gradients of each are the
-// other two. The first is also the transposed convolution.
+// The input gradient and the weight gradient of convolution. The three ops form a closed family:
+// the gradients of each are the other two. The input gradient is also the transposed convolution.
 #include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -24,7 +24,7 @@ Attributes attributes_of(const Window& window, std::int64_t groups, const Shape&
           {"shape", result}};
 }
 
-/// The convolution that has exactly the outputs of `window`.
+/// A convolution whose result is cropped to exactly the output sizes of `window`.
 Tensor forward_convolution(const Tensor& x, const Tensor& weight, const Window& window,
                            std::int64_t groups) {
   Shape stride;
@@ -52,12 +52,13 @@ Tensor spaced(const Tensor& x, const Shape& steps) {
                {{"before", none}, {"after", none}, {"step", all}});
 }
 
-/// How a transposed convolution's taps are dealt out along each axis.
+/// How a transposed convolution's taps are split into phases along each axis.
 struct Phases {
-  /// The convolution that each phase does.
+  /// The window of the convolution that computes each phase.
   Window window;
   Shape counts;
-  /// The first so many have a last tap.
+  /// For each axis, how many of the leading phases have all their taps. The others lack the last
+  /// tap.
   Shape full;
   /// The weight's axes whose taps have yet to be reversed.
   Shape unflipped;
@@ -86,15 +87,15 @@ Tensor convolve_phases(const Tensor& dy, const Tensor& weight, const Phases& pha
                              phases.window, groups);
 }
 
-/// convolve_phases(), where those that lack a last tap get a convolution of their own. A tap of
-/// zero would spread a NaN beyond its reach.
+/// Like convolve_phases(), but phases that lack the last tap get a convolution of their own.
+/// Padding them with a zero tap would spread a NaN outside its receptive field.
 Tensor convolve_uneven_phases(const Tensor& dy, const Tensor& weight, const Phases& phases,
                               std::int64_t groups) {
   const auto i = std::ranges::mismatch(phases.counts, phases.full).in1 - phases.counts.begin();
   if (i == std::ssize(phases.counts)) return convolve_phases(dy, weight, phases, groups);
   const Shape& shape = weight.shape();
   const std::int64_t taps = phases.window[i].size;
-  // It is flipped before it is sliced, since IREE cannot compile a TOSA export of the other order.
+  // Flip before slicing: IREE cannot compile a TOSA export that does them in the other order.
   const Tensor table = flip(reshape(weight, {element_count({shape.begin(), shape.begin() + 2 + i}),
                                              taps, phases.counts[i], -1}),
                             1);
@@ -122,14 +123,15 @@ Tensor convolve_uneven_phases(const Tensor& dy, const Tensor& weight, const Phas
                  result);
 }
 
-/// Every `stride`-th pixel of the result meets the same taps. Each such phase is a plain
-/// convolution of `dy`, whose result is then moved into place.
+/// Every `stride`-th pixel of the result uses the same taps. Each such phase is an ordinary
+/// convolution of `dy`, and the phases' results are then interleaved.
 Tensor transpose_by_phases(Tensor dy, const Tensor& weight, Window window, std::int64_t groups) {
   const int axes = static_cast<int>(window.size());
   const std::int64_t batch = dy.shape(0);
   const std::int64_t channels = weight.shape(1);
-  // More channels would spoil a depthwise convolution, and dilation would leave gaps among a
-  // phase's taps. There zeros go into `dy` instead, which leaves one phase.
+  // Phases add channels, which would stop a convolution from being depthwise, and dilation would
+  // leave gaps among a phase's taps. In those cases zeros are inserted into `dy` instead, leaving
+  // one phase.
   const bool depthwise = channels == 1 && weight.shape(0) == groups;
   Shape dy_steps;
   for (WindowAxis& axis : window) {

@@ -16,12 +16,12 @@ bool is_multiple(std::int64_t whole, std::int64_t part) {
          (whole > 0 && part > 0 && whole % part == 0);
 }
 
-/// `unknown_dim` if either is.
+/// `unknown_dim` if either operand is unknown.
 std::int64_t quotient(std::int64_t whole, std::int64_t part) {
   return whole == unknown_dim || part == unknown_dim ? unknown_dim : whole / part;
 }
 
-/// `sizes` names the spatial axes of an input of this rank.
+/// `sizes` names the spatial axes, for the error message.
 Shape deformed_shape(const Call& call, std::size_t rank, std::string_view sizes) {
   const Shape& x = call.shape(0);
   const Shape& weight = call.shape(1);
@@ -51,7 +51,7 @@ Shape deformed_shape(const Call& call, std::size_t rank, std::string_view sizes)
   return windowed_shape(x[0], weight[0], window);
 }
 
-/// Where each tap of each window lies along one axis, before any offset. It broadcasts to
+/// The position of each tap of each window along one axis, before offsets. The result broadcasts to
 /// [sizes of the kernel..., sizes of the output...].
 Tensor resting_places(const Window& window, int index, const Tensor& like) {
   const WindowAxis& axis = window[index];
@@ -102,7 +102,7 @@ Tensor convolve_samples(const Call& call) {
   return reshape(astype(y, call.output().dtype()), call.output().shape());
 }
 
-/// (x, weight, offset, [mask]; those of ops/convolution/window.hpp)
+/// (x, weight, offset, [mask]; the attributes that window_of() reads)
 const Op deform_conv_op{
     .name = "deform_conv",
     .shape =

@@ -38,7 +38,7 @@ const Op max_pool_indices_op{
     .decompose = locate_maxima,
 };
 
-/// What the sum of each window is divided by.
+/// The divisor of each window's sum.
 Tensor window_sizes(const Call& call, DType dtype) {
   Tensor counts = scalar_tensor(1, dtype);
   for (const WindowAxis& axis : window_of(call)) {
@@ -58,14 +58,14 @@ Tensor average_windows(const Call& call) {
   return astype(totals / window_sizes(call, x.dtype()), call.output().dtype());
 }
 
-/// The sums are a depthwise convolution with ones.
+/// The window sums are a depthwise convolution with a filter of ones.
 Tensors avg_pool_gradient(const Call& call, const Tensor& dy) {
   if (dy.size() == 0) return {Tensor()};
   const Window window = window_of(call);
   Shape filter{dy.shape(1), 1};
   for (const WindowAxis& axis : window) filter.push_back(axis.size);
   const Tensor ones = full(filter, 1, {dy.dtype(), home_of(dy)});
-  // A half cannot hold the size of a large window.
+  // Half precision cannot represent the size of a large window.
   const Tensor wide = widened(dy);
   const Tensor shares = astype(wide / window_sizes(call, wide.dtype()), dy.dtype());
   return {convolution_input_gradient(shares, ones, window, dy.shape(1))};
@@ -94,7 +94,7 @@ Tensor first_maxima(const Tensor& x,
                     const std::function<Tensor(const Tensor&, Scalar)>& windows_of) {
   Shape plane = x.shape();
   plane[0] = plane[1] = 1;
-  // The padding stands at the last position, so that it wins no tie.
+  // Padding is given the last position, so that it never wins a tie.
   const std::int64_t last = element_count(plane) - 1;
   const Tensor positions = windows_of(reshape(positions_along(flatten(x, 2), 2), plane), last);
   const Tensor windows = windows_of(x, identity_of(Reducer::max, x.dtype()));

@@ -10,7 +10,7 @@
 namespace plait {
 namespace {
 
-/// Far above any real setting, and low enough that no product of two can overflow.
+/// Far above any real attribute value, and low enough that the product of two cannot overflow.
 constexpr std::int64_t largest_setting = std::int64_t{1} << 30;
 
 void count_outputs(WindowAxis& axis, AutoPad auto_pad, bool ceil_mode) {

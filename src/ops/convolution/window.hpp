@@ -23,7 +23,7 @@ struct WindowAxis {
   /// The distance from a window's first element to its last, plus one.
   [[nodiscard]] std::int64_t span() const { return ((size - 1) * dilation) + 1; }
 
-  /// Where in the input element `tap` of window `i` is.
+  /// The input position of element `tap` of window `i`.
   [[nodiscard]] std::int64_t position(std::int64_t i, std::int64_t tap) const {
     return (i * stride) - before + (tap * dilation);
   }
@@ -49,15 +49,17 @@ using Window = std::vector<WindowAxis>;
 /// auto_pad and, for pooling, kernel_size and ceil_mode.
 Window window_of(const Call& call);
 
-/// The attribute `name`, with one value of at least `least` for each of `count` axes.
+/// The attribute `name`, expanded to one value for each of `count` axes. Each must be at least
+/// `least`.
 Shape window_setting(const Call& call, std::string_view name, std::size_t count,
                      std::int64_t least);
 
-/// The spatial sizes of the weight, which is input 1 and has rank 3 or more. Throws for one that
-/// could not be a `kernel_size`.
+/// The spatial sizes of the weight, which is input 1 and has rank 3 or more. Throws if they are not
+/// a valid `kernel_size`.
 Shape kernel_of_weight(const Call& call);
 
-/// The gradients of the convolution that has this window, and the window of a call of either.
+/// The gradients of the convolution with this window. window_of_adjoint() recovers the window from
+/// a call of either gradient op.
 Tensor convolution_input_gradient(const Tensor& dy, const Tensor& weight, const Window& window,
                                   std::int64_t groups);
 Tensor convolution_weight_gradient(const Tensor& x, const Tensor& dy, const Window& window,
@@ -70,16 +72,16 @@ Tensor add_channel_bias(const Tensor& y, const Tensor& bias);
 /// [batch, channels, outputs...]
 Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& window);
 
-/// x as [batch, channels, outputs..., sizes...], with `fill` outside of it.
+/// The windows of x as [batch, channels, outputs..., sizes...]. The padding is `fill`.
 Tensor extract_windows(const Tensor& x, const Window& window, Scalar fill);
 
-/// The position within its channel of the first maximum of each window of x. `windows_of` is like
-/// extract_windows().
+/// For each window of x, the position of its first maximum within the channel. `windows_of` behaves
+/// like extract_windows().
 Tensor first_maxima(const Tensor& x,
                     const std::function<Tensor(const Tensor&, Scalar)>& windows_of);
 
-/// For the 1-D, 2-D and 3-D forms of `op`: function(x), where x has `axes` spatial axes. If it has
-/// no batch axis, it gets one for the call.
+/// Calls function(x) for the 1-D, 2-D or 3-D form of `op`, where x has `axes` spatial axes. If x
+/// has no batch axis, one is added for the call.
 Tensor with_spatial_axes(int axes, std::string_view op, const Tensor& x,
                          const std::function<Tensor(const Tensor&)>& function);
 

@@ -1,3 +1,4 @@
+// Tensors made from bytes, from borrowed memory, or from a fill value or a range.
 #include "plait/creation.hpp"
 
 #include <algorithm>
@@ -30,14 +31,15 @@ void check_fit(std::span<const std::byte> bytes, const Shape& shape, DType dtype
   }
 }
 
-/// Undefined if it has to wait for the first run.
+/// The values of arange(). Undefined if there are too many to fold, so that they wait for the first
+/// run.
 template <class T>
 Tensor count_out(T start, T stop, T step) {
   if (step == 0) fail("the step must not be zero");
   const long double count = std::ceil((static_cast<long double>(stop) - start) / step);
   const double rounded = std::ceil((static_cast<double>(stop) - start) / step);
   if (!(std::abs(count) < 0x1p62L)) fail("cannot count from {} to {} by {}", start, stop, step);
-  // Floats round as they do in NumPy, so that arange(0, 1, 0.1) has ten elements.
+  // For floats the count rounds as in NumPy, so that arange(0, 1, 0.1) has ten elements.
   const auto size = std::max<std::int64_t>(std::is_integral_v<T> ? count : rounded, 0);
   if (!FoldingLimit::admits(size)) return {};
   Tensor result = allocate_tensor({size}, dtype_of<T>);
@@ -74,7 +76,7 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
   check_fit(bytes, shape, dtype);
   const DType wanted = options.dtype.value_or(dtype);
   const Tensor host = allocate_tensor(shape, is_narrow(wanted) ? dtype : wanted);
-  // Any byte but 0 is true, where kernels count on 1.
+  // Any nonzero byte means true, but kernels rely on true being 1.
   const DType stored = dtype == DType::bool_ && host.dtype() == dtype ? DType::uint8 : dtype;
   if (host.dtype() == stored) {
     host.device().backend().upload(bytes, host.node().region());
@@ -112,7 +114,7 @@ Tensor from_span(std::span<const std::byte> bytes, const Shape& shape, DType dty
 
 Tensor full(const Ints& shape, Scalar value, const TensorOptions& options) {
   const Tensor element = scalar_tensor(value, options.dtype.value_or(value.dtype()));
-  // In a graph it stays one number, which kernels take as an immediate.
+  // In a graph the fill stays a broadcast scalar, which kernels take as an immediate.
   if (Trace::current() != nullptr && !options.requires_grad) return broadcast_to(element, shape);
   const Tensor filled =
       broadcast_to(placed(element, {.device = options.device}), shape).contiguous();
@@ -132,7 +134,8 @@ Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 
 Tensor arange(const TensorLike& start, const TensorLike& stop, const TensorLike& step,
               const TensorOptions& options) {
-  // The result's dtype is that in which the three meet, but numbers keep their full precision.
+  // The result has the common dtype of the three arguments, but plain numbers keep their full
+  // precision.
   Tensors bounds;
   const DType dtype = result_type(common_dtype(start, stop), common_dtype(stop, step));
   for (const TensorLike* bound : {&start, &stop, &step}) {

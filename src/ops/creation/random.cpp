@@ -1,4 +1,5 @@
-// The stream of keys, and the elements under each key, are both SplitMix64 (Steele, Lea and Flood).
+// Random numbers and dropout. Both the stream of keys and the elements drawn from each key use
+// SplitMix64 (Steele, Lea and Flood).
 #include "plait/random.hpp"
 
 #include <atomic>
@@ -18,7 +19,7 @@ namespace {
 /// 2⁶⁴ divided by the golden ratio.
 constexpr std::uint64_t golden_step = 0x9e3779b97f4a7c15;
 
-/// For a number, and for a tensor of them.
+/// `Bits` is uint64, or a tensor of uint64.
 template <class Bits>
 constexpr Bits mix(Bits bits) {
   bits = (bits ^ (bits >> 30U)) * std::uint64_t{0xbf58476d1ce4e5b9};
@@ -28,7 +29,7 @@ constexpr Bits mix(Bits bits) {
 
 std::atomic<std::uint64_t> stream{mix(std::uint64_t{0})};
 
-/// How many of a hash's bits an element takes: as many as its dtype holds exactly.
+/// How many bits of a hash one element uses: as many as its dtype represents exactly.
 unsigned bits_in(DType dtype) {
   if (dtype == DType::uint64) return 64;
   return dtype == DType::float32 ? std::numeric_limits<float>::digits
@@ -59,7 +60,7 @@ void fill_with_hashes(std::uint64_t counter, const Tensor& result) {
   }
 }
 
-/// Each `variant` gives other numbers for the same key.
+/// Each `variant` gives different numbers for the same key.
 Tensor draw(const Ints& shape, DType dtype, Device device, std::uint64_t variant = 0) {
   const Tensor key = apply(draw_key_op, {}).to(device);
   return apply(random_op, {variant == 0 ? key : key + mix(variant)},
@@ -70,7 +71,7 @@ Device device_in(const TensorOptions& options) {
   return options.device ? *options.device : get_device();
 }
 
-/// Numbers between 0 and 1, precise enough to make the dtype of `options` from.
+/// Uniform numbers in [0, 1), in a float type at least as precise as the dtype of `options`.
 Tensor unit_interval(std::string_view name, const Ints& shape, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(DType::float32);
   if (!is_floating(dtype))
@@ -87,7 +88,7 @@ void check_probability(double p) {
   if (!(p >= 0 && p <= 1)) fail("dropout: the probability must be from 0 to 1, not {}", p);
 }
 
-/// (x; p). It becomes what the replaying Model's mode asks for.
+/// (x; p). When a Model replays it, it expands to dropout in training and to x in evaluation.
 const Op dropout_layer_op{
     .name = "dropout",
     .shape = same_as_input,
@@ -151,7 +152,7 @@ Tensor truncated_normal(const Ints& shape, double mean, double std, double low, 
   if (!(std > 0 && low < high))
     fail("truncated_normal: it needs std > 0 and low < high, not std {}, low {} and high {}", std,
          low, high);
-  // The inverse of the distribution function. float64 keeps the tails apart.
+  // Inverse CDF sampling. float64 is needed to resolve the tails.
   const double scale = std * std::numbers::sqrt2;
   const double first = std::erf((low - mean) / scale);
   const double last = std::erf((high - mean) / scale);
@@ -172,7 +173,7 @@ Tensor randint(std::int64_t low, std::int64_t high, const Ints& shape,
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
   if (count < 0) fail("randperm: the count cannot be {}", count);
-  // The CPU sorts best.
+  // Sorting is fastest on the CPU.
   return finished(argsort(draw(count, DType::uint64, Device())).to(device_in(options)), options,
                   DType::int64);
 }
@@ -181,7 +182,8 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   check_probability(p);
   if (!training || p == 0) return read(x);
   const SymbolScope in_each_run(recorder_of({x}));
-  // Ranks share their stream, so that one checkpoint serves all, but should not share their masks.
+  // All ranks share one stream, so that one checkpoint serves them all, but their masks must
+  // differ.
   const int rank = joined_world() != nullptr ? joined_world()->rank : 0;
   const Tensor kept = draw(shape_of(x), DType::float32, x.device(), rank) >= p;
   return where(kept, x * (p < 1 ? 1 / (1 - p) : 0), 0);

@@ -1,4 +1,4 @@
-// Activation functions: rows of the scalar table, and those that are made of others.
+// Activation functions: entries of the scalar table, and composites of other ops.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -16,8 +16,8 @@ constexpr double gelu_cubic = 0.044715;
 
 double logistic(double a) { return 1 / (1 + std::exp(-a)); }
 
-/// (y, dy). Written with where(), its mask would be kept from the forward pass, which costs more
-/// than reading y again.
+/// (y, dy). If this were written with where(), the forward pass would save the mask, which costs
+/// more than reading y again.
 const Op relu_gradient_op = real_row(
     "relu_gradient", [](double a, double b) { return a <= 0 ? 0 : b; },
     "pick({a} <= {t}(0), {t}(0), {b})",
@@ -183,7 +183,7 @@ Tensor celu(const Tensor& x, double alpha) {
   return exponential_linear(x, alpha, alpha);
 }
 Tensor selu(const Tensor& x) {
-  // Those of Klambauer et al. (2017), which keep a mean of 0 and a variance of 1.
+  // The constants of Klambauer et al. (2017), which preserve a mean of 0 and a variance of 1.
   constexpr double alpha = 1.6732632423543772;
   constexpr double scale = 1.0507009873554805;
   return scale * elu(x, alpha);

@@ -66,7 +66,7 @@ constexpr auto power = []<class T>(T base, T exponent) -> T {
   }
 };
 
-/// The common powers have cheaper forms.
+/// Rewrites common exponents as cheaper ops.
 Tensor simplify_power(const Call& call) {
   const Tensor& x = call.input(0);
   const std::optional<Scalar> exponent = uniform_value(call.input(1));
@@ -108,7 +108,8 @@ const Op remainder_op = ordered_row(
       return i == 0 ? dy : -dy * floor_divide(call.input(0), call.input(1));
     });
 
-/// Calls a row whose plain operand keeps float32 precision beside a half, as it does in PyTorch.
+/// Applies a binary scalar op. As in PyTorch, a plain number keeps float32 precision next to a
+/// half-precision tensor.
 Tensor arithmetic(const Op& op, const TensorLike& a, const TensorLike& b, DType dtype) {
   const auto operand = [dtype](const TensorLike& x) {
     return as_tensor(x, x.number() && is_half(dtype) ? DType::float32 : dtype);

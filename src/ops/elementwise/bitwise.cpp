@@ -15,7 +15,7 @@ constexpr Op bits_row(std::string_view name, auto lambda, std::string_view spell
 const Op and_op = bits_row("bitwise_and", [](auto a, auto b) { return a & b; }, "{a} & {b}");
 const Op or_op = bits_row("bitwise_or", [](auto a, auto b) { return a | b; }, "{a} | {b}");
 const Op xor_op = bits_row("bitwise_xor", [](auto a, auto b) { return a ^ b; }, "{a} ^ {b}");
-// The distance is less than the width.
+// The shift distance must be less than the bit width.
 const Op left_op = bits_row(
     "bitwise_left_shift", [](auto a, auto b) { return static_cast<std::uint64_t>(a) << b; },
     "{a} << {b}");
@@ -35,7 +35,8 @@ Tensor on_bits(const Op& op, const TensorLike& a, const TensorLike& b) {
   return apply(op, {as_tensor(a, dtype), as_tensor(b, dtype)});
 }
 
-/// Processors disagree on distances outside the width. Here they shift all bits out, as in NumPy.
+/// Processors disagree on shift distances outside the bit width. Here such a distance shifts all
+/// bits out, as in NumPy.
 Tensor shift(const Op& op, const TensorLike& a, const TensorLike& b) {
   const DType dtype = bits_dtype(op, a, b);
   const int widest = bit_width(dtype) - 1;

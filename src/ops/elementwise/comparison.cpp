@@ -1,4 +1,4 @@
-// The scalar table: comparing and choosing. Logic is comparison of bools.
+// The scalar table: comparison and selection. Logical ops are comparisons of bools.
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -9,7 +9,7 @@
 namespace plait {
 namespace {
 
-/// The operand that was chosen gets the gradient, and at a tie each gets half.
+/// The gradient of maximum() and minimum(): the chosen operand gets it, and a tie splits it evenly.
 Tensor share_of_choice(const Call& call, const Tensor& dy, std::size_t i) {
   const Tensor& mine = call.input(i);
   const Tensor& other = call.input(1 - i);
@@ -18,7 +18,8 @@ Tensor share_of_choice(const Call& call, const Tensor& dy, std::size_t i) {
 
 Tensor as_bool(const TensorLike& x) { return as_tensor(x, DType::bool_); }
 
-/// A number that an integer dtype cannot hold must not wrap around into its range.
+/// Compares in a wider dtype if a plain number is outside an integer dtype's range, so that it does
+/// not wrap around.
 Tensor compare(const Op& op, const TensorLike& a, const TensorLike& b) {
   DType dtype = common_dtype(a, b);
   if (const auto& number = a.number() ? a.number() : b.number();
@@ -34,7 +35,7 @@ Tensor compare(const Op& op, const TensorLike& a, const TensorLike& b) {
 
 }  // namespace
 
-// Unlike maximum() and minimum(), it passes the whole gradient at a bound.
+// Unlike maximum() and minimum(), clip passes the whole gradient where x equals a bound.
 const Op clip_op{
     .name = "clip",
     .shape = broadcast_inputs,
@@ -45,7 +46,7 @@ const Op clip_op{
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       const Tensor below = call.input(0) < call.input(1);
       const Tensor above = maximum(call.input(0), call.input(1)) > call.input(2);
-      // As in PyTorch, a NaN is not inside.
+      // As in PyTorch, NaN counts as outside the bounds.
       const Tensor inside =
           logical_and(call.input(0) >= call.input(1), call.input(0) <= call.input(2));
       return {where(inside, dy, 0), call.needs(1) ? where(above, 0, where(below, dy, 0)) : Tensor(),

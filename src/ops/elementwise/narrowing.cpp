@@ -42,7 +42,7 @@ Tensor float_codes(const Tensor& x, const NarrowFormat& format, bool saturate) {
   // A mantissa that rounds up to the next power of two carries into the exponent.
   Tensor codes = astype(round(magnitude * steps_in_one), DType::int32) +
                  bitwise_left_shift(exponent - least_exponent, digits);
-  // The code after the largest is infinity where there is one, and else NaN.
+  // The code after the largest finite one is infinity if the format has it, and NaN otherwise.
   codes = minimum(codes, saturate || format.specials == Specials::none ? top : top + 1);
   const bool nan_is_on_top =
       format.specials == Specials::ieee || format.specials == Specials::nan_at_top;
@@ -53,7 +53,8 @@ Tensor float_codes(const Tensor& x, const NarrowFormat& format, bool saturate) {
   return where(negative, bitwise_or(codes, sign), codes);
 }
 
-/// ONNX leaves open what a float out of range becomes. It is zero here, as in ml_dtypes.
+/// ONNX does not define the result for a float that is out of range. It is zero here, as in
+/// ml_dtypes.
 Tensor integer_codes(const Tensor& x, const NarrowFormat& format) {
   const int top = static_cast<int>(format.largest_code());
   const int lowest = format.is_signed ? -top - 1 : 0;

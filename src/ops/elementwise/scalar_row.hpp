@@ -1,5 +1,5 @@
-// How a row of the scalar table is written. A row gives its arithmetic as one lambda of one to
-// three operands, its spelling for GPUs, and its derivative.
+// Helpers that build an entry of the scalar table. An entry gives its arithmetic as one lambda of
+// one to three operands, its expression in GPU source, and its derivative.
 #pragma once
 
 #include <type_traits>
@@ -16,7 +16,8 @@ void scalar_reference(const Call& call, const Tensor& result);
 
 using Derivative = decltype(ScalarRule::derivative);
 
-/// A stateless lambda as the function of three operands that ScalarRule holds. It computes in `As`.
+/// Wraps a stateless lambda as the three-operand function that ScalarRule stores. It computes in
+/// `As`.
 template <class T, class As = T, class Lambda>
 constexpr auto function_of(Lambda /*lambda*/) -> T (*)(T, T, T) {
   return [](T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
@@ -50,7 +51,7 @@ constexpr Op ring_row(std::string_view name, auto lambda, std::string_view spell
   return op;
 }
 
-/// A function of any number for which the sign matters.
+/// A function of any number whose result depends on signedness.
 constexpr Op ordered_row(std::string_view name, auto lambda, std::string_view spelling,
                          Derivative derivative = nullptr, std::string_view integer_spelling = {}) {
   Op op = real_row(name, lambda, spelling, derivative);
@@ -60,17 +61,18 @@ constexpr Op ordered_row(std::string_view name, auto lambda, std::string_view sp
   return op;
 }
 
-/// A question about any number.
+/// A function of any number with a bool result.
 constexpr Op predicate_row(std::string_view name, auto lambda, std::string_view spelling) {
   Op op = ordered_row(name, lambda, spelling);
   op.dtype = [](const Call&) { return DType::bool_; };
   return op;
 }
 
-/// The dtype in which two operands meet. A plain number only widens a tensor of a lesser kind.
+/// The promoted dtype of two operands. A plain number promotes only a tensor of a lower kind (bool
+/// < integer < float).
 DType common_dtype(const TensorLike& a, const TensorLike& b);
 Tensor as_tensor(const TensorLike& operand, DType dtype);
-/// Calls a row on two operands, in their common dtype.
+/// Applies a scalar op to two operands in their common dtype.
 Tensor apply_binary(const Op& op, const TensorLike& a, const TensorLike& b);
 
 }  // namespace plait

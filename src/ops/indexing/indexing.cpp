@@ -1,4 +1,4 @@
-// Ops that pick elements by index or position.
+// Gathers, scatters and other ops that select elements by index or position.
 #include <algorithm>
 
 #include "ops/elementwise/scalar_row.hpp"
@@ -7,7 +7,7 @@
 namespace plait {
 namespace {
 
-/// The shape over which gather and scatter run: one point for each element that moves.
+/// The iteration shape of a gather or a scatter: one point for each element that moves.
 Shape points_of(const Call& call) {
   if (!is_integer(call.input(1).dtype()))
     fail("indices must be integers, not {}", to_string(call.input(1).dtype()));
@@ -30,10 +30,10 @@ Shape scattered_shape(const Call& call) {
   return call.shape(0);
 }
 
-/// Only the calls whose indices do not wrap have this attribute.
+/// This attribute is present only on calls where a negative index is an error.
 constexpr std::string_view strict = "strict";
 
-/// For reference kernels: the row-major offset in input 0 that each point means.
+/// For reference kernels: the row-major offset in input 0 that each point refers to.
 std::vector<std::int64_t> indexed_offsets(const Call& call, const Shape& points) {
   const Shape& shape = call.shape(0);
   Strides strides = broadcast_strides(shape, dense_strides(shape), points);
@@ -56,7 +56,7 @@ Tensor expand_take(const Call& call) {
         resolve_index(index->as<std::int64_t>(), x.shape(axis), wraps_indices(call));
     return reshape(slice(x, position, position + 1, {.axes = axis}), call.output().shape());
   }
-  // Both get the rank of the result, so that the gather can fuse with whatever follows it.
+  // Both operands get the rank of the result, so that the gather can fuse with its consumers.
   const int count = std::max(indices.ndim(), 1);
   Shape source = x.shape();
   source.insert(source.begin() + axis, count - 1, 1);
@@ -92,14 +92,15 @@ const Op checked_indices_op{
     .decompose =
         [](const Call& call) {
           const Tensor& indices = call.input(0);
-          // Equal checks of a table that is one number are merged, and it takes no memory.
+          // A gather from a broadcast scalar does the check. That table takes no memory, and equal
+          // checks are merged.
           const Tensor zero = scalar_tensor(0, DType::int64).to(home_of(indices));
           const Tensor table = broadcast_to(zero, {call.attr<std::int64_t>("count")});
           return astype(indices, DType::int64) + take_rows(table, indices);
         },
 };
 
-/// For each place along the axis, the position of the last index that names it, or -1.
+/// For each position along the axis, which of the indices refers to it last, or -1 if none does.
 Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
   const Tensor places = take(arange(0, size, 1, {.device = home_of(indices)}), indices);
   const Tensor order = argsort(places, axis);
@@ -129,7 +130,7 @@ const Op put_op{
         },
 };
 
-/// The corner of x that the indices cover, and all of it along the axis.
+/// The shape of the corner of x that the indices cover. It spans all of x along the axis.
 Shape corner_of(const Call& call) {
   const Shape& shape = call.shape(0);
   Shape corner = call.shape(1);
@@ -197,7 +198,8 @@ const Op gather_op{
     .name = "take_along_axis",
     .shape = points_of,
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
-      // A step that returns nothing may not need the gather itself.
+      // Check the indices again: a step that returns nothing may drop the forward gather and its
+      // check.
       const Tensor indices = wraps_indices(call)
                                  ? call.input(1)
                                  : checked_indices(call.input(1), call.shape(0)[call.axis()]);
@@ -260,7 +262,7 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
 }
 
 Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis) {
-  // Devices add atomically to whole words only.
+  // Devices have atomic adds only for 32 and 64 bits.
   DType dtype = x.dtype();
   if (bit_width(dtype) < 32) dtype = is_floating(dtype) ? DType::float32 : DType::int32;
   return astype(

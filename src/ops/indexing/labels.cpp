@@ -10,7 +10,7 @@ namespace plait {
 
 void check_elements(const Tensor& x, const std::function<void(const Tensor&)>& check) {
   const auto on_host = [check](const Tensor& values) {
-    // Reading them back would make a GPU wait. There the kernels check indices.
+    // Reading the values back would stall a GPU, so there the kernels check indices instead.
     if (!values.is_gpu()) check(values);
   };
   Tensor source = read(x);

@@ -7,7 +7,7 @@
 namespace plait {
 namespace {
 
-/// `values`, with one first axis in the place of those that it shares with `indices`.
+/// `values`, with the leading axes that it shares with `indices` flattened into one.
 Tensor listed(const Tensor& values, const Tensor& indices) {
   const Shape& shape = values.shape();
   if (values.ndim() < indices.ndim() ||
@@ -44,7 +44,8 @@ Tensor add_rows(const Tensor& x, const Tensor& indices, const Tensor& updates) {
 Tensors dynamic_partition(const Tensor& x, const Tensor& partitions, std::int64_t count) {
   if (count < 1) fail("dynamic_partition: there cannot be {} partitions", count);
   require_few(count, "partitions");
-  // Looking the numbers up checks them. A negative one becomes one that is too large.
+  // The look-up checks the range of the partition numbers. A negative one is mapped to one that is
+  // too large.
   const Tensor numbers = take(arange(0, count, 1, {.device = home_of(partitions)}),
                               where(partitions < 0, count - partitions, partitions));
   Tensors parts;

@@ -1,5 +1,5 @@
-// Writing whole slices along the first axis. `updates` has the axes of `indices`, and then the
-// other axes of x, or else is one number.
+// Writing whole slices along the first axis. `updates` is a scalar, or has the axes of `indices`
+// followed by the remaining axes of x.
 #pragma once
 
 #include "plait/tensor.hpp"

@@ -1,4 +1,5 @@
-// Subscripts, spelled as slices, reshapes and gathers, so that they trace and differentiate.
+// Subscripts, written as slices, reshapes and gathers, so that they can be traced and
+// differentiated.
 #include <algorithm>
 #include <limits>
 
@@ -25,15 +26,15 @@ const Tensor* mask_in(const Subscript::value_type& item) {
   return mask != nullptr && mask->dtype() == DType::bool_ ? mask : nullptr;
 }
 
-/// x, in the shape of `like`. That keeps its rank known, even where its sizes are not.
+/// Reshapes x like `like`, keeping the rank known even where sizes are dynamic.
 Tensor shaped_as(const Tensor& x, const Tensor& like) {
   Tensor y = reshape(x, shape_of(like));
   if (!y.node().type.ranked) y.node().type = {y.dtype(), like.shape()};
   return y;
 }
 
-/// A subscript as one slice of the input, the axes that it drops, those that it adds, and the axes
-/// of that result along which tensors pick.
+/// A parsed subscript: one slice of the input, the axes to drop, the axes to add, and the axes of
+/// that view which index tensors select along.
 class Selection {
  public:
   Selection(const Tensor& x, const Subscript& subscript) : x_(x) {
@@ -46,7 +47,8 @@ class Selection {
     if (unnamed < 0) refuse("too many indices for {}", to_string(x.shape()));
     unnamed_ = unnamed;
 
-    // Beside a tensor, an integer picks too. Only neighbouring picks stay in their place.
+    // As in NumPy, an integer next to an index tensor is an advanced index too. The result's axes
+    // stay in place only if all advanced indices are adjacent.
     int runs = 0;
     bool was_picking = false;
     for (const auto& item : subscript) {
@@ -78,7 +80,7 @@ class Selection {
   }
 
  private:
-  /// Where the next axis of the input is in the view.
+  /// The position in the view of the input's next axis.
   [[nodiscard]] std::int64_t position() const {
     return axis_ - std::ssize(dropped_) + std::ssize(added_);
   }
@@ -149,7 +151,7 @@ class Selection {
     return added_.empty() ? part : expand_dims(part, added_);
   }
 
-  /// The picked axes become one, along which one tensor of numbers picks.
+  /// Flattens the indexed axes into one, and gathers along it with one combined index.
   [[nodiscard]] Tensor pick(const Tensor& view) const {
     const int place = stays_ ? static_cast<int>(picked_axes_.front()) : 0;
     Shape order = axes_between(0, view.ndim());
@@ -162,7 +164,7 @@ class Selection {
     Tensor numbers = scalar_tensor(0, DType::int64);
     for (std::size_t i = 0; i < picks_.size(); ++i) {
       const Tensor size = take(shape_of(gathered), scalar_tensor(place + i, DType::int64));
-      // Picking from the positions checks each index against its own axis.
+      // Gathering from arange() checks each index against the size of its own axis.
       numbers = numbers * size + take(arange(0, size, 1, {.device = home_of(view)}), picks_[i]);
     }
     return take(flatten(gathered, place, place + static_cast<int>(picks_.size()) - 1), numbers,
@@ -171,7 +173,7 @@ class Selection {
 
   Tensor x_;
   int axis_ = 0;
-  /// The axes that an ellipsis stands for, until one has.
+  /// How many axes an ellipsis covers. Empty once an ellipsis has been seen.
   std::optional<int> unnamed_;
   Shape axes_, steps_, dropped_, added_, picked_axes_;
   std::vector<TensorLike> starts_, stops_;
@@ -185,7 +187,7 @@ bool has_ranks(const Tensor& x, const Subscript& subscript) {
          });
 }
 
-/// The subscript, with `change` of each tensor in it.
+/// The subscript with `change` applied to each tensor in it.
 Subscript with_tensors(Subscript subscript, const std::function<Tensor(const Tensor&)>& change) {
   for (auto& item : subscript) {
     if (auto* indices = std::get_if<Tensor>(&item)) *indices = change(*indices);
@@ -198,7 +200,7 @@ Subscript with_tensors(Subscript subscript, const std::function<Tensor(const Ten
   return subscript;
 }
 
-/// `use` of the operands, once their ranks are known.
+/// Defers `use` until the ranks of the operands are known.
 Tensor held(std::string_view op, const Tensor& x, const Subscript& subscript, const Tensor& value,
             const std::function<Tensor(const Tensor&, const Subscript&, const Tensor&)>& use) {
   Tensors operands{x, value};

@@ -1,4 +1,4 @@
-// Einstein sums, as a chain of matrix products from left to right.
+// einsum(), as a chain of matmuls from left to right.
 #include <algorithm>
 #include <cctype>
 
@@ -20,7 +20,7 @@ constexpr std::string_view dots = "...";
 
 bool holds(std::string_view labels, char label) { return labels.find(label) != labels.npos; }
 
-/// Those of `labels` that are, or are not, among `others`.
+/// The characters of `labels` that are in `others` or, without `among`, that are not.
 std::string select(std::string labels, std::string_view others, bool among = true) {
   std::erase_if(labels, [&](char label) { return holds(others, label) != among; });
   return labels;
@@ -34,7 +34,7 @@ std::string spell_out(std::string term, std::int64_t hidden_axes) {
   return term.replace(place, dots.size(), hidden);
 }
 
-/// The term with exactly the axes `labels`, which it has, in that order. It is summed over others.
+/// Permutes the term so that its axes are `labels`, in that order, and sums over its other axes.
 Tensor arranged(const Term& term, const std::string& labels) {
   Shape order;
   for (const char label : labels + select(term.labels, labels, false)) {

@@ -12,17 +12,19 @@ namespace {
 
 constexpr double turn = 2 * std::numbers::pi;
 
-/// Up to here, one product with the whole matrix beats two smaller ones and the copies between.
+/// Up to this length, one matmul with the full DFT matrix beats two smaller ones and the copies
+/// between them.
 constexpr std::int64_t longest_unfactored = 512;
 
-/// cos(turn · k / n). Angles are folded in integers, so zeros and symmetries are exact.
+/// cos(2π · k / n). Angles are folded in integers, so zeros and symmetries are exact.
 double cosine(std::int64_t k, std::int64_t n) {
   const std::int64_t phase = std::abs(k) % n;
   const std::int64_t from_quarter = n - (4 * std::min(phase, n - phase));
   return std::sin(turn * static_cast<double>(from_quarter) / static_cast<double>(4 * n));
 }
 
-/// exp(i · turn · power(row, column) / n) as [rows, columns, 2], to be multiplied with `like`.
+/// exp(2πi · power(row, column) / n) as [rows, columns, 2], in the dtype and on the device of
+/// `like`.
 Tensor roots_of_unity(std::int64_t n, std::int64_t rows, std::int64_t columns, const Tensor& like,
                       const auto& power) {
   std::vector<double> parts;
@@ -39,18 +41,18 @@ Tensor real_part(const Tensor& z) { return slice(z, 0, 1, {.axes = -1}); }
 Tensor imaginary_part(const Tensor& z) { return slice(z, 1, 2, {.axes = -1}); }
 Tensor times_i(const Tensor& z) { return concat({-imaginary_part(z), real_part(z)}, -1); }
 
-/// The product of any signal with a complex one.
+/// The element-wise product of a real or complex signal with a complex one.
 Tensor times(const Tensor& z, const Tensor& factors) {
   return z.shape(-1) == 1 ? z * factors
                           : (real_part(z) * factors) + (imaginary_part(z) * times_i(factors));
 }
 
-/// The signal, cut or extended with zeros.
+/// The signal, truncated or padded with zeros.
 Tensor with_length(const Tensor& z, std::int64_t length) {
   return pad(z, {0, 0, 0, length - z.shape(-2)});
 }
 
-/// The sum of z[j] · exp(sign · i · turn · j · k / length) over j, for each k below `bins`.
+/// The sum of z[j] · exp(sign · 2πi · j · k / length) over j, for each k below `bins`.
 class Transform {
  public:
   enum Sign : std::int8_t { forward = -1, inverse = 1 };
@@ -59,7 +61,7 @@ class Transform {
       : sign_(sign), length_(length), bins_(bins) {}
   Transform(Sign sign, std::int64_t length) : Transform(sign, length, length) {}
 
-  /// A signal that is shorter than `length` goes on with zeros.
+  /// A signal shorter than `length` is padded with zeros.
   Tensor operator()(const Tensor& z) const {
     if (length_ <= longest_unfactored) return by_matrix(z);
     auto factor = static_cast<std::int64_t>(std::sqrt(length_));
@@ -74,7 +76,7 @@ class Transform {
                           [this](std::int64_t j, std::int64_t k) { return sign_ * j * k; });
   }
 
-  /// One real product does it, with a row of the matrix for each part of each element.
+  /// One real matmul, whose matrix has a row for each real or imaginary part of the signal.
   [[nodiscard]] Tensor by_matrix(const Tensor& z) const {
     const Tensor table = roots(z.shape(-2), bins_, z);
     const Tensor matrix = z.shape(-1) == 1 ? table : stack({table, times_i(table)}, 1);
@@ -83,7 +85,7 @@ class Transform {
     return reshape(matmul(signals, reshape(matrix, {depth, 2 * bins_})), batched(z, {bins_, 2}));
   }
 
-  /// Cooley and Tukey: the signal is a table, which is transformed down and then across.
+  /// Cooley-Tukey: views the signal as a matrix, and transforms its columns and then its rows.
   [[nodiscard]] Tensor by_factors(const Tensor& z, std::int64_t rows, std::int64_t columns) const {
     const auto turned = [](const Tensor& table) { return transpose(table, -3, -2); };
     const Tensor table = reshape(with_length(z, length_), batched(z, {rows, columns, z.shape(-1)}));
@@ -91,8 +93,8 @@ class Transform {
     return flatten(turned(Transform(sign_, columns)(turned(down))), -3, -2);
   }
 
-  /// Bluestein, for a prime length: 2jk = j² + k² - (k - j)² makes the sum a convolution, which
-  /// transforms of any greater length can do.
+  /// Bluestein's algorithm, for a prime length: 2jk = j² + k² - (k - j)² turns the sum into a
+  /// convolution, which transforms of any greater length can compute.
   [[nodiscard]] Tensor by_convolution(const Tensor& z) const {
     const auto size = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(2 * length_));
     const auto chirp = [&](int sign, std::int64_t count) {

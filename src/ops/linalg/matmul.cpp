@@ -33,8 +33,8 @@ Tensors matmul_gradient(const Call& call, const Tensor& dy) {
   if (call.needs(0)) gradients[0] = matmul(dy, matrix_transpose(b));
   if (!call.needs(1)) return gradients;
   if (b.ndim() > 2) return {gradients[0], matmul(matrix_transpose(a), dy)};
-  // A matrix that the whole batch shares gets one product, and not a sum of many. For a linear
-  // layer's transposed weight, that is computed the way round in which the weight lies.
+  // The gradient of a matrix shared by the whole batch is one matmul, not a sum of many. For a
+  // linear layer's transposed weight, it is computed in the weight's own layout.
   const Tensor x = flatten(a, 0, -2);
   const Tensor rows = flatten(dy, 0, -2);
   gradients[1] = is_op(b, permute_op) ? matrix_transpose(matmul(matrix_transpose(rows), x))

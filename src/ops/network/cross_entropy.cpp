@@ -31,7 +31,7 @@ Shape loss_shape(const Call& call) {
   return call.attr<Reduction>("reduction") == Reduction::none ? samples : Shape{};
 }
 
-/// A call's operands, all of which broadcast to its scores.
+/// A call's operands, shaped to broadcast against its scores.
 struct Operands {
   explicit Operands(const Call& call)
       : scores(widened(call.input(0))),
@@ -43,7 +43,7 @@ struct Operands {
   }
 
   [[nodiscard]] Tensor weighted(const Tensor& x) const { return weight.defined() ? x * weight : x; }
-  /// Mixes a value for the target's class with one for each class.
+  /// Label smoothing: blends the value for the target class with a value for every class.
   [[nodiscard]] Tensor smoothed(const Tensor& own, const Tensor& each) const {
     return own * (1 - smoothing) + each * (smoothing / static_cast<double>(scores.shape(axis)));
   }
@@ -55,7 +55,7 @@ struct Operands {
   Tensor weight;
 };
 
-/// The same, where the target holds class indices.
+/// Operands, for a target that holds class indices.
 struct Labelled : Operands {
   explicit Labelled(const Call& call) : Operands(call) {
     const Tensor given = expand_dims(call.input(1), axis);
@@ -68,7 +68,7 @@ struct Labelled : Operands {
   /// Whether a sample's label is not the ignored one.
   Tensor counts;
   Tensor labels;
-  /// What each sample counts for.
+  /// The weight of each sample. It is zero for an ignored label.
   Tensor shares;
 };
 

@@ -1,4 +1,4 @@
-// The small ops of layers.
+// Small ops behind layers: unflatten, dropout of whole slices, and embedding.
 #include "ops/network/layers.hpp"
 
 #include <algorithm>

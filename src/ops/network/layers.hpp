@@ -1,4 +1,4 @@
-// Ops and checks that the layers need, and that are not public.
+// Ops that the layers need and that are not public.
 #pragma once
 
 #include <functional>
@@ -8,17 +8,18 @@
 
 namespace plait {
 
-// As batch_norm_layer(): in a trace for a Model these follow that Model's mode, and not `training`.
+// Like batch_norm_layer(), these follow the Model's mode, not `training`, when traced for a Model.
 Tensor instance_norm_layer(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                            const Tensor& weight, const Tensor& bias, bool training, double momentum,
                            double eps);
 Tensor attention_layer(const Tensor& query, const Tensor& key, const Tensor& value,
                        AttentionOptions options, bool training);
-/// Drops whole slices: all the elements along `shared_axes` have one fate.
+/// Drops whole slices: all elements along `shared_axes` are kept or dropped together.
 Tensor dropout_slices_layer(const Tensor& x, const Shape& shared_axes, double p, bool training);
 
-/// batch_norm_layer(), while a Model's graph is recorded. The running variance follows that of
-/// each batch with `correction`, as var() takes it: 1 in PyTorch, and 0 in Keras.
+/// batch_norm_layer() for use while a Model's graph is recorded. The running variance is updated
+/// with each batch's variance at this `correction`, as var() takes it: 1 in PyTorch, and 0 in
+/// Keras.
 Tensor deferred_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                            const Tensor& weight, const Tensor& bias, double momentum, double eps,
                            int correction);

@@ -11,11 +11,11 @@
 namespace plait {
 namespace {
 
-/// PyTorch's bounds, which keep the loss and the gradient of a sure mistake finite.
+/// PyTorch's bounds, which keep the loss and the gradient of a confident wrong prediction finite.
 constexpr double least_logarithm = -100;
 constexpr double least_variance = 1e-12;
 
-/// Broadcasting [n, 1] against [n] would compare every pair, which nobody means.
+/// Refuses to broadcast [n, 1] against [n], which would compare every pair and is never intended.
 void require_fit(std::string_view loss, const Tensor& input, std::string_view role,
                  const Tensor& other) {
   if (!other.defined() || !input.node().type.ranked || !other.node().type.ranked) return;
@@ -28,7 +28,7 @@ void require_fit(std::string_view loss, const Tensor& input, std::string_view ro
   }
 }
 
-/// The reduced losses of `each`, which is given input and target in a dtype that suits sums.
+/// Applies `each` to the input and the target, in at least float32, and reduces the losses.
 template <class Each>
 Tensor compare(std::string_view loss, const Tensor& input, const Tensor& target,
                const Tensor& weight, Reduction reduction, const Each& each) {
@@ -37,13 +37,13 @@ Tensor compare(std::string_view loss, const Tensor& input, const Tensor& target,
   const Tensors both = in_common_dtype({as_real(input), target});
   Tensor losses = each(widened(both[0]), widened(both[1]));
   if (weight.defined()) losses = losses * weight.detach();
-  // A loss of a parameter is a penalty, and has no batch.
+  // A loss on a parameter is a regularisation penalty, and has no batch axis.
   const bool sums_batch = reduction == Reduction::sum && !input.is_variable();
   return astype(sums_batch ? apply(loss_sum_op, {losses}) : reduced(losses, reduction),
                 both[0].dtype());
 }
 
-/// Half the square of an error below `bound`, and a line beyond.
+/// Quadratic for an error below `bound`, and linear beyond it.
 Tensor huber(const Tensor& error, double bound) {
   const Tensor size = abs(error);
   return where(size < bound, 0.5 * square(error), bound * (size - (0.5 * bound)));
@@ -64,7 +64,7 @@ const Op binary_cross_entropy_op{
         },
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       const Tensor& x = call.input(0);
-      // What is no probability gives NaN, as its loss does.
+      // An input outside [0, 1] gets a gradient of NaN, like its loss.
       const Tensor variance =
           where(logical_or(x < 0, x > 1), std::numeric_limits<double>::quiet_NaN(),
                 clip(x * (1 - x), least_variance));

@@ -1,3 +1,4 @@
+// Layer, RMS, batch, group and instance normalisation.
 #include "core/graph/dag.hpp"
 #include "ops/network/layers.hpp"
 #include "ops/records.hpp"
@@ -18,7 +19,7 @@ Tensor shape_parameters(const Call& call) {
     if (inputs[i].shape() == shape) continue;
     while (inputs[i].ndim() > std::ssize(shape) && inputs[i].shape(0) == 1)
       inputs[i] = squeeze(inputs[i], 0);
-    // A scalar may be on the CPU, but what it is broadcast to may not.
+    // A scalar operand may stay on the CPU, but a broadcast of it may not.
     if (inputs[i].ndim() == 0) inputs[i] = inputs[i].to(call.output().device());
     inputs[i] = broadcast_to(inputs[i], shape);
     changed = true;
@@ -36,7 +37,7 @@ Tensor inverse_size(const Call& call, const Tensor& x) {
   return rsqrt(mean(square(x), normalized_axes(call), keepdims) + call.attr<double>("eps"));
 }
 
-/// `x` over its root mean square, then the call's weight and bias.
+/// Divides `x` by its root mean square, and then applies the call's weight and bias.
 Tensor normalize(const Call& call, const Tensor& x) {
   Tensor y = x * inverse_size(call, x);
   if (call.inputs().size() > 1) y = y * widened(call.input(1));
@@ -44,7 +45,7 @@ Tensor normalize(const Call& call, const Tensor& x) {
   return astype(y, call.output().dtype());
 }
 
-/// It takes two means where the chain rule takes three, and both in one pass.
+/// This form needs two means where the chain rule needs three, and both fit in one pass.
 Tensors layer_norm_gradient(const Call& call, const Tensor& given) {
   const Tensor dy = widened(given);
   const Tensor x = centred(call);
@@ -56,10 +57,11 @@ Tensors layer_norm_gradient(const Call& call, const Tensor& given) {
     return mean(terms, normalized_axes(call), keepdims);
   };
   Tensors gradients(count);
-  // Far from zero, rounding leaves `unit` a mean. A row's gradients must still add up to nothing.
+  // For inputs far from zero, rounding leaves `unit` with a nonzero mean. A row's gradients must
+  // still sum to zero.
   if (call.needs(0))
     gradients[0] = (slope - along(slope) - (unit - along(unit)) * along(slope * unit)) * inverse;
-  // The sums come before their reshapes, so that they too can share a pass.
+  // Both sums come before their reshapes, so that they can share a pass too.
   const auto total = [&](const Tensor& terms) {
     return call.axis() == 0 ? terms : sum(terms, axes_between(0, call.axis()), keepdims);
   };
@@ -106,8 +108,8 @@ Shape batch_axes(const Tensor& x) {
   return axes;
 }
 
-/// (x, mean, 1 / deviation, weight, bias), where the statistics are those of x. The gradient of x
-/// includes what passes through them, which takes two sums where the chain rule takes five.
+/// (x, mean, 1 / deviation, weight, bias), with the batch statistics of x. The gradient of x
+/// includes the terms through the statistics, and needs two sums where the chain rule needs five.
 const Op standardize_op{
     .name = "batch_norm",
     .shape = same_as_input,
@@ -130,7 +132,7 @@ const Op standardize_op{
     },
 };
 
-/// The product of some sizes of x. It is a tensor, since a trace may leave them open.
+/// The product of the sizes of x along `axes`. It is a tensor, since those sizes may be dynamic.
 Tensor count_along(const Tensor& x, const Shape& axes) {
   return prod(take(shape_of(x), tensor(axes, {std::ssize(axes)}, {.device = Device()})))
       .astype(x.dtype());
@@ -181,7 +183,7 @@ Tensors batch_norm_inputs(const Tensor& x, const Tensor& running_mean, const Ten
           bias.defined() ? bias : zeros_like(running_var)};
 }
 
-/// y, scaled and shifted by those of the call's inputs 1 and 2 that are not mere numbers.
+/// Scales and shifts y by the call's inputs 1 and 2. A scalar input means an absent parameter.
 Tensor scaled_by_channel(const Call& call, Tensor y) {
   const auto channels = [&](std::size_t i) {
     return per_channel(widened(call.input(i)), y.ndim());
@@ -210,7 +212,7 @@ Shape grouped_shape(const Call& call) {
   return shape;
 }
 
-/// (x, weight, bias; groups, eps), where a number stands for a parameter that is left out.
+/// (x, weight, bias; groups, eps), where a scalar means an absent parameter.
 const Op group_norm_op{
     .name = "group_norm",
     .shape =
@@ -262,8 +264,8 @@ Tensor with_sample_statistics(const Tensor& x, const Tensor& running_mean,
   return y;
 }
 
-/// The inputs of batch_norm_op; eps, momentum, by_sample, correction. It becomes what the replaying
-/// Model's mode asks for.
+/// (the inputs of batch_norm_op; eps, momentum, by_sample, correction). When a Model replays it, it
+/// expands to the norm for that Model's mode.
 const Op batch_norm_layer_op{
     .name = "batch_norm",
     .shape = batch_norm_shape,

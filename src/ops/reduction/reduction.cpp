@@ -17,7 +17,7 @@ Shape kept_shape(const Call& call) {
   return shape;
 }
 
-/// The compiler only sees reductions that keep their axes.
+/// Rewrites a reduction to keep its axes, the only form that the compiler sees.
 Tensor keep_axes(const Call& call) {
   if (call.attr<bool>("keepdims")) return {};
   Attributes attributes = call.output().node().attributes;
@@ -31,11 +31,12 @@ Tensors reduce_gradient(const Call& call, const Tensor& dy) {
   const auto reducer = call.attr<Reducer>("reducer");
   if (reducer == Reducer::sum) return {broadcast_to(dy, x.shape())};
   if (reducer == Reducer::prod) {
-    // The product of the others, without dividing by zero.
+    // The product of the other elements, computed without dividing by zero.
     const Tensor is_zero = x == 0;
     const Tensor nonzero = where(is_zero, 1, x);
     const Tensor other_zeros = sum(is_zero, axes, keepdims) - astype(is_zero, DType::int64);
-    // A lone other zero stays a factor, since the second derivative depends on it.
+    // If exactly one other element is zero it stays a factor, since the second derivative depends
+    // on it.
     const Tensor zeros = where(is_zero, x, 0);
     const Tensor factor = where(other_zeros == 1, sum(zeros, axes, keepdims) - zeros, 1);
     return {where(other_zeros > 1, 0, dy * factor * prod(nonzero, axes, keepdims) / nonzero)};

@@ -14,8 +14,8 @@ Tensor combined(Reducer reducer, const Tensor& earlier, const Tensor& later) {
       later, earlier);
 }
 
-/// Each round doubles the distance over which elements have been combined. Nothing is divided, so
-/// the gradient of a product is right at zeros too.
+/// A Hillis-Steele scan: each round doubles the distance over which elements are combined. It never
+/// divides, so the gradient of a product is right at zeros too.
 Tensor scan_by_doubling(const Call& call, Reducer reducer) {
   Tensor x = widened(call.input(0));
   std::vector<std::int64_t> shift(2 * static_cast<std::size_t>(x.ndim() - call.axis()), 0);

@@ -17,7 +17,8 @@ const Op log_softmax_op{
     .decompose =
         [](const Call& call) {
           const Tensor x = shifted(call);
-          // The maximum's term of 1 stays out of the sum, where it would swallow tiny ones.
+          // The maximum's term, which is 1, is kept out of the sum, where it would round tiny terms
+          // away.
           const Tensor others = sum(where(x == 0, 0, exp(x)), call.axis(), keepdims);
           const Tensor ties = sum(astype(x == 0, x.dtype()), call.axis(), keepdims) - 1;
           return astype(x - log1p(others + ties), call.output().dtype());

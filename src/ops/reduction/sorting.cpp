@@ -7,7 +7,8 @@
 namespace plait {
 namespace {
 
-/// Each element counts those that come before it. That is quadratic work, but it is one kernel.
+/// Ranks each element by counting those that sort before it. The work is quadratic, but fuses into
+/// one kernel.
 Tensor argsort_by_counting(const Call& call) {
   const Tensor x = transpose(call.input(0), call.axis(), -1);
   const Tensor mine = expand_dims(x, -1);
@@ -44,7 +45,7 @@ void argsort_reference(const Call& call, const Tensor& result) {
   });
 }
 
-/// (order; axis, k): the first k, which must be there.
+/// (order; axis, k): the first k entries. The axis must have at least k.
 const Op first_k_op{
     .name = "topk",
     .shape =

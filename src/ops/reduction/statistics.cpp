@@ -1,4 +1,4 @@
-// Reductions that are made of several others.
+// Composite reductions: var(), stddev() and logsumexp().
 #include <algorithm>
 
 #include "ops/support.hpp"
@@ -28,7 +28,7 @@ const Op var_op{
     .expand = [](const Call& call) { return as_result(call, variance_of(call)); },
 };
 
-/// The root of `x`, with no gradient where that would be infinite.
+/// sqrt(x), with a gradient of zero instead of infinity at x = 0.
 Tensor safe_root(const Tensor& x) { return where(x == 0, 0, sqrt(where(x == 0, 1, x))); }
 
 const Op std_op{

@@ -14,7 +14,7 @@
 namespace plait {
 namespace {
 
-/// An attribute holds one real number, so each axis has its own.
+/// An attribute holds only one real number, so each axis's scale is a separate attribute.
 constexpr std::array scale_names{"scale_0", "scale_1", "scale_2"};
 
 bool is_cubic(Interpolation mode) {
@@ -38,7 +38,7 @@ void check_rank(const Call& call) {
     fail("the input {} cannot take {} sizes or scales", shape, given);
 }
 
-/// Its sizes are `unknown_dim` for as long as they are not known.
+/// The sizes of the result are `unknown_dim` while they are dynamic.
 ResizedAxis resized_axis(const Call& call, int index) {
   const Shape& sizes = call.ints("size");
   ResizedAxis axis{.index = index, .input = static_cast<double>(call.shape(0)[index])};
@@ -65,7 +65,7 @@ Shape resized_shape(const Call& call) {
 }
 
 Tensor nearest_along(const Tensor& x, const ResizedAxis& axis, bool exact) {
-  // In float32, as in PyTorch: the rounding decides places that fall on the edge of a pixel.
+  // Computed in float32, as in PyTorch: the rounding decides positions that fall on a pixel's edge.
   const auto step = static_cast<float>(1 / axis.scale);
   std::vector<double> sources = places_of(axis, [](double i, const ResizedAxis&) { return i; });
   for (double& source : sources)
@@ -79,7 +79,7 @@ Tensor filtered_along(const Call& call, const Tensor& x, ResizedAxis axis) {
   if (!call.attr<bool>("antialias"))
     return filtered(x, axis, places_of(axis, aligned ? corners_aligned : half_pixel),
                     {.cubic = cubic});
-  // This is Pillow's filter. PyTorch lets aligned corners change only its scale.
+  // This is Pillow's filter. In PyTorch, align_corners changes only its scale.
   if (aligned) {
     axis.scale = axis.output > 1 && axis.input > 1 ? (axis.output - 1) / (axis.input - 1)
                                                    : std::numeric_limits<double>::infinity();
@@ -100,7 +100,7 @@ Tensor resize(const Call& call) {
   return astype(x, call.output().dtype());
 }
 
-/// (x; size, scales and as many of `scale_names`, and the other options)
+/// (x; size, scales, the first `scales` of `scale_names`, and the other options)
 const Op interpolate_op{
     .name = "interpolate",
     .shape = resized_shape,

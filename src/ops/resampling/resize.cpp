@@ -15,10 +15,10 @@ double weight_at(double distance, const ResizeFilter& filter) {
                        : cubic_far(std::min(distance, 2.0), filter.sharpness);
 }
 
-/// Look-ups up to this many are added one by one, which fuses. More would swell the graph.
+/// Up to this many taps are added one by one, so that they fuse. More would bloat the graph.
 constexpr std::int64_t most_unrolled_taps = 64;
 
-/// A row for each look-up, with a column for each element of the result.
+/// Two tables with a row for each tap and a column for each element of the result.
 struct Taps {
   std::vector<double> sources;
   std::vector<double> weights;
@@ -49,7 +49,7 @@ Taps taps_of(const ResizedAxis& axis, const std::vector<double>& places,
   return taps;
 }
 
-/// `sources` has the shape `table`, which takes the place of the axis.
+/// Gathers `sources` along the axis, which is replaced by axes of the shape `table`.
 Tensor gathered(const Tensor& x, const ResizedAxis& axis, std::span<const double> sources,
                 const Shape& table) {
   std::vector<std::int64_t> indices;

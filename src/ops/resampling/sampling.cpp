@@ -11,16 +11,16 @@
 namespace plait {
 namespace {
 
-/// One of the pixels that each point is made of.
+/// One of the pixels that a sample blends.
 struct Neighbour {
-  /// It is valid even where the pixel is outside.
+  /// A valid index even if the pixel is outside the input.
   Tensor index;
   Tensor inside;
   Tensor weight;
 };
 using Neighbours = std::vector<Neighbour>;
 
-/// Folds places back and forth between two mirrors.
+/// Reflects coordinates into [low, high].
 Tensor reflected(const Tensor& place, double low, double high) {
   if (low == high) return zeros_like(place);
   const Tensor phase = remainder(place - low, 2 * (high - low));
@@ -41,7 +41,8 @@ Neighbours neighbours_along(const Tensor& given, std::int64_t size,
     const Tensor inside = logical_and(pixel >= 0, pixel < size);
     return Neighbour{astype(where(inside, pixel, 0), DType::int64), inside, weight};
   };
-  // As in PyTorch, the cubic mode pads each of its pixels, and the others pad the point.
+  // As in PyTorch, the cubic mode applies the padding to each pixel, and the others to the sample
+  // point.
   const bool cubic = options.mode == GridSampling::bicubic;
   const Tensor place = cubic ? given : padded(given, size, options);
   if (options.mode == GridSampling::nearest)
@@ -56,9 +57,10 @@ Neighbours neighbours_along(const Tensor& given, std::int64_t size,
           at(pixel(2), cubic_far(2 - part, sharpness))};
 }
 
-/// Each of `outer` with each of `inner`, which lie along a further axis of `size`.
+/// The Cartesian product of `outer` with `inner`, which lie along one more axis of `size`.
 Neighbours crossed(const Neighbours& outer, const Neighbours& inner, std::int64_t size) {
-  // Their number grows exponentially with the rank. This allows ten linear axes, or five cubic.
+  // The count grows exponentially with the rank. This limit allows ten linear axes, or five cubic
+  // ones.
   constexpr std::size_t most_neighbours = 1024;
   if (outer.empty()) return inner;
   if (outer.size() * inner.size() > most_neighbours)

@@ -5,8 +5,8 @@
 
 namespace plait {
 
-/// x, of [batch, channels, sizes...], at some points: [batch, channels, points]. `places` holds
-/// their coordinates in pixels, as [batch, 1, points] for each spatial axis.
+/// Samples x, which is [batch, channels, sizes...], giving [batch, channels, points]. `places`
+/// holds the points' coordinates in pixels, as [batch, 1, points] for each spatial axis.
 Tensor sample_at(const Tensor& x, const Tensors& places, const GridSampleOptions& options = {});
 
 /// deform_conv2d() in any number of spatial axes.

@@ -31,7 +31,7 @@ Shape concatenated(const Call& call) {
         shape[a] = std::min(shape[a], other[a]) == unknown_dim ? unknown_dim : shape[a] + other[a];
       }
     }
-    // Checked after each part, the sum cannot wrap around.
+    // Checking the count after each part keeps the sum from overflowing.
     element_count(shape);
   }
   return shape;
@@ -58,7 +58,8 @@ const Op tile_op{
         },
 };
 
-/// Which element of an axis of `size` stands at `position`, which may lie outside of it.
+/// Maps `position`, which may be in the padding, to the element of an axis of `size` that it
+/// copies.
 std::int64_t source_position(PadMode mode, std::int64_t position, std::int64_t size) {
   if (mode == PadMode::replicate || size == 1)
     return std::clamp<std::int64_t>(position, 0, size - 1);
@@ -120,7 +121,7 @@ const Op pad_with_mode_op{
 }  // namespace
 
 std::vector<std::int64_t> offsets_of(const Shape& shape, const Layout& layout) {
-  // The axes before an empty one may be of any length.
+  // Return early: the axes before an empty one may be arbitrarily long.
   if (element_count(shape) == 0) return {};
   std::vector<std::int64_t> offsets{layout.offset};
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -204,7 +205,7 @@ const Op pad_op{
 Tensor concat(const Tensors& tensors, int axis) {
   if (tensors.empty()) fail("concat: there are no tensors to join");
   Tensors parts = in_common_dtype(tensors);
-  // The results of a long loop are joined in groups, which share one small Plan.
+  // Many parts, such as a long loop's results, are joined in groups that share one small Plan.
   constexpr std::ptrdiff_t group = 256;
   if (std::ssize(parts) <= group) return apply(concat_op, std::move(parts), {{"axis", axis}});
   Tensors groups;

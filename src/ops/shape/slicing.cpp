@@ -26,7 +26,7 @@ Range python_range(std::int64_t size, std::int64_t start, std::int64_t stop, std
   const std::int64_t distance = (resolve(stop) - resolve(start)) * (step < 0 ? -1 : 1);
   if (distance <= 0) return {};
   const std::int64_t count = ceil_div(distance, std::abs(step));
-  // A step that is never taken stays out of the strides, where it could grow without bound.
+  // With only one element the step is dropped, since it could make the strides overflow.
   return {resolve(start), count > 1 ? step : 1, count};
 }
 
@@ -51,7 +51,7 @@ std::vector<Range> ranges_of(const Call& call) {
   return ranges;
 }
 
-/// `part` at the places that the slice takes, among zeros.
+/// Scatters `part` into zeros, at the positions that the slice reads.
 Tensor spread(const Call& call, const Tensor& part) {
   Tensor forward = part;
   std::vector<std::int64_t> before;
@@ -152,7 +152,7 @@ const Op unfold_op{
         },
     .view = [](const Call& call, const Layout& layout) -> std::optional<Layout> {
       Layout result = layout;
-      // As in a slice, only a distance that is taken counts.
+      // As in a slice, the distance is dropped if the axis has only one element.
       const auto stride_of = [&](std::string_view distance, int axis) {
         return layout.strides[call.axis()] *
                (call.output().shape(axis) > 1 ? call.attr<std::int64_t>(distance) : 1);

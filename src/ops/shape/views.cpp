@@ -1,4 +1,4 @@
-// Ops that only change how memory is seen.
+// Ops that change only the shape or the strides of a tensor.
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// Random crops, flips and colours. The crop is a loop over bytes, since an op would be compiled
-// anew for each size of picture and of window.
+// Random crops, flips and colour jitter. The crop is a loop over bytes, since an op would be
+// recompiled for each size of image and of crop.
 #include "train/data/augmentation.hpp"
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 namespace plait {
 namespace {
 
-/// A window is up to this much wider or taller, for its area, than the result. It is torchvision's.
+/// A crop's aspect ratio differs from the result's by at most this factor, as in torchvision.
 constexpr double most_stretch = 4.0 / 3;
 
 struct Window {
@@ -51,7 +51,7 @@ bool changes_colours(const Augmentation& most) {
 
 using Colour = std::array<double, 3>;
 
-/// A grey pixel has its one sample three times.
+/// A grey pixel's one sample is repeated three times.
 Colour colour_at(const std::uint8_t* pixel, std::int64_t channels) {
   return {1.0 * pixel[0], 1.0 * pixel[1 % channels], 1.0 * pixel[2 % channels]};
 }
@@ -61,8 +61,8 @@ double luma(const Colour& colour) {
   return 0.299 * colour[0] + 0.587 * colour[1] + 0.114 * colour[2];
 }
 
-/// Brightness scales a colour, contrast scales its distance from the picture's mean grey, and
-/// saturation that from its own grey. Hue turns it about the axis of the greys.
+/// Brightness scales a colour, contrast scales its distance from the image's mean grey, and
+/// saturation scales its distance from its own grey. Hue rotates it about the grey axis.
 Tensor jitter(const Tensor& image, const Augmentation& most, DataRng& rng) {
   const auto factor = [&](double spread) { return rng.between(1 - spread, 1 + spread); };
   const double brightness = factor(most.brightness);
@@ -122,7 +122,7 @@ Tensor preprocess_varied(const Tensor& image, const Augmentation& augmentation,
   } else {
     x = fit_to_size(image, options).contiguous();
   }
-  // These come once the picture is small.
+  // Flip and jitter after resizing, when the image is small.
   if (augmentation.flip && rng.below(2) == 1) x = flip(x, 1).contiguous();
   if (changes_colours(augmentation)) x = jitter(x, augmentation, rng);
   options.size = Ints();

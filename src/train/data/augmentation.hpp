@@ -5,9 +5,9 @@
 
 namespace plait {
 
-/// Throws for a setting that is out of range.
+/// Throws for an option that is out of range.
 void check_augmentation(const Augmentation& augmentation);
-/// preprocess() of a random variation of `image`, which is row-major and has 1 or 3 channels.
+/// preprocess() of a random augmentation of `image`, which is row-major and has 1 or 3 channels.
 Tensor preprocess_varied(const Tensor& image, const Augmentation& augmentation,
                          PreprocessOptions options, DataRng& rng);
 

@@ -9,11 +9,11 @@
 namespace plait {
 namespace {
 
-/// Threads share it while they make batches, and fork() waits for it. A child would otherwise
-/// inherit the locks that they hold, such as that of the Plans of eager ops, with nobody to free
-/// them.
+/// Threads hold this lock shared while they make batches, and fork() takes it exclusively. A child
+/// process would otherwise inherit locks that those threads hold, such as that of the eager ops'
+/// Plans, with no thread to release them.
 std::shared_mutex making;
-/// A reader that forks cannot wait for itself.
+/// A dataset reader that forks must not wait for itself.
 thread_local bool is_making = false;
 
 void make_fork_wait() {
@@ -54,7 +54,8 @@ void BackgroundBatch::start(std::launch policy) {
       policy == std::launch::async ? std::async(policy, on_thread) : std::async(policy, make_));
 }
 
-/// The thread is the parent's, and the child of a fork can neither wait for it nor join it.
+/// After fork(), the thread belongs to the parent, and the child can neither wait for it nor join
+/// it.
 void BackgroundBatch::abandon_if_inherited() {
   if (process_ != ::getpid()) std::ignore = result_.release();
 }

@@ -20,7 +20,7 @@ class BackgroundBatch {
   /// Waits for the thread.
   ~BackgroundBatch();
 
-  /// Waits for the batch, and throws what its making threw.
+  /// Waits for the batch. Rethrows any exception from `make`.
   const Tensors& get();
 
  private:

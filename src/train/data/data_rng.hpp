@@ -1,6 +1,7 @@
-// Random numbers for loading data. They follow from a key alone, so loader threads leave the
-// process's stream to the model. The standard fixes the engine's numbers but not its
-// distributions', so those are written here: a checkpoint resumes alike with any C++ library.
+// The RNG for loading data. Its numbers depend only on a key, so loader threads leave the global
+// stream to the model. The C++ standard specifies the engine's output but not that of its
+// distributions, so those are written here: a checkpoint resumes identically with any standard
+// library.
 #pragma once
 
 #include <cstdint>
@@ -13,10 +14,10 @@ namespace plait {
 
 class DataRng {
  public:
-  /// Each `lane` under one key has numbers of its own.
+  /// Each `lane` of one key is an independent stream.
   DataRng(std::uint64_t key, std::int64_t lane) : engine_(std::mt19937_64(key)() + lane) {}
 
-  /// From 0 up to but without `count`.
+  /// An integer in [0, count).
   std::int64_t below(std::int64_t count) { return static_cast<std::int64_t>(engine_() % count); }
   double between(double low, double high) {
     return low + (high - low) * (static_cast<double>(engine_() >> 11U) * 0x1p-53);
@@ -32,7 +33,7 @@ inline std::vector<std::int64_t> in_order(std::int64_t count) {
   return order;
 }
 
-/// It takes the lane -1, which leaves one to each example.
+/// Uses lane -1, which leaves lane i to example i.
 inline std::vector<std::int64_t> shuffled(std::int64_t count, std::uint64_t key) {
   DataRng rng(key, -1);
   std::vector<std::int64_t> order = in_order(count);

@@ -1,4 +1,4 @@
-// Datasets of rows of tensors, and parts of datasets.
+// Datasets of tensors with a row for each example, and subsets of datasets.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -23,7 +23,7 @@ std::int64_t common_rows(const Tensors& tensors) {
   return tensors[0].shape(0);
 }
 
-/// take(), without the thread pool, which the training step is using meanwhile.
+/// Like take(), but avoids the thread pool, which the training step is using at the same time.
 Tensor copy_rows(const Tensor& x, Dataset::Indices indices) {
   Shape shape = x.shape();
   shape[0] = std::ssize(indices);

@@ -1,4 +1,4 @@
-// Datasets of IDX files. Their bytes stay bytes in memory, and each batch is made floats.
+// Datasets of IDX files. The data stays in memory as bytes, and each batch is converted to floats.
 #include <algorithm>
 
 #include "core/graph/node.hpp"

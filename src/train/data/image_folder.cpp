@@ -1,4 +1,4 @@
-// A dataset of pictures, with a folder for each class.
+// A dataset of images, with a folder for each class.
 #include <algorithm>
 #include <array>
 
@@ -22,7 +22,8 @@ bool is_hidden(const fs::path& path) {
   return path.filename().string().starts_with('.') || path.filename() == "__MACOSX";
 }
 
-/// Pictures that cannot be decoded count too: an error is better than a class that quietly shrinks.
+/// Includes formats that plait cannot decode: an error is better than a class that silently
+/// shrinks.
 bool is_picture(const fs::path& path) {
   constexpr auto suffixes =
       std::to_array<std::string_view>({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".avif", ".bmp",

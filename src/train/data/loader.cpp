@@ -1,4 +1,4 @@
-// An epoch is a function of its key, so neither the number of threads nor their timing shows in it.
+// DataLoader. An epoch depends only on its key, not on the number of threads or on their timing.
 #include <algorithm>
 #include <deque>
 
@@ -16,9 +16,10 @@ struct DataLoader::Iterator::State {
   DataLoader loader;
   std::optional<std::uint64_t> key;
   std::vector<std::int64_t> order;
-  /// The number of the present batch.
+  /// The index of the current batch.
   std::int64_t position;
-  /// That batch and those after it. It comes last, as its destructor waits for the threads.
+  /// The current and the prefetched batches. Declared last, since its destructor waits for threads
+  /// that use the other members.
   std::deque<BackgroundBatch> coming{};
 
   [[nodiscard]] ProcessGroup group() const { return ProcessGroup(loader.on_share_ != nullptr); }
@@ -33,7 +34,7 @@ struct DataLoader::Iterator::State {
     const std::int64_t stop = std::min(position + 1 + options.prefetch, loader.size());
     for (std::int64_t batch = position + std::ssize(coming); batch < stop; ++batch) {
       Dataset::Indices indices = group().part_of(examples_of(batch));
-      // A rank with no examples still has to take the step, for its exchanges.
+      // A rank with no examples must still take the step, to join its collectives.
       if (indices.empty()) indices = examples_of(batch).first(1);
       coming.emplace_back([this, indices] { return loader.dataset_.read(indices, key); },
                           options.prefetch > 0 ? std::launch::async : std::launch::deferred);

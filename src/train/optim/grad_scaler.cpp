@@ -21,7 +21,7 @@ struct GradScaler::State {
     Tensor is_finite;
     bool has_stepped = false;
   };
-  /// Since the last update().
+  /// The optimisers unscaled since the last update().
   std::vector<Unscaled> unscaled{};
 
   Unscaled* find(const Optimizer& optimizer) {
@@ -58,7 +58,7 @@ void GradScaler::unscale(const Optimizer& optimizer) const {
   const NoGrad no_grad;
   average_gradients(optimizer.parameters());
   const Tensor factor = reciprocal(state_->scale);
-  // Zero times an infinity is NaN, which no sum loses.
+  // Zero times an infinity is NaN, and NaN survives any sum.
   Tensor total = zeros_like(factor);
   for (const Tensor& x : optimizer.parameters()) {
     if (!x.grad().defined()) continue;
@@ -73,7 +73,7 @@ void GradScaler::unscale(const Optimizer& optimizer) const {
 void GradScaler::step(const Optimizer& optimizer) const {
   if (state_->find(optimizer) == nullptr) unscale(optimizer);
   State::Unscaled& unscaled = *state_->find(optimizer);
-  // Its new gradients would count as unscaled.
+  // A second step would treat its new gradients as already unscaled.
   if (std::exchange(unscaled.has_stepped, true))
     fail("step: this optimiser has taken a step already since the scaler's last update()");
   optimizer.state().step({.wanted = unscaled.is_finite});

@@ -1,4 +1,4 @@
-// The optimisers in a graph. Their rules run once, on nodes, and so build the update.
+// Optimisers in a Graph. An update rule runs once, on the graph's nodes, and so builds the update.
 #include <algorithm>
 
 #include "core/tensor/variable.hpp"
@@ -11,7 +11,7 @@
 
 namespace plait::optim {
 
-/// Whether the rule looks at the number of its step. A graph needs no counter otherwise.
+/// Whether the rule reads the step count. If it does not, a graph needs no counter.
 bool Optimizer::counts_steps() const {
   Tensor cell = variable(zeros(1, {.device = Device()}));
   Trace trial(Trace::Mode::deferred);

@@ -1,4 +1,4 @@
-// What all optimisers share: their state, and the walk over the parameters.
+// What all optimisers share: their state, and the loop over the parameters.
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -58,7 +58,7 @@ Tensor Optimizer::Step::slot(std::string_view name, double initial) const {
 }
 
 Tensor Optimizer::Step::gathered(double decay) const {
-  // 1 - decay ** count, which would cancel out in float32.
+  // 1 - decay ** count, in a form that avoids cancellation in float32.
   const Tensor all = astype(-expm1(computable(counts_) * std::log(decay)), value.dtype());
   return reshape(slice(all, index_, index_ + 1), {}).to(value.device());
 }
@@ -123,7 +123,8 @@ void Optimizer::State::step(const StepOptions& options) {
     if (stepping[i] == 0) continue;
     const Tensor& parameter = parameters[i];
     const DType dtype = working_dtype(parameter);
-    // The readings are gone by the time of the assignment, which can then write in place.
+    // The lambda releases all reads of the parameter before the assignment, which can then write in
+    // place.
     parameter.assign([&] {
       std::vector<Update> restorable;
       const auto find_slot = [&](std::string_view name, double initial) {
@@ -176,7 +177,7 @@ TensorMap Optimizer::state_dict() const {
 }
 
 void Optimizer::load_state_dict(const TensorMap& state) const {
-  // A dry run of the rule on a stand-in tells which slots this optimiser has.
+  // A dry run of the rule on a dummy parameter reveals which slots this optimiser has.
   const Optimizer twin({parameter(zeros(1, {.device = Device()}))}, 0, state_->rule);
   twin.parameters()[0].set_grad(twin.parameters()[0]);
   twin.step();
@@ -204,7 +205,7 @@ void Optimizer::load_state_dict(const TensorMap& state) const {
   state_->lr.assign(state.at("lr"));
   state_->was_given_lr = true;
   state_->steps.assign(state.at("steps"));
-  // Slots are reset and not dropped, since a compiled step may hold them.
+  // Slots are reset rather than dropped, since a compiled step may refer to them.
   for (const auto& slots : state_->slots) {
     for (const auto& [name, slot] : slots) slot.cell.assign(full_like(slot.cell, slot.initial));
   }

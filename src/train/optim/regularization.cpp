@@ -9,7 +9,7 @@
 namespace plait::optim {
 namespace {
 
-/// Undefined for a variable that only a graph has.
+/// The variable behind `weight`. Undefined if it exists only in a graph.
 Tensor eager_variable(const Tensor& weight) {
   const Tensor& kept = is_symbol(weight) ? weight.node().symbol->kept : weight;
   return kept.defined() && kept.is_variable() ? kept : Tensor();
@@ -20,7 +20,8 @@ Tensor eager_variable(const Tensor& weight) {
 bool is_regularized(const Tensor& weight) {
   const Tensor variable = eager_variable(weight);
   if (!variable.defined() || !variable.node().cell->regularizer) return false;
-  // A compiled step notices the freezing of what it has read.
+  // Read it in a trace, because a compiled step is retraced when a variable that it has read is
+  // frozen.
   return (Trace::current() != nullptr ? read(variable) : variable).requires_grad();
 }
 

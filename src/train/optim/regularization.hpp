@@ -9,14 +9,14 @@ namespace plait::optim {
 
 /// False for a frozen weight.
 bool is_regularized(const Tensor& weight);
-/// The term that it adds to the loss.
+/// The penalty that the weight adds to the loss.
 Tensor penalty_of(const Tensor& weight);
-/// Its grad(), if any, plus the gradient of that term, in its working dtype.
+/// The weight's grad(), if any, plus the gradient of its penalty, in its working dtype.
 Tensor regularized_gradient(const Tensor& weight);
-/// What it keeps of the `value` that an update gave.
+/// Applies the weight's constraint, if any, to its updated `value`.
 Tensor constrained(const Tensor& weight, const Tensor& value);
 
-/// The sum of the terms of all weights. Undefined if there are none.
+/// The sum of all weights' penalties. Undefined if there are none.
 Tensor regularization_loss(const nn::Module& model);
 
 }  // namespace plait::optim

@@ -1,4 +1,4 @@
-// load_state_dict() for what holds just a few numbers.
+// load_state_dict() for objects whose state is a few scalars.
 #pragma once
 
 #include <fmt/format.h>
@@ -11,7 +11,7 @@
 
 namespace plait::optim {
 
-/// Assigns each of the variables its namesake in `state`. Nothing changes if it throws.
+/// Assigns each variable the entry of the same name in `state`. Nothing changes if it throws.
 inline void load_scalars(std::string_view owner, const TensorMap& variables,
                          const TensorMap& state) {
   const auto fits = [](const auto& own, const auto& given) {

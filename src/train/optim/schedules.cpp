@@ -1,5 +1,5 @@
-// Learning-rate schedules. As in PyTorch, a step changes the rate that it finds, so schedules
-// chain.
+// Learning-rate schedules. As in PyTorch, a step modifies the current rate, so schedules can be
+// chained.
 #include <numbers>
 
 #include "core/tensor/in_place.hpp"
@@ -11,8 +11,8 @@
 namespace plait::optim {
 namespace {
 
-/// Changes `lr` by the factor that leads from `before` to `after`. No factor leads away from zero,
-/// where a warm-up starts.
+/// Multiplies `lr` by after / before. If `before` is zero, as at the start of a warm-up, it adds
+/// `after`.
 Tensor rescaled(const Tensor& lr, const Tensor& before, const Tensor& after) {
   return where(before == 0, lr + after, lr / before * after);
 }

@@ -17,7 +17,8 @@ struct Setting {
   double highest = std::numeric_limits<double>::max();
 };
 
-/// A decay of 1 would leave an average at zero, and Adam divides by what it has gathered.
+/// A decay of 1 would keep a moving average at zero, and Adam's bias correction would divide by
+/// zero.
 constexpr double below_one = 1 - std::numeric_limits<double>::epsilon();
 
 void check(std::string_view optimizer, std::initializer_list<Setting> settings) {
@@ -30,7 +31,7 @@ Tensor decayed_gradient(const Step& step, double weight_decay) {
   return weight_decay == 0 ? step.gradient : step.gradient + step.value * weight_decay;
 }
 
-/// Assigns a slot, and gives it back.
+/// Assigns a slot and returns it.
 Tensor set(Tensor slot, const Tensor& value) {
   slot.assign(value);
   return slot;
@@ -53,7 +54,8 @@ Optimizer::Rule adam(std::string_view name, const Options& options, bool decoupl
     Tensor squares = average(step.slot("exp_avg_sq"), square(gradient), beta2);
     if (options.amsgrad)
       squares = set(step.slot("max_exp_avg_sq"), maximum(step.slot("max_exp_avg_sq"), squares));
-    // The quotient is expanded by `gathered`, which saves a division. Those are most of the time.
+    // Numerator and denominator are multiplied by `gathered`, which saves a division. Divisions
+    // take most of the time.
     const Tensor gathered = broadcast_to(step.gathered(beta2), mean.shape());
     const Tensor direction =
         mean * gathered /

@@ -19,7 +19,7 @@
 namespace plait::optim {
 namespace {
 
-/// Until the first bucket leaves the link is idle, so it is this many times smaller.
+/// The link is idle until the first bucket is sent, so that bucket is this many times smaller.
 constexpr std::size_t first_bucket_divisor = 16;
 
 /// The weight of gradients that no backward pass has weighted, such as those that are set by hand.
@@ -32,7 +32,7 @@ Tensor number(double value) { return scalar_tensor(value, DType::float64); }
 
 Tensor equal_share() { return number(1.0 / distributed::world_size()); }
 
-/// Sums of `count`, and of whether a rank is in a backward pass at all.
+/// All-reduces `count`, together with the number of ranks that are in a backward pass.
 Tensor pool_counts(const Tensor& count, bool is_in_pass) {
   return distributed::all_reduce(stack({count, full_like(count, is_in_pass ? 1 : 0)}));
 }
@@ -98,7 +98,7 @@ void Averager::set_share(double share, bool is_ambiguous) {
 
 void Averager::set_examples(std::int64_t count) {
   wait_for_passes();
-  // A loop may give the count after backward(), which then must not go by that of the last step.
+  // A loop may give the count after backward(), which then must not use the previous step's count.
   if (!weights_each_pass_) {
     const bool is_late = has_gradients() && accepted_stamp() != stamp();
     weights_each_pass_ = Trace::current() != nullptr ? !is_late : !ProcessGroup(true).any(is_late);
@@ -148,7 +148,8 @@ Tensor Averager::begin_pass(const Averager& leader) const {
     weight_.assign(share());
     return {};
   }
-  // Batches have shares of their own, so each is multiplied in, and the ranks then weigh the same.
+  // Accumulated batches have different shares, so each share is multiplied into its gradients, and
+  // the ranks then have equal weight.
   const int ranks = distributed::world_size();
   const Tensor factor = gradients_weight() * ranks;
   for (const Tensor& x : parameters_) {
@@ -164,7 +165,8 @@ Tensor Averager::share_of(const Tensor& count) const {
   return where(own == 0, 0, own / reshape(slice(pool_counts(own, true), 0, 1), Shape{}));
 }
 
-/// Eager code may skip a backward pass on some ranks, and the others still wait for their counts.
+/// Eager code may skip a backward pass on some ranks. Those ranks join the others' pool_counts()
+/// here.
 void Averager::wait_for_passes() const {
   if (!weights_each_pass_ || Trace::current() != nullptr) return;
   const Tensor none = zeros_like(share());

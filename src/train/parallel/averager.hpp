@@ -1,5 +1,5 @@
-// Averaging gradients over the ranks. It happens when they are first used for more than adding to,
-// so gradients that accumulate over several batches travel once.
+// Averaging gradients over the ranks. It happens when they are first used for anything but
+// accumulation, so gradients that accumulate over several batches are sent once.
 #pragma once
 
 #include <memory>
@@ -11,40 +11,40 @@ namespace plait::optim {
 
 class Averager : public std::enable_shared_from_this<Averager> {
  public:
-  /// The functions below find it for as long as it lives.
+  /// Registers the Averager, so that the free functions below find it for as long as it exists.
   static std::shared_ptr<Averager> make(Tensors parameters, std::size_t bucket_bytes);
 
   [[nodiscard]] const Tensors& parameters() const { return parameters_; }
   [[nodiscard]] bool serves_any(const Tensors& parameters) const;
 
-  /// This rank's part of the present batch, a scalar. Those of all ranks add up to one.
+  /// This rank's fraction of the current batch, as a scalar. The shares of all ranks sum to one.
   [[nodiscard]] Tensor share() const;
-  /// With `is_ambiguous`, a backward pass may as well be for an earlier part, and so throws.
+  /// With `is_ambiguous`, the next backward pass might belong to an earlier batch, and so throws.
   void set_share(double share, bool is_ambiguous);
-  /// The same from this rank's number of examples. All ranks call it.
+  /// Sets the share from this rank's number of examples. All ranks must call it.
   void set_examples(std::int64_t count);
-  /// Makes all ranks weigh the same again.
+  /// Gives all ranks equal shares again.
   void reset_share();
-  /// It changes with each backward pass and each average, compiled or not.
+  /// A counter that changes with each backward pass and each average, compiled or not.
   [[nodiscard]] std::uint64_t activity() const;
 
-  /// True once shares are given ahead of the backward passes that they are for.
+  /// True once shares are being set before the backward passes that they apply to.
   [[nodiscard]] bool weights_each_pass() const;
-  /// Readies the gradients for a backward pass with the share of `leader`. Gives the factor for
-  /// what that adds to them, which is undefined if they are its own.
+  /// Prepares the gradients for a backward pass with the share of `leader`. Returns the factor for
+  /// what that pass adds to them, or an undefined tensor if there are no gradients to add to.
   Tensor begin_pass(const Averager& leader) const;
-  /// This rank's part of the sum of `count` over the ranks that have examples. All ranks call it,
-  /// but for those that skip the backward pass.
+  /// This rank's fraction of the sum of `count` over the ranks that have examples. Every rank that
+  /// runs the backward pass must call it.
   [[nodiscard]] Tensor share_of(const Tensor& count) const;
 
-  /// Does nothing if the gradients are the averages that it knows. To average those again would
-  /// only cost time, so it need not know of all.
+  /// Does nothing if the gradients are known to be averaged already. Averaging them again would
+  /// only cost time, so it need not detect every such case.
   void average();
-  /// Takes the present gradients for averages.
+  /// Marks the current gradients as averaged.
   void accept();
 
  private:
-  /// It changes whenever a gradient is assigned.
+  /// Changes whenever a gradient is assigned.
   using Stamp = std::vector<std::uint64_t>;
 
   Averager(Tensors parameters, std::size_t bucket_bytes);
@@ -58,11 +58,11 @@ class Averager : public std::enable_shared_from_this<Averager> {
   void average(const Tensors& bucket, const Tensor& weight) const;
 
   Tensors parameters_;
-  /// Those of lazy layers, which have yet to get the values of rank 0.
+  /// The parameters of lazy layers, which have yet to receive the values of rank 0.
   Tensors unsized_;
   std::size_t bucket_bytes_;
-  /// Variables, since compiled steps use them: the share, and the weight that backward passes have
-  /// given the present gradients.
+  /// The share, and the weight that backward passes have given the current gradients. They are
+  /// variables because compiled steps use them.
   Tensor share_;
   Tensor weight_;
   bool weights_each_pass_ = false;
@@ -71,15 +71,15 @@ class Averager : public std::enable_shared_from_this<Averager> {
   Stamp accepted_in_trace_;
 };
 
-/// x times the scalar `weight`. Where that is zero so is the result, since a mean over no examples
-/// is NaN.
+/// x times the scalar `weight`. A weight of zero gives zero even for NaN, which is the mean of no
+/// examples.
 Tensor weighted(const Tensor& x, const Tensor& weight);
 
-/// Those that serve any of `parameters`, the oldest first.
+/// The Averagers that serve any of `parameters`, oldest first.
 std::vector<std::shared_ptr<Averager>> averagers_of(const Tensors& parameters);
 
-// What changes gradients in a way that does not commute with averaging, as clipping does, stands
-// between these two. They do nothing for parameters that no Averager serves.
+// Call these before and after a change to the gradients that does not commute with averaging, such
+// as clipping. They do nothing for parameters that no Averager serves.
 void average_gradients(const Tensors& parameters);
 void accept_gradients(const Tensors& parameters);
 

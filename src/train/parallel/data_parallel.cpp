@@ -1,3 +1,4 @@
+// DistributedOptimizer.
 #include "core/graph/dag.hpp"
 #include "distributed/state.hpp"
 #include "ops/control/exchange.hpp"
@@ -9,7 +10,7 @@
 namespace plait::distributed {
 namespace {
 
-/// Of a batch, as it was handed out.
+/// This rank's part of a batch, with the Averager's activity() when it was handed out.
 struct Part {
   double share;
   std::uint64_t activity;

@@ -11,14 +11,14 @@ class ProcessGroup {
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] bool leads() const { return rank_ == 0; }
-  /// This member's stretch of `all`. Their sizes differ by one at most, and the leader's is
-  /// largest.
+  /// This rank's contiguous part of `all`. The parts differ in size by at most one, and the
+  /// leader's is the largest.
   [[nodiscard]] Dataset::Indices part_of(Dataset::Indices all) const;
   [[nodiscard]] std::int64_t part_of(std::int64_t count) const;
 
-  // All members call these.
+  // The rest are collectives, which all ranks of the group must call.
   [[nodiscard]] bool any(bool own) const;
-  /// A member that has seen no examples need not know the `names` of the scores.
+  /// Takes the scores' `names`, since a rank that has seen no examples has none in its Totals.
   [[nodiscard]] Totals sum(Totals own, const std::vector<std::string>& names) const;
   [[nodiscard]] TensorMap from_leader(const TensorMap& tensors) const;
   void copy_leaders_buffers(const nn::Module& model) const;

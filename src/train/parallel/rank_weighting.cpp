@@ -1,5 +1,6 @@
-// A rank's gradient is weighted by its share of the examples, which suits a mean over them. Any
-// other term of the loss has a weight of its own, and gets the ratio of the two on the way back.
+// A rank's gradient is weighted by its share of the examples, which is right for a mean over
+// examples. Any other term of the loss needs its own weight, so the backward pass scales it by the
+// ratio of the two.
 #include "train/parallel/rank_weighting.hpp"
 
 #include <algorithm>
@@ -49,7 +50,8 @@ class RankWeighting final : public BackwardFilter {
   }
 
  private:
-  /// The product of all that the loss divides this node by, which then holds for its inputs too.
+  /// Returns the product of everything that the loss divides this node by, and passes it on to the
+  /// node's inputs.
   Tensor hand_down_divisor(const Tensor& node) {
     if (node.size() != 1) return {};
     const auto known = divisors_.find(node.node().id);
@@ -62,7 +64,7 @@ class RankWeighting final : public BackwardFilter {
     return divisor;
   }
 
-  /// What this rank's value of a term counts for. Undefined where that is the rank's share.
+  /// The weight of this rank's value of a loss term. Undefined if that is just the rank's share.
   [[nodiscard]] Tensor weight_of_term(const Tensor& node, const Tensor& divisor) const {
     if (const Tensor labels = weight_of_labels(node); labels.defined())
       return leader_->share_of(labels);
@@ -76,7 +78,7 @@ class RankWeighting final : public BackwardFilter {
   NodeMap<Tensor> factors_;
   /// By the id of the node.
   std::unordered_map<std::uint64_t, Tensor> divisors_;
-  /// That of the composite or the compiled call whose graph is being differentiated.
+  /// The divisor of the composite op or the compiled call whose graph is being differentiated.
   Tensor enclosing_divisor_;
 };
 

@@ -27,8 +27,8 @@ std::FILE* nameless_file() {
 #endif
 }
 
-/// A file in memory, over which a Reply goes from the child to its parent. One description of its
-/// parts serves both ends.
+/// An in-memory file that carries a Reply from the child to its parent. The same move() functions
+/// both write and read it.
 class Channel {
  public:
   Channel() : file_(nameless_file(), &std::fclose) {
@@ -41,7 +41,7 @@ class Channel {
     std::fflush(file_.get());
   }
 
-  /// There is nothing unless all of it was sent.
+  /// Empty unless the whole Reply was sent.
   std::optional<Reply> receive() {
     intact_ = std::fseek(file_.get(), 0, SEEK_SET) == 0;
     Reply reply;
@@ -94,7 +94,7 @@ class Channel {
   bool intact_ = true;
 };
 
-/// Makes a crash silent, whatever handlers the program has, and the time finite.
+/// Limits the child's time, and makes a crash silent whatever signal handlers the program has.
 void confine(unsigned seconds) {
   for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGALRM})
     std::signal(number, SIG_DFL);
@@ -103,7 +103,8 @@ void confine(unsigned seconds) {
   const rlimit time{seconds, seconds};
   setrlimit(RLIMIT_CORE, &no_core);
   setrlimit(RLIMIT_CPU, &time);
-  // Waiting uses no CPU time, and a lock that another thread held at fork() is never released.
+  // Limit wall time too: a lock that another thread held at fork() is never released, and waiting
+  // uses no CPU time.
   alarm(20 * seconds);
 }
 
@@ -126,7 +127,7 @@ std::optional<Contents> isolated(const std::function<Contents()>& read, unsigned
     channel.send(reply_of(read));
     _exit(0);
   }
-  // The status is of no use, since a program that ignores SIGCHLD gets none.
+  // The exit status is ignored, since a program that ignores SIGCHLD gets none.
   while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
   std::optional<Reply> reply = channel.receive();
   if (!reply) return std::nullopt;

@@ -9,8 +9,8 @@
 
 namespace plait::hdf5 {
 
-/// What `read` gives, or throws, in a child process. There is nothing if that crashes, hangs, or
-/// computes for longer than `seconds`.
+/// Runs `read` in a child process, and returns its result or rethrows its error. Empty if the child
+/// crashes, hangs, or computes for longer than `seconds`.
 std::optional<Contents> isolated(const std::function<Contents()>& read, unsigned seconds);
 
 }  // namespace plait::hdf5

@@ -12,15 +12,16 @@
 namespace plait::hdf5 {
 
 struct Dataset {
-  /// There is none unless it holds little-endian numbers.
+  /// Empty unless the dataset holds little-endian numbers.
   std::optional<DType> dtype;
   Shape shape;
-  /// Where its elements start in the file. If they do not lie there in one piece, they are here.
+  /// Where its elements start in the file. If they are not contiguous there, `elements` holds a
+  /// copy.
   std::optional<std::size_t> offset;
   std::string elements;
 };
 
-/// Paths have no slash in front.
+/// Paths have no leading slash.
 struct Contents {
   std::map<std::string, Dataset> datasets;
   /// The attributes of groups that are strings or lists of them, by "path@name".

@@ -11,7 +11,7 @@
 namespace plait::hdf5 {
 namespace {
 
-/// A call's result, unless that reports a failure.
+/// Returns the result of an HDF5 call, or throws if it reports a failure.
 template <class Result>
 Result checked(Result result) {
   if (result >= 0) return result;
@@ -143,10 +143,10 @@ class Reader {
 }  // namespace plait::hdf5
 
 void plait_read_hdf5(plait::Bytes bytes, plait::hdf5::Contents& contents) {
-  // A sound file takes a hundredth of this, even if it is compressed.
+  // A valid file takes a hundredth of this time, even if it is compressed.
   const unsigned seconds = 3 + (bytes.size() >> 20U);
   const auto read = [bytes] {
-    // A file may name a filter, which the library would look for on the disk.
+    // Disable plug-ins: a file may name a filter, which the library would then load from disk.
     H5PLset_loading_state(0);
     return plait::hdf5::Reader(bytes).run();
   };

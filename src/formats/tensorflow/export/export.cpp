@@ -1,4 +1,5 @@
-// Writes a graph as it is, or else by way of samples of its batch.
+// Exports a graph directly or, if that needs sizes, by generalising from exports at sample batch
+// sizes.
 #include "formats/tensorflow/export/export.hpp"
 
 #include <fmt/format.h>
@@ -17,7 +18,7 @@
 namespace plait::tensorflow {
 namespace {
 
-/// Adds all but the inputs to a builder.
+/// Adds everything except the inputs to a builder.
 using Write = std::function<void(GraphBuilder&, const Tensors& inputs)>;
 
 proto::GraphDef graph_def_of(const std::vector<TensorSpec>& specs, const Write& write) {
@@ -49,7 +50,7 @@ proto::GraphDef graph_def_of(const std::vector<TensorSpec>& specs, const Write& 
     try {
       std::ranges::transform(sample_batches, std::back_inserter(samples), build_for);
     } catch (const Error&) {
-      // The graph does not work for any batch, although its inputs say so.
+      // The graph does not work for every batch size, although its inputs claim so.
       samples.clear();
     }
     if (!samples.empty() && samples[0].problems().empty() &&
@@ -62,8 +63,8 @@ proto::GraphDef graph_def_of(const std::vector<TensorSpec>& specs, const Write& 
        may_pin ? "\nPin the sizes of its inputs with the option `shapes`." : "");
 }
 
-/// All that can run on its own: not what lies in a branch or a loop, needs an unsupported node, or
-/// only computes an initial value that is not written.
+/// The nodes that can be fetched. It leaves out those inside a branch or a loop, those that need an
+/// unsupported node, and those that only compute an initial value which is not written.
 Tensors outer_nodes(const Graph& graph) {
   Tensors nodes = graph.nodes();
   std::ranges::sort(nodes, {}, [](const Tensor& x) { return x.node().id; });
@@ -140,7 +141,8 @@ void export_model(const ModelDefinition& model, const std::filesystem::path& pat
               fail("it assigns variables, which a frozen graph cannot");
             return graph_def_of(
                 pinned(model.inputs, options.shapes), [&](GraphBuilder& builder, Tensors inputs) {
-                  // Nothing is computed from a weight here, so that it is saved as it is.
+                  // Weights are passed as inputs, so that nothing is folded into them and they are
+                  // saved unchanged.
                   Dag closed = model.graph;
                   const Tensors used = variables_read(model.graph);
                   for (const nn::NamedTensors* list : {&model.parameters, &model.buffers}) {

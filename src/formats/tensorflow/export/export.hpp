@@ -7,10 +7,10 @@
 
 namespace plait::tensorflow {
 
-/// A GraphDef with variables, but without their values.
+/// Writes a GraphDef with variables, but without their values.
 void export_graph(const Graph& graph, const std::filesystem::path& path,
                   const GraphSaveOptions& options);
-/// A frozen one.
+/// Writes a frozen GraphDef.
 void export_model(const ModelDefinition& model, const std::filesystem::path& path,
                   const SaveOptions& options);
 

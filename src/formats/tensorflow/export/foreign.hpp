@@ -1,5 +1,5 @@
-// The ops of TensorFlow as nodes of a Dag. The exporter's rows put them in the place of plait's,
-// and can so mix the two.
+// TensorFlow's ops as nodes of a Dag. The exporter's rules replace plait's ops with them, and may
+// mix the two kinds.
 #pragma once
 
 #include <variant>
@@ -9,7 +9,7 @@
 
 namespace plait::tensorflow {
 
-/// An input, with the attribute that is to hold its dtype, if any.
+/// An input, with the name of the attribute that records its dtype, if any.
 struct Input {
   Input(Tensor x) : type_attribute("T"), value(std::move(x)) {}
   Input(std::string_view attribute, Tensor x) : type_attribute(attribute), value(std::move(x)) {}
@@ -25,11 +25,11 @@ struct Setting {
 proto::AttrValue shape_value(const std::optional<Shape>& shape);
 
 struct ForeignOptions {
-  /// Of the result. The default has the dtype of the first input, and no rank.
+  /// The result's type. The default has the dtype of the first input, and an unknown rank.
   std::optional<Type> type{};
-  /// What has to run first.
+  /// Control inputs: the nodes that must run first.
   Tensors controls{};
-  /// Which of the node's outputs it is.
+  /// Which of the node's outputs the result is.
   int port = 0;
 };
 Tensor foreign(std::string_view op, const std::vector<Input>& inputs,
@@ -39,12 +39,12 @@ Tensor foreign(std::string_view op, const std::vector<Input>& inputs,
 extern const Op foreign_op;
 const proto::NodeDef& def_of(const Tensor& node);
 
-/// What takes the place of a call, in ops that are closer to TensorFlow's. It is undefined if there
-/// is nothing, or if that takes sizes which are not known.
+/// The replacement for a call, in ops that are closer to TensorFlow's. Undefined if there is none,
+/// or if it needs sizes that are dynamic.
 Tensor translated(const Call& call);
-/// The same for the ops of neural networks.
+/// translated() for the ops of neural networks.
 Tensor translated_layer(const Call& call);
-/// The same for derivative_op on unknown sizes.
+/// translated() for derivative_op on dynamic sizes.
 Tensor spelled_gradients(const Call& call);
 
 /// An integer attribute, pending or not, as an int64 vector.

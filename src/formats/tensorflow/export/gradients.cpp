@@ -1,5 +1,5 @@
-// grad() needs sizes, and a file may leave even ranks open. For the ops whose gradient can be said
-// without them, this takes the same way back.
+// Gradients on dynamic sizes. grad() needs sizes, and a file may leave even ranks unknown. This is
+// the same reverse walk, for the ops whose gradients can be written without sizes.
 #include <ranges>
 
 #include "core/graph/dag.hpp"
@@ -13,7 +13,7 @@
 namespace plait::tensorflow {
 namespace {
 
-/// Of a sum or a mean.
+/// The gradient of a sum or a mean.
 Tensor spread_out(const Call& call, const Tensor& dy) {
   const Tensor& x = call.input(0);
   const Tensor axes = vector_of(call, "axes");
@@ -32,7 +32,7 @@ Tensors of_product(const Call& call, const Tensor& dy) {
   return {matmul(dy, matrix_transpose(b)), matmul(matrix_transpose(a), dy)};
 }
 
-/// There are none for an op that needs sizes.
+/// Empty for an op whose gradient needs sizes.
 Tensors input_gradients(const Call& call, const Tensor& dy) {
   const Op& op = *call.output().node().op;
   const Tensor& x = call.input(0);
@@ -79,7 +79,7 @@ Tensor spelled_gradients(const Call& call) {
   const Tensors order = topological_order(ys, is_end);
   for (const Tensor& x : std::views::reverse(order)) {
     if (is_end(x.node()) || x.node().blocks_grad || !totals.contains(&x.node())) continue;
-    // No tape leads through a sequence.
+    // Gradients are not tracked through a sequence.
     if (std::ranges::any_of(x.node().inputs, is_sequence)) return {};
     std::vector<bool> needed;
     std::ranges::transform(x.node().inputs, std::back_inserter(needed), &Tensor::requires_grad);

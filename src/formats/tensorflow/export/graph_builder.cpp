@@ -171,7 +171,7 @@ GraphBuilder::TfOutputs GraphBuilder::write_branches(const Call& call, const TfO
   return results;
 }
 
-// The iteration and the condition are carried too.
+// The iteration count and the condition are loop-carried values too.
 GraphBuilder::TfOutputs GraphBuilder::write_loop(const Call& call, const TfOutputs& operands) {
   const Body body = call.attr<Body>("body");
   const std::size_t carried = 2 + call.attr<std::size_t>("carried");
@@ -259,7 +259,8 @@ proto::GraphDef GraphBuilder::finish() const {
   std::vector<std::string> names(steps_.size());
   std::vector<std::size_t> waiting;
   Namer namer;
-  // A name that TensorFlow allows goes before one that had to be changed.
+  // Names that TensorFlow allows are assigned first, so that they win over names that had to be
+  // changed.
   for (const bool is_allowed : {true, false}) {
     for (const auto& [step, name] : named_) {
       if ((Namer()(name) == name) == is_allowed) names[waiting.emplace_back(step)] = namer(name);

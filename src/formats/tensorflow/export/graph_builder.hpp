@@ -8,20 +8,22 @@ namespace plait::tensorflow {
 
 class GraphBuilder {
  public:
-  /// Writes all that x needs, and gives it this name. It must run within a Trace.
+  /// Writes x and everything that it depends on, and gives x this name. Must be called within a
+  /// Trace.
   void add(const std::string& name, const Tensor& x);
-  /// A line for each thing that could not be written. Without any, the builder is whole.
+  /// A line for each thing that could not be written. If there are none, the graph is complete.
   [[nodiscard]] std::vector<std::string> problems() const;
   [[nodiscard]] bool lacks_sizes() const { return lacks_sizes_; }
 
-  /// This is the builder of the first of sample_batches, and `others` are those of the rest. It
-  /// makes its constants follow the first size of `batched`, unless the samples do not show how.
+  /// Makes the batch size dynamic. This builder is for the first of sample_batches, and `others`
+  /// are for the rest. Constants that differ between them are recomputed from the first size of
+  /// `batched`. Returns false if the samples do not show how.
   bool open_batch(std::span<const GraphBuilder> others, const Tensor& batched);
 
   [[nodiscard]] proto::GraphDef finish() const;
 
  private:
-  /// An output of a step.
+  /// One output of a TfNode.
   struct TfOutput {
     std::size_t step = 0;
     int port = 0;
@@ -31,12 +33,12 @@ class GraphBuilder {
   using TfOutputs = std::vector<TfOutput>;
 
   struct TfNode {
-    /// Its op and its attributes. A constant has `elements` in the place of those.
+    /// Its op and its attributes. A constant has `elements` instead.
     proto::NodeDef def;
     Tensor elements{};
     TfOutputs inputs{};
     TfOutputs controls{};
-    /// The node of the source that it is part of.
+    /// The name scope: the source node that it was written for.
     std::string scope{};
   };
 
@@ -46,19 +48,20 @@ class GraphBuilder {
   TfOutputs write_branches(const Call& call, const TfOutputs& operands);
   TfOutputs write_loop(const Call& call, const TfOutputs& operands);
   TfOutput add_step(TfNode step);
-  /// A step on values of one dtype. Those that join a branch or a loop follow no pivot.
+  /// Adds a control-flow node on values of one dtype. Only Enter gets the pivot as a control input.
   TfOutput add_flow(std::string_view op, DType dtype, TfOutputs inputs,
                     const std::vector<Setting>& settings = {});
   TfOutputs refuse(const Tensor& x);
 
   std::vector<TfNode> steps_;
-  /// By the id of a node. A sequence has several.
+  /// Keyed by the id of a Dag node. A sequence has several outputs.
   std::unordered_map<std::uint64_t, TfOutputs> values_;
-  /// The steps that were given names.
+  /// The nodes that were given names.
   std::map<std::size_t, std::string> named_;
-  /// Within a branch or a loop, the node that runs when that does, and that all others follow.
+  /// Within a branch or a loop: a node that runs exactly when the body does, and is a control input
+  /// of all the others.
   std::optional<TfOutput> pivot_;
-  /// What could not be written, and in which node first.
+  /// Each unsupported feature, with the first node that uses it.
   std::map<std::string, std::string> refused_;
   bool lacks_sizes_ = false;
 };

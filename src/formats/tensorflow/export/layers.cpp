@@ -1,4 +1,5 @@
-// How products, windows and softmax are written. On the CPU, TensorFlow wants channels last.
+// The rules for matmul, convolution, pooling and softmax. On the CPU, TensorFlow needs channels
+// last.
 #include <limits>
 
 #include "formats/common/limits.hpp"
@@ -27,7 +28,7 @@ Tensor product(N n) {
   return foreign(has_rank(a, 2) && has_rank(b, 2) ? "MatMul" : "BatchMatMulV2", {a, b});
 }
 
-/// There is none unless all sizes but the batch are known.
+/// Empty unless all sizes but the batch are static.
 std::optional<Window> known_window(N n) {
   const Type& type = n.output().node().type;
   if (!type.ranked || !is_floating(type.dtype) ||
@@ -37,8 +38,8 @@ std::optional<Window> known_window(N n) {
   return window_of(n);
 }
 
-/// A list of TensorFlow's, with one number for each axis of an image. That has two or three
-/// spatial ones.
+/// One field of the window as a TensorFlow attribute, with an entry for each axis of an image. An
+/// image has two or three spatial axes.
 Shape for_each_axis(const Window& window, std::int64_t WindowAxis::* setting) {
   Shape values(window.size() == 1 ? 2 : 1, 1);
   for (const WindowAxis& axis : window) values.push_back(axis.*setting);
@@ -46,7 +47,7 @@ Shape for_each_axis(const Window& window, std::int64_t WindowAxis::* setting) {
   return values;
 }
 
-/// `slide` takes an image that has its channels last and its padding already.
+/// `slide` is given an image that is channels-last and already padded.
 Tensor on_padded_image(N n, const Window& window, double fill,
                        const std::function<Tensor(const Tensor&)>& slide) {
   Shape pads;
@@ -72,7 +73,7 @@ Tensor convolved(N n) {
                                          : Tensor();
   const std::optional<Window> window = known_window(n);
   if (!window) return {};
-  // Not every kernel dilates, so the filter gets the gaps.
+  // Not every TensorFlow kernel supports dilation, so zeros are inserted into the filter.
   Tensor filter = widened(n.input(1));
   Shape steps{1, 1};
   for (const WindowAxis& axis : *window) steps.push_back(axis.dilation);

@@ -1,4 +1,4 @@
-// How plait's ops on elements, shapes and indices are written in TensorFlow's.
+// The rules that write plait's element-wise, shape and indexing ops as TensorFlow's.
 #include <numbers>
 
 #include "core/tensor/sequence.hpp"
@@ -32,7 +32,7 @@ Tensor rank_of(const Tensor& x) {
 }
 Tensor scalar(const Tensor& x) { return reshape(x, Shape{}); }
 
-/// Those that TensorFlow has as they are.
+/// The scalar ops that have a direct equivalent in TensorFlow.
 const std::map<std::string_view, std::string_view> scalar_ops{{"add", "AddV2"},
                                                               {"subtract", "Sub"},
                                                               {"multiply", "Mul"},
@@ -100,7 +100,8 @@ Tensor on_elements(N n) {
     return both("LogicalAnd");
   if (name == "isnan" && !is_floating(dtype)) return n.input(0) != n.input(0);
 
-  // Many kernels lack halves, bools and the narrow integers. A half may meet a float32 constant.
+  // Many kernels lack half precision, bools and small integers. Also, a half-precision operand may
+  // be paired with a float32 constant.
   const bool is_usual = std::ranges::all_of(n.inputs(), [](const Tensor& x) {
     return bit_width(x.dtype()) >= 32 && x.dtype() != DType::uint32;
   });
@@ -118,7 +119,7 @@ Tensor counted(N n) {
   const DType wide =
       std::ranges::any_of(n.inputs(), is_floating, &Tensor::dtype) ? DType::float64 : DType::int64;
   const auto bound = [&](std::size_t i) { return scalar(astype(n.input(i), wide)); };
-  // TensorFlow refuses to count away from the end.
+  // TensorFlow's Range refuses a step that leads away from the limit.
   const Tensor stop = where(bound(2) > 0, maximum(bound(0), bound(1)), minimum(bound(0), bound(1)));
   return astype(foreign("Range", {{"Tidx", bound(0)}, {"", stop}, {"", bound(2)}}, {},
                         {Type{wide, {unknown_dim}}}),
@@ -167,7 +168,7 @@ Tensor summed_to_shape(N n) {
   return reshape(foreign("Sum", {n.input(0), {"Tidx", axes}}), shape);
 }
 
-/// One axis at a time. An ellipsis stands for the axes that lie on its far side.
+/// Slices one axis at a time. An ellipsis covers the axes on the far side of that axis.
 Tensor sliced(N n) {
   const Tensor starts = vector_of(n, "starts");
   const Tensor given_axes = vector_of(n, "axes");
@@ -185,7 +186,7 @@ Tensor sliced(N n) {
     const auto others = static_cast<int>(from_end ? -axes[i] - 1 : axes[i]);
     const auto entries = [&](const Tensor& all, int usual) {
       const Tensor own = all.size() == 0 ? tensor({std::int64_t{1}}) : take(all, tensor({i}));
-      // The ends of int64 would overflow there.
+      // The extremes of int64 would overflow in TensorFlow's kernel.
       const Tensor safe = clip(own, -(open_end / 4), open_end / 4);
       return pad(safe, from_end ? Shape{1, others} : Shape{others, 0}, {.value = usual});
     };
@@ -213,7 +214,8 @@ Tensor padded(N n) {
     const Tensor pairs = flip(reshape(pads, {pads.size() / 2, 2}), 0);
     return pad_by(n, n.input(0), pad(pairs, {0, 0, n.input(0).ndim() - pairs.shape(0), 0}));
   }
-  // The primitive may leave gaps between the elements, which all read one element of padding.
+  // pad_op may leave gaps between the elements. A gather fills them all from one element of
+  // padding.
   Tensor x = n.input(0);
   const std::int64_t rank = x.ndim();
   for (int axis = 0; axis < rank; ++axis) {
@@ -276,7 +278,7 @@ Tensor sorted_order(N n) {
   const auto axis = n.attr<int>("axis");
   const Tensor x = transpose(
       is_floating(n.input(0).dtype()) ? n.input(0) : astype(n.input(0), DType::int64), axis, -1);
-  // The complement of an integer cannot overflow.
+  // Unlike its negation, the complement of an integer cannot overflow.
   const Tensor keys = n.attr<bool>("descending") ? x : (is_floating(x.dtype()) ? -x : -1 - x);
   const Tensor order = foreign("TopKV2", {keys, {"", astype(size_along(x, -1), DType::int32)}}, {},
                                {.type = Type{DType::int32, {}, false}, .port = 1});
@@ -290,7 +292,7 @@ Tensor from_start(const Tensor& indices, const Tensor& size) {
 
 Tensor taken(N n) {
   const auto axis = n.attr<int>("axis");
-  // That would look up a size by way of this very row.
+  // Taking the size of a shape with size_along() would recurse into this rule.
   const bool is_shape = is_op(n.input(0), shape_of_op) && !is_static(n.input(0));
   const Tensor size =
       is_shape ? rank_of(n.input(0).node().inputs[0]) : size_along(n.input(0), axis);
@@ -300,7 +302,7 @@ Tensor taken(N n) {
              {"Taxis", int64_tensor(axis)}});
 }
 
-/// Where take_along_axis() reads, among the row-major elements of its first input.
+/// The row-major offsets in its first input that take_along_axis() reads.
 Tensor flat_places(N n) {
   const Tensor& x = n.input(0);
   const Strides strides = dense_strides(x.shape());
@@ -337,7 +339,7 @@ Tensor new_key(N /*n*/) {
   return astype(key, DType::uint64);
 }
 
-/// A gradient draws again under the same key, and must get the same.
+/// A stateless op, since a gradient draws again with the same key and must get the same numbers.
 Tensor drawn(N n) {
   if (!is_floating(n.output().dtype())) return {};
   const Tensor seed =

@@ -96,7 +96,7 @@ void Variables::write(const Tensor& variable, const Tensor& value, const Tensor&
   ForeignOptions options{variable.node().type, needs_of(writer)};
   if (copies_.contains(&variable.node()) && !(is_plain && Call(writer).attr<bool>("initial")))
     options.controls.push_back(copies_.at(&variable.node()));
-  // Where it can, TensorFlow is to add in one step, since it runs nodes side by side.
+  // Use AssignAdd or AssignSub where possible, since TensorFlow runs nodes concurrently.
   const Change change = is_plain ? Call(writer).attr<Change>("change") : Change::set;
   const Tensor& amount = writer.node().inputs.back();
   if (change != Change::set && static_shape(amount) == variable.shape() &&

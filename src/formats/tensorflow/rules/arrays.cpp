@@ -28,7 +28,7 @@ Outputs all_shapes(N n) {
   return shapes;
 }
 
-/// For each of two shapes, the axes of their broadcast along which it has size 1 or no size.
+/// For each of two shapes, the axes of their broadcast on which it has size 1 or is missing.
 Outputs broadcast_axes(N n) {
   const std::array shapes{n.integers(0), n.integers(1)};
   if (shapes[0] == shapes[1]) return {vector_like(n[0], {}), vector_like(n[0], {})};
@@ -131,7 +131,8 @@ Outputs rolled(N n) {
   return x;
 }
 
-/// Where the axes of [batch, size, block, size, block, ..., rest] go: [blocks, batch, sizes, rest].
+/// The permutation from [batch, size, block, size, block, ..., rest] to [blocks, batch, sizes,
+/// rest].
 Shape blocks_first(int blocked, int rank) {
   Shape order;
   for (int i = 0; i < blocked; ++i) order.push_back((2 * i) + 2);
@@ -159,7 +160,7 @@ Outputs batch_to_space(N n) {
   return pad(x, -pairs_of(pad(n[2], {0, 0, 1, x.ndim() - 1 - count})));
 }
 
-/// `move`, for images whose channels come last.
+/// Applies `move`, which takes channels-last images, in the node's data format.
 template <Tensor (*move)(const Tensor&, int block)>
 Outputs by_blocks(N n) {
   const int block = n.number("block_size");

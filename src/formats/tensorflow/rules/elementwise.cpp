@@ -1,4 +1,4 @@
-// Ops on each element, and their gradients.
+// Element-wise ops, and their gradients.
 #include <numeric>
 
 #include "formats/tensorflow/rule.hpp"
@@ -30,7 +30,7 @@ Outputs selected(N n) {
   return where(picks_rows ? expand_dims(n[0], axes_between(1, n[1].ndim())) : n[0], n[1], n[2]);
 }
 
-/// `combine(x, y)`, or zero where `guard` is. No NaN gets into a gradient either.
+/// `combine(x, y)`, or zero where `guard` is zero. No NaN gets into the gradient there either.
 Tensor unless_zero(const Tensor& guard, const Tensor& y,
                    Tensor (*combine)(const Tensor&, const Tensor&), const Tensor& x) {
   return where(guard == 0, 0, combine(x, where(guard == 0, 1, y)));

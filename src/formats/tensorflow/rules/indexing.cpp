@@ -1,4 +1,4 @@
-// Ops that read or write at the places that indices name.
+// Ops that read or write at positions given by indices.
 #include "plait/indexing.hpp"
 
 #include <algorithm>
@@ -73,7 +73,8 @@ Outputs gathered(N n) {
                 {table.first(axis), picks.subspan(batch), table.subspan(axis + 1)});
 }
 
-/// x with the axes that the last axis of `indices` counts as one, and the places along that.
+/// Flattens the leading axes of x that `indices` addresses into one. Returns that tensor, and the
+/// flat indices into it.
 std::pair<Tensor, Tensor> as_rows(const Tensor& x, const Tensor& indices) {
   const std::int64_t depth = indices.shape(-1);
   if (depth > x.ndim())

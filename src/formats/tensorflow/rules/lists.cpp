@@ -11,7 +11,7 @@ namespace {
 
 using N = const Operation&;
 
-/// No loop that the host drives fills more.
+/// A limit on a list's length. No loop that the host drives would fill more.
 constexpr std::int64_t longest_list = 1 << 24;
 
 Tensor blank_list(std::int64_t length) {
@@ -38,7 +38,7 @@ Tensor with_items(const Tensor& list, const Shape& places, const Tensors& given)
   return make_sequence(std::move(items), list_dtype);
 }
 
-/// Zeros like any item that is set, or else of `shape`, stand for those that are not.
+/// Items that were never set become zeros, shaped like any item that is set, or else of `shape`.
 Tensor stacked(const Tensor& list, const Shape& places, Shape shape, DType dtype) {
   const Tensors& items = items_of(list);
   if (const auto model = std::ranges::find_if_not(items, is_absent); model != items.end()) {

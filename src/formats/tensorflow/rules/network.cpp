@@ -1,4 +1,4 @@
-// Products, windows, norms, losses and resizing, and their gradients.
+// Matmuls, windows, norms, losses and resizing, and their gradients.
 #include <algorithm>
 #include <cmath>
 
@@ -28,7 +28,8 @@ bool has_channels_first(N n) {
   return format.starts_with("NC") || format == "CHANNELS_FIRST";
 }
 
-/// `function` of an image of this rank, in plait's order of axes.
+/// Applies `function`, which takes channels-first images, to an image of this rank in the node's
+/// format.
 template <class Apply>
 Tensor on_image(N n, const Tensor& x, int rank, const Apply& function) {
   if (rank < 3) fail("an image cannot have {} axes", rank);
@@ -86,12 +87,12 @@ bool has_channels(N n) {
          n[0].shape(has_channels_first(n) ? 1 : -1) != unknown_dim;
 }
 
-/// What stands for the input of a linear op, whose gradient is the same for any.
+/// A dummy input for a linear op, whose gradient does not depend on the input's values.
 Tensor blank(const Tensor& like, const Ints& shape) {
   return broadcast_to(scalar_tensor(0, like.dtype()).to(like.device()), shape);
 }
 
-/// Its input `varied` holds just the shape of what the gradient is for.
+/// Input `varied` holds only the shape of the operand that the gradient is for.
 template <int varied>
 Outputs convolution_gradient(N n) {
   return adjoint(
@@ -144,7 +145,7 @@ std::pair<Tensor, Tensor> statistics_of(N n, const Tensor& x) {
   return {mean(widened(x), all_but_channels(n, x)), var(widened(x), all_but_channels(n, x))};
 }
 
-/// Its last outputs are for its gradient: the statistics that it used, and nothing.
+/// The last three outputs are for the gradient op: the two statistics that were used, and a filler.
 Outputs batch_normalized(N n) {
   if (!n.flag("is_training", true))
     return {normalized(n, n[0], n[1], n[2], n[3], n[4]), n[3], n[4], n[3], n[4], n[4]};
@@ -201,7 +202,7 @@ Shape image_size(N n) {
   return size;
 }
 
-/// Without half-pixel centres or aligned corners, the first pixels lie on each other.
+/// Without half-pixel centres or aligned corners, the first pixels of input and output coincide.
 Tensor resized(N n, Tensor x, const Shape& size, bool is_linear) {
   const bool aligns = n.flag("align_corners");
   const bool centres = n.flag("half_pixel_centers");

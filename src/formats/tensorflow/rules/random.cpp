@@ -33,7 +33,7 @@ Tensor integer_draw(N n, const TensorOptions& /*options*/) {
   return astype(remainder(any, n[2] - low) + low, n[1].dtype());
 }
 
-/// One number for a seed of two. The later ops get it as a vector of one.
+/// Combines a seed of two numbers into one key. Later ops receive the key as a vector of one.
 Tensor key_of(const Tensor& seed) {
   constexpr std::uint64_t odd = 0xd1342543de82ef95;
   const auto part = [&](int i) { return astype(take(seed, int64_tensor(i)), DType::uint64); };
@@ -44,7 +44,8 @@ Outputs key_and_counter(N n) {
   return {reshape(key_of(n[0]), {1}), zeros({2}, {DType::uint64, Device()})};
 }
 
-/// The same seed gives the same numbers. `from_unit` gets numbers between 0 and 1.
+/// A stateless draw: the same seed gives the same numbers. `from_unit` transforms uniform numbers
+/// in [0, 1).
 template <Tensor (*from_unit)(const Tensor&)>
 Outputs seeded(N n) {
   const DType dtype = n.dtype("dtype");
@@ -56,7 +57,7 @@ Outputs seeded(N n) {
 
 Tensor as_it_is(const Tensor& unit) { return unit; }
 
-/// The inverse of the normal distribution function, for a distribution that ends at ±`limit`.
+/// The inverse CDF of a normal distribution that is truncated at ±`limit`.
 template <int limit>
 Tensor normal_within(const Tensor& unit) {
   return erfinv(((unit * 2) - 1) * std::erf(limit / std::numbers::sqrt2)) * std::numbers::sqrt2;
@@ -72,7 +73,7 @@ Rules random_rules() {
       {"RandomUniformInt", drawn<integer_draw>},
       {"StatelessRandomGetKeyCounter", key_and_counter, Needs::nothing, {}, "key counter"},
       {"StatelessRandomUniform StatelessRandomUniformV2", seeded<as_it_is>},
-      // float32 cannot tell a share further out from the whole.
+      // Beyond five standard deviations, float32 cannot tell the CDF from 1.
       {"StatelessRandomNormal StatelessRandomNormalV2", seeded<normal_within<5>>},
       {"StatelessTruncatedNormal StatelessTruncatedNormalV2", seeded<normal_within<2>>},
   };

@@ -13,7 +13,8 @@ namespace {
 
 using N = const Operation&;
 
-/// An op on a reference gives the new value, and one on a resource nothing.
+/// An op on a reference variable returns the new value. An op on a resource variable returns
+/// nothing.
 Outputs result_of(N n, const Tensor& assignment) {
   const bool is_resource = n.def.op().starts_with("Resource") || n.def.op().ends_with("VariableOp");
   return is_resource ? group({assignment}) : assignment;
@@ -24,7 +25,8 @@ Outputs assigned(N n) {
   return result_of(n, change(n[0], n[1], ""));
 }
 
-/// `next` gives the new value of input 0, and may assign others. All of that is one step.
+/// `next` computes the new value of input 0, and may assign other inputs. All of that runs as one
+/// step.
 template <Tensor (*next)(N)>
 Outputs updated(N n) {
   const ControlDependencies in_turn({turn_after(n.inputs)});
@@ -84,8 +86,8 @@ Tensor rmsprop(N n) {
   return n[0] - set(n[-6], (n[-6] * n[-3]) + (n[-1] * n[-5] * rsqrt(variance + n[-2])));
 }
 
-/// The gradient is that of some rows, whose indices follow it. The other rows of the variable and
-/// of the optimiser's state stay as they are.
+/// A sparse update: the gradient covers only some rows, whose indices are the next input. The other
+/// rows of the variable and of the optimiser's state do not change.
 template <Tensor (*next)(N)>
 Tensor on_some_rows(N n) {
   Operation dense = n;
@@ -109,7 +111,7 @@ Tensor rows_replaced(N n) { return put_rows(n[0], n[1], n[2]); }
 Tensor rows_added(N n) { return add_rows(n[0], n[1], n[2]); }
 Tensor rows_subtracted(N n) { return add_rows(n[0], n[1], -n[2]); }
 
-/// The strings among `items` as one message, and the rest.
+/// Joins the strings among `items` into one message, and returns it with the other items.
 std::pair<std::string, Tensors> message_and_data(const Tensors& items) {
   std::vector<std::string> words;
   Tensors data;
@@ -135,7 +137,7 @@ Outputs printed_alone(N n) {
   return group({print(scalar_tensor(true, DType::bool_), data, message)});
 }
 
-/// The tensors that it was to show are printed after the text.
+/// The tensors that the template refers to are printed after the text.
 Outputs formatted(N n) {
   std::string text = n.attr("template").s();
   const std::string mark = n.has("placeholder") ? n.attr("placeholder").s() : "%s";

@@ -21,7 +21,7 @@ std::optional<Array> array_in(const PickleValue& value) {
   if (value.kind != Kind::object || !value.text.starts_with("numpy.")) return std::nullopt;
   const auto& items = value.items;
   if (value.text.ends_with(".scalar") && items.size() == 2) return Array{items[0], items[1]};
-  // That is protocol 5's.
+  // Protocol 5 uses this form.
   if (value.text.ends_with("._frombuffer") && items.size() == 4)
     return Array{items[1], items[0], items[2], items[3]->text == "F"};
   if (!value.text.ends_with("._reconstruct") || value.state == nullptr) return std::nullopt;
@@ -30,13 +30,14 @@ std::optional<Array> array_in(const PickleValue& value) {
   return Array{state[2], state[4], state[1], state[3]->integer != 0};
 }
 
-/// As a .npy file has it: "<f4".
+/// The dtype as a .npy file writes it, such as "<f4".
 std::string descr_of(const PickleValue& dtype) {
   if (dtype.items.empty() || dtype.state == nullptr || dtype.state->items.size() < 2) return "?";
   return dtype.state->items[1]->text + dtype.items[0]->text;
 }
 
-/// Protocol 2 has no bytes. It writes a call that encodes a string, in which each character is one.
+/// Protocol 2 has no bytes type. It writes a call that encodes a string with one character for each
+/// byte.
 std::string bytes_of(const PickleValue& data) {
   if (data.kind == Kind::text) return data.text;
   if (data.items.empty()) return {};

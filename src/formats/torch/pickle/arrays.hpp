@@ -6,9 +6,10 @@
 
 namespace plait::pickle {
 
-/// Whether it is one, and holds neither text nor Python's objects.
+/// Whether the value is an array or a scalar that holds neither text nor Python objects.
 bool is_array(const PickleValue& value);
-/// For one of text or of objects: that text, or the list of those. Null for any other value.
+/// The text of a text array, or the list of an object array's items. Null for a value that is no
+/// array.
 const PickleValue* contents_of_array(const PickleValue& value);
 /// A tensor on the CPU, for a value that is_array().
 Tensor build_array(const PickleValue& value);

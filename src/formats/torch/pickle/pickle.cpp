@@ -11,7 +11,7 @@ namespace plait::pickle {
 
 using Kind = PickleValue::Kind;
 
-/// Two million values. A tensor takes about twenty.
+/// Room for two million values. A tensor takes about twenty.
 constexpr std::size_t least_pickle_bytes = 256 * mebibyte;
 
 class Reader::Machine {

@@ -18,7 +18,7 @@ struct PickleValue {
     boolean,
     integer,
     real,
-    /// A string or bytes. So is an integer of over 64 bits, as it lies in the file.
+    /// A string or bytes. An integer wider than 64 bits is also kept as its raw bytes.
     text,
     /// A tuple, a list or a set.
     list,
@@ -27,7 +27,7 @@ struct PickleValue {
     global,
     /// What calling the global `text` on `items` would give.
     object,
-    /// Something that is stored outside of the pickle. `items` say what.
+    /// A persistent id: something stored outside the pickle, which `items` identify.
     reference,
   };
 
@@ -47,14 +47,14 @@ struct PickleValue {
   [[nodiscard]] const PickleValue* find(std::string_view key) const;
 };
 
-/// Reads pickles that follow each other. Their values may refer to each other in cycles, and live
-/// as long as the reader.
+/// Reads consecutive pickles. Their values may refer to each other in cycles, and live as long as
+/// the reader.
 class Reader {
  public:
   explicit Reader(Bytes bytes);
 
   const PickleValue& next();
-  /// The bytes after the last pickle, or after the last that were taken.
+  /// Consumes `count` raw bytes, starting after the last pickle or the last take().
   Bytes take(std::size_t count);
   /// Every value that has been read.
   [[nodiscard]] const std::deque<PickleValue>& values() const { return values_; }
@@ -64,7 +64,7 @@ class Reader {
 
   Bytes rest_;
   std::deque<PickleValue> values_;
-  /// Two bytes can make a copy of a long list.
+  /// Bounds the memory used, since two bytes of pickle can copy a long list.
   Allowance room_;
 };
 

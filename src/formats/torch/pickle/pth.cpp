@@ -155,7 +155,8 @@ class Collector {
     if (leaf.defined()) return add(name, leaf);
     if (const PickleValue* contents = pickle::contents_of_array(value); contents != nullptr)
       return contents->kind == Kind::list ? visit(*contents, name) : void();
-    // Objects such as loggers refer to each other in more ways than there is time to follow.
+    // Visit each such object once: loggers and the like refer to each other along too many paths to
+    // follow.
     const bool is_opaque = value.kind == Kind::object && !is_module(value);
     if (value.text == "numpy.dtype" || (is_opaque && !objects_.insert(&value).second)) return;
     if (!ancestors_.insert(&value).second) return;
@@ -167,7 +168,8 @@ class Collector {
   torch::TensorBuilder builder_;
   std::string key_;
   Device device_;
-  /// Dicts may be shared, so a small file could name more values than there is time for.
+  /// Bounds the total length of names. Dicts may be shared, so a small file could name
+  /// exponentially many values.
   Allowance names_;
   std::set<const PickleValue*> ancestors_;
   std::set<const PickleValue*> objects_;

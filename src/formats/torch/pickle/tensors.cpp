@@ -27,7 +27,7 @@ Shape counts_in(const PickleValue& list) {
   return counts;
 }
 
-/// For the class of a storage, or for a dtype.
+/// Takes the name of a storage class or of a dtype.
 DType dtype_named(const std::string& name) {
   static const std::map<std::string_view, DType> dtypes{
       {"BoolStorage", DType::bool_},    {"ByteStorage", DType::uint8},
@@ -51,7 +51,7 @@ struct Rebuild {
 
 /// Parameters and subclasses wrap the call that makes their elements.
 Rebuild unwrapped(const PickleValue& value) {
-  // A wrapper may be made to hold itself.
+  // A crafted wrapper could contain itself.
   constexpr int most_wrappers = 4;
   Rebuild call{value.text, &value};
   for (int i = 0; i < most_wrappers; ++i) {
@@ -146,7 +146,7 @@ Tensor TensorBuilder::build(const PickleValue& value) {
   const Strides strides = counts_in(item(*arguments, 3));
   if (strides.size() != shape.size())
     fail("it is damaged: a tensor of {} has {} strides", to_string(shape), strides.size());
-  // The last argument notes a negation that PyTorch has put off.
+  // The last argument may record a lazy negation.
   const bool negated = arguments->items.back()->find("neg") != nullptr;
   if (packed_size(shape, dtype) == 0) return zeros(shape, {dtype, Device()});
 

@@ -10,9 +10,9 @@
 
 namespace plait::torch {
 
-/// What a reference to a storage says.
+/// The fields of a reference to a storage.
 struct StorageId {
-  /// Throws unless `reference` is one.
+  /// Throws unless `reference` refers to a storage.
   explicit StorageId(const pickle::PickleValue& reference);
 
   std::string key;
@@ -23,21 +23,22 @@ struct StorageId {
   std::int64_t offset = 0;
 };
 
-/// Whether these are the bytes of torch.save() from before PyTorch 1.6, which are no zip archive.
+/// Whether the bytes are in torch.save()'s format from before PyTorch 1.6, which is not a zip
+/// archive.
 bool has_old_format(Bytes bytes);
 
 /// A copy of the elements, as a vector on the CPU.
 Tensor storage_of(Bytes bytes, DType dtype);
-/// Some elements of such a vector. Throws if they reach beyond it.
+/// A strided view of such a vector. Throws if it reaches out of bounds.
 Tensor view_into(const Tensor& storage, const Shape& shape, const Layout& layout);
 
 bool is_storage(const pickle::PickleValue& value);
 bool is_tensor(const pickle::PickleValue& value);
 
-/// Makes tensors that share memory where those that were saved did.
+/// Builds tensors that share memory wherever the saved tensors did.
 class TensorBuilder {
  public:
-  /// Gives storage_of() the storage with a key.
+  /// Returns storage_of() for the storage with the given key.
   using Read = std::function<Tensor(const std::string& key, DType dtype)>;
   explicit TensorBuilder(Read read) : read_(std::move(read)) {}
 

@@ -21,7 +21,7 @@ Tensor exponential_unit(const Node& n) {
 }
 
 Tensor smooth_relu(const Node& n) {
-  // From the default threshold on, float32 cannot tell the function from its argument.
+  // Above the default threshold, softplus(x) equals x in float32.
   constexpr double usual_threshold = 20;
   const double beta = n.real("beta", 1);
   const double threshold = n.real("threshold", usual_threshold);

@@ -13,7 +13,8 @@ bool is_complex(const Argument& argument) {
   return argument.declared && argument.declared->is_complex;
 }
 
-/// Makes an argument or a result its own part. A real one has zeros for the imaginary part.
+/// Replaces an argument or a result by its real or imaginary part. A real value's imaginary part is
+/// zero.
 void take_part(Argument& argument, ComplexPart part) {
   if (argument.kind == Kind::complex_number) {
     argument.kind = Kind::number;
@@ -31,13 +32,13 @@ void take_part(Argument& argument, ComplexPart part) {
   }
 }
 
-/// As opposed to a size, an index or a setting.
+/// Whether the argument is a numeric operand, as opposed to a size, an index or an option.
 bool is_term(const Argument& argument) {
   return is_complex(argument) || argument.key == "other" || argument.key.ends_with("value") ||
          (argument.kind == Kind::tensor && is_floating(argument.value.dtype()));
 }
 
-/// The node of the real op, in which each term is the part that next() names.
+/// The node for the real op, in which each operand is replaced by the part that next() returns.
 Node on_parts(Node n, const std::function<ComplexPart()>& next) {
   for_each_leaf(n.arguments, [&](Argument& argument) {
     if (is_term(argument)) take_part(argument, next());
@@ -57,7 +58,7 @@ Tensor joined(const Tensor& re, const Tensor& im) {
   return stack(broadcast_together({re, im}), -1);
 }
 
-/// For an op that is linear in all its terms together.
+/// For an op that is linear in all its operands together.
 Tensors part_by_part(const Node& n) {
   Tensors results = real_results(on_parts(n, [] { return real; }));
   if (n.results.empty() || !is_complex(n.results.front())) return results;
@@ -73,7 +74,7 @@ bool real_op_shares(const Node& n) {
          (shares == nullptr || shares(on_parts(n, [] { return real; })));
 }
 
-/// For an op that is linear in each of two terms.
+/// For an op that is bilinear in two operands.
 Tensor product(const Node& n) {
   const auto of = [&](ComplexPart first, ComplexPart second) {
     int terms = 0;

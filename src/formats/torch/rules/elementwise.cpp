@@ -9,7 +9,7 @@ namespace {
 
 using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
 
-/// Bools, integers, floats.
+/// Orders the kinds of dtype: bools, then integers, then floats.
 int kind_of(DType dtype) { return is_floating(dtype) ? 2 : int{is_integer(dtype)}; }
 
 template <Binary function>
@@ -47,7 +47,7 @@ Tensor clamped(const Node& n) {
   return clip(n.cast(0), bound("min"), bound("max"));
 }
 
-/// maximum() or minimum(), where NaN loses.
+/// maximum() or minimum(), ignoring NaN operands.
 template <Binary function>
 Tensor ignoring_nan(const Node& n) {
   const Tensor a = n.cast(0);
@@ -86,7 +86,7 @@ Tensor log_odds(const Node& n) {
 Tensor log_of_sum(const Node& n) {
   const Tensor a = n.cast(0);
   const Tensor b = n.cast(1);
-  // Equal infinities have no difference.
+  // The difference of equal infinities would be NaN.
   return where(a == b, (a + b) / 2 + std::numbers::ln2, maximum(a, b) + log1p(exp(-abs(a - b))));
 }
 
@@ -102,7 +102,7 @@ Tensor cardinal_sine(const Tensor& x) {
 }  // namespace
 
 DType promoted(const Node& n, std::initializer_list<Node::Key> keys) {
-  // For numbers, for tensors of rank 0, and for the others.
+  // The promoted dtypes of the numbers, of the tensors of rank 0, and of the other tensors.
   std::array<std::optional<DType>, 3> tiers;
   for (const Node::Key key : keys) {
     const Tensor x = n[key];

@@ -51,7 +51,7 @@ Tensor unary(const Node& n) {
   return function(n[0]);
 }
 
-/// The shape, for a rule that cannot do without it.
+/// The static shape, for a rule that needs it. A dynamic size defers the rule.
 inline const Shape& sizes_of(const Tensor& x) {
   if (!x.node().type.is_static()) throw StillOpen();
   return x.shape();
@@ -66,7 +66,7 @@ inline Ints shape_asked(const Node& n) {
   return n.has("size") ? n.ints("size") : Ints(shape_of(n[0]));
 }
 
-/// x[start:stop] on one axis. The bounds may be open.
+/// x[start:stop] on one axis. The bounds may be dynamic.
 inline Tensor part_of(const Tensor& x, int axis, const Ints& start, const Ints& stop) {
   Shape shape = x.shape();
   shape[normalize_axis(axis, shape.size())] = unknown_dim;
@@ -83,13 +83,15 @@ inline Tensor scaled(const Tensor& x, const Node& n, Node::Key factor) {
   return n.real(factor) == 1 ? x : x * n.number(factor);
 }
 
-/// The number in the name of an op such as conv2d.
+/// The digit in the name of an op such as conv2d.
 inline int spatial_axes(const Node& n) { return n.op[n.op.find_first_of("123")] - '0'; }
 
-/// The dtype in which PyTorch lets these arguments meet. Numbers yield to tensors of rank 0, and
-/// those to all others, unless they are of a greater kind.
+/// PyTorch's promoted dtype for these arguments. Tensors of rank 0 outrank numbers, and other
+/// tensors outrank both, unless the outranked argument is of a higher kind (bool < integer <
+/// float).
 DType promoted(const Node& n, std::initializer_list<Node::Key> keys);
-/// The argument in that dtype. A number stays one, and so keeps its precision beside a half.
+/// The argument cast to `dtype`. A number stays a number, and so keeps its precision next to a
+/// half-precision tensor.
 TensorLike operand(const Node& n, Node::Key key, DType dtype);
 
 /// View::write_back for any view of one result.

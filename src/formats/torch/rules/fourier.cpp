@@ -1,4 +1,4 @@
-// torch.fft, and the transforms of short frames.
+// torch.fft, and the short-time Fourier transform.
 #include "ops/linalg/fourier.hpp"
 
 #include <cmath>
@@ -11,7 +11,7 @@ namespace {
 
 enum class Direction : std::uint8_t { forward, inverse };
 
-/// Argument 0 as a signal, which has a last axis of one or two parts.
+/// Argument 0 as a signal: its last axis has size 1 if it is real, and 2 if it is complex.
 Tensor signal_of(const Node& n) {
   sizes_of(n[0]);
   const auto& declared = n.argument(0).declared;
@@ -37,7 +37,8 @@ Tensor transformed_along(Tensor z, const Integers& axes, Integers lengths, Direc
   if (axes.empty() || lengths.size() != axes.size()) fail("it needs a length for each axis");
   const bool gives_real = one_sided && direction == Direction::inverse;
   for (std::size_t step = 0; step < axes.size(); ++step) {
-    // The real side of the transform comes first on the way there, and last on the way back.
+    // The axis with the real transform comes first in a forward transform, and last in an inverse
+    // one.
     const std::size_t i = direction == Direction::inverse ? step : axes.size() - 1 - step;
     const int axis = normalize_axis(axes[i], z.ndim() - 1);
     const bool is_last = i + 1 == axes.size();
@@ -48,7 +49,8 @@ Tensor transformed_along(Tensor z, const Integers& axes, Integers lengths, Direc
   return gives_real ? squeeze(z, -1) : z;
 }
 
-/// By default it runs over the last `count` axes, or for 0, over all that have a length.
+/// By default it transforms the last `count` axes. If `count` is 0, it takes one axis for each
+/// given length, or all.
 template <Direction direction, bool one_sided, int count>
 Tensor fft(const Node& n) {
   const Tensor z = signal_of(n);
@@ -61,7 +63,8 @@ Tensor fft(const Node& n) {
                            norm == "ortho" ? 0.5 : (divides ? 1 : 0));
 }
 
-/// The forms that run_decompositions() leaves. Their codes 0, 1 and 2 are twice the power.
+/// The ops that run_decompositions() leaves. Their normalization codes 0, 1 and 2 are twice the
+/// power.
 Tensor core_fft(const Node& n) {
   const Integers axes = n.integers("dim");
   Integers lengths(axes.size(), -1);
@@ -87,7 +90,7 @@ struct Frames {
   std::int64_t length;
   std::int64_t hop;
   double power;
-  /// In the middle of a frame.
+  /// Padded so that it is centred in a frame.
   Tensor window;
 };
 

@@ -9,7 +9,7 @@ namespace plait::torch {
 namespace {
 
 /// A backward op takes the gradient of the result, and then the forward op's arguments under the
-/// same names. This gives the gradients of the first `count` of those.
+/// same names. Returns the gradients of the first `count` of those arguments.
 Tensors gradients_of(const Meaning& meaning, const Node& n, int count) {
   for_each_leaf(n.arguments, [](const Argument& argument) {
     if (argument.kind == Argument::Kind::tensor) sizes_of(argument.value);

@@ -1,4 +1,4 @@
-// Ops that read or write at the places that indices or masks name.
+// Ops that read or write at positions given by indices or masks.
 #include "plait/indexing.hpp"
 
 #include "formats/torch/memory.hpp"
@@ -77,7 +77,7 @@ Tensor scattered(const Node& n) {
 
 Tensor scattered_by_mask(const Node& n) {
   const Tensor mask = broadcast_like(n["mask"], n[0]);
-  // One more element leaves something to read where the mask is all false.
+  // An extra element gives the gather something to read even if the mask is all false.
   const Tensor source = pad(flatten(n["source"]), {1, 0});
   return where(mask, reshaped_like(take(source, cumulative_sum(flatten(mask))), n[0]), n[0]);
 }
@@ -87,7 +87,7 @@ Tensor selected_by_mask(const Node& n) {
   return index(flatten(both[0]), {flatten(both[1])});
 }
 
-/// How many of the last axis of `sorted` come before each of `values`.
+/// For each of `values`, how many elements along the last axis of `sorted` come before it.
 Tensor ranks_among(const Tensor& sorted, const Tensor& values, bool after_equals) {
   const Tensor bounds = sorted.ndim() > 1 ? expand_dims(sorted, -2) : sorted;
   const Tensor x = expand_dims(values, -1);

@@ -17,7 +17,7 @@ int axis_of_result(const Node& n) {
 
 Tensor concatenated(const Node& n) {
   Tensors parts = parts_of(n);
-  // An empty vector joins tensors of any shape.
+  // PyTorch lets an empty vector be concatenated with tensors of any shape.
   if (n.type().shape.size() > 1)
     std::erase_if(parts, [](const Tensor& x) { return x.shape() == Shape{0}; });
   return concat(parts, axis_of_result(n));
@@ -99,7 +99,7 @@ Tensor padded_by(const Node& n) {
   return pad(n[0], n.ints(1), {.mode = mode});
 }
 
-/// The last axis of x on diagonal `offset` of matrices of zeros, which are the last two axes.
+/// Puts the last axis of x on diagonal `offset` of zero matrices, which form the last two axes.
 Tensor on_diagonal(const Tensor& x, std::int64_t offset) {
   const Tensor steps = arange(extent(x, -1));
   Tensor square = where(expand_dims(steps, 1) == steps, expand_dims(x, -1), false);

@@ -18,7 +18,7 @@ Tensor cross_entropy_loss(const Node& n) {
                         reduction_of(n), n.real("label_smoothing", 0)});
 }
 
-/// Beside the loss, the total weight of the targets, which a mean is divided by.
+/// Returns the loss, and the total weight of the targets, which is a mean's divisor.
 Tensors likelihood_loss(const Node& n) {
   const std::int64_t ignored = n.integer("ignore_index", usual_ignore_index);
   const Tensor loss = nll_loss(n.cast(0), n[1], {n.optional("weight"), ignored, reduction_of(n)});

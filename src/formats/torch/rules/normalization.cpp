@@ -6,7 +6,7 @@
 namespace plait::torch {
 namespace {
 
-/// (running mean, counter). It gives the mean, and in training it adds one to the counter.
+/// (running mean, counter). Returns the mean, and in training increments the counter.
 const Op count_batch_op{
     .name = "count_batch",
     .shape = same_as_input,
@@ -54,7 +54,8 @@ Tensor instance_normalized(const Node& n) {
                        {.use_input_stats = uses_own_statistics(n), .eps = n.real("eps")});
 }
 
-/// The running statistics after a node that is pinned to training. A layer assigns its own.
+/// The running statistics after a node that is pinned to training mode. A node that is_layer()
+/// assigns them itself.
 Rule::Writes new_statistics(const Node& n) {
   if (is_layer(n) || !uses_own_statistics(n) || !n.has("running_mean")) return {};
   const bool by_sample = n.op == "aten.instance_norm";
@@ -82,7 +83,7 @@ int first_normalized_axis(const Node& n) {
   return -static_cast<int>(n.list("normalized_shape").size());
 }
 
-/// Beside the result, the mean and the inverse of the deviation.
+/// Returns the result, the mean, and the reciprocal of the standard deviation.
 Tensors layer_normalized(const Node& n) {
   const NormOptions options{first_normalized_axis(n), n.real("eps", 1e-5)};
   const Tensor y = layer_norm(n.cast(0), n.optional("weight"), n.optional("bias"), options);

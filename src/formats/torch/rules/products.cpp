@@ -1,4 +1,4 @@
-// Matrix products, and the distances between vectors.
+// Matmuls, and distances between vectors.
 #include "formats/common/spellings.hpp"
 #include "formats/torch/rules/families.hpp"
 #include "plait/linalg.hpp"
@@ -6,7 +6,7 @@
 namespace plait::torch {
 namespace {
 
-/// beta · argument 0 + alpha · product. A beta of zero hides even NaN.
+/// beta · argument 0 + alpha · product. A beta of zero ignores argument 0, even if it is NaN.
 Tensor added_to(const Node& n, const Tensor& product) {
   const Tensor y = scaled(product, n, "alpha");
   return n.real("beta", 1) == 0 ? y : y + scaled(n.cast(0), n, "beta");

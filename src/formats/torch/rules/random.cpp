@@ -11,12 +11,12 @@
 namespace plait::torch {
 namespace {
 
-/// The first in evaluation, and the second in training.
+/// Selects `first` in evaluation and `second` in training.
 Tensor by_mode(const Node& n, const Tensor& first, const Tensor& second) {
   return in_training(n.op, {first, second}, [](const Tensors& both) { return Tensors{both[1]}; });
 }
 
-/// Whether a dropout passes its input on in both modes.
+/// Whether a dropout is the identity in both modes.
 bool is_idle(const Node& n) {
   return n.real("p") == 0 || !(n.follows_mode() || n.flag("train", true));
 }
@@ -26,7 +26,8 @@ Tensor dropped(const Node& n, const Tensor& x) {
   return n.follows_mode() ? dropout_layer(x, n.real("p"), false) : dropout(x, n.real("p"));
 }
 
-/// What dropout multiplies by. With `by_channel`, all the elements of a channel have one fate.
+/// The scaled mask that dropout multiplies by. With `by_channel`, a channel's elements are kept or
+/// dropped together.
 Tensor dropout_factors(const Node& n, bool by_channel) {
   const Integers axes = by_channel ? axes_between(2, n[0].ndim()) : Integers();
   const Tensor fates =
@@ -47,13 +48,13 @@ Tensor dropped_to_saturation(const Node& n) {
   if (is_idle(n)) return n[0];
   constexpr double saturation = -1.7580993408473766;
   const double p = n.real("p");
-  // It is 1 in evaluation, and never in training.
+  // The factor is 1 in evaluation, and never 1 in training.
   const Tensor factor = dropout_factors(n, by_channel);
   const double gain = p < 1 ? 1 / std::sqrt((1 - p) * (1 + (p * saturation * saturation))) : 0;
   return where(factor == 1, n[0], (where(factor == 0, saturation, n[0]) - p * saturation) * gain);
 }
 
-/// Dropout gives the very tensor that it took whenever it drops nothing, as in evaluation.
+/// Dropout returns an alias of its input whenever it drops nothing, as in evaluation.
 constexpr View same_if_idle{
     .write_back =
         [](const Node& n, const Tensors& results) {

@@ -6,7 +6,7 @@
 namespace plait::torch {
 namespace {
 
-/// None means all. A tensor of rank 0 takes the axes 0 and -1 too.
+/// An empty list means all axes. A tensor of rank 0 also accepts the axes 0 and -1.
 Integers axes_of(const Node& n) { return n[0].ndim() == 0 ? Integers() : n.integers("dim"); }
 
 template <Tensor (*function)(const Tensor&, const Ints&, bool)>
@@ -21,7 +21,8 @@ Tensors picked(const Node& n, const Tensor& indices, int axis) {
   return {squeeze(both[0], axis), squeeze(both[1], axis)};
 }
 
-/// max() and min() are three ops each. Along an axis, only the first extreme gets a gradient.
+/// max() and min() each have three overloads. Along an axis, only the first extreme gets a
+/// gradient.
 template <bool largest>
 Tensors extreme(const Node& n) {
   if (n.has("other")) return {(largest ? maximum : minimum)(n.cast(0), n.cast(1))};
@@ -48,7 +49,7 @@ Tensor norm_by(const Node& n, const char* order) {
   return vector_norm(x, n.real(order, 2), axes_of(n), n.flag("keepdim"));
 }
 
-/// Of the norms of matrices, only Frobenius's is a reduction.
+/// Of the matrix norms, only the Frobenius norm is a reduction.
 Tensor general_norm(const Node& n) {
   if (n.has("ord") && n.argument("ord").kind == Argument::Kind::text) {
     if (n.text("ord") != "fro") fail("the norm \"{}\" is not supported", n.text("ord"));
@@ -81,7 +82,7 @@ Tensor differences(const Node& n) {
   Tensors parts{n.cast("prepend"), n.cast(0), n.cast("append")};
   std::erase_if(parts, [](const Tensor& x) { return !x.defined(); });
   Tensor x = concat(parts, axis);
-  // Beyond this, a difference of any floats is all rounding.
+  // Beyond this order, a difference of floats is nothing but rounding error.
   constexpr std::int64_t highest_order = 64;
   if (n.integer("n", 1) > highest_order) fail("the order {} is too high", n.integer("n"));
   for (std::int64_t order = n.integer("n", 1); order > 0; --order) {
@@ -130,7 +131,7 @@ Tensor vector_norm(const Tensor& x, double p, const Ints& axes, bool keep) {
   if (p == 0) return astype(sum(x != 0, axes, keep), x.dtype());
   if (p == 1) return sum(abs(x), axes, keep);
   const Tensor total = sum(p == 2 ? square(x) : pow(abs(x), p), axes, keep);
-  // The root has no slope at zero, where PyTorch takes the gradient to be zero.
+  // The root's derivative is undefined at zero, where PyTorch takes the gradient to be zero.
   return where(total == 0, p > 0 ? 0 : HUGE_VAL, pow(where(total == 0, 1, total), 1 / p));
 }
 

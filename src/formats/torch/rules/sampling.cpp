@@ -1,4 +1,4 @@
-// Resizing images, and reading them between their pixels.
+// Resizing images, and sampling them between pixels.
 #include "plait/sampling.hpp"
 
 #include "formats/torch/rules/families.hpp"

@@ -1,4 +1,5 @@
-// The ops whose results share the memory of their first argument, each with its way back.
+// The ops whose results share the memory of their first argument, each with a rule that writes a
+// modified result back.
 #include <numeric>
 
 #include "formats/torch/memory.hpp"
@@ -24,7 +25,8 @@ const std::optional<Example>& example_of_result(const Node& n) {
 
 Tensor itself(const Node& n) { return n[0]; }
 
-/// to() and contiguous() give their argument if it is what they ask for.
+/// to() and contiguous() return their argument itself if it already has the requested dtype and
+/// layout.
 bool is_unchanged(const Node& n) {
   const auto& from = example_of(n.argument(0));
   const auto& to = example_of_result(n);
@@ -38,7 +40,7 @@ Tensor write_all(const Node& /*n*/, const Tensors& results) { return results.fro
 
 // The same elements in another shape.
 
-/// Where the file knows all sizes but one, the others need not be computed.
+/// If the file gives all sizes but one, `sizes` need not be computed.
 Tensor reshaped(const Tensor& x, const Node& n, const Ints& sizes) {
   const Shape& known = n.type().shape;
   const bool is_enough =
@@ -72,7 +74,8 @@ Tensor with_rank_of_result(const Node& n) {
   return missing > 0 ? expand_dims(n[0], axes_between(0, missing)) : n[0];
 }
 
-/// The export took an open size for one above 1, and all that follows counts on the axis.
+/// The export assumed that a dynamic size is greater than 1, and the rest of the graph relies on
+/// that axis staying.
 Tensor squeezed(const Node& n) {
   Tensor x = n[0];
   if (x.ndim() == 0) return x;
@@ -146,7 +149,7 @@ Tensor write_permuted(const Node& n, const Tensors& results) {
 // A part of one axis.
 
 struct Part {
-  /// Of slice(), narrow(), select(), and of their forms that end in "_scatter".
+  /// Reads the arguments of slice(), narrow(), select(), or their forms that end in "_scatter".
   explicit Part(const Node& n)
       : axis(n.axis("dim")),
         start(n.has("index") ? n["index"] : n.tensor_or("start", 0)),
@@ -254,7 +257,7 @@ Tensor replaced_at(const Tensor& x, const Tensor& positions, const Tensor& value
   return reshaped_like(put_along_axis(flatten(x), flatten(positions), flatten(values), 0), x);
 }
 
-/// The strides count in the memory of the argument, so that must be all there is.
+/// as_strided(). Its strides address the argument's memory, so the argument must be dense.
 Tensor strided(const Node& n) {
   const auto& example = example_of(n.argument(0));
   if (!example || std::ssize(example->shape) != n[0].ndim()) throw StillOpen();

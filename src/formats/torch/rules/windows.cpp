@@ -46,7 +46,7 @@ Tensor pooled(const Node& n) {
                   [&](const Tensor& x) { return pool(x, n.ints("kernel_size"), pool_options(n)); });
 }
 
-/// A list of one number stands for one for each spatial axis.
+/// A list of one number applies to every spatial axis.
 Integers for_each_axis(const Node& n, Node::Key key, int count) {
   Integers values = n.integers(key);
   if (values.size() == 1) values.resize(count, values.front());
@@ -95,7 +95,8 @@ Tensor unfolded(const Node& n) {
   return with_spatial_axes(2, "", n[0], [&](const Tensor& x) { return patches_of(x, n, 0); });
 }
 
-/// The adjoint of unfolded(). What lay in the padding is added to one more pixel, and dropped.
+/// The adjoint of unfolded(). Values from the padding are added to one extra pixel, which is
+/// dropped.
 Tensor folded(const Node& n) {
   const Integers size = for_each_axis(n, "output_size", 2);
   const std::int64_t pixels = element_count(size);
