@@ -1,5 +1,6 @@
-// How much a file may ask for. Compression, and parts that refer to other parts, let a few bytes
-// stand for any amount of memory or work. docs/limits.md lists these limits for users.
+// Limits on the resources that a file may consume. With compression, or with parts that refer to
+// other parts, a few bytes can demand any amount of memory or work. docs/limits.md lists these
+// limits for users.
 #pragma once
 
 #include <cstddef>
@@ -14,12 +15,12 @@ inline constexpr std::size_t mebibyte = std::size_t{1} << 20;
 
 class Allowance {
  public:
-  /// `complaint` is the error for asking more than `total`.
+  /// `complaint` is the error message for spending more than `total`.
   Allowance(std::size_t total, std::string complaint)
       : left_(total), complaint_(std::move(complaint)) {}
 
-  /// The bytes that `what` may take, in a file of `file_bytes`: "its sparse tensors". Any file,
-  /// however small, gets `least`.
+  /// The byte budget for `what` (such as "its sparse tensors") in a file of `file_bytes`. Any file,
+  /// however small, gets at least `least`.
   static Allowance for_file(std::size_t file_bytes, std::size_t least, std::string_view what) {
     // Weights hardly compress at all, and JSON about thirtyfold.
     constexpr std::size_t most_inflation = 64;
@@ -28,7 +29,7 @@ class Allowance {
                                what, total / mebibyte, file_bytes)};
   }
 
-  /// Throws if there is less left, and on every call from then on.
+  /// Throws if less than `amount` is left, and on every later call.
   void spend(std::size_t amount) {
     is_overdrawn_ |= amount > left_;
     if (is_overdrawn_) throw Error(complaint_);
@@ -41,9 +42,10 @@ class Allowance {
   bool is_overdrawn_ = false;
 };
 
-/// For Allowance::for_file(). Tensors of mostly zeros do shrink a thousandfold.
+/// The minimum budget for tensors, for Allowance::for_file(). Tensors of mostly zeros do compress a
+/// thousandfold.
 inline constexpr std::size_t least_tensor_bytes = 1024 * mebibyte;
-/// Likewise for JSON and pickles, which take many times their size once they are parsed.
+/// The minimum budget for JSON and pickles, which take many times their size once they are parsed.
 inline constexpr std::size_t least_text_bytes = 16 * mebibyte;
 
 }  // namespace plait

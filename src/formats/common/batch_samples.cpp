@@ -10,7 +10,7 @@ Tensor wide(const Tensor& x) {
   return astype(x, is_floating(x.dtype()) ? DType::float64 : DType::int64);
 }
 
-/// An infinity that stays does not rise.
+/// to - from, but zero where both are the same infinity.
 Tensor rise(const Tensor& from, const Tensor& to) {
   return where(from == to, 0, wide(to) - wide(from));
 }

@@ -1,6 +1,6 @@
-// Some ops have a definition only for known sizes. An exporter writes such a graph for three sizes
-// of the batch. Two of them give each constant as a linear function of the size, and the third must
-// bear that out.
+// Some ops can be decomposed only for static sizes. To export such a graph with a dynamic batch, an
+// exporter writes it for three batch sizes. The first two fit each constant as a linear function of
+// the batch size, and the third checks the fit.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace plait {
 
-/// Sizes that few other axes have. One is even, and the last lies beyond the likely thresholds.
+/// Sizes that other axes rarely have. One is even, and the last exceeds any likely size threshold.
 inline constexpr std::array<std::int64_t, 3> sample_batches{13, 22, 263};
 
 bool is_open(const TensorSpec& spec);
@@ -24,16 +24,17 @@ struct Line {
   Tensor slope;
 };
 
-/// How a constant follows the batch.
+/// How a constant depends on the batch size.
 struct Trend {
-  /// Its x is the batch, unless there is a `length`.
+  /// The line's x is the batch size, unless there is a `length`.
   Line values;
-  /// For a constant that repeats or counts along an axis which is as long as the batch makes it.
-  /// The x of `values` is then the position, in a tensor of the shape `along`.
+  /// Set for a constant that repeats or counts along an axis whose length depends on the batch
+  /// size. The x of `values` is then the position along that axis, in a tensor of the shape
+  /// `along`.
   std::optional<Line> length{};
   Shape along{};
 };
-/// What gives each of `seen` for the batch of its sample, if anything does.
+/// The trend that reproduces `seen`, which has a tensor for each of sample_batches, if one exists.
 std::optional<Trend> trend_of(const Tensors& seen);
 
 }  // namespace plait

@@ -1,4 +1,4 @@
-// The one place where a shape that a file claims meets the bytes that it has.
+// The one place where the shape that a file declares is checked against the bytes that it has.
 #include "formats/common/elements.hpp"
 
 #include <algorithm>

@@ -9,7 +9,8 @@
 
 namespace plait {
 
-/// `translate()`, whatever this thread's scopes say. Its errors gain the name of the file.
+/// Runs `translate()` on the CPU, outside any trace and without gradients, whatever scopes the
+/// caller has open. Adds the file's name to errors.
 template <class Translate>
 auto for_saving(const std::filesystem::path& path, const Translate& translate) {
   const UntracedScope outside;

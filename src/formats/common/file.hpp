@@ -34,7 +34,7 @@ class InputFile {
   /// been replaced or deleted.
   void require_unchanged() const;
 
-  /// Which file it is, and what tells that it was written to.
+  /// Identifies the file, and changes when the file is written to.
   struct Version {
     std::uint64_t device = 0;
     std::uint64_t inode = 0;
@@ -47,13 +47,13 @@ class InputFile {
 
  private:
   std::filesystem::path path_;
-  /// A pipe has none.
+  /// Empty for a pipe.
   std::optional<Version> version_;
   std::shared_ptr<const void> owner_;
   Bytes bytes_;
 };
 
-/// action(), whose errors and lack of memory become "cannot `verb` `name`: ...".
+/// Runs action(), and rethrows its errors and std::bad_alloc as "cannot `verb` `name`: ...".
 template <class Action>
 auto attempt(std::string_view verb, const std::string& name, const Action& action) {
   try {
@@ -65,7 +65,7 @@ auto attempt(std::string_view verb, const std::string& name, const Action& actio
   }
 }
 
-/// parse(the file's bytes). Its errors gain the file's name.
+/// Calls `parse` on the file's bytes, and adds the file's name to errors.
 template <class Parse>
 auto parse_file(const std::filesystem::path& path, const Parse& parse) {
   const InputFile file(path);
@@ -74,7 +74,7 @@ auto parse_file(const std::filesystem::path& path, const Parse& parse) {
   return result;
 }
 
-/// What the first bytes show a file to be, such as "a PNG image"; empty if they show nothing.
+/// The file type that the magic bytes indicate, such as "a PNG image"; empty if they match none.
 std::string_view recognize(Bytes bytes);
 /// Throws "it is not `expected`", adding what it is if recognize() can tell.
 [[noreturn]] void fail_format(Bytes bytes, std::string_view expected);

@@ -1,7 +1,7 @@
 // What all importers share.
 //
-// load() calls an importer with the CPU as the default device and with gradients on, gives its
-// errors the file's name, and sets the definition's device and dtype.
+// load() calls an importer with the CPU as the default device and with gradients on. It adds the
+// file's name to errors, and sets the definition's device and dtype.
 #pragma once
 
 #include <map>
@@ -14,15 +14,15 @@
 
 namespace plait {
 
-/// What a model uses and plait lacks, collected so that it is told all at once.
+/// Collects the features that a model uses and plait lacks, so that one error can list them all.
 class UnsupportedFeatures {
  public:
   /// `user` is the name of the node or layer that has `feature`.
   void add(const std::string& feature, std::string_view user);
   [[nodiscard]] bool empty() const { return users_.empty(); }
-  /// A line for each feature, with a break before it.
+  /// A line for each feature, each preceded by a newline.
   [[nodiscard]] std::string list(std::string_view unit) const;
-  /// Throws if there is any. `unit` is what the format calls a user: "node".
+  /// Throws if any feature was added. `unit` is the format's word for a user, such as "node".
   void require_none(std::string_view unit, std::string_view advice) const;
 
  private:

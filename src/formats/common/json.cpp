@@ -5,7 +5,7 @@
 namespace plait {
 namespace {
 
-/// A model of Keras within another takes three levels, and a branch of PyTorch seven.
+/// A nested Keras model takes three levels, and a PyTorch branch takes seven.
 constexpr int deepest = 256;
 
 bool is_too_deep(std::string_view text) {

@@ -8,10 +8,10 @@ namespace plait {
 
 using Json = nlohmann::json;
 
-/// Throws an Error that starts with `what`, unless the text is JSON and shallow enough to recurse
-/// on.
+/// Parses `text`. Throws an Error that starts with `what` if it is invalid, or nested too deeply
+/// for recursive code.
 Json read_json(std::string_view text, std::string_view what);
-/// The library's message without its own number for the error.
+/// nlohmann's error message without its prefix of an error id.
 std::string_view reason_for(const Json::exception& error);
 
 }  // namespace plait

@@ -1,5 +1,5 @@
-// load() and Session::restore() hand a file to its reader. A file is judged by its contents, since
-// a cache or a pipe may give it any name.
+// load() and Session::restore() pass a file to its reader. The format is detected from the
+// contents, since a cache or a pipe may give the file any name.
 #include "core/graph/folding_limit.hpp"
 #include "core/tensor/exposure.hpp"
 #include "formats/common/file.hpp"
@@ -23,7 +23,7 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   return onnx::import_model(bytes, path, options);
 }
 
-/// `path` is empty if the bytes are no file's.
+/// `path` is empty if the model is loaded from memory.
 std::string name_of(const std::filesystem::path& path) {
   return path.empty() ? "the model" : path.string();
 }

@@ -11,7 +11,7 @@
 namespace plait {
 namespace {
 
-// In the order of their enumerations.
+// In the order of the corresponding enums.
 constexpr std::array presets{"imagenet", "caffe", "tf", "none"};
 constexpr std::array layouts{"nchw", "nhwc"};
 constexpr std::array resamplings{"nearest", "bilinear", "bicubic", "lanczos"};
@@ -37,7 +37,7 @@ PreprocessOptions preprocessing_of(const Json& json) {
   return options;
 }
 
-/// read(the JSON under `key`), if there is any.
+/// Parses the JSON under `key` with `read`, if the key exists.
 template <class T>
 std::optional<T> parsed(const Metadata& metadata, const char* key, T (*read)(const Json&)) try {
   const auto found = metadata.find(key);
@@ -47,7 +47,7 @@ std::optional<T> parsed(const Metadata& metadata, const char* key, T (*read)(con
   fail("the model's metadata \"{}\" is damaged: {}", key, error.what());
 }
 
-/// A folder's name, which becomes a class's, need not be UTF-8.
+/// Class names may come from folder names, which need not be valid UTF-8.
 std::string dumped(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -51,7 +51,7 @@ Tensor with_shape(const Tensor& x, const Shape& shape) {
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < unknown_dim; }))
     fail("the shape {} has a negative size", to_string(shape));
   Tensor y = apply(with_shape_op, {x}, {{"shape", shape}});
-  // apply() gives no rank to what follows from a tensor of unknown rank.
+  // apply() leaves a result unranked if any input is unranked.
   if (!y.node().type.ranked) y.node().type = {y.dtype(), shape};
   return y;
 }

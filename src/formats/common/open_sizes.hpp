@@ -1,5 +1,5 @@
-// For importers whose rules rely on ranks: ops on tensors with open sizes, which forget nothing
-// that is known of their results.
+// Ops on tensors with dynamic sizes that preserve all the known shape information, for importers
+// whose rules rely on ranks.
 #pragma once
 
 #include <limits>
@@ -8,22 +8,22 @@
 
 namespace plait {
 
-/// The bound of a slice that goes on to the end.
+/// The stop of a slice that extends to the end of its axis.
 inline constexpr std::int64_t open_end = std::numeric_limits<std::int64_t>::max();
 
-// These two pass their input on, and are gone once the sizes are known.
+// The next two ops return their input, and disappear from the graph once the sizes are known.
 
-/// x, with the rank and the sizes of `shape` where it does not know its own. It is an error, now or
-/// at replay, if x has others.
+/// x, with its unknown rank or sizes filled in from `shape`. Throws, now or at replay, if the shape
+/// of x contradicts `shape`.
 Tensor with_shape(const Tensor& x, const Shape& shape);
-/// x, provided that the integer `number` lies from `lowest` to `highest`. If not, the error is
-/// `message`, with the number in the place of a "{}" at its end.
+/// x, with an assertion that the integer `number` is between `lowest` and `highest`, inclusive. The
+/// error is `message`, with a trailing "{}" replaced by the number.
 Tensor provided_that(const Tensor& x, const Tensor& number, std::int64_t lowest,
                      std::int64_t highest, const std::string& message);
 
 inline Tensor int64_tensor(std::int64_t value) { return scalar_tensor(value, DType::int64); }
 
-/// The size of an axis as a tensor of rank 0, which is at hand unless the size is open.
+/// The size of an axis as a tensor of rank 0, which is concrete unless the size is dynamic.
 inline Tensor extent(const Tensor& x, int axis) {
   const std::int64_t size = x.shape(axis);
   return size != unknown_dim ? int64_tensor(size) : take(shape_of(x), int64_tensor(axis));
@@ -37,7 +37,7 @@ inline Tensor broadcast_like(const Tensor& x, const Tensor& model) {
   return with_shape(broadcast_to(x, shape_of(model)), model.shape());
 }
 
-/// A vector, shaped to run along `axis` of a tensor of the given rank.
+/// Reshapes a vector so that it broadcasts along `axis` of a tensor of the given rank.
 inline Tensor along(int axis, int rank, const Tensor& values) {
   Shape shape(rank, 1);
   shape[normalize_axis(axis, rank)] = -1;

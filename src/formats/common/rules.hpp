@@ -11,7 +11,7 @@ namespace plait {
 enum class Source : std::uint8_t { onnx, torch, keras, tensorflow };
 
 struct CustomRule {
-  /// The node's outputs. It is recorded whole if the rule has to wait for shapes.
+  /// The node's outputs. The node is deferred if the rule needs shapes that are still unknown.
   [[nodiscard]] Tensors operator()(SourceNode node) const;
 
   ImportRule meaning;

@@ -1,4 +1,4 @@
-// Hands a model or a graph to the exporter that the file's suffix names; saves a Session's values.
+// Passes a model or a graph to the exporter for the file's suffix, and saves a Session's variables.
 #include "formats/common/exporting.hpp"
 #include "formats/common/file.hpp"
 #include "formats/onnx/export/export.hpp"

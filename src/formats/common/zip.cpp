@@ -20,10 +20,10 @@ using Archive = Handle<zip_t, zip_discard>;
 using Member = Handle<zip_file_t, zip_fclose>;
 
 constexpr std::string_view header_magic = "PK\x03\x04";
-/// An archive of nothing is its end record alone.
+/// An empty archive consists of just its end record.
 constexpr std::string_view end_record_magic = "PK\x05\x06";
 constexpr std::size_t end_record_bytes = 22;
-/// Large enough that the calls cost nothing, and small enough for the stack.
+/// Large enough that the per-call overhead is negligible, and small enough for the stack.
 constexpr std::size_t chunk_bytes = 1 << 16;
 
 ZipSource make_source(Bytes bytes) {
@@ -40,14 +40,14 @@ Archive open_archive(const ZipSource& source, int flags) {
   return archive;
 }
 
-/// As the list of contents claims it; 0 if there is no such file.
+/// The uncompressed size that the central directory declares; 0 if there is no such member.
 std::size_t size_of(zip_t* archive, zip_int64_t index) {
   zip_stat_t status{};
   return zip_stat_index(archive, index, 0, &status) == 0 ? status.size : 0;
 }
 
-/// A name stands before its file's data, and again in the list of contents. No checksum covers
-/// either, and libzip compares them only along with fields in which sound archives differ too.
+/// Each name is stored twice: in its local header and in the central directory. No checksum covers
+/// either. libzip compares them only together with fields that also differ in valid archives.
 void require_listed_names(zip_t* archive, std::string_view bytes) {
   constexpr std::size_t header_bytes = 30;
   constexpr std::size_t name_length_offset = 26;
@@ -58,7 +58,7 @@ void require_listed_names(zip_t* archive, std::string_view bytes) {
       stored_sizes[status.name] = status.comp_size;
   }
   while (bytes.starts_with(header_magic) && bytes.size() >= header_bytes) {
-    // Those of the name, and of the extra field after it.
+    // The lengths of the name and of the extra field after it.
     std::array<std::uint16_t, 2> lengths{};
     std::memcpy(lengths.data(), &bytes[name_length_offset], sizeof(lengths));
     const std::string_view name = bytes.substr(header_bytes, lengths[0]);
@@ -115,7 +115,7 @@ std::string ZipReader::read(const std::string& name) const try {
   if (!member) fail("{}", zip_strerror(archive_.get()));
   const std::size_t size =
       size_of(archive_.get(), zip_name_locate(archive_.get(), name.c_str(), 0));
-  // Reserved memory is not touched, so a size that is a lie costs nothing.
+  // Reserved memory is not touched, so a false size costs nothing.
   std::string contents;
   contents.reserve(size);
   std::array<char, chunk_bytes> chunk{};

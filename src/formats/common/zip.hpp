@@ -17,15 +17,15 @@ bool is_zip(Bytes bytes);
 /// An archive whose files are read by name. `bytes` must outlive it.
 class ZipReader {
  public:
-  /// Throws if its files together would be far larger than it, or if a name is damaged.
+  /// Throws if the archive would expand to far more than its own size, or if a name is damaged.
   explicit ZipReader(Bytes bytes);
 
-  /// Those of its files, in the archive's order.
+  /// The names of its files, in the archive's order.
   [[nodiscard]] std::vector<std::string> names() const;
   [[nodiscard]] bool contains(const std::string& name) const;
-  /// The checked contents. Errors name the file.
+  /// The file's contents, verified by their checksum. Errors name the file.
   [[nodiscard]] std::string read(const std::string& name) const;
-  /// Likewise, with the lower limit for what is then parsed.
+  /// As read(), but with the lower size limit for text that will be parsed.
   [[nodiscard]] std::string read_text(const std::string& name) const;
 
  private:
@@ -33,7 +33,7 @@ class ZipReader {
   std::size_t archive_bytes_;
 };
 
-/// An archive of files by their names.
+/// The bytes of an archive that has these files, keyed by name.
 std::string write_zip(const std::map<std::string, std::string>& files, bool compressed);
 
 }  // namespace plait

@@ -31,8 +31,8 @@ std::pair<int, int> version_of(std::string_view text) {
   return version;
 }
 
-/// A path in a .keras file is made of the names of Python attributes. Some versions have made those
-/// private, and some have joined them with backslashes.
+/// A path in a .keras file is made of the names of Python attributes. Some versions of Keras prefix
+/// those with an underscore, and some join them with backslashes.
 std::string canonical(std::string path) {
   constexpr std::string_view tracked = "layer_checkpoint_dependencies";
   std::ranges::replace(path, '\\', '/');
@@ -47,7 +47,7 @@ std::string canonical(std::string path) {
 
 bool is_model(Bytes bytes) {
   if (!is_zip(bytes)) return as_text(bytes).starts_with("\x89HDF\r\n\x1a\n");
-  // The first file of the archive shows what it is, even if its end has been lost.
+  // The name of the first member identifies the archive, even if the file is truncated.
   constexpr std::size_t first_name = 30;
   if (bytes.size() > first_name && as_text(bytes).substr(first_name).starts_with("metadata.json"))
     return true;
@@ -125,7 +125,7 @@ Tensor Archive::dataset(const std::string& path) const try {
 
 std::vector<std::string> Archive::texts(const std::string& attribute) const {
   if (contents_.texts.contains(attribute)) return contents_.texts.at(attribute);
-  // A list that is too long for one attribute is cut into numbered ones.
+  // A list that is too long for one attribute is split over numbered attributes.
   std::vector<std::string> all;
   for (int part = 0; contents_.texts.contains(attribute + std::to_string(part)); ++part)
     std::ranges::copy(contents_.texts.at(attribute + std::to_string(part)), back_inserter(all));

@@ -1,4 +1,5 @@
-// The two files that hold a whole model: .keras, a zip archive of JSON and HDF5, and the older .h5.
+// The two formats that store a complete model: .keras, a zip archive of JSON and HDF5, and the
+// older .h5.
 #pragma once
 
 #include <optional>
@@ -21,10 +22,10 @@ class Archive {
   [[nodiscard]] Dialect dialect() const { return dialect_; }
   [[nodiscard]] bool is_h5() const { return !zip_; }
 
-  /// The paths of the datasets in `folder` and below it, from there on.
+  /// The paths of all datasets under `folder`, relative to it.
   [[nodiscard]] std::vector<std::string> datasets_in(const std::string& folder) const;
   [[nodiscard]] Tensor dataset(const std::string& path) const;
-  /// A list of texts in an attribute, "path@name". It is empty if there is none.
+  /// The strings in the attribute "path@name". Empty if there is no such attribute.
   [[nodiscard]] std::vector<std::string> texts(const std::string& attribute) const;
   /// A file that a layer has added to the archive.
   [[nodiscard]] std::optional<std::string> asset(const std::string& path) const;

@@ -1,4 +1,4 @@
-// Layers and functions whose rule is the user's.
+// Layers and functions whose rule is registered by the user.
 #include <algorithm>
 #include <array>
 
@@ -18,7 +18,7 @@ std::vector<T> each_of(const KerasValue::List& items, const Read& read) {
   return values;
 }
 
-/// None is left out, the entries of a dict become "name.key", and nested lists become one.
+/// None is left out, the entries of a dict become "name.key", and nested lists are flattened.
 void add_attribute(SourceAttributes& attributes, const std::string& name, const KerasValue& value) {
   if (value.is<KerasValue::Dict>()) {
     for (const auto& [key, item] : value.dict())
@@ -50,7 +50,7 @@ void add_attribute(SourceAttributes& attributes, const std::string& name, const 
   }
 }
 
-/// The types that `meaning` gives if the open batch has the size `batch`, and all other open sizes
+/// The result types of `rule` if a dynamic batch has the size `batch`, and all other dynamic sizes
 /// are `size`.
 std::vector<Type> trial(const DeferredRule& meaning, Tensors inputs, std::int64_t batch,
                         std::int64_t size) {
@@ -67,10 +67,11 @@ std::vector<Type> trial(const DeferredRule& meaning, Tensors inputs, std::int64_
   return types;
 }
 
-/// Keras's layers need ranks, and most need channels. Those of a rule's results show in two trials:
-/// a size in which they differ is open.
+/// Keras's layers need ranks, and most need the number of channels. So the rule is tried with two
+/// sets of sizes, and a size of a result is dynamic if the two trials disagree on it.
 std::vector<Type> result_types(const DeferredRule& meaning, const Tensors& inputs) {
-  // A rule may refuse some: a table of positions has an end, and a large stride needs room.
+  // A rule may reject some sizes: a position embedding has a maximum length, and a large stride
+  // needs a large input.
   constexpr std::array sizes{96, 32, 8, 4, 448, 224, 2, 1};
   std::vector<Type> first;
   std::exception_ptr failure;
@@ -94,7 +95,7 @@ std::vector<Type> result_types(const DeferredRule& meaning, const Tensors& input
   std::rethrow_exception(failure);
 }
 
-/// What a user's rule makes of `node`, with known ranks even where sizes are open.
+/// The outputs of a user's rule for `node`, with known ranks even where sizes are dynamic.
 Tensors apply_custom(const CustomRule& rule, SourceNode node) {
   Tensors all = std::exchange(node.inputs, {});
   const auto count = std::ssize(all);

@@ -18,7 +18,7 @@ struct Port {
   const Layer* layer = nullptr;
 };
 
-/// One in a dict has the name of its key, and any other that of its layer.
+/// A port in a dict is named after its key, and any other after its layer.
 void add_ports(const Network& network, const KerasValue& links, const std::string& key,
                std::vector<Port>& ports) {
   if (links.is<KerasValue::Dict>()) {
@@ -112,7 +112,7 @@ class Importer {
   }
 
  private:
-  /// What the model is called on. An input that the options leave out is None.
+  /// The arguments of the model's call. An input that the options leave out is None.
   KerasValue::List declare_inputs(Tensors& placeholders) {
     const std::vector<TensorSpec> all = input_specs(*model_.network);
     std::vector<std::string> names(all.size());
@@ -152,7 +152,7 @@ class Importer {
 
   void prepare_training(const std::set<const Layer*>& users) {
     for (const Layer& layer : layers_) {
-      // No output needs the layer that stands for a term of add_loss().
+      // No output depends on the layer that represents a term of add_loss().
       if (!users.contains(&layer) && !layer.network && layer.kind != "AddLoss") continue;
       set_up_training(layer);
       for (const std::string& gap : layer.unsupported_in_training)
@@ -169,7 +169,7 @@ class Importer {
       all.insert(all.end(), layer.states.begin(), layer.states.end());
       for (const Weight& weight : all) {
         std::string name = fmt::format("{}/{}", layer.path, weight.name);
-        // The parts of a layer need not have different names.
+        // The sublayers of a layer may have equal names.
         while (!names.insert(name).second) name += '_';
         (weight.is_parameter ? definition_.parameters : definition_.buffers)
             .emplace_back(name, weight.variable);

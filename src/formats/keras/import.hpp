@@ -1,7 +1,7 @@
 // The importer of Keras's .keras and .h5 files.
 //
 // An Archive gives the configuration, from which read_layers() makes a tree of layers. A Schedule
-// writes that out as a list of steps, and the Rule of each records it in plait's ops.
+// flattens that into a list of steps, and each step's Rule records it with plait's ops.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +11,8 @@
 
 namespace plait::keras {
 
-/// Whether the file is for this importer to read, or to explain.
+/// Whether this importer should handle the file, either by reading it or by explaining why it
+/// cannot.
 bool is_model(Bytes bytes);
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options);

@@ -10,8 +10,8 @@
 namespace plait::keras {
 namespace {
 
-/// Python writes these words, which JSON lacks. They get through the parser as texts that start
-/// with a NUL.
+/// Python writes these literals, which JSON lacks. They are passed through the parser as strings
+/// that start with a NUL.
 constexpr std::array<std::pair<std::string_view, double>, 3> words{{
     {"NaN", std::numeric_limits<double>::quiet_NaN()},
     {"Infinity", std::numeric_limits<double>::infinity()},
@@ -44,7 +44,7 @@ KerasValue unmarked(const KerasValue& object) {
   if (kind == "TensorShape") return object["items"];
   if (kind != "__numpy__" && kind != "__tensor__") return object;
   const Tensor array = config["value"].tensor();
-  // NumPy's default of float64 would widen all that follows, which it does not in Keras.
+  // NumPy's default of float64 would promote all later results, which does not happen in Keras.
   return is_floating(array.dtype()) || config["dtype"] == "float64"
              ? array.astype(DType::float32)
              : array.astype(parse_dtype(config["dtype"].text()));

@@ -11,7 +11,7 @@ std::string after_last(const std::string& text, char mark) {
   return text.substr(text.rfind(mark) + 1);
 }
 
-/// Finds out what a layer is, unless it is a model.
+/// Sets the kind and the built-in rule of a layer that is not a model.
 void identify(Layer& layer, const KerasValue& entry) {
   const KerasValue config = layer.config;
   if (layer.kind == "TFOpLambda" || layer.kind == "SlicingOpLambda") {
@@ -29,12 +29,12 @@ void identify(Layer& layer, const KerasValue& entry) {
     layer.config = attributes;
   }
 
-  // TensorFlow has most functions in several modules.
+  // TensorFlow exposes most functions in several modules, so only the last name counts.
   if (layer.kind.starts_with("tf.")) {
     layer.rule = find_rule("tf." + after_last(layer.kind, '.'));
     layer.is_op = true;
   } else if (may_be_built_in(entry)) {
-    // Several of keras.ops have the name of a layer. Only a layer can be frozen.
+    // Several of keras.ops have the same name as a layer. Only a layer has the setting "trainable".
     if (!layer.dialect.is_keras_2() && !config["trainable"].given())
       layer.rule = find_rule("ops." + layer.kind);
     layer.is_op = layer.rule != nullptr;
@@ -59,7 +59,7 @@ KerasValue layers_in(const KerasValue& config) {
   return config.is<KerasValue::List>() ? config : config["layers"];
 }
 
-/// What a Sequential that has no InputLayer says of its input, if anything.
+/// The input configuration implied by a Sequential that has no InputLayer, if there is one.
 KerasValue implied_input(const KerasValue& entry) {
   KerasValue config = entry["config"];
   if (config["batch_input_shape"] || config["batch_shape"]) return config;
@@ -84,7 +84,7 @@ class Reader {
 
  private:
   Layer* read(const KerasValue& entry, const Layer* owner) {
-    // A layer that several models share is written down in each.
+    // A layer that several models share is serialised in each of them.
     const KerasValue identity = entry["shared_object_id"];
     const std::int64_t id = identity ? identity.scalar().as<std::int64_t>() : 0;
     if (id != 0 && shared_.contains(id)) return shared_.at(id);
@@ -140,7 +140,7 @@ class Reader {
     owner.parts.push_back({setting, read(entry, &owner)});
   }
 
-  /// Keras 2 writes down only the layer that it was given, and derives both directions from that.
+  /// Keras 2 serialises only the layer that it was given, and derives both directions from it.
   void add_directions(Layer& layer) {
     const KerasValue forward = layer.config["layer"];
     const KerasValue backward = layer.config["backward_layer"];

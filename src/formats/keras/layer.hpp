@@ -17,12 +17,12 @@ struct Rule;
 /// One call of a layer.
 struct LayerCall {
   const Layer* layer = nullptr;
-  /// A list and a dict, with a Link for each tensor that another step gives.
+  /// A list and a dict, with a Link for each tensor that another step produces.
   KerasValue arguments;
   KerasValue keywords;
 };
 
-/// What makes a layer a model. Its inputs are steps too, of an InputLayer.
+/// The graph of a layer that is a model. Its inputs are steps too: calls of an InputLayer.
 struct Network {
   std::vector<LayerCall> steps;
   /// A Link, or lists and dicts of them.
@@ -31,11 +31,11 @@ struct Network {
 };
 
 struct Weight {
-  /// Within its layer: "kernel", "query/bias".
+  /// Relative to its layer: "kernel", "query/bias".
   std::string name;
   /// Whether it is trained, unless its layer is frozen.
   bool is_parameter = true;
-  /// Where a .keras file has it, within the layer's own folder.
+  /// Its folder in a .keras file, relative to the layer's own folder.
   std::string folder{};
   Tensor variable{};
 };
@@ -43,48 +43,51 @@ using Weights = std::vector<Weight>;
 
 struct Layer {
   struct Part {
-    /// The setting that holds it: "layers", "cell".
+    /// The configuration key of the sublayer: "layers", "cell".
     std::string setting;
     Layer* layer = nullptr;
   };
 
-  /// The first layer in that setting, or null.
+  /// The first sublayer under that key, or null.
   [[nodiscard]] const Layer* part(std::string_view setting) const;
 
   std::string name;
-  /// With the names of the layers around it, but for the outermost model: "base/conv1".
+  /// The name, prefixed by those of the enclosing layers other than the outermost model:
+  /// "base/conv1".
   std::string path;
   /// Its class, or the op that it calls: "Dense", "tf.math.add".
   std::string kind;
   KerasValue config;
   Dialect dialect;
-  /// Whether its weights are left out of training, by its own setting or that of one around it.
+  /// Whether its weights are left out of training, by its own setting or by an enclosing layer's.
   bool is_frozen = false;
   /// Whether it only calls a function of Keras or TensorFlow.
   bool is_op = false;
 
-  // At most one of these says what it does.
+  // At most one of these three implements the layer.
   const Rule* rule = nullptr;
   std::optional<Network> network;
   std::shared_ptr<const CustomRule> custom;
-  /// What `custom` is registered as.
+  /// The name under which `custom` is registered.
   std::string custom_name;
 
   std::vector<Part> parts;
   Weights weights;
-  /// What a stateful layer keeps from call to call. Its first call shows their shapes.
+  /// The state that a stateful layer keeps between calls. Its first call determines the shapes.
   mutable Weights states;
-  /// What Keras does with it in training, and plait does not. Its calls may add to these.
+  /// The layer's training behaviours in Keras that plait lacks. Its calls may add to these.
   mutable std::set<std::string> unsupported_in_training;
 };
 
-/// A .keras file tells a class of Keras's from one of the same name that is the user's.
+/// False if the entry is known to be a user's class. A .keras file distinguishes that from a
+/// built-in class of the same name.
 bool may_be_built_in(const KerasValue& entry);
 
-/// All layers of a model, each before its parts. So the first is the model itself.
+/// All layers of a model, each before its sublayers. So the first is the model itself.
 std::deque<Layer> read_layers(const KerasValue& model, Dialect dialect);
 
-/// The wiring of a model whose parts have been read from the entries of its setting "layers".
+/// The graph of a functional model, whose sublayers have already been read from its setting
+/// "layers".
 Network functional_network(const Layer& model);
 
 }  // namespace plait::keras

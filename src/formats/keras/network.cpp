@@ -16,7 +16,7 @@ bool is_reference(const KerasValue& value) {
          items[1].is<Scalar>();
 }
 
-/// `value`, with `replace` applied to all references in it, in either spelling.
+/// `value`, with `replace` applied to all its references, in the syntax of Keras 2 or 3.
 KerasValue with_references(const KerasValue& value,
                            const std::function<KerasValue(const KerasValue&)>& replace) {
   if (is_reference(value)) return replace(value);
@@ -32,7 +32,7 @@ KerasValue with_references(const KerasValue& value,
   return items;
 }
 
-/// A call in the spelling of Keras 2, which has one argument and keywords.
+/// A call in the syntax of Keras 2, which has one argument and keywords.
 LayerCall older_step(const Layer* layer, const KerasValue& entry, const KerasValue& call) {
   LayerCall step{layer, {}, KerasValue::Dict()};
   KerasValue first = with_references(call, [&](const KerasValue& reference) {
@@ -42,7 +42,7 @@ LayerCall older_step(const Layer* layer, const KerasValue& entry, const KerasVal
                : KerasValue::List{reference.at(0), reference.at(1), reference.at(2)};
   });
   if (layer->kind.starts_with("tf.raw_ops.")) {
-    // Its inputs come as one list, but for the constants, which are kept by their positions.
+    // Its inputs come as one list, except for the constants, which are stored by position.
     KerasValue::List inputs = is_reference(first) ? KerasValue::List{first} : first.list();
     const KerasValue constants = entry["config"]["constants"];
     for (std::size_t i = 0; i <= inputs.size(); ++i) {
@@ -111,8 +111,9 @@ class Wiring {
     });
   }
 
-  /// A nested model may count its own construction as its first call. Keras 3 does so only among
-  /// the outputs. In Keras 2 that depends on how it was built, which only the numbers show.
+  /// The number that the file gives to a layer's first call. A nested model may count its own
+  /// construction as a call. Keras 3 does so only in references among the outputs. In Keras 2 it
+  /// depends on how the model was built, which only the numbers reveal.
   [[nodiscard]] int first_number(const Calls& calls, bool is_output) const {
     if (model_.dialect.is_keras_2()) return calls.starts_at_zero ? 0 : 1;
     return is_output && calls.layer->config["input_layers"].given() ? 1 : 0;

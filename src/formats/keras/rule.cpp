@@ -26,7 +26,8 @@ bool is_among(std::string_view word, const Words& words) {
   return std::ranges::count(words, word) > 0;
 }
 
-/// What any layer may have: it shapes weights that the file holds, or is dealt with elsewhere.
+/// Whether any layer may have this setting. It only affects weights that the file stores, or is
+/// handled elsewhere.
 bool is_common(std::string_view name) {
   static const Words names = words_of(
       "name trainable dtype training mask seed rng_type autocast batch_input_shape batch_shape "
@@ -45,7 +46,7 @@ bool is_first_argument(std::string_view name) {
   return is_among(name, names);
 }
 
-/// The settings and the arguments of a step, held against its rule's signature.
+/// Matches the settings and the arguments of a step against its rule's signature.
 class Binding {
  public:
   explicit Binding(const LayerCall& step) {
@@ -79,7 +80,7 @@ class Binding {
   }
 
   KerasValue::Dict given;
-  /// What the signature does not admit: "padding=full".
+  /// The settings that the signature rejects, such as "padding=full".
   std::vector<std::string> refused;
 
  private:
@@ -108,7 +109,7 @@ class Binding {
   Words entries_;
 };
 
-/// "float32", "mixed_float16", "int8_from_float32"
+/// The layer's dtype policy: "float32", "mixed_float16", "int8_from_float32".
 std::string policy_of(const Layer& layer) {
   const KerasValue dtype = layer.config["dtype"];
   if (dtype["config"]["mode"]) return dtype["config"]["mode"].text() + "_from_floats";

@@ -1,4 +1,4 @@
-// What the importer knows of a class of layers, and a call of a layer as its rule sees it.
+// The importer's rules, and a call of a layer as its rule sees it.
 #pragma once
 
 #include "core/graph/op.hpp"
@@ -10,36 +10,37 @@ namespace plait::keras {
 /// A layer that is being called.
 class Site {
  public:
-  /// `given` has the settings and the arguments, by the names that the rule has for them.
+  /// `given` has the settings and the arguments, under the names in the rule's signature.
   Site(const Layer& layer, KerasValue given) : layer(layer), given_(std::move(given)) {}
 
   /// An argument of the call, or else a setting of the layer, or else None.
   KerasValue operator[](std::string_view name) const { return given_[name]; }
   /// The first argument, whatever its name.
   [[nodiscard]] KerasValue first() const { return given_[first_name]; }
-  /// That, as one tensor.
+  /// The first argument as one tensor.
   [[nodiscard]] Tensor input() const { return first().tensor(); }
-  /// The same, as floats of the layer's dtype.
+  /// input(), cast to the layer's floating-point dtype.
   [[nodiscard]] Tensor real_input() const { return input().astype(real_dtype()); }
   /// All tensors of the first argument, each with the mask that the call has for it.
   [[nodiscard]] std::vector<Flow> flows() const;
-  /// That of the first.
+  /// The mask of the first tensor.
   [[nodiscard]] Tensor mask() const { return flows().front().mask; }
-  /// The mask that the output gets, if the layer hands one on.
+  /// The mask that the output gets, if the layer propagates masks.
   [[nodiscard]] Tensor passed_mask() const;
 
-  /// A layer computes in float32 unless its policy is float64. Halves are LoadOptions::dtype.
+  /// A layer computes in float32 unless its policy is float64. Half precision is chosen by
+  /// LoadOptions::dtype.
   [[nodiscard]] DType real_dtype() const;
-  /// The mode that the call insists on, if it does not follow the Model's.
+  /// The mode that the call forces. Empty if it follows the Model's mode.
   [[nodiscard]] std::optional<bool> training() const;
-  /// plait lacks `what` the layer does in training. So Model::train() refuses, or else the import
-  /// does, if the call insists on training.
+  /// Records that plait lacks `what`, a training behaviour of the layer. Model::train() then
+  /// refuses. If the call forces training mode, this throws at once.
   void refuse_training(const std::string& what) const;
 
   [[nodiscard]] Tensor weight(std::string_view name) const;
-  /// It is undefined if the layer has none.
+  /// Undefined if the layer has no such weight.
   [[nodiscard]] Tensor optional_weight(std::string_view name) const;
-  /// Calls the layer in the setting `part`, in the mode of this call.
+  /// Calls the sublayer in the setting `part`, in the mode of this call.
   [[nodiscard]] KerasValue call(std::string_view part, const KerasValue& input,
                                 KerasValue::Dict keywords = {}) const;
 
@@ -52,19 +53,19 @@ class Site {
 };
 
 struct Traits {
-  /// The weights of a layer of these settings, in Keras's order.
+  /// The weights of a layer with this configuration, in Keras's order.
   Weights (*weights)(const Layer&) = nullptr;
-  /// An output that has no mask of its own gets that of the input.
+  /// An output that has no mask of its own gets the input's mask.
   bool keeps_mask = false;
-  /// The default of its call's argument `training`, which some versions write down as if it had
-  /// been given.
+  /// The default of the argument `training`, which some versions serialise as if it had been
+  /// passed.
   std::optional<bool> default_training = false;
 };
 inline constexpr Traits keeps_mask{.keeps_mask = true};
 
 struct Rule {
   using One = Tensor (*)(const Site&);
-  /// For a layer that gives masks, or several tensors.
+  /// For a layer that returns masks, or several tensors.
   using Any = KerasValue (*)(const Site&);
 
   Rule(std::string_view kinds, std::string_view signature, One meaning, Traits traits = {})
@@ -72,14 +73,14 @@ struct Rule {
   Rule(std::string_view kinds, std::string_view signature, Any meaning, Traits traits = {})
       : kinds(kinds), signature(signature), meaning(meaning), traits(traits) {}
 
-  /// Classes of layers, and ops: "Add ops.Add tf.add".
+  /// The layer classes and ops that it handles: "Add ops.Add tf.add".
   std::string_view kinds;
   /// The arguments after the first, and the settings: "value key; axis/dim padding=valid|same".
-  /// Those before a semicolon may come by position. One may have further names, and may be limited
-  /// to some values. With a star in front, all positions make the first argument, as a list.
+  /// Those before a semicolon may be positional. A slash gives an alias, and "=" lists the allowed
+  /// values. With a leading star, all positional arguments form the first argument, as a list.
   ///
   /// Anything else is refused unless it is None or False, since ignoring it would change answers.
-  /// "..." admits all.
+  /// "..." accepts everything.
   std::string_view signature;
   std::variant<One, Any> meaning;
   Traits traits;
@@ -91,16 +92,17 @@ const Rule* find_rule(std::string_view kind);
 /// Whether a setting holds a layer, and not a name or a function.
 bool is_layer(const KerasValue& setting);
 
-/// Adds all that plait lacks for this step.
+/// Adds every feature of this step that plait lacks.
 void find_unsupported(const LayerCall& step, UnsupportedFeatures& unsupported);
 
-/// The outputs of a step whose arguments are at hand. The first `wanted` of them are used.
+/// The outputs of a step whose Links have been replaced by tensors. The first `wanted` outputs are
+/// used.
 KerasValue run_step(const LayerCall& step, std::size_t wanted = 1);
 
-/// Whether a call takes the masks off the tensors that it is given.
+/// Whether a call removes the masks from its input tensors.
 bool strips_masks(const Layer& layer);
 
-/// run_step(), for a layer with a rule of the user's.
+/// run_step(), for a layer with a user's rule.
 KerasValue run_custom(const LayerCall& step, std::size_t wanted);
 
 }  // namespace plait::keras

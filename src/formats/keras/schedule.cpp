@@ -9,7 +9,7 @@
 namespace plait::keras {
 namespace {
 
-// Models that share models could make a small file stand for any number of steps, at any depth.
+// With shared nested models, a small file could expand to any number of steps, at any depth.
 constexpr std::size_t most_steps = 200'000;
 constexpr int deepest = 64;
 
@@ -30,7 +30,7 @@ KerasValue with_links(const KerasValue& value, const std::function<KerasValue(Li
       [&](const KerasValue& leaf) { return leaf.is<Link>() ? replace(leaf.link()) : leaf; });
 }
 
-/// Each step after those that it needs, as a walk from the outputs meets them.
+/// The steps in topological order, as a depth-first walk from the outputs finishes them.
 std::vector<std::size_t> post_order(const Network& network) {
   enum class State : std::uint8_t { untouched, waiting, placed };
   const std::vector<LayerCall>& steps = network.steps;
@@ -59,8 +59,8 @@ std::vector<std::size_t> post_order(const Network& network) {
   return order;
 }
 
-/// The order in which Keras runs the steps: those furthest from the outputs first. It shows where a
-/// layer keeps state, or strips masks.
+/// The order in which Keras runs the steps: those furthest from the outputs first. The order
+/// matters where a layer keeps state or strips masks.
 std::vector<std::size_t> order_of(const Network& network) {
   std::vector<std::size_t> order;
   std::vector<int> depths(network.steps.size(), -1);
@@ -86,7 +86,7 @@ const KerasValue& output_among(const KerasValue::List& outputs, std::size_t inde
        index + 1);
 }
 
-/// The steps of a model, with what `call` gives it as the arguments of its InputLayers.
+/// The steps of a model, with the inputs of `call` as the arguments of its InputLayers.
 std::vector<LayerCall> fed_steps(const LayerCall& call, std::vector<bool>& is_fed) {
   const Network& network = *call.layer->network;
   const KerasValue::List inputs = network.inputs.leaves();
@@ -119,7 +119,7 @@ std::optional<bool> default_training(const Layer& layer) {
   return layer.rule != nullptr ? layer.rule->traits.default_training : false;
 }
 
-/// A step's keywords, with the mode that its model was called in unless it has one of its own.
+/// A step's keywords, plus the mode that its model was called in, unless the step has its own.
 KerasValue in_mode(const LayerCall& step, const KerasValue& mode) {
   KerasValue::Dict keywords = step.keywords.dict();
   if (step.layer->dialect.records_default_training() &&
@@ -130,7 +130,7 @@ KerasValue in_mode(const LayerCall& step, const KerasValue& mode) {
   return keywords;
 }
 
-/// Takes the mask off each tensor that `call` was given, wherever it is among `results`.
+/// Removes the mask from each input tensor of `call`, wherever that tensor occurs in `results`.
 void strip_masks(const LayerCall& call, std::vector<KerasValue::List>& results) {
   for (const KerasValue& argument :
        KerasValue(KerasValue::List{call.arguments, call.keywords}).leaves()) {
@@ -152,7 +152,8 @@ KerasValue Schedule::add_model(const LayerCall& call, int depth) {
   std::vector<bool> is_fed;
   const std::vector<LayerCall> steps = fed_steps(call, is_fed);
 
-  // For each of the model's own steps: its place in the schedule, or a nested model's outputs.
+  // For each of the model's own steps: its index in the schedule, or the outputs if it is a nested
+  // model.
   std::vector<std::size_t> places(steps.size());
   std::vector<KerasValue::List> nested(steps.size());
   const auto renumbered = [&](Link link) -> KerasValue {

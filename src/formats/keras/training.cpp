@@ -28,7 +28,7 @@ Tensor norms_of(const KerasValue& settings, const Tensor& weight) {
   return sqrt(sum(square(weight), settings["axis"].integers({}), keepdims));
 }
 
-/// Moves the norms toward their range, by the share `rate` of the way.
+/// Moves the norms toward their allowed range, by the fraction `rate` of the distance.
 Tensor with_bounded_norms(const KerasValue& settings, const Tensor& weight) {
   const Tensor norms = norms_of(settings, weight);
   const double rate = settings["rate"].real(1);
@@ -62,15 +62,15 @@ std::string described(const std::string& name, const KerasValue& setting) {
   return fmt::format("the {} {}", name, function_name(setting));
 }
 
-/// How the names of a weight's settings start: "recurrent", as in "recurrent_constraint".
+/// The prefix of a weight's settings: "recurrent", as in "recurrent_constraint".
 std::string stem_of(const Layer& layer, const Weight& weight) {
   const std::string name = weight.name.substr(weight.name.rfind('/') + 1);
   if (name == "kernel" && layer.kind.starts_with("Depthwise")) return "depthwise";
   return name.substr(0, name.rfind("_kernel"));
 }
 
-/// The function in the setting `name`, if there is one. One that plait lacks throws, for a weight
-/// that is trained without train(), or is unfrozen later.
+/// The function in the setting `name`, if there is one. If plait lacks it, the result throws when
+/// it is called. That catches a weight that is trained without train(), or is unfrozen later.
 Activation formula_in(const Layer& layer, const std::string& name) {
   const KerasValue setting = layer.config[name];
   if (!setting) return {};
@@ -82,7 +82,7 @@ Activation formula_in(const Layer& layer, const std::string& name) {
   };
 }
 
-/// Only the code of a custom layer tells which weights its settings are for.
+/// Only the code of a custom layer knows which weights its regularisers and constraints apply to.
 void refuse_formulas(const Layer& layer, const KerasValue& settings) {
   if (settings.is<KerasValue::List>()) {
     for (const KerasValue& item : settings.list()) refuse_formulas(layer, item);
@@ -108,7 +108,8 @@ void set_up_training(const Layer& layer) {
                                      : config["activity_regularizer"].given();
   if (penalizes_outputs) layer.unsupported_in_training.insert("an activity_regularizer");
   if (layer.rule == nullptr) return;
-  // A file has the kernel with its adapters added in, so those cannot be trained on their own.
+  // A file stores the kernel with its LoRA adapters merged in, so they cannot be trained
+  // separately.
   if (config["lora_rank"] && !layer.is_frozen) layer.unsupported_in_training.insert("LoRA");
 
   for (const Weight& weight : layer.weights) {

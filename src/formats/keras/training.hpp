@@ -5,8 +5,8 @@
 
 namespace plait::keras {
 
-/// Gives the layer's weights their regularisers and constraints. What else its settings ask of
-/// training goes into its `unsupported_in_training`.
+/// Gives the layer's weights their regularisers and constraints. Any other training behaviour that
+/// its settings ask for is added to its `unsupported_in_training`.
 void set_up_training(const Layer& layer);
 
 }  // namespace plait::keras

@@ -8,7 +8,7 @@
 namespace plait::keras {
 namespace {
 
-/// Whether lists are nested to this shape, with no list left over.
+/// Whether the value is a nest of lists of exactly this shape, with numbers as its leaves.
 bool has_shape(const KerasValue& value, std::span<const std::int64_t> shape) {
   if (shape.empty() || !value.is<KerasValue::List>()) return shape.empty() && value.is<Scalar>();
   return std::ssize(value.list()) == shape.front() &&

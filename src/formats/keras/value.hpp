@@ -1,4 +1,4 @@
-// A Python value, as Keras writes it down: a setting, an argument, or a result of a layer.
+// A Python value, as Keras serialises it: a setting, an argument, or a result of a layer.
 #pragma once
 
 #include <functional>
@@ -15,14 +15,14 @@ namespace plait::keras {
 
 using Integers = std::vector<std::int64_t>;
 
-/// A tensor on its way from layer to layer.
+/// A tensor that is passed between layers, with its Keras mask.
 struct Flow {
   Tensor tensor;
-  /// Bools for the leading axes, which are false at padding. It is undefined if there is none.
+  /// Bools for the leading axes, which are false at padding. Undefined if there is no mask.
   Tensor mask{};
 };
 
-/// Stands for an output of a step that is yet to run.
+/// A reference to an output of a step that has not run yet.
 struct Link {
   std::size_t step = 0;
   std::size_t output = 0;
@@ -55,7 +55,7 @@ class KerasValue {
       return std::holds_alternative<T>(held_);
     }
   }
-  /// As Python's `if` would take it.
+  /// Python's truth value.
   explicit operator bool() const;
   bool operator==(std::string_view text) const;
 
@@ -80,22 +80,22 @@ class KerasValue {
     return given() ? integers() : fallback;
   }
 
-  /// One integer, or all those in nested lists or in a constant.
+  /// One integer, or all the integers in nested lists or in a constant tensor.
   [[nodiscard]] Integers integers() const;
-  /// A list of sizes, of which None is unknown.
+  /// A list of sizes, in which None is an unknown size.
   [[nodiscard]] Shape shape() const;
   /// A tensor, a number, or nested lists of them.
   [[nodiscard]] Tensor tensor() const;
-  /// tensor(), but a number stays one.
+  /// As tensor(), but a number stays a number.
   [[nodiscard]] TensorLike operand() const;
 
-  /// All that is no list or dict, from any depth.
+  /// The values that are neither lists nor dicts, at any depth.
   [[nodiscard]] List leaves() const;
-  /// The same lists and dicts around other leaves.
+  /// The same nest of lists and dicts, with `replace` applied to each leaf.
   [[nodiscard]] KerasValue with_leaves(
       const std::function<KerasValue(const KerasValue&)>& replace) const;
 
-  /// For messages. Only a number or a text is spelled out.
+  /// A description for messages. Only a number or a string is shown in full.
   [[nodiscard]] std::string spelling() const;
 
  private:
@@ -109,8 +109,8 @@ class KerasValue {
   std::string key_;
 };
 
-/// JSON as Python writes it, with NaN and Infinity. What Keras has marked as a tuple becomes a
-/// list, and what it has marked as an array becomes a tensor.
+/// Parses JSON as Python writes it, with NaN and Infinity. A value that Keras has tagged as a tuple
+/// becomes a list, and one tagged as an array becomes a tensor.
 KerasValue parse_json(std::string_view text);
 
 }  // namespace plait::keras

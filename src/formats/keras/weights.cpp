@@ -45,8 +45,8 @@ std::string snake_case(const std::string& name) {
   return words;
 }
 
-/// A .keras file has a folder for each layer, whose name is its class and a counter. The weights in
-/// it are numbered.
+/// Loads the weights of a .keras file. It has a folder for each layer, named by the layer's class
+/// and a counter. The weights in a folder are numbered.
 class Folders {
  public:
   explicit Folders(const Archive& archive) : archive_(archive) {}
@@ -54,7 +54,8 @@ class Folders {
   void load(Layer& layer, const std::string& folder) {
     if (!visited_.insert(&layer).second) return;
     if (is_opaque(layer)) return load_all(layer, folder);
-    // A layer that several models share is written down in each, and has its weights in the first.
+    // A layer that several models share is serialised in each, but has its weights only in the
+    // first.
     std::vector<const Layer*>& namesakes = namesakes_[{layer.kind, layer.name}];
     if (namesakes.empty() || layer.weights.empty() || !archive_.datasets_in(folder).empty()) {
       load_own(layer, folder);
@@ -96,7 +97,7 @@ class Folders {
           fmt::format("{}/{}{}vars", folder, weight.folder, weight.folder.empty() ? "" : "/");
       const std::size_t stored = archive_.datasets_in(vars).size();
       const std::size_t needed = std::ranges::count(layer.weights, weight.folder, &Weight::folder);
-      // A wrapper may store a weight of its part again, before its own.
+      // A wrapper may store a weight of its sublayer again, before its own weights.
       if (stored < needed || (stored > needed && layer.part("layer") == nullptr))
         fail_count(layer, needed, stored);
       const std::size_t number = stored - needed + taken[vars]++;
@@ -132,8 +133,9 @@ class Folders {
   std::map<std::pair<std::string, std::string>, std::vector<const Layer*>> namesakes_;
 };
 
-/// An .h5 file has one list for each layer of the outermost model: first all that is trained in it
-/// or its parts, and then the rest. The names in it may be those of other layers.
+/// Loads the weights of an .h5 file. It has one list for each layer of the outermost model: first
+/// the trainable weights of the layer and its sublayers, and then the rest. The names in a list may
+/// be those of other layers.
 class List {
  public:
   List(const Archive& archive, Layer& layer)
@@ -165,7 +167,7 @@ class List {
 
   static constexpr std::size_t none = std::string::npos;
 
-  /// Where the name of a weight has that of the layer as one of its parts.
+  /// The position of the layer's name as a path component in the name of a weight, or `none`.
   static std::size_t place_of(const Layer& layer, const std::string& name) {
     return ('/' + name).find('/' + layer.name + '/');
   }
@@ -181,8 +183,9 @@ class List {
     for (const Layer::Part& part : layer.parts) collect(*part.layer);
   }
 
-  /// Keras 2 does not write down that a Sequential is frozen, although that changes the order. So
-  /// the names decide, if each is that of one layer, and each layer has as many as it needs.
+  /// Keras 2 does not record that a Sequential is frozen, although that changes the order of its
+  /// weights. So the names decide, provided that each belongs to exactly one layer, and that each
+  /// layer has as many as it needs.
   void sort_by_names() {
     std::map<const Layer*, std::vector<std::string>> owned;
     for (const Slot& slot : slots_) owned[slot.layer] = {};

@@ -1,4 +1,4 @@
-// Finding each layer's weights in the file, which never just gives them by the layer's name.
+// Finds each layer's weights in the file, which does not simply list them by the layer's name.
 #pragma once
 
 #include "formats/keras/archive.hpp"
@@ -6,8 +6,8 @@
 
 namespace plait::keras {
 
-/// Makes the variables of all layers in `model`. One without a built-in rule gets whatever the
-/// file has for it. Weights that are missing or left over are an error.
+/// Creates the variables of all layers in `model`. A layer without a built-in rule gets whatever
+/// weights the file has for it. Missing or surplus weights are an error.
 void load_weights(Layer& model, const Archive& archive);
 
 }  // namespace plait::keras

@@ -15,8 +15,8 @@ inline int stored_bits(DType dtype) {
   return is_narrow(dtype) ? format_of(dtype).bits : bit_width(dtype);
 }
 
-/// Cuts a stream of fields of `from` bits into `count` fields of `to` bits. Both kinds lie in bytes
-/// of their own, and zeros follow the last.
+/// Repacks a bit stream from fields of `from` bits into `count` fields of `to` bits. Each field of
+/// either width has a byte to itself, and the stream is padded with zeros.
 inline std::vector<std::byte> regrouped(Bytes fields, unsigned from, unsigned to,
                                         std::size_t count) {
   std::vector<std::byte> result(count);

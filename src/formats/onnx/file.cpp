@@ -14,7 +14,7 @@ proto::Model parse_model(Bytes bytes) {
   }
   proto::Model model;
   const std::optional<std::string> skeleton = skeleton_of(bytes);
-  // The opsets follow the graph, so a file that is cut right after its graph has none.
+  // The opsets follow the graph, so a file that is truncated right after its graph has none.
   if (!skeleton || !model.ParseFromString(*skeleton) || !model.has_graph() ||
       model.opsets().empty()) {
     fail("it is not a whole ONNX model: it is truncated, damaged or in another format");

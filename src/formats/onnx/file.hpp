@@ -1,4 +1,4 @@
-// An ONNX file: its messages, and the tensors that they hold or point to.
+// An ONNX file: its messages, and the tensors that they contain or point to.
 #pragma once
 
 #include <algorithm>
@@ -13,25 +13,26 @@
 
 namespace plait::onnx {
 
-/// Throws, saying why, unless the bytes are a whole ONNX model. Large weights stay in them.
+/// Throws, saying why, unless the bytes are a complete ONNX model. Large weights are not copied out
+/// of `bytes`.
 proto::Model parse_model(Bytes bytes);
 
 /// Whether `domain` names the standard operator set.
 inline bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-/// The node's op as rules name it.
+/// The node's op, as Node::op() names it.
 std::string op_of(const proto::Node& node);
 /// The node's name, or else that of its first output.
 const std::string& name_of(const proto::Node& node);
 /// The version of the node's operator set. Throws if the model declares none.
 std::int64_t opset_of(const proto::Node& node, const proto::Model& model);
 
-/// The value under `key` in a message's metadata, or nothing.
+/// The value under `key` in a message's metadata, or an empty string.
 std::string_view metadata_of(const auto& message, std::string_view key) {
   const auto found = std::ranges::find(message.metadata(), key, &proto::Entry::key);
   return found == message.metadata().end() ? std::string_view() : found->value();
 }
 
-/// Calls `visit` on the graph, and on those within its nodes.
+/// Calls `visit` on the graph and on all its subgraphs.
 void for_each_graph(const proto::Graph& graph, const auto& visit) {
   visit(graph);
   for (const proto::Node& node : graph.nodes()) {
@@ -47,15 +48,15 @@ void inline_functions(proto::Model& model, std::size_t file_bytes);
 /// Reads the tensors of one model.
 class TensorReader {
  public:
-  /// `bytes` are what was parsed. `model` is its path, or empty if it has none.
+  /// `bytes` are those that were parsed. `model` is the model's path, or empty if it has none.
   TensorReader(Bytes bytes, std::filesystem::path model)
       : bytes_(bytes),
         model_(std::move(model)),
         room_(Allowance::for_file(bytes.size(), least_tensor_bytes, "its tensors")) {}
 
-  /// It frees the message's bytes as it goes, so each message can be read once.
+  /// Frees the message's bytes, so each message can be read only once.
   Tensor take(proto::Tensor& message);
-  /// Replaces the sparse tensors in the graph, and in those within it, by dense ones.
+  /// Replaces the sparse tensors in the graph and in its subgraphs by dense ones.
   void densify(proto::Graph& graph);
 
  private:
@@ -65,7 +66,7 @@ class TensorReader {
           room(Allowance::for_file(file.bytes().size(), least_tensor_bytes, "its tensors")) {}
 
     InputFile file;
-    /// For tensors that claim the same bytes.
+    /// Limits how much memory overlapping tensors can take.
     Allowance room;
   };
 
@@ -76,7 +77,7 @@ class TensorReader {
   Bytes bytes_;
   std::filesystem::path model_;
   std::map<std::string, ExternalFile> files_;
-  /// For sparse tensors, and for those that claim the same bytes of the file.
+  /// Limits the memory of sparse tensors, and of tensors that overlap in the model file.
   Allowance room_;
 };
 

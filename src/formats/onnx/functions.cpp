@@ -12,11 +12,13 @@ namespace {
 
 using Nodes = google::protobuf::RepeatedPtrField<proto::Node>;
 
-/// A few lines of functions that call each other twice would otherwise fill any memory.
+/// Without a limit, a short chain of functions that each call the next twice would exhaust memory.
 constexpr std::size_t least_inlined_bytes = 512 * mebibyte;
-/// What a node takes beyond its size in the file. The limit so admits half a million.
+/// The memory that a node takes beyond its size in the file. The limit then allows half a million
+/// nodes.
 constexpr std::size_t bytes_per_node = 1024;
-/// Calls within calls. Modules nest about ten deep, and a function that calls itself has no end.
+/// The limit on nested calls. Real modules nest about ten deep, and a recursive function never
+/// ends.
 constexpr int deepest_call = 100;
 
 template <class Attributes>
@@ -25,7 +27,7 @@ const proto::Attribute* find_attribute(const Attributes& attributes, const std::
   return found == attributes.end() ? nullptr : &*found;
 }
 
-/// One call of a function: what its names and attributes mean there.
+/// One call of a function: it maps the function's names and attributes to those of the call site.
 class Binding {
  public:
   Binding(const proto::Function& function, const proto::Node& call, std::size_t number,

@@ -74,7 +74,7 @@ class Importer {
     std::vector<std::string> kept = options_.inputs;
     for (const proto::Value& input : graph_.inputs()) {
       all.push_back(input.name());
-      // Old files list their initialisers among the inputs too.
+      // Old files also list their initialisers among the inputs.
       if (options_.inputs.empty() && !store_.contains(input.name())) kept.push_back(input.name());
       store_.add(input);
     }
@@ -96,14 +96,14 @@ class Importer {
     return values_.contains(name) ? values_.at(name) : store_.use(name);
   }
 
-  /// Handles a node that only names a stored tensor, and tells whether it was one.
+  /// Handles a node that only names a stored tensor. Returns false for any other node.
   bool import_stored(proto::Node& node) {
     // Exporters store equal weights once, and give them their other names with Identity.
     if (node.op() == "Identity" && node.inputs_size() == 1 && store_.contains(node.inputs(0))) {
       store_.add_alias(node.outputs(0), node.inputs(0));
       return true;
     }
-    // Some write no initialisers at all, and put the weights into Constant nodes.
+    // Some exporters write no initialisers at all, and put the weights into Constant nodes.
     if (node.op() == "Constant" && graph_.initializers().empty() &&
         model_.producer() != marks::producer && node.attributes_size() == 1 &&
         node.attributes(0).has_tensor()) {
@@ -227,7 +227,7 @@ class Importer {
     if (inputs.size() != arguments.size())
       fail("its graph takes {} inputs, but gets {}", inputs.size(), arguments.size());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      // Some exporters take a loop's counter and its condition for vectors.
+      // Some exporters declare a loop's counter and its condition as vectors.
       const auto& dims = inputs[i]->type().tensor().shape().dims();
       const bool is_vector =
           dims.size() == 1 && dims[0].size() == 1 && !is_floating(arguments[i].dtype());
@@ -252,7 +252,7 @@ class Importer {
   std::unordered_set<const proto::Node*> pinned_;
   ModelDefinition definition_;
   Store store_{graph_, reader_, definition_};
-  /// What the graph at hand has computed or captured. It hides the stored tensors.
+  /// What the current graph has computed or captured. These names shadow those of stored tensors.
   Values values_;
 };
 
@@ -271,7 +271,7 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   if (!model.training().empty())
     definition.unsupported_in_training.emplace_back(
         "the training algorithm in the file's training_info");
-  // What is cut short no longer gives those classes.
+  // A model that is cut before its declared outputs does not predict the file's class labels.
   const auto is_output = [&](const TensorSpec& spec) {
     return std::ranges::count(model.graph().outputs(), spec.name, &proto::Value::name) > 0;
   };

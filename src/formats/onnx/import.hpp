@@ -19,7 +19,7 @@
 
 namespace plait::onnx {
 
-/// External data lies beside `path`, which is empty if the bytes are no file's.
+/// External data is looked up beside `path`, which is empty if the model is loaded from memory.
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options);
 

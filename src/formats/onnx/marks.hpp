@@ -9,18 +9,19 @@ namespace plait::onnx::marks {
 inline constexpr std::string_view producer = "plait";
 inline constexpr std::string_view prefix = "plait.";
 
-/// Of an initialiser: one of the three values that follow.
+/// On an initialiser: one of the three values that follow.
 inline constexpr std::string_view role = "plait.role";
 inline constexpr std::string_view parameter = "parameter";
 inline constexpr std::string_view frozen = "frozen";
 inline constexpr std::string_view buffer = "buffer";
 
-/// Of a BatchNormalization that does not follow train() and eval().
+/// On a BatchNormalization that does not follow train() and eval().
 inline constexpr std::string_view pinned = "plait.pinned";
-/// Of one whose running variance lacks Bessel's correction.
+/// On a BatchNormalization whose running variance lacks Bessel's correction.
 inline constexpr std::string_view biased_variance = "plait.biased_variance";
 
-/// Of the graph: a line for each thing that the saved model did in training, and the file does not.
+/// On the graph: a line for each training behaviour of the saved model that the file does not
+/// reproduce.
 inline constexpr std::string_view unsupported_in_training = "plait.unsupported_in_training";
 
 }  // namespace plait::onnx::marks

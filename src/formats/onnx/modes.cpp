@@ -9,16 +9,17 @@
 namespace plait::onnx {
 namespace {
 
-/// Where PyTorch's exporter notes the classes of the modules around a node. With `dynamo=False` it
-/// does not, and names the node by their path instead.
+/// The metadata in which PyTorch's exporter lists the classes of the modules around a node. With
+/// `dynamo=False` it writes none, and names the node by the modules' path instead.
 constexpr std::string_view classes_key = "pkg.torch.onnx.class_hierarchy";
 
-/// A node that has a mode.
+/// A node that behaves differently in training and in evaluation.
 struct ModalNode {
   const proto::Node* node = nullptr;
-  /// There is none if the graph computes it, or takes it as an input.
+  /// Whether it is stored in training mode. Empty if the graph computes the flag or takes it as an
+  /// input.
   std::optional<bool> trains;
-  /// Whether a module of PyTorch made it, and not a call of a function with a mode of its own.
+  /// Whether it comes from a PyTorch module, and not from a functional call with its own mode flag.
   bool is_layer = false;
 
   [[nodiscard]] bool is_norm() const { return node->op() != "Dropout"; }
@@ -28,7 +29,7 @@ std::string_view scope_of(const proto::Node& node) {
   return std::string_view(node.name()).substr(0, node.name().rfind('/'));
 }
 
-/// What the graphs of a model show of their modes.
+/// Collects the evidence in a model's graphs about the mode in which it was exported.
 class Survey {
  public:
   explicit Survey(const proto::Model& model) : model_(model) {
@@ -51,7 +52,7 @@ class Survey {
       if (has_layer(is_norm, true)) return true;
       if (has_layer(is_norm, false)) return false;
     }
-    // F.dropout(x, p, self.training) in training leaves the same node as F.dropout(x, p, True).
+    // In training, F.dropout(x, p, self.training) exports the same node as F.dropout(x, p, True).
     return !suggests_evaluation_ &&
            std::ranges::all_of(nodes, [](const ModalNode& each) { return each.trains != false; });
   }
@@ -64,7 +65,7 @@ class Survey {
   void add(const proto::Graph& graph) {
     for (const proto::Tensor& stored : graph.initializers()) {
       add_flag(stored.name(), stored);
-      // The name of a folded constant. An export for training must fold none.
+      // Folded constants have such names, and an export for training must not fold constants.
       suggests_evaluation_ |= stored.name().starts_with("onnx::");
     }
     for (const proto::Node& node : graph.nodes()) {
@@ -91,7 +92,7 @@ class Survey {
     }
     const auto mode =
         std::ranges::find(node.attributes(), "training_mode", &proto::Attribute::name);
-    // Before opset 14, the outputs of the statistics tell.
+    // Before opset 14, a node is in training mode if it outputs its statistics.
     return mode != node.attributes().end() ? mode->integer() != 0
                                            : opset_of(node, model_) < 14 && node.outputs_size() > 1;
   }
@@ -119,7 +120,7 @@ std::unordered_set<const proto::Node*> pinned_nodes(const proto::Model& model) {
   const bool training = survey.was_exported_in_training();
   std::unordered_set<const proto::Node*> pinned;
   for (const ModalNode& each : survey.nodes) {
-    // F.batch_norm() is called for statistics that are to stay as they are.
+    // Models call F.batch_norm() directly when they want frozen statistics.
     const bool is_fixed = survey.is_from_pytorch() && each.is_norm() && !each.is_layer && !training;
     if (each.trains != training || is_fixed || !metadata_of(*each.node, marks::pinned).empty())
       pinned.insert(each.node);

@@ -1,7 +1,8 @@
 // Which BatchNormalization and Dropout nodes follow train() and eval().
 //
-// A file holds a model in one mode, and does not say which. A node that is stored in that mode is
-// taken to follow it. Any other was pinned by its source, and does what the specification says.
+// A file stores a model in one mode, and does not say which. A node that is stored in that mode is
+// assumed to follow the model's mode. Any other node was pinned to its mode by the source code, and
+// behaves as the specification says.
 #pragma once
 
 #include <unordered_set>
@@ -10,7 +11,8 @@
 
 namespace plait::onnx {
 
-/// The nodes that do not follow. It must be called before the model's tensors are taken.
+/// The nodes that do not follow the model's mode. Call it before TensorReader::take() frees the
+/// tensors.
 std::unordered_set<const proto::Node*> pinned_nodes(const proto::Model& model);
 
 }  // namespace plait::onnx

@@ -7,7 +7,7 @@
 namespace plait::onnx {
 namespace {
 
-/// Fills in all of `spec` but the dtype, and gives the type of the tensors within `outer`.
+/// Fills in all of `spec` but the dtype, and returns the type of the tensors within `outer`.
 const proto::Value::Type& unwrap(const proto::Value::Type& outer, TensorSpec& spec) {
   spec.is_optional = outer.has_maybe();
   const proto::Value::Type& content = spec.is_optional ? outer.maybe().content() : outer;
@@ -39,8 +39,8 @@ TensorSpec input_spec(const proto::Value& input) try {
   fail("input \"{}\": {}", input.name(), error.what());
 }
 
-// The file's word on a shape fills in what cannot be inferred yet. It is often stale, so it never
-// overrules anything.
+// The shape that the file declares fills in what cannot be inferred yet. It is often stale, so it
+// never overrides an inferred size.
 TensorSpec output_spec(const proto::Graph& graph, const std::string& name, const Tensor& value) {
   TensorSpec spec;
   for (const auto* values : {&graph.intermediates(), &graph.outputs()}) {

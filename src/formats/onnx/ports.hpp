@@ -1,4 +1,4 @@
-// What a file declares of its inputs and outputs.
+// The types that a file declares for its inputs and outputs.
 #pragma once
 
 #include "formats/onnx/file.hpp"

@@ -19,7 +19,7 @@ bool reads_as_setting(const proto::Node& node, int input) {
 std::optional<Role> marked_role(const proto::Tensor& initializer) {
   const std::string_view mark = metadata_of(initializer, marks::role);
   if (mark == marks::buffer) return Role::buffer;
-  // A quantiser may have put codes in the place of a weight.
+  // A quantiser may have replaced a marked weight by integer codes.
   if (mark.empty() || !is_floating(decode_dtype(initializer.dtype()))) return std::nullopt;
   return mark == marks::frozen ? Role::frozen_parameter : Role::parameter;
 }
@@ -43,12 +43,12 @@ Role Roles::of(const proto::Node& node, int input, const Tensor& value) const {
   constexpr int first_statistic = 3;
 
   if (!is_floating(value.dtype()) || value.ndim() == 0) return Role::constant;
-  // A dynamically quantised product multiplies the scale of its input by that of its weights.
+  // A dynamically quantised matmul multiplies the scale of its input by the scale of its weights.
   const auto is_scale = [&](const std::string& name) { return scales_.contains(name); };
   if (node.op() == "Mul" && std::ranges::any_of(node.inputs(), is_scale)) return Role::constant;
   if (node.op() == "BatchNormalization" && input >= first_statistic) return Role::buffer;
   if (!passes_data(node, input)) return Role::constant;
-  // One number is a setting, such as an epsilon, unless it stands where a layer has its weights.
+  // A single number is a hyperparameter, such as an epsilon, unless it is a layer's weight input.
   return value.size() > 1 || is_layer(node) ? Role::parameter : Role::constant;
 }
 

@@ -1,5 +1,5 @@
-// An ONNX file does not say which of its stored tensors were trained, so their use decides,
-// unless plait wrote the file.
+// An ONNX file does not say which of its stored tensors are trainable. Unless plait wrote the file,
+// the way in which each tensor is used decides.
 #pragma once
 
 #include <optional>
@@ -27,11 +27,11 @@ class Roles {
   [[nodiscard]] bool passes_data(const proto::Node& node, int input) const;
   [[nodiscard]] bool is_layer(const proto::Node& node) const;
 
-  /// The names whose elements flow into an output. The others only decide shapes and settings.
+  /// The names whose elements flow into an output. The others only determine shapes and op options.
   std::unordered_set<std::string_view> data_;
   /// The outputs of MatMul nodes.
   std::unordered_set<std::string_view> products_;
-  /// The scales that DynamicQuantizeLinear nodes give.
+  /// The scale outputs of DynamicQuantizeLinear nodes.
   std::unordered_set<std::string_view> scales_;
 };
 

@@ -119,7 +119,7 @@ Tensors Rule::run(const Node& node) const {
 }
 
 Tensors Rule::operator()(Node node) const {
-  // These rules have no Traits::type, or need Node::body.
+  // This skips the result types, and keeps Node::body, which a deferred node cannot carry.
   if (traits.needs <= Needs::ranks && can_run_now(node.inputs, {traits.needs})) return run(node);
   const auto type_of = traits.type != nullptr ? traits.type : like_input<0>;
   DeferOptions options{.needs = traits.needs, .values = value_inputs_of(node, traits)};

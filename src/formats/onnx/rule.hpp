@@ -31,14 +31,15 @@ struct Node {
   Node(Tensors inputs, Attributes attributes)
       : inputs(std::move(inputs)), attributes(std::move(attributes)) {}
 
-  /// An input that is left out is undefined. An attribute that holds a tensor follows the inputs.
+  /// An omitted input is undefined. A tensor-valued attribute is appended to the inputs.
   Tensors inputs;
   Attributes attributes;
-  /// Records the graph in the attribute `name` on these arguments, and gives its outputs. Only a
-  /// rule that needs nothing has this.
+  /// Records the subgraph in the attribute `name` on these arguments, and returns its outputs. It
+  /// is set only for a rule with Needs::nothing.
   std::function<Tensors(std::string_view name, ClosureBuilder&, const Tensors& arguments)> body;
 
-  /// With its domain in front, unless that is the standard one: "com.microsoft.FastGelu".
+  /// The op's name, prefixed by its domain unless that is the standard one:
+  /// "com.microsoft.FastGelu".
   [[nodiscard]] const std::string& op() const { return text(".op"); }
   /// The version of that domain.
   [[nodiscard]] std::int64_t opset() const { return integer(".opset"); }
@@ -91,12 +92,12 @@ struct Node {
   [[nodiscard]] DType attr(std::string_view name, DType fallback) const {
     return attr(name, 0) != 0 ? decode_dtype(integer(name)) : fallback;
   }
-  /// Integers that early opsets give as the attribute `name`, and later ones as input `i`. There
-  /// are none if the node has neither.
+  /// Integers that early opsets give as the attribute `name`, and later ones as input `i`. Empty if
+  /// the node has neither.
   [[nodiscard]] Ints ints(std::string_view name, std::size_t i) const;
 };
 
-/// A set of a node's inputs.
+/// A set of a node's inputs, as a bit mask.
 using Slots = std::uint32_t;
 constexpr Slots slots(auto... index) { return ((1U << index) | ...); }
 inline constexpr Slots all_inputs = ~Slots{0};
@@ -108,16 +109,16 @@ struct Traits {
   /// The attributes that the rule understands: "alpha mode=nearest|linear" admits any alpha and
   /// those two modes. A node with anything else is refused, since ignoring it would change answers.
   std::string_view attributes{};
-  /// If that is not known at import, the node is deferred. `values` and `replay` also wait for the
-  /// elements of `settings`. `replay` is for rules whose ops the exporter could not write, and only
-  /// such a rule takes sequences.
+  /// The node is deferred if the rule's needs are not met at import. `values` and `replay` also
+  /// wait for the elements of `settings`. `replay` is for rules whose ops the exporter could not
+  /// write, and only such a rule takes sequences.
   Needs needs = Needs::nothing;
   /// How many of the op's outputs the rule can give.
   int outputs = 1;
   /// The inputs that are never trained: sizes, axes, quantisation scales.
   Slots settings = needs == Needs::values ? all_but_first : 0;
-  /// The dtype and the kind of an output, for a node that is recorded whole. The default is a
-  /// tensor of the dtype of input 0.
+  /// The dtype and the kind of an output, for a deferred node. The default is a tensor of the dtype
+  /// of input 0.
   Type (*type)(const Node&, std::size_t output) = nullptr;
 
   [[nodiscard]] bool is_setting(std::size_t input) const {
@@ -125,7 +126,7 @@ struct Traits {
   }
 };
 
-/// For Traits::type: the last dtype serves all further outputs.
+/// For Traits::type. The last dtype also applies to all further outputs.
 template <DType... dtypes>
 Type gives(const Node& /*node*/, std::size_t output) {
   return {std::array{dtypes...}[std::min(output, sizeof...(dtypes) - 1)]};
@@ -155,9 +156,9 @@ struct Rule {
   /// The rule's own copy of an attribute's name, which outlives every graph. It is empty unless
   /// the rule admits that attribute with that value.
   [[nodiscard]] std::string_view admit(std::string_view name, std::string_view value) const;
-  /// The node's outputs. It is recorded whole if the rule lacks what it needs.
+  /// The node's outputs. The node is deferred if the rule's needs are not met yet.
   [[nodiscard]] Tensors operator()(Node node) const;
-  /// The same, whatever it lacks.
+  /// Runs the rule now, without checking its needs.
   [[nodiscard]] Tensors run(const Node& node) const;
 
   std::string_view op;

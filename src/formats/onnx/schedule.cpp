@@ -11,7 +11,7 @@
 namespace plait::onnx {
 namespace {
 
-/// For each name, the index of the node that gives it.
+/// For each name, the index of the node that produces it.
 using Producers = std::unordered_map<std::string_view, int>;
 /// The producer of graph inputs and initialisers.
 constexpr int no_node = -1;
@@ -30,8 +30,8 @@ Producers producers_of(const proto::Graph& graph) {
   return producers;
 }
 
-/// The keys of `sources`, each after the nodes that it lists. The search keeps its own stack,
-/// because graphs can be long.
+/// Sorts the keys of `sources` topologically, each after the nodes that it lists. The search keeps
+/// its own stack, because graphs can be deep.
 std::vector<proto::Node*> sorted(proto::Graph& graph, std::map<int, std::vector<int>> sources) {
   enum class State : std::uint8_t { unseen, open, done };
   std::vector<State> states(graph.nodes_size(), State::unseen);
@@ -92,7 +92,7 @@ Names names_read(const proto::Node& node) {
   return names;
 }
 
-// Protobuf limits how deep graphs nest, and with that this recursion.
+// Protobuf limits how deep graphs nest, which bounds this recursion.
 Names captures_of(const proto::Graph& body) {
   Producers known = producers_of(body);
   Names names;

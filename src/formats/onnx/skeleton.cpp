@@ -24,7 +24,8 @@ void append_number(std::uint32_t number, std::string& out) {
   out.append(code.data(), CodedOutputStream::WriteVarint32ToArray(number, code.data()));
 }
 
-/// `message` lies at `depth` along the path, in a model that starts at `origin`.
+/// Appends `message` without its large raw data. It is at `depth` along path_to_raw, in a model
+/// that starts at `origin`. Returns false if it is malformed.
 bool append_without_raw(std::string_view message, std::size_t depth, const char* origin,
                         std::string& out) {
   CodedInputStream in(reinterpret_cast<const std::uint8_t*>(message.data()),

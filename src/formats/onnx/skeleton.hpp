@@ -1,5 +1,5 @@
-// Protobuf copies all bytes that it parses, and most of a model's bytes are its weights. So it is
-// given the model without them.
+// Protobuf copies all the bytes that it parses, and most of a model's bytes are weights. So
+// protobuf is given a copy of the model without them.
 #pragma once
 
 #include <optional>
@@ -9,8 +9,8 @@
 
 namespace plait::onnx {
 
-/// The message, in which the main graph's large initializers only say where in `model` their raw
-/// data lies. There is none if it is malformed.
+/// The serialised model, with the raw data of the main graph's large initializers replaced by its
+/// position in `model`. Empty if the model is malformed.
 std::optional<std::string> skeleton_of(Bytes model);
 
 }  // namespace plait::onnx

@@ -45,7 +45,7 @@ struct Layer {
   bool is_transposed = false;
 };
 
-/// What a new layer would hold: random weights, biases of zero, and norms that change nothing.
+/// The initial value for a new layer: random weights, zero biases, and identity scales for norms.
 Tensor initial_value(const Shape& shape, DType dtype, const Layer& layer) {
   constexpr int running_variance = 4;
   constexpr double prelu_slope = 0.25;
@@ -105,8 +105,8 @@ Tensor Store::in_role(const std::string& name, Role role) {
   role = marked.value_or(role);
   if (role == Role::constant) return entry.value;
 
-  // Statistics that happened to be equal when they were exported must be free to part ways, so
-  // each name has a buffer of its own.
+  // Running statistics that happened to be equal at export must be able to diverge in training, so
+  // each name gets its own buffer.
   const bool is_shared = role != Role::buffer || marked;
   Tensor& state = is_shared ? entry.variable : buffers_[name];
   if (state.defined()) return state;

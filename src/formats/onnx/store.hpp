@@ -1,4 +1,4 @@
-// The stored tensors of a model's main graph, and the state that is made of them.
+// The stored tensors of a model's main graph, and the parameters and buffers made from them.
 #pragma once
 
 #include <memory>
@@ -12,13 +12,13 @@ namespace plait::onnx {
 
 class Store {
  public:
-  /// Parameters and buffers are added to `model` as they come into use.
+  /// Parameters and buffers are added to `model` on first use.
   Store(const proto::Graph& graph, TensorReader& reader, ModelDefinition& model)
       : graph_(graph), reader_(reader), model_(model) {}
 
-  // The first to give a name stands.
+  // If a name is added twice, the first one wins.
   void add(const std::string& name, proto::Tensor& message);
-  /// A graph input that LoadOptions::inputs may turn into state.
+  /// A graph input, which becomes a parameter or a buffer if LoadOptions::inputs leaves it out.
   void add(const proto::Value& input);
   void add_alias(const std::string& alias, const std::string& name) {
     entries_.emplace(alias, entries_.at(name));
@@ -28,7 +28,7 @@ class Store {
 
   /// The tensor that `node` gets as an input: a constant, a parameter or a buffer.
   Tensor use(const proto::Node& node, int input, const Roles& roles);
-  /// The tensor for anything else that reads it.
+  /// The tensor for any reader other than a node's input.
   Tensor use(const std::string& name);
 
  private:

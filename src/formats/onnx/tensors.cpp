@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 
 static_assert(std::endian::native == std::endian::little, "ONNX's raw data is little-endian");
 
-/// What a message says of its elements.
+/// The shape, dtype and byte size that a message declares.
 struct Elements {
   Elements(const auto& dims, std::int64_t code)
       : shape(dims.begin(), dims.end()), dtype(decode_dtype(code)) {
@@ -59,7 +59,7 @@ Tensor read_list(const proto::Tensor& message, const Elements& elements) {
   if (dtype == DType::uint32) return elements.from(narrowed<std::uint32_t>(message.uint64s()));
   if (bit_width(dtype) == 16) return elements.from(narrowed<std::uint16_t>(message.int32s()));
   const std::vector bytes = narrowed<std::uint8_t>(message.int32s());
-  // In this list alone, each 6-bit float has an entry to itself.
+  // In this list only, 6-bit floats are not packed: each has its own entry.
   if (stored_bits(dtype) == 6)
     return from_bytes(std::as_bytes(std::span(bytes)), elements.shape, dtype);
   return elements.from(bytes);
@@ -73,9 +73,9 @@ std::size_t parse_count(std::string_view key, const std::string& text) {
   return count;
 }
 
-/// The file that `location` names. A model must not be able to read any file on the machine, so
-/// it has to lie in the model's folder. If the model is itself a link, as in the Hugging Face
-/// cache, then its data may also be a link into the folder that the model's link leads to.
+/// The file that `location` names. It must be inside the model's folder, so that a model cannot
+/// read arbitrary files. If the model is itself a symlink, as in the Hugging Face cache, its data
+/// may also be a symlink into the folder that the model's link points to.
 fs::path locate(const fs::path& location, const fs::path& model) {
   const auto real = [](const fs::path& path) {
     std::error_code error;
@@ -95,8 +95,8 @@ fs::path locate(const fs::path& location, const fs::path& model) {
   fail("its data is in {}, outside the model's folder", location.string());
 }
 
-/// `file` holds the elements from `offset` on. They are read, and not mapped, so that nothing that
-/// happens to the file afterwards can reach the model.
+/// Reads the elements at `offset` in `file`. They are copied, not mapped, so that later changes to
+/// the file cannot affect the model.
 Tensor read_external(const Elements& elements, const InputFile& file, std::size_t offset) {
   // A bool may be any byte in a file, and must be 0 or 1 in a tensor.
   if (elements.is_packed() || elements.dtype == DType::bool_) {
@@ -121,7 +121,7 @@ TensorReader::ExternalFile& TensorReader::external_file(const std::string& locat
 
 Tensor TensorReader::take(proto::Tensor& message) {
   Tensor value = read(message);
-  // Tables of int64 are positions, from which shapes may follow.
+  // int64 tensors are indices rather than weights, and shapes may be computed from them.
   value.node().data.storage->holds_weights = value.dtype() != DType::int64;
   return value;
 }
@@ -159,7 +159,7 @@ proto::Tensor TensorReader::dense(proto::SparseTensor& sparse) try {
   const Elements whole(sparse.dims(), sparse.values().dtype());
   const Tensor values = take(*sparse.mutable_values());
   const Tensor indices = take(*sparse.mutable_indices());
-  // Each value has its place in the flattened tensor, or one index for each axis.
+  // Each value has either one index into the flattened tensor, or one index for each axis.
   const Shape sizes = indices.ndim() == 1 ? Shape{element_count(whole.shape)} : whole.shape;
   if (whole.is_packed() || indices.size() != values.size() * std::ssize(sizes))
     fail("its indices do not fit its values");

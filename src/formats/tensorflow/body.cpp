@@ -17,7 +17,8 @@ bool has_controls(const proto::NodeDef& def) {
   return !def.input().empty() && Reference(*def.input().rbegin()).is_control;
 }
 
-/// A variable, which whoever gets it reads when they run, stays what it is. So does a string.
+/// The output of a node that only forwards x. A variable handle is forwarded as it is, so that each
+/// consumer reads the variable when it runs. So is a string.
 Tensor passed_on(const Operation& n, const Tensor& x, bool is_own_node) {
   const bool is_handle = n.def.op().starts_with("Ref") || n.attr("T").type() == proto::DT_RESOURCE;
   if (is_opaque(x) || (is_op(x, variable_op) && is_handle)) return x;
@@ -31,7 +32,7 @@ Tensor constant_of(const Operation& n, Allowance& room) {
 }
 
 Tensor placeholder_of(const Operation& n, int producer) {
-  // Up to this version of the format, no sizes meant any shape.
+  // Up to this version of the format, an empty shape meant any shape.
   constexpr int last_without_scalars = 21;
   if (n.attr("dtype").type() == proto::DT_STRING) return texts({}, {});
   std::optional<Shape> shape = n.has("shape") ? shape_from(n.attr("shape").shape()) : std::nullopt;
@@ -51,7 +52,7 @@ Tensor variable_of(const Operation& n, TensorMap& handles) {
   return variable;
 }
 
-/// A file may state the shapes that TensorFlow worked out.
+/// Gives x the shape that TensorFlow inferred, if the file states it and x has no rank yet.
 void learn_shape(const Tensor& x, const Operation& n, int index) {
   const auto& shapes = n.attr("_output_shapes").list().shape();
   Type& type = x.node().type;
@@ -64,7 +65,8 @@ void learn_shape(const Tensor& x, const Operation& n, int index) {
 }  // namespace
 
 std::size_t cost_of(const NodeDefs& nodes) {
-  // What a node takes in a Graph. The least that a file is allowed so admits 250,000.
+  // The memory that a node takes in a Graph. The minimum budget of a file then allows 250,000
+  // nodes.
   constexpr std::size_t bytes_per_node = 4096;
   std::size_t bytes = bytes_per_node;
   for (const proto::NodeDef& def : nodes) bytes += bytes_per_node + def.ByteSizeLong();
@@ -131,7 +133,8 @@ void Body::import_node(int i) {
   const OriginScope origin(
       std::make_shared<const Origin>(Origin{names_[i], def.op(), context_.file_name}));
 
-  // A constant stays one unless it has to wait for more than its place in a branch or a call.
+  // A constant drops the control dependencies that only place it in a branch or a call, so that it
+  // stays a constant.
   const bool is_constant = def.op() == "Const";
   if (is_constant) naming.after.clear();
   serves_saver_[i] = context_.depth == 0 && context_.meta.has_saver_def() &&
@@ -142,7 +145,7 @@ void Body::import_node(int i) {
       const auto source = schedule_.by_name.find(Reference(input).node);
       const bool is_node = source != schedule_.by_name.end();
       if (is_node && serves_saver_[source->second]) serves_saver_[i] = true;
-      // That is the way back in a loop.
+      // This is the back edge of a loop.
       if (is_node && outputs_[source->second].empty()) continue;
       if (!Reference(input).is_control) {
         n.inputs.push_back(serves_saver_[i] ? value(fmt::format("^{}", Reference(input).node))
@@ -215,7 +218,8 @@ Tensors Body::meaning_of(int i, const Operation& n) try {
       i, n, fmt::format("this use of {} ({})", n.def.op(), reason.substr(0, reason.find('\n'))));
 }
 
-/// The ops that hand values on. Any other gives nothing.
+/// The outputs of the ops that forward values: Identity and TensorFlow 1's control flow. Empty for
+/// any other op.
 Tensors Body::flow(int i, const Operation& n) {
   const proto::NodeDef& def = n.def;
   if (is_a(def, "Identity") || is_a(def, "NextIteration") || is_a(def, "LoopCond"))
@@ -271,8 +275,9 @@ const Tensors& Body::results_of(std::size_t place) {
                      {of(values), of(seconds), under(loop)});
   };
 
-  // TensorFlow runs only the values of a construct that are needed. So those that cannot run, such
-  // as what it adds to a loop for the gradient, must not hold up the others.
+  // TensorFlow computes only those results of a cond or a loop that are needed. So results that
+  // plait cannot compute, such as those added to a loop for its gradient, must not block the
+  // others.
   std::vector<std::size_t> joins(firsts.size());
   std::iota(joins.begin(), joins.end(), 0);
   Tensors results = add(joins);

@@ -1,4 +1,4 @@
-// Turns the nodes of a graph, or of one call of a function, into those of the default Graph.
+// Imports the nodes of a graph, or of one call of a function, into the default Graph.
 #pragma once
 
 #include "formats/common/allowance.hpp"
@@ -12,24 +12,25 @@ namespace plait::tensorflow {
 struct Context {
   const proto::MetaGraphDef& meta;
   std::string file_name;
-  /// For the nodes of each call of a function, and for constants that leave out elements.
+  /// The memory budget for the nodes of each function call, and for constants that omit repeated
+  /// elements.
   Allowance room;
   std::map<std::string_view, const proto::FunctionDef*> functions{};
-  /// Handles that have the same shared name stand for one variable.
+  /// Handles with the same shared name refer to one variable.
   TensorMap handles{};
   UnsupportedFeatures unsupported{};
   int depth = 0;
 };
 
-/// What one pass over the nodes is charged to Context::room.
+/// The amount charged to Context::room for one pass over the nodes.
 std::size_t cost_of(const NodeDefs& nodes);
 
 class Body {
  public:
-  /// The nodes take their names behind the present scopes.
+  /// The names of the nodes are prefixed by the current name scopes.
   Body(Context& context, const NodeDefs& nodes, TensorMap arguments = {});
 
-  /// The output that a Reference names, or for a control input, what has to run.
+  /// The output that a Reference names. For a control input, the node that has to run.
   [[nodiscard]] Tensor value(std::string_view reference) const;
   [[nodiscard]] bool has(std::string_view node) const { return schedule_.by_name.contains(node); }
   /// The first output of each node that no other one uses.
@@ -51,12 +52,12 @@ class Body {
   std::vector<Tensors> outputs_;
   std::vector<bool> serves_saver_;
   std::map<std::size_t, Tensors> results_;
-  /// By the id at which each node's parts start.
+  /// The index of each NodeDef, keyed by the first id of the nodes that were made for it.
   std::map<std::uint64_t, int> makers_;
 };
 
-/// The outputs of a node that calls a function of the file once, in a branch, or in a loop. There
-/// are none for any other node.
+/// The outputs of a node that calls a function of the file: directly, in a branch, or in a loop.
+/// Empty for any other node.
 std::optional<Tensors> functional_outputs(Context& context, const Operation& n);
 
 }  // namespace plait::tensorflow

@@ -42,8 +42,9 @@ std::uint32_t word_at(Bytes bytes, std::uint64_t offset) {
   return word;
 }
 
-/// The block at the place that this takes off `handle`. A byte for its compression and a checksum
-/// follow it. It ends in a list of offsets and their count, and each key starts as the one before.
+/// Consumes a block handle from `handle`, and returns the entries of that block. A compression byte
+/// and a checksum follow the block. It ends with a list of offsets and their count, and each key
+/// shares a prefix with the key before.
 Entries take_block(Bytes table, Bytes& handle, Allowance& room) {
   const std::uint64_t offset = take_varint(handle);
   const Bytes block = part_of(table, offset, take_varint(handle));
@@ -93,7 +94,7 @@ void append_signed(std::string& key, std::int64_t number) {
   for (int i = count; i-- > 0;) key += static_cast<char>(code >> (8 * i));
 }
 
-/// A zero, the name, the rank and the extents, in that code.
+/// The key of a slice: a zero, the name, the rank and the extents, in the ordered code.
 std::string key_of(const std::string& name, const proto::BundleEntry::Slice& slice) {
   using namespace std::string_literals;
   std::string key = "\0"s + name + "\0\1"s;
@@ -105,7 +106,7 @@ std::string key_of(const std::string& name, const proto::BundleEntry::Slice& sli
   return key;
 }
 
-/// A box within a tensor, and its elements.
+/// A rectangular slice of a tensor, and its elements.
 struct Block {
   Shape start;
   Shape shape;
@@ -160,7 +161,7 @@ class Bundle {
   TensorMap read() && {
     TensorMap tensors;
     for (const auto& [name, record] : table_) {
-      // The header has no name, and the keys of slices start with a zero.
+      // The header's key is empty, and the keys of slices start with a zero.
       if (name.empty() || name[0] == '\0') continue;
       try {
         const proto::BundleEntry entry = entry_at(name);
@@ -210,7 +211,7 @@ class Bundle {
   std::map<std::string, std::string> table_;
   proto::BundleHeader header_;
   std::map<std::string, InputFile> shards_;
-  /// The bytes of each shard that have been read.
+  /// How many bytes of each shard have been read.
   std::map<std::string, std::size_t> taken_;
 };
 

@@ -9,7 +9,8 @@
 namespace plait::tensorflow {
 
 bool is_checkpoint(const std::filesystem::path& prefix);
-/// Its tensors, on the CPU. One that was saved in slices is put together, and strings are left out.
+/// The checkpoint's tensors, on the CPU. Tensors that were saved in slices are reassembled, and
+/// strings are left out.
 TensorMap read_checkpoint(const std::filesystem::path& prefix);
 
 }  // namespace plait::tensorflow

@@ -24,7 +24,7 @@ double seconds_since_1970() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-/// TensorBoard only draws it, so the ops and the names stay plait's own.
+/// TensorBoard only draws the graph, so the ops and the names can stay plait's own.
 proto::Event event_for(const Diagram& picture) {
   proto::Event event;
   proto::GraphDef& graph = *event.mutable_graph_def();
@@ -54,7 +54,7 @@ class SummaryWriter::File {
   explicit File(const std::filesystem::path& folder)
       : path(folder / fmt::format("events.out.tfevents.{:.0f}.plait.{}.{}",
                                   std::floor(seconds_since_1970()), getpid(), files++)) {
-    // If this fails, so does the first write.
+    // If this fails, the first write reports the error.
     std::error_code ignored;
     std::filesystem::create_directories(folder, ignored);
     stream_.open(path, std::ios::binary);
@@ -111,7 +111,7 @@ void SummaryWriter::add_graph(const Model& model) const {
 const std::filesystem::path& SummaryWriter::path() const { return file_->path; }
 
 Callback tensorboard_logger(const std::filesystem::path& folder) {
-  // Only the leading rank opens it.
+  // Only rank 0 opens the writer.
   const auto writer = std::make_shared<std::optional<SummaryWriter>>();
   return {.on_epoch_begin =
               [writer, folder](Progress& progress) {

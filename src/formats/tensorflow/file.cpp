@@ -24,7 +24,7 @@ std::string_view without_mark(std::string_view text) {
   return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }
 
-/// By the name of its first field.
+/// Tells the kind of a text-format file by the name of its first field.
 Kind kind_of_text(std::string_view text) {
   const auto skip = [&](std::size_t count) { text.remove_prefix(std::min(count, text.size())); };
   text = without_mark(text);
@@ -62,7 +62,7 @@ bool has_nodes(const proto::GraphDef& graph) {
          std::ranges::none_of(graph.node(), &std::string::empty, &proto::NodeDef::op);
 }
 
-/// Version 1, and then its first graph.
+/// A SavedModel starts with its schema version, 1, and then its first graph.
 bool starts_as_saved_model(Bytes bytes) { return as_text(bytes).starts_with("\x08\x01\x12"); }
 
 proto::MetaGraphDef meta_graph_for(proto::SavedModel model, const std::vector<std::string>& tags) {
@@ -81,7 +81,8 @@ proto::MetaGraphDef meta_graph_for(proto::SavedModel model, const std::vector<st
 
 }  // namespace
 
-// ONNX starts with a number, and a GraphDef or a MetaGraphDef with a message in field 1 or 2.
+// An ONNX model starts with a number. A GraphDef or a MetaGraphDef starts with a message in field 1
+// or 2.
 bool is_model(Bytes bytes) {
   const std::string_view text = as_text(bytes);
   return kind_of_text(text) != Kind::none || starts_as_saved_model(bytes) ||

@@ -1,4 +1,4 @@
-// TensorFlow's files of graphs, in their binary and their text form.
+// TensorFlow's graph files, in their binary and their text form.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ namespace plait::tensorflow {
 using NodeDefs = google::protobuf::RepeatedPtrField<proto::NodeDef>;
 
 struct File {
-  /// A plain GraphDef has nothing but its graph.
+  /// For a plain GraphDef, only `graph_def` is set.
   proto::MetaGraphDef meta;
   bool is_saved_model = false;
 };
@@ -20,7 +20,7 @@ struct File {
 /// `tags` choose among the graphs of a SavedModel.
 File parse(Bytes bytes, const std::vector<std::string>& tags);
 
-/// As text, if the suffix says so. It replaces the file in one step.
+/// Writes the text form if the suffix is .pbtxt. It replaces the file atomically.
 void write_graph(const proto::GraphDef& graph, const std::filesystem::path& path);
 
 /// Null if the node has none of this name.
@@ -36,7 +36,7 @@ struct Reference {
   std::size_t index = 0;
 };
 
-/// The attribute that holds a node's name where TensorFlow does not allow that.
+/// The attribute that keeps a node's plait name, if that is not a valid name in TensorFlow.
 inline constexpr std::string_view own_name_attribute = "_plait_name";
 
 }  // namespace plait::tensorflow

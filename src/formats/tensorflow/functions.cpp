@@ -23,11 +23,11 @@ const std::string& result_of(const proto::FunctionDef& function, int i) {
   return found->value();
 }
 
-/// Its results, each of which comes after its effects. With `tells_when_done`, a node without a
-/// value follows them.
+/// The function's results, which are ordered after its side effects. With `tells_when_done`, a
+/// last, valueless node marks the end of the call.
 Tensors call(Context& context, const proto::FunctionDef& function, const Tensors& inputs,
              bool tells_when_done = false) {
-  // Only a function that calls itself gets so far.
+  // Only a recursive function nests this deep.
   constexpr int deepest = 64;
   const auto& signature = function.signature();
   if (std::ssize(inputs) != signature.input_arg_size())
@@ -55,7 +55,7 @@ Tensors call(Context& context, const proto::FunctionDef& function, const Tensors
   return results;
 }
 
-/// TensorFlow takes a number for whether it is not zero.
+/// TensorFlow treats a number as true if it is not zero.
 Tensor truth_of(const Tensor& x) { return x.dtype() == DType::bool_ ? x : x != 0; }
 
 Tensors chosen(Context& context, const Operation& n, const std::vector<std::string>& names,
@@ -73,7 +73,7 @@ Tensors chosen(Context& context, const Operation& n, const std::vector<std::stri
   return results;
 }
 
-/// Whether the body hands its input `i` on as it is, which is how it gets what it captures.
+/// Whether the body returns its input `i` unchanged, which is how a loop passes captured values.
 bool keeps(const proto::FunctionDef& body, int i) {
   std::string_view source = Reference(result_of(body, i)).node;
   for (int step = 0; step < body.node_def_size(); ++step) {

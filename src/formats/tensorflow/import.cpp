@@ -1,4 +1,4 @@
-// A file as a Graph, and a part of that as a Model.
+// Imports a file as a Graph, or a part of that graph as a Model.
 #include "formats/tensorflow/import.hpp"
 
 #include <fmt/format.h>
@@ -25,14 +25,14 @@ struct Imported {
   UnsupportedFeatures unsupported;
   Tensors loose_ends;
   Tensors statistics;
-  /// Those of the graph itself, and not of its functions.
+  /// The constants of the main graph, not of its functions.
   Tensors constants;
-  /// The variables whose values belong in a checkpoint, but were not found in one.
+  /// The variables that should have a value in a checkpoint, but were not found in one.
   Tensors unread;
   std::vector<std::string> unsupported_in_training;
 };
 
-/// That of a SavedModel, or the one that a saver wrote beside its .meta file.
+/// The checkpoint of a SavedModel, or the one that a saver wrote beside its .meta file.
 std::filesystem::path checkpoint_beside(const File& file, const std::filesystem::path& path) {
   std::filesystem::path prefix = path;
   if (file.is_saved_model) prefix = path.parent_path() / "variables" / "variables";
@@ -44,7 +44,7 @@ TensorMap nodes_of(const google::protobuf::RepeatedPtrField<proto::SignatureDef:
                    const Body& body) {
   TensorMap nodes;
   for (const auto& port : ports) {
-    // A sparse or a ragged tensor has no one node.
+    // A sparse or a ragged tensor has no single node.
     if (port.value().name().empty()) continue;
     const Tensor x = nodes[port.key()] = body.value(port.value().name());
     const std::optional<Shape> shape = shape_from(port.value().tensor_shape());
@@ -71,7 +71,7 @@ Imported import_graph(Bytes bytes, const std::filesystem::path& path,
   const GradMode differentiable(true);
   const DeviceScope constants_on{Device()};
   const Body body(context, file.meta.graph_def().node());
-  // An error in a node only makes that node unusable, which would hide this one.
+  // Report an exhausted budget. Inside a node, that error only marks the node as unsupported.
   context.room.spend(0);
   const std::filesystem::path prefix = checkpoint_beside(file, path);
   imported.unread = set_up_variables(context, body, prefix);
@@ -115,8 +115,8 @@ Tensors needs_of(const Tensors& outputs, const nn::NamedTensors& inputs) {
   return needed;
 }
 
-/// The loose ends that compute something without assigning. Those that plait cannot run count only
-/// if there are no others.
+/// The unused nodes that compute something without assigning. Those that plait cannot run are
+/// chosen only if there are no others.
 Tensors likely_outputs(const Imported& imported) {
   Tensors ends = imported.loose_ends;
   const Tensors order = topological_order(ends);
@@ -150,7 +150,7 @@ std::optional<Signature> signature_of(const Graph& graph, const std::string& wan
        fmt::join(std::views::keys(all), ", "));
 }
 
-/// `names` are those of nodes, or of the ports of the signature.
+/// `names` refer to nodes, or to the signature's inputs or outputs.
 nn::NamedTensors ports_of(const Graph& graph, const std::vector<std::string>& names,
                           const TensorMap& usual) {
   if (names.empty()) return {usual.begin(), usual.end()};

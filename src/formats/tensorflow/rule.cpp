@@ -49,7 +49,8 @@ std::vector<Type> declared_types(const Rule& rule, const Operation& n) {
   return types;
 }
 
-/// Its elements are now part of another node, and so are those that they were computed from.
+/// Marks x and its known dependencies as not feedable, because their elements have been baked into
+/// another node.
 void settle(const Tensor& x) {
   const auto is_settled = [](const Node& node) {
     return !node.symbol || !node.symbol->feedable || node.op == &shape_of_op;
@@ -75,7 +76,7 @@ Tensors by_rule(const Rule& rule, Operation n) {
   } else if (options.values.empty() && std::get<1>(rule.needs)(n)) {
     options.needs = Needs::nothing;
   }
-  // Rule::outputs has types only for the rules that can be deferred.
+  // Check first, because Rule::outputs has valid types only for the rules that can be deferred.
   if (can_run_now(n.inputs, options)) return rule.function(n);
   const auto run = [function = rule.function, def = n.def](const Tensors& inputs) -> Tensors {
     return function({def, inputs});
@@ -99,7 +100,7 @@ SourceNode::Attribute setting_of(const proto::AttrValue& value) {
   return Shape(list.i().begin(), list.i().end());
 }
 
-/// By the attributes in which most ops have it.
+/// Guesses the dtype of an output from the attributes in which most ops state it.
 int likely_type(const Operation& n, int index) {
   for (const char* name : {"Tout", "output_types", "component_types", "dtypes", "T"}) {
     if (index < n.attr(name).list().type_size()) return n.attr(name).list().type(index);

@@ -1,4 +1,4 @@
-// What the importer knows of an op of TensorFlow, and a node as that op's rule sees it.
+// The importer's rules, and a TensorFlow node as its rule sees it.
 #pragma once
 
 #include <string_view>
@@ -20,7 +20,8 @@ class Operation {
 
   /// Input `i`, which counts from the end if it is negative.
   const Tensor& operator[](int i) const;
-  /// The inputs from `first` up to but without `last`.
+  /// The inputs from `first` up to, but not including, `last`. If `last` is not positive, it counts
+  /// from the end.
   [[nodiscard]] Tensors between(int first, int last) const;
   /// The elements of an input that is among Rule::values.
   [[nodiscard]] Shape integers(int i) const { return (*this)[i].to_vector<std::int64_t>(); }
@@ -28,7 +29,7 @@ class Operation {
   /// The same for an axis.
   [[nodiscard]] int axis(int i) const { return (*this)[i].item<int>(); }
 
-  /// An attribute, or else one that holds nothing.
+  /// An attribute, or an empty value if the node lacks it.
   [[nodiscard]] const proto::AttrValue& attr(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const {
     return find_attribute(def, name) != nullptr;
@@ -51,18 +52,19 @@ struct Outputs : Tensors {
 };
 
 struct Rule {
-  /// The ops that it serves, with spaces between.
+  /// The ops that it handles, separated by spaces.
   std::string_view ops;
   Outputs (*function)(const Operation&);
-  /// If that is not known at import, the node is deferred. A rule that needs only some sizes has a
-  /// predicate here, which says whether they are known; if they are not, it waits for all shapes.
+  /// The node is deferred if the rule's needs are not met at import. A rule that needs only some
+  /// sizes gives a predicate that says whether they are known; if not, it waits for all shapes.
   std::variant<Needs, bool (*)(const Operation&)> needs = Needs::nothing;
   /// The inputs whose elements it reads.
   std::vector<int> values{};
-  /// Each as "name:attribute=dtype*attribute[]". That is its name in TensorFlow, which counts only
-  /// where there are several; the attribute that holds its dtype, and the default; the attribute
-  /// that says how many there are; and whether it is a list, as any variant is. All but the name
-  /// may be left out. All but the names count only for a rule with `needs` or `values`.
+  /// The outputs, each as "name:type_attribute=dtype*count_attribute[]". `name` is TensorFlow's,
+  /// and matters only if there are several outputs. `type_attribute` has the dtype, which defaults
+  /// to `dtype`. `count_attribute` has the number of tensors. "[]" marks a list; a variant is
+  /// always one. Every part but the name is optional, and matters only for a rule with `needs` or
+  /// `values`.
   std::string_view outputs = "output:T";
 };
 using Rules = std::vector<Rule>;
@@ -78,23 +80,25 @@ Rules random_rules();
 
 /// Null if there is none.
 const Rule* find_rule(std::string_view op);
-/// The node's outputs, by its rule or by the user's. A node of no outputs gives one with no value.
+/// The node's outputs, from the user's rule or else from plait's. A node without outputs gives one
+/// valueless node.
 Tensors outputs_of(const Operation& n, std::size_t wanted);
-/// Which of a node's outputs a reference in a function means.
+/// The index of the output that a reference inside a function names.
 std::size_t position_of(const proto::NodeDef& node, const Reference& reference);
 
-/// What stands for output `index` of a node that plait cannot run.
+/// A placeholder for output `index` of a node that plait cannot run.
 Tensor unsupported(const Operation& n, std::size_t index, const std::string& message);
-/// The nodes behind `roots` that need such a node, or one of those that are `lost`.
+/// The nodes under `roots` that depend on an unsupported node, or on one of `lost`.
 std::unordered_set<const Node*> broken_nodes(const Tensors& roots, const Tensors& lost = {});
-/// What stands for strings, which plait has not. They serve as the messages of prints and checks.
+/// A placeholder for a tensor of strings, which plait lacks. It can serve as the message of a print
+/// or an assertion.
 Tensor texts(const Tensors& inputs, std::vector<std::string> strings);
-/// Whether x stands for a value of a dtype that plait has not.
+/// Whether x is a placeholder for a value of a dtype that plait lacks.
 bool is_opaque(const Tensor& x);
 std::vector<std::string> texts_of(const Tensor& x);
 
-/// Every list counts as of this dtype, since it may hold lists, and two branches may give different
-/// optionals.
+/// The nominal dtype of every list. It is fixed, since a list may contain lists, and two branches
+/// may give optionals of different dtypes.
 inline constexpr DType list_dtype = DType::float32;
 /// The sum of two tensors, or of two lists or optionals item by item.
 Tensor list_sum(const Tensor& a, const Tensor& b);
@@ -102,7 +106,8 @@ Tensor list_sum(const Tensor& a, const Tensor& b);
 Tensor zeroed(const Tensor& value);
 bool has_no_lists(const Operation& n);
 
-/// In a rule that has Needs::no_symbols: the gradient of `forward` at x, for the weights dy.
+/// The vector-Jacobian product of `forward` at xs with dy. The calling rule must have
+/// Needs::no_symbols.
 Tensors adjoint(const Function& forward, Tensors xs, const Tensor& dy);
 
 }  // namespace plait::tensorflow

@@ -6,7 +6,7 @@
 namespace plait::tensorflow {
 namespace {
 
-/// For each node, those that it waits for.
+/// For each node, the nodes that it depends on.
 using Edges = std::vector<std::vector<int>>;
 
 std::vector<int> sorted(const NodeDefs& nodes, const Edges& edges) {
@@ -46,7 +46,7 @@ class Analysis {
     if (is_a(node, "Exit")) visit_exit(i);
   }
 
-  /// The node that a reference names. There is none for a function's argument.
+  /// The node that a reference names. Empty for a function's argument.
   [[nodiscard]] std::optional<int> find(std::string_view reference) const {
     const auto found = schedule_.by_name.find(Reference(reference).node);
     return found != schedule_.by_name.end() ? std::optional(found->second) : std::nullopt;
@@ -58,7 +58,7 @@ class Analysis {
   }
 
  private:
-  /// Only for a reference that names_a() node.
+  /// The reference must have passed names_a().
   [[nodiscard]] const proto::NodeDef& at(std::string_view reference) const {
     return nodes_[schedule_.by_name.at(Reference(reference).node)];
   }

@@ -1,5 +1,5 @@
-// The order of a graph's nodes, and the branches and loops that TensorFlow 1 spells with Switch and
-// Merge: a node runs only if the Switches before it let their values through.
+// The order of a graph's nodes, and the branches and loops that TensorFlow 1 expresses with Switch
+// and Merge. A node runs only if the Switches before it let their values through.
 #pragma once
 
 #include <map>
@@ -22,7 +22,8 @@ struct Guard {
 
 /// One cond or one while_loop. Its strings are References.
 struct Construct {
-  /// The inputs of a Merge: the false and the true value, or the first and the next.
+  /// The inputs of a Merge: the false and the true value of a cond, or the initial and the next
+  /// value of a loop.
   struct Join {
     int merge = 0;
     std::string first;
@@ -37,27 +38,29 @@ struct Construct {
 };
 
 struct Schedule {
-  /// An input that names no node is a function's argument, or else an error for the caller to find.
+  /// An input that names no node is either a function's argument or an error, which the caller
+  /// detects.
   explicit Schedule(const NodeDefs& nodes);
 
   struct ScheduledNode {
     std::set<Guard> guards;
-    /// For a Merge or an Exit that is part of one: its construct, and its place among the joins.
+    /// For a Merge or an Exit of a construct: the index of the construct, and the index among its
+    /// joins.
     std::optional<std::pair<std::size_t, std::size_t>> join;
-    /// One more than the last of its outputs that a node reads.
+    /// One more than the highest index of an output that another node reads.
     std::size_t outputs_used = 0;
     bool is_used = false;
   };
 
-  /// The file's own, as far as that can be. What gives the results of a construct comes after all
-  /// the nodes in it.
+  /// The file's order, as far as dependencies allow. The nodes that give a construct's results come
+  /// after all the nodes inside it.
   std::vector<int> order;
   std::map<std::string_view, int> by_name;
   std::vector<ScheduledNode> steps;
   std::vector<Construct> constructs;
 };
 
-/// Whether it is `op`, or the form of that for references.
+/// Whether the node's op is `op` or its "Ref" variant.
 bool is_a(const proto::NodeDef& node, std::string_view op);
 
 }  // namespace plait::tensorflow

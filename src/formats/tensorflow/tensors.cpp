@@ -26,7 +26,7 @@ constexpr auto dtypes = std::to_array<Pair>({
     {proto::DT_BOOL, DType::bool_},
 });
 
-/// The elements that are given one by one.
+/// The elements that are stored in a typed list, rather than as raw bytes.
 Tensor listed_elements(const proto::Tensor& stored, DType dtype) {
   const auto vector = [](const auto& values, DType as) {
     return tensor(std::span(values.data(), values.size()), {values.size()}, {as, Device()});
@@ -92,7 +92,7 @@ Tensor tensor_from(const proto::Tensor& stored, Allowance& room) {
   if (!stored.tensor_content().empty())
     return unpack(as_bytes(stored.tensor_content()), shape, dtype, {Device()});
 
-  // The last element stands for all that are left out, and no element for zeros.
+  // The last listed element is repeated to fill the tensor. An empty list means zeros.
   const Tensor given = listed_elements(stored, dtype);
   if (given.size() > count)
     fail("a constant of {} has {} elements", to_string(shape), given.size());
@@ -105,7 +105,7 @@ Tensor tensor_from(const proto::Tensor& stored, Allowance& room) {
 void store(const Tensor& x, proto::Tensor& stored) {
   stored.set_dtype(data_type_of(x.dtype()));
   store(x.shape(), *stored.mutable_tensor_shape());
-  // These can be read in the text form.
+  // These fields are readable in the text form.
   const std::optional<Scalar> number = x.size() > 0 ? uniform_value(x) : std::nullopt;
   if (number && x.dtype() == DType::float32) return stored.add_float_val(number->as<float>());
   if (number && x.dtype() == DType::float64) return stored.add_double_val(number->as<double>());

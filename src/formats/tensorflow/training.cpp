@@ -17,7 +17,8 @@ bool is_activation(const Tensor& x) {
 
 bool is_variable(const Tensor& x) { return is_op(x, variable_op); }
 
-/// What the layers' configurations say, which are JSON within the file keras_metadata.pb.
+/// Adds the regularisers and constraints in the layers' configurations, which are JSON within the
+/// file keras_metadata.pb.
 void add_keras_settings(std::string_view metadata, std::vector<std::string>& unsupported) {
   for (const std::string_view kind : {"_regularizer", "_constraint"}) {
     const std::size_t at = metadata.find(fmt::format("{}\": {{", kind));
@@ -34,7 +35,7 @@ std::vector<std::string> unsupported_in_training(const Graph& graph, const Tenso
   std::unordered_set<const Node*> own;
   for (const Tensor& x : needed) own.insert(&x.node());
   std::vector<std::string> unsupported;
-  // The updates of another tower, which only shares the variables, are not this model's.
+  // The updates of another tower, which only shares the variables, do not belong to this model.
   for (const auto& [key, counts] : {std::pair("regularization_losses", &is_variable),
                                     std::pair("update_ops", &is_activation)}) {
     for (const Tensor& member : graph.get_collection(key)) {

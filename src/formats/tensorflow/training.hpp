@@ -1,4 +1,4 @@
-// What a file says about training that a Model of one of its functions would not do.
+// Finds the training behaviour in a file that an imported Model would not reproduce.
 #pragma once
 
 #include "formats/tensorflow/file.hpp"
@@ -6,10 +6,10 @@
 
 namespace plait::tensorflow {
 
-/// Those that TensorFlow 1's collections show, for a Model of the nodes `needed`.
+/// From TensorFlow 1's collections, for a Model that consists of the nodes `needed`.
 std::vector<std::string> unsupported_in_training(const Graph& graph, const Tensors& needed);
 
-/// Those of the Keras layers in a SavedModel, whose folder is `folder`.
+/// From the Keras layers of the SavedModel in `folder`.
 std::vector<std::string> unsupported_in_training(const proto::ObjectGraph& objects,
                                                  const std::filesystem::path& folder);
 

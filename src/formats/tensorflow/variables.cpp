@@ -13,7 +13,7 @@ namespace plait::tensorflow {
 namespace {
 
 using Names = std::map<std::string, std::string, std::less<>>;
-/// By the name of a variable's node.
+/// Keyed by the name of a variable's node.
 using Places = std::map<std::string, SavedPlace>;
 
 bool is_assignment(const proto::NodeDef& node) {
@@ -24,7 +24,7 @@ bool is_assignment(const proto::NodeDef& node) {
 SavedPlace place_of(const std::string& key, const std::string& slice) {
   SavedPlace place{key};
   if (slice.empty()) return place;
-  // No size is beyond this, so that sums of them cannot overflow.
+  // Sizes are clamped to this, so that their sums cannot overflow.
   constexpr std::int64_t largest = std::int64_t{1} << 57;
   const std::size_t last = slice.rfind(' ') + 1;
   std::istringstream sizes(slice.substr(0, last));
@@ -40,8 +40,8 @@ SavedPlace place_of(const std::string& key, const std::string& slice) {
 
 using NodesByName = std::map<std::string_view, const proto::NodeDef*>;
 
-/// The nodes that the file's own saver runs to restore, or all if it names none. A graph may have
-/// other savers, which give the same variables other values, such as their moving averages.
+/// The nodes that the file's own saver runs to restore, or all nodes if it names none. A graph may
+/// have other savers that restore other values, such as moving averages, into the same variables.
 NodesByName restoring_nodes(const proto::MetaGraphDef& meta, NodesByName all) {
   std::vector stack{Reference(meta.saver_def().restore_op_name()).node};
   if (!all.contains(stack.front())) return all;
@@ -56,10 +56,10 @@ NodesByName restoring_nodes(const proto::MetaGraphDef& meta, NodesByName all) {
 }
 
 /// Follows the saver's nodes from each key of the checkpoint to the variable that gets its value.
-/// `handles` are the nodes of the graph that a function's arguments stand for.
+/// `handles` maps a function's arguments to the graph nodes that are passed for them.
 void find_places(Context& context, const NodeDefs& nodes, const Names& handles, Places& places,
                  int depth = 0) {
-  // A saver is one call deep, or two.
+  // A real saver nests one or two calls deep.
   constexpr int deepest = 3;
   if (depth > 0) context.room.spend(cost_of(nodes));
   NodesByName by_name;
@@ -95,7 +95,7 @@ void find_places(Context& context, const NodeDefs& nodes, const Names& handles, 
     const auto item_in = [&, at = index](const std::string& input) {
       const Operation listing(*source_of(Reference(input)).first, {});
       const auto& items = listing.attr("value").tensor().string_val();
-      // The last item stands for those that are left out.
+      // The last item is repeated for those that are omitted.
       return items.empty() || at < 0 ? std::string() : items[std::min(at, items.size() - 1)];
     };
     const std::string variable = handle_of(node.input(0));
@@ -143,7 +143,7 @@ std::map<std::string, std::vector<std::string>, std::less<>> collections_of(
   return collections;
 }
 
-/// An initialiser is named within the scope of its variable.
+/// An initialiser is recognised by its name, which is in the scope of its variable.
 void find_initializers(const NodeDefs& nodes, const Body& body) {
   std::set<const Node*> served;
   for (const proto::NodeDef& node : nodes) {
@@ -228,7 +228,7 @@ Tensors set_up_variables(Context& context, const Body& body, const std::filesyst
 
   for (const auto& [key, names] : collections) {
     if (key == all_variables_key || key == trainable_key) continue;
-    // A graph that was cut down may still list what it had.
+    // A pruned graph's collections may still list nodes that were removed.
     for (const std::string& name : names) {
       if (body.has(name)) graph.add_to_collection(key, body.value(name));
     }

@@ -5,12 +5,12 @@
 
 namespace plait::tensorflow {
 
-/// Gives the variables of the file's own graph their collections and initialisers, and the values
-/// of the checkpoint `prefix`, unless that is empty. The result is those that should have got a
-/// value from a checkpoint, and did not.
+/// Sets the collections and initialisers of the main graph's variables, and restores their values
+/// from the checkpoint `prefix`, unless that is empty. Returns the variables that should have got a
+/// value from a checkpoint, but did not.
 Tensors set_up_variables(Context& context, const Body& body, const std::filesystem::path& prefix);
 
-/// What x hands on, if it is an identity or a chain of them, and otherwise x.
+/// The source of x, before any chain of identities.
 Tensor without_identities(Tensor x);
 
 /// The variables and constants that batch norms take as their running statistics.

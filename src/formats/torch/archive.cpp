@@ -43,7 +43,7 @@ std::string model_in(const ZipReader& zip, const std::string& root) {
   return models.front();
 }
 
-/// The first element of its file that a tensor takes, and the one after the last.
+/// The range of elements that a tensor covers in its storage file, as [first, end).
 std::pair<double, double> span_of(const Declaration::Example& tensor) {
   const auto first = static_cast<double>(tensor.layout.offset);
   double last = first;

@@ -1,4 +1,4 @@
-// The archive of torch.export.save(): a zip of JSON, and of a file for each storage.
+// The archive of torch.export.save(): a zip with JSON documents and a file for each storage.
 #pragma once
 
 #include "formats/common/zip.hpp"
@@ -8,23 +8,24 @@ namespace plait::torch {
 
 class Archive {
  public:
-  /// Throws for the other files that PyTorch writes, and says what to do with them. `bytes` must
-  /// outlive it.
+  /// Throws for the other kinds of file that PyTorch writes, and says what to do with them. `bytes`
+  /// must outlive the Archive.
   explicit Archive(Bytes bytes);
 
-  /// The first is for all sizes. Only from_torch() writes more than one program.
+  /// The first variant is the general one, for all sizes. Only from_torch() writes more than one
+  /// program.
   [[nodiscard]] const std::vector<Variant>& variants() const { return variants_; }
   /// Whether from_torch() has marked the instructions that follow the mode.
   [[nodiscard]] bool has_marks() const { return has_marks_; }
   [[nodiscard]] Program program(const std::string& name) const;
 
-  /// The elements of a parameter, a buffer or a constant. Tied ones give the same node.
+  /// The elements of a parameter, a buffer or a constant. Tied tensors give the same node.
   Tensor tensor(const std::string& program, const std::string& name);
-  // These are for a name that tensor() has taken.
+  // Call tensor() with the name before either of these.
   [[nodiscard]] bool requires_grad(const std::string& program, const std::string& name) const {
     return payloads_.at(program).at(name).declared.requires_grad;
   }
-  /// Another tensor that lies in the same memory, and yet is not the same.
+  /// The name of a different tensor whose memory overlaps this one's, if there is one.
   [[nodiscard]] std::optional<std::string> overlap_of(const std::string& program,
                                                       const std::string& name) const;
 
@@ -36,18 +37,18 @@ class Archive {
   std::string root_;
   bool has_marks_ = false;
   std::vector<Variant> variants_;
-  /// For each program, by the names of the tensors.
+  /// Keyed by program, and then by the name of the tensor.
   std::map<std::string, std::map<std::string, Payload>> payloads_;
   std::map<std::pair<std::string, DType>, Tensor> storages_;
   std::map<std::string, Tensor> tensors_;
 };
 
-/// All members of PyTorch's archives lie in one folder, which may have any name. This gives it,
-/// with its slash, if `member` is there.
+/// All members of a PyTorch archive are in one folder, which may have any name. Returns that
+/// folder, with its slash, if it contains `member`.
 std::optional<std::string> folder_with(const ZipReader& zip, std::string_view member);
 void require_little_endian(const ZipReader& zip, const std::string& root);
 
-/// Whether PyTorch wrote the file, be it an Archive or not.
+/// Whether PyTorch wrote the file, in any of its formats.
 bool is_from_pytorch(Bytes bytes);
 
 }  // namespace plait::torch

@@ -56,7 +56,7 @@ Meaning custom_meaning(const std::string& op) {
   if (!rule) return nullptr;
   return [op, rule](const Node& node) {
     SourceNode source = for_user(op, node);
-    // evaluate() does the waiting, since it knows the dtypes and the ranks of the results.
+    // evaluate() defers the node, since it knows the dtypes and the ranks of the results.
     if (rule->options.needs_shapes && !can_run_now(source.inputs)) throw StillOpen();
     return (*rule)(std::move(source));
   };

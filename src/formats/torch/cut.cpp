@@ -17,7 +17,7 @@ bool gives_tensor(const Instruction& instruction) {
   return !instruction.results.empty() && instruction.results.front().kind == Argument::Kind::tensor;
 }
 
-/// The instruction whose first result `name` stands for.
+/// The instruction whose first result `name` refers to.
 Instructions::iterator source_of(const std::string& name, Instructions& instructions) {
   const auto in_module = [&](const Instruction& each) {
     return gives_tensor(each) && std::ranges::count(each.modules, name) > 0;
@@ -65,7 +65,7 @@ Program cut_at(Program program, const std::vector<std::string>& names) {
   }
   instructions.resize(kept);
 
-  // What the remaining instructions write is still written.
+  // Keep the state updates that the remaining instructions compute.
   std::set<std::string_view> computed;
   for (const Instruction& instruction : instructions) {
     for (const Argument& result : instruction.results) computed.insert(result.text);

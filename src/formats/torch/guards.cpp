@@ -24,7 +24,7 @@ struct Operator {
 constexpr int not_precedence = 3;
 constexpr int sign_precedence = 10;
 
-/// A token comes before those that it starts with.
+/// A token is listed before any shorter token that is its prefix.
 constexpr auto operators = std::to_array<Operator>({
     {"or", 1, logical_or},
     {"and", 2, logical_and},
@@ -69,7 +69,7 @@ class Evaluator {
   Evaluator(const Program& program, const Tensors& inputs, std::string_view code)
       : program_(program), inputs_(inputs), rest_(code), unshown_(code) {}
 
-  /// There is none if it concerns an undefined input.
+  /// Empty if the guard involves an undefined input.
   std::optional<Guard> run() && {
     const Tensor holds = expression();
     if (!rest_.empty()) fail("it goes on with \"{}\"", rest_);
@@ -161,7 +161,7 @@ class Evaluator {
                                                              : scalar_tensor(real, DType::float64);
   }
 
-  /// "L['images'][0].size()[2]", or an input that is an integer.
+  /// Parses "L['images'][0].size()[2]", or a reference to an integer input.
   Tensor size() {
     shown_ += unshown_.substr(0, unshown_.size() - rest_.size());
     expect("L");
@@ -189,7 +189,8 @@ class Evaluator {
     return x.defined() ? extent(x, axis) : int64_tensor(1);
   }
 
-  /// A strict export counts the inputs, and **kwargs starts a path but not the input's name.
+  /// The input that a path refers to. A strict export numbers its inputs. For **kwargs, the path
+  /// has a prefix that the input's name lacks.
   [[nodiscard]] std::size_t input_at(const std::string& path) const {
     std::optional<std::size_t> keyword;
     std::size_t count = 0;
@@ -208,7 +209,7 @@ class Evaluator {
   const Program& program_;
   const Tensors& inputs_;
   std::string_view rest_;
-  /// The text for people so far, and the code that follows it.
+  /// The readable form of the guard so far, and the code that is still to be converted.
   std::string shown_;
   std::string_view unshown_;
   int depth_ = 0;
@@ -251,7 +252,7 @@ std::vector<Guard> relations_between_sizes(const Program& program, const Tensors
 std::vector<Guard> guards_of(const Program& program, const Tensors& inputs) {
   std::vector<Guard> guards = relations_between_sizes(program, inputs);
   for (const std::string& code : program.guards) {
-    // Where the elements of an input lie is nothing that a Model could see.
+    // Guards on an input's memory layout do not matter, since a Model cannot observe it.
     if (code.find(".stride()") != code.npos || code.find(".storage_offset()") != code.npos)
       continue;
     try {

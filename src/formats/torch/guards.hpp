@@ -9,12 +9,12 @@ namespace plait::torch {
 struct Guard {
   /// A bool of rank 0.
   Tensor holds;
-  /// The condition as Python would spell it, with the names of the inputs.
+  /// The condition in Python syntax, with the names of the inputs.
   std::string text;
 };
 
-/// `inputs` has a value for each input of the program's block. What concerns an undefined one is
-/// left out. The ranges of sizes are not among the guards.
+/// `inputs` has a value for each input of the program's block. Guards that involve an undefined
+/// input are left out. The ranges of sizes are not included.
 std::vector<Guard> guards_of(const Program& program, const Tensors& inputs);
 
 }  // namespace plait::torch

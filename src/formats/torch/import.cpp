@@ -20,7 +20,7 @@ namespace {
 using Role = Port::Role;
 using TorchValue = Interpreter::TorchValue;
 
-/// `name`, or if a spec has that, the first of "name_1", "name_2", ... that none has.
+/// `name`, or if a spec already has it, the first unused one of "name_1", "name_2", ...
 std::string unused_name(const std::string& name, const std::vector<TensorSpec>& specs) {
   std::string candidate = name;
   for (int i = 1; std::ranges::count(specs, candidate, &TensorSpec::name) > 0; ++i)
@@ -28,7 +28,7 @@ std::string unused_name(const std::string& name, const std::vector<TensorSpec>& 
   return candidate;
 }
 
-/// Beyond the ranges of its sizes, the module may have taken another path than the program has.
+/// Asserts the exported range of each size. Outside it, the module might take another code path.
 Tensor within_ranges(Tensor x, const std::string& name, const std::vector<OpenSize>& sizes) {
   for (int axis = 0; axis < std::ssize(sizes); ++axis) {
     const Range& range = sizes[axis].range;
@@ -47,11 +47,11 @@ Tensor within_ranges(Tensor x, const std::string& name, const std::vector<OpenSi
 /// The variables, which all programs of an archive share.
 class State {
  public:
-  /// `promoted` has the constants that a program writes to, which so become buffers.
+  /// `promoted` collects the constants that a program writes to, which must become buffers.
   State(Archive& archive, std::set<std::string>& promoted)
       : archive_(archive), promoted_(promoted) {}
 
-  /// A variable or a constant. Tied ones are the same tensor.
+  /// A variable or a constant. Tied tensors share one.
   Tensor tensor(const std::string& program, const Port& port) {
     const auto& [role, name] = port;
     if (by_name_.contains(name)) return by_name_.at(name);
@@ -88,11 +88,11 @@ class State {
   Archive& archive_;
   std::set<std::string>& promoted_;
   TensorMap by_name_;
-  /// By the node of their elements.
+  /// Keyed by the node id of the stored elements.
   std::map<std::uint64_t, Tensor> by_elements_;
 };
 
-/// Records one program. Of the definition, it fills in the graph, the inputs and the outputs.
+/// Records one program. It fills in only the graph, the inputs and the outputs of the definition.
 class Recorder {
  public:
   Recorder(const Program& program, State& state, const std::string& file,
@@ -103,7 +103,8 @@ class Recorder {
         interpreter_(file),
         values_(program.inputs.size()) {}
 
-  /// The graph refuses to run in training mode if that has a `difference` from what it holds.
+  /// `difference` describes what the module does in training that this program lacks. If it is not
+  /// empty, the graph refuses to run in training mode.
   ModelDefinition run(const std::string& difference) && {
     UnsupportedFeatures unsupported;
     find_unsupported(program_.block, unsupported);
@@ -133,7 +134,7 @@ class Recorder {
     TorchValue value{};
   };
 
-  /// One for each input of the block, which is undefined if the archive does not hold it.
+  /// A tensor for each input of the block. It is undefined unless the archive stores that input.
   Tensors declare_stored() {
     Tensors stored;
     for (const Port& port : program_.inputs) {
@@ -185,7 +186,7 @@ class Recorder {
     return placeholders;
   }
 
-  /// One for each input of the block, which is undefined unless the user gives it.
+  /// A tensor for each input of the block. It is undefined unless the user passes that input.
   [[nodiscard]] Tensors read_user_inputs() const {
     Tensors inputs(values_.size());
     for (std::size_t i = 0; i < values_.size(); ++i) {
@@ -251,8 +252,8 @@ class Recorder {
     }
   }
 
-  /// The Model itself trains on another graph or not at all, but this one may become part of
-  /// another Model, or of a file.
+  /// The Model itself trains on another graph, or not at all. But this graph may be embedded in
+  /// another Model or exported, so it must refuse training by itself.
   static void refuse_training(Tensors& outputs, const std::string& difference) {
     const auto refuse = [difference](const Tensors&) -> Tensors {
       fail("this graph does not hold {}", difference);
@@ -276,9 +277,9 @@ class Recorder {
   const LoadOptions& options_;
   Interpreter interpreter_;
   ModelDefinition definition_;
-  /// For the inputs of the program's block.
+  /// The values of the inputs of the program's block.
   Interpreter::TorchValues values_;
-  /// By the node of their tensor.
+  /// Keyed by the node id of the tensor.
   std::map<std::uint64_t, Stored> stored_;
   /// The inputs that LoadOptions::inputs leaves out.
   TensorMap unlisted_;
@@ -292,7 +293,8 @@ void drop_unused_state(ModelDefinition& definition) {
     std::erase_if(*list, [&](const auto& each) { return !used.contains(each.second.node().id); });
 }
 
-/// Makes the graph of `other` an alternative, and the Model's outputs allow for its shapes.
+/// Adds the graph of `other` as an alternative, and loosens the Model's output shapes to cover its
+/// shapes.
 void add_alternative(ModelDefinition& model, ModelDefinition other, bool is_for_training) {
   const auto kind = [](const TensorSpec& spec) { return std::pair(spec.name, spec.dtype); };
   if (!std::ranges::equal(model.outputs, other.outputs, {}, kind, kind))
@@ -317,7 +319,8 @@ class Importer {
   ModelDefinition run() && {
     const Variant& general = archive_.variants().front();
     ModelDefinition model = record(general.evaluation, general.difference);
-    // A variant that plait cannot take is left to the guards of the general program.
+    // A variant that plait cannot import is skipped. The general program's guards then reject its
+    // sizes.
     for (const Variant& variant : archive_.variants() | std::views::drop(1)) {
       if (!variant.training.empty()) try_adding(model, variant, true);
       try_adding(model, variant, false);
@@ -347,7 +350,7 @@ class Importer {
     return Recorder(program, state_, file_, options_).run(difference);
   }
 
-  /// Gives the reason if it cannot.
+  /// Returns the error if the variant cannot be added.
   std::optional<std::string> try_adding(ModelDefinition& model, const Variant& variant,
                                         bool training) try {
     add_alternative(
@@ -372,7 +375,8 @@ bool is_model(Bytes bytes) { return is_from_pytorch(bytes); }
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options) {
   Archive archive(bytes);
-  // A constant that is written has to be a buffer, and only running the program shows that it is.
+  // A constant that is written to must be a buffer, but only running the program reveals the write.
+  // So the import is repeated until it finds no new ones.
   for (std::set<std::string> promoted;;) {
     const std::size_t known = promoted.size();
     ModelDefinition definition = Importer(archive, promoted, path, options).run();

@@ -8,7 +8,8 @@
 
 namespace plait::torch {
 
-/// Whether the file is for this importer to read, or to explain.
+/// Whether this importer should handle the file, either by reading it or by explaining why it
+/// cannot.
 bool is_model(Bytes bytes);
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options);

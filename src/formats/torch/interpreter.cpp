@@ -24,7 +24,8 @@ bool is_assertion(std::string_view op) {
   return op == "aten._assert_scalar" || op == "aten._assert_async";
 }
 
-/// Checks of what the export settled or asserts again, and messages.
+/// Ops that can be skipped: prints, and checks that the export has already resolved or asserts
+/// elsewhere.
 bool changes_nothing(std::string_view op) {
   static const std::set<std::string_view> ops{
       "aten._assert_tensor_metadata", "aten._print", "aten.sym_constrain_range",
@@ -49,7 +50,7 @@ bool has_complex_numbers(const Instruction& instruction) {
   return found;
 }
 
-/// How an instruction is carried out.
+/// The rule that implements an instruction.
 struct Binding {
   explicit Binding(const Instruction& instruction) {
     const std::string& name = instruction.op;
@@ -68,11 +69,11 @@ struct Binding {
     }
   }
 
-  /// That of which the instruction's op is a variant.
+  /// The base op, of which the instruction's op may be an in-place or a copying variant.
   std::string op;
   /// Empty if there is no rule.
   Meaning meaning;
-  /// Null for a rule of the user's, and for the copy of a view.
+  /// Null for a user's rule, and for the copying variant of a view.
   const Rule* rule = nullptr;
   bool in_place = false;
 
@@ -105,7 +106,7 @@ std::unordered_set<std::string_view> names_read(const Block& block) {
   return names;
 }
 
-/// A symbol whose value is at hand is a number like any other.
+/// A symbol whose value is concrete becomes a plain number.
 void give_value(Argument& argument, const Tensor& value) {
   if (argument.kind == Kind::symbol && (!value.node().type.ranked || value.ndim() != 0))
     fail("it is damaged: \"{}\" is not a number", argument.text);
@@ -180,7 +181,7 @@ Interpreter::TorchValues Interpreter::run(const Block& block, const TorchValues&
 }
 
 void Interpreter::require(const Tensor& condition, const std::string& message) {
-  // It is checked where it stands, ahead of the ops that would fail less clearly without it.
+  // The check is recorded here, ahead of the ops that would fail with a less clear error.
   const Tensor holds = condition.astype(DType::bool_).reshape(Shape{});
   checked_ = provided_that(checked_.defined() ? checked_ : int64_tensor(1), holds, 1, 1, message);
 }
@@ -267,7 +268,7 @@ Interpreter::TorchValues Interpreter::call_rule(Node node, const Scope& scope) {
   return results;
 }
 
-/// Each result goes to an argument, from `first_target` on.
+/// Writes each result to an argument, starting at `first_target`.
 Interpreter::TorchValues Interpreter::write_results(const Meaning& meaning, const Node& node,
                                                     std::size_t first_target, const Scope& scope) {
   if (!node.wants(0)) fail("it has no tensor to write to");
@@ -280,8 +281,8 @@ Interpreter::TorchValues Interpreter::write_results(const Meaning& meaning, cons
   return places;
 }
 
-/// The block follows its settings, and its inputs follow it. Autocast needs nothing more, since the
-/// file has the dtype of every result.
+/// The arguments are the wrapper's options, the block, and the block's inputs. Autocast needs no
+/// handling, since the file has the dtype of every result.
 Interpreter::TorchValues Interpreter::run_wrapped(const Node& node, const Scope& scope) {
   const auto block = std::ranges::find(node.arguments, Kind::block, &Argument::kind);
   if (block == node.arguments.end()) fail("it is damaged: a graph is missing");
@@ -289,7 +290,7 @@ Interpreter::TorchValues Interpreter::run_wrapped(const Node& node, const Scope&
   return run(*block->block, values_of({block + 1, node.arguments.end()}, scope));
 }
 
-/// For a closure, which checks its own assertions, since they hold only where it runs.
+/// Runs the block of a closure. It checks its own assertions, since they apply only if it runs.
 Tensors Interpreter::run_apart(const Block& block, const Tensors& inputs) {
   TorchValues values;
   for (const Tensor& x : inputs) {

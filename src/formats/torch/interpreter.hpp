@@ -1,4 +1,4 @@
-// Runs a program's instructions on plait's ops, which records them in the present trace.
+// Runs a program's instructions with plait's ops, which records them in the current trace.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ void find_unsupported(const Block& block, UnsupportedFeatures& unsupported);
 
 class Interpreter {
  public:
-  /// Empty for what is neither a tensor nor a number.
+  /// Empty for a value that is neither a tensor nor a number.
   using TorchValue = std::optional<Memory::Place>;
   using TorchValues = std::vector<TorchValue>;
 
@@ -22,11 +22,11 @@ class Interpreter {
   explicit Interpreter(std::string file) : file_(std::move(file)) {}
 
   TorchValue hold(Tensor value) { return memory_.allocate(std::move(value)); }
-  /// The outputs of a block that has no gaps.
+  /// The outputs of a block, which must have no unsupported ops.
   TorchValues run(const Block& block, const TorchValues& inputs);
   /// Adds a condition to those that the blocks assert.
   void require(const Tensor& condition, const std::string& message);
-  /// x, provided that all of those hold.
+  /// x, with a dependency on all the assertions so far.
   [[nodiscard]] Tensor asserted(const Tensor& x) const;
 
  private:
@@ -47,7 +47,7 @@ class Interpreter {
 
   std::string file_;
   Memory memory_;
-  /// It is 1 once all conditions have been checked, and undefined while there are none.
+  /// A tensor that is 1 once all conditions have been checked. Undefined while there are none.
   Tensor checked_;
 };
 

@@ -1,6 +1,6 @@
-// PyTorch's tensors share memory and are written in place, and plait's are values. So a write to a
-// view becomes a new value of its base, and the other views are taken again when they are next
-// read.
+// PyTorch's tensors share memory and are written in place, whereas plait's are immutable values. So
+// a write to a view produces a new value of its base, and the other views are recomputed when they
+// are next read.
 #pragma once
 
 #include <deque>
@@ -21,8 +21,8 @@ class Memory {
 
   /// A tensor with memory of its own.
   Place allocate(Tensor value);
-  /// One that `op` made to share the memory of `bases` in a way that is not tracked. It is an error
-  /// to write to it, or to read it after a write to one of those.
+  /// A result of `op` that aliases `bases` in a way that is not tracked. It is an error to write to
+  /// it, or to read it after a write to one of the bases.
   Place allocate_alias(Tensor value, const std::vector<Place>& bases, const std::string& op);
   /// The results of a node that is a view of `base`, which is its first argument.
   std::vector<Place> view(Place base, const Rule& rule, Node node);
@@ -33,9 +33,10 @@ class Memory {
  private:
   struct Entry {
     Tensors values;
-    /// It owns the memory.
+    /// The entry that owns the memory.
     Entry* root = nullptr;
-    /// The root's counts the writes, and a view's is the count at which it was taken.
+    /// For a root, the number of writes so far. For a view, the root's version when the view was
+    /// computed.
     std::uint64_t version = 0;
     // Only for a view.
     Place base{};
@@ -51,7 +52,8 @@ class Memory {
   std::deque<Entry> entries_;
 };
 
-/// What a write that autograd does not see makes of `old`: `value`, with the gradient of `old`.
+/// The result of overwriting `old` outside autograd: it has the elements of `value`, but its
+/// gradient flows to `old`.
 Tensor overwritten(const Tensor& old, const Tensor& value);
 
 }  // namespace plait::torch

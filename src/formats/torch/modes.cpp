@@ -16,7 +16,7 @@ constexpr std::string_view counter_name = "num_batches_tracked";
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 
-/// Calls `edit` with each block, after it has done so for a copy of each block within it.
+/// Calls `edit` on the block, after replacing each nested block by an edited copy.
 void edit_blocks(Block& block, const std::function<void(Block&)>& edit) {
   for (Instruction& instruction : block.instructions) {
     for (Argument& argument : instruction.arguments) {
@@ -64,15 +64,16 @@ class Counters {
     }
   }
 
-  /// The module that holds the statistics of a batch norm and a counter, with a dot after it.
+  /// The name, with a trailing dot, of the module that owns the batch norm's statistics, if it also
+  /// has a counter.
   [[nodiscard]] const std::string* owner_for(const Instruction& norm) const {
     const Argument* mean = is_batch_norm(norm) ? find_argument(norm, "running_mean") : nullptr;
     const auto found = mean != nullptr ? owners_.find(mean->text) : owners_.end();
     return found != owners_.end() && counters_.contains(found->second) ? &found->second : nullptr;
   }
 
-  /// Gives each batch norm that counts its counter as an argument, and takes out the program's own
-  /// counting, which knows no mode.
+  /// Passes each counting batch norm its counter as an argument. Removes the program's own
+  /// increments, which would run in both modes.
   void hand_over(Program& program) const {
     std::set<std::string> handed;
     edit_instructions(program.block, [&](Instruction& each) {
@@ -82,7 +83,7 @@ class Counters {
       handed.insert(*owner);
     });
     edit_blocks(program.block, [&](Block& block) {
-      // The names of the counters, and of what the block has made of them so far.
+      // The names of the counters, and of the values that the block has derived from them so far.
       std::set<std::string> counts;
       for (const std::string& owner : handed) counts.insert(counters_.at(owner).text);
       for (Instruction& each : block.instructions) {
@@ -110,12 +111,12 @@ class Counters {
     wrapper.arguments.push_back(input);
   }
 
-  /// By the name that a buffer has in the graph.
+  /// Keyed by the buffer's name in the graph.
   std::map<std::string, std::string> owners_;
   std::map<std::string, Argument> counters_;
 };
 
-/// Whether the instruction was exported as in training. Nothing if the mode would not matter.
+/// Whether the instruction was exported in training mode. Empty if the mode does not affect it.
 std::optional<bool> flag_of(const Instruction& instruction) {
   if (!instruction.op.starts_with("aten.")) return std::nullopt;
   if (is_norm(instruction)) {
@@ -148,8 +149,8 @@ bool is_attention_layer(const Instruction& instruction) {
          instruction.op == "aten._transformer_encoder_layer_fwd";
 }
 
-/// In an export in training mode, stochastic depth and some kinds of dropout are written out with
-/// random numbers. This makes each call of such a layer give its input in evaluation.
+/// An export in training mode expresses stochastic depth and some kinds of dropout with explicit
+/// random ops. This makes each call of such a layer return its input in evaluation mode.
 void bypass_noise_layers(Block& block) {
   Instructions& all = block.instructions;
   for (auto first = all.begin(); first != all.end();) {
@@ -202,7 +203,8 @@ class Inference {
   }
 
  private:
-  /// Whether it is the batch norm of the module in whose forward() it lies, as in a subclass.
+  /// Whether the batch norm uses the statistics of the module whose forward() calls it, as in a
+  /// subclass of BatchNorm.
   [[nodiscard]] bool is_own_batch_norm(const Instruction& instruction) const {
     const std::string* owner = counters_.owner_for(instruction);
     if (owner == nullptr) return false;
@@ -211,7 +213,7 @@ class Inference {
     return *owner == module.substr(0, module.find('@')) + '.';
   }
 
-  /// Whether the line of code spells the flag out, or leaves it at dropout's default.
+  /// Whether the source line passes the flag as a literal, or leaves it at dropout's default.
   static bool is_literal(const Instruction& instruction, bool flag) {
     const std::string& code = instruction.code;
     if (!contains(code, is_norm(instruction) ? "_norm(" : "dropout") || contains(code, ".training"))
@@ -258,7 +260,8 @@ class Inference {
     }
   }
 
-  /// In evaluation, attention is given a probability of 0, and core ATen turns dropout into a copy.
+  /// An export in evaluation mode loses dropout rates: attention gets a probability of 0, and core
+  /// ATen turns dropout into a copy.
   void find_lost_dropout(const Instruction& instruction) {
     if (exported_in_training_ == true) return;
     const bool is_layer = is_attention_layer(instruction);
@@ -270,7 +273,8 @@ class Inference {
       unsupported_.emplace("the probability of a dropout", instruction.title());
   }
 
-  /// Stochastic depth leaves nothing in evaluation but its name, as torchvision and timm spell it.
+  /// In evaluation mode, stochastic depth leaves no trace but the module name that torchvision and
+  /// timm give it.
   void find_idle_layers() {
     for (const std::string& module : program_.modules) {
       const std::string name = module.substr(module.rfind('.') + 1);
@@ -282,12 +286,12 @@ class Inference {
 
   Program& program_;
   Counters counters_;
-  /// Empty if no instruction shows it.
+  /// Empty if no instruction reveals the mode.
   std::optional<bool> exported_in_training_;
-  /// Whether any dropout has a probability. Empty if there is none at all.
+  /// Whether any dropout has a nonzero probability. Empty if there is no dropout at all.
   std::optional<bool> has_dropout_;
   std::set<std::string> called_;
-  /// Each with the first place that has it.
+  /// Each unsupported feature, with the first place that uses it.
   std::map<std::string, std::string> unsupported_;
 };
 

@@ -48,7 +48,7 @@ const Json::object_t::value_type& choice_in(const Json& json) {
 
 bool is_complex(std::int64_t code) { return code >= 9 && code <= 11; }
 
-/// Of a complex dtype, that of its parts.
+/// For a complex dtype, the dtype of its real and imaginary parts.
 DType decode_dtype(std::int64_t code) {
   using enum DType;
   static const std::map<std::int64_t, DType> dtypes{{1, uint8},
@@ -89,14 +89,15 @@ std::string_view formula_of(const Json& number) {
   return expression->at("expr_str").get_ref<const std::string&>();
 }
 
-/// Takes `prefix` off the front of `text`, if it is there.
+/// Removes `prefix` from the front of `text`, and returns whether it was there.
 bool consume(std::string_view& text, std::string_view prefix) {
   const bool found = text.starts_with(prefix);
   if (found) text.remove_prefix(prefix.size());
   return found;
 }
 
-/// Takes all up to `end`, and that too, off the front of `text`, and gives what came before it.
+/// Removes everything up to and including `end` from the front of `text`. Returns the part before
+/// `end`.
 std::string_view take_until(std::string_view& text, std::string_view end) {
   const std::string_view taken = text.substr(0, text.find(end));
   text.remove_prefix(taken.size());
@@ -104,14 +105,15 @@ std::string_view take_until(std::string_view& text, std::string_view end) {
   return taken;
 }
 
-/// 0 unless it fits 32 bits, so that no product overflows.
+/// 0 unless the number fits in 32 bits, so that multiplying it cannot overflow.
 std::int64_t small_integer(std::string_view digits) {
   std::int32_t value = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), value);
   return value;
 }
 
-/// The fullest form is "Add(Mul(Integer(2), Symbol('s0', integer=True)), Integer(1))".
+/// Parses a size expression. The fullest form is "Add(Mul(Integer(2), Symbol('s0', integer=True)),
+/// Integer(1))".
 OpenSize open_size_of(const Json& json, const Json& constraints) {
   std::string_view formula = formula_of(json);
   OpenSize size;
@@ -132,7 +134,8 @@ OpenSize open_size_of(const Json& json, const Json& constraints) {
     if (value == nullptr || !std::in_range<std::int32_t>(integer_in(*value))) return std::nullopt;
     return integer_in(*value);
   };
-  // The export assumes 2 or more of every size, and PyTorch too holds no input to that.
+  // The export assumes that every size is at least 2, but PyTorch itself does not enforce that on
+  // inputs.
   if (const auto low = bound("min_val"); low && *low > 2)
     size.range.lowest = (size.factor * *low) + size.offset;
   if (const auto high = bound("max_val")) size.range.highest = (size.factor * *high) + size.offset;
@@ -159,7 +162,7 @@ Declaration tensor_declaration(const Json& meta, const Json& constraints) {
   if (layout.strides.size() != shape.size())
     fail("it is damaged: a tensor of {} has {} strides", to_string(shape), layout.strides.size());
   if (std::ranges::count(shape, -1) + std::ranges::count(layout.strides, -1) == 0) {
-    // Whatever is computed from a stride and its size must fit.
+    // Check that no arithmetic on a stride and its size can overflow.
     for (std::size_t i = 0; i < shape.size(); ++i)
       packed_size({shape[i], layout.strides[i]}, DType::float64);
     packed_size(shape, DType::float64);
@@ -270,7 +273,7 @@ class BlockReader {
       Block block = BlockReader(value.at("graph"), constraints_).read();
       return {.kind = Kind::block, .block = std::make_shared<const Block>(std::move(block))};
     }
-    // The kind of a list is the plural of that of its items.
+    // The kind of a list is the plural of its items' kind.
     if (!kind.ends_with('s') || kind.ends_with("ss") || !value.is_array())
       return {.kind = Kind::other};
     Argument list{.kind = Kind::list};
@@ -318,7 +321,8 @@ Port port_of(const Json& spec) {
   return {};
 }
 
-/// Those of the user get `names`, or if these do not fit, the names that they have in the graph.
+/// The user's ports get `names`. If there are too many or too few, they get their names in the
+/// graph.
 std::vector<Port> ports_of(const Json& specs, const std::vector<Argument>& values,
                            std::vector<std::string> names) {
   std::vector<Port> ports;

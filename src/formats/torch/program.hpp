@@ -13,14 +13,14 @@
 
 namespace plait::torch {
 
-/// The sizes for which an open axis was exported.
+/// The sizes for which a dynamic axis was exported.
 struct Range {
   std::int64_t lowest = 0;
   std::int64_t highest = std::numeric_limits<std::int64_t>::max();
   bool operator==(const Range&) const = default;
 };
 
-/// The size of an axis as factor · symbol + offset. It has no symbol if it has another form.
+/// A dynamic size, as factor · symbol + offset. `symbol` is empty if the size has another form.
 struct OpenSize {
   std::string symbol{};
   std::int64_t factor = 1;
@@ -28,9 +28,9 @@ struct OpenSize {
   Range range{};
 };
 
-/// What the file says of a tensor, or of a number that is computed.
+/// What the file declares about a tensor, or about a computed number.
 struct Declaration {
-  /// That of a complex tensor has a further, last axis, for the real and the imaginary part.
+  /// A complex tensor has an extra last axis, for the real and the imaginary part.
   Type type;
   bool is_complex = false;
   bool requires_grad = false;
@@ -41,7 +41,7 @@ struct Declaration {
     Shape shape;
     Layout layout;
   };
-  /// Where the elements lay during the export, unless data decides that.
+  /// The shape and the layout during the export, unless they depend on data.
   std::optional<Example> example{};
 };
 
@@ -52,10 +52,10 @@ struct Argument {
   enum class Kind : std::uint8_t {
     none,
     number,
-    /// So is a dtype, by its name.
+    /// A string, or the name of a dtype.
     text,
     tensor,
-    /// A number that the program computes, such as an open size.
+    /// A number that the program computes, such as a dynamic size.
     symbol,
     complex_number,
     list,
@@ -70,18 +70,18 @@ struct Argument {
   /// The name of the op's parameter.
   std::string key{};
   Scalar number{};
-  /// The text, or the name of what is computed.
+  /// The string, or the name of a tensor or a symbol.
   std::string text{};
-  /// Those of a list, or the two parts of a complex number.
+  /// The items of a list, or the two parts of a complex number.
   std::vector<Argument> items{};
   std::shared_ptr<const Block> block{};
-  /// Set for what is computed.
+  /// Set for a tensor or a symbol.
   std::shared_ptr<const Declaration> declared{};
-  /// What is computed, once the program runs. A symbol has rank 0.
+  /// The value of a tensor or a symbol, once the program runs. A symbol has rank 0.
   Tensor value{};
 };
 
-/// Calls `visit` with each of `arguments`, and in the place of a list, with each of its items.
+/// Calls `visit` on each of `arguments`, descending into lists.
 template <class Arguments, class Visit>
 void for_each_leaf(Arguments& arguments, const Visit& visit) {
   for (auto& argument : arguments) {
@@ -93,27 +93,27 @@ void for_each_leaf(Arguments& arguments, const Visit& visit) {
   }
 }
 
-/// What becomes of an instruction's flag for training, such as dropout's "train".
+/// How an instruction's training flag, such as dropout's "train", is treated.
 enum class Mode : std::uint8_t {
   pinned,
-  /// The Model's mode takes its place.
+  /// The Model's mode replaces the flag.
   follows,
-  /// So it does for a batch norm that also counts its batches in num_batches_tracked.
+  /// As `follows`, for a batch norm that also counts its batches in num_batches_tracked.
   counts,
 };
 
 /// A node of the file.
 struct Instruction {
   std::string name;
-  /// "aten.add" and "Tensor"
+  /// Such as "aten.add" and "Tensor".
   std::string op;
   std::string overload;
-  /// The modules within whose call it lies, from the outermost on: "layer1", "layer1.relu". The
-  /// second call of a module is "layer1.relu@1".
+  /// The enclosing module calls, outermost first: "layer1", "layer1.relu". The second call of a
+  /// module is "layer1.relu@1".
   std::vector<std::string> modules;
-  /// Those that have their default are left out.
+  /// Arguments that have their default value are left out.
   std::vector<Argument> arguments;
-  /// A list is spelled out. One that nothing reads may be of the kind `none`.
+  /// A list of results is flattened. A result that nothing reads may have the kind `none`.
   std::vector<Argument> results;
   Mode mode = Mode::pinned;
   /// The class of the innermost module, and the file and the line of the innermost forward().
@@ -122,7 +122,7 @@ struct Instruction {
   std::string code{};
 
   [[nodiscard]] bool follows_mode() const { return mode != Mode::pinned; }
-  /// What people know it by.
+  /// The name to show to users.
   [[nodiscard]] const std::string& title() const { return modules.empty() ? name : modules.back(); }
 };
 
@@ -132,7 +132,7 @@ struct Block {
   std::vector<Argument> outputs;
 };
 
-/// The meaning of an input or an output of the program.
+/// The role of an input or an output of the program.
 struct Port {
   enum class Role : std::uint8_t {
     /// An argument or a result of the module.
@@ -161,17 +161,17 @@ struct Program {
   std::vector<std::string> guards{};
   /// The names of all submodules, called or not.
   std::vector<std::string> modules{};
-  /// What its archive knows it by.
+  /// The program's name in its archive.
   std::string name{};
 };
 
 /// What from_torch() exported for some sizes of the inputs.
 struct Variant {
-  /// The names of programs. There is none for training if `evaluation` serves both modes, or if
-  /// the module could not be exported in that mode.
+  /// The names of the programs. `training` is empty if `evaluation` serves both modes, or if the
+  /// module could not be exported in training mode.
   std::string evaluation;
   std::string training{};
-  /// What the module does in training that `evaluation` does not hold, if anything.
+  /// Describes what the module does in training that `evaluation` lacks, if anything.
   std::string difference{};
 };
 
@@ -186,7 +186,7 @@ Program parse_program(std::string_view json);
 /// A graph alone, without the program around it.
 Block parse_block(std::string_view json);
 std::vector<Variant> parse_variants(std::string_view json);
-/// By the names of the tensors.
+/// Keyed by the names of the tensors.
 std::map<std::string, Payload> parse_payloads(std::string_view json);
 
 }  // namespace plait::torch

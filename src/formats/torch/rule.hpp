@@ -1,4 +1,4 @@
-// What the importer knows of an ATen op, and a node as that op's rule sees it.
+// The importer's rules, and an ATen node as its rule sees it.
 #pragma once
 
 #include <functional>
@@ -11,8 +11,8 @@ namespace plait::torch {
 
 using Integers = std::vector<std::int64_t>;
 
-/// A rule has asked for a size or a number that is still open. Its node is then recorded whole, and
-/// the rule runs again at replay. So only a node that needs that pays for it.
+/// Thrown when a rule asks for a size or a number that is still dynamic. evaluate() then defers the
+/// node, and the rule runs again at replay. So only the nodes that need such a size are deferred.
 class StillOpen : public Error {
  public:
   StillOpen() : Error("it needs a size that only the data decides") {}
@@ -33,14 +33,15 @@ struct Node : Instruction {
   [[nodiscard]] const Argument& argument(Key key) const;
   [[nodiscard]] const std::vector<Argument>& list(Key key) const;
 
-  /// A tensor. A number becomes one of rank 0, and of 64 bits unless it is a bool.
+  /// The argument as a tensor. A number becomes a tensor of rank 0, with a 64-bit dtype unless it
+  /// is a bool.
   [[nodiscard]] Tensor operator[](Key key) const;
   [[nodiscard]] Tensor optional(Key key) const { return has(key) ? (*this)[key] : Tensor(); }
   [[nodiscard]] Tensor tensor_or(Key key, Scalar fallback) const;
   /// The tensor in the dtype of the result, as autocast and `dtype=` want it; undefined for None.
   [[nodiscard]] Tensor cast(Key key) const;
   [[nodiscard]] Tensors tensors(Key key) const;
-  /// One integer or a list, which may be open.
+  /// One integer or a list of integers, which may be dynamic.
   [[nodiscard]] Ints ints(Key key, const Ints& fallback = {}) const;
 
   // These throw StillOpen for a symbol.
@@ -59,10 +60,10 @@ struct Node : Instruction {
   [[nodiscard]] Integers integers(Key key, const Integers& fallback = {}) const;
   [[nodiscard]] std::vector<double> reals(Key key) const;
   [[nodiscard]] std::string_view text(Key key, std::string_view fallback = {}) const;
-  /// An axis of the first argument, from 0 on. As in PyTorch, rank 0 counts as rank 1.
+  /// An axis of the first argument, made non-negative. As in PyTorch, rank 0 counts as rank 1.
   [[nodiscard]] int axis(Key key, std::int64_t fallback = 0) const;
 
-  /// What the file says of a result.
+  /// The type that the file declares for a result.
   [[nodiscard]] const Type& type(std::size_t result = 0) const;
   [[nodiscard]] DType dtype() const { return type().dtype; }
   [[nodiscard]] bool wants(std::size_t result) const {
@@ -70,25 +71,27 @@ struct Node : Instruction {
   }
 };
 
-/// What Node::operator[] and Node::number() make of an argument.
+/// The conversions behind Node::operator[] and Node::number().
 Tensor tensor_of(const Argument& argument);
 Scalar number_of(const Argument& argument);
 
 /// For a batch norm or an instance norm: whether its flag, or else its name, says training.
 bool uses_own_statistics(const Node& norm);
 
-/// Gives a node's results. It may leave out, or leave undefined, those that are not wanted.
+/// Computes a node's results. It may omit the unwanted ones, or leave them undefined.
 using Meaning = std::function<Tensors(const Node&)>;
 
-/// The results of `meaning`, in the dtypes and shapes that the file declares for them.
+/// The results of `function`, in the dtypes and shapes that the file declares for them. The node is
+/// deferred if `function` throws StillOpen.
 Tensors evaluate(const Meaning& meaning, const Node& node);
 
 /// For an op whose results share the memory of its first argument.
 struct View {
-  /// That argument, with these values in the place of the results. Without it, the results share
-  /// the memory of any argument where `shares` says so, and a write that would show is refused.
+  /// The first argument, updated so that the views have these values. If this is null, the results
+  /// alias any argument where `shares` says so, and a write that would be visible through the alias
+  /// is refused.
   Tensor (*write_back)(const Node&, const Tensors& results) = nullptr;
-  /// For an op that may copy: whether this node does not.
+  /// For an op that only sometimes copies: whether this node shares memory.
   bool (*shares)(const Node&) = nullptr;
   /// The results after a write to the argument, for an op that must not run twice.
   Tensors (*refresh)(const Node&, const Tensors& results) = nullptr;
@@ -99,7 +102,7 @@ inline constexpr View untracked_view{.shares = [](const Node&) { return true; }}
 struct Rule {
   using One = Tensor (*)(const Node&);
   using Several = Tensors (*)(const Node&);
-  /// New values for arguments, by their names.
+  /// New values for arguments, keyed by their names.
   using Writes = std::vector<std::pair<const char*, Tensor>>;
 
   Rule(std::string_view ops, One meaning, View view = {})
@@ -112,7 +115,7 @@ struct Rule {
     return std::move(*this);
   }
 
-  /// Their names, with spaces between them. One without a dot is ATen's. A rule serves all
+  /// The names of its ops, separated by spaces. A name without a dot is ATen's. A rule handles all
   /// overloads, and the variants that work in place or end in "_copy".
   std::string_view ops;
   Meaning meaning;
@@ -121,7 +124,7 @@ struct Rule {
   Writes (*writes)(const Node&) = nullptr;
 };
 
-/// The rule for Instruction::op, or null. Another table serves nodes that have complex numbers.
+/// The rule for Instruction::op, or null. Nodes with complex numbers use a separate table.
 const Rule* find_rule(std::string_view op, bool is_complex = false);
 
 }  // namespace plait::torch

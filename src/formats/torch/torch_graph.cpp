@@ -39,7 +39,8 @@ Tensor permuted(const Tensor& x, const Order& order) {
 /// A handle that counts as a user of the memory, even if `x` is a constant's or an input's node.
 Tensor new_handle(const Tensor& x) { return make_value(x.node().type, x.device(), x.node().data); }
 
-/// `y`, whose axes are in `order`, with them back in place and in memory that nothing else sees.
+/// `y`, whose axes are permuted by `order`, with the axes back in place and in memory that nothing
+/// else references.
 Tensor handed_over(Tensor y, const Order& order) {
   if (y.node().data.storage.use_count() > 1 || !y.is_contiguous()) y = y.clone();
   const Shape shape = arranged_by(y.shape(), inverse_of(order));

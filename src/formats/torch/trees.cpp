@@ -8,7 +8,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// The keys or the fields of a container. A sequence has none.
+/// The keys or the field names of a container. Empty for a sequence.
 Names keys_of(const Json& tree, const FieldNames& fields) {
   const Json& context = tree.at("context");
   if (!context.is_string()) return {};

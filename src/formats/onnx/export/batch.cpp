@@ -1,4 +1,4 @@
-// Opens the batch of a graph whose ops have a definition only for known sizes.
+// Makes the batch dynamic in a graph whose ops can be decomposed only for static sizes.
 #include "formats/common/batch_samples.hpp"
 #include "formats/onnx/export/graph_builder.hpp"
 #include "ops/support.hpp"
@@ -36,7 +36,7 @@ class Opener {
     batch_ = builder.add("Gather", {shape, number(0)});
   }
 
-  /// Its last step gives the constant.
+  /// Adds nodes that compute the constant from the batch size. The last one gives the constant.
   void write(const Trend& trend, DType dtype) {
     OnnxValue x = batch_;
     if (trend.length) {

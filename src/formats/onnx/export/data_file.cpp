@@ -11,11 +11,11 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view suffix = ".data";
-/// Each tensor starts a page, so that a runtime can map it.
+/// Each tensor is page-aligned, so that a runtime can map it.
 constexpr std::size_t page_bytes = 4096;
 
 std::set<std::string> locations_in(const fs::path& path) try {
-  // A pipe would wait for a writer.
+  // Opening a pipe would block until it has a writer.
   if (std::error_code unseen; !fs::is_regular_file(path, unseen)) return {};
   std::set<std::string> locations;
   const auto note = [&](const proto::Tensor& tensor) {
@@ -31,11 +31,12 @@ std::set<std::string> locations_in(const fs::path& path) try {
   });
   return locations;
 } catch (const Error&) {
-  // What is no model has no data.
+  // A file that is not a model has no external data.
   return {};
 }
 
-/// NAME.data, or else NAME.1.data, and so on. A file that `used` lacks may be another model's.
+/// The first free name of NAME.data, NAME.1.data, and so on. An existing file that is not in `used`
+/// may belong to another model, so it is skipped too.
 fs::path free_path(const fs::path& model, const std::set<std::string>& used) {
   fs::path path = fs::path(model) += suffix;
   std::error_code unseen;
@@ -79,7 +80,7 @@ void DataFile::commit_with(OutputFile& model) {
     fs::remove(path_, ignored);
     throw;
   }
-  // Data under any other name than the model's may be shared with another model.
+  // Data that is not named after the model may be shared with another model, so it is kept.
   const std::string stem = model_.filename().string() + '.';
   for (const std::string& name : old_) {
     if (name.starts_with(stem) && name.ends_with(suffix) && !fs::path(name).has_parent_path())

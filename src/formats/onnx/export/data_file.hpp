@@ -9,8 +9,8 @@
 
 namespace plait::onnx {
 
-/// Two files cannot be replaced in one step. So the data gets a name that nothing else has, and the
-/// old model keeps its own until the rename of the new model.
+/// Two files cannot be replaced atomically. So the new data gets an unused name, and the old model
+/// keeps its data until the new model has been renamed into place.
 class DataFile {
  public:
   explicit DataFile(std::filesystem::path model);

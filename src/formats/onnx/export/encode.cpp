@@ -1,4 +1,4 @@
-// From a GraphBuilder to the file: names and messages.
+// Encodes a GraphBuilder as a file: it names the values and fills in the protobuf messages.
 #include <fmt/format.h>
 
 #include <map>
@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 /// Smaller tensors stay in the model, where shape inference can see them.
 constexpr std::size_t least_external_bytes = 1024;
 
-/// That of the release of ONNX which brought `opset`.
+/// The IR version of the ONNX release that introduced `opset`.
 std::int64_t ir_version_for(std::int64_t opset) {
   static const std::map<std::int64_t, std::int64_t> since{{18, 8},  {19, 9},  {21, 10}, {23, 11},
                                                           {24, 12}, {25, 13}, {28, 14}};
@@ -29,7 +29,7 @@ std::int64_t ir_version_for(std::int64_t opset) {
 
 std::size_t bytes_of(const Tensor& x) { return byte_size(x.dtype(), x.size()); }
 
-/// A tensor whose bytes are those of x in a file.
+/// A tensor whose bytes are those that a file stores for x.
 Tensor packed(const Tensor& x) {
   const int bits = stored_bits(x.dtype());
   if (bits >= 8) return x;
@@ -80,11 +80,11 @@ class Encoder {
     for (const Port& output : builder.outputs) add_output(output, builder);
   }
 
-  /// Those that the nodes use beside the standard one.
+  /// The domains that the nodes use, other than the standard one.
   [[nodiscard]] const std::set<std::string>& domains() const { return domains_; }
 
  private:
-  /// Gives the place for the shape.
+  /// Fills in the type, and returns the message that takes the shape.
   static proto::Value::TensorType& describe(proto::Value::Type& whole, const TensorSpec& spec) {
     proto::Value::Type& content =
         spec.is_optional ? *whole.mutable_maybe()->mutable_content() : whole;
@@ -157,7 +157,7 @@ class Encoder {
     }
   }
 
-  /// A node keeps the name that it was loaded with. Any other is named by its layer and its op.
+  /// A node keeps the name that it was loaded with. Any other is named after its layer and its op.
   static std::string stem_of(const OnnxNode& step) {
     if (step.origin == nullptr || step.origin->name.empty()) return step.op;
     const Origin& origin = *step.origin;
@@ -167,7 +167,7 @@ class Encoder {
 
   void add_branch(proto::Graph& graph, const Branch& branch) {
     graph.set_name(taken_.take("branch"));
-    // Within a node, a graph may leave the types to inference.
+    // A subgraph may leave the types of its inputs to inference.
     for (const OnnxValue input : branch.inputs)
       graph.add_inputs()->set_name(names_[input.id] = taken_.take("carried"));
     // But ONNX Runtime has to be told that a loop's counter and its condition are scalars.

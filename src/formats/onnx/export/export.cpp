@@ -1,4 +1,4 @@
-// Chooses how a model's unknown sizes get into the file.
+// Chooses how to export a model's dynamic sizes.
 #include "formats/onnx/export/export.hpp"
 
 #include <fmt/format.h>
@@ -18,7 +18,8 @@ ModelDefinition with_pins(ModelDefinition model, const ShapeMap& shapes) {
   return model;
 }
 
-/// Writes the model by way of `samples`. All its unknown sizes then count as one.
+/// Exports the model from its replays at the sample batch sizes. All its dynamic sizes are then
+/// treated as one batch size.
 std::optional<GraphBuilder> from_samples(const ModelDefinition& model,
                                          const std::vector<Dag>& samples) {
   std::vector<GraphBuilder> drafts;
@@ -31,7 +32,8 @@ std::optional<GraphBuilder> from_samples(const ModelDefinition& model,
   return open_batch(drafts, std::ranges::find_if(model.inputs, is_open) - model.inputs.begin());
 }
 
-/// Gives output `i` the sizes on which the samples agree, and marks those that are the batch.
+/// Gives output `i` the sizes on which the samples agree, and marks the axes that equal the batch
+/// size.
 void describe_by_samples(Port& port, std::size_t i, const std::vector<Dag>& samples,
                          bool has_one_batch) {
   const Type& first = samples.front().outputs[i].node().type;
@@ -51,7 +53,8 @@ void describe_by_samples(Port& port, std::size_t i, const std::vector<Dag>& samp
   }
 }
 
-/// ONNX requires the rank of each output. What the model's own file declared is often stale.
+/// ONNX requires the rank of each output. The shape that the model's source file declared is often
+/// stale.
 void describe_output(Port& port, std::size_t i, const ModelDefinition& model) {
   const Type& type = model.graph.outputs[i].node().type;
   std::optional<Shape>& shape = port.spec.shape;

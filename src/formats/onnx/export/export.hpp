@@ -18,7 +18,7 @@
 
 namespace plait::onnx {
 
-/// A message holds less than 2 GiB. This leaves room for the nodes.
+/// A protobuf message must be below 2 GiB. This limit leaves room for the nodes.
 inline constexpr std::size_t room_for_weights = (std::size_t{1} << 31) - (std::size_t{1} << 26);
 
 /// Weights of more than `most_inline_bytes` go to a file beside `path`.

@@ -8,7 +8,7 @@
 namespace plait::onnx {
 namespace {
 
-/// Marks what the needed steps read, and drops the other steps.
+/// Marks the inputs of the needed nodes as needed, and drops the other nodes.
 void keep_needed(std::vector<OnnxNode>& steps, std::vector<bool>& needed) {
   const auto is_idle = [&](const OnnxNode& step) {
     return std::ranges::none_of(step.outputs,
@@ -45,7 +45,8 @@ OnnxValue GraphBuilder::add(std::string_view op, OnnxValues operands, Fields fie
   return add(op, std::move(operands), std::move(fields), 1).front();
 }
 
-// An initialiser would be taken for a parameter by whoever trains the file.
+// It is a Constant node, since a tool that trains the file would treat an initialiser as a
+// parameter.
 OnnxValue GraphBuilder::constant(const Tensor& elements) {
   return add("Constant", {}, {{"value", elements}});
 }

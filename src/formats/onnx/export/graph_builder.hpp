@@ -1,4 +1,5 @@
-// An ONNX graph while it is being written. Its tensors are numbered, and get their names last.
+// An ONNX graph under construction. Its tensors are numbered, and are named only when it is
+// encoded.
 #pragma once
 
 #include <filesystem>
@@ -14,10 +15,10 @@
 
 namespace plait::onnx {
 
-/// A file of a later opset is read as one of this.
+/// A file with a later opset is treated as having this one.
 inline constexpr std::int64_t newest_opset = 29;
 
-/// A tensor of a GraphBuilder. The default is none, as for an optional input that is left out.
+/// A tensor of a GraphBuilder. The default value stands for an omitted optional input.
 struct OnnxValue {
   std::size_t id = 0;
 
@@ -28,7 +29,7 @@ using OnnxValues = std::vector<OnnxValue>;
 
 struct Branch;
 
-/// An attribute, or a mark (marks.hpp), which has the value "1".
+/// An attribute, or a metadata mark (marks.hpp), which is written with the value "1".
 struct Field {
   template <class T>
   Field(std::string_view key, T setting) : name(key) {
@@ -48,7 +49,7 @@ struct Field {
 };
 using Fields = std::vector<Field>;
 
-/// A node.
+/// A node of the graph under construction.
 struct OnnxNode {
   /// As in Node::op().
   std::string op;
@@ -62,11 +63,11 @@ struct OnnxNode {
 struct Port {
   TensorSpec spec;
   OnnxValue value;
-  /// The axes whose unknown size is the batch's.
+  /// The dynamic axes whose size is the batch size.
   Integers batch_axes{};
 };
 
-/// A graph within a node. It may read any value that comes before that node.
+/// A subgraph of a node. It may read any value that is defined before that node.
 struct Branch {
   OnnxValues inputs;
   std::vector<OnnxNode> steps;
@@ -84,22 +85,22 @@ struct Initializer {
 class GraphBuilder {
  public:
   OnnxValue new_value();
-  /// Adds a node, which gets the origin of the present OriginScope.
+  /// Adds a node, which gets the origin of the current OriginScope.
   OnnxValues add(std::string_view op, OnnxValues operands, Fields fields, std::size_t results);
   OnnxValue add(std::string_view op, OnnxValues operands, Fields fields = {});
   OnnxValue constant(const Tensor& elements);
   OnnxValue list(const Integers& numbers);
   OnnxValue cast(OnnxValue x, DType dtype);
-  /// Drops the steps and initialisers that no output needs.
+  /// Drops the nodes and initialisers that no output needs.
   void prune();
 
-  /// No row may use an op whose meaning changes after this opset, so that any row can ask for a
-  /// later one.
+  /// Any export rule may raise this. So no rule may use an op whose semantics change in a later
+  /// opset.
   std::int64_t opset = 18;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Initializer> initializers;
-  /// Each comes after those that it reads.
+  /// In topological order.
   std::vector<OnnxNode> steps;
   /// See marks::unsupported_in_training.
   std::set<std::string> unsupported_in_training;
@@ -108,12 +109,12 @@ class GraphBuilder {
   std::size_t last_id_ = 0;
 };
 
-/// The graph for any size of the batch, which is axis 0 of the input `batched`, unless its drafts
-/// for the sample_batches do not show what that is.
+/// The graph for any batch size, generalised from the graphs for sample_batches. The batch is axis
+/// 0 of the input `batched`. Empty if the samples do not follow one pattern.
 std::optional<GraphBuilder> open_batch(const std::vector<GraphBuilder>& samples,
                                        std::size_t batched);
 
-/// Replaces the model at `path` in one step, even if its weights go to a file of their own.
+/// Replaces the model at `path` atomically, even if its weights go to a separate file.
 void write_file(const GraphBuilder& builder, const Metadata& metadata,
                 const std::filesystem::path& path, std::size_t most_inline_bytes);
 

@@ -1,4 +1,4 @@
-// What the exporter knows of an op, and a node as that op's row sees it.
+// The exporter's rules, and a node as its export rule sees it.
 #pragma once
 
 #include <map>
@@ -19,16 +19,16 @@ class Translator {
   /// `graph` is the model's own, or a replay of it.
   Translator(const ModelDefinition& model, const Dag& graph);
 
-  /// The value of `x`, after writing all that it needs.
+  /// The ONNX value of `x`. Writes x and its dependencies first, if they are not written yet.
   OnnxValue write(const Tensor& x);
-  /// The graph of a Closure, for these values of its captures.
+  /// The subgraph for a Closure, given the values of its captures.
   std::shared_ptr<Branch> write_branch(const Dag& body, std::span<const OnnxValue> captures);
-  /// A value for the sequence that an op with several results gives. No step ever reads it.
+  /// A placeholder for the sequence that an op with several results gives. No ONNX node reads it.
   OnnxValue bundle(OnnxValues results);
   [[nodiscard]] OnnxValue item(OnnxValue bundle, std::size_t index) const;
   /// Whether just one node of the model's graph reads `x`.
   [[nodiscard]] bool has_one_use(const Tensor& x) const;
-  /// A line for each thing that could not be written. Without any, the builder is whole.
+  /// A line for each thing that could not be written. If there is none, the graph is complete.
   [[nodiscard]] std::vector<std::string> problems() const;
   [[nodiscard]] bool lacks_sizes() const { return lacks_sizes_; }
 
@@ -43,7 +43,7 @@ class Translator {
   NodeMap<std::string> variable_names_;
   std::unordered_set<const plait::Node*> buffers_;
   NodeMap<int> uses_;
-  /// By the id of a node, since those of definitions are freed and addresses recur.
+  /// Keyed by node id, since the nodes of decompositions are freed and their addresses are reused.
   std::unordered_map<std::uint64_t, OnnxValue> values_;
   std::unordered_map<std::size_t, OnnxValues> bundles_;
   /// What could not be written, and in which nodes.
@@ -60,19 +60,19 @@ class Site : public Call {
   /// The value of input `i`.
   OnnxValue operator[](std::size_t i) const { return write(input(i)); }
   [[nodiscard]] OnnxValues operands() const;
-  /// The value of anything that public ops have made of the inputs.
+  /// The value of any tensor that public ops have computed from the inputs.
   [[nodiscard]] OnnxValue write(const Tensor& x) const { return translator.write(x); }
-  /// The node by its definition, for one that looks at no sizes.
+  /// Writes the node's decomposition, which must not depend on sizes.
   [[nodiscard]] OnnxValue by_definition() const {
     return write(output().node().op->decompose(*this));
   }
-  /// The node by its expansion, for one that looks at no size that is unknown.
+  /// Writes the node's expansion, which must not depend on any unknown size.
   [[nodiscard]] OnnxValue by_expansion() const { return write(output().node().op->expand(*this)); }
   [[nodiscard]] OnnxValue add(std::string_view op, OnnxValues operands, Fields fields = {}) const {
     return builder.add(op, std::move(operands), std::move(fields));
   }
   void require_opset(std::int64_t opset) const { builder.opset = std::max(builder.opset, opset); }
-  /// Notes what the node does in training that the file will not.
+  /// Records a training behaviour of the node that the file will not reproduce.
   void lose_in_training(std::string_view what) const;
 
   [[nodiscard]] DType dtype() const { return output().dtype(); }
@@ -82,7 +82,7 @@ class Site : public Call {
   [[nodiscard]] bool is_pending(std::string_view attribute) const;
   /// An integer attribute, pending or not, as an int64 vector.
   [[nodiscard]] Tensor vector(std::string_view attribute) const;
-  /// Its value, or none if it is empty.
+  /// The value of an integer attribute, or no value if the list is empty.
   [[nodiscard]] OnnxValue optional_list(std::string_view attribute) const;
 
   GraphBuilder& builder;
@@ -90,9 +90,9 @@ class Site : public Call {
 };
 
 struct Row {
-  /// Op::name. Some records share a name, and are told apart by their attributes.
+  /// Op::name. Some op records share a name, and the rule tells them apart by their attributes.
   std::string_view op;
-  /// It gives no value to decline, which leaves the node to its definition.
+  /// It declines by returning no value. The node's decomposition is then written instead.
   OnnxValue (*write)(const Site&);
 };
 using Rows = std::vector<Row>;
@@ -107,17 +107,18 @@ Rows imported_rows();
 Rows control_rows();
 Rows quantization_rows();
 
-/// For an `expand` rule that looks at ranks and attributes, but at no sizes.
+/// For an op whose `expand` depends on ranks and attributes, but not on sizes.
 inline OnnxValue expanded_by_rank(const Site& n) {
   return n.is_ranked(0) ? n.by_expansion() : OnnxValue();
 }
-/// For an op of the scalar table: the same op on the dtypes that ONNX and its runtimes have it for,
-/// or an undefined tensor if it is that already.
+/// For an elementwise op: the same op, computed in dtypes that ONNX and its runtimes support.
+/// Undefined if the op already uses such dtypes.
 Tensor on_portable_dtypes(const Site& n);
-/// For a sum whose second term is a bias: the Conv or Gemm that includes it, if there is one.
+/// For an addition of a bias: the producing Conv or Gemm with the bias fused in, if that is
+/// possible.
 OnnxValue with_bias(const Site& n, const Tensor& bias);
 
-/// Whether the node is the mask of a dropout that drops in any mode, and that mask.
+/// Recognises, and writes, the mask of a dropout that is active in both modes.
 bool is_dropout_mask(const plait::Node& node);
 OnnxValue dropout_mask(const Site& n);
 

@@ -1,4 +1,4 @@
-// The scalar table. What ONNX lacks is spelled out in public ops.
+// Elementwise ops. Those that ONNX lacks are expressed with public ops.
 #include <limits>
 #include <numbers>
 
@@ -64,7 +64,8 @@ OnnxValue python_quotient(const Site& n) {
   return n.write(where(b == 0, a / b, round((a - rest) / b) - correction));
 }
 
-/// ONNX shifts only unsigned integers. A negative one goes right as its complement does.
+/// ONNX shifts only unsigned integers. A negative number is shifted right by shifting its
+/// complement.
 OnnxValue shift(const Site& n, const char* direction) {
   const Tensor& x = n.input(0);
   const bool complements = !is_unsigned(n.dtype()) && direction == std::string_view("RIGHT");
@@ -98,13 +99,14 @@ OnnxValue angle(const Site& n) {
   return n.write(atan(slope) + (is_negative(x) * (1 - (2 * is_negative(y))) * std::numbers::pi));
 }
 
-/// Winitzki's approximation, which is within 0.2%, and then Newton's method. Where erf is too flat
-/// for that, the method is applied to log(erfc(x)), by Laplace's continued fraction.
+/// Winitzki's approximation, which is within 0.2%, refined by Newton's method. Where erf is too
+/// flat for Newton's method, it is applied to log(erfc(x)) instead, using Laplace's continued
+/// fraction.
 OnnxValue inverse_erf(const Site& n) {
   constexpr double fit = 0.147;
   constexpr double flat_from = 0.99;
   const Tensor y = widened(n.input(0));
-  // Enough for the last place of the dtype, from `flat_from` on.
+  // Enough to converge to the dtype's precision, from `flat_from` on.
   const int steps = y.dtype() == DType::float64 ? 3 : 2;
   const int terms = y.dtype() == DType::float64 ? 64 : 16;
   const Tensor tail = log1p(y) + log1p(-y);
@@ -139,7 +141,7 @@ Tensor on_portable_dtypes(const Site& n) {
   const std::span operands = std::span(inputs).subspan(op == &where_op ? 1 : 0);
   const DType dtype = operands.front().dtype();
   if (dtype == DType::bool_ && std::ranges::count(logic, op->name) > 0) return {};
-  // A half may meet a float32 constant.
+  // A float16 or bfloat16 operand may be combined with a float32 constant.
   const bool mixed = dtype != operands.back().dtype();
   if (!mixed && (is_floating(dtype) || bit_width(dtype) >= 32)) return {};
   for (Tensor& x : operands) x = astype(x, mixed ? DType::float32 : DType::int32);

@@ -1,5 +1,5 @@
-// Nodes that the importer holds whole, because their rules wait for sizes. They are written as they
-// were read, but in the spelling of the present opset.
+// ONNX nodes that the importer has deferred. Each is written back as it was read, upgraded to the
+// opset of the output file.
 #include <set>
 
 #include "formats/onnx/export/row.hpp"
@@ -8,7 +8,7 @@
 namespace plait::onnx {
 namespace {
 
-/// A graph holds an integer as a list of one, so the attribute's name must tell them apart.
+/// Attributes store an integer as a list of one, so only the name says whether ONNX expects a list.
 bool is_list(std::string_view name) {
   static const std::set<std::string_view> lists{
       "axes", "dilations",    "kernel_shape",     "output_padding", "output_shape",
@@ -19,7 +19,7 @@ bool is_list(std::string_view name) {
 Fields fields_of(const Node& node) {
   Fields fields;
   for (const auto& [name, value] : node.attributes) {
-    // The importer's own, and those that ONNX has dropped.
+    // Skip the importer's own attributes, and those that ONNX has removed.
     if (name.starts_with('.') || name == "broadcast" || name == "is_test") continue;
     if (name == "type") {
       const Type type = stated_type(node);
@@ -78,7 +78,7 @@ void upgrade_resize(Node& node) {
   }
 }
 
-/// Gives the node a later opset, which the file then has at least.
+/// Raises the node's opset, and thereby the file's, to at least `opset`.
 void raise_opset(Node& node, std::int64_t opset) {
   set(node, {".opset", std::max(node.opset(), opset)});
 }
@@ -105,7 +105,7 @@ void upgrade_group_norm(Node& node) {
   raise_opset(node, 21);
 }
 
-/// Returns false if the present opset cannot say the same.
+/// Returns false if the output file's opset cannot express the node.
 bool upgrade(Node& node) {
   const std::string op = node.op();
   if (op == "Reshape") move_to_input(node, "shape", 1);

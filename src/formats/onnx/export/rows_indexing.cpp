@@ -1,4 +1,4 @@
-// Ops that read or write at the places that indices name.
+// Ops that gather or scatter by indices.
 #include "formats/onnx/export/row.hpp"
 
 namespace plait::onnx {
@@ -8,7 +8,7 @@ OnnxValue indices_of(const Site& n, const Tensor& indices) {
   return n.write(indices.dtype() == DType::int32 ? indices : astype(indices, DType::int64));
 }
 
-/// `value`, which stands for `x`, broadcast against `other` on all axes but the node's.
+/// Broadcasts `value`, the ONNX value of `x`, against `other` on all axes but the node's own.
 OnnxValue spread(const Site& n, OnnxValue value, const Tensor& x, const Tensor& other) {
   const auto axis = n.attr<int>("axis");
   if (x.node().type.ranked && other.node().type.is_static()) {
@@ -25,7 +25,8 @@ OnnxValue spread(const Site& n, OnnxValue value, const Tensor& x, const Tensor& 
   return n.add("Expand", {value, sizes});
 }
 
-/// take() expands to take_along_axis(). As a Gather again, it does not copy its table for each row.
+/// take() expands to take_along_axis(). Writing it as a Gather avoids a copy of the table for each
+/// row.
 OnnxValue as_take(const Site& n) {
   const Shape& table = n.shape(0);
   const Shape& picks = n.shape(1);
@@ -74,7 +75,7 @@ OnnxValue scattered_in_corner(const Site& n) {
                    "none");
 }
 
-/// Slicing the positions tells where each element of the part goes.
+/// Slicing a tensor of flat positions gives the destination of each element of the update.
 OnnxValue slice_replaced(const Site& n) {
   const Tensor shape = shape_of(n.input(0));
   const Tensor places = slice(reshape(arange(prod(shape)), shape), n.vector("starts"),

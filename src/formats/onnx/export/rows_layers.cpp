@@ -99,7 +99,7 @@ OnnxValue recurred(const Site& n) {
   const auto kind = n.attr<CellKind>("kind");
   const std::int64_t size = n.input(weight_hh).shape(-1);
   if (size == unknown_dim) return {};
-  // Where each of ONNX's gates is among PyTorch's.
+  // For each gate in ONNX's order, its index in PyTorch's order.
   const Integers order =
       std::array<Integers, 3>{{{0}, {1, 0, 2}, {0, 3, 1, 2}}}.at(static_cast<std::size_t>(kind));
   const auto reordered = [&](Input input) {
@@ -130,8 +130,8 @@ OnnxValue recurred(const Site& n) {
   return n.add("Concat", results, {{"axis", 0}});
 }
 
-/// ONNX has no assertion, but an index out of range is an error. The shape depends on that look-up,
-/// so that no runtime drops it.
+/// ONNX has no assertion, but an out-of-range index is an error. The output's shape depends on that
+/// Gather, so that no runtime can drop it.
 OnnxValue asserted(const Site& n) {
   const Tensor number = astype(n.input(1), DType::int64);
   const Tensor fails =

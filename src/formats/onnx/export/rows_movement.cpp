@@ -1,4 +1,4 @@
-// Ops that reshape, cut, join and pad.
+// Ops that reshape, slice, concatenate and pad.
 #include <limits>
 
 #include "formats/onnx/export/row.hpp"
@@ -6,7 +6,7 @@
 namespace plait::onnx {
 namespace {
 
-/// The tensor that `x` is only another shape of.
+/// The source of `x`, before any chain of reshapes.
 Tensor unshaped(Tensor x) {
   static constexpr auto reshaping =
       std::to_array<std::string_view>({"reshape", "flatten", "squeeze", "expand_dims"});
@@ -59,7 +59,8 @@ OnnxValue permuted(const Site& n) {
   return n.add("Transpose", {n[0]}, axes.empty() ? Fields{} : Fields{{"perm", axes}});
 }
 
-/// Going backward from before the first element, ONNX still takes it, and Python does not.
+/// With a negative step and a start before the first element, ONNX still takes that element, and
+/// Python does not.
 Tensor stops_of(const Site& n) {
   Tensor stops = n.vector("stops");
   const Tensor starts = n.vector("starts");
@@ -101,7 +102,7 @@ OnnxValue unfolded(const Site& n) {
                {{"perm", order}});
 }
 
-/// ONNX wants a count for each axis, where plait makes up the shorter of the two with ones.
+/// ONNX needs a count for each axis, whereas plait pads the shorter of shape and counts with ones.
 OnnxValue tiled(const Site& n) {
   const Tensor counts = n.vector("repetitions");
   if (n.is_ranked(0) && counts.shape(0) == n.input(0).ndim()) {
@@ -114,7 +115,7 @@ OnnxValue tiled(const Site& n) {
                         n.write(concat({slice(ones, 0, missing), counts}))});
 }
 
-/// The primitive, which may leave gaps between the elements.
+/// The primitive pad op, which may also pad between the elements.
 OnnxValue spaced(const Site& n) {
   const Integers& steps = n.ints("step");
   Integers pads = n.ints("before");
@@ -123,7 +124,7 @@ OnnxValue spaced(const Site& n) {
   for (int axis = 0; axis < std::ssize(steps); ++axis) {
     const std::int64_t size = n.shape(0)[axis];
     if (steps[axis] == 1 || size == 0) continue;
-    // The gaps all read one element of padding at the end.
+    // All the interior padding is gathered from one element of padding at the end.
     Integers sources(((size - 1) * steps[axis]) + 1, size);
     for (std::int64_t i = 0; i < size; ++i) sources[i * steps[axis]] = i;
     const OnnxValue longer =
@@ -176,7 +177,7 @@ Rows movement_rows() {
       {"transpose", expanded_by_rank},
       {"broadcast_to",
        [](const Site& n) { return n.add("Expand", {n[0], n.write(n.vector("shape"))}); }},
-      // A size of -1 keeps the input's, as one of 1 does in ONNX.
+      // A size of -1 keeps the input's size, as a size of 1 does in ONNX.
       {"expand",
        [](const Site& n) { return n.add("Expand", {n[0], n.write(abs(n.vector("shape")))}); }},
       {"slice", sliced},

@@ -1,4 +1,4 @@
-// Products, windows, norms and attention.
+// Matmuls, convolutions, pooling, norms and attention.
 #include <cmath>
 #include <limits>
 #include <sstream>
@@ -33,7 +33,8 @@ OnnxValue product(const Site& n) {
 OnnxValue einstein_sum(const Site& n) {
   auto equation = n.attr<std::string>("equation");
   std::erase(equation, ' ');
-  // In ONNX each ellipsis stands for equally many axes. Their positions and lengths:
+  // In ONNX, every ellipsis must stand for the same number of axes. This has the position and
+  // length of each.
   std::map<std::size_t, std::pair<int, int>> ellipses;
   int longest = 0;
   std::istringstream terms(equation.substr(0, equation.find("->")));
@@ -84,7 +85,7 @@ Window stated_window(const Site& n, const Shape& sizes) {
   return window;
 }
 
-/// Automatic padding is worked out where it can be, since runtimes lack some forms of it.
+/// Automatic padding is made explicit where the sizes allow, since runtimes lack some forms of it.
 Fields window_fields(const Site& n, const Window& window) {
   Fields fields = window_fields(window);
   if (const auto auto_pad = n.attr<AutoPad>("auto_pad");
@@ -94,7 +95,7 @@ Fields window_fields(const Site& n, const Window& window) {
   return fields;
 }
 
-/// No shape rule has looked at the weight if the input's rank is unknown.
+/// If the input's rank is unknown, no shape rule has validated the weight.
 bool has_kernel(const Site& n) { return n.is_ranked(1) && n.input(1).ndim() > 2; }
 
 Shape kernel_of(const Site& n) { return {n.shape(1).begin() + 2, n.shape(1).end()}; }
@@ -149,7 +150,7 @@ OnnxValue pooled(const Site& n) {
   const bool picks_codes = !averages && is_integer(n.dtype()) && bit_width(n.dtype()) == 8;
   if (n.inputs().size() > 1 || !(is_floating(n.dtype()) || picks_codes)) return {};
   const std::size_t count = n.is_ranked(0) ? n.shape(0).size() - 2 : n.ints("kernel_size").size();
-  // One size may stand for any number of axes.
+  // A single kernel size may apply to any number of axes.
   if (!n.is_ranked(0) && count <= 1) return {};
   const Shape kernel = window_setting(n, "kernel_size", count, 1);
   const Window window = is_known_from(n.input(0), 2) ? window_of(n) : stated_window(n, kernel);
@@ -176,7 +177,7 @@ OnnxValue pooled_adaptively(const Site& n) {
 OnnxValue layer_normalized(const Site& n) {
   const int axis = checked_axis(n.attr<int>("axis"));
   const int count = axis < 0 ? -axis : static_cast<int>(n.input(0).node().type.shape.size()) - axis;
-  // Runtimes want weight and bias in the very shape of the normalised axes.
+  // Runtimes need the weight and the bias in exactly the shape of the normalised axes.
   const auto in_full = [&](const Tensor& given) {
     if (has_rank(given, count) && std::ranges::count(given.shape(), 1) == 0) return n.write(given);
     const OnnxValue sizes =
@@ -200,7 +201,7 @@ OnnxValue rms_normalized(const Site& n) {
 }
 
 OnnxValue batch_normalized(const Site& n) {
-  // Without an epsilon it is the last step of a norm by the batch's own statistics.
+  // Without an epsilon, the node is the last step of a norm that uses the batch's own statistics.
   if (!n.has("eps")) return n.by_definition();
   Fields fields{{"epsilon", n.attr<double>("eps")}};
   if (!n.has("momentum")) {
@@ -231,7 +232,7 @@ Tensor attention_weights_of(const Site& n) {
   Tensor weights = softmax(scores);
   if (n.attr<bool>("zero_nan_rows")) return where(isnan(weights), 0, weights);
   if (!masked || !n.attr<bool>("zero_masked_rows")) return weights;
-  // This changes only a row that is all hidden. raise_attention() knows it.
+  // This changes only fully masked rows. raise_attention() recognises the pattern.
   return where(scores == -std::numeric_limits<double>::infinity(), 0, weights);
 }
 
@@ -255,7 +256,7 @@ OnnxValue with_bias(const Site& n, const Tensor& bias) {
     return {};
   }
   if (n.output().node().op == &add_op) {
-    // The term must lie along the channels.
+    // The bias must lie along the channel axis.
     if (!n.is_ranked(0) || !n.is_ranked(1) || n.shape(0).size() < 2) return {};
     Shape per_channel(n.shape(0).size() - 1, 1);
     per_channel[0] = n.shape(0)[1];

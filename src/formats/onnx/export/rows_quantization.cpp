@@ -1,16 +1,16 @@
-// Quantisation, and casts that involve the narrow dtypes.
+// Quantisation, and casts that involve the storage-only dtypes (float8, int4 and the like).
 #include "formats/onnx/export/row.hpp"
 #include "ops/elementwise/narrowing.hpp"
 
 namespace plait::onnx {
 namespace {
 
-/// Blocks, 16-bit codes and a choice of the result's dtype came with it.
+/// The opset that added blocked quantisation, 16-bit codes and the choice of the result's dtype.
 constexpr std::int64_t opset_of_blocks = 21;
-/// Until then, the scale had the dtype of the numbers.
+/// Before this opset, the scale had to have the dtype of the unquantised values.
 constexpr std::int64_t opset_of_free_scales = 23;
 
-/// Whether ONNX has the op for these dtypes. It reads int32 codes, but does not make them.
+/// Whether ONNX has the op for these dtypes. It can dequantise int32 codes, but not produce them.
 bool is_standard(const Site& n, const Tensor& codes, const Tensor& numbers) {
   const Tensor zero_point = n.optional_input(2);
   if (zero_point.defined() && zero_point.dtype() != codes.dtype()) return false;

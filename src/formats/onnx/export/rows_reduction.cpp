@@ -1,10 +1,10 @@
-// Reductions, running sums and sorting.
+// Reductions, cumulative sums and sorting.
 #include "formats/onnx/export/row.hpp"
 
 namespace plait::onnx {
 namespace {
 
-/// Runtimes order neither bools nor the narrow integers, nor bfloat16.
+/// Runtimes cannot compare bools, integers of fewer than 32 bits, or bfloat16.
 Tensor orderable(const Tensor& x) {
   if (x.dtype() == DType::bfloat16) return widened(x);
   return is_floating(x.dtype()) || bit_width(x.dtype()) >= 32 ? x : astype(x, DType::int32);
@@ -18,7 +18,7 @@ OnnxValue reduced(const Site& n) {
   static constexpr std::array ops{"ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"};
   const auto reducer = n.attr<Reducer>("reducer");
   if (n.dtype() == DType::bool_) {
-    // Counting is also right for no elements.
+    // Counting also gives the right answer for an empty input.
     const bool any = reducer == Reducer::max;
     const Tensor counted = astype(any ? n.input(0) : logical_not(n.input(0)), DType::int64);
     const OnnxValue found = n.builder.cast(reduction(n, "ReduceSum", counted), DType::bool_);
@@ -28,14 +28,15 @@ OnnxValue reduced(const Site& n) {
   OnnxValue result = reduction(n, ops[static_cast<std::size_t>(reducer)], x);
   if (x.dtype() == n.dtype()) return result;
   if (is_integer(x.dtype()) && (reducer == Reducer::max || reducer == Reducer::min)) {
-    // The extreme of no elements is the end of the narrow range, not of the wide one.
+    // The max or min of no elements must be the limit of the original dtype, not of the widened
+    // one.
     const OnnxValue end = n.write(scalar_tensor(identity_of(reducer, n.dtype()), x.dtype()));
     result = n.add(reducer == Reducer::max ? "Max" : "Min", {result, end});
   }
   return n.builder.cast(result, n.dtype());
 }
 
-/// How many elements each result stands for. It is at hand if the sizes of their axes are known.
+/// How many elements are reduced into each result. It is concrete if the reduced axes are static.
 Tensor count_of(const Site& n) {
   const Tensor axes = n.vector("axes");
   if (n.is_ranked(0) && !n.is_pending("axes")) {
@@ -48,7 +49,8 @@ Tensor count_of(const Site& n) {
   return prod(axes.size() == 0 ? shape : take(shape, axes));
 }
 
-/// ONNX leaves the mean of nothing open, and ONNX Runtime gives 0. Dividing that by 0 gives NaN.
+/// ONNX does not define the mean of no elements, and ONNX Runtime gives 0. Dividing that by 0 gives
+/// NaN.
 OnnxValue averaged(const Site& n) {
   const OnnxValue mean = reduction(n, "ReduceMean", n.input(0));
   const Tensor has_any = count_of(n) > 0;
@@ -63,7 +65,7 @@ Tensor variance(const Site& n) {
          maximum(astype(count_of(n), x.dtype()) - n.attr<double>("correction"), 0);
 }
 
-/// Its expansion needs the length of its axis alone.
+/// A scan's expansion needs only the length of its axis.
 OnnxValue scanned(const Site& n) {
   const bool has_length =
       n.is_ranked(0) && !n.is_pending("axis") && n.shape(0)[n.axis()] != unknown_dim;

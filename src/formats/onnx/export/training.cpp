@@ -8,7 +8,7 @@
 namespace plait::onnx {
 namespace {
 
-/// Each recording has its own bodies of loops and held rules, so those are not compared.
+/// Each recording has its own copies of loop bodies and deferred rules, so those are not compared.
 std::string settings_of(const plait::Node& node) {
   Attributes plain = node.attributes;
   std::erase_if(plain, [](const Attribute& each) {
@@ -45,7 +45,7 @@ bool give_the_same(const Dag& a, const Dag& b) {
 }  // namespace
 
 bool trains_by_another_graph(const ModelDefinition& model) {
-  // Those for particular sizes come before the general one.
+  // The alternatives for particular sizes come before the general one.
   const auto general = std::find_if(model.alternatives.rbegin(), model.alternatives.rend(),
                                     [](const auto& each) { return each.is_for_training; });
   if (general == model.alternatives.rend()) return false;

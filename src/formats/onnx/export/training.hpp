@@ -5,8 +5,8 @@
 
 namespace plait::onnx {
 
-/// Whether such a graph gives other results than the model's own does in training mode, or assigns
-/// a variable that this reads.
+/// Whether the training graph computes something other than the main graph does in training mode,
+/// or assigns a variable that the main graph reads.
 bool trains_by_another_graph(const ModelDefinition& model);
 
 }  // namespace plait::onnx

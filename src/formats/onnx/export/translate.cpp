@@ -1,4 +1,4 @@
-// The walk over a graph: each node goes to its row, or else to its definition.
+// The walk over a graph: each node is written by its export rule, or else by its decomposition.
 #include <fmt/format.h>
 
 #include "compiler/passes/rewrite.hpp"
@@ -8,7 +8,7 @@
 namespace plait::onnx {
 namespace {
 
-/// From there on, all the ops that should take `dtype` do.
+/// The first opset in which all the relevant ops accept `dtype`.
 std::int64_t first_opset_with(DType dtype) {
   using enum DType;
   static const std::map<DType, std::int64_t> since{
@@ -69,7 +69,7 @@ OnnxValue Translator::write(const Tensor& x) {
   };
   for (const Tensor& each : topological_order({x}, is_leaf)) {
     const plait::Node& node = each.node();
-    // A constant waits until a row asks for it.
+    // A constant is written only when a rule asks for it.
     if (values_.contains(node.id) || (node.has_data() && !same_node(each, x))) continue;
     const OnnxValue value = node.has_data() ? write_constant(each) : write_node(each);
     values_.emplace(node.id, value);
@@ -79,7 +79,7 @@ OnnxValue Translator::write(const Tensor& x) {
 
 std::shared_ptr<Branch> Translator::write_branch(const Dag& body,
                                                  std::span<const OnnxValue> captures) {
-  // What is written within a branch cannot be seen from outside.
+  // Values that are written within a branch are not visible outside it.
   auto outer = std::tuple(std::exchange(builder.steps, {}), values_);
   auto branch = std::make_shared<Branch>();
   const std::size_t parameters = body.inputs.size() - captures.size();
@@ -102,7 +102,7 @@ OnnxValue Translator::bundle(OnnxValues results) {
 }
 
 OnnxValue Translator::item(OnnxValue bundle, std::size_t index) const {
-  // There is none if its op was refused.
+  // There is no bundle if the op was refused.
   return bundles_.contains(bundle.id) ? bundles_.at(bundle.id).at(index) : bundle;
 }
 
@@ -142,7 +142,7 @@ OnnxValue Translator::write_node(const Tensor& x) {
   if (is_dropout_mask(node)) return dropout_mask(site);
   if ((node.op->view == same_layout && node.op->name != "assert") || node.op == &copy_op)
     return site[0];
-  // Runtimes disagree on what many ops make of nothing.
+  // Runtimes disagree on what many ops do with empty tensors.
   if (is_static(x) && x.size() == 0) return builder.constant(allocate_tensor(x.shape(), x.dtype()));
   if (node.op->is_scalar()) {
     if (const Tensor same = on_portable_dtypes(site); same.defined()) return write(same);

@@ -8,10 +8,11 @@
 namespace plait::onnx {
 namespace {
 
-/// What stands in for every unknown size, until the graph takes one of them.
+/// The sizes to try for all dynamic axes, until the graph accepts one.
 constexpr std::array<std::int64_t, 4> trial_sizes{32, 224, 3, 1};
 
-/// The graph with `size` for each unknown size of its inputs, unless it does not take that.
+/// The graph replayed with `size` for each dynamic size of its inputs. Empty if it rejects that
+/// size.
 std::optional<Dag> at_size(const Dag& graph, std::vector<TensorSpec> inputs,
                            std::int64_t size) try {
   for (TensorSpec& spec : inputs) {
@@ -25,7 +26,7 @@ std::optional<Dag> at_size(const Dag& graph, std::vector<TensorSpec> inputs,
 /// The same graph, with every node as an output.
 Dag laid_open(const Dag& graph) { return {graph.inputs, topological_order(graph.roots())}; }
 
-/// Whether the ranks of a node's inputs are enough to settle its own.
+/// Whether the ranks of a node's inputs determine its own rank.
 bool has_steady_rank(const plait::Node& node) {
   if (node.op == &item_op) return has_steady_rank(node.inputs.front().node());
   const bool squeezes_all = node.op->name == "squeeze" && node.attributes.empty();
@@ -61,7 +62,7 @@ Shape all_sizes(const Dag& graph) {
   return sizes;
 }
 
-/// A batch of one shows what is cut off or squeezed in small batches alone.
+/// A batch of one reveals slices and squeezes that only affect small batches.
 bool is_linear_in_batch(const ModelDefinition& model) {
   const Dag nodes = laid_open(model.graph);
   std::vector<std::pair<std::int64_t, Shape>> seen;

@@ -1,4 +1,4 @@
-// What a graph of unknown sizes does not say of itself, but shows when it is replayed with numbers.
+// Learns ranks and sizes that a dynamic graph does not state, by replaying it with trial sizes.
 #pragma once
 
 #include <optional>
@@ -9,14 +9,14 @@
 
 namespace plait::onnx {
 
-/// The graph, with the ranks filled in that it lost where a shape was a tensor.
+/// The graph, with the ranks filled in that are unknown because a shape was given as a tensor.
 Dag with_ranks(const ModelDefinition& model);
 
-/// The graph at each of sample_batches. There are none unless the only unknown sizes are the first
-/// of their inputs, and every size in the graph is a linear function of that one.
+/// The graph replayed at each of sample_batches. Empty unless only axis 0 of the inputs is dynamic,
+/// and every size in the graph is a linear function of that batch size.
 std::vector<Dag> batch_samples(const ModelDefinition& model);
 
-/// The rank that an output has for some sizes of the inputs.
+/// The rank of an output at the first trial size that determines it.
 std::optional<std::size_t> trial_rank(const ModelDefinition& model, std::size_t output);
 
 }  // namespace plait::onnx
