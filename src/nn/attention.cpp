@@ -15,29 +15,29 @@ namespace {
 
 constexpr std::string_view layer = "MultiheadAttention";
 
-/// A tensor of unknown rank is taken to have the usual one.
+/// Whether x has this rank. If its rank is unknown, the answer is `usual`.
 bool has_rank(const Tensor& x, int rank, bool usual) {
   return x.node().type.ranked ? x.ndim() == rank : usual;
 }
 
-Tensor as_scores(const Tensor& mask, DType dtype) {
+Tensor as_bias(const Tensor& mask, DType dtype) {
   if (is_integer(mask.dtype()))
     fail("{}: a mask must hold bools or floats, not {}", layer, to_string(mask.dtype()));
   if (is_floating(mask.dtype())) return mask;
   return where(mask, -std::numeric_limits<double>::infinity(), scalar_tensor(0, dtype));
 }
 
-/// The masks as one, for scores of [batch, heads, queries, keys].
+/// Combines the masks into one, for scores of [batch, heads, queries, keys].
 AttentionOptions options_for(const AttentionMasks& masks, const Tensor& heads,
                              std::int64_t num_heads) {
   Tensor total;
   if (masks.attn_mask.defined()) {
-    total = as_scores(masks.attn_mask, heads.dtype());
+    total = as_bias(masks.attn_mask, heads.dtype());
     if (has_rank(total, 3, false) && has_rank(heads, 4, true))
       total = unflatten(total, 0, {-1, num_heads});
   }
   if (masks.key_padding_mask.defined()) {
-    const Tensor keys = expand_dims(as_scores(masks.key_padding_mask, heads.dtype()), {-3, -2});
+    const Tensor keys = expand_dims(as_bias(masks.key_padding_mask, heads.dtype()), {-3, -2});
     total = total.defined() ? total + keys : keys;
   }
   return {.attn_mask = total, .is_causal = masks.is_causal};
@@ -77,13 +77,13 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
 }
 
 void MultiheadAttention::accept(MultiheadAttentionOptions& options) {
-  const MultiheadAttentionOptions& present = get_options();
+  const MultiheadAttentionOptions& current = get_options();
   options.kdim = options.kdim.value_or(embed_dim_);
   options.vdim = options.vdim.value_or(embed_dim_);
   check_probability(layer, "dropout", options.dropout);
-  check_unchanged(layer, "bias", present.bias, options.bias);
-  check_unchanged(layer, "kdim", present.kdim.value_or(embed_dim_), *options.kdim);
-  check_unchanged(layer, "vdim", present.vdim.value_or(embed_dim_), *options.vdim);
+  check_unchanged(layer, "bias", current.bias, options.bias);
+  check_unchanged(layer, "kdim", current.kdim.value_or(embed_dim_), *options.kdim);
+  check_unchanged(layer, "vdim", current.vdim.value_or(embed_dim_), *options.vdim);
 }
 
 Tensors MultiheadAttention::to_heads(const Tensors& inputs) const {
@@ -114,9 +114,9 @@ Tensors MultiheadAttention::to_heads(const Tensors& inputs) const {
 }
 
 Tensor MultiheadAttention::from_heads(const Tensor& heads) const {
-  const bool turns = has_rank(heads, 4, true) && !get_options().batch_first;
+  const bool length_first = has_rank(heads, 4, true) && !get_options().batch_first;
   return child("out_proj")(
-      flatten(turns ? permute_dims(heads, {2, 0, 1, 3}) : transpose(heads, -3, -2), -2));
+      flatten(length_first ? permute_dims(heads, {2, 0, 1, 3}) : transpose(heads, -3, -2), -2));
 }
 
 Tensor MultiheadAttention::call(const Tensor& query, const Tensor& key, const Tensor& value,

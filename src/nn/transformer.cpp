@@ -28,27 +28,28 @@ void copy_options(const Module& model, Module& copy) {
     dynamic_cast<Layer&>(copy).set_options(layer->get_options());
 }
 
-/// Gives the children of `copy` what has been changed in those of `model` since it was made.
+/// Copies to the children of `copy` the changes made to those of `model` since its construction.
 void copy_changes(std::string_view stack, const Module& model, Module& copy) {
   copy.train(model.training());
   for (const auto& [name, child] : model.named_children()) {
     const Module& original = *child;
-    Module* twin = copy.find_child(name).get();
-    if (twin == nullptr && original.state_dict().empty()) {
+    Module* copied_child = copy.find_child(name).get();
+    if (copied_child == nullptr && original.state_dict().empty()) {
       copy.register_module(name, child);
       continue;
     }
     const auto* attention = dynamic_cast<const MultiheadAttention*>(&original);
-    if (twin == nullptr || typeid(original) != typeid(*twin) || original.has_foreign_forward() ||
+    if (copied_child == nullptr || typeid(original) != typeid(*copied_child) ||
+        original.has_foreign_forward() ||
         (attention != nullptr &&
-         attention->num_heads() != dynamic_cast<MultiheadAttention&>(*twin).num_heads())) {
+         attention->num_heads() != dynamic_cast<MultiheadAttention&>(*copied_child).num_heads())) {
       fail("{}: it cannot copy the layer's \"{}\"; set that in each of its `layers` instead", stack,
            name);
     }
-    copy_options<MultiheadAttention>(original, *twin);
-    copy_options<Dropout>(original, *twin);
-    copy_options<LayerNorm>(original, *twin);
-    copy_changes(stack, original, *twin);
+    copy_options<MultiheadAttention>(original, *copied_child);
+    copy_options<Dropout>(original, *copied_child);
+    copy_options<LayerNorm>(original, *copied_child);
+    copy_changes(stack, original, *copied_child);
   }
 }
 

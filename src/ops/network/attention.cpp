@@ -19,24 +19,8 @@ constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 
 Shape attended_shape(const Call& call) {
-  const Shape& query = call.shape(0);
-  const Shape& key = call.shape(1);
-  const Shape& value = call.shape(2);
-  if (std::min({query.size(), key.size(), value.size()}) < 2 ||
-      !sizes_fit(query.back(), key.back()) ||
-      !sizes_fit(call.input(1).shape(-2), call.input(2).shape(-2))) {
-    fail("the query {}, key {} and value {} must be [..., L, E], [..., S, E] and [..., S, V]",
-         to_string(query), to_string(key), to_string(value));
-  }
-  Shape shape = broadcast_shapes(broadcast_shapes(batch_of(query), batch_of(key)), batch_of(value));
-  shape.insert(shape.end(), {call.input(0).shape(-2), call.input(1).shape(-2)});
-  if (call.inputs().size() > 3 &&
-      !std::ranges::equal(broadcast_shapes(shape, call.shape(3)), shape, sizes_fit)) {
-    fail("the mask {} does not broadcast to the scores {}", to_string(call.shape(3)),
-         to_string(shape));
-  }
-  shape.back() = value.back();
-  return shape;
+  const Shape mask = call.inputs().size() > 3 ? call.shape(3) : Shape();
+  return attention_shape(call.shape(0), call.shape(1), call.shape(2), mask);
 }
 
 double scale_of(const Call& call) {
@@ -45,7 +29,7 @@ double scale_of(const Call& call) {
   return std::isnan(scale) ? 1 / std::sqrt(static_cast<double>(size)) : scale;
 }
 
-/// Brings the operands to the four axes that back ends expect, and settles the default scale.
+/// Reshapes the operands to the four axes that back ends expect, and resolves the default scale.
 Tensor to_four_axes(const Call& call) {
   const Shape& shape = call.output().shape();
   const Shape batch = batch_of(shape);
@@ -75,7 +59,8 @@ Tensor to_four_axes(const Call& call) {
                  shape);
 }
 
-/// Also for the ops of the gradient, whose first inputs and whose attributes are the same.
+/// The softmax of the scores. It also serves the gradient ops, which start with the same inputs and
+/// have the same attributes.
 Tensor weights_of(const Call& call) {
   const AttentionInputs in(call);
   const Tensor query = widened(in.query);
@@ -94,13 +79,13 @@ Tensor weights_of(const Call& call) {
     return where(isnan(weights), 0, weights);
   }
   if (!call.attr<bool>("zero_masked_rows") || !in.mask.defined()) return softmax(scores);
-  // Not by max(): IREE starts that of a TOSA file from the lowest finite number.
+  // max() will not do: for a TOSA file, IREE starts a maximum from the lowest finite number.
   const Tensor is_empty = all(scores == minus_infinity, -1, keepdims);
   // The inner where() keeps NaN out of the gradient too.
   return where(is_empty, 0, softmax(where(is_empty, 0, scores)));
 }
 
-/// One for each input of attention_op. `wanted` tells which.
+/// The gradients of those inputs of attention_op that are `wanted`.
 Tensors gradients_of(const Call& call, const Tensor& given,
                      const std::function<bool(std::size_t)>& wanted) {
   const AttentionInputs in(call);
@@ -108,8 +93,8 @@ Tensors gradients_of(const Call& call, const Tensor& given,
   const Tensor weights = weights_of(call);
   Tensors gradients(call.inputs().size());
   if (wanted(2)) gradients[2] = matmul(matrix_transpose(weights), dy);
-  const Tensor slopes = matmul(dy, matrix_transpose(widened(in.value)));
-  Tensor scores = weights * (slopes - sum(weights * slopes, -1, keepdims));
+  const Tensor weight_gradients = matmul(dy, matrix_transpose(widened(in.value)));
+  Tensor scores = weights * (weight_gradients - sum(weights * weight_gradients, -1, keepdims));
   if (wanted(3)) gradients[3] = scores;
   if (in.filled.defined()) scores = where(in.filled, 0, scores);
   if (wanted(0)) gradients[0] = matmul(scores, widened(in.key)) * scale_of(call);
@@ -118,7 +103,7 @@ Tensors gradients_of(const Call& call, const Tensor& given,
   return gradients;
 }
 
-/// Only a trace can share the weights between three ops, or leave them to a back end.
+/// The gradient ops are used only in a trace, where they can share the weights or be claimed.
 Tensors attention_gradient(const Call& call, const Tensor& dy) {
   if (Trace::current() == nullptr || is_grad_enabled() || call.needs(3))
     return gradients_of(call, dy, [&](std::size_t i) { return call.needs(i); });
@@ -139,7 +124,7 @@ Tensor weigh_values(const Call& call, const Tensor& weights) {
   return astype(matmul(weights, widened(call.input(2))), call.output().dtype());
 }
 
-/// The inputs and attributes of attention_op.
+/// It has the inputs and attributes of attention_op.
 const Op attention_weights_op{
     .name = "attention_weights",
     .shape =
@@ -155,7 +140,7 @@ const Op attention_weights_op{
         },
 };
 
-/// Those of attention_op, and dropout_p. It becomes what the replaying Model's mode asks for.
+/// attention_op with a dropout_p, which applies only if the Model is replayed in training mode.
 const Op attention_layer_op{
     .name = "attention",
     .shape = attended_shape,
@@ -188,6 +173,27 @@ Tensor call_attention(const Op& op, const Tensor& query, const Tensor& key, cons
 }
 
 }  // namespace
+
+Shape attention_shape(const Shape& query, const Shape& key, const Shape& value, const Shape& mask) {
+  if (std::min({query.size(), key.size(), value.size()}) < 2 ||
+      !sizes_fit(query.back(), key.back()) || !sizes_fit(key.end()[-2], value.end()[-2])) {
+    fail("the query {}, key {} and value {} must be [..., L, E], [..., S, E] and [..., S, V]",
+         to_string(query), to_string(key), to_string(value));
+  }
+  Shape shape = broadcast_shapes(broadcast_shapes(batch_of(query), batch_of(key)), batch_of(value));
+  shape.insert(shape.end(), {query.end()[-2], key.end()[-2]});
+  if (!std::ranges::equal(broadcast_shapes(shape, mask), shape, sizes_fit))
+    fail("the mask {} does not broadcast to the scores {}", to_string(mask), to_string(shape));
+  shape.back() = value.back();
+  return shape;
+}
+
+Tensor decompose_unless_inference(const Call& call) {
+  const bool has_gradient =
+      is_grad_enabled() && std::ranges::any_of(call.inputs(), &Tensor::requires_grad);
+  const bool stays = Trace::current() != nullptr && (records_a_model() || !has_gradient);
+  return stays ? Tensor() : call.output().node().op->decompose(call);
+}
 
 AttentionInputs::AttentionInputs(const Call& call)
     : query(call.input(0)), key(call.input(1)), value(call.input(2)) {

@@ -4,7 +4,7 @@
 
 namespace plait {
 
-/// The inputs of attention_op, or of an op of its gradient. What a call lacks is undefined.
+/// The inputs of attention_op, or of one of its gradient ops. Absent inputs are undefined.
 struct AttentionInputs {
   explicit AttentionInputs(const Call& call);
 
@@ -18,7 +18,14 @@ struct AttentionInputs {
   Tensor statistics;
 };
 
-/// Whether `x` is one of those ops.
+/// Whether `x` is the result of attention_op or of one of its gradient ops.
 bool is_attention(const Tensor& x);
+
+/// The shape of attention's result. Throws if the operands do not fit. No mask is the shape [].
+Shape attention_shape(const Shape& query, const Shape& key, const Shape& value, const Shape& mask);
+
+/// The `expand` rule of a composite that stays whole only in a graph for inference. Differentiating
+/// it whole would compute its definition a second time, in the backward pass.
+Tensor decompose_unless_inference(const Call& call);
 
 }  // namespace plait

@@ -1,4 +1,5 @@
 #include "formats/keras/layers/families.hpp"
+#include "ops/network/grouped_attention.hpp"
 #include "ops/network/layers.hpp"
 
 namespace plait::keras {
@@ -6,9 +7,8 @@ namespace {
 
 using S = const Site&;
 
-/// Added to a score, it leaves nothing of it. So a query whose keys are all masked weighs them
-/// equally.
-constexpr double swamping_score = -1e30;
+/// Adding this erases a score, so a query whose keys are all masked weighs them equally.
+constexpr double mask_bias = -1e30;
 
 Tensor both(const Tensor& a, const Tensor& b) {
   return a.defined() && b.defined() ? logical_and(a, b) : a.defined() ? a : b;
@@ -19,11 +19,11 @@ Tensor distances(const Tensor& query, const Tensor& key, int axis) {
   return along(0, 2, arange(extent(query, axis))) - along(1, 2, arange(extent(key, axis)));
 }
 
-Tensor as_scores(const Tensor& mask, DType dtype) {
-  return where(mask, scalar_tensor(0, dtype), swamping_score);
+Tensor as_bias(const Tensor& mask, DType dtype) {
+  return where(mask, scalar_tensor(0, dtype), mask_bias);
 }
 
-/// In the order in which an .h5 file has them.
+/// The weights, in the order of an .h5 file.
 Weights head_weights(const Layer& layer) {
   Weights weights;
   for (const std::string part : {"query", "key", "gate", "value", "output"}) {
@@ -57,33 +57,34 @@ class Heads {
 
   [[nodiscard]] KerasValue run() const {
     const Tensor query = by_head("query", query_);
-    const auto for_each_query = [&](const Tensor& x) {
-      return repeated(x, query.shape(-3) / std::max<std::int64_t>(x.shape(-3), 1), -3);
-    };
-    const Tensor key = for_each_query(by_head("key", key_));
-    const Tensor value = for_each_query(by_head("value", value_));
+    const Tensor key = by_head("key", key_);
+    const Tensor value = by_head("value", value_);
+    const auto all = [&](const Tensor& x) { return repeat_heads(x, query.shape(-3)); };
     const AttentionOptions options = this->options(query.dtype());
-    const auto weights = [&] { return attention_weights(query, key, value, options); };
-    Tensor y = s_.training() == true ? matmul(dropped(s_, weights(), options.dropout_p), value)
-                                     : attention_layer(query, key, value, options, false);
+    const auto weights = [&] { return attention_weights(query, all(key), all(value), options); };
+    Tensor y = s_.training() == true ? matmul(dropped(s_, weights(), options.dropout_p), all(value))
+               : options.dropout_p > 0
+                   ? attention_layer(query, all(key), all(value), options, false)
+                   : grouped_attention(query, key, value, {options});
     if (s_["use_gate"]) y = y * sigmoid(by_head("gate", query_));
 
     Integers back(order_.size());
     for (int i = 0; i < std::ssize(order_); ++i) back.at(order_[i]) = i;
-    y = permute_dims(spread(y, -2, query_), back);
+    y = permute_dims(unflatten_positions(y, -2, query_), back);
     const Flow output{projected("attention_output", flatten(y, -2), 2), own_mask("query")};
     if (!s_["return_attention_scores"]) return output;
-    return KerasValue::List{output, spread(spread(weights(), -2, query_), -1, key_)};
+    return KerasValue::List{
+        output, unflatten_positions(unflatten_positions(weights(), -2, query_), -1, key_)};
   }
 
  private:
-  /// The first `bound` axes of the kernel go with the last of x.
-  [[nodiscard]] Tensor projected(const std::string& part, const Tensor& x, int bound) const {
+  /// Contracts the last axis of x with the first `input_axes` axes of the kernel.
+  [[nodiscard]] Tensor projected(const std::string& part, const Tensor& x, int input_axes) const {
     const Tensor kernel = at_least(3, s_.weight(part + "/kernel"));
     const Tensor bias = s_.optional_weight(part + "/bias");
-    const Tensor y = matmul(x, flatten(flatten(kernel, 0, bound - 1), 1));
+    const Tensor y = matmul(x, flatten(flatten(kernel, 0, input_axes - 1), 1));
     return unflatten(bias.defined() ? y + flatten(bias) : y, -1,
-                     {kernel.shape().begin() + bound, kernel.shape().end()});
+                     {kernel.shape().begin() + input_axes, kernel.shape().end()});
   }
 
   /// [batch..., heads, positions, size]
@@ -92,21 +93,21 @@ class Heads {
     return axes_.size() == 1 ? y : flatten(y, -1 - static_cast<int>(axes_.size()), -2);
   }
 
-  /// y, with its positions in the attention axes that `source` has them in.
-  [[nodiscard]] Tensor spread(const Tensor& y, int axis, const Tensor& source) const {
+  /// Splits `axis` of y, which holds flattened positions, into the attention axes of `source`.
+  [[nodiscard]] Tensor unflatten_positions(const Tensor& y, int axis, const Tensor& source) const {
     Shape sizes;
     for (const std::int64_t each : axes_) sizes.push_back(source.shape(static_cast<int>(each)));
     return sizes.size() == 1 ? y : unflatten(y, axis, sizes);
   }
 
-  /// The one that the tensor `input` comes with.
+  /// The Keras mask that is attached to the tensor `input`.
   [[nodiscard]] Tensor own_mask(const std::string& input) const {
     const KerasValue flow = input == "query" ? s_.first() : s_[input];
     return flow.is<Flow>() && s_.layer.dialect.attention_heeds_masks() ? flow.flow().mask
                                                                        : Tensor();
   }
 
-  /// A layer that strips masks puts the query's own in the place of the argument `query_mask`.
+  /// A layer that strips masks ignores the argument `query_mask`, and uses the query's own mask.
   [[nodiscard]] Tensor mask_of(const std::string& input) const {
     const KerasValue given = s_[input + "_mask"];
     if (!given.given() || (input == "query" && strips_masks(s_.layer))) return own_mask(input);
@@ -132,8 +133,7 @@ class Heads {
     const Dialect& dialect = s_.layer.dialect;
     const bool is_fused = dialect.fuses_attention() && !s_["dropout"] &&
                           !s_["return_attention_scores"] && query_.ndim() == 3;
-    options.attn_mask =
-        dialect.softmax_zeroes_masked() && !is_fused ? mask : as_scores(mask, dtype);
+    options.attn_mask = dialect.softmax_zeroes_masked() && !is_fused ? mask : as_bias(mask, dtype);
     return options;
   }
 
@@ -142,7 +142,7 @@ class Heads {
   Tensor value_;
   Tensor key_;
   Integers axes_;
-  /// From a projection to [batch..., heads, attention axes..., size].
+  /// The permutation from a projection to [batch..., heads, attention axes..., size].
   Integers order_;
 };
 
@@ -164,8 +164,8 @@ Tensor scores_of(S s, const Tensor& query, const Tensor& key) {
                      : s.weight("concat_score_weight") * sum(tanh(scaled(pairs)), -1);
 }
 
-/// Luong's and Bahdanau's, whose input is [query, value] or [query, value, key].
-KerasValue attended(S s) {
+/// Luong's and Bahdanau's attention, whose input is [query, value] or [query, value, key].
+KerasValue classic_attention(S s) {
   const std::vector<Flow> inputs = s.flows();
   if (inputs.size() < 2) fail("it takes a query and a value");
   const Flow& query = inputs[0];
@@ -173,7 +173,7 @@ KerasValue attended(S s) {
   Tensor scores = scores_of(s, query.tensor, inputs.back().tensor);
   Tensor mask = value.mask.defined() ? expand_dims(value.mask, -2) : Tensor();
   if (s["use_causal_mask"]) mask = both(mask, distances(query.tensor, value.tensor, -2) >= 0);
-  Tensor weights = softmax(mask.defined() ? scores + as_scores(mask, scores.dtype()) : scores);
+  Tensor weights = softmax(mask.defined() ? scores + as_bias(mask, scores.dtype()) : scores);
   if (mask.defined() && s.layer.dialect.attention_zeroes_masked())
     weights = where(mask, weights, 0);
   weights = dropped(s, weights, s["dropout"].real(0));
@@ -185,19 +185,16 @@ KerasValue attended(S s) {
                                       : KerasValue(output);
 }
 
-/// Its operands are [batch, positions, heads, size].
-Tensor attention_op(S s) {
+/// The operands are [batch, positions, heads, size].
+Tensor dot_product_attention(S s) {
   const Tensor query = transpose(s.input(), 1, 2);
-  const auto operand = [&](std::string_view name) {
-    const Tensor x = transpose(s[name].tensor(), 1, 2);
-    return repeated(x, query.shape(1) / std::max<std::int64_t>(x.shape(1), 1), 1);
-  };
+  const Tensor key = transpose(s["key"].tensor(), 1, 2);
+  const Tensor value = transpose(s["value"].tensor(), 1, 2);
   AttentionOptions options{.is_causal = s["is_causal"].flag(false)};
   if (s["scale"].given()) options.scale = s["scale"].real();
-  if (s["mask"].given()) options.attn_mask = as_scores(s.mask(), query.dtype());
+  if (s["mask"].given()) options.attn_mask = as_bias(s.mask(), query.dtype());
   if (s["bias"].given()) options.attn_mask = plus_if_any(s["bias"].tensor(), options.attn_mask);
-  return transpose(scaled_dot_product_attention(query, operand("key"), operand("value"), options),
-                   1, 2);
+  return transpose(grouped_attention(query, key, value, {options}), 1, 2);
 }
 
 }  // namespace
@@ -219,10 +216,10 @@ Rules attention_rules() {
       {"Attention AdditiveAttention",
        "mask; use_scale score_mode=dot|concat dropout use_causal_mask/causal "
        "return_attention_scores",
-       attended,
+       classic_attention,
        {score_weights}},
       {"ops.DotProductAttention", "key value bias mask scale; is_causal flash_attention",
-       attention_op},
+       dot_product_attention},
   };
 }
 

@@ -5,6 +5,7 @@
 
 #include "formats/onnx/export/row.hpp"
 #include "ops/convolution/window.hpp"
+#include "ops/network/grouped_attention.hpp"
 #include "plait/functional.hpp"
 
 namespace plait::onnx {
@@ -236,6 +237,12 @@ Tensor attention_weights_of(const Site& n) {
   return where(scores == -std::numeric_limits<double>::infinity(), 0, weights);
 }
 
+/// For a definition that needs every size of its first two inputs except that of the batch.
+OnnxValue for_any_batch(const Site& n) {
+  return is_known_from(n.input(0), 1) && is_known_from(n.input(1), 1) ? n.by_definition()
+                                                                      : OnnxValue();
+}
+
 OnnxValue attended(const Site& n) {
   Tensor weights = attention_weights_of(n);
   if (n.has("dropout_p") && n.attr<double>("dropout_p") > 0)
@@ -302,6 +309,10 @@ Rows network_rows() {
       {"rms_norm", rms_normalized},
       {"batch_norm", batch_normalized},
       {"attention", attended},
+      {"grouped_attention",
+       [](const Site& n) { return needs_lengths(n) ? for_any_batch(n) : n.by_definition(); }},
+      {"rotary_embedding", for_any_batch},
+      {"update_cache", for_any_batch},
       {"attention_weights",
        [](const Site& n) { return n.write(astype(attention_weights_of(n), n.dtype())); }},
       {"dropout",

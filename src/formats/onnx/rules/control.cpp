@@ -1,4 +1,4 @@
-// Ops that run graphs. All but If are loops.
+// Ops that run subgraphs. All except If are loops.
 #include <span>
 
 #include "core/tensor/sequence.hpp"
@@ -19,13 +19,14 @@ Tensors inputs_between(const Node& n, std::size_t first, std::size_t stop) {
   return inputs;
 }
 
-/// The body of a loop, with the inputs that every such body has.
+/// The body of a loop, with the parameters that every body has: the index, the condition and the
+/// carried values.
 struct Iteration {
   explicit Iteration(const Tensors& carried, ClosureBuilder* outer = nullptr) : builder(outer) {
     for (const Tensor& x : carried) state.push_back(builder.parameter(x));
   }
 
-  /// Runs it `trips` times. `outputs` are the carried values, and then those to be stacked.
+  /// Runs the body `trips` times. `outputs` are the carried values, then the values to stack.
   Tensors repeat(const Tensor& trips, const Tensors& carried, Tensors outputs) && {
     outputs.insert(outputs.begin(), condition);
     return loop(trips, always(), carried, std::move(builder).finish(outputs));
@@ -47,14 +48,14 @@ Tensors conditional(const Node& n) {
   return branch(n.input(0), yes, closure("else_branch"));
 }
 
-Tensors looped(const Node& n) {
+Tensors general_loop(const Node& n) {
   const Tensors carried = inputs_between(n, 2, n.inputs.size());
   Iteration step(carried);
   Tensors arguments{step.index, step.condition};
   arguments.insert(arguments.end(), step.state.begin(), step.state.end());
   Tensors outputs = n.body("body", step.builder, arguments);
   if (outputs.empty()) fail("its body must give a condition");
-  // With a count and no condition it is a `for` loop, which ignores that of its body.
+  // With a trip count and no condition, this is a `for` loop, which ignores the body's condition.
   outputs.front() = n.has_input(0) && !n.has_input(1) ? step.condition : scalar(outputs.front());
   return loop(n.has_input(0) ? scalar(n.input(0)) : count(std::numeric_limits<std::int64_t>::max()),
               n.has_input(1) ? scalar(n.input(1)) : always(), carried,
@@ -68,7 +69,7 @@ std::int64_t entry(const Node& n, std::string_view name, std::size_t i) {
   return n.integers(name)[i];
 }
 
-/// An Einsum can say that whatever the rank.
+/// Moves the first axis of x to `axis`. An Einsum can do that without knowing the rank.
 Tensor with_first_axis_at(const Node& n, std::int64_t axis, const Tensor& x) {
   constexpr std::string_view letters = "bcdefghijklmnopqrstuvwxyz";
   if (axis == 0) return x;
@@ -100,8 +101,9 @@ Tensors scanned(const Node& n) {
       const Tensor length = length_of(operands[states + i], entry(n, "scan_input_axes", i));
       trips = provided_that(trips, length - trips, 0, 0, "the lengths of its inputs differ by {}");
     }
-    const Tensor place = entry(n, "scan_input_directions", i) != 0 ? -1 - step.index : step.index;
-    arguments.push_back(take(step.builder.capture(operands[states + i]), place,
+    const Tensor position =
+        entry(n, "scan_input_directions", i) != 0 ? -1 - step.index : step.index;
+    arguments.push_back(take(step.builder.capture(operands[states + i]), position,
                              checked_axis(entry(n, "scan_input_axes", i))));
   }
   const Tensors outputs = n.body("body", step.builder, arguments);
@@ -115,22 +117,24 @@ Tensors scanned(const Node& n) {
 }
 
 /// In opset 8 everything has a batch axis, and input 0 may give each sample a length of its own.
-Tensors scanned_in_batches(const Node& n) {
+Tensors batched_scan(const Node& n) {
   const Tensors operands = inputs_between(n, 1, n.inputs.size());
   const std::size_t states = state_count(n, operands);
   Iteration sample({});
-  const auto own = [&](const Tensor& x) { return take(sample.builder.capture(x), sample.index); };
+  const auto of_sample = [&](const Tensor& x) {
+    return take(sample.builder.capture(x), sample.index);
+  };
   Tensors carried;
-  for (std::size_t i = 0; i < states; ++i) carried.push_back(own(operands[i]));
-  const Tensor trips = length_of(own(operands.back()), 0);
+  for (std::size_t i = 0; i < states; ++i) carried.push_back(of_sample(operands[i]));
+  const Tensor trips = length_of(of_sample(operands.back()), 0);
 
   Iteration step(carried, &sample.builder);
-  const Tensor length = step.builder.capture(n.has_input(0) ? own(n.input(0)) : trips);
+  const Tensor length = step.builder.capture(n.has_input(0) ? of_sample(n.input(0)) : trips);
   Tensors arguments = step.state;
   for (std::size_t i = 0; states + i < operands.size(); ++i) {
-    const Tensor place =
+    const Tensor position =
         entry(n, "directions", i) != 0 ? maximum(length - 1 - step.index, 0) : step.index;
-    arguments.push_back(take(step.builder.capture(own(operands[states + i])), place));
+    arguments.push_back(take(step.builder.capture(of_sample(operands[states + i])), position));
   }
   Tensors outputs = n.body("body", step.builder, arguments);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -141,7 +145,7 @@ Tensors scanned_in_batches(const Node& n) {
   return std::move(sample).repeat(length_of(operands.back(), 0), {}, results);
 }
 
-Tensors mapped(const Node& n) {
+Tensors sequence_map(const Node& n) {
   Iteration step({});
   Tensors arguments;
   for (const Tensor& x : inputs_between(n, 0, n.inputs.size())) {
@@ -162,13 +166,13 @@ Tensors mapped(const Node& n) {
 Rules control_rules() {
   return {
       {"If", {.attributes = "then_branch else_branch", .outputs = any_number}, conditional},
-      {"Loop", {.attributes = "body", .outputs = any_number}, looped},
+      {"Loop", {.attributes = "body", .outputs = any_number}, general_loop},
       {"Scan",
        {.attributes = "body num_scan_inputs directions scan_input_axes scan_input_directions "
                       "scan_output_axes scan_output_directions",
         .outputs = any_number},
-       [](const Node& n) { return n.opset() < 9 ? scanned_in_batches(n) : scanned(n); }},
-      {"SequenceMap", {.attributes = "body", .outputs = any_number}, mapped},
+       [](const Node& n) { return n.opset() < 9 ? batched_scan(n) : scanned(n); }},
+      {"SequenceMap", {.attributes = "body", .outputs = any_number}, sequence_map},
   };
 }
 

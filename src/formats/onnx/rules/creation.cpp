@@ -17,7 +17,7 @@ Tensor constant_of_shape(const Node& n) {
                         : zeros(n.input(0));
 }
 
-Tensor sizes(const Node& n) {
+Tensor shape_slice(const Node& n) {
   Tensor all = shape_of(n.input(0));
   if (!n.has("start") && !n.has("end")) return all;
   return narrow(all, 0, n.attr("start", 0), n.attr("end", std::numeric_limits<int>::max()));
@@ -38,7 +38,7 @@ Tensor one_hot(const Node& n) {
   const Tensor depth = astype(reshape(n.input(1), Shape{}), DType::int64);
   Tensor indices = expand_dims(astype(n.input(0), DType::int64), axis);
   if (n.opset() >= 11) indices = where(indices < 0, indices + depth, indices);
-  // The classes run along a spare last axis, which then changes places with theirs.
+  // The classes run along an extra last axis, which is then swapped into place.
   const Tensor spread = expand_dims(indices, -1) == arange(depth);
   const Tensor hot = squeeze(transpose(spread, axis < 0 ? axis - 1 : axis, -1), -1);
   return where(hot, narrow(n.input(2), 0, 1, 2), narrow(n.input(2), 0, 0, 1));
@@ -50,7 +50,7 @@ Rules creation_rules() {
   return {
       {"Constant", "value sparse_value value_float value_floats value_int value_ints", constant},
       {"ConstantOfShape", {.attributes = "value", .settings = all_inputs}, constant_of_shape},
-      {"Shape", {.attributes = "start end", .settings = all_inputs}, sizes},
+      {"Shape", {.attributes = "start end", .settings = all_inputs}, shape_slice},
       {"Size", {.settings = all_inputs}, [](const Node& n) { return prod(shape_of(n.input(0))); }},
       {"Range", {.attributes = "stash_type", .settings = all_inputs}, range},
       {"EyeLike", "dtype k", eye_like},

@@ -32,7 +32,7 @@ Tensor quotient(const Node& n) {
   return is_floating(n.input(0).dtype()) ? binary<divide>(n) : binary<trunc_divide>(n);
 }
 
-/// The result has the dtype of the base, whatever that of the exponent.
+/// The result has the dtype of the base, whatever the dtype of the exponent.
 Tensor power(const Node& n) {
   const Tensor& base = n.input(0);
   const Tensor& exponent = n.input(1);
@@ -74,7 +74,7 @@ Tensor scaled_exponential_linear(const Node& n) {
 }
 
 Tensor hard_sigmoid(const Node& n) {
-  // PyTorch's slope of 1/6, as far as exporters that print it with six digits keep it.
+  // Recognises PyTorch's slope of 1/6, even from exporters that print only six digits.
   constexpr double rounding = 1e-6;
   const double alpha = n.attr("alpha", 0.2);
   const double beta = n.attr("beta", 0.5);
@@ -82,7 +82,7 @@ Tensor hard_sigmoid(const Node& n) {
   return clip((n.input(0) * alpha) + beta, 0, 1);
 }
 
-Tensor shrunk(const Node& n) {
+Tensor shrink(const Node& n) {
   const Tensor x = as_wide_real(n.input(0));
   const double bound = n.attr("lambd", 0.5);
   const double bias = n.attr("bias", 0.0);
@@ -94,12 +94,12 @@ Tensor swish(const Node& n) {
   return alpha == 1 ? silu(n.input(0)) : n.input(0) * sigmoid(n.input(0) * alpha);
 }
 
-Tensor gaussian_linear(const Node& n) {
+Tensor gelu_rule(const Node& n) {
   const bool exact = n.attr("approximate", "none") == "none";
   return gelu(n.input(0), exact ? GeluApproximation::none : GeluApproximation::tanh);
 }
 
-Tensor converted(const Node& n, DType dtype) {
+Tensor cast_input(const Node& n, DType dtype) {
   using enum NarrowOptions::Rounding;
   if (!is_narrow(dtype) || dtype == n.input(0).dtype()) return astype(n.input(0), dtype);
   const std::string_view mode = n.attr("round_mode", "up");
@@ -119,9 +119,9 @@ Rules elementwise_rules() {
   return {
       {"Identity", [](const Node& n) { return n.input(0); }},
       {"Cast", "to saturate round_mode=up|down|nearest",
-       [](const Node& n) { return converted(n, decode_dtype(n.integer("to"))); }},
+       [](const Node& n) { return cast_input(n, decode_dtype(n.integer("to"))); }},
       {"CastLike", "saturate round_mode=up|down|nearest",
-       [](const Node& n) { return converted(n, n.input(1).dtype()); }},
+       [](const Node& n) { return cast_input(n, n.input(1).dtype()); }},
       {"BitCast", "to",
        [](const Node& n) { return bitcast(n.input(0), decode_dtype(n.integer("to"))); }},
 
@@ -152,7 +152,8 @@ Rules elementwise_rules() {
 
       {"Tanh", unary<tanh>},
 
-      // Before opset 7 a node had to ask for broadcasting, which without an axis is NumPy's.
+      // Before opset 7 a node had to ask for broadcasting. Without an `axis`, it follows NumPy's
+      // rules.
       {"Add", "broadcast", binary<add>},
       {"Sub", "broadcast", binary<subtract>},
       {"Mul", "broadcast", binary<multiply>},
@@ -196,7 +197,7 @@ Rules elementwise_rules() {
        [](const Node& n) { return where(n.input(0) > 0, n.input(0), n.input(0) * n.input(1)); }},
       {"ThresholdedRelu", "alpha",
        [](const Node& n) { return where(n.input(0) > n.attr("alpha", 1.0), n.input(0), 0); }},
-      {"Shrink", "lambd bias", shrunk},
+      {"Shrink", "lambd bias", shrink},
       {"Elu", "alpha",
        [](const Node& n) { return exponential_linear(n.input(0), n.attr("alpha", 1.0)); }},
       {"Celu", "alpha",
@@ -204,7 +205,7 @@ Rules elementwise_rules() {
          return exponential_linear(n.input(0), n.attr("alpha", 1.0), n.attr("alpha", 1.0));
        }},
       {"Selu", "alpha gamma", scaled_exponential_linear},
-      {"Gelu", "approximate=none|tanh", gaussian_linear},
+      {"Gelu", "approximate=none|tanh", gelu_rule},
       {"Sigmoid", unary<sigmoid>},
       {"HardSigmoid", "alpha beta", hard_sigmoid},
       {"Swish", "alpha", swish},

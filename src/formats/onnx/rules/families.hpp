@@ -53,23 +53,23 @@ inline constexpr std::array families{
     window_rules,
 };
 
-/// The first output of another standard op, as of the opset of `n`.
+/// Runs the rule of another op, at the opset of `n`, and gives its first output.
 inline Tensor call(const Node& n, std::string_view op, Tensors inputs,
                    const Attributes& attributes = {}) {
   Node other(op, n.opset(), {1});
   other.inputs = std::move(inputs);
-  // They may be those of `n`, with the importer's own, which describe that node alone.
+  // The attributes may come from `n`, so leave out the importer's own, which describe only `n`.
   std::ranges::copy_if(attributes, std::back_inserter(other.attributes),
                        [](const Attribute& each) { return !each.name.starts_with('.'); });
   return (*find_rule(op))(std::move(other)).front();
 }
 
-/// The number of elements in the axes from `first` up to but without `stop`.
+/// The product of the sizes of the axes in [first, stop).
 inline std::int64_t size_between(const Tensor& x, int first, int stop) {
   return element_count(Shape(x.shape().begin() + first, x.shape().begin() + stop));
 }
 
-/// x, once it is certain to have at least `rank` axes.
+/// Returns x. Throws if it has fewer than `rank` axes.
 inline Tensor at_least(int rank, const Tensor& x) {
   if (x.ndim() < rank) fail("the shape {} must have {} axes or more", to_string(x.shape()), rank);
   return x;
@@ -85,18 +85,18 @@ inline Tensor narrow(const Tensor& x, int axis, std::int64_t start, std::int64_t
   return slice(x, start, stop, {.axes = axis});
 }
 
-/// The only element of x, which is at hand.
+/// The only element of x, which must have data.
 inline Scalar number_in(const Tensor& x) {
   return is_floating(x.dtype()) ? Scalar(x.item<double>()) : Scalar(x.item<std::int64_t>());
 }
 
-/// x in a float dtype that suits sums, and that holds its elements if they are integers.
+/// x in a float dtype that is wide enough for sums, and for its elements if they are integers.
 inline Tensor as_wide_real(const Tensor& x) {
   if (is_floating(x.dtype())) return widened(x);
   return astype(x, bit_width(x.dtype()) < 32 ? DType::float32 : DType::float64);
 }
 
-/// A rule of several steps, between which float16 could overflow although the result fits.
+/// Runs a rule in float32, where float16 could overflow between its steps although the result fits.
 template <Rule::One rule>
 Tensor in_float32(const Node& n) {
   Node wide = n;
@@ -106,14 +106,14 @@ Tensor in_float32(const Node& n) {
   return astype(rule(wide), n.input(0).dtype());
 }
 
-/// The same integers, once a look-up has made sure that they are from `least` to `most`.
+/// The same integers, with a run-time check that they lie from `least` to `most`.
 Tensor checked(const Tensor& numbers, std::int64_t least, std::int64_t most);
 
-/// What the attribute "type" says, which the importer gives as a dtype's code, and whether that is
-/// a sequence's.
+/// The attribute "type", which the importer encodes as a dtype's code and a flag for sequences.
 Type stated_type(const Node& n);
 
-/// The second output of a MaxPool is an op of its own, since only it has to wait for sizes.
+/// MaxPool's indices are an op of their own, since only they must be deferred until sizes are
+/// known.
 inline constexpr std::string_view max_pool_indices_name = "plait.MaxPoolIndices";
 
 /// pad() with ONNX's order: the amounts before each of `axes`, then the amounts after.

@@ -1,42 +1,44 @@
-// Ops that read or write at the places that a tensor of indices names.
+// Ops that gather or scatter by a tensor of indices.
 #include "formats/onnx/rules/families.hpp"
 #include "ops/indexing/checks.hpp"
+#include "ops/network/kv_cache.hpp"
 
 namespace plait::onnx {
 namespace {
 
 using Combine = Tensor (*)(const TensorLike&, const TensorLike&);
 
-/// x, moved `distance` places up along an axis.
+/// x, shifted by `distance` towards the end of an axis.
 Tensor shifted(const Tensor& x, int axis, std::int64_t distance, Scalar fill) {
   return pad_axes(x, {axis}, {distance, -distance}, {.value = fill});
 }
 
-/// Updates of x, at the places that take_along_axis() would read.
+/// Updates of x, at the positions that take_along_axis() would read.
 struct Scatter {
-  /// x, with the last of the values for each place. ONNX forbids writing one place twice, but
-  /// exports of `x[indices] = y` do it. The winners are found before the places are broadcast.
-  [[nodiscard]] Tensor overwritten(const Tensor& places, const Tensor& values) const {
-    Shape shape = places.shape();
+  /// x, with the last of the values for each position. ONNX forbids writing a position twice, but
+  /// exports of `x[indices] = y` do so. The last writers are found before the positions are
+  /// broadcast.
+  [[nodiscard]] Tensor overwritten(const Tensor& positions, const Tensor& values) const {
+    Shape shape = positions.shape();
     shape[axis] = x.shape(axis);
-    const Tensor writers = put_along_axis(full(shape, -1, {.dtype = DType::int64}), places,
-                                          positions_along(places, axis), axis);
+    const Tensor writers = put_along_axis(full(shape, -1, {.dtype = DType::int64}), positions,
+                                          positions_along(positions, axis), axis);
     return where(writers < 0, x, take_along_axis(values, writers, axis));
   }
 
-  /// Sorted by place, the updates of each place form a run. Each round doubles the distance over
-  /// which they have been combined, until the last of a run stands for all.
+  /// A segmented scan. Once sorted, the updates of each position form a run. Each round doubles the
+  /// distance over which they are combined, until the last of a run includes them all.
   [[nodiscard]] Tensor combined(Combine combine) const {
     const Tensor resolved = take(arange(x.shape(axis)), indices);
     const Tensor order = argsort(resolved, axis);
-    const Tensor places = take_along_axis(resolved, order, axis);
+    const Tensor positions = take_along_axis(resolved, order, axis);
     Tensor values = take_along_axis(widened(updates), order, axis);
-    for (std::int64_t distance = 1; distance < places.shape(axis); distance *= 2) {
-      values = where(shifted(places, axis, distance, -1) == places,
+    for (std::int64_t distance = 1; distance < positions.shape(axis); distance *= 2) {
+      values = where(shifted(positions, axis, distance, -1) == positions,
                      combine(shifted(values, axis, distance, 0), values), values);
     }
-    return overwritten(places,
-                       astype(combine(take_along_axis(x, places, axis), values), x.dtype()));
+    return overwritten(positions,
+                       astype(combine(take_along_axis(x, positions, axis), values), x.dtype()));
   }
 
   /// The element of x counts as one more update. The mean of integers is rounded down.
@@ -93,13 +95,13 @@ Tensor scatter_elements(const Node& n) {
   return slice_scatter(x, scatter.by(n.attr("reduction", "none")), origin, part);
 }
 
-/// The rows that index tuples pick from x, once its indexed axes are merged into one.
+/// x as a table whose indexed axes are merged into one, and the row numbers that the tuples select.
 struct Rows {
   Tensor table;
   Tensor numbers;
 };
 
-/// The last axis of `indices` holds the tuples. Its first `batch_axes` are those of x.
+/// The last axis of `indices` holds the tuples. Its first `batch_axes` axes are shared with x.
 Rows rows_of(const Tensor& x, const Tensor& indices, int batch_axes) {
   const std::int64_t width = at_least(1, indices).shape(-1);
   if (batch_axes < 0 || batch_axes >= indices.ndim() || batch_axes + width > x.ndim()) {
@@ -113,7 +115,7 @@ Rows rows_of(const Tensor& x, const Tensor& indices, int batch_axes) {
   const int indexed = batch_axes + static_cast<int>(width);
   Tensor numbers;
   for (int axis = 0; axis < indexed; ++axis) {
-    // Looking an index up among the offsets of its axis both checks it and resolves a negative one.
+    // Looking an index up in its axis's offsets both checks it and resolves a negative one.
     const Tensor offsets = arange(x.shape(axis)) * size_between(x, axis + 1, indexed);
     const int part = axis - batch_axes;
     const Tensor term = part < 0 ? along(axis, indices.ndim() - 1, offsets)
@@ -132,8 +134,8 @@ Tensor scatter_tuples(const Node& n) {
   const Rows rows = rows_of(n.input(0), n.input(1), 0);
   Shape shape = rows.table.shape();
   shape.front() = rows.numbers.size();
-  const Tensor places = along(0, rows.table.ndim(), rows.numbers);
-  const Scatter scatter{rows.table, places, reshape(n.input(2), shape)};
+  const Tensor positions = along(0, rows.table.ndim(), rows.numbers);
+  const Scatter scatter{rows.table, positions, reshape(n.input(2), shape)};
   return reshape(scatter.by(n.attr("reduction", "none")), n.input(0).shape());
 }
 
@@ -143,26 +145,22 @@ Tensor for_each_sample(std::string_view what, const Tensor& numbers, const Tenso
   return along(axis, x.ndim(), numbers);
 }
 
-/// Each place of the cache asks which element of the update, if any, lands on it.
-Tensor updated_cache(const Node& n) {
+Tensor tensor_scatter(const Node& n) {
   const Tensor& cache = n.input(0);
   const Tensor& update = n.input(1);
   const int axis = normalize_axis(n.attr("axis", -2), cache.ndim());
   if (axis == 0) fail("the axis of the sequence cannot be that of the batch");
-  const std::int64_t room = cache.shape(axis);
+  const std::int64_t capacity = cache.shape(axis);
   Shape shape = cache.shape();
-  const std::int64_t length = shape[axis] = std::min(update.shape(axis), room);
+  const std::int64_t length = shape[axis] = std::min(update.shape(axis), capacity);
   require_shape("update", update, shape);
   if (length == 0) return cache;
 
-  Tensor source = positions_along(cache, axis);
-  if (n.has_input(2)) {
-    const Tensor start = for_each_sample("write indices", n.input(2), cache, 0);
-    source = n.attr("mode", "linear") == "circular" ? remainder(source - start, room)
-                                                    : source - checked(start, 0, room - length);
-  }
-  const Tensor nearest = clip(source, 0, length - 1);
-  return where(source == nearest, take_along_axis(update, nearest, axis), cache);
+  const bool circular = n.attr("mode", "linear") == "circular";
+  Tensor start =
+      n.has_input(2) ? for_each_sample("write indices", n.input(2), cache, 0) : int64_tensor(0);
+  if (!circular) start = checked(start, 0, capacity - length);
+  return update_cache(cache, update, start, {axis, capacity, circular});
 }
 
 Tensor reversed_sequences(const Node& n) {
@@ -192,7 +190,7 @@ Rules indexing_rules() {
        {"axis reduction=none|add|mul|max|min|mean", Needs::shapes},
        scatter_elements},
       {"ScatterND", {"reduction=none|add|mul|max|min|mean", Needs::shapes}, scatter_tuples},
-      {"TensorScatter", {"axis mode=linear|circular", Needs::shapes}, updated_cache},
+      {"TensorScatter", {"axis mode=linear|circular", Needs::shapes}, tensor_scatter},
       {"ReverseSequence", {"batch_axis=0|1 time_axis=0|1", Needs::shapes}, reversed_sequences},
   };
 }

@@ -1,4 +1,4 @@
-// Ops that reshape, cut, join and pad.
+// Ops that reshape, slice, concatenate and pad.
 #include <map>
 #include <numeric>
 
@@ -21,7 +21,7 @@ Tensor as_matrix(const Node& n) {
   const Tensor& x = n.input(0);
   const int given = n.attr("axis", 1);
   const int axis = given == x.ndim() ? given : normalize_axis(given, x.ndim());
-  // With an axis of size 1 at each end, neither the rows nor the columns lack axes to merge.
+  // An extra axis of size 1 at each end gives both the rows and the columns an axis to merge.
   return flatten(flatten(expand_dims(x, {0, -1}), axis + 1), 0, axis);
 }
 
@@ -65,7 +65,8 @@ Tensor sliced(const Node& n) {
   Ints starts = n.ints("starts", 1);
   const auto backward = [](std::int64_t step) { return step < 0; };
   if (options.steps.pending().defined() || std::ranges::any_of(options.steps.values(), backward)) {
-    // Going backward from before the first element, ONNX still takes it, and Python does not.
+    // When stepping backward from before the first element, ONNX takes that element; Python does
+    // not.
     const Tensor axes = n.has_input(3) ? n.input(3) : arange(shape_of(n.input(1)));
     starts = maximum(n.input(1), -take(shape_of(x), axes));
   }
@@ -85,8 +86,8 @@ Tensor padded(const Node& n) {
                    .value = has_value ? number_in(n.input(2)) : Scalar(n.attr("value", 0.0))});
 }
 
-/// An odd element is cut from the end, or added there.
-Tensor centred(const Node& n) {
+/// If the change of size is odd, the extra element is cropped or padded at the end.
+Tensor center_crop_pad(const Node& n) {
   const Tensor& x = n.input(0);
   const Integers axes = n.attr("axes", axes_between(0, x.ndim()));
   const Integers sizes = Ints(n.input(1)).values();
@@ -118,7 +119,7 @@ struct Blocks {
 
   Tensor x;
   std::int64_t size;
-  /// Whether the place in a block is the outer part of a channel's index.
+  /// Whether the position within a block is the outer part of a channel's index.
   bool depth_first;
 };
 
@@ -176,7 +177,7 @@ Rules manipulation_rules() {
       {"Split", {"axis split num_outputs", Needs::values, any_number}, pieces},
       {"Slice", {.attributes = "starts ends axes", .settings = all_but_first}, sliced},
       {"Pad", {"pads value mode=constant|reflect|edge|wrap", Needs::values}, padded},
-      {"CenterCropPad", {"axes", Needs::values}, centred},
+      {"CenterCropPad", {"axes", Needs::values}, center_crop_pad},
       {"Trilu", "upper", triangle},
       {"DepthToSpace", {"blocksize mode=DCR|CRD", Needs::shapes}, depth_to_space},
       {"SpaceToDepth", {"blocksize mode=DCR|CRD", Needs::shapes}, space_to_depth},

@@ -21,8 +21,9 @@ Tensor hardmax(const Tensor& x, int axis) {
   return astype(positions_along(x, axis) == argmax(x, axis, keepdims), x.dtype());
 }
 
-/// With stored statistics it follows the Model's mode, unless its own is pinned. Without, it does
-/// as the file says: weight standardisation is exported as a batch norm that always trains.
+/// With stored statistics, batch norm follows the Model's mode, unless the node's mode is pinned.
+/// Otherwise it does what the file says: weight standardisation is exported as a batch norm that is
+/// always in training mode.
 Tensors normalized_by_channel(const Node& n) {
   const Tensor& x = n.input(0);
   const Tensors running{n.input(3), n.input(4)};
@@ -42,10 +43,11 @@ Tensors normalized_by_channel(const Node& n) {
     }
     for (const Tensor& statistic : used) results.push_back(astype(statistic, x.dtype()));
   }
-  const bool follows = running[0].is_variable() && running[1].is_variable() && !n.has(".pinned");
-  results[0] = follows ? deferred_batch_norm(x, running[0], running[1], n.input(1), n.input(2),
-                                             1 - momentum, eps, n.attr(".correction", 1))
-                       : batch_norm(x, used[0], used[1], n.input(1), n.input(2), {.eps = eps});
+  const bool follows_mode =
+      running[0].is_variable() && running[1].is_variable() && !n.has(".pinned");
+  results[0] = follows_mode ? deferred_batch_norm(x, running[0], running[1], n.input(1), n.input(2),
+                                                  1 - momentum, eps, n.attr(".correction", 1))
+                            : batch_norm(x, used[0], used[1], n.input(1), n.input(2), {.eps = eps});
   return results;
 }
 
@@ -75,7 +77,7 @@ NormOptions norm_options(const Node& n) {
   return {.axis = n.attr("axis", -1), .eps = n.attr("epsilon", default_epsilon)};
 }
 
-/// The further outputs are the mean, and the reciprocal of the deviation.
+/// The other outputs are the mean and the reciprocal of the standard deviation.
 Tensors layer_normalized(const Node& n) {
   const auto [axis, eps] = norm_options(n);
   const Tensor y = layer_norm(n.input(0), n.input(1), n.optional_input(2), {axis, eps});

@@ -1,11 +1,11 @@
-// Matrix products, and the gates between those of a feed-forward layer.
+// Matmuls, and the gated activations of feed-forward layers.
 #include "formats/onnx/rules/families.hpp"
 #include "plait/linalg.hpp"
 
 namespace plait::onnx {
 namespace {
 
-Tensor general_product(const Node& n) {
+Tensor unwidened_gemm(const Node& n) {
   const auto operand = [&](std::size_t i, std::string_view transposed) {
     const Tensor& x = n.input(i);
     return n.attr(transposed, false) && x.ndim() != 1 ? matrix_transpose(x) : x;
@@ -18,17 +18,18 @@ Tensor general_product(const Node& n) {
   return astype(y, n.input(0).dtype());
 }
 
-/// A factor is often there to bring the product back into range.
+/// Scaled forms run in float32, since the factor is often there to bring the result back into
+/// range.
 Tensor gemm(const Node& n) {
   const bool is_scaled = n.attr("alpha", 1.0) != 1 || n.attr("beta", 1.0) != 1;
-  return is_scaled ? in_float32<general_product>(n) : general_product(n);
+  return is_scaled ? in_float32<unwidened_gemm>(n) : unwidened_gemm(n);
 }
 
 Tensor einstein_sum(const Node& n) { return einsum(n.text("equation"), n.inputs); }
 
-/// Each row meets the matrices of the groups that it selects. The selections are sorted into tiles
-/// of one group each, so that a batch of products does at most twice the necessary work.
-Tensor grouped_product(const Node& n) {
+/// Each row is multiplied by the matrices of the groups that it selects. The selections are sorted
+/// into tiles of one group each, so that a batched matmul does at most twice the necessary work.
+Tensor grouped_matmul(const Node& n) {
   const Tensor& x = n.input(0);
   const Tensor& selected = n.input(2);
   if (x.ndim() != 2 || n.input(1).ndim() != 3 || selected.ndim() != 2 ||
@@ -51,14 +52,14 @@ Tensor grouped_product(const Node& n) {
   const Tensor members = expand_dims(groups, 1) == arange(group_count);
   const Tensor ranks = take_along_axis(cumulative_sum(members, 0), expand_dims(groups, 1), 1) - 1;
   const Tensor spans = floor_divide(sum(members, 0) + (height - 1), height);
-  const Tensor places = (take(cumulative_sum(spans) - spans, groups) * height) + flatten(ranks);
+  const Tensor positions = (take(cumulative_sum(spans) - spans, groups) * height) + flatten(ranks);
   const auto tiled = [&](const Tensor& numbers) {
     const Tensor empty = zeros({tiles * height}, {.dtype = DType::int64});
-    return reshape(scatter_add(empty, places, numbers), {tiles, height});
+    return reshape(scatter_add(empty, positions, numbers), {tiles, height});
   };
   const Tensor rows = take(x, tiled(floor_divide(arange(count), selected.shape(1))));
   const Tensor matrices = take(n.input(1), flatten(narrow(tiled(groups), 1, 0, 1)));
-  const Tensor y = reshape(take(flatten(matmul(rows, oriented(matrices)), 0, 1), places), shape);
+  const Tensor y = reshape(take(flatten(matmul(rows, oriented(matrices)), 0, 1), positions), shape);
   return n.has_input(3) ? y + take(n.input(3), selected) : y;
 }
 
@@ -73,7 +74,7 @@ Rules product_rules() {
   return {
       {"MatMul", [](const Node& n) { return matmul(n.input(0), n.input(1)); }},
       {"Gemm", {"alpha beta transA transB broadcast", Needs::ranks}, gemm},
-      {"GroupedMatMul", {"transB", Needs::shapes}, grouped_product},
+      {"GroupedMatMul", {"transB", Needs::shapes}, grouped_matmul},
       {"GeGLU", "approximate=none|tanh", [](const Node& n) { return gated_by("Gelu", n); }},
       {"SwiGLU", "alpha", [](const Node& n) { return gated_by("Swish", n); }},
       {"Einsum",

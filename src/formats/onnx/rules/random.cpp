@@ -1,4 +1,4 @@
-// Random numbers. They come from plait's one stream, whatever `seed` a node has.
+// Random numbers. They come from plait's global generator, whatever `seed` a node has.
 #include "plait/random.hpp"
 
 #include "formats/onnx/rules/families.hpp"
@@ -7,7 +7,7 @@
 namespace plait::onnx {
 namespace {
 
-/// The ops that end in "Like" take what they are not told from their input.
+/// The ops whose names end in "Like" take their shape and default dtype from their input.
 Type drawn_type(const Node& n, std::size_t /*output*/ = 0) {
   return {n.attr("dtype", n.has_input(0) ? n.input(0).dtype() : DType::float32)};
 }
@@ -26,7 +26,7 @@ Tensor uniform_draw(const Node& n) {
                  {.dtype = drawn_type(n).dtype});
 }
 
-Tensor coin_tosses(const Node& n) {
+Tensor bernoulli_draw(const Node& n) {
   return astype(rand(n.input(0).shape()) < n.input(0), drawn_type(n).dtype);
 }
 
@@ -34,14 +34,15 @@ Type class_type(const Node& n, std::size_t /*output*/ = 0) {
   return {n.attr("dtype", DType::int32)};
 }
 
-/// Of clocks that ring at the rates exp(logit), each is first with its class's probability.
-Tensor class_draws(const Node& n) {
+/// The Gumbel-max trick: among exponential waiting times with the rates exp(logit), each is the
+/// shortest with its class's probability.
+Tensor multinomial_draw(const Node& n) {
   const Tensor logits = expand_dims(widened(at_least(2, n.input(0))), 1);
   const Tensor waits = -log(rand({logits.shape(0), n.attr("sample_size", 1), logits.shape(2)}));
   return astype(argmax(logits - log(waits), 2), class_type(n).dtype);
 }
 
-/// The result of `drop`, and which elements it has kept.
+/// The result of `drop`, and the mask of the elements that it kept.
 Tensors with_mask(const Node& n, const auto& drop) {
   if (!n.wants(1)) return {drop(n.input(0))};
   const Tensor factors = drop(ones_like(n.input(0)));
@@ -54,7 +55,7 @@ Type dropout_type(const Node& n, std::size_t output) {
   return {output == 0 || n.opset() < 10 ? n.input(0).dtype() : DType::bool_};
 }
 
-/// It follows the Model's mode, unless its `training_mode` is pinned or is computed.
+/// Dropout follows the Model's mode, unless its `training_mode` is pinned or is computed.
 Tensors dropped_out(const Node& given) {
   enum Input : std::uint8_t { x, ratio, training_mode };
   Node n = given;
@@ -88,8 +89,8 @@ Rules random_rules() {
       {"RandomNormalLike", drawing("dtype mean scale seed"), normal_draw},
       {"RandomUniform", drawing("dtype low high seed shape"), uniform_draw},
       {"RandomUniformLike", drawing("dtype low high seed"), uniform_draw},
-      {"Bernoulli", drawing("dtype seed"), coin_tosses},
-      {"Multinomial", drawing("dtype sample_size seed", class_type), class_draws},
+      {"Bernoulli", drawing("dtype seed"), bernoulli_draw},
+      {"Multinomial", drawing("dtype sample_size seed", class_type), multinomial_draw},
       {"Dropout",
        {.attributes = "ratio seed is_test", .outputs = 2, .settings = all_but_first},
        dropped_out},

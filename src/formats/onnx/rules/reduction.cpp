@@ -21,9 +21,7 @@ Tensor average(const Tensor& x, const Ints& axes, bool keep) {
   return mean(is_floating(x.dtype()) ? x : astype(x, DType::float64), axes, keep);
 }
 
-Tensor sum_of_magnitudes(const Tensor& x, const Ints& axes, bool keep) {
-  return sum(abs(x), axes, keep);
-}
+Tensor l1_norm(const Tensor& x, const Ints& axes, bool keep) { return sum(abs(x), axes, keep); }
 
 Tensor sum_of_squares(const Tensor& x, const Ints& axes, bool keep) {
   return sum(square(widened(x)), axes, keep);
@@ -52,7 +50,7 @@ Tensor index_of_extreme(const Node& n) {
 
 /// An exclusive scan starts with `identity`, and leaves out the last element.
 template <Tensor (*scan)(const Tensor&, const Ints&), int identity>
-Tensor running(const Node& n) {
+Tensor prefix_scan(const Node& n) {
   const int axis = n.input(1).item<int>();
   const auto oriented = [&](const Tensor& x) {
     return n.attr("reverse", false) ? flip(x, axis) : x;
@@ -68,8 +66,9 @@ Tensor log_add_exp(const Tensor& a, const Tensor& b) {
   return larger + log1p(exp(where(isinf(larger), 0, minimum(a, b) - larger)));
 }
 
-/// No one shift suits all prefixes, so pairs are combined, at a distance that doubles each round.
-Tensor running_log_sum_exp(const Node& n) {
+/// No single shift keeps all prefixes in range, so pairs are combined at a distance that doubles in
+/// each round.
+Tensor cumulative_log_sum_exp(const Node& n) {
   const PadOptions nothing{.value = -std::numeric_limits<double>::infinity()};
   const int axis = n.attr("axis", 0);
   Tensor x = widened(n.input(0));
@@ -79,7 +78,8 @@ Tensor running_log_sum_exp(const Node& n) {
   return astype(x, n.input(0).dtype());
 }
 
-/// Gaussian elimination. Each step takes out the first column, and the row that is largest in it.
+/// Gaussian elimination with partial pivoting. Each step removes the first column, and the row that
+/// has its largest element.
 Tensor determinant(const Node& n) {
   Tensor rest = widened(at_least(2, n.input(0)));
   const std::int64_t size = checked_count("the size of a matrix", rest.shape(-1));
@@ -118,16 +118,16 @@ Rules reduction_rules() {
       {"ReduceMax", reducing, reduction<max>},
       {"ReduceMin", reducing, reduction<min>},
       {"ReduceMean", reducing, reduction<average>},
-      {"ReduceL1", reducing, reduction<sum_of_magnitudes>},
+      {"ReduceL1", reducing, reduction<l1_norm>},
       {"ReduceL2", reducing, reduction<length>},
       {"ReduceSumSquare", reducing, reduction<sum_of_squares>},
       {"ReduceLogSum", reducing, reduction<log_sum>},
       {"ReduceLogSumExp", reducing, reduction<log_sum_exp>},
       {"ArgMax", "axis keepdims select_last_index", index_of_extreme<argmax>},
       {"ArgMin", "axis keepdims select_last_index", index_of_extreme<argmin>},
-      {"CumSum", {"exclusive reverse", Needs::values}, running<cumulative_sum, 0>},
-      {"CumProd", {"exclusive reverse", Needs::values}, running<cumulative_prod, 1>},
-      {"LogCumSumExp", {"axis", Needs::shapes}, running_log_sum_exp},
+      {"CumSum", {"exclusive reverse", Needs::values}, prefix_scan<cumulative_sum, 0>},
+      {"CumProd", {"exclusive reverse", Needs::values}, prefix_scan<cumulative_prod, 1>},
+      {"LogCumSumExp", {"axis", Needs::shapes}, cumulative_log_sum_exp},
       {"Det", {"", Needs::shapes}, determinant},
       {"TopK",
        {.attributes = "axis k largest sorted", .outputs = 2, .settings = all_but_first},

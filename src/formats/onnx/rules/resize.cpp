@@ -28,38 +28,38 @@ Mapping mapping_of(const Node& n) {
       n.attr("coordinate_transformation_mode", n.opset() < 11 ? "asymmetric" : "half_pixel"));
 }
 
-double nearest(const Node& n, double place, const Axis& axis) {
-  // Scales are float32, so a place that is meant to be whole, or a half, may miss by a little.
-  place = static_cast<float>(place);
-  if (n.opset() < 11) return axis.scale < 1 ? std::ceil(place) : std::floor(place);
+double nearest(const Node& n, double coordinate, const Axis& axis) {
+  // Scales are float32, so a coordinate that should be an integer or a half may be slightly off.
+  coordinate = static_cast<float>(coordinate);
+  if (n.opset() < 11) return axis.scale < 1 ? std::ceil(coordinate) : std::floor(coordinate);
   const std::string_view mode = n.attr("nearest_mode", "round_prefer_floor");
-  if (mode == "floor") return std::floor(place);
-  if (mode == "ceil") return std::ceil(place);
-  return mode == "round_prefer_ceil" ? std::floor(place + 0.5) : std::ceil(place - 0.5);
+  if (mode == "floor") return std::floor(coordinate);
+  if (mode == "ceil") return std::ceil(coordinate);
+  return mode == "round_prefer_ceil" ? std::floor(coordinate + 0.5) : std::ceil(coordinate - 0.5);
 }
 
-/// x at these places along the axis.
-Tensor resampled(const Node& n, const Tensor& x, const Axis& axis, Reals places) {
+/// Samples x at these coordinates along the axis.
+Tensor resampled(const Node& n, const Tensor& x, const Axis& axis, Reals coordinates) {
   if (const std::string_view mode = n.attr("mode", "nearest"); mode != "nearest") {
-    return filtered(as_wide_real(x), axis, places,
+    return filtered(as_wide_real(x), axis, coordinates,
                     {.cubic = mode == "cubic",
                      .sharpness = n.attr("cubic_coeff_a", -0.75),
                      .inside_only = n.attr("exclude_outside", false),
                      .antialias = n.attr("antialias", false)});
   }
-  for (double& place : places) place = nearest(n, place, axis);
-  return look_up(x, axis, places);
+  for (double& coordinate : coordinates) coordinate = nearest(n, coordinate, axis);
+  return look_up(x, axis, coordinates);
 }
 
 /// Interpolated values as `dtype`. Integers are rounded, and saturate where a cubic overshoots.
-Tensor restored(const Tensor& y, DType dtype) {
+Tensor rounded_to(const Tensor& y, DType dtype) {
   if (y.dtype() == dtype || !is_integer(dtype)) return astype(y, dtype);
   const double beyond = std::ldexp(1, bit_width(dtype) - (is_unsigned(dtype) ? 0 : 1));
   const double highest = std::floor(std::nextafter(beyond, 0));
   return astype(clip(round(y), is_unsigned(dtype) ? 0 : -beyond, highest), dtype);
 }
 
-/// Gives all axes the scale of the one that fits its size best, if the node asks for that.
+/// If the node asks to keep the aspect ratio, gives all axes the smallest or the largest scale.
 void keep_aspect_ratio(const Node& n, std::vector<Axis>& axes) {
   const std::string_view policy = n.attr("keep_aspect_ratio_policy", "stretch");
   if (policy == "stretch" || axes.empty()) return;
@@ -101,14 +101,16 @@ std::vector<Axis> axes_of(const Node& n) {
   return axes;
 }
 
-/// Spreads the result evenly from `start` to `end`. The first element is at 0, and the last at 1.
-Reals places_in_region(const Axis& axis, double start, double end) {
-  Reals places = places_of(
+/// Spreads the output coordinates evenly from `start` to `end`, where 0 means the input's first
+/// element and 1 its last.
+Reals coordinates_in_region(const Axis& axis, double start, double end) {
+  Reals coordinates = places_of(
       axis, [](double i, const Axis& a) { return a.output > 1 ? i / (a.output - 1) : 0.5; });
-  // In float32, as the region is, a place that is meant to lie on the edge does.
-  for (double& place : places)
-    place = static_cast<float>(std::lerp(start, end, place) * (axis.input - 1));
-  return places;
+  // Rounding to float32, the dtype of the region, puts a coordinate that should be on the edge
+  // exactly there.
+  for (double& coordinate : coordinates)
+    coordinate = static_cast<float>(std::lerp(start, end, coordinate) * (axis.input - 1));
+  return coordinates;
 }
 
 Tensor cropped_and_resized(const Node& n, const std::vector<Axis>& axes) {
@@ -123,14 +125,14 @@ Tensor cropped_and_resized(const Node& n, const std::vector<Axis>& axes) {
     const double start = region[i];
     const double end = region[axes.size() + i];
     if (axis.output == axis.input && start == 0 && end == 1) continue;
-    const Tensor places = tensor(places_in_region(axis, start, end));
-    const Tensor nearest_inside = clip(places, 0, axis.input - 1);
-    inside = logical_and(inside, along(axis.index, x.ndim(), places == nearest_inside));
+    const Tensor coordinates = tensor(coordinates_in_region(axis, start, end));
+    const Tensor nearest_inside = clip(coordinates, 0, axis.input - 1);
+    inside = logical_and(inside, along(axis.index, x.ndim(), coordinates == nearest_inside));
     x = resampled(n, x, axis, nearest_inside.to_vector<double>());
   }
   const DType dtype = n.input(0).dtype();
   const Tensor fill = full(Shape{}, n.attr("extrapolation_value", 0.0), {.dtype = DType::float64});
-  return where(inside, restored(x, dtype), restored(fill, dtype));
+  return where(inside, rounded_to(x, dtype), rounded_to(fill, dtype));
 }
 
 Tensor resized(const Node& n) {
@@ -141,7 +143,7 @@ Tensor resized(const Node& n) {
   for (const Axis& axis : axes) {
     if (axis.scale != 1) x = resampled(n, x, axis, places_of(axis, mapping_of(n)));
   }
-  return restored(x, n.input(0).dtype());
+  return rounded_to(x, n.input(0).dtype());
 }
 
 }  // namespace

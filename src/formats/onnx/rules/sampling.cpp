@@ -1,6 +1,6 @@
-// Ops that read images at places that another input gives: on a grid, or in regions of interest.
-// A region is cut into bins. The host lists the pixels of each bin, since their number depends on
-// the region's size, and the device gathers and combines them.
+// Ops that sample images at coordinates from another input: on a grid, or in regions of interest. A
+// region is cut into bins. The host lists the pixels of each bin, since their number depends on the
+// region's size, and the device gathers and combines them.
 #include "plait/sampling.hpp"
 
 #include <bit>
@@ -24,11 +24,12 @@ Tensor sampled_on_grid(const Node& n) {
   return astype(grid_sample(as_wide_real(n.input(0)), n.input(1), options), n.input(0).dtype());
 }
 
-/// How many elements are gathered at once: enough to hide a launch, and few enough for a cache.
+/// How many elements are gathered at once: enough to hide a launch's cost, few enough to stay in
+/// cache.
 constexpr std::int64_t elements_in_a_batch = 1 << 20;
-/// Along one side of a bin. A region that asks for more is far larger than any image.
+/// The limit along one side of a bin. A region that needs more is far larger than any image.
 constexpr int most_samples = 1 << 14;
-/// Of `sampling_ratio`, by whose square the work grows. Models have 1 to 4.
+/// The limit on `sampling_ratio`, since the work grows with its square. Models use 1 to 4.
 constexpr int highest_ratio = 64;
 
 /// A row or a column of pixels, and its weight in a bin.
@@ -36,19 +37,19 @@ struct Tap {
   std::int64_t source = 0;
   double weight = 0;
 };
-/// Never empty: a bin that reads nothing has a tap of no weight.
+/// Never empty: a bin that reads nothing has one tap of weight zero.
 using Taps = std::vector<Tap>;
 
-/// It holds the pixels where its rows and columns cross.
+/// A bin holds the pixels where its rows and columns cross.
 struct Bin {
   std::int64_t image = 0;
   Taps rows;
   Taps columns;
 };
 
-/// The weighted pixels of these bins as [bins, size, channels]. `pixels` is x with its channels
-/// last. A bin that has fewer than `size` fills up with what changes neither its sum nor its
-/// maximum.
+/// The weighted pixels of these bins as [bins, size, channels]. `pixels` is the channels-last
+/// input. A bin with fewer than `size` pixels is padded with values that leave its sum, or its
+/// maximum, unchanged.
 Tensor weighted_pixels(const Tensor& pixels, std::span<const Bin* const> bins, std::int64_t size,
                        bool sums) {
   const std::int64_t height = pixels.shape(1);
@@ -72,14 +73,14 @@ Tensor weighted_pixels(const Tensor& pixels, std::span<const Bin* const> bins, s
 
 /// The sum or the maximum of each bin, as [bins, channels].
 Tensor pool_bins(const Tensor& x, const std::vector<Bin>& bins, bool sums) {
-  // Bins of about one size go together, so that a large region does not make all others slow.
+  // Bins of similar size are batched together, so that one large region does not slow all others.
   std::map<std::int64_t, std::vector<const Bin*>> by_size;
   for (const Bin& bin : bins)
     by_size[std::bit_ceil(bin.rows.size() * bin.columns.size())].push_back(&bin);
 
   const Tensor pixels = widened(x).permute({0, 2, 3, 1}).contiguous();
   Tensors results{zeros({0, x.shape(1)}, {.dtype = pixels.dtype()})};
-  Integers places(bins.size());
+  Integers positions(bins.size());
   std::int64_t done = 0;
   for (const auto& [size, group] : by_size) {
     const std::size_t step =
@@ -89,16 +90,16 @@ Tensor pool_bins(const Tensor& x, const std::vector<Bin>& bins, bool sums) {
       const Tensor terms = weighted_pixels(pixels, batch, size, sums);
       results.push_back(sums ? sum(terms, 1) : max(terms, 1));
     }
-    for (const Bin* bin : group) places[bin - bins.data()] = done++;
+    for (const Bin* bin : group) positions[bin - bins.data()] = done++;
   }
-  return astype(take(concat(results), tensor(places)), x.dtype());
+  return astype(take(concat(results), tensor(positions)), x.dtype());
 }
 
 /// One axis of a region, in the pixels of the input.
 struct Extent {
   float start = 0;
   float end = 0;
-  /// How many bins the region has along it, and how many pixels the image has.
+  /// The region's number of bins and the image's number of pixels, along this axis.
   std::int64_t bins = 0;
   std::int64_t size = 0;
 };
@@ -118,7 +119,7 @@ Tensor pool_regions(const Node& n, const Tensor& boxes, const Tensor& images, co
   }
   checked_count("the number of bins in a region", grid[0] * grid[1]);
   const auto corners = (widened(boxes) * n.attr("spatial_scale", 1.0F)).to_vector<float>();
-  if (!std::ranges::all_of(corners, [](float place) { return std::isfinite(place); })) {
+  if (!std::ranges::all_of(corners, [](float coordinate) { return std::isfinite(coordinate); })) {
     fail("the corners of the regions must be finite");
   }
 
@@ -136,7 +137,7 @@ Tensor pool_regions(const Node& n, const Tensor& boxes, const Tensor& images, co
       .permute({0, 3, 1, 2});
 }
 
-/// The taps of the mean of `count` samples. Those of one pixel become one.
+/// The taps of the mean of `count` samples. Taps of the same pixel are merged.
 Taps averaged(const Taps& taps, int count) {
   std::map<std::int64_t, double> weights;
   for (const auto& [source, weight] : taps) weights[source] += weight / count;
@@ -145,8 +146,8 @@ Taps averaged(const Taps& taps, int count) {
   return merged;
 }
 
-/// RoiAlign interpolates evenly spaced samples. Up to a pixel beyond an edge they repeat it, and
-/// further out they are zero.
+/// RoiAlign interpolates evenly spaced samples. Up to one pixel beyond an edge they take the edge's
+/// value, and further out they are zero.
 std::vector<Taps> interpolating_taps(const Node& n, const Extent& extent) {
   const bool centred =
       n.attr("coordinate_transformation_mode", n.opset() < 16 ? "" : "half_pixel") == "half_pixel";
@@ -165,9 +166,9 @@ std::vector<Taps> interpolating_taps(const Node& n, const Extent& extent) {
   for (int bin = 0; bin < extent.bins; ++bin) {
     Taps& taps = bins[bin];
     for (int i = 0; i < count; ++i) {
-      const float place = start + (bin * pitch) + ((i + 0.5F) * pitch / wanted);
-      if (const bool near = place >= -1 && place <= last + 1; !near) continue;
-      const float inside = std::clamp(place, 0.0F, last);
+      const float coordinate = start + (bin * pitch) + ((i + 0.5F) * pitch / wanted);
+      if (const bool near = coordinate >= -1 && coordinate <= last + 1; !near) continue;
+      const float inside = std::clamp(coordinate, 0.0F, last);
       const auto low = static_cast<std::int64_t>(inside);
       const double part = inside - std::floor(inside);
       taps.insert(taps.end(), {{low, 1 - part}, {std::min(low + 1, extent.size - 1), part}});
@@ -179,14 +180,15 @@ std::vector<Taps> interpolating_taps(const Node& n, const Extent& extent) {
   return bins;
 }
 
-/// Its maximum is that of the weighted corners of all samples, and not of the samples.
-Tensor aligned_regions(const Node& n) {
+/// In "max" mode, the maximum is taken over the weighted corners of all samples, not over the
+/// samples.
+Tensor roi_align(const Node& n) {
   return pool_regions(n, n.input(1), n.input(2),
                       {n.attr("output_height", 1), n.attr("output_width", 1)},
                       n.attr("mode", "avg") == "avg", interpolating_taps);
 }
 
-/// MaxRoiPool rounds a region to whole pixels, and gives each bin all those that it touches.
+/// MaxRoiPool rounds a region to whole pixels, and gives each bin every pixel that it touches.
 std::vector<Taps> covering_taps(const Node& /*node*/, const Extent& extent) {
   const float start = std::round(extent.start);
   const float pitch =
@@ -204,7 +206,7 @@ std::vector<Taps> covering_taps(const Node& /*node*/, const Extent& extent) {
   return bins;
 }
 
-Tensor maxima_of_regions(const Node& n) {
+Tensor max_roi_pool(const Node& n) {
   const Tensor& regions = n.input(1);
   if (regions.ndim() != 2 || regions.shape(1) != 5) {
     fail("the regions {} must be rows of an image and a box", to_string(regions.shape()));
@@ -232,12 +234,12 @@ Rules sampling_rules() {
                       "coordinate_transformation_mode=half_pixel|output_half_pixel",
         .needs = Needs::elements,
         .settings = all_but_first},
-       aligned_regions},
+       roi_align},
       {"MaxRoiPool",
        {.attributes = "pooled_shape spatial_scale",
         .needs = Needs::elements,
         .settings = all_but_first},
-       maxima_of_regions},
+       max_roi_pool},
   };
 }
 

@@ -18,7 +18,7 @@ Tensor compressed(const Node& n) {
               n.attr("axis", 0));
 }
 
-/// For each row of a matrix, how many distinct rows are smaller. All NaNs are one largest value.
+/// For each row of a matrix, how many distinct rows are smaller. NaNs are equal, and sort last.
 template <class T>
 Integers ranks_of_rows(const Tensor& matrix) {
   const std::vector<T> elements = matrix.to_vector<T>();
@@ -48,8 +48,9 @@ Integers by_first_occurrence(Integers groups) {
   return groups;
 }
 
-/// The distinct slices, where each first occurs, which one each slice is, and how many are each.
-Tensors distinct(const Node& n) {
+/// The unique slices, the index of the first occurrence of each, the inverse indices, and the
+/// counts.
+Tensors unique_slices(const Node& n) {
   const Tensor x = flattened_unless_along_axis(n);
   const int axis = normalize_axis(n.attr("axis", 0), x.ndim());
   const Tensor rows = flatten(transpose(expand_dims(x, {0, -1}), 0, axis + 1), 1);
@@ -65,7 +66,7 @@ Tensors distinct(const Node& n) {
   return {take(x, tensor(firsts), axis), tensor(firsts), tensor(groups), tensor(counts)};
 }
 
-/// Its arithmetic is float32, since rounding decides an overlap that lies at the threshold.
+/// The arithmetic is float32, since rounding decides the outcome when an IoU is at the threshold.
 struct Box {
   /// From two opposite corners, or from a centre and two sizes.
   Box(const float* given, bool centred) {
@@ -78,14 +79,14 @@ struct Box {
     }
   }
 
-  /// Whether the intersection is more than `share` of the union.
-  [[nodiscard]] bool overlaps(const Box& other, float share) const {
+  /// Whether the intersection over union exceeds `threshold`.
+  [[nodiscard]] bool overlaps(const Box& other, float threshold) const {
     const auto common = [&](int axis) {
       return std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]);
     };
     if (std::min(common(0), common(1)) <= 0) return false;
     const float intersection = common(0) * common(1);
-    return intersection / (area + other.area - intersection) > share;
+    return intersection / (area + other.area - intersection) > threshold;
   }
 
   std::array<float, 2> low{};
@@ -101,15 +102,17 @@ std::optional<T> optional_number(const Node& n, std::size_t i) {
 
 struct Suppression {
   explicit Suppression(const Node& n)
-      : most(optional_number<std::int64_t>(n, 2).value_or(0)),
-        overlap(optional_number<float>(n, 3).value_or(0)),
+      : max_boxes(optional_number<std::int64_t>(n, 2).value_or(0)),
+        iou_threshold(optional_number<float>(n, 3).value_or(0)),
         threshold(optional_number<float>(n, 4)) {
-    if (overlap < 0 || overlap > 1) fail("iou_threshold must be from 0 to 1, not {}", overlap);
+    if (iou_threshold < 0 || iou_threshold > 1)
+      fail("iou_threshold must be from 0 to 1, not {}", iou_threshold);
   }
 
-  /// The boxes that no better one suppresses, the best first. Of equal scores the earlier wins.
+  /// The boxes that no better box suppresses, the best first. Among equal scores the earlier box
+  /// wins.
   [[nodiscard]] Integers survivors(std::span<const Box> boxes, const float* scores) const {
-    // A heap sorts only as many as it takes to find `most`.
+    // A heap sorts only as many boxes as it takes to find `max_boxes`.
     std::vector<std::pair<float, std::int64_t>> heap;
     for (std::int64_t i = 0; i < std::ssize(boxes); ++i) {
       if (threshold ? scores[i] > *threshold : !std::isnan(scores[i]))
@@ -118,10 +121,12 @@ struct Suppression {
     std::ranges::make_heap(heap);
     Integers indices;
     std::vector<Box> kept;
-    for (; !heap.empty() && std::ssize(kept) < most; heap.pop_back()) {
+    for (; !heap.empty() && std::ssize(kept) < max_boxes; heap.pop_back()) {
       std::ranges::pop_heap(heap);
       const std::int64_t i = -heap.back().second;
-      const auto suppresses = [&](const Box& better) { return better.overlaps(boxes[i], overlap); };
+      const auto suppresses = [&](const Box& better) {
+        return better.overlaps(boxes[i], iou_threshold);
+      };
       if (std::ranges::any_of(kept, suppresses)) continue;
       indices.push_back(i);
       kept.push_back(boxes[i]);
@@ -129,13 +134,13 @@ struct Suppression {
     return indices;
   }
 
-  std::int64_t most;
-  float overlap;
+  std::int64_t max_boxes;
+  float iou_threshold;
   std::optional<float> threshold;
 };
 
 /// A row of (image, class, box) for each box that is kept.
-Tensor suppressed(const Node& n) {
+Tensor non_max_suppression(const Node& n) {
   const Shape& shape = n.input(1).shape();
   if (shape.size() != 3 || n.input(0).shape() != Shape{shape[0], shape[2], 4}) {
     fail("the boxes {} and the scores {} must be [batch, boxes, 4] and [batch, classes, boxes]",
@@ -173,13 +178,13 @@ Rules selection_rules() {
         .needs = Needs::elements,
         .outputs = 4,
         .type = values_and_indices},
-       distinct},
+       unique_slices},
       {"NonMaxSuppression",
        {.attributes = "center_point_box=0|1",
         .needs = Needs::elements,
         .settings = all_inputs,
         .type = gives<DType::int64>},
-       suppressed},
+       non_max_suppression},
   };
 }
 

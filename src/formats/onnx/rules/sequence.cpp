@@ -16,7 +16,7 @@ Type content_type(const Node& n, std::size_t /*output*/ = 0) {
   return n.has_input(0) ? n.input(0).node().type : stated_type(n);
 }
 
-/// Input `i` as a place among `count` items, up to `last`, which is also the default.
+/// Input `i` as an index among `count` items. It may be at most `last`, which is also the default.
 std::int64_t position(const Node& n, std::size_t i, std::int64_t count, std::int64_t last) {
   const std::int64_t given = n.has_input(i) ? n.input(i).item<std::int64_t>() : last;
   if (given < -count || given > last)
@@ -51,7 +51,7 @@ Tensor erased(const Node& n) {
   return make_sequence(std::move(items), n.input(0).dtype());
 }
 
-Tensor split_up(const Node& n) {
+Tensor split_to_sequence(const Node& n) {
   const Tensor& x = n.input(0);
   const int axis = n.attr("axis", 0);
   Integers sizes = n.has_input(1) ? n.input(1).to_vector<std::int64_t>() : Integers{1};
@@ -68,7 +68,7 @@ Tensor split_up(const Node& n) {
   return make_sequence(std::move(items), x.dtype());
 }
 
-Tensor joined(const Node& n) {
+Tensor concat_from_sequence(const Node& n) {
   const Tensors items = on_one_device(items_of(n.input(0)));
   const int axis = n.attr("axis", 0);
   return n.attr("new_axis", false) ? stack(items, axis) : concat(items, axis);
@@ -79,7 +79,7 @@ Tensor content(const Node& n) {
   return n.input(0);
 }
 
-constexpr Traits listing(std::string_view attributes = "", Slots settings = 0) {
+constexpr Traits sequence_traits(std::string_view attributes = "", Slots settings = 0) {
   return {.attributes = attributes,
           .needs = Needs::replay,
           .settings = settings,
@@ -97,16 +97,16 @@ Type stated_type(const Node& n) {
 
 Rules sequence_rules() {
   return {
-      {"SequenceEmpty", listing("dtype"), constructed},
-      {"SequenceConstruct", listing(), constructed},
-      {"SequenceInsert", listing("", slots(2)), inserted},
-      {"SequenceErase", listing("", slots(1)), erased},
-      {"SplitToSequence", listing("axis keepdims", slots(1)), split_up},
+      {"SequenceEmpty", sequence_traits("dtype"), constructed},
+      {"SequenceConstruct", sequence_traits(), constructed},
+      {"SequenceInsert", sequence_traits("", slots(2)), inserted},
+      {"SequenceErase", sequence_traits("", slots(1)), erased},
+      {"SplitToSequence", sequence_traits("axis keepdims", slots(1)), split_to_sequence},
       {"SequenceAt", {.needs = Needs::replay, .settings = slots(1)}, item_at},
       {"SequenceLength",
        {.needs = Needs::replay, .type = gives<DType::int64>},
        [](const Node& n) { return scalar_tensor(items_of(n.input(0)).size(), DType::int64); }},
-      {"ConcatFromSequence", {"axis new_axis", Needs::replay}, joined},
+      {"ConcatFromSequence", {"axis new_axis", Needs::replay}, concat_from_sequence},
 
       {"Optional",
        {.attributes = "type", .needs = Needs::replay, .type = content_type},

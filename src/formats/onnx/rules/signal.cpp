@@ -9,7 +9,7 @@
 namespace plait::onnx {
 namespace {
 
-constexpr double turn = 2 * std::numbers::pi;
+constexpr double two_pi = 2 * std::numbers::pi;
 
 Tensor signal_of(const Node& n) {
   const Tensor x = at_least(2, n.input(0));
@@ -57,12 +57,12 @@ Tensor short_time_transform(const Node& n) {
   return astype(spectrum_of(frames, length, n.attr("onesided", true)), n.input(0).dtype());
 }
 
-/// weights[0] + weights[1] · cos(angle) + weights[2] · cos(2 · angle) + ..., over one turn.
+/// weights[0] + weights[1] · cos(angle) + weights[2] · cos(2 · angle) + ..., over one period.
 Tensor cosine_window(const Node& n, const Reals& weights) {
   const DType dtype = n.attr("output_datatype", DType::float32);
   const Tensor size =
       astype(reshape(n.input(0), Shape{}), dtype == DType::float64 ? dtype : DType::float32);
-  const Tensor angles = arange(size) * (turn / (n.attr("periodic", true) ? size : size - 1));
+  const Tensor angles = arange(size) * (two_pi / (n.attr("periodic", true) ? size : size - 1));
   Tensor window = weights[1] * cos(angles);
   for (int k = 2; k < std::ssize(weights); ++k) window = window + (weights[k] * cos(k * angles));
   return astype(window + weights[0], dtype);
@@ -73,7 +73,7 @@ Tensor hamming_window(const Node& n) {
   return cosine_window(n, {n.attr("alpha", 0.54), -n.attr("beta", 0.46)});
 }
 
-/// Triangles whose corners are whole bins, evenly spaced in mels.
+/// Triangular filters whose corners lie on whole bins, evenly spaced in mels.
 Tensor mel_filters(const Node& n) {
   constexpr double mels_in_a_decade = 2595;
   constexpr double knee = 700;
@@ -101,7 +101,7 @@ Tensor mel_filters(const Node& n) {
                 n.attr("output_datatype", DType::float32));
 }
 
-Type as_asked(const Node& n, std::size_t /*output*/) {
+Type output_datatype_of(const Node& n, std::size_t /*output*/) {
   return {n.attr("output_datatype", DType::float32)};
 }
 
@@ -122,7 +122,7 @@ Rules signal_rules() {
        {.attributes = "output_datatype",
         .needs = Needs::values,
         .settings = all_inputs,
-        .type = as_asked},
+        .type = output_datatype_of},
        mel_filters},
   };
 }

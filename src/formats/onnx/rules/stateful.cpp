@@ -1,4 +1,4 @@
-// Layers that pass a state of a fixed size from one stretch of a sequence to the next.
+// Layers that carry a fixed-size state from one chunk of a sequence to the next.
 #include <cmath>
 
 #include "formats/onnx/rules/attention.hpp"
@@ -15,8 +15,8 @@ Tensor first_state(const Node& n, std::size_t i, const Shape& shape) {
   return n.input(i);
 }
 
-/// The state is the samples that the next windows reach back to.
-Tensors convolved_causally(const Node& n) {
+/// The state holds the last input steps, which the next windows reach back to.
+Tensors causal_convolution(const Node& n) {
   const Tensor x = at_least(3, n.input(0));
   const std::int64_t size = at_least(3, n.input(1)).shape(2);
   const std::int64_t dilation = n.attr("dilation", 1);
@@ -33,7 +33,7 @@ Tensors convolved_causally(const Node& n) {
 
 enum LinearInput : std::uint8_t { queries, keys, values, past_state, decays, rates };
 
-/// What linear attention reads, as [batch, heads of the state, length, ...].
+/// The inputs of linear attention, as [batch, heads of the state, length, ...].
 struct Tokens {
   explicit Tokens(const Node& n) {
     const std::string_view rule = n.attr("update_rule", "gated_delta");
@@ -48,19 +48,21 @@ struct Tokens {
       }
       return split_heads(widened(x), heads);
     };
-    const std::int64_t own = n.attr("v_num_heads", 0);
-    const std::int64_t heads = own != 0 ? own : n.integer("kv_num_heads");
+    const std::int64_t value_heads = n.attr("v_num_heads", 0);
+    const std::int64_t heads = value_heads != 0 ? value_heads : n.integer("kv_num_heads");
     value = input(values, heads);
-    key = shared_among(heads, input(keys, n.integer("kv_num_heads")));
-    const Tensor each = shared_among(own != 0 ? own : n.integer("q_num_heads"),
-                                     input(queries, n.integer("q_num_heads")));
-    if (each.shape(1) % heads != 0) fail("{} heads cannot share {} heads", each.shape(1), heads);
-    query = transpose(unflatten(each, 1, {heads, each.shape(1) / heads}), 2, 3);
+    key = repeat_heads(input(keys, n.integer("kv_num_heads")), heads);
+    Tensor queries_by_head = input(queries, n.integer("q_num_heads"));
+    if (value_heads != 0) queries_by_head = repeat_heads(queries_by_head, value_heads);
+    if (queries_by_head.shape(1) % heads != 0)
+      fail("{} heads cannot share {} heads", queries_by_head.shape(1), heads);
+    query =
+        transpose(unflatten(queries_by_head, 1, {heads, queries_by_head.shape(1) / heads}), 2, 3);
     if (n.has_input(decays)) decay = exp(input(decays, heads));
     if (n.has_input(rates)) rate = input(rates, n.input(rates).shape(-1) == 1 ? 1 : heads);
   }
 
-  /// It has a row for each of the heads that read one state.
+  /// One row for each query head that reads the same state.
   Tensor query;
   Tensor key;
   Tensor value;
@@ -68,10 +70,10 @@ struct Tokens {
   Tensor rate;
 };
 
-/// The state is a matrix that maps keys to values. Each token lets it decay, writes its value or
-/// a part of what the state has wrong about that, and then reads with its query. The results are
-/// the last state, all that was read, and perhaps all states.
-Tensors recurred(const Tokens& all, const Tensor& first, bool keeps_states) {
+/// The state is a matrix that maps keys to values. Each token decays it, adds its own value (or, by
+/// the delta rule, a fraction of the state's error on that value), and then reads it with its
+/// query. The results are the last state, all outputs and, with `keeps_states`, all states.
+Tensors scan_tokens(const Tokens& all, const Tensor& first, bool keeps_states) {
   ClosureBuilder body;
   const Tensor length = scalar_tensor(all.key.shape(2), DType::int64);
   const Tensor always = scalar_tensor(true, DType::bool_);
@@ -90,13 +92,13 @@ Tensors recurred(const Tokens& all, const Tensor& first, bool keeps_states) {
   return loop(length, always, {first}, std::move(body).finish(outputs));
 }
 
-Tensors attended_linearly(const Node& n) {
+Tensors linear_attention(const Node& n) {
   const Tokens all(n);
   const auto [batch, heads, length, size] =
       std::array{all.key.shape(0), all.key.shape(1), all.key.shape(2), all.key.shape(3)};
   const std::int64_t width = all.value.shape(3);
   const Tensor first = first_state(n, past_state, {batch, heads, size, width});
-  const Tensors results = length > 0 ? recurred(all, widened(first), n.wants(2))
+  const Tensors results = length > 0 ? scan_tokens(all, widened(first), n.wants(2))
                                      : Tensors{first, zeros({0}), zeros({0})};
 
   const double given = n.attr("scale", 0.0);
@@ -121,14 +123,14 @@ Rules stateful_rules() {
   return {
       {"CausalConvWithState",
        {"dilation activation=none|silu|swish", Needs::shapes, 2},
-       convolved_causally},
+       causal_convolution},
       {"LinearAttention",
        {.attributes = "q_num_heads kv_num_heads v_num_heads scale chunk_size "
                       "update_rule=linear|gated|delta|gated_delta",
         .needs = Needs::shapes,
         .outputs = 3,
         .type = type_of_linear_attention},
-       attended_linearly},
+       linear_attention},
   };
 }
 

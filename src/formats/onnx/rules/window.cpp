@@ -1,4 +1,4 @@
-// Convolution and pooling, and the ops that undo their windows.
+// Convolution and pooling, and their counterparts ConvTranspose, MaxUnpool and Col2Im.
 #include "formats/onnx/rules/families.hpp"
 #include "ops/resampling/resize.hpp"
 #include "ops/resampling/sampling.hpp"
@@ -41,7 +41,7 @@ Tensor transposed_convolution(const Node& n) {
     return conv_transpose(n.input(0), n.input(1), n.optional_input(2), options);
   }
 
-  // The whole result is cropped at both ends, or extended at the far one.
+  // The unpadded result is cropped at both ends, or extended at the far end.
   const Tensor whole = conv_transpose(n.input(0), n.input(1), {}, options);
   const Integers axes = axes_between(2, whole.ndim());
   Integers sizes = n.integers("output_shape");
@@ -61,8 +61,8 @@ Tensor transposed_convolution(const Node& n) {
   return n.has_input(2) ? y + along(1, y.ndim(), n.input(2)) : y;
 }
 
-/// The shapes tell both kinds of groups.
-Tensor deformed(const Node& n) {
+/// The shapes determine both `group` and `offset_group`.
+Tensor deformable_convolution(const Node& n) {
   return deform_conv(n.input(0), n.input(2), n.input(1), n.optional_input(3),
                      {.stride = n.attr("strides", Integers{1}),
                       .padding = pads_of(n),
@@ -71,7 +71,8 @@ Tensor deformed(const Node& n) {
 }
 
 /// An attribute with `count` values of at least `least`, which is also their default.
-Integers setting(const Node& n, std::string_view name, std::size_t count, std::int64_t least) {
+Integers bounded_attribute(const Node& n, std::string_view name, std::size_t count,
+                           std::int64_t least) {
   const Integers values = n.attr(name, Integers(count, least));
   const auto is_valid = [&](std::int64_t value) { return value >= least && value <= longest_axis; };
   if (values.size() != count || !std::ranges::all_of(values, is_valid)) {
@@ -94,24 +95,25 @@ Tensor pooled(const Node& n) {
   return pool(n.input(0), n.integers("kernel_shape"), pool_options(n));
 }
 
-Tensors maxima(const Node& n) {
+Tensors max_pool_rule(const Node& n) {
   const Tensor& x = n.input(0);
-  // Floats hold any byte, and the fast kernels take only them.
+  // The fast kernels take only floats, which hold any 8-bit integer exactly.
   const Tensor wide = bit_width(x.dtype()) == 8 ? as_real(x) : x;
   const Tensor y = astype(max_pool(wide, n.integers("kernel_shape"), pool_options(n)), x.dtype());
   if (!n.wants(1)) return {y};
   return {y, call(n, max_pool_indices_name, {x}, n.attributes)};
 }
 
-/// They count through the whole input. `storage_order` reverses the spatial axes alone.
+/// The indices refer to the whole flattened input. `storage_order` reverses only the spatial axes.
 Tensor indices_of_maxima(const Node& n) {
   const Tensor& x = n.input(0);
   Tensor within = pooled<max_pool_indices>(n);
   const Shape plane(x.shape().begin() + 2, x.shape().end());
   const std::int64_t area = element_count(plane);
   if (n.attr("storage_order", false)) {
-    const Tensor places = permute_dims(reshape(arange(area), Shape(plane.rbegin(), plane.rend())));
-    within = take(flatten(places), within);
+    const Tensor positions =
+        permute_dims(reshape(arange(area), Shape(plane.rbegin(), plane.rend())));
+    within = take(flatten(positions), within);
   }
   return (((positions_along(x, 0) * x.shape(1)) + positions_along(x, 1)) * area) + within;
 }
@@ -123,20 +125,20 @@ Tensor unpooled(const Node& n) {
          to_string(x.shape()));
   }
   const std::size_t count = x.ndim() - 2;
-  const Integers kernel = setting(n, "kernel_shape", count, 1);
-  const Integers strides = setting(n, "strides", count, 1);
-  const Integers pads = setting(n, "pads", 2 * count, 0);
+  const Integers kernel = bounded_attribute(n, "kernel_shape", count, 1);
+  const Integers strides = bounded_attribute(n, "strides", count, 1);
+  const Integers pads = bounded_attribute(n, "pads", 2 * count, 0);
   Shape shape = x.shape();
   for (std::size_t i = 0; i < count; ++i) {
     shape[i + 2] = element_count({shape[i + 2], strides[i]}) - strides[i] + kernel[i] - pads[i] -
                    pads[count + i];
   }
   const Tensor blank = zeros(n.has_input(2) ? Ints(n.input(2)) : Ints(shape), {.dtype = x.dtype()});
-  const Tensor places = checked(flatten(n.input(1)), 0, blank.size() - 1);
-  return reshape(put_along_axis(flatten(blank), places, flatten(x)), blank.shape());
+  const Tensor positions = checked(flatten(n.input(1)), 0, blank.size() - 1);
+  return reshape(put_along_axis(flatten(blank), positions, flatten(x)), blank.shape());
 }
 
-/// The norm of order p, given what sums the powers.
+/// The norm of order p. `total` sums the powers.
 Tensor lp_norm(const Node& n, const auto& total) {
   const int p = n.attr("p", 2);
   if (p < 1) fail("p must be positive, not {}", p);
@@ -147,7 +149,7 @@ Tensor lp_norm(const Node& n, const auto& total) {
   return astype(where(sums == 0, 0, p == 2 ? sqrt(safe) : pow(safe, 1.0 / p)), n.input(0).dtype());
 }
 
-/// Sums are averages times the size of a window, once that size is the same for all.
+/// A window's sum is its average times its size, provided that all windows have the same size.
 Tensor window_sums(const Node& n, const Tensor& x) {
   const Integers& kernel = n.integers("kernel_shape");
   PoolOptions options = pool_options(n);
@@ -156,10 +158,12 @@ Tensor window_sums(const Node& n, const Tensor& x) {
       std::exchange(options.ceil_mode, false) && options.auto_pad == AutoPad::none;
   if (!overhangs) return avg_pool(x, kernel, options) * element_count(kernel);
 
-  // The overhang becomes padding. No window may start in that, or in the padding before it.
+  // What ceil_mode lets overhang becomes padding. No window may start there, or in the node's own
+  // end padding.
   const std::size_t count = at_least(3, x).ndim() - 2;
-  const Integers strides = setting(n, "strides", count, 1);
-  Integers pads = has_own_pads(n) ? setting(n, "pads", 2 * count, 0) : Integers(2 * count);
+  const Integers strides = bounded_attribute(n, "strides", count, 1);
+  Integers pads =
+      has_own_pads(n) ? bounded_attribute(n, "pads", 2 * count, 0) : Integers(2 * count);
   Shape most = x.shape();
   for (std::size_t i = 0; i < count; ++i) {
     pads[count + i] += strides[i] - 1;
@@ -169,18 +173,18 @@ Tensor window_sums(const Node& n, const Tensor& x) {
   return slice(avg_pool(x, kernel, options), Shape(most.size(), 0), most) * element_count(kernel);
 }
 
-Tensor window_norms(const Node& n) {
+Tensor lp_pool(const Node& n) {
   return lp_norm(n, [&](const Tensor& powers) { return window_sums(n, powers); });
 }
 
-Tensor whole_norms(const Node& n) {
+Tensor global_lp_pool(const Node& n) {
   return lp_norm(n, [](const Tensor& powers) {
     return powers.ndim() <= 2 ? powers : sum(powers, axes_between(2, powers.ndim()), keepdims);
   });
 }
 
-/// Cutting the numbers of the pixels into blocks tells where each element of a block belongs.
-Tensor folded(const Node& n) {
+/// Col2Im. Unfolding the pixel indices into blocks tells where each element of a block belongs.
+Tensor column_to_image(const Node& n) {
   const Tensor& x = n.input(0);
   Shape image = Ints(n.input(1)).values();
   const Shape block = Ints(n.input(2)).values();
@@ -189,24 +193,24 @@ Tensor folded(const Node& n) {
   if (block.size() != count || !std::ranges::all_of(image, is_size)) {
     fail("an image of {} cannot have blocks of {}", to_string(image), to_string(block));
   }
-  const Integers strides = setting(n, "strides", count, 1);
-  const Integers dilations = setting(n, "dilations", count, 1);
-  Integers pads = setting(n, "pads", 2 * count, 0);
+  const Integers strides = bounded_attribute(n, "strides", count, 1);
+  const Integers dilations = bounded_attribute(n, "dilations", count, 1);
+  Integers pads = bounded_attribute(n, "pads", 2 * count, 0);
   for (std::size_t i = 0; i < count; ++i) image[i] += pads[i] + pads[count + i];
 
   const std::int64_t area = element_count(image);
-  Tensor places = reshape(arange(area), image);
+  Tensor positions = reshape(arange(area), image);
   for (int i = 0; i < std::ssize(image); ++i)
-    places = unfold(places, i, block[i], strides[i], dilations[i]);
+    positions = unfold(positions, i, block[i], strides[i], dilations[i]);
   const std::int64_t taps = element_count(block);
-  const std::int64_t blocks = places.size() / taps;
+  const std::int64_t blocks = positions.size() / taps;
   if (x.ndim() != 3 || x.shape(1) % taps != 0 || x.shape(2) != blocks) {
     fail("the input {} must be [batch, channels · {}, {}]", to_string(x.shape()), taps, blocks);
   }
   const std::int64_t channels = x.shape(1) / taps;
   const Tensor sums =
       scatter_add(zeros({x.shape(0), channels, area}, {.dtype = x.dtype()}),
-                  reshape(matrix_transpose(reshape(places, {blocks, taps})), {1, 1, -1}),
+                  reshape(matrix_transpose(reshape(positions, {blocks, taps})), {1, 1, -1}),
                   reshape(x, {x.shape(0), channels, taps * blocks}));
   image.insert(image.begin(), {x.shape(0), channels});
   for (std::int64_t& amount : pads) amount = -amount;
@@ -214,7 +218,7 @@ Tensor folded(const Node& n) {
 }
 
 template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>
-Tensor pooled_whole(const Node& n) {
+Tensor global_pool(const Node& n) {
   const Tensor& x = n.input(0);
   return x.ndim() <= 2 ? x : reduce(x, axes_between(2, x.ndim()), keepdims);
 }
@@ -230,29 +234,29 @@ Rules window_rules() {
        transposed_convolution},
       {"DeformConv",
        {"kernel_shape strides pads dilations group offset_group", Needs::shapes},
-       deformed},
+       deformable_convolution},
       {"MaxPool",
        {.attributes = "kernel_shape strides pads dilations auto_pad ceil_mode storage_order",
         .needs = Needs::ranks,
         .outputs = 2,
         .type = values_and_indices},
-       maxima},
+       max_pool_rule},
       {max_pool_indices_name,
        {.needs = Needs::shapes, .type = gives<DType::int64>},
        indices_of_maxima},
       {"LpPool",
        {"kernel_shape strides pads dilations auto_pad ceil_mode p", Needs::shapes},
-       window_norms},
+       lp_pool},
       {"AveragePool",
        {"kernel_shape strides pads dilations auto_pad ceil_mode count_include_pad", Needs::ranks},
        pooled<avg_pool>},
-      {"GlobalAveragePool", {"", Needs::ranks}, pooled_whole<mean>},
-      {"GlobalMaxPool", {"", Needs::ranks}, pooled_whole<max>},
-      {"GlobalLpPool", {"p", Needs::ranks}, whole_norms},
+      {"GlobalAveragePool", {"", Needs::ranks}, global_pool<mean>},
+      {"GlobalMaxPool", {"", Needs::ranks}, global_pool<max>},
+      {"GlobalLpPool", {"p", Needs::ranks}, global_lp_pool},
       {"MaxUnpool",
        {.attributes = "kernel_shape strides pads", .needs = Needs::values, .settings = slots(2)},
        unpooled},
-      {"Col2Im", {"strides pads dilations", Needs::values}, folded},
+      {"Col2Im", {"strides pads dilations", Needs::values}, column_to_image},
   };
 }
 

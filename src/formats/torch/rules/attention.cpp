@@ -1,41 +1,32 @@
-#include <cmath>
-
 #include "formats/torch/rules/families.hpp"
+#include "ops/network/grouped_attention.hpp"
 #include "ops/network/layers.hpp"
 
 namespace plait::torch {
 namespace {
 
-/// Keys or values, with each head repeated for the group of queries that shares it.
-Tensor with_heads_of(const Tensor& query, const Tensor& x) {
-  const std::int64_t heads = size_of(query, -3);
-  const std::int64_t own = size_of(x, -3);
-  if (own == heads || own == 0) return x;
-  Shape sizes(x.ndim() + 1, -1);
-  sizes.end()[-3] = heads / own;
-  return flatten(expand(expand_dims(x, -3), sizes), -4, -3);
-}
-
-Tensor attended(const Node& n) {
+Tensor dot_product_attention(const Node& n) {
   const Tensor query = n.cast("query");
-  const auto grouped = [&](const char* key) {
-    const bool is_grouped = n.flag("enable_gqa", n.op != "aten.scaled_dot_product_attention");
-    return is_grouped ? with_heads_of(query, n.cast(key)) : n.cast(key);
-  };
+  Tensor key = n.cast("key");
+  Tensor value = n.cast("value");
   const AttentionOptions options{
       .attn_mask = n.optional("attn_mask"),
       .is_causal = n.flag("is_causal"),
       .scale = n.has("scale") ? std::optional(n.real("scale")) : std::nullopt,
       .dropout_p = n.real("dropout_p", 0)};
-  const Tensor key = grouped("key");
-  const Tensor value = grouped("value");
+  const auto is_shared = [&](const Tensor& x) { return size_of(x, -3) != size_of(query, -3); };
+  if (n.flag("enable_gqa", n.op != "aten.scaled_dot_product_attention") &&
+      (is_shared(key) || is_shared(value))) {
+    if (options.dropout_p == 0) return grouped_attention(query, key, value, {options});
+    for (Tensor* x : {&key, &value}) *x = repeat_heads(*x, query.shape(-3));
+  }
   return n.follows_mode() ? attention_layer(query, key, value, options, false)
                           : scaled_dot_product_attention(query, key, value, options);
 }
 
 // The fused ops that nn.MultiheadAttention and nn.TransformerEncoderLayer call without gradients.
 
-/// Theirs is true, or not zero, where a key is left out.
+/// These ops' mask is true, or nonzero, where a key is hidden.
 Tensor mask_of_fused(const Node& n) {
   constexpr std::int64_t key_padding = 1;
   if (!n.has("mask")) return {};
@@ -43,8 +34,8 @@ Tensor mask_of_fused(const Node& n) {
   return n.integer("mask_type", 0) == key_padding ? expand_dims(mask, {1, 2}) : mask;
 }
 
-/// For a query, a key and a value of [batch, length, size]: the result and the weights.
-Tensors attended_by_heads(const Node& n, const Tensors& inputs, std::int64_t heads) {
+/// Gives the result and the attention weights. The inputs are [batch, length, size].
+Tensors projected_attention(const Node& n, const Tensors& inputs, std::int64_t heads) {
   const Shape sizes(inputs.size(), n.integer("embed_dim"));
   const Tensors weights = split(n["qkv_weight"], sizes);
   const Tensors biases = split(n["qkv_bias"], sizes);
@@ -59,7 +50,7 @@ Tensors attended_by_heads(const Node& n, const Tensors& inputs, std::int64_t hea
 }
 
 Tensors multihead_attention(const Node& n) {
-  Tensors results = attended_by_heads(n, {n[0], n[1], n[2]}, n.integer("num_head"));
+  Tensors results = projected_attention(n, {n[0], n[1], n[2]}, n.integer("num_head"));
   if (!n.flag("need_weights", true))
     return {results[0], zeros(n.wants(1) ? n.type(1).shape : Shape())};
   if (n.flag("average_attn_weights", true)) results[1] = mean(results[1], 1);
@@ -68,7 +59,7 @@ Tensors multihead_attention(const Node& n) {
 
 Tensor encoder_layer(const Node& n) {
   const auto attend = [&](const Tensor& x) {
-    return attended_by_heads(n, {x, x, x}, n.integer("num_heads")).front();
+    return projected_attention(n, {x, x, x}, n.integer("num_heads")).front();
   };
   const auto feed_forward = [&](const Tensor& x) {
     const Tensor hidden = linear(x, n["ffn_weight_1"], n["ffn_bias_1"]);
@@ -90,7 +81,8 @@ Tensor encoder_layer(const Node& n) {
 
 Rules attention_rules() {
   return {
-      {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu", attended},
+      {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu",
+       dot_product_attention},
       {"_native_multi_head_attention", multihead_attention},
       {"_transformer_encoder_layer_fwd", encoder_layer},
   };

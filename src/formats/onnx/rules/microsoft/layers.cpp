@@ -1,4 +1,4 @@
-// The fusions that ONNX Runtime's optimisers leave in a file, but for attention. Each is taken
+// The fused ops that ONNX Runtime's optimisers leave in a file, other than attention. Each is taken
 // apart again, and the compiler fuses what suits the device.
 #include "formats/onnx/rules/families.hpp"
 #include "plait/quantization.hpp"
@@ -6,7 +6,7 @@
 namespace plait::onnx {
 namespace {
 
-/// That of BERT.
+/// BERT's epsilon.
 constexpr double default_epsilon = 1e-12;
 
 /// x, plus input `i` if there is one.
@@ -14,7 +14,7 @@ Tensor plus_input(const Node& n, const Tensor& x, std::size_t i) {
   return n.has_input(i) ? x + n.input(i) : x;
 }
 
-/// The input, the skip connection and the bias in input `i`. Their sum may be beyond float16.
+/// The sum of the input, the skip connection and the bias in input `i`. It may overflow float16.
 Tensor skip_sum(const Node& n, std::size_t i) {
   return plus_input(n, widened(n.input(0)), i) + n.input(1);
 }
@@ -23,8 +23,8 @@ Tensor inverse_root_mean_square(const Tensor& x, const Ints& axes, double eps) {
   return rsqrt(mean(square(astype(x, DType::float32)), axes, keepdims) + eps);
 }
 
-/// The further outputs are the mean, the reciprocal of the deviation, and what was normalised.
-Tensors normalized_sum(const Node& n) {
+/// The other outputs are the mean, the reciprocal of the standard deviation, and the sum itself.
+Tensors skip_layer_norm(const Node& n) {
   const double eps = n.attr("epsilon", default_epsilon);
   const DType dtype = n.input(0).dtype();
   const Tensor x = skip_sum(n, 4);
@@ -33,7 +33,7 @@ Tensors normalized_sum(const Node& n) {
           inverse_root_mean_square(x - centre, -1, eps), astype(x, dtype)};
 }
 
-Tensors rms_normalized_sum(const Node& n) {
+Tensors skip_rms_norm(const Node& n) {
   const double eps = n.attr("epsilon", default_epsilon);
   const DType dtype = n.input(0).dtype();
   const Tensor x = skip_sum(n, 3);
@@ -51,8 +51,8 @@ Tensors rms_normalized(const Node& n) {
   return {y, inverse_root_mean_square(x, axes_from(axis, x), eps)};
 }
 
-/// The further outputs are the number of tokens in each sample, and what was normalised.
-Tensors embedded(const Node& n) {
+/// The other outputs are the number of tokens in each sample, and the sum of the embeddings.
+Tensors embed_layer_norm(const Node& n) {
   enum Input : std::uint8_t {
     words,
     segments,
@@ -65,12 +65,12 @@ Tensors embedded(const Node& n) {
     positions
   };
   const Tensor sizes = shape_of(n.input(words));
-  const Tensor places =
+  const Tensor position_ids =
       n.has_input(positions) ? n.input(positions) : arange(narrow(sizes, 0, 1, 2));
   const auto rows = [&](Input table, const Tensor& ids) {
     return widened(embedding(ids, n.input(table)));
   };
-  Tensor x = rows(word_table, n.input(words)) + rows(position_table, places);
+  Tensor x = rows(word_table, n.input(words)) + rows(position_table, position_ids);
   if (n.has_input(segments) != n.has_input(segment_table))
     fail("segment_ids and segment_embedding must be given together");
   if (n.has_input(segments)) x = x + rows(segment_table, n.input(segments));
@@ -82,15 +82,15 @@ Tensors embedded(const Node& n) {
   return {astype(y, dtype), astype(counts, DType::int32), astype(x, dtype)};
 }
 
-/// The tables, the weight and the bias are codes. After the mask come their scales, and then their
-/// zero points.
-Tensors embedded_from_codes(const Node& n) {
+/// The tables, the weight and the bias are quantised. Their scales follow the mask, and then come
+/// their zero points.
+Tensors quantized_embed_layer_norm(const Node& n) {
   Node plain = n;
   plain.inputs.resize(8);
   for (std::size_t i = 2; i < 7; ++i) {
     if (n.has_input(i)) plain.inputs[i] = dequantize(n.input(i), n.input(i + 6), n.input(i + 11));
   }
-  return embedded(plain);
+  return embed_layer_norm(plain);
 }
 
 template <GeluApproximation approximation>
@@ -98,7 +98,7 @@ Tensor biased_gelu(const Node& n) {
   return gelu(plus_input(n, n.input(0), 1), approximation);
 }
 
-Tensor transposed_product(const Node& n) {
+Tensor fused_matmul(const Node& n) {
   const auto operand = [&](std::size_t i, std::string_view of_batch, std::string_view of_matrix) {
     Tensor x = n.input(i);
     // The first axis moves behind the batch axes.
@@ -112,12 +112,12 @@ Tensor transposed_product(const Node& n) {
 
 Tensor activated_gemm(const Node& n) {
   const Tensor y = call(n, "Gemm", n.inputs, n.attributes);
-  Attributes settings;
+  Attributes attributes;
   for (const std::string_view name : {"alpha", "beta", "gamma"}) {
     const std::string stated = fmt::format("activation_{}", name);
-    if (n.has(stated)) settings.emplace_back(name, n.real(stated));
+    if (n.has(stated)) attributes.emplace_back(name, n.real(stated));
   }
-  return n.has("activation") ? call(n, n.text("activation"), {y}, settings) : y;
+  return n.has("activation") ? call(n, n.text("activation"), {y}, attributes) : y;
 }
 
 Tensor activated_convolution(const Node& n) {
@@ -127,10 +127,10 @@ Tensor activated_convolution(const Node& n) {
   const auto names =
       n.text("activation") == "Clip" ? std::array{"min", "max"} : std::array{"alpha", "beta"};
   const Reals values = n.attr("activation_params", Reals{});
-  Attributes settings;
+  Attributes attributes;
   for (std::size_t i = 0; i < std::min(names.size(), values.size()); ++i)
-    settings.emplace_back(names[i], values[i]);
-  return call(n, n.text("activation"), {y}, settings);
+    attributes.emplace_back(names[i], values[i]);
+  return call(n, n.text("activation"), {y}, attributes);
 }
 
 }  // namespace
@@ -139,20 +139,20 @@ Rules microsoft_rules() {
   return {
       {"com.microsoft.SkipLayerNormalization",
        {.attributes = "epsilon", .outputs = 4},
-       normalized_sum},
+       skip_layer_norm},
       {"com.microsoft.SkipSimplifiedLayerNormalization",
        {.attributes = "epsilon", .outputs = 4},
-       rms_normalized_sum},
+       skip_rms_norm},
       // ONNX Runtime writes this one into the standard domain.
       {"SimplifiedLayerNormalization",
        {.attributes = "axis epsilon stash_type", .outputs = 2},
        rms_normalized},
       {"com.microsoft.EmbedLayerNormalization",
        {.attributes = "epsilon mask_index_type", .outputs = 3},
-       embedded},
+       embed_layer_norm},
       {"com.microsoft.QEmbedLayerNormalization",
        {.attributes = "epsilon", .outputs = 2},
-       embedded_from_codes},
+       quantized_embed_layer_norm},
 
       {"com.microsoft.Gelu", [](const Node& n) { return gelu(n.input(0)); }},
       {"com.microsoft.BiasGelu", in_float32<biased_gelu<GeluApproximation::none>>},
@@ -165,9 +165,8 @@ Rules microsoft_rules() {
       {"com.microsoft.FusedMatMul",
        {"alpha transA transB transBatchA transBatchB", Needs::ranks},
        [](const Node& n) {
-         // The factor is often there to bring the product back into range.
-         return n.attr("alpha", 1.0) == 1 ? transposed_product(n)
-                                          : in_float32<transposed_product>(n);
+         // Use float32, since the factor is often there to bring the result back into range.
+         return n.attr("alpha", 1.0) == 1 ? fused_matmul(n) : in_float32<fused_matmul>(n);
        }},
       {"com.microsoft.FusedGemm",
        {"alpha beta transA transB activation_alpha activation_beta activation_gamma "
