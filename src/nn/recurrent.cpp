@@ -6,7 +6,7 @@
 
 #include "nn/modes.hpp"
 #include "nn/support.hpp"
-#include "ops/network/layers.hpp"
+#include "ops/recurrent/recurrence.hpp"
 #include "plait/random.hpp"
 
 namespace plait::nn {
@@ -62,11 +62,11 @@ Recurrent::Recurrent(CellKind kind, std::int64_t input_size, std::int64_t hidden
 }
 
 void Recurrent::accept(RNNOptions& options) {
-  const RNNOptions& present = get_options();
-  check_cell(kind_, present.bias, {options.bias, options.nonlinearity});
+  const RNNOptions& current = get_options();
+  check_cell(kind_, current.bias, {options.bias, options.nonlinearity});
   check_probability(name_of(kind_), "dropout", options.dropout);
-  check_unchanged(name_of(kind_), "num_layers", present.num_layers, options.num_layers);
-  check_unchanged(name_of(kind_), "bidirectional", present.bidirectional, options.bidirectional);
+  check_unchanged(name_of(kind_), "num_layers", current.num_layers, options.num_layers);
+  check_unchanged(name_of(kind_), "bidirectional", current.bidirectional, options.bidirectional);
 }
 
 RecurrentResult Recurrent::call(const Tensor& x, const RecurrentInputs& inputs) const {
@@ -97,9 +97,10 @@ RecurrentCell::RecurrentCell(CellKind kind, std::int64_t input_size, std::int64_
                              const CellOptions& options)
     : Configurable(options), kind_(kind) {
   set_options(options);
-  Tensors made = add_cell(*this, kind, input_size, hidden_size, options.bias);
-  made.resize(4);
-  std::tie(weight_ih, weight_hh, bias_ih, bias_hh) = std::tie(made[0], made[1], made[2], made[3]);
+  Tensors registered = add_cell(*this, kind, input_size, hidden_size, options.bias);
+  registered.resize(4);
+  std::tie(weight_ih, weight_hh, bias_ih, bias_hh) =
+      std::tie(registered[0], registered[1], registered[2], registered[3]);
 }
 
 void RecurrentCell::accept(CellOptions& options) { check_cell(kind_, get_options().bias, options); }

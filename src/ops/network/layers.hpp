@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "plait/functional.hpp"
-#include "plait/recurrent.hpp"
 
 namespace plait {
 
@@ -35,36 +34,5 @@ Tensor unflatten(const Tensor& x, int axis, const Shape& sizes);
 /// Calls `check` with the elements of x, in some shape and dtype, if they are on the CPU. For an
 /// argument of a compiled function, that happens at each call, before anything is assigned.
 void check_elements(const Tensor& x, const std::function<void(const Tensor&)>& check);
-
-enum class CellKind : std::uint8_t { rnn, gru, lstm };
-
-namespace recurrence {
-/// The inputs of a node of rnn, gru or lstm. From the biases on, a zero of rank 0 stands for one
-/// that is left out. The result is [steps + states, batch, hidden size]: the outputs, and after
-/// them the last states.
-enum Input : std::uint8_t {
-  sequence,
-  weight_ih,
-  weight_hh,
-  bias_ih,
-  bias_hh,
-  first_h,
-  first_c,
-  step_counts
-};
-}  // namespace recurrence
-
-/// How many blocks of the hidden size the weights have.
-constexpr std::int64_t gates_of(CellKind kind) {
-  if (kind == CellKind::rnn) return 1;
-  return kind == CellKind::gru ? 3 : 4;
-}
-
-constexpr std::int64_t states_of(CellKind kind) { return kind == CellKind::lstm ? 2 : 1; }
-
-/// rnn(), gru() or lstm(), whose dropout follows a Model's mode.
-RecurrentResult recurrent_layer(CellKind kind, const Tensor& x, const Tensors& weights,
-                                const Tensor& h_0, const Tensor& c_0,
-                                const RecurrentOptions& options);
 
 }  // namespace plait

@@ -1,106 +1,90 @@
-// Recurrent layers. Those that plait's own ops can stand for stay one op, and the rest are unrolled
-// once the length is known.
+// Recurrent layers. Each cell becomes one call of recur().
+#include <set>
+
 #include "core/tensor/variable.hpp"
 #include "formats/keras/layers/families.hpp"
-#include "ops/network/layers.hpp"
-#include "ops/network/unroll.hpp"
+#include "ops/recurrent/recurrence.hpp"
 
 namespace plait::keras {
 namespace {
 
 using S = const Site&;
 
-/// The rows of a weight or a bias, if there is one, from the gate `first` up to the gate `last`.
-Tensor gates_in(const Tensor& weight, std::int64_t units, std::int64_t first, std::int64_t last) {
-  return weight.defined() ? slice(weight, first * units, last * units) : weight;
+CellKind cell_kind(const Layer& layer) {
+  if (layer.kind.starts_with("GRU")) return CellKind::gru;
+  return layer.kind.find("LSTM") != std::string::npos ? CellKind::lstm : CellKind::rnn;
 }
 
-/// A cell's equations. Its tensors have their channels on axis 1.
-struct Cell {
-  explicit Cell(const Layer& layer)
-      : activation(function_in(layer, "activation")),
-        gate(function_in(layer, "recurrent_activation")),
-        resets_last(layer.config["reset_after"].flag(false)),
-        slides(layer.kind.starts_with("Conv")) {
-    if (layer.kind.find("LSTM") != std::string::npos) kind = CellKind::lstm;
-    if (layer.kind.starts_with("GRU")) kind = CellKind::gru;
+CellActivation cell_activation(const Layer& layer, std::string_view option) {
+  static const std::set<std::string_view> shared_names{"tanh", "sigmoid", "relu", "softsign",
+                                                       "softplus"};
+  const KerasValue value = layer.config[option];
+  const Activation function = find_activation(value, layer.dialect);
+  if (!function) fail("a layer cannot be the {} of a cell", option);
+  const std::string name = function_name(value);
+  if (find_custom_function(value, layer.dialect)) return {.name = name, .function = function};
+  if (name == "hard_sigmoid") {
+    return layer.dialect.is_keras_2() ? CellActivation{"clipped_affine", 0.2, 0.5}
+                                      : CellActivation{"hardsigmoid"};
   }
+  return {.name = name, .function = shared_names.contains(name) ? nullptr : function};
+}
 
-  static Activation function_in(const Layer& layer, std::string_view setting) {
-    Activation function = find_activation(layer.config[setting], layer.dialect);
-    if (!function) fail("a layer cannot be the {} of a cell", setting);
-    return function;
-  }
+RecurrenceOptions cell_options(const Layer& layer) {
+  const CellKind kind = cell_kind(layer);
+  const CellActivation activation = cell_activation(layer, "activation");
+  if (kind == CellKind::rnn) return {.activations = {activation}};
+  std::vector activations{cell_activation(layer, "recurrent_activation"), activation};
+  if (kind == CellKind::lstm) activations.push_back(activation);
+  return {.kind = kind,
+          .activations = activations,
+          .resets_first = kind == CellKind::gru && !layer.config["reset_after"].flag(false)};
+}
 
-  /// `x` has been through the kernel already. `weight` is as linear() or convolution() takes it.
-  /// `kept` is the recurrent dropout: none, one factor for the state, or one for each gate.
-  [[nodiscard]] Tensors step(const Tensor& x, const Tensors& state, const Tensor& weight,
-                             const Tensor& bias, const Tensors& kept) const {
-    const Tensor h = kept.size() == 1 ? state[0] * kept[0] : state[0];
-    const std::int64_t units = h.shape(1);
-    const auto product = [&](const Tensor& y, std::int64_t first, std::int64_t last) {
-      const Tensor rows = gates_in(weight, units, first, last);
-      return slides ? convolution(y, rows, {}, {.auto_pad = AutoPad::same_upper})
-                    : linear(y, rows, gates_in(bias, units, first, last));
-    };
-    const auto recurrent = [&](const Tensor& y, std::int64_t first, std::int64_t last) {
-      if (kept.size() <= 1) return product(y, first, last);
-      Tensors parts;
-      for (std::int64_t i = first; i < last; ++i) parts.push_back(product(y * kept[i], i, i + 1));
-      return concat(parts, 1);
-    };
-    if (kind == CellKind::gru) {
-      const Tensors in = split(x, {2 * units, units}, 1);
-      const Tensors gates = split(gate(in[0] + recurrent(h, 0, 2)), {units, units}, 1);
-      const Tensor candidate = activation(
-          in[1] + (resets_last ? gates[1] * recurrent(h, 2, 3) : recurrent(gates[1] * h, 2, 3)));
-      return {candidate + gates[0] * (h - candidate)};
-    }
-    const Tensor total = x + recurrent(h, 0, gates_of(kind));
-    if (kind == CellKind::rnn) return {activation(total)};
-    const Tensors sums = split(total, Shape(4, units), 1);
-    const Tensor memory = gate(sums[1]) * state[1] + gate(sums[0]) * activation(sums[2]);
-    return {gate(sums[3]) * activation(memory), memory};
-  }
-
-  CellKind kind = CellKind::rnn;
-  Activation activation;
-  Activation gate;
-  bool resets_last;
-  bool slides;
-};
-
-/// A cell on its way over one batch of sequences.
-class Pass {
+/// Runs one cell over a batch of sequences. Its tensors have their channels before any spatial
+/// axes.
+class CellRunner {
  public:
-  /// `layer` has the cell's settings and weights. `first` may hold undefined tensors.
-  Pass(S call, const Layer& layer, Tensors first)
-      : call_(call), own_(layer, layer.config), cell_(layer), first_(std::move(first)) {
-    const auto turned = [&](std::string_view name) {
+  /// `layer` has the cell's options and weights. `initial` may hold undefined tensors.
+  CellRunner(S call, const Layer& layer, Tensors initial)
+      : call_(call),
+        own_(layer, layer.config),
+        options_(cell_options(layer)),
+        convolves_(layer.kind.starts_with("Conv")),
+        initial_(std::move(initial)) {
+    const auto converted = [&](std::string_view name) {
       const Tensor kernel = own_.weight(name);
-      return cell_.slides ? convolution_weight(kernel, layer.dialect) : matrix_transpose(kernel);
+      return convolves_ ? convolution_weight(kernel, layer.dialect) : matrix_transpose(kernel);
     };
-    input_weight_ = turned("kernel");
-    state_weight_ = turned("recurrent_kernel");
+    input_weight_ = converted("kernel");
+    state_weight_ = converted("recurrent_kernel");
     input_bias_ = own_.optional_weight("bias");
     if (input_bias_.defined() && input_bias_.ndim() == 2) {
       const Tensors both = split(input_bias_, {1, 1});
       input_bias_ = flatten(both[0]);
       state_bias_ = flatten(both[1]);
     }
+    if (options_.kind != CellKind::gru) return;
+    // Keras has the update gate of a GRU before the reset gate.
+    for (Tensor* weight : {&input_weight_, &state_weight_, &input_bias_, &state_bias_})
+      *weight = reordered_gates(*weight, {1, 0, 2});
   }
 
-  /// For x of [batch, steps, channels, ...]: the outputs at all steps, and the last states.
-  [[nodiscard]] Tensors run(const Tensor& given, const Tensor& mask) const {
-    if (own_["dropout"] && dropout_masks() > 1) return unrolled(dropped_by_gate(given), mask);
-    const Tensor x =
-        dropped(call_, given, own_["dropout"].real(0), is_fused() ? Integers() : Integers{1});
-    if (!mask.defined() && is_standard()) return as_one_op(x);
-    return unrolled(kernel_product()(x, input_weight_, input_bias_), mask);
+  /// For x of [batch, steps, channels, ...]: the outputs at all steps, then the last states.
+  [[nodiscard]] Tensors run(const Tensor& x, const Tensor& mask) const {
+    Tensors inputs = recurrence_inputs(x);
+    inputs.insert(inputs.end(), initial_.begin(), initial_.end());
+    inputs.resize(recurrence::first_dropout_mask);
+    if (mask.defined()) inputs[recurrence::step_mask] = transpose(mask, 0, 1);
+    const bool is_plain = is_standard() && !mask.defined() && !drops_inputs_by_gate();
+    Tensors results = is_plain ? recur(inputs, options_) : recur_deferred(inputs);
+    results[0] = transpose(results[0], 0, 1);
+    for (Tensor& state : std::span(results).subspan(1)) state = squeeze(state, 0);
+    return results;
   }
 
  private:
-  /// Keras 2 hands these to one function, and drops each step's inputs by a mask of its own.
+  /// Keras 2 runs these cells as one fused function, which draws an input dropout mask per step.
   [[nodiscard]] bool is_fused() const {
     const Layer& layer = own_.layer;
     return layer.dialect.is_keras_2() && (layer.kind == "LSTM" || layer.kind == "GRU") &&
@@ -111,148 +95,122 @@ class Pass {
   [[nodiscard]] std::int64_t dropout_masks() const {
     const bool is_implied = own_.layer.dialect.drops_by_gate() && own_["recurrent_dropout"];
     const bool by_gate =
-        cell_.slides || is_implied || (own_["implementation"].integer(2) != 2 && !is_fused());
-    return by_gate ? gates_of(cell_.kind) : 1;
+        convolves_ || is_implied || (own_["implementation"].integer(2) != 2 && !is_fused());
+    return by_gate ? gates_of(options_.kind) : 1;
   }
+
+  [[nodiscard]] bool drops_inputs_by_gate() const { return own_["dropout"] && dropout_masks() > 1; }
 
   [[nodiscard]] bool is_standard() const {
-    if (cell_.slides || own_["recurrent_dropout"]) return false;
-    if (cell_.kind == CellKind::rnn)
-      return own_["activation"] == "tanh" || own_["activation"] == "relu";
-    return own_["activation"] == "tanh" && own_["recurrent_activation"] == "sigmoid" &&
-           (cell_.kind == CellKind::lstm || cell_.resets_last);
+    const auto is = [&](std::size_t i, std::string_view name) {
+      return options_.activations[i].name == name && !options_.activations[i].function;
+    };
+    if (convolves_ || own_["recurrent_dropout"] || options_.resets_first) return false;
+    return options_.kind == CellKind::rnn ? is(0, "tanh") || is(0, "relu")
+                                          : is(0, "sigmoid") && is(1, "tanh");
   }
 
-  [[nodiscard]] Tensors as_one_op(const Tensor& x) const {
-    Tensors weights{input_weight_, state_weight_};
-    if (input_bias_.defined())
-      weights.insert(
-          weights.end(),
-          {input_bias_, state_bias_.defined() ? state_bias_ : zeros(input_bias_.shape())});
-    // Keras has the update gate of a GRU before the reset gate.
-    for (Tensor& weight : weights) {
-      if (cell_.kind != CellKind::gru) break;
-      const Tensors gates = split(weight, Shape(3, weight.shape(0) / 3));
-      weight = concat({gates[1], gates[0], gates[2]});
-    }
-    Tensors first(2);
-    for (std::size_t i = 0; i < first_.size(); ++i) {
-      if (first_[i].defined()) first[i] = expand_dims(first_[i], 0);
-    }
-    const bool rectifies = own_["activation"] == "relu";
-    const auto [outputs, h, c] = recurrent_layer(
-        cell_.kind, x, weights, first[0], first[1],
-        {.batch_first = true, .nonlinearity = rectifies ? Nonlinearity::relu : Nonlinearity::tanh});
-    Tensors results{outputs, squeeze(h, 0)};
-    if (c.defined()) results.push_back(squeeze(c, 0));
-    return results;
+  /// The sequence, the weights and the biases. recur() projects its input only by a plain matmul,
+  /// so any other projection is done here.
+  [[nodiscard]] Tensors recurrence_inputs(const Tensor& given) const {
+    const auto projected = [&](const Tensor& sums) -> Tensors {
+      return {transpose(sums, 0, 1), {}, state_weight_, {}, state_bias_};
+    };
+    if (drops_inputs_by_gate()) return projected(dropped_by_gate(given));
+    const Tensor x =
+        dropped(call_, given, own_["dropout"].real(0), is_fused() ? Integers() : Integers{1});
+    if (convolves_) return projected(input_projection()(x, input_weight_, input_bias_));
+    // An exported ONNX node takes both biases or neither.
+    const bool lacks_one = input_bias_.defined() && !state_bias_.defined();
+    return {transpose(x, 0, 1), input_weight_, state_weight_, input_bias_,
+            lacks_one ? zeros(input_bias_.shape()) : state_bias_};
   }
 
-  /// Takes all steps through a weight and a bias.
-  using Product = std::function<Tensor(const Tensor&, const Tensor&, const Tensor&)>;
+  /// Applies a weight and a bias to all steps at once.
+  using Projection = std::function<Tensor(const Tensor&, const Tensor&, const Tensor&)>;
 
-  [[nodiscard]] Product kernel_product() const {
-    if (!cell_.slides) return linear;
+  [[nodiscard]] Projection input_projection() const {
+    if (!convolves_) return linear;
     return [options = convolution_options(own_, input_weight_)](
                const Tensor& x, const Tensor& weight, const Tensor& bias) {
       return with_steps_of(x, convolution(flatten(x, 0, 1), weight, bias, options));
     };
   }
 
-  /// x through the kernel. In training, each gate gets it through another dropout mask.
+  /// The projected input. In training, each gate applies its own dropout mask first.
   [[nodiscard]] Tensor dropped_by_gate(const Tensor& given) const {
-    const Product product = kernel_product();
-    const auto meaning = [product, rate = own_["dropout"].real(), gates = dropout_masks(),
-                          units = state_weight_.shape(1)](const Tensors& inputs) {
+    const Projection project = input_projection();
+    const auto rule = [project, rate = own_["dropout"].real(), gates = dropout_masks(),
+                       units = state_weight_.shape(1)](const Tensors& inputs) {
       enum Input : std::uint8_t { x = 1, weight, bias };
       Tensors parts;
       for (std::int64_t i = 0; i < gates; ++i) {
-        parts.push_back(product(dropout_along(inputs[x], rate, {1}),
-                                gates_in(inputs[weight], units, i, i + 1),
-                                gates_in(inputs[bias], units, i, i + 1)));
+        const auto rows = [&](const Tensor& all) {
+          return all.defined() ? slice(all, i * units, (i + 1) * units) : all;
+        };
+        parts.push_back(
+            project(dropout_along(inputs[x], rate, {1}), rows(inputs[weight]), rows(inputs[bias])));
       }
       return Tensors{concat(parts, 2)};
     };
-    const Tensor sums = product(given, input_weight_, input_bias_);
-    return by_mode(call_, {sums, given, input_weight_, input_bias_}, meaning);
+    const Tensor sums = project(given, input_weight_, input_bias_);
+    return by_mode(call_, {sums, given, input_weight_, input_bias_}, rule);
   }
 
-  /// `sums` are the inputs after the kernel.
-  [[nodiscard]] Tensors unrolled(const Tensor& sums, const Tensor& mask) const {
-    Type sequence{sums.dtype(), sums.shape()};
-    sequence.shape[2] = state_weight_.shape(1);
-    Type state = sequence;
-    state.shape.erase(state.shape.begin() + 1);
-    std::vector<Type> types(1 + first_.size(), state);
-    types.front() = sequence;
+  /// recur() with recurrent dropout, deferred until the sizes are known.
+  [[nodiscard]] Tensors recur_deferred(Tensors inputs) const {
+    const Tensor x = inputs[recurrence::sequence];
+    Type outputs{x.dtype(), x.shape()};
+    outputs.shape[2] = state_weight_.shape(1);
+    Type state = outputs;
+    state.shape[0] = 1;
+    std::vector<Type> types(1 + initial_.size(), state);
+    types.front() = outputs;
 
     std::vector<TensorLike> sizes;
-    for (int axis = 0; axis < sums.ndim(); ++axis) {
-      if (axis != 1)
-        sizes.emplace_back(axis == 2 ? TensorLike(state.shape[1]) : extent(sums, axis));
-    }
-    const auto filled = [&](double value) {
-      return with_shape(full(sizes, value, {.dtype = sums.dtype()}), state.shape);
-    };
-    Tensors inputs{sums, mask, state_weight_, state_bias_};
-    for (const Tensor& given : first_) inputs.push_back(given.defined() ? given : filled(0));
+    for (int axis = 1; axis < x.ndim(); ++axis)
+      sizes.emplace_back(axis == 2 ? TensorLike(state.shape[2]) : extent(x, axis));
     const double rate = call_.training() == false ? 0 : own_["recurrent_dropout"].real(0);
-    for (std::int64_t i = 0; rate != 0 && i < dropout_masks(); ++i)
-      inputs.push_back(dropped(call_, filled(1), rate));
+    for (std::int64_t i = 0; rate != 0 && i < dropout_masks(); ++i) {
+      const Tensor ones = with_shape(full(sizes, 1.0, {.dtype = x.dtype()}),
+                                     {state.shape.begin() + 1, state.shape.end()});
+      inputs.push_back(dropped(call_, ones, rate));
+    }
 
-    const auto meaning = [cell = cell_,
-                          is_pinned = call_.training().has_value()](const Tensors& all) {
-      // Without dropout, one product serves all gates.
-      return unroll_cell(cell, all, is_pinned || replays_in_training() != false);
+    const auto rule = [options = options_, is_pinned = call_.training().has_value()](Tensors all) {
+      // In evaluation the masks are all ones. Without them, one matmul serves all gates.
+      if (!is_pinned && replays_in_training() == false) all.resize(recurrence::first_dropout_mask);
+      return recur(std::move(all), options);
     };
-    Tensors results = defer(call_.layer.kind, inputs, types, meaning);
+    Tensors results = defer(call_.layer.kind, inputs, types, rule);
     for (std::size_t i = 0; i < results.size(); ++i)
       results[i] = with_shape(results[i], types[i].shape);
     return results;
   }
 
-  /// At a masked step, the states stay as they are, and so does the output.
-  static Tensors unroll_cell(const Cell& cell, const Tensors& inputs, bool may_drop) {
-    enum Input : std::uint8_t { sums, mask, weight, bias, first };
-    const auto after_states = inputs.begin() + first + states_of(cell.kind);
-    const Tensors kept = may_drop ? Tensors(after_states, inputs.end()) : Tensors();
-    std::int64_t time = 0;
-    const auto step = [&](const Tensor& x, const Tensors& state) {
-      Tensors next = cell.step(x, state, inputs[weight], inputs[bias], kept);
-      if (!inputs[mask].defined()) return next;
-      const Tensor counts = up_to_rank(slice(inputs[mask], time, time + 1, {.axes = 1}), x.ndim());
-      ++time;
-      for (std::size_t i = 0; i < next.size(); ++i) next[i] = where(counts, next[i], state[i]);
-      return next;
-    };
-    auto [outputs, results] = unroll(transpose(inputs[sums], 0, 1),
-                                     {inputs.begin() + first, after_states}, step, false, {});
-    results.insert(results.begin(), transpose(outputs, 0, 1));
-    return results;
-  }
-
   S call_;
   Site own_;
-  Cell cell_;
-  Tensors first_;
+  RecurrenceOptions options_;
+  bool convolves_;
+  Tensors initial_;
   Tensor input_weight_;
   Tensor state_weight_;
   Tensor input_bias_;
   Tensor state_bias_;
 };
 
-/// The layers that hold the settings and the weights of its cells, from the input on.
+/// The layers that hold the options and weights of a layer's cells, from input to output.
 std::vector<const Layer*> cells_of(const Layer& layer) {
   if (layer.custom) fail("a rule cannot stand for a cell; register it for the whole layer");
   std::vector<const Layer*> cells;
-  for (const auto& [setting, part] : layer.parts) {
-    if (setting == "cell" || setting == "cells")
+  for (const auto& [option, part] : layer.parts) {
+    if (option == "cell" || option == "cells")
       std::ranges::copy(cells_of(*part), back_inserter(cells));
   }
   return cells.empty() ? std::vector{&layer} : cells;
 }
 
-/// Keras 2 has them in one list with the input.
+/// The initial states of the call. Keras 2 passes them in one list with the input.
 Tensors given_states(S s) {
   KerasValue::List given = KerasValue(KerasValue::List{s.first(), s["initial_state"]}).leaves();
   Tensors states;
@@ -263,10 +221,10 @@ Tensors given_states(S s) {
 }
 
 /// Keras 3 passes a layer its input's mask only if the call has no other tensor.
-Tensor heeded_mask(S s) {
-  const bool is_heeded =
+Tensor effective_mask(S s) {
+  const bool applies =
       s["mask"].given() || s.layer.dialect.masks_beside_states() || given_states(s).empty();
-  return is_heeded ? s.mask() : Tensor();
+  return applies ? s.mask() : Tensor();
 }
 
 Tensor sequence_mask(S s) {
@@ -274,12 +232,12 @@ Tensor sequence_mask(S s) {
 }
 
 /// The buffers in which a stateful layer keeps its states from call to call.
-Tensors kept_states(S s, const Tensor& x) {
+Tensors state_buffers(S s, const Tensor& x) {
   Weights& states = s.layer.states;
   for (const Layer* cell : states.empty() ? cells_of(s.layer) : std::vector<const Layer*>()) {
     if (x.shape(0) == unknown_dim || x.ndim() != 3)
       fail("stateful=True needs a fixed batch size, and a cell that is no convolution");
-    for (int i = 0; i < states_of(Cell(*cell).kind); ++i) {
+    for (int i = 0; i < states_of(cell_kind(*cell)); ++i) {
       const UntracedScope outside;
       const std::int64_t units = checked_count("units", cell->config["units"].integer());
       const Tensor initial = zeros({x.shape(0), units}, {x.dtype()});
@@ -292,32 +250,32 @@ Tensors kept_states(S s, const Tensor& x) {
 }
 
 /// With go_backwards, the outputs come in the order in which they were computed.
-KerasValue recurred(S s) {
+KerasValue recurrent_layer_rule(S s) {
   Tensor x = s.flows().front().tensor;
-  Tensor mask = heeded_mask(s);
+  Tensor mask = effective_mask(s);
   const int channels = x.ndim() > 3 && channel_axis(s) == 1 ? 2 : -1;
   x = moved(at_least(3, astype(x, s.real_dtype())), channels, 2);
   if (s["go_backwards"]) x = flip(x, 1);
   if (s["go_backwards"] && mask.defined()) mask = flip(mask, 1);
 
-  const Tensors kept = s["stateful"] ? kept_states(s, x) : Tensors();
+  const Tensors kept = s["stateful"] ? state_buffers(s, x) : Tensors();
   Tensors first = given_states(s);
   if (first.empty()) first = kept;
   Tensors last;
   for (const Layer* cell : cells_of(s.layer)) {
-    Tensors own(states_of(Cell(*cell).kind));
+    Tensors own(states_of(cell_kind(*cell)));
     for (std::size_t i = 0; i < own.size() && !first.empty(); ++i) {
       if (last.size() + i >= first.size()) fail("{} initial states are too few", first.size());
       own[i] = moved(read(first[last.size() + i]), channels == 2 ? 1 : -1, 1);
     }
-    const Tensors results = Pass(s, *cell, own).run(x, mask);
+    const Tensors results = CellRunner(s, *cell, own).run(x, mask);
     x = results.front();
     last.insert(last.end(), results.begin() + 1, results.end());
   }
   for (std::size_t i = 0; i < kept.size(); ++i) kept[i].assign(last[i]);
 
   if (mask.defined() && (s["zero_output_for_mask"] || !first.empty())) {
-    // Before the first step that counts, the output is zero, and not the initial state.
+    // Before the first unmasked step the output is zero, not the initial state.
     const Tensor shown = s["zero_output_for_mask"] ? mask : cumulative_sum(mask, 1) > 0;
     x = where(up_to_rank(shown, x.ndim()), x, 0);
   }
@@ -330,16 +288,16 @@ KerasValue recurred(S s) {
   return results;
 }
 
-KerasValue in_both_directions(S s) {
+KerasValue bidirectional(S s) {
   const Tensor input = s.flows().front().tensor;
-  const Tensor heeded = heeded_mask(s);
+  const Tensor input_mask = effective_mask(s);
   const Tensors states = given_states(s);
   const auto half = states.begin() + (std::ssize(states) / 2);
   const auto direction = [&](std::string_view part, const Tensors& first) {
     return s
         .call(part, input,
               {{"initial_state", KerasValue::List(first.begin(), first.end())},
-               {"mask", heeded.defined() ? KerasValue(heeded) : KerasValue()}})
+               {"mask", input_mask.defined() ? KerasValue(input_mask) : KerasValue()}})
         .leaves();
   };
   const KerasValue::List forward = direction("forward_layer", {states.begin(), half});
@@ -373,7 +331,7 @@ Weights weights_of_own_cell(const Layer& layer) {
   return weights;
 }
 
-Tensor not_alone(S /*call*/) { fail("a cell is supported only within an RNN layer"); }
+Tensor bare_cell(S /*call*/) { fail("a cell is supported only within an RNN layer"); }
 
 }  // namespace
 
@@ -386,17 +344,20 @@ Rules recurrent_rules() {
       "reset_after implementation ";
   static const std::string with_cell = loop + cell + "input_dim input_length";
   static const std::string around_cell = loop + "cell";
-  static const std::string sliding =
+  static const std::string convolutional =
       loop + cell + "filters kernel_size strides padding=valid|same data_format dilation_rate";
   return {
-      {"SimpleRNN GRU LSTM", with_cell, recurred, {weights_of_own_cell}},
-      {"ConvLSTM1D ConvLSTM2D ConvLSTM3D", sliding, recurred, {weights_of_own_cell}},
-      {"RNN", around_cell, recurred},
-      {"SimpleRNNCell GRUCell LSTMCell", cell, not_alone, {cell_weights}},
-      {"StackedRNNCells", "cells", not_alone},
+      {"SimpleRNN GRU LSTM", with_cell, recurrent_layer_rule, {weights_of_own_cell}},
+      {"ConvLSTM1D ConvLSTM2D ConvLSTM3D",
+       convolutional,
+       recurrent_layer_rule,
+       {weights_of_own_cell}},
+      {"RNN", around_cell, recurrent_layer_rule},
+      {"SimpleRNNCell GRUCell LSTMCell", cell, bare_cell, {cell_weights}},
+      {"StackedRNNCells", "cells", bare_cell},
       {"Bidirectional",
        "initial_state; layer backward_layer merge_mode=concat|sum|ave|mul",
-       in_both_directions,
+       bidirectional,
        {.default_training = std::nullopt}},
   };
 }

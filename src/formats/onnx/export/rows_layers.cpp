@@ -3,6 +3,7 @@
 
 #include "formats/onnx/export/row.hpp"
 #include "ops/network/layers.hpp"
+#include "ops/recurrent/recurrence.hpp"
 #include "plait/sampling.hpp"
 
 namespace plait::onnx {
@@ -121,8 +122,7 @@ OnnxValue recurred(const Site& n) {
   Fields fields{{"hidden_size", size},
                 {"direction", n.attr<bool>("reverse") ? "reverse" : "forward"}};
   if (kind == CellKind::gru) fields.emplace_back("linear_before_reset", true);
-  if (n.attr<Nonlinearity>("nonlinearity") == Nonlinearity::relu)
-    fields.emplace_back("activations", Texts{"Relu"});
+  if (n.has("activations")) fields.emplace_back("activations", Texts{"Relu"});
   OnnxValues results =
       n.builder.add(std::array{"RNN", "GRU", "LSTM"}.at(static_cast<std::size_t>(kind)), operands,
                     fields, 1 + states_of(kind));

@@ -19,7 +19,6 @@ Rules attention_rules();
 Rules control_rules();
 Rules creation_rules();
 Rules elementwise_rules();
-Rules gguf_rules();
 Rules indexing_rules();
 Rules loss_rules();
 Rules manipulation_rules();
@@ -42,15 +41,18 @@ Rules stateful_rules();
 Rules window_rules();
 
 inline constexpr std::array families{
-    attention_rules,   control_rules,       creation_rules,
-    elementwise_rules, gguf_rules,          indexing_rules,
-    loss_rules,        manipulation_rules,  microsoft_attention_rules,
-    microsoft_rules,   normalization_rules, packing_rules,
-    product_rules,     quantization_rules,  quantized_product_rules,
-    random_rules,      recurrent_rules,     reduction_rules,
-    resize_rules,      sampling_rules,      selection_rules,
-    sequence_rules,    signal_rules,        stateful_rules,
-    window_rules,
+    attention_rules,    control_rules,
+    creation_rules,     elementwise_rules,
+    indexing_rules,     loss_rules,
+    manipulation_rules, microsoft_attention_rules,
+    microsoft_rules,    normalization_rules,
+    packing_rules,      product_rules,
+    quantization_rules, quantized_product_rules,
+    random_rules,       recurrent_rules,
+    reduction_rules,    resize_rules,
+    sampling_rules,     selection_rules,
+    sequence_rules,     signal_rules,
+    stateful_rules,     window_rules,
 };
 
 /// Runs the rule of another op, at the opset of `n`, and gives its first output.

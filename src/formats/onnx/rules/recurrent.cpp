@@ -1,181 +1,111 @@
-// RNN, GRU and LSTM. They allow more than the public ops do, and share their loop.
-#include <functional>
+// RNN, GRU and LSTM. Each direction becomes one call of recur().
 #include <map>
 
 #include "core/support/names.hpp"
 #include "formats/onnx/rules/families.hpp"
-#include "ops/network/layers.hpp"
-#include "ops/network/unroll.hpp"
-#include "plait/activations.hpp"
+#include "ops/recurrent/recurrence.hpp"
 
 namespace plait::onnx {
 namespace {
 
-enum Input : std::uint8_t {
-  sequence,
-  input_weights,
-  state_weights,
-  biases,
-  lengths,
-  first_h,
-  first_c,
-  peepholes
-};
-
-using Activation = std::function<Tensor(const Tensor&)>;
-
-struct Formula {
-  Tensor (*apply)(const Tensor& x, double alpha, double beta);
-  /// Its defaults, for those of the two that it takes.
-  std::optional<double> alpha{};
-  std::optional<double> beta{};
-};
-
-const Formula& formula_named(const std::string& name) {
-  static const std::map<std::string_view, Formula> formulas{
-      {"relu", {[](const Tensor& x, double, double) { return relu(x); }}},
-      {"tanh", {[](const Tensor& x, double, double) { return tanh(x); }}},
-      {"sigmoid", {[](const Tensor& x, double, double) { return sigmoid(x); }}},
-      {"softsign", {[](const Tensor& x, double, double) { return softsign(x); }}},
-      {"softplus", {[](const Tensor& x, double, double) { return softplus(x); }}},
-      {"elu", {[](const Tensor& x, double a, double) { return elu(x, a); }, 1}},
-      {"leakyrelu", {[](const Tensor& x, double a, double) { return leaky_relu(x, a); }, 0.01}},
-      {"thresholdedrelu",
-       {[](const Tensor& x, double a, double) { return threshold(x, a, 0); }, 1}},
-      {"affine", {[](const Tensor& x, double a, double b) { return a * x + b; }, 1, 0}},
-      {"scaledtanh", {[](const Tensor& x, double a, double b) { return a * tanh(b * x); }, 1, 1}},
-      {"hardsigmoid",
-       {[](const Tensor& x, double a, double b) { return clip(a * x + b, 0, 1); }, 0.2, 0.5}},
+/// The activations of all directions. Each one that takes an alpha or a beta consumes the next.
+std::vector<CellActivation> activations_of(const Node& n) {
+  struct Entry {
+    const char* name;
+    /// The defaults of the parameters that it takes.
+    std::optional<double> alpha{};
+    std::optional<double> beta{};
   };
-  const auto found = formulas.find(lower_case(name));
-  if (found == formulas.end()) fail("there is no activation \"{}\"", name);
-  return found->second;
-}
-
-/// Those of all directions. Each takes the next alpha and the next beta, if it has a use for them.
-std::vector<Activation> activations_of(const Node& n, const std::vector<std::string>& usual) {
-  Texts names = n.has("activations") ? n.texts("activations") : usual;
-  if (!n.has("activations")) names.insert(names.end(), usual.begin(), usual.end());
+  static const std::map<std::string_view, Entry> entries{
+      {"relu", {"relu"}},
+      {"tanh", {"tanh"}},
+      {"sigmoid", {"sigmoid"}},
+      {"softsign", {"softsign"}},
+      {"softplus", {"softplus"}},
+      {"elu", {"elu", 1}},
+      {"leakyrelu", {"leaky_relu", 0.01}},
+      {"thresholdedrelu", {"threshold", 1}},
+      {"affine", {"affine", 1, 0}},
+      {"scaledtanh", {"scaled_tanh", 1, 1}},
+      {"hardsigmoid", {"clipped_affine", 0.2, 0.5}},
+  };
   Reals alphas = n.attr("activation_alpha", Reals());
   Reals betas = n.attr("activation_beta", Reals());
-  const auto next = [](std::vector<double>& numbers, std::optional<double> fallback) {
+  const auto next = [](Reals& numbers, std::optional<double> fallback) {
     if (!fallback || numbers.empty()) return fallback.value_or(0);
     const double number = numbers.front();
     numbers.erase(numbers.begin());
     return number;
   };
-  const double bound = n.attr("clip", 0.0);
-  std::vector<Activation> all;
-  for (const std::string& name : names) {
-    const Formula& formula = formula_named(name);
-    all.emplace_back([&formula, bound, alpha = next(alphas, formula.alpha),
-                      beta = next(betas, formula.beta)](const Tensor& x) {
-      return formula.apply(bound > 0 ? clip(x, -bound, bound) : x, alpha, beta);
-    });
+  std::vector<CellActivation> all;
+  for (const std::string& name : n.texts("activations")) {
+    const auto found = entries.find(lower_case(name));
+    if (found == entries.end()) fail("there is no activation \"{}\"", name);
+    const Entry& entry = found->second;
+    all.push_back({entry.name, next(alphas, entry.alpha), next(betas, entry.beta)});
   }
   return all;
 }
 
-Tensors parts_of(const Tensor& x, std::int64_t count) {
-  return split(x, Shape(count, x.shape(-1) / count), -1);
+RecurrenceOptions cell_options(const Node& n, CellKind kind, int direction, int directions) {
+  RecurrenceOptions options{
+      .kind = kind,
+      .reverse = n.attr("direction", "forward") == "reverse" || direction == 1,
+      .clip = n.attr("clip", 0.0),
+      .resets_first = kind == CellKind::gru && !n.attr("linear_before_reset", false),
+      .couples_gates = n.attr("input_forget", false)};
+  if (!n.has("activations")) return options;
+  const std::vector<CellActivation> all = activations_of(n);
+  const std::int64_t each = states_of(kind) + (kind == CellKind::rnn ? 0 : 1);
+  if (std::ssize(all) < each * directions)
+    fail("it needs {} activations, not {}", each * directions, all.size());
+  options.activations.assign(all.begin() + (direction * each),
+                             all.begin() + ((direction + 1) * each));
+  return options;
 }
 
-/// One direction of a node.
-struct Pass {
-  const Node& node;
-  std::int64_t index;
-  std::span<const Activation> f;
-
-  /// Its share of an input, or an undefined tensor.
-  [[nodiscard]] Tensor of(Input input, int axis = 0) const {
-    return node.has_input(input)
-               ? squeeze(narrow(widened(node.input(input)), axis, index, index + 1), axis)
-               : Tensor();
-  }
-};
-
-RecurrentStep rnn_step(const Pass& pass, const Tensor& weights, const Tensor& bias) {
-  return [=, f = pass.f](const Tensor& x, const Tensors& state) -> Tensors {
-    return {f[0](x + linear(state[0], weights, bias))};
-  };
-}
-
-RecurrentStep gru_step(const Pass& pass, const Tensor& weights, const Tensor& bias) {
-  const std::int64_t size = weights.shape(1);
-  const Tensors w = split(weights, {2 * size, size});
-  const Tensors b = bias.defined() ? split(bias, {2 * size, size}) : Tensors(2);
-  return [=, f = pass.f, resets_last = pass.node.attr("linear_before_reset", false)](
-             const Tensor& x, const Tensors& state) -> Tensors {
-    const Tensor& h = state[0];
-    const Tensors inputs = split(x, {2 * size, size}, 1);
-    const Tensors gates = parts_of(f[0](inputs[0] + linear(h, w[0], b[0])), 2);
-    const Tensor candidate = f[1](inputs[1] + (resets_last ? gates[1] * linear(h, w[1], b[1])
-                                                           : linear(gates[1] * h, w[1], b[1])));
-    return {candidate + gates[0] * (h - candidate)};
-  };
-}
-
-RecurrentStep lstm_step(const Pass& pass, const Tensor& weights, const Tensor& bias) {
-  const Tensors peeps =
-      pass.node.has_input(peepholes) ? parts_of(pass.of(peepholes), 3) : Tensors();
-  return [=, f = pass.f, coupled = pass.node.attr("input_forget", false)](
-             const Tensor& x, const Tensors& state) -> Tensors {
-    enum Gate : std::uint8_t { input, output, forget, candidate };
-    const Tensors sums = parts_of(x + linear(state[0], weights, bias), 4);
-    const auto gate = [&](Gate which, const Tensor& cell) {
-      return f[0](peeps.empty() ? sums[which] : sums[which] + peeps[which] * cell);
-    };
-    const Tensor admits = gate(input, state[1]);
-    const Tensor cell =
-        (coupled ? 1 - admits : gate(forget, state[1])) * state[1] + admits * f[1](sums[candidate]);
-    return {gate(output, cell) * f[2](cell), cell};
-  };
-}
-
-struct Cell {
-  RecurrentStep (*step)(const Pass&, const Tensor& weights, const Tensor& bias);
-  CellKind kind;
-  /// The usual ones, for one direction.
-  std::vector<std::string> activations;
-};
-
-Tensors recur(const Node& n, const Cell& cell) {
+/// `order` gives the position of each of plait's gates among ONNX's.
+Tensors recurrent_node(const Node& n, CellKind kind, const Shape& order) {
+  enum Input : std::uint8_t { x, w, r, b, lengths, initial_h, initial_c, p };
   const bool batch_first = n.attr("layout", false);
-  const std::string_view direction = n.attr("direction", "forward");
-  const std::int64_t directions = direction == "bidirectional" ? 2 : 1;
-  const Tensor all_weights = at_least(3, n.input(state_weights));
-  const std::int64_t size = all_weights.shape(2);
-  const std::int64_t gates = gates_of(cell.kind);
-  if (n.input(sequence).ndim() != 3 ||
-      all_weights.shape() != Shape{directions, gates * size, size}) {
+  const int directions = n.attr("direction", "forward") == "bidirectional" ? 2 : 1;
+  const std::int64_t size = at_least(3, n.input(r)).shape(2);
+  const std::int64_t gates = gates_of(kind);
+  if (n.input(x).ndim() != 3 || n.input(r).shape() != Shape{directions, gates * size, size}) {
     fail("the input {} and the recurrent weights {} do not fit {} directions of {} gates",
-         to_string(n.input(sequence).shape()), to_string(all_weights.shape()), directions, gates);
+         to_string(n.input(x).shape()), to_string(n.input(r).shape()), directions, gates);
   }
-  const std::vector<Activation> activations = activations_of(n, cell.activations);
-  const std::int64_t each = std::ssize(cell.activations);
-  if (std::ssize(activations) < each * directions)
-    fail("it needs {} activations, not {}", each * directions, activations.size());
+  const Tensor steps = batch_first ? transpose(n.input(x), 0, 1) : n.input(x);
+  const std::int64_t batch = steps.shape(1);
 
-  const Tensor x = widened(batch_first ? transpose(n.input(sequence), 0, 1) : n.input(sequence));
   // For each output, its part in each direction.
-  std::vector<Tensors> parts(1 + states_of(cell.kind));
-  for (std::int64_t index = 0; index < directions; ++index) {
-    const Pass pass{n, index, std::span(activations).subspan(index * each)};
-    const Tensors bias = n.has_input(biases) ? parts_of(pass.of(biases), 2) : Tensors(2);
-    Tensors first{pass.of(first_h, batch_first ? 1 : 0), pass.of(first_c, batch_first ? 1 : 0)};
-    first.resize(states_of(cell.kind));
-    for (Tensor& state : first) {
-      if (!state.defined()) state = zeros({x.shape(1), size}, {x.dtype(), home_of(x)});
+  std::vector<Tensors> parts(1 + states_of(kind));
+  for (int direction = 0; direction < directions; ++direction) {
+    const auto part_of = [&](Input i, int axis = 0) {
+      return squeeze(narrow(n.input(i), axis, direction, direction + 1), axis);
+    };
+    Tensors inputs{steps, part_of(w), part_of(r)};
+    if (n.has_input(b))
+      std::ranges::copy(split(part_of(b), Shape(2, gates * size)), back_inserter(inputs));
+    for (Tensor& weight : std::span(inputs).subspan(1)) weight = reordered_gates(weight, order);
+    inputs.resize(recurrence::first_dropout_mask);
+    for (int i = 0; i < states_of(kind); ++i) {
+      if (!n.has_input(initial_h + i)) continue;
+      const Tensor state = part_of(i == 0 ? initial_h : initial_c, batch_first ? 1 : 0);
+      inputs[recurrence::first_h + i] = broadcast_to(state, {batch, size});
     }
-    const Unrolled run = unroll(linear(x, pass.of(input_weights), bias[0]), first,
-                                cell.step(pass, pass.of(state_weights), bias[1]),
-                                direction == "reverse" || index == 1, n.optional_input(lengths));
-    parts[0].push_back(run.outputs);
-    for (std::size_t i = 1; i < parts.size(); ++i) parts[i].push_back(run.state[i - 1]);
+    if (n.has_input(lengths))
+      inputs[recurrence::step_counts] = broadcast_to(n.input(lengths), {batch});
+    if (kind == CellKind::lstm && n.has_input(p))
+      inputs[recurrence::peepholes] = reordered_gates(part_of(p), {0, 2, 1});
+
+    const Tensors results = recur(inputs, cell_options(n, kind, direction, directions));
+    parts[0].push_back(expand_dims(results[0], 1));
+    for (std::size_t i = 1; i < parts.size(); ++i) parts[i].push_back(results[i]);
   }
   Tensors results;
   for (const Tensors& part : parts) {
-    Tensor& y = results.emplace_back(astype(stack(part, -3), n.input(sequence).dtype()));
+    Tensor& y = results.emplace_back(astype(concat(part, -3), steps.dtype()));
     if (batch_first) y = results.size() == 1 ? permute_dims(y, {2, 0, 1, 3}) : transpose(y, 0, 1);
   }
   return results;
@@ -192,15 +122,13 @@ Rules recurrent_rules() {
   return {
       {"RNN",
        {common, Needs::shapes, 2},
-       [](const Node& n) { return recur(n, {rnn_step, CellKind::rnn, {"Tanh"}}); }},
+       [](const Node& n) { return recurrent_node(n, CellKind::rnn, {0}); }},
       {"GRU",
        {of_gru, Needs::shapes, 2},
-       [](const Node& n) { return recur(n, {gru_step, CellKind::gru, {"Sigmoid", "Tanh"}}); }},
+       [](const Node& n) { return recurrent_node(n, CellKind::gru, {1, 0, 2}); }},
       {"LSTM",
        {of_lstm, Needs::shapes, 3},
-       [](const Node& n) {
-         return recur(n, {lstm_step, CellKind::lstm, {"Sigmoid", "Tanh", "Tanh"}});
-       }},
+       [](const Node& n) { return recurrent_node(n, CellKind::lstm, {0, 2, 3, 1}); }},
   };
 }
 

@@ -1,11 +1,11 @@
 #include "formats/torch/rules/families.hpp"
-#include "ops/network/layers.hpp"
+#include "ops/recurrent/recurrence.hpp"
 
 namespace plait::torch {
 namespace {
 
 /// The hidden state, and for an LSTM the cell state.
-LSTMState first_state(const Node& n, CellKind kind) {
+LSTMState initial_state(const Node& n, CellKind kind) {
   if (kind != CellKind::lstm) return {n["hx"], {}};
   const Tensors states = n.tensors("hx");
   if (states.size() != 2) fail("it takes two states, not {}", states.size());
@@ -13,9 +13,9 @@ LSTMState first_state(const Node& n, CellKind kind) {
 }
 
 template <CellKind kind, Nonlinearity nonlinearity = Nonlinearity::tanh>
-Tensors recurred(const Node& n) {
+Tensors recurrent_stack(const Node& n) {
   if (n.overload == "data") fail("packed sequences are not supported");
-  const auto [h, c] = first_state(n, kind);
+  const auto [h, c] = initial_state(n, kind);
   if (c.defined() && c.shape(-1) != h.shape(-1)) fail("an LSTM with proj_size is not supported");
   const Tensors weights = n.tensors("params");
   const RecurrentOptions options{.num_layers = n.integer("num_layers"),
@@ -37,7 +37,7 @@ Tensors cell_weights(const Node& n) {
 }
 
 Tensors lstm_step(const Node& n) {
-  const LSTMState state = first_state(n, CellKind::lstm);
+  const LSTMState state = initial_state(n, CellKind::lstm);
   const auto [h, c] = lstm_cell(n[0], cell_weights(n), state.h, state.c);
   return {h, c};
 }
@@ -47,10 +47,10 @@ Tensors lstm_step(const Node& n) {
 Rules recurrent_rules() {
   using N = const Node&;
   return {
-      {"lstm", recurred<CellKind::lstm>},
-      {"gru", recurred<CellKind::gru>},
-      {"rnn_tanh", recurred<CellKind::rnn>},
-      {"rnn_relu", recurred<CellKind::rnn, Nonlinearity::relu>},
+      {"lstm", recurrent_stack<CellKind::lstm>},
+      {"gru", recurrent_stack<CellKind::gru>},
+      {"rnn_tanh", recurrent_stack<CellKind::rnn>},
+      {"rnn_relu", recurrent_stack<CellKind::rnn, Nonlinearity::relu>},
       {"lstm_cell", lstm_step},
       {"gru_cell", [](N n) { return gru_cell(n[0], cell_weights(n), n["hx"]); }},
       {"rnn_tanh_cell", [](N n) { return rnn_cell(n[0], cell_weights(n), n["hx"]); }},

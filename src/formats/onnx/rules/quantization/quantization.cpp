@@ -1,4 +1,4 @@
-// Linear quantisation, and the ops that ONNX Runtime's quantiser puts between two such steps.
+// Linear quantisation, and ONNX Runtime's QLinear ops that dequantise, compute and quantise again.
 #include "plait/quantization.hpp"
 
 #include "formats/onnx/rules/families.hpp"
@@ -40,12 +40,12 @@ Tensors quantized_by_range(const Node& n) {
   return {quantize(x, scale, zero_point), scale, zero_point};
 }
 
-/// The numbers that input `i` stands for. Its scale and its zero point follow it.
+/// Dequantises input `i`, whose scale and zero point are the next two inputs.
 Tensor decoded(const Node& n, std::size_t i) {
   return dequantize(n.input(i), n.input(i + 1), n.optional_input(i + 2));
 }
 
-/// y by the scale in input `i` and the zero point after it, in the dtype of the input `like`.
+/// Quantises y to the dtype of input `like`. Inputs `i` and `i` + 1 are the scale and zero point.
 Tensor encoded(const Node& n, const Tensor& y, std::size_t i, std::size_t like = 0) {
   return quantize(y, n.input(i), n.optional_input(i + 1), {.dtype = n.input(like).dtype()});
 }
@@ -90,7 +90,7 @@ Rules quantization_rules() {
       {"DequantizeLinear",
        {.attributes = "axis block_size output_dtype", .settings = all_but_first},
        dequantized},
-      // It waits for shapes as MatMulInteger does, so that a saved file has both or neither.
+      // It is deferred as MatMulInteger is, so that a saved file has both or neither.
       {"DynamicQuantizeLinear",
        {.needs = Needs::shapes,
         .outputs = 3,

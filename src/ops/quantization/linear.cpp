@@ -1,10 +1,10 @@
-#include "plait/quantization.hpp"
-
+// Linear quantisation: quantize() and dequantize().
 #include <cmath>
 
 #include "core/tensor/narrow.hpp"
 #include "ops/elementwise/narrowing.hpp"
 #include "ops/elementwise/scalar_row.hpp"
+#include "plait/quantization.hpp"
 
 namespace plait {
 namespace {
@@ -55,7 +55,7 @@ Tensor quantized(const Call& call) {
   if (!whole) return narrowed(y, dtype, {.saturate = call.attr<bool>("saturate")});
   const double codes = std::ldexp(1, is_narrow(dtype) ? format_of(dtype).bits : bit_width(dtype));
   const double lowest = is_unsigned(unpacked_dtype(dtype)) ? 0 : -codes / 2;
-  // float32 has no number for the largest int32.
+  // float32 cannot represent the largest int32.
   if (bit_width(dtype) > 16) y = astype(y, DType::float64);
   return astype(clip(y, lowest, lowest + codes - 1), dtype);
 }

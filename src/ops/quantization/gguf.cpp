@@ -1,21 +1,21 @@
-// DequantizePacked: the block formats of GGUF files. A block is a run of bytes with some scales and
-// the codes of a fixed number of elements. All blocks are decoded at once, as the rows of a matrix.
+// The block formats of GGUF files. A block is a run of bytes that holds some scales and the codes
+// of a fixed number of elements. All blocks are decoded at once, as the rows of a matrix.
 #include <map>
 
-#include "formats/onnx/rules/families.hpp"
 #include "ops/network/layers.hpp"
+#include "ops/quantization/codes.hpp"
 
-namespace plait::onnx {
+namespace plait {
 namespace {
 
-/// Cuts each number of x into `count` fields of `bits` bits, from the lowest up. Each `run`
-/// neighbours give all their first fields, then all their second ones, and so on.
-Tensor fields(const Tensor& x, int bits, int count, int run = 1) {
-  const Tensor distances = along(0, 2, arange(0, bits * count, bits, {.dtype = DType::int32}));
+/// Cuts each number of x into `count` fields of `bits` bits, from the lowest up. Each group of
+/// `run` consecutive numbers gives all its first fields, then all its second fields, and so on.
+Tensor bit_fields(const Tensor& x, int bits, int count, int run = 1) {
+  const Tensor distances = expand_dims(arange(0, bits * count, bits, {.dtype = DType::int32}), 1);
   return flatten((unflatten(x, 1, {x.shape(1) / run, 1, run}) >> distances) & ((1 << bits) - 1), 1);
 }
 
-/// Pairs each number in a row of `few` with as many neighbours in that of `many` as it takes.
+/// Splits each row of `many` into equal groups, and applies `op` to each with one number of `few`.
 template <Tensor (*op)(const TensorLike&, const TensorLike&)>
 Tensor by_group(const Tensor& few, const Tensor& many) {
   const Tensor groups = unflatten(many, 1, {few.shape(1), many.shape(1) / few.shape(1)});
@@ -28,10 +28,10 @@ Tensor half_from(const Tensor& bits) {
   return astype(bitcast(astype(bits, DType::uint16), DType::float16), DType::float32);
 }
 
-/// Reads the same place of every block. Offsets are in bytes, and integers come as int32.
+/// Reads the same offset in every block. Offsets are in bytes, and integers come as int32.
 struct Blocks {
   [[nodiscard]] Tensor bytes(int offset, int count) const {
-    return astype(narrow(rows, 1, offset, offset + count), DType::int32);
+    return astype(slice(rows, offset, offset + count, {.axes = 1}), DType::int32);
   }
   [[nodiscard]] Tensor signed_bytes(int offset, int count) const {
     return (bytes(offset, count) ^ 128) - 128;
@@ -48,9 +48,9 @@ struct Blocks {
     return result;
   }
   [[nodiscard]] Tensor half(int offset) const { return half_from(words(offset, 1, 2, 2)); }
-  /// The fields() of `count` bytes.
+  /// The bit_fields() of `count` bytes.
   [[nodiscard]] Tensor codes(int offset, int count, int bits, int run = 1) const {
-    return fields(bytes(offset, count), bits, 8 / bits, run);
+    return bit_fields(bytes(offset, count), bits, 8 / bits, run);
   }
 
   Tensor rows;
@@ -73,7 +73,7 @@ Tensor with_scales_and_minima(const Blocks& b, const Tensor& codes) {
 
 /// Each byte is a fraction of 256, whose first digits in base 3 are the codes.
 Tensor ternary_codes(const Blocks& b, int offset, int count, int digits) {
-  const Tensor powers = narrow(tensor({1, 3, 9, 27, 81}, {5, 1}), 0, 0, digits);
+  const Tensor powers = slice(tensor({1, 3, 9, 27, 81}, {5, 1}), 0, digits);
   return flatten((((expand_dims(b.bytes(offset, count), 1) * powers) & 255) * 3) >> 8, 1);
 }
 
@@ -87,12 +87,12 @@ Tensor doubled_float4(const Tensor& codes) {
   return take(tensor({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}), codes);
 }
 
-Tensor narrow_floats(const Tensor& bytes, DType dtype) {
+Tensor float8_from(const Tensor& bytes, DType dtype) {
   return astype(bitcast(astype(bytes, DType::uint8), dtype), DType::float32);
 }
 
 /// 1 or -1 for each bit of each byte.
-Tensor signs(const Tensor& bytes) { return 1 - (2 * fields(bytes, 1, 8)); }
+Tensor signs(const Tensor& bytes) { return 1 - (2 * bit_fields(bytes, 1, 8)); }
 
 struct Format {
   std::int64_t elements;
@@ -151,17 +151,17 @@ const std::map<std::string_view, Format>& formats() {
         }}},
       {"gguf:tq2_0", {256, 66, [](B b) { return b.half(64) * (b.codes(0, 64, 2, 32) - 1); }}},
 
-      // These scales have no NaN: its code is 2^128 in the first format, and zero in the second.
+      // These scales have no NaN: NaN's code means 2^128 in mxfp4, and zero in nvfp4.
       {"gguf:mxfp4",
        {32, 17,
         [](B b) {
-          const Tensor scale = narrow_floats(b.bytes(0, 1), DType::float8_e8m0fnu);
+          const Tensor scale = float8_from(b.bytes(0, 1), DType::float8_e8m0fnu);
           return where(isnan(scale), 0x1p127, scale / 2) * doubled_float4(b.codes(1, 16, 4, 16));
         }}},
       {"gguf:nvfp4",
        {64, 36,
         [](B b) {
-          const Tensor scales = narrow_floats(b.bytes(0, 4) & 127, DType::float8_e4m3fn);
+          const Tensor scales = float8_from(b.bytes(0, 4) & 127, DType::float8_e4m3fn);
           return scaled(where(isnan(scales), 0, scales / 2), doubled_float4(b.codes(4, 32, 4, 8)));
         }}},
 
@@ -176,38 +176,29 @@ const std::map<std::string_view, Format>& formats() {
   return table;
 }
 
-Type type_of_result(const Node& n, std::size_t /*output*/) {
-  return {n.attr("output_dtype", DType::float32)};
-}
-
-Tensor dequantize_packed(const Node& n) {
-  const auto found = formats().find(n.text("format"));
-  // Those from IQ1 to IQ3 are missing: they need thousands of rows of ggml's own codebooks.
-  if (found == formats().end()) fail("the format \"{}\" is not supported", n.text("format"));
-  const auto& [name, format] = *found;
-  const Shape& shape = n.integers("shape");
+Tensor dequantize_gguf(const Call& call, const Tensors& inputs) {
+  const auto name = call.attr<std::string>("format");
+  const auto found = formats().find(name);
+  // IQ1 to IQ3 are missing: they need thousands of rows of ggml's own codebooks.
+  if (found == formats().end()) fail("the format \"{}\" is not supported", name);
+  const Format& format = found->second;
+  const Shape& shape = call.ints("shape");
   if (shape.empty() || std::ranges::min(shape) < 0 || shape.back() % format.elements != 0) {
     fail("the shape {} does not end in whole blocks of {} elements", to_string(shape),
          format.elements);
   }
-  const Tensor& x = n.input(0);
+  const Tensor& x = inputs[0];
   const std::int64_t count = element_count(shape) / format.elements;
   if (x.dtype() != DType::uint8 || x.size() % format.bytes != 0 ||
       x.size() / format.bytes != count) {
     fail("{} blocks of {} take {} bytes each, but the input is {} {}", count, name, format.bytes,
          to_string(x.dtype()), to_string(x.shape()));
   }
-  const Tensor y = format.decode({reshape(x, {count, format.bytes})});
-  return astype(reshape(y, shape), type_of_result(n, 0).dtype);
+  return reshape(format.decode({reshape(x, {count, format.bytes})}), shape);
 }
 
 }  // namespace
 
-Rules gguf_rules() {
-  return {
-      {"DequantizePacked",
-       {.attributes = "format shape output_dtype", .needs = Needs::shapes, .type = type_of_result},
-       dequantize_packed}};
-}
+const Op dequantize_gguf_op = op_on_codes<dequantize_gguf>("dequantize_gguf");
 
-}  // namespace plait::onnx
+}  // namespace plait
