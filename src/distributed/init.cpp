@@ -48,7 +48,7 @@ void join() {
   set_joined_world(*world);
 }
 
-int fact(int World::* member, int alone) {
+int world_property(int World::* member, int alone) {
   init();
   return joined_world() != nullptr ? joined_world()->*member : alone;
 }
@@ -61,8 +61,8 @@ void init() {
   if (joined_world() == nullptr) join();
 }
 
-int rank() { return fact(&World::rank, 0); }
-int world_size() { return fact(&World::size, 1); }
-int local_rank() { return fact(&World::local_rank, 0); }
+int rank() { return world_property(&World::rank, 0); }
+int world_size() { return world_property(&World::size, 1); }
+int local_rank() { return world_property(&World::local_rank, 0); }
 
 }  // namespace plait::distributed

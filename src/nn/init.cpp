@@ -1,3 +1,4 @@
+// Weight initialisers.
 #include "plait/nn/init.hpp"
 
 #include <cmath>

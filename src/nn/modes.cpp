@@ -5,9 +5,7 @@
 #include "core/graph/dag.hpp"
 #include "ops/network/layers.hpp"
 #include "ops/records.hpp"
-#include "plait/creation.hpp"
 #include "plait/elementwise.hpp"
-#include "plait/manipulation.hpp"
 #include "plait/random.hpp"
 
 namespace plait::nn {
@@ -27,8 +25,8 @@ RecordedModes* RecordedModes::current() {
   return innermost != nullptr && innermost->trace_ == Trace::current() ? innermost : nullptr;
 }
 
-bool& RecordedModes::stand_in_for(const std::shared_ptr<bool>& flag) {
-  return stand_ins_.try_emplace(flag, training_).first->second;
+bool& RecordedModes::traced_flag(const std::shared_ptr<bool>& flag) {
+  return traced_flags_.try_emplace(flag, training_).first->second;
 }
 
 bool is_pinned(const Module& module) {
@@ -47,9 +45,7 @@ Tensor dropout_in(const Module& module, const Tensor& x, double p, const Shape& 
                                : dropout_slices_layer(x, shared_axes, p, training);
   }
   if (shared_axes.empty() || !training) return dropout(x, p, training);
-  const std::size_t count = shared_axes.size();
-  const Tensor first = slice(x, Shape(count, 0), Shape(count, 1), {.axes = shared_axes});
-  return x * dropout(ones_like(first).to(x.device()), p);
+  return x * dropout(one_for_each_slice(x, shared_axes), p);
 }
 
 }  // namespace plait::nn

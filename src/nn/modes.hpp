@@ -27,15 +27,15 @@ class RecordedModes {
   /// The mode of the Model that is being recorded.
   [[nodiscard]] bool training() const { return training_; }
   /// The trace's substitute for a module's training flag.
-  bool& stand_in_for(const std::shared_ptr<bool>& flag);
+  bool& traced_flag(const std::shared_ptr<bool>& flag);
   /// Whether any mode has been read or set. If so, the other mode may record a different graph.
-  [[nodiscard]] bool was_used() const { return !stand_ins_.empty(); }
+  [[nodiscard]] bool was_used() const { return !traced_flags_.empty(); }
 
  private:
   bool training_;
   const Trace* trace_;
   RecordedModes* outer_;
-  std::map<std::shared_ptr<bool>, bool> stand_ins_;
+  std::map<std::shared_ptr<bool>, bool> traced_flags_;
 };
 
 /// Whether the traced code has put `module` in a mode other than that of the Model being recorded.

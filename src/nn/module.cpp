@@ -49,12 +49,12 @@ NamedTensors each_once(NamedTensors list) {
 }
 
 std::string class_of(const Module& module) {
-  const std::unique_ptr<char, void (*)(void*)> spelled(
+  const std::unique_ptr<char, void (*)(void*)> demangled(
       abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), std::free);
-  std::string name(spelled.get(), std::strcspn(spelled.get(), "<"));
+  std::string name(demangled.get(), std::strcspn(demangled.get(), "<"));
   // ConvNd<2> is known as Conv2d.
-  if (name.ends_with("Nd") && spelled.get()[name.size()] == '<')
-    name.end()[-2] = spelled.get()[name.size() + 1];
+  if (name.ends_with("Nd") && demangled.get()[name.size()] == '<')
+    name.end()[-2] = demangled.get()[name.size() + 1];
   return name.substr(name.rfind(':') + 1);
 }
 
@@ -242,7 +242,7 @@ void Module::requires_grad_(bool requires_grad) {
 
 void Module::train(bool mode) {
   RecordedModes* recorded = RecordedModes::current();
-  (recorded != nullptr ? recorded->stand_in_for(training_) : *training_) = mode;
+  (recorded != nullptr ? recorded->traced_flag(training_) : *training_) = mode;
   const PassingModeOn passing;
   for (const auto& [name, child] : children_) child->train(mode);
 }
@@ -250,7 +250,7 @@ void Module::train(bool mode) {
 void Module::mark_changed() { ++*revision_; }
 
 bool Module::training() const {
-  if (RecordedModes* recorded = RecordedModes::current()) return recorded->stand_in_for(training_);
+  if (RecordedModes* recorded = RecordedModes::current()) return recorded->traced_flag(training_);
   if (Trace* trace = Trace::current())
     trace->assume([flag = training_, was = *training_] { return *flag == was; });
   return *training_;

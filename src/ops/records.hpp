@@ -104,9 +104,4 @@ Tensor batch_norm_layer(const Tensor& x, const Tensor& running_mean, const Tenso
 /// dropout() for a layer, which follows a Model's mode in the same way.
 Tensor dropout_layer(const Tensor& x, double p, bool training);
 
-/// Throws unless each label is a class, or is `ignored`. For an argument of a compiled function,
-/// that happens at each call, before anything is assigned. `op` must be a literal.
-void require_labels(std::string_view op, const Tensor& labels, std::int64_t classes,
-                    std::optional<std::int64_t> ignored = {});
-
 }  // namespace plait

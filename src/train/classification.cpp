@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/network/layers.hpp"
+#include "ops/indexing/checks.hpp"
 #include "ops/support.hpp"
 #include "plait/losses.hpp"
 #include "train/head.hpp"
@@ -134,7 +134,7 @@ Tensor default_loss(const Tensor& outputs, const Tensor& targets) {
                        is_floating(wanted.dtype()) ? classes_second(wanted, head.axis) : wanted);
 }
 
-Answers answers_of(const Tensor& outputs, const Tensor& targets) {
+Predictions predictions_of(const Tensor& outputs, const Tensor& targets) {
   const Head head = head_of(outputs);
   const auto labels = [](const Tensor& x) { return reshape(astype(x, DType::int64), -1); };
   if (!is_binary(outputs, head, targets)) {

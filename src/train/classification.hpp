@@ -12,11 +12,11 @@ namespace plait {
 Tensor default_loss(const Tensor& outputs, const Tensor& targets);
 
 /// Predicted and true labels, as int64 vectors.
-struct Answers {
-  Tensor given;
-  Tensor right;
+struct Predictions {
+  Tensor predicted;
+  Tensor expected;
   std::int64_t classes;
 };
-Answers answers_of(const Tensor& outputs, const Tensor& targets);
+Predictions predictions_of(const Tensor& outputs, const Tensor& targets);
 
 }  // namespace plait

@@ -67,9 +67,9 @@ class Run {
     options_.progress &= group_.leads();
     if (options_.progress) options_.callbacks.insert(options_.callbacks.begin(), progress_bar());
     // Initialise lazy layers, since a checkpoint needs their weights from the start.
-    if (has_lazy_layers(model)) rehearse(training);
+    if (has_lazy_layers(model)) dry_run(training);
     // Detect validation data that does not suit the model now, not after an epoch.
-    if (options_.validation) rehearse(*options_.validation);
+    if (options_.validation) dry_run(*options_.validation);
     if (optimizer.is_distributed()) {
       distributed::broadcast_state(model);
       loader_ = distributed::DistributedOptimizer(optimizer).shard(loader_);
@@ -79,7 +79,7 @@ class Run {
 
   History operator()() {
     if (!options_.checkpoint.empty()) open_checkpoint();
-    name_columns();
+    create_columns();
     while (progress_.epoch < progress_.epochs && !progress_.stop) run_epoch();
     // This also makes the other ranks wait until the leader has written its last checkpoint.
     group_.copy_leaders_buffers(model_);
@@ -101,7 +101,7 @@ class Run {
         {options_.loss, options_.metrics, own_batch_size(), options_.forward, std::move(on_batch)});
   }
 
-  void rehearse(const Dataset& all) const {
+  void dry_run(const Dataset& all) const {
     score(all.subset(in_order(std::min(all.size(), own_batch_size()))));
   }
 
@@ -117,7 +117,7 @@ class Run {
 
   /// Creates the history's columns, so that a callback that asks for a wrong name fails before the
   /// first epoch.
-  void name_columns() {
+  void create_columns() {
     const std::vector<double> unknown(progress_.history.epochs(), std::nan(""));
     progress_.history.columns.try_emplace("lr", unknown);
     for (const std::string& name : objective_.names()) {

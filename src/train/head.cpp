@@ -29,8 +29,8 @@ bool is_named(const Node& node, std::string_view name) {
 }
 
 /// Finds the last op that does more than rearrange values or apply log() or exp().
-struct Ending {
-  explicit Ending(Tensor y) {
+struct LastOp {
+  explicit LastOp(Tensor y) {
     for (;; y = Tensor(y.node().inputs[0])) {
       const Node& node = y.node();
       if (is_any(node, {&log_op, &exp_op})) {
@@ -124,7 +124,7 @@ Source source_of(const Tensor& outputs) {
 }  // namespace
 
 Head head_of(const Tensor& outputs) {
-  if (const std::optional<Head> head = Ending(outputs).head()) return *head;
+  if (const std::optional<Head> head = LastOp(outputs).head()) return *head;
   const Source source = source_of(outputs);
   // Log-probabilities of all classes are valid logits, but a single log-probability is not.
   const bool has_classes = outputs.ndim() > 1 && outputs.shape(1) != 1;
@@ -135,9 +135,9 @@ Head head_of(const Tensor& outputs) {
 
 Tensor logits_of(const Tensor& outputs, const Head& head) {
   if (!head.is_activation()) return outputs;
-  if (const Ending ending(outputs); ending.head()) {
-    Tensor logits = ending.last.node().inputs[0];
-    for (const Tensor& view : ending.views) {
+  if (const LastOp last_op(outputs); last_op.head()) {
+    Tensor logits = last_op.last.node().inputs[0];
+    for (const Tensor& view : last_op.views) {
       Tensors inputs = view.node().inputs;
       inputs[0] = logits;
       logits = reapply(view, std::move(inputs));

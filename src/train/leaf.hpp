@@ -1,3 +1,4 @@
+// Cutting a value off from its tape.
 #pragma once
 
 #include "core/graph/node.hpp"

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "core/support/fail.hpp"
-#include "ops/records.hpp"
+#include "ops/indexing/checks.hpp"
 #include "plait/creation.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/losses.hpp"
@@ -38,11 +38,13 @@ Tensor accuracy(const Tensor& outputs, const Tensor& targets) {
   AccuracyScope* const scope = accuracy_scope;
   const std::int64_t ignored =
       scope != nullptr ? scope->ignored.value_or(usually_ignored) : usually_ignored;
-  const Answers answers = answers_of(outputs, targets.to(outputs.device()));
-  const Tensor counts = answers.right != ignored;
+  const Predictions predictions = predictions_of(outputs, targets.to(outputs.device()));
+  const Tensor counts = predictions.expected != ignored;
   const Tensor count = sum(astype(counts, DType::float32));
   if (scope != nullptr && scope->trace == Trace::current()) scope->count = count;
-  return sum(astype(logical_and(counts, answers.given == answers.right), DType::float32)) / count;
+  return sum(astype(logical_and(counts, predictions.predicted == predictions.expected),
+                    DType::float32)) /
+         count;
 }
 
 Tensor confusion_matrix(nn::Module& model, const Dataset& dataset,
@@ -52,16 +54,17 @@ Tensor confusion_matrix(nn::Module& model, const Dataset& dataset,
   std::int64_t classes = 0;
   std::vector<std::int64_t> counts;
   for_each_prediction(model, dataset, pass, [&](const Tensor& outputs, const Tensor& targets) {
-    const Answers answers = answers_of(outputs, targets.to(Device()));
-    if (counts.empty()) classes = answers.classes;
-    if (answers.classes != classes)
-      fail("confusion_matrix: the model gave {} classes, and then {}", classes, answers.classes);
+    const Predictions predictions = predictions_of(outputs, targets.to(Device()));
+    if (counts.empty()) classes = predictions.classes;
+    if (predictions.classes != classes)
+      fail("confusion_matrix: the model gave {} classes, and then {}", classes,
+           predictions.classes);
     counts.resize(classes * classes);
-    require_labels("confusion_matrix", answers.right, classes, usually_ignored);
-    const auto right = answers.right.to_vector<std::int64_t>();
-    const auto given = answers.given.to_vector<std::int64_t>();
-    for (std::size_t i = 0; i < right.size(); ++i) {
-      if (right[i] != usually_ignored) ++counts[(right[i] * classes) + given[i]];
+    require_labels("confusion_matrix", predictions.expected, classes, usually_ignored);
+    const auto expected = predictions.expected.to_vector<std::int64_t>();
+    const auto predicted = predictions.predicted.to_vector<std::int64_t>();
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      if (expected[i] != usually_ignored) ++counts[(expected[i] * classes) + predicted[i]];
     }
   });
   return tensor(counts, {classes, classes}, {.device = Device()});

@@ -36,18 +36,18 @@ Tensor fitted_to(const Tensor& like, const Tensor& x) {
 
 /// Keeps a model in evaluation mode for its own lifetime. Each layer then gets its own mode back,
 /// since a model in training may have frozen its batch norms.
-class Evaluating {
+class EvaluationScope {
  public:
-  explicit Evaluating(nn::Module& model) : model_(model), was_training_(model.training()) {
+  explicit EvaluationScope(nn::Module& model) : model_(model), was_training_(model.training()) {
     note_children(model);
     model.eval();
   }
-  ~Evaluating() {
+  ~EvaluationScope() {
     restore(model_, was_training_);
     for (const auto& [layer, mode] : layers_) restore(*layer, mode);
   }
-  Evaluating(const Evaluating&) = delete;
-  Evaluating& operator=(const Evaluating&) = delete;
+  EvaluationScope(const EvaluationScope&) = delete;
+  EvaluationScope& operator=(const EvaluationScope&) = delete;
 
  private:
   static void restore(nn::Module& layer, bool mode) {
@@ -135,13 +135,14 @@ Objective::Scored Objective::score(const Tensor& outputs, const Tensor& targets,
   Tensors packed;
   std::optional<std::int64_t> ignored;
   for (std::size_t i = 0; i < criteria_.size(); ++i) {
-    const AccuracyScope answers(ignored);
+    const AccuracyScope accuracy_context(ignored);
     const Tensor value = criteria_[i](outputs, expected);
     if (value.size() != 1) {
       fail("\"{}\" must be one number, its mean over the batch, but is {}", names_[i],
            to_string(value.shape()));
     }
-    const Extent extent = answers.count.defined() ? Extent{answers.count} : extent_of(value);
+    const Extent extent =
+        accuracy_context.count.defined() ? Extent{accuracy_context.count} : extent_of(value);
     Tensor mean = reshape(value, Shape{});
     if (i == 0) std::tie(loss, ignored) = std::pair{mean, extent.ignored};
     if (extent.is_sum) mean = mean / examples;
@@ -182,7 +183,7 @@ Scores Totals::means() const {
 void for_each_prediction(nn::Module& model, const Dataset& dataset, const EvaluateOptions& options,
                          const std::function<void(const Tensor&, const Tensor&)>& visit) {
   if (dataset.size() == 0) fail("a model cannot be scored on a dataset with no examples");
-  const Evaluating evaluating(model);
+  const EvaluationScope evaluating(model);
   const NoGrad no_grad;
   Forward predict;
   std::int64_t done = 0;

@@ -54,9 +54,9 @@ MPI_Op op_of(Reducer reducer) {
 
 /// Two numbers that describe a collective, and then their negatives. The element-wise maximum over
 /// the ranks equals a rank's own signature only if all signatures are equal.
-using Terms = std::array<std::int64_t, 4>;
+using Signature = std::array<std::int64_t, 4>;
 
-Terms terms_of(const Exchange& exchange) {
+Signature signature_of(const Exchange& exchange) {
   std::int64_t code = exchange.source;
   for (const int part : {static_cast<int>(exchange.kind), static_cast<int>(exchange.reducer),
                          static_cast<int>(exchange.dtype)})
@@ -70,8 +70,8 @@ struct Transfer {
   Exchange exchange;
   Bytes sent;
   Bytes received;
-  Terms own = terms_of(exchange);
-  Terms largest{};
+  Signature own = signature_of(exchange);
+  Signature largest{};
   Stage stage = Stage::comparing;
   MPI_Request request = MPI_REQUEST_NULL;
 };
@@ -123,7 +123,7 @@ class MpiWorld final : public World {
   void finish(Ticket ticket, const std::function<void(std::span<const std::byte>)>& take) override {
     const std::scoped_lock lock(mutex_);
     for (poll(); transfers_.at(ticket).stage != Transfer::Stage::done; poll()) {
-      if (ticket >= farewell()) failure_ = fmt::format("rank {} has ended", previous());
+      if (ticket >= first_abandoned()) failure_ = fmt::format("rank {} has ended", previous());
       require_health();
     }
     Transfer transfer = std::move(transfers_.extract(ticket).mapped());
@@ -147,7 +147,7 @@ class MpiWorld final : public World {
     const Ticket unfinished = transfers_.empty() ? started_ : transfers_.begin()->first;
     MPI_Request sending = MPI_REQUEST_NULL;
     MPI_Isend(&unfinished, 1, MPI_INT64_T, (rank + 1) % size, 0, control_, &sending);
-    while (farewell() == never) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    while (first_abandoned() == never) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     MPI_Wait(&sending, MPI_STATUS_IGNORE);
     if (owns_mpi_) MPI_Finalize();
   }
@@ -175,12 +175,12 @@ class MpiWorld final : public World {
   }
 
   /// The first collective that the previous rank left unfinished when it exited, or `never`.
-  Ticket farewell() {
+  Ticket first_abandoned() {
     int has_come = 0;
     MPI_Iprobe(previous(), 0, control_, &has_come, MPI_STATUS_IGNORE);
     if (has_come != 0)
-      MPI_Recv(&farewell_, 1, MPI_INT64_T, previous(), 0, control_, MPI_STATUS_IGNORE);
-    return farewell_;
+      MPI_Recv(&first_abandoned_, 1, MPI_INT64_T, previous(), 0, control_, MPI_STATUS_IGNORE);
+    return first_abandoned_;
   }
 
   /// Any thread may call this between two launches, so an error is stored for the thread that
@@ -236,7 +236,7 @@ class MpiWorld final : public World {
   std::mutex mutex_;
   std::atomic<bool> is_busy_ = false;
   Ticket started_ = 0;
-  Ticket farewell_ = never;
+  Ticket first_abandoned_ = never;
   std::map<Ticket, Transfer> transfers_;
   std::multimap<std::size_t, Bytes> spare_;
   /// Once the ranks are out of step, they cannot recover.

@@ -86,7 +86,7 @@ class JpegReader {
     std::array<char, JMSG_LENGTH_MAX> message{};
     jpeg->err->format_message(jpeg, message.data());
     static_cast<Trap*>(jpeg->client_data)
-        ->spring("the JPEG image is damaged or of an unsupported kind: ", message.data());
+        ->jump_out("the JPEG image is damaged or of an unsupported kind: ", message.data());
   }
 
   /// libjpeg only warns when it has to invent pixels, so those warnings become errors. Its other
@@ -95,7 +95,7 @@ class JpegReader {
   static void on_message(j_common_ptr jpeg, int /*level*/) {
     const int code = jpeg->err->msg_code;
     if (code == JWRN_JPEG_EOF) {
-      static_cast<Trap*>(jpeg->client_data)->spring("the JPEG image is truncated");
+      static_cast<Trap*>(jpeg->client_data)->jump_out("the JPEG image is truncated");
     }
     if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC) {
       on_error(jpeg);
@@ -104,7 +104,7 @@ class JpegReader {
 
   static void on_progress(j_common_ptr jpeg) {
     if (reinterpret_cast<j_decompress_ptr>(jpeg)->input_scan_number > most_scans)
-      static_cast<Trap*>(jpeg->client_data)->spring("the JPEG image has too many scans");
+      static_cast<Trap*>(jpeg->client_data)->jump_out("the JPEG image has too many scans");
   }
 
   Trap trap_;

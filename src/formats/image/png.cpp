@@ -67,13 +67,13 @@ class PngReader {
  private:
   static void on_read(png_structp png, png_bytep destination, std::size_t count) {
     auto& self = *static_cast<PngReader*>(png_get_io_ptr(png));
-    if (count > self.rest_.size()) self.trap_.spring("the PNG image is truncated");
+    if (count > self.rest_.size()) self.trap_.jump_out("the PNG image is truncated");
     std::memcpy(destination, self.rest_.data(), count);
     self.rest_ = self.rest_.subspan(count);
   }
   static void on_error(png_structp png, const char* message) {
     auto& self = *static_cast<PngReader*>(png_get_error_ptr(png));
-    self.trap_.spring("the PNG image is damaged: ", message);
+    self.trap_.jump_out("the PNG image is damaged: ", message);
   }
 
   Bytes rest_;
@@ -114,7 +114,7 @@ class PngWriter {
     self.file_.insert(self.file_.end(), bytes.begin(), bytes.end());
   }
   static void on_error(png_structp png, const char* message) {
-    static_cast<PngWriter*>(png_get_error_ptr(png))->trap_.spring("encode_png: ", message);
+    static_cast<PngWriter*>(png_get_error_ptr(png))->trap_.jump_out("encode_png: ", message);
   }
 
   std::vector<std::byte> file_;

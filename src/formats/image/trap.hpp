@@ -20,7 +20,7 @@ class Trap {
   }
 
   /// Makes run() throw `problem` followed by `detail`.
-  [[noreturn]] void spring(const char* problem, const char* detail = "") {
+  [[noreturn]] void jump_out(const char* problem, const char* detail = "") {
     static_cast<void>(std::snprintf(message_.data(), message_.size(), "%s%s", problem, detail));
     std::longjmp(landing_, 1);
   }

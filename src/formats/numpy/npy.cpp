@@ -21,11 +21,11 @@ constexpr std::size_t version_bytes = 2;
 /// The format starts the elements at a multiple of this.
 constexpr std::int64_t alignment = 64;
 
-struct Spelling {
+struct DTypeCode {
   std::string_view code;
   DType dtype;
 };
-constexpr auto spellings = std::to_array<Spelling>({
+constexpr auto dtype_codes = std::to_array<DTypeCode>({
     {"b1", DType::bool_},
     {"u1", DType::uint8},
     {"u2", DType::uint16},
@@ -66,8 +66,8 @@ std::string_view field(std::string_view header, std::string_view key) {
 }
 
 DType parse_code(std::string_view code) {
-  const auto* spelling = std::ranges::find(spellings, code, &Spelling::code);
-  if (spelling != spellings.end()) return spelling->dtype;
+  const auto* found = std::ranges::find(dtype_codes, code, &DTypeCode::code);
+  if (found != dtype_codes.end()) return found->dtype;
   for (const auto& [letter, contents] : foreign_kinds) {
     if (code.starts_with(letter)) fail("it holds {}, which a tensor cannot", contents);
   }
@@ -133,7 +133,7 @@ std::string encode_npy(const Tensor& tensor) {
       tensor.dtype() == DType::bfloat16 ? DType::float32 : unpacked_dtype(tensor.dtype());
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    byte_size(dtype) == 1 ? '|' : '<',
-                                   std::ranges::find(spellings, dtype, &Spelling::dtype)->code,
+                                   std::ranges::find(dtype_codes, dtype, &DTypeCode::dtype)->code,
                                    fmt::join(tensor.shape(), ", "), tensor.ndim() == 1 ? "," : "");
   constexpr std::int64_t preamble = magic.size() + version_bytes + sizeof(std::uint16_t);
   const std::int64_t data_start = round_up(preamble + std::ssize(header) + 1, alignment);

@@ -37,7 +37,7 @@ constexpr std::size_t margin = 12;
 
 class Writer {
  public:
-  explicit Writer(const Diagram& diagram) : picture_(diagram) {
+  explicit Writer(const Diagram& diagram) : diagram_(diagram) {
     // yEd lays nothing out when it opens a file, so each box starts below its inputs.
     std::vector<std::size_t> filled;
     for (const Diagram::Box& box : diagram.boxes) {
@@ -78,7 +78,7 @@ class Writer {
 
   void write_box(std::size_t i, Element graph) const {
     constexpr std::size_t row_height = 7 * line_height;
-    const Diagram::Box& box = picture_.boxes[i];
+    const Diagram::Box& box = diagram_.boxes[i];
     const Element node = add(graph, "node", {{"id", fmt::format("n{}", i)}});
     add_data(node, "name", box.name);
     add_data(node, "op", box.op);
@@ -96,7 +96,7 @@ class Writer {
     add(shape, "y:Shape", {{"type", "roundrectangle"}});
   }
 
-  const Diagram& picture_;
+  const Diagram& diagram_;
   /// The left edge and the row of each box.
   std::vector<std::pair<std::size_t, std::size_t>> places_;
   int groups_ = 0;

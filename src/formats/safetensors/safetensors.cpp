@@ -16,11 +16,11 @@ constexpr std::size_t length_bytes = sizeof(std::uint64_t);
 constexpr std::uint64_t max_header_bytes = 100'000'000;
 constexpr std::string_view metadata_key = "__metadata__";
 
-struct Spelling {
+struct DTypeName {
   std::string_view name;
   DType dtype;
 };
-constexpr auto spellings = std::to_array<Spelling>({
+constexpr auto dtype_names = std::to_array<DTypeName>({
     {"BOOL", DType::bool_},
     {"U8", DType::uint8},
     {"U16", DType::uint16},
@@ -119,12 +119,12 @@ Contents parse_contents(Bytes bytes) {
 }
 
 Tensor read_entry(const Entry& entry, Bytes data, const ReadOptions& options) {
-  const auto* spelling = std::ranges::find(spellings, entry.dtype, &Spelling::name);
-  if (spelling == spellings.end()) {
+  const auto* found = std::ranges::find(dtype_names, entry.dtype, &DTypeName::name);
+  if (found == dtype_names.end()) {
     fail("tensor \"{}\" has the dtype {}, which is not supported", entry.name, entry.dtype);
   }
   try {
-    return unpack(data.subspan(entry.begin, entry.end - entry.begin), entry.shape, spelling->dtype,
+    return unpack(data.subspan(entry.begin, entry.end - entry.begin), entry.shape, found->dtype,
                   options);
   } catch (const Error& error) {
     fail("tensor \"{}\": {}", entry.name, error.what());
@@ -164,13 +164,13 @@ void save_safetensors(const std::filesystem::path& path, const TensorMap& tensor
   for (const auto& [name, tensor] : ordered) {
     const std::size_t begin = end;
     end += packed_size(tensor.shape(), tensor.dtype());
-    const auto* spelling = std::ranges::find(spellings, tensor.dtype(), &Spelling::dtype);
-    if (spelling == spellings.end()) {
+    const auto* found = std::ranges::find(dtype_names, tensor.dtype(), &DTypeName::dtype);
+    if (found == dtype_names.end()) {
       fail("cannot write {}: \"{}\" is {}, which safetensors lacks", path.string(), name,
            to_string(tensor.dtype()));
     }
     header[name] = {
-        {"dtype", spelling->name}, {"shape", tensor.shape()}, {"data_offsets", {begin, end}}};
+        {"dtype", found->name}, {"shape", tensor.shape()}, {"data_offsets", {begin, end}}};
   }
   std::string text;
   try {

@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "compiler/passes/pattern.hpp"
-#include "formats/tosa/rows.hpp"
+#include "formats/tosa/rules.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 

@@ -10,7 +10,7 @@
 #include "core/tensor/variable.hpp"
 #include "formats/common/exporting.hpp"
 #include "formats/tosa/ranges.hpp"
-#include "formats/tosa/rows.hpp"
+#include "formats/tosa/rules.hpp"
 #include "model/outline.hpp"
 #include "model/specs.hpp"
 #include "ops/records.hpp"
@@ -62,7 +62,7 @@ Dag legalized(Dag graph) {
   return graph;
 }
 
-void require_rows(const Dag& graph) {
+void require_rules(const Dag& graph) {
   std::map<std::string, std::string> unsupported;
   for (const Tensor& x : topological_order(graph.outputs)) {
     const Node& node = x.node();
@@ -70,7 +70,7 @@ void require_rows(const Dag& graph) {
     if (is_narrow(x.dtype())) {
       unsupported.emplace(fmt::format("computing in {}", to_string(x.dtype())), place);
     } else if (!node.has_data() && node.op != nullptr) {
-      if (row_for(*node.op) == nullptr) unsupported.emplace(node.op->name, place);
+      if (rule_for(*node.op) == nullptr) unsupported.emplace(node.op->name, place);
       if (x.dtype() == DType::uint32 && node.op->name == "trunc_divide")
         unsupported.emplace("division of uint32", place);
     }
@@ -99,7 +99,7 @@ Dag graph_of(const ModelDefinition& model, const ShapeMap& pins) {
   Assumptions assumptions;
   Dag graph = join_layers(legalized(
       fold_scales(simplify(sink_permutes(*settled)), fixed, assumptions, DType::float32)));
-  require_rows(graph);
+  require_rules(graph);
   require_narrow_constants(graph);
   return graph;
 }
@@ -142,7 +142,7 @@ void write_module(const Dag& graph, const ModelDefinition& model, OutputFile& fi
       Values inputs;
       for (const Tensor& input : node.inputs) inputs.push_back(values.at(&input.node()));
       const OriginScope origin(node.origin);
-      values[&node] = row_for(*node.op)(f, Call(x), inputs);
+      values[&node] = rule_for(*node.op)(f, Call(x), inputs);
     }
   }
   std::vector<std::string> results;

@@ -17,9 +17,11 @@ constexpr std::size_t most_parts = 64;
 /// have only half as many axes.
 constexpr int highest_rank = 6;
 
-Shape in_line(std::size_t rank) { return axes_between(0, static_cast<std::int64_t>(rank)); }
+Shape identity_order(std::size_t rank) { return axes_between(0, static_cast<std::int64_t>(rank)); }
 
-Operand as_held(const TosaValue& x) { return {x.name, mlir::type_of({x.dtype, x.held})}; }
+Operand as_operand(const TosaValue& x) {
+  return {x.name, mlir::type_of({x.dtype, x.stored_shape})};
+}
 
 /// A transpose, simplified by dropping axes of size 1 and merging axes that stay adjacent.
 struct Transposition {
@@ -100,13 +102,14 @@ std::int64_t TosaValue::place_of(std::int64_t axis) const {
 TosaValue constant(const Tensor& x) {
   if (const std::optional<Scalar> number = uniform_value(x); number && x.size() > 1) {
     TosaValue one = constant(*number, x.dtype());
-    return {x.shape(), one.dtype, in_line(x.ndim()), {}, {}, broadcast_to(one.constant, x.shape())};
+    return {x.shape(), one.dtype, identity_order(x.ndim()),
+            {},        {},        broadcast_to(one.constant, x.shape())};
   }
   Tensor near = x;
   if (x.dtype() == DType::float64) near = saturated<float>(x);
   if (x.dtype() == DType::int64 || x.dtype() == DType::uint64) near = saturated<std::int32_t>(x);
   const DType dtype = working_dtype(x.dtype());
-  return {x.shape(), dtype, in_line(x.ndim()), {}, {}, astype(near, dtype)};
+  return {x.shape(), dtype, identity_order(x.ndim()), {}, {}, astype(near, dtype)};
 }
 
 TosaValue constant(Scalar x, DType dtype) { return constant(scalar_tensor(x, dtype)); }
@@ -138,7 +141,7 @@ std::string Function::define(std::string_view text) {
 
 TosaValue Function::call(std::string_view op, const std::vector<Operand>& operands,
                          TosaValue result, std::string_view attributes) {
-  result.held = arranged(result.shape, result.order);
+  result.stored_shape = arranged(result.shape, result.order);
   std::vector<std::string_view> names;
   std::vector<std::string_view> types;
   for (const Operand& operand : operands) {
@@ -148,7 +151,7 @@ TosaValue Function::call(std::string_view op, const std::vector<Operand>& operan
   const std::string text =
       fmt::format("\"tosa.{}\"({}){} : ({}) -> {}", op, fmt::join(names, ", "),
                   attributes.empty() ? "" : fmt::format(" <{{{}}}>", attributes),
-                  fmt::join(types, ", "), as_held(result).type);
+                  fmt::join(types, ", "), as_operand(result).type);
   std::string& name = names_[text];
   if (name.empty()) name = define(text);
   result.name = name;
@@ -160,8 +163,8 @@ Operand Function::stored(const Tensor& x) {
   const std::optional<Scalar> number = uniform_value(x);
   // Versions of MLIR disagree on how bools lie in bytes.
   if (!number && x.dtype() == DType::bool_) {
-    const TosaValue bools{x.shape(), x.dtype(), in_line(x.ndim())};
-    return as_held(call("cast", {stored(astype(x, DType::int8))}, bools));
+    const TosaValue bools{x.shape(), x.dtype(), identity_order(x.ndim())};
+    return as_operand(call("cast", {stored(astype(x, DType::int8))}, bools));
   }
   std::string bytes(byte_size(x.dtype(), number ? 1 : x.size()), '\0');
   (number ? scalar_tensor(*number, x.dtype()) : x).copy_to(bytes.data(), x.dtype());
@@ -175,10 +178,10 @@ Operand Function::stored(const Tensor& x) {
   return {name, type};
 }
 
-Operand Function::held_as(const TosaValue& x, const Shape& shape) {
-  if (x.held == shape) return as_held(x);
-  return as_held(
-      call("reshape", {as_held(x), sizes(shape)}, {shape, x.dtype, in_line(shape.size())}));
+Operand Function::reshaped_operand(const TosaValue& x, const Shape& shape) {
+  if (x.stored_shape == shape) return as_operand(x);
+  return as_operand(call("reshape", {as_operand(x), sizes(shape)},
+                         {shape, x.dtype, identity_order(shape.size())}));
 }
 
 TosaValue Function::arrange(const TosaValue& x, const Shape& order) {
@@ -188,18 +191,18 @@ TosaValue Function::arrange(const TosaValue& x, const Shape& order) {
   TosaValue y = x;
   if (simple.moves.size() > 1) {
     const auto& [shape, moves] = x.rank() > highest_rank ? simple : plain;
-    y = call("transpose", {held_as(x, shape)}, {shape, x.dtype, moves},
+    y = call("transpose", {reshaped_operand(x, shape)}, {shape, x.dtype, moves},
              "perms = " + array_of(moves, "i32"));
   }
-  return {x.shape, x.dtype, order, y.name, y.held};
+  return {x.shape, x.dtype, order, y.name, y.stored_shape};
 }
 
 Operand Function::operand(const TosaValue& x, const Shape& order) {
   if (x.constant.defined()) return stored(permute_dims(x.constant, order));
-  return held_as(arrange(x, order), arranged(x.shape, order));
+  return reshaped_operand(arrange(x, order), arranged(x.shape, order));
 }
 
-Operand Function::operand(const TosaValue& x) { return operand(x, in_line(x.rank())); }
+Operand Function::operand(const TosaValue& x) { return operand(x, identity_order(x.rank())); }
 
 Operand Function::sizes(const Shape& list) {
   const std::string type = fmt::format("!tosa.shape<{}>", list.size());
@@ -216,7 +219,8 @@ Operand Function::element(Scalar x, DType dtype) {
 }
 
 TosaValue Function::elementwise(std::string_view op, Values operands, std::optional<DType> dtype,
-                                const std::vector<Operand>& settings, std::string_view attributes) {
+                                const std::vector<Operand>& extra_operands,
+                                std::string_view attributes) {
   TosaValue result{{}, dtype.value_or(operands.back().dtype)};
   for (const TosaValue& x : operands) result.shape = broadcast_shapes(result.shape, x.shape);
   for (TosaValue& x : operands) {
@@ -227,7 +231,7 @@ TosaValue Function::elementwise(std::string_view op, Values operands, std::optio
   result.order = leading_order(operands);
   std::vector<Operand> all;
   for (const TosaValue& x : operands) all.push_back(operand(x, result.order));
-  std::ranges::copy(settings, std::back_inserter(all));
+  std::ranges::copy(extra_operands, std::back_inserter(all));
   return call(op, all, result, attributes);
 }
 
@@ -250,8 +254,8 @@ TosaValue Function::reshape(const TosaValue& x, const Shape& shape) {
   const std::optional<Strides> strides =
       reshape_strides(x.shape, dense_strides(x.shape, {x.order.begin(), x.order.end()}), shape);
   const Order order = strides ? order_of(shape, *strides) : row_major(shape.size());
-  const TosaValue y = strides ? x : arrange(x, in_line(x.rank()));
-  return {shape, x.dtype, {order.begin(), order.end()}, y.name, y.held};
+  const TosaValue y = strides ? x : arrange(x, identity_order(x.rank()));
+  return {shape, x.dtype, {order.begin(), order.end()}, y.name, y.stored_shape};
 }
 
 TosaValue Function::broadcast(TosaValue x, const Shape& shape) {
@@ -282,18 +286,18 @@ TosaValue Function::pad(TosaValue x, const Shape& before, const Shape& after, Sc
   // Pads one axis at a time, viewing x as [outer, axis, inner]: see `highest_rank`.
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (before[axis] == 0 && after[axis] == 0) continue;
-    const Shape held = arranged(x.shape, x.order);
-    const auto place = held.begin() + x.place_of(axis);
-    Shape around{element_count({held.begin(), place}), *place,
-                 element_count({place + 1, held.end()})};
+    const Shape stored_shape = arranged(x.shape, x.order);
+    const auto place = stored_shape.begin() + x.place_of(axis);
+    Shape around{element_count({stored_shape.begin(), place}), *place,
+                 element_count({place + 1, stored_shape.end()})};
     const Operand source = x.constant.defined()
                                ? stored(plait::reshape(permute_dims(x.constant, x.order), around))
-                               : held_as(x, around);
+                               : reshaped_operand(x, around);
     around[1] = x.shape[axis] += before[axis] + after[axis];
     const TosaValue y = call(
         "pad", {source, sizes({0, 0, before[axis], after[axis], 0, 0}), element(fill, x.dtype)},
         {around, x.dtype, {0, 1, 2}});
-    x = {x.shape, x.dtype, x.order, y.name, y.held};
+    x = {x.shape, x.dtype, x.order, y.name, y.stored_shape};
   }
   return x;
 }

@@ -26,7 +26,7 @@ struct TosaValue {
   Shape order{};
   std::string name{};
   /// The shape of the MLIR value called `name`.
-  Shape held{};
+  Shape stored_shape{};
   /// Set instead of `name` for a constant, which is written when an op uses it, in the axis order
   /// that the op needs.
   Tensor constant{};
@@ -70,7 +70,7 @@ class Function {
 
   /// The operands broadcast. The default dtype is that of the last one.
   TosaValue elementwise(std::string_view op, Values operands, std::optional<DType> dtype = {},
-                        const std::vector<Operand>& settings = {},
+                        const std::vector<Operand>& extra_operands = {},
                         std::string_view attributes = {});
   TosaValue cast(const TosaValue& x, DType dtype);
   /// Wraps an int32 value into the range of the integer type `dtype`.
@@ -88,7 +88,7 @@ class Function {
   /// The same value, stored in `order`. `x` must not be a constant.
   TosaValue arrange(const TosaValue& x, const Shape& order);
   /// The stored elements of x, reshaped to `shape`.
-  Operand held_as(const TosaValue& x, const Shape& shape);
+  Operand reshaped_operand(const TosaValue& x, const Shape& shape);
   Operand stored(const Tensor& x);
 
   OutputFile& file_;

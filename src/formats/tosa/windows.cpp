@@ -2,7 +2,7 @@
 // require the last window to end exactly where the padded input does.
 #include <fmt/format.h>
 
-#include "formats/tosa/rows.hpp"
+#include "formats/tosa/rules.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -32,12 +32,6 @@ Window with_two_axes(Window window) {
   return window;
 }
 
-Shape each(const Window& window, std::int64_t WindowAxis::* setting) {
-  Shape values(window.size());
-  std::ranges::transform(window, values.begin(), setting);
-  return values;
-}
-
 /// Crops input that no window reaches, and sets the padding to end where the last window does.
 TosaValue fitted(Function& f, const TosaValue& x, Window& window) {
   for (WindowAxis& axis : window) {
@@ -46,7 +40,7 @@ TosaValue fitted(Function& f, const TosaValue& x, Window& window) {
     axis.input = std::min(axis.input, end);
   }
   Shape shape = x.shape;
-  std::ranges::copy(each(window, &WindowAxis::input), shape.begin() + 2);
+  std::ranges::copy(per_axis(window, &WindowAxis::input), shape.begin() + 2);
   return f.slice(x, Shape(shape.size(), 0), shape);
 }
 
@@ -66,7 +60,7 @@ std::string geometry_of(const Window& window) {
   Shape padding;
   for (const WindowAxis& axis : window) padding.insert(padding.end(), {axis.before, axis.after});
   return fmt::format("pad = {}, stride = {}", array_of(padding),
-                     array_of(each(window, &WindowAxis::stride)));
+                     array_of(per_axis(window, &WindowAxis::stride)));
 }
 
 TosaValue result_of(const TosaValue& x, std::int64_t channels, const Window& window) {
@@ -80,7 +74,7 @@ TosaValue convolve(Function& f, std::string_view op, const TosaValue& x, const O
                 {f.operand(x, channels_last_order(x.rank())), weight, f.operand(bias), zero, zero},
                 result_of(x, bias.shape[0], window),
                 fmt::format("{}, dilation = {}, acc_type = f32", geometry_of(window),
-                            array_of(each(window, &WindowAxis::dilation))));
+                            array_of(per_axis(window, &WindowAxis::dilation))));
 }
 
 }  // namespace
@@ -145,7 +139,7 @@ TosaValue write_pooling(Function& f, const Call& call, const Values& x) {
   if (averages) operands.insert(operands.end(), 2, f.element(0, image.dtype));
   const TosaValue y = f.call(
       averages ? "avg_pool2d" : "max_pool2d", operands, result_of(image, image.shape[1], window),
-      fmt::format("kernel = {}, {}{}", array_of(each(window, &WindowAxis::size)),
+      fmt::format("kernel = {}, {}{}", array_of(per_axis(window, &WindowAxis::size)),
                   geometry_of(window), averages ? ", acc_type = f32" : ""));
   return f.reshape(y, call.output().shape());
 }

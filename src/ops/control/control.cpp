@@ -121,12 +121,12 @@ Tensor ClosureBuilder::parameter(const Tensor& like) {
 
 Tensor ClosureBuilder::capture(const Tensor& outer) {
   captures_.push_back(read(outer));
-  return stand_ins_.emplace_back(unshaped_like(outer));
+  return placeholders_.emplace_back(unshaped_like(outer));
 }
 
 Closure ClosureBuilder::finish(const Tensors& outputs) && {
   Dag graph{std::move(parameters_), {}};
-  append(graph.inputs, stand_ins_);
+  append(graph.inputs, placeholders_);
   for (const Tensor& x : outputs) graph.outputs.push_back(read(x));
   for (const Tensor& x : topological_order(graph.outputs)) {
     if (!x.node().is_reading()) continue;

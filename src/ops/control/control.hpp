@@ -38,7 +38,7 @@ class ClosureBuilder {
  private:
   ClosureBuilder* outer_ = nullptr;
   Tensors parameters_;
-  Tensors stand_ins_;
+  Tensors placeholders_;
   Tensors captures_;
 };
 

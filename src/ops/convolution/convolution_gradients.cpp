@@ -9,37 +9,23 @@ namespace plait {
 namespace {
 
 Attributes attributes_of(const Window& window, std::int64_t groups, const Shape& result) {
-  Shape stride;
-  Shape dilation;
-  Shape before;
-  for (const WindowAxis& axis : window) {
-    stride.push_back(axis.stride);
-    dilation.push_back(axis.dilation);
-    before.push_back(axis.before);
-  }
   return {{"groups", groups},
-          {"stride", stride},
-          {"dilation", dilation},
-          {"before", before},
+          {"stride", per_axis(window, &WindowAxis::stride)},
+          {"dilation", per_axis(window, &WindowAxis::dilation)},
+          {"before", per_axis(window, &WindowAxis::before)},
           {"shape", result}};
 }
 
 /// A convolution whose result is cropped to exactly the output sizes of `window`.
 Tensor forward_convolution(const Tensor& x, const Tensor& weight, const Window& window,
                            std::int64_t groups) {
-  Shape stride;
-  Shape dilation;
-  Shape padding(2 * window.size());
-  Shape outputs;
-  for (std::size_t i = 0; i < window.size(); ++i) {
-    stride.push_back(window[i].stride);
-    dilation.push_back(window[i].dilation);
-    padding[i] = window[i].before;
-    padding[window.size() + i] = window[i].after;
-    outputs.push_back(window[i].output);
-  }
-  const Tensor y = convolution(x, weight, {}, {stride, padding, dilation, groups});
-  return slice(y, Shape(window.size(), 0), outputs, {.axes = axes_between(2, y.ndim())});
+  Shape padding = per_axis(window, &WindowAxis::before);
+  for (const WindowAxis& axis : window) padding.push_back(axis.after);
+  const Tensor y = convolution(x, weight, {},
+                               {per_axis(window, &WindowAxis::stride), padding,
+                                per_axis(window, &WindowAxis::dilation), groups});
+  return slice(y, Shape(window.size(), 0), per_axis(window, &WindowAxis::output),
+               {.axes = axes_between(2, y.ndim())});
 }
 
 /// `x`, with its elements `steps` apart along the spatial axes, and zeros between them.
@@ -252,8 +238,7 @@ Window window_of_adjoint(const Call& call) {
                     call.ints("stride")[i],
                     call.ints("dilation")[i],
                     call.ints("before")[i]};
-    axis.after = std::max<std::int64_t>(
-        ((axis.output - 1) * axis.stride) + axis.span() - axis.before - axis.input, 0);
+    axis.after = axis.overhang();
     window.push_back(axis);
   }
   return window;

@@ -53,7 +53,7 @@ Shape deformed_shape(const Call& call, std::size_t rank, std::string_view sizes)
 
 /// The position of each tap of each window along one axis, before offsets. The result broadcasts to
 /// [sizes of the kernel..., sizes of the output...].
-Tensor resting_places(const Window& window, int index, const Tensor& like) {
+Tensor base_positions(const Window& window, int index, const Tensor& like) {
   const WindowAxis& axis = window[index];
   std::vector<std::int64_t> places;
   places.reserve(table_size({axis.size, axis.output}));
@@ -85,7 +85,7 @@ Tensor convolve_samples(const Call& call) {
   Tensors places;
   for (int axis = 0; axis < axes; ++axis) {
     const Tensor moved = reshape(slice(offset, axis, axis + 1, {.axes = 2}), spread) +
-                         resting_places(window, axis, offset);
+                         base_positions(window, axis, offset);
     places.push_back(reshape(moved, {images, 1, taps * pixels}));
   }
   Shape grouped = x.shape();

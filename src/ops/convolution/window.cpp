@@ -11,7 +11,7 @@ namespace plait {
 namespace {
 
 /// Far above any real attribute value, and low enough that the product of two cannot overflow.
-constexpr std::int64_t largest_setting = std::int64_t{1} << 30;
+constexpr std::int64_t largest_attribute = std::int64_t{1} << 30;
 
 void count_outputs(WindowAxis& axis, AutoPad auto_pad, bool ceil_mode) {
   if (auto_pad != AutoPad::none) {
@@ -44,7 +44,8 @@ std::vector<std::int64_t> window_setting(const Call& call, std::string_view name
   std::vector<std::int64_t> values(count);
   for (std::size_t i = 0; i < count; ++i) {
     values[i] = given[i % given.size()];
-    if (values[i] < least || values[i] > largest_setting) fail("{} cannot be {}", name, values[i]);
+    if (values[i] < least || values[i] > largest_attribute)
+      fail("{} cannot be {}", name, values[i]);
   }
   return values;
 }
@@ -52,7 +53,7 @@ std::vector<std::int64_t> window_setting(const Call& call, std::string_view name
 Shape kernel_of_weight(const Call& call) {
   Shape sizes(call.shape(1).begin() + 2, call.shape(1).end());
   for (const std::int64_t size : sizes) {
-    if (size == 0 || size > largest_setting)
+    if (size == 0 || size > largest_attribute)
       fail("the kernel of the weight {} cannot have a size of {}", to_string(call.shape(1)), size);
   }
   return sizes;
@@ -90,14 +91,20 @@ Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& wi
   return shape;
 }
 
+Shape per_axis(const Window& window, std::int64_t WindowAxis::* field) {
+  Shape values(window.size());
+  std::ranges::transform(window, values.begin(), field);
+  return values;
+}
+
+Shape pads_of(const Window& window) {
+  Shape pads;
+  for (const WindowAxis& axis : window) pads.insert(pads.begin(), {axis.before, axis.overhang()});
+  return pads;
+}
+
 Tensor extract_windows(const Tensor& x, const Window& window, Scalar fill) {
-  std::vector<std::int64_t> pads;
-  for (const WindowAxis& axis : window) {
-    const std::int64_t needed = ((axis.output - 1) * axis.stride) + axis.span();
-    pads.insert(pads.begin(),
-                {axis.before, std::max<std::int64_t>(needed - axis.before - axis.input, 0)});
-  }
-  Tensor windows = pad(x, pads, {.value = fill});
+  Tensor windows = pad(x, pads_of(window), {.value = fill});
   int position = 2;
   for (const WindowAxis& axis : window) {
     windows = unfold(windows, position, axis.size, axis.stride, axis.dilation);

@@ -28,6 +28,11 @@ struct WindowAxis {
     return (i * stride) - before + (tap * dilation);
   }
 
+  /// How far the last window reaches beyond the input.
+  [[nodiscard]] std::int64_t overhang() const {
+    return std::max<std::int64_t>(position(output - 1, size - 1) + 1 - input, 0);
+  }
+
   struct Taps {
     std::int64_t first = 0;
     std::int64_t last = 0;
@@ -44,6 +49,12 @@ struct WindowAxis {
 };
 
 using Window = std::vector<WindowAxis>;
+
+/// One field of each axis.
+Shape per_axis(const Window& window, std::int64_t WindowAxis::* field);
+
+/// The amounts for pad() that cover every window.
+Shape pads_of(const Window& window);
 
 /// Resolves and checks the attributes of a convolution or a pooling: stride, padding, dilation,
 /// auto_pad and, for pooling, kernel_size and ceil_mode.

@@ -4,8 +4,8 @@
 namespace plait {
 namespace {
 
-constexpr Op bits_row(std::string_view name, auto lambda, std::string_view spelling) {
-  Op op = ring_row(name, [](auto, auto) { return 0; }, spelling, nullptr);
+constexpr Op bits_row(std::string_view name, auto lambda, std::string_view expression) {
+  Op op = ring_row(name, [](auto, auto) { return 0; }, expression, nullptr);
   op.scalar.real = nullptr;
   op.scalar.integer = function_of<std::int64_t>(lambda);
   op.scalar.natural = function_of<std::uint64_t>(lambda);

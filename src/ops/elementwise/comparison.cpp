@@ -1,4 +1,5 @@
 // The scalar table: comparison and selection. Logical ops are comparisons of bools.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -112,9 +113,18 @@ Tensor clip(const Tensor& x, const std::optional<TensorLike>& min,
   DType dtype = x.dtype();
   if (min) dtype = result_type(dtype, common_dtype(x, *min));
   if (max) dtype = result_type(dtype, common_dtype(x, *max));
+  const Scalar lowest = identity_of(Reducer::max, dtype);
+  const Scalar highest = identity_of(Reducer::min, dtype);
+  // A number outside a small integer dtype's range saturates, where a cast would wrap it around.
+  const auto bound = [&](const TensorLike& given) {
+    const auto& number = given.number();
+    if (!number || !is_integer(dtype) || bit_width(dtype) == 64) return as_tensor(given, dtype);
+    return scalar_tensor(std::clamp(number->as<std::int64_t>(), lowest.as<std::int64_t>(),
+                                    highest.as<std::int64_t>()),
+                         dtype);
+  };
   return apply(clip_op,
-               {astype(x, dtype), as_tensor(min.value_or(identity_of(Reducer::max, dtype)), dtype),
-                as_tensor(max.value_or(identity_of(Reducer::min, dtype)), dtype)});
+               {astype(x, dtype), bound(min.value_or(lowest)), bound(max.value_or(highest))});
 }
 
 }  // namespace plait

@@ -38,14 +38,14 @@ Tensor shaped_as(const Tensor& x, const Tensor& like) {
 class Selection {
  public:
   Selection(const Tensor& x, const Subscript& subscript) : x_(x) {
-    int unnamed = x.ndim();
+    int ellipsis_axes = x.ndim();
     for (const auto& item : subscript) {
       if (!std::holds_alternative<Ellipsis>(item) && !std::holds_alternative<NewAxis>(item)) {
-        unnamed -= mask_in(item) != nullptr ? mask_in(item)->ndim() : 1;
+        ellipsis_axes -= mask_in(item) != nullptr ? mask_in(item)->ndim() : 1;
       }
     }
-    if (unnamed < 0) refuse("too many indices for {}", to_string(x.shape()));
-    unnamed_ = unnamed;
+    if (ellipsis_axes < 0) refuse("too many indices for {}", to_string(x.shape()));
+    ellipsis_axes_ = ellipsis_axes;
 
     // As in NumPy, an integer next to an index tensor is an advanced index too. The result's axes
     // stay in place only if all advanced indices are adjacent.
@@ -58,7 +58,7 @@ class Selection {
       was_picking = picks;
       std::visit([this](const auto& value) { add(value); }, item);
     }
-    stays_ = runs == 1;
+    picks_are_adjacent_ = runs == 1;
   }
 
   [[nodiscard]] Tensor chosen() const {
@@ -88,8 +88,8 @@ class Selection {
   void add(NewAxis /*item*/) { added_.push_back(position()); }
 
   void add(Ellipsis /*item*/) {
-    if (!unnamed_) refuse("an index can have only one ...");
-    axis_ += *std::exchange(unnamed_, std::nullopt);
+    if (!ellipsis_axes_) refuse("an index can have only one ...");
+    axis_ += *std::exchange(ellipsis_axes_, std::nullopt);
   }
 
   void add(const Slice& range) {
@@ -153,7 +153,7 @@ class Selection {
 
   /// Flattens the indexed axes into one, and gathers along it with one combined index.
   [[nodiscard]] Tensor pick(const Tensor& view) const {
-    const int place = stays_ ? static_cast<int>(picked_axes_.front()) : 0;
+    const int place = picks_are_adjacent_ ? static_cast<int>(picked_axes_.front()) : 0;
     Shape order = axes_between(0, view.ndim());
     std::erase_if(order,
                   [this](std::int64_t axis) { return std::ranges::count(picked_axes_, axis) > 0; });
@@ -174,11 +174,11 @@ class Selection {
   Tensor x_;
   int axis_ = 0;
   /// How many axes an ellipsis covers. Empty once an ellipsis has been seen.
-  std::optional<int> unnamed_;
+  std::optional<int> ellipsis_axes_;
   Shape axes_, steps_, dropped_, added_, picked_axes_;
   std::vector<TensorLike> starts_, stops_;
   Tensors picks_;
-  bool stays_ = false;
+  bool picks_are_adjacent_ = false;
 };
 
 bool has_ranks(const Tensor& x, const Subscript& subscript) {
@@ -201,8 +201,9 @@ Subscript with_tensors(Subscript subscript, const std::function<Tensor(const Ten
 }
 
 /// Defers `use` until the ranks of the operands are known.
-Tensor held(std::string_view op, const Tensor& x, const Subscript& subscript, const Tensor& value,
-            const std::function<Tensor(const Tensor&, const Subscript&, const Tensor&)>& use) {
+Tensor deferred_subscript(
+    std::string_view op, const Tensor& x, const Subscript& subscript, const Tensor& value,
+    const std::function<Tensor(const Tensor&, const Subscript&, const Tensor&)>& use) {
   Tensors operands{x, value};
   const Subscript emptied = with_tensors(subscript, [&](const Tensor& part) {
     operands.push_back(part);
@@ -249,13 +250,13 @@ Tensor index(const Tensor& x, const Subscript& subscript) {
     return Selection(y, whole).chosen();
   };
   return has_ranks(x, subscript) ? Selection(x, subscript).chosen()
-                                 : held("index", x, subscript, {}, select);
+                                 : deferred_subscript("index", x, subscript, {}, select);
 }
 
 Tensor index_put(const Tensor& x, const Subscript& subscript, const TensorLike& value) {
   const Tensor filling = as_tensor(value, x.dtype()).to(x.device());
   if (!has_ranks(x, subscript) || !filling.node().type.ranked)
-    return held("index_put", x, subscript, filling, index_put);
+    return deferred_subscript("index_put", x, subscript, filling, index_put);
   const Tensor* mask = subscript.size() == 1 ? mask_in(subscript.front()) : nullptr;
   if (mask != nullptr && filling.ndim() == 0 && mask->ndim() <= x.ndim() &&
       std::equal(mask->shape().begin(), mask->shape().end(), x.shape().begin(), sizes_fit)) {

@@ -18,19 +18,19 @@ struct Term {
 
 constexpr std::string_view dots = "...";
 
-bool holds(std::string_view labels, char label) { return labels.find(label) != labels.npos; }
+bool has_label(std::string_view labels, char label) { return labels.find(label) != labels.npos; }
 
 /// The characters of `labels` that are in `others` or, without `among`, that are not.
 std::string select(std::string labels, std::string_view others, bool among = true) {
-  std::erase_if(labels, [&](char label) { return holds(others, label) != among; });
+  std::erase_if(labels, [&](char label) { return has_label(others, label) != among; });
   return labels;
 }
 
-std::string spell_out(std::string term, std::int64_t hidden_axes) {
+std::string expand_ellipsis(std::string term, std::int64_t ellipsis_axes) {
   const std::size_t place = term.find(dots);
   if (place == std::string::npos) return term;
   std::string hidden;
-  for (std::int64_t i = hidden_axes; i > 0; --i) hidden += static_cast<char>(i);
+  for (std::int64_t i = ellipsis_axes; i > 0; --i) hidden += static_cast<char>(i);
   return term.replace(place, dots.size(), hidden);
 }
 
@@ -107,7 +107,7 @@ Equation equation_of(const Call& call) {
     fail("the equation \"{}\" does not fit the {} operands", equation, call.inputs().size());
   };
   const auto is_foreign = [](unsigned char c) {
-    return std::isalpha(c) == 0 && !holds(" .,->", c);
+    return std::isalpha(c) == 0 && !has_label(" .,->", c);
   };
   if (std::ranges::any_of(equation, is_foreign))
     fail("the labels of \"{}\" must be letters", equation);
@@ -116,18 +116,18 @@ Equation equation_of(const Call& call) {
 
   std::vector<Term> terms;
   std::string all;
-  std::int64_t hidden_axes = 0;
+  std::int64_t ellipsis_axes = 0;
   const std::string operands = equation.substr(0, arrow) + ',';
   for (std::size_t start = 0; start < operands.size(); start = operands.find(',', start) + 1) {
     const std::string text = operands.substr(start, operands.find(',', start) - start);
     if (terms.size() == call.inputs().size()) misfit();
     const Tensor& x = call.input(terms.size());
-    const std::int64_t hidden = x.ndim() - std::ssize(spell_out(text, 0));
-    const Term term{.value = x, .labels = spell_out(text, hidden)};
+    const std::int64_t hidden = x.ndim() - std::ssize(expand_ellipsis(text, 0));
+    const Term term{.value = x, .labels = expand_ellipsis(text, hidden)};
     if (term.labels.size() != x.ndim() || !select(term.labels, ".->").empty())
       fail("\"{}\" does not fit {}", text, to_string(x.shape()));
     terms.push_back(term);
-    hidden_axes = std::max(hidden_axes, hidden);
+    ellipsis_axes = std::max(ellipsis_axes, hidden);
     all += term.labels;
   }
 
@@ -137,9 +137,9 @@ Equation equation_of(const Call& call) {
     return std::isalpha(c) == 0 || std::ranges::count(all, c) > 1;
   });
   std::ranges::sort(once);
-  const std::string result =
-      spell_out(arrow == std::string::npos ? std::string(dots) + once : equation.substr(arrow + 2),
-                hidden_axes);
+  const std::string result = expand_ellipsis(
+      arrow == std::string::npos ? std::string(dots) + once : equation.substr(arrow + 2),
+      ellipsis_axes);
   const auto repeats = [&](char label) { return std::ranges::count(result, label) > 1; };
   if (terms.size() != call.inputs().size() || select(result, all) != result ||
       std::ranges::any_of(result, repeats))

@@ -10,7 +10,7 @@
 namespace plait {
 namespace {
 
-constexpr double turn = 2 * std::numbers::pi;
+constexpr double two_pi = 2 * std::numbers::pi;
 
 /// Up to this length, one matmul with the full DFT matrix beats two smaller ones and the copies
 /// between them.
@@ -20,7 +20,7 @@ constexpr std::int64_t longest_unfactored = 512;
 double cosine(std::int64_t k, std::int64_t n) {
   const std::int64_t phase = std::abs(k) % n;
   const std::int64_t from_quarter = n - (4 * std::min(phase, n - phase));
-  return std::sin(turn * static_cast<double>(from_quarter) / static_cast<double>(4 * n));
+  return std::sin(two_pi * static_cast<double>(from_quarter) / static_cast<double>(4 * n));
 }
 
 /// exp(2πi · power(row, column) / n) as [rows, columns, 2], in the dtype and on the device of
@@ -87,10 +87,10 @@ class Transform {
 
   /// Cooley-Tukey: views the signal as a matrix, and transforms its columns and then its rows.
   [[nodiscard]] Tensor by_factors(const Tensor& z, std::int64_t rows, std::int64_t columns) const {
-    const auto turned = [](const Tensor& table) { return transpose(table, -3, -2); };
+    const auto transposed = [](const Tensor& table) { return transpose(table, -3, -2); };
     const Tensor table = reshape(with_length(z, length_), batched(z, {rows, columns, z.shape(-1)}));
-    const Tensor down = times(Transform(sign_, rows)(turned(table)), roots(columns, rows, z));
-    return flatten(turned(Transform(sign_, columns)(turned(down))), -3, -2);
+    const Tensor down = times(Transform(sign_, rows)(transposed(table)), roots(columns, rows, z));
+    return flatten(transposed(Transform(sign_, columns)(transposed(down))), -3, -2);
   }
 
   /// Bluestein's algorithm, for a prime length: 2jk = j² + k² - (k - j)² turns the sum into a
@@ -103,9 +103,9 @@ class Transform {
       };
       return squeeze(roots_of_unity(2 * length_, 1, count, z, power), 0);
     };
-    const Transform there(forward, size);
-    const Tensor spectrum =
-        times(there(times(z, chirp(sign_, z.shape(-2)))), there(chirp(-sign_, size)) / size);
+    const Transform forward_transform(forward, size);
+    const Tensor spectrum = times(forward_transform(times(z, chirp(sign_, z.shape(-2)))),
+                                  forward_transform(chirp(-sign_, size)) / size);
     return times(Transform(inverse, size, length_)(spectrum), chirp(sign_, length_));
   }
 

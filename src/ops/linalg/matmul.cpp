@@ -10,7 +10,7 @@ Shape batch_of(const Shape& shape) {
   return {shape.begin(), shape.end() - std::min<std::size_t>(shape.size(), 2)};
 }
 
-Shape product_shape(const Call& call) {
+Shape matmul_shape(const Call& call) {
   const Shape& a = call.shape(0);
   const Shape& b = call.shape(1);
   if (a.empty() || b.empty())
@@ -72,7 +72,7 @@ void matmul_reference(const Call& call, const Tensor& result) {
 
 const Op matmul_op{
     .name = "matmul",
-    .shape = product_shape,
+    .shape = matmul_shape,
     .expand = [](const Call& call) -> Tensor {
       const Tensor& a = call.input(0);
       const Tensor& b = call.input(1);
@@ -105,12 +105,12 @@ Tensor dot(const Tensor& a, const Tensor& b) {
 }
 
 Tensor cross(const Tensor& a, const Tensor& b, int axis) {
-  const auto turned = [axis](const Tensor& x, int places) {
+  const auto rolled = [axis](const Tensor& x, int places) {
     if (!sizes_fit(x.shape(axis), 3))
       fail("cross: axis {} of {} must have size 3", axis, to_string(x.shape()));
     return concat({slice(x, places, 3, {.axes = axis}), slice(x, 0, places, {.axes = axis})}, axis);
   };
-  return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1);
+  return rolled(a, 1) * rolled(b, 2) - rolled(a, 2) * rolled(b, 1);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {

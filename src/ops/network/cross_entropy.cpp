@@ -11,6 +11,9 @@
 namespace plait {
 namespace {
 
+/// This attribute is present only if the host checks the labels before each run.
+constexpr std::string_view checked_labels = "checked_labels";
+
 int class_axis(const Tensor& scores) { return scores.ndim() > 1 ? 1 : 0; }
 
 Shape loss_shape(const Call& call) {
@@ -59,27 +62,29 @@ struct Operands {
 struct Labelled : Operands {
   explicit Labelled(const Call& call) : Operands(call) {
     const Tensor given = expand_dims(call.input(1), axis);
-    counts = given != call.attr<std::int64_t>("ignore_index");
-    labels = checked_indices(where(counts, given, 0), scores.shape(axis));
-    shares = weight.defined() ? where(counts, take(flatten(weight), labels), 0)
-                              : astype(counts, scores.dtype());
+    is_counted = given != call.attr<std::int64_t>("ignore_index");
+    labels = where(is_counted, given, 0);
+    if (std::ranges::count(call.output().node().attributes, checked_labels, &Attribute::name) == 0)
+      labels = checked_indices(labels, scores.shape(axis));
+    sample_weights = weight.defined() ? where(is_counted, take(flatten(weight), labels), 0)
+                                      : astype(is_counted, scores.dtype());
   }
 
   /// Whether a sample's label is not the ignored one.
-  Tensor counts;
+  Tensor is_counted;
   Tensor labels;
   /// The weight of each sample. It is zero for an ignored label.
-  Tensor shares;
+  Tensor sample_weights;
 };
 
 Tensor negative_likelihood(const Call& call, const Labelled& in, const Tensor& logarithms) {
   Tensor losses = take_along_axis(logarithms, in.labels, in.axis);
-  if (in.weight.defined()) losses = losses * in.shares;
+  if (in.weight.defined()) losses = losses * in.sample_weights;
   if (in.smoothing > 0)
     losses = in.smoothed(losses, sum(in.weighted(logarithms), in.axis, keepdims));
-  losses = where(in.counts, -losses, 0);
+  losses = where(in.is_counted, -losses, 0);
   if (in.reduction != Reduction::none) losses = sum(losses, {}, keepdims);
-  if (in.reduction == Reduction::mean) losses = losses / sum(in.shares, {}, keepdims);
+  if (in.reduction == Reduction::mean) losses = losses / sum(in.sample_weights, {}, keepdims);
   losses = in.reduction == Reduction::none ? squeeze(losses, in.axis) : reshape(losses, Shape{});
   return astype(losses, call.output().dtype());
 }
@@ -87,16 +92,16 @@ Tensor negative_likelihood(const Call& call, const Labelled& in, const Tensor& l
 /// The loss is -Σ wanted · log softmax, so its gradient is softmax · Σ wanted - wanted.
 Tensors cross_entropy_gradient(const Call& call, const Tensor& dy) {
   const Labelled in(call);
-  Tensor wanted = where(positions_along(in.scores, in.axis) == in.labels, in.shares, 0);
-  Tensor total = in.shares;
+  Tensor wanted = where(positions_along(in.scores, in.axis) == in.labels, in.sample_weights, 0);
+  Tensor total = in.sample_weights;
   if (in.smoothing > 0) {
     wanted = in.smoothed(wanted, in.weighted(scalar_tensor(1, in.scores.dtype())));
     total = sum(wanted, in.axis, keepdims);
   }
   Tensor factor = widened(in.reduction == Reduction::none ? expand_dims(dy, in.axis) : dy);
-  if (in.reduction == Reduction::mean) factor = factor / sum(in.shares, {}, keepdims);
+  if (in.reduction == Reduction::mean) factor = factor / sum(in.sample_weights, {}, keepdims);
   Tensors gradients(call.inputs().size());
-  gradients[0] = where(in.counts, (softmax(in.scores, in.axis) * total - wanted) * factor, 0);
+  gradients[0] = where(in.is_counted, (softmax(in.scores, in.axis) * total - wanted) * factor, 0);
   return gradients;
 }
 
@@ -139,16 +144,17 @@ const Op dense_cross_entropy_op{
 Tensor class_loss(const Op& op, const Tensor& input, const Tensor& target,
                   const CrossEntropyOptions& options) {
   Tensors inputs{as_real(input), target};
+  Attributes attributes{{"ignore_index", options.ignore_index},
+                        {"reduction", options.reduction},
+                        {"label_smoothing", options.label_smoothing}};
   if (is_integer(target.dtype())) {
-    if (!input.node().type.shape.empty())
-      require_labels(op.name, target, input.shape(class_axis(input)), options.ignore_index);
+    if (!input.node().type.shape.empty() &&
+        require_labels(op.name, target, input.shape(class_axis(input)), options.ignore_index))
+      attributes.emplace_back(checked_labels, true);
     inputs[1] = astype(target, DType::int64);
   }
   if (options.weight.defined()) inputs.push_back(options.weight.detach());
-  return apply(op, std::move(inputs),
-               {{"ignore_index", options.ignore_index},
-                {"reduction", options.reduction},
-                {"label_smoothing", options.label_smoothing}});
+  return apply(op, std::move(inputs), std::move(attributes));
 }
 
 bool is_labelled(const Tensor& x) {
@@ -169,7 +175,7 @@ std::optional<std::int64_t> ignored_label(const Tensor& x) {
 
 Tensor weight_of_labels(const Tensor& x) {
   if (!is_labelled(x) || reduction_of(x) != Reduction::mean) return {};
-  return sum(Labelled(Call(x)).shares);
+  return sum(Labelled(Call(x)).sample_weights);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NLLLossOptions& options) {

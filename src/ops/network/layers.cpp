@@ -47,11 +47,15 @@ Tensor unflatten(const Tensor& x, int axis, const Shape& sizes) {
   return apply(unflatten_op, {x}, {{"axis", axis}, {"sizes", sizes}});
 }
 
+Tensor one_for_each_slice(const Tensor& x, const Shape& shared_axes) {
+  const std::size_t count = shared_axes.size();
+  return ones_like(slice(x, Shape(count, 0), Shape(count, 1), {.axes = shared_axes}))
+      .to(x.device());
+}
+
 Tensor dropout_slices_layer(const Tensor& x, const Shape& shared_axes, double p, bool training) {
   if (p == 0 || (!training && replays_in_training())) return read(x);
-  const std::size_t count = shared_axes.size();
-  const Tensor slices = slice(x, Shape(count, 0), Shape(count, 1), {.axes = shared_axes});
-  return x * dropout_layer(ones_like(slices).to(x.device()), p, training);
+  return x * dropout_layer(one_for_each_slice(x, shared_axes), p, training);
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& weight,

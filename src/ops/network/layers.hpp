@@ -1,8 +1,7 @@
 // Ops that the layers need and that are not public.
 #pragma once
 
-#include <functional>
-
+#include "ops/indexing/checks.hpp"
 #include "plait/functional.hpp"
 
 namespace plait {
@@ -13,6 +12,9 @@ Tensor instance_norm_layer(const Tensor& x, const Tensor& running_mean, const Te
                            double eps);
 Tensor attention_layer(const Tensor& query, const Tensor& key, const Tensor& value,
                        AttentionOptions options, bool training);
+/// Ones in the shape of x, but with size 1 along `shared_axes`.
+Tensor one_for_each_slice(const Tensor& x, const Shape& shared_axes);
+
 /// Drops whole slices: all elements along `shared_axes` are kept or dropped together.
 Tensor dropout_slices_layer(const Tensor& x, const Shape& shared_axes, double p, bool training);
 
@@ -30,9 +32,5 @@ Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& v
 /// Splits `axis` into axes of the given sizes, one of which may be -1. Unlike a reshape() to sizes
 /// from shape_of(), it keeps the rank known.
 Tensor unflatten(const Tensor& x, int axis, const Shape& sizes);
-
-/// Calls `check` with the elements of x, in some shape and dtype, if they are on the CPU. For an
-/// argument of a compiled function, that happens at each call, before anything is assigned.
-void check_elements(const Tensor& x, const std::function<void(const Tensor&)>& check);
 
 }  // namespace plait

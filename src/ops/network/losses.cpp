@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "ops/network/layers.hpp"
+#include "ops/indexing/checks.hpp"
 #include "ops/network/losses.hpp"
 #include "ops/support.hpp"
 

@@ -88,9 +88,9 @@ Tensor jitter(const Tensor& image, const Augmentation& most, DataRng& rng) {
       sample = brightness * (mean + contrast * (grey + saturation * (sample - grey) - mean));
     const double axis = (colour[0] + colour[1] + colour[2]) / 3;
     for (std::int64_t c = 0; c < channels; ++c) {
-      const double turned =
+      const double rotated =
           axis + cosine * (colour[c] - axis) + sine * (colour[(c + 2) % 3] - colour[(c + 1) % 3]);
-      to[i + c] = static_cast<std::uint8_t>(std::lrint(std::clamp(turned, 0.0, 255.0)));
+      to[i + c] = static_cast<std::uint8_t>(std::lrint(std::clamp(rotated, 0.0, 255.0)));
     }
   }
   return result;
@@ -111,8 +111,8 @@ void check_augmentation(const Augmentation& augmentation) {
   check("hue", augmentation.hue, 0.5);
 }
 
-Tensor preprocess_varied(const Tensor& image, const Augmentation& augmentation,
-                         PreprocessOptions options, DataRng& rng) {
+Tensor preprocess_augmented(const Tensor& image, const Augmentation& augmentation,
+                            PreprocessOptions options, DataRng& rng) {
   const ImageSize size = parse_size("preprocess", options.size);
   Tensor x;
   if (augmentation.crop < 1) {

@@ -24,7 +24,7 @@ bool is_hidden(const fs::path& path) {
 
 /// Includes formats that plait cannot decode: an error is better than a class that silently
 /// shrinks.
-bool is_picture(const fs::path& path) {
+bool is_image_file(const fs::path& path) {
   constexpr auto suffixes =
       std::to_array<std::string_view>({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".avif", ".bmp",
                                        ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"});
@@ -41,11 +41,11 @@ std::vector<fs::path> visible_entries(const fs::path& folder) {
   return paths;
 }
 
-void add_pictures(const fs::path& folder, std::int64_t label, std::vector<Example>& examples) {
+void add_images(const fs::path& folder, std::int64_t label, std::vector<Example>& examples) {
   for (const fs::path& path : visible_entries(folder)) {
     if (fs::is_directory(path)) {
-      add_pictures(path, label, examples);
-    } else if (is_picture(path)) {
+      add_images(path, label, examples);
+    } else if (is_image_file(path)) {
       examples.push_back({path, label});
     }
   }
@@ -62,7 +62,7 @@ std::vector<Example> find_examples(const fs::path& folder, std::vector<std::stri
     const auto found = std::ranges::find(classes, name);
     if (found == classes.end()) fail("the folder {} is not among the classes", path.string());
     const std::size_t before = examples.size();
-    add_pictures(path, found - classes.begin(), examples);
+    add_images(path, found - classes.begin(), examples);
     if (!given && examples.size() == before) fail("there are no pictures in {}", path.string());
   }
   if (examples.empty())
@@ -77,27 +77,27 @@ std::vector<Example> find_examples(const fs::path& folder, std::vector<std::stri
 Dataset image_folder(const fs::path& folder, const ImageFolderOptions& options) {
   parse_size("image_folder", options.preprocess.size);
   check_augmentation(options.augmentation);
-  ImageFolderOptions settings = options;
-  settings.preprocess.device = Device();
-  std::vector<Example> examples = find_examples(folder, settings.classes);
+  ImageFolderOptions resolved = options;
+  resolved.preprocess.device = Device();
+  std::vector<Example> examples = find_examples(folder, resolved.classes);
 
   const std::int64_t size = std::ssize(examples);
-  auto reader = [settings, examples = std::move(examples)](Dataset::Indices indices,
+  auto reader = [resolved, examples = std::move(examples)](Dataset::Indices indices,
                                                            std::optional<std::uint64_t> key) {
-    Tensors pictures;
+    Tensors images;
     std::vector<std::int64_t> labels;
     for (const std::int64_t index : indices) {
       const Tensor image = parse_file(examples[index].path, [&](Bytes bytes) {
-        return to_8_bits(decode_image(bytes, {settings.channels}));
+        return to_8_bits(decode_image(bytes, {resolved.channels}));
       });
       DataRng rng(key.value_or(0), index);
-      pictures.push_back(preprocess_varied(image, key ? settings.augmentation : Augmentation(),
-                                           settings.preprocess, rng));
+      images.push_back(preprocess_augmented(image, key ? resolved.augmentation : Augmentation(),
+                                            resolved.preprocess, rng));
       labels.push_back(examples[index].label);
     }
-    return Tensors{concat(pictures), tensor(labels)};
+    return Tensors{concat(images), tensor(labels)};
   };
-  return {size, std::move(reader), settings.classes};
+  return {size, std::move(reader), resolved.classes};
 }
 
 }  // namespace plait

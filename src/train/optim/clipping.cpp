@@ -1,3 +1,4 @@
+// Gradient clipping.
 #include <cmath>
 
 #include "ops/support.hpp"

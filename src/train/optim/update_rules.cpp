@@ -11,7 +11,7 @@ namespace {
 
 using Step = Optimizer::Step;
 
-struct Setting {
+struct Hyperparameter {
   std::string_view name;
   double value;
   double highest = std::numeric_limits<double>::max();
@@ -21,8 +21,8 @@ struct Setting {
 /// zero.
 constexpr double below_one = 1 - std::numeric_limits<double>::epsilon();
 
-void check(std::string_view optimizer, std::initializer_list<Setting> settings) {
-  for (const auto& [name, value, highest] : settings) {
+void check(std::string_view optimizer, std::initializer_list<Hyperparameter> hyperparameters) {
+  for (const auto& [name, value, highest] : hyperparameters) {
     if (!(value >= 0 && value <= highest)) fail("{}: {} cannot be {}", optimizer, name, value);
   }
 }

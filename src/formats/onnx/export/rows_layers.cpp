@@ -99,7 +99,7 @@ OnnxValue recurred(const Site& n) {
   using namespace recurrence;
   const auto kind = n.attr<CellKind>("kind");
   const std::int64_t size = n.input(weight_hh).shape(-1);
-  if (size == unknown_dim) return {};
+  if (size == unknown_dim || !is_standard_recurrence(n)) return {};
   // For each gate in ONNX's order, its index in PyTorch's order.
   const Integers order =
       std::array<Integers, 3>{{{0}, {1, 0, 2}, {0, 3, 1, 2}}}.at(static_cast<std::size_t>(kind));

@@ -1,3 +1,4 @@
+// The exporter to TensorFlow's GraphDef.
 #pragma once
 
 #include <filesystem>

@@ -45,10 +45,10 @@ proto::AttrValue shape_value(const std::optional<Shape>& shape) {
 }
 
 Tensor foreign(std::string_view op, const std::vector<Input>& inputs,
-               const std::vector<Setting>& settings, const ForeignOptions& options) {
+               const std::vector<TfAttribute>& tf_attributes, const ForeignOptions& options) {
   auto def = std::make_shared<proto::NodeDef>();
   def->set_op(std::string(op));
-  for (const auto& [name, value] : settings) std::visit(new_attribute(*def, name), value);
+  for (const auto& [name, value] : tf_attributes) std::visit(new_attribute(*def, name), value);
   Tensors operands;
   for (const auto& [attribute, x] : inputs) {
     if (!attribute.empty() && find_attribute(*def, attribute) == nullptr)

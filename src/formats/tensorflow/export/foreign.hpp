@@ -18,7 +18,7 @@ struct Input {
   Tensor value;
 };
 
-struct Setting {
+struct TfAttribute {
   std::string_view name;
   std::variant<bool, int, std::string, Shape, DType, std::vector<DType>, proto::AttrValue> value;
 };
@@ -33,7 +33,8 @@ struct ForeignOptions {
   int port = 0;
 };
 Tensor foreign(std::string_view op, const std::vector<Input>& inputs,
-               const std::vector<Setting>& settings = {}, const ForeignOptions& options = {});
+               const std::vector<TfAttribute>& tf_attributes = {},
+               const ForeignOptions& options = {});
 
 /// (inputs..., controls...; def, inputs, port). The NodeDef has just its op and its attributes.
 extern const Op foreign_op;
@@ -45,7 +46,7 @@ Tensor translated(const Call& call);
 /// translated() for the ops of neural networks.
 Tensor translated_layer(const Call& call);
 /// translated() for derivative_op on dynamic sizes.
-Tensor spelled_gradients(const Call& call);
+Tensor gradients_without_sizes(const Call& call);
 
 /// An integer attribute, pending or not, as an int64 vector.
 Tensor vector_of(const Call& call, std::string_view attribute);

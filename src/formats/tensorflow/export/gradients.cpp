@@ -23,7 +23,7 @@ Tensor spread_out(const Call& call, const Tensor& dy) {
   return whole / astype(prod(axes.size() == 0 ? shape_of(x) : take(shape_of(x), axes)), x.dtype());
 }
 
-Tensors of_product(const Call& call, const Tensor& dy) {
+Tensors matmul_gradients(const Call& call, const Tensor& dy) {
   const Tensor& a = call.input(0);
   const Tensor& b = call.input(1);
   if (is_ranked(b) && b.ndim() == 1) return {expand_dims(dy, -1) * b, expand_dims(dy, -1) * a};
@@ -43,7 +43,7 @@ Tensors input_gradients(const Call& call, const Tensor& dy) {
   if (is_among(op.name, {"reshape", "flatten", "squeeze", "expand_dims"}))
     return {reshape(dy, shape_of(x))};
   if (op.name == "transpose") return {reapply(call.output(), {dy})};
-  if (&op == &matmul_op) return of_product(call, dy);
+  if (&op == &matmul_op) return matmul_gradients(call, dy);
   const bool sums =
       &op == &mean_op || (&op == &reduce_op && call.attr<Reducer>("reducer") == Reducer::sum);
   return sums && call.inputs().size() == 1 ? Tensors{spread_out(call, dy)} : Tensors();
@@ -51,7 +51,7 @@ Tensors input_gradients(const Call& call, const Tensor& dy) {
 
 }  // namespace
 
-Tensor spelled_gradients(const Call& call) {
+Tensor gradients_without_sizes(const Call& call) {
   const Dag& body = *call.attr<std::shared_ptr<const Dag>>("body");
   Tensors inputs(call.inputs().begin(), call.inputs().begin() + std::ssize(body.inputs));
   const std::span xs = std::span(inputs).first(call.attr<std::size_t>("arguments"));

@@ -34,8 +34,8 @@ class Namer {
 };
 
 proto::NodeDef def_for(std::string_view op, DType dtype,
-                       const std::vector<Setting>& settings = {}) {
-  return def_of(foreign(op, {make_placeholder({dtype})}, settings));
+                       const std::vector<TfAttribute>& tf_attributes = {}) {
+  return def_of(foreign(op, {make_placeholder({dtype})}, tf_attributes));
 }
 
 void add_attribute(proto::NodeDef& def, std::string_view name, proto::AttrValue value) {
@@ -58,9 +58,9 @@ void store_constant(const Tensor& elements, proto::NodeDef& def) {
 void GraphBuilder::add(const std::string& name, const Tensor& x) {
   TfOutput value = write(x);
   const bool is_taken =
-      value.port != 0 || steps_[value.step].def.op() == "Merge" || named_.contains(value.step);
-  if (is_taken) value = add_step({.def = def_for("Identity", x.dtype()), .inputs = {value}});
-  named_.emplace(value.step, name);
+      value.port != 0 || nodes_[value.node].def.op() == "Merge" || named_.contains(value.node);
+  if (is_taken) value = add_node({.def = def_for("Identity", x.dtype()), .inputs = {value}});
+  named_.emplace(value.node, name);
 }
 
 GraphBuilder::TfOutput GraphBuilder::write(const Tensor& x) {
@@ -77,7 +77,7 @@ GraphBuilder::TfOutput GraphBuilder::write(const Tensor& x) {
 GraphBuilder::TfOutputs GraphBuilder::write_node(const Tensor& x) {
   const Node& node = x.node();
   const OriginScope origin(node.origin ? node.origin : OriginScope::current());
-  if (node.has_data()) return {add_step({.def = {}, .elements = x})};
+  if (node.has_data()) return {add_node({.def = {}, .elements = x})};
   if (node.op == nullptr) return refuse(x);
   const Call call(x);
   if (node.op == &item_op) {
@@ -94,10 +94,10 @@ GraphBuilder::TfOutputs GraphBuilder::write_node(const Tensor& x) {
   if (node.op->name == "loop") return write_loop(call, operands);
   if (node.op == &foreign_op) {
     const auto controls = operands.begin() + call.attr<int>("inputs");
-    const TfOutput value = add_step({.def = def_of(x),
+    const TfOutput value = add_node({.def = def_of(x),
                                      .inputs = {operands.begin(), controls},
                                      .controls = {controls, operands.end()}});
-    return {{value.step, call.attr<int>("port")}};
+    return {{value.node, call.attr<int>("port")}};
   }
   const Tensor other = translated(call);
   if (!other.defined()) return refuse(x);
@@ -115,7 +115,7 @@ GraphBuilder::TfOutputs GraphBuilder::refuse(const Tensor& x) {
     lacks_sizes_ = true;
   }
   refused_.emplace(what, node.origin ? node.origin->name : "");
-  return {add_step({})};
+  return {add_node({})};
 }
 
 std::vector<std::string> GraphBuilder::problems() const {
@@ -126,18 +126,18 @@ std::vector<std::string> GraphBuilder::problems() const {
   return lines;
 }
 
-GraphBuilder::TfOutput GraphBuilder::add_step(TfNode step) {
-  if (pivot_) step.controls.push_back(*pivot_);
-  if (OriginScope::current()) step.scope = OriginScope::current()->name + '/';
-  steps_.push_back(std::move(step));
-  return {steps_.size() - 1};
+GraphBuilder::TfOutput GraphBuilder::add_node(TfNode node) {
+  if (pivot_) node.controls.push_back(*pivot_);
+  if (OriginScope::current()) node.scope = OriginScope::current()->name + '/';
+  nodes_.push_back(std::move(node));
+  return {nodes_.size() - 1};
 }
 
 GraphBuilder::TfOutput GraphBuilder::add_flow(std::string_view op, DType dtype, TfOutputs inputs,
-                                              const std::vector<Setting>& settings) {
+                                              const std::vector<TfAttribute>& tf_attributes) {
   const TfOutput value =
-      add_step({.def = def_for(op, dtype, settings), .inputs = std::move(inputs)});
-  if (op != "Enter") steps_.back().controls.clear();
+      add_node({.def = def_for(op, dtype, tf_attributes), .inputs = std::move(inputs)});
+  if (op != "Enter") nodes_.back().controls.clear();
   return value;
 }
 
@@ -148,7 +148,7 @@ GraphBuilder::TfOutputs GraphBuilder::write_body(const Dag& body, const TfOutput
   TfOutputs results;
   for (const Tensor& x : body.outputs) {
     if (is_sequence(x)) refuse(x);
-    results.push_back(add_step({.def = def_for("Identity", x.dtype()), .inputs = {write(x)}}));
+    results.push_back(add_node({.def = def_for("Identity", x.dtype()), .inputs = {write(x)}}));
   }
   std::tie(values_, pivot_) = std::move(outer);
   return results;
@@ -157,10 +157,10 @@ GraphBuilder::TfOutputs GraphBuilder::write_body(const Dag& body, const TfOutput
 GraphBuilder::TfOutputs GraphBuilder::write_branches(const Call& call, const TfOutputs& operands) {
   const TfOutput condition = write(reshape(call.inputs().back(), Shape{}));
   const TfOutput choice =
-      add_step({.def = def_for("Switch", DType::bool_), .inputs = {condition, condition}});
+      add_node({.def = def_for("Switch", DType::bool_), .inputs = {condition, condition}});
   const auto side = [&](const Dag& body, TfOutputs::const_iterator captures, int port) {
     return write_body(body, {captures, captures + std::ssize(body.inputs)},
-                      add_flow("Identity", DType::bool_, {{choice.step, port}}));
+                      add_flow("Identity", DType::bool_, {{choice.node, port}}));
   };
   const Body yes = call.attr<Body>("then_branch");
   const TfOutputs if_true = side(*yes, operands.begin(), 1);
@@ -176,7 +176,7 @@ GraphBuilder::TfOutputs GraphBuilder::write_loop(const Call& call, const TfOutpu
   const Body body = call.attr<Body>("body");
   const std::size_t carried = 2 + call.attr<std::size_t>("carried");
   if (body->outputs.size() != carried - 1) return refuse(call.output());
-  const std::string frame = fmt::format("loop_{}", steps_.size());
+  const std::string frame = fmt::format("loop_{}", nodes_.size());
   const auto dtype = [&](std::size_t i) { return body->inputs[i].dtype(); };
   const auto enter = [&](TfOutput value, DType type, bool is_constant) {
     return add_flow(
@@ -190,7 +190,7 @@ GraphBuilder::TfOutputs GraphBuilder::write_loop(const Call& call, const TfOutpu
   }
   const auto untyped = [&](std::string_view op, TfOutputs inputs) {
     const TfOutput value = add_flow(op, DType::bool_, std::move(inputs));
-    steps_.back().def.clear_attr();
+    nodes_.back().def.clear_attr();
     return value;
   };
   const TfOutput has_trips =
@@ -207,7 +207,7 @@ GraphBuilder::TfOutputs GraphBuilder::write_loop(const Call& call, const TfOutpu
       continue;
     }
     const TfOutput choice = add_flow("Switch", dtype(i), {merges[i], goes_on});
-    inputs.push_back(add_flow("Identity", dtype(i), {{choice.step, 1}}));
+    inputs.push_back(add_flow("Identity", dtype(i), {{choice.node, 1}}));
     if (i >= 2) results.push_back(add_flow("Exit", dtype(i), {choice}));
   }
   Dag step = *body;
@@ -215,7 +215,7 @@ GraphBuilder::TfOutputs GraphBuilder::write_loop(const Call& call, const TfOutpu
   const TfOutputs next = write_body(step, inputs, inputs[0]);
   for (std::size_t i = 0; i < carried; ++i) {
     const TfOutput again = add_flow("NextIteration", dtype(i), {next[i]});
-    steps_[merges[i].step].inputs.push_back(again);
+    nodes_[merges[i].node].inputs.push_back(again);
   }
   return results;
 }
@@ -227,43 +227,43 @@ bool GraphBuilder::open_batch(std::span<const GraphBuilder> others, const Tensor
            a.def.SerializeAsString() == b.def.SerializeAsString();
   };
   const auto is_like_this = [&](const GraphBuilder& other) {
-    return std::ranges::equal(steps_, other.steps_, is_same);
+    return std::ranges::equal(nodes_, other.nodes_, is_same);
   };
   if (!std::ranges::all_of(others, is_like_this)) return false;
 
   const Tensor shape = foreign("Shape", {batched}, {{"out_type", DType::int64}},
                                {Type{DType::int64, {batched.ndim()}}});
   const Tensor batch = reshape(slice(shape, 0, 1), Shape{});
-  for (std::size_t i = 0, count = steps_.size(); i < count; ++i) {
-    if (!steps_[i].elements.defined()) continue;
-    Tensors seen{steps_[i].elements};
-    for (const GraphBuilder& other : others) seen.push_back(other.steps_[i].elements);
+  for (std::size_t i = 0, count = nodes_.size(); i < count; ++i) {
+    if (!nodes_[i].elements.defined()) continue;
+    Tensors seen{nodes_[i].elements};
+    for (const GraphBuilder& other : others) seen.push_back(other.nodes_[i].elements);
     const auto stays = [&](const Tensor& x) {
       return (x.data() == seen[0].data() && x.shape() == seen[0].shape()) ||
              same_elements(x, seen[0]);
     };
     if (std::ranges::all_of(seen, stays)) continue;
     const std::optional<Trend> trend = trend_of(seen);
-    if (!trend || !steps_[i].controls.empty()) return false;
+    if (!trend || !nodes_[i].controls.empty()) return false;
     const auto at = [](const Line& line, const Tensor& x) { return line.start + (line.slope * x); };
     const Tensor x =
         trend->length ? reshape(arange(at(*trend->length, batch)), trend->along) : batch;
     const TfOutput value = write(astype(at(trend->values, x), seen[0].dtype()));
-    steps_[i] = {def_for("Identity", seen[0].dtype()), {}, {value}, {}, steps_[i].scope};
+    nodes_[i] = {def_for("Identity", seen[0].dtype()), {}, {value}, {}, nodes_[i].scope};
   }
   return true;
 }
 
 proto::GraphDef GraphBuilder::finish() const {
-  std::vector<bool> is_needed(steps_.size());
-  std::vector<std::string> names(steps_.size());
+  std::vector<bool> is_needed(nodes_.size());
+  std::vector<std::string> names(nodes_.size());
   std::vector<std::size_t> waiting;
   Namer namer;
   // Names that TensorFlow allows are assigned first, so that they win over names that had to be
   // changed.
   for (const bool is_allowed : {true, false}) {
-    for (const auto& [step, name] : named_) {
-      if ((Namer()(name) == name) == is_allowed) names[waiting.emplace_back(step)] = namer(name);
+    for (const auto& [index, name] : named_) {
+      if ((Namer()(name) == name) == is_allowed) names[waiting.emplace_back(index)] = namer(name);
     }
   }
   while (!waiting.empty()) {
@@ -271,30 +271,30 @@ proto::GraphDef GraphBuilder::finish() const {
     waiting.pop_back();
     if (is_needed[i]) continue;
     is_needed[i] = true;
-    for (const TfOutputs* values : {&steps_[i].inputs, &steps_[i].controls})
-      std::ranges::transform(*values, std::back_inserter(waiting), &TfOutput::step);
+    for (const TfOutputs* values : {&nodes_[i].inputs, &nodes_[i].controls})
+      std::ranges::transform(*values, std::back_inserter(waiting), &TfOutput::node);
   }
-  for (std::size_t i = 0; i < steps_.size(); ++i) {
-    const TfNode& step = steps_[i];
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    const TfNode& node = nodes_[i];
     if (is_needed[i] && names[i].empty())
-      names[i] = namer(step.scope + (step.elements.defined() ? "Const" : step.def.op()));
+      names[i] = namer(node.scope + (node.elements.defined() ? "Const" : node.def.op()));
   }
 
   // The version of the format in TensorFlow 1.15.
   constexpr int producer = 134;
   proto::GraphDef graph;
   graph.mutable_versions()->set_producer(producer);
-  for (std::size_t i = 0; i < steps_.size(); ++i) {
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
     if (!is_needed[i]) continue;
-    const TfNode& step = steps_[i];
-    proto::NodeDef& def = *graph.add_node() = step.def;
+    const TfNode& node = nodes_[i];
+    proto::NodeDef& def = *graph.add_node() = node.def;
     def.set_name(names[i]);
-    if (step.elements.defined()) store_constant(step.elements, def);
-    for (const auto& [source, port] : step.inputs)
+    if (node.elements.defined()) store_constant(node.elements, def);
+    for (const auto& [source, port] : node.inputs)
       def.add_input(port == 0 ? names[source] : fmt::format("{}:{}", names[source], port));
     std::set<std::size_t> controls;
-    for (const TfOutput& control : step.controls) {
-      if (controls.insert(control.step).second) def.add_input("^" + names[control.step]);
+    for (const TfOutput& control : node.controls) {
+      if (controls.insert(control.node).second) def.add_input("^" + names[control.node]);
     }
     if (const auto own = named_.find(i); own != named_.end() && own->second != names[i]) {
       proto::AttrValue name;

@@ -25,7 +25,7 @@ class GraphBuilder {
  private:
   /// One output of a TfNode.
   struct TfOutput {
-    std::size_t step = 0;
+    std::size_t node = 0;
     int port = 0;
 
     bool operator==(const TfOutput&) const = default;
@@ -47,13 +47,13 @@ class GraphBuilder {
   TfOutputs write_body(const Dag& body, const TfOutputs& inputs, TfOutput pivot);
   TfOutputs write_branches(const Call& call, const TfOutputs& operands);
   TfOutputs write_loop(const Call& call, const TfOutputs& operands);
-  TfOutput add_step(TfNode step);
+  TfOutput add_node(TfNode node);
   /// Adds a control-flow node on values of one dtype. Only Enter gets the pivot as a control input.
   TfOutput add_flow(std::string_view op, DType dtype, TfOutputs inputs,
-                    const std::vector<Setting>& settings = {});
+                    const std::vector<TfAttribute>& tf_attributes = {});
   TfOutputs refuse(const Tensor& x);
 
-  std::vector<TfNode> steps_;
+  std::vector<TfNode> nodes_;
   /// Keyed by the id of a Dag node. A sequence has several outputs.
   std::unordered_map<std::uint64_t, TfOutputs> values_;
   /// The nodes that were given names.

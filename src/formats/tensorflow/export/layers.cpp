@@ -16,7 +16,7 @@ using N = const Call&;
 
 bool has_rank(const Tensor& x, int rank) { return x.node().type.ranked && x.ndim() == rank; }
 
-Tensor product(N n) {
+Tensor multiplied(N n) {
   const Tensor& a = n.input(0);
   const Tensor& b = n.input(1);
   if (has_rank(b, 1)) return squeeze(matmul(a, expand_dims(b, 1)), -1);
@@ -50,12 +50,7 @@ Shape for_each_axis(const Window& window, std::int64_t WindowAxis::* setting) {
 /// `slide` is given an image that is channels-last and already padded.
 Tensor on_padded_image(N n, const Window& window, double fill,
                        const std::function<Tensor(const Tensor&)>& slide) {
-  Shape pads;
-  for (const WindowAxis& axis : window) {
-    const std::int64_t reach = ((axis.output - 1) * axis.stride) + axis.span();
-    pads.insert(pads.begin(),
-                {axis.before, std::max<std::int64_t>(reach - axis.before - axis.input, 0)});
-  }
+  const Shape pads = pads_of(window);
   Tensor x = widened(n.input(0));
   if (std::ranges::max(pads) > 0) x = pad(x, pads, {.value = fill});
   if (window.size() == 1) x = expand_dims(x, 2);
@@ -88,18 +83,19 @@ Tensor convolved(N n) {
   filter = permute_dims(filter, order);
 
   const Shape strides = for_each_axis(*window, &WindowAxis::stride);
-  const std::vector<Setting> settings{{"strides", strides}, {"padding", std::string("VALID")}};
+  const std::vector<TfAttribute> tf_attributes{{"strides", strides},
+                                               {"padding", std::string("VALID")}};
   const auto groups = n.attr<std::int64_t>("groups");
   return on_padded_image(n, *window, 0, [&](const Tensor& x) {
     if (groups > 1 && filter.shape(-2) == 1 && filter.ndim() == 4 && strides[1] == strides[2])
       return foreign("DepthwiseConv2dNative",
                      {x, reshape(filter, {filter.shape(0), filter.shape(1), groups, -1})},
-                     settings);
+                     tf_attributes);
     const Tensors images = split(x, Shape(groups, filter.shape(-2)), -1);
     Tensors parts = split(filter, Shape(groups, filter.shape(-1) / groups), -1);
     for (std::size_t i = 0; i < parts.size(); ++i)
       parts[i] = foreign(filter.ndim() == 4 ? "Conv2D" : "Conv3D",
-                         {groups == 1 ? x : images[i], parts[i]}, settings);
+                         {groups == 1 ? x : images[i], parts[i]}, tf_attributes);
     return concat(parts, -1);
   });
 }
@@ -138,7 +134,7 @@ Tensor normalized(N n, std::string_view op) {
 
 Tensor translated_layer(const Call& call) {
   const std::string_view name = call.output().node().op->name;
-  if (name == "matmul") return product(call);
+  if (name == "matmul") return multiplied(call);
   if (name == "convolution") return convolved(call);
   if (name == "max_pool" || name == "avg_pool") return pooled(call);
   if (name == "softmax") return normalized(call, "Softmax");

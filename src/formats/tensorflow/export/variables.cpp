@@ -15,7 +15,7 @@ Tensor kept_value(const Tensor& variable) {
 }
 
 /// The learning rate of an optimiser is a variable that the graph neither lists nor initialises.
-bool is_setting(const Tensor& variable) {
+bool is_hyperparameter(const Tensor& variable) {
   return !find_initializer(variable).defined() && variable.node().symbol->kept.defined();
 }
 
@@ -44,7 +44,7 @@ Variables::Variables(const Tensors& nodes, NodeMap<Tensor>& given)
   for (const Tensor& x : nodes) {
     if (!is_op(x, variable_op)) continue;
     values_[&x.node()] =
-        is_setting(x)
+        is_hyperparameter(x)
             ? kept_value(x)
             : foreign("VariableV2", {}, {{"dtype", x.dtype()}, {"shape", shape_value(x.shape())}},
                       {x.node().type});

@@ -1,3 +1,4 @@
+// How a Graph's variables and assignments are written as TensorFlow's.
 #pragma once
 
 #include "session/lowering.hpp"

@@ -1,4 +1,4 @@
-#include "formats/tosa/rows.hpp"
+#include "formats/tosa/rules.hpp"
 
 #include <fmt/format.h>
 
@@ -15,14 +15,15 @@ namespace {
 
 Scalar number_in(const TosaValue& x) { return uniform_value(x.constant).value(); }
 
-TosaValue by_its_name(Function& f, const Call& call, const Values& x) {
+TosaValue by_name(Function& f, const Call& call, const Values& x) {
   return f.elementwise(call.output().node().op->name, x);
 }
 
 /// An op whose result may leave the range of a small integer.
 TosaValue arithmetic(Function& f, const Call& call, std::string_view op, const Values& x,
-                     const std::vector<Operand>& settings = {}, std::string_view attributes = {}) {
-  return f.wrap(f.elementwise(op, x, {}, settings, attributes), call.output().dtype());
+                     const std::vector<Operand>& extra_operands = {},
+                     std::string_view attributes = {}) {
+  return f.wrap(f.elementwise(op, x, {}, extra_operands, attributes), call.output().dtype());
 }
 
 TosaValue logical_or_else(Function& f, std::string_view logical, std::string_view op,
@@ -99,7 +100,7 @@ TosaValue write_reduction(Function& f, const Call& call, const Values& x) {
 
 /// TOSA's matmul needs equal batch sizes. If the whole batch shares the right matrix, the left
 /// operand's batch is folded into its rows.
-TosaValue write_product(Function& f, const Call& call, const Values& x) {
+TosaValue write_matmul(Function& f, const Call& call, const Values& x) {
   const Shape& shape = call.output().shape();
   const std::int64_t depth = x[0].shape.back();
   const std::int64_t columns = shape.back();
@@ -156,7 +157,7 @@ TosaValue write_gather(Function& f, const Call& call, const Values& x) {
   return permute(f.reshape(rows, arranged(shape, order)), back);
 }
 
-const std::map<std::string_view, Row> rows{
+const std::map<std::string_view, Rule> rules{
     {"abs",
      [](Function& f, const Call& call, const Values& x) { return arithmetic(f, call, "abs", x); }},
     {"add",
@@ -198,18 +199,18 @@ const std::map<std::string_view, Row> rows{
                    const Values& x) { return logical_or_else(f, "logical_and", "minimum", x); }},
     {"maximum", [](Function& f, const Call&,
                    const Values& x) { return logical_or_else(f, "logical_or", "maximum", x); }},
-    {"ceil", by_its_name},
-    {"cos", by_its_name},
-    {"erf", by_its_name},
-    {"exp", by_its_name},
-    {"floor", by_its_name},
-    {"log", by_its_name},
-    {"pow", by_its_name},
-    {"reciprocal", by_its_name},
-    {"rsqrt", by_its_name},
-    {"sigmoid", by_its_name},
-    {"sin", by_its_name},
-    {"tanh", by_its_name},
+    {"ceil", by_name},
+    {"cos", by_name},
+    {"erf", by_name},
+    {"exp", by_name},
+    {"floor", by_name},
+    {"log", by_name},
+    {"pow", by_name},
+    {"reciprocal", by_name},
+    {"rsqrt", by_name},
+    {"sigmoid", by_name},
+    {"sin", by_name},
+    {"tanh", by_name},
     {"relu",
      [](Function& f, const Call&, const Values& x) {
        return clamp(f, x[0], 0, std::numeric_limits<double>::infinity());
@@ -245,7 +246,7 @@ const std::map<std::string_view, Row> rows{
     {"take_along_axis", write_gather},
 
     {"reduce", write_reduction},
-    {"matmul", write_product},
+    {"matmul", write_matmul},
     {"convolution", write_convolution},
     {"max_pool", write_pooling},
     {"avg_pool", write_pooling},
@@ -253,9 +254,9 @@ const std::map<std::string_view, Row> rows{
 
 }  // namespace
 
-Row row_for(const Op& op) {
-  const auto found = rows.find(op.name);
-  return found != rows.end() ? found->second : nullptr;
+Rule rule_for(const Op& op) {
+  const auto found = rules.find(op.name);
+  return found != rules.end() ? found->second : nullptr;
 }
 
 Range range_of(const Call& slice, int axis) {

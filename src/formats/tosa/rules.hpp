@@ -7,10 +7,10 @@
 namespace plait::tosa {
 
 /// Writes a call whose inputs have the values `x`.
-using Row = TosaValue (*)(Function& f, const Call& call, const Values& x);
+using Rule = TosaValue (*)(Function& f, const Call& call, const Values& x);
 
 /// Null if the op has no rule.
-Row row_for(const Op& op);
+Rule rule_for(const Op& op);
 
 /// The replacement for a call that no rule can write. Undefined if a rule can, or if there is no
 /// definition.

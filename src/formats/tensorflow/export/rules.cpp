@@ -18,8 +18,8 @@ bool is_known(const Tensor& x) { return x.node().has_data(); }
 
 /// A node that has the type of the call.
 Tensor as(N n, std::string_view op, const std::vector<Input>& inputs,
-          const std::vector<Setting>& settings = {}) {
-  return foreign(op, inputs, settings, {.type = n.output().node().type});
+          const std::vector<TfAttribute>& tf_attributes = {}) {
+  return foreign(op, inputs, tf_attributes, {.type = n.output().node().type});
 }
 
 Tensor size_along(const Tensor& x, int axis) {
@@ -348,7 +348,7 @@ Tensor drawn(N n) {
             {{"dtype", n.output().dtype()}});
 }
 
-Tensor acted(N n) {
+Tensor print_or_assert(N n) {
   const bool prints = n.attr<std::string>(".op") == "print";
   const auto message = n.attr<std::string>("message");
   std::vector<Input> inputs{prints ? Input(n.input(0)) : Input("", n.input(1))};
@@ -374,9 +374,9 @@ Tensor acted(N n) {
       {.controls = {foreign("Assert", inputs, {{"T", types}}, {.controls = {n.input(0)}})}});
 }
 
-using Row = Tensor (*)(N);
+using Rule = Tensor (*)(N);
 
-const std::map<std::string_view, Row> rows{
+const std::map<std::string_view, Rule> rules{
     {"astype",
      [](N n) { return as(n, "Cast", {{"SrcT", n.input(0)}}, {{"DstT", n.output().dtype()}}); }},
     {"bitcast", [](N n) { return as(n, "Bitcast", {n.input(0)}, {{"type", n.output().dtype()}}); }},
@@ -453,15 +453,15 @@ const std::map<std::string_view, Row> rows{
 
     {"draw_key", new_key},
     {"random", drawn},
-    {"effect", acted},
-    {"gradients", spelled_gradients},
+    {"effect", print_or_assert},
+    {"gradients", gradients_without_sizes},
 };
 
-Tensor by_row(N n) {
+Tensor by_rule(N n) {
   const Node& node = n.output().node();
   if (node.op == &identity_op && node.blocks_grad) return as(n, "StopGradient", {n.input(0)});
   if (node.op->view == same_layout || node.op == &copy_op) return n.input(0);
-  if (const auto row = rows.find(node.op->name); row != rows.end()) return row->second(n);
+  if (const auto rule = rules.find(node.op->name); rule != rules.end()) return rule->second(n);
   return node.op->is_scalar() ? on_elements(n) : translated_layer(n);
 }
 
@@ -469,7 +469,7 @@ Tensor by_row(N n) {
 
 Tensor translated(const Call& call) {
   const Node& node = call.output().node();
-  if (Tensor result = by_row(call); result.defined()) return result;
+  if (Tensor result = by_rule(call); result.defined()) return result;
   const bool has_sizes = node.type.is_static() && std::ranges::all_of(node.inputs, is_static);
   return has_sizes && node.op->decompose != nullptr ? node.op->decompose(call) : Tensor();
 }
