@@ -47,16 +47,22 @@ struct CompileOptions {
 
 /// A function that is traced once for each signature, and from then on runs as one Plan.
 ///
+/// A shape may depend on the elements of a tensor, as that of nonzero() does. The function sees
+/// `unknown_dim` for such a size, and gets its value from shape_of(). What follows is then another
+/// Plan, which is compiled for each size that occurs.
+///
 /// The signature holds the arguments' shapes, dtypes and devices, the train and freeze flags that
 /// the function looked at, and the options and parts of the modules that it called. Variables are
-/// read anew by each call, and assignments to them and to their gradients take effect. Everything
+/// read anew by each call, and assignments to them and to their gradients take effect. Weights
+/// that stay unchanged are folded and packed once, frozen ones in a training step too. Everything
 /// else that the function captures is a constant, unless it says otherwise with guard_trace().
 class CompiledFunction {
  public:
   explicit CompiledFunction(Function function, const CompileOptions& options = {});
 
   Tensors operator()(const Tensors& arguments) const;
-  /// The Plan that a call with these arguments would run.
+  /// The launches of a call with these arguments. Where a shape depends on data, it runs what is
+  /// needed to learn that shape.
   [[nodiscard]] PlanInfo explain(const Tensors& arguments) const;
   /// explain(), with the median time of each launch. It makes `runs` + 1 calls, assignments
   /// included.

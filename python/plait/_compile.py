@@ -67,7 +67,11 @@ class _Variants:
         self._missed = self._captures.now()
 
     def find(self, always: bool = False) -> _Variant | None:
-        """There is none while each call meets a new state, since compiling would not pay."""
+        """None while each call meets a new state, since compiling would not pay.
+
+        Mixed precision exists only in Plans, so with a dtype there is always one.
+        """
+        always = always or self._dtype is not None
         state = self._captures.now()
         for variant in self._known:
             if variant.state.equals(state):
@@ -130,8 +134,7 @@ class CompiledFunction(Generic[Result]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         variants, structure, inputs = self._find(args, kwargs)
         if (variant := variants.find()) is None:
-            positional, keywords = unflatten(structure, iter(inputs))
-            return self._function(*positional, **keywords)
+            return self._call_uncompiled(structure, inputs)
         tag, outputs = variant.plans.call(functools.partial(variants.trace, variant), inputs)
         form, updated = variant.results[tag]
         source = iter(outputs)
@@ -152,6 +155,14 @@ class CompiledFunction(Generic[Result]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def _call_uncompiled(self, arguments: Structure, inputs: list[Tensor]) -> Result:
+        args, kwargs = unflatten(arguments, iter(inputs))
+        outputs: list[Tensor] = []
+        form = flatten(self._function(*args, **kwargs), outputs)
+        # As those of a Plan, the results must not be views of the caller's arrays.
+        result: Result = unflatten(form, (y.clone() for y in outputs))
+        return result
 
     def _find(self, args: Any, kwargs: Any) -> tuple[_Variants, Structure, list[Tensor]]:
         inputs: list[Tensor] = []
@@ -177,7 +188,7 @@ def compile(
     *, dtype: DTypeLike | None = None
 ) -> Callable[[Callable[..., Result]], CompiledFunction[Result]]: ...
 def compile(function: Any = None, *, dtype: DTypeLike | None = None) -> Any:
-    """Traces `function` once for each signature, and from then on runs it as one Plan.
+    """Traces `function` once for each signature, and from then on runs it compiled.
 
     Arguments and results may nest tensors in tuples, lists, dicts and dataclasses. Every other
     argument is part of the signature. Variables are read anew by each call, and assignments to them
@@ -237,9 +248,14 @@ def trace(
     )
 
 
+def overrides_train(model: Module) -> bool:
+    """Whether any of its modules does. C++ sets a model's mode without calling such a method."""
+    return any(type(each).train is not Module.train for each in model.modules())
+
+
 def _modes_chosen_by(owner: Module) -> dict[bool, list[tuple[Module, bool]]]:
     """For each mode, those that an override of train() gives its modules, parents first."""
-    if type(owner).train is Module.train:
+    if not overrides_train(owner):
         return {}
     before = [(module, module.training) for module in owner.modules()]
     chosen = {}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
 from ._captures import Captures
+from ._compile import overrides_train
 from ._core import Dataset, Tensor
 from ._core._nn import Module
 from ._core._optim import LRScheduler, Optimizer
@@ -186,14 +187,9 @@ def _forward(model: Module, forward: Callable[..., Any] | None) -> Callable[[Any
     return call
 
 
-def _overrides_train(model: Module) -> bool:
-    """C++ sets a model's mode without calling such a method."""
-    return any(type(each).train is not Module.train for each in model.modules())
-
-
 @contextlib.contextmanager
 def _evaluating(model: Module) -> Iterator[None]:
-    if not _overrides_train(model):
+    if not overrides_train(model):
         yield
         return
     modes = [(layer, layer.training) for _, layer in model.named_modules()]
@@ -208,7 +204,7 @@ def _evaluating(model: Module) -> Iterator[None]:
 
 def _mode_setters(model: Module) -> tuple[Callback, Callback]:
     """The first and the last of the callbacks of a run."""
-    if not _overrides_train(model):
+    if not overrides_train(model):
         return Callback(), Callback()
     return (
         Callback(on_epoch_begin=lambda _: model.train(), on_end=lambda _: model.eval()),

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "autograd/backward_filter.hpp"
+#include "autograd/deferred_gradient.hpp"
 #include "autograd/recompute.hpp"
 #include "core/graph/anomaly.hpp"
 #include "core/graph/dag.hpp"
@@ -116,6 +117,10 @@ Tensors input_gradients(const Tensor& node, const std::vector<bool>& needed, con
 }
 
 Tensor seed_for(const Tensor& output, const Tensor& given) {
+  if (!has_static_shape(output) && can_defer_gradients()) {
+    const Tensor seed = given.defined() ? given : scalar_tensor(1, output.dtype());
+    return reshape(astype(seed, output.dtype()).to(output.device()), shape_of(output));
+  }
   if (!given.defined()) {
     if (output.size() != 1)
       fail("grad: an output of shape {} needs a gradient of that shape", to_string(output.shape()));
@@ -126,6 +131,16 @@ Tensor seed_for(const Tensor& output, const Tensor& given) {
          to_string(given.shape()));
   }
   return fitted_to(output, read(given));
+}
+
+/// The pass has met a result of `trial` that was not taped, and so lacks a term for its weights.
+void require_complete(const Trial& trial, const std::unordered_set<std::uint64_t>& reached) {
+  const auto is_reached = [&](std::uint64_t id) { return reached.contains(id); };
+  if (!trial.is_over || std::ranges::none_of(trial.weights, is_reached)) return;
+  fail(
+      "grad: the output depends on a result that a loaded Model gave without recording gradients, "
+      "before its parameters were asked for. Call train() or parameters() first, or detach() that "
+      "result");
 }
 
 /// Calls `report` with each gradient of a node that is wanted. No node older than `oldest` is.
@@ -152,6 +167,8 @@ void backpropagate(const Tensors& outputs, const Tensors& seeds, std::uint64_t o
   }
 
   NodeMap<Tensor> pending;
+  std::unordered_set<std::uint64_t> reached;
+  std::unordered_set<std::shared_ptr<const Trial>> untaped;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     accumulate(pending[&outputs[i].node()],
                seed_for(outputs[i], i < seeds.size() ? seeds[i] : Tensor()));
@@ -161,21 +178,33 @@ void backpropagate(const Tensors& outputs, const Tensors& seeds, std::uint64_t o
     const auto entry = pending.extract(&x.node());
     if (entry.empty() || !is_useful(x)) continue;
     const Tensor dy = after_hooks(x, entry.mapped());
-    if (is_wanted(x)) report(x, dy);
+    if (is_wanted(x)) {
+      report(x, dy);
+      reached.insert(owner_of(x).node().id);
+    }
 
-    const Tensors& inputs = x.node().inputs;
+    const bool defers = is_dynamic(x) && can_defer_gradients();
+    const Tensors operands = defers ? tensor_operands(x) : Tensors();
+    const Tensors& inputs = defers ? operands : x.node().inputs;
     std::vector<bool> needed;
     std::ranges::transform(inputs, std::back_inserter(needed), is_useful);
     if (std::ranges::count(needed, true) == 0) continue;
-    const auto rule = [&](const Tensor& given) { return input_gradients(x, needed, given); };
+    for (const Tensor& input : inputs) {
+      if (!input.requires_grad() && input.node().trial) untaped.insert(input.node().trial);
+    }
+    const auto rule = [&](const Tensor& given) {
+      return defers ? deferred_gradients(x, inputs, needed, given) : input_gradients(x, needed, given);
+    };
     BackwardFilter* const filter = FilterScope::current;
     const Tensors gradients = filter != nullptr ? filter->through(x, dy, rule) : rule(dy);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (needed[i] && gradients[i].defined())
-        accumulate(pending[&inputs[i].node()], fitted_to(inputs[i], gradients[i]));
+      if (!needed[i] || !gradients[i].defined()) continue;
+      accumulate(pending[&inputs[i].node()],
+                 defers ? gradients[i] : fitted_to(inputs[i], gradients[i]));
     }
     if (!retain_graph) release(x.node());
   }
+  for (const std::shared_ptr<const Trial>& trial : untaped) require_complete(*trial, reached);
 }
 
 }  // namespace

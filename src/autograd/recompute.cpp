@@ -44,10 +44,14 @@ Tensors gradients_through(const Function& function, const Call& call, const Tens
   return gradients;
 }
 
-Recomputation::Recomputation(const Dag& graph) {
+bool can_recompute(const Dag& graph) {
   // Keeping the old values of parameters would cost each training step a copy of them all.
   const auto trains = [](const Update& update) { return update.variable.requires_grad(); };
-  if (std::ranges::any_of(graph.updates, trains) || !graph.effects.empty()) return;
+  return std::ranges::none_of(graph.updates, trains) && graph.effects.empty();
+}
+
+Recomputation::Recomputation(const Dag& graph) {
+  if (!can_recompute(graph)) return;
   Dag closed{graph.inputs, graph.outputs};
   std::unordered_set<const Node*> seen;
   NodeMap<bool> passes;
@@ -68,15 +72,6 @@ Tensors Recomputation::read_variables() const {
   Tensors readings;
   if (is_grad_enabled()) std::ranges::transform(variables_, std::back_inserter(readings), read);
   return readings;
-}
-
-bool Recomputation::are_current(const Tensors& readings) const {
-  return std::ranges::equal(
-      variables_, readings, [](const Tensor& variable, const Tensor& reading) {
-        const Node& now = variable.node();
-        const Node& then = reading.node();
-        return now.data.storage == then.data.storage && now.requires_grad == then.requires_grad;
-      });
 }
 
 void Recomputation::record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const {

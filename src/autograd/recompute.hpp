@@ -12,6 +12,9 @@ namespace plait {
 /// The gradient rule of a call that is equal to `function` of its inputs.
 Tensors gradients_through(const Function& function, const Call& call, const Tensors& dy);
 
+/// Whether a backward pass may run the graph again: it assigns no parameter, and has no effects.
+bool can_recompute(const Dag& graph);
+
 /// Puts a whole graph on the tape as one node, whose backward pass runs the graph again, op by op.
 class Recomputation {
  public:
@@ -19,11 +22,9 @@ class Recomputation {
 
   /// The present values of the graph's variables; none if no gradient is being recorded.
   [[nodiscard]] Tensors read_variables() const;
-  /// Whether read_variables() would give `readings` again, where gradients are recorded.
-  [[nodiscard]] bool are_current(const Tensors& readings) const;
 
-  /// Links `outputs`, which the graph gave for `inputs` and `readings`, to them. It does
-  /// nothing for a graph that assigns parameters, or has effects.
+  /// Links `outputs`, which the graph gave for `inputs` and `readings`, to them. It does nothing
+  /// unless can_recompute().
   void record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const;
 
  private:

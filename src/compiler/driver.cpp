@@ -15,16 +15,6 @@ Dag shown(std::string_view stage, Dag graph) {
   return graph;
 }
 
-void require_static(const Dag& graph) {
-  for (const Tensor& x : topological_order(graph.roots())) {
-    const Node& node = x.node();
-    if (node.type.is_static()) continue;
-    fail_at(node.origin.get(), fmt::format("{}: its shape depends on the elements of a tensor, "
-                                           "which compile() cannot follow",
-                                           node.op != nullptr ? node.op->name : "input"));
-  }
-}
-
 void require_precision(std::string_view subject, std::optional<DType> dtype) {
   if (dtype && dtype != DType::float32 && !is_half(*dtype))
     fail("{} can run in float32, float16 or bfloat16, but not in {}", subject, to_string(*dtype));
@@ -36,6 +26,7 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   const DetectAnomaly unchecked(false);
   const std::size_t draws = hoist_draws(graph);
   FixedNodes fixed(graph, options.weights != nullptr);
+  for (const Tensor& variable : options.unfolded) fixed.exclude(variable);
   ClaimedNodes claimed(target, options.precision);
   Assumptions assumptions(options.weights, options.device);
   Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed, assumptions,

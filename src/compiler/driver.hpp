@@ -11,9 +11,6 @@ namespace plait {
 
 class WeightCache;
 
-/// Throws, naming the node, unless every shape is known.
-void require_static(const Dag& graph);
-
 /// Throws unless `dtype` can be a Plan's precision. `subject` is what was to run in it.
 void require_precision(std::string_view subject, std::optional<DType> dtype);
 
@@ -24,9 +21,10 @@ struct PlanOptions {
   Device device{};
   /// The dtype in which float32 activations are stored.
   DType precision = DType::float32;
-  /// If set, the variables that the graph does not assign count as constants, and what is derived
-  /// from them is kept here.
+  /// If set, variables are folded as constants, and what is derived from them is cached here.
   WeightCache* weights = nullptr;
+  /// Variables that are read at run time even so, as are those that the graph assigns.
+  Tensors unfolded{};
   /// The strides of each input; the default is row-major.
   std::vector<Strides> input_strides{};
   /// If false, an output keeps the axis order that its launch prefers.

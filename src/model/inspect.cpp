@@ -61,20 +61,14 @@ Tensors without_drawing(const Run& run) {
 PlanInfo Model::explain(const Tensors& inputs) const {
   const NoGrad no_grad;
   PlanInfo info;
-  state_->drive(state_->checked(inputs), {}, [&](const Engine::Turn& turn) {
-    append(info, turn.compiled->plans.info());
-    return turn.stage.host ? turn.compiled->plans.run(turn.arguments) : Tensors();
-  });
+  state_->run(state_->checked(inputs), {}, Engine::explainer(info));
   return info;
 }
 
 PlanInfo Model::profile(const Tensors& inputs, int runs) const {
   const NoGrad no_grad;
   PlanInfo info;
-  state_->drive(state_->checked(inputs), {}, [&](const Engine::Turn& turn) {
-    append(info, turn.compiled->plans.profile(turn.arguments, runs));
-    return turn.stage.host ? turn.compiled->plans.run(turn.arguments) : Tensors();
-  });
+  state_->run(state_->checked(inputs), {}, Engine::explainer(info, runs));
   return info;
 }
 
@@ -90,9 +84,9 @@ CheckReport Model::check(const Tensors& inputs, double tolerance) const {
       tensors_in(without_drawing([&] { return run_plainly(state_->graph_for(values), values); }));
   Tensors last_nodes;
   const Tensors actual = tensors_in(without_drawing([&] {
-    return state_->drive(values, {}, [&](const Engine::Turn& turn) {
-      last_nodes = turn.stage.host ? Tensors() : turn.stage.front.outputs;
-      return turn.compiled->plans.run(turn.arguments);
+    return state_->run(values, {}, [&](const Stage& stage, const CompiledStage* plans, const Tensors& arguments) {
+      last_nodes = stage.host ? Tensors() : stage.prefix.outputs;
+      return plans->run(arguments);
     });
   }));
   CheckReport report;
@@ -107,16 +101,16 @@ CheckReport Model::check(const Tensors& inputs, double tolerance) const {
 
   // A Plan that gives out every layer fuses less. If it is right, the output itself is named.
   std::optional<LayerInfo> first;
-  state_->drive(values, {}, [&](const Engine::Turn& turn) {
-    const Dag& front = turn.stage.front;
-    const Dag opened{front.inputs, layers_of(front), {}, front.effects};
-    const Tensors plain = without_drawing([&] { return run_plainly(opened, turn.arguments); });
+  state_->run(values, {}, [&](const Stage& stage, const CompiledStage* plans, const Tensors& arguments) {
+    const Dag& prefix = stage.prefix;
+    const Dag opened{prefix.inputs, layers_of(prefix), {}, prefix.effects};
+    const Tensors plain = without_drawing([&] { return run_plainly(opened, arguments); });
     const Tensors tuned = without_drawing(
-        [&] { return Runner(state_->engine.plan_for(opened, device())).run(turn.arguments); });
+        [&] { return Runner(state_->engine.plan_for(opened, device(), stage.changing)).run(arguments); });
     for (std::size_t i = 0; i < tuned.size() && !first; ++i) {
       if (error_of(tuned[i], plain[i]) > tolerance) first = describe(opened.outputs[i]);
     }
-    return turn.stage.host ? turn.compiled->plans.run(turn.arguments) : Tensors();
+    return stage.host ? plans->run(arguments) : Tensors();
   });
   return {report.error, first ? first : report.first_mismatch};
 }

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "compiler/driver.hpp"
 #include "core/support/environment.hpp"
@@ -52,7 +51,7 @@ const ModelDefinition& Model::definition() const { return state_->definition; }
 Device Model::device() const { return state_->definition.device; }
 
 void Model::to(Device device) {
-  state_->engine.move_to(device);
+  state_->engine.clear();
   Module::to(device);
   state_->definition.device = device;
 }
@@ -61,7 +60,7 @@ void Model::train(bool mode) {
   if (mode) {
     // As a part of a module, it may be put back into evaluation mode before it is called.
     if (!nn::PassingModeOn::is_active()) require_trainable(state_->definition);
-    std::ranges::for_each(std::views::values(state_->definition.parameters), expose);
+    std::ranges::for_each(state_->parameters, expose);
   }
   Module::train(mode);
 }
@@ -82,16 +81,10 @@ Tensors Model::call(const Tensors& inputs) const try {
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
   const Tensors values = state_->checked(inputs);
-  const auto run = [&] { return state_->drive(values, mode, Engine::run_front); };
-  Tensors outputs;
-  if (trace != nullptr || !is_grad_enabled()) {
-    outputs = run();
-  } else {
-    Tensors operands = tensors_in(values);
-    std::ranges::copy(std::views::values(state_->definition.parameters),
-                      std::back_inserter(operands));
-    outputs = state_->trial.run(operands, run);
-  }
+  const auto run = [&] { return state_->run(values, mode, Engine::execute); };
+  Tensors outputs = trace != nullptr || !is_grad_enabled()
+                        ? run()
+                        : state_->trial.run(tensors_in(values), state_->parameters, run);
   // Op by op, an output may be a view of the caller's array.
   std::ranges::transform(outputs, outputs.begin(), owned);
   return State::presented(std::move(outputs));
@@ -145,14 +138,13 @@ void Model::warmup(const ShapeMap& shapes) const {
   // Back ends tune and capture a Plan once it recurs.
   constexpr int runs = 3;
   const NoGrad no_grad;
-  state_->drive(example_inputs(shapes), {}, [](const Engine::Turn& turn) {
-    MultiDevicePlan& plans = turn.compiled->plans;
+  const auto run = [](const Stage& stage, const CompiledStage* plans, const Tensors& inputs) {
     Tensors results;
     // A run would advance a model that keeps state. Only its last stage assigns that.
-    for (int i = 0; i < runs && turn.stage.front.updates.empty(); ++i)
-      results = plans.run(turn.arguments);
+    for (int i = 0; i < runs && stage.prefix.updates.empty(); ++i) results = plans->run(inputs);
     return results;
-  });
+  };
+  state_->run(example_inputs(shapes), {}, run);
   device().synchronize();
 }
 

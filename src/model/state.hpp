@@ -18,12 +18,14 @@ struct Model::State {
 
   /// The definition's graph or an alternative, for checked inputs.
   [[nodiscard]] const Dag& graph_for(const Tensors& values, bool training = false) const;
-  /// Engine::drive() of that.
-  Tensors drive(Tensors values, std::optional<Trace::Mode> mode, const Engine::RunFront& run);
+  /// Engine::run() of that graph.
+  Tensors run(Tensors values, std::optional<Trace::Mode> mode, Engine::Visitor visit);
 
   ModelDefinition definition;
   Engine engine;
   TrialTape trial;
+  /// Those of the definition, without their names.
+  Tensors parameters;
 
  private:
   /// For each graph of the definition.

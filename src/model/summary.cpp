@@ -127,8 +127,8 @@ std::vector<LayerInfo> Model::layers(const Tensors& inputs) const {
   const NoGrad no_grad;
   std::vector<LayerInfo> layers;
   Ledger ledger(state_->definition.parameters);
-  state_->drive(state_->checked(inputs), Trace::Mode::evaluation, [&](const Engine::Turn& turn) {
-    const Dag graph = join_layers(turn.stage.front);
+  state_->run(state_->checked(inputs), Trace::Mode::evaluation, [&](const Stage& stage, const CompiledStage*, const Tensors& arguments) {
+    const Dag graph = join_layers(stage.prefix);
     const NodeMap<std::string> lines = lines_of(graph, state_->definition);
     FixedNodes fixed(graph, true);
     for (const Tensor& x : layers_of(graph)) {
@@ -136,7 +136,7 @@ std::vector<LayerInfo> Model::layers(const Tensors& inputs) const {
       layer.parameters = ledger.claim(x, fixed);
       layer.ir = lines.at(&x.node());
     }
-    return turn.stage.host ? replay(turn.stage.front, turn.arguments) : Tensors();
+    return stage.host ? replay(stage.prefix, arguments) : Tensors();
   });
   return layers;
 }

@@ -10,7 +10,7 @@
 
 namespace plait {
 
-/// A bounded map that threads share. It forgets what was used longest ago.
+/// A thread-safe LRU cache.
 template <class T>
 class Cache {
  public:
@@ -35,19 +35,17 @@ class Cache {
     return value;
   }
 
-  /// What was used last, if anything.
-  std::shared_ptr<T> latest() {
+  /// Calls `visit` with each value, under the cache's lock.
+  template <class Visit>
+  void for_each(const Visit& visit) {
     const std::scoped_lock lock(mutex_);
-    return entries_.empty() ? nullptr : entries_.front().second;
+    for (const auto& [key, value] : entries_) visit(*value);
   }
 
-  template <class Predicate>
-  void erase_if(const Predicate& predicate) {
+  void clear() {
     const std::scoped_lock lock(mutex_);
-    for (auto entry = entries_.begin(); entry != entries_.end();) {
-      const auto& [key, value] = *entry++;
-      if (predicate(*value)) erase(key);
-    }
+    index_.clear();
+    entries_.clear();
   }
 
  private:
@@ -59,7 +57,7 @@ class Cache {
 
   std::size_t capacity_;
   std::mutex mutex_;
-  /// The latest first.
+  /// The most recently used first.
   Entries entries_;
   std::unordered_map<std::string_view, typename Entries::iterator> index_;
 };

@@ -9,149 +9,207 @@
 namespace plait {
 namespace {
 
-/// Enough for the lengths of most sentences. Plans share weights and arenas, so each is small.
-constexpr std::size_t most_signatures = 128;
+/// For one signature: training and evaluation, with and without gradients, and so on.
+constexpr std::size_t most_variants = 8;
+/// Variables that change one at a time would each cost a compilation. So after this many, no
+/// variable is folded any more.
+constexpr int most_invalidations = 3;
+
+bool guards_hold(const std::shared_ptr<Engine::Entry>& entry) {
+  return std::ranges::all_of(entry->stage->guards, [](const Trace::Guard& guard) { return guard(); });
+}
+
+Tensor dense_on(Device device, const Tensor& value) {
+  return map_tensors(value, [device](const Tensor& x) { return x.to(device).contiguous(); });
+}
+
+/// compile() would specialise what is left in evaluation mode, and so switch off its dropout.
+void require_evaluation(std::optional<Trace::Mode> mode) {
+  const Trace* trace = Trace::current();
+  if (mode != Trace::Mode::training || trace == nullptr || trace->mode() != Trace::Mode::modules)
+    return;
+  fail(
+      "compile: a Model in training mode has a shape that depends on the elements of a tensor. "
+      "Call it outside compile(), or in evaluation mode");
+}
 
 }  // namespace
 
-Engine::Compiled::Compiled(std::shared_ptr<const Stage> source, MultiDevicePlan relay,
-                           bool tapes_variables)
-    : stage(std::move(source)),
-      plans(std::move(relay)),
-      recomputation(stage->front),
-      tapes_op_by_op(tapes_variables && !stage->front.effects.empty()) {
-  const GradMode linked(tapes_variables);
-  readings = recomputation.read_variables();
+Tensors Engine::execute(const Stage& stage, const CompiledStage* plans, const Tensors& inputs) {
+  // The backward pass of a Plan runs its graph again, which would draw other random numbers.
+  const bool tapes_each_op = is_grad_enabled() && !stage.prefix.effects.empty();
+  return plans == nullptr || tapes_each_op ? replay(stage.prefix, inputs) : plans->run(inputs);
 }
 
-bool Engine::Compiled::is_stale() const {
-  return plans.is_stale() || (!readings.empty() && !recomputation.are_current(readings));
+Engine::Visitor Engine::explainer(PlanInfo& info, std::optional<int> runs) {
+  return [&info, runs](const Stage& stage, const CompiledStage* plans, const Tensors& inputs) {
+    append(info, runs ? plans->profile(inputs, *runs) : plans->info());
+    return stage.host ? plans->run(inputs) : Tensors();
+  };
 }
 
-Engine::Engine(const Options& options)
-    : options_(options),
-      stages_(most_signatures),
-      bodies_(most_signatures),
-      plans_(most_signatures),
-      body_plans_(most_signatures) {}
-
-Tensors Engine::run_front(const Turn& turn) {
-  if (turn.compiled == nullptr || (turn.compiled->tapes_op_by_op && is_grad_enabled()))
-    return replay(turn.stage.front, turn.arguments);
-  Tensors results = turn.compiled->plans.run(turn.arguments);
-  turn.compiled->recomputation.record(turn.arguments, turn.compiled->readings, results);
-  return results;
+Tensors Engine::run(std::shared_ptr<const Program> program, Tensors inputs,
+                    const Request& request) {
+  return run(std::move(program), std::move(inputs), request, stages_);
 }
 
-Tensors Engine::drive(std::shared_ptr<const Program> program, Tensors values,
-                      std::optional<Trace::Mode> mode, const RunFront& run) {
-  return drive(std::move(program), std::move(values), mode, run, plans_);
-}
-
-Tensors Engine::drive(std::shared_ptr<const Program> program, Tensors values,
-                      std::optional<Trace::Mode> mode, const RunFront& run,
-                      Cache<Compiled>& plans) {
-  const auto on_device = [this](const Tensor& x) { return x.to(options_.device).contiguous(); };
+Tensors Engine::run(std::shared_ptr<const Program> program, Tensors values, const Request& request,
+                    StageCache& cache) {
   while (program) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       const bool stays =
           program->is_decided_by(i, values[i]) || (is_sequence(values[i]) && !is_listed(values[i]));
-      if (!stays) values[i] = map_tensors(values[i], on_device);
+      if (!stays) values[i] = dense_on(request.device, values[i]);
     }
-    if (mode == Trace::Mode::deferred || !program->can_specialize(values))
+    if (request.mode == Trace::Mode::deferred || !program->can_specialize(values)) {
+      require_evaluation(request.mode);
       return program->script.run(values);
-    const std::shared_ptr<Compiled> plan = mode ? nullptr : compiled(*program, values, plans);
-    const std::shared_ptr<const Stage> stage =
-        mode ? specialized(*program, values, *mode) : plan->stage;
-
-    Tensors arguments = tensors_in(values);
-    values = run({*stage, arguments, plan.get()});
-    if (stage->host) {
-      std::ranges::move(values, std::back_inserter(arguments));
-      values = run_on_host(*stage->host, std::move(arguments), mode);
     }
-    program = stage->rest;
-    if (stage->host && !program) {
-      for (Tensor& x : values) {
-        if (is_at_hand(x)) x = map_tensors(x, on_device);
-      }
+    const Trace::Mode mode = request.mode.value_or(Trace::Mode::evaluation);
+    Key signature = program->signature_of(values);
+    signature << mode << &request.device.backend();
+    const auto make = [&] {
+      return std::make_shared<const Stage>(specialize(*program, values, request.device, mode));
+    };
+    const std::shared_ptr<Entry> entry = find_stage(signature, std::ref(make), cache);
+    values = run_stage(*entry, tensors_in(values), request);
+    program = entry->stage->rest;
+  }
+  return values;
+}
+
+Tensors Engine::run_stage(Entry& entry, Tensors inputs, const Request& request) {
+  const Stage& stage = *entry.stage;
+  const std::shared_ptr<const CompiledStage> plans = request.mode ? nullptr : plans_of(entry);
+  Tensors values = request.visit(stage, plans.get(), inputs);
+  if (!stage.host) return values;
+
+  std::ranges::move(values, std::back_inserter(inputs));
+  // As in any graph, constants stay on the CPU until they meet data.
+  const DeviceScope constants_on{Device()};
+  const LoopRunner loops(
+      [&](const Dag& body) { return iteration_of(body, {request.device, request.mode}); });
+  values = stage.host->run(std::move(inputs));
+  if (stage.rest) return values;
+  for (Tensor& x : values) {
+    if (is_at_hand(x)) {
+      x = dense_on(request.device, x);
+    } else {
+      require_evaluation(request.mode);
     }
   }
   return values;
 }
 
-Tensors Engine::run_on_host(const Script& script, Tensors inputs, std::optional<Trace::Mode> mode) {
-  // As in any graph, constants stay on the CPU until they meet data.
-  const DeviceScope constants_on{Device()};
-  const LoopRunner loops([this, mode](const Dag& body) { return iteration_of(body, mode); });
-  return script.run(std::move(inputs));
-}
-
-LoopRunner::Iterate Engine::iteration_of(const Dag& body, std::optional<Trace::Mode> mode) {
-  // Its variables are the last inputs. Without those, its Plans read them as weights.
-  const auto own =
+/// The body of a loop that the host drives is a Program too.
+LoopRunner::Iterate Engine::iteration_of(const Dag& body, Request request) {
+  // The body's variables are its last inputs. With those left out, its Plans fold them as weights.
+  const auto variables =
       std::ranges::find_if(body.inputs, [](const Tensor& x) { return x.node().is_reading(); });
   Key key;
   key << &body << body.inputs.front().node().id;
-  std::shared_ptr<const Program> program = bodies_.find(key);
-  if (!program)
-    program = bodies_.insert(
-        key, std::make_shared<const Program>(Dag{{body.inputs.begin(), own}, body.outputs}));
+  std::shared_ptr<const Program> program = loop_bodies_.find(key);
+  if (!program) {
+    program = loop_bodies_.insert(
+        key, std::make_shared<const Program>(Dag{{body.inputs.begin(), variables}, body.outputs}));
+  }
 
-  // Where each iteration takes a Plan of its own, only packed weights make up for compiling it.
+  // Where each iteration needs its own Plan, only packed weights make up for compiling it.
   const bool differs = program->is_decided_by(0, scalar_tensor(0, DType::int64)) ||
                        std::ranges::any_of(body.inputs, is_sequence);
-  if (!mode && differs && own == body.inputs.end()) mode = Trace::Mode::deferred;
-  return [this, program, mode, count = own - body.inputs.begin()](const Tensors& inputs) {
-    return drive(program, {inputs.begin(), inputs.begin() + count}, mode, run_front, body_plans_);
+  if (!request.mode && differs && variables == body.inputs.end())
+    request.mode = Trace::Mode::deferred;
+  return [this, program, request, count = variables - body.inputs.begin()](const Tensors& inputs) {
+    return run(program, {inputs.begin(), inputs.begin() + count}, request, loop_stages_);
   };
 }
 
-std::shared_ptr<const Stage> Engine::specialized(const Program& program, const Tensors& inputs,
-                                                 Trace::Mode mode) {
-  Key key = program.signature_of(inputs);
-  key << mode;
-  if (std::shared_ptr<const Stage> known = stages_.find(key)) return known;
-  return stages_.insert(
-      key, std::make_shared<const Stage>(specialize(program, inputs, options_.device, mode)));
+std::shared_ptr<Engine::Entry> Engine::find_stage(
+    const Key& signature, const std::function<std::shared_ptr<const Stage>()>& make) {
+  return find_stage(signature, make, stages_);
 }
 
-Plan Engine::plan_for(const Dag& graph, Device device) {
-  return make_plan(
-      graph, target_of(device),
-      {.device = device, .precision = options_.precision, .weights = folds_ ? &weights_ : nullptr});
+std::shared_ptr<Engine::Entry> Engine::find_stage(
+    const Key& signature, const std::function<std::shared_ptr<const Stage>()>& make,
+    StageCache& cache) {
+  Variants variants;
+  if (const std::shared_ptr<const Variants> known = cache.find(signature)) {
+    if (const auto found = std::ranges::find_if(*known, guards_hold); found != known->end())
+      return *found;
+    variants.assign(known->begin() + (known->size() == most_variants ? 1 : 0), known->end());
+  }
+  variants.push_back(std::make_shared<Entry>(Entry{make()}));
+  return cache.insert(signature, std::make_shared<const Variants>(std::move(variants)))->back();
 }
 
-std::shared_ptr<Engine::Compiled> Engine::compiled(const Program& program, const Tensors& inputs,
-                                                   Cache<Compiled>& plans) {
-  const Key key = program.signature_of(inputs);
-  if (const std::shared_ptr<Compiled> known = plans.find(key)) {
-    if (!known->is_stale()) return known;
-    if (options_.for_session) folds_ = false;
-  }
-  // Old weights go before new ones are packed. Plans turn stale together, so one shows it.
-  if (const std::shared_ptr<Compiled> latest = plans.latest(); latest && latest->is_stale()) {
-    plans.erase_if([](const Compiled& plan) { return plan.is_stale(); });
-  }
+std::shared_ptr<const CompiledStage> Engine::plans_of(Entry& entry) {
+  std::unique_lock lock(mutex_);
+  if (entry.plans && !entry.plans->is_stale()) return entry.plans;
+  // Old weights are freed before new ones are packed. Plans tend to go stale together, so the
+  // newest stands for all.
+  std::shared_ptr<const CompiledStage> witness = entry.plans ? entry.plans : newest_.lock();
+  const bool is_stale = witness && witness->is_stale();
+  lock.unlock();
+  witness.reset();
+  if (is_stale) drop_stale_plans();
+
   const UntracedScope outside;
-  auto stage = std::make_shared<const Stage>(
-      specialize(program, inputs, options_.device, Trace::Mode::evaluation));
-  MultiDevicePlan relay(
-      stage->front, options_.device, options_.for_session, [this](const Dag& part, Device device) {
-        Plan plan = plan_for(part, device);
-        return device == options_.device ? std::make_unique<Runner>(std::move(plan), arenas_)
-                                         : std::make_unique<Runner>(std::move(plan));
-      });
-  return plans.insert(key,
-                      std::make_shared<Compiled>(stage, std::move(relay), !options_.for_session));
+  const Stage& stage = *entry.stage;
+  const Tensors unfolded = unfolded_variables(stage);
+  const auto compile = [&](const Dag& part, Device device) {
+    return std::make_unique<Runner>(plan_for(part, device, unfolded), arenas_on(device));
+  };
+  auto plans =
+      std::make_shared<const CompiledStage>(stage, unfolded, options_.follows_placement, compile);
+  lock.lock();
+  newest_ = entry.plans = plans;
+  return plans;
 }
 
-void Engine::move_to(Device device) {
-  options_.device = device;
-  stages_.erase_if([](const Stage&) { return true; });
-  for (Cache<Compiled>* plans : {&plans_, &body_plans_})
-    plans->erase_if([](const Compiled&) { return true; });
-  arenas_.clear();
+void Engine::drop_stale_plans() {
+  const auto drop = [this](const Variants& variants) {
+    const std::scoped_lock lock(mutex_);
+    for (const std::shared_ptr<Entry>& entry : variants) {
+      if (!entry->plans || !entry->plans->is_stale()) continue;
+      for (const Tensor& x : entry->plans->changed_variables()) changed_.insert(x.node().id);
+      entry->plans.reset();
+    }
+  };
+  stages_.for_each(drop);
+  loop_stages_.for_each(drop);
+  const std::scoped_lock lock(mutex_);
+  ++invalidations_;
+}
+
+Tensors Engine::unfolded_variables(const Stage& stage) {
+  Tensors unfolded = stage.changing;
+  const std::scoped_lock lock(mutex_);
+  if (options_.refolds || invalidations_ == 0) return unfolded;
+  for (const Tensor& x : variables_read(stage.prefix)) {
+    if (invalidations_ >= most_invalidations || changed_.contains(x.node().id))
+      unfolded.push_back(x);
+  }
+  return unfolded;
+}
+
+Arenas& Engine::arenas_on(Device device) {
+  const std::scoped_lock lock(mutex_);
+  return arenas_[&device.backend()];
+}
+
+Plan Engine::plan_for(const Dag& graph, Device device, const Tensors& unfolded) {
+  return make_plan(graph, target_of(device),
+                   {.device = device,
+                    .precision = options_.precision,
+                    .weights = &weights_,
+                    .unfolded = unfolded});
+}
+
+void Engine::clear() {
+  stages_.clear();
+  loop_stages_.clear();
+  const std::scoped_lock lock(mutex_);
+  for (auto& [backend, arenas] : arenas_) arenas.clear();
 }
 
 }  // namespace plait

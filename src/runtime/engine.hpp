@@ -1,14 +1,17 @@
-// Runs Programs stage by stage, and keeps all that it compiles for them. A Model has one, and so
-// has a Session.
+// The engine behind Model, Session and compile(): it specialises graphs, compiles them, caches the
+// results and runs them stage by stage.
+//
+// There is one rule for staleness. A cached stage serves a call while its guards hold. Its Plans
+// serve it until a variable that was folded into them is assigned.
 #pragma once
 
-#include <atomic>
+#include <map>
+#include <mutex>
+#include <unordered_set>
 
-#include "autograd/recompute.hpp"
 #include "ops/control/control.hpp"
 #include "runtime/cache.hpp"
-#include "runtime/multi_device_plan.hpp"
-#include "runtime/stages.hpp"
+#include "runtime/compiled_stage.hpp"
 #include "runtime/weight_cache.hpp"
 
 namespace plait {
@@ -16,72 +19,89 @@ namespace plait {
 class Engine {
  public:
   struct Options {
-    Device device;
     /// As in PlanOptions.
     DType precision = DType::float32;
-    /// Nodes run where their origins ask to, and no variable goes on the tape. Variables are folded
-    /// into Plans only until that has made one stale, since training would then do so again.
-    bool for_session = false;
+    /// Whether a node runs on the device that its origin names.
+    bool follows_placement = false;
+    /// Whether a folded variable that changes is folded again. If not, it is assumed to keep
+    /// changing, and later Plans read it at run time.
+    bool refolds = false;
   };
 
-  /// The Plans of one stage, for one signature.
-  struct Compiled {
-    Compiled(std::shared_ptr<const Stage> source, MultiDevicePlan relay, bool tapes_variables);
+  /// Runs a stage's static prefix in some way, and returns its outputs. Those are not needed if
+  /// nothing follows. `plans` is null if the Request has a mode.
+  using Visitor =
+      std::function<Tensors(const Stage& stage, const CompiledStage* plans, const Tensors& inputs)>;
+  /// The default Visitor: runs the prefix, and records it on the tape.
+  static Tensors execute(const Stage& stage, const CompiledStage* plans, const Tensors& inputs);
+  /// Appends the launches to `info`, timed over `runs` runs if that is given.
+  static Visitor explainer(PlanInfo& info, std::optional<int> runs = {});
 
-    /// Whether a variable was assigned, moved, frozen or thawed since.
-    [[nodiscard]] bool is_stale() const;
+  struct Request {
+    Device device;
+    /// If set, graphs are replayed op by op in this mode, and no Plan is made.
+    std::optional<Trace::Mode> mode{};
+    Visitor visit = execute;
+  };
 
+  /// A stage in the cache.
+  struct Entry {
     std::shared_ptr<const Stage> stage;
-    MultiDevicePlan plans;
-    Recomputation recomputation;
-    /// The Plans are stale once these are, so every call can put the same ones on the tape.
-    Tensors readings;
-    /// A recomputation would draw other random numbers, so gradients need the ops on the tape.
-    bool tapes_op_by_op;
+    /// Null until they are needed, and once they are stale. Guarded by the engine's mutex.
+    std::shared_ptr<const CompiledStage> plans{};
   };
 
-  /// A stage that is due, and the arguments of its front.
-  struct Turn {
-    const Stage& stage;
-    const Tensors& arguments;
-    /// Null unless Plans were asked for.
-    Compiled* compiled;
-  };
-  /// Gives the outputs of a stage's front, which are not needed if nothing follows it.
-  using RunFront = std::function<Tensors(const Turn&)>;
+  explicit Engine(const Options& options) : options_(options) {}
 
-  /// The usual one, which also puts a Plan on the tape.
-  static Tensors run_front(const Turn& turn);
+  /// Takes the inputs through all stages. A null program returns them as they are.
+  Tensors run(std::shared_ptr<const Program> program, Tensors inputs, const Request& request);
 
-  explicit Engine(const Options& options);
+  // For a caller that makes its first stage by itself.
+  /// The entry for `signature` whose guards hold, or else a new one with the stage from `make`.
+  std::shared_ptr<Entry> find_stage(const Key& signature,
+                                    const std::function<std::shared_ptr<const Stage>()>& make);
+  /// Returns the inputs of Stage::rest, or the outputs if there is no rest.
+  Tensors run_stage(Entry& entry, Tensors inputs, const Request& request);
 
-  /// Takes inputs through all stages: as graphs in `mode`, or with none, as Plans.
-  Tensors drive(std::shared_ptr<const Program> program, Tensors values,
-                std::optional<Trace::Mode> mode, const RunFront& run);
-  Plan plan_for(const Dag& graph, Device device);
-  /// Forgets all that it has compiled.
-  void move_to(Device device);
+  /// An uncached Plan that shares this engine's weights. It reads `unfolded` at run time.
+  Plan plan_for(const Dag& graph, Device device, const Tensors& unfolded);
+  /// Frees all that it has cached.
+  void clear();
 
  private:
-  Tensors drive(std::shared_ptr<const Program> program, Tensors values,
-                std::optional<Trace::Mode> mode, const RunFront& run, Cache<Compiled>& plans);
-  Tensors run_on_host(const Script& script, Tensors inputs, std::optional<Trace::Mode> mode);
-  /// The body of a loop that the host drives is a Program too.
-  LoopRunner::Iterate iteration_of(const Dag& body, std::optional<Trace::Mode> mode);
-  std::shared_ptr<const Stage> specialized(const Program& program, const Tensors& inputs,
-                                           Trace::Mode mode);
-  std::shared_ptr<Compiled> compiled(const Program& program, const Tensors& inputs,
-                                     Cache<Compiled>& plans);
+  /// The stages of one signature, which differ in their guards. The oldest comes first.
+  using Variants = std::vector<std::shared_ptr<Entry>>;
+  using StageCache = Cache<const Variants>;
+  /// Enough for the lengths of most sentences. Plans share weights and arenas, so each is small.
+  static constexpr std::size_t most_signatures = 128;
+
+  Tensors run(std::shared_ptr<const Program> program, Tensors values, const Request& request,
+              StageCache& cache);
+  static std::shared_ptr<Entry> find_stage(
+      const Key& signature, const std::function<std::shared_ptr<const Stage>()>& make,
+      StageCache& cache);
+  LoopRunner::Iterate iteration_of(const Dag& body, Request request);
+
+  std::shared_ptr<const CompiledStage> plans_of(Entry& entry);
+  void drop_stale_plans();
+  Tensors unfolded_variables(const Stage& stage);
+  Arenas& arenas_on(Device device);
 
   Options options_;
-  std::atomic<bool> folds_{true};
   WeightCache weights_;
-  Arenas arenas_;
-  Cache<const Stage> stages_;
-  Cache<const Program> bodies_;
-  Cache<Compiled> plans_;
-  /// Apart, since one loop can meet any number of shapes.
-  Cache<Compiled> body_plans_;
+
+  std::mutex mutex_;
+  std::map<const Backend*, Arenas> arenas_;
+  std::weak_ptr<const CompiledStage> newest_;
+  /// Without Options::refolds: the ids of the variables that have made Plans stale, and how often
+  /// any has.
+  std::unordered_set<std::uint64_t> changed_;
+  int invalidations_ = 0;
+
+  StageCache stages_{most_signatures};
+  /// One loop can meet any number of shapes, and must not evict the stage that it runs in.
+  StageCache loop_stages_{most_signatures};
+  Cache<const Program> loop_bodies_{most_signatures};
 };
 
 }  // namespace plait

@@ -1,4 +1,4 @@
-// A Plan runs on one device. A graph whose nodes ask for several is cut into legs, each a Plan, and
+// A Plan runs on one device. A graph whose nodes ask for several is cut into partitions, each a Plan, and
 // values are copied from one to the next.
 #pragma once
 
@@ -11,29 +11,28 @@ class MultiDevicePlan {
  public:
   using Compile = std::function<std::unique_ptr<Runner>(const Dag&, Device)>;
 
-  /// Inputs and outputs are on `home`. So is each node, unless it `may_roam` and its origin names
-  /// another device. All shapes are known.
-  MultiDevicePlan(const Dag& graph, Device home, bool may_roam, const Compile& compile);
+  /// Inputs and outputs are on `home`. So is each node, unless `follows_placement` is set and its
+  /// origin names another device. All shapes are known.
+  MultiDevicePlan(const Dag& graph, Device home, bool follows_placement, const Compile& compile);
 
   Tensors run(const Tensors& inputs) const;
   /// As those of Runner and Plan.
   [[nodiscard]] PlanInfo profile(const Tensors& inputs, int runs) const;
   [[nodiscard]] PlanInfo info() const;
-  [[nodiscard]] bool is_stale() const;
 
  private:
-  struct Leg {
+  struct Partition {
     std::unique_ptr<Runner> runner;
     /// The nodes of the whole graph that its Plan takes and gives.
     Tensors inputs{};
     Tensors outputs{};
   };
-  using RunLeg = std::function<Tensors(Runner&, const Tensors&)>;
+  using RunPartition = std::function<Tensors(Runner&, const Tensors&)>;
 
-  Tensors run_legs(const Tensors& inputs, const RunLeg& run) const;
+  Tensors run_partitions(const Tensors& inputs, const RunPartition& run) const;
 
   Device home_;
-  std::vector<Leg> legs_;
+  std::vector<Partition> partitions_;
   /// None if one Plan does all.
   std::optional<Dag> whole_;
   std::size_t draws_ = 0;

@@ -1,12 +1,12 @@
 #include "runtime/stages.hpp"
 
 #include <algorithm>
-#include <span>
 #include <unordered_set>
 
 #include "compiler/driver.hpp"
 #include "compiler/passes/passes.hpp"
 #include "core/tensor/sequence.hpp"
+#include "core/tensor/variable.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"
 
@@ -19,16 +19,6 @@ using NodeSet = std::unordered_set<const Node*>;
 /// differs from call to call and may need a gradient. What is computed from it is left to a stage.
 constexpr std::int64_t most_keyed_elements = 16;
 
-/// The inputs whose elements the node waits for.
-std::span<const Tensor> deciding_inputs(const Node& node) {
-  if (node.op == nullptr || node.has_data()) return {};
-  std::size_t count = node.op->value_inputs;
-  for (const Attribute& attribute : node.attributes) {
-    if (std::holds_alternative<Pending>(attribute.value)) ++count;
-  }
-  return std::span(node.inputs).last(count);
-}
-
 void sign(Key& key, const Tensor& x) {
   key << is_listed(x);
   if (!is_listed(x)) {
@@ -39,26 +29,45 @@ void sign(Key& key, const Tensor& x) {
   for (const Tensor& item : x.node().inputs) sign(key, item);
 }
 
-enum class Part : std::uint8_t { front, host, rest };
+[[noreturn]] void refuse_dynamic(const Tensors& nodes) {
+  const Node& node = std::ranges::find_if_not(nodes, has_static_shape)->node();
+  fail_at(node.origin.get(), fmt::format("{}: its shape cannot be worked out from the inputs",
+                                         node.op != nullptr ? node.op->name : "input"));
+}
 
-class Cutter {
+/// What the graph assigns. In a training step it is also all that is not a frozen weight, since the
+/// loop around the step changes the other parameters, their gradients and its scalar settings.
+Tensors changing_variables(const Dag& graph) {
+  Tensors changing;
+  for (const Update& update : graph.updates) changing.push_back(update.variable);
+  const auto is_trained = [](const Tensor& x) { return x.requires_grad() || is_gradient_cell(x); };
+  if (std::ranges::none_of(changing, is_trained)) return changing;
+  std::ranges::copy_if(variables_read(graph), std::back_inserter(changing),
+                       [&](const Tensor& x) { return is_trained(x) || x.ndim() == 0; });
+  return changing;
+}
+
+enum class Part : std::uint8_t { prefix, host, rest };
+
+/// Cuts a graph into its static prefix, the ops that run on the host, and the rest.
+class StageCutter {
  public:
-  explicit Cutter(const Dag& graph)
-      : graph_(graph), fixed_(graph, true), front_{graph.inputs, {}} {}
+  explicit StageCutter(const Dag& graph)
+      : graph_(graph), fixed_(graph, true), prefix_{graph.inputs, {}} {}
 
   Stage run(const Tensors& order) && {
     for (const Tensor& x : order) place(x);
-    if (!advances_) require_static(graph_);
+    if (!advances_) refuse_dynamic(order);
     Dag rest{{}, graph_.outputs, graph_.updates};
     for (const Tensor& x : graph_.effects)
-      (part_of(x) == Part::front ? front_ : rest).effects.push_back(x);
-    for (const Tensor& x : rest.roots()) hand_over(x);
+      (part_of(x) == Part::prefix ? prefix_ : rest).effects.push_back(x);
+    for (const Tensor& x : rest.roots()) pass_to_rest(x);
 
     const bool is_last = !has_rest_ && rest.updates.empty();
-    Dag host{front_.inputs, is_last ? graph_.outputs : handed_over_};
-    std::ranges::copy(front_.outputs, std::back_inserter(host.inputs));
-    rest.inputs = std::move(handed_over_);
-    return {std::move(front_), Script(host),
+    Dag host{prefix_.inputs, is_last ? graph_.outputs : rest_inputs_};
+    std::ranges::copy(prefix_.outputs, std::back_inserter(host.inputs));
+    rest.inputs = std::move(rest_inputs_);
+    return {std::move(prefix_), Script(host),
             is_last ? nullptr : std::make_shared<const Program>(rest)};
   }
 
@@ -71,44 +80,42 @@ class Cutter {
     if (node.has_data() || node.op == nullptr) return;
     for (const Tensor& input : node.inputs) part = std::max(part, part_of(input));
     const bool waits = !deciding_inputs(node).empty();
-    advances_ |= part == Part::front && (waits || node.op->on_host);
+    advances_ |= part == Part::prefix && (waits || node.op->on_host);
     if (node.op->on_host) {
       part = std::max(part, Part::host);
-    } else if (part != Part::front || waits || !node.type.is_static()) {
+    } else if (part != Part::prefix || waits || !node.type.is_static()) {
       part = Part::rest;
     }
     has_rest_ |= part == Part::rest;
     if (part == Part::host)
-      std::ranges::for_each(node.inputs, [this](const Tensor& y) { give_out(y); });
+      std::ranges::for_each(node.inputs, [this](const Tensor& y) { export_to_host(y); });
     if (part != Part::rest) return;
-    for (const Tensor& input : deciding_inputs(node)) hand_over(input);
+    for (const Tensor& input : deciding_inputs(node)) pass_to_rest(input);
     for (const Tensor& input : node.inputs) {
       // Weights stay what they are, so that the next stage can fold and pack them.
-      if (part_of(input) != Part::front || !fixed_.contains(input)) hand_over(input);
+      if (part_of(input) != Part::prefix || !fixed_.contains(input)) pass_to_rest(input);
     }
   }
 
-  /// Lets the host see x.
-  void give_out(const Tensor& x) {
-    if (part_of(x) != Part::front || x.node().op == nullptr || fixed_.contains(x)) return;
-    if (given_out_.insert(&x.node()).second) front_.outputs.push_back(x);
+  void export_to_host(const Tensor& x) {
+    if (part_of(x) != Part::prefix || x.node().op == nullptr || fixed_.contains(x)) return;
+    if (exported_.insert(&x.node()).second) prefix_.outputs.push_back(x);
   }
 
-  /// Lets the rest see x.
-  void hand_over(const Tensor& x) {
-    if (part_of(x) == Part::rest || x.node().has_data() || !handed_.insert(&x.node()).second)
+  void pass_to_rest(const Tensor& x) {
+    if (part_of(x) == Part::rest || x.node().has_data() || !passed_.insert(&x.node()).second)
       return;
-    give_out(x);
-    handed_over_.push_back(x);
+    export_to_host(x);
+    rest_inputs_.push_back(x);
   }
 
   const Dag& graph_;
   FixedNodes fixed_;
-  Dag front_;
+  Dag prefix_;
   NodeMap<Part> parts_;
-  NodeSet given_out_;
-  NodeSet handed_;
-  Tensors handed_over_;
+  NodeSet exported_;
+  NodeSet passed_;
+  Tensors rest_inputs_;
   bool has_rest_ = false;
   /// Whether the next stage will know more than this one.
   bool advances_ = false;
@@ -159,8 +166,7 @@ bool Program::can_specialize(const Tensors& inputs) const {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (is_decided_by(i, inputs[i]) && !inputs[i].node().has_data()) return false;
   }
-  return std::ranges::all_of(tensors_in(inputs),
-                             [](const Tensor& x) { return x.node().type.is_static(); });
+  return std::ranges::all_of(tensors_in(inputs), has_static_shape);
 }
 
 Key Program::signature_of(const Tensors& inputs) const {
@@ -176,27 +182,31 @@ Key Program::signature_of(const Tensors& inputs) const {
   return key;
 }
 
+Stage first_stage(const Dag& graph, const Trace& trace, Device device) {
+  const Tensors order = topological_order(graph.roots());
+  Stage stage = std::ranges::all_of(order, has_static_shape) ? Stage{graph} : StageCutter(graph).run(order);
+  stage.prefix = shown("raised", raise_patterns(stage.prefix));
+  stage.device = device;
+  stage.guards = trace.guards();
+  stage.changing = changing_variables(graph);
+  return stage;
+}
+
 Stage specialize(const Program& program, const Tensors& inputs, Device device, Trace::Mode mode) {
-  Tensors stand_ins;
+  Tensors placeholders;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const NoGrad no_grad;
-    const auto stand_in = [device](const Tensor& x) {
+    const auto placeholder = [device](const Tensor& x) {
       return make_placeholder(x.node().type, device);
     };
-    stand_ins.push_back(program.is_decided_by(i, inputs[i]) ? inputs[i].to(Device()).clone()
-                                                            : map_tensors(inputs[i], stand_in));
+    placeholders.push_back(program.is_decided_by(i, inputs[i]) ? inputs[i].to(Device()).clone()
+                                                            : map_tensors(inputs[i], placeholder));
   }
   Trace trace(mode);
   const GradMode recording(true);
   const DeviceScope constants_on{Device()};
-  const Dag graph =
-      shown("replayed", trace.finish(tensors_in(stand_ins), program.script.run(stand_ins)));
-  const Tensors order = topological_order(graph.roots());
-  const bool is_whole =
-      std::ranges::all_of(order, [](const Tensor& x) { return x.node().type.is_static(); });
-  Stage stage = is_whole ? Stage{graph} : Cutter(graph).run(order);
-  stage.front = shown("raised", raise_patterns(stage.front));
-  return stage;
+  const Dag graph = trace.finish(tensors_in(placeholders), program.script.run(placeholders));
+  return first_stage(shown("replayed", graph), trace, device);
 }
 
 }  // namespace plait

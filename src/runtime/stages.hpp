@@ -1,5 +1,5 @@
 // A Plan needs all its shapes. Where one depends on computed data, a graph is cut into stages, and
-// the next is compiled once the last has run.
+// each is specialised once the one before it has run.
 #pragma once
 
 #include <memory>
@@ -8,14 +8,15 @@
 
 namespace plait {
 
-/// A graph that has yet to be specialised.
+/// A graph that has yet to be specialised for its inputs.
 class Program {
  public:
   explicit Program(const Dag& graph);
 
-  /// Whether the elements of `x`, as input `i`, are a constant of its specialisations.
+  /// Whether the elements of `x`, as input `i`, decide a shape or a branch. They are then constants
+  /// of the specialised graph.
   [[nodiscard]] bool is_decided_by(std::size_t i, const Tensor& x) const;
-  /// Whether all that a specialisation rests on is known of the inputs.
+  /// Whether all shapes of the inputs are known, and the elements of those that decide.
   [[nodiscard]] bool can_specialize(const Tensors& inputs) const;
   /// Equal for inputs that share a specialisation.
   [[nodiscard]] Key signature_of(const Tensors& inputs) const;
@@ -25,22 +26,31 @@ class Program {
  private:
   enum class Decides : std::uint8_t { nothing, through_arithmetic, directly };
 
-  /// Its address could recur, and this cannot.
+  /// Unlike its address, this is never reused.
   std::uint64_t id_;
   std::vector<Decides> decides_;
 };
 
 struct Stage {
-  /// All that has known shapes, with its patterns raised. It takes the tensors_in() the inputs.
-  Dag front;
-  /// What runs op by op after that, if anything is left. It takes the inputs of `front`, and then
-  /// its outputs.
+  /// The static prefix: all nodes whose shapes are known, with their patterns raised. It takes the
+  /// tensors_in() the inputs.
+  Dag prefix;
+  /// What then runs op by op, if anything is left. It takes the prefix's inputs, then its outputs.
   std::optional<Script> host{};
   /// What takes the outputs of `host`, if anything.
   std::shared_ptr<const Program> rest{};
+
+  Device device{};
+  /// The conditions under which the trace that gave this stage is valid.
+  std::vector<Trace::Guard> guards{};
+  /// The variables that are expected to change from call to call, and so are not worth folding.
+  Tensors changing{};
 };
 
-/// Replays the program on stand-ins for `inputs`, so that shape arithmetic is folded away.
+/// The first stage of `graph`, which `trace` has recorded.
+Stage first_stage(const Dag& graph, const Trace& trace, Device device);
+
+/// Replays the program on placeholders for `inputs`, so that shape arithmetic is folded away.
 Stage specialize(const Program& program, const Tensors& inputs, Device device, Trace::Mode mode);
 
 }  // namespace plait

@@ -23,7 +23,7 @@ std::optional<Tensors> traced(const Dag& body, const Tensors& inputs, Device dev
   if (!program.can_specialize(inputs)) return std::nullopt;
   const Stage stage = specialize(program, inputs, device, Trace::current()->mode());
   if (stage.host) return std::nullopt;
-  return replay(stage.front, tensors_in(inputs));
+  return replay(stage.prefix, tensors_in(inputs));
 }
 
 // In a trace, the forward pass that this records is merged with the one that gave `ys`. Where the

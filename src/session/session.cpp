@@ -91,10 +91,10 @@ class Workplace {
       : graph_(*options.graph),
         device_(options.device ? *options.device : get_device()),
         logs_(options.log_device_placement),
-        engine_({.device = device_, .for_session = true}) {}
+        engine_({.follows_placement = true}) {}
 
   Tensors run(const Tensors& fetches, const Feeds& feeds, std::optional<Trace::Mode> mode,
-              const Engine::RunFront& run_front, bool assigns) {
+              Engine::Visitor visit, bool assigns) {
     const UntracedScope outside;
     const NoGrad no_grad;
     const std::shared_ptr<const Run> run = run_for(fetches, feeds);
@@ -108,7 +108,7 @@ class Workplace {
     if (!assigns) {
       for (const Slot* slot : run->assigned) undoing.push_back({slot->cell, snapshot(slot->cell)});
     }
-    values = engine_.drive(run->program, std::move(values), mode, run_front);
+    values = engine_.run(run->program, std::move(values), {device_, mode, std::move(visit)});
     for (const auto& [cell, value] : undoing) write(cell, value);
     for (Slot* slot : run->assigned) slot->has_value |= assigns;
     return values;
@@ -142,7 +142,7 @@ class Workplace {
       fail("set_breakpoint: \"{}\" is given to a run, and is not computed", name_of(node));
     breakpoints_.erase(&node.node());
     if (callback) breakpoints_.emplace(&node.node(), std::move(callback));
-    runs_.erase_if([](const Run&) { return true; });
+    runs_.clear();
   }
 
   Tensor own(const Tensor& x) const {
@@ -273,7 +273,7 @@ const Graph& Session::graph() const { return state_->graph; }
 
 Tensors Session::run(const Tensors& fetches, const Feeds& feeds) const {
   const auto mode = compilation_is_off() ? std::optional(Trace::Mode::evaluation) : std::nullopt;
-  Tensors values = state_->workplace()->run(fetches, feeds, mode, Engine::run_front, true);
+  Tensors values = state_->workplace()->run(fetches, feeds, mode, Engine::execute, true);
   for (std::size_t i = 0; i < fetches.size(); ++i) {
     if (!has_value(fetches[i])) values.emplace(values.begin() + i);
   }
@@ -287,11 +287,7 @@ Tensor Session::run(const Tensor& fetch, const Feeds& feeds) const {
 
 PlanInfo Session::profile(const Tensors& fetches, const Feeds& feeds, int runs) const {
   PlanInfo info;
-  const auto timed = [&](const Engine::Turn& turn) {
-    append(info, turn.compiled->plans.profile(turn.arguments, runs));
-    return turn.compiled->plans.run(turn.arguments);
-  };
-  state_->workplace()->run(fetches, feeds, {}, timed, false);
+  state_->workplace()->run(fetches, feeds, {}, Engine::explainer(info, runs), false);
   return info;
 }
 

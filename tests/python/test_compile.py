@@ -171,7 +171,7 @@ def test_gradients_accumulate_over_calls_and_follow_freezing(device):
     assert (a.grad.item(), b.grad.item()) == (3, 6)
 
 
-def test_a_size_is_a_number_to_a_function_and_may_be_a_tensor_to_a_model(device):
+def test_a_size_may_be_a_number_or_a_tensor(device):
     def head(x, count):
         return x[:count] + plait.arange(count)
 
@@ -179,8 +179,7 @@ def test_a_size_is_a_number_to_a_function_and_may_be_a_tensor_to_a_model(device)
     model = plait.trace(head, (x, plait.tensor(1)))
     for count in [2, 3, 2, 0]:
         assert function(x, count).tolist() == model(x, count).tolist() == [0, 2, 4][:count]
-    with pytest.raises(plait.Error, match="depends on the elements"):
-        function(x, plait.tensor(2))
+        assert function(x, plait.tensor(count)).tolist() == [0, 2, 4][:count]
 
 
 @pytest.mark.parametrize(

@@ -242,10 +242,11 @@ def test_a_damaged_file_runs_or_is_refused():
     assert 0 < refused < whole.size
 
 
-def test_compile_refuses_what_depends_on_data_and_names_the_node():
+def test_compile_follows_a_branch_that_depends_on_data():
     model = load(parsed(BRANCH, w=W))
-    with pytest.raises(plait.Error, match=r'(?s)depends on the elements.*"y" \(If\)'):
-        plait.compile(lambda x: model(x))(plait.tensor(floats(3, 4)))
+    compiled = plait.compile(lambda x: model(x) + 1)
+    for x in (abs(floats(3, 4)), -abs(floats(3, 4))):
+        np.testing.assert_allclose(compiled(x), model(x) + 1, rtol=1e-6)
 
 
 @pytest.mark.parametrize("length", [1, 5, 90])

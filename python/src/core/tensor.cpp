@@ -137,7 +137,12 @@ void bind_state(nb::class_<Tensor>& tensor) {
           nb::sig("def shape(self) -> tuple[int, ...]"),
           "An unknown size is None, and so is the shape of a node whose rank is unknown.")
       .def_prop_ro("ndim", &Tensor::ndim)
-      .def_prop_ro("size", &Tensor::size)
+      .def_prop_ro("size",
+                   [](const Tensor& x) {
+                     if (x.size() == unknown_dim && !is_node(x))
+                       throw Error("the size is dynamic; use shape_of(x).prod()");
+                     return x.size();
+                   })
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("device", &Tensor::device)
       .def_prop_ro("is_gpu", &Tensor::is_gpu)

@@ -31,6 +31,8 @@ class FixedNodes {
   /// With `fold_variables`, the variables that `graph` does not assign count as constants.
   FixedNodes(const Dag& graph, bool fold_variables);
 
+  /// Makes one more variable count as assigned. It must come before contains().
+  void exclude(const Tensor& variable) { assigned_.insert(&variable.node()); }
   bool contains(const Tensor& x);
 
  private:

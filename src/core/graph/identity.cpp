@@ -2,7 +2,6 @@
 
 #include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
-#include "plait/manipulation.hpp"
 
 namespace plait {
 namespace {
@@ -88,11 +87,8 @@ Tensor partial_sequence(Tensors elements, std::vector<std::int64_t> positions) {
   return sequence;
 }
 
-Tensor bitcast(const Tensor& x, DType dtype) {
+Tensor reinterpret(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return read(x);
-  if (bit_width(x.dtype()) != bit_width(dtype)) {
-    fail("bitcast: {} and {} differ in width", to_string(x.dtype()), to_string(dtype));
-  }
   const NoGrad no_grad;
   return apply(bitcast_op, {x}, {{"dtype", dtype}});
 }

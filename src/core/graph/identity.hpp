@@ -14,6 +14,8 @@ extern const Op identity_op;
 extern const Op copy_op;
 /// (x; dtype): the same bits.
 extern const Op bitcast_op;
+/// Applies bitcast_op, for a dtype of the same width.
+Tensor reinterpret(const Tensor& x, DType dtype);
 /// (x; device)
 extern const Op transfer_op;
 

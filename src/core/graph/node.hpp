@@ -15,6 +15,8 @@
 namespace plait {
 
 struct Op;
+struct Trial;
+struct ReadFrom;
 
 struct Type {
   /// An op with several results gives one sequence. See core/tensor/sequence.hpp.
@@ -54,8 +56,8 @@ struct Cell {
   std::uint64_t version = 0;
   /// A variable too, which has no data while there is no gradient.
   Tensor grad;
-  /// False for a weight of a loaded Model that nobody has asked for. Its gradient could not be
-  /// read, so a call that needs no other gradient keeps no tape.
+  /// False for a weight of a loaded Model that nobody has asked for. After the Model's first calls,
+  /// no tape is kept for its sake. See core/tensor/exposure.hpp.
   std::atomic<bool> is_exposed{true};
   /// What a model's file says about training it, as functions of its value; either may be empty.
   /// The regulariser gives a term of the loss, and the constraint the value to keep after a step.
@@ -97,6 +99,10 @@ struct detail::Node {
   Tensor source;
   /// What Tensor::register_hook() added. Null if nothing.
   std::shared_ptr<std::map<std::uint64_t, GradientHook>> hooks;
+  /// Set if it was computed from hidden weights alone. See core/tensor/exposure.hpp.
+  std::shared_ptr<const Trial> trial;
+  /// Set for a gradient or an entry of a state_dict(). See core/tensor/in_place.hpp.
+  std::shared_ptr<const ReadFrom> read_from;
   bool requires_grad = false;
   /// It was recorded under NoGrad, which holds wherever it is replayed.
   bool blocks_grad = false;
@@ -107,6 +113,7 @@ using detail::Node;
 /// Identity; Tensor's own == compares elements.
 inline bool same_node(const Tensor& a, const Tensor& b) { return &a.node() == &b.node(); }
 inline bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
+inline bool has_static_shape(const Tensor& x) { return x.node().type.is_static(); }
 inline bool is_symbol(const Tensor& x) { return x.node().symbol != nullptr; }
 inline bool is_op(const Tensor& x, const Op& op) {
   return x.node().op == &op && !x.node().has_data();

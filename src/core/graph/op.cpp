@@ -13,7 +13,6 @@
 #include "core/tensor/sharing.hpp"
 #include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
-#include "plait/manipulation.hpp"
 
 namespace plait {
 namespace {
@@ -113,10 +112,10 @@ Tensor through_bytes(const Node& node) {
   Tensors inputs = node.inputs;
   for (Tensor& x : inputs) {
     if (node.op->operands == Operands::numbers) require_numbers(x.dtype());
-    if (is_narrow(x.dtype()) && x.dtype() == node.type.dtype) x = bitcast(x, DType::uint8);
+    if (is_narrow(x.dtype()) && x.dtype() == node.type.dtype) x = reinterpret(x, DType::uint8);
     require_numbers(x.dtype());
   }
-  return bitcast(apply(*node.op, std::move(inputs), node.attributes), node.type.dtype);
+  return reinterpret(apply(*node.op, std::move(inputs), node.attributes), node.type.dtype);
 }
 
 Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
@@ -173,7 +172,9 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
     return through_bytes(node);
   }
 
-  node.requires_grad = grad_enabled && is_floating(node.type.dtype) &&
+  // The results of a deferred op may hold floats, whatever the dtype of their sequence.
+  const bool holds_floats = is_floating(node.type.dtype) || (!ready && is_sequence(result));
+  node.requires_grad = grad_enabled && holds_floats &&
                        std::ranges::any_of(node.inputs, extends_tape);
   if (op.effectful && Trace::current() != nullptr) {
     Trace::current()->add_effect(result);
@@ -184,9 +185,11 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   }
   if (!node.has_data()) {
     node.blocks_grad = !grad_enabled;
-  } else if (node.requires_grad) {
+    return result;
+  }
+  if (grad_enabled && is_floating(node.type.dtype)) inherit_trial(node);
+  if (node.requires_grad) {
     rely_on(node.data);
-    inherit_trial(node);
   } else {
     // Off the tape, a result must not keep its inputs alive.
     node.op = nullptr;
@@ -218,6 +221,15 @@ Tensor reapply(const Tensor& node, Tensors inputs) {
   const OriginScope origin(old.origin);
   const GradMode mode(grad_enabled && !old.blocks_grad);
   return apply(*old.op, std::move(inputs), old.attributes);
+}
+
+std::span<const Tensor> deciding_inputs(const Node& node) {
+  if (node.op == nullptr || node.has_data()) return {};
+  std::size_t count = node.op->value_inputs;
+  for (const Attribute& attribute : node.attributes) {
+    if (std::holds_alternative<Pending>(attribute.value)) ++count;
+  }
+  return std::span(node.inputs).last(count);
 }
 
 Tensor Call::optional_input(std::size_t i) const {

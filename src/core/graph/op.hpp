@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -116,6 +117,9 @@ struct Op {
 Tensor apply(const Op& op, Tensors inputs, Attributes attributes = {});
 /// Calls the op of `node` again, on other inputs, with its attributes, origin and gradient mode.
 Tensor reapply(const Tensor& node, Tensors inputs);
+
+/// The inputs whose elements the node needs before it can expand.
+std::span<const Tensor> deciding_inputs(const Node& node);
 
 /// While one lives, this thread's eager ops on the CPU use their plain kernels only.
 class ReferenceScope {

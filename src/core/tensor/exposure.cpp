@@ -1,10 +1,8 @@
-// A value at hand waits for no other node, so its list `after` is free to hold a trial's token.
 #include "core/tensor/exposure.hpp"
 
 #include <algorithm>
 
 #include "core/tensor/sequence.hpp"
-#include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {
@@ -13,43 +11,53 @@ namespace {
 /// Enough for a first step that accumulates over several batches.
 constexpr int trial_calls = 16;
 
-bool is_on_trial(const Tensor& x) { return x.node().has_data() && !x.node().after.empty(); }
+/// Whether x requires a gradient for the sake of more than hidden weights.
+bool wants_tape(const Tensor& x) {
+  const Node& owner = x.node().source.defined() ? x.node().source.node() : x.node();
+  return x.requires_grad() && (owner.cell != nullptr ? owner.cell->is_exposed.load() : !owner.trial);
+}
 
 }  // namespace
 
-bool wants_tape(const Tensor& x) {
-  const Node& owner = x.node().source.defined() ? x.node().source.node() : x.node();
-  return x.requires_grad() &&
-         (owner.cell != nullptr ? owner.cell->is_exposed.load() : !is_on_trial(x));
-}
+Tensors TrialTape::run(const Tensors& inputs, const Tensors& weights,
+                       const std::function<Tensors()>& call) {
+  const auto any_operand = [&](const auto& test) {
+    return std::ranges::any_of(inputs, test) || std::ranges::any_of(weights, test);
+  };
+  if (!is_grad_enabled() || any_operand(wants_tape) || !any_operand(&Tensor::requires_grad))
+    return call();
 
-TrialTape::TrialTape() : token_(variable_over(scalar_tensor(false, DType::bool_))) {}
-
-Tensors TrialTape::run(const Tensors& operands, const std::function<Tensors()>& call) {
-  if (!is_grad_enabled() || std::ranges::any_of(operands, wants_tape)) return call();
-  const bool could_tape = std::ranges::any_of(operands, &Tensor::requires_grad);
-  if (could_tape && calls_ < trial_calls) {
+  const bool tapes = calls_ < trial_calls;
+  if (tapes) {
     ++calls_;
-    Tensors results = call();
-    for (const Tensor& y : tensors_in(results)) {
-      if (y.node().has_data() && y.node().op != nullptr && !is_on_trial(y))
-        y.node().after = {token_};
-    }
-    return results;
+  } else {
+    std::call_once(ending_, [&] {
+      for (const Tensor& weight : weights) trial_->weights.push_back(weight.node().id);
+      trial_->is_over = true;
+    });
   }
-  if (could_tape) hide(token_);
-  const NoGrad no_grad;
-  return call();
+  const std::uint64_t first_new_id = Node().id;
+  const GradMode mode(tapes);
+  Tensors results = call();
+  for (const Tensor& y : tensors_in(results)) {
+    Node& node = y.node();
+    const bool depends_on_weights = tapes ? node.op != nullptr : is_floating(y.dtype());
+    if (node.id > first_new_id && node.has_data() && depends_on_weights && !node.trial)
+      node.trial = trial_;
+  }
+  return results;
 }
 
-bool extends_tape(const Tensor& x) {
-  return x.requires_grad() && (!is_on_trial(x) || x.node().after[0].node().cell->is_exposed);
-}
-
-void inherit_trial(Node& taped) {
-  const auto is_certain = [](const Tensor& x) { return x.requires_grad() && !is_on_trial(x); };
-  if (std::ranges::any_of(taped.inputs, is_certain)) return;
-  taped.after = std::ranges::find_if(taped.inputs, extends_tape)->node().after;
+void inherit_trial(Node& result) {
+  for (const Tensor& x : result.inputs) {
+    if (result.requires_grad && !extends_tape(x)) continue;
+    if (x.node().trial) {
+      result.trial = x.node().trial;
+    } else if (result.requires_grad) {
+      result.trial = nullptr;
+      return;
+    }
+  }
 }
 
 }  // namespace plait

@@ -1,9 +1,10 @@
 // A loaded Model's weights are hidden until somebody asks for them, or runs a backward pass through
-// them. While they are, a tape for their sake is probably useless, and would make inference grow.
+// them. While they are, a tape for their sake is probably useless, and would make inference leak.
 #pragma once
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 
 #include "core/graph/node.hpp"
 
@@ -12,29 +13,33 @@ namespace plait {
 inline void hide(const Tensor& variable) { variable.node().cell->is_exposed = false; }
 inline void expose(const Tensor& variable) { variable.node().cell->is_exposed = true; }
 
-/// Whether x requires a gradient for the sake of more than hidden weights. It may be a variable, a
-/// reading of one, or any other value.
-bool wants_tape(const Tensor& x);
+/// What the results of one TrialTape refer to, and so does all that is computed from them.
+struct Trial {
+  std::atomic<bool> is_over{false};
+  /// Once it is over: the ids of the weights whose gradients are no longer recorded.
+  std::vector<std::uint64_t> weights;
+};
 
 /// Tapes the first calls on hidden weights, since a program may ask for those only after its first
 /// backward pass. If they stay hidden, the trial ends: later calls are not taped, and nor are ops
-/// on what the first ones gave.
+/// on the results of the first ones.
 class TrialTape {
  public:
-  TrialTape();
-
-  /// Gives the results of `call`, which reads `operands`: its inputs and its weights.
-  Tensors run(const Tensors& operands, const std::function<Tensors()>& call);
+  /// Returns the results of `call`, which reads `inputs` and the variables `weights`.
+  Tensors run(const Tensors& inputs, const Tensors& weights, const std::function<Tensors()>& call);
 
  private:
   std::atomic<int> calls_{0};
-  /// A value on this tape refers to it. It is a variable that is exposed while the trial lasts.
-  Tensor token_;
+  std::once_flag ending_;
+  std::shared_ptr<Trial> trial_ = std::make_shared<Trial>();
 };
 
-/// Whether an op on x is taped: it requires a gradient, and not for a trial that has ended.
-bool extends_tape(const Tensor& x);
-/// Makes a taped value part of a trial, if all of its inputs that are taped are.
-void inherit_trial(Node& taped);
+/// Whether an op on x is taped: x requires a gradient, and not only for a trial that is over.
+inline bool extends_tape(const Tensor& x) {
+  return x.requires_grad() && !(x.node().trial && x.node().trial->is_over);
+}
+/// Passes a trial on from the inputs of an eager result: to a taped one if all its taped inputs are
+/// on trial, and to an untaped one, so that a backward pass can tell what it lacks.
+void inherit_trial(Node& result);
 
 }  // namespace plait

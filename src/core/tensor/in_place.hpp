@@ -1,11 +1,17 @@
 // Values that remember where they were read from, so that `+=` on one is not lost.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "core/graph/node.hpp"
 
 namespace plait {
+
+struct ReadFrom {
+  Tensor gradient_cell{};
+  std::optional<std::string> state_name{};
+};
 
 /// read() of the variable that holds a gradient. An update in place assigns that.
 Tensor read_gradient(const Tensor& cell);

@@ -6,7 +6,6 @@
 #include "core/tensor/in_place.hpp"
 #include "core/tensor/sharing.hpp"
 #include "plait/autograd.hpp"
-#include "plait/creation.hpp"
 
 namespace plait {
 namespace {
@@ -38,7 +37,7 @@ Cell& cell_of(const Tensor& x, std::string_view need) {
 
 }  // namespace
 
-Tensor variable(const Tensor& initial) {
+Tensor make_variable(const Tensor& initial) {
   const NoGrad no_grad;
   const Tensor value = initial.is_variable() ? snapshot(initial) : read_data(initial, "variable");
   return variable_over(make_value(value.node().type, value.device(), adopt(value)));
@@ -51,12 +50,6 @@ Tensor variable_over(const Tensor& value) {
   if (is_floating(value.dtype())) {
     result.node().cell->grad = empty_variable(value.node().type, value.device());
   }
-  return result;
-}
-
-Tensor parameter(const Tensor& initial) {
-  Tensor result = variable(initial);
-  result.set_requires_grad(true);
   return result;
 }
 

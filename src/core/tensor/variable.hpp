@@ -11,8 +11,9 @@
 
 namespace plait {
 
-/// variable(), which leaves even borrowed memory where it is until it is assigned. `value` fills
-/// it.
+/// Shares the memory of `initial` if that is dense and not borrowed, and copies it otherwise.
+Tensor make_variable(const Tensor& initial);
+/// A variable that shares even borrowed memory until it is assigned. `value` must fill its Storage.
 Tensor variable_over(const Tensor& value);
 
 /// A variable's present value, or an undefined tensor if it is empty. Anything else is returned as
@@ -31,5 +32,9 @@ void move_variable(const Tensor& variable, Device device);
 
 /// The variable that holds the gradient of this one.
 const Tensor& gradient_cell(const Tensor& variable);
+/// Whether the variable holds the gradient of another. Any other variable of floats has a gradient.
+inline bool is_gradient_cell(const Tensor& variable) {
+  return is_floating(variable.dtype()) && !variable.node().cell->grad.defined();
+}
 
 }  // namespace plait

@@ -50,7 +50,7 @@ Tensor empty_stack(const Dag& body, Tensors inputs, std::size_t output) {
 Tensor run_loop(const Call& call) {
   if (records_a_model() || !call.input(0).node().has_data()) return {};
   const auto trips = call.input(0).item<std::int64_t>();
-  // compile() cannot fall back on a loop that the host drives.
+  // Under compile(), a backward pass can only go through a loop that is unrolled.
   const bool must_unroll = Trace::current() != nullptr &&
                            Trace::current()->mode() == Trace::Mode::modules &&
                            trips < std::numeric_limits<int>::max();

@@ -166,4 +166,12 @@ Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns, std::int64_t 
                 {options.dtype.value_or(DType::float32), options.device, options.requires_grad});
 }
 
+Tensor variable(const Tensor& initial) { return make_variable(initial); }
+
+Tensor parameter(const Tensor& initial) {
+  Tensor result = make_variable(initial);
+  result.set_requires_grad(true);
+  return result;
+}
+
 }  // namespace plait

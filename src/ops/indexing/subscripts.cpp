@@ -125,9 +125,6 @@ class Selection {
   }
 
   void add_mask(const Tensor& mask) {
-    const Trace* trace = Trace::current();
-    if (!mask.node().has_data() && trace != nullptr && trace->mode() == Trace::Mode::modules)
-      refuse("a mask would decide a shape, which compile() cannot follow; use where()");
     if (mask.ndim() == 0) {
       picked_axes_.push_back(position());
       add(newaxis);

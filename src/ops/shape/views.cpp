@@ -231,6 +231,12 @@ Tensor squeeze(const Tensor& x, const Ints& axes) {
   return apply(squeeze_op, {x}, {{"axes", axes}});
 }
 
+Tensor bitcast(const Tensor& x, DType dtype) {
+  if (bit_width(x.dtype()) != bit_width(dtype))
+    fail("bitcast: {} and {} differ in width", to_string(x.dtype()), to_string(dtype));
+  return reinterpret(x, dtype);
+}
+
 Tensor expand_dims(const Tensor& x, const Ints& axes) {
   return apply(expand_dims_op, {x}, {{"axes", axes}});
 }
