@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import cpu
-import turns
+import rounds
 import zoo
 
 DTYPES = ["bfloat16", "float32"]
@@ -49,14 +49,14 @@ def answers(name: str, inputs: zoo.Inputs) -> list[NDArray[Any]]:
 
 def print_errors() -> None:
     print("\nPretrained models on real inputs. A row is a photo's scores, or a token's vector.\n")
-    turns.print_row("Model", "Difference", "Lowest cosine of a row", "Rows with the same largest")
-    turns.print_row("---", *["---:"] * 3)
+    rounds.print_row("Model", "Difference", "Lowest cosine of a row", "Rows with the same largest")
+    rounds.print_row("---", *["---:"] * 3)
     for name, inputs in [("resnet50", photos), ("bert_pretrained", sentences)]:
         ours, exact = (y.reshape(-1, y.shape[-1]) for y in answers(name, inputs()))
         cosines = (ours * exact).sum(1) / np.sqrt((ours**2).sum(1) * (exact**2).sum(1))
-        turns.print_row(
+        rounds.print_row(
             zoo.MODELS[name].title,
-            f"{turns.difference(ours, exact):.1e}",
+            f"{rounds.difference(ours, exact):.1e}",
             f"{cosines.min():.5f}",
             f"{(ours.argmax(1) == exact.argmax(1)).sum()} of {len(ours)}",
         )
@@ -64,14 +64,16 @@ def print_errors() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    options = turns.parse_options(parser, zoo.MODELS, ["resnet50", "bert_base"])
-    turns.print_row("Model", *(f"{x}, ms" for x in DTYPES), "Speed", "Spread", "Difference")
-    turns.print_row("---", *["---:"] * 5)
+    options = rounds.parse_options(parser, zoo.MODELS, ["resnet50", "bert_base"])
+    rounds.print_row("Model", *(f"{x}, ms" for x in DTYPES), "Speed", "Spread", "Difference")
+    rounds.print_row("---", *["---:"] * 5)
     for entry, path in cpu.exported(options.models):
         setups = [
             partial(cpu.with_plait, path, entry.inputs(1), options.threads, x) for x in DTYPES
         ]
-        turns.print_row(entry.title, *turns.cells_of(*turns.race(setups, options.turns, TOLERANCE)))
+        rounds.print_row(
+            entry.title, *rounds.cells_of(*rounds.time_rounds(setups, options.rounds, TOLERANCE))
+        )
     print_errors()
 
 

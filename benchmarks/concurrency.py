@@ -2,7 +2,7 @@
 
     python benchmarks/concurrency.py [MODEL...] [--callers 8] [--threads 2] [--turns 9]
 
-Each caller makes its next call, at batch 1, as soon as its last is over. ONNX Runtime runs both
+Each caller makes its next call, at batch 1, as soon as its last one returns. ONNX Runtime runs both
 with its pool of threads and without, and the one with the higher throughput counts.
 """
 
@@ -17,38 +17,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 import cpu
-import turns
+import rounds
 import zoo
 
-SECONDS_IN_A_TURN = 1.5
+SECONDS_PER_ROUND = 1.5
 
-# It gives the seconds from one result to the next, and those that each call took.
-Crowd = Callable[[], tuple[float, list[float]]]
+# A measurement: the mean seconds between results, and the seconds that each call took.
+MeasureLoad = Callable[[], tuple[float, list[float]]]
 
 
-def serving(load: Callable[[], cpu.Call], callers: int) -> tuple[NDArray[Any], Crowd]:
+def serving(load: Callable[[], cpu.Call], callers: int) -> tuple[NDArray[Any], MeasureLoad]:
     call = load()
 
-    def turn() -> tuple[float, list[float]]:
+    def measure() -> tuple[float, list[float]]:
         start = time.perf_counter()
         with ThreadPoolExecutor(callers) as pool:
-            each = pool.map(lambda _: turns.time_calls(call, SECONDS_IN_A_TURN, 1), range(callers))
+            each = pool.map(lambda _: rounds.time_calls(call, SECONDS_PER_ROUND, 1), range(callers))
             times = [seconds for own in each for seconds in own]
         return (time.perf_counter() - start) / len(times), times
 
-    turn()
-    return call(), turn
+    measure()
+    return call(), measure
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--callers", type=int, default=8)
     default = ["mobilenet_v3_small", "resnet50", "bert_base"]
-    options = turns.parse_options(parser, zoo.MODELS, default, turns=9)
+    options = rounds.parse_options(parser, zoo.MODELS, default, rounds=9)
     figures = ["calls/s", "p50, ms", "p99, ms"]
     titles = [f"{name}: {x}" for name in ["plait", "ONNX Runtime"] for x in figures]
-    turns.print_row("Model", *titles, "Speed", "Spread")
-    turns.print_row("---", *["---:"] * (len(titles) + 2))
+    rounds.print_row("Model", *titles, "Speed", "Spread")
+    rounds.print_row("---", *["---:"] * (len(titles) + 2))
     for entry, path in cpu.exported(options.models):
         job = (path, entry.inputs(1))
         loads = [
@@ -56,14 +56,14 @@ def main() -> None:
             *(partial(cpu.onnxruntime_call, *job, threads) for threads in (options.threads, 1)),
         ]
         setups = [partial(serving, load, options.callers) for load in loads]
-        results, _ = turns.take_turns(setups, options.turns, cpu.TOLERANCE)
+        results, _ = rounds.run_rounds(setups, options.rounds, cpu.TOLERANCE)
         gaps = np.array([[gap for gap, _ in own] for own in results])
         cells = []
-        for i in (0, turns.fastest_peer(gaps)):
+        for i in (0, rounds.fastest_peer(gaps)):
             latencies = 1e3 * np.percentile(np.concatenate([x for _, x in results[i]]), [50, 99])
             cells += [f"{x:.1f}" for x in (np.median(1 / gaps[i]), *latencies)]
-        speeds = turns.speed_over_fastest(gaps)
-        turns.print_row(entry.title, *cells, *turns.speed_and_spread(speeds))
+        speeds = rounds.speed_over_fastest(gaps)
+        rounds.print_row(entry.title, *cells, *rounds.speed_and_spread(speeds))
 
 
 if __name__ == "__main__":

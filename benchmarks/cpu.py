@@ -2,8 +2,8 @@
 
     python benchmarks/cpu.py [MODEL...] [--threads 2] [--batch 1] [--turns 15] [--avx2]
 
-The share of the peak counts a convolution's multiplications as its definition does, so an algorithm
-that needs fewer can pass 100%.
+The share of the peak counts the multiplications of a direct convolution, so an algorithm that
+needs fewer can exceed 100%.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import peak
-import turns
+import rounds
 import zoo
 
 MODELS = [
@@ -32,7 +32,7 @@ MODELS = [
 TOLERANCE = 1e-4
 
 Call = Callable[[], NDArray[Any]]
-Ready = tuple[NDArray[Any], turns.Turn]
+Ready = tuple[NDArray[Any], rounds.Measure]
 
 
 def plait_call(path: Path, inputs: zoo.Inputs, threads: int, dtype: str = "float32") -> Call:
@@ -64,22 +64,22 @@ def onnxruntime_call(path: Path, inputs: zoo.Inputs, threads: int) -> Call:
 
 def with_plait(path: Path, inputs: zoo.Inputs, threads: int, dtype: str = "float32") -> Ready:
     call = plait_call(path, inputs, threads, dtype)
-    return call(), turns.repeating(call)
+    return call(), rounds.repeating(call)
 
 
 def with_onnxruntime(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:
     call = onnxruntime_call(path, inputs, threads)
-    return call(), turns.repeating(call)
+    return call(), rounds.repeating(call)
 
 
 def with_openvino(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:
-    # Importing OpenVINO would report to its makers.
+    # Importing OpenVINO would send telemetry.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     core = openvino.Core()
     model = core.read_model(path)
-    # It is faster with fixed shapes, and would choose bfloat16 if it were not told.
+    # OpenVINO is faster with fixed shapes, and would choose bfloat16 by default.
     model.reshape({name: list(value.shape) for name, value in inputs.items()})
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",
@@ -88,32 +88,32 @@ def with_openvino(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     call = partial(request.infer, inputs, share_inputs=True)
-    return call()[0], turns.repeating(call)
+    return call()[0], rounds.repeating(call)
 
 
-def apart(function: Callable[[Any], Any], arguments: list[Any]) -> list[Any]:
-    """Maps in another process, since PyTorch's threads must be gone before the timing."""
+def map_in_subprocess(function: Callable[[Any], Any], arguments: list[Any]) -> list[Any]:
+    """Runs map() in another process, since PyTorch's threads must be gone before the timing."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.map(function, arguments)
 
 
 def exported(names: list[str]) -> list[tuple[zoo.Entry, Path]]:
     entries = [zoo.MODELS[name] for name in names]
-    return list(zip(entries, apart(zoo.Entry.onnx, entries), strict=True))
+    return list(zip(entries, map_in_subprocess(zoo.Entry.onnx, entries), strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument(
-        "--avx2", action="store_true", help="against OpenVINO, which can be held to it"
+        "--avx2", action="store_true", help="against OpenVINO, which can be limited to AVX2"
     )
-    options = turns.parse_options(parser, zoo.MODELS, MODELS)
+    options = rounds.parse_options(parser, zoo.MODELS, MODELS)
     if options.avx2:
         os.environ.update(PLAIT_NO_AVX512="1", ONEDNN_MAX_CPU_ISA="AVX2")
 
     models = exported(options.models)
-    work = apart(peak.flops_of, options.models)
+    work = map_in_subprocess(peak.flops_of, options.models)
     rate = peak.flops_per_second(options.threads, options.avx2)
     peers = {"ONNX Runtime": with_onnxruntime, "OpenVINO": with_openvino}
     if options.avx2:
@@ -122,20 +122,20 @@ def main() -> None:
     print(
         f"Inference at batch {options.batch}, float32{', AVX2' * options.avx2}, {options.threads} "
         f"threads with a peak of {rate / 1e9:.0f} GFLOP/s, against {' and '.join(versions)}. "
-        f"Speed is the faster peer's time over plait's: the median of {options.turns} rounds, "
+        f"Speed is the faster peer's time over plait's: the median of {options.rounds} rounds, "
         "then the lowest and the highest.\n"
     )
     times_of = [f"{name}, ms" for name in ["plait", *peers]]
-    turns.print_row("Model", *times_of, "Speed", "Spread", "Difference", "Share of the peak")
-    turns.print_row("---", *["---:"] * (len(times_of) + 4))
+    rounds.print_row("Model", *times_of, "Speed", "Spread", "Difference", "Share of the peak")
+    rounds.print_row("---", *["---:"] * (len(times_of) + 4))
     speeds = []
     for (entry, path), flops in zip(models, work, strict=True):
         job = (path, entry.inputs(options.batch), options.threads)
         setups = [partial(each, *job) for each in (with_plait, *peers.values())]
-        times, error = turns.race(setups, options.turns, TOLERANCE)
-        speeds.append(np.median(turns.speed_over_fastest(times)))
+        times, error = rounds.time_rounds(setups, options.rounds, TOLERANCE)
+        speeds.append(np.median(rounds.speed_over_fastest(times)))
         share = options.batch * flops / np.median(times[0]) / rate
-        turns.print_row(entry.title, *turns.cells_of(times, error), f"{share:.0%}")
+        rounds.print_row(entry.title, *rounds.cells_of(times, error), f"{share:.0%}")
     print(f"\nThe geometric mean of the speeds is {statistics.geometric_mean(speeds):.2f}.\n")
 
 

@@ -1,6 +1,6 @@
 """Times the Fashion-MNIST CNN on two single-threaded ranks, with TCP between them, against one.
 
-The ranks are on two network namespaces, which takes root. Runs of one and of two take turns.
+The ranks are on two network namespaces, which requires root. Runs of one and two ranks alternate.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import numpy as np
 import hosts
 import plait
 from plait import distributed, optim
-from turns import print_row
+from rounds import print_row
 
 DATA = "/usr/share/datasets/fashion-mnist"
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist.py"
@@ -52,7 +52,7 @@ def run(python: list[str], ranks: int, batch_size: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", dest="rounds", type=int, default=7)
     parser.add_argument("--train", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.train:
@@ -61,8 +61,8 @@ def main() -> None:
     alone = ["taskset", "-c", "0", sys.executable]
     with hosts.on_two_hosts() as together:
         rows = [(alone, 1, 128), (together, 2, 128), (together, 2, 256)]
-        results = np.array([[run(*row) for row in rows] for _ in range(options.turns)])
-    print("Efficiency is one rank's time over twice that of two, in paired turns.\n")
+        results = np.array([[run(*row) for row in rows] for _ in range(options.rounds)])
+    print("Efficiency is one rank's time over twice that of two, within each round.\n")
     print_row("Ranks", "Batch of each", "Epoch, s", "Efficiency", "Spread", "Test accuracy")
     print_row(*["---:"] * 6)
     for i, (_, ranks, batch_size) in enumerate(rows):

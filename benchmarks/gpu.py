@@ -1,10 +1,11 @@
-"""plait on an NVIDIA GPU, beside PyTorch eagerly, as a CUDA graph and compiled. Prints Markdown.
+"""plait on an NVIDIA GPU, against PyTorch: eager, as a CUDA graph and compiled. Prints Markdown.
 
     python benchmarks/gpu.py [CASE...] [--dtype bfloat16] [--quick] [--profile]
 
-A call is timed on the host, from inputs that lie on the GPU until the GPU is idle again. Each case
-has a process, in which the runtimes take turns. The processes export and compile side by side, and
-tune and measure alone. An error is the distance from PyTorch's float32, as a share of its norm.
+A call is timed on the host, starting with its inputs on the GPU and ending when the GPU is idle.
+Each case has a process, in which the runtimes alternate. The processes export and compile
+concurrently, but tune and measure one at a time. An error is the distance from PyTorch's float32
+result, relative to that result's norm.
 """
 
 import argparse
@@ -22,16 +23,16 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import plait
-import turns
+import rounds
 from gpu_cases import CASES, Call, Case, Inference, as_graph
 from starts import start
 
-TURNS = 9
-SECONDS_IN_A_TURN = 0.04
-# plait's error may be so many times PyTorch's worst, or else this small.
+ROUNDS = 9
+SECONDS_PER_ROUND = 0.04
+# plait's error may be this many times PyTorch's worst, or else this small.
 ERROR_RATIO, SMALL_ERROR = 2, 5e-3
 MODES = ["Eager", "CUDA graph", "Compiled"]
-# Whether the processes take each stage of measure() side by side.
+# For each stage of measure(), whether the processes run it concurrently.
 STAGES = [True, False, True, False]
 
 SETUP = """
@@ -46,12 +47,12 @@ def seconds_of(call: Call) -> float:
         call()
         torch.cuda.synchronize()
 
-    return statistics.median(turns.time_calls(waited, SECONDS_IN_A_TURN, turns.FEWEST_CALLS))
+    return statistics.median(rounds.time_calls(waited, SECONDS_PER_ROUND, rounds.MIN_CALLS))
 
 
 def floor_of(case: Case, eager: Call) -> float:
-    """The seconds that the arithmetic or the traffic must take, at this GPU's measured rates."""
-    # The counter does not see into PyTorch's fused layer of attention.
+    """A lower bound in seconds, from this GPU's measured arithmetic and memory throughput."""
+    # The FLOP counter cannot see into PyTorch's fused attention layer.
     torch.backends.mha.set_fastpath_enabled(False)
     with FlopCounterMode(display=False) as counter:
         eager()
@@ -72,7 +73,7 @@ def starts_of(case: Inference, dtype: str) -> list[float]:
 
 
 def measure(case: Case, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """Stops after each of the STAGES, and gives its figures after the last."""
+    """Pauses after each of the STAGES, and yields its figures after the last."""
     torch.backends.cudnn.allow_tf32 = False
     dtype = getattr(torch, options.dtype)
     calls, answers, gibibytes = [], [], []
@@ -99,7 +100,7 @@ def measure(case: Case, options: argparse.Namespace) -> Iterator[dict[str, Any]]
     errors = [np.linalg.norm(x - expected) / np.linalg.norm(expected) for x in answers]
     if not errors[-1] <= max(ERROR_RATIO * max(errors[:-1]), SMALL_ERROR):
         raise RuntimeError(f"plait's error is {errors[-1]}, and PyTorch's are {errors[:-1]}")
-    times = np.array([[seconds_of(call) for call in calls] for _ in range(TURNS)]).T
+    times = np.array([[seconds_of(call) for call in calls] for _ in range(ROUNDS)]).T
     fastest = np.argmin(np.median(times[:-1], 1))
     if options.profile:
         print(case.title, case.subject.profile(*case.arguments).table(), sep="\n", file=sys.stderr)
@@ -144,13 +145,13 @@ def run_stages(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
 
 
 def print_tables(results: dict[str, dict[str, Any]], modes: list[str]) -> None:
-    turns.print_row("Case", *modes, "plait", "Speed", "Spread", "Floor", "plait over the floor")
-    turns.print_row("---", *["---:"] * (len(modes) + 5))
+    rounds.print_row("Case", *modes, "plait", "Speed", "Spread", "Floor", "plait over the floor")
+    rounds.print_row("---", *["---:"] * (len(modes) + 5))
     for name, x in results.items():
-        turns.print_row(
+        rounds.print_row(
             CASES[name].title,
             *(f"{each:.2f}" for each in x["milliseconds"]),
-            *turns.speed_and_spread(x["speeds"]),
+            *rounds.speed_and_spread(x["speeds"]),
             f"{x['floor']:.3f}",
             f"{x['milliseconds'][-1] / x['floor']:.1f}",
         )
@@ -158,12 +159,12 @@ def print_tables(results: dict[str, dict[str, Any]], modes: list[str]) -> None:
         print(f"\nFor inference, the geometric mean is {statistics.geometric_mean(speeds):.2f}.")
     print()
     titles = ["Error", "PyTorch's", "GiB", "PyTorch's", "Cold start, s", "Warm start, s"]
-    turns.print_row("Case", *titles)
-    turns.print_row("---", *["---:"] * len(titles))
+    rounds.print_row("Case", *titles)
+    rounds.print_row("---", *["---:"] * len(titles))
     for name, x in results.items():
         cells = [f"{each:.1e}" for each in x["errors"]]
         cells += [f"{each:.2f}" for each in x["memory"] + x["starts"]]
-        turns.print_row(CASES[name].title, *cells)
+        rounds.print_row(CASES[name].title, *cells)
 
 
 def main() -> None:

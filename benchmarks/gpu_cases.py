@@ -34,7 +34,7 @@ def on_gpu(x: Any, dtype: torch.dtype) -> Any:
 
 
 def as_graph(call: Call) -> Call:
-    """Runs `call` on a side stream at first, as PyTorch asks, and later replays it."""
+    """Warms `call` up on a side stream, as PyTorch requires, and returns a CUDA graph's replay."""
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
     results: list[Any] = []
 
@@ -84,7 +84,7 @@ class Inference:
         return [to_numpy(call()) for _ in range(WARMUP_CALLS)][-1]
 
     def least_bytes(self) -> int:
-        """The inputs and the weights in 16 bits, without the tables that are only looked up."""
+        """The inputs and the weights in 16 bits, without the embedding tables."""
         layers = [x for x in self.module.modules() if not isinstance(x, nn.Embedding)]
         weights = sum(x.numel() for layer in layers for x in layer.parameters(recurse=False))
         return 2 * (weights + sum(x.size for x in self.inputs.values()))

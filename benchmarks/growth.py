@@ -1,4 +1,4 @@
-"""What must not grow faster than its cause: memory with calls, and starting with the graph.
+"""Checks that memory does not grow with calls, and start-up time only linearly with graph size.
 
 python benchmarks/growth.py
 """
@@ -13,7 +13,7 @@ import numpy as np
 import plait
 from memory import read_memory
 from plait import nn
-from turns import print_row
+from rounds import print_row
 
 WIDTH = 16
 SIZES = [1_000, 10_000]
@@ -48,7 +48,7 @@ GRAPHS = {"Residual layers": layers, "Element-wise ops": elementwise, "Branches"
 
 
 def seconds_to_start(graph: Graph, nodes: int) -> list[float]:
-    """To load it from ONNX, and for the first call: the least of a few tries."""
+    """The times to load the model from ONNX and to call it first: the best of a few tries."""
     x = plait.randn((4, WIDTH))
     times = []
     with tempfile.TemporaryDirectory() as folder:

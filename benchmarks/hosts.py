@@ -13,7 +13,7 @@ from pathlib import Path
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 SUBNET = "10.213.0"
 
-# mpirun calls it in the place of ssh. Each host gets a name and a core of its own.
+# mpirun calls this script instead of ssh. Each host gets its own name and core.
 AGENT = """#!/bin/sh
 case $1 in {cases} esac
 shift
@@ -31,7 +31,7 @@ def ip(*words: str) -> None:
 
 @contextmanager
 def on_two_hosts() -> Iterator[list[str]]:
-    """A command that starts Python on both, which have only TCP between them. It takes root."""
+    """A command that starts Python on both hosts, which are linked only by TCP. Requires root."""
     names = [f"plait-{os.getpid()}-{i}" for i in range(2)]
     addresses = [f"{SUBNET}.{i + 1}" for i in range(2)]
     cores = 2 * sorted(os.sched_getaffinity(0))

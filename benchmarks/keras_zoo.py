@@ -1,6 +1,6 @@
 """Keras models of many families, each as a .keras file, as an .h5 file and with its answers.
 
-The files are made on first use, in `keras/` of the zoo's cache folder. Their batch is open.
+The files are made on first use, in `keras/` of the zoo's cache folder. Their batch is dynamic.
 
     python benchmarks/keras_zoo.py [NAME...]    makes the files and prints their paths
 """
@@ -28,13 +28,13 @@ os.environ["KERAS_TORCH_DEVICE"] = "cpu"
 
 
 def photos(batch: int = 1, seed: int = 0, size: int = 224, pixels: bool = False) -> Inputs:
-    """With `pixels` they lie around 128, for a model that scales them itself."""
+    """With `pixels`, values lie around 128, for a model that scales them itself."""
     x = np.ascontiguousarray(torch_zoo.images(batch, seed, size)["x"].transpose(0, 2, 3, 1))
     return {"x": x * 50 + 128 if pixels else x}
 
 
 def sentences(batch: int = 1, seed: int = 0) -> Inputs:
-    """All end in padding."""
+    """Token sequences that all end in padding."""
     ids = zoo.tokens(batch + 1, 48, seed, vocabulary=1000)["input_ids"][1:]
     return {"ids": ids.astype(np.int32)}
 
@@ -104,7 +104,7 @@ def nested_channels_first() -> Any:
 
 
 def seeded(make: Callable[[], Any], calibration: Inputs) -> Any:
-    """The same model on every call, with every weight made to matter."""
+    """The same model on every call, with weights set so that each one affects the output."""
     import keras
     import torch
 
@@ -119,7 +119,7 @@ def seeded(make: Callable[[], Any], calibration: Inputs) -> Any:
         elif weight.name == "embeddings":
             weight.assign(rng.normal(0, 1, weight.shape))
         elif len(weight.shape) == 4:
-            # He's scale, which keeps the signal alive where there is no batch norm.
+            # He initialisation, which keeps the signal from vanishing where there is no batch norm.
             weight.assign(rng.normal(0, (2 / np.prod(weight.shape[:3])) ** 0.5, weight.shape))
 
     norms = [m for m in model.modules() if isinstance(m, keras.layers.BatchNormalization)]
@@ -151,7 +151,7 @@ class Entry:
         return self._folder() / f"{self.name}.h5"
 
     def expected(self) -> list[NDArray[Any]]:
-        """What predict() gives for inputs()."""
+        """The result of predict() for inputs()."""
         return [np.load(self._folder() / "expected.npy")]
 
     def _folder(self) -> Path:

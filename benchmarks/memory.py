@@ -4,7 +4,7 @@
 
 Each way has a process of its own, on the CPU. The network is small, so that a leak of a few bytes a
 step shows, and has a convolution, batch norm and dropout, with AdamW, clipping and a schedule.
-"Heap" is what glibc's allocator has handed out and not got back.
+"Heap" is the memory that glibc's allocator has allocated and not freed.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from plait import nn, optim
 
 WAYS = ["eager", "compiled", "model", "fit"]
 BATCH, STEPS_PER_EPOCH = 8, 50
-# The share of the steps that have been made at each reading. The first follows the warm-up.
+# The fraction of the steps after which each reading is taken. The first follows the warm-up.
 READINGS = [0.1, 0.5, 1.0]
 MALLINFO = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
@@ -105,7 +105,7 @@ def measure(way: str, steps: int) -> list[Reading]:
 
 
 def measure_apart(way: str, steps: int) -> list[Reading]:
-    """In a new process, without glibc's thread caches, whose freed blocks would count as in use."""
+    """Measures in a new process without glibc's thread caches, whose free blocks count as used."""
     with (
         mock.patch.dict(os.environ, GLIBC_TUNABLES="glibc.malloc.tcache_count=0"),
         multiprocessing.get_context("spawn").Pool(1) as pool,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import turns
+import rounds
 import zoo
 from starts import Start, start
 
@@ -42,7 +42,7 @@ y = session.run(None, {"input": x})[0]
 
 def compare_starts(options: argparse.Namespace) -> None:
     path = zoo.MODELS["resnet50"].onnx()
-    # Python's own compiler would take longer than either runtime, where nothing keeps its work.
+    # Without cached bytecode, Python's own compiler would take longer than either runtime.
     bytecode = str(zoo.cache_folder() / "bytecode")
     settings = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
 
@@ -50,32 +50,32 @@ def compare_starts(options: argparse.Namespace) -> None:
         return [start(SETUP, work, path, options.threads, **settings) for work in STARTS.values()]
 
     # The first round fills the caches of files and of bytecode, and is not timed.
-    error = turns.checked_difference([x.answer for x in start_each()], TOLERANCE)
-    rounds = [start_each() for _ in range(options.turns)]
-    times, memory = np.transpose([[(x.seconds, x.peak_mebibytes) for x in each] for each in rounds])
+    error = rounds.checked_difference([x.answer for x in start_each()], TOLERANCE)
+    starts = [start_each() for _ in range(options.rounds)]
+    times, memory = np.transpose([[(x.seconds, x.peak_mebibytes) for x in each] for each in starts])
     print("ResNet-50, from the start of Python to the first result.\n")
     titles = [f"{name}, {unit}" for unit in ["ms", "MiB"] for name in STARTS]
-    turns.print_row(*titles[:2], "Speed", "Spread", "Difference", *titles[2:])
-    turns.print_row(*["---:"] * 7)
-    turns.print_row(*turns.cells_of(times, error), *(f"{x:.0f}" for x in np.median(memory, 1)))
+    rounds.print_row(*titles[:2], "Speed", "Spread", "Difference", *titles[2:])
+    rounds.print_row(*["---:"] * 7)
+    rounds.print_row(*rounds.cells_of(times, error), *(f"{x:.0f}" for x in np.median(memory, 1)))
 
 
-def adding(library: str) -> tuple[NDArray[Any], turns.Turn]:
+def adding(library: str) -> tuple[NDArray[Any], rounds.Measure]:
     os.environ["PLAIT_DEVICE"] = "cpu"
     a, b = (import_module(library).tensor([1.0, 2, 3, last]) for last in (4, 5))
     timer = timeit.Timer("a + b", globals={"a": a, "b": b})
-    return (a + b).numpy(), turns.repeating(partial(timer.timeit, ADDS))
+    return (a + b).numpy(), rounds.repeating(partial(timer.timeit, ADDS))
 
 
 def main() -> None:
-    options = turns.parse_options(argparse.ArgumentParser(description=__doc__), [], [])
+    options = rounds.parse_options(argparse.ArgumentParser(description=__doc__), [], [])
     compare_starts(options)
     print("\nAn eager add of four elements, from Python.\n")
-    turns.print_row("plait, µs", "PyTorch, µs", "Speed", "Spread", "Difference")
-    turns.print_row(*["---:"] * 5)
-    # A thousand take as many milliseconds as one takes microseconds.
+    rounds.print_row("plait, µs", "PyTorch, µs", "Speed", "Spread", "Difference")
+    rounds.print_row(*["---:"] * 5)
+    # The milliseconds for a thousand adds equal the microseconds for one.
     setups = [partial(adding, library) for library in ["plait", "torch"]]
-    turns.print_row(*turns.cells_of(*turns.race(setups, options.turns, 0)))
+    rounds.print_row(*rounds.cells_of(*rounds.time_rounds(setups, options.rounds, 0)))
 
 
 if __name__ == "__main__":

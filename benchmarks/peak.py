@@ -1,4 +1,4 @@
-"""The most float32 arithmetic that this CPU can do, and how much of it a model needs."""
+"""This CPU's peak float32 FLOP rate, and the FLOPs that a model needs."""
 
 import ctypes
 import subprocess
@@ -47,7 +47,7 @@ def flops_per_second(threads: int, avx2: bool = False) -> float:
 
 
 def flops_of(name: str) -> int:
-    """Those of a model's products and convolutions at batch 1, as PyTorch counts them."""
+    """The FLOPs of a model's matmuls and convolutions at batch 1, as PyTorch counts them."""
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode

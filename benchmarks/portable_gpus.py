@@ -2,8 +2,8 @@
 
     python benchmarks/portable_gpus.py [--profile] [DEVICE...]
 
-A call is timed on the host, from inputs that lie on the GPU until the GPU is idle again. The back
-ends take turns in one process. CUDA's products are those of cuBLAS and cuDNN, with no TF32.
+A call is timed on the host, starting with its inputs on the GPU and ending when the GPU is idle.
+The back ends alternate in one process. CUDA uses cuBLAS and cuDNN, with no TF32.
 """
 
 import argparse
@@ -16,16 +16,16 @@ import numpy as np
 
 import plait
 import zoo
-from turns import difference, print_row, time_calls
+from rounds import difference, print_row, time_calls
 
-TURNS = 7
-CALLS_IN_A_TURN = 10
+ROUNDS = 7
+CALLS_PER_ROUND = 10
 TOLERANCE = 1e-4
 
 Case = tuple[Any, list[plait.Tensor]]
 
 
-def product(device: str) -> Case:
+def matmul_case(device: str) -> Case:
     a, b = np.random.default_rng(0).standard_normal((2, 4096, 4096), "float32")
     inputs = [plait.tensor(x, device=device) for x in (a, b)]
     return plait.trace(plait.matmul, inputs), inputs
@@ -38,7 +38,7 @@ def network(name: str, batch: int, device: str) -> Case:
 
 
 CASES: dict[str, Callable[[str], Case]] = {
-    "Matrix product, 4096³": product,
+    "Matrix matmul_case, 4096³": matmul_case,
     "ResNet-50, batch 32": partial(network, "resnet50_seeded", 32),
     "ResNet-50, batch 1": partial(network, "resnet50_seeded", 1),
     "MobileNetV3-small, batch 32": partial(network, "mobilenet_v3_small", 32),
@@ -47,7 +47,7 @@ CASES: dict[str, Callable[[str], Case]] = {
 
 
 def median_milliseconds(model: Any, inputs: list[plait.Tensor]) -> float:
-    times = time_calls(lambda: model(*inputs).device.synchronize(), 0, CALLS_IN_A_TURN)
+    times = time_calls(lambda: model(*inputs).device.synchronize(), 0, CALLS_PER_ROUND)
     return 1e3 * statistics.median(times)
 
 
@@ -69,9 +69,9 @@ def main() -> None:
         error = np.max([difference(x, expected) for x in answers])
         if not error <= TOLERANCE:
             raise SystemExit(f"{title}: the answers differ by {error}")
-        turns = np.array([[median_milliseconds(*case) for case in cases] for _ in range(TURNS)])
-        speeds = np.median(turns[:, :1] / turns[:, 1:], 0)
-        print_row(title, *(f"{x:.2f}" for x in [*np.median(turns, 0), *speeds]), f"{error:.0e}")
+        times = np.array([[median_milliseconds(*case) for case in cases] for _ in range(ROUNDS)])
+        speeds = np.median(times[:, :1] / times[:, 1:], 0)
+        print_row(title, *(f"{x:.2f}" for x in [*np.median(times, 0), *speeds]), f"{error:.0e}")
         for model, inputs in cases[1:] if options.profile else []:
             print(model.profile(*inputs).table())
 

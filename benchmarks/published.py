@@ -49,7 +49,7 @@ def from_hub(repository: str, name: str) -> Path:
 
 
 def export_decoder(model: Any, path: Path) -> None:
-    """Writes a GPT-2 that takes the keys and values of earlier tokens, and gives those of all."""
+    """Writes a GPT-2 that takes the key-value cache of earlier tokens, and returns it extended."""
     import torch
     from transformers import DynamicCache
 
@@ -111,7 +111,7 @@ def decoder_inputs(tokens: Sequence[int], past: Sequence[Any]) -> zoo.Inputs:
 
 
 def decode(run: Run, prompt: Sequence[int], count: int) -> NDArray[np.int64]:
-    """The next `count` tokens, each the likeliest. The cache stays as `run` gives it."""
+    """Decodes `count` tokens greedily. The cache is passed back exactly as `run` returns it."""
     past: Sequence[Any] = [np.zeros((1, HEADS, 0, HEAD_SIZE), np.float32)] * len(CACHE)
     tokens: list[int] = []
     while len(tokens) < count:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import turns
+import rounds
 
 # TensorFlow has an environment of its own, which `make bench` installs.
 TENSORFLOW = [str(path) for path in Path(sys.prefix).glob("tensorflow/lib/*/site-packages")]
@@ -26,7 +26,7 @@ Problem = tuple[Any, float, list[dict[Any, Any]]]
 
 
 def linear(library: Any, total: Any) -> Problem:
-    """That of examples/linear_regression.py."""
+    """The graph of examples/linear_regression.py."""
     xs = np.linspace(2, 10, 17, dtype="float32")
     ys = 0.25 * xs + 0.8 + 0.3 * np.sin(7 * xs)
     x, y = library.placeholder("float32"), library.placeholder("float32")
@@ -56,17 +56,17 @@ GRAPHS = {
 
 def epochs(
     session: Any, step: Any, cost: Any, feeds: list[dict[Any, Any]]
-) -> tuple[NDArray[Any], turns.Turn]:
+) -> tuple[NDArray[Any], rounds.Measure]:
     def epoch() -> None:
         for feed in feeds:
             session.run(step, feed)
 
     for _ in range(20):
         epoch()
-    return np.array([session.run(cost, feed) for feed in feeds]), turns.repeating(epoch)
+    return np.array([session.run(cost, feed) for feed in feeds]), rounds.repeating(epoch)
 
 
-def with_plait(name: str, threads: int) -> tuple[NDArray[Any], turns.Turn]:
+def with_plait(name: str, threads: int) -> tuple[NDArray[Any], rounds.Measure]:
     import plait
 
     plait.set_num_threads(threads)
@@ -77,14 +77,14 @@ def with_plait(name: str, threads: int) -> tuple[NDArray[Any], turns.Turn]:
     return epochs(session, step, cost, feeds)
 
 
-def with_tensorflow(name: str, threads: int) -> tuple[NDArray[Any], turns.Turn]:
+def with_tensorflow(name: str, threads: int) -> tuple[NDArray[Any], rounds.Measure]:
     sys.path[:0] = TENSORFLOW
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     tf = importlib.import_module("tensorflow").compat.v1
     tf.disable_eager_execution()
     cost, rate, feeds = GRAPHS[name][2](tf, tf.reduce_sum)
     step = tf.train.GradientDescentOptimizer(rate).minimize(cost)
-    # Its fastest setting for these graphs: the caller runs them, with no hand-over to a pool.
+    # TensorFlow's fastest setting for these graphs: the calling thread runs them, not a pool.
     config = tf.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=-1)
     session = tf.Session(config=config)
     session.run(tf.global_variables_initializer())
@@ -93,17 +93,17 @@ def with_tensorflow(name: str, threads: int) -> tuple[NDArray[Any], turns.Turn]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    options = turns.parse_options(parser, GRAPHS, GRAPHS)
+    options = rounds.parse_options(parser, GRAPHS, GRAPHS)
     found = next(iter(distributions(name="tensorflow", path=TENSORFLOW)), None)
     if found is None:
         sys.exit("TensorFlow is not installed; `make bench` does that")
-    turns.print_header("An epoch of 17 training runs", "TensorFlow", found.version, options)
+    rounds.print_header("An epoch of 17 training runs", "TensorFlow", found.version, options)
     for name in options.models:
         job = (name, options.threads)
-        cells = turns.compare(
-            partial(with_plait, *job), partial(with_tensorflow, *job), options.turns, TOLERANCE
+        cells = rounds.compare(
+            partial(with_plait, *job), partial(with_tensorflow, *job), options.rounds, TOLERANCE
         )
-        turns.print_row(*GRAPHS[name][:2], *cells)
+        rounds.print_row(*GRAPHS[name][:2], *cells)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Shapes that keep changing, on the CPU, against ONNX Runtime. Prints a Markdown table.
 
-Each turn loads the model anew and calls it once, untimed, with a shape that does not come again.
-So the weights are packed, and the first sight of every other shape is timed.
+Each measurement reloads the model and calls it once, untimed, with a shape that does not recur.
+That packs the weights, and the first call with every other shape is timed.
 
     python benchmarks/shapes.py [CASE...] [--threads 2] [--turns 15]
 """
@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 import cpu
 import memory
 import published
-import turns
+import rounds
 import zoo
 
 TOLERANCE = 1e-4
@@ -75,21 +75,21 @@ def with_onnxruntime(path: Path, threads: int) -> published.Run:
     return partial(cpu.onnxruntime_session(path, threads).run, None)
 
 
-def setup(name: str, load: Callable[[], published.Run]) -> tuple[NDArray[Any], turns.Turn]:
+def setup(name: str, load: Callable[[], published.Run]) -> tuple[NDArray[Any], rounds.Measure]:
     case = CASES[name]
 
-    def turn() -> float:
+    def measure() -> float:
         run = load()
         case.warm_up(run)
         start = time.perf_counter()
         case.work(run)
         return time.perf_counter() - start
 
-    return case.work(load()), turn
+    return case.work(load()), measure
 
 
-def memory_with_ever_new_shapes() -> dict[int, float]:
-    """MiB that are resident after so many shapes, none of which comes twice."""
+def memory_with_distinct_shapes() -> dict[int, float]:
+    """The resident MiB after each count of shapes, none of which recurs."""
     run = with_plait(CASES["minilm"].path(), 2)
     shapes = [(batch, length) for batch in range(1, 9) for length in range(4, 129)]
     readings = {}
@@ -106,21 +106,21 @@ def path_of(name: str) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    options = turns.parse_options(parser, CASES, CASES)
-    paths = cpu.apart(path_of, options.models)
-    turns.print_header("Changing shapes", "ONNX Runtime", version("onnxruntime"), options)
+    options = rounds.parse_options(parser, CASES, CASES)
+    paths = cpu.map_in_subprocess(path_of, options.models)
+    rounds.print_header("Changing shapes", "ONNX Runtime", version("onnxruntime"), options)
     for name, path in zip(options.models, paths, strict=True):
         ours, theirs = (
             partial(setup, name, partial(load, path, options.threads))
             for load in (with_plait, with_onnxruntime)
         )
-        turns.print_row(
+        rounds.print_row(
             CASES[name].title,
             CASES[name].input,
-            *turns.compare(ours, theirs, options.turns, TOLERANCE),
+            *rounds.compare(ours, theirs, options.rounds, TOLERANCE),
         )
     readings = [
-        f"{mib:.0f} MiB after {count}" for count, mib in memory_with_ever_new_shapes().items()
+        f"{mib:.0f} MiB after {count}" for count, mib in memory_with_distinct_shapes().items()
     ]
     print(f"\nMiniLM-L6 on shapes that never recur: {', '.join(readings)}.")
 

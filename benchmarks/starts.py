@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# It prints the start of its answer, and then its figures. A sandbox may not report VmHWM.
+# Prints the start of the answer, and then the figures. A sandbox may not report VmHWM.
 PROGRAM = """
 import sys, time
 import numpy as np
@@ -25,14 +25,14 @@ print(seconds, next(peaks, "nan"))
 
 class Start(NamedTuple):
     answer: NDArray[Any]
-    # From the start of Python, and of `work` alone.
+    # The time since Python started, and the time of `work` alone.
     seconds: float
     seconds_of_work: float
     peak_mebibytes: float
 
 
 def start(setup: str, work: str, *arguments: object, **variables: str) -> Start:
-    """Both sources see `np` and `sys.argv`, and `work` leaves an array in `y`."""
+    """`setup` and `work` both see `np` and `sys.argv`. `work` must leave an array in `y`."""
     command = [sys.executable, "-c", PROGRAM.format(setup=setup, work=work), *map(str, arguments)]
     settings = os.environ | variables
     begun = time.perf_counter()

@@ -126,7 +126,7 @@ def two_input() -> nn.Module:
 
 
 def tensors_of(result: Any) -> tuple[Any, ...]:
-    """A module's outputs, whether it gives one tensor or a ModelOutput."""
+    """A module's outputs, whether it returns one tensor or a ModelOutput."""
     return tuple(result.values()) if isinstance(result, dict) else (result,)
 
 
@@ -212,7 +212,7 @@ MODELS = {
             "efficientnet_v2_s", "EfficientNetV2-S", partial(from_torchvision, "efficientnet_v2_s")
         ),
         Entry("regnet", "RegNetY-400MF", partial(from_torchvision, "regnet_y_400mf")),
-        # With its usual layer scale of 1e-6, no block would show in the result.
+        # With its usual layer scale of 1e-6, no block would affect the result.
         Entry(
             "convnext", "ConvNeXt-T", partial(from_torchvision, "convnext_tiny", layer_scale=0.5)
         ),

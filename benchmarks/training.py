@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import turns
+import rounds
 
 CHECKED_STEPS = 3
 TOLERANCE = 1e-3
@@ -92,11 +92,11 @@ CASES = {
 }
 
 
-def started(step: Callable[[], Any]) -> tuple[NDArray[Any], turns.Turn]:
-    return np.array([step().item() for _ in range(CHECKED_STEPS)]), turns.repeating(step)
+def started(step: Callable[[], Any]) -> tuple[NDArray[Any], rounds.Measure]:
+    return np.array([step().item() for _ in range(CHECKED_STEPS)]), rounds.repeating(step)
 
 
-def with_plait(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], turns.Turn]:
+def with_plait(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], rounds.Measure]:
     import plait
 
     plait.set_device("cpu")
@@ -108,7 +108,7 @@ def with_plait(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], t
     return started(partial(step, *map(plait.tensor, case.batch())))
 
 
-def with_torch(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], turns.Turn]:
+def with_torch(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], rounds.Measure]:
     import safetensors.torch
     import torch
 
@@ -124,15 +124,15 @@ def with_torch(case: Case, weights: Path, threads: int) -> tuple[NDArray[Any], t
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    options = turns.parse_options(parser, CASES, CASES)
-    turns.print_header("A training step", "PyTorch", version("torch"), options)
+    options = rounds.parse_options(parser, CASES, CASES)
+    rounds.print_header("A training step", "PyTorch", version("torch"), options)
     for case in map(CASES.__getitem__, options.models):
         with tempfile.TemporaryDirectory() as folder:
             job = (case, Path(folder, "weights.safetensors"), options.threads)
-            cells = turns.compare(
-                partial(with_plait, *job), partial(with_torch, *job), options.turns, TOLERANCE
+            cells = rounds.compare(
+                partial(with_plait, *job), partial(with_torch, *job), options.rounds, TOLERANCE
             )
-        turns.print_row(case.title, "x".join(map(str, case.shape)), *cells)
+        rounds.print_row(case.title, "x".join(map(str, case.shape)), *cells)
 
 
 if __name__ == "__main__":

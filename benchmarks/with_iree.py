@@ -16,7 +16,7 @@ FLAGS = [
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
 ]
-# Of the settings that were tried, these give IREE its best times. Some models do not compile so.
+# The fastest of the flags that were tried. Some models do not compile with them.
 TUNING = [
     "--iree-opt-level=O3",
     "--iree-opt-data-tiling",
@@ -39,7 +39,7 @@ def build(source: Path, *flags: str) -> Path:
 
 
 def narrowed(x: NDArray[Any]) -> NDArray[Any]:
-    """An input as the TOSA function takes it."""
+    """An input in the dtype that the TOSA function takes."""
     if x.dtype.itemsize == 8:
         x = x.astype(np.float32 if x.dtype.kind == "f" else np.int32)
     return np.asarray(x, order="C").view(f"i{x.dtype.itemsize}" if x.dtype.kind == "u" else x.dtype)

@@ -73,7 +73,7 @@ def tokens(batch: int = 1, size: int = 128, seed: int = 0, vocabulary: int = 305
 
 
 def seeded(make: Callable[[], nn.Module], calibration: Inputs | None = None) -> nn.Module:
-    """The same module on every call, in evaluation mode, with every parameter made to matter."""
+    """The same module on every call, in evaluation mode. Every parameter affects its output."""
     import torch
     from torch import nn
 
@@ -96,7 +96,7 @@ def seeded(make: Callable[[], nn.Module], calibration: Inputs | None = None) -> 
 
 
 def by_position(model: nn.Module, names: tuple[str, ...]) -> nn.Module:
-    """A Hugging Face model that takes the arguments `names` in order and gives its first result."""
+    """Wraps a Hugging Face model to take `names` by position, and return its first result."""
     from torch import nn
 
     class ByPosition(nn.Module):
@@ -165,9 +165,9 @@ def run_torch(module: nn.Module, inputs: Inputs) -> NDArray[Any]:
 def export(
     module: nn.Module, example: Inputs, path: Path, *, dynamo: bool = False, opset: int = 17
 ) -> Path:
-    """Writes `module` as ONNX. The batch size stays open, and so does the length of sequences.
+    """Writes `module` as ONNX. The batch size and the length of sequences stay dynamic.
 
-    The example's open sizes should be above 1, or the exporter may take them for constants.
+    The example's dynamic sizes should be above 1, or the exporter may treat them as constants.
     """
     import torch
 

@@ -1,4 +1,4 @@
-"""Writes api.md from the built package and the public headers."""
+"""Writes api.md from the built package. A name of `plait` goes under its C++ header's title."""
 
 import ast
 import enum
@@ -12,56 +12,12 @@ from types import ModuleType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 import plait
+from api_cpp import HEADERS, INCLUDE, anchor
 from plait import distributed, nn, onnx_backend, optim
 
 PAGE = Path(__file__).with_name("api.md")
-INCLUDE = Path(__file__).parents[1] / "include/plait"
 
-# What each header holds. A name of `plait` goes under the first header that declares it.
-HEADERS = {
-    "tensor.hpp": "The tensor",
-    "dtype.hpp": "Dtypes",
-    "scalar.hpp": "A number as an argument",
-    "error.hpp": "Errors",
-    "device.hpp": "Devices and threads",
-    "creation.hpp": "Making tensors",
-    "random.hpp": "Random numbers",
-    "elementwise.hpp": "Element-wise ops",
-    "activations.hpp": "More activations",
-    "reduction.hpp": "Reductions and sorting",
-    "manipulation.hpp": "Shapes and parts",
-    "indexing.hpp": "NumPy's subscripts",
-    "functional.hpp": "Products, convolution, pooling, norms and attention",
-    "linalg.hpp": "More products",
-    "sampling.hpp": "Sampling images",
-    "recurrent.hpp": "Recurrent ops",
-    "losses.hpp": "Losses",
-    "quantization.hpp": "Quantisation",
-    "autograd.hpp": "Gradients",
-    "compile.hpp": "Compiled functions",
-    "model.hpp": "Models",
-    "sequence.hpp": "A list of tensors as one value",
-    "rules.hpp": "Importer rules",
-    "io.hpp": "Files",
-    "image.hpp": "Images",
-    "data.hpp": "Datasets",
-    "fit.hpp": "The training loop",
-    "checkpoint.hpp": "Checkpoints",
-    "graph.hpp": "Graphs",
-    "session.hpp": "Sessions",
-    "tensorboard.hpp": "TensorBoard",
-    "gpu_kernel.hpp": "A kernel of your own",
-    "custom_device.hpp": "A device of your own",
-    "interrupt.hpp": "Ending a long call early",
-    "interop.hpp": "For bindings, and for sharing memory with other libraries",
-    "module.hpp": "The base of all layers",
-    "nn.hpp": "Layers and initialisers, with a header for each family in `nn/`",
-    "models.hpp": "ResNet and EfficientNet",
-    "optim.hpp": "Optimisers, schedules and clipping",
-    "distributed.hpp": "Several ranks",
-    "plait.hpp": "All of the above",
-}
-# The names that C++ lacks, or spells otherwise.
+# The names that C++ lacks, or spells differently.
 PYTHON_ONLY = {
     "device.hpp": "device_scope",
     "creation.hpp": "asarray from_dlpack",
@@ -85,7 +41,7 @@ class Entry(NamedTuple):
 
 
 def first_line(doc: str | None) -> str:
-    """Up to the end of the sentence, if that runs on."""
+    """The first line, extended to the end of its sentence."""
     line, _, rest = inspect.cleandoc(doc or "").partition("\n")
     if line.endswith(".") or not rest:
         return line
@@ -146,7 +102,7 @@ def entry(name: str, value: Any) -> Entry:
 
 
 def is_from_plait(value: Any) -> bool:
-    """As against what a module has merely imported."""
+    """False for what a module has merely imported from elsewhere."""
     origin = getattr(value, "__self__", value)
     return str(getattr(origin, "__module__", "plait")).startswith("plait")
 
@@ -175,7 +131,7 @@ def header_of(name: str, value: Any, sources: dict[str, str]) -> str:
 
 
 def bullets(entries: Iterable[Entry], indent: str = "") -> Iterator[str]:
-    """Names that differ in nothing else share an item, and so do all that have no text."""
+    """Entries that differ only in name share an item, and so do all members with no docstring."""
     alike: dict[Entry, list[str]] = defaultdict(list)
     for each in entries:
         alike[each._replace(name="")].append(each.name)
@@ -213,36 +169,29 @@ def module_section(module: ModuleType) -> str:
 
 
 def page() -> str:
-    if unlisted := {path.name for path in INCLUDE.glob("*.hpp")} - HEADERS.keys():
-        raise LookupError(f"add {unlisted} to HEADERS")
     sources = {header: (INCLUDE / header).read_text(encoding="utf-8") for header in HEADERS}
     topics: dict[str, list[Entry]] = {header: [] for header in HEADERS}
     for name, value in public_names(plait).items():
         topics[header_of(name, value, sources)].append(entry(name, value))
 
-    rows = []
-    for header, title in HEADERS.items():
-        anchor = re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
-        rows.append(f"| `{header}` | {f'[{title}](#{anchor})' if topics[header] else title} |\n")
-    sections = [
-        f"### {HEADERS[header]}\n\n" + "\n".join(bullets(entries))
-        for header, entries in topics.items()
-        if entries
-    ]
+    titled = {HEADERS[header]: entries for header, entries in topics.items() if entries}
+    sections = [f"### {title}\n\n" + "\n".join(bullets(each)) for title, each in titled.items()]
     body = "\n\n".join([*sections, *map(module_section, MODULES)])
-    return f"""# The API
+    contents = [
+        "- [plait](#plait)",
+        *(f"  - [{title}](#{anchor(title)})" for title in titled),
+        *(f"- [{module.__name__}](#{anchor(module.__name__)})" for module in MODULES),
+    ]
+    links = "\n".join(contents)
+    return f"""# The Python API
 
-`docs/api.py` writes this page from the package and the headers. Python's stubs have the types.
-Names that stand side by side share the signature of the last.
+Every public name, with its signature. `docs/api.py` generates this page, and the package's stubs
+have the types. Names that are listed side by side share the signature of the last.
+[The C++ API](api-cpp.md) states the full contract of each function that both languages have:
+Python's keywords are the fields of its options struct.
 
-## C++
+{links}
 
-The headers in `include/plait/` state the contract of each function, for both languages. The names
-are those of Python, and its keywords are the fields of an options struct.
-
-| Header | Holds |
-|---|---|
-{"".join(rows)}
 ## plait
 
 {body}

@@ -1,5 +1,5 @@
-// All that a run needs to go on where it stopped, in one safetensors file. docs/fit.md has the
-// format.
+// Checkpoints: everything needed to resume a training run, in one safetensors file. docs/fit.md
+// describes the format.
 #pragma once
 
 #include <filesystem>
@@ -10,20 +10,21 @@
 
 namespace plait {
 
-/// What is saved or restored beside the model.
+/// What to save or restore in addition to the model.
 struct CheckpointOptions {
-  /// The process's random state goes with it.
+  /// The global RNG state is saved and restored together with the optimiser.
   std::optional<optim::Optimizer> optimizer{};
   std::optional<optim::LRScheduler> schedule{};
 };
 
-/// Replaces the file in one step. `extra` is yours: a position in the data, say. Throws if the
-/// optimiser has a parameter that the model lacks, since its value would be lost.
+/// Writes a checkpoint, and replaces the file atomically. `extra` holds any other tensors to save,
+/// such as a position in the data. Throws if the optimiser has a parameter that the model lacks,
+/// since its value would be lost.
 void save_checkpoint(const std::filesystem::path& path, const nn::Module& model,
                      const CheckpointOptions& options = {}, const TensorMap& extra = {});
 
-/// Restores what it is given, on the device that each is on, and returns `extra` on the CPU.
-/// Nothing changes if it throws.
+/// Restores the model and the objects in `options`, each on its current device. Returns the saved
+/// `extra` tensors, on the CPU. Nothing changes if it throws.
 TensorMap load_checkpoint(const std::filesystem::path& path, nn::Module& model,
                           const CheckpointOptions& options = {});
 

@@ -1,4 +1,4 @@
-// Making tensors.
+// Creating tensors and variables.
 #pragma once
 
 #include <memory>
@@ -45,16 +45,17 @@ Tensor tensor(std::initializer_list<T> values) {
 }
 
 struct MemoryOptions {
-  /// The default is row-major.
+  /// In elements. The default is row-major.
   std::optional<Strides> strides{};
-  /// Where the memory is. The default is the CPU.
+  /// The device that the memory is on. The default is the CPU.
   Device device{};
-  /// Is kept for as long as the memory is in use.
+  /// Kept alive for as long as the memory is in use.
   std::shared_ptr<const void> owner{};
 };
 
-/// A tensor over your memory, with no copy. plait never writes to it, and variables and the tape
-/// copy it. It must be aligned for `dtype`, and outlive the tensor and its views.
+/// A tensor over existing memory, with no copy. plait never writes to the memory, and variables and
+/// the tape take copies of it. It must be aligned for `dtype`, and must outlive the tensor and its
+/// views.
 Tensor from_memory(const void* data, const Shape& shape, DType dtype,
                    const MemoryOptions& options = {});
 /// from_memory() for row-major host memory, which must fit `shape` exactly.
@@ -66,25 +67,27 @@ Tensor from_span(Range&& values, const Shape& shape) {
                    dtype_of<std::ranges::range_value_t<Range>>);
 }
 
+/// A tensor with `value` in every element.
 Tensor full(const Ints& shape, Scalar value, const TensorOptions& options = {});
 Tensor zeros(const Ints& shape, const TensorOptions& options = {});
 Tensor ones(const Ints& shape, const TensorOptions& options = {});
+/// full(), with the shape, dtype and device of x.
 Tensor full_like(const Tensor& x, Scalar value);
 Tensor zeros_like(const Tensor& x);
 Tensor ones_like(const Tensor& x);
 
-/// start, start + step, ... up to but without `stop`. The bounds may be one-element tensors.
+/// start, start + step, ... up to but excluding `stop`. The bounds may be one-element tensors.
 Tensor arange(const TensorLike& start, const TensorLike& stop, const TensorLike& step = 1,
               const TensorOptions& options = {});
 Tensor arange(const TensorLike& stop);
 
 /// `count` evenly spaced numbers, from `start` to `stop`, both included.
 Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options = {});
-/// Ones on diagonal `k`. The default for `columns` is `rows`.
+/// A matrix with ones on diagonal `k`, and zeros elsewhere. The default for `columns` is `rows`.
 Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns = {}, std::int64_t k = 0,
            const TensorOptions& options = {});
 
-/// A cell that holds `initial` until it is assigned. It takes no gradient.
+/// A mutable tensor, which holds `initial` until it is assigned. It does not require a gradient.
 Tensor variable(const Tensor& initial);
 /// A variable that requires a gradient.
 Tensor parameter(const Tensor& initial);

@@ -1,5 +1,5 @@
-// A device of your own. It needs memory and copies, and may then take on as many primitives as it
-// likes. The rest runs on the CPU, with its operands copied there and back.
+// Custom devices. A device must provide memory and copies, and may implement any subset of the
+// primitive ops. The other ops run on the CPU, with their operands copied there and back.
 #pragma once
 
 #include <cstddef>
@@ -13,12 +13,13 @@
 
 namespace plait {
 
-/// A place in the device's memory: what allocate() gave, and a number of bytes from its start.
+/// A location in the device's memory: a handle from allocate(), and a byte offset from its start.
 struct DevicePointer {
   void* memory = nullptr;
   std::size_t offset = 0;
 };
 
+/// An input or an output of a Primitive.
 struct DeviceArray {
   /// The first element.
   DevicePointer data{};
@@ -28,18 +29,19 @@ struct DeviceArray {
   Strides strides{};
 };
 
-/// One call of an op. docs/devices.md lists the names and their attributes.
+/// One call of a primitive op. docs/devices.md lists the names and their attributes.
 struct Primitive {
   std::string name;
-  /// Those of an element-wise op have been broadcast to the shape of the output.
+  /// The inputs of an element-wise op are already broadcast to the shape of the output.
   std::vector<DeviceArray> inputs;
-  /// It is row-major, and overlaps no input.
+  /// Row-major, and overlaps no input.
   DeviceArray output;
   std::map<std::string, std::vector<double>, std::less<>> attributes;
 };
 
-/// Any thread may call it. Each call finishes before it returns, or else in the order of calling,
-/// with download() and synchronize() waiting for all before them.
+/// The interface that a custom device implements. Any thread may call it. Each call must either
+/// finish before it returns, or run asynchronously in call order. In that case download() and
+/// synchronize() must wait for all earlier calls.
 class CustomDevice {
  public:
   CustomDevice() = default;
@@ -47,21 +49,27 @@ class CustomDevice {
   CustomDevice& operator=(const CustomDevice&) = delete;
   virtual ~CustomDevice() = default;
 
-  /// Any handle but null. `bytes` is not zero.
+  /// Allocates device memory, and returns any non-null handle to it. `bytes` is never zero.
   virtual void* allocate(std::size_t bytes) = 0;
+  /// Frees memory from allocate().
   virtual void release(void* memory) noexcept = 0;
+  /// Copies from the host to the device.
   virtual void upload(std::span<const std::byte> source, DevicePointer destination) = 0;
+  /// Copies from the device to the host.
   virtual void download(DevicePointer source, std::span<std::byte> destination) = 0;
+  /// Waits for all earlier calls to finish.
   virtual void synchronize() {}
 
-  /// Whether run() takes this call, whose arrays have no data or strides yet. An op that it
-  /// declines is offered again in smaller parts, if it has any.
+  /// Whether run() implements this call. The arrays have no data or strides yet. If the device
+  /// declines an op that can be decomposed, it is offered the op's parts instead.
   [[nodiscard]] virtual bool supports(const Primitive& call) const = 0;
+  /// Computes the output of a call that supports() has accepted.
   virtual void run(const Primitive& call) = 0;
 };
 
-/// Adds a device for the rest of the process. It is named `kind` and a number, such as "npu:0", and
-/// is used only when asked for.
+/// Registers a device for the rest of the process. Its name is `kind` and a number, such as
+/// "npu:0", and it is used only when requested. `kind` consists of lower-case letters, digits and
+/// underscores, and must not be the name of a built-in back end.
 Device register_device(const std::string& kind, std::unique_ptr<CustomDevice> device,
                        const std::string& description = "");
 

@@ -1,5 +1,5 @@
-// Examples to train on, and batches of them. A batch is a list of tensors on the CPU: the model's
-// inputs, and then the targets.
+// Datasets and batching. A batch is a list of tensors on the CPU: the model's inputs, followed by
+// the targets.
 #pragma once
 
 #include <cstdint>
@@ -21,14 +21,16 @@ namespace distributed {
 class DistributedOptimizer;
 }  // namespace distributed
 
-/// Numbered examples. It is immutable, and cheap to copy.
+/// A collection of indexed examples. It is immutable, and cheap to copy.
 class Dataset {
  public:
   using Indices = std::span<const std::int64_t>;
-  /// Makes the batch of these examples, and may be called from several threads at once. With no
-  /// key it gives them plain. With one it may vary each, by that key and its index alone.
+  /// Builds the batch of the given examples, and may be called from several threads at once.
+  /// Without a key it returns them unaugmented. With a key it may augment each example, in a way
+  /// that depends only on the key and the example's index.
   using Reader = std::function<Tensors(Indices indices, std::optional<std::uint64_t> key)>;
 
+  /// A dataset of `size` examples, which `reader` produces on demand.
   Dataset(std::int64_t size, Reader reader, std::vector<std::string> classes = {});
   /// Example i is row i of each tensor.
   explicit Dataset(const Tensors& tensors, std::vector<std::string> classes = {});
@@ -36,11 +38,13 @@ class Dataset {
   [[nodiscard]] std::int64_t size() const { return size_; }
   /// The name of each label, if the examples came with names.
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+  /// The batch of the given examples. See Reader for `key`.
   [[nodiscard]] Tensors read(Indices indices, std::optional<std::uint64_t> key = {}) const;
 
+  /// The dataset of the given examples, in the given order.
   [[nodiscard]] Dataset subset(std::vector<std::int64_t> indices) const;
-  /// Holds out a random `fraction` of the examples: {the rest, those}. The choice depends on `seed`
-  /// alone, and not on the process's random stream, so every run holds out the same.
+  /// Holds out a random `fraction` of the examples, and returns {remaining, held out}. The choice
+  /// depends only on `seed`, not on the global RNG, so every run holds out the same examples.
   [[nodiscard]] std::pair<Dataset, Dataset> split(double fraction, std::uint64_t seed = 0) const;
 
  private:
@@ -49,70 +53,73 @@ class Dataset {
   std::vector<std::string> classes_;
 };
 
-/// Reads the format of the MNIST files, gzipped or not. The array keeps its dtype.
+/// Reads an IDX file, the format of MNIST, gzipped or not. The array keeps its dtype.
 Tensor load_idx(const std::filesystem::path& path, const ReadOptions& options = {});
-/// Inputs are float32, with bytes divided by 255, and pictures of [height, width] gain a channel
-/// axis in front. Integer labels are int64.
+/// The dataset of two IDX files. Inputs become float32, with bytes divided by 255, and images of
+/// [height, width] gain a leading channel axis. Integer labels become int64.
 Dataset idx_dataset(const std::filesystem::path& inputs, const std::filesystem::path& labels);
 
 struct MnistOptions {
-  /// The training files, or else the test files.
+  /// Whether to read the training files, rather than the test files.
   bool train = true;
 };
-/// idx_dataset() of the files that MNIST, Fashion-MNIST and their like keep in one folder.
+/// idx_dataset() of the files that MNIST, Fashion-MNIST and similar datasets keep in one folder.
 Dataset mnist_dataset(const std::filesystem::path& folder, const MnistOptions& options = {});
 
-/// Random changes to a picture, drawn anew for each epoch. The defaults change nothing.
+/// Random changes to each image, drawn again in each epoch. The defaults change nothing.
 struct Augmentation {
-  /// Below 1, a window of about the result's shape is cut out anywhere, and stretched to the size.
-  /// It has at least this share of the area of the largest such window.
+  /// If below 1, a random window with about the result's aspect ratio is cropped, and resized to
+  /// the result's size. Its area is at least this fraction of the area of the largest such window.
   double crop = 1;
-  /// Mirrors half of the pictures from left to right.
+  /// Mirrors each image from left to right, with probability one half.
   bool flip = false;
-  /// Each is scaled by a factor from 1 - x to 1 + x.
+  /// Scales the brightness by a random factor from 1 - `brightness` to 1 + `brightness`.
   double brightness = 0;
+  /// As `brightness`, for the contrast.
   double contrast = 0;
+  /// As `brightness`, for the saturation.
   double saturation = 0;
-  /// The hue is turned by up to this share of the colour circle, at most 0.5, either way.
+  /// Rotates the hue either way, by up to this fraction of the colour circle. At most 0.5.
   double hue = 0;
 };
 
 struct ImageFolderOptions {
-  /// It must have a size. Its device is ignored.
+  /// Its `size` must be set. Its `device` is ignored.
   PreprocessOptions preprocess{.size = 224};
   /// 3 for RGB or 1 for grey.
   int channels = 3;
   Augmentation augmentation{};
-  /// The label of each class is its place in this list. The default is the folders' sorted names.
+  /// A class's label is its index in this list. The default is the sorted names of the folders.
   std::vector<std::string> classes{};
 };
-/// The PNG and JPEG files, of any sizes, at any depth under one folder for each class. Hidden files
-/// and those that are no pictures are passed over. A picture is decoded each time that it is read,
-/// and that throws, naming the file, if it is damaged or of another format.
+/// The dataset of the PNG and JPEG files under `folder`, which has one subfolder for each class.
+/// The images may have any size, and be at any depth. Hidden files and files that are not images
+/// are skipped. An image is decoded each time that it is read, which throws, naming the file, if it
+/// is damaged or in another format.
 Dataset image_folder(const std::filesystem::path& folder, const ImageFolderOptions& options = {});
 
 struct DataLoaderOptions {
   std::int64_t batch_size = 32;
   bool shuffle = true;
-  /// Lets the dataset vary its examples.
+  /// Lets the dataset augment its examples.
   bool augment = true;
-  /// Leaves out a last batch that is not full.
+  /// Drops the last batch if it is not full.
   bool drop_last = false;
-  /// How many batches are made ahead, each on a thread of its own. It never changes the batches.
+  /// The number of batches prepared ahead, each on its own thread. It never affects their contents.
   int prefetch = 2;
 };
 
-/// Cuts a dataset into batches: `for (const Tensors& batch : loader)` is one epoch.
+/// Splits a dataset into batches: `for (const Tensors& batch : loader)` is one epoch.
 class DataLoader {
  public:
-  /// The batches that are left of an epoch. A copy shares the position. fork() waits for those that
-  /// are being made, and its child can go on with the epoch.
+  /// The remaining batches of an epoch. Copies share the position. fork() waits for batches that
+  /// are being prefetched, and the child process can continue the epoch.
   class Iterator {
    public:
     using value_type = Tensors;
     using difference_type = std::ptrdiff_t;
 
-    /// Waits for the batch, and throws what its making threw.
+    /// Waits for the current batch, and rethrows any exception from preparing it.
     const Tensors& operator*() const;
     Iterator& operator++();
     void operator++(int) { ++*this; }
@@ -128,11 +135,12 @@ class DataLoader {
 
   /// The number of batches in an epoch.
   [[nodiscard]] std::int64_t size() const;
-  /// A key for an epoch: one draw from the process's random stream, unless the loader neither
-  /// shuffles nor augments.
+  /// A key for epoch(). It takes one draw from the global RNG, unless the loader neither shuffles
+  /// nor augments.
   [[nodiscard]] std::uint64_t draw_key() const;
-  /// The epoch whose order and variations follow from `key`, from its batch number `first` on.
+  /// The epoch whose order and augmentation are determined by `key`, starting at batch `first`.
   [[nodiscard]] Iterator epoch(std::uint64_t key, std::int64_t first = 0) const;
+  /// Starts a new epoch.
   [[nodiscard]] Iterator begin() const { return epoch(draw_key()); }
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
@@ -141,7 +149,7 @@ class DataLoader {
 
   Dataset dataset_;
   DataLoaderOptions options_;
-  /// Set if a rank gets only its part of each batch. It is told what share of the batch that is.
+  /// Set if a rank gets only its shard of each batch. Receives the shard's fraction of the batch.
   std::function<void(double)> on_share_;
 };
 

@@ -16,8 +16,9 @@ class Device {
  public:
   /// The CPU.
   Device();
-  /// "cpu", "cuda", "opencl:1", "webgpu", "metal", "gpu" for the best GPU, or TensorFlow's "/cpu:0"
-  /// and "/device:GPU:1". Throws, saying why, if it cannot be had.
+  /// `name` is "cpu", "cuda", "opencl:1", "webgpu", "metal", "gpu" for the best GPU, or in
+  /// TensorFlow's syntax "/cpu:0" or "/device:GPU:1". Throws, with the reason, if the device is not
+  /// available.
   Device(std::string_view name);
   Device(const char* name) : Device(std::string_view(name)) {}
   Device(const std::string& name) : Device(std::string_view(name)) {}
@@ -25,12 +26,12 @@ class Device {
 
   /// The full name: "cpu", "cuda:0".
   [[nodiscard]] const std::string& name() const;
-  /// The hardware in words: "NVIDIA H100 80GB HBM3".
+  /// A description of the hardware: "NVIDIA H100 80GB HBM3".
   [[nodiscard]] const std::string& description() const;
-  /// Zero if the device does not tell.
+  /// The size of the device's memory, or zero if the device does not report it.
   [[nodiscard]] std::size_t memory_bytes() const;
-  /// What not every device has: "float64", "subgroups", and "emulated" for a GPU that is really
-  /// the CPU.
+  /// The device's optional features: "float64", "subgroups", and "emulated" for a GPU that is
+  /// emulated on the CPU.
   [[nodiscard]] std::vector<std::string> features() const;
   [[nodiscard]] bool is_gpu() const;
   /// Waits until all the work that was sent to the device has finished.
@@ -50,15 +51,16 @@ struct UnavailableBackend {
   std::string name;
   std::string reason;
 };
-/// The back ends that offer no device on this machine.
+/// The back ends that have no device on this machine, each with the reason.
 std::vector<UnavailableBackend> unavailable_backends();
 
-/// Where new tensors and loaded models go: the innermost DeviceScope of this thread, else the
-/// device given to set_device(), else $PLAIT_DEVICE, else the best of devices().
+/// The default device for new tensors and loaded models: the innermost DeviceScope of this thread,
+/// else the device given to set_device(), else $PLAIT_DEVICE, else the first of devices().
 Device get_device();
+/// Sets the default device of the process, which applies outside any DeviceScope.
 void set_device(Device device);
 
-/// Changes get_device() on this thread for as long as it lives.
+/// Changes get_device() on this thread while it is in scope.
 class DeviceScope {
  public:
   explicit DeviceScope(Device device);
@@ -70,9 +72,10 @@ class DeviceScope {
   detail::Backend* outer_;
 };
 
-/// The threads that CPU kernels use, the caller included. The default is $PLAIT_NUM_THREADS, else
-/// the cores that the affinity mask and the cgroup quota allow.
+/// The number of threads that CPU kernels use, including the caller. The default is
+/// $PLAIT_NUM_THREADS, else the number of cores that the affinity mask and the cgroup quota allow.
 int get_num_threads();
+/// Sets get_num_threads(). `count` must be at least 1.
 void set_num_threads(int count);
 
 }  // namespace plait

@@ -1,7 +1,8 @@
-// One program in several processes, called ranks, which mpirun or Slurm has started. Without such a
-// launcher the process is a world of one, and needs no MPI.
+// Data-parallel training: one program runs in several processes, called ranks, which mpirun or
+// Slurm has started. Without such a launcher the world size is 1, and MPI is not needed.
 //
-// What exchanges data must be called by all ranks, in the same order, and by one thread at a time.
+// A function that communicates must be called by all ranks, in the same order, and by one thread at
+// a time.
 #pragma once
 
 #include <cstddef>
@@ -13,13 +14,15 @@
 
 namespace plait::distributed {
 
-/// Joins the other ranks. All else here does so too, but call it first: from then on the default
-/// device, and a GPU that is named without a number, are those of local_rank().
+/// Connects to the other ranks. Every function here does so if needed, but call this first:
+/// afterwards the default device, and any GPU named without a number, are chosen by local_rank().
 void init();
 
+/// This process's index, from 0 to world_size() - 1.
 int rank();
+/// The number of ranks.
 int world_size();
-/// Among the ranks on this machine.
+/// This process's index among the ranks on its machine.
 int local_rank();
 
 /// Returns once all ranks have called it. It cannot be compiled.
@@ -27,44 +30,45 @@ void barrier();
 
 enum class ReduceOp : std::uint8_t { sum, mean, max, min, prod };
 
-// These take tensors of one shape and dtype on all ranks, and can be compiled.
+// The three collectives below need the same shape and dtype on all ranks. They can be compiled.
 
-/// Combines the ranks' tensors, element by element. A sum and a mean have gradients.
+/// Reduces the ranks' tensors element-wise. `sum` and `mean` are differentiable.
 Tensor all_reduce(const Tensor& x, ReduceOp op = ReduceOp::sum);
-/// The tensor of rank `src`.
+/// Returns the tensor of rank `src` on every rank.
 Tensor broadcast(const Tensor& x, int src = 0);
-/// The ranks' tensors in order, joined along the first axis. Scalars give a vector.
+/// The ranks' tensors in rank order, concatenated along the first axis. Scalars give a vector.
 Tensor all_gather(const Tensor& x);
 
-/// Gives the module the parameters and buffers that it has on rank `src`.
+/// Copies the module's parameters and buffers from rank `src` to all ranks.
 void broadcast_state(nn::Module& module, int src = 0);
 
 struct DistributedOptions {
-  /// Gradients travel in buckets of about this size, each as soon as it is full. The first is
-  /// smaller, so that it leaves early.
+  /// Gradients are sent in buckets of about this size, each as soon as it is full. The first bucket
+  /// is smaller, so that communication starts early.
   std::size_t bucket_bytes = 16 << 20;
 };
 
-/// Starts every rank from the parameters and the optimiser's state of rank 0, and averages their
-/// gradients for each step. It shares its state with `optimizer`, which so does the same.
+/// Starts every rank from rank 0's parameters and optimiser state, and averages the ranks'
+/// gradients in each step. It shares its state with `optimizer`, so `optimizer` averages too.
 class DistributedOptimizer : public optim::Optimizer {
  public:
   explicit DistributedOptimizer(const optim::Optimizer& optimizer,
                                 const DistributedOptions& options = {});
 
-  // After either of these, each backward() that reaches the parameters is weighted, so that the
-  // ranks' gradients add up to those of the whole batch. That exchanges data.
+  // After shard() or set_examples(), each backward() that reaches the parameters is weighted, so
+  // that the ranks' gradients add up to the gradient of the whole batch. The weighting needs
+  // communication.
 
-  /// A loader of this rank's part of each of `loader`'s batches. The backward passes that follow
-  /// are for the part that it has handed out last. Where a batch has fewer examples than there are
-  /// ranks, the other ranks get a copy of one, with no weight.
+  /// A loader of this rank's shard of each of `loader`'s batches. A backward pass is weighted for
+  /// the shard that was returned last. If a batch has fewer examples than there are ranks, each
+  /// remaining rank gets a copy of one example, with zero weight.
   [[nodiscard]] DataLoader shard(DataLoader loader) const;
-  /// For batches from elsewhere: from now on, this rank's part has `count` examples. At first all
-  /// ranks weigh the same.
+  /// For batches that do not come from shard(): declares that this rank's shard has `count`
+  /// examples, until the next call. Initially all ranks have equal weight.
   void set_examples(std::int64_t count) const;
 
-  /// Replaces each grad() by its average. step(), clip_grad_norm(), clip_grad_value() and a
-  /// GradScaler do so by themselves.
+  /// Replaces each grad() with its average over the ranks. step(), clip_grad_norm(),
+  /// clip_grad_value() and GradScaler do this automatically.
   void average_gradients() const;
 };
 

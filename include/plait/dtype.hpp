@@ -21,7 +21,7 @@ enum class DType : std::uint8_t {
   bfloat16,
   float32,
   float64,
-  // The narrow dtypes.
+  // The rest are storage-only dtypes: see is_narrow().
   int4,
   uint4,
   int2,
@@ -41,22 +41,24 @@ std::string_view to_string(DType dtype);
 /// The inverse of to_string(). Throws for any other name.
 DType parse_dtype(std::string_view name);
 
-/// The bits that one element takes in memory.
+/// The number of bits that one element takes in memory.
 int bit_width(DType dtype);
 bool is_floating(DType dtype);
 /// True for the signed and unsigned integers, and false for bool.
 bool is_integer(DType dtype);
 bool is_unsigned(DType dtype);
-/// The dtypes after float64 only store numbers, a byte for each. Their tensors can be viewed,
-/// gathered, joined and converted, but take no arithmetic, and count as neither floats nor
-/// integers.
+/// Whether the dtype is storage-only, as all after float64 are. Each element takes one byte. Such
+/// tensors can be viewed, gathered, concatenated and converted, but support no arithmetic, and
+/// count as neither floats nor integers.
 inline bool is_narrow(DType dtype) { return dtype > DType::float64; }
-/// int8, uint8 or float32, whichever holds every value of a narrow dtype. Any other stays as it is.
+/// For a storage-only dtype, whichever of int8, uint8 and float32 holds all of its values. Any
+/// other dtype is returned unchanged.
 DType unpacked_dtype(DType dtype);
 
-/// The dtype in which two operands meet. As in PyTorch, any float wins over any integer.
+/// The dtype that two operands are promoted to. As in PyTorch, any float wins over any integer.
 DType result_type(DType a, DType b);
 
+/// A C++ arithmetic type that has a dtype.
 template <class T>
 concept Arithmetic = std::is_arithmetic_v<T> && sizeof(T) <= 8;
 

@@ -1,6 +1,6 @@
-// Ops that work on each element. Operands broadcast as in NumPy, and meet in their result_type().
-// Functions of real numbers turn integers into float32. Integer arithmetic wraps around, and an
-// integer division by zero gives zero.
+// Element-wise ops. Operands broadcast as in NumPy, and are promoted to their result_type().
+// Real-valued functions convert integers to float32. Integer arithmetic wraps around, and integer
+// division by zero gives zero.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace plait {
 
-/// Floats become integers by truncation.
+/// Converts to `dtype`. Floats become integers by truncation.
 Tensor astype(const Tensor& x, DType dtype);
 
 Tensor negative(const Tensor& x);
@@ -18,6 +18,7 @@ Tensor sign(const Tensor& x);
 Tensor square(const Tensor& x);
 Tensor reciprocal(const Tensor& x);
 Tensor sqrt(const Tensor& x);
+/// 1 / sqrt(x)
 Tensor rsqrt(const Tensor& x);
 Tensor exp(const Tensor& x);
 Tensor expm1(const Tensor& x);
@@ -43,7 +44,7 @@ Tensor erfinv(const Tensor& x);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 Tensor trunc(const Tensor& x);
-/// Halves go to the even neighbour.
+/// Rounds to the nearest integer, with ties to even.
 Tensor round(const Tensor& x);
 Tensor isnan(const Tensor& x);
 Tensor isinf(const Tensor& x);
@@ -55,16 +56,20 @@ Tensor subtract(const TensorLike& a, const TensorLike& b);
 Tensor multiply(const TensorLike& a, const TensorLike& b);
 /// True division, for integers too.
 Tensor divide(const TensorLike& a, const TensorLike& b);
-/// The quotient rounded down, and its remainder, which has the sign of `b`: as in Python.
+/// The quotient rounded down, as in Python.
 Tensor floor_divide(const TensorLike& a, const TensorLike& b);
+/// The remainder of floor_divide(), which has the sign of `b`.
 Tensor remainder(const TensorLike& a, const TensorLike& b);
-/// The quotient rounded toward zero, and its remainder, which has the sign of `a`: as in C.
+/// The quotient rounded toward zero, as in C.
 Tensor trunc_divide(const TensorLike& a, const TensorLike& b);
+/// The remainder of trunc_divide(), which has the sign of `a`.
 Tensor fmod(const TensorLike& a, const TensorLike& b);
 Tensor pow(const TensorLike& base, const TensorLike& exponent);
-/// NaN wins. At a tie each operand gets half of the gradient.
+/// The larger operand. NaN propagates. At a tie, each operand gets half of the gradient.
 Tensor maximum(const TensorLike& a, const TensorLike& b);
+/// As maximum(), for the smaller operand.
 Tensor minimum(const TensorLike& a, const TensorLike& b);
+/// Limits x to the range from `min` to `max`. Either bound may be omitted.
 Tensor clip(const Tensor& x, const std::optional<TensorLike>& min,
             const std::optional<TensorLike>& max = {});
 
@@ -85,8 +90,9 @@ Tensor logical_or(const TensorLike& a, const TensorLike& b);
 Tensor logical_xor(const TensorLike& a, const TensorLike& b);
 Tensor where(const Tensor& condition, const TensorLike& if_true, const TensorLike& if_false);
 
-/// These take integers, and all but the shifts take bools. A distance that is negative, or is the
-/// width or more, shifts all bits out.
+// The bitwise ops take integers, and all but the shifts take bools. A shift by a negative distance,
+// or by the dtype's width or more, shifts all bits out.
+
 Tensor bitwise_and(const TensorLike& a, const TensorLike& b);
 Tensor bitwise_or(const TensorLike& a, const TensorLike& b);
 Tensor bitwise_xor(const TensorLike& a, const TensorLike& b);
@@ -102,6 +108,7 @@ Tensor softplus(const Tensor& x);
 Tensor hardsigmoid(const Tensor& x);
 Tensor hardswish(const Tensor& x);
 
+/// Whether gelu() is exact, or uses the tanh approximation.
 enum class GeluApproximation : std::uint8_t { none, tanh };
 Tensor gelu(const Tensor& x, GeluApproximation approximate = GeluApproximation::none);
 
@@ -123,9 +130,10 @@ inline Tensor operator<=(const TensorLike& a, const TensorLike& b) { return less
 inline Tensor operator>(const TensorLike& a, const TensorLike& b) { return greater(a, b); }
 inline Tensor operator>=(const TensorLike& a, const TensorLike& b) { return greater_equal(a, b); }
 
-/// These assign a variable, or the gradient that grad() gave, and throw for a value of a
-/// state_dict(). Any other handle is bound to the result, and its copies and views keep the old
-/// value.
+// The compound assignments assign to a variable, or to a gradient that grad() returned. They throw
+// for a value of a state_dict(). Any other handle is rebound to the result, and its copies and
+// views keep the old value.
+
 Tensor& operator+=(Tensor& a, const TensorLike& b);
 Tensor& operator-=(Tensor& a, const TensorLike& b);
 Tensor& operator*=(Tensor& a, const TensorLike& b);

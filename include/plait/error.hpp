@@ -4,7 +4,7 @@
 
 namespace plait {
 
-/// The base of every failure that plait reports. The message names the cause.
+/// The base class of every error that plait throws. The message names the cause.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

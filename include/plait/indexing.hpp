@@ -10,12 +10,13 @@
 
 namespace plait {
 
-/// A subscript does not fit its tensor.
+/// Thrown when a subscript does not fit its tensor.
 class IndexError : public Error {
  public:
   using Error::Error;
 };
 
+/// Python's start:stop:step.
 struct Slice {
   std::optional<TensorLike> start{};
   std::optional<TensorLike> stop{};
@@ -24,17 +25,19 @@ struct Slice {
 
 struct NewAxis {};
 struct Ellipsis {};
+/// Python's None in a subscript, which inserts an axis of size 1.
 inline constexpr NewAxis newaxis{};
+/// Python's `...` in a subscript, which stands for all axes that are not otherwise indexed.
 inline constexpr Ellipsis ellipsis{};
 
-/// A tensor holds indices, or is a mask of bools. A mask decides the shape of the result, which
-/// a Model can follow, and compile() cannot.
+/// A tensor in a subscript holds indices, or is a mask of bools. With a mask, the result's shape
+/// depends on data. A Model supports that, but compile() does not.
 using Subscript = std::vector<std::variant<std::int64_t, Slice, NewAxis, Ellipsis, Tensor>>;
 
-/// A view, unless the subscript has a tensor.
+/// x[subscript]. The result is a view, unless the subscript contains a tensor.
 Tensor index(const Tensor& x, const Subscript& subscript);
-/// x, with `value` broadcast to the places that index() would read. Where an index repeats, the
-/// last wins. One mask with a value of rank 0 works in compile() too.
+/// x, with `value` broadcast to the positions that index() would read. If an index repeats, the
+/// last one wins. A single mask with a value of rank 0 also works in compile().
 Tensor index_put(const Tensor& x, const Subscript& subscript, const TensorLike& value);
 
 /// For each axis, the positions of the elements that are not zero.

@@ -1,4 +1,4 @@
-// For a binding to another language, and for sharing memory with another library.
+// Support for bindings to other languages, and for sharing memory with other libraries.
 #pragma once
 
 #include <cstdint>
@@ -8,33 +8,35 @@
 
 namespace plait {
 
-/// What `target += x` does with its result. It assigns a variable, or the gradient that `target`
-/// is. It throws for a value of a state_dict(), and binds any other handle to `value`.
+/// Stores a result as `target += x` does. If `target` is a variable or a gradient, it is assigned.
+/// A value of a state_dict() throws. Any other handle is rebound to `value`.
 void update_in_place(Tensor& target, const Tensor& value);
-/// Whether update_in_place() would change more than the handle.
+/// Whether update_in_place() would do more than rebind the handle.
 bool writes_through(const Tensor& x);
 
-/// Equal for handles to one value or variable, and for no others.
+/// An id that is equal exactly for handles to the same value or variable.
 std::uint64_t identity_of(const Tensor& x);
-/// False for a tensor that stands for a value in a trace, or in a Graph.
+/// Whether x has data. False for a placeholder in a trace, and for a node of a Graph.
 bool has_elements(const Tensor& x);
 
-/// While compile() traces a function: its Plan is good only as long as `holds` returns true.
-/// Elsewhere it does nothing.
+/// Called while compile() traces a function, it makes the Plan valid only while `holds` returns
+/// true. Elsewhere it does nothing.
 void guard_trace(std::function<bool()> holds);
 
-/// Whether another library may be given the memory of x, even one that writes to it. It may not if
-/// a variable, the tape or a Plan relies on it. If it may, those take a copy from now on.
+/// Whether the memory of x may be shared with another library, even one that writes to it. It may
+/// not if a variable, the tape or a Plan relies on it. Once this has returned true, those take a
+/// copy instead of relying on the memory.
 bool try_to_lend(const Tensor& x);
 
 // CUDA's streams, as DLPack numbers them. Any other number is a cudaStream_t.
+
 /// The legacy default stream, on which plait does all its work.
 inline constexpr std::intptr_t default_stream = 1;
 /// As `earlier` in order_streams(): all streams of the device.
 inline constexpr std::intptr_t every_stream = -1;
 
-/// What is sent to the stream `later` from now on waits for what has been sent to `earlier`. The
-/// host does not wait. On a device that has no streams it does nothing.
+/// Makes future work on the stream `later` wait for the work already sent to `earlier`. The host
+/// does not wait. It does nothing on a device without streams.
 void order_streams(Device device, std::intptr_t earlier, std::intptr_t later);
 
 }  // namespace plait

@@ -1,13 +1,14 @@
-// Ending a long call early.
+// Interrupting a long call.
 #pragma once
 
 namespace plait {
 
-/// Sets the function that a long call runs, on its caller's thread, about ten times a second. What
-/// it throws ends that call, and leaves plait usable. It must not itself call plait. Null is none.
+/// Sets a function that long calls run about ten times a second, on the caller's thread. An
+/// exception from `check` ends the call, and leaves plait usable. `check` must not call plait. Null
+/// removes it.
 ///
-/// These are never cut short: an assignment, a compiled call that assigns variables, such as a
-/// training step, work beside other ranks, and work that has been sent to a GPU.
+/// These are never interrupted: an assignment, a compiled call that assigns variables (such as a
+/// training step), work that involves other ranks, and work that has been sent to a GPU.
 void set_interrupt_check(void (*check)());
 
 }  // namespace plait

@@ -1,4 +1,4 @@
-// Products beyond matmul().
+// Linear algebra beyond matmul().
 #pragma once
 
 #include <string>

@@ -6,7 +6,7 @@
 
 namespace plait {
 
-/// What becomes of the losses of the single elements.
+/// How the per-element losses are combined. `none` returns them all.
 enum class Reduction : std::uint8_t { mean, sum, none };
 
 struct LossOptions {
@@ -31,42 +31,45 @@ struct HuberLossOptions {
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options = {});
 
 struct NLLLossOptions {
-  /// One for each class. The mean then divides by the sum of the labels' weights.
+  /// One weight for each class. The mean then divides by the sum of the labels' weights.
   Tensor weight{};
-  /// The label of samples that do not count.
+  /// Samples with this label are ignored.
   std::int64_t ignore_index = -100;
   Reduction reduction = Reduction::mean;
 };
-/// Log-probabilities [batch, classes, ...] against class indices [batch, ...].
+/// The negative log-likelihood of log-probabilities [batch, classes, ...] against class indices
+/// [batch, ...].
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NLLLossOptions& options = {});
 
+/// `weight` and `ignore_index` are as in NLLLossOptions.
 struct CrossEntropyOptions {
   Tensor weight{};
   std::int64_t ignore_index = -100;
   Reduction reduction = Reduction::mean;
-  /// The share of each target that is spread evenly over all classes.
+  /// The fraction of each target that is spread evenly over all classes.
   double label_smoothing = 0;
 };
-/// Logits [batch, classes, ...] against class indices [batch, ...], or against probabilities of the
-/// logits' shape.
+/// The cross-entropy of logits [batch, classes, ...] against class indices [batch, ...], or against
+/// probabilities with the shape of the logits.
 Tensor cross_entropy(const Tensor& input, const Tensor& target,
                      const CrossEntropyOptions& options = {});
 
 struct BCELossOptions {
-  /// It multiplies the loss of each element.
+  /// Multiplies the loss of each element.
   Tensor weight{};
   Reduction reduction = Reduction::mean;
 };
-/// `input` holds probabilities. Their logarithms are kept above -100.
+/// `input` holds probabilities. Their logarithms are clamped to at least -100.
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
                             const BCELossOptions& options = {});
 
 struct BCEWithLogitsLossOptions {
   Tensor weight{};
   Reduction reduction = Reduction::mean;
-  /// It multiplies the loss of positive targets.
+  /// Multiplies the loss of positive targets.
   Tensor pos_weight{};
 };
+/// binary_cross_entropy() of sigmoid(input), computed in a numerically stable way.
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BCEWithLogitsLossOptions& options = {});
 

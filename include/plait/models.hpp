@@ -30,9 +30,10 @@ class ResNet : public Module {
 struct EfficientNetOptions {
   std::int64_t num_classes = 1000;
   std::int64_t in_channels = 3;
-  /// That before the classifier. The default is the variant's own, from 0.2 to 0.5.
+  /// The dropout before the classifier. The default depends on the variant, from 0.2 to 0.5.
   std::optional<double> dropout{};
-  /// In training, a sample skips a block with a probability that rises from 0 toward this.
+  /// In training, a sample skips a block with a probability that rises with depth from 0 toward
+  /// this.
   double stochastic_depth_prob = 0.2;
 };
 
@@ -42,11 +43,14 @@ class EfficientNet : public Module {
   /// `variant` is 0 for B0, up to 7 for B7.
   explicit EfficientNet(int variant = 0, const EfficientNetOptions& options = {});
 
+  /// The logits, [batch, num_classes].
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
+  /// The feature map before the pooling.
   [[nodiscard]] Tensor forward_features(const Tensor& x) const;
 
-  /// The state of timm's efficientnet_b0 to b4, under torchvision's keys, which this module has.
-  /// timm's tf_efficientnet has the same keys, but pads otherwise, and is not this network.
+  /// Renames the state of timm's efficientnet_b0 to b4 to torchvision's keys, which this module
+  /// uses. timm's tf_efficientnet has the same keys, but pads differently, so it is a different
+  /// network.
   static TensorMap from_timm(const TensorMap& state);
 };
 

@@ -1,9 +1,10 @@
-// Layers, with PyTorch's names, defaults, initial distributions and state_dict keys. Their state is
-// float32 and is made on get_device(). State that an option turns off is an undefined tensor.
-// To replace a layer's tensor, register it too: `a.weight = a.register_parameter("weight", w)`.
+// Includes all layers, which have PyTorch's names, defaults, initial distributions and state_dict
+// keys. Their state is float32, and is created on get_device(). State that an option disables is an
+// undefined tensor. To replace a layer's tensor, register the new one too:
+// `a.weight = a.register_parameter("weight", w)`.
 //
 // A lazy layer takes its input size from its first call, or from load_state_dict(). Until then its
-// weights have an unknown size and no elements, but an optimiser may already be given them.
+// weights have an unknown size and no data, but they can already be passed to an optimiser.
 #pragma once
 
 #include "plait/nn/activations.hpp"

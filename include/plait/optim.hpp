@@ -1,5 +1,6 @@
-// Optimisers and schedules, with PyTorch's rules and defaults. All their state is variables, so
-// step() can be part of a compiled function, and a new learning rate needs no recompiling.
+// Optimisers and learning-rate schedules, with PyTorch's update rules and defaults. All their state
+// is in variables, so step() can be part of a compiled function, and a new learning rate needs no
+// recompilation.
 #pragma once
 
 #include <functional>
@@ -13,60 +14,64 @@
 
 namespace plait::optim {
 
-/// What an optimiser updates. One that is only for minimize() needs none.
+/// The variables that an optimiser updates. An optimiser used only for minimize() needs none.
 struct Parameters : std::optional<Tensors> {
   using optional::optional;
   Parameters(std::initializer_list<Tensor> list) : optional(list) {}
 };
 
 struct MinimizeOptions {
-  /// The default is the optimiser's parameters, or else the graph's trainable_variables().
+  /// The variables to update. The default is the optimiser's parameters, or else the graph's
+  /// trainable_variables().
   Tensors var_list{};
   /// A variable that counts the steps.
   Tensor global_step{};
-  /// Of the node; the default is "train".
+  /// The name of the node. The default is "train".
   std::string name{};
 };
 /// Pairs of a gradient, which is undefined if there is none, and its variable.
 using Gradients = std::vector<std::pair<Tensor, Tensor>>;
 
-/// Updates variables from their grad(), and skips those that have none. A copy shares the state.
+/// Updates variables from their grad(), and skips those that have none. Copies share the state.
 ///
-/// Where a model's file gives a weight a regulariser, a step adds its gradient, and where it gives
-/// a constraint, a step ends with that.
+/// If a model's file gives a weight a regulariser, each step adds the regulariser's gradient. If it
+/// gives the weight a constraint, each step ends by applying it.
 class Optimizer {
  public:
-  /// One parameter's part in a step. Halves are given, and their state is kept, as float32.
   class Step;
-  /// Gives the parameter's new value.
+  /// An update rule, which returns the parameter's new value.
   using Rule = std::function<Tensor(const Step&)>;
 
-  /// For minimize(), `lr` may be a node of the graph.
+  /// An optimiser with a custom rule. For minimize(), `lr` may be a node of the graph.
   Optimizer(Parameters parameters, const TensorLike& lr, Rule rule);
 
+  /// Updates the parameters once.
   void step() const;
+  /// Clears the gradient of every parameter.
   void zero_grad() const;
 
-  /// The node of a graph that takes one step down `loss`. The state that the rule needs becomes
-  /// variables of the graph, so make the initialiser afterwards.
+  /// A graph node that takes one step to reduce `loss`. The rule's state becomes variables of the
+  /// graph, so create the initialiser afterwards.
   [[nodiscard]] Tensor minimize(const Tensor& loss, const MinimizeOptions& options = {}) const;
-  /// Its two halves.
+  /// The first half of minimize(): nodes for the gradients of `loss`.
   [[nodiscard]] Gradients compute_gradients(const Tensor& loss, const Tensors& var_list = {}) const;
+  /// The second half of minimize(): the node that applies `gradients`.
   [[nodiscard]] Tensor apply_gradients(const Gradients& gradients, const Tensor& global_step = {},
                                        const std::string& name = {}) const;
 
   [[nodiscard]] const Tensors& parameters() const;
   [[nodiscard]] double lr() const;
   void set_lr(const TensorLike& lr) const;
-  /// Whether a DistributedOptimizer has been made of it, in a process that a launcher started.
+  /// Whether a DistributedOptimizer wraps it, in a process that a launcher started.
   [[nodiscard]] bool is_distributed() const;
 
-  /// "lr", "steps", and "INDEX.NAME" for each slot of each parameter that has had a step.
+  /// Has the keys "lr", "steps", and "INDEX.NAME" for each slot of each parameter that has had a
+  /// step.
   [[nodiscard]] TensorMap state_dict() const;
-  /// Nothing changes if it throws.
+  /// Restores a state_dict(). Nothing changes if it throws.
   void load_state_dict(const TensorMap& state) const;
 
-  /// For plait's own use.
+  /// For plait's internal use.
   struct State;
   [[nodiscard]] State& state() const { return *state_; }
 
@@ -76,17 +81,22 @@ class Optimizer {
   std::shared_ptr<State> state_;
 };
 
+/// What a Rule sees of one parameter in one step. float16 and bfloat16 parameters are presented as
+/// float32, and their state is kept as float32.
 class Optimizer::Step {
  public:
+  /// The parameter's current value.
   Tensor value;
   Tensor gradient;
-  /// Scalars: the learning rate, and the number of this step for this parameter, from 1.
+  /// The learning rate, as a scalar.
   Tensor lr;
+  /// The number of this step for this parameter, counted from 1, as a scalar.
   Tensor count;
 
-  /// A variable of the parameter's shape that lasts from step to step. It starts as `initial`.
+  /// A state variable of the parameter's shape, which persists between steps and starts as
+  /// `initial`.
   [[nodiscard]] Tensor slot(std::string_view name, double initial = 0) const;
-  /// The scalar 1 - decayᶜᵒᵘⁿᵗ: the weight that a moving average has gathered since it was zero.
+  /// The scalar 1 - decayᶜᵒᵘⁿᵗ: the bias correction of a moving average that started at zero.
   [[nodiscard]] Tensor gathered(double decay) const;
 
  private:
@@ -125,7 +135,6 @@ struct Adam : Optimizer {
   explicit Adam(const AdamOptions& options = {}) : Adam(std::nullopt, options) {}
 };
 
-/// Adam, but the decay shrinks the weights and does not pass through the averages.
 struct AdamWOptions {
   TensorLike lr = 1e-3;
   std::pair<double, double> betas{0.9, 0.999};
@@ -133,6 +142,7 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
   bool amsgrad = false;
 };
+/// Adam with decoupled weight decay, which shrinks the weights directly and bypasses the averages.
 struct AdamW : Optimizer {
   explicit AdamW(Parameters parameters, const AdamWOptions& options = {});
   explicit AdamW(const AdamWOptions& options = {}) : AdamW(std::nullopt, options) {}
@@ -174,19 +184,21 @@ struct RMSprop : Optimizer {
   explicit RMSprop(const RMSpropOptions& options = {}) : RMSprop(std::nullopt, options) {}
 };
 
-/// Scales the gradients so that their joint norm is at most `max_norm`. Returns what it was.
+/// Scales the gradients to a total norm of at most `max_norm`, and returns the original norm.
 Tensor clip_grad_norm(const Tensors& parameters, double max_norm, double norm_type = 2);
 /// Clips each element of the gradients to ±`clip_value`.
 void clip_grad_value(const Tensors& parameters, double clip_value);
 
 struct GradScalerOptions {
   double init_scale = 65536;
+  /// Multiplies the scale after `growth_interval` consecutive steps without an overflow.
   double growth_factor = 2;
+  /// Multiplies the scale after an overflow.
   double backoff_factor = 0.5;
   std::int64_t growth_interval = 2000;
 };
 
-/// Keeps small gradients from vanishing in float16, by scaling the loss. A step whose gradients
+/// Scales the loss, so that small gradients do not underflow in float16. A step whose gradients
 /// overflow is skipped, and lowers the scale. It never waits for a device, and can be compiled:
 ///
 ///     scaler.scale(loss).backward();
@@ -196,11 +208,15 @@ class GradScaler {
  public:
   explicit GradScaler(const GradScalerOptions& options = {});
 
+  /// The loss times the current scale.
   [[nodiscard]] Tensor scale(const Tensor& loss) const;
-  /// Divides the gradients by the scale. step() does that, unless it was done, say to clip them.
+  /// Divides the gradients by the scale. step() does this unless it was already done, for example
+  /// to clip the gradients.
   void unscale(const Optimizer& optimizer) const;
-  /// Once for each optimiser between two calls of update().
+  /// Steps the optimiser, unless its gradients have overflowed. Call it once for each optimiser
+  /// between two calls of update().
   void step(const Optimizer& optimizer) const;
+  /// Adjusts the scale for the next iteration. Throws if there was no step() since the last call.
   void update() const;
 
   [[nodiscard]] double get_scale() const;
@@ -212,32 +228,34 @@ class GradScaler {
   std::shared_ptr<State> state_;
 };
 
-/// Changes an optimiser's learning rate at each step(). It starts from the rate that it finds then,
-/// so schedules chain, and a rate that was set in between counts. A copy shares the state.
+/// Changes an optimiser's learning rate at each step(). Each step starts from the optimiser's
+/// current rate, so schedules chain, and a rate that was set in between is respected. Copies share
+/// the state.
 class LRScheduler {
  public:
-  /// Gives the rate from the optimiser's first one and the number of steps, both float64 scalars.
+  /// Computes the rate from the initial rate and the number of steps, both float64 scalars.
   using Formula = std::function<Tensor(const Tensor& initial_lr, const Tensor& count)>;
 
-  /// A step multiplies the rate by the factor between the formula's last value and its next. If the
-  /// last was zero, it adds the next.
+  /// Each step multiplies the rate by the ratio of the formula's new value to its previous value.
+  /// If the previous value was zero, the step adds the new value instead.
   LRScheduler(Optimizer optimizer, const Formula& formula);
 
   void step() const;
   [[nodiscard]] TensorMap state_dict() const;
-  /// The rate moves along to that step, unless the optimiser's has been set or loaded.
+  /// Restores a state_dict(), and moves the rate to that step of the schedule, unless the
+  /// optimiser's rate has been set or loaded.
   void load_state_dict(const TensorMap& state) const;
 
  protected:
-  /// Gives the rate for step `count` from the one before it.
+  /// Computes the rate for step `count` from the previous rate.
   using Recurrence =
       std::function<Tensor(const Tensor& lr, const Tensor& initial_lr, const Tensor& count)>;
-  /// For a schedule that chains in a way of its own, and leaves the first rate as it is.
+  /// For a schedule that has its own way to chain, and leaves the initial rate unchanged.
   LRScheduler(Optimizer optimizer, Formula formula, Recurrence recurrence);
 
  private:
   [[nodiscard]] Tensor scheduled_lr() const;
-  /// It also brings the state to the device of the parameters.
+  /// Also moves the state to the device of the parameters.
   [[nodiscard]] Tensor present_lr() const;
 
   Optimizer optimizer_;
@@ -252,6 +270,7 @@ struct StepLR : LRScheduler {
   StepLR(Optimizer optimizer, std::int64_t step_size, double gamma = 0.1);
 };
 
+/// Multiplies the rate by `gamma` at every step.
 struct ExponentialLR : LRScheduler {
   ExponentialLR(Optimizer optimizer, double gamma);
 };

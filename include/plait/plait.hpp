@@ -1,4 +1,4 @@
-// All of plait.
+// Includes all of plait's public headers.
 #pragma once
 
 #include "plait/activations.hpp"

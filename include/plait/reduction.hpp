@@ -1,4 +1,4 @@
-// Ops that combine or order the elements along axes. An empty list of axes means all of them.
+// Reductions, scans and sorting. An empty list of axes means all axes.
 #pragma once
 
 #include <optional>
@@ -10,23 +10,27 @@ namespace plait {
 /// For readable calls: sum(x, axis, keepdims).
 inline constexpr bool keepdims = true;
 
-/// Sums and products of bools and narrow integers are 64 bits wide. Halves accumulate in float32.
+/// Bools and small integers give a 64-bit result. float16 and bfloat16 accumulate in float32.
 Tensor sum(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
+/// The product, with dtypes as in sum().
 Tensor prod(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 Tensor mean(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
-/// The squared deviations are divided by their count less `correction`: 0 as in NumPy, and 1 as in
-/// PyTorch. Python calls the second `std`, a name that C++ has taken.
+/// The variance. The sum of squared deviations is divided by their count minus `correction`, which
+/// is 0 in NumPy and 1 in PyTorch.
 Tensor var(const Tensor& x, const Ints& axes = {}, bool keepdims = false, double correction = 0);
+/// The square root of var(). Python calls it `std`, a name that is taken in C++.
 Tensor stddev(const Tensor& x, const Ints& axes = {}, bool keepdims = false, double correction = 0);
 Tensor logsumexp(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
-/// NaN wins, and ties share the gradient. The maximum of nothing is the dtype's lowest value.
+/// NaN propagates, and ties share the gradient. An empty maximum is the dtype's lowest value.
 Tensor max(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
+/// The counterpart of max().
 Tensor min(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 Tensor any(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 Tensor all(const Tensor& x, const Ints& axes = {}, bool keepdims = false);
 
-/// The int64 index of the first extreme; in the flattened tensor if there is no axis.
+/// The int64 index of the first maximum. Without an axis, it indexes the flattened tensor.
 Tensor argmax(const Tensor& x, std::optional<int> axis = {}, bool keepdims = false);
+/// As argmax(), for the first minimum.
 Tensor argmin(const Tensor& x, std::optional<int> axis = {}, bool keepdims = false);
 
 Tensor cumulative_sum(const Tensor& x, const Ints& axis = 0);
@@ -34,8 +38,9 @@ Tensor cumulative_prod(const Tensor& x, const Ints& axis = 0);
 Tensor cumulative_max(const Tensor& x, const Ints& axis = 0);
 Tensor cumulative_min(const Tensor& x, const Ints& axis = 0);
 
-/// Sorting is stable, and counts NaN as the largest value.
+/// The indices that sort x along `axis`. The sort is stable, and treats NaN as the largest value.
 Tensor argsort(const Tensor& x, int axis = -1, bool descending = false);
+/// x, in the order of argsort().
 Tensor sort(const Tensor& x, int axis = -1, bool descending = false);
 
 struct TopK {

@@ -1,4 +1,4 @@
-// Teaching an importer an op of your own.
+// Custom importer rules, which teach an importer a new op.
 #pragma once
 
 #include <functional>
@@ -13,25 +13,28 @@
 
 namespace plait {
 
-/// A node of a model's file.
+/// A node of a model's file, as a rule sees it.
 struct SourceNode {
   using Attribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,
                                  std::vector<double>, std::vector<std::string>, Tensor>;
 
-  /// As the rule was registered.
+  /// The name under which the rule was registered.
   std::string op;
   /// The version of the op's operator set that the file declares.
   std::int64_t version = 0;
-  /// One that is left out is undefined. Only the file's constants have their elements at hand.
+  /// An omitted input is undefined. Only the file's constants have data.
   Tensors inputs;
   std::map<std::string, Attribute, std::less<>> attributes;
-  /// A Keras file does not say, so there it is how many of them the model needs.
+  /// The number of outputs. A Keras file does not state it, so there it is the number that the
+  /// model uses.
   std::size_t output_count = 0;
-  /// Those of a Keras layer, and what its file calls each of them.
+  /// The weights of a Keras layer.
   Tensors weights{};
+  /// The name of each weight in the Keras file.
   std::vector<std::string> weight_names{};
 
-  /// `T` is one of the types of Attribute. Throws if the attribute has another.
+  /// The attribute `name`, or `fallback` if the node has none. `T` is one of the types of
+  /// Attribute. Throws if the attribute has a different type.
   template <class T>
   [[nodiscard]] T attr(std::string_view name, T fallback) const {
     const auto found = attributes.find(name);
@@ -41,31 +44,32 @@ struct SourceNode {
   }
 };
 
-/// Gives a node's outputs in plait's ops, which then compile, train and export like any others. It
-/// may be called several times for a node, from any thread.
+/// Computes a node's outputs with plait's ops, which then compile, train and export like any
+/// others. It may be called several times for one node, from any thread.
 using ImportRule = std::function<Tensors(const SourceNode&)>;
 
 struct RuleOptions {
-  /// The rule sees no unknown size: if the file leaves one open, it runs for each set of input
-  /// shapes. Otherwise it runs once, at loading, and even ranks may be unknown.
+  /// If true, the rule never sees an unknown size: where the file has dynamic sizes, it is
+  /// deferred, and runs for each set of input shapes. If false, it runs once, at load time, and
+  /// even ranks may be unknown.
   bool needs_shapes = true;
-  /// With `needs_shapes`, the dtypes of the outputs. The default is that of the first input.
+  /// With `needs_shapes`, the dtypes of the outputs. The default is the dtype of the first input.
   std::vector<DType> dtypes{};
 };
 
-/// Sets what `op`, such as "com.example.Shift", means in the ONNX files that are loaded from now
-/// on. It takes the place of an earlier or a built-in rule. An empty rule undoes that.
+/// Sets the rule that imports `op`, such as "com.example.Shift", from ONNX files that are loaded
+/// later. It replaces any earlier or built-in rule. An empty rule undoes that.
 void register_onnx_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
-/// The same for an op of PyTorch, such as "aten.gelu" or "mylib.shift", without its overload.
+/// As register_onnx_rule(), for a PyTorch op without its overload: "aten.gelu" or "mylib.shift".
 void register_torch_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
-/// The same for a class of Keras layers, such as "Shift", for the one layer of that name, or for an
-/// activation function, a regulariser or a constraint.
+/// As register_onnx_rule(), for a Keras layer class such as "Shift", for the single layer of that
+/// name, or for an activation function, a regulariser or a constraint.
 void register_keras_rule(std::string_view op, ImportRule rule, const RuleOptions& options = {});
-/// The same for an op of TensorFlow, such as "ZeroOut".
+/// As register_onnx_rule(), for a TensorFlow op such as "ZeroOut".
 void register_tensorflow_rule(std::string_view op, ImportRule rule,
                               const RuleOptions& options = {});
 
-/// The ONNX ops that plait has built in, each with the names of the attributes that it understands.
+/// The built-in ONNX ops, each with the names of the attributes that it supports.
 std::map<std::string, std::vector<std::string>> onnx_ops();
 
 }  // namespace plait

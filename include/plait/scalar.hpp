@@ -7,7 +7,8 @@
 
 namespace plait {
 
-/// A plain number. It has a kind but no width, so it never widens the tensor that it meets.
+/// A plain number: a bool, an integer or a float. It has no width, so it never widens the dtype of
+/// a tensor that it is combined with.
 class Scalar {
  public:
   Scalar() = default;
@@ -27,6 +28,7 @@ class Scalar {
     if (std::holds_alternative<double>(value_)) return DType::float32;
     return std::holds_alternative<bool>(value_) ? DType::bool_ : DType::int64;
   }
+  /// The value, converted to T.
   template <Arithmetic T>
   [[nodiscard]] T as() const {
     return std::visit([](auto value) { return static_cast<T>(value); }, value_);

@@ -22,45 +22,48 @@ namespace detail {
 struct Node;
 }
 
-/// That of a tensor has at most 64 axes, and fewer than 2⁵⁷ elements.
+/// The size of each axis. A tensor has at most 64 axes, and fewer than 2⁵⁷ elements.
 using Shape = std::vector<std::int64_t>;
 /// The step between neighbours along each axis, in elements.
 using Strides = std::vector<std::int64_t>;
-/// A size that a graph leaves open until it is run.
+/// A dynamic size, which is not known until a graph runs.
 inline constexpr std::int64_t unknown_dim = -1;
 
-/// "[1, 3, ?, ?]"
+/// A shape as text: "[1, 3, ?, ?]".
 std::string to_string(const Shape& shape);
 
 class Ints;
 class Tensor;
 
-/// Is shown a gradient, and gives another in its place, or an undefined tensor to leave it.
+/// Receives a gradient, and returns a replacement, or an undefined tensor to keep the gradient.
 using GradientHook = std::function<Tensor(const Tensor&)>;
 
-/// Dropping it leaves the hook in place.
+/// Returned by Tensor::register_hook(). Destroying the handle leaves the hook in place.
 struct HookHandle {
+  /// Removes the hook.
   std::function<void()> remove;
 };
 
 /// An n-dimensional array: a cheap, shared handle.
 ///
-/// A tensor is an immutable value, unless it was made by variable() or parameter(): then it is a
-/// cell that every copy of the handle shares, and assign() changes what it holds. A value computed
-/// from a variable, a view included, never sees a later assignment.
+/// A tensor is an immutable value, unless variable() or parameter() created it. A variable is
+/// shared by every copy of its handle, and assign() changes its value. A value computed from a
+/// variable, even a view, never sees a later assignment.
 ///
-/// Inside trace() and compile() a tensor stands for a value that is yet to be computed, and the
-/// methods that read elements throw.
+/// Inside trace() and compile(), a tensor is a placeholder for a value that has not been computed
+/// yet, and the methods that read elements throw.
 class Tensor {
  public:
-  /// No tensor. Only defined() may be called.
+  /// An undefined tensor. Only defined() may be called on it.
   Tensor() = default;
   explicit Tensor(std::shared_ptr<detail::Node> node) : node_(std::move(node)) {}
 
+  /// False for a default-constructed tensor.
   [[nodiscard]] bool defined() const { return node_ != nullptr; }
   [[nodiscard]] const Shape& shape() const;
   /// The size of one axis; negative axes count from the end.
   [[nodiscard]] std::int64_t shape(int axis) const;
+  /// The number of axes.
   [[nodiscard]] int ndim() const;
   /// The number of elements.
   [[nodiscard]] std::int64_t size() const;
@@ -91,38 +94,41 @@ class Tensor {
   /// Writes size() elements of `dtype` to host memory, in row-major order.
   void copy_to(void* destination, DType dtype) const;
 
+  /// The same value on `device`. Nothing is copied if it is already there.
   [[nodiscard]] Tensor to(Device device) const;
   [[nodiscard]] Tensor astype(DType dtype) const;
-  /// The same value in row-major memory: itself if it is so already.
+  /// The same value in row-major memory. Nothing is copied if it is already contiguous.
   [[nodiscard]] Tensor contiguous() const;
   /// The same value in new row-major memory.
   [[nodiscard]] Tensor clone() const;
 
+  /// Whether assign() can change it.
   [[nodiscard]] bool is_variable() const;
-  /// Replaces what a variable holds. `value` has its shape, and is moved to its dtype and device.
-  /// Gradients do not flow through an assignment.
+  /// Replaces a variable's value. `value` must have the variable's shape, and is converted to its
+  /// dtype and device. Gradients do not flow through an assignment.
   void assign(const Tensor& value) const;
 
+  /// Whether gradients flow to or through this tensor.
   [[nodiscard]] bool requires_grad() const;
-  /// Thaws or freezes a floating-point variable.
+  /// Unfreezes or freezes a floating-point variable.
   void set_requires_grad(bool requires_grad) const;
-  /// The same value, cut off from the gradient.
+  /// The same value, with no gradient flowing through it.
   [[nodiscard]] Tensor detach() const;
-  /// Adds the gradient of this tensor to grad() of every variable that it was computed from.
-  /// `gradient` weighs the elements, and may be left out if there is only one.
-  /// It frees what the eager ops kept for it, so they cannot be passed again, unless
-  /// `retain_graph`.
+  /// Accumulates this tensor's gradient into grad() of every variable that it was computed from.
+  /// `gradient` weights the elements, and may be omitted if there is only one. Unless
+  /// `retain_graph` is set, it frees the tensors that eager ops saved, so a second backward pass
+  /// through those ops is an error.
   void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
-  /// Calls `hook` whenever this tensor's gradient has been computed. In compile(), that is once,
-  /// while tracing, and the hook's ops become part of the Plan.
+  /// Calls `hook` whenever this tensor's gradient has been computed. In compile() the hook is
+  /// called once, during tracing, and its ops become part of the Plan.
   HookHandle register_hook(GradientHook hook) const;
-  /// What backward() has accumulated for this variable; undefined if nothing.
+  /// The gradient that backward() has accumulated for this variable, or undefined if there is none.
   [[nodiscard]] Tensor grad() const;
   /// Replaces grad(); an undefined tensor clears it.
   void set_grad(const Tensor& gradient) const;
 
-  // The common ops, as methods. The free functions of the same names state their contracts;
-  // view() is reshape().
+  // The methods below are the common ops. See the free functions of the same names for their
+  // contracts. view() is reshape(), and permute() is permute_dims().
   [[nodiscard]] Tensor reshape(const Ints& shape) const;
   [[nodiscard]] Tensor view(const Ints& shape) const;
   [[nodiscard]] Tensor expand(const Ints& shape) const;
@@ -159,7 +165,7 @@ class Tensor {
   [[nodiscard]] Tensor softmax(int axis = -1) const;
   [[nodiscard]] Tensor log_softmax(int axis = -1) const;
 
-  /// For plait's own use. Throws if the tensor is undefined.
+  /// For plait's internal use. Throws if the tensor is undefined.
   [[nodiscard]] detail::Node& node() const;
 
  private:
@@ -170,10 +176,12 @@ class Tensor {
 };
 
 using Tensors = std::vector<Tensor>;
+/// A function of tensors, as compile(), trace() and jacobian() take it.
 using Function = std::function<Tensors(const Tensors&)>;
+/// Tensors by name.
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
-/// The elements, shortened if they are many, then the shape, dtype and device.
+/// A tensor as text: its elements, abbreviated if there are many, then its shape, dtype and device.
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
@@ -185,7 +193,9 @@ class TensorLike {
   template <Arithmetic T>
   TensorLike(T number) : number_(number) {}
 
+  /// The tensor, which is undefined if the argument is a number.
   [[nodiscard]] const Tensor& tensor() const { return tensor_; }
+  /// The number, or nullopt if the argument is a tensor.
   [[nodiscard]] const std::optional<Scalar>& number() const { return number_; }
 
  private:
@@ -206,9 +216,9 @@ class Ints {
   Ints(std::initializer_list<TensorLike> items) : Ints(std::vector<TensorLike>(items)) {}
   Ints(const std::vector<TensorLike>& items);
 
-  /// The integers, unless they are pending().
+  /// The integers, unless pending() is defined.
   [[nodiscard]] const std::vector<std::int64_t>& values() const { return values_; }
-  /// Defined if the integers are only known once the graph is run.
+  /// The tensor of the integers, if they are not known until the graph runs. Otherwise undefined.
   [[nodiscard]] const Tensor& pending() const { return pending_; }
 
  private:

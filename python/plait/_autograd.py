@@ -1,4 +1,4 @@
-"""Derivatives of Python functions that take tensors, and give one or a tuple of them."""
+"""Derivatives of Python functions that take tensors, and return a tensor or a tuple of them."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -14,25 +14,25 @@ def _is_several(value: object) -> bool:
 
 
 class _Watched:
-    """Calls a function, and notes whether it gave one tensor or several."""
+    """Calls a function, and records whether it returned one tensor or several."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._gave_several = False
+        self._returned_several = False
 
     def __call__(self, *inputs: Tensor) -> Any:
         result = self._function(*inputs)
-        self._gave_several = _is_several(result)
+        self._returned_several = _is_several(result)
         return result
 
     def like_result(self, items: Sequence[Any]) -> Any:
-        return tuple(items) if self._gave_several else items[0]
+        return tuple(items) if self._returned_several else items[0]
 
 
 def jacobian(function: Callable[..., Any], inputs: Any, create_graph: bool = False) -> Any:
     """The derivatives of function(*inputs), each with its output's axes and then its input's.
 
-    Several outputs give a tuple. Within it, so does a tuple of inputs.
+    Several outputs give a tuple. Several inputs give a tuple for each output.
     """
     watched = _Watched(function)
     several = _is_several(inputs)
@@ -57,10 +57,10 @@ def gradcheck(
 
 
 def custom_function(forward: Callable[..., Any], backward: Backward) -> Callable[..., Any]:
-    """`forward`, a function of tensors, with a gradient of your own.
+    """`forward`, a function of tensors, with a custom gradient.
 
     backward(inputs, outputs, grad_outputs) takes three lists, and returns the gradient of each
-    input, or None for none. If both use plait's ops only, the function can be compiled.
+    input, or None. If both functions use only plait's ops, the result can be compiled.
     """
 
     @functools.wraps(forward)

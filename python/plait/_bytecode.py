@@ -1,4 +1,4 @@
-"""Which names a function's code reads, and how much of what they stand for."""
+"""Finds the names that a function's bytecode reads, and which parts of their values it reads."""
 
 import dis
 import functools
@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterable
 from types import CodeType
 from typing import NamedTuple, TypeAlias
 
-# The constant keys at which a value is read, or None if all of it may be. With no keys, it is only
-# added to, as a tally or a log is, and so has no bearing on what the function does.
+# The constant keys at which a value is read, or None if any part may be read. An empty set means
+# that the value is only added to, like a counter or a log, and so cannot affect the function's
+# result.
 Keys: TypeAlias = frozenset[Hashable] | None
 Reads: TypeAlias = dict[str, Keys]
 

@@ -1,7 +1,7 @@
-"""The Python state that a function can read, so that a trace is not used once that has changed.
+"""Tracks the Python state that a function can read, so that a change invalidates its trace.
 
 The search starts at the function. It follows the globals and free variables that its code names,
-the items of containers, and those attributes of any object that some code on the way names.
+the items of containers, and every attribute whose name appears in some code that it has reached.
 """
 
 import functools
@@ -30,9 +30,9 @@ from ._core._nn import Module
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque)
-# What is called without being named.
+# Methods that are called implicitly, so their names need not appear in any code.
 _IMPLICIT = "forward __call__ __wrapped__ __getitem__ __getattr__ __iter__ __len__ __enter__"
-# Callables that only pass a call on, and what they hold.
+# Callables that only forward a call, and the attributes that hold what they wrap.
 _WRAPPERS = {
     MethodType: ("__self__", "__func__"),
     BuiltinMethodType: ("__self__",),
@@ -52,19 +52,19 @@ class Captures:
         self._snapshot = self._search()
 
     def now(self) -> "Snapshot":
-        """The present state. It is the very object of the last call if nothing was touched."""
+        """The current state. If nothing was touched, it is the same object as in the last call."""
         if not self._snapshot.is_untouched():
             self._snapshot = self._search()
         return self._snapshot
 
     def guard(self) -> None:
-        """Makes the present trace valid for the present state alone."""
+        """Makes the current trace valid only for the current state."""
         then = self.now()
         then.guard_modules()
         _guard_trace(lambda: self.now().equals(then))
 
     def _search(self) -> "Snapshot":
-        # Code that is found late may name attributes of objects that were passed early.
+        # Repeat, since code that is found late may name attributes of objects visited earlier.
         while True:
             named = dict(self._attributes)
             snapshot = Snapshot(self._roots, named)
@@ -74,23 +74,23 @@ class Captures:
 
 
 class Snapshot:
-    """The state at one time. It adds the attributes that the code it meets reads to `named`."""
+    """The state at one time. Attributes read by the code that it visits are added to `named`."""
 
     def __init__(self, roots: Iterable[object], named: Reads) -> None:
         self._named = named
         # Each name with a summary of its value. Equal states have equal keys.
         self.key: list[tuple[str, object]] = []
         self._modules: list[Module] = []
-        # A call checks all of these, so they are kept in a form that needs no loop in Python.
+        # Every call checks all of these, so they are kept in a form that needs no loop in Python.
         self._getters: list[Callable[[], object]] = []
         self._values: list[object] = []
         self._probes: list[Callable[[], object]] = []
-        self._readings: list[object] = []
-        # It keeps all that was met alive, so that an id means one object.
+        self._probe_results: list[object] = []
+        # Keeps every visited object alive, so that no id is reused.
         self._seen: dict[tuple[int, Keys], object] = {}
-        self._waiting: list[tuple[str, Any, Keys]] = [("", root, None) for root in roots]
-        while self._waiting:
-            name, value, keys = self._waiting.pop()
+        self._pending: list[tuple[str, Any, Keys]] = [("", root, None) for root in roots]
+        while self._pending:
+            name, value, keys = self._pending.pop()
             if not isinstance(value, _PLAIN) and (id(value), keys) not in self._seen:
                 self._seen[id(value), keys] = value
                 self._visit(name, value, keys)
@@ -98,14 +98,14 @@ class Snapshot:
     def is_untouched(self) -> bool:
         return (
             all(map(operator.is_, map(operator.call, self._getters), self._values))
-            and list(map(operator.call, self._probes)) == self._readings
+            and list(map(operator.call, self._probes)) == self._probe_results
         )
 
     def equals(self, other: "Snapshot") -> bool:
         return self is other or self.key == other.key
 
     def guard_modules(self) -> None:
-        """Makes the present trace depend on what modules keep in C++, even those it never calls."""
+        """Makes the current trace depend on the C++ state of all modules, even uncalled ones."""
         for module in self._modules:
             module._guard_trace()
 
@@ -115,7 +115,7 @@ class Snapshot:
 
     def _visit(self, name: str, value: Any, keys: Keys) -> None:
         if isinstance(value, Tensor):
-            # `+=` makes the same object stand for another value.
+            # `+=` rebinds the same object to another value.
             self._probe(value._identity)
             self.key.append((name, _summary(value)))
         elif isinstance(value, np.ndarray):
@@ -124,7 +124,7 @@ class Snapshot:
             is_seeded = not isinstance(value, random.SystemRandom)
             self._probe(functools.partial(pickle.dumps, value) if is_seeded else object, name)
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
-            # It does not tell where it is, so it counts as changed.
+            # An iterator does not expose its position, so it always counts as changed.
             self._probe(object, name)
         elif type(value) in _WRAPPERS:
             self._follow(name, [getattr(value, part) for part in _WRAPPERS[type(value)]])
@@ -170,8 +170,8 @@ class Snapshot:
     def _visit_attributes(self, name: str, owner: Any) -> None:
         is_class = isinstance(owner, type)
         bases = owner.__bases__ if is_class else [type(owner)]
-        self._follow(name, [kind for kind in bases if _is_users(kind)])
-        if is_class and not _is_users(owner):
+        self._follow(name, [kind for kind in bases if _is_user_class(kind)])
+        if is_class and not _is_user_class(owner):
             return
         if isinstance(owner, Module):
             self._modules.append(owner)
@@ -197,24 +197,24 @@ class Snapshot:
         self._getters.append(getter)
         self._values.append(value)
         self.key.append((name, _summary(value)))
-        self._waiting.append((name, value, keys))
+        self._pending.append((name, value, keys))
 
     def _probe(self, probe: Callable[[], object], name: str | None = None) -> None:
-        """What `probe` gives must stay equal. With a name, that is part of the state."""
-        reading = probe()
+        """The result of `probe` must stay equal. With a name, the result is part of the key."""
+        result = probe()
         self._probes.append(probe)
-        self._readings.append(reading)
+        self._probe_results.append(result)
         if name is not None:
-            self.key.append((name, reading))
+            self.key.append((name, result))
 
     def _follow(self, name: str, values: Iterable[object]) -> None:
-        self._waiting += [(name, value, None) for value in values]
+        self._pending += [(name, value, None) for value in values]
 
 
 def _summary(value: object) -> object:
-    """What tells a value from others, apart from its items and attributes."""
+    """What distinguishes a value from others, apart from its items and attributes."""
     if isinstance(value, Tensor):
-        # One that a trace has left behind cannot be computed with, so all such are alike.
+        # Tensors left over from a trace cannot be computed with, so they all count as equal.
         return value._identity() if value._has_elements() else Tensor
     if isinstance(value, _PLAIN):
         # As numbers, 0.0 equals -0.0 and NaN does not equal itself.
@@ -230,12 +230,12 @@ def _contents(cell: Any) -> object:
 
 
 def _is_numpy_generator(value: object) -> bool:
-    """It goes by the name, since importing numpy.random is slow."""
+    """Checks the module's name, since importing numpy.random is slow."""
     return str(type(value).__module__).startswith("numpy.random.")
 
 
-def _is_users(kind: type) -> bool:
-    # A class that exec() makes with no module's name claims to be built in.
+def _is_user_class(kind: type) -> bool:
+    # A class that exec() creates without a module name claims to be built in.
     if kind.__module__ == "builtins":
         return any(isinstance(member, FunctionType | property) for member in vars(kind).values())
     return not _is_library(kind.__module__)
@@ -243,7 +243,7 @@ def _is_users(kind: type) -> bool:
 
 @functools.cache
 def _is_library(name: str | None) -> bool:
-    """Whether a module is plait, Python's own, or an installed one that is not built on plait."""
+    """Whether a module is plait, the standard library, or an installed package not using plait."""
     if _package(name) == "plait" or _package(name) in sys.stdlib_module_names:
         return True
     members = getattr(sys.modules.get(name or ""), "__dict__", {})

@@ -34,7 +34,7 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Function:
-    """`mode` and all options but "freezing" tune Inductor, and mean nothing here."""
+    """`mode` and all options but "freezing" tune Inductor, and are ignored here."""
     freezes = (options or {}).get("freezing", torch._inductor.config.freezing)
     compilers = _Compilers(graph, _weights_among(examples) if freezes else None)
     # The default partitioner saves what eager mode saves. The min-cut one merges equal nodes first,
@@ -72,7 +72,7 @@ def backend(
 
 
 class _Compilers:
-    """For the graphs that AOTAutograd makes of one of Dynamo's. `weights` are for freezing."""
+    """Compiles the graphs that AOTAutograd derives from `source`. `weights` are frozen inputs."""
 
     def __init__(self, source: GraphModule, weights: set[int] | None) -> None:
         self.double_backward: DoubleBackward | None = None

@@ -1,4 +1,4 @@
-"""The functions of graphs that take nested values, and the scopes."""
+"""The graph functions that take nested values, and the scopes."""
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from ._types import DType, DTypeLike, TensorLike
 Branch: TypeAlias = Callable[[], Any]
 Initializer: TypeAlias = Callable[[list[int], DType], TensorLike] | TensorLike
 
-# The object that stands for each node that can be looked up, by the node's address.
+# The Python object of each node that can be looked up, keyed by the node's address.
 objects: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 AUTO_REUSE: Literal["auto"] = "auto"
@@ -27,17 +27,17 @@ def graph_scope(graph: Graph) -> Iterator[Graph]:
 
 @contextmanager
 def name_scope(name: str) -> Iterator[None]:
-    """Puts "name/" before the names of new nodes. A name that was used before gains a number."""
+    """Prefixes the names of new nodes with "name/". A name that was used before gets a number."""
     with closing(_core._name_scope(name)):
         yield
 
 
 @contextmanager
 def variable_scope(name: str, reuse: bool | Literal["auto"] | None = None) -> Iterator[None]:
-    """A name scope that get_variable() follows too.
+    """A name scope that also applies to get_variable().
 
-    With `reuse` that only finds variables, and with "auto" it finds or creates them. Otherwise it
-    does as in the scope around this one, and outside of any, it only creates.
+    With `reuse=True`, get_variable() only finds variables, and with "auto" it finds or creates
+    them. Otherwise it behaves as in the enclosing scope. Outside of any scope it only creates.
     """
     choices = {None: 0, False: 0, True: 1, AUTO_REUSE: 2}
     if reuse not in choices:
@@ -48,18 +48,18 @@ def variable_scope(name: str, reuse: bool | Literal["auto"] | None = None) -> It
 
 @contextmanager
 def control_dependencies(nodes: Iterable[Tensor]) -> Iterator[None]:
-    """New nodes run after these, and see the assignments that these make."""
+    """New nodes run after `nodes`, and see their assignments."""
     with closing(_core._control_dependencies(list(nodes))):
         yield
 
 
 def add_to_collection(key: str, node: Tensor) -> None:
-    """Adds a node to that collection of its own graph, for get_collection() to find."""
+    """Adds a node to the collection `key` of the node's graph, for get_collection() to find."""
     (node.graph or _core.get_default_graph()).add_to_collection(key, node)
 
 
 def get_collection(key: str, scope: str | None = None) -> list[Tensor]:
-    """The nodes of that collection of the default graph whose names start with `scope`."""
+    """The nodes in the default graph's collection `key` whose names start with `scope`."""
     return _core.get_default_graph().get_collection(key, scope)
 
 
@@ -70,9 +70,9 @@ def get_variable(
     initializer: Initializer | None = None,
     trainable: bool = True,
 ) -> Tensor:
-    """Creates or finds the variable `name` of the present variable scope.
+    """Creates or finds the variable `name` in the current variable scope.
 
-    `initializer` is a value, or gives one for a shape and a dtype. The default is Glorot's uniform
+    `initializer` is a value, or a function of a shape and a dtype. The default is Glorot's uniform
     distribution for floats, and zeros otherwise.
     """
     if initializer is None:
@@ -87,7 +87,7 @@ def get_variable(
             trainable,
         )
     value = _tensor(initializer, dtype)
-    # An integer may fill a variable of the usual floats.
+    # An integer fill value still gives a variable of the default float dtype.
     if shape is None or not isinstance(initializer, int):
         dtype = dtype or value.dtype
     sizes = value.shape if shape is None else shape
@@ -95,7 +95,7 @@ def get_variable(
 
 
 def group(*nodes: Any, name: str | None = None) -> Tensor:
-    """A node without a value, which runs all of these. They may be nested."""
+    """A node without a value, which runs all of `nodes`. They may be nested."""
     flat: list[Tensor] = []
     flatten(nodes, flat)
     return _core._group(flat, name or "")
@@ -108,7 +108,7 @@ def gradients(
 ) -> list[Any]:
     """Nodes for the gradient of the sum of all elements of `ys` with respect to each of `xs`.
 
-    `grad_ys` weigh the elements. There is None for an x that `ys` do not depend on.
+    `grad_ys` weight the elements. The gradient is None for an x that `ys` do not depend on.
     """
     weights: Any = grad_ys
     if weights is None:
@@ -119,7 +119,7 @@ def gradients(
 
 
 def cond(pred: TensorLike, true_fn: Branch, false_fn: Branch) -> Any:
-    """The results of one of two functions, which are called once each, to make nodes."""
+    """The results of the function that `pred` selects. Each is called once, to build nodes."""
     return case([(pred, true_fn)], false_fn)
 
 
@@ -149,11 +149,11 @@ def while_loop(
     shape_invariants: Sequence[Sequence[int | None] | None] | None = None,
     maximum_iterations: int | None = None,
 ) -> Any:
-    """Replaces the values by `body` of them for as long as `cond` of them holds.
+    """Replaces the values with body(*values) while cond(*values) is true.
 
-    Both functions are called once, to make nodes. Each tensor keeps its shape, unless
-    `shape_invariants` has a looser one for it. The results are nested as `loop_vars` are, but as
-    in TensorFlow a single one comes by itself.
+    Both functions are called once, to build nodes. Each tensor keeps its shape, unless
+    `shape_invariants` gives it a looser one. The results are nested like `loop_vars`, but as in
+    TensorFlow a single result is returned by itself.
     """
     if not isinstance(loop_vars, list | tuple):
         raise TypeError(f"expected a list of loop variables, but got {type(loop_vars).__name__}")

@@ -17,7 +17,7 @@ def from_keras(
         raise Error(f"from_keras: it takes a keras.Model, but was given a {type(model).__name__}")
     if not model.built:
         raise Error("from_keras: the model has no weights yet; start it with keras.Input()")
-    # These would add half to the time that importing plait takes.
+    # Imported here, since they would make importing plait take half as long again.
     import tempfile
     from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Lets pickle and copy take tensors. A copy has no tape and no gradient."""
+"""Makes tensors work with pickle and copy. A copy has no tape and no gradient."""
 
 import copyreg
 from typing import Any

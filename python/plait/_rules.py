@@ -9,19 +9,19 @@ from ._types import DTypeLike
 
 Rule: TypeAlias = Callable[[SourceNode], Tensor | Sequence[Tensor]]
 
-# A rule that is replaced stays here, since a model that was loaded with it may still call it.
+# A replaced rule stays here, since a model that was loaded with it may still call it.
 _rules: list[Rule] = []
 
 
 def register_onnx_rule(
     op: str, rule: Rule | None, *, needs_shapes: bool = True, dtypes: Sequence[DTypeLike] = ()
 ) -> None:
-    """Sets what `op`, such as "com.example.Shift", means in the ONNX files loaded from now on.
+    """Sets the rule that imports `op`, such as "com.example.Shift", from ONNX files loaded later.
 
-    `rule` gives a node's outputs in plait's ops. It takes the place of an earlier or a built-in
-    rule, and None undoes that. With `needs_shapes` it sees no unknown size, and `dtypes` names
-    those of its outputs, unless they are that of the first input. Without, it runs once, at
-    loading, and even ranks may be unknown.
+    `rule` computes a node's outputs with plait's ops. It replaces any earlier or built-in rule, and
+    None undoes that. With `needs_shapes` the rule never sees an unknown size, and `dtypes` gives
+    the dtypes of its outputs, which default to the first input's. Otherwise the rule runs once, at
+    load time, and even ranks may be unknown.
     """
     _core._register_onnx_rule(op, _number_of(rule), needs_shapes, dtypes)
 

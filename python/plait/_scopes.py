@@ -1,4 +1,4 @@
-"""Settings that hold on one thread, inside a `with` block or a decorated function."""
+"""Thread-local settings that apply inside a `with` block or a decorated function."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -22,7 +22,7 @@ def enable_grad() -> Iterator[None]:
 
 @contextmanager
 def device_scope(device: Device | str) -> Iterator[None]:
-    """Changes where new tensors and loaded models go."""
+    """Changes the default device for new tensors and loaded models."""
     with closing(_Scope.device(device)):
         yield
 

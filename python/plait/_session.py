@@ -12,7 +12,7 @@ from ._types import Path, TensorLike
 class Session(_core._Session):
     """Runs a graph, and holds the values of its variables.
 
-    Inside a `with` block its graph is the default one, and at the end of that it is closed.
+    Inside a `with` block, its graph is the default graph. The session closes when the block ends.
     """
 
     def __enter__(self) -> Self:
@@ -36,7 +36,7 @@ class SummaryWriter:
         self._open().add_scalar(tag, value, int(step))
 
     def add_scalars(self, values: Mapping[str, TensorLike], step: SupportsInt) -> None:
-        """One for each tag, as a run gives them for a dict of fetches."""
+        """Adds one scalar for each tag. It accepts the result of a run with a dict of fetches."""
         for tag, value in values.items():
             self.add_scalar(tag, value, step)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ._core import Tensor, from_dlpack, get_device, tensor
 
-# (kind, type, contents, keys). Equal structures differ in their tensors alone.
+# (kind, type, contents, keys). Values with equal structures differ only in their tensors.
 Structure: TypeAlias = tuple[Any, ...]
 
 _TENSOR: Structure = ("tensor", None, None, None)
@@ -17,7 +17,7 @@ _TENSOR: Structure = ("tensor", None, None, None)
 def flatten(value: Any, tensors: list[Tensor], numbers: bool = False) -> Structure:
     """Appends the tensors and arrays in `value` to `tensors`, and describes all the rest.
 
-    With `numbers`, those count as tensors too.
+    With `numbers`, Python and NumPy numbers count as tensors too.
     """
     if numbers and isinstance(value, int | float | np.generic):
         value = tensor(value)

@@ -74,7 +74,7 @@ TensorLike: TypeAlias = SupportsDLPack | float | np.generic | Sequence[Any]
 # The input of a Model, which may also be a sequence or an optional.
 Value: TypeAlias = TensorLike | None
 Tensors: TypeAlias = "Tensor | Sequence[Tensor]"
-# Nodes or their names, in any nest of lists, tuples and dicts.
+# Nodes or their names, nested in any lists, tuples and dicts.
 Fetches: TypeAlias = "Tensor | str | Sequence[Any] | Mapping[Any, Any]"
 Feeds: TypeAlias = Mapping[Any, Any]
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

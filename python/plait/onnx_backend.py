@@ -27,8 +27,10 @@ class BackendRep(base.BackendRep):
         self.model = model
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Takes one array, a list in the order of the inputs, or a dict. Gives a tuple that can
-        also be indexed by name."""
+        """Takes one array, a list in the order of the inputs, or a dict.
+
+        Returns a tuple that can also be indexed by name.
+        """
         with plait.no_grad():
             if isinstance(inputs, Mapping):
                 results = self.model(**inputs)
@@ -59,7 +61,7 @@ class Backend(base.Backend):
         outputs_info: Any = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """The op has its newest meaning, unless the keyword `opset_version` is given."""
+        """Uses the op's newest version, unless the keyword `opset_version` is given."""
         names = [name for name in node.input if name]
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
         graph = onnx.helper.make_graph(

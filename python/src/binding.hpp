@@ -1,5 +1,5 @@
-// What the files of the binding share: how Python arguments become plait's types, and how a C++
-// function becomes a Python one.
+// Shared by all files of the binding: converting Python arguments to plait's types, and wrapping
+// C++ functions for Python.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -63,15 +63,15 @@ struct Scope {
   std::shared_ptr<void> guard;
 };
 
-/// A tensor of an array, a nested list or a number. An array's memory is borrowed if it can be.
+/// Makes a tensor from an array, a nested list or a number. Borrows an array's memory if possible.
 Tensor borrow_tensor(nb::handle value);
 /// A tensor that shares no memory with Python. Python's floats become float32 by default.
 Tensor copy_tensor(nb::handle value, const TensorOptions& options = {});
 /// An array that shares no memory with plait.
 nb::object copy_to_numpy(const Tensor& x);
-/// Python's and NumPy's numbers.
+/// The value of a Python or NumPy number, and nullopt for any other object.
 std::optional<Scalar> as_scalar(nb::handle value);
-/// What `+=` and item assignment do: update_in_place(), without the GIL.
+/// Implements `+=` and item assignment: calls update_in_place() without the GIL.
 void update(Tensor& target, const Tensor& value);
 inline std::optional<Tensor> if_defined(const Tensor& x) {
   return x.defined() ? std::optional(x) : std::nullopt;
@@ -79,11 +79,11 @@ inline std::optional<Tensor> if_defined(const Tensor& x) {
 /// A tuple, with None for each unknown size.
 using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 ShapeTuple shape_tuple(const Shape& shape);
-/// The other way round.
-using OpenShape = std::vector<std::optional<std::int64_t>>;
-std::optional<Shape> shape_from(const std::optional<OpenShape>& sizes);
-using Pins = std::map<std::string, OpenShape>;
-std::map<std::string, Shape, std::less<>> shapes_of(const std::optional<Pins>& pins);
+/// A shape as Python passes it, with None for each dynamic size.
+using DynamicShape = std::vector<std::optional<std::int64_t>>;
+std::optional<Shape> shape_from(const std::optional<DynamicShape>& sizes);
+using PinnedShapes = std::map<std::string, DynamicShape>;
+std::map<std::string, Shape, std::less<>> shapes_of(const std::optional<PinnedShapes>& pins);
 using TensorTuple = nb::typed<nb::tuple, Tensor, nb::ellipsis>;
 inline TensorTuple as_tuple(const Tensors& tensors) { return nb::tuple(nb::cast(tensors)); }
 nb::object dtype_object(DType dtype);
@@ -98,7 +98,7 @@ struct Reals {
   std::vector<double> values;
 };
 
-/// Amounts, or else PyTorch's "same" or "valid".
+/// Padding amounts, or PyTorch's "same" or "valid".
 struct Padding {
   Ints amounts = 0;
   bool same = false;
@@ -109,7 +109,7 @@ struct Padding {
 };
 
 /// How an argument becomes a T: `hint` is its type in the stubs, and `from` converts it. nanobind's
-/// own casters can only decline; these throw errors that name the cause.
+/// casters can only reject an argument, whereas these throw errors that name the cause.
 template <class T>
 struct Conversion;
 
@@ -119,7 +119,7 @@ struct Conversion;
     static constexpr auto hint = nb::detail::const_name(HINT); \
     static T from(nb::handle value);                           \
   }
-// None, where it is the default, gives an undefined Tensor or an empty Ints.
+// None gives an undefined Tensor or an empty Ints, for arguments whose default is None.
 PLAIT_CONVERSION(Tensor, "plait._types.TensorLike");
 PLAIT_CONVERSION(TensorLike, "plait._types.TensorLike");
 PLAIT_CONVERSION(Tensors, "collections.abc.Sequence[plait._types.TensorLike]");
@@ -183,15 +183,15 @@ decltype(auto) convert(T&& argument) {
   }
 }
 
-/// Calls `function` while other Python threads run. It must touch no Python object.
+/// Calls `function` with the GIL released, so `function` must not touch any Python object.
 template <class F>
 auto without_gil(const F& function) {
   const nb::gil_scoped_release release;
   return function();
 }
 
-/// Wraps a function so that it converts its arguments, and then runs without the GIL. Each
-/// signature is compiled once, however many functions have it.
+/// Wraps a function so that it converts its arguments, and then runs without the GIL. The wrapper
+/// is instantiated once for each signature, however many functions share that signature.
 template <class Result, class... Args>
 auto wrap(Result (*function)(Args...)) {
   return [function](Parameter<Args>... args) {
@@ -200,7 +200,7 @@ auto wrap(Result (*function)(Args...)) {
     }(convert(std::forward<Parameter<Args>>(args))...);
   };
 }
-/// The same, for a function whose first argument is fixed.
+/// As wrap(), with the function's first argument bound to a given value.
 template <class First, class Result, class... Args>
 auto wrap(std::type_identity_t<First> first, Result (*function)(First, Args...)) {
   return [first, function](Parameter<Args>... args) {
@@ -216,7 +216,7 @@ auto wrap(Lambda lambda) {
   return wrap(+lambda);
 }
 
-/// Binds a function whose last parameter is TensorOptions, with the fields of that as keywords.
+/// Binds a function whose last parameter is TensorOptions. The option fields become keywords.
 template <auto function, class... Named>
 void def_creator(nb::module_& m, const char* name, const Named&... leading) {
   const auto spread = []<class... Args, std::size_t... I>(Tensor (*)(Args...),

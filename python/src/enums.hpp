@@ -1,4 +1,4 @@
-// How Python spells the enums that several files of the binding take.
+// The Python names of the enums that several files of the binding use.
 #pragma once
 
 #include "binding.hpp"

@@ -1,4 +1,4 @@
-// What the back end of torch.compile needs. It is for the Python package, and is no public API.
+// Support for the torch.compile back end. Only the Python package uses it; it is not public API.
 #pragma once
 
 #include <string_view>
@@ -15,16 +15,16 @@ bool has_torch_rule(std::string_view op);
 /// call it at once.
 class TorchGraph {
  public:
-  /// `json` is a Graph of torch.export's schema. Its last inputs are given here, as `frozen`: they
-  /// are copied, folded and packed. Throws for a node that the importer does not support.
+  /// `json` is a Graph in torch.export's schema. `frozen` gives the values of its last inputs,
+  /// which are copied, folded and packed. Throws for a node that the importer does not support.
   TorchGraph(std::string_view json, const Tensors& frozen, Device device);
 
-  /// Inputs may have any strides, and cost no copy if they are dense in the declared order of axes.
-  /// Each result is dense in its declared order, and has memory of its own that may be written.
+  /// Inputs may have any strides, and are not copied if they are dense in their declared axis
+  /// order. Each result is dense in its declared order, and has its own writable memory.
   Tensors operator()(const Tensors& inputs) const;
 
  private:
-  /// The Model's inputs and outputs are row-major, so it takes and gives their axes in this order.
+  /// The axis order in which a tensor is row-major, as the Model's inputs and outputs must be.
   using AxisOrder = std::vector<int>;
 
   ModelDefinition define(std::string_view json, const Tensors& frozen, Device device);

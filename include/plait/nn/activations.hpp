@@ -31,7 +31,7 @@ struct GLUOptions {
   int dim = -1;
 };
 struct SoftmaxOptions {
-  /// Without it, the input may have at most two axes, and the last is taken.
+  /// If unset, the input may have at most two axes, and the last one is used.
   std::optional<int> dim{};
 };
 struct ThresholdOptions {
@@ -69,7 +69,7 @@ struct Threshold : Functional<ThresholdOptions> { Threshold(double threshold, do
 
 class PReLU : public Module {
  public:
-  /// There is one slope, or one for each channel.
+  /// `num_parameters` is 1 for a single slope, or the number of channels. Slopes start at `init`.
   explicit PReLU(std::int64_t num_parameters = 1, double init = 0.25);
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
 
@@ -86,7 +86,7 @@ struct DropoutOptions {
   double p = 0.5;
 };
 
-/// dropout() in training mode, and nothing in evaluation mode.
+/// dropout() in training mode, and the identity in evaluation mode.
 class Dropout : public Configurable<DropoutOptions> {
  public:
   explicit Dropout(double p = 0.5);
@@ -101,7 +101,7 @@ class Dropout : public Configurable<DropoutOptions> {
   int spatial_axes_;
 };
 
-/// Drops whole channels. As in PyTorch, Dropout2d always takes its first axis for the batch.
+/// Drops whole channels. As in PyTorch, Dropout2d always treats its first axis as the batch.
 template <int Axes>
 struct DropoutNd : Dropout {
   explicit DropoutNd(double p = 0.5) : Dropout(p, Axes) {}

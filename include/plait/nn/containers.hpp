@@ -17,7 +17,7 @@ template <class M>
 concept ModuleLike =
     std::derived_from<M, Module> || std::convertible_to<M, std::shared_ptr<Module>>;
 
-/// Its children, by position. append() names them "0", "1", ...
+/// A list of child modules. append() names them "0", "1", ...
 class ModuleList : public Module {
  public:
   void append(std::shared_ptr<Module> module);
@@ -35,7 +35,7 @@ class ModuleList : public Module {
 class Sequential : public ModuleList {
  public:
   Sequential() = default;
-  /// Sequential(Linear(4, 8), ReLU(), Linear(8, 2))
+  /// For example, `Sequential(Linear(4, 8), ReLU(), Linear(8, 2))`.
   template <ModuleLike... Modules>
     requires(sizeof...(Modules) > 0)
   explicit Sequential(Modules... modules) {
@@ -64,6 +64,7 @@ struct FlattenOptions {
   int end_dim = -1;
 };
 
+/// Merges the axes from `start_dim` to `end_dim`, both included.
 struct Flatten : Functional<FlattenOptions> {
   explicit Flatten(int start_dim = 1, int end_dim = -1);
 };

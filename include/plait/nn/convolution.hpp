@@ -10,19 +10,20 @@
 
 namespace plait::nn {
 
-/// What the convolutions share. Those that are made without `in_channels` are lazy.
+/// The base of the convolution layers. A layer constructed without `in_channels` is lazy.
 class Convolution : public Module {
  public:
   [[nodiscard]] std::int64_t in_channels() const;
   [[nodiscard]] std::int64_t out_channels() const;
   [[nodiscard]] Shape kernel_size() const;
 
-  /// [out_channels, in_channels / groups, kernel...]. That of a transposed convolution is
-  /// [in_channels, out_channels / groups, kernel...].
+  /// [out_channels, in_channels / groups, kernel...], or for a transposed convolution [in_channels,
+  /// out_channels / groups, kernel...].
   Tensor weight;
   Tensor bias;
 
  protected:
+  /// What a subclass tells the constructor about its kind of convolution.
   struct Form {
     const char* name;
     int axes;
@@ -32,9 +33,9 @@ class Convolution : public Module {
   };
   Convolution(const Form& form, std::optional<std::int64_t> in_channels, std::int64_t out_channels,
               const Ints& kernel_size);
-  /// Gives a lazy layer the weights for x.
+  /// Creates the weights of a lazy layer, to fit x.
   void fit(const Tensor& x) const;
-  /// Throws unless those are the options that the weights were made for.
+  /// Throws unless the weights were created for these options.
   void check_weights(std::int64_t groups, bool has_bias) const;
 
  private:
@@ -44,19 +45,20 @@ class Convolution : public Module {
   Form form_;
 };
 
-/// The lists are read as those of ConvOptions.
+/// The lists have the same form as in ConvOptions.
 struct ConvNdOptions {
   Ints stride = 1;
   Ints padding = 0;
   Ints dilation = 1;
   std::int64_t groups = 1;
   bool bias = true;
-  /// A mode other than zeros needs amounts that do not depend on the input: with `auto_pad`, the
-  /// stride is 1.
+  /// A mode other than `constant` needs amounts that do not depend on the input, so with `auto_pad`
+  /// the stride must be 1.
   PadMode padding_mode = PadMode::constant;
   AutoPad auto_pad = AutoPad::none;
 };
 
+/// convolution() as a layer, with `Axes` spatial axes.
 template <int Axes>
 class ConvNd : public Configurable<ConvNdOptions, Convolution> {
  public:
@@ -71,6 +73,7 @@ using Conv1d = ConvNd<1>;
 using Conv2d = ConvNd<2>;
 using Conv3d = ConvNd<3>;
 
+/// A ConvNd that takes `in_channels` from its first input.
 template <int Axes>
 struct LazyConvNd : ConvNd<Axes> {
   LazyConvNd(std::int64_t out_channels, const Ints& kernel_size, const ConvNdOptions& options = {})
@@ -89,6 +92,7 @@ struct ConvTransposeNdOptions {
   Ints dilation = 1;
 };
 
+/// conv_transpose() as a layer, with `Axes` spatial axes.
 template <int Axes>
 class ConvTransposeNd : public Configurable<ConvTransposeNdOptions, Convolution> {
  public:
@@ -103,6 +107,7 @@ using ConvTranspose1d = ConvTransposeNd<1>;
 using ConvTranspose2d = ConvTransposeNd<2>;
 using ConvTranspose3d = ConvTransposeNd<3>;
 
+/// A ConvTransposeNd that takes `in_channels` from its first input.
 template <int Axes>
 struct LazyConvTransposeNd : ConvTransposeNd<Axes> {
   LazyConvTransposeNd(std::int64_t out_channels, const Ints& kernel_size,
@@ -121,7 +126,7 @@ struct DeformConv2dOptions {
   bool bias = true;
 };
 
-/// deform_conv2d(). The offset and the mask come from other layers.
+/// deform_conv2d() as a layer. The offset and the mask come from other layers.
 class DeformConv2d : public Configurable<DeformConv2dOptions, Convolution> {
  public:
   DeformConv2d(std::int64_t in_channels, std::int64_t out_channels, const Ints& kernel_size,

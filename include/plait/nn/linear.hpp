@@ -11,9 +11,10 @@ struct LinearOptions {
   bool bias = true;
 };
 
+/// linear() as a layer: x · weightᵀ + bias.
 class Linear : public Module {
  public:
-  /// It is lazy without `in_features`.
+  /// Without `in_features`, the layer is lazy.
   Linear(std::optional<std::int64_t> in_features, std::int64_t out_features,
          const LinearOptions& options = {});
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
@@ -26,6 +27,7 @@ class Linear : public Module {
   Tensor bias;
 };
 
+/// A Linear that takes `in_features` from its first input.
 struct LazyLinear : Linear {
   explicit LazyLinear(std::int64_t out_features, const LinearOptions& options = {})
       : Linear(std::nullopt, out_features, options) {}
@@ -36,6 +38,7 @@ struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx{};
 };
 
+/// embedding() as a layer: a table of vectors, looked up by index.
 class Embedding : public Configurable<EmbeddingOptions> {
  public:
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,

@@ -6,11 +6,13 @@
 
 namespace plait::nn {
 
+/// The base of the loss modules.
 class Loss : public Module {
  public:
   virtual Tensor operator()(const Tensor& input, const Tensor& target) const = 0;
 };
 
+/// A loss function together with its options.
 template <class Options>
 class LossWith : public Configurable<Options, Loss> {
  public:

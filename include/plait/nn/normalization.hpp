@@ -9,24 +9,24 @@ namespace plait::nn {
 
 struct BatchNormNdOptions {
   double eps = 1e-5;
-  /// With none, the running statistics are the average over all batches.
+  /// With nullopt, the running statistics are the average over all batches.
   std::optional<double> momentum = 0.1;
-  /// Whether there are a weight and a bias.
+  /// Whether the layer has a weight and a bias.
   bool affine = true;
-  /// Without running statistics, evaluation uses those of its input, as training does.
-  /// Turning it off later keeps them for evaluation, and only stops their updates.
+  /// Without running statistics, evaluation uses the statistics of its input, as training does.
+  /// Turning this off after construction keeps them for evaluation, and only stops their updates.
   bool track_running_stats = true;
 };
 
 struct InstanceNormNdOptions {
   double eps = 1e-5;
-  /// With none, the running statistics stay as they are.
+  /// With nullopt, the running statistics are never updated.
   std::optional<double> momentum = 0.1;
   bool affine = false;
   bool track_running_stats = false;
 };
 
-/// What batch norm and instance norm share. Those that are made without `num_features` are lazy.
+/// The base of batch norm and instance norm. A layer constructed without `num_features` is lazy.
 class ChannelNorm : public Configurable<BatchNormNdOptions> {
  public:
   [[nodiscard]] Tensor forward(const Tensor& x) const override;
@@ -36,7 +36,7 @@ class ChannelNorm : public Configurable<BatchNormNdOptions> {
   Tensor bias;
   Tensor running_mean;
   Tensor running_var;
-  /// A batch norm's calls in training mode.
+  /// The number of calls of a batch norm in training mode.
   Tensor num_batches_tracked;
 
  protected:
@@ -47,7 +47,7 @@ class ChannelNorm : public Configurable<BatchNormNdOptions> {
   void initialize(std::int64_t num_features) const;
   [[nodiscard]] std::string name() const;
   void accept(BatchNormNdOptions& options) final;
-  /// Gives a lazy layer the state for x.
+  /// Creates the state of a lazy layer, to fit x.
   void fit(const Tensor& x) const;
   [[nodiscard]] Tensor by_sample(const Tensor& x) const;
   [[nodiscard]] Tensor by_batch(const Tensor& x) const;
@@ -57,7 +57,7 @@ class ChannelNorm : public Configurable<BatchNormNdOptions> {
   bool by_sample_;
 };
 
-/// BatchNorm1d takes [batch, channels] too.
+/// batch_norm() as a layer, with `Axes` spatial axes. BatchNorm1d also takes [batch, channels].
 template <int Axes>
 struct BatchNormNd : ChannelNorm {
   explicit BatchNormNd(std::optional<std::int64_t> num_features,
@@ -68,6 +68,7 @@ using BatchNorm1d = BatchNormNd<1>;
 using BatchNorm2d = BatchNormNd<2>;
 using BatchNorm3d = BatchNormNd<3>;
 
+/// A BatchNormNd that takes `num_features` from its first input.
 template <int Axes>
 struct LazyBatchNormNd : BatchNormNd<Axes> {
   explicit LazyBatchNormNd(const BatchNormNdOptions& options = {})
@@ -77,6 +78,7 @@ using LazyBatchNorm1d = LazyBatchNormNd<1>;
 using LazyBatchNorm2d = LazyBatchNormNd<2>;
 using LazyBatchNorm3d = LazyBatchNormNd<3>;
 
+/// instance_norm() as a layer, with `Axes` spatial axes.
 template <int Axes>
 struct InstanceNormNd : ChannelNorm {
   explicit InstanceNormNd(std::optional<std::int64_t> num_features,
@@ -94,10 +96,12 @@ struct GroupNormOptions {
   bool affine = true;
 };
 
+/// The options that a GroupNorm's get_options() and set_options() use.
 struct GroupNormLayerOptions : GroupNormOptions {
   std::int64_t num_groups = 1;
 };
 
+/// group_norm() as a layer.
 class GroupNorm : public Configurable<GroupNormLayerOptions> {
  public:
   GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
@@ -122,13 +126,13 @@ struct LayerNormOptions {
   bool bias = true;
 };
 
-/// The options of a norm over the last axes, with the sizes that those have.
+/// The options of a norm over the last axes, together with the sizes of those axes.
 template <class Options>
 struct WithNormalizedShape : Options {
   Shape normalized_shape{};
 };
 
-/// Normalises over the last axes, which have `normalized_shape`.
+/// layer_norm() as a layer, over the last axes, which have `normalized_shape`.
 class LayerNorm : public Configurable<WithNormalizedShape<LayerNormOptions>> {
  public:
   explicit LayerNorm(const Ints& normalized_shape, const LayerNormOptions& options = {});
@@ -142,11 +146,12 @@ class LayerNorm : public Configurable<WithNormalizedShape<LayerNormOptions>> {
 };
 
 struct RMSNormOptions {
-  /// The default is the machine epsilon of float32, or of float64 for an input of that.
+  /// The default is the machine epsilon of float32, or of float64 for a float64 input.
   std::optional<double> eps{};
   bool elementwise_affine = true;
 };
 
+/// rms_norm() as a layer, over the last axes, which have `normalized_shape`.
 class RMSNorm : public Configurable<WithNormalizedShape<RMSNormOptions>> {
  public:
   explicit RMSNorm(const Ints& normalized_shape, const RMSNormOptions& options = {});

@@ -1,4 +1,4 @@
-// Changing a layer's options after it has been made.
+// Changing a layer's options after construction.
 #pragma once
 
 #include <memory>
@@ -13,8 +13,8 @@ template <class Options, class Base = Module>
 class Configurable : public Base {
  public:
   [[nodiscard]] const Options& get_options() const { return *options_; }
-  /// They hold from the next call on, in compiled functions too. It throws, and changes nothing, if
-  /// the constructor would refuse them or if they ask for other weights.
+  /// Replaces the options from the next call on, in compiled functions too. Throws, and changes
+  /// nothing, if the constructor would reject them or if they need different weights.
   void set_options(Options options) {
     accept(options);
     *options_ = std::move(options);
@@ -27,7 +27,7 @@ class Configurable : public Base {
       : Base(std::forward<Args>(base_arguments)...),
         options_(std::make_shared<Options>(std::move(options))) {}
 
-  /// Checks the options that are about to be set, and may bring them into their usual form.
+  /// Validates the options that are about to be set, and may normalise them.
   virtual void accept(Options& /*options*/) {}
 
  private:

@@ -15,7 +15,7 @@ struct AdaptivePoolNdOptions {
   Ints output_size{};
 };
 
-/// A pooling that can also tell where its maxima lie.
+/// The base of the max-pooling layers, which can also return the indices of their maxima.
 class MaxPooling : public Module {
  public:
   /// As max_pool_indices().
@@ -58,7 +58,7 @@ using AdaptiveAvgPool1d = AdaptiveAvgPoolNd<1>;
 using AdaptiveAvgPool2d = AdaptiveAvgPoolNd<2>;
 using AdaptiveAvgPool3d = AdaptiveAvgPoolNd<3>;
 
-/// interpolate()
+/// interpolate() as a layer.
 struct Upsample : Functional<InterpolateOptions> {
   explicit Upsample(const InterpolateOptions& options);
 };

@@ -12,9 +12,10 @@ enum class CellKind : std::uint8_t;
 
 namespace plait::nn {
 
+/// `bias` says whether there are biases. The other fields are as in RecurrentOptions.
 struct RNNOptions {
   std::int64_t num_layers = 1;
-  /// Only RNN has a choice.
+  /// Applies only to RNN.
   Nonlinearity nonlinearity = Nonlinearity::tanh;
   bool bias = true;
   bool batch_first = false;
@@ -22,7 +23,7 @@ struct RNNOptions {
   bool bidirectional = false;
 };
 
-/// What a call may be given beside its sequences.
+/// The optional inputs of a recurrent layer. An undefined initial state starts as zeros.
 struct RecurrentInputs {
   Tensor h_0{};
   /// Only for an LSTM.
@@ -31,6 +32,7 @@ struct RecurrentInputs {
   Tensor lengths{};
 };
 
+/// The base of RNN, GRU and LSTM.
 class Recurrent : public Configurable<RNNOptions> {
  public:
   [[nodiscard]] RecurrentResult call(const Tensor& x, const RecurrentInputs& inputs = {}) const;
@@ -63,11 +65,11 @@ struct LSTM : Recurrent {
 
 struct CellOptions {
   bool bias = true;
-  /// Only RNNCell has a choice.
+  /// Applies only to RNNCell.
   Nonlinearity nonlinearity = Nonlinearity::tanh;
 };
 
-/// What the cells share.
+/// The base of the cells, which compute one step.
 class RecurrentCell : public Configurable<CellOptions> {
  public:
   [[nodiscard]] std::int64_t input_size() const { return weight_ih.shape(1); }
@@ -81,7 +83,7 @@ class RecurrentCell : public Configurable<CellOptions> {
  protected:
   RecurrentCell(CellKind kind, std::int64_t input_size, std::int64_t hidden_size,
                 const CellOptions& options);
-  /// As the ops take them.
+  /// The weights, in the order that the ops take them.
   [[nodiscard]] Tensors weights() const;
 
  private:

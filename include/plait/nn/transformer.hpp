@@ -12,8 +12,8 @@
 
 namespace plait::nn {
 
-/// Floats are added to the scores. As in PyTorch's layers, and unlike in AttentionOptions, a bool
-/// that is true hides its key. A query with no key left gives zeros.
+/// A float mask is added to the scores. In a bool mask, true hides the key, as in PyTorch's layers
+/// and unlike in AttentionOptions. A query whose keys are all hidden gives zeros.
 struct AttentionMasks {
   /// [queries, keys], or [batch · heads, queries, keys]
   Tensor attn_mask{};
@@ -26,15 +26,16 @@ struct AttentionMasks {
 struct MultiheadAttentionOptions {
   double dropout = 0;
   bool bias = true;
-  /// The sizes of keys and values. The default is `embed_dim`.
+  /// The size of a key. The default is `embed_dim`.
   std::optional<std::int64_t> kdim{};
+  /// The size of a value. The default is `embed_dim`.
   std::optional<std::int64_t> vdim{};
   bool batch_first = false;
 };
 
 struct AttentionResult {
   Tensor output;
-  /// [batch, heads, queries, keys], or their mean over the heads.
+  /// The attention weights: [batch, heads, queries, keys], or their mean over the heads.
   Tensor weights;
 };
 
@@ -45,7 +46,7 @@ class MultiheadAttention : public Configurable<MultiheadAttentionOptions> {
 
   [[nodiscard]] Tensor call(const Tensor& query, const Tensor& key, const Tensor& value,
                             const AttentionMasks& masks = {}) const;
-  /// It takes more time and memory than call().
+  /// As call(), but also returns the attention weights, which takes more time and memory.
   [[nodiscard]] AttentionResult call_with_weights(const Tensor& query, const Tensor& key,
                                                   const Tensor& value,
                                                   const AttentionMasks& masks = {},
@@ -56,7 +57,8 @@ class MultiheadAttention : public Configurable<MultiheadAttentionOptions> {
   [[nodiscard]] std::int64_t embed_dim() const { return embed_dim_; }
   [[nodiscard]] std::int64_t num_heads() const { return num_heads_; }
 
-  /// For query, key and value together, if all have `embed_dim`. Otherwise each has its own.
+  /// The projections of query, key and value together, if all three have the size `embed_dim`.
+  /// Otherwise the next three weights hold them separately.
   Tensor in_proj_weight;
   Tensor q_proj_weight;
   Tensor k_proj_weight;
@@ -79,13 +81,13 @@ struct TransformerLayerOptions {
   std::function<Tensor(const Tensor&)> activation = relu;
   double layer_norm_eps = 1e-5;
   bool batch_first = false;
-  /// Normalises before each attention and feed-forward block, and not after its sum.
+  /// Normalises before each attention and feed-forward block, rather than after its residual sum.
   bool norm_first = false;
   bool bias = true;
 };
 
-/// What the layers of encoders and decoders share. Only `activation` and `norm_first` can be
-/// changed here; the other options have gone to the children.
+/// The base of encoder and decoder layers. set_options() can change only `activation` and
+/// `norm_first`, since the other options were passed to the child modules.
 class TransformerLayer : public Configurable<TransformerLayerOptions> {
  public:
   const std::int64_t d_model;
@@ -95,8 +97,8 @@ class TransformerLayer : public Configurable<TransformerLayerOptions> {
  protected:
   TransformerLayer(std::int64_t d_model, std::int64_t nhead, TransformerLayerOptions options,
                    bool decodes);
-  /// The blocks are numbered from 1. In the first, x attends to itself, and in the second to
-  /// `memory`.
+  /// An attention block. Blocks are numbered from 1: in the first, x attends to itself, and in the
+  /// second to `memory`.
   [[nodiscard]] Tensor attend(int block, const Tensor& x, const Tensor& memory,
                               const AttentionMasks& masks) const;
   [[nodiscard]] Tensor feed_forward(int block, const Tensor& x) const;
@@ -107,6 +109,7 @@ class TransformerLayer : public Configurable<TransformerLayerOptions> {
                                 const std::function<Tensor(const Tensor&)>& branch) const;
 };
 
+/// Self-attention, followed by a feed-forward block.
 class TransformerEncoderLayer : public TransformerLayer {
  public:
   TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
@@ -116,6 +119,7 @@ class TransformerEncoderLayer : public TransformerLayer {
   [[nodiscard]] Tensor forward(const Tensor& src) const override { return call(src); }
 };
 
+/// Self-attention, attention to `memory`, and then a feed-forward block.
 class TransformerDecoderLayer : public TransformerLayer {
  public:
   TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
@@ -126,8 +130,9 @@ class TransformerDecoderLayer : public TransformerLayer {
                             const AttentionMasks& memory_masks = {}) const;
 };
 
-/// Layers that start with the options and the weights of the given one, and then `norm` if any.
-/// It throws for a layer that it cannot copy: one of a derived class, or with other children.
+/// A stack of `num_layers` copies of a layer, which start with its options and weights, followed by
+/// `norm` if one is given. Throws for a layer that it cannot copy: an instance of a derived class,
+/// or one with different children.
 class TransformerEncoder : public Module {
  public:
   TransformerEncoder(const TransformerEncoderLayer& encoder_layer, std::int64_t num_layers,
@@ -136,6 +141,7 @@ class TransformerEncoder : public Module {
   [[nodiscard]] Tensor forward(const Tensor& src) const override { return call(src); }
 };
 
+/// As TransformerEncoder, for decoder layers.
 class TransformerDecoder : public Module {
  public:
   TransformerDecoder(const TransformerDecoderLayer& decoder_layer, std::int64_t num_layers,

@@ -27,7 +27,7 @@ _WITH_STATISTICS: list[Any] = [
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's own, for the ops that have no rule. A random op stays, to draw as in eager mode."""
+    """PyTorch's decompositions for ops with no rule. Random ops stay, to draw as in eager mode."""
     lacking = {
         op: function
         for op, function in core_aten_decompositions().items()  # type: ignore[no-untyped-call]
@@ -41,9 +41,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
-# plait's kernels for two backward ops need only the forward op's inputs. Ops that say so spare the
-# forward pass from computing the indices of the maxima, and the log-sum-exp of attention's scores.
-# Their bodies give the results' metadata, and run wherever plait does not.
+# plait's kernels for two backward ops need only the forward op's inputs. Custom ops with those
+# inputs save the forward pass from computing max-pool indices and attention's log-sum-exp.
+# Their bodies provide the results' metadata, and are the fallback where plait does not run them.
 
 
 def _define(name: str, schema: str) -> Callable[[Callable[..., Any]], None]:
@@ -82,10 +82,10 @@ def _attention_backward(
     scale: float | None,
     enable_gqa: bool,
 ) -> Any:
-    settings = {"dropout_p": 0.0, "is_causal": is_causal, "attn_mask": attn_mask, "scale": scale}
-    results = aten._scaled_dot_product_flash_attention_for_cpu(query, key, value, **settings)
+    options = {"dropout_p": 0.0, "is_causal": is_causal, "attn_mask": attn_mask, "scale": scale}
+    results = aten._scaled_dot_product_flash_attention_for_cpu(query, key, value, **options)
     return aten._scaled_dot_product_flash_attention_for_cpu_backward(
-        gradient, query, key, value, *results, **settings
+        gradient, query, key, value, *results, **options
     )
 
 

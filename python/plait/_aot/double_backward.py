@@ -1,8 +1,8 @@
-"""create_graph=True, for gradients that are differentiated in their turn.
+"""Supports create_graph=True, for gradients that are themselves differentiated.
 
-AOTAutograd's backward pass is not differentiable, and where it has saved only intermediate results
-it does not even say so. A hook on its autograd node therefore replaces its gradients: PyTorch runs
-Dynamo's graph again, with the same inputs and random numbers, and differentiates that.
+AOTAutograd's backward pass is not differentiable, and if it has saved only intermediate results it
+does not even report that. So a hook on its autograd node replaces its gradients: PyTorch replays
+Dynamo's graph with the same inputs and random numbers, and differentiates the replay.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from .partition import is_random, written_inputs
 Gradients = tuple[Tensor | None, ...]
 
 _HAS_REPLAY = "plait_replay"
-# The share of a gradient's norm that rounding may account for, even in bfloat16.
-_MOST_ROUNDING = 0.1
+# The fraction of a gradient's norm that rounding may account for, even in bfloat16.
+_ROUNDING_TOLERANCE = 0.1
 
 
 class DoubleBackward:
@@ -37,7 +37,7 @@ class DoubleBackward:
         self.source = source
         origins = [x.meta.get("desc") for x in written_inputs(forward)]
         self.written = {origin.idx for origin in origins if isinstance(origin, PlainAOTInput)}
-        self.may_draw = any(map(_may_draw, forward.graph.nodes))
+        self.may_be_random = any(map(_may_be_random, forward.graph.nodes))
         # Dynamo's guards hold these fixed.
         self.autocast = {
             device: torch.get_autocast_dtype(device)
@@ -53,15 +53,15 @@ class DoubleBackward:
 
 
 def require_replay() -> None:
-    """For the backward pass, which must not give constants where a graph of them was asked for."""
+    """Stops a backward pass from returning constants when create_graph=True was requested."""
     if torch.is_grad_enabled():
         node: Any = torch._C._current_autograd_node()
         if node is not None and _HAS_REPLAY not in node.metadata:
-            raise _refusal("its results are views of one tensor, or are written to its inputs")
+            raise _unsupported("its results are views of one tensor, or are written to its inputs")
 
 
 class _Replay:
-    """What it takes to repeat one call."""
+    """The state needed to repeat one call."""
 
     def __init__(self, function: DoubleBackward, inputs: Sequence[Any]) -> None:
         self._function = function
@@ -70,7 +70,7 @@ class _Replay:
             if not inputs[i].requires_grad:
                 self._inputs[i] = inputs[i].clone()
         self._versions = _versions(self._inputs)
-        self._generators = _Generators(inputs) if function.may_draw else None
+        self._generators = _Generators(inputs) if function.may_be_random else None
         # For each output of the autograd node, its position among the graph's outputs.
         self._positions: dict[int, int] = {}
 
@@ -81,7 +81,7 @@ class _Replay:
             if is_compiled and not any(y is x for x in self._inputs):
                 node = y.grad_fn
                 self._positions[y.output_nr] = position
-        # An input that was written may now depend on the node, which must not own it then.
+        # A mutated input may depend on the node, so the node must not own it: that is a cycle.
         if node is not None and _versions(self._inputs) == self._versions:
             node.metadata[_HAS_REPLAY] = True
             node.register_hook(self._after_backward)
@@ -98,34 +98,34 @@ class _Replay:
         edges = torch._C._current_autograd_node().next_functions
         found = self._differentiate(seeds)
         if any(edge[0] is not None and edge not in found for edge in edges):
-            raise _refusal("it needs the gradient of a tensor that is not among its inputs")
+            raise _unsupported("it needs the gradient of a tensor that is not among its inputs")
         replayed = tuple(
             None if old is None else found.pop(edge, None)
             for edge, old in zip(edges, gradients, strict=True)
         )
         # AOTAutograd rewrites a few random ops, such as a dropout of p=1, to draw differently.
         if self._generators and _differ(gradients, replayed):
-            raise _refusal("eager mode draws other random numbers for it")
+            raise _unsupported("eager mode draws other random numbers for it")
         return replayed
 
     def _differentiate(self, seeds: Gradients) -> dict[Any, Tensor | None]:
         """The inputs' gradients, by the edges of the autograd graph that lead to the inputs."""
         if _versions(self._inputs) != self._versions:
-            raise _refusal("one of its inputs has been written since")
+            raise _unsupported("one of its inputs has been written since")
         given = {i: seed for i, seed in enumerate(seeds) if seed is not None}
         if not given.keys() <= self._positions.keys():
-            raise _refusal("some of its results are views of one tensor")
+            raise _unsupported("some of its results are views of one tensor")
 
         inputs = list(self._inputs)
         handles: dict[Any, Tensor] = {}
         for i, x in enumerate(inputs):
             if isinstance(x, Tensor) and x.requires_grad:
-                # New handles keep apart inputs that depend on each other.
+                # New views keep separate the gradients of inputs that depend on each other.
                 edge = get_gradient_edge(x)
                 inputs[i] = handles.setdefault((edge.node, edge.output_nr), x.view_as(x))
             elif i in self._function.written:
                 inputs[i] = x.clone()
-        with self._as_at_the_call():
+        with self._original_context():
             outputs = self._function.source(*inputs)
         roots = [outputs[self._positions[i]] for i in given]
         found = torch.autograd.grad(
@@ -134,9 +134,9 @@ class _Replay:
         return dict(zip(handles, found, strict=True))
 
     @contextlib.contextmanager
-    def _as_at_the_call(self) -> Iterator[None]:
+    def _original_context(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            # The graph may leave gradients off.
+            # The graph may leave gradient mode disabled.
             stack.enter_context(torch.enable_grad())
             for device, dtype in self._function.autocast.items():
                 stack.enter_context(torch.autocast(device, dtype))
@@ -147,7 +147,7 @@ class _Replay:
 
 
 class _Generators:
-    """The present state of PyTorch's random numbers, on the CPU and on the inputs' devices."""
+    """The current state of PyTorch's RNGs, on the CPU and on the inputs' devices."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:
         self._cpu = torch.get_rng_state()
@@ -159,7 +159,7 @@ class _Generators:
             set_device_states(self._devices, self._states)
 
 
-def _may_draw(node: Node) -> bool:
+def _may_be_random(node: Node) -> bool:
     is_custom = getattr(node.target, "namespace", "aten") not in ("aten", "prims")
     return is_random(node) or is_custom or isinstance(node.target, HigherOrderOperator)
 
@@ -168,12 +168,12 @@ def _may_draw(node: Node) -> bool:
 def _differ(first: Gradients, second: Gradients) -> bool:
     pairs = [(a, b) for a, b in zip(first, second, strict=True) if a is not None and b is not None]
     distance = sum(float((a - b).norm()) for a, b in pairs)
-    return distance > _MOST_ROUNDING * sum(float(a.norm()) for a, _ in pairs)
+    return distance > _ROUNDING_TOLERANCE * sum(float(a.norm()) for a, _ in pairs)
 
 
 def _versions(inputs: Sequence[Any]) -> list[int]:
     return [x._version for x in inputs if isinstance(x, Tensor) and not x.is_inference()]
 
 
-def _refusal(reason: str) -> Error:
+def _unsupported(reason: str) -> Error:
     return Error(f"torch.compile: create_graph=True is not supported for a graph if {reason}")

@@ -1,7 +1,7 @@
 """Cuts a graph of ATen ops into segments that plait runs, and nodes that stay in PyTorch.
 
-A view, or arithmetic on sizes, belongs to neither side: it is repeated wherever it is read. So only
-whole tensors cross between the two, and the graph's results share memory as they do in eager mode.
+Views and arithmetic on sizes belong to neither side: they are repeated wherever they are read. So
+only whole tensors pass between the two sides, and the graph's results alias as in eager mode.
 """
 
 from __future__ import annotations
@@ -25,12 +25,12 @@ _log = logging.getLogger("plait.torch_compile")
 
 
 def partition(module: GraphModule, frozen: Collection[Node] = ()) -> Callable[..., Any]:
-    """A function that equals `module`. The inputs in `frozen` are folded into the segments."""
+    """A function equivalent to `module`. The inputs in `frozen` are folded into the segments."""
     return GraphModule(module, _Partitioner(frozen).run(module.graph)).forward
 
 
 def written_inputs(module: GraphModule) -> set[Node]:
-    """AOTAutograd turns all writes to an input into one, at the end of the graph."""
+    """AOTAutograd merges all writes to an input into one, at the end of the graph."""
     return {
         x
         for x in module.graph.find_nodes(op="placeholder")
@@ -39,7 +39,7 @@ def written_inputs(module: GraphModule) -> set[Node]:
 
 
 def is_random(node: Node) -> bool:
-    # This attention is tagged as random, though it refuses to drop out.
+    # This attention is tagged as random, though it does not support dropout.
     exception = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
     return torch.Tag.nondeterministic_seeded in _tags(node) and node.target is not exception
 
@@ -50,7 +50,7 @@ class _Partitioner:
     def __init__(self, frozen: Collection[Node]) -> None:
         self._frozen = frozen
         self._graph = Graph()
-        # What stands for each node in the new graph, once something there has needed it.
+        # Each node's counterpart in the new graph, created when it is first needed.
         self._copies: dict[Node, Node] = {}
         self._repeatable: set[Node] = set()
         self._owners: dict[Node, Segment] = {}
@@ -123,7 +123,7 @@ class _Partitioner:
         if segment is self._open:
             self._close()
         segment.outputs.append(node)
-        # Taken right after the call, each result can be freed on its own.
+        # Unpack each result right after the call, so that each can be freed on its own.
         call = self._calls[segment]
         with self._graph.inserting_after(call):
             return self._graph.call_function(operator.getitem, (call, len(segment.outputs) - 1))
@@ -158,7 +158,7 @@ def _require_support(node: Node) -> torch.device:
     results = _tensors_of(outputs)
     if not _is_repeatable(node) and not all(map(_is_dense, results)):
         raise Unsupported("its result has gaps in memory")
-    # A tensor of rank 0 on the CPU may meet those of any device.
+    # A tensor of rank 0 on the CPU may be combined with tensors on any device.
     operands = [x for x in _tensors_of(node.all_input_nodes) if x.ndim > 0 or not x.is_cpu]
     device, *others = {x.device for x in operands + results} or {torch.device("cpu")}
     if others or device.type not in ("cpu", "cuda"):

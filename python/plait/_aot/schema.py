@@ -36,11 +36,11 @@ Json = dict[str, Any]
 
 
 class Unsupported(Exception):
-    """Why a node is left to PyTorch."""
+    """The reason why a node stays in PyTorch."""
 
 
 def op_name(op: Any) -> str:
-    """Without the overload: "aten.add", or "_operator.mul" for a function of Python."""
+    """Without the overload: "aten.add", or "_operator.mul" for a Python function."""
     if isinstance(op, OpOverload):
         return op._schema.name.replace("::", ".")
     return f"{op.__module__}.{op.__name__}"
@@ -130,7 +130,7 @@ def _literal(value: Any) -> Json:
     if value is None:
         return {"as_none": True}
     if isinstance(value, float):
-        # The schema spells these as the strings "NaN", "Infinity" and "-Infinity".
+        # The schema writes non-finite floats as the strings "NaN", "Infinity" and "-Infinity".
         return {"as_float": value if math.isfinite(value) else json.dumps(value)}
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return {"as_bool" if isinstance(value, bool) else "as_int": value}
@@ -165,5 +165,5 @@ def _tensor_meta(x: torch.Tensor) -> Json:
 
 def _size(size: int | torch.SymInt) -> Json:
     example = _literal(example_of(size))
-    # Dynamo checks its guards itself, so an open size needs no formula.
+    # Dynamo checks its guards itself, so a dynamic size needs no formula.
     return example if isinstance(size, int) else {"as_expr": {"expr_str": "", "hint": example}}

@@ -17,7 +17,7 @@ from .schema import describe
 
 
 class Segment:
-    """The partitioner fills in its lists. It is imported at its first call."""
+    """The partitioner fills in the lists of nodes. plait imports them at the first call."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -44,7 +44,7 @@ class Segment:
         return results
 
     def _run_in_plait(self, inputs: Sequence[Any], frozen: Sequence[torch.Tensor]) -> list[Any]:
-        # Threads that race here only import it twice.
+        # A race here is harmless: the segment is imported twice.
         imported = self._imported
         if imported is None or imported.stamps != _stamps(frozen):
             text = describe(self.inputs + self.frozen, self.nodes, self.outputs)
@@ -65,7 +65,7 @@ class Segment:
 
 
 class _Imported:
-    """A graph with copies of the frozen weights, and what tells whether those are still current."""
+    """A graph with copies of the frozen weights, and stamps to detect changes to the originals."""
 
     def __init__(self, text: str, frozen: Sequence[torch.Tensor], device: torch.device) -> None:
         self.graph = _TorchGraph(text, [_readable(x) for x in frozen], str(device))
@@ -79,15 +79,15 @@ def _stamps(weights: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
 
 
 def is_wrapper(x: Any) -> bool:
-    """Whether it has no elements of its own to read, like a fake tensor or one of vmap's."""
+    """Whether x has no data of its own to read, like a fake tensor or one of vmap's."""
     if getattr(x, "_python_dispatch", False):
         return True
     return isinstance(x, torch.Tensor) and not torch._C._has_storage(x)
 
 
 def _readable(x: torch.Tensor | float) -> Any:
-    """An array that has the values of x in its memory. It is x's memory wherever possible."""
+    """An array whose memory holds the values of x. It shares x's memory wherever possible."""
     if not isinstance(x, torch.Tensor):
         return np.asarray(x)
-    # PyTorch puts off negating some tensors, and filling some gradients with zeros.
+    # PyTorch negates some tensors lazily, and fills some gradients with zeros lazily.
     return x.detach().clone() if x.is_neg() or x._is_zerotensor() else x.detach()

@@ -27,9 +27,9 @@ def from_torch(
 ) -> Model:
     """A Model that computes module(*example_args, **kwargs), with a copy of the weights.
 
-    Each tensor or array among the arguments becomes an input, under the argument's name. All else
-    is fixed. `dynamic` gives, for an input's name, the axes whose size may differ from the
-    example's. An ExportedProgram has settled all that, and takes no examples.
+    Each tensor or array among the arguments becomes an input, under the argument's name. Other
+    arguments become constants. `dynamic` maps an input's name to the axes whose size may differ
+    from the example's. An ExportedProgram has fixed all of that already, and takes no examples.
     """
     import torch
 
@@ -46,6 +46,6 @@ def from_torch(
             f"but was given a {type(module).__name__}"
         )
     else:
-        # Padded tokens come as a mapping that is no dict.
+        # A tokenizer's padded output is a mapping, but not a dict.
         archive = archive_of_module(module, args, dict(kwargs or {}), dynamic or {})
     return load(archive, device=device, dtype=dtype)

@@ -1,8 +1,8 @@
 """Chooses the exports that a module needs, and writes them into one archive.
 
-One export is one path through the module's code. So the module is also exported in training mode,
-and with an open size of 1 where it treats that specially. Most of those turn out to be the first
-export again, and are dropped.
+An export records one path through the module's code. So the module is also exported in training
+mode, and with dynamic sizes set to 1 where it treats that size specially. Most of those exports
+turn out to equal the first one, and are dropped.
 """
 
 from __future__ import annotations
@@ -21,14 +21,14 @@ from torch.export.pt2_archive._package import package_pt2
 
 from .._core import Error
 from . import comparison
-from .export import Axes, Export, Exporter, blaming
+from .export import Axes, Export, Exporter, reporting_failure
 from .guards import Expression
 
 
 def archive_of_program(program: ExportedProgram) -> memoryview:
     _require_pure_custom_ops(program)
     file = io.BytesIO()
-    with blaming("torch.export.save"):
+    with reporting_failure("torch.export.save"):
         torch.export.save(program, file)
     return file.getbuffer()
 
@@ -39,7 +39,7 @@ def archive_of_module(
     kwargs: dict[str, Any],
     dynamic: Mapping[str, Sequence[int]],
 ) -> memoryview:
-    # What torch.compile gives is a wrapper, which has other names for the weights.
+    # torch.compile returns a wrapper, in which the weights have different names.
     module = getattr(module, "_orig_mod", module)
     exporter = Exporter(module, args, kwargs, dynamic)
     with _keeping_modes(module):
@@ -51,7 +51,7 @@ def archive_of_module(
 
 @dataclasses.dataclass
 class _Variant:
-    """As Variant in src/formats/torch/program.hpp."""
+    """Mirrors Variant in src/formats/torch/program.hpp."""
 
     evaluation: Export
     training: Export | None = None
@@ -91,7 +91,7 @@ def _in_both_modes(exporter: Exporter, evaluation: Export) -> _Variant:
 def _for_sizes_of_one(exporter: Exporter, general: _Variant) -> list[_Variant]:
     """The variants that may take another path, those with the most sizes of 1 first.
 
-    The general one loses the guards that fail at a size of 1 although the path is the same there.
+    Guards that fail at a size of 1 are removed from `general` if the path is the same there.
     """
     sizes, guards = general.evaluation.sizes, general.evaluation.guards
     # Axes that must be equal are 1 together.
@@ -107,12 +107,12 @@ def _for_sizes_of_one(exporter: Exporter, general: _Variant) -> list[_Variant]:
             with _quiet():
                 special = exporter.export(ones)
         except Error:
-            continue  # The guards refuse these sizes.
+            continue  # The guards reject these sizes.
         failed = general.evaluation.guards_failing_at(ones)
         is_same = comparison.is_same_path(general.evaluation, special, failed)
         if is_same:
             needless |= failed
-        if is_same and not general.training and not failed & guards.beside_mode:
+        if is_same and not general.training and not failed & guards.mode_dependent:
             dropped.append(_Variant(special))
         else:
             kept.insert(0, _in_both_modes(exporter, special))
@@ -143,7 +143,7 @@ def _packaged(variants: list[_Variant]) -> memoryview:
         for v in variants
     ]
     file = io.BytesIO()
-    with blaming("torch.export.save"):
+    with reporting_failure("torch.export.save"):
         package_pt2(
             file,
             exported_programs=programs,
@@ -153,7 +153,7 @@ def _packaged(variants: list[_Variant]) -> memoryview:
 
 
 def _require_pure_custom_ops(program: ExportedProgram) -> None:
-    """A file has no schemas, so its reader could not tell."""
+    """Checked here because a file has no op schemas, so the importer could not detect mutation."""
     for node in comparison.nodes_in(program):
         op = node.target
         if (
@@ -177,7 +177,7 @@ def _keeping_modes(module: torch.nn.Module) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """For an export that may fail, of which PyTorch would print the graph and the causes."""
+    """Silences PyTorch, which prints the graph and the causes when an export fails."""
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

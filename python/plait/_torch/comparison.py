@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
 aten = torch.ops.aten
 
-# The arguments in which ops are told the mode.
+# The arguments that pass the training mode to an op.
 _FLAGS = ("train", "training", "use_input_stats", "dropout_p")
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # PyTorch leaves these out where it can tell that they change nothing.
-_IDLE_AT_SAME_SHAPE = (aten.alias, aten.slice, aten.contiguous, aten.expand)
+_NO_OPS_AT_SAME_SHAPE = (aten.alias, aten.slice, aten.contiguous, aten.expand)
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 
 
@@ -34,11 +34,11 @@ def nodes_in(program: ExportedProgram) -> Iterator[Node]:
 
 
 def is_same_path(general: Export, special: Export, failed: set[Expression]) -> bool:
-    """Whether `general` is right at the sizes of 1 of `special` although guards fail there."""
+    """Whether `general` is correct where `special` has sizes of 1, despite the failed guards."""
     values = {general.sizes[axis]: 1 for axis in special.ones}
     ones = general.guards.own_values(values)
     known = {substituted(condition, ones) for condition in general.guards.conditions}
-    # merge_modes() may have given the general one its attention's dropout.
+    # merge_modes() may have set the dropout of attention in `general`.
     ours, theirs = (
         [(step.call, step.flag is True) for step in outline.steps]
         for outline in (_Outline(general.program, values), _Outline(special.program))
@@ -51,9 +51,9 @@ def is_same_path(general: Export, special: Export, failed: set[Expression]) -> b
 
 
 def merge_modes(evaluation: Export, training: Export) -> str | None:
-    """Makes `evaluation` serve both modes, if they differ only in what plait's layers follow.
+    """Makes `evaluation` serve both modes, if they differ only in flags that plait's layers handle.
 
-    Otherwise it names the first place where they differ.
+    Otherwise it returns the first place where they differ.
     """
     ours, theirs = _Outline(evaluation.program), _Outline(training.program)
     following = []
@@ -78,7 +78,7 @@ def merge_modes(evaluation: Export, training: Export) -> str | None:
 
 
 def mark_layers(evaluation: Export) -> None:
-    """For a graph that never trains, so that it is saved with its Dropout nodes all the same."""
+    """Marks the layers of a graph that never trains, so that its Dropout nodes are still saved."""
     for step in _Outline(evaluation.program).steps:
         if step.flag is False:
             _mark(step.node)
@@ -90,7 +90,7 @@ def _mark(node: Node, counts: bool = False) -> None:
 
 
 def _can_follow(node: Node) -> bool:
-    """A layer assigns its running statistics out of the program's sight, and only if it is used."""
+    """A layer updates its running statistics invisibly to the program, and only if it is used."""
     arguments = _arguments_of(node)
     if "running_mean" not in arguments:
         return True
@@ -131,11 +131,11 @@ class _Step:
 
 
 class _Outline:
-    """A program without its names, and with formulas in the place of arithmetic on sizes."""
+    """A program with its names removed, and with arithmetic on sizes replaced by formulas."""
 
     def __init__(self, program: ExportedProgram, sizes: Mapping[Expression, int] = {}) -> None:
         self.steps: list[_Step] = []
-        # How often it adds one to each num_batches_tracked. Those are not among the steps.
+        # How often each num_batches_tracked is incremented. The increments are not steps.
         self.counts: collections.Counter[str] = collections.Counter()
         self._sizes = sizes
         self._values: dict[Node, Any] = {}
@@ -174,7 +174,7 @@ class _Outline:
         ):
             self.counts[str(first)] += 1
             return ("counted", first)
-        if op in _IDLE_AT_SAME_SHAPE and self._describe(result) == self._type_of(node.args[0]):
+        if op in _NO_OPS_AT_SAME_SHAPE and self._describe(result) == self._type_of(node.args[0]):
             return first
         if getattr(op, "__name__", "") in _WRAPPERS:
             return self._wrapped(node, list(arguments.values()))
@@ -192,7 +192,7 @@ class _Outline:
         return ("step", len(self.steps))
 
     def _wrapped(self, node: Node, arguments: list[Any]) -> Any:
-        """The settings come first, then the graph, and then its inputs."""
+        """A wrapper's arguments are its options, then the graph, and then the graph's inputs."""
         position = next(
             i for i, each in enumerate(node.args) if getattr(each, "op", "") == "get_attr"
         )

@@ -29,18 +29,18 @@ Axes: TypeAlias = frozenset[tuple[str, int]]
 class Export:
     program: ExportedProgram
     guards: Guards
-    # The open axes that it fixes at a size of 1.
+    # The dynamic axes that this export fixes at a size of 1.
     ones: Axes
-    # The other open axes, as formulas and in the example.
+    # The sizes of the other dynamic axes, as formulas and in the example.
     sizes: dict[tuple[str, int], Expression]
     example_sizes: dict[tuple[str, int], int]
-    # What a call changes beside tensors. The program does not repeat that.
+    # The Python state that a call changes. The program does not replay those changes.
     python_state: set[str]
     # The Python code that computes gradients, which the program does not hold either.
     backward_code: set[str]
 
     def guards_failing_at(self, ones: Axes) -> set[Expression]:
-        """In the example, once these axes have a size of 1."""
+        """The guards that fail for the example when these axes have a size of 1."""
         example = {self.sizes[axis]: size for axis, size in self.example_sizes.items()}
         return self.guards.failing_at(example | {self.sizes[axis]: 1 for axis in ones - self.ones})
 
@@ -61,28 +61,32 @@ class Exporter:
         if unknown := set(dynamic) - set(examples.tensors):
             listed = ", ".join(f'"{name}"' for name in examples.tensors)
             raise Error(f'from_torch: there is no input "{min(unknown)}"; the inputs are {listed}')
-        # The open axes that have a size of 1 in the examples.
+        # The dynamic axes that have a size of 1 in the examples.
         self.ones: Axes = frozenset(examples.widened)
 
     def export(self, ones: Axes = frozenset(), training: bool = False) -> Export:
-        """It leaves the module in that mode."""
+        """Leaves the module in the mode that `training` gives."""
         module = self._module
         examples, args, kwargs = self._examples(ones)
         with (
-            blaming("torch.export"),
+            reporting_failure("torch.export"),
             # Otherwise the module's own no_grad() leaves no trace.
             torch.enable_grad(),
             _declaring(module, kwargs),
             module.register_forward_hook(_flatten_result),
         ):
             module.train(training)
-            shapes = examples.shapes.dynamic_shapes(module, args, kwargs) if examples.open else None
+            shapes = (
+                examples.shapes.dynamic_shapes(module, args, kwargs)
+                if examples.dynamic_axes
+                else None
+            )
             with (
                 _averaging_in_graph(module),
                 _watching_python_state(module) as python_state,
                 _watching_backward_code(module) as backward_code,
                 watching_conditions() as conditions,
-                # They take time, and only the reader of a lone file has a use for them.
+                # Stack traces take time, and are useful only in a standalone file.
                 mock.patch.object(torch.fx.config, "do_not_emit_stack_traces", True, create=True),
             ):
                 program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
@@ -100,8 +104,11 @@ class Exporter:
                 dict.fromkeys(squeezed_sizes(nodes_in(program)), False) | conditions,
             ),
             ones,
-            {(name, i): traced[id(tensors[name])].shape[i].node.expr for name, i in examples.open},
-            {(name, i): tensors[name].shape[i] for name, i in examples.open},
+            {
+                (name, i): traced[id(tensors[name])].shape[i].node.expr
+                for name, i in examples.dynamic_axes
+            },
+            {(name, i): tensors[name].shape[i] for name, i in examples.dynamic_axes},
             python_state,
             backward_code,
         )
@@ -114,7 +121,7 @@ class Exporter:
 
 
 @contextlib.contextmanager
-def blaming(function: str) -> Iterator[None]:
+def reporting_failure(function: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -122,11 +129,11 @@ def blaming(function: str) -> Iterator[None]:
 
 
 class _Examples:
-    """Turns examples into tensors that torch.export tells apart, and notes their open axes."""
+    """Turns examples into tensors that torch.export tells apart, and notes their dynamic axes."""
 
     def __init__(self, dynamic: Mapping[str, Sequence[int]], ones: Axes) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
-        self.open: list[tuple[str, int]] = []
+        self.dynamic_axes: list[tuple[str, int]] = []
         self.widened: list[tuple[str, int]] = []
         self.shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
         self._dynamic = dynamic
@@ -148,20 +155,20 @@ class _Examples:
         if not all(-value.ndim <= axis < value.ndim for axis in axes):
             raise Error(f'from_torch: the input "{name}" has no axes {list(axes)}')
         example = value.detach()
-        open_axes = []
+        dynamic_axes = []
         for axis in {axis % value.ndim for axis in axes}:
             if (name, axis) in self._ones:
                 example = example.narrow(axis, 0, 1)
                 continue
-            open_axes.append(axis)
-            # torch.export takes a size of 1 for a constant.
+            dynamic_axes.append(axis)
+            # torch.export treats a size of 1 as a constant.
             if value.shape[axis] == 1:
                 example = example.repeat_interleave(2, axis)
                 self.widened.append((name, axis))
-        # It also takes a tensor that is given twice for one input.
+        # It also treats a tensor that is passed twice as one input.
         example = self.tensors[name] = example.clone(memory_format=torch.contiguous_format)
-        self.shapes[example] = dict.fromkeys(open_axes, torch.export.Dim.DYNAMIC)
-        self.open += [(name, axis) for axis in open_axes]
+        self.shapes[example] = dict.fromkeys(dynamic_axes, torch.export.Dim.DYNAMIC)
+        self.dynamic_axes += [(name, axis) for axis in dynamic_axes]
         return example
 
 
@@ -180,7 +187,7 @@ def _positional_names(module: torch.nn.Module, count: int) -> list[str]:
 def _declaring(
     module: torch.nn.Module, keywords: Iterable[str]
 ) -> contextlib.AbstractContextManager[object]:
-    """Names in forward's signature what goes to **kwargs, where torch.export opens no sizes."""
+    """Adds keywords to forward's signature: torch.export makes no size in **kwargs dynamic."""
     forward = module.forward
     signature = inspect.signature(forward)
     named = {name: p for name, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
@@ -197,7 +204,7 @@ def _declaring(
 def _averaging_in_graph(module: torch.nn.Module) -> Iterator[None]:
     """A batch norm with momentum=None turns its count into a float, which cannot be exported.
 
-    So it takes a momentum of 1, and hooks average its statistics with tensors.
+    So the layer gets a momentum of 1, and hooks average its statistics with tensor ops.
     """
     before: dict[torch.nn.Module, list[torch.Tensor]] = {}
 

@@ -1,7 +1,7 @@
 """The conditions on sizes under which a module takes the path that was exported.
 
-torch.export records too few of them, since it takes every open size to be 2 or more. It also
-records too many: those that only its own rules for shapes and strides have asked about.
+torch.export records too few of them, since it assumes that every dynamic size is 2 or more. It also
+records too many: conditions that only its own shape and stride rules have tested.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from torch.utils._sympy.printers import PythonPrinter
 # sympy has no annotations.
 Expression: TypeAlias = Any
 
-# Each with its negation.
+# Each relation, with its negation.
 _RELATIONS = {
     "__eq__": (sympy.Eq, sympy.Ne),
     "__ne__": (sympy.Ne, sympy.Eq),
@@ -34,10 +34,10 @@ _RELATIONS = {
 
 class Guards:
     def __init__(self, shape_env: Any, watched: Mapping[Expression, bool]) -> None:
-        """`watched` is what watching_conditions() gives."""
+        """`watched` is what watching_conditions() collected."""
         sources = shape_env.var_to_sources if shape_env else {}
         recorded = [guard.expr for guard in shape_env.guards] if shape_env else []
-        # Each is named by the size that it stands for, and may be 0 too.
+        # Our own symbols, which are named after their sizes, and may also be 0.
         self._symbols = {
             symbol: sympy.Symbol(each[0].name, integer=True, nonnegative=True)
             for symbol, each in sources.items()
@@ -49,11 +49,13 @@ class Guards:
             for condition in (*watched, *filter(_affects_sizes, recorded))
             if condition.free_symbols and condition.free_symbols <= self._symbols.keys()
         } - {sympy.true}
-        # Those of code that also reads the mode, and so may matter only in training.
-        self.beside_mode = {substituted(each, self._symbols) for each in watched if watched[each]}
+        # Conditions from code that also reads the mode, which may matter only in training.
+        self.mode_dependent = {
+            substituted(each, self._symbols) for each in watched if watched[each]
+        }
 
     def own_values(self, values: Mapping[Expression, int]) -> dict[Expression, Expression]:
-        """The values of the conditions' symbols, as far as those of torch.export's settle them."""
+        """The values of our own symbols, where the `values` of torch.export's determine them."""
         settled = {
             own: self._shape_env.replace(symbol).subs(values)
             for symbol, own in self._symbols.items()
@@ -75,7 +77,7 @@ class Guards:
 
 
 def substituted(condition: Expression, values: Mapping[Expression, Expression]) -> Expression:
-    """It is in a form in which `a == b` and `b == a` are the same."""
+    """The result is in canonical form, so `a == b` and `b == a` are the same."""
     result = condition.xreplace(values)
     return getattr(result, "canonical", result)
 
@@ -91,7 +93,7 @@ def only_excludes_ones(condition: Expression, symbols: Iterable[Expression]) -> 
 
 
 def squeezed_sizes(nodes: Iterable[torch.fx.Node]) -> Iterator[Expression]:
-    """The conditions under which squeeze() leaves the open axes that it left in the export."""
+    """The conditions under which squeeze() keeps the dynamic axes that it kept in the export."""
     squeezes = (torch.ops.aten.squeeze, torch.ops.aten.squeeze_)
     for node in nodes:
         if getattr(node.target, "overloadpacket", None) not in squeezes:
@@ -105,9 +107,9 @@ def squeezed_sizes(nodes: Iterable[torch.fx.Node]) -> Iterator[Expression]:
 
 @contextlib.contextmanager
 def watching_conditions() -> Iterator[dict[Expression, bool]]:
-    """Collects what the module's own code finds to hold of open sizes.
+    """Collects the conditions on dynamic sizes that the module's own code finds to be true.
 
-    With each condition goes whether the function that asked also has the name `training` in it.
+    Each condition maps to whether the function that tested it also uses the name `training`.
     """
     conditions: dict[Expression, bool] = {}
 
@@ -131,7 +133,7 @@ def watching_conditions() -> Iterator[dict[Expression, bool]]:
         return watched
 
     def watch_relation(method: Callable[[Any, Any], Any], yes: Any, no: Any) -> Callable[..., Any]:
-        """sympy itself answers `size > 0`, which so never reaches bool() as a condition."""
+        """sympy evaluates `size > 0` by itself, so that condition never reaches bool()."""
 
         def watched(size: Any, other: Any) -> Any:
             result = method(size, other)
@@ -157,7 +159,7 @@ def watching_conditions() -> Iterator[dict[Expression, bool]]:
 
 
 def _is_part_of_module(frame: FrameType) -> bool:
-    """As opposed to torch.export."""
+    """Whether the frame runs the module's code, rather than torch.export's."""
     package = frame.f_globals.get("__name__", "") + "."
     if package.startswith(("torch.nn.", "torch.functional.")):
         # These raise errors for too few values, as plait's own ops do.

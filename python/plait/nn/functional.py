@@ -1,7 +1,7 @@
 """The ops of neural networks, where PyTorch users look for them.
 
-`plait` has them too. The two norms differ: here they take a shape, and there an axis. So do the two
-softmaxes, which take the last axis by default only there.
+`plait` has them too, with two differences. layer_norm() and rms_norm() take a shape here, and an
+axis there. softmax() and log_softmax() default to the last axis only there.
 """
 
 from collections.abc import Sequence
@@ -200,7 +200,7 @@ def rms_norm(
     weight: TensorLike | None = None,
     eps: float | None = None,
 ) -> _core.Tensor:
-    """The default `eps` is the machine epsilon of float32, or of float64 for an input of that."""
+    """The default `eps` is the machine epsilon of float32, or of float64 for a float64 input."""
     if eps is None:
         eps = 2.0**-52 if x.dtype == "float64" else 2.0**-23
     return _core.rms_norm(x, weight, axis=_first_axis("rms_norm", x, normalized_shape), eps=eps)

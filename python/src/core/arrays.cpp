@@ -15,14 +15,14 @@ namespace {
 using Array = nb::ndarray<nb::ro>;
 using DeviceCode = std::pair<int, int>;
 
-/// What a consumer passes if it synchronises by itself.
+/// The stream number that a DLPack consumer passes if it does its own synchronisation.
 constexpr int no_stream = -1;
 
 nb::module_ numpy() { return nb::module_::import_("numpy"); }
 
 bool is_foreign_to_numpy(DType dtype) { return dtype == DType::bfloat16 || is_narrow(dtype); }
 
-/// DLPack packs elements of fewer than 8 bits, so it has no name for those of plait.
+/// DLPack packs sub-byte elements, while plait stores one per byte, so those dtypes have no match.
 std::optional<nb::dlpack::dtype> dlpack_dtype(DType dtype) {
   using enum nb::dlpack::dtype_code;
   static const std::map<DType, nb::dlpack::dtype_code> special{
@@ -70,7 +70,7 @@ bool is_aligned(const Array& array) {
   return reinterpret_cast<std::uintptr_t>(array.data()) % array.itemsize() == 0;
 }
 
-/// nanobind takes the GIL to let go of an array, so the tensor may die on any thread.
+/// nanobind takes the GIL to release an array, so the tensor may be destroyed on any thread.
 Tensor tensor_over(const Array& array, DType dtype) {
   const Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
   return from_memory(array.data(), shape, dtype,
@@ -79,8 +79,8 @@ Tensor tensor_over(const Array& array, DType dtype) {
                       .owner = std::make_shared<Array>(array)});
 }
 
-/// For whatever cannot be borrowed as it is: lists, numbers, and arrays that are unaligned or
-/// byte-swapped. NumPy puts the values in order.
+/// For values that cannot be borrowed directly: lists, numbers, and arrays that are unaligned or
+/// byte-swapped. NumPy first converts them to a plain array.
 Tensor tensor_through_numpy(nb::handle value) {
   nb::object array = numpy().attr("asarray")(value);
   const std::string name = nb::cast<std::string>(array.attr("dtype").attr("name"));
@@ -89,19 +89,19 @@ Tensor tensor_through_numpy(nb::handle value) {
   }
   const DType dtype = parse_dtype(name);
   array = numpy().attr("require")(array, array.attr("dtype").attr("newbyteorder")("="), "CA");
-  // The dtypes of the ml_dtypes package travel as their bits, since NumPy cannot export them.
+  // NumPy cannot export the dtypes of the ml_dtypes package, so pass their bits as integers.
   if (is_foreign_to_numpy(dtype)) array = array.attr("view")(is_narrow(dtype) ? "uint8" : "uint16");
   return tensor_over(nb::cast<Array>(array), dtype);
 }
 
-/// Python's floats have no width, so they take the default one.
+/// Python's floats have no fixed width, so they take plait's default float dtype.
 DType default_dtype(nb::handle value, DType found) {
   const bool typed = nb::hasattr(value, "dtype") || nb::hasattr(value, "__dlpack__") ||
                      PyObject_CheckBuffer(value.ptr()) != 0;
   return found == DType::float64 && !typed ? DType::float32 : found;
 }
 
-/// The stream on which the library of a CUDA array now works. DLPack does not tell.
+/// The current stream of the library that owns a CUDA array. DLPack does not report it.
 std::intptr_t current_stream(nb::handle array) {
   nb::object stream = nb::none();
   if (nb::hasattr(array, "record_stream")) {
@@ -115,15 +115,16 @@ std::intptr_t current_stream(nb::handle array) {
                           : std::max(nb::cast<std::intptr_t>(stream), default_stream);
 }
 
-/// plait reads an array later, in the order of its own stream. An owner that works on another could
-/// overwrite or free it before, so it is copied first, and that stream waits for the copy.
+/// plait reads an array asynchronously, on its own stream. An owner that works on another stream
+/// could overwrite or free the array first. So plait copies it, and the owner's stream waits for
+/// the copy.
 Tensor borrow_from_cuda(nb::handle value, DType dtype) {
   const nb::object source =
       nb::hasattr(value, "detach") ? value.attr("detach")() : nb::borrow(value);
-  // Asking with our stream makes that wait for the work that writes the array.
+  // Passing our stream makes it wait for the work that writes the array.
   Tensor borrowed =
       tensor_over(nb::cast<Array>(source.attr("__dlpack__")("stream"_a = default_stream)), dtype);
-  // PyTorch would hand freed memory to the stream that allocated it at once.
+  // Otherwise PyTorch would reuse freed memory at once on the stream that allocated it.
   if (nb::hasattr(source, "record_stream")) {
     source.attr("record_stream")(
         nb::module_::import_("torch.cuda").attr("default_stream")(source.attr("device")));
@@ -151,8 +152,8 @@ Tensor borrow_exactly(nb::handle value) {
   return is_aligned(array) ? tensor_over(array, *dtype) : tensor_through_numpy(value);
 }
 
-/// Keeps `value` for a consumer on a stream of its own, whose work may still read it when the
-/// consumer lets go. By then that stream may be gone, so plait's waits for all.
+/// Keeps `value` alive for a consumer on another stream, whose work may still be reading it when
+/// the consumer releases it. That stream may no longer exist then, so plait's stream waits for all.
 nb::object owner_for_another_stream(const Tensor& value) {
   return nb::capsule(new Tensor(value), [](void* pointer) noexcept {
     const std::unique_ptr<Tensor> held(static_cast<Tensor*>(pointer));
@@ -163,8 +164,8 @@ nb::object owner_for_another_stream(const Tensor& value) {
   });
 }
 
-/// An array over the memory of `value`, which it keeps alive, by `owner` if there is one. Only
-/// memory that nothing else can see may be `writable`, since values never change.
+/// An array over the memory of `value`. It keeps the memory alive, through `owner` if one is given.
+/// Tensors are immutable, so only memory that nothing else shares may be `writable`.
 template <class Framework>
 nb::object export_array(const Tensor& value, bool writable, const nb::object& owner = {}) {
   const std::vector<std::size_t> shape(value.shape().begin(), value.shape().end());
@@ -183,7 +184,7 @@ nb::object export_array(const Tensor& value, bool writable, const nb::object& ow
 /// Whether to_numpy() has to copy. A dtype that NumPy lacks becomes one that holds it exactly.
 bool numpy_copies(const Tensor& x) { return x.is_gpu() || is_foreign_to_numpy(x.dtype()); }
 
-/// A detached value holds its storage, so a later assignment to x leaves it alone.
+/// A detached value keeps its storage, so a later assignment to x does not affect the array.
 Tensor for_numpy(const Tensor& x) {
   const Tensor host = x.detach().to(Device());
   return host.astype(host.dtype() == DType::bfloat16 ? DType::float32
@@ -206,7 +207,7 @@ nb::object to_dlpack(const Tensor& x, std::optional<std::int64_t> stream,
   // Before version 1, DLPack cannot say that memory is read-only. PyTorch has no negative strides.
   const bool versioned = max_version && max_version->first >= 1;
   const bool reversed = std::ranges::any_of(value.strides(), [](auto step) { return step < 0; });
-  // PyTorch ignores that it is, so it gets a copy of memory that plait relies on.
+  // PyTorch ignores the read-only flag, so memory that plait relies on is exported as a copy.
   const bool copies = copy.value_or(false) || moves || !versioned || reversed ||
                       (!try_to_lend(value) && !copy.has_value());
   if (copies && copy == false) throw nb::buffer_error("this tensor can only be exported as a copy");
@@ -275,7 +276,7 @@ void bind_arrays(nb::module_& m, nb::class_<Tensor>& tensor) {
       "As tensor(), but an array shares its memory and stays on its device.");
   m.def(
       "from_dlpack", [](Arg<Tensor> x) { return borrow_tensor(x.object); }, "x"_a,
-      "A tensor over the memory of x.");
+      "A tensor that shares the memory of x.");
 
   tensor
       .def("numpy", &to_numpy, nb::sig("def numpy(self) -> plait._types.Array"),

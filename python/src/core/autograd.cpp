@@ -22,14 +22,14 @@ class Callback {
           delete held;
         }) {}
 
-  /// `call` gets the callable, with the GIL held, and returns one result or several.
+  /// Runs `call` on the callable with the GIL held. `call` returns one result or several.
   template <class Call>
   Tensors tensors_of(const Call& call) const {
     const nb::gil_scoped_acquire gil;
     return one_or_many(call(*function_));
   }
 
-  /// As a Function, it takes its tensors as separate arguments.
+  /// Used as a Function, the callable receives its tensors as separate arguments.
   Tensors operator()(const Tensors& inputs) const {
     return tensors_of([&](const nb::object& function) { return function(*nb::cast(inputs)); });
   }
@@ -55,7 +55,7 @@ void bind_gradients(nb::module_& m) {
       "outputs"_a, "inputs"_a, "grad_outputs"_a = nb::none(), "create_graph"_a = false,
       nb::sig("def grad(outputs: plait._types.Tensors, inputs: plait._types.Tensors, grad_outputs: "
               "plait._types.Tensors | None = None, create_graph: bool = False) -> list[Tensor]"),
-      "The gradient of the sum of the outputs for each input. No variable's `grad` changes.");
+      "The gradient of the outputs' sum with respect to each input. No variable's `grad` changes.");
   m.def(
       "_jacobian",
       [](AnyCallable function, Arg<Tensors> inputs, bool create_graph) {
@@ -95,14 +95,14 @@ void bind_gradients(nb::module_& m) {
 
 void bind_autograd(nb::module_& m, nb::class_<Tensor>& tensor) {
   bind_gradients(m);
-  nb::class_<HookHandle>(m, "HookHandle", "What register_hook() gives, to take the hook off again.")
+  nb::class_<HookHandle>(m, "HookHandle", "Returned by register_hook(), to remove the hook.")
       .def("remove", [](const HookHandle& handle) { handle.remove(); });
   tensor
       .def("backward", wrap([](const Tensor& x, const Tensor& gradient, bool retain_graph) {
              x.backward(gradient, retain_graph);
            }),
            "gradient"_a = nb::none(), "retain_graph"_a = false,
-           "Adds to `grad` of every variable that this was computed from.")
+           "Accumulates into `grad` of every variable that this tensor depends on.")
       .def(
           "register_hook",
           [](const Tensor& x, AnyCallable hook) {
@@ -111,7 +111,7 @@ void bind_autograd(nb::module_& m, nb::class_<Tensor>& tensor) {
               return other.empty() ? Tensor() : other.front();
             });
           },
-          "hook"_a, "Shows `hook` this tensor's gradient. It may return another in its place.");
+          "hook"_a, "Calls `hook` with this tensor's gradient. The hook may return a replacement.");
 }
 
 }  // namespace plait::python

@@ -13,19 +13,19 @@
 namespace plait::python {
 namespace {
 
-/// A traced Python function gives its tensors, and a tag that says how they nest.
+/// A traced Python function returns its tensors, and a tag that identifies how they are nested.
 using TaggedTensors = std::pair<std::int64_t, Tensors>;
 using Tracer = std::function<TaggedTensors(const Tensors&)>;
 
-/// The Plans of one Python function. Each call lends it the function, since a reference that C++
-/// kept would hide cycles from the garbage collector. The tag rides in each Plan as the shape of
-/// an empty result, so that reading it never waits for a device.
+/// The Plans of one Python function. Each call passes the function in again, since a reference held
+/// by C++ would hide cycles from the garbage collector. Each Plan stores the tag as the shape of an
+/// empty result, so that reading the tag never waits for a device.
 class Plans {
  public:
-  explicit Plans(const std::optional<DType>& dtype) : function_(trace_lent, {dtype}) {}
+  explicit Plans(const std::optional<DType>& dtype) : function_(run_tracer, {dtype}) {}
 
   [[nodiscard]] TaggedTensors call(const Tracer& tracer, const Tensors& arguments) const {
-    lent_ = &tracer;
+    tracer_ = &tracer;
     Tensors results = function_(arguments);
     const std::int64_t tag = results.back().shape(0);
     results.pop_back();
@@ -33,25 +33,25 @@ class Plans {
   }
 
   [[nodiscard]] PlanInfo explain(const Tracer& tracer, const Tensors& arguments) const {
-    lent_ = &tracer;
+    tracer_ = &tracer;
     return function_.explain(arguments);
   }
 
   [[nodiscard]] PlanInfo profile(const Tracer& tracer, const Tensors& arguments, int runs) const {
-    lent_ = &tracer;
+    tracer_ = &tracer;
     return function_.profile(arguments, runs);
   }
 
  private:
-  static Tensors trace_lent(const Tensors& arguments) {
-    const Tracer* tracer = lent_;
+  static Tensors run_tracer(const Tensors& arguments) {
+    const Tracer* tracer = tracer_;
     auto [tag, results] = (*tracer)(arguments);
-    lent_ = tracer;  // The function may have called other compiled functions.
+    tracer_ = tracer;  // The function may have called other compiled functions.
     results.push_back(from_memory(nullptr, {tag, 0}, DType::int64));
     return results;
   }
 
-  static inline thread_local const Tracer* lent_ = nullptr;
+  static inline thread_local const Tracer* tracer_ = nullptr;
   CompiledFunction function_;
 };
 

@@ -37,7 +37,7 @@ std::optional<Scalar> as_scalar(nb::handle value) {
     return nb::try_cast(value, integer) ? std::optional<Scalar>(integer) : std::nullopt;
   }
   if (nb::isinstance<Tensor>(value)) return std::nullopt;
-  // It is never released, since Python may be gone by the time of the destructors.
+  // Never released, since Python may have shut down before static destructors run.
   static nb::handle numpy_number;
   if (!numpy_number.is_valid())
     numpy_number = nb::object(nb::module_::import_("numpy").attr("generic")).release();
@@ -54,16 +54,16 @@ ShapeTuple shape_tuple(const Shape& shape) {
   return nb::borrow<ShapeTuple>(nb::tuple(sizes));
 }
 
-std::optional<Shape> shape_from(const std::optional<OpenShape>& sizes) {
+std::optional<Shape> shape_from(const std::optional<DynamicShape>& sizes) {
   if (!sizes) return std::nullopt;
   Shape shape;
   for (const auto& size : *sizes) shape.push_back(size.value_or(unknown_dim));
   return shape;
 }
 
-std::map<std::string, Shape, std::less<>> shapes_of(const std::optional<Pins>& pins) {
+std::map<std::string, Shape, std::less<>> shapes_of(const std::optional<PinnedShapes>& pins) {
   std::map<std::string, Shape, std::less<>> shapes;
-  for (const auto& [name, sizes] : pins.value_or(Pins()))
+  for (const auto& [name, sizes] : pins.value_or(PinnedShapes()))
     shapes[name] = shape_from(sizes).value_or(Shape());
   return shapes;
 }
@@ -90,7 +90,7 @@ std::size_t find_name(std::span<const char* const> names, nb::handle value) {
 
 Tensor Conversion<Tensor>::from(nb::handle value) {
   if (nb::isinstance<Tensor>(value)) return nb::cast<const Tensor&>(value);
-  // A view or the tape may hold on to an operand, and its owner is free to change it meanwhile.
+  // Copy it: a view or the tape may keep an operand, while its owner is free to modify the array.
   return value.is_none() ? Tensor() : copy_tensor(value);
 }
 

@@ -41,7 +41,7 @@ Subscript::value_type to_item(nb::handle item) {
   return to_index(item);
 }
 
-/// `use` of the subscript, with Python's own exception for one that does not fit.
+/// Calls `use` with the subscript, and raises Python's IndexError if the subscript does not fit.
 template <class Use>
 Tensor with_subscript(nb::handle key, const Use& use) {
   Subscript subscript;
@@ -61,9 +61,9 @@ std::int64_t length(const Tensor& x) {
   return x.shape()[0];
 }
 
-/// The tensors that are alive and that NumPy would make views of a variable, by their addresses.
+/// The live tensors that would be views of a variable in NumPy, keyed by address.
 nb::handle views_of_variables() {
-  // It is never released, since Python may be gone by the time of the destructors.
+  // Never released, since Python may have shut down before static destructors run.
   static nb::handle views;
   if (!views.is_valid())
     views = nb::module_::import_("weakref").attr("WeakValueDictionary")().release();
@@ -85,7 +85,7 @@ nb::object get_item(const Tensor& x, nb::handle key) {
   return part;
 }
 
-/// Whether nothing but the statement that is being run refers to it.
+/// Whether only the statement being executed refers to the object.
 bool is_temporary(nb::handle object) {
 #if PY_VERSION_HEX >= 0x030E0000
   return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;

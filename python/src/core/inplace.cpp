@@ -8,7 +8,7 @@ namespace plait::python {
 nb::object write_in_place(nb::handle x, const Tensor& result) {
   nb::object returned = nb::cast(result);
   if (!nb::isinstance<Tensor>(x)) {
-    // Arrays are copied on their way in, so the write has to be brought back.
+    // An array argument was copied into a tensor, so the result has to be written back to it.
     if (nb::hasattr(x, "__dlpack__")) {
       const nb::module_ numpy = nb::module_::import_("numpy");
       numpy.attr("copyto")(numpy.attr("from_dlpack")(x), copy_to_numpy(result));
@@ -16,7 +16,7 @@ nb::object write_in_place(nb::handle x, const Tensor& result) {
     return returned;
   }
   auto& target = nb::cast<Tensor&>(x);
-  // A node stays what it is, since it may be fed or fetched.
+  // Never rebind a graph node, since it may be fed or fetched.
   if (is_node(target)) return returned;
   if (target.is_variable() && target.requires_grad() && is_grad_enabled())
     throw Error(

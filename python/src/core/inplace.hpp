@@ -1,4 +1,4 @@
-// PyTorch's `inplace=True`, which does to its argument what `x += ...` does.
+// PyTorch's `inplace=True`, which updates its argument as `x += ...` does.
 #pragma once
 
 #include "binding.hpp"
@@ -7,7 +7,7 @@ namespace plait::python {
 
 using TensorObject = nb::typed<nb::object, Tensor>;
 
-/// Makes `result` the value of the object x, and gives what the call returns.
+/// Stores `result` in the object x, and returns the call's return value.
 nb::object write_in_place(nb::handle x, const Tensor& result);
 
 /// Binds an op of one tensor, with `inplace` as its last argument.

@@ -13,8 +13,8 @@ namespace {
 
 void bind_error(nb::module_& m) {
   const nb::exception<Error> type(m, "Error", PyExc_RuntimeError);
-  // This comes before nanobind's own translator, which needs UTF-8. A message may quote any bytes:
-  // a path, or a name from a damaged file.
+  // This runs before nanobind's own translator, which requires UTF-8. A message may quote arbitrary
+  // bytes, such as a path or a name from a damaged file.
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* python_type) {
         try {
@@ -28,15 +28,15 @@ void bind_error(nb::module_& m) {
       type.ptr());
 }
 
-/// Python gives signals to no other.
+/// Python delivers signals to this thread only.
 unsigned long main_thread = 0;
 
-/// It runs no handler, since one might call plait from the middle of another call. So a program
-/// that handles Ctrl-C itself gets its turn when the call is over.
+/// Runs no signal handler, since a handler might call plait in the middle of another call. If a
+/// program has its own Ctrl-C handler, that runs once the call has finished.
 void raise_keyboard_interrupt() {
   if (PyThread_get_thread_ident() != main_thread) return;
   const nb::gil_scoped_acquire gil;
-  // The functions of `signal` are written in Python, and so would run the handlers.
+  // The wrappers in `signal` are written in Python, so calling them would run the handlers.
   const nb::module_ signals = nb::module_::import_("_signal");
   if (signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler")) &&
       PyOS_InterruptOccurred() != 0) {
@@ -67,16 +67,16 @@ void bind_device(nb::module_& m) {
           },
           "other"_a.none(), nb::sig("def __eq__(self, other: object, /) -> bool"));
   nb::class_<UnavailableBackend>(m, "UnavailableBackend",
-                                 "A back end that offers no device, and why.")
+                                 "A back end that has no device on this machine, and the reason.")
       .def_ro("name", &UnavailableBackend::name)
       .def_ro("reason", &UnavailableBackend::reason);
 
   m.def("devices", &devices, "Every device that can be used, the best first.");
   m.def("unavailable_backends", &unavailable_backends,
-        "The back ends that offer no device, and why.");
-  m.def("get_device", &get_device, "Where new tensors and loaded models go.");
+        "The back ends that have no device on this machine, and the reasons.");
+  m.def("get_device", &get_device, "The default device for new tensors and loaded models.");
   m.def("set_device", wrap(&set_device), "device"_a,
-        "Sets where new tensors and loaded models go, outside any device_scope().");
+        "Sets the default device, which applies outside any device_scope().");
   m.def("run_kernel",
         wrap([](const std::string& source, const std::string& entry, const Tensors& inputs,
                 const Ints& blocks, const Ints& threads, const std::optional<Shape>& shape,
@@ -86,7 +86,7 @@ void bind_device(nb::module_& m) {
         }),
         "source"_a, "entry"_a, "inputs"_a, nb::kw_only(), "blocks"_a = 1, "threads"_a = 1,
         "shape"_a = nb::none(), "dtype"_a = nb::none(),
-        "Launches a kernel in the language of the inputs' GPU, on those and a new result.");
+        "Launches a kernel, written in the language of the inputs' GPU, and returns its result.");
 }
 
 }  // namespace
@@ -104,7 +104,8 @@ void bind_runtime(nb::module_& m) {
   m.def("is_integer", wrap(&is_integer), "dtype"_a);
   m.def("is_unsigned", wrap(&is_unsigned), "dtype"_a);
   m.def("bit_width", wrap(&bit_width), "dtype"_a, "The bits that one element takes in memory.");
-  m.def("result_type", wrap(&result_type), "a"_a, "b"_a, "The dtype in which two operands meet.");
+  m.def("result_type", wrap(&result_type), "a"_a, "b"_a,
+        "The dtype that two operands are promoted to.");
 
   nb::class_<Scope>(m, "_Scope")
       .def_static("grad_mode",
@@ -121,7 +122,7 @@ void bind_runtime(nb::module_& m) {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter.
 NB_MODULE(_core, m) {
   using namespace plait::python;
-  // Objects that a program still holds at exit are no fault of it.
+  // Objects that a program still holds at exit are not leaks.
   nb::set_leak_warnings(false);
   bind_runtime(m);
   bind_tensor(m);

@@ -11,7 +11,7 @@ namespace {
 
 using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
 
-Tensor matrix_product(const TensorLike& a, const TensorLike& b) {
+Tensor matmul_operator(const TensorLike& a, const TensorLike& b) {
   if (a.number() || b.number()) throw Error("matmul: cannot multiply by a number; use *");
   return matmul(a.tensor(), b.tensor());
 }
@@ -28,7 +28,7 @@ constexpr std::array arithmetic = std::to_array<Operator>({
     {"floordiv", floor_divide},
     {"mod", remainder},
     {"pow", pow},
-    {"matmul", matrix_product},
+    {"matmul", matmul_operator},
     {"and", bitwise_and},
     {"or", bitwise_or},
     {"xor", bitwise_xor},
@@ -44,7 +44,7 @@ constexpr std::array comparisons = std::to_array<Operator>({
     {"ge", greater_equal},
 });
 
-/// Anything else gets NotImplemented, so that its own operator has a turn.
+/// Other objects get NotImplemented, so that Python tries their reflected operator.
 bool is_operand(nb::handle value) {
   return nb::isinstance<Tensor>(value) || PyNumber_Check(value.ptr()) != 0 ||
          nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
@@ -53,7 +53,7 @@ bool is_operand(nb::handle value) {
 void bind_operators(nb::class_<Tensor>& tensor) {
   const auto define = [&](const std::string& prefix, const Operator& op, const auto& method) {
     const std::string name = "__" + prefix + std::string(op.name) + "__";
-    // A type checker holds these two to the signature that `object` gives them.
+    // Type checkers require these two to keep the signature that they have in `object`.
     const bool inherited = op.name == "eq" || op.name == "ne";
     const std::string signature =
         "def " + name +
@@ -78,7 +78,7 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   };
   const Method in_place = [](Binary function, nb::handle self, const TensorLike& other) {
     const Tensor x = Conversion<Tensor>::from(self);
-    // A node stays what it is, since it may be fed or fetched.
+    // Never rebind a graph node, since it may be fed or fetched.
     if (is_node(x)) return nb::cast(function(x, other));
     update(nb::cast<Tensor&>(self), without_gil([&] { return function(x, other); }));
     return nb::borrow(self);
@@ -120,7 +120,7 @@ void bind_protocols(nb::class_<Tensor>& tensor) {
       });
 }
 
-/// A value that is to need a gradient becomes a parameter, as its handle is rebound.
+/// An immutable value that should require a gradient becomes a parameter: its handle is rebound.
 void set_requires_grad(Tensor& x, bool requires_grad) {
   if (!x.is_variable() && x.requires_grad() == requires_grad) return;
   if (!x.is_variable() && requires_grad) x = parameter(x);
@@ -172,7 +172,7 @@ void bind_state(nb::class_<Tensor>& tensor) {
 }
 
 /// Lets a method take x.reshape(2, 3) as well as x.reshape((2, 3)).
-auto with_loose_ints(Tensor (*function)(const Tensor&, const Ints&)) {
+auto with_variadic_ints(Tensor (*function)(const Tensor&, const Ints&)) {
   return [function](Arg<Tensor> x, const nb::args& ints) {
     return wrap(function)(x, {ints.size() == 1 ? nb::handle(ints[0]) : nb::handle(ints)});
   };
@@ -182,11 +182,11 @@ void bind_methods(nb::class_<Tensor>& tensor) {
   tensor.def_prop_ro("T", wrap([](const Tensor& x) { return permute_dims(x); }))
       .def_prop_ro("mT", wrap(&matrix_transpose))
       .def("astype", wrap(&astype), "dtype"_a)
-      .def("reshape", with_loose_ints(reshape),
+      .def("reshape", with_variadic_ints(reshape),
            nb::sig("def reshape(self, *shape: plait._types.Ints) -> Tensor"))
-      .def("view", with_loose_ints(reshape),
+      .def("view", with_variadic_ints(reshape),
            nb::sig("def view(self, *shape: plait._types.Ints) -> Tensor"))
-      .def("expand", with_loose_ints(expand),
+      .def("expand", with_variadic_ints(expand),
            nb::sig("def expand(self, *shape: plait._types.Ints) -> Tensor"))
       .def("squeeze", wrap(&squeeze), "axis"_a = nb::none())
       .def("unsqueeze", wrap(&unsqueeze), "axis"_a)
@@ -196,7 +196,7 @@ void bind_methods(nb::class_<Tensor>& tensor) {
       .def("cos", wrap(&cos))
       .def("square", wrap(&square))
       .def("sqrt", wrap(&sqrt))
-      .def("permute", with_loose_ints(permute_dims),
+      .def("permute", with_variadic_ints(permute_dims),
            nb::sig("def permute(self, *axes: plait._types.Ints) -> Tensor"))
       .def("flatten", wrap(&flatten), "start_axis"_a = 0, "end_axis"_a = -1)
       .def("transpose", wrap(&transpose), "axis_a"_a, "axis_b"_a)
@@ -241,14 +241,14 @@ void bind_creation(nb::module_& m) {
   m.def("zeros_like", wrap(&zeros_like), "x"_a);
   m.def("ones_like", wrap(&ones_like), "x"_a);
   m.def("variable", wrap(&variable), "initial"_a,
-        "A cell that holds a value until it is assigned.");
+        "A mutable tensor, whose value assign() replaces.");
   m.def("parameter", wrap(&parameter), "initial"_a, "A variable that requires a gradient.");
 }
 
 }  // namespace
 
 void update(Tensor& target, const Tensor& value) {
-  // Other threads may look at the handle while this one is without the GIL.
+  // Update a copy, since other threads may read the handle while the GIL is released.
   Tensor updated = target;
   without_gil([&] { update_in_place(updated, value); });
   target = std::move(updated);

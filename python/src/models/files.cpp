@@ -92,7 +92,7 @@ void bind_image_ops(nb::module_& m) {
         "image"_a, "size"_a = nb::none(), nb::kw_only(), "preset"_a = "imagenet",
         "mean"_a = nb::none(), "std"_a = nb::none(), "layout"_a = "nchw",
         "crop_fraction"_a = nb::none(), "resampling"_a = "bilinear", "device"_a = nb::none(),
-        "Makes a model's input of an image: a float32 batch of one.");
+        "Converts an image to a model's input: a float32 batch of one.");
 }
 
 }  // namespace

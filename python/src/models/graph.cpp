@@ -29,7 +29,7 @@ NodeDict interned_by_name(const TensorMap& nodes) {
   return dict;
 }
 
-/// A node stays one, and anything else is copied.
+/// A graph node is passed through, and any other value is copied into a tensor.
 Tensor operand(nb::handle value, const std::optional<DType>& dtype) {
   if (!nb::isinstance<Tensor>(value)) return copy_tensor(value, {dtype, Device()});
   const auto& x = nb::cast<const Tensor&>(value);
@@ -45,7 +45,7 @@ TensorLike value_for(const Tensor& variable, nb::handle value) {
 
 void bind_graph_class(nb::module_& m) {
   nb::class_<Signature>(m, "Signature",
-                        "A function of a SavedModel: its nodes, by the names that callers know.")
+                        "A function of a SavedModel: its input and output nodes, by name.")
       .def_prop_ro("inputs", [](const Signature& self) { return interned_by_name(self.inputs); })
       .def_prop_ro("outputs", [](const Signature& self) { return interned_by_name(self.outputs); });
 
@@ -57,7 +57,7 @@ void bind_graph_class(nb::module_& m) {
             return nb::module_::import_("plait._graph").attr("graph_scope")(self);
           },
           nb::sig("def as_default(self) -> contextlib.AbstractContextManager[Graph]"),
-          "New placeholders, constants and variables go here, inside a `with` block.")
+          "Makes this the default graph inside a `with` block.")
       .def(
           "get_tensor_by_name",
           [](const Graph& self, std::string_view name) {
@@ -66,7 +66,7 @@ void bind_graph_class(nb::module_& m) {
           "name"_a, "The node \"scope/x\", or as in TensorFlow \"scope/x:0\".")
       .def(
           "nodes", [](const Graph& self) { return interned_all(self.nodes()); },
-          "In the order of their making.")
+          "All nodes, in the order of creation.")
       .def(
           "add_to_collection",
           [](const Graph& self, const std::string& key, nb::pointer_and_handle<Tensor> node) {
@@ -82,12 +82,12 @@ void bind_graph_class(nb::module_& m) {
           "key"_a, "scope"_a = nb::none(),
           "The nodes of that collection whose names start with `scope`.")
       .def_prop_ro("signatures", &Graph::signatures,
-                   "Those of the SavedModel that it was loaded from.")
+                   "The signatures of the SavedModel that the graph was loaded from.")
       .def(
           "save",
           [](const Graph& self, Arg<std::filesystem::path> path,
              const std::optional<std::vector<Arg<Tensor>>>& outputs,
-             const std::optional<Pins>& shapes,
+             const std::optional<PinnedShapes>& shapes,
              const std::optional<nb::typed<nb::dict, nb::any, nb::any>>& values) {
             GraphSaveOptions options{.shapes = shapes_of(shapes)};
             for (const Arg<Tensor>& x : outputs.value_or(std::vector<Arg<Tensor>>()))
@@ -98,7 +98,7 @@ void bind_graph_class(nb::module_& m) {
           },
           "path"_a, nb::kw_only(), "outputs"_a = nb::none(), "shapes"_a = nb::none(),
           "values"_a = nb::none(),
-          "Writes .pb, .pbtxt, .graphml or .dot. A picture shows `values` beside their nodes.")
+          "Writes .pb, .pbtxt, .graphml or .dot. A diagram shows `values` beside their nodes.")
       .def(
           "__eq__",
           [](const Graph& self, nb::handle other) {
@@ -109,9 +109,9 @@ void bind_graph_class(nb::module_& m) {
            [](const Graph& self) { return reinterpret_cast<std::intptr_t>(&self.state()); });
 
   m.def("get_default_graph", &get_default_graph,
-        "Where new placeholders, constants and variables go.");
+        "The graph that new placeholders, constants and variables are added to.");
   m.def("reset_default_graph", &reset_default_graph,
-        "Replaces the process's own default graph by an empty one.");
+        "Replaces the global default graph with an empty one.");
   m.def(
       "load_graph",
       [](Arg<std::filesystem::path> path, const std::optional<std::vector<std::string>>& tags) {
@@ -125,14 +125,14 @@ void bind_graph_class(nb::module_& m) {
 void bind_sources(nb::module_& m) {
   m.def(
       "placeholder",
-      [](Arg<DType> dtype, const std::optional<OpenShape>& shape, const Name& name) {
+      [](Arg<DType> dtype, const std::optional<DynamicShape>& shape, const Name& name) {
         return interned(placeholder(dtype, shape_from(shape), name.value_or("")));
       },
       "dtype"_a, "shape"_a = nb::none(), "name"_a = nb::none(),
-      "An input of the default graph. A size may be None, and with no shape, any may be fed.");
+      "An input of the default graph. A size may be None. Without `shape`, any shape may be fed.");
   m.def(
       "placeholder_with_default",
-      [](Arg<Tensor> fallback, const std::optional<OpenShape>& shape, const Name& name) {
+      [](Arg<Tensor> fallback, const std::optional<DynamicShape>& shape, const Name& name) {
         return interned(placeholder_with_default(fallback, shape_from(shape), name.value_or("")));
       },
       "default"_a, "shape"_a = nb::none(), "name"_a = nb::none(),
@@ -143,10 +143,10 @@ void bind_sources(nb::module_& m) {
         return interned(constant(operand(value.object, dtype.get()), name.value_or("")));
       },
       "value"_a, "dtype"_a = nb::none(), "name"_a = nb::none(),
-      "A value as a node, so that ops on it wait for a Session.");
+      "A value as a graph node, so that ops on it run only in a Session.");
   const auto bind_random = [&](const char* name, auto draw, const auto& first, const auto& second) {
     m.def(name, wrap(draw), "shape"_a, first, second, "dtype"_a = "float32",
-          "A node that draws anew in each run.");
+          "A node that draws new random numbers in each run.");
   };
   bind_random("random_uniform", &random_uniform, "low"_a = 0.0, "high"_a = 1.0);
   bind_random("random_normal", &random_normal, "mean"_a = 0.0, "std"_a = 1.0);
@@ -177,7 +177,7 @@ void bind_variables(nb::module_& m, nb::class_<Tensor>& tensor) {
                                       {"trainable_variables", &trainable_variables}}) {
     m.def(
         name, [collect](const Name& scope) { return interned_all(collect(scope.value_or(""))); },
-        "scope"_a = nb::none(), "Those of the default graph whose names start with `scope`.");
+        "scope"_a = nb::none(), "The default graph's variables whose names start with `scope`.");
   }
   m.def(
       "variables_initializer",
@@ -197,7 +197,7 @@ void bind_variables(nb::module_& m, nb::class_<Tensor>& tensor) {
       return change(variable, value_for(variable, value.object), own.value_or(""));
     };
     constexpr const char* doc =
-        "A node that changes a graph's variable when it runs, and gives its new value.";
+        "A node that changes a graph's variable when it runs. Its result is the new value.";
     m.def(name, add_node, "variable"_a, "value"_a, "name"_a = nb::none(), doc);
     if (change != &assign) tensor.def(name, add_node, "value"_a, "name"_a = nb::none(), doc);
   }
@@ -209,18 +209,20 @@ void bind_variables(nb::module_& m, nb::class_<Tensor>& tensor) {
         return std::nullopt;
       },
       "value"_a, nb::sig("def assign(self, value: plait._types.TensorLike) -> typing.Any"),
-      "Replaces what a variable holds. For that of a graph, it gives the node that does.");
+      "Replaces a variable's value. For a graph's variable, returns a node that does so.");
 }
 
 void bind_nodes(nb::module_& m, nb::class_<Tensor>& tensor) {
   tensor.def_prop_ro("is_node", &is_node, "Whether it is part of a Graph, and has no elements.")
       .def_prop_ro(
           "name", [](const Tensor& x) { return is_node(x) ? Name(name_of(x)) : std::nullopt; },
-          nb::sig("def name(self) -> str | typing.Any"), "That of a node, or None.")
+          nb::sig("def name(self) -> str | typing.Any"),
+          "A node's name, or None for other tensors.")
       .def_prop_ro(
           "graph",
           [](const Tensor& x) { return is_node(x) ? std::optional(graph_of(x)) : std::nullopt; },
-          nb::sig("def graph(self) -> Graph | typing.Any"), "That of a node, or None.");
+          nb::sig("def graph(self) -> Graph | typing.Any"),
+          "A node's graph, or None for other tensors.");
   for (const auto& [name, pass] :
        {std::pair{"identity", &identity}, {"stop_gradient", &stop_gradient}}) {
     m.def(
@@ -229,11 +231,11 @@ void bind_nodes(nb::module_& m, nb::class_<Tensor>& tensor) {
         "x"_a, "name"_a = nb::none());
   }
   m.def("print", wrap(&print), "x"_a, "data"_a = nb::tuple(), "message"_a = "",
-        "x. Running it writes `message` and `data` to standard error.");
+        "A node with the value of x. Running it writes `message` and `data` to standard error.");
   m.def("assert_that", wrap(&assert_that), "condition"_a, "data"_a = nb::tuple(), "message"_a = "",
         "A node that ends the run with an error unless all of `condition` holds.");
   m.def("check_numerics", wrap(&check_numerics), "x"_a, "message"_a = "",
-        "x. Running it is an error that shows `message` if x has a NaN or an infinity.");
+        "A node with the value of x, which fails with `message` on a NaN or an infinity.");
   m.def("to_math", &to_math, "node"_a, "A formula, such as \"tanh(x @ w + b)\".");
 
   m.def("_group",
@@ -247,7 +249,7 @@ void bind_nodes(nb::module_& m, nb::class_<Tensor>& tensor) {
   m.def(
       "_while_loop",
       [](const std::function<Tensor(const Tensors&)>& condition, const Function& body,
-         const Tensors& initial, const std::vector<std::optional<OpenShape>>& invariants,
+         const Tensors& initial, const std::vector<std::optional<DynamicShape>>& invariants,
          std::optional<std::int64_t> most) {
         WhileOptions options{.maximum_iterations = most};
         std::ranges::transform(invariants, std::back_inserter(options.shape_invariants),
@@ -273,7 +275,7 @@ NodeObject interned(const Tensor& node, nb::handle object) {
   const nb::object known = nb::module_::import_("plait._graph").attr("objects");
   const nb::int_ key(reinterpret_cast<std::uintptr_t>(&node.node()));
   nb::object found = known.attr("get")(key);
-  // An assignment to an item gives an object another node.
+  // Item assignment may have rebound the object to another node.
   if (found.is_none() || &nb::cast<const Tensor&>(found).node() != &node.node())
     known[key] = found =
         object.is_valid() ? nb::borrow(object) : nb::cast(node, nb::rv_policy::copy);

@@ -51,7 +51,7 @@ Tensors gather_inputs(const Model& model, const nb::args& args, const nb::kwargs
     inputs.push_back(
         input_from(value, inputs.size() < specs.size() ? &specs[inputs.size()] : nullptr));
   }
-  // With too many or too few inputs, the model itself says how many it takes.
+  // With too many or too few inputs, let the model report how many it takes.
   if (inputs.size() > specs.size() ||
       (named.size() == 0 && (inputs.size() == specs.size() || !specs.back().is_optional)))
     return inputs;
@@ -62,7 +62,7 @@ Tensors gather_inputs(const Model& model, const nb::args& args, const nb::kwargs
   return model.order_inputs(by_name);
 }
 
-/// Makes a method of a Model's inputs take them by position or by name.
+/// Wraps a Model method so that Python can pass the model's inputs by position or by name.
 template <class Result>
 auto on_inputs(Result (Model::*method)(const Tensors&) const) {
   return [method](const Model& model, const nb::args& args, const nb::kwargs& named) {
@@ -79,8 +79,8 @@ auto on_inputs(Result (Model::*method)(const Tensors&, Option) const) {
       };
 }
 
-/// As on_inputs(), and gives one output as a Tensor and several as a tuple.
-auto giving_outputs(Tensors (Model::*method)(const Tensors&) const) {
+/// As on_inputs(), but returns one output as a Tensor and several as a tuple.
+auto returning_outputs(Tensors (Model::*method)(const Tensors&) const) {
   return [method](const Model& model, const nb::args& args, const nb::kwargs& named) {
     const Tensors outputs = on_inputs(method)(model, args, named);
     return outputs.size() == 1 ? to_python(outputs.front()) : nb::tuple(to_python(outputs));
@@ -138,14 +138,14 @@ void bind_saving(nb::class_<Model, nn::Module>& model_class) {
       .def_prop_rw(
           "preprocessing", [](const Model& model) { return keywords_of(model.preprocessing()); },
           [](Model& model, const Keywords& named) { model.set_preprocessing(options_of(named)); },
-          "The keywords with which preprocess() makes its input of an image.")
+          "The keywords for preprocess() that convert an image to the model's input.")
       .def("save",
            wrap([](const Model& model, const std::filesystem::path& path,
-                   const std::optional<Pins>& shapes,
+                   const std::optional<PinnedShapes>& shapes,
                    bool values) { model.save(path, {shapes_of(shapes), values}); }),
            "path"_a, nb::kw_only(), "shapes"_a = nb::none(), "values"_a = false,
            "Writes .onnx, .mlir, .pb, .pbtxt, .graphml, .dot or .safetensors, and replaces the "
-           "file in one step.");
+           "file atomically.");
 }
 
 void bind_model_class(nb::module_& m) {
@@ -160,11 +160,11 @@ void bind_model_class(nb::module_& m) {
   model_class.def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
       .def_prop_ro("device", &Model::device)
-      .def("forward", giving_outputs(&Model::call),
+      .def("forward", returning_outputs(&Model::call),
            nb::sig(taking_inputs("forward", "typing.Any").c_str()))
-      .def("reference", giving_outputs(&Model::reference),
+      .def("reference", returning_outputs(&Model::reference),
            nb::sig(taking_inputs("reference", "typing.Any").c_str()),
-           "The outputs by the plain CPU path. Slow.")
+           "The outputs, computed by the CPU's reference kernels. Slow.")
       .def(
           "run",
           [](const Model& model, Arg<TensorMap> named) {
@@ -183,7 +183,7 @@ void bind_model_class(nb::module_& m) {
                   "dict[str, typing.Any]"),
           "Runs it on inputs by name, and gives the outputs by name.")
       .def("ir", &Model::ir, "shapes"_a = ShapeMap{}, nb::call_guard<nb::gil_scoped_release>(),
-           "The graph in MLIR's generic syntax. Sizes that `shapes` leaves open show as `?`.")
+           "The graph in MLIR's generic syntax. Sizes that remain dynamic show as `?`.")
       .def("summary", &Model::summary, "shapes"_a = ShapeMap{},
            nb::call_guard<nb::gil_scoped_release>(),
            "A table of its layers, with their shapes, parameters, FLOPs and memory.")
@@ -211,7 +211,7 @@ void bind_model_class(nb::module_& m) {
             return nb::typed<nb::list, nb::any>(to_python(model.example_inputs(shapes)));
           },
           "shapes"_a = ShapeMap{},
-          "Zeros for each input. `shapes` must hold those that have an unknown size.")
+          "Zeros for each input. `shapes` must list every input that has a dynamic size.")
       .def("warmup", &Model::warmup, "shapes"_a = ShapeMap{},
            nb::call_guard<nb::gil_scoped_release>(),
            "Compiles and tunes for these shapes ahead of the first call.");
@@ -223,7 +223,8 @@ using Contents = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::
 Model load_model(const std::variant<Contents, Arg<std::filesystem::path>>& source,
                  Arg<std::optional<Device>> device, Arg<std::optional<DType>> dtype,
                  const std::optional<NameList>& outputs, const std::optional<NameList>& inputs,
-                 const std::optional<Pins>& shapes, const std::optional<std::string>& signature) {
+                 const std::optional<PinnedShapes>& shapes,
+                 const std::optional<std::string>& signature) {
   const LoadOptions options{device.get(),
                             dtype.get(),
                             outputs.value_or(NameList()),

@@ -1,4 +1,4 @@
-// The records in which Models, compiled functions and Sessions describe themselves.
+// The structs in which Models, compiled functions and Sessions report on themselves.
 #include "binding.hpp"
 #include "plait/model.hpp"
 
@@ -35,11 +35,12 @@ void bind_reports(nb::module_& m) {
       .def("__repr__", repr_of("name", "shape", "dtype"));
   nb::class_<LayerInfo>(m, "LayerInfo", "One op of a Model, as layers() lists it.")
       .def_ro("name", &LayerInfo::name)
-      .def_ro("kind", &LayerInfo::kind, "What the source calls its layer or node.")
+      .def_ro("kind", &LayerInfo::kind, "The type of its layer or node in the source.")
       .def_ro("op", &LayerInfo::op)
       .def_prop_ro("shape", [](const LayerInfo& layer) { return shape_tuple(layer.shape); })
       .def_ro("dtype", &LayerInfo::dtype)
-      .def_ro("parameters", &LayerInfo::parameters, "The elements that it is the first to use.")
+      .def_ro("parameters", &LayerInfo::parameters,
+              "The number of parameter elements that this op is the first to use.")
       .def_ro("flops", &LayerInfo::flops)
       .def_ro("bytes", &LayerInfo::bytes, "The size of its result.")
       .def_ro("ir", &LayerInfo::ir, "Its line of Model.ir(), for the same sizes.")
@@ -60,11 +61,11 @@ void bind_reports(nb::module_& m) {
       .def("save_trace", wrap([](const PlanInfo& self, const std::filesystem::path& path) {
              self.save_trace(path);
            }),
-           "path"_a, "Writes them end to end, as JSON that Perfetto and chrome://tracing open.")
+           "path"_a, "Writes the launches back to back, as JSON for Perfetto and chrome://tracing.")
       .def("__repr__", repr_of("launches", "arena_bytes", "weight_bytes"));
   nb::class_<CheckReport>(m, "CheckReport", "What Model.check() found.")
       .def_ro("error", &CheckReport::error,
-              "The largest difference, as a share of the largest magnitude in the same output.")
+              "The largest difference, relative to the largest magnitude in the same output.")
       .def_ro("first_mismatch", &CheckReport::first_mismatch,
               "The first layer whose error is above the tolerance, or None.")
       .def("__repr__", repr_of("error", "first_mismatch"));

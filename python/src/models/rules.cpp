@@ -1,4 +1,5 @@
-// Users' importer rules. plait/_rules.py keeps the functions, which the library would outlive.
+// User-defined importer rules. plait/_rules.py owns the Python functions, since the library's rule
+// tables outlive the interpreter.
 #include "plait/rules.hpp"
 
 #include <nanobind/stl/variant.h>
@@ -31,7 +32,7 @@ void bind_registration(nb::module_& m, const char* name, Registration registrati
 void bind_rules(nb::module_& m) {
   nb::class_<SourceNode>(m, "SourceNode", "A node of a model's file, as a rule sees it.")
       .def_ro("op", &SourceNode::op)
-      .def_ro("version", &SourceNode::version, "That of the op's operator set.")
+      .def_ro("version", &SourceNode::version, "The version of the op's operator set.")
       .def_prop_ro(
           "inputs",
           [](const SourceNode& node) {
@@ -44,7 +45,7 @@ void bind_rules(nb::module_& m) {
           "attributes", [](const SourceNode& node) { return node.attributes; },
           nb::sig("def attributes(self) -> dict[str, typing.Any]"))
       .def_ro("output_count", &SourceNode::output_count)
-      .def_ro("weights", &SourceNode::weights, "Those of a Keras layer.")
+      .def_ro("weights", &SourceNode::weights, "The weights of a Keras layer.")
       .def_ro("weight_names", &SourceNode::weight_names);
   m.def("onnx_ops", &onnx_ops, "The built-in ONNX ops, each with the names of its attributes.");
   bind_registration(m, "_register_onnx_rule", register_onnx_rule);

@@ -1,4 +1,4 @@
-// Sessions and event files. run() is all here, since a small graph takes only microseconds.
+// Sessions and event files. run() is entirely in C++, since a small graph runs in microseconds.
 #include "plait/session.hpp"
 
 #include <nanobind/stl/function.h>
@@ -28,7 +28,7 @@ void collect_fetches(const Graph& graph, nb::handle fetches, Tensors& nodes) {
     collect_fetches(graph, item, nodes);
 }
 
-/// As in TensorFlow, a value of rank 0 is one of NumPy's numbers.
+/// As in TensorFlow, a value of rank 0 is returned as a NumPy scalar.
 nb::object result_of(const Tensor& value) {
   if (!value.defined()) return nb::none();
   if (is_sequence(value)) {
@@ -40,7 +40,7 @@ nb::object result_of(const Tensor& value) {
   return value.ndim() == 0 ? array[nb::tuple()] : array;
 }
 
-/// The next values, nested as `fetches` are.
+/// Takes values from `next`, and nests them like `fetches`.
 nb::object nested(nb::handle fetches, Tensors::const_iterator& next) {
   if (is_leaf(fetches)) return result_of(*next++);
   if (nb::isinstance<nb::dict>(fetches)) {
@@ -152,7 +152,7 @@ void bind_session(nb::module_& m) {
       .def_prop_ro("graph", [](const Session& self) { return self.graph(); })
       .def("run", &run, "fetches"_a.none(), "feed_dict"_a = nb::none(),
            nb::sig(signature("run", ") -> typing.Any").c_str()),
-           "Computes what `fetches` need, and gives NumPy's arrays, nested as those are.")
+           "Computes `fetches`, and returns NumPy arrays with the same nesting.")
       .def(
           "profile",
           [](const Session& self, nb::handle fetches, nb::handle feed_dict, int runs) {
@@ -163,14 +163,14 @@ void bind_session(nb::module_& m) {
           },
           "fetches"_a, "feed_dict"_a = nb::none(), nb::kw_only(), "runs"_a = 10,
           nb::sig(signature("profile", ", *, runs: int = 10) -> PlanInfo").c_str()),
-          "The launches of that run, each with its median time. It assigns nothing.")
+          "The launches of a run, each with its median time. It assigns nothing.")
       .def("set_breakpoint", &set_breakpoint, "node"_a, "callback"_a.none(),
            "Calls back with the node, its inputs and its result whenever a run computes it.")
       .def("save", on_file(&Session::save), "path"_a, "variables"_a = nb::none(),
            "Writes the values of the variables as safetensors.")
-      .def(
-          "restore", on_file(&Session::restore), "path"_a, "variables"_a = nb::none(),
-          "Reads them from such a file, or from the checkpoint of TensorFlow that has this prefix.")
+      .def("restore", on_file(&Session::restore), "path"_a, "variables"_a = nb::none(),
+           "Reads variables from a file of save(), or from a TensorFlow checkpoint with this "
+           "prefix.")
       .def(
           "freeze",
           [](const Session& self, nb::handle outputs, nb::handle inputs) {
@@ -180,7 +180,7 @@ void bind_session(nb::module_& m) {
                 });
           },
           "outputs"_a, "inputs"_a = nb::none(),
-          "What `outputs` need, as a Model with a copy of the variables' values.")
+          "The subgraph that computes `outputs`, as a Model with a copy of the variables' values.")
       .def("close", &Session::close, nb::call_guard<nb::gil_scoped_release>());
   bind_writer(m);
 }

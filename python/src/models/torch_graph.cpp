@@ -1,4 +1,4 @@
-// What plait/_aot runs the graphs of torch.compile with.
+// Binds TorchGraph, with which plait/_aot runs the graphs of torch.compile.
 #include "models/torch_graph.hpp"
 
 #include "plait/detail/torch_graph.hpp"

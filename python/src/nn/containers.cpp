@@ -83,7 +83,8 @@ void bind_containers(nb::module_& m) {
             new (self) Sequential(made);
           },
           nb::sig("def __init__(self, *modules: Module | dict[str, Module]) -> None"))
-      // Through Python, what passes from one module to the next need not be a tensor.
+      // Calls go through Python, so the value passed from one module to the next need not be a
+      // tensor.
       .def(
           "forward",
           [](const Sequential& self, nb::object x) {

@@ -14,11 +14,11 @@ namespace plait::python {
 using nn::Module;
 using ModulePointer = std::shared_ptr<Module>;
 
-/// A module that is to be called from C++, where its forward() may be written in Python.
+/// Prepares a module to be called from C++, even if its forward() is written in Python.
 ModulePointer adopt(nb::handle value);
 
-/// Gives the children that C++ has made their Python objects for good, so that these keep the
-/// attributes that are set on them.
+/// Keeps the Python objects of children that C++ created alive, so that attributes set on them are
+/// not lost.
 void keep_children(nb::handle self, const Module& module);
 
 /// Binds the class that `make` returns, with `make` as its constructor.
@@ -35,7 +35,7 @@ auto def_layer(nb::module_& m, const std::string& name, Layer (*make)(Args...),
           named...);
 }
 
-/// For def_layer(), where the C++ constructor takes the arguments as they are.
+/// A `make` function for def_layer() that passes its arguments straight to the C++ constructor.
 template <class Layer, class... Args>
 Layer construct(Args... args) {
   return Layer(args...);

@@ -33,7 +33,7 @@ bool has_state(const Module& module, const std::string& name) {
          std::ranges::any_of(module.named_buffers(recurse), is_under_name);
 }
 
-/// What C++ has registered is no attribute until it is asked for.
+/// Implements __getattr__: variables and children registered in C++ are looked up on demand.
 nb::object find_attribute(nb::handle self, const std::string& name) {
   if (nb::inst_ready(self)) {
     const auto& module = nb::cast<const Module&>(self);
@@ -44,15 +44,15 @@ nb::object find_attribute(nb::handle self, const std::string& name) {
     }
     if (const Tensor state = module.find_variable(name); state.defined()) return nb::cast(state);
   }
-  // Python comes here too when a property has failed, and that error says more.
+  // Python also calls __getattr__ when a property has failed, and that error is more informative.
   const nb::object found = nb::steal(PyObject_GenericGetAttr(self.ptr(), nb::cast(name).ptr()));
   if (!found.is_valid()) throw nb::python_error();
   return found;
 }
 
-/// A registered name stays registered, so the attribute must not drift away from it.
+/// A name cannot be unregistered, so its attribute must keep matching what is registered.
 void check_replacement(nb::handle self, const std::string& name, Member replacement) {
-  // A property of the user's is not asked, since it may depend on what is being set.
+  // Do not evaluate a user's property, since it may depend on the attribute being set.
   const nb::object member = nb::getattr(self.type(), name.c_str(), nb::none());
   if (nb::isinstance(member, nb::builtins()["property"]) && nb::inst_python_derived(self)) return;
   const Member present = kind_of(nb::getattr(self, name.c_str(), nb::none()));
@@ -67,7 +67,7 @@ void check_replacement(nb::handle self, const std::string& name, Member replacem
               (present == Member::module ? "module" : "variable; assign() changes its value"));
 }
 
-/// Whether it is a property of the binding's, which checks by itself what it is given.
+/// Whether `name` is a property that the binding defines. Those validate their own values.
 bool is_built_in(nb::handle self, const std::string& name) {
   const nb::object member = nb::getattr(self.type(), name.c_str(), nb::none());
   return nb::isinstance(member, nb::builtins()["property"]) &&

@@ -13,7 +13,7 @@ std::string full_name(nb::handle self, const std::string& name) {
   return nb::cast<std::string>(self.type().attr("__name__")) + "." + name;
 }
 
-/// The layer, which a property's functions may then take for one of its own class.
+/// Checks that `self` is an initialised instance of `type`, so that a property may downcast it.
 Module& layer_of(nb::handle self, nb::handle type) {
   if (!nb::isinstance(self, type)) fail_type(nb::type_name(type).c_str(), self);
   if (!nb::inst_ready(self)) throw nb::attribute_error("super().__init__() has not been called");
@@ -29,8 +29,8 @@ void def_property(nb::handle type, const std::string& name, const char* hint, Ge
       nb::for_setter("value"_a.none()), nb::for_setter(nb::sig(setter.c_str())));
 }
 
-/// As ==, where one number stands for that number along each axis.
-bool means_the_same(nb::handle present, nb::handle value) {
+/// As ==, except that a single number equals a list that repeats it for each axis.
+bool is_equivalent(nb::handle present, nb::handle value) {
   if (nb::isinstance<Tensor>(value)) return false;
   if (!nb::isinstance<nb::tuple>(present)) return present.equal(value);
   if (nb::isinstance<nb::sequence>(value)) return present.equal(nb::tuple(value));
@@ -50,8 +50,8 @@ bool has_own_forward(nb::handle module) {
   return !nb::object(module.type().attr("forward")).type().is(built_in.type());
 }
 
-// A subclass may keep a value of its own under an option's name: before the layer is made, or if
-// its own forward() is there to read what the built-in one cannot take.
+// A subclass may store its own value under an option's name: either before the layer is
+// constructed, or if it overrides forward() and so can use a value that the built-in layer rejects.
 void def_option(nb::handle type, const char* name, OptionReader read, OptionWriter write) {
   const auto get = [type, name, read](nb::handle self) -> nb::object {
     if (const nb::dict own = own_attributes(self); own.contains(name)) return own[name];
@@ -62,7 +62,7 @@ void def_option(nb::handle type, const char* name, OptionReader read, OptionWrit
                            nb::handle self, nb::handle value) -> std::function<void()> {
     Module& layer = layer_of(self, type);
     if (write) return write(layer, value);
-    if (read && means_the_same(read(layer), value)) return [] {};
+    if (read && is_equivalent(read(layer), value)) return [] {};
     throw Error(full_name(self, name) + " cannot be changed" +
                 (read ? std::string(" from ") + nb::repr(read(layer)).c_str() : "") +
                 " once the layer is made");

@@ -10,10 +10,10 @@
 namespace plait::python {
 
 using OptionReader = std::function<nb::object(const nn::Module&)>;
-/// Converts a value, and gives what sets it.
+/// Converts a value, and returns a function that sets the option to it.
 using OptionWriter = std::function<std::function<void()>(nn::Module&, nb::handle)>;
 
-/// With no `write`, the option only takes the value that it has. With no `read`, it has none.
+/// Without `write`, the option only accepts its current value. Without `read`, it cannot be read.
 void def_option(nb::handle type, const char* name, OptionReader read, OptionWriter write = {});
 /// An option that only the binding acts on. It is false until it is set.
 void def_flag(nb::handle type, const char* name);
@@ -22,7 +22,7 @@ void def_variable(nb::handle type, const char* name, std::function<Tensor&(nn::M
 /// Whether its class has a forward() that is written in Python.
 bool has_own_forward(nb::handle module);
 
-/// One number for all axes is given as it is, and none as None.
+/// A list of one number for all axes is returned as that number, and an empty list as None.
 template <class T>
 nb::object one_or_each(const std::vector<T>& values) {
   if (values.empty()) return nb::none();
@@ -53,7 +53,7 @@ T option_from_python(nb::handle value) {
   } else if constexpr (std::is_same_v<T, Shape>) {
     return Conversion<Ints>::from(value).values();
   } else {
-    // A variable would seem to be followed, when only its present value is taken.
+    // Reject variables: the option would seem to track one, but would only take its current value.
     const bool is_variable = nb::isinstance<Tensor>(value) && nb::cast<Tensor>(value).is_variable();
     T result{};
     if (is_variable || !nb::try_cast(value, result))
@@ -67,7 +67,8 @@ template <class Layer>
 struct Attributes {
   nb::handle type;
 
-  /// `read(layer)` gives its value, and `write(options, value)` changes a copy of the options.
+  /// An option: `read(layer)` returns it, and `write(options, value)` changes a copy of the
+  /// options.
   template <class Read, class Write>
   const Attributes& option(const char* name, Read read, Write write) const {
     def_option(type, name, reader(read), [write](nn::Module& module, nb::handle value) {
@@ -89,13 +90,14 @@ struct Attributes {
     return option(name, field, field);
   }
 
-  /// One that decided the weights. `read` is a field of the options, or a function of the layer.
+  /// An option that is fixed because the weights depend on it. `read` is a field of the options, or
+  /// a function of the layer.
   template <class Read>
   const Attributes& fixed(const char* name, Read read) const {
     def_option(type, name, reader(read));
     return *this;
   }
-  /// One of PyTorch's, of which plait has only this value.
+  /// A PyTorch option for which plait supports only this value.
   template <class T>
   const Attributes& constant(const char* name, T value) const {
     def_option(type, name, [value](const nn::Module&) { return nb::cast(value); });
@@ -127,7 +129,7 @@ Attributes<Layer> attributes_of(const nb::class_<Layer, Bases...>& type) {
   return {type};
 }
 
-/// For constant().
+/// None, as a value for constant().
 inline constexpr std::optional<int> no_value;
 
 }  // namespace plait::python

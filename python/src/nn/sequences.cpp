@@ -1,4 +1,4 @@
-// Recurrent networks and transformers. They take and give states as PyTorch's do.
+// Recurrent networks and transformers. They take and return states as PyTorch's do.
 #include <nanobind/stl/function.h>
 
 #include "nn/layers.hpp"
@@ -111,7 +111,7 @@ void def_recurrent_options() {
         .fixed("bidirectional", &RNNOptions::bidirectional)
         .constant("proj_size", 0);
   }
-  // PyTorch's RNN goes by `mode`, and never reads `nonlinearity` again.
+  // PyTorch's RNN reads `mode`, and ignores `nonlinearity` after construction.
   Attributes<nn::RNN>{nb::type<nn::RNN>()}
       .fixed("nonlinearity", &RNNOptions::nonlinearity)
       .fixed("mode", [](const nn::RNN& layer) {
@@ -251,7 +251,7 @@ auto def_transformer_layer(nb::module_& m, const char* name) {
       +[](Size size, Size heads, Size wide, double dropout, const Activation& activation,
           double eps, bool batch_first, bool norm_first, bool bias) {
         Layer layer(size, heads, {wide, dropout, activation, eps, batch_first, norm_first, bias});
-        // It may have parameters, and a mode.
+        // An activation that is a module may have parameters and a mode, so register it.
         if (const nb::object given = nb::cast(activation); nb::isinstance<Module>(given))
           layer.register_module("activation", adopt(given));
         return layer;

@@ -17,7 +17,7 @@ inline constexpr std::array enum_names<LayerPadMode>{"zeros", "reflect", "replic
 
 namespace {
 
-/// `Channels` are the input's and the output's, or only the latter for a lazy layer.
+/// `Channels` are the input and output channel counts, or only the output count for a lazy layer.
 template <class Layer, class Base, class... Channels, class... Named>
 void def_convolution(nb::module_& m, const std::string& name, const Named&... channels) {
   def_layer<Base>(
@@ -46,7 +46,7 @@ void def_transposed(nb::module_& m, const std::string& name, const Named&... cha
       "groups"_a = 1, "bias"_a = true, "dilation"_a = 1);
 }
 
-/// A convolution's list, which PyTorch spells out for each axis.
+/// Expands a convolution's option to one value for each axis, as PyTorch reports it.
 Shape for_each_axis(const Convolution& layer, const Ints& list) {
   const Shape& values = list.values();
   return values.size() == 1 ? Shape(layer.kernel_size().size(), values[0]) : values;
@@ -147,7 +147,7 @@ void bind_convolution_layers(nb::module_& m) {
                                                     {"dilation", &Options::dilation}});
 }
 
-/// C++ has a method for the indices. Python has a flag.
+/// C++ has a separate method for the indices, while Python has the flag `return_indices`.
 nb::object pool_maxima(nb::pointer_and_handle<nn::MaxPooling> self, Arg<Tensor> input) {
   const Tensor x = input;
   const Tensor values = without_gil([&] { return self.p->forward(x); });

@@ -55,7 +55,7 @@ constexpr std::array unary_ops = std::to_array<Unary>({
     {"tanhshrink", tanhshrink},
 });
 
-/// PyTorch has these with `inplace`.
+/// The activations that have an `inplace` argument in PyTorch.
 constexpr std::array activations = std::to_array<Unary>({
     {"relu", relu},
     {"relu6", relu6},

@@ -1,4 +1,4 @@
-// Products, norms and attention. Their options are in PyTorch's order.
+// Matmuls, norms and attention. Their options are in PyTorch's order.
 #include "binding.hpp"
 #include "plait/activations.hpp"
 

@@ -26,7 +26,7 @@ struct Scopes {
   nb::module_& functions;
   nb::module_& layers;
 
-  /// `Fields` are the types of those of the options, and `named` their names, in order.
+  /// `Fields` are the types of the option struct's fields, and `named` their names, in order.
   template <class Layer, class... Fields, class Options, class... Named>
   void def(const char* class_name, const char* name, LossFunction<Options> loss,
            const Named&... named) const {

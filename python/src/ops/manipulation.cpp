@@ -78,7 +78,7 @@ void bind_manipulation(nb::module_& m) {
           return slice_scatter(x, part, starts, stops, {axes, steps});
         }),
         "x"_a, "part"_a, "starts"_a, "stops"_a, "axes"_a = nb::none(), "steps"_a = nb::none(),
-        "x, with `part` in the place of that slice.");
+        "x, with the slice that slice() would read replaced by `part`.");
   m.def("flip", wrap(&flip), "x"_a, "axis"_a = nb::none());
   m.def("unfold", wrap(&unfold), "x"_a, "axis"_a, "size"_a, "step"_a, "dilation"_a = 1);
   m.def("concat", wrap(&concat), "tensors"_a, "axis"_a = 0);

@@ -19,7 +19,7 @@ using Forms = std::array<std::pair<const char*, Signature*>, 4>;
 
 using Maxima = std::variant<Tensor, std::pair<Tensor, Tensor>>;
 
-/// The index op needs the batch axis that the form of `axes` spatial axes may go without.
+/// The index op requires a batch axis, which the 1d, 2d and 3d forms let their input omit.
 template <class Locate>
 Maxima with_indices(const Tensor& x, const Tensor& values, int axes, const Locate& locate) {
   return std::pair{

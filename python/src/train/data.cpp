@@ -12,7 +12,7 @@ using Path = const std::filesystem::path&;
 using Names = std::optional<std::vector<std::string>>;
 
 void bind_dataset(nb::module_& m) {
-  nb::class_<Dataset>(m, "Dataset", "Numbered examples: inputs, and then targets.")
+  nb::class_<Dataset>(m, "Dataset", "Indexed examples, each with inputs and then targets.")
       .def(
           "__init__",
           [](Dataset* self, const nb::args& arrays, const Names& classes) {
@@ -33,13 +33,13 @@ void bind_dataset(nb::module_& m) {
             return as_tuple(without_gil([&] { return self.read(chosen.values(), key); }));
           },
           "indices"_a, "key"_a = nb::none(),
-          "The batch of these examples; varied, if there is a key.")
+          "The batch of these examples, augmented if there is a key.")
       .def("subset", wrap([](const Dataset& self, const Ints& indices) {
              return self.subset(indices.values());
            }),
            "indices"_a, "The dataset of these examples, in this order.")
       .def("split", &Dataset::split, "fraction"_a, "seed"_a = 0,
-           "Holds out a random fraction of the examples: (the rest, those).");
+           "Holds out a random fraction of the examples: (remaining, held out).");
 }
 
 void bind_dataset_sources(nb::module_& m) {
@@ -48,13 +48,12 @@ void bind_dataset_sources(nb::module_& m) {
         }),
         "path"_a, nb::kw_only(), "device"_a = nb::none(),
         "Reads an array in the format of the MNIST files, gzipped or not.");
-  m.def(
-      "idx_dataset", wrap(&idx_dataset), "inputs"_a, "labels"_a,
-      "The examples of two IDX files. Bytes are divided by 255, and pictures gain a channel axis.");
+  m.def("idx_dataset", wrap(&idx_dataset), "inputs"_a, "labels"_a,
+        "The examples of two IDX files. Bytes are divided by 255, and images gain a channel axis.");
   m.def("mnist_dataset",
         wrap([](Path folder, bool train) { return mnist_dataset(folder, {train}); }), "folder"_a,
         nb::kw_only(), "train"_a = true,
-        "idx_dataset() of the files that MNIST and its like keep in one folder.");
+        "idx_dataset() of the files that MNIST and similar datasets keep in one folder.");
   m.def("image_folder",
         wrap([](Path folder, const Ints& size, ImagePreset preset, const Reals& mean,
                 const Reals& deviation, ImageLayout layout, std::optional<double> crop_fraction,
@@ -75,11 +74,11 @@ void bind_dataset_sources(nb::module_& m) {
 
 void bind_loader(nb::module_& m) {
   using Batches = DataLoader::Iterator;
-  nb::class_<Batches>(m, "Batches", "The batches that are left of an epoch.")
+  nb::class_<Batches>(m, "Batches", "The remaining batches of an epoch.")
       .def(
           "__iter__", [](nb::handle self) { return self; },
           nb::sig("def __iter__(self) -> typing.Self"))
-      // The GIL stays, since it is what keeps two threads from advancing the iterator at once.
+      // Keep the GIL, since it stops two threads from advancing the iterator at once.
       .def("__next__", [](Batches& self) {
         if (self == DataLoader::end()) throw nb::stop_iteration();
         const Tensors batch = *self;
@@ -87,7 +86,7 @@ void bind_loader(nb::module_& m) {
         return as_tuple(batch);
       });
 
-  const DataLoaderOptions usual;
+  const DataLoaderOptions defaults;
   nb::class_<DataLoader>(m, "DataLoader", "Iterating over it gives one epoch of batches.")
       .def(
           "__init__",
@@ -95,15 +94,16 @@ void bind_loader(nb::module_& m) {
              bool augment, bool drop_last, int prefetch) {
             new (self) DataLoader(dataset, {batch_size, shuffle, augment, drop_last, prefetch});
           },
-          "dataset"_a, "batch_size"_a = usual.batch_size, nb::kw_only(),
-          "shuffle"_a = usual.shuffle, "augment"_a = usual.augment, "drop_last"_a = usual.drop_last,
-          "prefetch"_a = usual.prefetch)
+          "dataset"_a, "batch_size"_a = defaults.batch_size, nb::kw_only(),
+          "shuffle"_a = defaults.shuffle, "augment"_a = defaults.augment,
+          "drop_last"_a = defaults.drop_last, "prefetch"_a = defaults.prefetch)
       .def("__len__", &DataLoader::size)
       .def("__iter__", &DataLoader::begin)
       .def("draw_key", &DataLoader::draw_key,
            "A key for epoch(), from the process's random numbers.")
-      .def("epoch", &DataLoader::epoch, "key"_a, "first"_a = 0,
-           "The epoch whose order and variations follow from `key`, from batch `first` on.");
+      .def(
+          "epoch", &DataLoader::epoch, "key"_a, "first"_a = 0,
+          "The epoch whose order and augmentation are determined by `key`, from batch `first` on.");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// plait/fit.hpp and plait/checkpoint.hpp. plait/_fit.py gives the private names their Python form.
+// plait/fit.hpp and plait/checkpoint.hpp. plait/_fit.py wraps the private names for users.
 #include "plait/fit.hpp"
 
 #include <nanobind/stl/function.h>
@@ -16,7 +16,7 @@ using OptionalSchedule = const std::optional<optim::LRScheduler>&;
 
 using OnBatch = const std::optional<std::function<void(std::int64_t)>>&;
 
-/// Python is given a copy, which it may keep, and answers with `stop` and `state`.
+/// Python receives a copy of the Progress, which it may keep, and returns `stop` and `state`.
 using PythonHook = std::function<std::pair<bool, TensorMap>(Progress)>;
 
 Callback::Hook adapt(const std::optional<PythonHook>& hook) {
@@ -26,7 +26,7 @@ Callback::Hook adapt(const std::optional<PythonHook>& hook) {
   };
 }
 
-/// Python's handlers run only when it is asked, and Ctrl-C should end a long call.
+/// Python runs signal handlers only when asked to, and Ctrl-C should interrupt a long call.
 constexpr auto check_signals = [](const auto& /*position*/) {
   const nb::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -40,14 +40,14 @@ void bind_checkpoints(nb::module_& m) {
         }),
         "path"_a, "model"_a, "optimizer"_a = nb::none(), "schedule"_a = nb::none(), nb::kw_only(),
         "extra"_a = nb::none(),
-        "Writes what it is given as one file. The tensors of `extra` are your own.");
+        "Writes the state of its arguments to one file. `extra` holds any other tensors to save.");
   m.def("load_checkpoint",
         wrap([](Path path, nn::Module& model, OptionalOptimizer optimizer,
                 OptionalSchedule schedule) {
           return load_checkpoint(path, model, {optimizer, schedule});
         }),
         "path"_a, "model"_a, "optimizer"_a = nb::none(), "schedule"_a = nb::none(),
-        "Restores what it is given, and returns `extra`.");
+        "Restores the state of its arguments, and returns `extra`.");
 }
 
 void bind_callbacks(nb::module_& m) {
@@ -92,9 +92,11 @@ void bind_callbacks(nb::module_& m) {
 void bind_fit(nb::module_& m) {
   bind_checkpoints(m);
   bind_callbacks(m);
-  m.def("accuracy", wrap(&accuracy), "outputs"_a, "targets"_a, "The share of right answers.");
+  m.def("accuracy", wrap(&accuracy), "outputs"_a, "targets"_a,
+        "The fraction of correct predictions.");
   m.def("format_confusion_matrix", wrap(&format_confusion_matrix), "matrix"_a,
-        "classes"_a = nb::tuple(), "A table of it, with each class's recall and precision.");
+        "classes"_a = nb::tuple(),
+        "The matrix as a table, with each class's recall and precision.");
   m.def("_confusion_matrix",
         wrap([](nn::Module& model, const Dataset& dataset, std::int64_t batch_size,
                 const Forward& forward, OnBatch on_batch) {

@@ -19,7 +19,7 @@ Tensors listed(const Parameters& parameters) {
                                             : Conversion<Tensors>::from(nb::list(parameters));
 }
 
-/// An empty list would mean all variables.
+/// Rejects an empty list, which C++ would read as all variables.
 Tensors listed(const std::optional<Parameters>& var_list) {
   Tensors variables = var_list ? listed(*var_list) : Tensors();
   if (var_list && variables.empty()) throw Error("minimize: var_list is empty");
@@ -28,8 +28,8 @@ Tensors listed(const std::optional<Parameters>& var_list) {
 
 double rate(const auto& options) { return options.lr.number().value_or(0).template as<double>(); }
 
-/// `Fields` are the types of the members of `Options` after the learning rate, and `settings` the
-/// names and defaults of all.
+/// `Fields` are the types of the members of `Options` after the learning rate. `settings` are the
+/// names and defaults of all members.
 template <class Class, class Options, class... Fields>
 void bind_optimizer(nb::module_& m, const char* name, const auto&... settings) {
   nb::class_<Class, Optimizer>(m, name).def(
@@ -73,7 +73,7 @@ void bind_optimizers(nb::module_& m) {
       "centered"_a = rms.centered);
 }
 
-/// What optimisers, schedules and scalers all have.
+/// Binds the methods that optimisers, schedules and scalers have in common.
 template <class Class>
 nb::class_<Class> bind_stepper(nb::module_& m, const char* name, const char* about,
                                const auto&... step_arguments) {
@@ -99,7 +99,7 @@ void bind_optim(nb::module_& m) {
                 loss, {listed(var_list), global_step.value_or(Tensor()), name.value_or("")});
           },
           "loss"_a, "global_step"_a = nb::none(), "var_list"_a = nb::none(), "name"_a = nb::none(),
-          "The node of a graph that takes one step down `loss`. Make the initializer afterwards.")
+          "A graph node that takes one step to reduce `loss`. Create the initializer afterwards.")
       .def(
           "compute_gradients",
           [](const Optimizer& self, const Tensor& loss, const std::optional<Parameters>& var_list) {
@@ -143,7 +143,7 @@ void bind_optim(nb::module_& m) {
   using optim::GradScaler;
   const optim::GradScalerOptions usual;
   bind_stepper<GradScaler>(m, "GradScaler",
-                           "Keeps small gradients from vanishing in float16, by scaling the loss.",
+                           "Scales the loss, so that small gradients do not underflow in float16.",
                            "optimizer"_a)
       .def(
           "__init__",
@@ -164,7 +164,7 @@ void bind_optim(nb::module_& m) {
         return optim::clip_grad_norm(listed(parameters), max_norm, norm_type);
       },
       "parameters"_a, "max_norm"_a, "norm_type"_a = 2.0,
-      "Scales the gradients so that their joint norm is at most `max_norm`. Returns what it was.");
+      "Scales the gradients to a total norm of at most `max_norm`, and returns the original norm.");
   m.def(
       "clip_grad_value",
       [](const Parameters& parameters, double clip_value) {
