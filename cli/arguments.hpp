@@ -1,4 +1,4 @@
-// The command line, parsed. Each subcommand reads the fields that it offers flags for.
+// The parsed command line. Each subcommand reads only the fields for which it has flags.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@
 
 namespace plait::cli {
 
-/// How the command line spells the values of an enumeration.
+/// The command-line name of each value of an enumeration.
 template <class T, std::size_t count>
 using Names = std::array<std::pair<std::string_view, T>, count>;
 
@@ -31,7 +31,7 @@ inline constexpr Names<Resampling, 4> resampling_names{{{"nearest", Resampling::
 inline constexpr Names<DType, 3> dtype_names{
     {{"float32", DType::float32}, {"float16", DType::float16}, {"bfloat16", DType::bfloat16}}};
 
-/// What is left open here is taken from the model's input.
+/// Unset fields are filled in from the model's metadata and input shape.
 struct ImageArguments {
   std::optional<ImagePreset> preset;
   std::optional<ImageLayout> layout;

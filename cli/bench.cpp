@@ -1,4 +1,4 @@
-// plait bench: the time to the first result, the time of each call after it, and the memory.
+// plait bench: measures cold start, latency, throughput and memory.
 #include <algorithm>
 #include <chrono>
 #include <fstream>
@@ -11,10 +11,10 @@
 namespace plait::cli {
 namespace {
 
-/// A Plan is tuned and captured only when its signature recurs, and clocks take a moment to rise.
+/// A Plan is autotuned and captured only on a repeated call, and clock speeds take time to ramp up.
 constexpr int warmup_runs = 3;
 constexpr double warmup_ms = 200;
-/// Without --runs: enough calls for a median, and enough time to outlast a passing disturbance.
+/// Without --runs: enough calls for a median, and enough time to average out brief noise.
 constexpr int min_runs = 10;
 constexpr double min_total_ms = 1000;
 
@@ -29,7 +29,7 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-/// The milliseconds of each call. There are `runs`, or more until `total_ms` have passed.
+/// The milliseconds of each call. Makes at least `runs` calls, and runs for at least `total_ms`.
 std::vector<double> time_calls(const Model& model, const Tensors& inputs, int runs,
                                double total_ms = 0) {
   const NoGrad inference;
@@ -43,15 +43,15 @@ std::vector<double> time_calls(const Model& model, const Tensors& inputs, int ru
   return times;
 }
 
-struct Load {
-  /// Of all callers, sorted.
+struct Timings {
+  /// The latencies of all callers, sorted.
   std::vector<double> times;
   double calls_per_second = 0;
 };
 
-/// Each caller makes its next call as soon as its last is over.
-Load time_callers(const Model& model, const Tensors& inputs, int callers, int runs,
-                  double total_ms) {
+/// Runs `callers` threads, each of which calls the model back to back.
+Timings time_callers(const Model& model, const Tensors& inputs, int callers, int runs,
+                     double total_ms) {
   const auto call_often = [&] { return time_calls(model, inputs, runs, total_ms); };
   const Stopwatch total;
   std::vector<std::future<std::vector<double>>> others;
@@ -67,7 +67,7 @@ double percentile(const std::vector<double>& sorted, std::size_t percent) {
   return sorted[sorted.size() * percent / 100];
 }
 
-/// getrusage() would include the peak of the process that started this one.
+/// Reads /proc, because getrusage() would include the parent process's peak.
 std::size_t peak_resident_bytes() {
   std::ifstream status("/proc/self/status");
   for (std::string word; status >> word && word != "VmHWM:";) {
@@ -80,7 +80,7 @@ std::size_t peak_resident_bytes() {
 }  // namespace
 
 void bench(const Arguments& arguments) {
-  // The trace would replace it, and no trace is worth a model.
+  // Guards against overwriting a model file that was passed to --profile by mistake.
   if (!arguments.profile.empty() && suffix_of(arguments.profile) != ".json") {
     fail("cannot write {}: a trace's name must end in .json", arguments.profile);
   }

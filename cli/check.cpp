@@ -1,4 +1,4 @@
-// plait check: the compiled model on its device against the plain CPU path.
+// plait check: compares the compiled model on its device with the CPU's reference path.
 #include <map>
 
 #include "commands.hpp"
@@ -7,15 +7,15 @@
 namespace plait::cli {
 namespace {
 
-/// Tens of roundings of the dtype, which a deep network gathers with no fault in it. float32 has
-/// more room, since its error comes from the order of long sums.
+/// A correct deep network accumulates tens of rounding errors. float32 gets a wider margin,
+/// because its error comes from the summation order of long sums.
 double default_tolerance(DType dtype) {
   const std::map<DType, double> tolerances{
       {DType::float32, 1e-4}, {DType::float16, 2e-2}, {DType::bfloat16, 1e-1}};
   return tolerances.at(dtype);
 }
 
-/// The dtype that bounds the model's precision: --dtype, or that of a file in half precision.
+/// The dtype that bounds the model's precision: --dtype, or the dtype of half-precision weights.
 DType working_dtype(const Model& model, const Arguments& arguments) {
   for (const Tensor& parameter : model.parameters()) {
     if (bit_width(parameter.dtype()) < bit_width(DType::float32)) return parameter.dtype();
@@ -41,10 +41,10 @@ void check(const Arguments& arguments) {
   report["first_mismatch"] = mismatch ? to_json(*mismatch) : Json();
   const std::string outcome = fmt::format(
       "the error is {:.2g} of the largest output, and the tolerance is {:g}", error, tolerance);
-  if (passed) report.add_section("Agrees with the plain CPU path: " + outcome, {});
+  if (passed) report.add_section("Agrees with the CPU's reference path: " + outcome, {});
   report.print(arguments);
   if (passed) return;
-  fail("{} differs from the plain CPU path: {}{}", model.device().name(), outcome,
+  fail("{} differs from the CPU's reference path: {}{}", model.device().name(), outcome,
        mismatch ? fmt::format("\n  first in node \"{}\" ({})", mismatch->name, mismatch->op) : "");
 }
 

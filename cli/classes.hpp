@@ -9,9 +9,9 @@ using Labels = std::vector<std::string>;
 
 inline constexpr int default_top = 5;
 
-/// The class names of --labels, or else those that the model carries, if any.
+/// The class names from --labels, or else from the model's metadata. May be empty.
 Labels labels_for(const Model& model, const Arguments& arguments);
-/// Throws unless there are no labels, or one for each class.
+/// Throws unless `labels` is empty or has one name for each class.
 void check_labels(const Labels& labels, std::int64_t classes, const Arguments& arguments);
 
 /// The number of classes, if `output` is [classes], [batch, classes] or [batch, classes, 1, 1].

@@ -1,4 +1,4 @@
-// The subcommands, a file each, and what they share. They use plait's public API alone.
+// The subcommands, each of which has its own file. They use only plait's public API.
 #pragma once
 
 #include <fmt/core.h>

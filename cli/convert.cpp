@@ -1,4 +1,4 @@
-// plait convert: saves a model in the format that the new name asks for.
+// plait convert: saves a model in the format given by the output file's suffix.
 #include "classes.hpp"
 #include "commands.hpp"
 #include "plait/creation.hpp"
@@ -9,7 +9,7 @@ namespace {
 
 void store_labels(Model& model, const Arguments& arguments) {
   const Labels labels = labels_for(model, arguments);
-  // With several outputs, there is no telling which one they name.
+  // With several outputs, it is unclear which one the labels belong to, so they are not checked.
   if (const auto classes = class_count(model.outputs().front());
       classes && model.outputs().size() == 1) {
     check_labels(labels, *classes, arguments);
@@ -21,7 +21,7 @@ void store_preprocessing(Model& model, const Arguments& arguments) {
   if (model.inputs().empty()) fail("the model has no input to prepare images for");
   ImageRecipe recipe = image_recipe(model, model.inputs().front(), arguments);
   if (!recipe.has_size()) recipe.options.size = Shape();
-  // Trying it refuses what `plait run` would.
+  // A trial run rejects any options that `plait run` would reject later.
   preprocess(zeros({1, 1, recipe.channels}, {.dtype = DType::uint8}), recipe.options);
   model.set_preprocessing(recipe.options);
 }

@@ -1,4 +1,4 @@
-// plait devices: what can be used, the best first, and why the rest cannot.
+// plait devices: lists the usable devices, best first, and why other back ends are unavailable.
 #include <fmt/format.h>
 
 #include "commands.hpp"

@@ -1,4 +1,4 @@
-// plait eval: the top-1 and top-5 accuracy on a folder of pictures for each class.
+// plait eval: measures top-1 and top-5 accuracy on images sorted into one folder per class.
 #include <algorithm>
 
 #include "classes.hpp"
@@ -10,18 +10,18 @@
 namespace plait::cli {
 namespace {
 
-/// For a model that leaves it open. More gains little, and costs memory.
-constexpr std::int64_t usual_batch_size = 16;
+/// Used when the model's batch size is dynamic. A larger batch gains little, and costs memory.
+constexpr std::int64_t default_batch_size = 16;
 
-/// The scores, [pictures, classes], on the CPU. A model that has a batch size gets a full batch.
-Tensor classify(const Model& model, Tensor pictures, std::int64_t batch_size) {
-  const std::int64_t count = pictures.shape(0);
-  if (count < batch_size) pictures = pad(pictures, {0, 0, 0, 0, 0, 0, 0, batch_size - count});
-  const Tensor scores = model.call({pictures.astype(model.inputs().front().dtype)}).front();
+/// Returns [images, classes] scores on the CPU. A short batch is padded up to `batch_size`.
+Tensor classify(const Model& model, Tensor images, std::int64_t batch_size) {
+  const std::int64_t count = images.shape(0);
+  if (count < batch_size) images = pad(images, {0, 0, 0, 0, 0, 0, 0, batch_size - count});
+  const Tensor scores = model.call({images.astype(model.inputs().front().dtype)}).front();
   if (class_count(spec_of("", scores)).value_or(0) < 2) {
     fail("the model's first output is {}, not [batch, classes]", to_string(scores.shape()));
   }
-  return slice(scores.to(Device()).reshape({pictures.shape(0), -1}), 0, count);
+  return slice(scores.to(Device()).reshape({images.shape(0), -1}), 0, count);
 }
 
 }  // namespace
@@ -44,10 +44,10 @@ void evaluate_folder(const Arguments& arguments) {
   const auto [folders, matched_by] = match_folders(listed.classes(), labels, classes);
   options.classes = folders;
 
-  std::int64_t first = 0;
-  std::int64_t among_top = 0;
+  std::int64_t top1_hits = 0;
+  std::int64_t top5_hits = 0;
   const DataLoader loader(image_folder(arguments.folder, options),
-                          {.batch_size = fixed_batch > 0 ? fixed_batch : usual_batch_size,
+                          {.batch_size = fixed_batch > 0 ? fixed_batch : default_batch_size,
                            .shuffle = false,
                            .augment = false});
   for (const Tensors& batch : loader) {
@@ -57,8 +57,8 @@ void evaluate_folder(const Arguments& arguments) {
       fail("the model gives NaN as a score, so it has no accuracy");
     const Tensor hits = topk(scores, std::min<std::int64_t>(default_top, classes)).indices ==
                         expand_dims(batch[1], 1);
-    first += sum(slice(hits, 0, 1, {.axes = 1})).item<std::int64_t>();
-    among_top += sum(hits).item<std::int64_t>();
+    top1_hits += sum(slice(hits, 0, 1, {.axes = 1})).item<std::int64_t>();
+    top5_hits += sum(hits).item<std::int64_t>();
   }
 
   Report report(model, arguments);
@@ -68,8 +68,8 @@ void evaluate_folder(const Arguments& arguments) {
   std::vector<Row> rows{{"Images", fmt::format("{} in {} folders, matched to classes by {}",
                                                listed.size(), listed.classes().size(), matched_by)},
                         {"Applied", recipe.as_flags()}};
-  for (const auto& [top, right] : {std::pair{1, first}, {default_top, among_top}}) {
-    const double share = static_cast<double>(right) / static_cast<double>(listed.size());
+  for (const auto& [top, correct] : {std::pair{1, top1_hits}, {default_top, top5_hits}}) {
+    const double share = static_cast<double>(correct) / static_cast<double>(listed.size());
     report[fmt::format("top{}", top).c_str()] = share;
     rows.push_back({fmt::format("Top-{}", top), fmt::format("{:.2f}%", 100 * share)});
   }

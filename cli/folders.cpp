@@ -14,11 +14,11 @@ namespace plait::cli {
 namespace {
 
 constexpr std::string_view digits = "0123456789";
-/// What sets words apart, or a name from its number.
+/// The characters that separate words, or a name from its number.
 constexpr std::string_view punctuation = " \t_-.,:;)\"'";
 
 /// In lower case, with one space between words: "Sea_Lion" is "sea lion".
-std::string plain(std::string_view name) {
+std::string normalized(std::string_view name) {
   std::string text;
   for (const char c : name) {
     if (punctuation.find(c) == std::string_view::npos) {
@@ -38,7 +38,8 @@ std::optional<std::int64_t> number_in(std::string_view text) {
   return is_whole && number >= 0 ? std::optional(number) : std::nullopt;
 }
 
-/// A name's first word if that is a number or a WordNet id, such as n01440764, and the rest.
+/// Splits a name into its leading id (a number, or a WordNet id such as n01440764) and the rest.
+/// The id is empty if the name has none.
 std::pair<std::string_view, std::string_view> split_id(std::string_view name) {
   const std::size_t cut = std::min(name.find_first_of(punctuation), name.size());
   const std::string_view word = name.substr(0, cut);
@@ -46,52 +47,53 @@ std::pair<std::string_view, std::string_view> split_id(std::string_view name) {
   return {word, name.substr(cut)};
 }
 
-/// The classes that go by each name, from the closest spellings to the loosest.
-class Spellings {
+/// Finds classes by name: first exactly, then normalised, then by a part of the label.
+class LabelIndex {
  public:
-  explicit Spellings(const Labels& labels) {
+  explicit LabelIndex(const Labels& labels) {
     std::set<std::string_view> ids;
     std::vector<std::optional<std::int64_t>> numbers;
     for (const std::string& label : labels) {
       ids.insert(split_id(label).first);
       numbers.push_back(number_in(split_id(label).first));
     }
-    // Else a number is a part of its name, as in "20 km/h".
+    // Unless every label has a unique id, a number is just part of the name, as in "20 km/h".
     const bool has_ids = ids.size() == labels.size() && !ids.contains("");
-    // A class might then be a label's number as well as its place.
+    // If the ids are out of order, a class could be a label's id or its position.
     const bool is_shuffled = has_ids && !std::ranges::is_sorted(numbers);
     for (std::int64_t i = 0; i < std::ssize(labels); ++i) {
       const auto [id, rest] = split_id(labels[i]);
       exact_[labels[i]].insert(i);
-      plain_[plain(labels[i])].insert(i);
+      normalized_[normalized(labels[i])].insert(i);
       if (is_shuffled) continue;
-      parts_[plain(rest)].insert(i);
-      if (has_ids) parts_[plain(id)].insert(i);
+      parts_[normalized(rest)].insert(i);
+      if (has_ids) parts_[normalized(id)].insert(i);
       // ImageNet's lines list synonyms.
       for (const auto synonym : std::views::split(rest, ','))
-        parts_[plain({synonym.begin(), synonym.end()})].insert(i);
+        parts_[normalized({synonym.begin(), synonym.end()})].insert(i);
     }
-    plain_.erase("");
+    normalized_.erase("");
     parts_.erase("");
   }
 
   [[nodiscard]] std::set<std::int64_t> classes_named(const std::string& folder) const {
     if (exact_.contains(folder)) return exact_.at(folder);
-    const std::string whole = plain(folder);
-    if (plain_.contains(whole)) return plain_.at(whole);
+    const std::string whole = normalized(folder);
+    if (normalized_.contains(whole)) return normalized_.at(whole);
     if (parts_.contains(whole)) return parts_.at(whole);
-    const std::string rest = plain(split_id(folder).second);
-    return plain_.contains(rest) ? plain_.at(rest) : std::set<std::int64_t>();
+    const std::string rest = normalized(split_id(folder).second);
+    return normalized_.contains(rest) ? normalized_.at(rest) : std::set<std::int64_t>();
   }
 
  private:
   using Table = std::map<std::string, std::set<std::int64_t>>;
   Table exact_;
-  Table plain_;
+  Table normalized_;
   Table parts_;
 };
 
-/// The numbers of names that differ in nothing else: n01440764, or class_3. Also those of a, b, c.
+/// The numbers of names that differ only in a trailing number, such as n01440764 or class_3, or
+/// of the names a, b, c... Empty for any other names.
 std::vector<std::int64_t> serial_numbers(const Labels& names) {
   const auto stem = [](std::string_view name) {
     return name.substr(0, name.find_last_not_of(digits) + 1);
@@ -101,7 +103,7 @@ std::vector<std::int64_t> serial_numbers(const Labels& names) {
     const std::optional<std::int64_t> number = number_in(name.substr(stem(name).size()));
     if (number && stem(name) == stem(names.front())) {
       numbers.push_back(*number);
-    } else if (plain(name) == std::string(1, static_cast<char>('a' + numbers.size()))) {
+    } else if (normalized(name) == std::string(1, static_cast<char>('a' + numbers.size()))) {
       numbers.push_back(std::ssize(numbers));
     } else {
       return {};
@@ -110,13 +112,13 @@ std::vector<std::int64_t> serial_numbers(const Labels& names) {
   return numbers;
 }
 
-/// As the LABEL_0, LABEL_1 of a model whose classes nobody has named.
+/// Whether the labels are auto-generated, such as LABEL_0, LABEL_1...
 bool are_placeholders(const Labels& labels) {
   return std::ranges::equal(serial_numbers(labels),
                             std::views::iota(0, static_cast<int>(labels.size())));
 }
 
-/// Sorting gives the order of training, unless the names say otherwise or could.
+/// Throws unless the sorted folders can safely be assumed to be in the training order.
 void require_order(const Labels& folders, const Labels& labels, std::int64_t classes) {
   if (std::ssize(folders) != classes) {
     fail(
@@ -138,14 +140,14 @@ void require_order(const Labels& folders, const Labels& labels, std::int64_t cla
   }
 }
 
-/// For each folder, its class by one rule, if it has any.
+/// The class that one matching rule assigns to each folder, if any.
 using Choices = std::vector<std::optional<std::int64_t>>;
 
 Choices by_name(const Labels& folders, const Labels& labels) {
-  const Spellings spellings(labels);
+  const LabelIndex index(labels);
   Choices choices;
   for (const std::string& folder : folders) {
-    const std::set<std::int64_t> found = spellings.classes_named(folder);
+    const std::set<std::int64_t> found = index.classes_named(folder);
     if (found.size() > 1) {
       const std::array pair{*found.begin(), *found.rbegin()};
       fail(R"(the folder "{}" may be class {}, "{}", or class {}, "{}")", folder, pair[0],
@@ -189,9 +191,9 @@ FolderMatch match_folders(const Labels& folders, const Labels& labels, std::int6
   const Choices indexed = by_index(folders, classes);
   for (std::size_t i = 0; i < folders.size(); ++i) {
     if (!named[i] || (has_all(indexed) && named[i] == indexed[i])) continue;
-    const auto stranger = std::ranges::find(named, std::optional<std::int64_t>()) - named.begin();
+    const auto unmatched = std::ranges::find(named, std::optional<std::int64_t>()) - named.begin();
     fail(R"(the folder "{}" is not among the model's class names, although "{}" is)",
-         folders[stranger], folders[i]);
+         folders[unmatched], folders[i]);
   }
   if (has_all(indexed)) return {folder_of_each_class(folders, indexed, classes), "index"};
   require_order(folders, labels, classes);

@@ -1,4 +1,4 @@
-// Which class each folder of pictures stands for.
+// Matches the image folders of `plait eval` to the model's classes.
 #pragma once
 
 #include "classes.hpp"
@@ -6,13 +6,13 @@
 namespace plait::cli {
 
 struct FolderMatch {
-  /// For each class, the name of its folder. It is empty if the class has none.
+  /// The folder name of each class, or an empty string if the class has no folder.
   Labels folders;
-  /// "name", "index" or "order".
+  /// The rule that matched: "name", "index" or "order".
   std::string rule;
 };
 
-/// `folders` are sorted, and `labels` may be empty. Throws, naming the doubt, rather than guess.
+/// `folders` are sorted, and `labels` may be empty. Throws if the match is ambiguous.
 FolderMatch match_folders(const Labels& folders, const Labels& labels, std::int64_t classes);
 
 }  // namespace plait::cli

@@ -1,4 +1,5 @@
-// Preparing a picture for a model. Its metadata, then its input, settle what the flags leave open.
+// Preprocesses an image for a model. Options come from the flags, then from the model's metadata,
+// then from its input shape.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 namespace plait::cli {
 namespace {
 
-/// For an input of any size: the one that ImageNet classifiers are trained at.
+/// The default for an input with a dynamic size: ImageNet classifiers are trained at this size.
 constexpr std::int64_t imagenet_side = 224;
 
 bool is_channel_count(std::int64_t size) { return size == 1 || size == 3; }
@@ -19,11 +20,11 @@ std::string_view name_of(T value, const Names<T, count>& names) {
   return std::ranges::find(names, value, &std::pair<std::string_view, T>::second)->first;
 }
 
-/// `flags`, with what they leave open taken from the model's metadata.
+/// Fills the unset `flags` from the model's metadata.
 ImageArguments completed(ImageArguments flags, const PreprocessOptions& stored) {
   flags.layout = flags.layout.value_or(stored.layout);
   flags.resampling = flags.resampling.value_or(stored.resampling);
-  // The rest are in the terms of their preset.
+  // The stored mean, std and crop apply only to the stored preset.
   if (flags.preset.value_or(stored.preset) != stored.preset) return flags;
   flags.preset = stored.preset;
   if (flags.mean.empty()) flags.mean = stored.mean;
@@ -32,7 +33,7 @@ ImageArguments completed(ImageArguments flags, const PreprocessOptions& stored) 
   return flags;
 }
 
-/// The input's height and width. One that it leaves open is the stored one, or else the preset's.
+/// The input's height and width. A dynamic side takes the stored size, or else the default.
 Shape size_for(Shape size, const Shape& stored, ImagePreset preset) {
   const Shape usual{preset == ImagePreset::none ? unknown_dim : imagenet_side};
   const Shape& fallback = stored.empty() ? usual : stored;

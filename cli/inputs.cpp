@@ -1,4 +1,4 @@
-// Matching files to a model's inputs, and making up inputs where there are none.
+// Matches files to a model's inputs, and generates random inputs when no files are given.
 #include "inputs.hpp"
 
 #include <fmt/format.h>
@@ -21,8 +21,8 @@ std::string input_names(const Model& model) {
   return names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "));
 }
 
-/// NumPy makes float64 and int64 unless told otherwise, so a file's width says little. Its kind
-/// does, and the model is left to refuse a wrong one.
+/// Converts to the input's bit width, because NumPy defaults to float64 and int64. It never
+/// converts between floats and integers: the model reports that mismatch.
 Tensor match_width(const Tensor& value, const TensorSpec& spec) {
   const bool are_floats = is_floating(value.dtype()) && is_floating(spec.dtype);
   if (!are_floats && !(is_integer(value.dtype()) && is_integer(spec.dtype))) return value;
@@ -37,7 +37,7 @@ Tensor match_width(const Tensor& value, const TensorSpec& spec) {
   return converted;
 }
 
-/// Collects the inputs that files give.
+/// Binds files to the model's inputs.
 class Binder {
  public:
   Binder(const Model& model, const Arguments& arguments) : model_(model), arguments_(arguments) {}
@@ -55,7 +55,7 @@ class Binder {
     }
   }
 
-  /// Gives `file` to the first input that has none, unless it names its arrays itself.
+  /// Binds `file` to the first unbound input. An archive's arrays are bound by their names.
   void bind_unnamed(const std::string& file) {
     if (is_archive(file) && model_.inputs().size() > 1) {
       for (const auto& [name, value] : load_archive(file)) {
@@ -107,7 +107,7 @@ class Binder {
   std::map<std::string, Input> bound_;
 };
 
-/// Normal floats; or 0 and 1, which are valid whether they stand for tokens, indices or a mask.
+/// Floats are normally distributed. Other dtypes get 0 or 1: valid as tokens, indices or a mask.
 Tensor draw(const Shape& shape, DType dtype, std::mt19937_64& generator) {
   std::normal_distribution<float> normal;
   std::vector<float> values = zeros(shape, {.device = Device()}).to_vector<float>();
@@ -130,7 +130,7 @@ Inputs draw_inputs(const Model& model, const Arguments& arguments) {
   return inputs;
 }
 
-/// Whoever gives --mean with an array expects it to be applied.
+/// Rejects image flags such as --mean if no input is an image, rather than silently ignoring them.
 Inputs check_image_flags(Inputs inputs, const Arguments& arguments) {
   if (arguments.image != ImageArguments() && !has_image(inputs)) {
     fail("flags such as --preprocess, --size and --mean are for images, and no input is an image");
@@ -176,7 +176,7 @@ Inputs read_inputs(const Model& model, const Arguments& arguments) {
   Binder binder(model, arguments);
   std::vector<std::string> unnamed;
   for (const std::string& argument : arguments.inputs) {
-    // A path may hold an equals sign too, as in runs/lr=0.1/x.npy.
+    // A path may contain an equals sign too, as in runs/lr=0.1/x.npy.
     const std::size_t equals = argument.find('=');
     std::error_code ignored;
     if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {

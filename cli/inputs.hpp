@@ -1,4 +1,4 @@
-// Loading the model that the command line names, and finding it inputs.
+// Loads the model named on the command line, and prepares its inputs.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ struct Input {
   Tensor value;
   /// Empty for a random input.
   std::string file{};
-  /// For an image: what was done to it, as the flags that would do the same.
+  /// For an image, the preprocessing that was applied, written as command-line flags.
   std::string preprocessing{};
 };
 /// In the order of the model's inputs.
@@ -27,29 +27,29 @@ Inputs read_inputs(const Model& model, const Arguments& arguments);
 /// read_inputs() if any file is named, else seeded random values.
 Inputs read_or_draw_inputs(const Model& model, const Arguments& arguments);
 bool has_image(const Inputs& inputs);
-/// Where the model takes a sequence, the input is its only item.
+/// The tensors to pass to the model. An input that takes a sequence gets one with a single item.
 Tensors values_of(const Inputs& inputs, const Model& model);
 
-/// The shape that --shape and the model give an input, with an unknown batch as 1. Nothing if
-/// another size stays unknown.
+/// The shape that --shape and the model give an input, taking a dynamic batch size as 1.
+/// Returns nullopt if any other size is still unknown.
 std::optional<Shape> shape_for(const TensorSpec& spec, const Arguments& arguments);
-/// What a --shape without a name pins. The others were pinned by loading.
+/// The shapes set by a --shape without a name. Named shapes are already applied by load_model().
 ShapeMap common_shapes(const Model& model, const Arguments& arguments);
 
-/// How a picture becomes an input.
+/// The preprocessing that turns an image into a model input.
 struct ImageRecipe {
-  /// A side that is `unknown_dim` stays the picture's own.
+  /// A side that is `unknown_dim` keeps the image's own size.
   PreprocessOptions options;
   int channels = 3;
 
   [[nodiscard]] bool has_size() const;
-  /// The flags that would do the same.
+  /// The equivalent command-line flags.
   [[nodiscard]] std::string as_flags() const;
 };
-/// Throws, ending in `advice`, if `spec` takes no pictures.
+/// Throws if `spec` is not a batch of images. `advice` is appended to the message.
 ImageRecipe image_recipe(const Model& model, const TensorSpec& spec, const Arguments& arguments,
                          std::string_view advice = {});
-/// The image in `file`, made to fit `spec`.
+/// Loads the image in `file`, and preprocesses it to fit `spec`.
 Input read_image_input(const Model& model, const TensorSpec& spec, const std::string& file,
                        const Arguments& arguments);
 

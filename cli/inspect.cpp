@@ -1,5 +1,5 @@
-// plait inspect: what a model takes and gives, and what plait makes of it. A model that plait
-// cannot run fails to load, with an error that lists all that is unsupported.
+// plait inspect: shows a model's inputs, outputs, layers and compiled Plan. A model that plait
+// cannot run fails to load, with an error that lists every unsupported feature.
 #include <algorithm>
 
 #include "commands.hpp"
@@ -67,9 +67,9 @@ void inspect(const Arguments& arguments) {
   report["parameters"] = parameters;
   report.add_section(fmt::format("Parameters: {}", parameters), {});
 
-  const auto open = std::ranges::find_if(
+  const auto dynamic = std::ranges::find_if(
       model.inputs(), [&](const TensorSpec& spec) { return !shape_for(spec, arguments); });
-  if (open == model.inputs().end()) {
+  if (dynamic == model.inputs().end()) {
     const Tensors inputs = values_of(read_or_draw_inputs(model, arguments), model);
     add_layers(report, model.layers(inputs));
     add_plan(report, model.explain(inputs));
@@ -77,7 +77,7 @@ void inspect(const Arguments& arguments) {
     report.add_section(fmt::format("Layers, launches and memory depend on the sizes that are "
                                    "unknown: give them as --shape {}=AxB..., or with no name for "
                                    "all inputs",
-                                   open->name),
+                                   dynamic->name),
                        {});
   }
   report.print(arguments);

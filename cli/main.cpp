@@ -1,4 +1,6 @@
-// The plait command: its flags, and its exit statuses.
+// The plait command: its flags, help text and exit statuses.
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
@@ -16,9 +18,25 @@ enum Status : std::uint8_t { success = 0, failure = 1, bad_usage = 2 };
 
 using Subcommand = void (*)(const Arguments&);
 
+constexpr std::string_view devices_help =
+    R"(Devices, for --device and $PLAIT_DEVICE (the default is the best available):
+  cpu               The CPU
+  cuda, cuda:N      An NVIDIA GPU, numbered from 0 as CUDA numbers it
+  opencl, opencl:N  A GPU of any vendor, through OpenCL
+  webgpu, webgpu:N  A GPU of any vendor, through WebGPU
+  metal             WebGPU's Metal adapter, on macOS (untested)
+  gpu, gpu:N        The best GPU, or GPU N of its back end
+
+)";
+
+/// Ends the help of `app` with the kinds of device and with `examples`.
+void set_help_footer(CLI::App& app, std::initializer_list<std::string_view> examples) {
+  app.footer(fmt::format("{}Examples:\n  {}", devices_help, fmt::join(examples, "\n  ")));
+}
+
 CLI::Range at_least_one() { return {1, std::numeric_limits<int>::max(), "POSITIVE"}; }
 
-/// "1x3x224x224"
+/// Parses a shape such as "1x3x224x224".
 Shape parse_sizes(const std::string& flag, const std::string& text) {
   Shape sizes;
   std::istringstream stream(text);
@@ -33,12 +51,12 @@ Shape parse_sizes(const std::string& flag, const std::string& text) {
 template <class T, std::size_t count>
 void add_choice(CLI::App& app, const std::string& flag, std::optional<T>& choice,
                 const Names<T, count>& names, const std::string& help) {
-  std::vector<std::string> spellings;
-  for (const auto& [name, value] : names) spellings.emplace_back(name);
+  std::vector<std::string> choices;
+  for (const auto& [name, value] : names) choices.emplace_back(name);
   const auto store = [&](const std::string& text) {
     choice = std::ranges::find(names, text, &std::pair<std::string_view, T>::first)->second;
   };
-  app.add_option_function<std::string>(flag, store, help)->check(CLI::IsMember(spellings));
+  app.add_option_function<std::string>(flag, store, help)->check(CLI::IsMember(choices));
 }
 
 void add_model_and_shapes(CLI::App& app, Arguments& arguments) {
@@ -52,29 +70,29 @@ void add_model_and_shapes(CLI::App& app, Arguments& arguments) {
       }
     }
   };
-  app.add_option("MODEL", arguments.model, "From ONNX, PyTorch (.pt2), Keras or TensorFlow")
+  app.add_option("MODEL", arguments.model, "An ONNX, PyTorch (.pt2), Keras or TensorFlow model")
       ->required();
   app.add_option_function<std::vector<std::string>>(
-         "--shape", store_shapes, "The shape of an input, or of all that have unknown sizes")
+         "--shape", store_shapes, "The shape of one input, or of all with dynamic sizes")
       ->type_name("[NAME=]1x3x224x224")
       ->allow_extra_args(false);
 }
 
 void add_model_flags(CLI::App& app, Arguments& arguments) {
   add_model_and_shapes(app, arguments);
-  app.add_option("--device", arguments.device,
-                 "cpu, cuda, cuda:1, or gpu; the default is the best");
-  app.add_option("--threads", arguments.threads, "CPU threads")->check(at_least_one());
+  app.add_option("--device", arguments.device, "One of the devices below");
+  app.add_option("--threads", arguments.threads, "The number of CPU threads")
+      ->check(at_least_one());
   add_choice(app, "--dtype", arguments.dtype, dtype_names, "The precision to compute in");
 }
 
 void add_labels_flag(CLI::App& app, Arguments& arguments) {
-  app.add_option("--labels", arguments.labels, "Class names: one a line, or JSON");
+  app.add_option("--labels", arguments.labels, "A file of class names: one per line, or JSON");
 }
 
 void add_image_flags(CLI::App& app, ImageArguments& image) {
   CLI::App& group = *app.add_option_group("Images");
-  add_choice(group, "--preprocess", image.preset, preset_names, "The convention for pixel values");
+  add_choice(group, "--preprocess", image.preset, preset_names, "The preprocessing preset");
   group
       .add_option_function<std::string>(
           "--size", [&](const std::string& text) { image.size = parse_sizes("--size", text); },
@@ -88,10 +106,12 @@ void add_image_flags(CLI::App& app, ImageArguments& image) {
   };
   add_list("--mean", image.mean, "Subtracted from each channel");
   add_list("--std", image.std, "Divides each channel");
-  add_choice(group, "--layout", image.layout, layout_names, "The default is the model's");
+  add_choice(group, "--layout", image.layout, layout_names,
+             "The axis order; the default is the model's");
   group.add_option("--crop-fraction", image.crop_fraction,
-                   "The central share that is kept; 0 stretches the whole image");
-  add_choice(group, "--resampling", image.resampling, resampling_names, "The default is bilinear");
+                   "The central fraction to keep; 0 stretches the whole image");
+  add_choice(group, "--resampling", image.resampling, resampling_names,
+             "The resize filter; the default is bilinear");
 }
 
 void add_input_flags(CLI::App& app, Arguments& arguments) {
@@ -102,18 +122,23 @@ void add_input_flags(CLI::App& app, Arguments& arguments) {
 
 void add_random_input_flags(CLI::App& app, Arguments& arguments) {
   add_input_flags(app, arguments);
-  app.add_option("--seed", arguments.seed, "Seeds the random inputs that stand in for files");
+  app.add_option("--seed", arguments.seed, "The seed for random inputs, used if no INPUT is given");
 }
 
 void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
-  const auto add = [&](const char* name, Subcommand subcommand, const char* help) -> CLI::App& {
+  const auto add = [&](const char* name, Subcommand subcommand, const char* help,
+                       std::initializer_list<std::string_view> examples) -> CLI::App& {
     CLI::App& added = *app.add_subcommand(name, help);
+    set_help_footer(added, examples);
     added.callback([&chosen, subcommand] { chosen = subcommand; });
     added.add_flag("--json", arguments.json, "Print the report as JSON");
     return added;
   };
 
-  CLI::App& running = add("run", run, "Run a model on files");
+  CLI::App& running =
+      add("run", run, "Run a model on images or arrays",
+          {"plait run resnet50.onnx cat.png --labels imagenet.txt",
+           "plait run bert.onnx input_ids=ids.npy attention_mask=mask.npy -o out.npz"});
   add_model_flags(running, arguments);
   add_input_flags(running, arguments);
   add_labels_flag(running, arguments);
@@ -121,7 +146,8 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   running.add_option("-o,--output", arguments.output,
                      "Save the outputs: .npz, .npy or .safetensors");
 
-  CLI::App& timing = add("bench", bench, "Measure latency, cold start and memory");
+  CLI::App& timing = add("bench", bench, "Measure latency, cold start and memory",
+                         {"plait bench bert.onnx --shape 1x128 --runs 100 --device cpu"});
   add_model_flags(timing, arguments);
   add_random_input_flags(timing, arguments);
   timing.add_option("--runs", arguments.runs, "How many calls to time")->check(at_least_one());
@@ -130,38 +156,49 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   timing.add_option("--profile", arguments.profile, "Write each launch's time as a Chrome trace");
 
   CLI::App& inspecting =
-      add("inspect", inspect, "Show inputs, outputs, layers, launches and memory");
+      add("inspect", inspect, "Show inputs, outputs, layers, launches and memory",
+          {"plait inspect resnet50.onnx", "plait inspect digits.keras --ir"});
   add_model_flags(inspecting, arguments);
-  inspecting.add_flag("--ir", arguments.ir, "Print just the graph, in MLIR's generic syntax");
+  inspecting.add_flag("--ir", arguments.ir, "Print only the graph, in MLIR's generic syntax");
 
-  CLI::App& converting =
-      add("convert", convert, "Save a model anew, with class names and preprocessing if given");
+  CLI::App& converting = add("convert", convert,
+                             "Save a model in another format, or add class names and preprocessing",
+                             {"plait convert digits.keras digits.onnx",
+                              "plait convert resnet50.onnx named.onnx --labels imagenet.txt"});
   add_model_and_shapes(converting, arguments);
   converting
-      .add_option("OUT", arguments.output,
-                  "The new file: .onnx, .mlir (TOSA), .pb, .pbtxt, .dot, .graphml or .safetensors")
+      .add_option(
+          "OUT", arguments.output,
+          "The output file: .onnx, .mlir (TOSA), .pb, .pbtxt, .dot, .graphml or .safetensors")
       ->required();
   add_labels_flag(converting, arguments);
   add_image_flags(converting, arguments.image);
 
-  CLI::App& scoring = add("eval", evaluate_folder, "Measure top-1 and top-5 accuracy on pictures");
+  CLI::App& scoring = add("eval", evaluate_folder, "Measure top-1 and top-5 accuracy on images",
+                          {"plait eval resnet50.onnx images/ --labels imagenet.txt"});
   add_model_flags(scoring, arguments);
-  scoring.add_option("FOLDER", arguments.folder, "It holds a folder of pictures for each class")
+  scoring.add_option("FOLDER", arguments.folder, "A folder with one subfolder of images per class")
       ->required();
   add_labels_flag(scoring, arguments);
   add_image_flags(scoring, arguments.image);
 
-  CLI::App& checking = add("check", check, "Compare a device's results with the plain CPU path");
+  CLI::App& checking =
+      add("check", check, "Compare a device's results with the CPU's reference path",
+          {"plait check resnet50.onnx --dtype float16"});
   add_model_flags(checking, arguments);
   add_random_input_flags(checking, arguments);
-  checking.add_option("--tolerance", arguments.tolerance, "As a share of the largest output")
+  checking
+      .add_option("--tolerance", arguments.tolerance,
+                  "The allowed error, relative to the largest output")
       ->check(CLI::NonNegativeNumber);
 
-  add("devices", list_devices, "List the devices, the best first");
+  add("devices", list_devices, "List the available devices, best first", {"plait devices --json"});
 }
 
 Status execute(int argc, char** argv) {
-  CLI::App app("Run, time, examine and convert neural networks.", "plait");
+  CLI::App app("Run, benchmark, inspect and convert neural networks.", "plait");
+  set_help_footer(app,
+                  {"plait run resnet50.onnx cat.png --labels imagenet.txt", "plait run --help"});
   app.set_version_flag("--version", "plait " PLAIT_VERSION);
   app.require_subcommand(0, 1);
   Arguments arguments;

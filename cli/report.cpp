@@ -1,4 +1,4 @@
-// Tables for people, and JSON for scripts.
+// Formats reports as text tables or as JSON.
 #include "report.hpp"
 
 #include <fmt/core.h>

@@ -1,4 +1,4 @@
-// What a subcommand has to say, gathered once for people and once for scripts.
+// A subcommand's output, collected both as text and as JSON.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -15,7 +15,7 @@ using Row = std::vector<std::string>;
 class Report {
  public:
   Report() = default;
-  /// Opens with the model's file and device.
+  /// Starts the report with the model's file and device.
   Report(const Model& model, const Arguments& arguments);
 
   Json& operator[](const char* key) { return json_[key]; }
@@ -37,7 +37,7 @@ Json to_json(const LayerInfo& layer);
 Row to_row(const TensorSpec& spec);
 TensorSpec spec_of(const std::string& name, const Tensor& value);
 
-/// Names come from files, and a control character in one would act on the terminal.
+/// Escapes control characters. Names come from model files, and could otherwise drive the terminal.
 std::string printable(std::string_view text, bool has_lines = false);
 std::string dump(const Json& json);
 /// "97.5 MiB"

@@ -1,4 +1,4 @@
-// plait run: one call on the given files. Outputs are shown as values, or as their top classes.
+// plait run: calls a model once on the given files, and prints its outputs or their top classes.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -22,7 +22,7 @@ Tensor probabilities(const Tensor& scores) {
   return normalised ? scores : softmax(scores);
 }
 
-/// A list of classes for each item of the batch.
+/// Returns the top classes of each item in the batch, and appends them to `rows`.
 Json rank_classes(const Tensor& output, std::int64_t classes, const Labels& labels, int top,
                   std::vector<Row>& rows) {
   const std::int64_t count = std::min<std::int64_t>(top, classes);
@@ -57,7 +57,7 @@ std::vector<Row> value_rows(const Tensor& output) {
   return rows;
 }
 
-/// Labels or --top that would apply to no output are a mistake, which silence would hide.
+/// Rejects --labels or --top if they apply to no output, so that the mistake is not hidden.
 void check_classes(const nn::NamedTensors& outputs, const Labels& labels,
                    const Arguments& arguments) {
   if (arguments.labels.empty() && !arguments.top) return;
@@ -71,7 +71,7 @@ void check_classes(const nn::NamedTensors& outputs, const Labels& labels,
   check_labels(labels, *classes, arguments);
 }
 
-/// Called before the model runs, so that a wrong name costs no time.
+/// Called before the model runs, so that a bad output name fails early.
 void check_destination(const Model& model, const Arguments& arguments) {
   const std::string suffix = suffix_of(arguments.output);
   if (suffix != ".npy" && suffix != ".npz" && suffix != ".safetensors") {
@@ -89,7 +89,7 @@ void check_destination(const Model& model, const Arguments& arguments) {
   }
 }
 
-/// Each item of a sequence counts as an output of its own, and an optional with no value as none.
+/// Flattens sequences into one output per item, and drops empty optionals.
 nn::NamedTensors outputs_of(const Model& model, const Tensors& values) {
   nn::NamedTensors outputs;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -133,7 +133,7 @@ void run(const Arguments& arguments) {
     Json& item = report["outputs"].emplace_back(to_json(spec));
     std::vector<Row> rows;
     const std::int64_t classes = class_count(spec).value_or(0);
-    // One score alone is no ranking: its softmax would always be 100%.
+    // A single score is not ranked: its softmax would always be 100%.
     if (classes > 1 &&
         (labels.empty() ? arguments.top || has_image(inputs) : classes == std::ssize(labels))) {
       item["top"] =

@@ -14,7 +14,7 @@ FIRST_OPSET = 7
 
 
 def standard_ops() -> dict[str, list[onnx.defs.OpSchema]]:
-    """For each op, its versions from the one that the first opset uses."""
+    """Each op's schema versions, starting from the one in effect at FIRST_OPSET."""
     versions: dict[str, list[onnx.defs.OpSchema]] = defaultdict(list)
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
         if schema.domain:
@@ -40,9 +40,9 @@ def page() -> str:
     microsoft = {op for op in rules if op.startswith("com.microsoft.")}
     return f"""# ONNX ops
 
-`docs/onnx_ops.py` writes this page from `plait.onnx_ops()`.
+`docs/onnx_ops.py` generates this page from `plait.onnx_ops()`.
 Up to opset {onnx.defs.onnx_opset_version()}, the default domain has {len(standard)} ops.
-plait has all but these:
+plait supports all except these:
 
 {listed(standard.keys() - rules.keys())}
 
@@ -50,13 +50,13 @@ plait has all but these:
 
 {listed(op.removeprefix("com.microsoft.") for op in microsoft)}
 
-These are not in the standard, but exporters write them in its domain:
+These ops are not in the standard, but exporters put them in the default domain:
 
 {listed(rules.keys() - standard.keys() - microsoft)}
 
 ## The default domain
 
-An attribute that is struck out is refused.
+Attributes that are struck out are not supported.
 
 | Op | Versions | Attributes |
 |---|---|---|

@@ -1,5 +1,5 @@
-// Classifies a photo with a pretrained ResNet-50: classify.py, in C++. README.md in this folder
-// says where the files come from.
+// Classifies a photo with a pretrained ResNet-50. This is the C++ version of classify.py.
+// README.md in this folder says how to download the files.
 #include <chrono>
 #include <iomanip>
 #include <iostream>
@@ -13,7 +13,7 @@ int main(int argc, char** argv) try {
   plait::nn::ResNet resnet(50);
   resnet.load_state_dict(plait::load_safetensors(argv[1]));
   const std::vector<std::string> labels = plait::load_labels(argv[2]);
-  // The crop and the filter with which these weights were evaluated.
+  // The crop and the resize filter that these weights were evaluated with.
   const plait::Tensor photo = plait::preprocess(
       plait::load_image(argv[3]),
       {.size = 224, .crop_fraction = 0.95, .resampling = plait::Resampling::bicubic});

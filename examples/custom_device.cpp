@@ -1,5 +1,5 @@
-// A device of your own: a toy accelerator that can multiply matrices, and nothing else. A graph
-// trains one layer on it, and the next on the CPU.
+// A custom device: a toy accelerator that supports only matmul. A graph trains one layer on it, and
+// the next layer on the CPU.
 #include <atomic>
 #include <cstring>
 #include <iostream>
@@ -13,9 +13,9 @@ using plait::Tensor;
 
 namespace {
 
-std::atomic<int> products{0};
+std::atomic<int> matmuls{0};
 
-class Multiplier : public plait::CustomDevice {
+class MatmulDevice : public plait::CustomDevice {
  public:
   void* allocate(std::size_t bytes) override { return ::operator new(bytes); }
   void release(void* memory) noexcept override { ::operator delete(memory); }
@@ -41,7 +41,7 @@ class Multiplier : public plait::CustomDevice {
         at(call.output, row, column) = total;
       }
     }
-    ++products;
+    ++matmuls;
   }
 
  private:
@@ -62,7 +62,7 @@ Tensor dense(const char* name, const plait::Device& device, const Tensor& x, std
 }  // namespace
 
 int main() try {
-  const plait::Device toy = plait::register_device("toy", std::make_unique<Multiplier>());
+  const plait::Device toy = plait::register_device("toy", std::make_unique<MatmulDevice>());
   const Tensor x = placeholder(DType::float32, Shape{plait::unknown_dim, 3}, "x");
   const Tensor y = dense("second", {"/cpu:0"}, relu(dense("first", toy, x, 16)), 1);
   const Tensor loss = mean(square(y - abs(sum(x, 1, plait::keepdims))));
@@ -74,7 +74,7 @@ int main() try {
   std::cout << "first loss: " << session.run(loss, feeds).item<float>() << '\n';
   for (int step = 0; step < 200; ++step) session.run(train, feeds);
   std::cout << "last loss: " << session.run(loss, feeds).item<float>() << '\n'
-            << "products on " << toy.name() << ": " << products << '\n';
+            << "products on " << toy.name() << ": " << matmuls << '\n';
 } catch (const std::exception& error) {
   std::cerr << "custom_device: " << error.what() << '\n';
   return 1;

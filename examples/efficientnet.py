@@ -10,19 +10,19 @@ from huggingface_hub import hf_hub_download
 import plait
 
 
-def read_photo(place: str) -> plait.Tensor:
-    if not place.startswith(("http://", "https://")):
-        return plait.load_image(place)
-    with urlopen(place, timeout=30) as response:
+def read_photo(source: str) -> plait.Tensor:
+    if not source.startswith(("http://", "https://")):
+        return plait.load_image(source)
+    with urlopen(source, timeout=30) as response:
         return plait.decode_image(response.read())
 
 
-def classify(place: str, weights: str, labels: str) -> None:
+def classify(source: str, weights: str, labels: str) -> None:
     load = plait.load_safetensors if weights.endswith(".safetensors") else plait.load_pth
     net = plait.nn.EfficientNet(0)
-    net.load_state_dict(net.from_timm(load(weights)))  # torchvision's names pass unchanged.
+    net.load_state_dict(net.from_timm(load(weights)))  # It leaves torchvision's keys as they are.
     names = plait.load_labels(labels)
-    photo = plait.preprocess(read_photo(place), 224, resampling="bicubic")
+    photo = plait.preprocess(read_photo(source), 224, resampling="bicubic")
 
     scores, classes = plait.topk(plait.softmax(plait.trace(net, photo)(photo)[0]), 5)
     for score, index in zip(scores.numpy(), classes.numpy(), strict=True):

@@ -1,5 +1,5 @@
-// Trains a classifier on Fashion-MNIST, or on any folder of files in MNIST's format:
-// fashion_mnist.py, in C++.
+// Trains a classifier on Fashion-MNIST, or on any folder of files in MNIST's format.
+// This is the C++ version of fashion_mnist.py.
 #include <iostream>
 #include <plait/plait.hpp>
 #include <string_view>

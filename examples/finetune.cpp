@@ -1,5 +1,5 @@
 // Cuts a pretrained classifier from ONNX, PyTorch or Keras at a layer, gives it a new head,
-// fine-tunes it on a folder of pictures for each class, and saves it as ONNX.
+// fine-tunes it on images sorted into one folder per class, and saves it as ONNX.
 #include <iostream>
 #include <plait/plait.hpp>
 
@@ -14,13 +14,13 @@ int main(int argc, char** argv) try {
   plait::PreprocessOptions recipe{.size = 96, .crop_fraction = 1};
   if (const auto& shape = body.inputs().at(0).shape; shape && shape->at(3) == 3)
     recipe.layout = plait::ImageLayout::nhwc;
-  const plait::Dataset pictures =
+  const plait::Dataset images =
       plait::image_folder(argv[3], {.preprocess = recipe, .augmentation = {.flip = true}});
-  const auto [train, held_out] = pictures.split(0.25);
+  const auto [train, held_out] = images.split(0.25);
 
-  const nn::LazyLinear head(std::ssize(pictures.classes()));
+  const nn::LazyLinear head(std::ssize(images.classes()));
   nn::Sequential net(body, nn::Flatten(), head);
-  // The head learns first, so that its random weights do not undo what the body knows.
+  // Train the head first, so that its random weights do not damage the pretrained body.
   for (const bool whole : {false, true}) {
     net.requires_grad_(whole);
     net[-1]->requires_grad_();
@@ -32,7 +32,7 @@ int main(int argc, char** argv) try {
 
   const plait::Tensor example = held_out.read(std::vector<std::int64_t>{0}).front();
   plait::Model tuned = plait::trace(net, example, {.dynamic = {{"input", {0}}}});
-  tuned.set_labels(pictures.classes());
+  tuned.set_labels(images.classes());
   tuned.set_preprocessing(recipe);
   tuned.save(argv[4]);
 } catch (const std::exception& error) {

@@ -1,4 +1,4 @@
-// Fits a line to 17 points, with one run of a session for each point in each epoch.
+// Fits a line to 17 points, with one session run per point per epoch.
 #include <iostream>
 #include <plait/plait.hpp>
 
@@ -9,7 +9,7 @@ int main() try {
   const Tensor xs = plait::linspace(2, 10, 17);
   const Tensor ys = (0.25 * xs) + 0.8 + (0.3 * sin(7 * xs));
 
-  // With no shape, these take one point in training, and all of them for the cost.
+  // These have no shape, so they take one point for training and all points for the cost.
   const Tensor x = plait::placeholder(plait::DType::float32, {}, "x");
   const Tensor y = plait::placeholder(plait::DType::float32, {}, "y");
   const plait::Variable slope(plait::zeros({}), {.name = "slope"});

@@ -1,4 +1,4 @@
-"""Fits a line to 17 points, with one run of a session for each point in each epoch."""
+"""Fits a line to 17 points, with one session run per point per epoch."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ EPOCHS = 10_000
 xs = np.linspace(2, 10, 17, dtype="float32")
 ys = 0.25 * xs + 0.8 + 0.3 * np.sin(7 * xs)
 
-# With no shape, these take one point in training, and all of them for the cost.
+# These have no shape, so they take one point for training and all points for the cost.
 x = plait.placeholder("float32", name="x")
 y = plait.placeholder("float32", name="y")
 slope = plait.Variable(0.0, name="slope")

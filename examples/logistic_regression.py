@@ -1,4 +1,4 @@
-"""Softmax regression on Fashion-MNIST. Given a folder, it logs there for TensorBoard."""
+"""Softmax regression on Fashion-MNIST. Given a folder, it writes TensorBoard logs there."""
 
 import sys
 

@@ -1,4 +1,4 @@
-// Gives each picture of Fashion-MNIST the label of the closest known one.
+// Labels each Fashion-MNIST test image with the label of the nearest training image.
 #include <iostream>
 #include <plait/plait.hpp>
 
@@ -28,8 +28,8 @@ int main() try {
   const std::vector<int> labels = unseen[1].to_vector<int>();
   int right = 0;
   for (std::int64_t i = 0; i < tries; ++i) {
-    const Tensor picture = squeeze(slice(unseen[0], i, i + 1), 0);
-    const Tensor label = session.run(guess, {{known, seen[0]}, {image, picture}});
+    const Tensor query = squeeze(slice(unseen[0], i, i + 1), 0);
+    const Tensor label = session.run(guess, {{known, seen[0]}, {image, query}});
     right += label.item<int>() == labels[i] ? 1 : 0;
   }
   std::cout << "accuracy: " << 100.0 * right / tries << "%\n";

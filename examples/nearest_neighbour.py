@@ -1,4 +1,4 @@
-"""Gives each picture of Fashion-MNIST the label of the closest known one."""
+"""Labels each Fashion-MNIST test image with the label of the nearest training image."""
 
 import plait
 

@@ -1,4 +1,4 @@
-// Convolution, pooling and adaptive pooling take a batch of images to a vector for each.
+// Convolution, pooling and adaptive pooling turn each image of a batch into a vector.
 #include <iostream>
 #include <plait/plait.hpp>
 

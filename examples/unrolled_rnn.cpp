@@ -8,7 +8,7 @@ using plait::Tensor;
 
 namespace {
 
-/// Each step finds the variables that the first one made.
+/// Every step reuses the variables that the first step created.
 Tensor dense(std::string_view name, const Tensor& x, std::int64_t width) {
   const plait::VariableScope scope(name, plait::Reuse::automatic);
   const auto zeros = [](const Shape& shape, DType dtype) { return plait::zeros(shape, {dtype}); };

@@ -7,7 +7,7 @@ LENGTH, DELAY, WIDTH, STEPS = 12, 3, 16, 400
 
 
 def dense(name: str, x: plait.Tensor, width: int) -> plait.Tensor:
-    """Each step finds the variables that the first one made."""
+    """Every step reuses the variables that the first step created."""
     with plait.variable_scope(name, reuse=plait.AUTO_REUSE):
         weights = plait.get_variable("weights", [x.shape[1], width])
         return x @ weights + plait.get_variable("bias", [width], initializer=0.0)

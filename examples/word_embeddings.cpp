@@ -1,4 +1,4 @@
-// Skip-gram with negative sampling: words that keep the same company get vectors that are close.
+// Skip-gram with negative sampling: words used in similar contexts get similar vectors.
 #include <algorithm>
 #include <array>
 #include <iostream>
@@ -61,7 +61,7 @@ int main() try {
   const Tensor loss = mean(softplus(-affinity(neighbours)) + softplus(affinity(strangers)));
   const Tensor train = plait::optim::Adam({.lr = 0.03}).minimize(loss);
   const Tensor unit = vectors / sqrt(sum(square(vectors), 1, plait::keepdims));
-  // The closest of all is the word itself.
+  // The nearest vector is the word's own, so take the second nearest.
   const Tensor closest =
       slice(topk(matmul(take(unit, words), matrix_transpose(unit)), 2).indices, 1, 2, {.axes = 1});
 

@@ -1,4 +1,4 @@
-"""Skip-gram with negative sampling: words that keep the same company get vectors that are close."""
+"""Skip-gram with negative sampling: words used in similar contexts get similar vectors."""
 
 import itertools
 
@@ -46,7 +46,7 @@ loss = plait.mean(
 )
 train = plait.optim.Adam(lr=0.03).minimize(loss)
 unit = vectors / plait.sqrt(plait.sum(vectors**2, 1, keepdims=True))
-# The closest of all is the word itself.
+# The nearest vector is the word's own, so take the second nearest.
 closest = plait.topk(plait.take(unit, words) @ unit.T, 2).indices[:, 1]
 
 with plait.Session() as session:

@@ -1,8 +1,10 @@
-"""The code blocks of README.md and docs/, run as they stand.
+"""The code blocks of README.md and docs/, and the examples in `plait --help`, run as written.
 
-A page's Python blocks are one program, and its C++ blocks the body of one function. Of its shell
-blocks, the lines that call `plait` run. All start in a folder of stand-ins for the files that the
-pages name. A comment on a block's first line says if it is to be treated otherwise:
+A page's Python blocks are pasted into one prompt, and its C++ blocks form the body of one function.
+In its shell blocks, only the lines that call `plait` run. All start in a folder of small fixtures
+with the file names that the pages use. The README gets only the files that `make demo` creates.
+
+A comment on a block's first line can mark it as a special case:
 
     From PATH                        it quotes that file, and must be found there
     New file PATH, or Add to PATH    it extends plait, and is compiled against the private headers
@@ -10,9 +12,10 @@ pages name. A comment on a block's first line says if it is to be treated otherw
 """
 
 import contextlib
+import io
+import json
 import os
 import re
-import runpy
 import shlex
 import shutil
 import sys
@@ -27,12 +30,15 @@ import pytest
 
 import api
 import plait
+import prompt
 from onnx_graphs import floats, model, node
 from plait import nn, optim
 from processes import run_process
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(plait.__file__).parents[2]
+COMMAND = BUILD / "bin/plait"
+SUBCOMMANDS = ["run", "bench", "inspect", "convert", "eval", "check", "devices"]
 COMPILER = [os.environ.get("CXX", "c++"), "-std=c++20", f"-I{ROOT / 'include'}"]
 CLASSES = ["ant", "bee", "cat", "dog", "eel"]
 
@@ -60,7 +66,9 @@ def blocks_of(page):
         yield Block(page, line, *fence.groups(), *(marked.groups() if marked else (None, None)))
 
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [README, *MANUAL]
 BLOCKS = [block for page in PAGES for block in blocks_of(page)]
 
 
@@ -68,12 +76,12 @@ def marked(*marks):
     return [block for block in BLOCKS if block.mark in marks]
 
 
-def plain(language, page):
+def unmarked(language, page):
     return [block for block in marked(None) if (block.language, block.page) == (language, page)]
 
 
 def commands_of(page):
-    lines = [line for block in plain("sh", page) for line in block.code.splitlines()]
+    lines = [line for block in unmarked("sh", page) for line in block.code.splitlines()]
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("plait ")]
 
 
@@ -81,8 +89,8 @@ def for_each(pages):
     return pytest.mark.parametrize("page", list(pages), ids=lambda page: page.name)
 
 
-def run(*command, folder):
-    run_process(*command, cwd=folder, PYTHONPATH=BUILD / "python")
+def run(*command, folder, **variables):
+    return run_process(*command, cwd=folder, PYTHONPATH=BUILD / "python", **variables).stdout
 
 
 def write_onnx_models(folder):
@@ -143,8 +151,8 @@ def write_torch_and_keras_files(folder):
 
 
 @pytest.fixture(scope="module")
-def stand_ins(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stand_ins")
+def fixtures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fixtures")
     write_onnx_models(folder)
     write_tensorflow_files(folder)
     write_torch_and_keras_files(folder)
@@ -152,68 +160,121 @@ def stand_ins(tmp_path_factory):
     shutil.copy(ROOT / "examples/cat.png", folder)
     (folder / "imagenet.txt").write_text("\n".join(CLASSES))
     for shade, name in enumerate(CLASSES):
-        (folder / "pictures" / name).mkdir(parents=True)
-        picture = np.full((8, 8, 3), 50 * shade, np.uint8)
-        plait.save_image(folder / "pictures" / name / "only.png", picture)
+        (folder / "images" / name).mkdir(parents=True)
+        image = np.full((8, 8, 3), 50 * shade, np.uint8)
+        plait.save_image(folder / "images" / name / "only.png", image)
     return folder
 
 
 @pytest.fixture
-def folder(stand_ins, tmp_path):
-    return shutil.copytree(stand_ins, tmp_path / "folder")
+def folder(fixtures, tmp_path):
+    return shutil.copytree(fixtures, tmp_path / "folder")
 
 
-def run_in_this_process(script):
-    """It takes the script's importer rules back, which other tests would otherwise meet."""
+def paste(page, folder):
+    """Pastes the page's Python blocks into a prompt that starts in `folder`; returns its output."""
+    blocks = [(block.line, block.code) for block in unmarked("python", page)]
+    source = "".join(code for _, code in blocks)
+    if "import torch" not in source and "import keras" not in source:
+        return run(sys.executable, prompt.__file__, json.dumps([str(page), blocks]), folder=folder)
+    # A new process would take many seconds to import those again.
     try:
-        with contextlib.chdir(script.parent):
-            runpy.run_path(str(script), run_name="__main__")
+        with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as output:
+            prompt.paste(page, blocks)
+        return output.getvalue()
     finally:
-        for register, op in re.findall(r'(register_\w+_rule)\("(.*?)"', script.read_text("utf-8")):
+        # Other tests must not see the page's importer rules.
+        for register, op in re.findall(r'(register_\w+_rule)\("(.*?)"', source):
             getattr(plait, register)(op, None)
 
 
-@for_each(page for page in PAGES if plain("python", page) or commands_of(page))
+@for_each(page for page in MANUAL if unmarked("python", page) or commands_of(page))
 def test_python_and_commands_run(page, folder):
     if page.name == "devices.md" and not any("opencl" in each.name for each in plait.devices()):
         pytest.skip("the page needs a device of OpenCL")
-    if blocks := plain("python", page):
-        # Each line keeps its number, so that a traceback points into the page.
-        program = "import plait"
-        for block in blocks:
-            program += "\n" * (block.line - 1 - program.count("\n")) + block.code
-        (folder / "page.py").write_text(program, encoding="utf-8")
-        # A new process would take many seconds to import these again.
-        if "import torch" in program or "import keras" in program:
-            run_in_this_process(folder / "page.py")
-        else:
-            run(sys.executable, "page.py", folder=folder)
+    if unmarked("python", page):
+        paste(page, folder)
     for arguments in commands_of(page):
-        run(BUILD / "bin/plait", *arguments, folder=folder)
+        run(COMMAND, *arguments, folder=folder)
 
 
-CPP_PAGES = [page for page in PAGES if plain("cpp", page)]
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ("def f():\n    x = 1\n\n    return x\n", IndentationError),
+        ("for x in 1, 2:\n    pass\nx = 3\n", SyntaxError),
+        ("for x in 1, 2:\n    pass\n", AssertionError),
+        ("1 / 0\nx = 3\n", ZeroDivisionError),
+    ],
+)
+def test_a_block_that_cannot_be_pasted_fails(source, error):
+    with pytest.raises(error):
+        prompt.paste("page.md", [(1, source)])
 
 
-@pytest.fixture(scope="module")
-def cpp_program(tmp_path_factory):
-    """It runs the page that its argument names. One program is far quicker to build than many."""
+def test_cpp_runs(fixtures, tmp_path):
+    """All pages go into one program, which is far quicker to build than one program for each."""
+    pages = [page for page in MANUAL if unmarked("cpp", page)]
     body = ""
-    for page in CPP_PAGES:
-        code = "".join(block.as_cpp() for block in plain("cpp", page))
+    for page in pages:
+        code = "".join(block.as_cpp() for block in unmarked("cpp", page))
         body += f'if (std::string_view(argv[1]) == "{page.name}") {{\n{code}return 0;\n}}\n'
     include = re.compile(r"^#include .*", re.MULTILINE)
     source = [*include.findall(body), "int main(int, char** argv) {", include.sub("", body)]
-    folder = tmp_path_factory.mktemp("cpp")
-    (folder / "pages.cpp").write_text("\n".join([*source, "return 1; }"]), encoding="utf-8")
+    (tmp_path / "pages.cpp").write_text("\n".join([*source, "return 1; }"]), encoding="utf-8")
     linking = [f"-L{BUILD / 'lib'}", "-lplait", f"-Wl,-rpath,{BUILD / 'lib'}"]
-    run(*COMPILER, "pages.cpp", *linking, "-o", "pages", folder=folder)
-    return folder / "pages"
+    run(*COMPILER, "pages.cpp", *linking, "-o", "pages", folder=tmp_path)
+    for page in pages:
+        run(tmp_path / "pages", page.name, folder=shutil.copytree(fixtures, tmp_path / page.name))
 
 
-@for_each(CPP_PAGES)
-def test_cpp_runs(page, cpp_program, folder):
-    run(cpp_program, page.name, folder=folder)
+def fake_the_hub(folder):
+    """Replaces the demo's downloads with a ResNet-50 that always picks the README's class."""
+    labels = {index: f"class {index}" for index in range(1000)} | {285: "Egyptian cat"}
+    (folder / "config.json").write_text(json.dumps({"id2label": labels}))
+    bias = np.zeros(1000, np.float32)
+    bias[285] = np.log(999 * 0.65 / 0.35)
+    head = {"fc.weight": plait.zeros((1000, 2048)), "fc.bias": plait.tensor(bias)}
+    plait.save_safetensors(folder / "model.safetensors", nn.ResNet(50).state_dict() | head)
+    (folder / "huggingface_hub.py").write_text(
+        f"def hf_hub_download(repository, name):\n    return {str(folder)!r} + '/' + name\n"
+    )
+
+
+@pytest.mark.parametrize("hub", ["fake", pytest.param("real", marks=pytest.mark.zoo)])
+def test_the_readme_runs_after_the_demo(hub, tmp_path):
+    """It starts from a bare checkout, so only the demo can create the files that the blocks use."""
+    checkout = tmp_path / "checkout"
+    examples = shutil.copytree(ROOT / "examples", checkout / "examples")
+    (checkout / "include").symlink_to(ROOT / "include")
+    (checkout / "build").symlink_to(BUILD)
+    if hub == "fake":
+        fake_the_hub(examples)  # Python searches a script's own folder first.
+    run(sys.executable, "examples/classify.py", folder=checkout)
+
+    (python,), (cpp,) = unmarked("python", README), unmarked("cpp", README)
+    (checkout / "app.cpp").write_text(cpp.code, encoding="utf-8")
+    outputs = {python: paste(README, checkout)}
+    path = f"{COMMAND.parent}{os.pathsep}{os.environ['PATH']}"
+    for block in unmarked("sh", README):
+        if not block.code.startswith("make "):
+            outputs[block] = run("bash", "-ec", block.code, folder=checkout, PATH=path)
+    assert len(outputs) == 3
+    for block, output in outputs.items():
+        assert output.splitlines()[-1].strip() == re.search(r"# prints: (.*)", block.code)[1]
+
+
+@pytest.mark.parametrize("subcommand", ["", *SUBCOMMANDS], ids=lambda name: name or "plait")
+def test_the_help_lists_the_devices_and_its_examples_run(subcommand, folder):
+    text, examples = run(COMMAND, *subcommand.split(), "--help", folder=folder).split("Examples:\n")
+    for kind in "cpu", "cuda", "opencl", "webgpu", "metal", "gpu":
+        assert re.search(rf"^  {kind}\b", text, re.MULTILINE)
+    if not subcommand:
+        listed = text.split("Subcommands:\n")[1].split("\n\n")[0]
+        assert [line.split()[0] for line in listed.splitlines()] == SUBCOMMANDS
+    for example in examples.strip().split("\n"):
+        assert example.strip().startswith(f"plait {subcommand}")
+        run(COMMAND, *shlex.split(example)[1:], folder=folder)
 
 
 def test_the_additions_to_plait_compile(tmp_path):
@@ -245,6 +306,26 @@ def test_a_quotation_is_in_its_file(block):
 def test_no_block_escapes_by_its_fence():
     assert {block.language for block in BLOCKS} <= {"python", "cpp", "sh", "cmake", "mlir"}
     assert 2 * len(BLOCKS) == sum(page.read_text(encoding="utf-8").count("```") for page in PAGES)
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text("utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_resolve():
+    broken = []
+    for page in *PAGES, ROOT / "CHANGELOG.md", ROOT / "examples/README.md":
+        prose = re.sub(r"`.*?`", "", prose_of(page))
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken
 
 
 def test_the_api_page_is_current():

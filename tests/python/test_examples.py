@@ -43,7 +43,7 @@ def accuracy_in(output):
 
 @pytest.mark.zoo
 @in_both_languages
-def test_resnet_classifies_the_cat_as_timm_does(device, language):
+def test_resnet_classifies_the_cat_as_timm_does(device, language, tmp_path):
     import timm
     from huggingface_hub import hf_hub_download
 
@@ -54,7 +54,8 @@ def test_resnet_classifies_the_cat_as_timm_does(device, language):
         hf_hub_download("microsoft/resnet-50", "config.json"),
         CAT,
     ]
-    output = output_of("classify", language, device, *files * (language == "c++"))
+    arguments = {"python": ["--save-to", tmp_path], "c++": files}
+    output = output_of("classify", language, device, *arguments[language])
     *top, summary = output.splitlines()
     logits = model(transform(Image.open(CAT))[None])
     assert_top_five(top, logits, timm.data.ImageNetInfo().index_to_description)
@@ -113,7 +114,7 @@ def test_the_cnn_learns_from_another_folder(language, device, tmp_path):
 CLASSES = {"bag": 8, "dress": 3, "sneaker": 7}
 
 
-def write_pictures(root):
+def write_images(root):
     images, labels = idx_files.fashion_test_set()
     for name, label in CLASSES.items():
         for number, image in enumerate(images[labels == label][:167]):
@@ -134,7 +135,7 @@ def test_a_keras_file_is_fine_tuned_in_cpp(device, tmp_path):
     ]
     source = keras.Sequential([keras.Input((96, 96, 3)), *stem, *body, layers.Dense(2)])
     source.save(tmp_path / "source.keras")
-    write_pictures(tmp_path)
+    write_images(tmp_path)
     arguments = tmp_path / "source.keras", "pool", tmp_path / "seen", tmp_path / "tuned.onnx"
     assert accuracy_in(output_of("finetune", "c++", device, *arguments)) >= 90
 
@@ -162,15 +163,15 @@ def test_resnet_is_fine_tuned_and_saved_in_cpp(folded, device, tmp_path):
         training=torch.onnx.TrainingMode.EVAL if folded else torch.onnx.TrainingMode.TRAINING,
         do_constant_folding=folded,
     )
-    write_pictures(tmp_path)
+    write_images(tmp_path)
     arguments = source, "/global_pool/flatten/Flatten", tmp_path / "seen", tuned
     assert accuracy_in(output_of("finetune", "c++", device, *arguments)) >= 90
     assert len((EXAMPLES / "finetune.cpp").read_text().splitlines()) < 50
 
     model = plait.load(tuned)
     assert model.labels == list(CLASSES)
-    pictures = sorted((tmp_path / "unseen").glob("*/*0.png"))
-    batch = [plait.preprocess(plait.load_image(path), **model.preprocessing) for path in pictures]
+    images = sorted((tmp_path / "unseen").glob("*/*0.png"))
+    batch = [plait.preprocess(plait.load_image(path), **model.preprocessing) for path in images]
     inputs = {"input": np.concatenate(batch)}
     assert_close(*run(model, inputs), *run_oracle(tuned, inputs), 1e-4)
     report = output_of("plait", "c++", device, "eval", tuned, tmp_path / "unseen", "--json")
@@ -211,5 +212,5 @@ def test_words_that_are_used_alike_lie_close(language, device):
 def test_a_graph_trains_partly_on_a_custom_device():
     found = numbers_in(output_of("custom_device", "c++", "cpu"))
     assert found["last loss"] < found["first loss"] / 20
-    # Each step has the first layer's product, and that for its gradient.
+    # Each step runs the first layer's matmul, and one more for its gradient.
     assert found["products on toy:0"] == 2 * 200 + 2

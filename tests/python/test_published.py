@@ -128,7 +128,11 @@ def test_silero_carries_its_state_across_chunks(prepare, rate):
 def test_magika(prepare):
     path = published.from_wheel(published.MAGIKA, "model.onnx")
     config = json.loads(path.with_name("config.min.json").read_text())
-    kinds = {"python": "benchmarks/zoo.py", "cpp": "src/core/graph/op.cpp", "png": "examples/cat.png"}
+    kinds = {
+        "python": "benchmarks/zoo.py",
+        "cpp": "src/core/graph/op.cpp",
+        "png": "examples/cat.png",
+    }
     contents = [(ROOT / name).read_bytes().strip() for name in kinds.values()]
     ends = [[*each[: config["beg_size"]], *each[-config["end_size"] :]] for each in contents]
     inputs = {"bytes": np.array(ends, np.int32)}
