@@ -1,5 +1,6 @@
 # Every target first installs what it lacks: Debian's packages through apt, and Python's into .venv.
 # On another system, install the same libraries yourself and pass `APT=true`.
+# docs/development.md describes the targets.
 
 APT ?= $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get
 PYTHON ?= python3
@@ -21,13 +22,24 @@ debian.neon := g++-aarch64-linux-gnu qemu-user
 cpp_folders := cli examples include python src tests
 cpp_files = $(shell find $(cpp_folders) -name '*.[ch]pp')
 
-.PHONY: build demo dist test test-all zoo bench lint format clean build-tests
-.PHONY: build-sanitized sanitize races neon fuzz
+# Each part of test-all also runs alone. PART-N is the Nth shard of a part that would take too long.
+sanitize_python := $(addprefix sanitize-python-,1 2 3)
+front_ends := $(addprefix front-ends-,1 2)
+iree_models := $(addprefix iree-models-,1 2)
+parts := test tables includes sanitize-cpp $(sanitize_python) races neon tensorflow models \
+  $(front_ends) iree-ops $(iree_models) packaging-python packaging-cpp
+
+.PHONY: build examples demo dist test-all $(parts) zoo bench lint format clean build-tests
+.PHONY: build-sanitized sanitize fuzz
 .NOTPARALLEL:
 
 # The library, the command and the Python package. .venv points at them, so a rebuild is enough.
 build: $(venv)/.build
-	$(call configure,OFF)
+	$(call configure,OFF,OFF)
+	cmake --build build -j $(JOBS)
+
+examples: $(venv)/.build
+	$(call configure,OFF,ON)
 	cmake --build build -j $(JOBS)
 
 demo: build $(venv)/.demo
@@ -42,13 +54,53 @@ dist: $(venv)/.dist
 	  --exclude 'libOpenCL.so*' --exclude 'libmpi.so*' --exclude 'libwgpu_native*' $(DIST)/*-linux_*.whl
 	rm $(DIST)/*-linux_*.whl
 
+parallel_pytest = $(bin)/pytest -n $(JOBS) --dist worksteal
+ordinary = -m 'not zoo and not packaging'
+# $(call shard,TARGETS), in a pattern rule for those targets.
+shard = --shard=$*/$(words $(1))
+
 test: build-tests $(venv)/.test
 	ctest --preset release -j $(JOBS)
-	$(bin)/pytest -n $(JOBS) -m 'not zoo and not packaging'
+	$(parallel_pytest) $(ordinary) --subset=covering
 
-test-all: test sanitize races neon $(venv)/.dist $(venv)/.tensorflow
+test-all: $(parts)
+
+tables: build-tests $(venv)/.test
+	$(parallel_pytest) $(ordinary) --subset=rest
+
+# The unity build hides a missing include, so this parses each source on its own.
+includes: debian-test debian-lint $(venv)/.build
+	$(call configure,ON,ON)
+	cmake --build build --target plait_schemas
+	$(bin)/python .ci/tidy.py --jobs $(JOBS) --each-file
+
+# The tests marked `zoo`. Three files have parts of their own, and `models` runs all the others.
+keras_2_tests := tests/python/test_keras_layers.py
+front_end_tests := tests/python/test_front_end_zoo.py
+iree_op_tests := tests/python/test_tosa_ops.py
+
+models: build-tests $(venv)/.test
+	$(bin)/pytest -m zoo $(addprefix --ignore=,$(keras_2_tests) $(front_end_tests) $(iree_op_tests))
+
+tensorflow: build-tests $(venv)/.test $(venv)/.tensorflow
 	$(venv)/tensorflow/bin/pytest tests/tensorflow
-	$(bin)/pytest -m 'zoo or packaging'
+	$(bin)/pytest -m zoo $(keras_2_tests)
+
+$(front_ends): front-ends-%: build-tests $(venv)/.test
+	$(bin)/pytest $(front_end_tests) -k 'not iree' $(call shard,$(front_ends))
+
+$(iree_models): iree-models-%: build-tests $(venv)/.test
+	$(bin)/pytest $(front_end_tests) -k iree $(call shard,$(iree_models))
+
+iree-ops: build-tests $(venv)/.test
+	$(parallel_pytest) -m zoo $(iree_op_tests)
+
+python_packaging := wheel or extra or pip or binding
+packaging-python: build-tests $(venv)/.test $(venv)/.dist
+	$(bin)/pytest -m packaging -k '$(python_packaging)'
+
+packaging-cpp: build-tests $(venv)/.test
+	$(bin)/pytest -m packaging -k 'not ($(python_packaging))'
 
 zoo: build $(venv)/.test
 	$(bin)/python benchmarks/front_ends.py
@@ -70,14 +122,15 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/conformance.py
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
+# Both keep their caches outside the checkout, as ccache does, so that a fresh clone finds them.
 lint: build-tests debian-lint $(venv)/.test $(venv)/.lint
 	@echo clang-format
 	@clang-format-19 --dry-run --Werror $(cpp_files)
 	$(bin)/ruff format --check
 	$(bin)/ruff check
-	$(bin)/mypy
+	$(bin)/mypy --cache-dir "$${XDG_CACHE_HOME:-$$HOME/.cache}/plait-mypy"
 	@echo clang-tidy
-	@run-clang-tidy-19 -p build -j $(JOBS) -quiet $(filter %.cpp,$(cpp_files))
+	@$(bin)/python .ci/tidy.py --jobs $(JOBS)
 
 format: debian-lint $(venv)/.lint
 	clang-format-19 -i $(cpp_files)
@@ -88,19 +141,23 @@ clean:
 	rm -rf build .venv
 
 build-tests: debian-test $(venv)/.build
-	$(call configure,ON)
+	$(call configure,ON,ON)
 	cmake --build build -j $(JOBS)
 
 build-sanitized: debian-build debian-test debian-clang $(venv)/.build
 	cmake --preset sanitize $(with_python)
 	cmake --build --preset sanitize -j $(JOBS)
 
-# The Python tests run too, with the instrumented command and library in the place of the usual
-# ones. Their tables leave out the emulated GPUs, whose kernels no sanitizer sees.
-sanitized_pytest = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-  $(bin)/pytest -n $(JOBS) --capture=sys --devices=cpu -m 'not zoo and not packaging'
-sanitize: build-sanitized build-tests $(venv)/.test
+sanitize: sanitize-cpp $(sanitize_python)
+
+sanitize-cpp: build-sanitized
 	ctest --preset sanitize -j $(JOBS)
+
+# The Python tests, with the instrumented command and library in place of the usual ones. They leave
+# out the emulated GPUs, whose kernels no sanitizer sees.
+sanitized_pytest = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+  $(parallel_pytest) --capture=sys --devices=cpu $(ordinary) $(call shard,$(sanitize_python))
+$(sanitize_python): sanitize-python-%: build-sanitized build-tests $(venv)/.test
 	PLAIT_TEST_COMMAND="$(CURDIR)/build/sanitize/bin/plait" \
 	  $(sanitized_pytest) tests/python/test_command.py
 	LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)" \
@@ -117,7 +174,7 @@ races: debian-build debian-test debian-clang
 build/corpora:
 	$(MAKE) build-tests $(venv)/.test $(venv)/.tensorflow
 	PYTHONPATH=tests/fuzz $(bin)/pytest -p seeds -n $(JOBS) --devices=cpu \
-	  -m 'not zoo and not packaging' -k 'not api_page'
+	  $(ordinary) -k 'not api_page'
 	PYTHONPATH=tests/python $(bin)/python tests/fuzz/seeds.py
 	PYTHONPATH=tests/fuzz $(venv)/tensorflow/bin/pytest -p seeds tests/tensorflow
 
@@ -135,9 +192,10 @@ neon: debian-build debian-test debian-neon
 	cmake --build build/neon -j $(JOBS)
 	ctest --test-dir build/neon --output-on-failure
 
-# WebGPU's library is found through it too.
+# CMake also asks this Python where WebGPU's library is.
 with_python = -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
-configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_EXAMPLES=$(1) \
+# $(call configure,TESTS,EXAMPLES)
+configure = cmake --preset release -DPLAIT_BUILD_TESTS=$(1) -DPLAIT_BUILD_EXAMPLES=$(2) \
   -DPLAIT_BUILD_PYTHON=ON $(with_python)
 
 debian-%:

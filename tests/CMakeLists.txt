@@ -16,6 +16,4 @@ target_compile_options(plait_tests PRIVATE -O0)
 target_link_libraries(plait_tests PRIVATE plait fmt::fmt hwy::hwy GTest::gmock GTest::gtest_main)
 gtest_discover_tests(plait_tests DISCOVERY_MODE PRE_TEST)
 
-if(PLAIT_BUILD_FUZZER)
-  add_subdirectory(fuzz)
-endif()
+add_subdirectory(fuzz)

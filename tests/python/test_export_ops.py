@@ -52,11 +52,13 @@ def check_row(row, folder, **options):
             assert_close(plait.tensor(found), wanted, TOLERANCE["float32"])
 
 
+@pytest.mark.exporter
 @pytest.mark.parametrize("row", test_ops.ROWS, ids=repr)
 def test_with_known_sizes(row, folder):
     check_row(row, folder)
 
 
+@pytest.mark.exporter
 @pytest.mark.parametrize("row", test_ops.ROWS, ids=repr)
 def test_with_every_size_unknown(row, folder):
     lacking = next((op for text, op in NEED_SIZES.items() if re.search(text, row.source)), None)
@@ -67,12 +69,14 @@ def test_with_every_size_unknown(row, folder):
         check_row(row, folder, open_axes=lambda x: range(x.ndim))
 
 
+@pytest.mark.exporter
 @pytest.mark.parametrize("row", test_ops.ROWS, ids=repr)
 def test_the_checker_takes_each_float_dtype(row, folder):
     for dtype in ["float64", "float16", "bfloat16"]:
         save(trace(row, dtype)[0], folder)
 
 
+@pytest.mark.exporter
 @pytest.mark.parametrize("open_sizes", [False, True])
 @pytest.mark.parametrize("case", test_onnx_ops.BY_RUNTIME, ids=str)
 def test_loaded_ops_of_any_opset(case, open_sizes, folder):

@@ -16,6 +16,7 @@ def test_in_a_session(row, shapes, device):
     nodes.check(plait.Session(nodes.graph).run)
 
 
+@pytest.mark.exporter
 @each_row
 def test_saved_and_loaded(row, tmp_path):
     nodes = RowGraph(row, "known sizes")

@@ -145,8 +145,9 @@ def test_cmake_finds_the_installed_library(run, tmp_path):
 
 
 def test_a_project_builds_it_as_a_subdirectory_without_cuda(run, sources, tmp_path):
-    option = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
-    check_project(run, tmp_path, "add_subdirectory(plait)", option, out="plait/out")
+    """It is built unoptimised, since its unity units have other paths and so miss ccache."""
+    options = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON", "-DCMAKE_BUILD_TYPE=None"
+    check_project(run, tmp_path, "add_subdirectory(plait)", *options, out="plait/out")
     assert "built without it" in run(sources / "out/plait/bin/plait", "devices")
 
 

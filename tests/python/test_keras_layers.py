@@ -72,7 +72,7 @@ def test_masks(row):
 def older_files(tmp_path_factory):
     python = Path(sys.prefix, "tensorflow", "bin", "python")
     if not python.exists():
-        pytest.skip("TensorFlow is not installed; `make test-all` does that")
+        pytest.skip("TensorFlow is not installed; `make tensorflow` does that")
     folder = tmp_path_factory.mktemp("keras_2")
     environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     subprocess.run([python, keras_rows.__file__, folder], check=True, env=environment)

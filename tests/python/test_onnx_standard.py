@@ -36,6 +36,7 @@ def test_is_refused(case):
         onnx_backend.prepare(case.model)
 
 
+@pytest.mark.exporter
 @pytest.mark.parametrize("open_sizes", [False, True], ids=["fixed", "open"])
 @each([case for case in CASES if not entry_for(case, REFUSED | DIFFERENT)])
 def test_passes_after_saving(case, open_sizes, tmp_path):

@@ -56,6 +56,7 @@ def saved_row(row, folder, dtype="float32"):
     return saved(plait.trace(row.function(plait), tensors), inputs, folder, refusal, level), inputs
 
 
+@pytest.mark.exporter
 @pytest.mark.parametrize("row", test_ops.ROWS, ids=repr)
 def test_rows_keep_to_the_specification(row, folder):
     saved_row(row, folder)
