@@ -71,8 +71,8 @@ Tensors tensor_operands(const Tensor& y) {
   return operands;
 }
 
-Tensors deferred_gradients(const Tensor& y, const Tensors& operands, const std::vector<bool>& needed,
-                           const Tensor& dy) {
+Tensors deferred_gradients(const Tensor& y, const Tensors& operands,
+                           const std::vector<bool>& needed, const Tensor& dy) {
   std::vector<Type> types;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (needed[i]) types.push_back(operands[i].node().type);
@@ -80,13 +80,14 @@ Tensors deferred_gradients(const Tensor& y, const Tensors& operands, const std::
   Tensors inputs = operands;
   inputs.push_back(dy);
   const Tensors found = defer("gradient", std::move(inputs), types,
-                              std::bind_front(differentiate_again, Dag{operands, {y}}, needed)); deciding_positions(y, operands);
+                              std::bind_front(differentiate_again, Dag{operands, {y}}, needed),
+                              {.values = deciding_positions(y, operands)});
 
   // Each is given its operand's shape, which the gradient rules of static nodes will ask for.
   Tensors gradients(operands.size());
   for (std::size_t i = 0, next = 0; i < operands.size(); ++i) {
     if (!needed[i]) continue;
-    gradients[i] = defer("gradient", {found[next]}, {types[next]}, [](const Tensors& x) { return x; }).front();
+    gradients[i] = defer("gradient", {found[next]}, {types[next]}, std::identity{}).front();
     ++next;
   }
   return gradients;

@@ -16,7 +16,7 @@ bool is_dynamic(const Tensor& y);
 Tensors tensor_operands(const Tensor& y);
 
 /// The gradients of those `operands` of y that are `needed`, each with the type of its operand.
-Tensors deferred_gradients(const Tensor& y, const Tensors& operands, const std::vector<bool>& needed,
-                           const Tensor& dy);
+Tensors deferred_gradients(const Tensor& y, const Tensors& operands,
+                           const std::vector<bool>& needed, const Tensor& dy);
 
 }  // namespace plait

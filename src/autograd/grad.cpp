@@ -193,7 +193,8 @@ void backpropagate(const Tensors& outputs, const Tensors& seeds, std::uint64_t o
       if (!input.requires_grad() && input.node().trial) untaped.insert(input.node().trial);
     }
     const auto rule = [&](const Tensor& given) {
-      return defers ? deferred_gradients(x, inputs, needed, given) : input_gradients(x, needed, given);
+      return defers ? deferred_gradients(x, inputs, needed, given)
+                    : input_gradients(x, needed, given);
     };
     BackwardFilter* const filter = FilterScope::current;
     const Tensors gradients = filter != nullptr ? filter->through(x, dy, rule) : rule(dy);

@@ -84,10 +84,11 @@ CheckReport Model::check(const Tensors& inputs, double tolerance) const {
       tensors_in(without_drawing([&] { return run_plainly(state_->graph_for(values), values); }));
   Tensors last_nodes;
   const Tensors actual = tensors_in(without_drawing([&] {
-    return state_->run(values, {}, [&](const Stage& stage, const CompiledStage* plans, const Tensors& arguments) {
-      last_nodes = stage.host ? Tensors() : stage.prefix.outputs;
-      return plans->run(arguments);
-    });
+    return state_->run(
+        values, {}, [&](const Stage& stage, const CompiledStage* plans, const Tensors& arguments) {
+          last_nodes = stage.host ? Tensors() : stage.prefix.outputs;
+          return plans->run(arguments);
+        });
   }));
   CheckReport report;
   for (std::size_t i = 0; i < actual.size(); ++i) {
@@ -101,17 +102,19 @@ CheckReport Model::check(const Tensors& inputs, double tolerance) const {
 
   // A Plan that gives out every layer fuses less. If it is right, the output itself is named.
   std::optional<LayerInfo> first;
-  state_->run(values, {}, [&](const Stage& stage, const CompiledStage* plans, const Tensors& arguments) {
-    const Dag& prefix = stage.prefix;
-    const Dag opened{prefix.inputs, layers_of(prefix), {}, prefix.effects};
-    const Tensors plain = without_drawing([&] { return run_plainly(opened, arguments); });
-    const Tensors tuned = without_drawing(
-        [&] { return Runner(state_->engine.plan_for(opened, device(), stage.changing)).run(arguments); });
-    for (std::size_t i = 0; i < tuned.size() && !first; ++i) {
-      if (error_of(tuned[i], plain[i]) > tolerance) first = describe(opened.outputs[i]);
-    }
-    return stage.host ? plans->run(arguments) : Tensors();
-  });
+  state_->run(
+      values, {}, [&](const Stage& stage, const CompiledStage* plans, const Tensors& arguments) {
+        const Dag& prefix = stage.prefix;
+        const Dag opened{prefix.inputs, layers_of(prefix), {}, prefix.effects};
+        const Tensors plain = without_drawing([&] { return run_plainly(opened, arguments); });
+        const Tensors tuned = without_drawing([&] {
+          return Runner(state_->engine.plan_for(opened, device(), stage.changing)).run(arguments);
+        });
+        for (std::size_t i = 0; i < tuned.size() && !first; ++i) {
+          if (error_of(tuned[i], plain[i]) > tolerance) first = describe(opened.outputs[i]);
+        }
+        return stage.host ? plans->run(arguments) : Tensors();
+      });
   return {report.error, first ? first : report.first_mismatch};
 }
 

@@ -59,12 +59,12 @@ std::int64_t flops_of(const Tensor& x) {
 
   const Trace recording(Trace::Mode::evaluation);
   const NoGrad no_grad;
-  Tensors stand_ins;
+  Tensors placeholders;
   for (const Tensor& input : call.inputs())
-    stand_ins.push_back(make_placeholder(input.node().type));
-  const Tensor whole = reapply(x, stand_ins);
+    placeholders.push_back(make_placeholder(input.node().type));
+  const Tensor whole = reapply(x, placeholders);
   std::int64_t total = 0;
-  for (const Tensor& part : layers_of({stand_ins, {op.decompose(Call(whole))}}))
+  for (const Tensor& part : layers_of({placeholders, {op.decompose(Call(whole))}}))
     total += flops_of(part);
   return total;
 }
@@ -73,13 +73,13 @@ std::int64_t flops_of(const Tensor& x) {
 
 std::optional<Dag> settled_graph(const ModelDefinition& model,
                                  const std::vector<TensorSpec>& inputs) {
-  Tensors stand_ins;
-  for (const TensorSpec& spec : inputs) stand_ins.push_back(placeholder_for(spec));
+  Tensors placeholders;
+  for (const TensorSpec& spec : inputs) placeholders.push_back(placeholder_for(spec));
   const Program program(model.graph);
-  if (!program.can_specialize(stand_ins)) return std::nullopt;
+  if (!program.can_specialize(placeholders)) return std::nullopt;
   const UntracedScope outside;
-  Stage stage = specialize(program, stand_ins, model.device, Trace::Mode::evaluation);
-  return stage.host ? std::nullopt : std::optional(std::move(stage.front));
+  Stage stage = specialize(program, placeholders, model.device, Trace::Mode::evaluation);
+  return stage.host ? std::nullopt : std::optional(std::move(stage.prefix));
 }
 
 Tensors layers_of(const Dag& graph) {

@@ -49,8 +49,7 @@ Tensor checked_value(const Tensor& x, const TensorSpec& spec) {
 
 Model::State::State(ModelDefinition source)
     : definition(std::move(source)),
-      engine(
-          {.precision = definition.dtype.value_or(DType::float32), .refolds = true}) {
+      engine({.precision = definition.dtype.value_or(DType::float32), .refolds = true}) {
   for (const auto& [name, parameter] : definition.parameters) parameters.push_back(parameter);
   const auto lay_out = [this](const Dag& graph) {
     programs_.emplace(&graph, std::make_shared<const Program>(graph));
@@ -90,13 +89,13 @@ const Dag& Model::State::graph_for(const Tensors& values, bool training) const {
   return definition.graph;
 }
 
-Tensors Model::State::run(Tensors values, std::optional<Trace::Mode> mode,
-                            Engine::Visitor visit) {
+Tensors Model::State::run(Tensors values, std::optional<Trace::Mode> mode, Engine::Visitor visit) {
   const nn::RecordedModes* recorded = nn::RecordedModes::current();
   const bool is_recorded_training =
       mode == Trace::Mode::deferred && recorded != nullptr && recorded->training();
   const Dag& graph = graph_for(values, mode == Trace::Mode::training || is_recorded_training);
-  return engine.run(programs_.at(&graph), std::move(values), {definition.device, mode, std::move(visit)});
+  return engine.run(programs_.at(&graph), std::move(values),
+                    {definition.device, mode, std::move(visit)});
 }
 
 }  // namespace plait

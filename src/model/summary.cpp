@@ -127,17 +127,18 @@ std::vector<LayerInfo> Model::layers(const Tensors& inputs) const {
   const NoGrad no_grad;
   std::vector<LayerInfo> layers;
   Ledger ledger(state_->definition.parameters);
-  state_->run(state_->checked(inputs), Trace::Mode::evaluation, [&](const Stage& stage, const CompiledStage*, const Tensors& arguments) {
-    const Dag graph = join_layers(stage.prefix);
-    const NodeMap<std::string> lines = lines_of(graph, state_->definition);
-    FixedNodes fixed(graph, true);
-    for (const Tensor& x : layers_of(graph)) {
-      LayerInfo& layer = layers.emplace_back(describe(x));
-      layer.parameters = ledger.claim(x, fixed);
-      layer.ir = lines.at(&x.node());
-    }
-    return stage.host ? replay(stage.prefix, arguments) : Tensors();
-  });
+  state_->run(state_->checked(inputs), Trace::Mode::evaluation,
+              [&](const Stage& stage, const CompiledStage*, const Tensors& arguments) {
+                const Dag graph = join_layers(stage.prefix);
+                const NodeMap<std::string> lines = lines_of(graph, state_->definition);
+                FixedNodes fixed(graph, true);
+                for (const Tensor& x : layers_of(graph)) {
+                  LayerInfo& layer = layers.emplace_back(describe(x));
+                  layer.parameters = ledger.claim(x, fixed);
+                  layer.ir = lines.at(&x.node());
+                }
+                return stage.host ? replay(stage.prefix, arguments) : Tensors();
+              });
   return layers;
 }
 

@@ -68,7 +68,7 @@ Key signature_of_call(const Tensors& arguments) {
 
 void warn_of_retracing(const Tensors& arguments) {
   std::string types;
-  for (const Tensor& x : arguments) types += " " + to_string(x.node().type);
+  for (const Tensor& x : arguments) types += fmt::format(" {}", to_string(x.node().type));
   fmt::print(stderr,
              "plait: a function has been compiled {} times, last for{}. Each new shape or dtype of "
              "an argument, each variable that is passed, and each change of mode takes a new Plan; "

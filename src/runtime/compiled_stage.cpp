@@ -10,16 +10,23 @@ namespace plait {
 CompiledStage::CompiledStage(const Stage& stage, const Tensors& unfolded, bool follows_placement,
                              const MultiDevicePlan::Compile& compile)
     : device_(stage.device),
+      folded_(versions_of(stage.prefix, unfolded)),
       plans_(stage.prefix, stage.device, follows_placement, compile),
       recomputation_(stage.prefix) {
-  std::unordered_set<const Node*> is_unfolded;
-  for (const Tensor& x : unfolded) is_unfolded.insert(&x.node());
-  const Tensors variables = variables_read(stage.prefix);
-  for (const Tensor& x : variables) {
-    if (!is_unfolded.contains(&x.node())) folded_.push_back({x, x.node().cell->version});
-  }
   const GradMode linked(true);
-  if (folded_.size() == variables.size()) reads_ = recomputation_.read_variables();
+  if (folded_.size() == variables_read(stage.prefix).size())
+    reads_ = recomputation_.read_variables();
+}
+
+std::vector<CompiledStage::Folded> CompiledStage::versions_of(const Dag& graph,
+                                                              const Tensors& unfolded) {
+  std::unordered_set<const Node*> skipped;
+  for (const Tensor& x : unfolded) skipped.insert(&x.node());
+  std::vector<Folded> folded;
+  for (const Tensor& x : variables_read(graph)) {
+    if (!skipped.contains(&x.node())) folded.push_back({x, x.node().cell->version});
+  }
+  return folded;
 }
 
 Tensors CompiledStage::on_device(Tensors inputs) const {

@@ -31,9 +31,11 @@ class CompiledStage {
     [[nodiscard]] bool has_changed() const { return variable.node().cell->version != version; }
   };
 
+  static std::vector<Folded> versions_of(const Dag& graph, const Tensors& unfolded);
   [[nodiscard]] Tensors on_device(Tensors inputs) const;
 
   Device device_;
+  /// Noted before compiling, so that an assignment meanwhile makes the Plans stale.
   std::vector<Folded> folded_;
   MultiDevicePlan plans_;
   Recomputation recomputation_;

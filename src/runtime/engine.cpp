@@ -16,7 +16,8 @@ constexpr std::size_t most_variants = 8;
 constexpr int most_invalidations = 3;
 
 bool guards_hold(const std::shared_ptr<Engine::Entry>& entry) {
-  return std::ranges::all_of(entry->stage->guards, [](const Trace::Guard& guard) { return guard(); });
+  return std::ranges::all_of(entry->stage->guards,
+                             [](const Trace::Guard& guard) { return guard(); });
 }
 
 Tensor dense_on(Device device, const Tensor& value) {

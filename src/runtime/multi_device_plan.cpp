@@ -82,7 +82,7 @@ MultiDevicePlan::MultiDevicePlan(const Dag& graph, Device home, bool follows_pla
   for (auto& [position, part] : cut(*whole_, home)) {
     const Device device(position.second);
     partitions_.push_back({compile(with_placeholders(part, device), device), std::move(part.inputs),
-                     std::move(part.outputs)});
+                           std::move(part.outputs)});
   }
 }
 
@@ -100,8 +100,10 @@ Tensors MultiDevicePlan::run_partitions(const Tensors& inputs, const RunPartitio
     return nodes;
   };
   for (const Partition& partition : partitions_) {
-    const Tensors results = run(*partition.runner, values_of(partition.inputs, partition.runner->plan().device));
-    for (std::size_t i = 0; i < results.size(); ++i) values[&partition.outputs[i].node()] = results[i];
+    const Tensors results =
+        run(*partition.runner, values_of(partition.inputs, partition.runner->plan().device));
+    for (std::size_t i = 0; i < results.size(); ++i)
+      values[&partition.outputs[i].node()] = results[i];
   }
   Tensors outputs = values_of(whole_->outputs, home_);
   std::vector<Update> updates = whole_->updates;
@@ -112,7 +114,8 @@ Tensors MultiDevicePlan::run_partitions(const Tensors& inputs, const RunPartitio
 
 Tensors MultiDevicePlan::run(const Tensors& inputs) const {
   if (!whole_) return partitions_.front().runner->run(inputs);
-  return run_partitions(inputs, [](Runner& runner, const Tensors& values) { return runner.run(values); });
+  return run_partitions(inputs,
+                        [](Runner& runner, const Tensors& values) { return runner.run(values); });
 }
 
 PlanInfo MultiDevicePlan::profile(const Tensors& inputs, int runs) const {

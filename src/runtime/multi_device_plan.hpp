@@ -1,5 +1,5 @@
-// A Plan runs on one device. A graph whose nodes ask for several is cut into partitions, each a Plan, and
-// values are copied from one to the next.
+// A Plan runs on one device. A graph whose nodes ask for several is cut into partitions, each a
+// Plan, and values are copied from one to the next.
 #pragma once
 
 #include "core/graph/dag.hpp"

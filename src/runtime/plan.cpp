@@ -4,12 +4,6 @@
 
 namespace plait {
 
-bool Plan::is_stale() const {
-  return std::ranges::any_of(folded, [](const Folded& weight) {
-    return weight.variable.node().cell->version != weight.version;
-  });
-}
-
 PlanInfo Plan::info() const {
   PlanInfo info{.launches = {}, .arena_bytes = arena_bytes};
   for (const PlanStep& step : steps)

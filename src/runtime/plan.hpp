@@ -68,11 +68,6 @@ struct Plan {
     Operand operand;
     Tensor constant;
   };
-  /// A variable, with the version that was folded into the constants.
-  struct Folded {
-    Tensor variable;
-    std::uint64_t version = 0;
-  };
 
   Device device;
   std::vector<Buffer> buffers;
@@ -84,10 +79,7 @@ struct Plan {
   /// The variables that the steps assign, and those that a run empties.
   Tensors assigned;
   Tensors emptied;
-  std::vector<Folded> folded;
 
-  /// Whether a folded variable has been assigned since the Plan was made.
-  [[nodiscard]] bool is_stale() const;
   [[nodiscard]] PlanInfo info() const;
 };
 

@@ -184,7 +184,8 @@ Key Program::signature_of(const Tensors& inputs) const {
 
 Stage first_stage(const Dag& graph, const Trace& trace, Device device) {
   const Tensors order = topological_order(graph.roots());
-  Stage stage = std::ranges::all_of(order, has_static_shape) ? Stage{graph} : StageCutter(graph).run(order);
+  Stage stage =
+      std::ranges::all_of(order, has_static_shape) ? Stage{graph} : StageCutter(graph).run(order);
   stage.prefix = shown("raised", raise_patterns(stage.prefix));
   stage.device = device;
   stage.guards = trace.guards();
@@ -199,8 +200,9 @@ Stage specialize(const Program& program, const Tensors& inputs, Device device, T
     const auto placeholder = [device](const Tensor& x) {
       return make_placeholder(x.node().type, device);
     };
-    placeholders.push_back(program.is_decided_by(i, inputs[i]) ? inputs[i].to(Device()).clone()
-                                                            : map_tensors(inputs[i], placeholder));
+    placeholders.push_back(program.is_decided_by(i, inputs[i])
+                               ? inputs[i].to(Device()).clone()
+                               : map_tensors(inputs[i], placeholder));
   }
   Trace trace(mode);
   const GradMode recording(true);

@@ -23,7 +23,7 @@ void describe_constant(const Tensor& x, Key& key, Tensors& constants) {
 }  // namespace
 
 Tensor WeightCache::get(const Tensor& x, Device device, std::string_view recipe,
-                        const Transform& transform, std::vector<Plan::Folded>& folded) {
+                        const Transform& transform) {
   Key key;
   key << &device.backend() << recipe;
   Tensors constants;
@@ -35,8 +35,7 @@ Tensor WeightCache::get(const Tensor& x, Device device, std::string_view recipe,
     if (node.has_data()) {
       describe_constant(y, key, constants);
     } else if (node.is_reading()) {
-      folded.push_back({node.source, node.source.node().cell->version});
-      key << node.source.node().id << folded.back().version;
+      key << node.source.node().id << node.source.node().cell->version;
     } else {
       key << node.op << node.attributes << node.inputs.size();
       for (const Tensor& input : node.inputs) key << numbers.at(&input.node());

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <string>
 #include <unordered_map>
-#include <vector>
 
 #include "runtime/plan.hpp"
 
@@ -17,9 +16,8 @@ class WeightCache {
   using Transform = std::function<Tensor(const Tensor&)>;
 
   /// `transform` applied to the value of the constant-foldable node `x`, on `device`. `recipe`
-  /// names the transform. Appends the variables that the value depends on to `folded`.
-  Tensor get(const Tensor& x, Device device, std::string_view recipe, const Transform& transform,
-             std::vector<Plan::Folded>& folded);
+  /// names the transform.
+  Tensor get(const Tensor& x, Device device, std::string_view recipe, const Transform& transform);
 
   /// Drops the entries that no Plan uses.
   void prune();

@@ -95,7 +95,7 @@ Tensor GraphState::share(const Tensor& cell, std::string_view name, bool is_coll
   const NamingScope unordered;
   Naming::current().after.clear();
   Tensor variable = add(variable_op, {}, cell.node().type, {}, name);
-  variable.node().symbol->kept = cell;
+  symbol_of(variable).backing = cell;
   if (handle_.expired()) return variable;
   index_.shared.emplace(cell.node().id, variable);
   if (is_collected) {
@@ -112,7 +112,7 @@ Tensor GraphState::assignment(const Tensor& variable, const Tensor& value) {
 void GraphState::enlist(const Tensor& node) {
   const Tensor known = infer(node);
   adopt(node, "");
-  node.node().symbol->known = known;
+  symbol_of(node).known = known;
 }
 
 Tensor GraphState::add(const Op& op, Tensors inputs, const Type& type, Attributes attributes,
@@ -148,7 +148,9 @@ void GraphState::adopt(const Tensor& x, std::string_view name) {
                     ? source
                     : std::make_shared<const Origin>(Origin{full, kind, "", scoped_device()});
   node.device = Device();
-  node.symbol = std::make_unique<Symbol>(Symbol{shared_from_this(), full});
+  node.symbol = std::make_unique<GraphSymbol>();
+  node.symbol->recorder = shared_from_this();
+  node.symbol->name = full;
   if (handle_.expired()) return;
   index_.nodes.push_back(x);
   index_.by_name.emplace(full, x);

@@ -42,6 +42,20 @@ struct SavedPlace {
   Shape start{};
 };
 
+/// What a Graph knows about each of its nodes.
+struct GraphSymbol : Symbol {
+  /// Its value, if that is small and follows from constants and static shapes. For a sequence:
+  /// such values, or else placeholders, for its items.
+  Tensor known;
+  /// For a variable: the eager variable that it shares, or else its preset value, if any.
+  Tensor backing;
+  /// False once another node has been built from its known value.
+  bool feedable = true;
+};
+inline GraphSymbol& symbol_of(const Tensor& x) {
+  return static_cast<GraphSymbol&>(*x.node().symbol);
+}
+
 /// Its nodes keep it alive, and it keeps them for as long as there is a handle.
 class detail::GraphState : public GraphRecorder, public std::enable_shared_from_this<GraphState> {
  public:

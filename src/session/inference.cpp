@@ -8,6 +8,7 @@
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
+#include "session/graph_state.hpp"
 
 namespace plait {
 namespace {
@@ -23,7 +24,7 @@ Tensor sketch_of(const Tensor& value) {
 }
 
 Tensor stand_in(const Tensor& x) {
-  return sketch_of(is_symbol(x) && x.node().symbol->known.defined() ? x.node().symbol->known : x);
+  return sketch_of(is_symbol(x) && symbol_of(x).known.defined() ? symbol_of(x).known : x);
 }
 
 /// For an op whose result has the sizes that one of its inputs will hold.
@@ -70,7 +71,7 @@ Tensor with_unknowns(const Tensor& sizes, int depth, Findings& findings) {
 }  // namespace
 
 Tensor known_value(const Tensor& x) {
-  const Tensor value = is_symbol(x) ? x.node().symbol->known : x;
+  const Tensor value = is_symbol(x) ? symbol_of(x).known : x;
   return value.defined() && value.node().has_data() ? value : Tensor();
 }
 

@@ -6,7 +6,7 @@
 
 namespace plait {
 
-/// Fills in what can be told of the type of a new symbol. Returns its Symbol::known.
+/// Fills in what can be told of the type of a new symbol. Returns its GraphSymbol::known.
 Tensor infer(const Tensor& node);
 
 /// The elements of x, if it is a constant or they are known. Undefined otherwise.

@@ -350,7 +350,7 @@ const Tensor& effects_token() {
   static const Tensor token = [] {
     Tensor variable = make_placeholder({DType::bool_});
     variable.node().op = &variable_op;
-    variable.node().symbol = std::make_unique<Symbol>();
+    variable.node().symbol = std::make_unique<GraphSymbol>();
     return variable;
   }();
   return token;

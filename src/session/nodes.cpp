@@ -64,14 +64,14 @@ Tensor constant(const Tensor& value, std::string_view name) {
     return value.detach();
   }();
   Tensor node = add_node(constant_op, {elements}, value.node().type, name);
-  node.node().symbol->known = node.node().inputs[0];
+  symbol_of(node).known = node.node().inputs[0];
   return node;
 }
 
 Tensor identity(const Tensor& x, std::string_view name) {
   Tensor node = add_node(identity_op, {x}, x.node().type, name);
   const Tensor& input = node.node().inputs[0];
-  node.node().symbol->known = is_symbol(input) ? input.node().symbol->known : input;
+  symbol_of(node).known = is_symbol(input) ? symbol_of(input).known : input;
   return node;
 }
 

@@ -20,10 +20,10 @@
 namespace plait {
 namespace {
 
-/// Sets of fetches and feeds. A program that has more makes new nodes for each run.
+/// Cached sets of fetches and feeds. A program that has more is making new nodes for each run.
 constexpr std::size_t most_runs = 256;
 
-/// What a session has for a variable.
+/// A session's storage for a variable.
 struct Slot {
   Tensor variable;
   Tensor cell;
@@ -36,7 +36,7 @@ struct Slot {
   }
 };
 
-/// All that follows from a set of fetches and fed nodes.
+/// A set of fetches and feeds, lowered.
 struct Run {
   std::shared_ptr<const Program> program;
   std::vector<const Slot*> read;
@@ -60,9 +60,9 @@ Tensor fed_value(const Tensor& node, const TensorLike& given) {
 }
 
 /// Holds a session's lock, unless this thread does already: a breakpoint may run its session.
-class Turn {
+class SessionLock {
  public:
-  Turn(std::shared_mutex& mutex, bool is_exclusive) {
+  SessionLock(std::shared_mutex& mutex, bool is_exclusive) {
     if (std::ranges::count(held, &mutex) > 0) return;
     if (is_exclusive) {
       exclusive_ = std::unique_lock(mutex);
@@ -71,11 +71,11 @@ class Turn {
     }
     held.push_back(&mutex);
   }
-  ~Turn() {
+  ~SessionLock() {
     if (exclusive_ || shared_) held.pop_back();
   }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  SessionLock(const SessionLock&) = delete;
+  SessionLock& operator=(const SessionLock&) = delete;
 
  private:
   static inline thread_local std::vector<const std::shared_mutex*> held;
@@ -85,9 +85,9 @@ class Turn {
 };
 
 /// What closing a session frees.
-class Workplace {
+class OpenSession {
  public:
-  explicit Workplace(const SessionOptions& options)
+  explicit OpenSession(const SessionOptions& options)
       : graph_(*options.graph),
         device_(options.device ? *options.device : get_device()),
         logs_(options.log_device_placement),
@@ -102,14 +102,15 @@ class Workplace {
     values.reserve(feeds.size());
     for (const auto& [node, value] : feeds) values.push_back(fed_value(node, value));
 
-    const Turn turn(values_mutex, !run->assigned.empty());
+    const SessionLock locked(values_mutex, !run->assigned.empty());
     for (const Slot* slot : run->read) slot->require_value();
-    std::vector<Update> undoing;
+    std::vector<Update> old_values;
     if (!assigns) {
-      for (const Slot* slot : run->assigned) undoing.push_back({slot->cell, snapshot(slot->cell)});
+      for (const Slot* slot : run->assigned)
+        old_values.push_back({slot->cell, snapshot(slot->cell)});
     }
     values = engine_.run(run->program, std::move(values), {device_, mode, std::move(visit)});
-    for (const auto& [cell, value] : undoing) write(cell, value);
+    for (const auto& [cell, value] : old_values) write(cell, value);
     for (Slot* slot : run->assigned) slot->has_value |= assigns;
     return values;
   }
@@ -120,12 +121,13 @@ class Workplace {
     Slot& slot = slots_[&variable.node()];
     if (slot.variable.defined()) return slot;
     const UntracedScope now;
-    const Tensor& kept = variable.node().symbol->kept;
+    const Tensor& backing = symbol_of(variable).backing;
     const Device device = place_of(variable);
-    if (!kept.defined()) {
+    if (!backing.defined()) {
       slot = {variable, variable_over(allocate_tensor(variable.shape(), variable.dtype(), device))};
     } else {
-      slot = {variable, kept.is_variable() ? kept : plait::variable(kept.to(device)), true};
+      slot = {variable, backing.is_variable() ? backing : plait::variable(backing.to(device)),
+              true};
     }
     return slot;
   }
@@ -159,9 +161,10 @@ class Workplace {
 
  private:
   [[nodiscard]] Device place_of(const Tensor& node) const {
-    const Tensor& kept = node.node().symbol->kept;
-    return kept.defined() && kept.is_variable() ? kept.device()
-                                                : node.node().origin->device.value_or(device_);
+    const Tensor& backing = symbol_of(node).backing;
+    return backing.defined() && backing.is_variable()
+               ? backing.device()
+               : node.node().origin->device.value_or(device_);
   }
 
   std::shared_ptr<const Run> run_for(const Tensors& fetches, const Feeds& feeds) {
@@ -171,7 +174,7 @@ class Workplace {
     for (const auto& [node, value] : feeds) key << node.node().id;
     if (std::shared_ptr<const Run> known = runs_.find(key)) return known;
     // Lowering looks at the variables, which another thread's run may be moving to new memory.
-    const Turn turn(values_mutex, false);
+    const SessionLock locked(values_mutex, false);
     const std::scoped_lock lock(mutex_);
     return runs_.insert(key, std::make_shared<const Run>(lowered(fetches, feeds)));
   }
@@ -185,7 +188,7 @@ class Workplace {
     Tensors inputs;
     for (const auto& [given, value] : feeds) {
       const Tensor node = own(given);
-      if (!has_value(node) || is_sequence(node) || !node.node().symbol->feedable)
+      if (!has_value(node) || is_sequence(node) || !symbol_of(node).feedable)
         fail("\"{}\" cannot be fed: it has no value, or other nodes were built for it",
              name_of(node));
       inputs.push_back(make_placeholder(node.node().type));
@@ -208,7 +211,7 @@ class Workplace {
         write(run.assigned.emplace_back(&slot_of(variable))->cell, value);
       }
     }
-    // A Plan need not give what no caller gets.
+    // Fetches without a value are not outputs of the Plan.
     for (std::size_t i = fetches.size(); i-- > 0;) {
       if (!has_value(fetches[i])) outputs.erase(outputs.begin() + i);
     }
@@ -229,7 +232,7 @@ class Workplace {
   bool logs_;
   Engine engine_;
   Cache<const Run> runs_{most_runs};
-  /// For all that is below. It is taken after `values_mutex`.
+  /// Guards the members below. It is locked after `values_mutex`.
   std::recursive_mutex mutex_;
   NodeMap<Slot> slots_;
   NodeMap<Breakpoint> breakpoints_;
@@ -242,18 +245,18 @@ class Session::State {
  public:
   explicit State(SessionOptions options) : graph(options.graph.value_or(get_default_graph())) {
     options.graph = graph;
-    workplace_ = std::make_shared<Workplace>(options);
+    open_ = std::make_shared<OpenSession>(options);
   }
 
-  std::shared_ptr<Workplace> workplace() {
+  std::shared_ptr<OpenSession> open() {
     const std::scoped_lock lock(mutex_);
-    if (!workplace_) fail("the session is closed");
-    return workplace_;
+    if (!open_) fail("the session is closed");
+    return open_;
   }
 
-  std::shared_ptr<Workplace> close() {
+  std::shared_ptr<OpenSession> close() {
     const std::scoped_lock lock(mutex_);
-    return std::move(workplace_);
+    return std::move(open_);
   }
 
   [[nodiscard]] Tensors or_all(const Tensors& variables) const {
@@ -264,7 +267,7 @@ class Session::State {
 
  private:
   std::mutex mutex_;
-  std::shared_ptr<Workplace> workplace_;
+  std::shared_ptr<OpenSession> open_;
 };
 
 Session::Session(const SessionOptions& options) : state_(std::make_shared<State>(options)) {}
@@ -273,7 +276,7 @@ const Graph& Session::graph() const { return state_->graph; }
 
 Tensors Session::run(const Tensors& fetches, const Feeds& feeds) const {
   const auto mode = compilation_is_off() ? std::optional(Trace::Mode::evaluation) : std::nullopt;
-  Tensors values = state_->workplace()->run(fetches, feeds, mode, Engine::execute, true);
+  Tensors values = state_->open()->run(fetches, feeds, mode, Engine::execute, true);
   for (std::size_t i = 0; i < fetches.size(); ++i) {
     if (!has_value(fetches[i])) values.emplace(values.begin() + i);
   }
@@ -287,30 +290,30 @@ Tensor Session::run(const Tensor& fetch, const Feeds& feeds) const {
 
 PlanInfo Session::profile(const Tensors& fetches, const Feeds& feeds, int runs) const {
   PlanInfo info;
-  state_->workplace()->run(fetches, feeds, {}, Engine::explainer(info, runs), false);
+  state_->open()->run(fetches, feeds, {}, Engine::explainer(info, runs), false);
   return info;
 }
 
 void Session::set_breakpoint(const Tensor& node, Breakpoint callback) const {
-  state_->workplace()->set_breakpoint(node, std::move(callback));
+  state_->open()->set_breakpoint(node, std::move(callback));
 }
 
 TensorMap Session::values_by_name(const Tensors& variables) const {
-  const std::shared_ptr<Workplace> workplace = state_->workplace();
-  const Turn turn(workplace->values_mutex, false);
+  const std::shared_ptr<OpenSession> session = state_->open();
+  const SessionLock locked(session->values_mutex, false);
   TensorMap values;
   for (const Tensor& x : state_->or_all(variables))
-    values.emplace(name_of(workplace->own(x)), workplace->value_of(x));
+    values.emplace(name_of(session->own(x)), session->value_of(x));
   return values;
 }
 
 void Session::assign_saved(const TensorMap& saved, const Tensors& variables, bool by_keys) const {
-  const std::shared_ptr<Workplace> workplace = state_->workplace();
+  const std::shared_ptr<OpenSession> session = state_->open();
   const auto places = graph().state().with_index([](auto& index) { return index.saved_places; });
 
   std::vector<std::pair<Slot*, Tensor>> found;
   for (const Tensor& x : state_->or_all(variables)) {
-    Slot& slot = workplace->slot_of(x);
+    Slot& slot = session->slot_of(x);
     const std::string& name = name_of(slot.variable);
     const SavedPlace place = by_keys && places.contains(name) ? places.at(name) : SavedPlace{name};
     const auto entry = saved.find(place.key);
@@ -323,7 +326,7 @@ void Session::assign_saved(const TensorMap& saved, const Tensors& variables, boo
     found.emplace_back(&slot, value);
   }
   const UntracedScope now;
-  const Turn turn(workplace->values_mutex, true);
+  const SessionLock locked(session->values_mutex, true);
   for (const auto& [slot, value] : found) {
     write(slot->cell, value);
     slot->has_value = true;
@@ -331,16 +334,16 @@ void Session::assign_saved(const TensorMap& saved, const Tensors& variables, boo
 }
 
 Model Session::freeze(const Tensors& outputs, const Tensors& inputs) const {
-  const std::shared_ptr<Workplace> workplace = state_->workplace();
+  const std::shared_ptr<OpenSession> session = state_->open();
   for (const Tensors* nodes : {&outputs, &inputs}) {
-    for (const Tensor& x : *nodes) workplace->own(x);
+    for (const Tensor& x : *nodes) session->own(x);
   }
-  const Turn turn(workplace->values_mutex, false);
+  const SessionLock locked(session->values_mutex, false);
   ModelDefinition model =
       frozen({.inputs = named(inputs), .outputs = named(outputs), .value_of = [&](const Tensor& x) {
-                return workplace->value_of(x);
+                return session->value_of(x);
               }});
-  model.device = workplace->device();
+  model.device = session->device();
   for (const auto& [name, parameter] : model.parameters) hide(parameter);
   return Model(std::move(model));
 }

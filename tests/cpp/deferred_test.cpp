@@ -79,7 +79,7 @@ TEST_F(Deferring, GivesEqualKeysToEqualStatelessNodes) {
     return defer("op", {input}, {any_floats}, scaling, {.attributes = {{"by", factor}}}).front();
   };
   const auto key_of = [](const Tensor& y) {
-    return (Key() << y.node().op << y.node().attributes).str();
+    return (plait::Key() << y.node().op << y.node().attributes).str();
   };
   EXPECT_EQ(key_of(scaled(x, 2)), key_of(scaled(x, 2)));
   EXPECT_NE(key_of(scaled(x, 2)), key_of(scaled(x, 3)));

@@ -102,7 +102,7 @@ Operand PlanBuilder::variable(const Tensor& cell) {
 Operand PlanBuilder::constant(const Tensor& x, std::string_view recipe,
                               const WeightCache::Transform& transform) {
   WeightCache& weights = options_.weights != nullptr ? *options_.weights : own_weights_;
-  const Tensor value = weights.get(x, plan_.device, recipe, transform, plan_.folded);
+  const Tensor value = weights.get(x, plan_.device, recipe, transform);
   const Data& data = value.node().data;
   const auto [known, is_new] = shared_buffers_.try_emplace(&value.node());
   if (is_new)

@@ -6,14 +6,13 @@ namespace plait {
 
 bool Assumptions::holds(const Tensor& condition) {
   const UntracedScope eagerly;
-  answers_.push_back(weights_.get(condition, device_, "", std::identity{}, folded_));
+  answers_.push_back(weights_.get(condition, device_, "", std::identity{}));
   return answers_.back().item<bool>();
 }
 
 void Assumptions::attach_to(Plan& plan) const {
   for (const Tensor& answer : answers_)
     plan.buffers.push_back({.kind = Buffer::Kind::constant, .bytes = 1, .tensor = answer});
-  plan.folded.insert(plan.folded.end(), folded_.begin(), folded_.end());
 }
 
 }  // namespace plait

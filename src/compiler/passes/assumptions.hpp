@@ -14,7 +14,7 @@ class Assumptions {
   /// Evaluates a constant-foldable bool.
   bool holds(const Tensor& condition);
 
-  /// Makes `plan` keep the answers cached, and go stale when a variable behind them is assigned.
+  /// Makes `plan` keep the answers cached.
   void attach_to(Plan& plan) const;
 
  private:
@@ -22,7 +22,6 @@ class Assumptions {
   WeightCache& weights_;
   Device device_;
   Tensors answers_;
-  std::vector<Plan::Folded> folded_;
 };
 
 }  // namespace plait

@@ -46,7 +46,7 @@ struct Origin {
   /// What its source called the op: "Gemm".
   std::string kind;
   std::string file;
-  /// Where it was asked to run. Only a Session honours that.
+  /// The device that it was placed on. Only nodes of a dataflow graph have one.
   std::optional<Device> device{};
 };
 

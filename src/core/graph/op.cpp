@@ -174,8 +174,8 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
 
   // The results of a deferred op may hold floats, whatever the dtype of their sequence.
   const bool holds_floats = is_floating(node.type.dtype) || (!ready && is_sequence(result));
-  node.requires_grad = grad_enabled && holds_floats &&
-                       std::ranges::any_of(node.inputs, extends_tape);
+  node.requires_grad =
+      grad_enabled && holds_floats && std::ranges::any_of(node.inputs, extends_tape);
   if (op.effectful && Trace::current() != nullptr) {
     Trace::current()->add_effect(result);
   } else if (ready && node.type.is_static() && !node.has_data() &&

@@ -1,5 +1,5 @@
-// The hold that a dataflow graph (src/session/) has on apply(). A node of such a graph is a symbol.
-// An op that meets one is neither run nor expanded: its result is the graph's next symbol.
+// How a dataflow graph hooks into apply(). A node of such a graph is a symbol. An op on a symbol is
+// neither run nor expanded: its result is the graph's next symbol.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace plait {
 
-/// The graph, as the core sees it.
+/// The interface that a dataflow graph implements.
 class GraphRecorder {
  public:
   GraphRecorder() = default;
@@ -25,23 +25,18 @@ class GraphRecorder {
   virtual Tensor assignment(const Tensor& variable, const Tensor& value) = 0;
 };
 
+/// Its graph derives from this to keep more about a node.
 struct Symbol {
+  virtual ~Symbol() = default;
+
   std::shared_ptr<GraphRecorder> recorder;
   std::string name;
-  /// Its value, if that is small and follows from constants and static shapes. For a sequence:
-  /// such values, or else placeholders, for its items.
-  Tensor known{};
-  /// For a variable: the eager one that it stands for, or else the value that it has from the
-  /// start, if any.
-  Tensor kept{};
-  /// False once another node was built for its known value.
-  bool feedable = true;
 };
 
 /// Null unless one of these is a symbol.
 GraphRecorder* recorder_of(const Tensors& tensors);
 
-/// Lets code that was written for values at hand build a graph. While one lives, this thread's
+/// Lets code that was written for eager tensors build a graph. While one exists, this thread's
 /// random numbers and readings of variables are symbols. So is each Tensor::assign(), and later
 /// symbols come after it. With a null `recorder`, or within another, it changes nothing.
 class SymbolScope {

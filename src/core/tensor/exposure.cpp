@@ -14,7 +14,8 @@ constexpr int trial_calls = 16;
 /// Whether x requires a gradient for the sake of more than hidden weights.
 bool wants_tape(const Tensor& x) {
   const Node& owner = x.node().source.defined() ? x.node().source.node() : x.node();
-  return x.requires_grad() && (owner.cell != nullptr ? owner.cell->is_exposed.load() : !owner.trial);
+  return x.requires_grad() &&
+         (owner.cell != nullptr ? owner.cell->is_exposed.load() : !owner.trial);
 }
 
 }  // namespace

@@ -194,7 +194,7 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   Tensors initializers;
   Allowance room = Allowance::for_file(bytes.size(), least_tensor_bytes, "its unsaved variables");
   for (const Tensor& x : needed) {
-    if (!is_op(x, variable_op) || x.node().symbol->kept.defined()) continue;
+    if (!is_op(x, variable_op) || symbol_of(x).backing.defined()) continue;
     if (std::ranges::any_of(imported.unread, std::bind_front(same_node, x))) {
       fail(
           "no checkpoint beside it has the value of the variable \"{}\". To take that from another "
@@ -206,7 +206,7 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   }
   if (!initializers.empty()) session.run(initializers);
   freezing.value_of = [&](const Tensor& x) {
-    const Tensor& saved = x.node().symbol->kept;
+    const Tensor& saved = symbol_of(x).backing;
     return saved.defined() ? saved : session.run(x);
   };
 
@@ -215,7 +215,7 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
   for (const Tensor& x : is_frozen ? imported.constants : Tensors()) {
     const auto is_x = std::bind_front(same_node, x);
     if (is_op(x, constant_op) && is_floating(x.dtype()) && x.ndim() > 0 && x.size() > 0 &&
-        x.node().symbol->feedable && std::ranges::any_of(needed, is_x))
+        symbol_of(x).feedable && std::ranges::any_of(needed, is_x))
       (std::ranges::any_of(imported.statistics, is_x) ? freezing.buffers : freezing.parameters)
           .push_back(x);
   }

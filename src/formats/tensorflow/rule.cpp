@@ -53,10 +53,11 @@ std::vector<Type> declared_types(const Rule& rule, const Operation& n) {
 /// another node.
 void settle(const Tensor& x) {
   const auto is_settled = [](const Node& node) {
-    return !node.symbol || !node.symbol->feedable || node.op == &shape_of_op;
+    return !node.symbol || !static_cast<const GraphSymbol&>(*node.symbol).feedable ||
+           node.op == &shape_of_op;
   };
   for (const Tensor& part : topological_order({x}, is_settled)) {
-    if (is_symbol(part) && known_value(part).defined()) part.node().symbol->feedable = false;
+    if (is_symbol(part) && known_value(part).defined()) symbol_of(part).feedable = false;
   }
 }
 

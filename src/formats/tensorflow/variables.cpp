@@ -215,7 +215,7 @@ Tensors set_up_variables(Context& context, const Body& body, const std::filesyst
     });
 
     if (saved.contains(place.key)) {
-      x.node().symbol->kept = saved_value(x, place, saved.at(place.key));
+      symbol_of(x).backing = saved_value(x, place, saved.at(place.key));
       if (!has_initializer) set_initializer(x, {});
     } else if (is_restored && !prefix.empty()) {
       fail("the checkpoint {} lacks \"{}\", the value of the variable \"{}\"", prefix.string(),

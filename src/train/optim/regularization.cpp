@@ -4,6 +4,7 @@
 #include "core/tensor/variable.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
+#include "session/graph_state.hpp"
 #include "train/leaf.hpp"
 
 namespace plait::optim {
@@ -11,8 +12,8 @@ namespace {
 
 /// The variable behind `weight`. Undefined if it exists only in a graph.
 Tensor eager_variable(const Tensor& weight) {
-  const Tensor& kept = is_symbol(weight) ? weight.node().symbol->kept : weight;
-  return kept.defined() && kept.is_variable() ? kept : Tensor();
+  const Tensor& backing = is_symbol(weight) ? symbol_of(weight).backing : weight;
+  return backing.defined() && backing.is_variable() ? backing : Tensor();
 }
 
 }  // namespace

@@ -10,13 +10,13 @@ namespace plait::tensorflow {
 namespace {
 
 Tensor kept_value(const Tensor& variable) {
-  const Tensor& kept = variable.node().symbol->kept;
-  return (kept.is_variable() ? snapshot(kept) : kept).to(Device());
+  const Tensor& backing = symbol_of(variable).backing;
+  return (backing.is_variable() ? snapshot(backing) : backing).to(Device());
 }
 
 /// The learning rate of an optimiser is a variable that the graph neither lists nor initialises.
 bool is_hyperparameter(const Tensor& variable) {
-  return !find_initializer(variable).defined() && variable.node().symbol->kept.defined();
+  return !find_initializer(variable).defined() && symbol_of(variable).backing.defined();
 }
 
 Tensor after(const Tensors& controls, const Tensor& x) {
@@ -34,7 +34,7 @@ Tensor find_initializer(const Tensor& x) {
 }
 
 bool is_superseded(const Node& node) {
-  if (node.op != &assign_op || !node.inputs[0].node().symbol->kept.defined()) return false;
+  if (node.op != &assign_op || !symbol_of(node.inputs[0]).backing.defined()) return false;
   const Tensor first = find_initializer(node.inputs[0]);
   return first.defined() && &first.node() == &node;
 }
