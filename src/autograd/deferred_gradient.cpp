@@ -83,12 +83,12 @@ Tensors deferred_gradients(const Tensor& y, const Tensors& operands,
                               std::bind_front(differentiate_again, Dag{operands, {y}}, needed),
                               {.values = deciding_positions(y, operands)});
 
-  // Each is given its operand's shape, which the gradient rules of static nodes will ask for.
   Tensors gradients(operands.size());
   for (std::size_t i = 0, next = 0; i < operands.size(); ++i) {
     if (!needed[i]) continue;
-    gradients[i] = defer("gradient", {found[next]}, {types[next]}, std::identity{}).front();
-    ++next;
+    gradients[i] = found[next++];
+    // The gradient rules of static nodes will ask for its shape, which is that of its operand.
+    gradients[i].node().type = operands[i].node().type;
   }
   return gradients;
 }

@@ -42,7 +42,7 @@ def test_assignments_and_random_numbers_follow_such_a_shape(device):
 
     seen = []
     for function in (step, plait.compile(step)):
-        plait.manual_seed(0)
+        plait.seed(0)
         total.assign(0.0)
         results = [function(plait.tensor(normal(seed, 20))).tolist() for seed in range(3)]
         seen.append((results, pytest.approx(total.item())))
@@ -119,7 +119,7 @@ def test_a_model_in_training_is_not_run_as_in_evaluation():
 
 def fine_tuning():
     """A frozen convolution with batch norm under a head, and a function that trains the head."""
-    plait.manual_seed(0)
+    plait.seed(0)
     body = nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.ReLU())
     body[1].running_var.assign(plait.rand(8) + 0.5)
     body.eval()
@@ -172,13 +172,14 @@ def test_a_result_does_not_follow_the_callers_array_while_a_function_runs_uncomp
 
 def test_mixed_precision_holds_while_python_state_keeps_changing():
     state = {"calls": 0}
-    function = plait.compile(lambda x: x @ x * (state["calls"] >= 0), dtype="bfloat16")
     x, results = normal(0, 16, 16), []
+    weight = plait.parameter(x)
+    function = plait.compile(lambda x: x @ weight * (state["calls"] >= 0), dtype="float16")
     for calls in range(8):
         state["calls"] = calls
         results.append(function(x).tolist())
     assert results == [results[0]] * 8
-    assert 1e-3 < abs(np.float32(results[0]) - x @ x).max() < 0.2
+    assert 1e-4 < abs(np.float32(results[0]) - x @ x).max() < 0.03
 
 
 def test_trace_follows_a_childs_override_of_train():

@@ -330,3 +330,17 @@ def test_links_resolve():
 
 def test_the_api_page_is_current():
     assert api.PAGE.read_text(encoding="utf-8") == api.page(), "run docs/api.py"
+
+
+def test_the_architecture_page_maps_the_source():
+    source = ROOT / "src"
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    named = {source / path for path in re.findall(r"`(\w+/[\w/]*\.[ch]pp)`", text)}
+    for folders, *cells in re.findall(r"^\| (`\w+/.*?) \|(.*)\|(.*)\|$", text, re.MULTILINE):
+        for folder in re.findall(r"`(.*?)`", folders):
+            children = re.findall(r"`(\w+/|\w+\.[ch]pp)`", " ".join(cells))
+            named |= {source / folder / child for child in ["", *children]}
+    assert [path for path in named if not path.exists()] == []
+    # Deeper folders need no mention.
+    folders = {file.parent for file in [*source.glob("*/*pp"), *source.glob("*/*/*pp")]}
+    assert folders <= named
