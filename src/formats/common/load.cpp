@@ -5,7 +5,6 @@
 #include "formats/common/file.hpp"
 #include "formats/keras/import.hpp"
 #include "formats/onnx/import.hpp"
-#include "formats/tensorflow/checkpoint.hpp"
 #include "formats/tensorflow/import.hpp"
 #include "formats/torch/import.hpp"
 #include "plait/autograd.hpp"
@@ -33,7 +32,7 @@ ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
   const Device device = options.device ? *options.device : get_device();
   const DeviceScope on_cpu{Device()};
   const GradMode differentiable(true);
-  const FoldingLimit thrifty;
+  const FoldingLimit folding_limit;
   ModelDefinition definition =
       attempt("load", name_of(path), [&] { return import_model(bytes, path, options); });
   definition.device = device;

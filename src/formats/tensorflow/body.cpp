@@ -92,20 +92,19 @@ Body::Body(Context& context, const NodeDefs& nodes, TensorMap arguments)
 
 Tensor Body::value(std::string_view text) const {
   const Reference reference(text);
-  const auto found = schedule_.by_name.find(reference.node);
-  if (found == schedule_.by_name.end()) {
+  const std::optional<int> source = schedule_.find(text);
+  if (!source) {
     if (const auto given = arguments_.find(reference.node); given != arguments_.end())
       return given->second;
     fail("there is no node \"{}\"", reference.node);
   }
-  const Tensors& outputs = outputs_[found->second];
-  const std::size_t index =
-      reference.is_control ? 0 : position_of(nodes_[found->second], reference);
+  const Tensors& outputs = outputs_[*source];
+  const std::size_t index = reference.is_control ? 0 : position_of(nodes_[*source], reference);
   if (index >= outputs.size()) fail("the node \"{}\" has no output {}", reference.node, index);
   return outputs[index];
 }
 
-Tensors Body::loose_ends() const {
+Tensors Body::unused_outputs() const {
   Tensors ends;
   for (int i = 0; i < nodes_.size(); ++i) {
     if (!schedule_.steps[i].is_used && schedule_.steps[i].guards.empty())
@@ -120,8 +119,8 @@ bool Body::is_pivot(int i) const {
   if (const auto& join = schedule_.steps[i].join)
     return is_a(def, "Merge") && schedule_.constructs[join->first].is_loop;
   if (!is_a(def, "Identity") || def.input_size() != 1) return false;
-  const auto source = schedule_.by_name.find(Reference(def.input(0)).node);
-  return source != schedule_.by_name.end() && is_a(nodes_[source->second], "Switch");
+  const std::optional<int> source = schedule_.find(def.input(0));
+  return source && is_a(nodes_[*source], "Switch");
 }
 
 void Body::import_node(int i) {
@@ -142,15 +141,14 @@ void Body::import_node(int i) {
   Operation n(def, {});
   try {
     for (const std::string& input : def.input()) {
-      const auto source = schedule_.by_name.find(Reference(input).node);
-      const bool is_node = source != schedule_.by_name.end();
-      if (is_node && serves_saver_[source->second]) serves_saver_[i] = true;
+      const std::optional<int> source = schedule_.find(input);
+      if (source && serves_saver_[*source]) serves_saver_[i] = true;
       // This is the back edge of a loop.
-      if (is_node && outputs_[source->second].empty()) continue;
+      if (source && outputs_[*source].empty()) continue;
       if (!Reference(input).is_control) {
         n.inputs.push_back(serves_saver_[i] ? value(fmt::format("^{}", Reference(input).node))
                                             : value(input));
-      } else if (!is_constant || !is_node || !is_pivot(source->second)) {
+      } else if (!is_constant || !source || !is_pivot(*source)) {
         naming.after.push_back(graph.admit(value(input)));
       }
     }
@@ -160,7 +158,7 @@ void Body::import_node(int i) {
 
   const std::uint64_t first = Node().id;
   makers_.emplace(first, i);
-  Tensors outputs = meaning_of(i, n);
+  Tensors outputs = translate(i, n);
   if (outputs.empty()) outputs.push_back(group({}));
   for (int k = 0; k < std::ssize(outputs); ++k) {
     Tensor& x = outputs[k];
@@ -190,7 +188,7 @@ Tensors Body::refuse(int i, const Operation& n, const std::string& feature) {
   return outputs;
 }
 
-Tensors Body::meaning_of(int i, const Operation& n) try {
+Tensors Body::translate(int i, const Operation& n) try {
   const std::string& op = n.def.op();
   if (serves_saver_[i]) {
     return {get_default_graph().state().add(

@@ -34,12 +34,12 @@ class Body {
   [[nodiscard]] Tensor value(std::string_view reference) const;
   [[nodiscard]] bool has(std::string_view node) const { return schedule_.by_name.contains(node); }
   /// The first output of each node that no other one uses.
-  [[nodiscard]] Tensors loose_ends() const;
+  [[nodiscard]] Tensors unused_outputs() const;
 
  private:
   [[nodiscard]] bool is_pivot(int i) const;
   void import_node(int i);
-  Tensors meaning_of(int i, const Operation& n);
+  Tensors translate(int i, const Operation& n);
   Tensors flow(int i, const Operation& n);
   const Tensors& results_of(std::size_t construct);
   Tensors refuse(int i, const Operation& n, const std::string& feature);

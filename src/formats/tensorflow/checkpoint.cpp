@@ -1,6 +1,4 @@
-// The index is a sorted table in LevelDB's format, without compression.
-#include "formats/tensorflow/checkpoint.hpp"
-
+// Reads checkpoints. The index is a sorted table in LevelDB's format, without compression.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -8,6 +6,7 @@
 #include "formats/common/allowance.hpp"
 #include "formats/common/elements.hpp"
 #include "formats/tensorflow/checksum.hpp"
+#include "formats/tensorflow/import.hpp"
 #include "formats/tensorflow/tensors.hpp"
 
 namespace plait::tensorflow {

@@ -15,7 +15,7 @@ inline std::uint32_t masked_checksum(Bytes bytes) {
     std::array<std::uint32_t, 256> remainders{};
     for (std::uint32_t i = 0; std::uint32_t& bits : remainders) {
       bits = i++;
-      for (int turn = 0; turn < 8; ++turn) bits = (bits >> 1U) ^ ((bits & 1U) * castagnoli);
+      for (int bit = 0; bit < 8; ++bit) bits = (bits >> 1U) ^ ((bits & 1U) * castagnoli);
     }
     return remainders;
   }();

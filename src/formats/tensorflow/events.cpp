@@ -30,19 +30,16 @@ proto::Event event_for(const Diagram& picture) {
   proto::GraphDef& graph = *event.mutable_graph_def();
   for (const Diagram::Box& box : picture.boxes) {
     proto::NodeDef& node = *graph.add_node();
-    const auto attribute = [&](const char* name) {
-      node.add_attr()->set_key(name);
-      return node.mutable_attr()->rbegin()->mutable_value();
-    };
     node.set_name(box.name);
     node.set_op(box.role == Diagram::Role::constant ? "Const" : box.op);
     for (const std::size_t input : box.inputs) node.add_input(picture.boxes[input].name);
     for (const std::size_t first : box.after) node.add_input("^" + picture.boxes[first].name);
-    if (!box.settings.empty()) attribute("settings")->set_s(box.settings);
+    if (!box.settings.empty()) tensorflow::add_attribute(node, "settings").set_s(box.settings);
     if (!box.type) continue;
-    attribute("dtype")->set_s(std::string(to_string(box.type->dtype)));
-    tensorflow::store(box.type->ranked ? std::optional(box.type->shape) : std::nullopt,
-                      *attribute("_output_shapes")->mutable_list()->add_shape());
+    tensorflow::add_attribute(node, "dtype").set_s(std::string(to_string(box.type->dtype)));
+    tensorflow::store(
+        box.type->ranked ? std::optional(box.type->shape) : std::nullopt,
+        *tensorflow::add_attribute(node, "_output_shapes").mutable_list()->add_shape());
   }
   return event;
 }

@@ -134,6 +134,12 @@ const proto::AttrValue* find_attribute(const proto::NodeDef& node, std::string_v
   return found != node.attr().end() ? &found->value() : nullptr;
 }
 
+proto::AttrValue& add_attribute(proto::NodeDef& node, std::string_view name) {
+  proto::NodeDef::Attr& attribute = *node.add_attr();
+  attribute.set_key(std::string(name));
+  return *attribute.mutable_value();
+}
+
 Reference::Reference(std::string_view text) : is_control(text.starts_with('^')) {
   text.remove_prefix(is_control ? 1 : 0);
   node = text.substr(0, text.find(':'));

@@ -25,6 +25,8 @@ void write_graph(const proto::GraphDef& graph, const std::filesystem::path& path
 
 /// Null if the node has none of this name.
 const proto::AttrValue* find_attribute(const proto::NodeDef& node, std::string_view name);
+/// Adds an attribute, and returns its value for the caller to set.
+proto::AttrValue& add_attribute(proto::NodeDef& node, std::string_view name);
 
 /// An entry of NodeDef::input(): "^node", "node", "node:1", or in a function "node:output:1".
 struct Reference {

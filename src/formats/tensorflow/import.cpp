@@ -8,8 +8,6 @@
 #include "core/graph/folding_limit.hpp"
 #include "core/graph/identity.hpp"
 #include "formats/common/elements.hpp"
-#include "formats/tensorflow/checkpoint.hpp"
-#include "formats/tensorflow/training.hpp"
 #include "formats/tensorflow/variables.hpp"
 #include "plait/autograd.hpp"
 #include "session/freeze.hpp"
@@ -23,7 +21,7 @@ namespace {
 struct Imported {
   Graph graph;
   UnsupportedFeatures unsupported;
-  Tensors loose_ends;
+  Tensors unused_outputs;
   Tensors statistics;
   /// The constants of the main graph, not of its functions.
   Tensors constants;
@@ -87,7 +85,7 @@ Imported import_graph(Bytes bytes, const std::filesystem::path& path,
   for (const proto::NodeDef& node : file.meta.graph_def().node()) {
     if (node.op() == "Const") imported.constants.push_back(body.value(node.name()));
   }
-  imported.loose_ends = body.loose_ends();
+  imported.unused_outputs = body.unused_outputs();
   imported.statistics = running_statistics(context, body);
   if (file.is_saved_model)
     imported.unsupported_in_training =
@@ -118,7 +116,7 @@ Tensors needs_of(const Tensors& outputs, const nn::NamedTensors& inputs) {
 /// The unused nodes that compute something without assigning. Those that plait cannot run are
 /// chosen only if there are no others.
 Tensors likely_outputs(const Imported& imported) {
-  Tensors ends = imported.loose_ends;
+  Tensors ends = imported.unused_outputs;
   const Tensors order = topological_order(ends);
   const std::unordered_set<const Node*> late = late_nodes(order);
   std::erase_if(ends, [&](const Tensor& x) {
@@ -235,7 +233,7 @@ ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
 namespace plait {
 
 Graph load_graph(const std::filesystem::path& path, const LoadGraphOptions& options) {
-  const FoldingLimit thrifty;
+  const FoldingLimit folding_limit;
   const std::filesystem::path source = tensorflow::graph_file(path);
   const tensorflow::Imported imported = parse_file(
       source, [&](Bytes bytes) { return tensorflow::import_graph(bytes, source, options.tags); });

@@ -14,4 +14,11 @@ std::filesystem::path graph_file(const std::filesystem::path& path);
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options);
 
+/// A checkpoint, which TensorFlow calls a tensor bundle, is named by a prefix. It consists of
+/// PREFIX.index and files such as PREFIX.data-00000-of-00001.
+bool is_checkpoint(const std::filesystem::path& prefix);
+/// The checkpoint's tensors, on the CPU. Tensors that were saved in slices are reassembled, and
+/// strings are left out.
+TensorMap read_checkpoint(const std::filesystem::path& prefix);
+
 }  // namespace plait::tensorflow

@@ -228,14 +228,15 @@ std::vector<std::string> texts_of(const Tensor& x) {
   return Call(x).attr<std::vector<std::string>>(".texts");
 }
 
-Tensors adjoint(const Function& forward, Tensors xs, const Tensor& dy) {
+Tensors adjoint(const std::function<Tensor(const Tensors&)>& forward, Tensors xs,
+                const Tensor& dy) {
   const bool is_differentiated = is_grad_enabled();
   const GradMode recording(true);
   for (Tensor& x : xs) {
     x = apply(identity_op, {x});
     x.node().requires_grad = true;
   }
-  return grad(forward(xs), xs, {{dy}, is_differentiated});
+  return grad(Tensors{forward(xs)}, xs, {{dy}, is_differentiated});
 }
 
 }  // namespace plait::tensorflow

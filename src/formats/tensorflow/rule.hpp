@@ -44,6 +44,8 @@ class Operation {
   Tensors inputs;
 };
 
+using N = const Operation&;
+
 /// One tensor or several.
 struct Outputs : Tensors {
   Outputs(Tensor only) : Tensors{std::move(only)} {}
@@ -68,6 +70,8 @@ struct Rule {
   std::string_view outputs = "output:T";
 };
 using Rules = std::vector<Rule>;
+/// For Rule::values. A negative position counts from the end.
+std::vector<int> reads(auto... inputs) { return {inputs...}; }
 
 Rules elementwise_rules();
 Rules array_rules();
@@ -97,6 +101,10 @@ Tensor texts(const Tensors& inputs, std::vector<std::string> strings);
 bool is_opaque(const Tensor& x);
 std::vector<std::string> texts_of(const Tensor& x);
 
+inline Tensor host_vector(const Shape& values, DType dtype) {
+  return tensor(values, {std::ssize(values)}, {dtype, Device()});
+}
+
 /// The nominal dtype of every list. It is fixed, since a list may contain lists, and two branches
 /// may give optionals of different dtypes.
 inline constexpr DType list_dtype = DType::float32;
@@ -108,6 +116,6 @@ bool has_no_lists(const Operation& n);
 
 /// The vector-Jacobian product of `forward` at xs with dy. The calling rule must have
 /// Needs::no_symbols.
-Tensors adjoint(const Function& forward, Tensors xs, const Tensor& dy);
+Tensors adjoint(const std::function<Tensor(const Tensors&)>& forward, Tensors xs, const Tensor& dy);
 
 }  // namespace plait::tensorflow

@@ -46,14 +46,8 @@ class Analysis {
     if (is_a(node, "Exit")) visit_exit(i);
   }
 
-  /// The node that a reference names. Empty for a function's argument.
-  [[nodiscard]] std::optional<int> find(std::string_view reference) const {
-    const auto found = schedule_.by_name.find(Reference(reference).node);
-    return found != schedule_.by_name.end() ? std::optional(found->second) : std::nullopt;
-  }
-
   [[nodiscard]] bool names_a(std::string_view reference, std::string_view op) const {
-    const std::optional<int> i = find(reference);
+    const std::optional<int> i = schedule_.find(reference);
     return i && is_a(nodes_[*i], op) && !nodes_[*i].input().empty();
   }
 
@@ -74,7 +68,7 @@ class Analysis {
   }
 
   std::set<Guard> guards_of(std::string_view text) {
-    const std::optional<int> i = find(text);
+    const std::optional<int> i = schedule_.find(text);
     if (!i) return {};
     std::set<Guard> guards = schedule_.steps[*i].guards;
     const Reference reference(text);
@@ -127,7 +121,7 @@ class Analysis {
   void visit_exit(int i) {
     const std::string_view source = past_identities(nodes_[i].input(0));
     if (!names_a(source, "Switch") || at(source).input_size() < 2) return;
-    const std::optional<int> merge = find(past_identities(at(source).input(0)));
+    const std::optional<int> merge = schedule_.find(past_identities(at(source).input(0)));
     const auto& join = merge ? schedule_.steps[*merge].join : std::nullopt;
     if (!join || !schedule_.constructs[join->first].is_loop) return;
     Construct& loop = schedule_.constructs[join->first];
@@ -148,6 +142,11 @@ bool is_a(const proto::NodeDef& node, std::string_view op) {
   return std::string_view(node.op()).substr(node.op().starts_with("Ref") ? 3 : 0) == op;
 }
 
+std::optional<int> Schedule::find(std::string_view reference) const {
+  const auto found = by_name.find(Reference(reference).node);
+  return found != by_name.end() ? std::optional(found->second) : std::nullopt;
+}
+
 Schedule::Schedule(const NodeDefs& nodes) : steps(nodes.size()) {
   for (int i = 0; i < nodes.size(); ++i) {
     if (!by_name.emplace(nodes[i].name(), i).second)
@@ -156,12 +155,12 @@ Schedule::Schedule(const NodeDefs& nodes) : steps(nodes.size()) {
   Analysis analysis(nodes, *this);
   Edges edges(nodes.size());
   const auto wait = [&](int i, std::string_view reference) {
-    if (const std::optional<int> source = analysis.find(reference)) edges[i].push_back(*source);
+    if (const std::optional<int> source = find(reference)) edges[i].push_back(*source);
   };
   for (int i = 0; i < nodes.size(); ++i) {
     for (const std::string& input : nodes[i].input()) {
       if (!is_a(nodes[i], "Merge") || !analysis.names_a(input, "NextIteration")) wait(i, input);
-      const std::optional<int> source = analysis.find(input);
+      const std::optional<int> source = find(input);
       if (!source) continue;
       steps[*source].is_used = true;
       steps[*source].outputs_used =

@@ -42,6 +42,9 @@ struct Schedule {
   /// detects.
   explicit Schedule(const NodeDefs& nodes);
 
+  /// The node that a reference names. Empty for a function's argument.
+  [[nodiscard]] std::optional<int> find(std::string_view reference) const;
+
   struct ScheduledNode {
     std::set<Guard> guards;
     /// For a Merge or an Exit of a construct: the index of the construct, and the index among its

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/tensor/convert.hpp"
 #include "formats/common/elements.hpp"
 #include "ops/support.hpp"
 
@@ -31,25 +32,14 @@ Tensor listed_elements(const proto::Tensor& stored, DType dtype) {
   const auto vector = [](const auto& values, DType as) {
     return tensor(std::span(values.data(), values.size()), {values.size()}, {as, Device()});
   };
-  switch (dtype) {
-    case DType::float32:
-      return vector(stored.float_val(), dtype);
-    case DType::float64:
-      return vector(stored.double_val(), dtype);
-    case DType::int64:
-      return vector(stored.int64_val(), dtype);
-    case DType::uint32:
-      return vector(stored.uint32_val(), dtype);
-    case DType::uint64:
-      return vector(stored.uint64_val(), dtype);
-    case DType::bool_:
-      return vector(stored.bool_val(), dtype);
-    case DType::float16:
-    case DType::bfloat16:
-      return bitcast(vector(stored.half_val(), DType::uint16), dtype);
-    default:
-      return vector(stored.int_val(), dtype);
-  }
+  if (dtype == DType::float32) return vector(stored.float_val(), dtype);
+  if (dtype == DType::float64) return vector(stored.double_val(), dtype);
+  if (dtype == DType::int64) return vector(stored.int64_val(), dtype);
+  if (dtype == DType::uint32) return vector(stored.uint32_val(), dtype);
+  if (dtype == DType::uint64) return vector(stored.uint64_val(), dtype);
+  if (dtype == DType::bool_) return vector(stored.bool_val(), dtype);
+  if (is_half(dtype)) return bitcast(vector(stored.half_val(), DType::uint16), dtype);
+  return vector(stored.int_val(), dtype);
 }
 
 }  // namespace

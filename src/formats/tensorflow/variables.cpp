@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <ranges>
 #include <sstream>
+#include <unordered_set>
 
-#include "formats/tensorflow/checkpoint.hpp"
+#include "core/graph/dag.hpp"
+#include "formats/tensorflow/import.hpp"
 #include "ops/records.hpp"
 #include "session/graph_state.hpp"
 #include "session/ops.hpp"
@@ -14,15 +16,15 @@ namespace {
 
 using Names = std::map<std::string, std::string, std::less<>>;
 /// Keyed by the name of a variable's node.
-using Places = std::map<std::string, SavedPlace>;
+using Places = std::map<std::string, CheckpointEntry>;
 
 bool is_assignment(const proto::NodeDef& node) {
   return (node.op() == "Assign" || node.op() == "AssignVariableOp") && node.input_size() >= 2;
 }
 
 /// `slice` is empty, or has the shape of the whole and an extent for each axis: "4 3 2,2:-".
-SavedPlace place_of(const std::string& key, const std::string& slice) {
-  SavedPlace place{key};
+CheckpointEntry place_of(const std::string& key, const std::string& slice) {
+  CheckpointEntry place{key};
   if (slice.empty()) return place;
   // Sizes are clamped to this, so that their sums cannot overflow.
   constexpr std::int64_t largest = std::int64_t{1} << 57;
@@ -127,8 +129,7 @@ bool is_trainable_object(const proto::ObjectGraph& objects, std::string_view key
 }
 
 /// The names of the nodes in each of the file's collections.
-std::map<std::string, std::vector<std::string>, std::less<>> collections_of(
-    const proto::MetaGraphDef& meta) {
+auto collections_of(const proto::MetaGraphDef& meta) {
   std::map<std::string, std::vector<std::string>, std::less<>> collections;
   for (const auto& entry : meta.collection_def()) {
     std::vector<std::string>& names = collections[entry.key()];
@@ -157,12 +158,31 @@ void find_initializers(const NodeDefs& nodes, const Body& body) {
   }
 }
 
-Tensor saved_value(const Tensor& variable, const SavedPlace& place, const Tensor& saved) {
+Tensor saved_value(const Tensor& variable, const CheckpointEntry& place, const Tensor& saved) {
   Tensor value = place.part_of(saved, variable.shape());
   if (value.shape() == variable.shape() && value.dtype() == variable.dtype()) return value;
   fail("the variable \"{}\" is {} {}, but its saved value is {} {}", name_of(variable),
        to_string(variable.dtype()), to_string(variable.shape()), to_string(value.dtype()),
        to_string(value.shape()));
+}
+
+/// Whether x is computed from more than a constant or a variable.
+bool is_activation(const Tensor& x) {
+  return !is_source(x.node()) && !is_op(x, constant_op) && !is_op(x, identity_op) && is_node(x);
+}
+
+bool is_variable(const Tensor& x) { return is_op(x, variable_op); }
+
+/// Adds the regularisers and constraints in the layers' configurations, which are JSON within the
+/// file keras_metadata.pb.
+void add_keras_settings(std::string_view metadata, std::vector<std::string>& unsupported) {
+  for (const std::string_view kind : {"_regularizer", "_constraint"}) {
+    const std::size_t at = metadata.find(fmt::format("{}\": {{", kind));
+    if (at == std::string_view::npos) continue;
+    const std::size_t start = metadata.rfind('"', at) + 1;
+    unsupported.push_back(
+        fmt::format("a Keras layer's {}{}", metadata.substr(start, at - start), kind));
+  }
 }
 
 }  // namespace
@@ -201,16 +221,16 @@ Tensors set_up_variables(Context& context, const Body& body, const std::filesyst
     const Tensor x = body.value("^" + node.name());
     if (!is_op(x, variable_op) || !seen.insert(&x.node()).second) continue;
     const bool is_restored = places.contains(node.name());
-    const SavedPlace place = is_restored ? places.at(node.name()) : SavedPlace{node.name()};
+    const CheckpointEntry place = is_restored ? places.at(node.name()) : CheckpointEntry{node.name()};
     bool trainable = std::ranges::none_of(statistics, std::bind_front(same_node, x));
     if (meta.has_object_graph_def()) {
       trainable = is_trainable_object(meta.object_graph_def(), place.key);
     } else if (collections.contains(all_variables_key)) {
       trainable = is_in(trainable_key, node);
     }
-    enrol_variable(x, trainable);
+    register_variable(x, trainable);
     const bool has_initializer = graph.state().with_index([&](GraphState::Index& index) {
-      index.saved_places[name_of(x)] = place;
+      index.checkpoint_entries[name_of(x)] = place;
       return index.initializers.contains(x.node().id);
     });
 
@@ -234,6 +254,49 @@ Tensors set_up_variables(Context& context, const Body& body, const std::filesyst
     }
   }
   return unread;
+}
+
+std::vector<std::string> unsupported_in_training(const Graph& graph, const Tensors& needed) {
+  std::unordered_set<const Node*> own;
+  for (const Tensor& x : needed) own.insert(&x.node());
+  std::vector<std::string> unsupported;
+  // The updates of another tower, which only shares the variables, do not belong to this model.
+  for (const auto& [key, counts] : {std::pair("regularization_losses", &is_variable),
+                                    std::pair("update_ops", &is_activation)}) {
+    for (const Tensor& member : graph.get_collection(key)) {
+      const auto is_shared = [&own, counts = counts](const Tensor& x) {
+        return own.contains(&x.node()) && counts(x);
+      };
+      if (!own.contains(&member.node()) &&
+          std::ranges::any_of(topological_order({member}), is_shared))
+        unsupported.push_back(
+            fmt::format("the node \"{}\" of the collection {}", name_of(member), key));
+    }
+  }
+  return unsupported;
+}
+
+std::vector<std::string> unsupported_in_training(const proto::ObjectGraph& objects,
+                                                 const std::filesystem::path& folder) {
+  const auto is_regularizer = [&](const proto::ObjectGraph::Child& child) {
+    const int id = child.node_id();
+    const bool has_items =
+        id >= 0 && id < objects.nodes_size() && !objects.nodes(id).children().empty();
+    return child.local_name() == "activity_regularizer_fn" ||
+           (child.local_name() == "regularization_losses" && has_items);
+  };
+  std::vector<std::string> unsupported;
+  const std::filesystem::path metadata = folder / "keras_metadata.pb";
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(metadata, ignored) &&
+      !std::filesystem::is_empty(metadata, ignored))
+    add_keras_settings(as_text(InputFile(metadata).bytes()), unsupported);
+  for (const proto::ObjectGraph::Object& object : objects.nodes()) {
+    const auto found = std::ranges::find_if(object.children(), is_regularizer);
+    if (!unsupported.empty() || found == object.children().end()) continue;
+    unsupported.push_back(fmt::format("a Keras layer's {}", found->local_name()));
+  }
+  return unsupported;
 }
 
 }  // namespace plait::tensorflow

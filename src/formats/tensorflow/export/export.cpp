@@ -2,8 +2,6 @@
 // sizes.
 #include "formats/tensorflow/export/export.hpp"
 
-#include <fmt/format.h>
-
 #include "core/tensor/sequence.hpp"
 #include "core/tensor/variable.hpp"
 #include "formats/common/batch_samples.hpp"
@@ -21,7 +19,7 @@ namespace {
 /// Adds everything except the inputs to a builder.
 using Write = std::function<void(GraphBuilder&, const Tensors& inputs)>;
 
-proto::GraphDef graph_def_of(const std::vector<TensorSpec>& specs, const Write& write) {
+proto::GraphDef build(const std::vector<TensorSpec>& specs, const Write& write) {
   const GradMode differentiable(true);
   const Trace recording(Trace::Mode::evaluation);
   Tensor batched;
@@ -58,8 +56,7 @@ proto::GraphDef graph_def_of(const std::vector<TensorSpec>& specs, const Write& 
       return samples[0].finish();
   }
   const bool may_pin = plain.lacks_sizes() && std::ranges::any_of(specs, is_open);
-  fail("it uses what plait cannot write for TensorFlow:\n  {}{}",
-       fmt::join(plain.problems(), "\n  "),
+  fail("it uses what plait cannot write for TensorFlow:{}{}", plain.problems(),
        may_pin ? "\nPin the sizes of its inputs with the option `shapes`." : "");
 }
 
@@ -93,76 +90,69 @@ Tensors outer_nodes(const Graph& graph) {
   return nodes;
 }
 
+proto::GraphDef graph_def_of(const Graph& graph, const GraphSaveOptions& options) {
+  Tensors roots = options.outputs.empty() ? outer_nodes(graph) : options.outputs;
+  for (Tensor& x : roots) x = graph.state().admit(required_node(x, "outputs"));
+  // Without its initialiser, a variable would be of no use.
+  for (const Tensor& x : topological_order(roots)) {
+    if (const Tensor first = find_initializer(x); first.defined())
+      roots.insert(roots.end(), {x, first});
+  }
+  const Tensors nodes = schedule(roots, is_superseded, true);
+  Tensors placeholders;
+  std::vector<TensorSpec> specs;
+  for (const Tensor& x : nodes) {
+    if (is_op(x, placeholder_op))
+      specs.push_back({name_of(placeholders.emplace_back(x)), static_shape(x), x.dtype()});
+  }
+  return build(pinned(specs, options.shapes), [&](GraphBuilder& builder, const Tensors& inputs) {
+    LoweringOptions lowering;
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      lowering.given[&placeholders[i].node()] = inputs[i];
+    Variables variables(nodes, lowering.given);
+    lower_nodes(roots, variables, lowering);
+    for (const Tensor& x : nodes) {
+      if (is_node(x) && !is_op(x, placeholder_op) && !is_sequence(x))
+        builder.add(name_of(x), variables.value_of(x));
+    }
+  });
+}
+
+proto::GraphDef graph_def_of(const ModelDefinition& model, const SaveOptions& options) {
+  if (!model.graph.updates.empty()) fail("it assigns variables, which a frozen graph cannot");
+  return build(pinned(model.inputs, options.shapes), [&](GraphBuilder& builder, Tensors inputs) {
+    // Weights are passed as inputs, so that nothing is folded into them and they are
+    // saved unchanged.
+    Dag closed = model.graph;
+    const Tensors used = variables_read(model.graph);
+    for (const nn::NamedTensors* list : {&model.parameters, &model.buffers}) {
+      for (const auto& [name, cell] : *list) {
+        if (std::ranges::none_of(used, std::bind_front(same_node, cell))) continue;
+        const Tensor value = snapshot(cell).to(Device());
+        builder.add(name, value);
+        closed.inputs.push_back(cell);
+        inputs.push_back(foreign("Identity", {value}, {}, {value.node().type}));
+      }
+    }
+    const Tensors outputs = replay(closed, inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (is_sequence(outputs[i]))
+        fail("the output \"{}\" is not just a tensor", model.outputs[i].name);
+      builder.add(model.outputs[i].name, outputs[i]);
+    }
+  });
+}
+
 }  // namespace
 
 void export_graph(const Graph& graph, const std::filesystem::path& path,
                   const GraphSaveOptions& options) {
-  write_graph(
-      for_saving(path,
-                 [&] {
-                   Tensors roots = options.outputs.empty() ? outer_nodes(graph) : options.outputs;
-                   for (Tensor& x : roots) x = graph.state().admit(required_node(x, "outputs"));
-                   // Without its initialiser, a variable would be of no use.
-                   for (const Tensor& x : topological_order(roots)) {
-                     if (const Tensor first = find_initializer(x); first.defined())
-                       roots.insert(roots.end(), {x, first});
-                   }
-                   const Tensors nodes = schedule(roots, is_superseded, true);
-                   Tensors placeholders;
-                   std::vector<TensorSpec> specs;
-                   for (const Tensor& x : nodes) {
-                     if (is_op(x, placeholder_op))
-                       specs.push_back(
-                           {name_of(placeholders.emplace_back(x)), static_shape(x), x.dtype()});
-                   }
-                   return graph_def_of(pinned(specs, options.shapes), [&](GraphBuilder& builder,
-                                                                          const Tensors& inputs) {
-                     LoweringOptions lowering;
-                     for (std::size_t i = 0; i < inputs.size(); ++i)
-                       lowering.given[&placeholders[i].node()] = inputs[i];
-                     Variables variables(nodes, lowering.given);
-                     lower_nodes(roots, variables, lowering);
-                     for (const Tensor& x : nodes) {
-                       if (is_node(x) && !is_op(x, placeholder_op) && !is_sequence(x))
-                         builder.add(name_of(x), variables.value_of(x));
-                     }
-                   });
-                 }),
-      path);
+  write_graph(for_saving(path, [&] { return graph_def_of(graph, options); }), path);
 }
 
 void export_model(const ModelDefinition& model, const std::filesystem::path& path,
                   const SaveOptions& options) {
-  write_graph(
-      for_saving(
-          path,
-          [&] {
-            if (!model.graph.updates.empty())
-              fail("it assigns variables, which a frozen graph cannot");
-            return graph_def_of(
-                pinned(model.inputs, options.shapes), [&](GraphBuilder& builder, Tensors inputs) {
-                  // Weights are passed as inputs, so that nothing is folded into them and they are
-                  // saved unchanged.
-                  Dag closed = model.graph;
-                  const Tensors used = variables_read(model.graph);
-                  for (const nn::NamedTensors* list : {&model.parameters, &model.buffers}) {
-                    for (const auto& [name, cell] : *list) {
-                      if (std::ranges::none_of(used, std::bind_front(same_node, cell))) continue;
-                      const Tensor value = snapshot(cell).to(Device());
-                      builder.add(name, value);
-                      closed.inputs.push_back(cell);
-                      inputs.push_back(foreign("Identity", {value}, {}, {value.node().type}));
-                    }
-                  }
-                  const Tensors outputs = replay(closed, inputs);
-                  for (std::size_t i = 0; i < outputs.size(); ++i) {
-                    if (is_sequence(outputs[i]))
-                      fail("the output \"{}\" is not just a tensor", model.outputs[i].name);
-                    builder.add(model.outputs[i].name, outputs[i]);
-                  }
-                });
-          }),
-      path);
+  write_graph(for_saving(path, [&] { return graph_def_of(model, options); }), path);
 }
 
 }  // namespace plait::tensorflow

@@ -22,12 +22,6 @@ struct Store {
   proto::AttrValue& value;
 };
 
-Store new_attribute(proto::NodeDef& def, std::string_view name) {
-  proto::NodeDef::Attr& attribute = *def.add_attr();
-  attribute.set_key(std::string(name));
-  return {*attribute.mutable_value()};
-}
-
 const Attribute* find(const Call& call, std::string_view name) {
   const Attributes& attributes = call.output().node().attributes;
   const auto found = std::ranges::find(attributes, name, &Attribute::name);
@@ -48,11 +42,12 @@ Tensor foreign(std::string_view op, const std::vector<Input>& inputs,
                const std::vector<TfAttribute>& tf_attributes, const ForeignOptions& options) {
   auto def = std::make_shared<proto::NodeDef>();
   def->set_op(std::string(op));
-  for (const auto& [name, value] : tf_attributes) std::visit(new_attribute(*def, name), value);
+  for (const auto& [name, value] : tf_attributes)
+    std::visit(Store{add_attribute(*def, name)}, value);
   Tensors operands;
   for (const auto& [attribute, x] : inputs) {
     if (!attribute.empty() && find_attribute(*def, attribute) == nullptr)
-      new_attribute(*def, attribute)(x.dtype());
+      add_attribute(*def, attribute).set_type(data_type_of(x.dtype()));
     operands.push_back(x);
   }
   std::ranges::copy(options.controls, std::back_inserter(operands));
@@ -80,7 +75,7 @@ Tensor vector_of(const Call& call, std::string_view attribute) {
   const auto* pending = std::get_if<Pending>(&find(call, attribute)->value);
   if (pending == nullptr) return tensor(call.ints(attribute));
   const Tensor numbers = astype(call.input(pending->input), DType::int64);
-  return numbers.node().type.ranked && numbers.ndim() == 1 ? numbers : reshape(numbers, {-1});
+  return has_rank(numbers, 1) ? numbers : reshape(numbers, {-1});
 }
 
 }  // namespace plait::tensorflow

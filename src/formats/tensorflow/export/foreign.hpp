@@ -51,5 +51,6 @@ Tensor gradients_without_sizes(const Call& call);
 /// An integer attribute, pending or not, as an int64 vector.
 Tensor vector_of(const Call& call, std::string_view attribute);
 bool has_attribute(const Call& call, std::string_view attribute);
+inline bool has_rank(const Tensor& x, int rank) { return is_ranked(x) && x.ndim() == rank; }
 
 }  // namespace plait::tensorflow

@@ -26,8 +26,8 @@ Tensor spread_out(const Call& call, const Tensor& dy) {
 Tensors matmul_gradients(const Call& call, const Tensor& dy) {
   const Tensor& a = call.input(0);
   const Tensor& b = call.input(1);
-  if (is_ranked(b) && b.ndim() == 1) return {expand_dims(dy, -1) * b, expand_dims(dy, -1) * a};
-  if (is_ranked(a) && a.ndim() == 1)
+  if (has_rank(b, 1)) return {expand_dims(dy, -1) * b, expand_dims(dy, -1) * a};
+  if (has_rank(a, 1))
     return {sum(b * expand_dims(dy, -2), -1), expand_dims(a, -1) * expand_dims(dy, -2)};
   return {matmul(dy, matrix_transpose(b)), matmul(matrix_transpose(a), dy)};
 }

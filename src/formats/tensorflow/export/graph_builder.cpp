@@ -14,43 +14,20 @@ namespace {
 
 using Body = std::shared_ptr<const Dag>;
 
-/// Hands out the names that TensorFlow allows, each once.
-class Namer {
- public:
-  std::string operator()(std::string name) {
-    std::ranges::replace_if(
-        name,
-        [](unsigned char c) {
-          return std::isalnum(c) == 0 && std::string_view("./_-").find(c) == std::string_view::npos;
-        },
-        '_');
-    if (name.empty() || (std::isalnum(static_cast<unsigned char>(name[0])) == 0 && name[0] != '.'))
-      name.insert(0, ".");
-    return taken_.take(name);
-  }
-
- private:
-  UniqueNames taken_;
-};
+/// The nearest name that TensorFlow allows.
+std::string valid_name(std::string name) {
+  const auto is_invalid = [](unsigned char c) {
+    return std::isalnum(c) == 0 && std::string_view("./_-").find(c) == std::string_view::npos;
+  };
+  std::ranges::replace_if(name, is_invalid, '_');
+  if (name.empty() || (std::isalnum(static_cast<unsigned char>(name[0])) == 0 && name[0] != '.'))
+    name.insert(0, ".");
+  return name;
+}
 
 proto::NodeDef def_for(std::string_view op, DType dtype,
                        const std::vector<TfAttribute>& tf_attributes = {}) {
   return def_of(foreign(op, {make_placeholder({dtype})}, tf_attributes));
-}
-
-void add_attribute(proto::NodeDef& def, std::string_view name, proto::AttrValue value) {
-  proto::NodeDef::Attr& attribute = *def.add_attr();
-  attribute.set_key(std::string(name));
-  *attribute.mutable_value() = std::move(value);
-}
-
-void store_constant(const Tensor& elements, proto::NodeDef& def) {
-  def.set_op("Const");
-  proto::AttrValue value;
-  value.set_type(data_type_of(elements.dtype()));
-  add_attribute(def, "dtype", value);
-  store(elements, *value.mutable_tensor());
-  add_attribute(def, "value", std::move(value));
 }
 
 }  // namespace
@@ -109,8 +86,7 @@ GraphBuilder::TfOutputs GraphBuilder::refuse(const Tensor& x) {
   const Node& node = x.node();
   std::string what = node.op == nullptr ? "a tensor of another trace" : std::string(node.op->name);
   if (node.op != nullptr && has_attribute(Call(x), ".op")) what = Call(x).attr<std::string>(".op");
-  if (std::ranges::any_of(node.inputs,
-                          [](const Tensor& y) { return !y.node().type.is_static(); })) {
+  if (!std::ranges::all_of(node.inputs, has_static_shape)) {
     what += " on unknown sizes";
     lacks_sizes_ = true;
   }
@@ -118,11 +94,10 @@ GraphBuilder::TfOutputs GraphBuilder::refuse(const Tensor& x) {
   return {add_node({})};
 }
 
-std::vector<std::string> GraphBuilder::problems() const {
-  std::vector<std::string> lines;
-  lines.reserve(refused_.size());
+std::string GraphBuilder::problems() const {
+  std::string lines;
   for (const auto& [what, node] : refused_)
-    lines.push_back(node.empty() ? what : fmt::format("{}, in node \"{}\"", what, node));
+    lines += "\n  " + (node.empty() ? what : fmt::format("{}, in node \"{}\"", what, node));
   return lines;
 }
 
@@ -258,12 +233,13 @@ proto::GraphDef GraphBuilder::finish() const {
   std::vector<bool> is_needed(nodes_.size());
   std::vector<std::string> names(nodes_.size());
   std::vector<std::size_t> waiting;
-  Namer namer;
+  UniqueNames taken;
   // Names that TensorFlow allows are assigned first, so that they win over names that had to be
   // changed.
   for (const bool is_allowed : {true, false}) {
     for (const auto& [index, name] : named_) {
-      if ((Namer()(name) == name) == is_allowed) names[waiting.emplace_back(index)] = namer(name);
+      const std::string valid = valid_name(name);
+      if ((valid == name) == is_allowed) names[waiting.emplace_back(index)] = taken.take(valid);
     }
   }
   while (!waiting.empty()) {
@@ -277,7 +253,8 @@ proto::GraphDef GraphBuilder::finish() const {
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     const TfNode& node = nodes_[i];
     if (is_needed[i] && names[i].empty())
-      names[i] = namer(node.scope + (node.elements.defined() ? "Const" : node.def.op()));
+      names[i] =
+          taken.take(valid_name(node.scope + (node.elements.defined() ? "Const" : node.def.op())));
   }
 
   // The version of the format in TensorFlow 1.15.
@@ -289,18 +266,19 @@ proto::GraphDef GraphBuilder::finish() const {
     const TfNode& node = nodes_[i];
     proto::NodeDef& def = *graph.add_node() = node.def;
     def.set_name(names[i]);
-    if (node.elements.defined()) store_constant(node.elements, def);
+    if (node.elements.defined()) {
+      def.set_op("Const");
+      add_attribute(def, "dtype").set_type(data_type_of(node.elements.dtype()));
+      store(node.elements, *add_attribute(def, "value").mutable_tensor());
+    }
     for (const auto& [source, port] : node.inputs)
       def.add_input(port == 0 ? names[source] : fmt::format("{}:{}", names[source], port));
     std::set<std::size_t> controls;
     for (const TfOutput& control : node.controls) {
       if (controls.insert(control.node).second) def.add_input("^" + names[control.node]);
     }
-    if (const auto own = named_.find(i); own != named_.end() && own->second != names[i]) {
-      proto::AttrValue name;
-      name.set_s(own->second);
-      add_attribute(def, own_name_attribute, name);
-    }
+    if (const auto own = named_.find(i); own != named_.end() && own->second != names[i])
+      add_attribute(def, own_name_attribute).set_s(own->second);
   }
   return graph;
 }

@@ -11,8 +11,8 @@ class GraphBuilder {
   /// Writes x and everything that it depends on, and gives x this name. Must be called within a
   /// Trace.
   void add(const std::string& name, const Tensor& x);
-  /// A line for each thing that could not be written. If there are none, the graph is complete.
-  [[nodiscard]] std::vector<std::string> problems() const;
+  /// A newline and a line for each thing that could not be written. Empty if the graph is complete.
+  [[nodiscard]] std::string problems() const;
   [[nodiscard]] bool lacks_sizes() const { return lacks_sizes_; }
 
   /// Makes the batch size dynamic. This builder is for the first of sample_batches, and `others`

@@ -14,8 +14,6 @@ namespace {
 
 using N = const Call&;
 
-bool has_rank(const Tensor& x, int rank) { return x.node().type.ranked && x.ndim() == rank; }
-
 Tensor multiplied(N n) {
   const Tensor& a = n.input(0);
   const Tensor& b = n.input(1);
@@ -64,8 +62,7 @@ Tensor on_padded_image(N n, const Window& window, double fill,
 
 Tensor convolved(N n) {
   if (!has_attribute(n, "groups"))
-    return n.input(0).node().type.ranked ? n.input(0) + along(1, n.input(0).ndim(), n.input(1))
-                                         : Tensor();
+    return is_ranked(n.input(0)) ? n.input(0) + along(1, n.input(0).ndim(), n.input(1)) : Tensor();
   const std::optional<Window> window = known_window(n);
   if (!window) return {};
   // Not every TensorFlow kernel supports dilation, so zeros are inserted into the filter.

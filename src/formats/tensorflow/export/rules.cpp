@@ -1,6 +1,8 @@
 // The rules that write plait's element-wise, shape and indexing ops as TensorFlow's.
+#include <array>
 #include <numbers>
 
+#include "core/support/names.hpp"
 #include "core/tensor/sequence.hpp"
 #include "formats/common/open_sizes.hpp"
 #include "formats/common/spellings.hpp"
@@ -13,7 +15,6 @@ namespace {
 
 using N = const Call&;
 
-bool is_static(const Tensor& x) { return x.node().type.is_static(); }
 bool is_known(const Tensor& x) { return x.node().has_data(); }
 
 /// A node that has the type of the call.
@@ -32,60 +33,32 @@ Tensor rank_of(const Tensor& x) {
 }
 Tensor scalar(const Tensor& x) { return reshape(x, Shape{}); }
 
-/// The scalar ops that have a direct equivalent in TensorFlow.
-const std::map<std::string_view, std::string_view> scalar_ops{{"add", "AddV2"},
-                                                              {"subtract", "Sub"},
-                                                              {"multiply", "Mul"},
-                                                              {"divide", "RealDiv"},
-                                                              {"floor_divide", "FloorDiv"},
-                                                              {"remainder", "FloorMod"},
-                                                              {"trunc_divide", "TruncateDiv"},
-                                                              {"fmod", "TruncateMod"},
-                                                              {"pow", "Pow"},
-                                                              {"maximum", "Maximum"},
-                                                              {"minimum", "Minimum"},
-                                                              {"negative", "Neg"},
-                                                              {"abs", "Abs"},
-                                                              {"sign", "Sign"},
-                                                              {"square", "Square"},
-                                                              {"reciprocal", "Reciprocal"},
-                                                              {"sqrt", "Sqrt"},
-                                                              {"rsqrt", "Rsqrt"},
-                                                              {"exp", "Exp"},
-                                                              {"expm1", "Expm1"},
-                                                              {"log", "Log"},
-                                                              {"log1p", "Log1p"},
-                                                              {"sin", "Sin"},
-                                                              {"cos", "Cos"},
-                                                              {"tan", "Tan"},
-                                                              {"asin", "Asin"},
-                                                              {"acos", "Acos"},
-                                                              {"atan", "Atan"},
-                                                              {"atan2", "Atan2"},
-                                                              {"sinh", "Sinh"},
-                                                              {"cosh", "Cosh"},
-                                                              {"tanh", "Tanh"},
-                                                              {"asinh", "Asinh"},
-                                                              {"acosh", "Acosh"},
-                                                              {"atanh", "Atanh"},
-                                                              {"erf", "Erf"},
-                                                              {"erfinv", "Erfinv"},
-                                                              {"floor", "Floor"},
-                                                              {"ceil", "Ceil"},
-                                                              {"round", "Round"},
-                                                              {"isnan", "IsNan"},
-                                                              {"equal", "Equal"},
-                                                              {"not_equal", "NotEqual"},
-                                                              {"less", "Less"},
-                                                              {"less_equal", "LessEqual"},
-                                                              {"bitwise_and", "BitwiseAnd"},
-                                                              {"bitwise_or", "BitwiseOr"},
-                                                              {"bitwise_xor", "BitwiseXor"},
-                                                              {"bitwise_left_shift", "LeftShift"},
-                                                              {"bitwise_right_shift", "RightShift"},
-                                                              {"relu", "Relu"},
-                                                              {"sigmoid", "Sigmoid"},
-                                                              {"softplus", "Softplus"}};
+/// TensorFlow's scalar ops whose name, in lower case, is plait's.
+constexpr std::array same_names{
+    "Pow",   "Maximum", "Minimum", "Abs",     "Sign",    "Square", "Reciprocal", "Sqrt",
+    "Rsqrt", "Exp",     "Expm1",   "Log",     "Log1p",   "Sin",    "Cos",        "Tan",
+    "Asin",  "Acos",    "Atan",    "Atan2",   "Sinh",    "Cosh",   "Tanh",       "Asinh",
+    "Acosh", "Atanh",   "Erf",     "Erfinv",  "Floor",   "Ceil",   "Round",      "IsNan",
+    "Equal", "Less",    "Relu",    "Sigmoid", "Softplus"};
+/// The other scalar ops that have a direct equivalent.
+const std::map<std::string_view, std::string_view> other_names{
+    {"add", "AddV2"},
+    {"subtract", "Sub"},
+    {"multiply", "Mul"},
+    {"divide", "RealDiv"},
+    {"floor_divide", "FloorDiv"},
+    {"remainder", "FloorMod"},
+    {"trunc_divide", "TruncateDiv"},
+    {"fmod", "TruncateMod"},
+    {"negative", "Neg"},
+    {"not_equal", "NotEqual"},
+    {"less_equal", "LessEqual"},
+    {"bitwise_and", "BitwiseAnd"},
+    {"bitwise_or", "BitwiseOr"},
+    {"bitwise_xor", "BitwiseXor"},
+    {"bitwise_left_shift", "LeftShift"},
+    {"bitwise_right_shift", "RightShift"},
+};
 
 Tensor on_elements(N n) {
   const std::string_view name = n.output().node().op->name;
@@ -110,9 +83,10 @@ Tensor on_elements(N n) {
     for (Tensor& x : inputs) x = astype(x, is_floating(dtype) ? DType::float32 : DType::int64);
     return astype(reapply(n.output(), inputs), n.output().dtype());
   }
-  const auto found = scalar_ops.find(name);
-  return found != scalar_ops.end() ? as(n, found->second, {n.inputs().begin(), n.inputs().end()})
-                                   : Tensor();
+  const std::vector<Input> inputs(n.inputs().begin(), n.inputs().end());
+  if (other_names.contains(name)) return as(n, other_names.at(name), inputs);
+  const auto* found = std::ranges::find(same_names, name, lower_case);
+  return found != same_names.end() ? as(n, *found, inputs) : Tensor();
 }
 
 Tensor counted(N n) {
@@ -173,7 +147,7 @@ Tensor sliced(N n) {
   const Tensor starts = vector_of(n, "starts");
   const Tensor given_axes = vector_of(n, "axes");
   const Tensor steps = vector_of(n, "steps");
-  const std::int64_t count = is_static(starts) ? starts.size() : given_axes.size();
+  const std::int64_t count = has_static_shape(starts) ? starts.size() : given_axes.size();
   if (!is_known(given_axes) || count <= 0) return count == 0 ? n.input(0) : Tensor();
   const Shape axes =
       given_axes.size() > 0 ? given_axes.to_vector<std::int64_t>() : axes_between(0, count);
@@ -201,6 +175,13 @@ Tensor sliced(N n) {
   return x;
 }
 
+/// TensorFlow's gather, which takes no negative indices.
+Tensor gather_v2(const Tensor& x, const Tensor& indices, int axis,
+                 const ForeignOptions& options = {}) {
+  return foreign("GatherV2", {{"Tparams", x}, {"Tindices", indices}, {"Taxis", int64_tensor(axis)}},
+                 {}, options);
+}
+
 Tensor pad_by(N n, const Tensor& x, const Tensor& amounts) {
   return foreign("PadV2", {x, {"Tpaddings", amounts}, {"", n.input(1)}});
 }
@@ -225,11 +206,8 @@ Tensor padded(N n) {
     const Tensor places = arange(((size - 1) * step) + 1);
     const Tensor at_end =
         astype(reshape(arange(2 * rank), {rank, 2}) == (2 * axis) + 1, DType::int64);
-    x = foreign(
-        "GatherV2",
-        {{"Tparams", pad_by(n, x, at_end)},
-         {"Tindices", where(remainder(places, step) == 0, floor_divide(places, step), size)},
-         {"Taxis", int64_tensor(axis)}});
+    const Tensor sources = where(remainder(places, step) == 0, floor_divide(places, step), size);
+    x = gather_v2(pad_by(n, x, at_end), sources, axis);
   }
   return pad_by(n, x, stack({tensor(n.ints("before")), tensor(n.ints("after"))}, 1));
 }
@@ -242,18 +220,18 @@ Tensor unfolded(N n) {
   const Tensor starts = arange(0, extent(n.input(0), axis) - reach, n.attr<std::int64_t>("step"));
   Shape order = axes_between(0, n.output().ndim());
   std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
-  return permute_dims(
-      foreign("GatherV2", {{"Tparams", n.input(0)},
-                           {"Tindices", expand_dims(starts, 1) + arange(0, reach + 1, dilation)},
-                           {"Taxis", int64_tensor(axis)}}),
-      order);
+  const Tensor places = expand_dims(starts, 1) + arange(0, reach + 1, dilation);
+  return permute_dims(gather_v2(n.input(0), places, axis), order);
+}
+
+/// The attribute "axes", in which an empty list means all axes of x.
+Tensor axes_or_all(N n, const Tensor& x) {
+  const Tensor axes = vector_of(n, "axes");
+  return axes.size() == 0 ? arange(rank_of(x)) : axes;
 }
 
 Tensor reduction(N n, std::string_view op, const Tensor& x) {
-  const Tensor axes = vector_of(n, "axes");
-  return foreign(op,
-                 {{x.dtype() == DType::bool_ ? "" : "T", x},
-                  {"Tidx", axes.size() == 0 ? arange(rank_of(x)) : axes}},
+  return foreign(op, {{x.dtype() == DType::bool_ ? "" : "T", x}, {"Tidx", axes_or_all(n, x)}},
                  {{"keep_dims", n.attr<bool>("keepdims")}});
 }
 
@@ -293,13 +271,10 @@ Tensor from_start(const Tensor& indices, const Tensor& size) {
 Tensor taken(N n) {
   const auto axis = n.attr<int>("axis");
   // Taking the size of a shape with size_along() would recurse into this rule.
-  const bool is_shape = is_op(n.input(0), shape_of_op) && !is_static(n.input(0));
+  const bool is_shape = is_op(n.input(0), shape_of_op) && !has_static_shape(n.input(0));
   const Tensor size =
       is_shape ? rank_of(n.input(0).node().inputs[0]) : size_along(n.input(0), axis);
-  return as(n, "GatherV2",
-            {{"Tparams", n.input(0)},
-             {"Tindices", from_start(n.input(1), size)},
-             {"Taxis", int64_tensor(axis)}});
+  return gather_v2(n.input(0), from_start(n.input(1), size), axis, {n.output().node().type});
 }
 
 /// The row-major offsets in its first input that take_along_axis() reads.
@@ -315,14 +290,12 @@ Tensor flat_places(N n) {
 }
 
 Tensor gathered(N n) {
-  if (!std::ranges::all_of(n.inputs(), is_static)) return {};
-  return as(
-      n, "GatherV2",
-      {{"Tparams", flatten(n.input(0))}, {"Tindices", flat_places(n)}, {"Taxis", int64_tensor(0)}});
+  if (!std::ranges::all_of(n.inputs(), has_static_shape)) return {};
+  return gather_v2(flatten(n.input(0)), flat_places(n), 0, {n.output().node().type});
 }
 
 Tensor scattered(N n) {
-  if (!std::ranges::all_of(n.inputs(), is_static)) return {};
+  if (!std::ranges::all_of(n.inputs(), has_static_shape)) return {};
   const Tensor places = flat_places(n);
   const Shape points = broadcast_shapes(places.shape(), n.shape(2));
   const Tensor sums =
@@ -374,9 +347,7 @@ Tensor print_or_assert(N n) {
       {.controls = {foreign("Assert", inputs, {{"T", types}}, {.controls = {n.input(0)}})}});
 }
 
-using Rule = Tensor (*)(N);
-
-const std::map<std::string_view, Rule> rules{
+const std::map<std::string_view, Tensor (*)(N)> rules{
     {"astype",
      [](N n) { return as(n, "Cast", {{"SrcT", n.input(0)}}, {{"DstT", n.output().dtype()}}); }},
     {"bitcast", [](N n) { return as(n, "Bitcast", {n.input(0)}, {{"type", n.output().dtype()}}); }},
@@ -412,11 +383,7 @@ const std::map<std::string_view, Rule> rules{
     {"sum_to_shape", summed_to_shape},
     {"slice", sliced},
     {"flip",
-     [](N n) {
-       const Tensor axes = vector_of(n, "axes");
-       return as(n, "ReverseV2",
-                 {n.input(0), {"Tidx", axes.size() == 0 ? arange(rank_of(n.input(0))) : axes}});
-     }},
+     [](N n) { return as(n, "ReverseV2", {n.input(0), {"Tidx", axes_or_all(n, n.input(0))}}); }},
     {"unfold", unfolded},
     {"concat",
      [](N n) {
@@ -470,7 +437,8 @@ Tensor by_rule(N n) {
 Tensor translated(const Call& call) {
   const Node& node = call.output().node();
   if (Tensor result = by_rule(call); result.defined()) return result;
-  const bool has_sizes = node.type.is_static() && std::ranges::all_of(node.inputs, is_static);
+  const bool has_sizes =
+      node.type.is_static() && std::ranges::all_of(node.inputs, has_static_shape);
   return has_sizes && node.op->decompose != nullptr ? node.op->decompose(call) : Tensor();
 }
 

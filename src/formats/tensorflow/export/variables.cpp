@@ -54,7 +54,7 @@ Variables::Variables(const Tensors& nodes, NodeMap<Tensor>& given)
   }
   // TensorFlow's Identity would share the memory that an assignment then writes.
   for (const Tensor& x : nodes) {
-    if (!is_node(x) || late_.contains(&x.node()) || is_op(x, keep_op)) continue;
+    if (!is_node(x) || late_.contains(&x.node()) || is_op(x, noop_initializer_op)) continue;
     for (const Tensor& input : x.node().inputs) {
       if (!is_op(input, variable_op) || copies_.contains(&input.node())) continue;
       const OriginScope origin(input.node().origin);
@@ -84,7 +84,7 @@ Tensor Variables::restoring(const Tensor& initializer) const {
 }
 
 Tensor Variables::read(const Tensor& variable, const Tensor& reader) {
-  if (same_node(variable, effects_token())) return after(needs_of(reader), nothing());
+  if (same_node(variable, effects_token())) return after(needs_of(reader), dummy_value());
   if (same_node(variable, reader)) return value_of(variable);
   if (!late_.contains(&reader.node())) return copies_.at(&variable.node());
   return foreign("DeepCopy", {value_of(variable)}, {}, {variable.node().type, needs_of(reader)});
@@ -112,7 +112,7 @@ Tensor Variables::finish(const Tensor& node, const Tensor& value) {
   Tensor& result = values_[&node.node()];
   const Tensors& inputs = node.node().inputs;
   if (is_op(node, assign_op)) return result = controls.front();
-  if (is_op(node, keep_op)) return result = restoring(node);
+  if (is_op(node, noop_initializer_op)) return result = restoring(node);
   if (!has_value(node)) {
     std::ranges::copy(needs_of(node), std::back_inserter(controls));
     return result = foreign("NoOp", {}, {}, {Type{DType::bool_}, controls});

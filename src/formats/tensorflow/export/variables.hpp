@@ -13,7 +13,7 @@ bool is_superseded(const Node& node);
 
 /// Lowers the nodes of a graph for any set of fetches at once. Variables become TensorFlow's, and
 /// the order that a Session would keep becomes control inputs.
-class Variables : public Surroundings {
+class Variables : public VariableStore {
  public:
   /// `given` holds the values of the placeholders among `nodes`. Those of superseded initialisers
   /// are added to it.

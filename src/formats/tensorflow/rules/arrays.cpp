@@ -12,14 +12,8 @@
 namespace plait::tensorflow {
 namespace {
 
-using N = const Operation&;
-
 Tensor sizes_of(N n, const Tensor& x) {
   return astype(shape_of(x), n.dtype("out_type", DType::int32));
-}
-
-Tensor vector_like(const Tensor& model, const Shape& values) {
-  return tensor(values, {std::ssize(values)}, {model.dtype(), Device()});
 }
 
 Outputs all_shapes(N n) {
@@ -31,7 +25,7 @@ Outputs all_shapes(N n) {
 /// For each of two shapes, the axes of their broadcast on which it has size 1 or is missing.
 Outputs broadcast_axes(N n) {
   const std::array shapes{n.integers(0), n.integers(1)};
-  if (shapes[0] == shapes[1]) return {vector_like(n[0], {}), vector_like(n[0], {})};
+  if (shapes[0] == shapes[1]) return {host_vector({}, n[0].dtype()), host_vector({}, n[0].dtype())};
   const std::int64_t rank = std::ssize(broadcast_shapes(shapes[0], shapes[1]));
   Tensors results;
   for (const Shape& shape : shapes) {
@@ -39,7 +33,7 @@ Outputs broadcast_axes(N n) {
     const std::int64_t added = rank - std::ssize(shape);
     std::erase_if(axes,
                   [&](std::int64_t axis) { return axis >= added && shape[axis - added] != 1; });
-    results.push_back(vector_like(n[0], axes));
+    results.push_back(host_vector(axes, n[0].dtype()));
   }
   return results;
 }
@@ -55,7 +49,7 @@ Outputs unpacked(N n) {
 
 template <int value, int axis>
 bool has_length(N n) {
-  return n[value].node().type.ranked && n[value].shape(n.axis(axis)) != unknown_dim;
+  return is_ranked(n[value]) && n[value].shape(n.axis(axis)) != unknown_dim;
 }
 
 Outputs split_evenly(N n) {
@@ -114,7 +108,7 @@ Outputs mirror_gradient(N n) {
   const Shape pads = mirror_pads(n);
   Shape shape = n[0].shape();
   for (int i = 0; i < std::ssize(pads); ++i) shape[normalize_axis(i / 2, shape.size())] -= pads[i];
-  return adjoint([&](const Tensors& x) { return Tensors{mirrored(n, x[0])}; },
+  return adjoint([&](const Tensors& x) { return mirrored(n, x[0]); },
                  {zeros(shape, {n[0].dtype(), n[0].device()})}, n[0]);
 }
 
@@ -215,11 +209,10 @@ Rules array_rules() {
        }},
       {"BroadcastArgs",
        [](N n) -> Outputs {
-         return vector_like(n[0], broadcast_shapes(n.integers(0), n.integers(1)));
+         return host_vector(broadcast_shapes(n.integers(0), n.integers(1)), n[0].dtype());
        },
-       Needs::nothing,
-       {0, 1}},
-      {"BroadcastGradientArgs", broadcast_axes, Needs::nothing, {0, 1}, "r0 r1"},
+       Needs::nothing, reads(0, 1)},
+      {"BroadcastGradientArgs", broadcast_axes, Needs::nothing, reads(0, 1), "r0 r1"},
 
       {"Fill", [](N n) -> Outputs { return broadcast_to(n[1], n[0]); }},
       {"ZerosLike", [](N n) -> Outputs { return zeroed(n[0]); }, has_no_lists},
@@ -233,43 +226,36 @@ Rules array_rules() {
 
       {"Reshape", [](N n) -> Outputs { return reshape(n[0], n[1]); }},
       {"Squeeze", [](N n) -> Outputs { return squeeze(n[0], n.list("squeeze_dims")); }},
-      {"ExpandDims", [](N n) -> Outputs { return expand_dims(n[0], n[1]); }, Needs::nothing, {1}},
-      {"Transpose ConjugateTranspose",
-       [](N n) -> Outputs { return permute_dims(n[0], n[1]); },
-       Needs::nothing,
-       {1}},
+      {"ExpandDims", [](N n) -> Outputs { return expand_dims(n[0], n[1]); }, Needs::nothing,
+       reads(1)},
+      {"Transpose ConjugateTranspose", [](N n) -> Outputs { return permute_dims(n[0], n[1]); },
+       Needs::nothing, reads(1)},
       {"BroadcastTo", [](N n) -> Outputs { return broadcast_to(n[0], n[1]); }},
       {"Tile", [](N n) -> Outputs { return tile(n[0], n[1]); }},
-      {"ReverseV2",
-       [](N n) -> Outputs { return n[1].size() == 0 ? n[0] : flip(n[0], n[1]); },
-       Needs::nothing,
-       {1}},
-      {"Roll", rolled, Needs::shapes, {1, 2}},
+      {"ReverseV2", [](N n) -> Outputs { return n[1].size() == 0 ? n[0] : flip(n[0], n[1]); },
+       Needs::nothing, reads(1)},
+      {"Roll", rolled, Needs::shapes, reads(1, 2)},
 
       {"Pack", [](N n) -> Outputs { return stack(n.inputs, n.number("axis")); }},
       {"Unpack", unpacked},
-      {"ConcatV2",
-       [](N n) -> Outputs { return concat(n.between(0, -1), n.axis(-1)); },
-       Needs::nothing,
-       {-1}},
-      {"Concat",
-       [](N n) -> Outputs { return concat(n.between(1, 0), n.axis(0)); },
-       Needs::nothing,
-       {0}},
-      {"ConcatOffset", concat_offsets, Needs::shapes, {0}, "offset:shape_type=int32*N"},
-      {"Split", split_evenly, has_length<1, 0>, {0}, "output:T*num_split"},
-      {"SplitV", split_by_sizes, has_length<0, 2>, {1, 2}, "output:T*num_split"},
+      {"ConcatV2", [](N n) -> Outputs { return concat(n.between(0, -1), n.axis(-1)); },
+       Needs::nothing, reads(-1)},
+      {"Concat", [](N n) -> Outputs { return concat(n.between(1, 0), n.axis(0)); }, Needs::nothing,
+       reads(0)},
+      {"ConcatOffset", concat_offsets, Needs::shapes, reads(0), "offset:shape_type=int32*N"},
+      {"Split", split_evenly, has_length<1, 0>, reads(0), "output:T*num_split"},
+      {"SplitV", split_by_sizes, has_length<0, 2>, reads(1, 2), "output:T*num_split"},
 
-      {"Pad PadV2", padded, Needs::nothing, {1, 2}},
-      {"MirrorPad", [](N n) -> Outputs { return mirrored(n, n[0]); }, Needs::nothing, {1}},
-      {"MirrorPadGrad", mirror_gradient, Needs::no_symbols, {1}},
-      {"SpaceToBatchND", space_to_batch, Needs::ranks, {1, 2}},
-      {"BatchToSpaceND", batch_to_space, Needs::ranks, {1, 2}},
+      {"Pad PadV2", padded, Needs::nothing, reads(1, 2)},
+      {"MirrorPad", [](N n) -> Outputs { return mirrored(n, n[0]); }, Needs::nothing, reads(1)},
+      {"MirrorPadGrad", mirror_gradient, Needs::no_symbols, reads(1)},
+      {"SpaceToBatchND", space_to_batch, Needs::ranks, reads(1, 2)},
+      {"BatchToSpaceND", batch_to_space, Needs::ranks, reads(1, 2)},
       {"SpaceToDepth", by_blocks<space_to_depth>},
       {"DepthToSpace", by_blocks<depth_to_space>},
-      {"MatrixBandPart", band, Needs::nothing, {1, 2}},
-      {"MatrixDiag MatrixDiagV2 MatrixDiagV3", diagonal_matrix, Needs::shapes, {1, 2, 3}},
-      {"MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3", diagonal_part, Needs::shapes, {1}},
+      {"MatrixBandPart", band, Needs::nothing, reads(1, 2)},
+      {"MatrixDiag MatrixDiagV2 MatrixDiagV3", diagonal_matrix, Needs::shapes, reads(1, 2, 3)},
+      {"MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3", diagonal_part, Needs::shapes, reads(1)},
   };
 }
 

@@ -7,8 +7,6 @@
 namespace plait::tensorflow {
 namespace {
 
-using N = const Operation&;
-
 template <Tensor (*function)(const Tensor&)>
 Outputs unary(N n) {
   return function(n[0]);
@@ -32,12 +30,9 @@ Outputs selected(N n) {
 
 /// `combine(x, y)`, or zero where `guard` is zero. No NaN gets into the gradient there either.
 Tensor unless_zero(const Tensor& guard, const Tensor& y,
-                   Tensor (*combine)(const Tensor&, const Tensor&), const Tensor& x) {
+                   Tensor (*combine)(const TensorLike&, const TensorLike&), const Tensor& x) {
   return where(guard == 0, 0, combine(x, where(guard == 0, 1, y)));
 }
-
-Tensor quotient(const Tensor& x, const Tensor& y) { return x / y; }
-Tensor product(const Tensor& x, const Tensor& y) { return x * y; }
 
 constexpr double selu_scale = 1.0507009873554805;
 constexpr double selu_alpha = 1.6732632423543772;
@@ -109,9 +104,9 @@ Rules elementwise_rules() {
       {"Maximum", binary<maximum>},
       {"Minimum", binary<minimum>},
       {"SquaredDifference", [](N n) -> Outputs { return square(n[0] - n[1]); }},
-      {"DivNoNan", [](N n) -> Outputs { return unless_zero(n[1], n[1], quotient, n[0]); }},
-      {"MulNoNan", [](N n) -> Outputs { return unless_zero(n[1], n[0], product, n[1]); }},
-      {"Xdivy", [](N n) -> Outputs { return unless_zero(n[0], n[1], quotient, n[0]); }},
+      {"DivNoNan", [](N n) -> Outputs { return unless_zero(n[1], n[1], divide, n[0]); }},
+      {"MulNoNan", [](N n) -> Outputs { return unless_zero(n[1], n[0], multiply, n[1]); }},
+      {"Xdivy", [](N n) -> Outputs { return unless_zero(n[0], n[1], divide, n[0]); }},
       {"Xlogy", [](N n) -> Outputs { return n[0] * log(where(n[0] == 0, 1, n[1])); }},
       {"Xlog1py", [](N n) -> Outputs { return n[0] * log1p(where(n[0] == 0, 0, n[1])); }},
       {"ClipByValue", [](N n) -> Outputs { return clip(n[0], n[1], n[2]); }},

@@ -14,8 +14,6 @@
 namespace plait::tensorflow {
 namespace {
 
-using N = const Operation&;
-
 /// Inputs 1 to 3 hold an entry for each part of a subscript, and the masks say what kind it is.
 Subscript subscript_of(N n) {
   const Shape begin = n.integers(1);
@@ -117,11 +115,8 @@ Outputs reversed_sequences(N n) {
 }
 
 Outputs picked_with_places(N n, const Shape& kept, const Shape& places) {
-  const auto vector = [](const Shape& values, DType dtype) {
-    return tensor(values, {std::ssize(values)}, {dtype, Device()});
-  };
-  return {take(n[0], vector(kept, DType::int64).to(n[0].device())),
-          vector(places, n.dtype("out_idx", DType::int32))};
+  return {take(n[0], host_vector(kept, DType::int64).to(n[0].device())),
+          host_vector(places, n.dtype("out_idx", DType::int32))};
 }
 
 Outputs unique(N n) {
@@ -158,52 +153,42 @@ Outputs difference(N n) {
 Rules indexing_rules() {
   return {
       {"Slice", sliced},
-      {"StridedSlice",
-       [](N n) -> Outputs { return index(n[0], subscript_of(n)); },
-       Needs::ranks,
-       {1, 2, 3}},
+      {"StridedSlice", [](N n) -> Outputs { return index(n[0], subscript_of(n)); }, Needs::ranks,
+       reads(1, 2, 3)},
       {"StridedSliceGrad",
        [](N n) -> Outputs {
          return index_put(zeros_of(n[4], n.integers(0)), subscript_of(n), n[4]);
        },
-       Needs::shapes,
-       {0, 1, 2, 3}},
+       Needs::shapes, reads(0, 1, 2, 3)},
       {"TensorStridedSliceUpdate",
-       [](N n) -> Outputs { return index_put(n[0], subscript_of(n), n[4]); },
-       Needs::shapes,
-       {1, 2, 3}},
-      {"Gather GatherV2 ResourceGather", gathered, is_plain_gather, {2}, "output"},
+       [](N n) -> Outputs { return index_put(n[0], subscript_of(n), n[4]); }, Needs::shapes,
+       reads(1, 2, 3)},
+      {"Gather GatherV2 ResourceGather", gathered, is_plain_gather, reads(2), "output"},
       {"GatherNd ResourceGatherNd",
        [](N n) -> Outputs {
          const auto [rows, places] = as_rows(n[0], n[1]);
          return take(rows, places);
        },
-       Needs::shapes,
-       {},
-       "output"},
+       Needs::shapes, reads(), "output"},
       {"ScatterNd",
        [](N n) -> Outputs {
          return scattered<add_rows>(zeros_of(n[1], n.integers(2)), n[0], n[1]);
        },
-       Needs::shapes,
-       {2}},
+       Needs::shapes, reads(2)},
       {"TensorScatterAdd", [](N n) -> Outputs { return scattered<add_rows>(n[0], n[1], n[2]); },
        Needs::shapes},
       {"TensorScatterSub", [](N n) -> Outputs { return scattered<add_rows>(n[0], n[1], -n[2]); },
        Needs::shapes},
       {"TensorScatterUpdate", [](N n) -> Outputs { return scattered<put_rows>(n[0], n[1], n[2]); },
        Needs::shapes},
-      {"UnsortedSegmentSum",
-       [](N n) -> Outputs { return segment_sums(n[0], n[1], n.integer(2)); },
-       Needs::shapes,
-       {2}},
+      {"UnsortedSegmentSum", [](N n) -> Outputs { return segment_sums(n[0], n[1], n.integer(2)); },
+       Needs::shapes, reads(2)},
       {"SegmentSum",
        [](N n) -> Outputs {
          const std::int64_t last = n[1].size() > 0 ? n.integers(1).back() : -1;
          return segment_sums(n[0], n[1], std::min(last, open_end - 1) + 1);
        },
-       Needs::shapes,
-       {1}},
+       Needs::shapes, reads(1)},
       {"DynamicPartition",
        [](N n) -> Outputs {
          return dynamic_partition(n[0], n[1],
@@ -214,12 +199,12 @@ Rules indexing_rules() {
          const int count = static_cast<int>(n.inputs.size() / 2);
          return dynamic_stitch(n.between(0, count), n.between(count, 0));
        }},
-      {"OneHot", encoded, Needs::ranks, {1}},
+      {"OneHot", encoded, Needs::ranks, reads(1)},
       {"Where", [](N n) -> Outputs { return matrix_transpose(nonzero_table(n[0])); }},
       {"ReverseSequence", reversed_sequences, Needs::shapes},
       {"InvertPermutation", [](N n) -> Outputs { return astype(argsort(n[0]), n[0].dtype()); }},
-      {"Unique", unique, Needs::nothing, {0}, "y idx:out_idx=int32"},
-      {"ListDiff", difference, Needs::nothing, {0, 1}, "out idx:out_idx=int32"},
+      {"Unique", unique, Needs::nothing, reads(0), "y idx:out_idx=int32"},
+      {"ListDiff", difference, Needs::nothing, reads(0, 1), "out idx:out_idx=int32"},
   };
 }
 

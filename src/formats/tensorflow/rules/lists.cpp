@@ -9,8 +9,6 @@
 namespace plait::tensorflow {
 namespace {
 
-using N = const Operation&;
-
 /// A limit on a list's length. No loop that the host drives would fill more.
 constexpr std::int64_t longest_list = 1 << 24;
 
@@ -87,7 +85,14 @@ Outputs popped(N n) {
 
 Shape stated_shape(N n) { return shape_from(n.attr("element_shape").shape()).value_or(Shape()); }
 
-constexpr std::string_view a_list = "handle[]";
+/// A Rule with Needs::no_symbols, since the items of a list are known only outside a Graph.
+struct ListRule {
+  std::string_view ops;
+  Outputs (*function)(N);
+  std::vector<int> values{};
+  std::string_view outputs = "handle[]";
+};
+
 constexpr std::string_view an_item = "item:element_dtype";
 
 }  // namespace
@@ -108,94 +113,54 @@ Tensor zeroed(const Tensor& value) {
 bool has_no_lists(const Operation& n) { return std::ranges::none_of(n.inputs, is_sequence); }
 
 Rules list_rules() {
-  return {
-      {"EmptyTensorList",
-       [](N) -> Outputs { return blank_list(0); },
-       Needs::no_symbols,
-       {},
-       a_list},
-      {"TensorListReserve",
-       [](N n) -> Outputs { return blank_list(n.integer(1)); },
-       Needs::no_symbols,
-       {1},
-       a_list},
+  const std::vector<ListRule> table{
+      {"EmptyTensorList", [](N) -> Outputs { return blank_list(0); }},
+      {"TensorListReserve", [](N n) -> Outputs { return blank_list(n.integer(1)); }, reads(1)},
       {"TensorListFromTensor",
-       [](N n) -> Outputs { return make_sequence(rows_of(n[0]), list_dtype); },
-       Needs::no_symbols,
-       {},
-       a_list},
-      {"TensorListSetItem",
-       [](N n) -> Outputs { return with_items(n[0], n.integers(1), {n[2]}); },
-       Needs::no_symbols,
-       {1},
-       a_list},
+       [](N n) -> Outputs { return make_sequence(rows_of(n[0]), list_dtype); }},
+      {"TensorListSetItem", [](N n) -> Outputs { return with_items(n[0], n.integers(1), {n[2]}); },
+       reads(1)},
       {"TensorListScatterIntoExistingList",
-       [](N n) -> Outputs { return with_items(n[0], n.integers(2), rows_of(n[1])); },
-       Needs::no_symbols,
-       {2},
-       a_list},
+       [](N n) -> Outputs { return with_items(n[0], n.integers(2), rows_of(n[1])); }, reads(2)},
       {"TensorListPushBack",
-       [](N n) -> Outputs { return with_items(n[0], {std::ssize(items_of(n[0]))}, {n[1]}); },
-       Needs::no_symbols,
-       {},
-       a_list},
-      {"TensorListPopBack", popped, Needs::no_symbols, {1}, "output_handle[] tensor:element_dtype"},
+       [](N n) -> Outputs { return with_items(n[0], {std::ssize(items_of(n[0]))}, {n[1]}); }},
+      {"TensorListPopBack", popped, reads(1), "output_handle[] tensor:element_dtype"},
       {"TensorListGetItem",
-       [](N n) -> Outputs { return item_at(n, n[0], n.integer(1), n.integers(2)); },
-       Needs::no_symbols,
-       {1, 2},
+       [](N n) -> Outputs { return item_at(n, n[0], n.integer(1), n.integers(2)); }, reads(1, 2),
        an_item},
       {"TensorListStack",
        [](N n) -> Outputs { return stacked(n[0], all_places(n[0]), n.integers(1), item_dtype(n)); },
-       Needs::no_symbols,
-       {1},
-       an_item},
+       reads(1), an_item},
       {"TensorListGather",
        [](N n) -> Outputs { return stacked(n[0], n.integers(1), n.integers(2), item_dtype(n)); },
-       Needs::no_symbols,
-       {1, 2},
-       an_item},
-      {"TensorListElementShape", item_shape, Needs::no_symbols, {}, "element_shape:shape_type"},
-      {"TensorListResize", resized_list, Needs::no_symbols, {1}, a_list},
-      {"TensorListLength TensorArraySizeV3", length_of, Needs::no_symbols, {}, "length=int32"},
+       reads(1, 2), an_item},
+      {"TensorListElementShape", item_shape, reads(), "element_shape:shape_type"},
+      {"TensorListResize", resized_list, reads(1)},
+      {"TensorListLength TensorArraySizeV3", length_of, reads(), "length=int32"},
 
       {"TensorArrayV3",
        [](N n) -> Outputs { return {scalar_tensor(0, DType::int32), blank_list(n.integer(0))}; },
-       Needs::no_symbols,
-       {0},
-       "handle=int32 flow[]"},
-      {"TensorArrayWriteV3",
-       [](N n) -> Outputs { return with_items(n[3], n.integers(1), {n[2]}); },
-       Needs::no_symbols,
-       {1},
-       "flow[]"},
+       reads(0), "handle=int32 flow[]"},
+      {"TensorArrayWriteV3", [](N n) -> Outputs { return with_items(n[3], n.integers(1), {n[2]}); },
+       reads(1), "flow[]"},
       {"TensorArrayScatterV3",
-       [](N n) -> Outputs { return with_items(n[3], n.integers(1), rows_of(n[2])); },
-       Needs::no_symbols,
-       {1},
+       [](N n) -> Outputs { return with_items(n[3], n.integers(1), rows_of(n[2])); }, reads(1),
        "flow[]"},
-      {"TensorArrayReadV3",
-       [](N n) -> Outputs { return item_at(n, n[2], n.integer(1), {}); },
-       Needs::no_symbols,
-       {1},
-       "value:dtype"},
+      {"TensorArrayReadV3", [](N n) -> Outputs { return item_at(n, n[2], n.integer(1), {}); },
+       reads(1), "value:dtype"},
       {"TensorArrayGatherV3",
        [](N n) -> Outputs { return stacked(n[2], n.integers(1), stated_shape(n), item_dtype(n)); },
-       Needs::no_symbols,
-       {1},
-       "value:dtype"},
+       reads(1), "value:dtype"},
 
       {"OptionalFromValue OptionalNone",
-       [](N n) -> Outputs { return make_sequence(n.inputs, list_dtype); },
-       Needs::no_symbols,
-       {},
-       "optional[]"},
-      {"OptionalGetValue",
-       [](N n) -> Outputs { return items_of(n[0]); },
-       Needs::no_symbols,
-       {},
+       [](N n) -> Outputs { return make_sequence(n.inputs, list_dtype); }, reads(), "optional[]"},
+      {"OptionalGetValue", [](N n) -> Outputs { return items_of(n[0]); }, reads(),
        "components:output_types"},
   };
+  Rules rules;
+  for (const auto& [ops, function, values, outputs] : table)
+    rules.push_back({ops, function, Needs::no_symbols, values, outputs});
+  return rules;
 }
 
 }  // namespace plait::tensorflow

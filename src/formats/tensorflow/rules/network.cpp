@@ -12,8 +12,6 @@
 namespace plait::tensorflow {
 namespace {
 
-using N = const Operation&;
-
 Outputs matrix_product(N n) {
   const auto operand = [&](int i, const char* transposes, const char* adjoins) {
     return n.flag(transposes) || n.flag(adjoins) ? matrix_transpose(n[i]) : n[i];
@@ -83,7 +81,7 @@ Tensor convolved(N n, const Tensor& x, const Tensor& filter) {
 }
 
 bool has_channels(N n) {
-  return can_run_now(n.inputs, {Needs::ranks}) && n[1].node().type.is_static() &&
+  return can_run_now(n.inputs, {Needs::ranks}) && has_static_shape(n[1]) &&
          n[0].shape(has_channels_first(n) ? 1 : -1) != unknown_dim;
 }
 
@@ -97,7 +95,7 @@ template <int varied>
 Outputs convolution_gradient(N n) {
   return adjoint(
       [&](const Tensors& x) {
-        return Tensors{varied == 0 ? convolved(n, x[0], n[1]) : convolved(n, n[0], x[0])};
+        return varied == 0 ? convolved(n, x[0], n[1]) : convolved(n, n[0], x[0]);
       },
       {blank(n[2], n[varied])}, n[2]);
 }
@@ -118,10 +116,8 @@ Tensor pooled(N n, const Tensor& x, const Shape& window, const Shape& strides) {
 
 Outputs pool_gradient(N n, const Tensor& x) {
   return adjoint(
-      [&](const Tensors& y) {
-        return Tensors{pooled(n, y[0], n.list("ksize"), n.list("strides"))};
-      },
-      {x}, n[-1]);
+      [&](const Tensors& y) { return pooled(n, y[0], n.list("ksize"), n.list("strides")); }, {x},
+      n[-1]);
 }
 
 Outputs biased(N n) { return n[0] + (has_channels_first(n) ? along(1, n[0].ndim(), n[1]) : n[1]); }
@@ -165,10 +161,10 @@ Outputs batch_normalized(N n) {
 }
 
 Outputs batch_norm_gradient(N n) {
-  const auto forward = [&](const Tensors& x) -> Tensors {
+  const auto forward = [&](const Tensors& x) {
     const auto [centre, variance] =
         n.flag("is_training", true) ? statistics_of(n, x[0]) : std::pair(n[3], n[4]);
-    return {normalized(n, x[0], x[1], x[2], centre, variance)};
+    return normalized(n, x[0], x[1], x[2], centre, variance);
   };
   Tensors gradients = adjoint(forward, {n[1], n[2], n[2]}, n[0]);
   gradients.resize(5, slice(gradients[1], 0, 0));
@@ -181,9 +177,9 @@ Tensor response_normalized(N n, const Tensor& x) {
   return x * pow((squares * n.real("alpha", 1)) + n.real("bias", 1), -n.real("beta", 0.5));
 }
 
-Outputs cross_entropy_of(const Tensor& logits, const Tensor& targets) {
-  const Tensor logs = log_softmax(logits);
-  return {-sum(where(targets == 0, 0, logs) * targets, -1), exp(logs) - targets};
+Outputs dense_cross_entropy(N n) {
+  const Tensor logs = log_softmax(n[0]);
+  return {-sum(where(n[1] == 0, 0, logs) * n[1], -1), exp(logs) - n[1]};
 }
 
 Outputs sparse_cross_entropy(N n) {
@@ -237,10 +233,9 @@ bool has_image_sizes(N n) {
 
 Outputs resize_gradient(N n, const Tensor& x, bool is_linear) {
   const Shape size{n[0].shape(1), n[0].shape(2)};
-  return astype(
-      adjoint([&](const Tensors& y) { return Tensors{resized(n, y[0], size, is_linear)}; },
-              {astype(x, n[0].dtype())}, n[0])[0],
-      x.dtype());
+  return astype(adjoint([&](const Tensors& y) { return resized(n, y[0], size, is_linear); },
+                        {astype(x, n[0].dtype())}, n[0])[0],
+                x.dtype());
 }
 
 Outputs nearest_gradient(N n) {
@@ -270,66 +265,43 @@ Rules network_rules() {
       {"Conv Conv2D Conv3D DepthwiseConv2dNative",
        [](N n) -> Outputs { return convolved(n, n[0], n[1]); }, has_channels},
       {"Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
-       convolution_gradient<0>,
-       Needs::no_symbols,
-       {0}},
+       convolution_gradient<0>, Needs::no_symbols, reads(0)},
       {"Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter",
-       convolution_gradient<1>,
-       Needs::no_symbols,
-       {1}},
+       convolution_gradient<1>, Needs::no_symbols, reads(1)},
       {"MaxPool MaxPool3D AvgPool AvgPool3D",
        [](N n) -> Outputs { return pooled(n, n[0], n.list("ksize"), n.list("strides")); }},
-      {"MaxPoolV2",
-       [](N n) -> Outputs { return pooled(n, n[0], n.integers(1), n.integers(2)); },
-       Needs::nothing,
-       {1, 2}},
+      {"MaxPoolV2", [](N n) -> Outputs { return pooled(n, n[0], n.integers(1), n.integers(2)); },
+       Needs::nothing, reads(1, 2)},
       {"MaxPoolGrad MaxPool3DGrad", [](N n) { return pool_gradient(n, n[0]); }, Needs::no_symbols},
-      {"AvgPoolGrad AvgPool3DGrad",
-       [](N n) { return pool_gradient(n, blank(n[1], n[0])); },
-       Needs::no_symbols,
-       {0}},
+      {"AvgPoolGrad AvgPool3DGrad", [](N n) { return pool_gradient(n, blank(n[1], n[0])); },
+       Needs::no_symbols, reads(0)},
 
-      {"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3",
-       batch_normalized,
-       Needs::ranks,
-       {},
+      {"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", batch_normalized, Needs::ranks, reads(),
        batch_norm_outputs},
-      {"FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3",
-       batch_norm_gradient,
-       Needs::no_symbols,
-       {},
-       batch_norm_gradients},
+      {"FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3", batch_norm_gradient,
+       Needs::no_symbols, reads(), batch_norm_gradients},
       {"LRN", [](N n) -> Outputs { return response_normalized(n, n[0]); }},
       {"LRNGrad",
        [](N n) -> Outputs {
-         return adjoint([&](const Tensors& x) { return Tensors{response_normalized(n, x[0])}; },
-                        {n[1]}, n[0]);
+         return adjoint([&](const Tensors& x) { return response_normalized(n, x[0]); }, {n[1]},
+                        n[0]);
        },
        Needs::no_symbols},
       {"Softmax", [](N n) -> Outputs { return softmax(n[0]); }},
       {"LogSoftmax", [](N n) -> Outputs { return log_softmax(n[0]); }},
-      {"SoftmaxCrossEntropyWithLogits",
-       [](N n) { return cross_entropy_of(n[0], n[1]); },
-       Needs::nothing,
-       {},
+      {"SoftmaxCrossEntropyWithLogits", dense_cross_entropy, Needs::nothing, reads(),
        "loss backprop"},
-      {"SparseSoftmaxCrossEntropyWithLogits",
-       sparse_cross_entropy,
-       Needs::nothing,
-       {},
+      {"SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy, Needs::nothing, reads(),
        "loss backprop"},
 
       {"ResizeBilinear",
        [](N n) -> Outputs { return resized(n, astype(n[0], DType::float32), image_size(n), true); },
-       has_image_sizes,
-       {1},
-       "output=float32"},
+       has_image_sizes, reads(1), "output=float32"},
       {"ResizeNearestNeighbor",
-       [](N n) -> Outputs { return resized(n, n[0], image_size(n), false); },
-       has_image_sizes,
-       {1}},
+       [](N n) -> Outputs { return resized(n, n[0], image_size(n), false); }, has_image_sizes,
+       reads(1)},
       {"ResizeBilinearGrad", [](N n) { return resize_gradient(n, n[1], true); }, Needs::no_symbols},
-      {"ResizeNearestNeighborGrad", nearest_gradient, Needs::no_symbols, {1}},
+      {"ResizeNearestNeighborGrad", nearest_gradient, Needs::no_symbols, reads(1)},
   };
 }
 

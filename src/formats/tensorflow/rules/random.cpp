@@ -13,8 +13,6 @@
 namespace plait::tensorflow {
 namespace {
 
-using N = const Operation&;
-
 template <Tensor (*draw)(const Operation&, const TensorOptions&)>
 Outputs drawn(N n) {
   const SymbolScope in_each_run(&get_default_graph().state());
@@ -71,7 +69,7 @@ Rules random_rules() {
       {"RandomStandardNormal", drawn<normal_draw>},
       {"TruncatedNormal", drawn<truncated_draw>},
       {"RandomUniformInt", drawn<integer_draw>},
-      {"StatelessRandomGetKeyCounter", key_and_counter, Needs::nothing, {}, "key counter"},
+      {"StatelessRandomGetKeyCounter", key_and_counter, Needs::nothing, reads(), "key counter"},
       {"StatelessRandomUniform StatelessRandomUniformV2", seeded<as_it_is>},
       // Beyond five standard deviations, float32 cannot tell the CDF from 1.
       {"StatelessRandomNormal StatelessRandomNormalV2", seeded<normal_within<5>>},

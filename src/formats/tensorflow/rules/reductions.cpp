@@ -4,8 +4,6 @@
 namespace plait::tensorflow {
 namespace {
 
-using N = const Operation&;
-
 /// With no axes, TensorFlow reduces none.
 template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>
 Outputs reduced(N n) {
@@ -50,20 +48,20 @@ Outputs is_among_largest(N n) {
 
 Rules reduction_rules() {
   return {
-      {"Sum", reduced<sum>, Needs::nothing, {1}},
-      {"Mean", reduced<mean>, Needs::nothing, {1}},
-      {"Prod", reduced<prod>, Needs::nothing, {1}},
-      {"Max", reduced<max>, Needs::nothing, {1}},
-      {"Min", reduced<min>, Needs::nothing, {1}},
-      {"Any", reduced<any>, Needs::nothing, {1}},
-      {"All", reduced<all>, Needs::nothing, {1}},
-      {"EuclideanNorm", reduced<euclidean_norm>, Needs::nothing, {1}},
+      {"Sum", reduced<sum>, Needs::nothing, reads(1)},
+      {"Mean", reduced<mean>, Needs::nothing, reads(1)},
+      {"Prod", reduced<prod>, Needs::nothing, reads(1)},
+      {"Max", reduced<max>, Needs::nothing, reads(1)},
+      {"Min", reduced<min>, Needs::nothing, reads(1)},
+      {"Any", reduced<any>, Needs::nothing, reads(1)},
+      {"All", reduced<all>, Needs::nothing, reads(1)},
+      {"EuclideanNorm", reduced<euclidean_norm>, Needs::nothing, reads(1)},
       {"L2Loss", [](N n) -> Outputs { return sum(square(n[0])) * 0.5; }},
-      {"ArgMax", extreme<argmax>, Needs::nothing, {1}, "output:output_type=int64"},
-      {"ArgMin", extreme<argmin>, Needs::nothing, {1}, "output:output_type=int64"},
-      {"Cumsum", scanned<cumulative_sum, 0>, Needs::nothing, {1}},
-      {"Cumprod", scanned<cumulative_prod, 1>, Needs::nothing, {1}},
-      {"TopKV2", largest, Needs::nothing, {}, "values indices"},
+      {"ArgMax", extreme<argmax>, Needs::nothing, reads(1), "output:output_type=int64"},
+      {"ArgMin", extreme<argmin>, Needs::nothing, reads(1), "output:output_type=int64"},
+      {"Cumsum", scanned<cumulative_sum, 0>, Needs::nothing, reads(1)},
+      {"Cumprod", scanned<cumulative_prod, 1>, Needs::nothing, reads(1)},
+      {"TopKV2", largest, Needs::nothing, reads(), "values indices"},
       {"InTopK InTopKV2", is_among_largest},
   };
 }

@@ -11,8 +11,6 @@
 namespace plait::tensorflow {
 namespace {
 
-using N = const Operation&;
-
 /// An op on a reference variable returns the new value. An op on a resource variable returns
 /// nothing.
 Outputs result_of(N n, const Tensor& assignment) {
@@ -29,7 +27,7 @@ Outputs assigned(N n) {
 /// step.
 template <Tensor (*next)(N)>
 Outputs updated(N n) {
-  const ControlDependencies in_turn({turn_after(n.inputs)});
+  const ControlDependencies in_turn({barrier_after(n.inputs)});
   const SymbolScope in_order(recorder_of(n.inputs));
   return result_of(n, assign(n[0], next(n)));
 }
