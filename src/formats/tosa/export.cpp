@@ -9,7 +9,6 @@
 #include "core/support/mlir.hpp"
 #include "core/tensor/variable.hpp"
 #include "formats/common/exporting.hpp"
-#include "formats/tosa/ranges.hpp"
 #include "formats/tosa/rules.hpp"
 #include "model/outline.hpp"
 #include "model/specs.hpp"

@@ -236,8 +236,7 @@ TosaValue Function::elementwise(std::string_view op, Values operands, std::optio
 }
 
 TosaValue Function::cast(const TosaValue& x, DType dtype) {
-  if (x.dtype == dtype) return x;
-  return elementwise("cast", {x}, dtype);
+  return x.dtype == dtype ? x : elementwise("cast", {x}, dtype);
 }
 
 TosaValue Function::wrap(const TosaValue& x, DType dtype) {

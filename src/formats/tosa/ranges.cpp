@@ -1,8 +1,8 @@
-#include "formats/tosa/ranges.hpp"
-
+// TOSA has nothing wider than int32 and float32.
 #include <limits>
 
 #include "core/support/names.hpp"
+#include "formats/tosa/rules.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 

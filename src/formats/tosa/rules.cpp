@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 
+#include "compiler/passes/pattern.hpp"
 #include "core/support/mlir.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -20,15 +21,16 @@ TosaValue by_name(Function& f, const Call& call, const Values& x) {
 }
 
 /// An op whose result may leave the range of a small integer.
-TosaValue arithmetic(Function& f, const Call& call, std::string_view op, const Values& x,
-                     const std::vector<Operand>& extra_operands = {},
-                     std::string_view attributes = {}) {
-  return f.wrap(f.elementwise(op, x, {}, extra_operands, attributes), call.output().dtype());
+Rule arithmetic(std::string_view op) {
+  return [op](Function& f, const Call& call, const Values& x) {
+    return f.wrap(f.elementwise(op, x), call.output().dtype());
+  };
 }
 
-TosaValue logical_or_else(Function& f, std::string_view logical, std::string_view op,
-                          const Values& x) {
-  return f.elementwise(x[0].dtype == DType::bool_ ? logical : op, x);
+Rule logical_or_else(std::string_view logical, std::string_view op) {
+  return [logical, op](Function& f, const Call&, const Values& x) {
+    return f.elementwise(x[0].dtype == DType::bool_ ? logical : op, x);
+  };
 }
 
 TosaValue write_equal(Function& f, const Call& /*call*/, const Values& x) {
@@ -59,11 +61,6 @@ TosaValue write_cast(Function& f, const Call& call, const Values& x) {
   }
   y = f.cast(y, working);
   return is_half(dtype) ? f.cast(f.cast(y, dtype), working) : f.wrap(y, dtype);
-}
-
-/// Recovers the permutation by applying the view to the strides 0, 1, 2, ...
-TosaValue write_permutation(Function& /*f*/, const Call& call, const Values& x) {
-  return permute(x[0], permute_op.view(call, {axes_between(0, x[0].rank())}).value().strides);
 }
 
 TosaValue write_slice(Function& f, const Call& call, const Values& x) {
@@ -158,47 +155,32 @@ TosaValue write_gather(Function& f, const Call& call, const Values& x) {
 }
 
 const std::map<std::string_view, Rule> rules{
-    {"abs",
-     [](Function& f, const Call& call, const Values& x) { return arithmetic(f, call, "abs", x); }},
-    {"add",
-     [](Function& f, const Call& call, const Values& x) { return arithmetic(f, call, "add", x); }},
-    {"subtract",
-     [](Function& f, const Call& call, const Values& x) { return arithmetic(f, call, "sub", x); }},
+    {"abs", arithmetic("abs")},
+    {"add", arithmetic("add")},
+    {"subtract", arithmetic("sub")},
     {"multiply",
      [](Function& f, const Call& call, const Values& x) {
-       return arithmetic(f, call, "mul", x, {f.element(0, DType::int8)});
+       const Operand shift = f.element(0, DType::int8);
+       return f.wrap(f.elementwise("mul", x, {}, {shift}), call.output().dtype());
      }},
     {"negative",
      [](Function& f, const Call& call, const Values& x) {
-       return arithmetic(f, call, "negate", x, std::vector(2, f.element(0, x[0].dtype)));
+       const Operand zero = f.element(0, x[0].dtype);
+       return f.wrap(f.elementwise("negate", x, {}, {zero, zero}), call.output().dtype());
      }},
-    {"trunc_divide", [](Function& f, const Call& call,
-                        const Values& x) { return arithmetic(f, call, "intdiv", x); }},
-    {"bitwise_left_shift",
-     [](Function& f, const Call& call, const Values& x) {
-       return arithmetic(f, call, "logical_left_shift", x);
-     }},
+    {"trunc_divide", arithmetic("intdiv")},
+    {"bitwise_left_shift", arithmetic("logical_left_shift")},
     {"bitwise_right_shift",
      [](Function& f, const Call& call, const Values& x) {
-       if (is_unsigned(call.output().dtype())) return f.elementwise("logical_right_shift", x);
-       return arithmetic(f, call, "arithmetic_right_shift", x, {}, "round = false");
+       const DType dtype = call.output().dtype();
+       if (is_unsigned(dtype)) return f.elementwise("logical_right_shift", x);
+       return f.wrap(f.elementwise("arithmetic_right_shift", x, {}, {}, "round = false"), dtype);
      }},
-    {"bitwise_and",
-     [](Function& f, const Call&, const Values& x) {
-       return logical_or_else(f, "logical_and", "bitwise_and", x);
-     }},
-    {"bitwise_or",
-     [](Function& f, const Call&, const Values& x) {
-       return logical_or_else(f, "logical_or", "bitwise_or", x);
-     }},
-    {"bitwise_xor",
-     [](Function& f, const Call&, const Values& x) {
-       return logical_or_else(f, "logical_xor", "bitwise_xor", x);
-     }},
-    {"minimum", [](Function& f, const Call&,
-                   const Values& x) { return logical_or_else(f, "logical_and", "minimum", x); }},
-    {"maximum", [](Function& f, const Call&,
-                   const Values& x) { return logical_or_else(f, "logical_or", "maximum", x); }},
+    {"bitwise_and", logical_or_else("logical_and", "bitwise_and")},
+    {"bitwise_or", logical_or_else("logical_or", "bitwise_or")},
+    {"bitwise_xor", logical_or_else("logical_xor", "bitwise_xor")},
+    {"minimum", logical_or_else("logical_and", "minimum")},
+    {"maximum", logical_or_else("logical_or", "maximum")},
     {"ceil", by_name},
     {"cos", by_name},
     {"erf", by_name},
@@ -233,7 +215,8 @@ const std::map<std::string_view, Rule> rules{
 
     {"reshape", [](Function& f, const Call& call,
                    const Values& x) { return f.reshape(x[0], call.output().shape()); }},
-    {"permute_dims", write_permutation},
+    {"permute_dims", [](Function&, const Call& call,
+                        const Values& x) { return permute(x[0], permutation_of(call.output())); }},
     {"broadcast_to", [](Function& f, const Call& call,
                         const Values& x) { return f.broadcast(x[0], call.output().shape()); }},
     {"slice", write_slice},
