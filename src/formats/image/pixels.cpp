@@ -53,8 +53,7 @@ Tensor to_8_bits(const Tensor& image) {
   if (largest > UINT8_MAX && largest <= largest_of_12_bits) {
     fail(
         "the 16-bit samples of the image reach only {} of 65535, so its scale is in doubt: scale "
-        "it "
-        "to uint8 yourself, or give normalize_image() its max_value",
+        "it to uint8 yourself, or give normalize_image() its max_value",
         largest);
   }
   // If all samples fit in a byte they are taken as 8-bit values, as in Pillow.

@@ -56,16 +56,6 @@ Tensor per_channel(std::string_view name, const std::vector<double>& values, con
   return tensor(values, {std::ssize(values)}, {.dtype = DType::float32, .device = Device()});
 }
 
-Tensor fit(const Tensor& image, ImageSize size, double crop_fraction, Resampling resampling) {
-  const Shape window{size.height, size.width};
-  if (crop_fraction == 0) return resize_image(image, window, {resampling});
-  const auto enlarge = [&](std::int64_t side) {
-    return static_cast<std::int64_t>(static_cast<double>(side) / crop_fraction);
-  };
-  const ImageSize cover = covering_size(image, {enlarge(size.height), enlarge(size.width)});
-  return crop_image(resize_image(image, Shape{cover.height, cover.width}, {resampling}), window);
-}
-
 }  // namespace
 
 Tensor crop_image(const Tensor& image, const Ints& size, const CropImageOptions& options) {
@@ -104,7 +94,15 @@ Tensor fit_to_size(const Tensor& image, const PreprocessOptions& options) {
          crop_fraction);
   }
   if (options.size.values().empty()) return image;
-  return fit(image, parse_size("preprocess", options.size), crop_fraction, options.resampling);
+  const ImageSize size = parse_size("preprocess", options.size);
+  const Shape window{size.height, size.width};
+  if (crop_fraction == 0) return resize_image(image, window, {options.resampling});
+  const auto enlarge = [&](std::int64_t side) {
+    return static_cast<std::int64_t>(static_cast<double>(side) / crop_fraction);
+  };
+  const ImageSize cover = covering_size(image, {enlarge(size.height), enlarge(size.width)});
+  return crop_image(resize_image(image, Shape{cover.height, cover.width}, {options.resampling}),
+                    window);
 }
 
 Tensor preprocess(const Tensor& image, const PreprocessOptions& options) {

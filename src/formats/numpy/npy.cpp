@@ -1,5 +1,6 @@
 // NumPy's .npy: a magic string, a version, the length of a header, the header, then the elements.
 // The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+// An .npz is a zip archive with a member NAME.npy for each array.
 #include "formats/numpy/npy.hpp"
 
 #include <fmt/format.h>
@@ -11,12 +12,14 @@
 
 #include "core/tensor/layout.hpp"
 #include "formats/common/elements.hpp"
+#include "formats/common/zip.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::string_view member_suffix = ".npy";
 constexpr std::size_t version_bytes = 2;
 /// The format starts the elements at a multiple of this.
 constexpr std::int64_t alignment = 64;
@@ -102,8 +105,6 @@ std::string_view take_header(Bytes& bytes) {
   return take(length);
 }
 
-}  // namespace
-
 Tensor decode_npy(Bytes bytes, const ReadOptions& options) {
   const std::string_view header = take_header(bytes);
   std::string_view descr = skip(field(header, "descr"), "'\"");
@@ -111,21 +112,6 @@ Tensor decode_npy(Bytes bytes, const ReadOptions& options) {
   descr = descr.substr(0, descr.find_first_of("'\""));
   return decode_array(bytes, descr, parse_shape(field(header, "shape")),
                       field(header, "fortran_order").starts_with("True"), options);
-}
-
-Tensor decode_array(Bytes bytes, std::string_view descr, Shape shape, bool fortran_order,
-                    const ReadOptions& options) {
-  const DType dtype = parse_code(skip(descr, "<>|="));
-  // More arrays may follow, if they were saved to one open file. NumPy too reads the first.
-  bytes = bytes.first(std::min(bytes.size(), packed_size(shape, dtype)));
-  std::vector<std::byte> swapped;
-  if (descr.starts_with('>')) {
-    swapped = swap_byte_order(bytes, byte_size(dtype));
-    bytes = swapped;
-  }
-  if (!fortran_order) return unpack(bytes, shape, dtype, options);
-  std::ranges::reverse(shape);
-  return permute_dims(unpack(bytes, shape, dtype, options)).contiguous();
 }
 
 std::string encode_npy(const Tensor& tensor) {
@@ -148,12 +134,58 @@ std::string encode_npy(const Tensor& tensor) {
   return file;
 }
 
+}  // namespace
+
+Tensor decode_array(Bytes bytes, std::string_view descr, Shape shape, bool fortran_order,
+                    const ReadOptions& options) {
+  const DType dtype = parse_code(skip(descr, "<>|="));
+  // More arrays may follow, if they were saved to one open file. NumPy too reads the first.
+  bytes = bytes.first(std::min(bytes.size(), packed_size(shape, dtype)));
+  std::vector<std::byte> swapped;
+  if (descr.starts_with('>')) {
+    swapped = swap_byte_order(bytes, byte_size(dtype));
+    bytes = swapped;
+  }
+  if (!fortran_order) return unpack(bytes, shape, dtype, options);
+  std::ranges::reverse(shape);
+  return permute_dims(unpack(bytes, shape, dtype, options)).contiguous();
+}
+
 Tensor load_npy(const std::filesystem::path& path, const ReadOptions& options) {
   return parse_file(path, [&](Bytes bytes) { return decode_npy(bytes, options); });
 }
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
   replace_file(path, as_bytes(encode_npy(tensor)));
+}
+
+TensorMap load_npz(const std::filesystem::path& path, const ReadOptions& options) {
+  return parse_file(path, [&](Bytes bytes) {
+    if (!is_zip(bytes)) fail_format(bytes, "a NumPy .npz file");
+    TensorMap tensors;
+    const ZipReader archive(bytes);
+    for (const std::string& member : archive.names()) {
+      const std::string contents = archive.read(member);
+      std::string_view name = member;
+      if (name.ends_with(member_suffix)) name.remove_suffix(member_suffix.size());
+      try {
+        if (!tensors.emplace(name, decode_npy(as_bytes(contents), options)).second)
+          fail("another array has the same name");
+      } catch (const Error& error) {
+        fail("member \"{}\": {}", member, error.what());
+      }
+    }
+    return tensors;
+  });
+}
+
+void save_npz(const std::filesystem::path& path, const TensorMap& tensors,
+              const NpzOptions& options) {
+  std::map<std::string, std::string> members;
+  for (const auto& [name, tensor] : tensors) {
+    members.emplace(name + std::string(member_suffix), encode_npy(tensor));
+  }
+  replace_file(path, as_bytes(write_zip(members, options.compressed)));
 }
 
 }  // namespace plait
