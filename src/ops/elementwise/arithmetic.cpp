@@ -110,7 +110,9 @@ const Op remainder_op = ordered_row(
 
 /// Applies a binary scalar op. As in PyTorch, a plain number keeps float32 precision next to a
 /// half-precision tensor.
-Tensor arithmetic(const Op& op, const TensorLike& a, const TensorLike& b, DType dtype) {
+Tensor arithmetic(const Op& op, const TensorLike& a, const TensorLike& b) {
+  DType dtype = common_dtype(a, b);
+  if (&op == &divide_op && !is_floating(dtype)) dtype = DType::float32;
   const auto operand = [dtype](const TensorLike& x) {
     return as_tensor(x, x.number() && is_half(dtype) ? DType::float32 : dtype);
   };
@@ -193,22 +195,12 @@ Tensor abs(const Tensor& x) { return apply(abs_op, {x}); }
 Tensor sign(const Tensor& x) { return apply(sign_op, {x}); }
 Tensor square(const Tensor& x) { return apply(square_op, {x}); }
 
-Tensor add(const TensorLike& a, const TensorLike& b) {
-  return arithmetic(add_op, a, b, common_dtype(a, b));
-}
-Tensor subtract(const TensorLike& a, const TensorLike& b) {
-  return arithmetic(subtract_op, a, b, common_dtype(a, b));
-}
-Tensor multiply(const TensorLike& a, const TensorLike& b) {
-  return arithmetic(multiply_op, a, b, common_dtype(a, b));
-}
+Tensor add(const TensorLike& a, const TensorLike& b) { return arithmetic(add_op, a, b); }
+Tensor subtract(const TensorLike& a, const TensorLike& b) { return arithmetic(subtract_op, a, b); }
+Tensor multiply(const TensorLike& a, const TensorLike& b) { return arithmetic(multiply_op, a, b); }
+Tensor divide(const TensorLike& a, const TensorLike& b) { return arithmetic(divide_op, a, b); }
 Tensor pow(const TensorLike& base, const TensorLike& exponent) {
-  return arithmetic(pow_op, base, exponent, common_dtype(base, exponent));
-}
-
-Tensor divide(const TensorLike& a, const TensorLike& b) {
-  const DType dtype = common_dtype(a, b);
-  return arithmetic(divide_op, a, b, is_floating(dtype) ? dtype : DType::float32);
+  return arithmetic(pow_op, base, exponent);
 }
 
 Tensor floor_divide(const TensorLike& a, const TensorLike& b) {

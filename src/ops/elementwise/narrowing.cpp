@@ -20,9 +20,9 @@ Tensor exponent_codes(const Tensor& x, const NarrowOptions& options) {
   constexpr int nan_code = 255;
   const Tensor magnitude = abs(x);
   const int nudge = options.rounding == up ? unit - 1 : unit / 2;
-  const Tensor codes = bitwise_right_shift(
-      bits_of(minimum(magnitude, 0x1.8p127)) + (options.rounding == down ? 0 : nudge),
-      float32_mantissa_bits);
+  const Tensor codes =
+      (bits_of(minimum(magnitude, 0x1.8p127)) + (options.rounding == down ? 0 : nudge)) >>
+      float32_mantissa_bits;
   const Tensor fitted = where(magnitude <= 0x1p-127, 0, minimum(codes, nan_code - 1));
   const Tensor beyond = logical_or(logical_or(x <= 0, isinf(x)), codes == nan_code);
   return where(options.saturate ? isnan(x) : logical_or(isnan(x), beyond), nan_code, fitted);
@@ -34,14 +34,12 @@ Tensor float_codes(const Tensor& x, const NarrowFormat& format, bool saturate) {
   const int sign = 1 << (format.bits - 1);
   const int least_exponent = float32_bias + 1 - format.bias;
   const Tensor magnitude = minimum(abs(x), 2 * format.decode(top));
-  const Tensor exponent =
-      maximum(bitwise_right_shift(bits_of(magnitude), float32_mantissa_bits), least_exponent);
+  const Tensor exponent = maximum(bits_of(magnitude) >> float32_mantissa_bits, least_exponent);
   const Tensor steps_in_one =
-      bitcast(bitwise_left_shift((2 * float32_bias) + digits - exponent, float32_mantissa_bits),
-              DType::float32);
+      bitcast(((2 * float32_bias) + digits - exponent) << float32_mantissa_bits, DType::float32);
   // A mantissa that rounds up to the next power of two carries into the exponent.
   Tensor codes = astype(round(magnitude * steps_in_one), DType::int32) +
-                 bitwise_left_shift(exponent - least_exponent, digits);
+                 ((exponent - least_exponent) << digits);
   // The code after the largest finite one is infinity if the format has it, and NaN otherwise.
   codes = minimum(codes, saturate || format.specials == Specials::none ? top : top + 1);
   const bool nan_is_on_top =

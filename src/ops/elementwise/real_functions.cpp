@@ -1,4 +1,4 @@
-// The scalar table: functions of one real number.
+// The scalar table: roots, exponentials, logarithms, trigonometry and rounding.
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -9,25 +9,73 @@
 namespace plait {
 namespace {
 
-const Op expm1_op = real_row(
-    "expm1", [](double a) { return std::expm1(a); }, "expm1({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) { return dy * exp(call.input(0)); });
+/// A point y = f(x), and the gradient `dy` that arrives there.
+struct Point {
+  const Tensor& x;
+  const Tensor& y;
+  const Tensor& dy;
+};
 
-const Op log1p_op = real_row(
-    "log1p", [](double a) { return std::log1p(a); }, "log1p({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) { return dy / (call.input(0) + 1); });
+/// A real_row() for a function of one number. `Gradient` maps a Point to the gradient of x.
+template <double (*function)(double), class Gradient>
+constexpr Op unary_row(std::string_view name, std::string_view spelling, Gradient /*gradient*/) {
+  return real_row(
+      name, [](double a) { return function(a); }, spelling,
+      [](const Call& call, const Tensor& dy, std::size_t) {
+        return Gradient{}(Point{call.input(0), call.output(), dy});
+      });
+}
 
-const Op log2_op = real_row(
-    "log2", [](double a) { return std::log2(a); }, "log2({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) {
-      return dy / (call.input(0) * std::numbers::ln2);
+const Op expm1_op =
+    unary_row<std::expm1>("expm1", "expm1({a})", [](Point p) { return p.dy * exp(p.x); });
+
+const Op log1p_op =
+    unary_row<std::log1p>("log1p", "log1p({a})", [](Point p) { return p.dy / (p.x + 1); });
+
+const Op log2_op = unary_row<std::log2>("log2", "log2({a})",
+                                        [](Point p) { return p.dy / (p.x * std::numbers::ln2); });
+
+const Op log10_op = unary_row<std::log10>(
+    "log10", "log10({a})", [](Point p) { return p.dy / (p.x * std::numbers::ln10); });
+
+const Op sin_op = unary_row<std::sin>("sin", "sin({a})", [](Point p) { return p.dy * cos(p.x); });
+
+const Op cos_op = unary_row<std::cos>("cos", "cos({a})", [](Point p) { return -p.dy * sin(p.x); });
+
+const Op tan_op =
+    unary_row<std::tan>("tan", "tan({a})", [](Point p) { return p.dy * (1 + square(p.y)); });
+
+const Op asin_op = unary_row<std::asin>(
+    "asin", "asin({a})", [](Point p) { return p.dy * rsqrt(1 - square(widened(p.x))); });
+
+const Op acos_op = unary_row<std::acos>(
+    "acos", "acos({a})", [](Point p) { return -p.dy * rsqrt(1 - square(widened(p.x))); });
+
+const Op atan_op = unary_row<std::atan>("atan", "atan({a})",
+                                        [](Point p) { return p.dy / (1 + square(widened(p.x))); });
+
+const Op atan2_op = real_row(
+    "atan2", [](double a, double b) { return std::atan2(a, b); }, "atan2({a}, {b})",
+    [](const Call& call, const Tensor& dy, std::size_t i) {
+      const Tensor y = widened(call.input(0));
+      const Tensor x = widened(call.input(1));
+      return dy * (i == 0 ? x : -y) / (square(x) + square(y));
     });
 
-const Op log10_op = real_row(
-    "log10", [](double a) { return std::log10(a); }, "log10({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) {
-      return dy / (call.input(0) * std::numbers::ln10);
-    });
+const Op sinh_op =
+    unary_row<std::sinh>("sinh", "sinh({a})", [](Point p) { return p.dy * cosh(p.x); });
+
+const Op cosh_op =
+    unary_row<std::cosh>("cosh", "cosh({a})", [](Point p) { return p.dy * sinh(p.x); });
+
+const Op asinh_op = unary_row<std::asinh>(
+    "asinh", "asinh({a})", [](Point p) { return p.dy * rsqrt(square(widened(p.x)) + 1); });
+
+const Op acosh_op = unary_row<std::acosh>(
+    "acosh", "acosh({a})", [](Point p) { return p.dy * rsqrt(square(widened(p.x)) - 1); });
+
+const Op atanh_op = unary_row<std::atanh>(
+    "atanh", "atanh({a})", [](Point p) { return p.dy / (1 - square(widened(p.x))); });
 
 const Op floor_op = real_row("floor", [](double a) { return std::floor(a); }, "floor({a})");
 const Op ceil_op = real_row("ceil", [](double a) { return std::ceil(a); }, "ceil({a})");
@@ -52,11 +100,9 @@ double inverse_erf(double a) {
   return std::copysign(x, a);
 }
 
-const Op erfinv_op = real_row(
-    "erfinv", [](double a) { return inverse_erf(a); }, "erfinv({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) {
-      return dy * exp(square(call.output())) / (2 * std::numbers::inv_sqrtpi);
-    });
+const Op erfinv_op = unary_row<inverse_erf>("erfinv", "erfinv({a})", [](Point p) {
+  return p.dy * exp(square(p.y)) / (2 * std::numbers::inv_sqrtpi);
+});
 
 Tensor to_whole(const Op& op, const Tensor& x) {
   return is_floating(x.dtype()) ? apply(op, {x}) : read(x);
@@ -68,9 +114,8 @@ const Op reciprocal_op = real_row(
     "reciprocal", [](double a) { return 1 / a; }, "{t}(1) / {a}",
     [](const Call& call, const Tensor& dy, std::size_t) { return -dy * square(call.output()); });
 
-const Op sqrt_op = real_row(
-    "sqrt", [](double a) { return std::sqrt(a); }, "sqrt({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) { return dy * 0.5 / call.output(); });
+const Op sqrt_op =
+    unary_row<std::sqrt>("sqrt", "sqrt({a})", [](Point p) { return p.dy * 0.5 / p.y; });
 
 const Op rsqrt_op = real_row(
     "rsqrt", [](double a) { return 1 / std::sqrt(a); }, "rsqrt({a})",
@@ -78,25 +123,16 @@ const Op rsqrt_op = real_row(
       return dy * -0.5 * pow(call.output(), 3);
     });
 
-const Op exp_op = real_row(
-    "exp", [](double a) { return std::exp(a); }, "exp({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) { return dy * call.output(); });
+const Op exp_op = unary_row<std::exp>("exp", "exp({a})", [](Point p) { return p.dy * p.y; });
 
-const Op log_op = real_row(
-    "log", [](double a) { return std::log(a); }, "log({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) { return dy / call.input(0); });
+const Op log_op = unary_row<std::log>("log", "log({a})", [](Point p) { return p.dy / p.x; });
 
-const Op tanh_op = real_row(
-    "tanh", [](double a) { return std::tanh(a); }, "tanh({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) {
-      return dy * (1 - square(call.output()));
-    });
+const Op tanh_op =
+    unary_row<std::tanh>("tanh", "tanh({a})", [](Point p) { return p.dy * (1 - square(p.y)); });
 
-const Op erf_op = real_row(
-    "erf", [](double a) { return std::erf(a); }, "erf({a})",
-    [](const Call& call, const Tensor& dy, std::size_t) {
-      return dy * (2 * std::numbers::inv_sqrtpi) * exp(-square(call.input(0)));
-    });
+const Op erf_op = unary_row<std::erf>("erf", "erf({a})", [](Point p) {
+  return p.dy * (2 * std::numbers::inv_sqrtpi) * exp(-square(p.x));
+});
 
 Tensor reciprocal(const Tensor& x) { return apply(reciprocal_op, {as_real(x)}); }
 Tensor sqrt(const Tensor& x) { return apply(sqrt_op, {as_real(x)}); }
@@ -114,5 +150,23 @@ Tensor floor(const Tensor& x) { return to_whole(floor_op, x); }
 Tensor ceil(const Tensor& x) { return to_whole(ceil_op, x); }
 Tensor trunc(const Tensor& x) { return to_whole(trunc_op, x); }
 Tensor round(const Tensor& x) { return to_whole(round_op, x); }
+
+Tensor sin(const Tensor& x) { return apply(sin_op, {as_real(x)}); }
+Tensor cos(const Tensor& x) { return apply(cos_op, {as_real(x)}); }
+Tensor tan(const Tensor& x) { return apply(tan_op, {as_real(x)}); }
+Tensor asin(const Tensor& x) { return apply(asin_op, {as_real(x)}); }
+Tensor acos(const Tensor& x) { return apply(acos_op, {as_real(x)}); }
+Tensor atan(const Tensor& x) { return apply(atan_op, {as_real(x)}); }
+Tensor sinh(const Tensor& x) { return apply(sinh_op, {as_real(x)}); }
+Tensor cosh(const Tensor& x) { return apply(cosh_op, {as_real(x)}); }
+Tensor asinh(const Tensor& x) { return apply(asinh_op, {as_real(x)}); }
+Tensor acosh(const Tensor& x) { return apply(acosh_op, {as_real(x)}); }
+Tensor atanh(const Tensor& x) { return apply(atanh_op, {as_real(x)}); }
+
+Tensor atan2(const TensorLike& y, const TensorLike& x) {
+  const DType common = common_dtype(y, x);
+  const DType dtype = is_floating(common) ? common : DType::float32;
+  return apply(atan2_op, {as_tensor(y, dtype), as_tensor(x, dtype)});
+}
 
 }  // namespace plait
