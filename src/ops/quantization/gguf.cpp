@@ -8,13 +8,6 @@
 namespace plait {
 namespace {
 
-/// Cuts each number of x into `count` fields of `bits` bits, from the lowest up. Each group of
-/// `run` consecutive numbers gives all its first fields, then all its second fields, and so on.
-Tensor bit_fields(const Tensor& x, int bits, int count, int run = 1) {
-  const Tensor distances = expand_dims(arange(0, bits * count, bits, {.dtype = DType::int32}), 1);
-  return flatten((unflatten(x, 1, {x.shape(1) / run, 1, run}) >> distances) & ((1 << bits) - 1), 1);
-}
-
 /// Splits each row of `many` into equal groups, and applies `op` to each with one number of `few`.
 template <Tensor (*op)(const TensorLike&, const TensorLike&)>
 Tensor by_group(const Tensor& few, const Tensor& many) {
@@ -24,8 +17,10 @@ Tensor by_group(const Tensor& few, const Tensor& many) {
 constexpr auto scaled = by_group<multiply>;
 constexpr auto shifted = by_group<add>;
 
-Tensor half_from(const Tensor& bits) {
-  return astype(bitcast(astype(bits, DType::uint16), DType::float16), DType::float32);
+/// Reads integers as the bits of a float `dtype` that is 8 or 16 bits wide.
+Tensor float_from(const Tensor& bits, DType dtype) {
+  const DType word = bit_width(dtype) == 8 ? DType::uint8 : DType::uint16;
+  return astype(bitcast(astype(bits, word), dtype), DType::float32);
 }
 
 /// Reads the same offset in every block. Offsets are in bytes, and integers come as int32.
@@ -47,10 +42,15 @@ struct Blocks {
     for (int i = 1; i < width; ++i) result = result | (byte(i) << (8 * i));
     return result;
   }
-  [[nodiscard]] Tensor half(int offset) const { return half_from(words(offset, 1, 2, 2)); }
-  /// The bit_fields() of `count` bytes.
+  [[nodiscard]] Tensor half(int offset) const {
+    return float_from(words(offset, 1, 2, 2), DType::float16);
+  }
+  /// Cuts each of `count` bytes into fields of `bits` bits, from the lowest up. Each group of `run`
+  /// consecutive bytes gives all its first fields, then all its second fields, and so on.
   [[nodiscard]] Tensor codes(int offset, int count, int bits, int run = 1) const {
-    return bit_fields(bytes(offset, count), bits, 8 / bits, run);
+    const Tensor distances = expand_dims(arange(0, 8, bits, {.dtype = DType::int32}), 1);
+    const Tensor runs = unflatten(bytes(offset, count), 1, {count / run, 1, run});
+    return flatten((runs >> distances) & ((1 << bits) - 1), 1);
   }
 
   Tensor rows;
@@ -87,13 +87,6 @@ Tensor doubled_float4(const Tensor& codes) {
   return take(tensor({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}), codes);
 }
 
-Tensor float8_from(const Tensor& bytes, DType dtype) {
-  return astype(bitcast(astype(bytes, DType::uint8), dtype), DType::float32);
-}
-
-/// 1 or -1 for each bit of each byte.
-Tensor signs(const Tensor& bytes) { return 1 - (2 * bit_fields(bytes, 1, 8)); }
-
 struct Format {
   std::int64_t elements;
   std::int64_t bytes;
@@ -103,7 +96,7 @@ struct Format {
 const std::map<std::string_view, Format>& formats() {
   using B = const Blocks&;
   static const std::map<std::string_view, Format> table{
-      {"gguf:q1_0", {128, 18, [](B b) { return b.half(0) * -signs(b.bytes(2, 16)); }}},
+      {"gguf:q1_0", {128, 18, [](B b) { return b.half(0) * ((2 * b.codes(2, 16, 1)) - 1); }}},
       {"gguf:q2_0", {64, 18, [](B b) { return b.half(0) * (b.codes(2, 16, 2) - 1); }}},
       {"gguf:q4_0", {32, 18, [](B b) { return b.half(0) * (b.codes(2, 16, 4, 16) - 8); }}},
       {"gguf:q4_1", {32, 20, [](B b) { return (b.half(0) * b.codes(4, 16, 4, 16)) + b.half(2); }}},
@@ -155,13 +148,13 @@ const std::map<std::string_view, Format>& formats() {
       {"gguf:mxfp4",
        {32, 17,
         [](B b) {
-          const Tensor scale = float8_from(b.bytes(0, 1), DType::float8_e8m0fnu);
+          const Tensor scale = float_from(b.bytes(0, 1), DType::float8_e8m0fnu);
           return where(isnan(scale), 0x1p127, scale / 2) * doubled_float4(b.codes(1, 16, 4, 16));
         }}},
       {"gguf:nvfp4",
        {64, 36,
         [](B b) {
-          const Tensor scales = float8_from(b.bytes(0, 4) & 127, DType::float8_e4m3fn);
+          const Tensor scales = float_from(b.bytes(0, 4) & 127, DType::float8_e4m3fn);
           return scaled(where(isnan(scales), 0, scales / 2), doubled_float4(b.codes(4, 32, 4, 8)));
         }}},
 

@@ -19,7 +19,7 @@ Shape checked_shape(const Call& call) {
   const auto block = call.attr<std::int64_t>("block_size");
   if (block < 0) fail("the block size cannot be {}", block);
   for (std::size_t i = 1; i < call.inputs().size(); ++i) {
-    if (is_single(call, i) || !call.input(i).node().type.is_static()) continue;
+    if (is_single(call, i) || !has_static_shape(call.input(i))) continue;
     const std::int64_t length = shape[call.axis()];
     Shape fitting = block == 0 ? Shape{length} : shape;
     if (block > 0 && length != unknown_dim)

@@ -9,7 +9,6 @@
 #include "plait/quantization.hpp"
 
 namespace plait {
-namespace quantized_product {
 namespace {
 
 /// 256 · 255 · 255 < 2^24
@@ -44,7 +43,7 @@ void accumulate(Tensor& total, const Tensor& product) {
   total = total.defined() ? total + whole : whole;
 }
 
-Tensor exact_matmul(const Call& /*call*/, const Tensor& x, const Tensor& y) {
+Tensor exact_matmul(const Tensor& x, const Tensor& y) {
   const int axis = y.ndim() == 1 ? -1 : -2;
   const std::int64_t depth = y.shape(axis);
   require_few(depth, "terms in each sum");
@@ -58,8 +57,6 @@ Tensor exact_matmul(const Call& /*call*/, const Tensor& x, const Tensor& y) {
   }
   return total;
 }
-
-Tensor float_matmul(const Call& /*call*/, const Tensor& x, const Tensor& y) { return matmul(x, y); }
 
 Tensor float_convolution(const Call& call, const Tensor& x, const Tensor& w) {
   return convolution(x, w, {},
@@ -92,30 +89,26 @@ Tensor exact_convolution(const Call& call, const Tensor& x, const Tensor& w) {
   return total;
 }
 
-template <auto exact_product, auto float_product>
-Tensor definition(const Call& call, const Tensors& given) {
+template <bool convolves>
+Tensor multiply_codes(const Call& call, const Tensors& given) {
+  using namespace quantized_product;
   Tensors in = given;
   in.resize(a_scale + 1);
   Tensor x = centred(in[a], in[a_zero]);
   if (in[a_scale].defined()) x = x * in[a_scale];
   const Tensor w = centred(in[b], in[b_zero]);
   const bool requantizes = in[result_zero].defined();
-  if (call.output().dtype() == DType::int32 && !requantizes) return exact_product(call, x, w);
-  Tensor y = unstepped(float_product(call, x, w));
+  if (call.output().dtype() == DType::int32 && !requantizes)
+    return convolves ? exact_convolution(call, x, w) : exact_matmul(x, w);
+  Tensor y = unstepped(convolves ? float_convolution(call, x, w) : matmul(x, w));
   if (in[bias].defined()) y = y + in[bias];
   if (in[scale].defined()) y = y * in[scale];
   return requantizes ? quantize(y, 1, in[result_zero]) : y;
 }
 
-constexpr auto matmul_definition = definition<exact_matmul, float_matmul>;
-constexpr auto convolution_definition = definition<exact_convolution, float_convolution>;
-
 }  // namespace
-}  // namespace quantized_product
 
-const Op quantized_matmul_op =
-    op_on_codes<quantized_product::matmul_definition>("quantized_matmul");
-const Op quantized_convolution_op =
-    op_on_codes<quantized_product::convolution_definition>("quantized_convolution");
+const Op quantized_matmul_op = op_on_codes<multiply_codes<false>>("quantized_matmul");
+const Op quantized_convolution_op = op_on_codes<multiply_codes<true>>("quantized_convolution");
 
 }  // namespace plait

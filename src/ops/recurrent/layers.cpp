@@ -1,8 +1,7 @@
 // The public RNN, GRU and LSTM functions: layers and directions, each one call of recur().
-#include "ops/network/layers.hpp"
-
 #include <array>
 
+#include "ops/indexing/checks.hpp"
 #include "ops/records.hpp"
 #include "ops/recurrent/recurrence.hpp"
 #include "ops/support.hpp"
@@ -24,7 +23,16 @@ struct Stack {
   [[nodiscard]] std::int64_t directions() const { return options.bidirectional ? 2 : 1; }
   [[nodiscard]] std::int64_t passes() const { return options.num_layers * directions(); }
 
-  void check() const {
+  void check(const Tensor& x) const {
+    if (options.lengths.defined() && is_ranked(x) && x.shape(0) != unknown_dim) {
+      check_elements(options.lengths, [op = name(), steps = x.shape(0)](const Tensor& values) {
+        for (const std::int64_t length : values.to_vector<std::int64_t>()) {
+          if (length < 0 || length > steps)
+            fail("{}: a sequence of the input's {} steps cannot have the length {}", op, steps,
+                 length);
+        }
+      });
+    }
     const std::int64_t count = std::ssize(weights);
     if (options.num_layers < 1 || options.num_layers > count ||
         (count != 2 * passes() && count != 4 * passes())) {
@@ -32,7 +40,7 @@ struct Stack {
            options.num_layers, directions(), count);
     }
     for (const Tensor& state : first) {
-      if (state.defined() && state.node().type.ranked &&
+      if (state.defined() && is_ranked(state) &&
           (state.ndim() != 3 || !sizes_fit(state.shape(0), passes())))
         fail("{}: a state must be [{}, batch, hidden size], not {}", name(), passes(),
              to_string(state.shape()));
@@ -58,7 +66,7 @@ struct Stack {
   }
 
   [[nodiscard]] RecurrentResult run(Tensor x) const {
-    check();
+    check(x);
     const std::int64_t states = states_of(kind);
     std::array<Tensors, 2> last;
     for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
@@ -78,40 +86,24 @@ struct Stack {
 Tensor with_axis(const Tensor& x, int axis) { return x.defined() ? expand_dims(x, axis) : x; }
 Tensor without_axis(const Tensor& x, int axis) { return x.defined() ? squeeze(x, axis) : x; }
 
-void require_lengths(const Stack& stack, const Tensor& x) {
-  if (!stack.options.lengths.defined() || !x.node().type.ranked || x.shape(0) == unknown_dim)
-    return;
-  check_elements(stack.options.lengths,
-                 [name = stack.name(), steps = x.shape(0)](const Tensor& values) {
-                   for (const std::int64_t length : values.to_vector<std::int64_t>()) {
-                     if (length < 0 || length > steps)
-                       fail("{}: a sequence of the input's {} steps cannot have the length {}",
-                            name, steps, length);
-                   }
-                 });
-}
-
 /// Converts the input to [steps, batch, size], and the results back to its layout.
 RecurrentResult run_in_any_layout(Stack stack, const Tensor& given) {
   const Tensor x = as_real(given);
-  const int rank = x.node().type.ranked ? x.ndim() : 3;
+  const int rank = is_ranked(x) ? x.ndim() : 3;
   if (rank != 2 && rank != 3) {
     fail("{}: the input must be [{}, size], with or without the batch, not {}", stack.name(),
          stack.options.batch_first ? "batch, steps" : "steps, batch", to_string(x.shape()));
   }
-  if (rank == 2) {
-    require_lengths(stack, x);
-    for (Tensor& state : stack.first) state = with_axis(state, 1);
-    const auto [output, h, c] = stack.run(expand_dims(x, 1));
-    return {squeeze(output, 1), squeeze(h, 1), without_axis(c, 1)};
-  }
   const auto swap_batch = [&](const Tensor& y) {
     return stack.options.batch_first ? transpose(y, 0, 1) : y;
   };
-  const Tensor steps = swap_batch(x);
-  require_lengths(stack, steps);
-  const auto [output, h, c] = stack.run(steps);
-  return {swap_batch(output), h, c};
+  if (rank == 3) {
+    const auto [output, h, c] = stack.run(swap_batch(x));
+    return {swap_batch(output), h, c};
+  }
+  for (Tensor& state : stack.first) state = with_axis(state, 1);
+  const auto [output, h, c] = stack.run(expand_dims(x, 1));
+  return {squeeze(output, 1), squeeze(h, 1), without_axis(c, 1)};
 }
 
 /// A cell is one layer, run for one step.
@@ -119,7 +111,7 @@ LSTMState run_cell(CellKind kind, const Tensor& x, const Tensors& weights, const
                    Nonlinearity nonlinearity = {}) {
   const RecurrentOptions options{.nonlinearity = nonlinearity};
   const Stack stack{kind, weights, {with_axis(state.h, 0), with_axis(state.c, 0)}, options};
-  if (x.node().type.ranked && x.ndim() != 1 && x.ndim() != 2)
+  if (is_ranked(x) && x.ndim() != 1 && x.ndim() != 2)
     fail("{}_cell: the input must be [batch, size] or [size], not {}", stack.name(),
          to_string(x.shape()));
   const auto [output, h, c] = run_in_any_layout(stack, expand_dims(x, 0));

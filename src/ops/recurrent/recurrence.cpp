@@ -80,8 +80,7 @@ class CellStep {
                     options_.clip > 0 ? clip(x, -options_.clip, options_.clip) : x);
   }
 
-  /// The hidden state through the groups of recurrent weights from `first` up to but without
-  /// `stop`.
+  /// Projects the hidden state with the groups [first, stop) of recurrent weights.
   [[nodiscard]] Tensor project(const Tensor& h, std::size_t first, std::size_t stop) const {
     Tensors parts;
     for (std::size_t i = first; i < stop; ++i) {
@@ -265,7 +264,7 @@ Tensor apply_recurrence(Tensors inputs, const RecurrenceOptions& options) {
   for (Tensor& input : inputs) {
     if (!input.defined()) {
       input = omitted;
-    } else if (input.node().type.ranked && input.ndim() == 0) {
+    } else if (is_ranked(input) && input.ndim() == 0) {
       fail("{}: a weight, a state or a length cannot have rank 0", op_name_of(options.kind));
     }
   }
@@ -300,8 +299,8 @@ Tensors recur(Tensors inputs, const RecurrenceOptions& options) {
                          : apply_recurrence(std::move(inputs), options);
   const std::int64_t states = states_of(options.kind);
   Tensors results{slice(all, 0, -states)};
-  for (std::int64_t i = -states; i < 0; ++i)
-    results.push_back(slice(all, i, i == -1 ? std::numeric_limits<std::int64_t>::max() : i + 1));
+  if (states == 2) results.push_back(slice(all, -2, -1));
+  results.push_back(slice(all, -1, std::numeric_limits<std::int64_t>::max()));
   return results;
 }
 
