@@ -62,6 +62,13 @@ inline std::vector<std::int64_t> axes_between(std::int64_t first, std::int64_t l
   return axes;
 }
 
+/// Lists of sizes or axes, one after another.
+inline Shape join_shapes(std::initializer_list<Shape> parts) {
+  Shape all;
+  for (const Shape& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
 /// A vector of one value for each channel, shaped to broadcast along axis 1 of a tensor of `rank`.
 inline Tensor per_channel(const Tensor& values, std::size_t rank) {
   if (rank < 2) fail("a tensor of rank {} has no axis of channels", rank);

@@ -127,7 +127,7 @@ bool can_run_now(const Tensors& inputs, const DeferOptions& options) {
     if (!x.defined() || needs == Needs::nothing) return true;
     if (needs == Needs::ranks) return is_ranked(x);
     if (needs == Needs::elements) return x.node().has_data();
-    return x.node().type.is_static() && (needs != Needs::no_symbols || !is_symbol(x));
+    return has_static_shape(x) && (needs != Needs::no_symbols || !is_symbol(x));
   };
   const auto has_elements = [&](std::size_t i) {
     return i >= inputs.size() || !inputs[i].defined() || inputs[i].node().has_data();

@@ -50,9 +50,8 @@ Shape transposed_shape(const Call& call) {
   }
   if (groups < 1 || (weight[0] != unknown_dim && weight[0] % groups != 0))
     fail("{} channels cannot be split into {} groups", weight[0], groups);
-  Shape shape{x[0], element_count({weight[1], groups})};
-  for (const WindowAxis& axis : transposed_window(call)) shape.push_back(axis.input);
-  return shape;
+  const std::int64_t channels = element_count({weight[1], groups});
+  return windowed_shape(x[0], channels, transposed_window(call), &WindowAxis::input);
 }
 
 const Op conv_transpose_op{
@@ -76,8 +75,7 @@ Tensor transposed(int axes, const Tensor& x, const Tensor& weight, const Tensor&
 
 Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias,
                       const ConvTransposeOptions& options) {
-  const DType dtype = result_type(x.dtype(), weight.dtype());
-  const Tensor y = apply(conv_transpose_op, {astype(x, dtype), astype(weight, dtype)},
+  const Tensor y = apply(conv_transpose_op, in_common_dtype({x, weight}),
                          {{"groups", options.groups},
                           {"stride", options.stride},
                           {"padding", options.padding},

@@ -33,9 +33,8 @@ Tensor convolve_by_matmul(const Call& call) {
   const std::int64_t depth = element_count({weight.shape().begin() + 1, weight.shape().end()});
   const std::int64_t pixels = element_count({shape.begin() + 2, shape.end()});
 
-  std::vector<std::int64_t> order{0, 1};
-  for (const std::int64_t axis : axes_between(rank, (2 * rank) - 2)) order.push_back(axis);
-  for (const std::int64_t axis : axes_between(2, rank)) order.push_back(axis);
+  const Shape order =
+      join_shapes({{0, 1}, axes_between(rank, (2 * rank) - 2), axes_between(2, rank)});
   const Tensor windows = permute_dims(extract_windows(call.input(0), window_of(call), 0), order);
   return reshape(matmul(reshape(weight, {groups, shape[1] / groups, depth}),
                         reshape(windows, {shape[0], groups, depth, pixels})),
@@ -88,13 +87,12 @@ Tensor add_channel_bias(const Tensor& y, const Tensor& bias) {
 
 Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias,
                    const ConvOptions& options) {
-  const DType dtype = result_type(x.dtype(), weight.dtype());
-  Tensor y = apply(convolution_op, {astype(x, dtype), astype(weight, dtype)},
-                   {{"groups", options.groups},
-                    {"stride", options.stride},
-                    {"padding", options.padding},
-                    {"dilation", options.dilation},
-                    {"auto_pad", options.auto_pad}});
+  const Tensor y = apply(convolution_op, in_common_dtype({x, weight}),
+                         {{"groups", options.groups},
+                          {"stride", options.stride},
+                          {"padding", options.padding},
+                          {"dilation", options.dilation},
+                          {"auto_pad", options.auto_pad}});
   return add_channel_bias(y, bias);
 }
 

@@ -31,8 +31,7 @@ Tensor forward_convolution(const Tensor& x, const Tensor& weight, const Window& 
 /// `x`, with its elements `steps` apart along the spatial axes, and zeros between them.
 Tensor spaced(const Tensor& x, const Shape& steps) {
   if (element_count(steps) == 1) return x;
-  Shape all{1, 1};
-  all.insert(all.end(), steps.begin(), steps.end());
+  const Shape all = join_shapes({{1, 1}, steps});
   const Shape none(all.size(), 0);
   return apply(pad_op, {x, scalar_tensor(0, x.dtype())},
                {{"before", none}, {"after", none}, {"step", all}});
@@ -155,14 +154,12 @@ Tensor transpose_by_phases(Tensor dy, const Tensor& weight, Window window, std::
 
   // [batch, groups, phases..., channels, pixels...] becomes [batch, (pixels, phases)..., groups,
   // channels].
-  Shape split{batch, groups};
-  split.insert(split.end(), phases.begin(), phases.end());
-  split.push_back(channels);
+  const Shape split =
+      join_shapes({{batch, groups}, phases, {channels}, per_axis(inner, &WindowAxis::output)});
   Shape order{0};
   Shape shape{batch};
   std::vector<std::int64_t> empty_phases(4, 0);
   for (int i = 0; i < axes; ++i) {
-    split.push_back(inner[i].output);
     order.insert(order.end(), {3 + axes + i, 2 + i});
     shape.push_back(inner[i].output * window[i].stride);
     empty_phases.insert(empty_phases.begin() + 4, {0, window[i].stride - phases[i], 0, 0});
@@ -171,9 +168,8 @@ Tensor transpose_by_phases(Tensor dy, const Tensor& weight, Window window, std::
   shape.push_back(groups * channels);
   const Tensor interleaved =
       reshape(pad(permute_dims(reshape(y, split), order), empty_phases), shape);
-  order = axes_between(0, axes + 1);
-  order.insert(order.begin() + 1, axes + 1);
-  return pad(permute_dims(interleaved, order), crops);
+  return pad(permute_dims(interleaved, join_shapes({{0, axes + 1}, axes_between(1, axes + 1)})),
+             crops);
 }
 
 Tensor weight_gradient_by_windows(const Call& call) {
@@ -183,17 +179,14 @@ Tensor weight_gradient_by_windows(const Call& call) {
   const auto groups = call.attr<std::int64_t>("groups");
   const Tensor windows = extract_windows(call.input(0), window_of_adjoint(call), 0);
   if (shape[1] == 1 && shape[0] == groups) {
-    Shape axes = axes_between(2, rank);
-    axes.push_back(0);
+    const Shape axes = join_shapes({axes_between(2, rank), {0}});
     const Tensor terms =
         widened(windows) * widened(expand_dims(dy, axes_between(rank, windows.ndim())));
     return reshape(astype(sum(terms, axes, keepdims), dy.dtype()), shape);
   }
   const std::int64_t points = dy.size() / shape[0];
-  Shape order{1};
-  for (const std::int64_t axis : axes_between(rank, windows.ndim())) order.push_back(axis);
-  order.push_back(0);
-  for (const std::int64_t axis : axes_between(2, rank)) order.push_back(axis);
+  const Shape order =
+      join_shapes({{1}, axes_between(rank, windows.ndim()), {0}, axes_between(2, rank)});
   const Tensor columns = reshape(permute_dims(windows, order), {groups, -1, points});
   return reshape(
       matmul(reshape(transpose(dy, 0, 1), {groups, -1, points}), matrix_transpose(columns)), shape);
@@ -213,15 +206,14 @@ Tensor zeros_if_empty(const Call& call) {
 
 Tensor convolution_input_gradient(const Tensor& dy, const Tensor& weight, const Window& window,
                                   std::int64_t groups) {
-  Shape shape{dy.shape(0), weight.shape(1) * groups};
-  for (const WindowAxis& axis : window) shape.push_back(axis.input);
+  const Shape shape =
+      windowed_shape(dy.shape(0), weight.shape(1) * groups, window, &WindowAxis::input);
   return apply(convolution_input_gradient_op, {dy, weight}, attributes_of(window, groups, shape));
 }
 
 Tensor convolution_weight_gradient(const Tensor& x, const Tensor& dy, const Window& window,
                                    std::int64_t groups) {
-  Shape shape{dy.shape(1), x.shape(1) / groups};
-  for (const WindowAxis& axis : window) shape.push_back(axis.size);
+  const Shape shape = windowed_shape(dy.shape(1), x.shape(1) / groups, window, &WindowAxis::size);
   return apply(convolution_weight_gradient_op, {x, dy}, attributes_of(window, groups, shape));
 }
 

@@ -79,9 +79,7 @@ Tensor convolve_samples(const Call& call) {
   const std::int64_t offset_groups = call.shape(2)[1] / (axes * taps);
   const std::int64_t images = x.shape(0) * offset_groups;
   const Tensor offset = reshape(widened(call.input(2)), {images, taps, axes, pixels});
-  Shape spread{images};
-  for (const Shape& sizes : {kernel, outputs})
-    spread.insert(spread.end(), sizes.begin(), sizes.end());
+  const Shape spread = join_shapes({{images}, kernel, outputs});
   Tensors places;
   for (int axis = 0; axis < axes; ++axis) {
     const Tensor moved = reshape(slice(offset, axis, axis + 1, {.axes = 2}), spread) +

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -62,8 +60,7 @@ Tensor average_windows(const Call& call) {
 Tensors avg_pool_gradient(const Call& call, const Tensor& dy) {
   if (dy.size() == 0) return {Tensor()};
   const Window window = window_of(call);
-  Shape filter{dy.shape(1), 1};
-  for (const WindowAxis& axis : window) filter.push_back(axis.size);
+  const Shape filter = windowed_shape(dy.shape(1), 1, window, &WindowAxis::size);
   const Tensor ones = full(filter, 1, {dy.dtype(), home_of(dy)});
   // Half precision cannot represent the size of a large window.
   const Tensor wide = widened(dy);

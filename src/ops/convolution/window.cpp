@@ -85,9 +85,10 @@ Window window_of(const Call& call) {
   return window;
 }
 
-Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& window) {
+Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& window,
+                     std::int64_t WindowAxis::* field) {
   Shape shape{batch, channels};
-  for (const WindowAxis& axis : window) shape.push_back(axis.output);
+  for (const WindowAxis& axis : window) shape.push_back(axis.*field);
   return shape;
 }
 
@@ -116,7 +117,7 @@ Tensor extract_windows(const Tensor& x, const Window& window, Scalar fill) {
 Tensor with_spatial_axes(int axes, std::string_view op, const Tensor& x,
                          const std::function<Tensor(const Tensor&)>& function) {
   static constexpr std::array names{"length", "height, width", "depth, height, width"};
-  if (!x.node().type.ranked || x.ndim() == axes + 2) return function(x);
+  if (!is_ranked(x) || x.ndim() == axes + 2) return function(x);
   if (x.ndim() == axes + 1) return squeeze(function(expand_dims(x, 0)), 0);
   fail("{}{}d: the input must be [batch, channels, {}], with or without the batch, not {}", op,
        axes, names.at(axes - 1), to_string(x.shape()));

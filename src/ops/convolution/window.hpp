@@ -80,8 +80,9 @@ Window window_of_adjoint(const Call& call);
 /// Adds `bias`, if it is defined, along axis 1.
 Tensor add_channel_bias(const Tensor& y, const Tensor& bias);
 
-/// [batch, channels, outputs...]
-Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& window);
+/// [batch, channels, outputs...], or with another `field` of each axis in place of the outputs.
+Shape windowed_shape(std::int64_t batch, std::int64_t channels, const Window& window,
+                     std::int64_t WindowAxis::* field = &WindowAxis::output);
 
 /// The windows of x as [batch, channels, outputs..., sizes...]. The padding is `fill`.
 Tensor extract_windows(const Tensor& x, const Window& window, Scalar fill);

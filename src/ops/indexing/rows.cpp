@@ -14,9 +14,8 @@ Tensor listed(const Tensor& values, const Tensor& indices) {
       !std::equal(indices.shape().begin(), indices.shape().end(), shape.begin()))
     fail("the shape {} does not start as that of its indices, {}", to_string(shape),
          to_string(indices.shape()));
-  Shape rows{indices.size()};
-  rows.insert(rows.end(), shape.begin() + indices.ndim(), shape.end());
-  return reshape(values, rows);
+  const Shape row(shape.begin() + indices.ndim(), shape.end());
+  return reshape(values, join_shapes({{indices.size()}, row}));
 }
 
 template <class Write>
@@ -51,7 +50,7 @@ Tensors dynamic_partition(const Tensor& x, const Tensor& partitions, std::int64_
   Tensors parts;
   for (std::int64_t i = 0; i < count; ++i) {
     const Tensor is_in = numbers == i;
-    const bool is_one = is_in.node().type.ranked && is_in.ndim() == 0;
+    const bool is_one = is_ranked(is_in) && is_in.ndim() == 0;
     parts.push_back(is_one ? index(expand_dims(x, 0), {expand_dims(is_in, 0)}) : index(x, {is_in}));
   }
   return parts;

@@ -29,7 +29,7 @@ const Tensor* mask_in(const Subscript::value_type& item) {
 /// Reshapes x like `like`, keeping the rank known even where sizes are dynamic.
 Tensor shaped_as(const Tensor& x, const Tensor& like) {
   Tensor y = reshape(x, shape_of(like));
-  if (!y.node().type.ranked) y.node().type = {y.dtype(), like.shape()};
+  if (!is_ranked(y)) y.node().type = {y.dtype(), like.shape()};
   return y;
 }
 
@@ -179,7 +179,7 @@ class Selection {
 };
 
 bool has_ranks(const Tensor& x, const Subscript& subscript) {
-  return x.node().type.ranked && std::ranges::all_of(subscript, [](const auto& item) {
+  return is_ranked(x) && std::ranges::all_of(subscript, [](const auto& item) {
            return mask_in(item) == nullptr || mask_in(item)->node().type.ranked;
          });
 }
@@ -252,7 +252,7 @@ Tensor index(const Tensor& x, const Subscript& subscript) {
 
 Tensor index_put(const Tensor& x, const Subscript& subscript, const TensorLike& value) {
   const Tensor filling = as_tensor(value, x.dtype()).to(x.device());
-  if (!has_ranks(x, subscript) || !filling.node().type.ranked)
+  if (!has_ranks(x, subscript) || !is_ranked(filling))
     return deferred_subscript("index_put", x, subscript, filling, index_put);
   const Tensor* mask = subscript.size() == 1 ? mask_in(subscript.front()) : nullptr;
   if (mask != nullptr && filling.ndim() == 0 && mask->ndim() <= x.ndim() &&

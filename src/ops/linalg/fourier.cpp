@@ -110,9 +110,8 @@ class Transform {
   }
 
   /// The batch axes of z, and then `sizes`.
-  static Shape batched(const Tensor& z, Shape sizes) {
-    sizes.insert(sizes.begin(), z.shape().begin(), z.shape().end() - 2);
-    return sizes;
+  static Shape batched(const Tensor& z, const Shape& sizes) {
+    return join_shapes({Shape(z.shape().begin(), z.shape().end() - 2), sizes});
   }
 
   Sign sign_;

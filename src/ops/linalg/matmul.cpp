@@ -46,14 +46,10 @@ void matmul_reference(const Call& call, const Tensor& result) {
   const std::int64_t rows = result.shape(-2);
   const std::int64_t columns = result.shape(-1);
   const std::int64_t depth = call.input(0).shape(-1);
-  const auto with_batch = [&](std::int64_t height, std::int64_t width) {
-    Shape shape = batch_of(result.shape());
-    shape.insert(shape.end(), {height, width});
-    return shape;
-  };
+  const Shape batch = batch_of(result.shape());
   with_wide_type(is_floating(result.dtype()) ? result.dtype() : DType::uint64, [&]<class T>(T) {
-    const std::vector<T> a = elements_of<T>(call.input(0), with_batch(rows, depth));
-    const std::vector<T> b = elements_of<T>(call.input(1), with_batch(depth, columns));
+    const std::vector<T> a = elements_of<T>(call.input(0), join_shapes({batch, {rows, depth}}));
+    const std::vector<T> b = elements_of<T>(call.input(1), join_shapes({batch, {depth, columns}}));
     std::vector<T> c(result.size());
     for (std::int64_t row = 0; row * columns < std::ssize(c); ++row) {
       T* sums = &c[row * columns];

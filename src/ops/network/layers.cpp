@@ -62,7 +62,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight,
                  std::optional<std::int64_t> padding_idx) {
   if (!is_integer(indices.dtype()))
     fail("embedding: the indices must be integers, not {}", to_string(indices.dtype()));
-  const bool ranked = weight.node().type.ranked;
+  const bool ranked = is_ranked(weight);
   if (ranked && weight.ndim() != 2)
     fail("embedding: the weight must be [rows, size], not {}", to_string(weight.shape()));
   if (const std::int64_t rows = ranked ? weight.shape(0) : unknown_dim; rows != unknown_dim) {

@@ -18,7 +18,7 @@ constexpr double least_variance = 1e-12;
 /// Refuses to broadcast [n, 1] against [n], which would compare every pair and is never intended.
 void require_fit(std::string_view loss, const Tensor& input, std::string_view role,
                  const Tensor& other) {
-  if (!other.defined() || !input.node().type.ranked || !other.node().type.ranked) return;
+  if (!other.defined() || !is_ranked(input) || !is_ranked(other)) return;
   const auto fits = [](std::int64_t a, std::int64_t b) { return a == 1 || sizes_fit(a, b); };
   const Shape& shape = other.shape();
   if (other.ndim() > input.ndim() ||

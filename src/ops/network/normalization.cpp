@@ -146,7 +146,7 @@ void track(const Tensor& running, const Tensor& now, double momentum) {
 Tensor with_batch_statistics(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                              const Tensor& weight, const Tensor& bias, double momentum, double eps,
                              int correction = 1) {
-  if (x.ndim() < 2 || (x.node().type.is_static() && x.size() <= correction * x.shape(1))) {
+  if (x.ndim() < 2 || (has_static_shape(x) && x.size() <= correction * x.shape(1))) {
     fail("batch_norm: training needs more than one value for each channel, but the input is {}",
          to_string(x.shape()));
   }
@@ -245,7 +245,7 @@ Tensors group_norm_inputs(const Tensor& x, const Tensor& weight, const Tensor& b
   const Tensor real = as_real(x);
   const auto or_else = [&](const Tensor& given, double usual) {
     if (!given.defined()) return scalar_tensor(usual, real.dtype());
-    const bool is_number = given.node().type.ranked && given.ndim() == 0;
+    const bool is_number = is_ranked(given) && given.ndim() == 0;
     return astype(is_number ? expand_dims(given) : given, real.dtype());
   };
   return {real, or_else(weight, 1), or_else(bias, 0)};

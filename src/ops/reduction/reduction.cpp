@@ -11,12 +11,6 @@
 namespace plait {
 namespace {
 
-Shape kept_shape(const Call& call) {
-  Shape shape = call.shape(0);
-  for (const std::int64_t axis : call.axes()) shape[axis] = 1;
-  return shape;
-}
-
 /// Rewrites a reduction to keep its axes, the only form that the compiler sees.
 Tensor keep_axes(const Call& call) {
   if (call.attr<bool>("keepdims")) return {};
@@ -94,10 +88,13 @@ Tensor arg_reduce(Reducer reducer, const Tensor& x, std::optional<int> axis, boo
 }  // namespace
 
 Shape reduced_shape(const Call& call) {
-  if (call.attr<bool>("keepdims")) return kept_shape(call);
+  const bool keep = call.attr<bool>("keepdims");
   Shape shape = call.shape(0);
   const std::vector<std::int64_t> axes = call.axes();
-  for (const std::int64_t axis : std::views::reverse(axes)) shape.erase(shape.begin() + axis);
+  for (const std::int64_t axis : std::views::reverse(axes)) {
+    shape[axis] = 1;
+    if (!keep) shape.erase(shape.begin() + axis);
+  }
   return shape;
 }
 

@@ -85,9 +85,7 @@ Shape sampled_shape(const Call& call) {
         to_string(x), to_string(grid));
   }
   if (std::count(x.begin() + 2, x.end(), 0) > 0) fail("the input {} has no pixels", to_string(x));
-  Shape shape{x[0], x[1]};
-  shape.insert(shape.end(), grid.begin() + 1, grid.end() - 1);
-  return shape;
+  return join_shapes({{x[0], x[1]}, Shape(grid.begin() + 1, grid.end() - 1)});
 }
 
 Tensor sample_grid(const Call& call) {
@@ -120,10 +118,7 @@ Shape affine_grid_shape(const Call& call) {
         "sizes...]",
         to_string(call.shape(0)), to_string(size));
   }
-  Shape shape(size.begin() + 1, size.end());
-  shape.front() = size[0];
-  shape.push_back(axes);
-  return shape;
+  return join_shapes({{size[0]}, Shape(size.begin() + 2, size.end()), {axes}});
 }
 
 /// The last column of theta, plus each other column times the coordinates along its axis.

@@ -207,7 +207,7 @@ Tensors split(const Tensor& x, const std::vector<std::int64_t>& sizes, int axis)
     pieces.push_back(slice(x, start, start + size, {.axes = axis}));
     start += size;
   }
-  if (x.node().type.ranked && !sizes_fit(start, x.shape(axis))) {
+  if (is_ranked(x) && !sizes_fit(start, x.shape(axis))) {
     fail("split: the sizes add up to {}, but axis {} has size {}", start, axis, x.shape(axis));
   }
   return pieces;
