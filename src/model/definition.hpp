@@ -1,4 +1,4 @@
-// What an importer hands over to make a Model.
+// What an importer produces, and a Model is constructed from.
 #pragma once
 
 #include <optional>
@@ -25,22 +25,22 @@ struct detail::ModelDefinition {
   Metadata metadata;
   /// As in Keras, an input is cast to its dtype, and gains or loses a last axis of size 1.
   bool adapts_inputs = false;
-  /// What the source does in training and the graph does not. Model::train() refuses with these.
+  /// Training behaviour of the source that the graph lacks. Model::train() throws, listing these.
   std::vector<std::string> unsupported_in_training;
 
-  /// A graph for where the source takes another path than `graph` holds.
+  /// A graph for calls in which the source takes a different path from the one in `graph`.
   struct Alternative {
-    /// It serves the inputs that have each size that its own inputs fix.
+    /// It applies to arguments that match all the static sizes of its inputs.
     Dag graph;
     bool is_for_training = false;
   };
-  /// A call takes the first that serves it, and else `graph`.
+  /// A call uses the first that applies, and otherwise `graph`.
   std::vector<Alternative> alternatives;
 };
 
 using detail::ModelDefinition;
 
-/// A graph input. One that is not just a tensor shows no shape, so all ops on it wait for replay.
+/// A graph input. A sequence or an optional gets no shape, so ops on it are deferred until replay.
 inline Tensor placeholder_for(const TensorSpec& spec) {
   const bool ranked = spec.shape && !spec.is_sequence && !spec.is_optional;
   return make_placeholder({spec.dtype, ranked ? *spec.shape : Shape(), ranked,

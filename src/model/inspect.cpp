@@ -1,4 +1,4 @@
-// Looking inside a Model: its launches, and how right they are.
+// Inspecting a Model: listing and timing its launches, and checking them against reference kernels.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -13,10 +13,10 @@
 namespace plait {
 namespace {
 
-Tensors run_plainly(const Dag& graph, Tensors inputs) {
+Tensors run_reference(const Dag& graph, Tensors inputs) {
   const UntracedScope outside;
   const NoGrad no_grad;
-  const ReferenceScope plainly;
+  const ReferenceScope reference;
   const DeviceScope on_cpu{Device()};
   for (Tensor& x : inputs) x = map_tensors(x, [](const Tensor& y) { return y.to(Device()); });
   Dag opened{graph.inputs, graph.outputs};
@@ -29,7 +29,7 @@ Tensors run_plainly(const Dag& graph, Tensors inputs) {
   return replay(opened, inputs);
 }
 
-/// As CheckReport::error. An infinity or a NaN must be matched by the same.
+/// See CheckReport::error. An infinity or a NaN must be matched exactly.
 double error_of(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape()) return std::numeric_limits<double>::infinity();
   const std::vector<double> got = actual.to_vector<double>();
@@ -47,9 +47,8 @@ double error_of(const Tensor& actual, const Tensor& expected) {
   return magnitude > 0 ? difference / magnitude : difference;
 }
 
-/// Both of two runs get the same random numbers.
-template <class Run>
-Tensors without_drawing(const Run& run) {
+/// Restores the random state afterwards, so that the next run gets the same random numbers.
+Tensors keeping_rng_state(const std::function<Tensors()>& run) {
   const std::uint64_t state = get_rng_state();
   Tensors results = run();
   set_rng_state(state);
@@ -74,16 +73,16 @@ PlanInfo Model::profile(const Tensors& inputs, int runs) const {
 
 Tensors Model::reference(const Tensors& inputs) const {
   const Tensors values = state_->checked(inputs);
-  return State::presented(run_plainly(state_->graph_for(values), values));
+  return State::presented(run_reference(state_->graph_for(values), values));
 }
 
 CheckReport Model::check(const Tensors& inputs, double tolerance) const {
   const NoGrad no_grad;
   const Tensors values = state_->checked(inputs);
-  const Tensors expected =
-      tensors_in(without_drawing([&] { return run_plainly(state_->graph_for(values), values); }));
+  const Tensors expected = tensors_in(
+      keeping_rng_state([&] { return run_reference(state_->graph_for(values), values); }));
   Tensors last_nodes;
-  const Tensors actual = tensors_in(without_drawing([&] {
+  const Tensors actual = tensors_in(keeping_rng_state([&] {
     return state_->run(
         values, {}, [&](const Stage& stage, const CompiledStage* plans, const Tensors& arguments) {
           last_nodes = stage.host ? Tensors() : stage.prefix.outputs;
@@ -100,14 +99,15 @@ CheckReport Model::check(const Tensors& inputs, double tolerance) const {
   }
   if (!report.first_mismatch) return report;
 
-  // A Plan that gives out every layer fuses less. If it is right, the output itself is named.
+  // Find the first wrong layer with a Plan that outputs every layer. That Plan fuses less, so it
+  // may be correct; the wrong output itself is then reported.
   std::optional<LayerInfo> first;
   state_->run(
       values, {}, [&](const Stage& stage, const CompiledStage* plans, const Tensors& arguments) {
         const Dag& prefix = stage.prefix;
         const Dag opened{prefix.inputs, layers_of(prefix), {}, prefix.effects};
-        const Tensors plain = without_drawing([&] { return run_plainly(opened, arguments); });
-        const Tensors tuned = without_drawing([&] {
+        const Tensors plain = keeping_rng_state([&] { return run_reference(opened, arguments); });
+        const Tensors tuned = keeping_rng_state([&] {
           return Runner(state_->engine.plan_for(opened, device(), stage.changing)).run(arguments);
         });
         for (std::size_t i = 0; i < tuned.size() && !first; ++i) {

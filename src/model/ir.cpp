@@ -1,13 +1,14 @@
 // Model::ir(): a graph in MLIR's generic syntax.
 //
-// Patterns are raised only where sizes are known. So a graph with open sizes is specialised for two
-// sets of them, and what differs between the twins is shown as unknown.
+// Patterns are recognised only for static sizes. So a graph with dynamic sizes is specialised for
+// two sets of sizes, and what differs between corresponding nodes ("twins") is printed as "?".
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "compiler/passes/passes.hpp"
 #include "core/support/mlir.hpp"
+#include "core/support/names.hpp"
 #include "core/tensor/convert.hpp"
 #include "model/outline.hpp"
 #include "model/state.hpp"
@@ -15,14 +16,14 @@
 namespace plait {
 namespace {
 
-// Attributes hold all of these as lists of integers.
+// Attributes store flags, scalars and lists alike, so these names decide how they are printed.
 constexpr std::array flag_names{"absent",     "align_corners",    "antialias",
                                 "causal",     "ceil_mode",        "count_include_pad",
                                 "descending", "keepdims",         "recompute_scale_factor",
                                 "reverse",    "zero_masked_rows", "zero_nan_rows"};
 constexpr std::array list_names{"axes",   "dilation", "kernel_size", "padding", "shape",
                                 "starts", "steps",    "stops",       "stride"};
-/// The elements of a larger constant would drown its line.
+/// Larger constants are printed without their elements, to keep lines readable.
 constexpr std::int64_t most_shown_elements = 8;
 
 using Twins = NodeMap<Tensor>;
@@ -39,7 +40,7 @@ std::string spell_integers(std::string_view name, const Shape& values, const Sha
                                                   : items[0];
 }
 
-/// Empty for what is left at its default, and for what has no spelling.
+/// Empty for an attribute that has its default value, or that cannot be printed.
 std::string spell(const Attribute& attribute, const Attribute& twin) {
   const auto spell_one = []<class T>(const T& item) {
     if constexpr (std::is_same_v<T, double>) {
@@ -57,9 +58,7 @@ std::string spell(const Attribute& attribute, const Attribute& twin) {
     } else if constexpr (std::is_same_v<T, Pending>) {
       return fmt::format("\"operand {}\"", value.input);
     } else if constexpr (requires { value.begin(); }) {
-      std::vector<std::string> items(value.size());
-      std::ranges::transform(value, items.begin(), spell_one);
-      return fmt::format("[{}]", fmt::join(items, ", "));
+      return fmt::format("[{}]", join_strings(value, spell_one));
     } else {
       return "";
     }
@@ -67,7 +66,7 @@ std::string spell(const Attribute& attribute, const Attribute& twin) {
   return std::visit(spell_any, attribute.value);
 }
 
-/// The elements of a small constant, or else nothing.
+/// The elements of a small constant. Empty for any other.
 std::string spell_elements(const Tensor& x) {
   if (is_narrow(x.dtype()) || x.size() == 0) return "";
   if (const std::optional<Scalar> number = uniform_value(x))
@@ -111,7 +110,7 @@ class Printer {
       const std::string& name = names[&x.node()] = fmt::format("%{}", value_count_++);
       add(lines[&x.node()] = fmt::format("{} = {}", name, operation(x, names, indent + "  ")));
     };
-    // Weights and constants stand right before their first use.
+    // Weights and constants are printed just before their first use.
     for (const Tensor& x : topological_order(graph.roots(), is_leaf)) {
       if (is_leaf(x.node()) || x.node().op == nullptr) continue;
       std::ranges::for_each(x.node().inputs, define);
@@ -132,7 +131,7 @@ class Printer {
 
  private:
   using Names = NodeMap<std::string>;
-  /// Its role and its name.
+  /// A variable's role and name.
   using Role = std::pair<std::string_view, std::string>;
 
   std::string operation(const Tensor& x, const Names& names, const std::string& indent) {
@@ -152,10 +151,9 @@ class Printer {
       if (const auto* body = std::get_if<std::shared_ptr<const Dag>>(&attribute.value)) {
         regions.push_back(region(**body, "plait.yield", indent));
       } else if (const std::string value = spell(attribute, twin.attributes[i]); !value.empty()) {
-        // A dot in front marks what an importer has added.
-        const bool is_marked = attribute.name.starts_with('.');
-        settings.push_back(
-            fmt::format("{}{} = {}", is_marked ? "source" : "", attribute.name, value));
+        // A leading dot marks an attribute that an importer added.
+        const char* prefix = attribute.name.starts_with('.') ? "source" : "";
+        settings.push_back(fmt::format("{}{} = {}", prefix, attribute.name, value));
       }
     }
     return fmt::format("\"plait.{}\"({}){}{} : ({}) -> {}{}", label.op,
@@ -192,15 +190,11 @@ class Printer {
   }
 
   std::string types_of(const Tensors& values) const {
-    std::vector<std::string> types;
-    for (const Tensor& x : values) types.push_back(type_of(x));
-    return fmt::to_string(fmt::join(types, ", "));
+    return join_strings(values, [this](const Tensor& x) { return type_of(x); });
   }
 
   static std::string operands_of(const Tensors& values, const Names& names) {
-    std::vector<std::string_view> operands;
-    for (const Tensor& x : values) operands.emplace_back(names.at(&x.node()));
-    return fmt::to_string(fmt::join(operands, ", "));
+    return join_strings(values, [&](const Tensor& x) { return names.at(&x.node()); });
   }
 
   const ModelDefinition& model_;
@@ -210,7 +204,7 @@ class Printer {
   std::size_t value_count_ = 0;
 };
 
-/// For each node of `a`, its like in `b`. There are none unless the graphs differ in sizes alone.
+/// Maps each node of `a` to its twin in `b`. Empty unless the graphs differ only in sizes.
 std::optional<Twins> twins_of(const Dag& a, const Dag& b) {
   const auto nodes_of = [](const Dag& graph) {
     Tensors roots = graph.roots();
@@ -230,14 +224,11 @@ std::optional<Twins> twins_of(const Dag& a, const Dag& b) {
 }  // namespace
 
 std::string name_attributes(std::string_view key, const ModelDefinition& model) {
-  const auto list = [&](const std::vector<TensorSpec>& specs) {
-    std::vector<std::string> items(specs.size());
-    std::ranges::transform(specs, items.begin(), [&](const TensorSpec& spec) {
-      return fmt::format("{{{} = {}}}", key, mlir::quoted(spec.name));
-    });
-    return fmt::format("[{}]", fmt::join(items, ", "));
+  const auto entry = [&](const TensorSpec& spec) {
+    return fmt::format("{{{} = {}}}", key, mlir::quoted(spec.name));
   };
-  return fmt::format("arg_attrs = {}, res_attrs = {}", list(model.inputs), list(model.outputs));
+  return fmt::format("arg_attrs = [{}], res_attrs = [{}]", join_strings(model.inputs, entry),
+                     join_strings(model.outputs, entry));
 }
 
 NodeMap<std::string> lines_of(const Dag& graph, const ModelDefinition& model) {

@@ -1,4 +1,4 @@
-// Calling a Model.
+// Constructing a Model, validating its inputs, and calling it.
 #include "plait/model.hpp"
 
 #include <fmt/format.h>
@@ -19,8 +19,7 @@
 namespace plait {
 namespace {
 
-template <class Map>
-void require_known_names(const Map& given, const std::vector<TensorSpec>& specs) {
+void require_known_names(const auto& given, const std::vector<TensorSpec>& specs) {
   for (const auto& entry : given) {
     if (std::ranges::count(specs, entry.first, &TensorSpec::name) == 0) {
       fail("the model has no input \"{}\"; its inputs are {}", entry.first, names_of(specs));
@@ -34,7 +33,93 @@ void require_trainable(const ModelDefinition& definition) {
        fmt::join(definition.unsupported_in_training, "\n  "));
 }
 
+Tensor checked_tensor(const Tensor& x, const TensorSpec& spec) {
+  const Type& type = x.node().type;
+  if (is_sequence(x)) fail("the input \"{}\" has a sequence in the place of a tensor", spec.name);
+  if (type.dtype != spec.dtype) {
+    fail("the input \"{}\" must be {}, but is {}", spec.name, to_string(spec.dtype),
+         to_string(type.dtype));
+  }
+  if (spec.shape && type.ranked && !std::ranges::equal(*spec.shape, type.shape, sizes_fit)) {
+    fail("the input \"{}\" must have the shape {}, but has {}", spec.name, to_string(*spec.shape),
+         to_string(type.shape));
+  }
+  return read(x);
+}
+
+Tensor adapted(Tensor x, const TensorSpec& spec) {
+  if (!x.defined() || is_sequence(x)) return x;
+  if (spec.shape && is_ranked(x)) {
+    const std::int64_t extra = x.ndim() - std::ssize(*spec.shape);
+    if (extra == 1 && x.shape(-1) == 1) x = squeeze(x, -1);
+    if (extra == -1 && spec.shape->back() == 1) x = expand_dims(x, -1);
+  }
+  return astype(x, spec.dtype);
+}
+
+Tensor checked_value(const Tensor& x, const TensorSpec& spec) {
+  if (!x.defined() && spec.is_optional) return no_value(spec.dtype);
+  if (!x.defined()) fail("the input \"{}\" is undefined", spec.name);
+  if (!spec.is_sequence) return checked_tensor(x, spec);
+  if (!is_sequence(x)) fail("the input \"{}\" must be a sequence of tensors", spec.name);
+  if (!is_listed(x)) return x;
+  Tensors items;
+  for (const Tensor& item : items_of(x)) items.push_back(checked_tensor(item, spec));
+  return make_sequence(std::move(items), spec.dtype);
+}
+
 }  // namespace
+
+Model::State::State(ModelDefinition source)
+    : definition(std::move(source)),
+      engine({.precision = definition.dtype.value_or(DType::float32), .refolds = true}) {
+  for (const auto& [name, parameter] : definition.parameters) parameters.push_back(parameter);
+  const auto add_program = [this](const Dag& graph) {
+    programs_.emplace(&graph, std::make_shared<const Program>(graph));
+  };
+  add_program(definition.graph);
+  for (const ModelDefinition::Alternative& alternative : definition.alternatives)
+    add_program(alternative.graph);
+}
+
+Tensors Model::State::checked(const Tensors& inputs) const {
+  if (inputs.size() != definition.inputs.size()) {
+    fail("the model takes {} input{} ({}), but was given {}", definition.inputs.size(),
+         definition.inputs.size() == 1 ? "" : "s", names_of(definition.inputs), inputs.size());
+  }
+  Tensors values;
+  for (const TensorSpec& spec : definition.inputs) {
+    const Tensor& x = inputs[values.size()];
+    values.push_back(checked_value(definition.adapts_inputs ? adapted(x, spec) : x, spec));
+  }
+  return values;
+}
+
+Tensors Model::State::presented(Tensors outputs) {
+  std::ranges::replace_if(outputs, is_absent, Tensor());
+  return outputs;
+}
+
+const Dag& Model::State::graph_for(const Tensors& values, bool training) const {
+  const auto serves = [](const Tensor& input, const Tensor& x) {
+    const auto fits = [](auto fixed, auto size) { return fixed == unknown_dim || fixed == size; };
+    return is_ranked(x) && std::ranges::equal(input.shape(), x.shape(), fits);
+  };
+  for (const auto& [graph, is_for_training] : definition.alternatives) {
+    if ((training || !is_for_training) && std::ranges::equal(graph.inputs, values, serves))
+      return graph;
+  }
+  return definition.graph;
+}
+
+Tensors Model::State::run(Tensors values, std::optional<Trace::Mode> mode, Engine::Visitor visit) {
+  const nn::RecordedModes* recorded = nn::RecordedModes::current();
+  const bool is_recorded_training =
+      mode == Trace::Mode::deferred && recorded != nullptr && recorded->training();
+  const Dag& graph = graph_for(values, mode == Trace::Mode::training || is_recorded_training);
+  return engine.run(programs_.at(&graph), std::move(values),
+                    {definition.device, mode, std::move(visit)});
+}
 
 Model::Model(ModelDefinition definition) : state_(std::make_shared<State>(std::move(definition))) {
   const ModelDefinition& own = state_->definition;
@@ -58,7 +143,7 @@ void Model::to(Device device) {
 
 void Model::train(bool mode) {
   if (mode) {
-    // As a part of a module, it may be put back into evaluation mode before it is called.
+    // As a submodule, it may be put back into evaluation mode before it is called.
     if (!nn::PassingModeOn::is_active()) require_trainable(state_->definition);
     std::ranges::for_each(state_->parameters, expose);
   }
@@ -66,11 +151,11 @@ void Model::train(bool mode) {
 }
 
 Tensors Model::call(const Tensors& inputs) const try {
-  const Trace* trace = Trace::current();
-  std::optional<Trace::Mode> mode;
   if (recorder_of(inputs) != nullptr)
     return replay(state_->definition.graph, state_->checked(inputs));
-  if (trace != nullptr && trace->mode() == Trace::Mode::deferred) {
+  const Trace* trace = Trace::current();
+  std::optional<Trace::Mode> mode;
+  if (records_a_model()) {
     mode = Trace::Mode::deferred;
     if (nn::is_pinned(*this))
       fail("trace: a Model cannot be kept in another mode than the one around it");
@@ -85,7 +170,7 @@ Tensors Model::call(const Tensors& inputs) const try {
   Tensors outputs = trace != nullptr || !is_grad_enabled()
                         ? run()
                         : state_->trial.run(tensors_in(values), state_->parameters, run);
-  // Op by op, an output may be a view of the caller's array.
+  // When run op by op, an output may be a view of the caller's array.
   std::ranges::transform(outputs, outputs.begin(), owned);
   return State::presented(std::move(outputs));
 } catch (const std::bad_alloc&) {
@@ -135,12 +220,12 @@ Tensors Model::example_inputs(const ShapeMap& shapes) const {
 }
 
 void Model::warmup(const ShapeMap& shapes) const {
-  // Back ends tune and capture a Plan once it recurs.
+  // Back ends autotune and capture a Plan only once it has been run repeatedly.
   constexpr int runs = 3;
   const NoGrad no_grad;
   const auto run = [](const Stage& stage, const CompiledStage* plans, const Tensors& inputs) {
     Tensors results;
-    // A run would advance a model that keeps state. Only its last stage assigns that.
+    // Skip a stage that assigns variables, which would advance a stateful model. Only the last can.
     for (int i = 0; i < runs && stage.prefix.updates.empty(); ++i) results = plans->run(inputs);
     return results;
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/passes/passes.hpp"
+#include "core/support/names.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -18,12 +19,10 @@ constexpr std::array<std::string_view, 8> interpolations{
     "nearest", "nearest_exact", "area", "linear", "cubic", "bilinear", "trilinear", "bicubic"};
 
 void erase(Attributes& attributes, std::initializer_list<std::string_view> names) {
-  std::erase_if(attributes, [&](const Attribute& attribute) {
-    return std::ranges::count(names, attribute.name) > 0;
-  });
+  std::erase_if(attributes, [&](const Attribute& each) { return is_among(each.name, names); });
 }
 
-/// With every setting spelled out for each axis, and automatic padding resolved.
+/// The label of a convolution or pooling, with settings per axis and automatic padding resolved.
 Label window_label(const Call& call, std::string_view family, const Window& window) {
   const auto each = [&](std::int64_t WindowAxis::* setting) {
     Shape values(window.size());
@@ -45,7 +44,7 @@ Label window_label(const Call& call, std::string_view family, const Window& wind
   return label;
 }
 
-/// Those of its definition, down to products and primitives.
+/// A composite is counted by decomposing it into matmuls and primitives.
 std::int64_t flops_of(const Tensor& x) {
   const Op& op = *x.node().op;
   const Call call(x);
@@ -82,18 +81,12 @@ std::optional<Dag> settled_graph(const ModelDefinition& model,
   return stage.host ? std::nullopt : std::optional(std::move(stage.prefix));
 }
 
-Tensors layers_of(const Dag& graph) {
-  FixedNodes fixed(graph, true);
-  Tensors nodes = topological_order(graph.outputs);
-  std::erase_if(nodes,
-                [&](const Tensor& x) { return x.node().op == nullptr || fixed.contains(x); });
-  return nodes;
-}
+Tensors layers_of(const Dag& graph) { return FixedNodes(graph, true).ops_to_run(graph.outputs); }
 
 Label label_of(const Tensor& x) {
   const Op& op = *x.node().op;
   const Call call(x);
-  if (x.node().type.is_static()) {
+  if (has_static_shape(x)) {
     if (&op == &convolution_op || &op == &biased_convolution_op)
       return window_label(call, "conv", window_of(call));
     if (&op == &convolution_input_gradient_op)
@@ -118,9 +111,9 @@ Label label_of(const Tensor& x) {
   } else if (op.name == "rule" || op.name == "in_training") {
     erase(label.attributes, {".wanted", ".slots", ".dtype", ".kind"});
   }
-  // The name or the type of the result says these.
+  // The op's name or its result type already shows these.
   erase(label.attributes, {"kind", "dtype"});
-  if (op.view != nullptr && x.node().type.ranked) erase(label.attributes, {"shape"});
+  if (op.view != nullptr && is_ranked(x)) erase(label.attributes, {"shape"});
   return label;
 }
 
@@ -144,13 +137,12 @@ Label shown_label_of(const Tensor& x) {
 
 LayerInfo describe(const Tensor& x) {
   const Node& node = x.node();
-  const bool is_computed = node.op != nullptr && !node.has_data();
   return {.name = node.origin ? node.origin->name : "",
           .kind = node.origin ? node.origin->kind : "",
-          .op = is_computed ? label_of(x).op : "input",
+          .op = node.is_recorded() ? label_of(x).op : "input",
           .shape = x.shape(),
           .dtype = x.dtype(),
-          .flops = is_computed ? flops_of(x) : 0,
+          .flops = node.is_recorded() ? flops_of(x) : 0,
           .bytes = static_cast<std::int64_t>(byte_size(x.dtype(), x.size()))};
 }
 

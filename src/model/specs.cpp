@@ -5,14 +5,12 @@
 #include <algorithm>
 
 #include "core/support/fail.hpp"
+#include "core/support/names.hpp"
 
 namespace plait {
 
 std::string names_of(const std::vector<TensorSpec>& specs) {
-  std::vector<std::string> names;
-  names.reserve(specs.size());
-  for (const TensorSpec& spec : specs) names.push_back(fmt::format("\"{}\"", spec.name));
-  return fmt::to_string(fmt::join(names, ", "));
+  return join_strings(specs, [](const TensorSpec& spec) { return '"' + spec.name + '"'; });
 }
 
 void require_inputs(std::string_view option, const std::vector<std::string>& names,
@@ -60,11 +58,9 @@ std::vector<TensorSpec> sized(std::vector<TensorSpec> inputs, std::int64_t batch
 
 Dag replayed(const Dag& graph, const std::vector<TensorSpec>& inputs) {
   Trace trace(Trace::Mode::deferred);
-  Tensors stand_ins;
-  for (const TensorSpec& spec : inputs) {
-    stand_ins.push_back(placeholder_for(spec));
-  }
-  return trace.finish(stand_ins, replay(graph, stand_ins));
+  Tensors placeholders;
+  for (const TensorSpec& spec : inputs) placeholders.push_back(placeholder_for(spec));
+  return trace.finish(placeholders, replay(graph, placeholders));
 }
 
 }  // namespace plait

@@ -1,4 +1,4 @@
-// What the copies of a Model share: its graph, and all that was compiled from it.
+// The state that copies of a Model share: its graph, and everything compiled from it.
 #pragma once
 
 #include "core/tensor/exposure.hpp"
@@ -11,9 +11,9 @@ namespace plait {
 struct Model::State {
   explicit State(ModelDefinition source);
 
-  /// The inputs, read, if they fit the specs. Throws, naming the first that does not.
+  /// Checks the inputs against their specs, and reads any variables among them.
   [[nodiscard]] Tensors checked(const Tensors& inputs) const;
-  /// The outputs as the user gets them.
+  /// Replaces absent optional outputs by undefined tensors.
   static Tensors presented(Tensors outputs);
 
   /// The definition's graph or an alternative, for checked inputs.
@@ -24,7 +24,7 @@ struct Model::State {
   ModelDefinition definition;
   Engine engine;
   TrialTape trial;
-  /// Those of the definition, without their names.
+  /// The definition's parameters, without their names.
   Tensors parameters;
 
  private:

@@ -1,4 +1,4 @@
-// Model::layers() and Model::summary(): what each op and each layer gives and costs.
+// Model::layers() and Model::summary(): the output shape and cost of each op and layer.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -12,50 +12,42 @@
 namespace plait {
 namespace {
 
-/// Hands each parameter to the first op that uses it, or what is derived from it.
-class Ledger {
- public:
-  explicit Ledger(const nn::NamedTensors& parameters) {
-    for (const auto& [name, cell] : parameters) unclaimed_.insert(&cell.node());
+/// Counts the elements of the `unclaimed` parameters that `x` uses, directly or through constant
+/// folding, and removes them from the set. So each parameter is counted for its first user.
+std::int64_t claim_parameters(const Tensor& x, FixedNodes& fixed,
+                              std::unordered_set<const Node*>& unclaimed) {
+  Tensors weights = x.node().inputs;
+  std::erase_if(weights, [&](const Tensor& input) { return !fixed.contains(input); });
+  std::int64_t count = 0;
+  for (const Tensor& y : topological_order(weights)) {
+    if (y.node().is_reading() && unclaimed.erase(&y.node().source.node()) > 0) count += y.size();
   }
-
-  std::int64_t claim(const Tensor& x, FixedNodes& fixed) {
-    Tensors weights = x.node().inputs;
-    std::erase_if(weights, [&](const Tensor& input) { return !fixed.contains(input); });
-    std::int64_t count = 0;
-    for (const Tensor& y : topological_order(weights)) {
-      if (y.node().is_reading() && unclaimed_.erase(&y.node().source.node()) > 0) count += y.size();
-    }
-    return count;
-  }
-
- private:
-  std::unordered_set<const Node*> unclaimed_;
-};
+  return count;
+}
 
 struct Survey {
   ShapeMap shapes;
   std::vector<LayerInfo> ops;
 };
 
-/// For the first sizes that the model takes, where `pins` leaves them open.
+/// Lists the ops for the first trial sizes that the model accepts, where `pins` leaves any dynamic.
 Survey survey(const Model& model, const ShapeMap& pins) {
   const std::vector<TensorSpec> inputs = pinned(model.inputs(), pins);
-  std::string refusal;
+  std::string first_error;
   ShapeMap shapes;
   for (const auto& lengths : trial_lengths) {
     const ShapeMap tried = std::exchange(shapes, {});
     for (const TensorSpec& spec : sized(inputs, 1, lengths.front())) {
       if (spec.shape) shapes[spec.name] = *spec.shape;
     }
-    if (!refusal.empty() && shapes == tried) break;
+    if (!first_error.empty() && shapes == tried) break;
     try {
       return {shapes, model.layers(model.example_inputs(shapes))};
     } catch (const Error& error) {
-      if (refusal.empty()) refusal = error.what();
+      if (first_error.empty()) first_error = error.what();
     }
   }
-  fail("no sizes were found that the model takes; give them as `shapes`. {}", refusal);
+  fail("no sizes were found that the model takes; give them as `shapes`. {}", first_error);
 }
 
 /// "1,234,567"
@@ -73,19 +65,19 @@ std::string in_bytes(std::int64_t bytes) {
   return fmt::format("{:.1f} GiB", amount / kibi);
 }
 
-/// A name from a file must not move the cursor of a terminal.
+/// Replaces control characters, so that a name from a file cannot move a terminal's cursor.
 std::string printable(std::string text) {
   std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
   return text;
 }
 
-/// Ops in a row that have one name are one layer, whose result is that of the last.
+/// Consecutive ops with the same name form one layer, whose result is that of the last.
 std::vector<LayerInfo> by_layer(const std::vector<LayerInfo>& ops) {
   std::vector<LayerInfo> layers;
   for (LayerInfo op : ops) {
     if (op.kind.empty()) op.kind = op.op;
     if (!layers.empty() && !op.name.empty() && op.name == layers.back().name) {
-      // It goes by what does most of its work.
+      // A layer takes the kind of the op that does most of its work.
       if (layers.back().flops > op.flops) op.kind = layers.back().kind;
       op.parameters += layers.back().parameters;
       op.flops += layers.back().flops;
@@ -126,7 +118,8 @@ std::string table_of(const std::vector<LayerInfo>& layers) {
 std::vector<LayerInfo> Model::layers(const Tensors& inputs) const {
   const NoGrad no_grad;
   std::vector<LayerInfo> layers;
-  Ledger ledger(state_->definition.parameters);
+  std::unordered_set<const Node*> unclaimed;
+  for (const Tensor& parameter : state_->parameters) unclaimed.insert(&parameter.node());
   state_->run(state_->checked(inputs), Trace::Mode::evaluation,
               [&](const Stage& stage, const CompiledStage*, const Tensors& arguments) {
                 const Dag graph = join_layers(stage.prefix);
@@ -134,7 +127,7 @@ std::vector<LayerInfo> Model::layers(const Tensors& inputs) const {
                 FixedNodes fixed(graph, true);
                 for (const Tensor& x : layers_of(graph)) {
                   LayerInfo& layer = layers.emplace_back(describe(x));
-                  layer.parameters = ledger.claim(x, fixed);
+                  layer.parameters = claim_parameters(x, fixed, unclaimed);
                   layer.ir = lines.at(&x.node());
                 }
                 return stage.host ? replay(stage.prefix, arguments) : Tensors();

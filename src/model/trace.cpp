@@ -1,4 +1,4 @@
-// Making a Model of your own code.
+// trace(): recording a user's function or module as a Model.
 #include <algorithm>
 #include <unordered_set>
 
@@ -65,7 +65,7 @@ Recording record(const Function& function, const Tensors& inputs, bool training)
   return {trace.finish(inputs, function(inputs)), modes.was_used()};
 }
 
-/// A function that cannot be recorded in training is still good for evaluation.
+/// A function that cannot be recorded in training mode can still be used for evaluation.
 void record_training(ModelDefinition& definition, const Function& function) try {
   Dag graph = record(function, definition.graph.inputs, true).graph;
   if (!std::ranges::equal(graph.outputs, definition.graph.outputs, {}, &Tensor::dtype,
@@ -102,7 +102,7 @@ Model trace(const Function& function, const Tensors& examples, const TraceOption
   definition.outputs = specs_of(definition.graph.outputs, options.output_names, "output");
   name_variables(definition, owner);
 
-  // The variables are shared, so the Model goes where they are.
+  // The Model shares the function's variables, so it runs on their device.
   Tensors placed = variables_read(definition.graph);
   std::ranges::copy(examples, std::back_inserter(placed));
   definition.device = placed.empty() ? get_device() : placed.front().device();

@@ -1,12 +1,11 @@
 #include "core/graph/anomaly.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "core/graph/op.hpp"
+#include "core/support/names.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {
@@ -52,14 +51,13 @@ void check_for_anomaly(const Tensor& result) {
   const bool new_nan = made.has_nan && std::ranges::none_of(inputs, &Range::has_nan);
   if (!new_nan && (!made.has_infinity || std::ranges::any_of(inputs, &Range::has_infinity))) return;
 
-  std::vector<std::string> ranges;
-  ranges.reserve(inputs.size());
-  for (const Range& input : inputs)
-    ranges.push_back(fmt::format("[{:.6g}, {:.6g}]", input.lowest, input.highest));
+  const auto spell = [](const Range& input) {
+    return fmt::format("[{:.6g}, {:.6g}]", input.lowest, input.highest);
+  };
   fail("it made {}{}, from inputs in {}", new_nan ? "a NaN" : "an infinity",
        differentiated != nullptr ? fmt::format(" in the backward pass of {}", differentiated->name)
                                  : "",
-       fmt::join(ranges, " and "));
+       join_strings(inputs, spell, " and "));
 }
 
 }  // namespace plait

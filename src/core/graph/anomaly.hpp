@@ -1,4 +1,4 @@
-// What DetectAnomaly does.
+// The implementation of DetectAnomaly, which reports the first op that makes a NaN or an infinity.
 #pragma once
 
 #include "core/graph/node.hpp"
@@ -10,7 +10,7 @@ bool is_detecting_anomalies();
 /// Throws if `result`, which was just computed, has a NaN or an infinity that no input had.
 void check_for_anomaly(const Tensor& result);
 
-/// While one lives, this thread's ops are reported as part of the gradient of `op`.
+/// In its scope, anomalies on this thread are reported as part of the gradient of `op`.
 class BackwardScope {
  public:
   explicit BackwardScope(const Op& op);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/support/names.hpp"
+
 namespace plait {
 namespace {
 
@@ -60,12 +62,9 @@ std::string to_string(const Attributes& attributes) {
       return "...";
     }
   };
-  std::string text;
-  for (const Attribute& attribute : attributes) {
-    text += fmt::format("{}{}={}", text.empty() ? "" : ", ", attribute.name,
-                        std::visit(describe, attribute.value));
-  }
-  return text;
+  return join_strings(attributes, [&](const Attribute& attribute) {
+    return fmt::format("{}={}", attribute.name, std::visit(describe, attribute.value));
+  });
 }
 
 }  // namespace plait

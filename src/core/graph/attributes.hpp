@@ -1,4 +1,4 @@
-// A node's settings. They are plain data, so comparing, hashing and printing are written once.
+// A node's attributes. They are plain data, so comparing, hashing and printing are written once.
 #pragma once
 
 #include <cstdint>
@@ -14,14 +14,14 @@ namespace plait {
 
 struct Dag;
 
-/// Stands for integers that will be the value of one of the node's trailing inputs.
+/// An integer attribute that is not known yet: it is the value of one of the node's last inputs.
 struct Pending {
   std::size_t input = 0;
   bool operator==(const Pending&) const = default;
 };
 
-/// Integers, bools and enums are all held as lists of integers. `Ints` is only ever passed in:
-/// apply() turns it into a list, or into a Pending. Only a user's own function is opaque.
+/// Integers, bools and enums are all stored as lists of integers. `Ints` is never stored: apply()
+/// turns it into a list or a Pending. The void pointer is for a user's own function.
 using AttributeValue =
     std::variant<std::vector<std::int64_t>, double, std::string, std::vector<double>,
                  std::vector<std::string>, std::shared_ptr<const Dag>, std::shared_ptr<const void>,
@@ -49,7 +49,7 @@ struct Attribute {
 
 using Attributes = std::vector<Attribute>;
 
-/// A byte string that identifies something: the key of every cache.
+/// Serialises values into a byte string, for use as a cache key.
 class Key {
  public:
   template <class T>

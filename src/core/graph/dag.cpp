@@ -6,7 +6,8 @@
 #include <queue>
 #include <unordered_set>
 
-#include "core/graph/identity.hpp"
+#include "core/graph/op.hpp"
+#include "core/support/names.hpp"
 #include "core/tensor/variable.hpp"
 #include "plait/interop.hpp"
 
@@ -34,8 +35,8 @@ std::unordered_set<const Node*> Dag::assigned_values() const {
   return values;
 }
 
-// A node is younger than its inputs. So a walk that always goes on at the youngest meets all the
-// edges to a node in a row, and has to remember nothing.
+// A node's id is larger than its inputs' ids. So a walk that always takes the largest id next sees
+// all edges to a node consecutively, and needs no visited set.
 Tensors topological_order(const Tensors& roots, const std::function<bool(const Node&)>& is_leaf) {
   std::priority_queue<std::pair<std::uint64_t, const Tensor*>> waiting;
   const auto visit = [&](const Tensors& nodes) {
@@ -69,9 +70,7 @@ Tensors variables_read(const Dag& graph) {
 std::string to_string(const Dag& graph) {
   NodeMap<std::string> names;
   const auto names_of = [&](const Tensors& nodes) {
-    std::vector<std::string_view> list;
-    for (const Tensor& x : nodes) list.emplace_back(names.at(&x.node()));
-    return fmt::to_string(fmt::join(list, ", "));
+    return join_strings(nodes, [&](const Tensor& x) { return names.at(&x.node()); });
   };
   std::string text;
   for (const Tensor& x : topological_order(graph.roots())) {
@@ -130,7 +129,7 @@ void Trace::assign(const Tensor& variable, const Tensor& value) {
   if (is_new) updates_.push_back({variable, {}});
   updates_[slot->second].value = value;
 
-  // Later readings give the new value, but their gradient goes to the variable.
+  // Later reads return the new value, but their gradient goes to the variable.
   Tensor& reading = values_[&variable.node()];
   reading = value.defined() ? value.detach() : value;
   if (reading.defined()) {

@@ -1,4 +1,4 @@
-// The graphs that are compiled: recording them, walking them, and running them again.
+// Computation graphs: recording (tracing), traversal and replay.
 #pragma once
 
 #include <functional>
@@ -17,9 +17,9 @@ struct Update {
   Tensor value;
 };
 
-/// A function, held as the nodes at its edges. The nodes between them are immutable and shared.
+/// A recorded function. It lists only its inputs and roots; inner nodes are immutable and shared.
 struct Dag {
-  /// Placeholders, as a rule. replay() takes any node for one, and does not look behind it.
+  /// Usually placeholders. Any node may be an input, and replay() then ignores its producers.
   Tensors inputs;
   Tensors outputs;
   std::vector<Update> updates{};
@@ -34,29 +34,29 @@ struct Dag {
 template <class T>
 using NodeMap = std::unordered_map<const Node*, T>;
 
-/// Every node that `roots` depend on, each after its inputs and in the order of recording.
-/// The walk does not go behind a node for which `is_leaf` holds; by default, a value at hand.
+/// Every node that `roots` depend on, each after its inputs and in the order of recording. The walk
+/// stops at nodes for which `is_leaf` holds; by default, at concrete values.
 Tensors topological_order(const Tensors& roots,
                           const std::function<bool(const Node&)>& is_leaf = {});
 
 /// The variables that the graph reads, in a fixed order.
 Tensors variables_read(const Dag& graph);
 
-/// Runs the graph's ops on `inputs`, eagerly or into the present trace, makes its assignments, and
+/// Runs the graph's ops on `inputs`, eagerly or into the current trace, makes its assignments, and
 /// returns its outputs.
 Tensors replay(const Dag& graph, const Tensors& inputs);
 
 /// A line for each node, for debugging.
 std::string to_string(const Dag& graph);
 
-/// While one lives, this thread's reads and assignments of variables are recorded, not done.
+/// In its scope, this thread's reads and assignments of variables are recorded instead of executed.
 class Trace {
  public:
-  /// What layers that follow train() and eval() do.
+  /// How layers such as dropout, which depend on train() and eval(), get their mode.
   enum class Mode : std::uint8_t {
     /// They read the mode of their module.
     modules,
-    /// They are recorded whole, to follow the mode of the Model that replays them.
+    /// They are recorded unexpanded, and take the mode of the Model that replays them.
     deferred,
     training,
     evaluation,
@@ -79,7 +79,7 @@ class Trace {
   void assume(Guard guard) { guards_.push_back(std::move(guard)); }
   [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
 
-  /// A check of a value's elements, which is made at each call if the value is an argument.
+  /// A check of a value's elements. If the value is an argument, it is repeated at each call.
   struct Requirement {
     Tensor value;
     std::function<void(const Tensor&)> check;
@@ -103,13 +103,13 @@ class Trace {
   std::vector<Requirement> requirements_;
 };
 
-/// Whether this thread records the graph of a Model, which will be replayed before it runs.
+/// Whether this thread is recording a Model's graph, which will be replayed before it runs.
 bool records_a_model();
-/// For a layer that a Model's graph holds whole: whether it now runs as in training. There is no
-/// answer while such a graph is being recorded.
+/// For a mode-dependent layer in a Model's graph: whether it is being replayed in training mode.
+/// Empty while that graph is still being recorded.
 std::optional<bool> replays_in_training();
 
-/// While one lives, this thread is outside any trace.
+/// Suspends this thread's trace for its scope.
 class UntracedScope {
  public:
   UntracedScope();

@@ -7,7 +7,7 @@
 namespace plait {
 namespace {
 
-/// Far above what shapes are computed from, and low enough that a product takes no second.
+/// In elements: far more than shape arithmetic needs, yet a matmul of this size takes under 1 s.
 constexpr std::int64_t most_in_one_call = 1 << 18;
 constexpr std::int64_t most_in_all = 1 << 24;
 

@@ -1,12 +1,12 @@
-// A trace computes on constants at once. In a file, a few nodes on constants can ask for any amount
-// of memory and time, which loading it must not take.
+// Tracing evaluates ops on constants immediately. A few such nodes in a model file could demand any
+// amount of memory and time, so loading a file limits this constant folding.
 #pragma once
 
 #include <cstdint>
 
 namespace plait {
 
-/// While one lives, the graph of a Model that this thread records keeps its costly calls as nodes.
+/// In its scope, expensive ops on constants are recorded into the Model's graph instead of folded.
 /// They are computed once, when the Model first runs.
 class FoldingLimit {
  public:
@@ -15,8 +15,8 @@ class FoldingLimit {
   FoldingLimit(const FoldingLimit&) = delete;
   FoldingLimit& operator=(const FoldingLimit&) = delete;
 
-  /// Whether a call on values at hand, of which the `largest` has so many elements, may run now. If
-  /// so, it is counted.
+  /// Whether an op on concrete values, whose largest tensor has `largest` elements, may run now. If
+  /// so, it counts towards the limit.
   static bool admits(std::int64_t largest);
 
  private:

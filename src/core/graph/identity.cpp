@@ -51,14 +51,15 @@ const Op bitcast_op{
     .name = "bitcast",
     .dtype = dtype_attribute,
     .shape = same_as_input,
+    // Not same_layout, by which simplify() recognises an identity.
     .view = [](const Call&, const Layout& layout) { return std::optional(layout); },
 };
 
 const Op transfer_op{
     .name = "to",
     .shape = same_as_input,
-    // apply() puts a result where its inputs are, so this op moves its node itself. A Plan runs on
-    // one device, and only honours the move for its outputs.
+    // apply() puts a result on its inputs' device, so this op sets the device itself. A Plan runs
+    // on one device, and only honours the move for its outputs.
     .expand = [](const Call& call) -> Tensor {
       Node& node = call.output().node();
       node.device = Device(call.attr<std::string>("device"));
@@ -102,7 +103,7 @@ Tensor Tensor::clone() const { return apply(copy_op, {*this}); }
 
 Tensor Tensor::contiguous() const {
   Tensor value = read(*this);
-  // In a graph, layouts are the compiler's business.
+  // In a graph, the compiler chooses the layouts.
   return !value.node().has_data() || value.is_contiguous() ? value : value.clone();
 }
 

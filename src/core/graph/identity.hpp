@@ -1,4 +1,4 @@
-// The ops that the core itself needs. None of them changes a value.
+// The ops that the core itself needs. None changes a value. Signatures read (inputs; attributes).
 #pragma once
 
 #include "core/graph/op.hpp"
@@ -21,8 +21,8 @@ extern const Op transfer_op;
 
 /// (sequence; index). Its gradient is a partial_sequence().
 extern const Op element_op;
-/// Some elements of a sequence: its inputs, at the positions in its attribute "index". A position
-/// that repeats stands for a sum.
+/// A sparse sequence: `elements` are its inputs, and `positions` its attribute "index". Elements at
+/// the same position are summed.
 Tensor partial_sequence(Tensors elements, std::vector<std::int64_t> positions);
 
 }  // namespace plait

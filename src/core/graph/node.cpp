@@ -18,14 +18,14 @@ bool Type::is_static() const { return ranked && std::ranges::count(shape, unknow
 Node::Node() : id(next_id.fetch_add(1, std::memory_order_relaxed)) {}
 
 Node::~Node() {
-  // Each node that dies with this one first hands its edges over, so that it has none to follow.
+  // Take the edges out of each node before it is freed, so that its destructor does not recurse.
   Tensors doomed = std::move(inputs);
   std::ranges::move(after, std::back_inserter(doomed));
   while (!doomed.empty()) {
     const std::shared_ptr<Node> node = std::move(doomed.back().node_);
     doomed.pop_back();
     if (node.use_count() != 1 || (node->inputs.empty() && node->after.empty())) continue;
-    // Unlike use_count(), to drop a copy waits for what its last other owner did with the node.
+    // Dropping a copy synchronises with the node's previous owners; use_count() does not.
     std::shared_ptr<Node>(node).reset();
     for (Tensors* edges : {&node->inputs, &node->after}) {
       std::ranges::move(*edges, std::back_inserter(doomed));

@@ -1,5 +1,5 @@
-// What a Tensor points to. One structure serves as eager value, tape entry and graph node: a node
-// with data is a value at hand, and a node with an op says how it is computed.
+// What a Tensor points to. One structure serves as eager value, autograd tape entry and graph node:
+// a node with data is a concrete value, and a node with an op says how it is computed.
 #pragma once
 
 #include <atomic>
@@ -19,7 +19,7 @@ struct Trial;
 struct ReadFrom;
 
 struct Type {
-  /// An op with several results gives one sequence. See core/tensor/sequence.hpp.
+  /// An op with several results returns them as one sequence. See core/tensor/sequence.hpp.
   enum class Kind : std::uint8_t { tensor, sequence };
 
   DType dtype = DType::float32;
@@ -40,27 +40,26 @@ struct Data {
   Layout layout;
 };
 
-/// Where a node came from, for people to read.
+/// The node of the source model that a node came from, for error messages and reports.
 struct Origin {
   std::string name;
-  /// What its source called the op: "Gemm".
+  /// The op's name in the source format, such as "Gemm".
   std::string kind;
   std::string file;
   /// The device that it was placed on. Only nodes of a dataflow graph have one.
   std::optional<Device> device{};
 };
 
-/// What a variable has beyond a value.
+/// The extra state of a variable.
 struct Cell {
-  /// Counts assignments, so that whatever was derived from the value can tell that it is stale.
+  /// Counts assignments, so that caches derived from the value can detect that they are stale.
   std::uint64_t version = 0;
-  /// A variable too, which has no data while there is no gradient.
+  /// Itself a variable, which is empty while there is no gradient.
   Tensor grad;
-  /// False for a weight of a loaded Model that nobody has asked for. After the Model's first calls,
-  /// no tape is kept for its sake. See core/tensor/exposure.hpp.
+  /// False for a loaded Model's hidden weights. See core/tensor/exposure.hpp.
   std::atomic<bool> is_exposed{true};
-  /// What a model's file says about training it, as functions of its value; either may be empty.
-  /// The regulariser gives a term of the loss, and the constraint the value to keep after a step.
+  /// Optional functions of the value, from a model file. The regulariser returns a term of the
+  /// loss, and the constraint returns the value to keep after an optimiser step.
   std::function<Tensor(const Tensor&)> regularizer;
   std::function<Tensor(const Tensor&)> constraint;
 };
@@ -72,11 +71,13 @@ struct detail::Node {
   /// Frees a chain of any length without recursion.
   ~Node();
 
-  /// True for a value at hand. A variable's data is reached through read().
+  /// True for a concrete value. False for a variable, whose data is reached through read().
   [[nodiscard]] bool has_data() const { return data.storage != nullptr && cell == nullptr; }
-  /// True for what a variable holds when a graph starts to run.
+  /// True for a recorded op, whose result is not concrete yet.
+  [[nodiscard]] bool is_recorded() const { return op != nullptr && !has_data(); }
+  /// True for a traced read of a variable: its value when the graph starts to run.
   [[nodiscard]] bool is_reading() const { return source.defined() && op == nullptr && !has_data(); }
-  /// The first element.
+  /// The location of the first element.
   [[nodiscard]] Region region() const;
 
   /// Unique, and larger than that of every node that this one depends on.
@@ -95,22 +96,22 @@ struct detail::Node {
   std::unique_ptr<Cell> cell;
   /// Set for a node of a dataflow graph.
   std::unique_ptr<Symbol> symbol;
-  /// The variable that this is a reading of, and to which its gradient goes.
+  /// The variable that this value was read from, which receives its gradient.
   Tensor source;
-  /// What Tensor::register_hook() added. Null if nothing.
+  /// The hooks from Tensor::register_hook(), or null.
   std::shared_ptr<std::map<std::uint64_t, GradientHook>> hooks;
   /// Set if it was computed from hidden weights alone. See core/tensor/exposure.hpp.
   std::shared_ptr<const Trial> trial;
   /// Set for a gradient or an entry of a state_dict(). See core/tensor/in_place.hpp.
   std::shared_ptr<const ReadFrom> read_from;
   bool requires_grad = false;
-  /// It was recorded under NoGrad, which holds wherever it is replayed.
+  /// It was recorded under NoGrad, so it also blocks gradients when replayed.
   bool blocks_grad = false;
 };
 
 using detail::Node;
 
-/// Identity; Tensor's own == compares elements.
+/// Compares identity, whereas Tensor's == compares elements.
 inline bool same_node(const Tensor& a, const Tensor& b) { return &a.node() == &b.node(); }
 inline bool is_ranked(const Tensor& x) { return x.node().type.ranked; }
 inline bool has_static_shape(const Tensor& x) { return x.node().type.is_static(); }
@@ -127,16 +128,16 @@ template <class T = std::byte>
 T* mutable_data(const Tensor& fresh) {
   return reinterpret_cast<T*>(fresh.node().region().address());
 }
-/// A rank-0 value on the CPU. It may meet tensors of any device.
+/// A rank-0 value on the CPU. It may be combined with tensors on any device.
 Tensor scalar_tensor(Scalar value, DType dtype);
-/// The number that fills `x`, if it is a constant on the CPU that holds just one.
+/// The value of all elements of `x`, if it is a CPU constant that broadcasts a single number.
 std::optional<Scalar> uniform_value(const Tensor& x);
-/// A constant of no more elements is a setting. Traces compute on it, and caches hash it.
+/// A constant up to this size counts as a setting, not a weight: traces fold it and caches hash it.
 inline constexpr std::int64_t most_setting_elements = 64;
 /// A graph input: a node with a type and nothing else.
 Tensor make_placeholder(const Type& type, Device device = {});
 
-/// Gives its origin to the nodes that this thread makes while it lives.
+/// In its scope, the nodes that this thread creates get this origin.
 class OriginScope {
  public:
   explicit OriginScope(std::shared_ptr<const Origin> origin);

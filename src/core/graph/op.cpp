@@ -19,14 +19,15 @@ namespace {
 
 thread_local bool grad_enabled = true;
 thread_local int reference_scopes = 0;
-/// Only the outermost op, the one that the user called, puts its name on an error.
+/// Only the outermost op, which the user called, adds its name to an error.
 thread_local int apply_depth = 0;
 
 bool has_data(const Tensor& x) { return x.node().has_data(); }
-bool is_settled(const Tensor& x) { return x.node().type.is_static() || is_listed(x); }
+bool is_resolved(const Tensor& x) { return has_static_shape(x) || is_listed(x); }
 
-/// Turns shape-like arguments into lists, or into trailing inputs. Returns whether any is pending.
-bool settle(Attributes& attributes, Tensors& inputs) {
+/// Turns `Ints` attributes into lists if they are known, and else into Pending extra inputs.
+/// Returns whether any is pending.
+bool resolve_attributes(Attributes& attributes, Tensors& inputs) {
   std::size_t first_pending = inputs.size();
   for (Attribute& attribute : attributes) {
     if (const auto* ints = std::get_if<Ints>(&attribute.value)) {
@@ -51,12 +52,7 @@ bool settle(Attributes& attributes, Tensors& inputs) {
   return false;
 }
 
-Device device_of(const Tensors& inputs) {
-  const auto on_gpu = std::ranges::find_if(inputs, &Tensor::is_gpu);
-  return on_gpu == inputs.end() ? Device() : on_gpu->device();
-}
-
-/// Scalars on the CPU may meet any device. So may the constants of a trace, which are made there.
+/// CPU scalars may be combined with any device. So may a trace's constants, which live on the CPU.
 void gather_on_device(Node& node) {
   for (Tensor& input : node.inputs) {
     if (input.device() == node.device || (!input.is_gpu() && input.ndim() == 0)) continue;
@@ -84,20 +80,20 @@ void run_now(const Tensor& result) {
   } else if (result.size() == 0) {
     node.data = allocate_tensor(node.type.shape, node.type.dtype, node.device).node().data;
   } else {
-    // How a back end splits the op up is not for the user to hear of.
+    // Anomalies are reported for this op, not for the ops that a back end decomposes it into.
     const DetectAnomaly unchecked(false);
     node.device.backend().evaluate(result);
   }
 }
 
-/// Whether a call on values at hand is recorded nonetheless.
+/// Whether a call is recorded although all its inputs are concrete.
 bool stays_in_trace(const Call& call) {
   const auto is_weight = [](const Tensor& x) {
     return x.node().data.storage->holds_weights && x.size() > most_setting_elements;
   };
   if (Trace::current() == nullptr) return false;
   const Op& op = *call.output().node().op;
-  // It has declined to expand, and has no other meaning: it waits for the Model's mode.
+  // Such an op has not expanded and cannot run otherwise: it is waiting for the Model's mode.
   const bool only_expands = op.expand != nullptr && op.view == nullptr && op.decompose == nullptr &&
                             op.reference == nullptr && !op.is_scalar();
   if (only_expands && records_a_model()) return true;
@@ -107,7 +103,7 @@ bool stays_in_trace(const Call& call) {
   return std::ranges::any_of(call.inputs(), is_weight) || !FoldingLimit::admits(largest);
 }
 
-/// For a call that has an input of a narrow dtype, and does not take that as it is.
+/// Runs an op that does not support narrow dtypes on their raw bytes, if it only moves elements.
 Tensor through_bytes(const Node& node) {
   Tensors inputs = node.inputs;
   for (Tensor& x : inputs) {
@@ -131,7 +127,7 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
       fail("it takes tensors, not sequences");
     }
   }
-  const bool pending = settle(attributes, inputs);
+  const bool pending = resolve_attributes(attributes, inputs);
   if (pending) recorder = recorder_of(inputs);
   if (recorder != nullptr) {
     for (Tensor& input : inputs) input = recorder->admit(input);
@@ -145,7 +141,8 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
   node.op = &op;
   node.inputs = std::move(inputs);
   node.attributes = std::move(attributes);
-  node.device = device_of(node.inputs);
+  const auto on_gpu = std::ranges::find_if(node.inputs, &Tensor::is_gpu);
+  if (on_gpu != node.inputs.end()) node.device = on_gpu->device();
   node.origin = OriginScope::current();
   const Call call(result);
   node.type.dtype = op.dtype != nullptr ? op.dtype(call) : call.input(0).dtype();
@@ -162,7 +159,7 @@ Tensor build(const Op& op, Tensors inputs, Attributes attributes) {
     return result;
   }
 
-  const bool ready = !pending && std::ranges::all_of(node.inputs, is_settled) &&
+  const bool ready = !pending && std::ranges::all_of(node.inputs, is_resolved) &&
                      std::all_of(node.inputs.end() - op.value_inputs, node.inputs.end(), has_data);
   if (ready && op.expand != nullptr) {
     if (Tensor replacement = op.expand(call); replacement.defined()) return replacement;
@@ -224,7 +221,7 @@ Tensor reapply(const Tensor& node, Tensors inputs) {
 }
 
 std::span<const Tensor> deciding_inputs(const Node& node) {
-  if (node.op == nullptr || node.has_data()) return {};
+  if (!node.is_recorded()) return {};
   std::size_t count = node.op->value_inputs;
   for (const Attribute& attribute : node.attributes) {
     if (std::holds_alternative<Pending>(attribute.value)) ++count;

@@ -1,4 +1,4 @@
-// The op record, and apply(), through which every op is called.
+// The Op struct that defines an op, and apply(), through which every op is called.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@
 
 namespace plait {
 
-/// A node as its op's rules see it.
+/// The view of a node that an op's rules get: its inputs, attributes and output.
 class Call {
  public:
   explicit Call(const Tensor& node, const std::vector<bool>* needed = nullptr)
@@ -37,7 +37,7 @@ class Call {
   }
   /// The attribute "axis", resolved against the rank of input 0.
   [[nodiscard]] int axis() const;
-  /// The attribute "axes", resolved, sorted and checked for repeats. None means all.
+  /// The attribute "axes", resolved, sorted and checked for repeats. An empty list means all axes.
   [[nodiscard]] std::vector<std::int64_t> axes() const;
 
  private:
@@ -49,79 +49,79 @@ class Call {
   const std::vector<bool>* needed_;
 };
 
-/// What makes an op a row of the scalar table: one element from the same element of each input.
+/// Defines an element-wise op: each result element depends on the same element of each input.
 struct ScalarRule {
   /// The op on floats, and on bools and integers. Narrower types are widened, then rounded or
   /// wrapped. Operands beyond the op's arity are zero.
   double (*real)(double, double, double) = nullptr;
   std::int64_t (*integer)(std::int64_t, std::int64_t, std::int64_t) = nullptr;
-  /// Only where `integer` would be wrong for a uint64 above the range of int64.
+  /// Set only if `integer` would be wrong for a uint64 above the range of int64.
   std::uint64_t (*natural)(std::uint64_t, std::uint64_t, std::uint64_t) = nullptr;
   /// The op in a GPU kernel: an expression over the variables {a}, {b} and {c}, of the type {t}.
   /// It may call C's maths functions, rsqrt(), pick(condition, yes, no), and helpers named plait_*
   /// that each dialect defines.
   std::string_view spelling{};
-  /// Only where integers need another spelling.
+  /// Set only if integers need a different expression.
   std::string_view integer_spelling{};
   /// The gradient of input `i`.
   Tensor (*derivative)(const Call& call, const Tensor& dy, std::size_t i) = nullptr;
 };
 
-/// What an op takes. A view takes narrow dtypes in any case.
+/// The inputs that an op accepts. A view always accepts narrow (storage-only) dtypes.
 enum class Operands : std::uint8_t {
   numbers,
-  /// It only moves them, so it gets those of a narrow dtype as bytes.
+  /// The op only moves elements, so narrow dtypes are passed to it as bytes.
   elements,
-  /// Narrow dtypes as they are, and sequences.
+  /// The op handles narrow dtypes and sequences itself.
   anything,
 };
 
-/// All that there is to know about an op. Rules report bad input with fail(); apply() adds the
-/// op's name and the node's origin.
+/// The whole definition of an op. Rules report bad input with fail(); apply() adds the op's name
+/// and the node's origin.
 struct Op {
   std::string_view name;
   /// The result's dtype; the default is that of input 0. It must not rely on shapes or on integer
   /// attributes that may be pending.
   DType (*dtype)(const Call&) = nullptr;
-  /// The result's shape. It is asked only once all ranks are known; sizes may still be unknown.
+  /// The result's shape. It is called only once all ranks are known; sizes may still be dynamic.
   /// With no rule, the rank stays unknown until the op is expanded.
   Shape (*shape)(const Call&) = nullptr;
-  /// Replaces the call by others as soon as all shapes and attributes are known, which may be at
-  /// replay. It returns an undefined tensor to leave the call as it is.
+  /// Replaces the call by other ops once all shapes and attributes are known, which may be as late
+  /// as replay. It returns an undefined tensor to leave the call as it is.
   Tensor (*expand)(const Call&) = nullptr;
   /// How many of the last inputs `expand` needs the values of.
   std::size_t value_inputs = 0;
-  /// For a view: the result's layout in the memory of input 0, unless that takes a copy.
+  /// For a view: the result's layout in the memory of input 0. Empty if that needs a copy.
   std::optional<Layout> (*view)(const Call&, const Layout&) = nullptr;
-  /// For a composite: its definition. It is used wherever no back end claims the op whole.
+  /// For a composite: its definition in simpler ops. Used if the back end has no kernel for it.
   Tensor (*decompose)(const Call&) = nullptr;
   /// The gradient of each input, or an undefined tensor for none. The caller undoes broadcasting.
-  /// With no rule, a composite is differentiated through its definition.
+  /// With no rule, a composite is differentiated through `decompose`.
   Tensors (*gradient)(const Call&, const Tensor& dy) = nullptr;
-  /// The plain CPU kernel, which fills a row-major result.
+  /// The unoptimised CPU kernel, which fills a row-major result.
   void (*reference)(const Call&, const Tensor& result) = nullptr;
   ScalarRule scalar{};
-  /// It does more than give a value, so it is never merged, dropped or reordered among its like.
+  /// It has side effects, so it is never merged, dropped or reordered among other effectful ops.
   bool effectful = false;
   Operands operands = Operands::numbers;
-  /// The default is a tensor.
+  /// Whether the result is a tensor, which is the default, or a sequence.
   Type::Kind (*kind)(const Call&) = nullptr;
-  /// Its `expand` may wait for the elements of all inputs, as where those decide the shape. No Plan
-  /// holds it: a Model runs it between two.
+  /// Its `expand` may need the values of all inputs, as for a data-dependent shape. It is never
+  /// part of a Plan: a Model runs it on the host between two Plans.
   bool on_host = false;
 
   [[nodiscard]] bool is_scalar() const { return !scalar.spelling.empty(); }
 };
 
-/// Calls an op. It runs now if all inputs are at hand, and is recorded otherwise.
+/// Calls an op. It runs now if all inputs are concrete, and is recorded otherwise.
 Tensor apply(const Op& op, Tensors inputs, Attributes attributes = {});
 /// Calls the op of `node` again, on other inputs, with its attributes, origin and gradient mode.
 Tensor reapply(const Tensor& node, Tensors inputs);
 
-/// The inputs whose elements the node needs before it can expand.
+/// The inputs whose values must be known before the node can expand.
 std::span<const Tensor> deciding_inputs(const Node& node);
 
-/// While one lives, this thread's eager ops on the CPU use their plain kernels only.
+/// In its scope, this thread's eager CPU ops use only their reference kernels.
 class ReferenceScope {
  public:
   ReferenceScope();

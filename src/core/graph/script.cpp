@@ -9,7 +9,7 @@
 namespace plait {
 namespace {
 
-/// A graph keeps its constants on the CPU. Replayed eagerly, they follow the data that they meet.
+/// A graph keeps its constants on the CPU. An eager replay moves them to the other operands' GPU.
 void bring_constants_along(const Node& node, Tensors& inputs) {
   const auto on_gpu = std::ranges::find_if(inputs, &Tensor::is_gpu);
   if (on_gpu == inputs.end() || !on_gpu->node().has_data()) return;
@@ -19,21 +19,21 @@ void bring_constants_along(const Node& node, Tensors& inputs) {
   }
 }
 
-std::string formula_of(const Node& node) {
+std::string cache_key_of(const Node& node) {
   if (node.type.dtype != DType::int64 || node.op->effectful) return {};
   Key key;
   key << node.op << node.attributes;
   return key.str();
 }
 
-/// Exported models work out the same few sizes again in every layer, and that is most of their
-/// nodes. This does each such sum once in a replay.
-class Sums {
+/// Most nodes of an exported model recompute the same few sizes in every layer. This caches those
+/// results within one replay.
+class ShapeArithmetic {
  public:
-  Tensor operator()(const Tensor& node, const std::string& formula, Tensors operands) {
-    if (formula.empty() || !std::ranges::all_of(operands, is_sizes))
+  Tensor operator()(const Tensor& node, const std::string& cache_key, Tensors operands) {
+    if (cache_key.empty() || !std::ranges::all_of(operands, is_sizes))
       return reapply(node, std::move(operands));
-    key_ = formula;
+    key_ = cache_key;
     for (const Tensor& x : operands) {
       const std::int64_t count = x.ndim() == 0 ? -1 : x.shape(0);
       key_.append(reinterpret_cast<const char*>(&count), sizeof count);
@@ -71,9 +71,9 @@ Script::Script(const Dag& graph) : input_count_(graph.inputs.size()) {
       slots.emplace(&node, use(node.source).slot);
     if (!slots.emplace(&node, input_count_ + steps_.size()).second) continue;
     Instruction& step = steps_.emplace_back(Instruction{x, {}, {}});
-    if (node.has_data() || node.op == nullptr) continue;
+    if (!node.is_recorded()) continue;
     std::ranges::transform(node.inputs, std::back_inserter(step.operands), use);
-    step.formula = formula_of(node);
+    step.cache_key = cache_key_of(node);
   }
   std::ranges::transform(graph.outputs, std::back_inserter(outputs_), use);
   for (const auto& [variable, value] : graph.updates) {
@@ -105,7 +105,7 @@ Tensors Script::run(Tensors inputs) const {
     return taken;
   };
 
-  Sums sums;
+  ShapeArithmetic apply_cached;
   for (const Instruction& step : steps_) {
     const Node& node = step.node.node();
     if (node.has_data()) {
@@ -117,7 +117,7 @@ Tensors Script::run(Tensors inputs) const {
     } else {
       Tensors operands = take(step.operands);
       bring_constants_along(node, operands);
-      values.push_back(sums(step.node, step.formula, std::move(operands)));
+      values.push_back(apply_cached(step.node, step.cache_key, std::move(operands)));
     }
   }
   Tensors outputs = take(outputs_);
@@ -125,7 +125,7 @@ Tensors Script::run(Tensors inputs) const {
   updates.reserve(updates_.size());
   for (const auto& [variable, value] : updates_)
     updates.push_back({variable, value ? values[value->slot] : Tensor()});
-  // An assignment copies if anything still holds the old value.
+  // An assignment needs new memory if anything still refers to the old value.
   values.clear();
   for (Update& update : updates) write(update.variable, std::exchange(update.value, {}));
   return outputs;

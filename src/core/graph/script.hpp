@@ -1,4 +1,4 @@
-// A graph, laid out once for any number of replays.
+// A graph flattened into a list of instructions, so that repeated replays are cheap.
 #pragma once
 
 #include <string>
@@ -10,14 +10,14 @@ namespace plait {
 
 class Script {
  public:
-  /// An input of the graph may be a variable, and then stands for its readings.
+  /// An input of the graph may be a variable. Its argument then replaces all reads of it.
   explicit Script(const Dag& graph);
 
-  /// As replay().
+  /// Behaves like replay().
   [[nodiscard]] Tensors run(Tensors inputs) const;
 
  private:
-  /// Values lie in numbered slots: first the inputs, and then the result of each step.
+  /// Values are kept in numbered slots: first the inputs, and then the result of each step.
   struct Use {
     std::size_t slot = 0;
     /// An eager replay frees each value after its last use.
@@ -26,14 +26,14 @@ class Script {
   struct Instruction {
     Tensor node;
     std::vector<Use> operands;
-    /// For an op that may be arithmetic on shapes: the Key of it and its attributes.
-    std::string formula;
+    /// The Key of the op and its attributes, if it may be shape arithmetic. Otherwise empty.
+    std::string cache_key;
   };
 
   std::size_t input_count_;
   std::vector<Instruction> steps_;
   std::vector<Use> outputs_;
-  /// The assigned variables. A value that is left out empties one.
+  /// The assigned variables and their values. A missing value empties the variable.
   std::vector<std::pair<Tensor, std::optional<Use>>> updates_;
 };
 

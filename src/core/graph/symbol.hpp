@@ -1,5 +1,5 @@
-// How a dataflow graph hooks into apply(). A node of such a graph is a symbol. An op on a symbol is
-// neither run nor expanded: its result is the graph's next symbol.
+// How a dataflow Graph hooks into apply(). A node of such a graph is called a symbol. An op on a
+// symbol is neither run nor expanded: it adds a new symbol to the graph.
 #pragma once
 
 #include <memory>
@@ -17,15 +17,15 @@ class GraphRecorder {
   GraphRecorder& operator=(const GraphRecorder&) = delete;
   virtual ~GraphRecorder() = default;
 
-  /// What stands for `operand` among the inputs of a symbol.
+  /// Converts `operand` into a tensor that may be an input of a symbol.
   virtual Tensor admit(const Tensor& operand) = 0;
-  /// Makes a symbol of a new node.
+  /// Adds a new node to the graph as a symbol.
   virtual void enlist(const Tensor& node) = 0;
-  /// The symbol that assigns a variable, which is the graph's or an eager one.
+  /// Adds a symbol that assigns `variable`, which is the graph's own or an eager one.
   virtual Tensor assignment(const Tensor& variable, const Tensor& value) = 0;
 };
 
-/// Its graph derives from this to keep more about a node.
+/// A graph subclasses this to attach its own data to a node.
 struct Symbol {
   virtual ~Symbol() = default;
 
@@ -33,12 +33,12 @@ struct Symbol {
   std::string name;
 };
 
-/// Null unless one of these is a symbol.
+/// The recorder of the first symbol among `tensors`, or null.
 GraphRecorder* recorder_of(const Tensors& tensors);
 
-/// Lets code that was written for eager tensors build a graph. While one exists, this thread's
-/// random numbers and readings of variables are symbols. So is each Tensor::assign(), and later
-/// symbols come after it. With a null `recorder`, or within another, it changes nothing.
+/// Lets code that was written for eager tensors build a graph. In its scope, this thread's random
+/// numbers and reads of variables are symbols. So is each Tensor::assign(), and later symbols run
+/// after it. It has no effect with a null `recorder`, or inside another SymbolScope.
 class SymbolScope {
  public:
   explicit SymbolScope(GraphRecorder* recorder);
@@ -46,7 +46,7 @@ class SymbolScope {
   SymbolScope(const SymbolScope&) = delete;
   SymbolScope& operator=(const SymbolScope&) = delete;
 
-  /// There is none inside a Trace.
+  /// Null inside a Trace.
   static SymbolScope* current();
 
   GraphRecorder* const recorder;

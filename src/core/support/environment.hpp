@@ -25,8 +25,7 @@ inline bool debugging() {
   return on;
 }
 
-/// Models and compiled functions run op by op under PLAIT_EAGER, and while anomalies are looked
-/// for.
+/// Models and compiled functions run op by op under PLAIT_EAGER, and under DetectAnomaly.
 inline bool compilation_is_off() {
   static const bool off = is_switched_on("PLAIT_EAGER");
   return off || is_detecting_anomalies();

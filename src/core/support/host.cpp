@@ -24,7 +24,7 @@ std::string field_of(const char* path, std::string_view prefix) {
   return {};
 }
 
-/// The tightest quota of this process's cgroup and those above it, in cores.
+/// The tightest CPU quota of this process's cgroup and its ancestors, in cores.
 std::int64_t cores_in_quota() {
   const std::filesystem::path root = "/sys/fs/cgroup";
   std::int64_t cores = most_threads;

@@ -1,4 +1,4 @@
-// What the operating system says of this computer.
+// Facts about the host machine.
 #pragma once
 
 #include <string>

@@ -9,13 +9,13 @@
 namespace plait {
 namespace {
 
-/// A person does not notice it, and a check that waits for Python's lock costs little of it.
+/// Too short for a user to notice, yet long compared with a check that waits for Python's GIL.
 constexpr std::chrono::milliseconds period{100};
 
 std::atomic<void (*)()> interrupt_check{nullptr};
 thread_local Interruptible* innermost = nullptr;
 
-/// It is read before every launch and task, and is cheaper to read than the exact clock.
+/// A coarse clock, which is cheap enough to read before every launch and task.
 std::chrono::nanoseconds rough_time() {
   timespec now{};
 #ifdef __APPLE__

@@ -1,21 +1,21 @@
-// Where the check of set_interrupt_check() runs.
+// Polling for Ctrl-C, through the callback given to set_interrupt_check().
 #pragma once
 
 #include <chrono>
 
 namespace plait {
 
-/// Spans work that may be given up wherever it polls. Spans nest within a thread, and each has its
-/// own clock, so work that is short is never interrupted.
+/// A scope whose work may be aborted wherever it calls poll(). Scopes nest within a thread, and
+/// each has its own timer, so short work is never interrupted.
 class Interruptible {
  public:
-  /// If not `allowed`, it is a shield: its work is never interrupted, not even in an inner span.
+  /// If not `allowed`, the work is never interrupted, not even in a nested scope.
   explicit Interruptible(bool allowed = true);
   ~Interruptible();
   Interruptible(const Interruptible&) = delete;
   Interruptible& operator=(const Interruptible&) = delete;
 
-  /// Runs the check if this thread's innermost span is due for it. That takes a few nanoseconds.
+  /// Runs the callback if the innermost scope's timer is due. Otherwise it takes a few nanoseconds.
   static void poll();
 
  private:

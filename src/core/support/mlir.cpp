@@ -6,6 +6,7 @@
 #include <cmath>
 
 namespace plait::mlir {
+namespace {
 
 std::string_view element_type(DType dtype) {
   // In the order of DType.
@@ -16,6 +17,8 @@ std::string_view element_type(DType dtype) {
       "f8E8M0FNU", "f6E2M3FN", "f6E3M2FN", "f4E2M1FN"};
   return spellings.at(static_cast<std::size_t>(dtype));
 }
+
+}  // namespace
 
 std::string type_of(const Type& type) {
   if (type.kind == Type::Kind::sequence)

@@ -1,4 +1,4 @@
-// How MLIR spells types, strings and numbers.
+// Formats types, strings and numbers in MLIR's syntax.
 #pragma once
 
 #include <string>
@@ -8,17 +8,15 @@
 
 namespace plait::mlir {
 
-/// "f32"
-std::string_view element_type(DType dtype);
 /// "tensor<?x3xf32>"
 std::string type_of(const Type& type);
-/// With its quotes. Any bytes survive.
+/// A string literal. Any bytes can be escaped.
 std::string quoted(std::string_view text);
 /// A literal that reads back as the same number of `dtype`.
 std::string number(Scalar value, DType dtype);
 
-/// A module whose one function is `main`, up to the region of that, and after it. The types are
-/// lists without their brackets.
+/// The text before and after the body of `main`, the only function of a module. The types are
+/// comma-separated lists without brackets.
 std::string open_main(std::string_view argument_types, std::string_view result_types,
                       std::string_view attributes);
 inline constexpr std::string_view close_main = ") : () -> ()\n}) : () -> ()\n";

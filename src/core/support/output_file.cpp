@@ -23,7 +23,7 @@ OutputFile::OutputFile(std::filesystem::path path) : path_(std::move(path)) {
     if (descriptor_ < 0) fail_with_errno();
     return;
   }
-  // A rename would go over a file that its owner has made read-only.
+  // A rename would replace even a file that its owner has made read-only.
   if (exists && ::access(path_.c_str(), W_OK) != 0) fail_with_errno();
 
   std::error_code error;
@@ -55,7 +55,7 @@ void OutputFile::commit() {
     fail_with_errno();
   }
   temporary_.clear();
-  // So that no later rename reaches the disk before this one. Not every file system can do it.
+  // Sync the folder, so that renames reach the disk in order. Not every file system supports it.
   const int folder =
       ::open(std::filesystem::absolute(target_).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
   if (folder < 0) return;

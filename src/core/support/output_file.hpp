@@ -1,4 +1,4 @@
-// Replacing a file so that a failure never leaves half of it.
+// Atomic file replacement: a failure never leaves a partly written file.
 #pragma once
 
 #include <cstddef>
@@ -15,8 +15,8 @@ inline std::string_view as_text(Bytes bytes) {
 }
 inline Bytes as_bytes(std::string_view text) { return std::as_bytes(std::span(text)); }
 
-/// Writes beside `path`, and takes its place on commit(). Without that, `path` stays as it was.
-/// A symbolic link is followed, and a pipe or a device is written directly.
+/// Writes a temporary file, which commit() renames to `path`. Until then, `path` is unchanged. A
+/// symbolic link is followed, and a pipe or a device is written directly.
 class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path);
@@ -31,13 +31,13 @@ class OutputFile {
   [[noreturn]] void fail_with_errno() const;
 
   std::filesystem::path path_;
-  /// `path_` with its links resolved, and the file that is to take its place.
+  /// `path_` with its links resolved.
   std::filesystem::path target_;
   std::filesystem::path temporary_;
   int descriptor_ = -1;
 };
 
-/// An OutputFile that holds `bytes`.
+/// Writes `bytes` through an OutputFile, and commits it.
 void replace_file(const std::filesystem::path& path, Bytes bytes);
 
 }  // namespace plait

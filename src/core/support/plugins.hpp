@@ -6,7 +6,7 @@
 
 namespace plait {
 
-/// The address of a function of the plug-in `name`. Throws, saying why, if it cannot be had.
+/// The address of a function of the plug-in `name`. Throws if it cannot be loaded.
 void* plugin_entry(std::string_view name, const char* function);
 
 }  // namespace plait

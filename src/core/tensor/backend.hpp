@@ -1,5 +1,5 @@
-// What the core asks of a device: memory, copies, and running one node. compiler/target.hpp adds
-// what the compiler asks.
+// The interface that the core needs from a device: memory, copies, and running one node.
+// compiler/target.hpp extends it for the compiler.
 #pragma once
 
 #include <atomic>
@@ -23,21 +23,20 @@ struct Storage {
   Storage& operator=(const Storage&) = delete;
   virtual ~Storage() = default;
 
-  /// An address in the device's own address space. One that has none makes up a unique one.
+  /// An address in the device's address space. A device without addresses invents a unique one.
   std::byte* address = nullptr;
   std::size_t bytes = 0;
   /// The memory is the user's, or is lent to another library. plait never writes it, and it may be
   /// aligned to its elements only.
   bool borrowed = false;
-  /// It holds weights that are constants of a model, such as quantised ones. A trace records what
-  /// is computed from those, so that it is saved as it came, and is computed once for all shapes.
+  /// It holds a model's constant weights, such as quantised ones. A trace records ops on them
+  /// instead of folding, so they are saved as they came, and converted once for all shapes.
   bool holds_weights = false;
-  /// A variable, the tape or a Plan needs it to stay as it is, so it is not lent to other
-  /// libraries.
+  /// A variable, the tape or a Plan needs it unchanged, so it is not lent to other libraries.
   std::atomic<bool> is_relied_on{false};
 };
 
-/// A place in a Storage.
+/// A byte offset into a Storage.
 struct Region {
   Storage* storage = nullptr;
   std::size_t offset = 0;
@@ -50,14 +49,14 @@ struct DeviceInfo {
   std::string description;
   std::size_t memory_bytes = 0;
   bool is_gpu = false;
-  /// A GPU's interface over the CPU.
+  /// It implements the GPU interface, but runs on the CPU.
   bool is_emulated = false;
   /// Without this, float64 can only be stored, copied, and converted to and from other floats.
   bool has_float64 = true;
   std::vector<std::string> features{};
 };
 
-/// One device. Its work runs in the order in which it was sent, and any thread may send it.
+/// One device. Its work runs in the order of submission, and any thread may submit work.
 class detail::Backend {
  public:
   explicit Backend(DeviceInfo info) : info_(std::move(info)) {}
@@ -69,7 +68,7 @@ class detail::Backend {
 
   /// Uninitialised memory, aligned for any kernel. `bytes` may be zero.
   virtual std::shared_ptr<Storage> allocate(std::size_t bytes) = 0;
-  /// The host memory is free again when these return.
+  /// The host memory may be reused as soon as these return.
   virtual void upload(std::span<const std::byte> source, Region destination) = 0;
   virtual void download(Region source, std::span<std::byte> destination) = 0;
   virtual void copy(Region source, Region destination, std::size_t bytes) = 0;
@@ -77,7 +76,7 @@ class detail::Backend {
   /// See plait/interop.hpp.
   virtual void order_streams(std::intptr_t /*earlier*/, std::intptr_t /*later*/) {}
 
-  /// Gives `node` its data. Its inputs have theirs, on this device or as CPU scalars.
+  /// Computes the data of `node`. Its inputs are concrete, and on this device or CPU scalars.
   virtual void evaluate(const Tensor& node) = 0;
 
  private:

@@ -99,7 +99,7 @@ void for_each_element(const std::byte* source, auto source_step, std::byte* dest
   }
 }
 
-/// Whether all these floats are numbers that int32 holds.
+/// Whether all these floats are within the range of int32.
 bool fit_int32(const std::byte* floats, std::int64_t count) {
   int misfits = 0;
   for (std::int64_t i = 0; i < count; ++i) {
@@ -110,7 +110,7 @@ bool fit_int32(const std::byte* floats, std::int64_t count) {
   return misfits == 0;
 }
 
-// With constant steps and no branches, the compiler puts a loop into vectors.
+// The compiler vectorises a loop that has constant steps and no branches.
 template <class From, class To>
 void convert_run(const std::byte* source, std::int64_t source_step, std::byte* destination,
                  std::int64_t destination_step, std::int64_t count) {

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "core/support/fail.hpp"
+#include "core/support/names.hpp"
 #include "core/tensor/narrow.hpp"
 
 namespace plait {
 namespace {
 
-/// In the order of promotion.
 enum class Family : std::uint8_t { boolean, natural, integer, real, narrow };
 
 struct Row {
@@ -18,6 +19,7 @@ struct Row {
   int bits;
 };
 
+/// In the order of DType.
 constexpr std::array<Row, 25> table{{
     {"bool", Family::boolean, 8},           {"uint8", Family::natural, 8},
     {"uint16", Family::natural, 16},        {"uint32", Family::natural, 32},
@@ -43,9 +45,8 @@ std::string_view to_string(DType dtype) { return row_of(dtype).name; }
 DType parse_dtype(std::string_view name) {
   const auto* row = std::ranges::find(table, name, &Row::name);
   if (row == table.end()) {
-    std::string known;
-    for (const Row& other : table) known.append(known.empty() ? "" : ", ").append(other.name);
-    fail("unknown dtype \"{}\"; the dtypes are {}", name, known);
+    fail("unknown dtype \"{}\"; the dtypes are {}", name,
+         join_strings(table, std::mem_fn(&Row::name)));
   }
   return static_cast<DType>(row - table.begin());
 }

@@ -11,7 +11,7 @@ namespace {
 /// Enough for a first step that accumulates over several batches.
 constexpr int trial_calls = 16;
 
-/// Whether x requires a gradient for the sake of more than hidden weights.
+/// Whether x requires a gradient for any reason other than hidden weights.
 bool wants_tape(const Tensor& x) {
   const Node& owner = x.node().source.defined() ? x.node().source.node() : x.node();
   return x.requires_grad() &&

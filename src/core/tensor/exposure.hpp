@@ -1,5 +1,6 @@
-// A loaded Model's weights are hidden until somebody asks for them, or runs a backward pass through
-// them. While they are, a tape for their sake is probably useless, and would make inference leak.
+// A loaded Model's weights are "hidden" until the user accesses them, or runs a backward pass
+// through them. Recording gradients for hidden weights is probably useless, and would make an
+// inference loop leak memory. So it is done only for a trial period: the Model's first calls.
 #pragma once
 
 #include <atomic>
@@ -13,14 +14,14 @@ namespace plait {
 inline void hide(const Tensor& variable) { variable.node().cell->is_exposed = false; }
 inline void expose(const Tensor& variable) { variable.node().cell->is_exposed = true; }
 
-/// What the results of one TrialTape refer to, and so does all that is computed from them.
+/// Shared by the results of one TrialTape, and by everything that is computed from them.
 struct Trial {
   std::atomic<bool> is_over{false};
   /// Once it is over: the ids of the weights whose gradients are no longer recorded.
   std::vector<std::uint64_t> weights;
 };
 
-/// Tapes the first calls on hidden weights, since a program may ask for those only after its first
+/// Records the first calls on the tape, since a program may access the weights only after its first
 /// backward pass. If they stay hidden, the trial ends: later calls are not taped, and nor are ops
 /// on the results of the first ones.
 class TrialTape {
@@ -38,8 +39,8 @@ class TrialTape {
 inline bool extends_tape(const Tensor& x) {
   return x.requires_grad() && !(x.node().trial && x.node().trial->is_over);
 }
-/// Passes a trial on from the inputs of an eager result: to a taped one if all its taped inputs are
-/// on trial, and to an untaped one, so that a backward pass can tell what it lacks.
+/// Propagates a trial from the inputs to an eager result. A taped result gets it if all its taped
+/// inputs have one. An untaped result gets it so that a backward pass can report missing gradients.
 void inherit_trial(Node& result);
 
 }  // namespace plait

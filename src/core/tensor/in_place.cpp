@@ -7,8 +7,8 @@
 namespace plait {
 namespace {
 
-/// The variable whose present value x is, if that holds a gradient. A gradient that has been
-/// cleared or replaced since is a value like any other.
+/// The gradient variable whose current value is x, if any. A gradient that has since been cleared
+/// or replaced is an ordinary value.
 Tensor gradient_cell_behind(const Tensor& x) {
   const ReadFrom* origin = x.node().read_from.get();
   if (origin == nullptr || !origin->gradient_cell.defined()) return {};

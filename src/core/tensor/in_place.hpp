@@ -13,10 +13,10 @@ struct ReadFrom {
   std::optional<std::string> state_name{};
 };
 
-/// read() of the variable that holds a gradient. An update in place assigns that.
+/// read() of a gradient variable. An in-place update of the result assigns that variable.
 Tensor read_gradient(const Tensor& cell);
 
-/// snapshot(), as the entry `name` of a state_dict(). An update in place is an error.
+/// snapshot(), as the entry `name` of a state_dict(). An in-place update of the result throws.
 Tensor state_entry(const std::string& name, const Tensor& variable);
 
 }  // namespace plait

@@ -4,16 +4,13 @@
 #include <numeric>
 
 #include "core/support/fail.hpp"
+#include "core/support/names.hpp"
 
 namespace plait {
 
 std::string to_string(const Shape& shape) {
-  std::string text = "[";
-  for (const std::int64_t size : shape) {
-    if (text.size() > 1) text += ", ";
-    text += size == unknown_dim ? "?" : std::to_string(size);
-  }
-  return text + "]";
+  const auto spell = [](auto size) { return size == unknown_dim ? "?" : std::to_string(size); };
+  return "[" + join_strings(shape, spell) + "]";
 }
 
 std::int64_t element_count(const Shape& shape) {

@@ -1,5 +1,5 @@
-// The dtypes of 8 bits and fewer that only store numbers. Each element is a code in the low bits of
-// a byte, as in NumPy's ml_dtypes.
+// Narrow dtypes: those of 8 bits or fewer that are for storage only. Each element is a code in the
+// low bits of a byte, as in NumPy's ml_dtypes.
 #pragma once
 
 #include <cstdint>
@@ -9,12 +9,12 @@
 namespace plait {
 
 struct NarrowFormat {
-  /// Which codes of a float are no numbers.
+  /// Which codes of a float format are NaN or infinite.
   enum class Specials : std::uint8_t {
     none,
     /// The largest magnitude is NaN.
     nan_at_top,
-    /// Minus zero is.
+    /// The code of minus zero is NaN.
     nan_at_minus_zero,
     /// The largest exponent is for infinity and NaN.
     ieee,
@@ -22,20 +22,19 @@ struct NarrowFormat {
 
   int bits = 8;
   bool is_signed = true;
-  /// Integers have none of the rest.
+  /// This and the fields below apply to floats only.
   int exponent_bits = 0;
   int bias = 0;
   Specials specials = Specials::none;
 
   [[nodiscard]] int mantissa_bits() const { return bits - exponent_bits - (is_signed ? 1 : 0); }
-  /// The number that a byte stands for.
   [[nodiscard]] double decode(unsigned code) const;
   /// The code of the largest finite number.
   [[nodiscard]] unsigned largest_code() const;
 };
 
 const NarrowFormat& format_of(DType narrow);
-/// Throws unless `narrow` holds exactly that number.
+/// The code of `number`. Throws unless `narrow` represents it exactly.
 std::uint8_t exact_code(double number, DType narrow);
 
 /// Throws for a narrow dtype.

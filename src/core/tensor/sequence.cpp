@@ -5,12 +5,12 @@
 namespace plait {
 namespace {
 
-/// The walks below recurse, and visit a shared item once for each place that it has. A loop could
-/// make that deep, or exponential. Real sequences nest three or four deep.
+/// The functions below recurse, and visit a shared item once per occurrence. A loop in a model
+/// could make that very deep, or exponential. Real sequences nest three or four deep.
 constexpr int deepest_sequence = 16;
 constexpr std::size_t most_nested_items = 1 << 24;
 
-/// Adds to `count` the items of the sequences among `items`, which are those of one at `depth`.
+/// Adds the number of items nested within `items`, a sequence at `depth`, to `count`.
 void count_nested(const Tensors& items, int depth, std::size_t& count) {
   if (depth > deepest_sequence) fail("sequences may nest {} deep, and no more", deepest_sequence);
   for (const Tensor& item : items) {
@@ -22,7 +22,7 @@ void count_nested(const Tensors& items, int depth, std::size_t& count) {
   }
 }
 
-/// The check is in this rule since, unlike a shape rule, it is asked of every call.
+/// The limits are checked here because this rule, unlike a shape rule, runs for every call.
 Type::Kind checked_kind(const Call& call) {
   std::size_t count = 0;
   count_nested(call.inputs(), 1, count);
@@ -98,7 +98,8 @@ Tensor as_sequence(const Tensors& items) {
 bool is_sequence(const Tensor& value) { return value.node().type.kind == Type::Kind::sequence; }
 
 const Tensors& items_of(const Tensor& sequence) {
-  if (!is_listed(sequence) || is_absent(sequence)) fail("the value is not a sequence at hand");
+  if (!is_listed(sequence) || is_absent(sequence))
+    fail("the value is not a sequence whose items are known");
   return sequence.node().inputs;
 }
 

@@ -1,6 +1,6 @@
-// Values other than tensors. A sequence is a node whose inputs are its items, and an op that takes
-// one expands as soon as it can see them, so no kernel or Plan ever meets a sequence. An optional
-// is its content, or else no_value().
+// Sequences and optionals. A sequence is a node whose inputs are its items. An op that takes one
+// expands as soon as the items are known, so no kernel or Plan ever sees a sequence. An optional is
+// represented by its content, or by no_value().
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@
 
 namespace plait {
 
-/// (items...; dtype, absent). The dtype is what an empty one would hold.
+/// (items...; dtype, absent). The attribute gives even an empty sequence a dtype.
 extern const Op sequence_op;
 /// (sequence; index, dtype, kind)
 extern const Op item_op;
@@ -23,12 +23,12 @@ Tensor item_of(const Tensor& results, std::size_t index, const Type& type);
 /// Whether x is a sequence whose items are known, or no_value().
 inline bool is_listed(const Tensor& x) { return x.node().op == &sequence_op; }
 bool is_absent(const Tensor& x);
-/// Whether x has its elements, or is a sequence of such.
+/// Whether x is a concrete tensor, or a sequence of concrete values.
 bool is_at_hand(const Tensor& x);
 
-/// The same value, with `change` of each tensor in it.
+/// The same structure, with `change` applied to each tensor in it.
 Tensor map_tensors(const Tensor& x, const std::function<Tensor(const Tensor&)>& change);
-/// The tensors in these values, in the order in which map_tensors() meets them.
+/// The tensors in these values, flattened in the order in which map_tensors() visits them.
 Tensors tensors_in(const Tensors& values);
 
 }  // namespace plait

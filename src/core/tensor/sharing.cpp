@@ -13,7 +13,7 @@ Tensor owned(const Tensor& x) {
 }
 
 Tensor kept_for_tape(const Tensor& x) {
-  // One that requires a gradient is on the tape already.
+  // A tensor that requires a gradient is on the tape already.
   Tensor kept = x.requires_grad() ? x : owned(x);
   rely_on(kept.node().data);
   return kept;

@@ -5,7 +5,7 @@
 
 namespace plait {
 
-/// Notes that a variable, the tape or a Plan needs the memory to stay as it is.
+/// Marks memory that a variable, the tape or a Plan needs unchanged.
 void rely_on(const Data& data);
 
 /// x, or a copy if its memory is borrowed.

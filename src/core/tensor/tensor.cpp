@@ -1,4 +1,4 @@
-// What a Tensor tells of itself, and the ways to read its elements.
+// Tensor's accessors, and printing.
 #include "plait/tensor.hpp"
 
 #include <fmt/format.h>

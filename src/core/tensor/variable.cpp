@@ -20,7 +20,8 @@ bool is_exclusive(const Data& data) {
   return data.storage.use_count() == 1 && !data.storage->borrowed;
 }
 
-/// The data of `value` in the form that variables hold, shared if it has that form already.
+/// The data of `value` as a variable needs it: row-major, owned and filling its Storage. It is
+/// copied only if it is not in that form already.
 Data adopt(const Tensor& value) {
   const Storage& storage = *value.node().data.storage;
   const bool fits = !storage.borrowed && value.is_contiguous() &&
@@ -87,16 +88,13 @@ Tensor read_data(const Tensor& x, std::string_view need) {
 }
 
 void write(const Tensor& variable, const Tensor& value) {
-  // Neither one variable, nor a row of them, may be left half assigned.
+  // An interrupt must not leave a variable, or a series of them, half assigned.
   const Interruptible shield(false);
   Node& node = variable.node();
   const NoGrad no_grad;
   const Tensor converted =
       value.defined() ? read(value).astype(node.type.dtype).to(node.device) : value;
-  if (Trace* trace = Trace::current()) {
-    trace->assign(variable, converted);
-    return;
-  }
+  if (Trace* trace = Trace::current()) return trace->assign(variable, converted);
   if (!converted.defined()) {
     node.data = {};
   } else if (is_exclusive(node.data)) {
@@ -145,7 +143,7 @@ void Tensor::assign(const Tensor& value) const {
   if (is_symbol(*this))
     fail("assign: a graph's variable is assigned by a node; see plait::assign()");
   cell_of(*this, "assign");
-  if (value.node().type.is_static() && value.shape() != shape()) {
+  if (has_static_shape(value) && value.shape() != shape()) {
     fail("assign: a variable of shape {} cannot take a value of shape {}", to_string(shape()),
          to_string(value.shape()));
   }

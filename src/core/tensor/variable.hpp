@@ -1,8 +1,8 @@
-// Variables: the only things that change.
+// Variables: the only mutable tensors.
 //
-// Ops never see a variable, only a reading of it: a value that shares its memory. An assignment
-// writes in place if no reading is left, and moves the variable to new memory otherwise. The memory
-// of a variable is always row-major, and the whole of its Storage.
+// Ops never see a variable, only a read of it: an immutable value that shares its memory. An
+// assignment writes in place if no such value is alive, and moves the variable to new memory
+// otherwise. A variable is always row-major, and fills its whole Storage.
 #pragma once
 
 #include <string_view>
@@ -16,17 +16,16 @@ Tensor make_variable(const Tensor& initial);
 /// A variable that shares even borrowed memory until it is assigned. `value` must fill its Storage.
 Tensor variable_over(const Tensor& value);
 
-/// A variable's present value, or an undefined tensor if it is empty. Anything else is returned as
-/// it is.
+/// A variable's current value, or an undefined tensor if it is empty. Other tensors pass through.
 Tensor read(const Tensor& x);
-/// read(), for something that needs the elements now. `need` names it in the error.
+/// read(), which throws unless the result is concrete. `need` names the caller in the error.
 Tensor read_data(const Tensor& x, std::string_view need);
-/// What the variable holds now, even inside a trace, and with no link to it.
+/// The variable's concrete value, even inside a trace. No gradient flows back from it.
 Tensor snapshot(const Tensor& variable);
 
-/// Assigns it, or records that in the present trace. An undefined value empties it.
+/// Assigns the variable, or records that in the current trace. An undefined value empties it.
 void write(const Tensor& variable, const Tensor& value);
-/// Gives it memory that nothing else sees, with the same contents, and counts an assignment.
+/// Copies the variable to new memory if its memory is shared, and increments its version.
 void prepare_to_write(const Tensor& variable);
 void move_variable(const Tensor& variable, Device device);
 
