@@ -1,5 +1,4 @@
-#include "compiler/lowering/arena.hpp"
-
+// Memory planning: where each temporary lies in the arena.
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -7,6 +6,8 @@
 #include <map>
 #include <set>
 #include <utility>
+
+#include "compiler/lowering/plan_builder.hpp"
 
 namespace plait {
 namespace {
@@ -16,6 +17,8 @@ struct Lifetime {
   Buffer* buffer = nullptr;
   std::size_t first = 0;
   std::size_t last = 0;
+
+  [[nodiscard]] std::size_t bytes() const { return buffer->bytes; }
 };
 
 /// In-place results, each with the buffer whose memory it reuses.
@@ -41,7 +44,7 @@ std::vector<Lifetime> lifetimes_in(Plan& plan, Aliases& aliases) {
       Lifetime& read = lifetimes[buffer];
       Lifetime& written = lifetimes[plan.steps[step].writes.front()];
       if (!is_temporary(read) || !is_temporary(written) || read.last != step ||
-          written.first != step || read.buffer->bytes != written.buffer->bytes)
+          written.first != step || read.bytes() != written.bytes())
         continue;
       aliases.emplace_back(written.buffer, read.buffer);
       written = {std::exchange(read.buffer, nullptr), read.first, written.last};
@@ -91,21 +94,20 @@ void place_in_slots(std::vector<Lifetime> waiting, std::size_t alignment, Plan& 
 
 /// Places the largest buffers first, each in the lowest gap that it fits.
 void pack(std::vector<Lifetime> waiting, std::size_t alignment, Plan& plan) {
-  std::ranges::stable_sort(waiting, std::greater{},
-                           [](const Lifetime& lifetime) { return lifetime.buffer->bytes; });
+  std::ranges::stable_sort(waiting, std::greater{}, &Lifetime::bytes);
   const auto offset_of = [](const Lifetime& lifetime) { return lifetime.buffer->offset; };
   std::vector<Lifetime> placed;
   for (const Lifetime& next : waiting) {
     std::size_t offset = 0;
     for (const Lifetime& other : placed) {
       if (other.last < next.first || next.last < other.first) continue;
-      if (offset + next.buffer->bytes <= other.buffer->offset) break;
-      offset = std::max<std::size_t>(
-          offset, round_up(other.buffer->offset + other.buffer->bytes, alignment));
+      if (offset + next.bytes() <= other.buffer->offset) break;
+      offset =
+          std::max<std::size_t>(offset, round_up(other.buffer->offset + other.bytes(), alignment));
     }
     next.buffer->offset = offset;
     placed.insert(std::ranges::upper_bound(placed, offset, {}, offset_of), next);
-    plan.arena_bytes = std::max(plan.arena_bytes, offset + next.buffer->bytes);
+    plan.arena_bytes = std::max(plan.arena_bytes, offset + next.bytes());
   }
 }
 
@@ -143,18 +145,17 @@ void borrow_variables(std::vector<Lifetime>& waiting, std::size_t alignment, Pla
   if (lenders.empty()) return;
 
   const std::size_t peak = peak_step(waiting);
-  std::ranges::stable_sort(waiting, std::greater{},
-                           [](const Lifetime& lifetime) { return lifetime.buffer->bytes; });
+  std::ranges::stable_sort(waiting, std::greater{}, &Lifetime::bytes);
   for (const Lifetime& borrower : waiting) {
     if (borrower.first > peak || borrower.last < peak) continue;
     const auto lender = std::ranges::find_if(lenders, [&](const Lender& each) {
       return each.written_at > borrower.last &&
-             each.used + borrower.buffer->bytes <= plan.buffers[each.buffer].bytes;
+             each.used + borrower.bytes() <= plan.buffers[each.buffer].bytes;
     });
     if (lender == lenders.end()) continue;
     borrower.buffer->lender = lender->buffer;
     borrower.buffer->offset = lender->used;
-    lender->used += round_up(borrower.buffer->bytes, alignment);
+    lender->used += round_up(borrower.bytes(), alignment);
   }
   std::erase_if(waiting, [](const Lifetime& each) { return each.buffer->lender.has_value(); });
 }
@@ -164,7 +165,7 @@ void require_addressable(const std::vector<Lifetime>& lifetimes) {
   constexpr std::size_t most_bytes = std::numeric_limits<std::int64_t>::max() / 2;
   std::size_t total = 0;
   for (const Lifetime& lifetime : lifetimes) {
-    total += lifetime.buffer->bytes;
+    total += lifetime.bytes();
     if (total > most_bytes) fail("the intermediate results are too large: over {} bytes", total);
   }
 }
@@ -178,14 +179,14 @@ void plan_arena(Plan& plan, const Limits& limits) {
   // A buffer counts as small if `many` of its size fit in the largest.
   constexpr std::size_t many = 16;
   std::size_t largest = 0;
-  for (const Lifetime& lifetime : all) largest = std::max(largest, lifetime.buffer->bytes);
+  for (const Lifetime& lifetime : all) largest = std::max(largest, lifetime.bytes());
   for (Lifetime& lifetime : all) {
-    if (!plan.assigned.empty() && many * lifetime.buffer->bytes <= largest)
+    if (!plan.assigned.empty() && many * lifetime.bytes() <= largest)
       lifetime.last += limits.overlapping_steps;
   }
   if (limits.lends_variables) borrow_variables(all, limits.alignment, plan);
   const auto small = std::ranges::stable_partition(
-      all, [&](const Lifetime& lifetime) { return lifetime.buffer->bytes >= limits.cached_bytes; });
+      all, [&](const Lifetime& lifetime) { return lifetime.bytes() >= limits.cached_bytes; });
   pack({all.begin(), small.begin()}, limits.alignment, plan);
   place_in_slots({small.begin(), small.end()}, limits.alignment, plan);
   for (const auto& [alias, first] : aliases) alias->offset = first->offset;

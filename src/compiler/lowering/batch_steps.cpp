@@ -1,6 +1,7 @@
-#include "compiler/lowering/batch_steps.hpp"
-
+// A training step casts and updates hundreds of variables, most in less time than a launch takes.
 #include <algorithm>
+
+#include "compiler/lowering/plan_builder.hpp"
 
 namespace plait {
 namespace {

@@ -34,8 +34,7 @@ class Fuser {
   Fuser(const Dag& graph, FixedNodes& fixed, ClaimedNodes& claimed)
       : target_(claimed.target()), limits_(target_.limits()) {
     const auto assigned = graph.assigned_values();
-    for (const Tensor& x : topological_order(graph.roots())) {
-      if (x.node().op == nullptr || fixed.contains(x)) continue;
+    for (const Tensor& x : fixed.ops_to_run(graph.roots())) {
       const auto position = static_cast<int>(entries_.size());
       positions_.emplace(&x.node(), position);
       Entry entry{.node = x,

@@ -3,7 +3,6 @@
 
 #include <vector>
 
-#include "compiler/lowering/claimed.hpp"
 #include "compiler/passes/rewrite.hpp"
 
 namespace plait {

@@ -12,10 +12,6 @@ namespace plait {
 
 using Kind = Instruction::Kind;
 
-KernelBuilder::KernelBuilder(Shape extent, Locate locate) : locate_(std::move(locate)) {
-  kernel_.extent = std::move(extent);
-}
-
 int KernelBuilder::append(const Instruction& instruction) {
   kernel_.code.push_back(instruction);
   return static_cast<int>(kernel_.code.size()) - 1;
@@ -45,7 +41,7 @@ int KernelBuilder::value_of(const Tensor& x) {
     return known->second;
   const std::optional<Scalar> number = uniform_value(x);
   return registers_[&x.node()] =
-             number ? constant(*number, x.dtype()) : load(locate_(x), x.dtype());
+             number ? constant(*number, x.dtype()) : load(plan_->locate(x), x.dtype());
 }
 
 Instruction KernelBuilder::indexed(Kind kind, Operand operand, const Tensor& indices, int axis) {
@@ -53,14 +49,14 @@ Instruction KernelBuilder::indexed(Kind kind, Operand operand, const Tensor& ind
   return {.kind = kind,
           .dtype = operand.dtype,
           .access = access(operand),
-          .index = {access(locate_(indices)), size, operand.layout.strides[axis]}};
+          .index = {access(plan_->locate(indices)), size, operand.layout.strides[axis]}};
 }
 
 void KernelBuilder::add(const Tensor& x) {
   const Call call(x);
   Instruction instruction{.kind = Kind::scalar, .op = x.node().op};
   if (is_op(x, gather_op)) {
-    instruction = indexed(Kind::gather, locate_(call.input(0)), call.input(1), call.axis());
+    instruction = indexed(Kind::gather, plan_->locate(call.input(0)), call.input(1), call.axis());
     instruction.index.wraps = wraps_indices(call);
   } else {
     if (is_op(x, astype_op)) instruction = {.kind = Kind::cast};

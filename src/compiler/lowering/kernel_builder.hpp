@@ -1,21 +1,18 @@
 // Builds the Kernel for a group of nodes.
 #pragma once
 
-#include <functional>
-
 #include "compiler/lowering/kernel.hpp"
-#include "core/graph/dag.hpp"
-#include "runtime/plan.hpp"
+#include "compiler/lowering/plan_builder.hpp"
 
 namespace plait {
 
 /// Until finish(), the kernel has the axes of `extent`, to which all operands broadcast.
 class KernelBuilder {
  public:
-  /// Returns the location of a value that is in memory.
-  using Locate = std::function<Operand(const Tensor&)>;
-
-  explicit KernelBuilder(Shape extent, Locate locate = {});
+  /// `plan` locates the tensors that the kernel loads. A kernel on Operands alone needs none.
+  explicit KernelBuilder(Shape extent, PlanBuilder* plan = nullptr) : plan_(plan) {
+    kernel_.extent = std::move(extent);
+  }
 
   /// These return a register. `x` must be already added, a constant number, or in memory.
   int value_of(const Tensor& x);
@@ -44,7 +41,7 @@ class KernelBuilder {
   int saturated(int value, DType dtype);
 
   Kernel kernel_;
-  Locate locate_;
+  PlanBuilder* plan_;
   NodeMap<int> registers_;
 };
 

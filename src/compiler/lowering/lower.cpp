@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "compiler/lowering/kernel_builder.hpp"
+#include "core/support/names.hpp"
 #include "ops/records.hpp"
 
 namespace plait {
@@ -127,10 +128,6 @@ class Lowerer {
     builder_.place(x, destination);
   }
 
-  KernelBuilder kernel_over(const Shape& extent) {
-    return KernelBuilder(extent, [this](const Tensor& x) { return builder_.locate(x); });
-  }
-
   /// Memory for `x`, in the `preferred` order unless that would cost a copy later. It is written at
   /// `time`, which defaults to the time of its own group.
   Operand result_of(const Tensor& x, Order preferred, std::optional<std::uint64_t> time = {}) {
@@ -212,7 +209,7 @@ class Lowerer {
 
   void lower_kernel(const Group& group) {
     const Tensor& root = group.root();
-    KernelBuilder kernel = kernel_over(group.extent);
+    KernelBuilder kernel(group.extent, &builder_);
     for (const Tensor& x : group.nodes) kernel.add(x);
     const Order order = kernel.natural_order();
     const Operand result = result_of(root, order);
@@ -231,7 +228,7 @@ class Lowerer {
 
   void copy_into(const Operand& destination, const Tensor& x, std::string name) {
     if (element_count(destination.shape) == 0) return;
-    KernelBuilder kernel = kernel_over(destination.shape);
+    KernelBuilder kernel(destination.shape, &builder_);
     kernel.store(kernel.value_of(x), destination);
     builder_.emit(std::move(name),
                   kernel.finish(order_of(destination.shape, destination.layout.strides)));
@@ -267,7 +264,7 @@ class Lowerer {
     points[call.axis()] = 1;
     points = broadcast_shapes(broadcast_shapes(points, call.shape(1)), call.shape(2));
     if (element_count(points) == 0) return;
-    KernelBuilder kernel = kernel_over(points);
+    KernelBuilder kernel(points, &builder_);
     kernel.scatter(kernel.value_of(call.input(2)), result, call.input(1), call.axis());
     builder_.emit(name_of({x}), kernel.finish(row_major(points.size())));
   }
@@ -290,9 +287,7 @@ class Lowerer {
 }  // namespace
 
 std::string name_of(const Tensors& nodes) {
-  std::string name;
-  for (const Tensor& x : nodes) name.append(name.empty() ? "" : "+").append(x.node().op->name);
-  return name;
+  return join_strings(nodes, [](const Tensor& x) { return x.node().op->name; }, "+");
 }
 
 void lower(const Dag& graph, const std::vector<Group>& groups, PlanBuilder& builder,

@@ -1,10 +1,12 @@
 // The Lowering that a Target is given for one claimed group.
 #include <algorithm>
 
-#include "compiler/lowering/epilogue.hpp"
 #include "compiler/lowering/kernel_builder.hpp"
 #include "compiler/lowering/lower.hpp"
+#include "compiler/lowering/lowering.hpp"
+#include "compiler/passes/pattern.hpp"
 #include "ops/control/exchange.hpp"
+#include "ops/records.hpp"
 
 namespace plait {
 namespace {
@@ -15,6 +17,53 @@ std::vector<int> buffers_of(const std::vector<Operand>& operands) {
     if (operand.defined()) buffers.push_back(operand.buffer);
   }
   return buffers;
+}
+
+bool is_bias(const Tensor& x, const Shape& shape, int channel_axis) {
+  const int axis = normalize_axis(channel_axis, shape.size()) - static_cast<int>(shape.size());
+  return x.ndim() >= -axis && x.size() == x.shape(axis) && x.size() == shape.end()[axis];
+}
+
+/// Adds `next`, the only user of the epilogue's result, to the epilogue if it fits.
+bool extend(Epilogue& epilogue, const Tensor& next, int channel_axis, Epilogue::Abilities able) {
+  const Epilogue plain;
+  const bool capped = epilogue.highest != plain.highest;
+  const bool clamped = capped || epilogue.lowest != plain.lowest;
+  if (epilogue.gelu) return false;
+  if (!clamped &&
+      ((is_op(next, gelu_op) && able.gelu) || (is_op(next, gelu_tanh_op) && able.gelu_tanh))) {
+    epilogue.gelu = true;
+    return true;
+  }
+  if (is_op(next, relu_op) && able.relu && !clamped) {
+    epilogue.lowest = 0;
+    return true;
+  }
+  if (next.node().inputs.size() != 2) return false;
+  const Tensor& other = input_of(next, same_node(input_of(next, 0), epilogue.result) ? 1 : 0);
+  if (other.dtype() != next.dtype()) return false;
+
+  if (is_op(next, add_op) && !clamped) {
+    if (able.bias && !epilogue.bias.defined() && is_bias(other, next.shape(), channel_axis)) {
+      epilogue.bias = other;
+      return true;
+    }
+    if (able.residual && !epilogue.residual.defined() && other.shape() == next.shape()) {
+      epilogue.residual = other;
+      return true;
+    }
+  }
+  const std::optional<double> bound = number_in(other);
+  if (!bound || !able.clamp) return false;
+  if (is_op(next, maximum_op) && !capped && *bound >= epilogue.lowest) {
+    epilogue.lowest = static_cast<float>(*bound);
+    return true;
+  }
+  if (is_op(next, minimum_op) && !capped && *bound >= epilogue.lowest) {
+    epilogue.highest = static_cast<float>(*bound);
+    return true;
+  }
+  return false;
 }
 
 class GroupLowering final : public Lowering {
@@ -43,9 +92,18 @@ class GroupLowering final : public Lowering {
 
   [[nodiscard]] Epilogue epilogue(int channel_axis, Epilogue::Abilities able) const override {
     const DType own = storage_dtype(group_.nodes.front());
-    const auto end =
-        std::ranges::find_if(group_.nodes, [&](const Tensor& x) { return would_narrow(x, own); });
-    return match_epilogue(group_, end - group_.nodes.begin(), channel_axis, able);
+    Epilogue matched{.result = group_.nodes.front()};
+    const auto is_result = [&](const Tensor& x) { return same_node(x, matched.result); };
+    for (const Tensor& next : std::span(group_.nodes).subspan(1)) {
+      std::ptrdiff_t uses = 0;
+      for (const Tensor& x : group_.nodes)
+        uses += std::ranges::count_if(x.node().inputs, is_result);
+      if (would_narrow(next, own) || uses != 1 || next.dtype() != matched.result.dtype() ||
+          !extend(matched, next, channel_axis, able))
+        break;
+      matched.result = next;
+    }
+    return matched;
   }
 
   Operand write(const Tensor& result, DType dtype, const Order& order) override {
@@ -64,8 +122,7 @@ class GroupLowering final : public Lowering {
     if (nodes.empty() || nodes.back().dtype() != group_.nodes.front().dtype() ||
         would_narrow(nodes.back(), written_.dtype))
       return std::nullopt;
-    KernelBuilder kernel_builder(group_.extent,
-                                 [this](const Tensor& x) { return builder_.locate(x); });
+    KernelBuilder kernel_builder(group_.extent, &builder_);
     for (const Tensor& x : nodes) kernel_builder.add(x);
     kernel_builder.store(kernel_builder.value_of(group_.root()), written_);
     std::optional<Kernel> kernel = kernel_builder.finish_as_matrix(order_);

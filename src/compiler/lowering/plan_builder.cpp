@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "compiler/lowering/arena.hpp"
-#include "compiler/lowering/batch_steps.hpp"
 #include "compiler/lowering/kernel_builder.hpp"
 #include "compiler/passes/precision.hpp"
 #include "core/support/environment.hpp"

@@ -5,7 +5,6 @@
 #include <map>
 
 #include "compiler/driver.hpp"
-#include "compiler/lowering/claimed.hpp"
 #include "compiler/lowering/kernel.hpp"
 #include "compiler/passes/rewrite.hpp"
 #include "runtime/weight_cache.hpp"
@@ -68,5 +67,11 @@ class PlanBuilder {
   NodeMap<int> shared_buffers_;
   std::map<std::tuple<const Node*, DType, Order>, Operand> copies_;
 };
+
+/// Merges each element-wise step on a variable into an earlier step, where dependencies allow it
+/// and the target can launch both at once. It must run before plan_arena().
+void batch_steps(Plan& plan, const Target& target);
+/// Gives each temporary its offset in the arena, so that no two live buffers overlap.
+void plan_arena(Plan& plan, const Limits& limits);
 
 }  // namespace plait

@@ -13,7 +13,7 @@ void add_with_packing(const Tensor& sending, std::unordered_set<const Node*>& no
   bool has_met_heavy = false;
   // The walk goes from the newest node to the oldest.
   topological_order(sending.node().inputs, [&](const Node& node) {
-    if (node.has_data() || node.op == nullptr || node.op->effectful) return true;
+    if (!node.is_recorded() || node.op->effectful) return true;
     has_met_heavy |= !is_primitive(node);
     if (!has_met_heavy) nodes.insert(&node);
     return has_met_heavy;
@@ -39,7 +39,7 @@ Dag hoist_exchanges(const Dag& graph) {
       for (const Tensors* earlier : {&node.inputs, &node.after}) {
         for (const Tensor& y : *earlier) time = std::max(time, times.at(&y.node()));
       }
-    } else if (node.op != nullptr && !node.has_data()) {
+    } else if (node.is_recorded()) {
       time = node.id;
     }
     times.emplace(&node, time);

@@ -8,6 +8,20 @@
 namespace plait {
 namespace {
 
+const Op linear_op{
+    .name = "linear",
+    .shape =
+        [](const Call& call) {
+          Shape shape = call.shape(0);
+          shape.back() = call.shape(1).front();
+          return shape;
+        },
+    .decompose =
+        [](const Call& call) {
+          return linear(call.input(0), call.input(1), call.optional_input(2));
+        },
+};
+
 Tensor as_linear(const Tensor& product, FixedNodes& fixed) {
   const Tensor& transposed = input_of(product, 1);
   if (!is_op(transposed, permute_op) || transposed.ndim() != 2 || !fixed.contains(transposed))
@@ -40,20 +54,6 @@ const Op biased_convolution_op{
           const Tensor y = apply(convolution_op, {call.input(0), call.input(1)},
                                  call.output().node().attributes);
           return add_channel_bias(y, call.input(2));
-        },
-};
-
-const Op linear_op{
-    .name = "linear",
-    .shape =
-        [](const Call& call) {
-          Shape shape = call.shape(0);
-          shape.back() = call.shape(1).front();
-          return shape;
-        },
-    .decompose =
-        [](const Call& call) {
-          return linear(call.input(0), call.input(1), call.optional_input(2));
         },
 };
 

@@ -12,7 +12,6 @@ namespace {
 
 /// input · weight + bias, where the weight matrix and the optional bias are constant-foldable.
 struct Projection {
-  Tensor result;
   Tensor input;
   Tensor weight;
   Tensor bias{};
@@ -29,11 +28,11 @@ class Merger {
   Merger(const Dag& graph, FixedNodes& fixed) : uses_(count_uses(graph)), fixed_(fixed) {
     // Only results that feed a view are merged, since other users might become an epilogue.
     for (const Tensor& x : topological_order(graph.roots())) {
-      if (x.node().has_data() || x.node().op == nullptr || x.node().op->view == nullptr) continue;
+      if (!x.node().is_recorded() || x.node().op->view == nullptr) continue;
       const std::optional<Projection> projection = as_projection(input_of(x, 0));
       if (!projection) continue;
       Family& family = families_[{&projection->input.node(), projection->bias.defined()}];
-      places_[&projection->result.node()] = {&family, family.members.size()};
+      places_[&input_of(x, 0).node()] = {&family, family.members.size()};
       family.members.push_back(*projection);
     }
   }
@@ -61,12 +60,11 @@ class Merger {
     }
     const Tensor& weight = input_of(product, 1);
     if (weight.ndim() != 2 || !fixed_.contains(weight)) return std::nullopt;
-    if (!biased) return Projection{x, input_of(product, 0), weight};
+    if (!biased) return Projection{input_of(product, 0), weight};
     const Tensor& bias = input_of(x, 1);
-    if (!fixed_.contains(bias) || bias.dtype() != x.dtype() || bias.shape() != Shape{x.shape(-1)}) {
+    if (!fixed_.contains(bias) || bias.dtype() != x.dtype() || bias.shape() != Shape{x.shape(-1)})
       return std::nullopt;
-    }
-    return Projection{x, input_of(product, 0), weight, bias};
+    return Projection{input_of(product, 0), weight, bias};
   }
 
   static Tensors project_together(const Tensor& input, const std::vector<Projection>& members) {

@@ -2,9 +2,7 @@
 // for the first. Summing the differences from a pivot, and their squares, gives both in one pass.
 #include "compiler/passes/passes.hpp"
 #include "ops/records.hpp"
-#include "plait/elementwise.hpp"
-#include "plait/manipulation.hpp"
-#include "plait/reduction.hpp"
+#include "ops/support.hpp"
 
 namespace plait {
 namespace {
@@ -31,7 +29,7 @@ bool is_over_the_batch(const Tensor& centre) {
 /// batch's mean is at most n variances, whatever the outliers. So at most log2(n) bits cancel.
 Tensor pivot_of(const Tensor& values, const Shape& axes) {
   constexpr std::int64_t n = 32;
-  const Tensor first = slice(values, 0, (values.shape(0) + n - 1) / n, {.axes = 0});
+  const Tensor first = slice(values, 0, ceil_div(values.shape(0), n), {.axes = 0});
   const Tensor estimate = mean(first, axes, keepdims);
   // An infinite mean must not become NaN.
   return where(isfinite(estimate), estimate, 0);
@@ -47,9 +45,8 @@ Dag merge_moments(const Dag& graph) {
   }
   if (variances.empty()) return graph;
   return rewrite(graph, [&](const Tensor& x, const Tensor& original) -> Tensor {
-    if (const Tensor centre = centre_of(original); centre.defined()) {
-      if (variances.contains(&centre.node())) return variances.at(&centre.node());
-    }
+    const Tensor centre = centre_of(original);
+    if (centre.defined() && variances.contains(&centre.node())) return variances.at(&centre.node());
     if (!variances.contains(&original.node())) return {};
     const Shape axes = Call(x).axes();
     const Tensor& values = input_of(x, 0);

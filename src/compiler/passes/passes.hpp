@@ -1,7 +1,6 @@
 // The passes from graph to graph. Each has a file of its own. All need static shapes.
 #pragma once
 
-#include "compiler/lowering/claimed.hpp"
 #include "compiler/passes/rewrite.hpp"
 
 namespace plait {
@@ -34,9 +33,8 @@ Dag merge_moments(const Dag& graph);
 /// recorded in between then runs while the data travels.
 Dag hoist_exchanges(const Dag& graph);
 
-/// Their inputs are (x, weight, bias), with the attributes of convolution_op, and (x, weight,
-/// [bias]), as linear() takes them.
-extern const Op biased_convolution_op, linear_op;
+/// (x, weight, bias), with the attributes of convolution_op.
+extern const Op biased_convolution_op;
 /// Joins convolutions and matmuls with their constant biases and transposed weights, which is how
 /// people and other compilers write them.
 Dag join_layers(const Dag& graph);

@@ -14,11 +14,10 @@ bool matches(const Tensor& x, const Op& op);
 
 /// The number that fills `x`, if it is a constant that takes no gradient.
 std::optional<double> number_in(const Tensor& x);
-/// Whether a constant differs from `exact` by no more than rounding to `dtype` explains.
-bool is_rounding_of(double constant, double exact, DType dtype);
 /// Whether a factor is close enough to one that moving it within a product does not decide what
 /// overflows or underflows. Zero is not.
 bool is_moderate(double factor);
+std::optional<double> moderate_number_in(const Tensor& x);
 
 /// For each axis of a permute_op's result, the axis of its input.
 Shape permutation_of(const Tensor& permute);
@@ -33,12 +32,6 @@ struct Scaled {
 /// Splits `x` into a moderate factor and a tensor of the same type. If `x` is no such product or
 /// quotient, the result is `x` itself.
 Scaled unscale(const Tensor& x);
-
-/// Coefficients, the lowest power first.
-using Cubic = std::array<double, 4>;
-/// `y` as a polynomial in `x`, however it was written, unless its terms cancel or its constants are
-/// not moderate.
-std::optional<Cubic> polynomial(const Tensor& y, const Tensor& x);
 
 // The patterns. Each gives a single op for `root`, or an undefined tensor.
 Tensor raise_activation(const Tensor& root);

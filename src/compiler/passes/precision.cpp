@@ -12,20 +12,17 @@
 namespace plait {
 namespace {
 
-class NodeSet {
- public:
-  void add(const Tensor& x) { nodes_.insert(&x.node()); }
+struct NodeSet {
+  void add(const Tensor& x) { nodes.insert(&x.node()); }
   void add_inputs_of(const Tensor& x) {
     for (const Tensor& input : x.node().inputs) add(input);
   }
-  [[nodiscard]] bool has(const Tensor& x) const { return nodes_.contains(&x.node()); }
+  [[nodiscard]] bool has(const Tensor& x) const { return nodes.contains(&x.node()); }
   [[nodiscard]] bool has_an_input_of(const Tensor& x) const {
     return std::ranges::any_of(x.node().inputs, [this](const Tensor& y) { return has(y); });
   }
-  std::unordered_set<const Node*> release() && { return std::move(nodes_); }
 
- private:
-  std::unordered_set<const Node*> nodes_;
+  std::unordered_set<const Node*> nodes;
 };
 
 bool is_view(const Tensor& x) { return x.node().op->view != nullptr; }
@@ -56,16 +53,13 @@ bool is_cast_of_wide_integers(const Tensor& x) {
 class Analysis {
  public:
   Analysis(const Dag& graph, FixedNodes& fixed, ClaimedNodes& claimed)
-      : graph_(graph), fixed_(fixed), claimed_(claimed), nodes_(topological_order(graph.roots())) {
-    std::erase_if(nodes_,
-                  [&](const Tensor& x) { return x.node().op == nullptr || fixed.contains(x); });
-  }
+      : graph_(graph), fixed_(fixed), claimed_(claimed), nodes_(fixed.ops_to_run(graph.roots())) {}
 
   std::unordered_set<const Node*> run() && {
     find_sensitive_values();
     follow_heavy_ops();
     narrow_operands();
-    return std::move(activations_).release();
+    return std::move(activations_.nodes);
   }
 
  private:
@@ -162,8 +156,7 @@ class Analysis {
   /// mask may hold distances between positions, or fill values that decide the result of a row
   /// whose keys are all hidden.
   [[nodiscard]] bool only_hides(Tensor mask) const {
-    while (!mask.node().has_data() && mask.node().op != nullptr && is_view(mask))
-      mask = Tensor(input_of(mask, 0));
+    while (mask.node().is_recorded() && is_view(mask)) mask = Tensor(input_of(mask, 0));
     const auto is_in_range = [&](const Tensor& x) {
       const std::optional<Scalar> number = uniform_value(x);
       return number &&
@@ -177,7 +170,6 @@ class Analysis {
   const Dag& graph_;
   FixedNodes& fixed_;
   ClaimedNodes& claimed_;
-  /// The nodes that are computed in each run: all ops that are not constant-foldable.
   Tensors nodes_;
   /// Values that lead to an op that needs_full_precision().
   NodeSet sensitive_;

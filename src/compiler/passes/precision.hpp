@@ -7,7 +7,6 @@
 
 #include <unordered_set>
 
-#include "compiler/lowering/claimed.hpp"
 #include "compiler/passes/rewrite.hpp"
 
 namespace plait {

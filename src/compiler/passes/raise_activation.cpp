@@ -1,14 +1,19 @@
 // Activations of the form x · gate(x), with their constants in any place.
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "compiler/passes/pattern.hpp"
+#include "core/tensor/convert.hpp"
 #include "ops/records.hpp"
 #include "plait/activations.hpp"
 #include "plait/elementwise.hpp"
 
 namespace plait {
 namespace {
+
+/// Coefficients, the lowest power first.
+using Cubic = std::array<double, 4>;
 
 /// x · (offset + slope · core(argument(x)))
 struct GatedForm {
@@ -53,6 +58,57 @@ Tensor core_of(Tensor gate) {
     gate = input_of(gate, number_in(input_of(gate, 0)) ? 1 : 0);
   }
   return gate;
+}
+
+std::optional<Cubic> product(const Cubic& a, const Cubic& b) {
+  Cubic result{};
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      if (a[i] == 0 || b[j] == 0) continue;
+      if (i + j >= result.size()) return std::nullopt;
+      result[i + j] += a[i] * b[j];
+    }
+  }
+  return result;
+}
+
+/// `y` as a polynomial in `x`, however it was written, unless its terms cancel, its constants are
+/// not moderate, or it nests more than `depth` ops.
+std::optional<Cubic> polynomial(const Tensor& y, const Tensor& x, int depth = 6) {
+  if (same_node(y, x)) return Cubic{0, 1};
+  if (const auto number = moderate_number_in(y)) return Cubic{*number};
+  const bool arithmetic = matches(y, add_op) || matches(y, subtract_op) ||
+                          matches(y, multiply_op) || matches(y, divide_op) ||
+                          matches(y, square_op) || matches(y, pow_op);
+  if (depth == 0 || !arithmetic) return std::nullopt;
+
+  std::optional<Cubic> a = polynomial(input_of(y, 0), x, depth - 1);
+  if (!a) return a;
+  if (matches(y, square_op)) return product(*a, *a);
+  const std::optional<double> number = moderate_number_in(input_of(y, 1));
+  if (matches(y, divide_op)) return number ? product(*a, {1 / *number}) : std::nullopt;
+  if (matches(y, pow_op)) {
+    const std::optional<Cubic> squared = number == 3.0 ? product(*a, *a) : std::nullopt;
+    return squared ? product(*squared, *a) : squared;
+  }
+  const std::optional<Cubic> b = polynomial(input_of(y, 1), x, depth - 1);
+  if (!b) return b;
+  if (matches(y, multiply_op)) return product(*a, *b);
+  for (std::size_t i = 0; i < a->size(); ++i) {
+    const double term = matches(y, add_op) ? (*b)[i] : -(*b)[i];
+    // Terms that cancel symbolically do not for an infinity, and lose precision for other values.
+    if ((*a)[i] * term < 0) return std::nullopt;
+    (*a)[i] += term;
+  }
+  return a;
+}
+
+/// Whether a constant differs from `exact` by no more than rounding to `dtype` explains.
+bool is_rounding_of(double constant, double exact, DType dtype) {
+  // A coefficient may be the product of a few rounded numbers. Half precision allows one rounding.
+  double tolerance = dtype == DType::float64 ? 0x1p-51 : 0x1p-22;
+  if (is_half(dtype)) tolerance = dtype == DType::float16 ? 0x1p-11 : 0x1p-8;
+  return std::abs(constant - exact) <= tolerance * std::abs(exact);
 }
 
 bool is_polynomial(const Tensor& y, const Tensor& x, double factor, const Cubic& expected) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/control/exchange.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {
@@ -22,7 +23,7 @@ Dag rewrite(const Dag& graph, const Tensors& order, const Rule& rule) {
   // Even unchanged nodes are copied, since the order of creation is the order of execution.
   for (const Tensor& original : order) {
     const Node& old = original.node();
-    if (old.has_data() || old.op == nullptr) {
+    if (!old.is_recorded()) {
       rewritten.emplace(&old, original);
       continue;
     }
@@ -82,6 +83,23 @@ bool FixedNodes::contains(const Tensor& x) {
     known_.emplace(node.id, fixed);
   }
   return is_fixed(x);
+}
+
+Tensors FixedNodes::ops_to_run(const Tensors& roots) {
+  Tensors nodes = topological_order(roots);
+  std::erase_if(nodes, [this](const Tensor& x) { return x.node().op == nullptr || contains(x); });
+  return nodes;
+}
+
+bool ClaimedNodes::contains(const Tensor& x) {
+  if (is_op(x, exchange_op)) return true;
+  if (const auto known = known_.find(x.node().id); known != known_.end()) return known->second;
+  const auto is_empty = [](const Tensor& y) { return y.size() == 0; };
+  const bool claimed =
+      !is_empty(x) && std::ranges::none_of(x.node().inputs, is_empty) &&
+      target_.claims(Call(x), x.dtype() == DType::float32 ? precision_ : x.dtype());
+  known_.emplace(x.node().id, claimed);
+  return claimed;
 }
 
 }  // namespace plait

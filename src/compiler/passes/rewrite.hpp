@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/target.hpp"
 #include "core/graph/dag.hpp"
 #include "core/graph/op.hpp"
 
@@ -34,10 +35,29 @@ class FixedNodes {
   /// Makes one more variable count as assigned. It must come before contains().
   void exclude(const Tensor& variable) { assigned_.insert(&variable.node()); }
   bool contains(const Tensor& x);
+  /// The ops behind `roots` that are not constant-foldable, in topological order.
+  Tensors ops_to_run(const Tensors& roots);
 
  private:
   bool fold_variables_;
   std::unordered_set<const Node*> assigned_;
+  /// Keyed by id, since passes free nodes and addresses are reused.
+  std::unordered_map<std::uint64_t, bool> known_;
+};
+
+/// Tells which nodes a Target lowers itself. Answers are cached: each may take a library search.
+class ClaimedNodes {
+ public:
+  /// For a Plan that stores float32 as `precision`.
+  ClaimedNodes(const Target& target, DType precision) : target_(target), precision_(precision) {}
+
+  [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] DType precision() const { return precision_; }
+  bool contains(const Tensor& x);
+
+ private:
+  const Target& target_;
+  DType precision_;
   /// Keyed by id, since passes free nodes and addresses are reused.
   std::unordered_map<std::uint64_t, bool> known_;
 };

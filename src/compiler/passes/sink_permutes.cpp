@@ -28,9 +28,8 @@ Shape reordered(const Shape& values, const Shape& order) {
 }
 
 bool slides_a_window(const Tensor& x) {
-  return std::ranges::any_of(std::array{&convolution_op, &convolution_input_gradient_op,
-                                        &max_pool_op, &max_pool_gradient_op, &avg_pool_op},
-                             [&](const Op* op) { return is_op(x, *op); });
+  return is_op(x, convolution_op) || is_op(x, convolution_input_gradient_op) ||
+         is_op(x, max_pool_op) || is_op(x, max_pool_gradient_op) || is_op(x, avg_pool_op);
 }
 
 class Sinker {
