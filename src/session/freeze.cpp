@@ -1,7 +1,5 @@
 #include "session/freeze.hpp"
 
-#include <unordered_set>
-
 #include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
@@ -44,10 +42,10 @@ ModelDefinition frozen(const FreezeOptions& options) {
   const GradMode differentiable(true);
   const DeviceScope constants_on{Device()};
   LoweringOptions lowering{.has_effects = false};
-  Tensors stand_ins;
+  Tensors placeholders;
   for (const auto& [name, node] : inputs) {
     model.inputs.push_back(spec_of(name, node));
-    lowering.given[&node.node()] = stand_ins.emplace_back(placeholder_for(model.inputs.back()));
+    lowering.given[&node.node()] = placeholders.emplace_back(placeholder_for(model.inputs.back()));
   }
   NodeMap<Tensor> cells;
   const auto cell_for = [&](const Tensor& node, const Tensor& value, bool trains) {
@@ -61,19 +59,17 @@ ModelDefinition frozen(const FreezeOptions& options) {
   for (const Tensor& x : options.buffers)
     lowering.given.emplace(&x.node(), read(cell_for(x, x.node().inputs[0], false)));
 
-  std::unordered_set<const Node*> trainable;
-  for (const Tensor& x : graph_of(outputs.front()).get_collection(trainable_key))
-    trainable.insert(&x.node());
-  // The variables come in the order of their making, whatever reads them first.
+  const NodeSet trainable = set_of(graph_of(outputs.front()).get_collection(trainable_key));
+  // Register the variables in the order of their creation, not of their first use.
   const auto is_given = [&](const Node& node) { return lowering.given.contains(&node); };
   for (const Tensor& x : schedule(outputs, is_given, false)) {
     if (is_op(x, variable_op) && !is_given(x.node()))
       cell_for(x, options.value_of(x), trainable.contains(&x.node()));
   }
-  Timeline timeline([&](const Tensor& x) { return read(cells.at(&x.node())); });
-  const Tensors results = lower_nodes(outputs, timeline, lowering);
-  for (const Tensor& x : timeline.written()) write(cells.at(&x.node()), timeline.read(x, x));
-  model.graph = trace.finish(std::move(stand_ins), results);
+  SequentialStore store([&](const Tensor& x) { return read(cells.at(&x.node())); });
+  const Tensors results = lower_nodes(outputs, store, lowering);
+  for (const Tensor& x : store.written()) write(cells.at(&x.node()), store.read(x, x));
+  model.graph = trace.finish(std::move(placeholders), results);
   return model;
 }
 

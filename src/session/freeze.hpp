@@ -9,17 +9,17 @@ struct FreezeOptions {
   /// The default for the inputs is the placeholders that the outputs need.
   nn::NamedTensors inputs{};
   nn::NamedTensors outputs{};
-  /// The present value of a variable.
+  /// Returns the current value of a variable.
   std::function<Tensor(const Tensor& variable)> value_of{};
-  /// The constants that are to be the model's parameters and buffers.
+  /// The constants to turn into the model's parameters and buffers.
   Tensors parameters{};
   Tensors buffers{};
 };
 
-/// A part of a graph as a Model, with copies of the variables that it uses.
+/// A subgraph as a Model, with copies of the variables that it uses.
 ModelDefinition frozen(const FreezeOptions& options);
 
-/// Each of these nodes with its name.
+/// Pairs each node with its name.
 nn::NamedTensors named(const Tensors& nodes);
 
 }  // namespace plait

@@ -9,10 +9,10 @@ namespace {
 
 using Index = GraphState::Index;
 
-std::mutex process_mutex;
+std::mutex global_graph_mutex;
 
-/// It is never destroyed, since its constants may outlive the back end that holds them.
-Graph& process_graph() {
+/// The global default graph. It is never destroyed, since its constants may outlive their back end.
+Graph& global_graph() {
   static auto* const graph = new Graph;
   return *graph;
 }
@@ -30,18 +30,16 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-/// A name that lacks only its scopes is as good as found.
+/// A name that lacks only its scope prefix counts as an exact match.
 const std::string& closest_name(const TensorMap& nodes, std::string_view name) {
   const std::string unscoped = fmt::format("/{}", name);
-  return std::ranges::min_element(
-             nodes, {},
-             [&](const auto& entry) {
-               return entry.first.ends_with(unscoped) ? 0 : edit_distance(entry.first, name);
-             })
-      ->first;
+  const auto distance = [&](const auto& entry) {
+    return entry.first.ends_with(unscoped) ? 0 : edit_distance(entry.first, name);
+  };
+  return std::ranges::min_element(nodes, {}, distance)->first;
 }
 
-void enter(std::string_view scope) {
+void enter_scope(std::string_view scope) {
   Naming& naming = Naming::current();
   if (scope.empty()) fail("the name of a scope cannot be empty");
   naming.prefix = get_default_graph().state().reserve(naming.prefix + std::string(scope)) + '/';
@@ -87,13 +85,13 @@ std::map<std::string, Signature> Graph::signatures() const {
 
 Graph get_default_graph() {
   if (const std::optional<Graph>& scoped = Naming::current().graph) return *scoped;
-  const std::scoped_lock lock(process_mutex);
-  return process_graph();
+  const std::scoped_lock lock(global_graph_mutex);
+  return global_graph();
 }
 
 void reset_default_graph() {
-  const std::scoped_lock lock(process_mutex);
-  process_graph() = Graph();
+  const std::scoped_lock lock(global_graph_mutex);
+  global_graph() = Graph();
 }
 
 bool is_node(const Tensor& x) { return x.defined() && is_symbol(x); }
@@ -105,7 +103,7 @@ const std::string& name_of(const Tensor& node) {
 }
 
 std::optional<Shape> static_shape(const Tensor& x) {
-  return x.node().type.ranked ? std::optional(x.shape()) : std::nullopt;
+  return is_ranked(x) ? std::optional(x.shape()) : std::nullopt;
 }
 
 NodeScope::NodeScope() : outer_(std::make_unique<Naming>(Naming::current())) {}
@@ -113,10 +111,10 @@ NodeScope::~NodeScope() { Naming::current() = std::move(*outer_); }
 
 GraphScope::GraphScope(Graph graph) { Naming::current() = {.graph = std::move(graph)}; }
 
-NameScope::NameScope(std::string_view name) { enter(name); }
+NameScope::NameScope(std::string_view name) { enter_scope(name); }
 
 VariableScope::VariableScope(std::string_view name, Reuse reuse) {
-  enter(name);
+  enter_scope(name);
   Naming& naming = Naming::current();
   naming.variable_prefix += fmt::format("{}/", name);
   if (reuse != Reuse::inherit) naming.reuse = reuse;

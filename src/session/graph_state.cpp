@@ -17,7 +17,7 @@ Naming& Naming::current() {
   return naming;
 }
 
-Tensor SavedPlace::part_of(const Tensor& saved, const Shape& shape) const {
+Tensor CheckpointEntry::part_of(const Tensor& saved, const Shape& shape) const {
   if (whole.empty()) return saved;
   if (saved.shape() != whole || shape.size() != whole.size()) {
     fail("\"{}\" is {} in the graph, but {} in the file", key, to_string(whole),
@@ -42,7 +42,7 @@ Graph GraphState::handle() {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<GraphState> handle = handle_.lock();
   if (!handle) {
-    // A weak pointer keeps the deleter, which therefore lets go by itself.
+    // The weak pointer keeps the deleter alive, so the deleter must release `self` itself.
     handle_ = handle = {this, [self = shared_from_this()](GraphState*) mutable {
                           const std::shared_ptr<GraphState> state = std::move(self);
                           state->with_index([](Index& index) { return std::exchange(index, {}); });
@@ -72,7 +72,8 @@ Tensor GraphState::admit(const Tensor& operand) {
   });
 }
 
-// What was computed from a parameter, such as its transpose, must follow it as it is trained.
+// Copies the tape into the graph: a value computed from a parameter, such as its transpose, must
+// follow that parameter as it is trained.
 Tensor GraphState::admit_taped(const Tensor& value) {
   const auto is_leaf = [](const Node& node) {
     return node.op == nullptr || node.op->shape == nullptr || node.source.defined();
@@ -99,7 +100,7 @@ Tensor GraphState::share(const Tensor& cell, std::string_view name, bool is_coll
   if (handle_.expired()) return variable;
   index_.shared.emplace(cell.node().id, variable);
   if (is_collected) {
-    enrol_variable(variable, cell.requires_grad());
+    register_variable(variable, cell.requires_grad());
     set_initializer(variable, {});
   }
   return variable;
@@ -129,7 +130,7 @@ Tensor GraphState::add(const Op& op, Tensors inputs, const Type& type, Attribute
 void GraphState::adopt(const Tensor& x, std::string_view name) {
   Node& node = x.node();
   const Naming& naming = Naming::current();
-  // A branch or a loop takes its keys for random numbers from outside.
+  // RNG keys get no control inputs, since branches and loops capture them from outside.
   if (!is_source(node) && node.op != &draw_key_op) {
     std::ranges::copy_if(naming.after, std::back_inserter(node.after),
                          [this](const Tensor& y) { return recorder_of({y}) == this; });
@@ -137,7 +138,8 @@ void GraphState::adopt(const Tensor& x, std::string_view name) {
     if (scope != nullptr && scope->last_assignment.defined())
       node.after.push_back(scope->last_assignment);
   }
-  // A file's own name for a node says more in an error than that of one of its parts.
+  // In an error, an imported node's name in its file says more than the name of one of the ops that
+  // it became.
   const std::shared_ptr<const Origin>& source = OriginScope::current();
   const bool is_imported = source && !source->file.empty();
   const std::string kind = label_of(x).op;

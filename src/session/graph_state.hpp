@@ -2,7 +2,6 @@
 #pragma once
 
 #include <mutex>
-#include <set>
 #include <unordered_map>
 
 #include "core/graph/dag.hpp"
@@ -12,7 +11,7 @@
 
 namespace plait {
 
-/// What this thread's scopes say of new nodes.
+/// The settings that this thread's scopes apply to new nodes.
 struct detail::Naming {
   static Naming& current();
 
@@ -25,27 +24,27 @@ struct detail::Naming {
 };
 using detail::Naming;
 
-/// Leaves Naming::current() free to change, and puts it back.
+/// Restores Naming::current() when it is destroyed.
 struct NamingScope : NodeScope {};
 
 inline constexpr std::string_view all_variables_key = "variables";
 inline constexpr std::string_view trainable_key = "trainable_variables";
 
-/// Where a checkpoint of TensorFlow has the value of a variable.
-struct SavedPlace {
-  /// The part of `saved` that is that of a variable of this shape.
+/// Where a variable's value lies in a TensorFlow checkpoint.
+struct CheckpointEntry {
+  /// The slice of `saved` that belongs to a variable of this shape.
   [[nodiscard]] Tensor part_of(const Tensor& saved, const Shape& shape) const;
 
   std::string key;
-  /// For a part of a partitioned variable: the shape of the whole, and where in it the part starts.
+  /// For a shard of a partitioned variable: the full shape, and the offset of the shard in it.
   Shape whole{};
   Shape start{};
 };
 
 /// What a Graph knows about each of its nodes.
 struct GraphSymbol : Symbol {
-  /// Its value, if that is small and follows from constants and static shapes. For a sequence:
-  /// such values, or else placeholders, for its items.
+  /// Its constant-folded value, if that is small and follows from constants and static shapes. For
+  /// a sequence, each item is such a value or a placeholder.
   Tensor known;
   /// For a variable: the eager variable that it shares, or else its preset value, if any.
   Tensor backing;
@@ -56,10 +55,10 @@ inline GraphSymbol& symbol_of(const Tensor& x) {
   return static_cast<GraphSymbol&>(*x.node().symbol);
 }
 
-/// Its nodes keep it alive, and it keeps them for as long as there is a handle.
+/// The nodes keep the GraphState alive, and it keeps them for as long as a Graph handle exists.
 class detail::GraphState : public GraphRecorder, public std::enable_shared_from_this<GraphState> {
  public:
-  /// That of the first node among these, or else the default.
+  /// The graph of the first node among `tensors`, or else the default graph.
   static Graph for_nodes(const Tensors& tensors);
   Graph handle();
 
@@ -67,16 +66,16 @@ class detail::GraphState : public GraphRecorder, public std::enable_shared_from_
   void enlist(const Tensor& node) override;
   Tensor assignment(const Tensor& variable, const Tensor& value) override;
 
-  /// A node of one of the ops of session/ops.hpp, which have no rules.
+  /// Adds a node of one of the ops in session/ops.hpp, which have no shape rules.
   Tensor add(const Op& op, Tensors inputs, const Type& type, Attributes attributes = {},
              std::string_view name = "");
-  /// The variable that stands for an eager one. If it is new, it takes `name`, and joins the
-  /// collections if `is_collected`.
+  /// The graph variable that shares the eager variable `cell`. If it is new, it takes `name`, and
+  /// joins the collections if `is_collected`.
   Tensor share(const Tensor& cell, std::string_view name, bool is_collected);
 
-  /// `wanted`, or else that with a number, which nothing else will be given.
+  /// Reserves a unique name: `wanted`, with a numeric suffix if that is taken.
   std::string reserve(const std::string& wanted);
-  /// Gives a node a name that was reserved, in the place of its own or beside it.
+  /// Give a node a reserved name, instead of its own or in addition to it.
   void rename(const Tensor& node, const std::string& name);
   void alias(const Tensor& node, const std::string& name);
 
@@ -86,13 +85,14 @@ class detail::GraphState : public GraphRecorder, public std::enable_shared_from_
     TensorMap by_name;
     std::map<std::string, Tensors, std::less<>> collections;
     std::map<std::string, Signature> signatures;
-    /// Those of get_variable(), by the names that it was asked for.
+    /// The variables of get_variable(), by the names that it was asked for.
     TensorMap scoped_variables;
-    /// By the id of a variable of the graph, and of an eager one.
+    /// By the id of the graph variable.
     std::unordered_map<std::uint64_t, Tensor> initializers;
+    /// The variables of share(), by the id of the eager variable.
     std::unordered_map<std::uint64_t, Tensor> shared;
-    /// By the name of a variable that came from a file of TensorFlow.
-    std::map<std::string, SavedPlace> saved_places;
+    /// By the name of a variable that was imported from TensorFlow.
+    std::map<std::string, CheckpointEntry> checkpoint_entries;
   };
   template <class Use>
   auto with_index(const Use& use) {
@@ -107,12 +107,11 @@ class detail::GraphState : public GraphRecorder, public std::enable_shared_from_
   std::recursive_mutex mutex_;
   std::weak_ptr<GraphState> handle_;
   Index index_;
-  /// The names that are taken, each with the last number that was put behind it.
   UniqueNames taken_;
 };
 using detail::GraphState;
 
-/// Throws unless x is a node. `need` names what wants one.
+/// Throws unless x is a node. `need` names the caller in the error.
 Tensor required_node(const Tensor& x, std::string_view need);
 
 }  // namespace plait

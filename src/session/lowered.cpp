@@ -7,8 +7,8 @@
 #include "core/tensor/sequence.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
-#include "plait/graph.hpp"
 #include "runtime/stages.hpp"
+#include "session/ops.hpp"
 
 namespace plait {
 namespace {
@@ -17,7 +17,8 @@ bool runs_now(const Call& call) {
   return Trace::current() == nullptr && std::ranges::all_of(call.inputs(), is_at_hand);
 }
 
-/// The body's outputs, with its patterns raised, unless a shape in it is yet to be computed.
+/// The body's outputs, with patterns matched to fused ops. Nullopt if a shape in it is yet to be
+/// computed.
 std::optional<Tensors> traced(const Dag& body, const Tensors& inputs, Device device) {
   const Program program(body);
   if (!program.can_specialize(inputs)) return std::nullopt;
@@ -26,14 +27,14 @@ std::optional<Tensors> traced(const Dag& body, const Tensors& inputs, Device dev
   return replay(stage.prefix, tensors_in(inputs));
 }
 
-// In a trace, the forward pass that this records is merged with the one that gave `ys`. Where the
-// host has to drive the body, it tapes what it runs.
+// In a trace, the forward pass that this records is merged with the one that computed `ys`. If the
+// host has to drive the body, it records a tape as it runs.
 Tensor differentiate(const Call& call) {
   if (records_a_model() || (Trace::current() == nullptr && !runs_now(call))) return {};
   const Dag& body = *call.attr<std::shared_ptr<const Dag>>("body");
   const auto count = call.attr<std::ptrdiff_t>("arguments");
   Tensors inputs(call.inputs().begin(), call.inputs().begin() + std::ssize(body.inputs));
-  // A trace may be replayed for a gradient of this one.
+  // A trace may be replayed to differentiate this gradient.
   GradOptions options{.create_graph = Trace::current() != nullptr ||
                                       (is_grad_enabled() &&
                                        std::ranges::any_of(call.inputs(), &Tensor::requires_grad))};
@@ -55,13 +56,12 @@ Tensor differentiate(const Call& call) {
   return as_sequence(grad(*ys, {inputs.begin(), inputs.begin() + count}, options));
 }
 
-}  // namespace
-
+/// (token, data...; .op, message, act)
 const Op effect_op{
     .name = "effect",
     .expand = [](const Call& call) -> Tensor {
       if (!runs_now(call)) return {};
-      (*static_cast<const Act*>(call.attr<std::shared_ptr<const void>>("act").get()))(
+      (*static_cast<const HostCallback*>(call.attr<std::shared_ptr<const void>>("act").get()))(
           {call.inputs().begin() + 1, call.inputs().end()});
       return call.input(0);
     },
@@ -69,16 +69,8 @@ const Op effect_op{
     .on_host = true,
 };
 
-Tensor effect(const Tensor& token, const Tensors& data, const std::string& op,
-              const std::string& message, Act act) {
-  Tensors inputs{token};
-  std::ranges::copy(data, std::back_inserter(inputs));
-  const std::shared_ptr<const void> held = std::make_shared<const Act>(std::move(act));
-  return apply(effect_op, std::move(inputs), {{".op", op}, {"message", message}, {"act", held}});
-}
-
 /// (value; shape, variable)
-const Op fitting_op{
+const Op shape_check_op{
     .name = "assign",
     .shape = same_as_input,
     .expand =
@@ -91,10 +83,7 @@ const Op fitting_op{
     .view = same_layout,
 };
 
-Tensor fitting(const Tensor& value, const Tensor& variable) {
-  return apply(fitting_op, {value}, {{"shape", variable.shape()}, {"variable", name_of(variable)}});
-}
-
+/// (arguments..., captures..., ys..., [weights...]; body, arguments)
 const Op derivative_op{
     .name = "gradients",
     .expand = differentiate,
@@ -103,13 +92,24 @@ const Op derivative_op{
     .on_host = true,
 };
 
+}  // namespace
+
+Tensor effect(const Tensor& token, const Tensors& data, const std::string& op,
+              const std::string& message, HostCallback callback) {
+  const std::shared_ptr<const void> act = std::make_shared<const HostCallback>(std::move(callback));
+  return apply(effect_op, appended({token}, data),
+               {{".op", op}, {"message", message}, {"act", act}});
+}
+
+Tensor check_assigned_shape(const Tensor& value, const Tensor& variable) {
+  return apply(shape_check_op, {value},
+               {{"shape", variable.shape()}, {"variable", name_of(variable)}});
+}
+
 Tensor derivative(const Closure& body, const Tensors& arguments, const Tensors& ys,
                   const Tensors& weights) {
   // With `ys` among its inputs, a Program sees what decides the body's shapes and branches.
-  Tensors inputs = arguments;
-  for (const Tensors* more : {&body.captures, &ys, &weights})
-    std::ranges::copy(*more, std::back_inserter(inputs));
-  return apply(derivative_op, std::move(inputs),
+  return apply(derivative_op, appended(appended(arguments, body.captures), appended(ys, weights)),
                {{"body", body.graph}, {"arguments", arguments.size()}});
 }
 

@@ -1,4 +1,4 @@
-// The ops that lowering.cpp puts in the place of a graph's own. They wait for a replay.
+// The ops that replace a Graph's own in lowering. They are expanded when the Dag is replayed.
 #pragma once
 
 #include "core/graph/op.hpp"
@@ -6,21 +6,17 @@
 
 namespace plait {
 
-/// (token, data...; .op, message, act): the token, once the host has acted on the data. It runs if
-/// the token is used, and in the order in which that is handed on.
-extern const Op effect_op;
-using Act = std::function<void(const Tensors& data)>;
+using HostCallback = std::function<void(const Tensors& data)>;
+/// Returns the token, once the host has called `callback` on the data. The effect runs only if the
+/// token is used, and effects that chain their tokens run in that order.
 Tensor effect(const Tensor& token, const Tensors& data, const std::string& op,
-              const std::string& message, Act act);
+              const std::string& message, HostCallback callback);
 
-/// The value, provided that it has the shape of this variable of a graph.
-Tensor fitting(const Tensor& value, const Tensor& variable);
-extern const Op fitting_op;
+/// Returns `value`, after checking that it has the shape of the graph variable.
+Tensor check_assigned_shape(const Tensor& value, const Tensor& variable);
 
-/// (arguments..., captures..., ys..., [weights...]; body, arguments): the sequence of the gradients
-/// of the body's outputs with respect to its first inputs.
-extern const Op derivative_op;
-/// `ys` are what `body` gives for `arguments`. `weights` broadcast to them, or are left out.
+/// The sequence of the gradients of the body's outputs `ys` with respect to `arguments`, its first
+/// inputs. `weights` broadcast to `ys`, or are empty.
 Tensor derivative(const Closure& body, const Tensors& arguments, const Tensors& ys,
                   const Tensors& weights);
 

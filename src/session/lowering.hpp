@@ -1,33 +1,31 @@
-// From the nodes of a Graph to a plain Dag, in which an assignment is just the next value of its
-// variable, and a branch or a loop hands on the variables that it assigns.
+// Lowers the nodes of a Graph to a purely functional Dag: an assignment becomes the next value of
+// its variable, and a branch or a loop returns the variables that it assigns.
 #pragma once
-
-#include <unordered_set>
 
 #include "plait/session.hpp"
 #include "session/subgraphs.hpp"
 
 namespace plait {
 
-/// Where the nodes find their variables.
-class Surroundings {
+/// Implements the reads and writes of variables during lowering.
+class VariableStore {
  public:
-  Surroundings() = default;
-  Surroundings(const Surroundings&) = delete;
-  Surroundings& operator=(const Surroundings&) = delete;
-  virtual ~Surroundings() = default;
+  VariableStore() = default;
+  VariableStore(const VariableStore&) = delete;
+  VariableStore& operator=(const VariableStore&) = delete;
+  virtual ~VariableStore() = default;
 
   virtual Tensor read(const Tensor& variable, const Tensor& reader) = 0;
   virtual void write(const Tensor& variable, const Tensor& value, const Tensor& writer) = 0;
-  /// What the users of `node` get in the place of its value.
+  /// Called for each lowered node. Its users get the result instead of `value`.
   virtual Tensor finish(const Tensor& /*node*/, const Tensor& value) { return value; }
 };
 
-/// Each reading gives what was written last.
-class Timeline : public Surroundings {
+/// Each read returns the value that was last written.
+class SequentialStore : public VariableStore {
  public:
   /// `first` gives the value of a variable that is read before it is written.
-  explicit Timeline(std::function<Tensor(const Tensor& variable)> first)
+  explicit SequentialStore(std::function<Tensor(const Tensor& variable)> first)
       : first_(std::move(first)) {}
 
   Tensor read(const Tensor& variable, const Tensor& reader) override;
@@ -38,31 +36,31 @@ class Timeline : public Surroundings {
   std::function<Tensor(const Tensor&)> first_;
   NodeMap<Tensor> values_;
   Tensors written_;
-  std::unordered_set<const Node*> is_written_;
+  NodeSet is_written_;
 };
 
-/// Prints, checks and breakpoints count as assignments to this, which keeps them in order.
+/// Prints, assertions and breakpoints count as assignments to this variable, which keeps them in
+/// order.
 const Tensor& effects_token();
-/// Its first value, and that of any node that has none.
-Tensor nothing();
+/// The token's initial value, and the value of any node that has none.
+Tensor dummy_value();
 
 struct LoweringOptions {
   /// Values for the nodes that are not to be computed.
   NodeMap<Tensor> given{};
-  /// If not, prints and checks are left out.
+  /// If false, prints and assertions are left out.
   bool has_effects = true;
   NodeMap<Breakpoint> breakpoints{};
 };
 
-/// The nodes that `roots` need, in the order in which they run: first all that see the variables as
-/// the run found them.
+/// The nodes that `roots` need, in execution order. Those that read the variables' values from the
+/// start of the run come first.
 Tensors schedule(const Tensors& roots, const NodeTest& is_given, bool has_effects);
-/// Those among `order` that assign, or that depend on one that does.
-std::unordered_set<const Node*> late_nodes(const Tensors& order);
+/// The nodes of `order` that assign a variable, or that depend on one that does.
+NodeSet late_nodes(const Tensors& order);
 
-/// Records what `fetches` need into the present Trace, whose mode is `deferred`, and gives their
+/// Records what `fetches` need into the current Trace, whose mode must be `deferred`. Returns their
 /// values.
-Tensors lower_nodes(const Tensors& fetches, Surroundings& surroundings,
-                    const LoweringOptions& options);
+Tensors lower_nodes(const Tensors& fetches, VariableStore& store, const LoweringOptions& options);
 
 }  // namespace plait

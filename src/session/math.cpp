@@ -13,22 +13,22 @@
 namespace plait {
 namespace {
 
-/// As in Python.
-enum class Binding : std::uint8_t { comparison, sum, product, sign, power, atom };
+/// Operator precedence, as in Python.
+enum class Precedence : std::uint8_t { comparison, sum, product, sign, power, atom };
 
 struct Formula {
   std::string text;
-  Binding binding = Binding::atom;
+  Precedence precedence = Precedence::atom;
 };
 
-/// A part that is used twice is written out again, up to this many letters. Any part has a limit
-/// too, or else a long chain would be copied at each link.
-constexpr std::size_t most_repeated_letters = 24;
-constexpr std::size_t most_letters = 400;
-constexpr std::int64_t most_shown_elements = 6;
+/// A shared subexpression is written out at each use, up to this many characters. Unshared ones
+/// have a limit too, or a long chain would take quadratic time.
+constexpr std::size_t max_shared_length = 24;
+constexpr std::size_t max_length = 400;
+constexpr std::int64_t max_shown_elements = 6;
 
 const std::map<std::string_view, Formula>& operators() {
-  using enum Binding;
+  using enum Precedence;
   static const std::map<std::string_view, Formula> table{{"add", {"+", sum}},
                                                          {"subtract", {"-", sum}},
                                                          {"multiply", {"*", product}},
@@ -44,17 +44,17 @@ const std::map<std::string_view, Formula>& operators() {
   return table;
 }
 
-std::string within(const Formula& part, bool needs_brackets) {
+std::string bracketed(const Formula& part, bool needs_brackets) {
   return needs_brackets ? fmt::format("({})", part.text) : part.text;
 }
 
 Formula constant_formula(const Tensor& x) {
   if (is_sequence(x)) return {"sequence"};
-  if (x.size() > most_shown_elements || x.ndim() > 1)
+  if (x.size() > max_shown_elements || x.ndim() > 1)
     return {fmt::format("{}{}", to_string(x.dtype()), to_string(x.shape()))};
   const std::string list = fmt::format("{:.6g}", fmt::join(x.to_vector<double>(), ", "));
   if (x.ndim() == 1) return {fmt::format("[{}]", list)};
-  return {list, list.starts_with('-') ? Binding::sign : Binding::atom};
+  return {list, list.starts_with('-') ? Precedence::sign : Precedence::atom};
 }
 
 bool shows_as_name(const Tensor& x) {
@@ -70,15 +70,15 @@ Formula formula_of(const Tensor& x, const std::vector<Formula>& parts) {
   if (node.op == &item_op)
     return {fmt::format("{}[{}]", parts[0].text, Call(x).attr<int>("index"))};
   if (node.op->name == "negative")
-    return {fmt::format("-{}", within(parts[0], parts[0].binding <= Binding::sign)), Binding::sign};
+    return {fmt::format("-{}", bracketed(parts[0], parts[0].precedence <= Precedence::sign)),
+            Precedence::sign};
   if (const auto found = operators().find(node.op->name); found != operators().end()) {
-    const auto& [sign, binding] = found->second;
-    const bool chains = binding != Binding::power && binding != Binding::comparison;
-    return {fmt::format(
-                "{} {} {}",
-                within(parts[0], chains ? parts[0].binding < binding : parts[0].binding <= binding),
-                sign, within(parts[1], parts[1].binding <= binding)),
-            binding};
+    const auto& [sign, level] = found->second;
+    const bool chains = level != Precedence::power && level != Precedence::comparison;
+    const std::string left =
+        bracketed(parts[0], chains ? parts[0].precedence < level : parts[0].precedence <= level);
+    const std::string right = bracketed(parts[1], parts[1].precedence <= level);
+    return {fmt::format("{} {} {}", left, sign, right), level};
   }
 
   const auto [op, settings] = shown_label_of(x);
@@ -95,7 +95,7 @@ std::string to_math(const Tensor& node) {
   Tensors stack{node};
   NodeMap<int> uses;
   Tensors order;
-  const auto is_opened = [&](const Tensor& x) {
+  const auto is_expanded = [&](const Tensor& x) {
     return is_symbol(x) && !is_source(x.node()) && (same_node(x, node) || !shows_as_name(x));
   };
   while (!stack.empty()) {
@@ -103,7 +103,7 @@ std::string to_math(const Tensor& node) {
     stack.pop_back();
     if (uses[&x.node()]++ > 0) continue;
     order.push_back(x);
-    if (is_opened(x)) std::ranges::copy(x.node().inputs, std::back_inserter(stack));
+    if (is_expanded(x)) std::ranges::copy(x.node().inputs, std::back_inserter(stack));
   }
   std::ranges::sort(order, {}, [](const Tensor& x) { return x.node().id; });
 
@@ -111,14 +111,14 @@ std::string to_math(const Tensor& node) {
   NodeMap<Formula> formulas;
   for (const Tensor& x : order) {
     Formula& formula = formulas[&x.node()];
-    if (!is_opened(x)) {
+    if (!is_expanded(x)) {
       formula = is_symbol(x) ? Formula{name_of(x)} : constant_formula(x);
       continue;
     }
     std::vector<Formula> parts;
     for (const Tensor& input : x.node().inputs) parts.push_back(formulas.at(&input.node()));
     formula = formula_of(x, parts);
-    const std::size_t limit = uses[&x.node()] > 1 ? most_repeated_letters : most_letters;
+    const std::size_t limit = uses[&x.node()] > 1 ? max_shared_length : max_length;
     if (formula.text.size() <= limit || same_node(x, node)) continue;
     lines += fmt::format("{} = {}\n", name_of(x), formula.text);
     formula = {name_of(x)};

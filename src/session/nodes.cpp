@@ -31,12 +31,12 @@ const Op constant_op{.name = "constant"};
 const Op default_op{.name = "placeholder_with_default"};
 const Op unsupported_op{.name = "unsupported"};
 const Op group_op{.name = "group"};
-const Op turn_op{.name = "group"};
+const Op barrier_op{.name = "group"};
 const Op print_op{.name = "print"};
 const Op assert_op{.name = "assert"};
 
 bool has_value(const Tensor& node) {
-  const std::array without{&group_op, &turn_op, &keep_op, &print_op, &assert_op};
+  const std::array without{&group_op, &barrier_op, &noop_initializer_op, &print_op, &assert_op};
   return std::ranges::count(without, node.node().op) == 0;
 }
 
@@ -86,7 +86,9 @@ Tensor group(const Tensors& nodes, std::string_view name) {
   return add_node(group_op, nodes, no_value_type, name);
 }
 
-Tensor turn_after(const Tensors& nodes) { return add_node(turn_op, nodes, no_value_type, "turn"); }
+Tensor barrier_after(const Tensors& nodes) {
+  return add_node(barrier_op, nodes, no_value_type, "turn");
+}
 
 Tensor random_uniform(const Ints& shape, double low, double high, DType dtype) {
   const Graph graph = GraphState::for_nodes({shape.pending()});
@@ -101,9 +103,7 @@ Tensor random_normal(const Ints& shape, double mean, double std, DType dtype) {
 }
 
 Tensor print(const Tensor& x, const Tensors& data, const std::string& message) {
-  Tensors all = data;
-  all.push_back(x);
-  const Graph graph = GraphState::for_nodes(all);
+  const Graph graph = GraphState::for_nodes(appended(data, {&x, 1}));
   const NamingScope ordered;
   Naming::current().after.push_back(
       graph.state().add(print_op, data, no_value_type, {{"message", message}}));
@@ -114,9 +114,8 @@ Tensor print(const Tensor& x, const Tensors& data, const std::string& message) {
 Tensor assert_that(const Tensor& condition, const Tensors& data, const std::string& message) {
   if (condition.dtype() != DType::bool_)
     fail("assert: the condition is {}, not bool", to_string(condition.dtype()));
-  Tensors inputs{all(condition)};
-  std::ranges::copy(data, std::back_inserter(inputs));
-  return add_node(assert_op, inputs, no_value_type, "", {{"message", message}});
+  return add_node(assert_op, appended({all(condition)}, data), no_value_type, "",
+                  {{"message", message}});
 }
 
 Tensor check_numerics(const Tensor& x, const std::string& message) {

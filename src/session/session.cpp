@@ -20,8 +20,8 @@
 namespace plait {
 namespace {
 
-/// Cached sets of fetches and feeds. A program that has more is making new nodes for each run.
-constexpr std::size_t most_runs = 256;
+/// The capacity of the cache of runs. A program that needs more is making new nodes for each run.
+constexpr std::size_t max_cached_runs = 256;
 
 /// A session's storage for a variable.
 struct Slot {
@@ -59,7 +59,7 @@ Tensor fed_value(const Tensor& node, const TensorLike& given) {
   return given.number() ? scalar_tensor(*given.number(), type.dtype) : astype(value, type.dtype);
 }
 
-/// Holds a session's lock, unless this thread does already: a breakpoint may run its session.
+/// Locks a session, unless this thread already has: a breakpoint may run its own session.
 class SessionLock {
  public:
   SessionLock(std::shared_mutex& mutex, bool is_exclusive) {
@@ -84,11 +84,11 @@ class SessionLock {
   std::shared_lock<std::shared_mutex> shared_;
 };
 
-/// What closing a session frees.
+/// The resources that Session::close() frees.
 class OpenSession {
  public:
-  explicit OpenSession(const SessionOptions& options)
-      : graph_(*options.graph),
+  OpenSession(Graph graph, const SessionOptions& options)
+      : graph_(std::move(graph)),
         device_(options.device ? *options.device : get_device()),
         logs_(options.log_device_placement),
         engine_({.follows_placement = true}) {}
@@ -116,13 +116,13 @@ class OpenSession {
   }
 
   Slot& slot_of(const Tensor& node) {
-    const Tensor variable = variable_behind(own(node), "the session");
+    const Tensor variable = variable_behind(checked_node(node), "the session");
     const std::scoped_lock lock(mutex_);
     Slot& slot = slots_[&variable.node()];
     if (slot.variable.defined()) return slot;
     const UntracedScope now;
     const Tensor& backing = symbol_of(variable).backing;
-    const Device device = place_of(variable);
+    const Device device = device_of(variable);
     if (!backing.defined()) {
       slot = {variable, variable_over(allocate_tensor(variable.shape(), variable.dtype(), device))};
     } else {
@@ -140,14 +140,14 @@ class OpenSession {
 
   void set_breakpoint(const Tensor& node, Breakpoint callback) {
     const std::scoped_lock lock(mutex_);
-    if (is_source(own(node).node()))
+    if (is_source(checked_node(node).node()))
       fail("set_breakpoint: \"{}\" is given to a run, and is not computed", name_of(node));
     breakpoints_.erase(&node.node());
     if (callback) breakpoints_.emplace(&node.node(), std::move(callback));
     runs_.clear();
   }
 
-  Tensor own(const Tensor& x) const {
+  Tensor checked_node(const Tensor& x) const {
     if (x.defined() && x.is_variable()) return graph_.state().admit(x);
     if (!is_node(x)) fail("a session takes the nodes of its graph, but was given a plain tensor");
     if (recorder_of({x}) != &graph_.state())
@@ -160,7 +160,7 @@ class OpenSession {
   std::shared_mutex values_mutex;
 
  private:
-  [[nodiscard]] Device place_of(const Tensor& node) const {
+  [[nodiscard]] Device device_of(const Tensor& node) const {
     const Tensor& backing = symbol_of(node).backing;
     return backing.defined() && backing.is_variable()
                ? backing.device()
@@ -180,14 +180,15 @@ class OpenSession {
   }
 
   Run lowered(Tensors fetches, const Feeds& feeds) {
-    for (Tensor& x : fetches) x = x.defined() && !is_node(x) ? graph_.state().admit(x) : own(x);
+    for (Tensor& x : fetches)
+      x = x.defined() && !is_node(x) ? graph_.state().admit(x) : checked_node(x);
     Trace trace(Trace::Mode::deferred);
     const GradMode differentiable(true);
     const DeviceScope constants_on{Device()};
     LoweringOptions options{.breakpoints = breakpoints_};
     Tensors inputs;
     for (const auto& [given, value] : feeds) {
-      const Tensor node = own(given);
+      const Tensor node = checked_node(given);
       if (!has_value(node) || is_sequence(node) || !symbol_of(node).feedable)
         fail("\"{}\" cannot be fed: it has no value, or other nodes were built for it",
              name_of(node));
@@ -198,13 +199,13 @@ class OpenSession {
     if (logs_) log_placement(fetches, options);
 
     Run run;
-    Timeline timeline([&](const Tensor& variable) {
-      if (same_node(variable, effects_token())) return nothing();
+    SequentialStore store([&](const Tensor& variable) {
+      if (same_node(variable, effects_token())) return dummy_value();
       return read(run.read.emplace_back(&slot_of(variable))->cell);
     });
-    Tensors outputs = lower_nodes(fetches, timeline, options);
-    for (const Tensor& variable : timeline.written()) {
-      const Tensor value = timeline.read(variable, variable);
+    Tensors outputs = lower_nodes(fetches, store, options);
+    for (const Tensor& variable : store.written()) {
+      const Tensor value = store.read(variable, variable);
       if (same_node(variable, effects_token())) {
         outputs.push_back(value);
       } else {
@@ -223,7 +224,8 @@ class OpenSession {
     const auto is_given = [&](const Node& node) { return options.given.contains(&node); };
     for (const Tensor& x : schedule(fetches, is_given, true)) {
       if (is_node(x) && logged_.insert(x.node().id).second)
-        fmt::print(stderr, "{}: ({}): {}\n", name_of(x), x.node().origin->kind, place_of(x).name());
+        fmt::print(stderr, "{}: ({}): {}\n", name_of(x), x.node().origin->kind,
+                   device_of(x).name());
     }
   }
 
@@ -231,7 +233,7 @@ class OpenSession {
   Device device_;
   bool logs_;
   Engine engine_;
-  Cache<const Run> runs_{most_runs};
+  Cache<const Run> runs_{max_cached_runs};
   /// Guards the members below. It is locked after `values_mutex`.
   std::recursive_mutex mutex_;
   NodeMap<Slot> slots_;
@@ -243,10 +245,9 @@ class OpenSession {
 
 class Session::State {
  public:
-  explicit State(SessionOptions options) : graph(options.graph.value_or(get_default_graph())) {
-    options.graph = graph;
-    open_ = std::make_shared<OpenSession>(options);
-  }
+  explicit State(const SessionOptions& options)
+      : graph(options.graph.value_or(get_default_graph())),
+        open_(std::make_shared<OpenSession>(graph, options)) {}
 
   std::shared_ptr<OpenSession> open() {
     const std::scoped_lock lock(mutex_);
@@ -303,19 +304,21 @@ TensorMap Session::values_by_name(const Tensors& variables) const {
   const SessionLock locked(session->values_mutex, false);
   TensorMap values;
   for (const Tensor& x : state_->or_all(variables))
-    values.emplace(name_of(session->own(x)), session->value_of(x));
+    values.emplace(name_of(session->checked_node(x)), session->value_of(x));
   return values;
 }
 
 void Session::assign_saved(const TensorMap& saved, const Tensors& variables, bool by_keys) const {
   const std::shared_ptr<OpenSession> session = state_->open();
-  const auto places = graph().state().with_index([](auto& index) { return index.saved_places; });
+  const auto places =
+      graph().state().with_index([](auto& index) { return index.checkpoint_entries; });
 
   std::vector<std::pair<Slot*, Tensor>> found;
   for (const Tensor& x : state_->or_all(variables)) {
     Slot& slot = session->slot_of(x);
     const std::string& name = name_of(slot.variable);
-    const SavedPlace place = by_keys && places.contains(name) ? places.at(name) : SavedPlace{name};
+    const CheckpointEntry place =
+        by_keys && places.contains(name) ? places.at(name) : CheckpointEntry{name};
     const auto entry = saved.find(place.key);
     if (entry == saved.end()) fail("it has no \"{}\"", place.key);
     const Tensor value = place.part_of(entry->second, x.shape());
@@ -336,7 +339,7 @@ void Session::assign_saved(const TensorMap& saved, const Tensors& variables, boo
 Model Session::freeze(const Tensors& outputs, const Tensors& inputs) const {
   const std::shared_ptr<OpenSession> session = state_->open();
   for (const Tensors* nodes : {&outputs, &inputs}) {
-    for (const Tensor& x : *nodes) session->own(x);
+    for (const Tensor& x : *nodes) session->checked_node(x);
   }
   const SessionLock locked(session->values_mutex, false);
   ModelDefinition model =

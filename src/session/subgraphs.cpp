@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 #include <ranges>
-#include <unordered_set>
 
 #include "core/tensor/sequence.hpp"
 #include "model/specs.hpp"
@@ -15,36 +14,34 @@
 namespace plait {
 namespace {
 
-using NodeSet = std::unordered_set<const Node*>;
-
-const Type several_results{.ranked = false, .kind = Type::Kind::sequence};
+const Type sequence_type{.ranked = false, .kind = Type::Kind::sequence};
 
 /// Recording, lowering and running all recurse into a subgraph, at a few KiB of stack for each.
-constexpr int deepest = 256;
+constexpr int max_nesting = 256;
 
 void require_shallow(int depth) {
-  if (depth > deepest)
-    fail("branches and loops nest more than {} deep; each pair of a case is a level", deepest);
+  if (depth > max_nesting)
+    fail("branches and loops nest more than {} deep; each pair of a case is a level", max_nesting);
 }
 
-/// Counts the subgraphs that this thread is in the middle of recording.
-class Level {
+/// Counts the nested subgraphs that this thread is recording.
+class NestingScope {
  public:
-  Level() {
+  NestingScope() {
     require_shallow(open + 1);
     ++open;
   }
-  ~Level() { --open; }
-  Level(const Level&) = delete;
-  Level& operator=(const Level&) = delete;
+  ~NestingScope() { --open; }
+  NestingScope(const NestingScope&) = delete;
+  NestingScope& operator=(const NestingScope&) = delete;
 
  private:
   static inline thread_local int open = 0;
 };
 
-/// Subgraphs hold what they capture, and with that all branches and loops before them. Those wait
-/// their turn, so that a chain of any length is freed without recursion.
-void free_in_turn(const std::vector<Subgraph>* subgraphs) {
+/// Subgraphs own their captures, and through them all earlier branches and loops. Those are queued,
+/// so that a chain of any length is freed without recursion.
+void free_iteratively(const std::vector<Subgraph>* subgraphs) {
   using Queue = std::vector<const std::vector<Subgraph>*>;
   thread_local Queue* waiting = nullptr;
   if (waiting != nullptr) {
@@ -60,14 +57,8 @@ void free_in_turn(const std::vector<Subgraph>* subgraphs) {
   waiting = nullptr;
 }
 
-NodeSet set_of(const Tensors& nodes) {
-  NodeSet set;
-  for (const Tensor& x : nodes) set.insert(&x.node());
-  return set;
-}
-
-/// What holds for a value that has either type.
-Type either(Type type, const Type& other) {
+/// The most specific type that covers both.
+Type common_type(Type type, const Type& other) {
   if (!type.ranked || !other.ranked || type.shape.size() != other.shape.size())
     return {type.dtype, {}, false, type.kind};
   for (std::size_t i = 0; i < type.shape.size(); ++i) {
@@ -92,14 +83,14 @@ Tensor add_subgraphs(const Op& op, Tensors inputs, std::vector<Subgraph> subgrap
     std::ranges::copy(subgraph.captures, std::back_inserter(inputs));
     std::ranges::copy(subgraph.results, std::back_inserter(all));
   }
-  const std::shared_ptr<const void> held(new std::vector<Subgraph>(std::move(subgraphs)),
-                                         free_in_turn);
-  return GraphState::for_nodes(all).state().add(op, inputs, several_results,
-                                                {{".subgraphs", held}});
+  const std::shared_ptr<const void> attribute(new std::vector<Subgraph>(std::move(subgraphs)),
+                                              free_iteratively);
+  return GraphState::for_nodes(all).state().add(op, inputs, sequence_type,
+                                                {{".subgraphs", attribute}});
 }
 
-void require_flag(std::string_view op, const Tensor& x) {
-  const bool may_be_one = !x.node().type.is_static() || x.size() == 1;
+void require_scalar_bool(std::string_view op, const Tensor& x) {
+  const bool may_be_one = !has_static_shape(x) || x.size() == 1;
   if (x.dtype() == DType::bool_ && may_be_one) return;
   fail("{}: the condition must be one bool, not {}{}", op, to_string(x.dtype()),
        static_shape(x) ? fmt::format(" {}", to_string(x.shape())) : "");
@@ -108,10 +99,10 @@ void require_flag(std::string_view op, const Tensor& x) {
 /// The nodes that `make` adds to the graph.
 Subgraph record(const Graph& graph, std::string_view scope, const Tensors& parameters,
                 const Function& make) {
-  const Level level;
-  const NamingScope apart;
+  const NestingScope level;
+  const NamingScope restore_naming;
   Naming::current().graph = graph;
-  // The node that holds the subgraph comes after those.
+  // Control dependencies apply to the node that holds the subgraph.
   Naming::current().after.clear();
   const NameScope named(scope);
   const std::uint64_t first = Node().id;
@@ -126,6 +117,12 @@ const Op loop_value_op{.name = "loop_value"};
 const Op cond_op{.name = "cond"};
 const Op while_op{.name = "while_loop"};
 const Op gradients_op{.name = "gradients"};
+
+NodeSet set_of(const Tensors& nodes) {
+  NodeSet set;
+  for (const Tensor& x : nodes) set.insert(&x.node());
+  return set;
+}
 
 Subgraph::Subgraph(Tensors given, Tensors computed, const NodeTest& is_inside)
     : parameters(std::move(given)), results(std::move(computed)) {
@@ -145,7 +142,7 @@ Subgraph::Subgraph(Tensors given, Tensors computed, const NodeTest& is_inside)
     }
     nodes.push_back(x);
     if (is_op(x, assign_op)) assigns(x.node().inputs[0]);
-    has_effects |= is_op(x, print_op) || is_op(x, assert_op);
+    has_effects |= is_effect(x.node());
     for (const Subgraph& inner : subgraphs_of(x)) {
       std::ranges::for_each(inner.assigned, assigns);
       has_effects |= inner.has_effects;
@@ -163,7 +160,7 @@ const std::vector<Subgraph>& subgraphs_of(const Tensor& node) {
 }
 
 Tensors add_cond(const Tensor& predicate, Subgraph yes, Subgraph no) {
-  require_flag("cond", predicate);
+  require_scalar_bool("cond", predicate);
   if (yes.results.size() != no.results.size())
     fail("cond: one branch gives {} results, and the other {}", yes.results.size(),
          no.results.size());
@@ -174,7 +171,7 @@ Tensors add_cond(const Tensor& predicate, Subgraph yes, Subgraph no) {
       fail("cond: result {} is {} in one branch, and {} in the other", types.size(),
            to_string(x.dtype()), to_string(other.dtype()));
     }
-    types.push_back(either(x.node().type, other.node().type));
+    types.push_back(common_type(x.node().type, other.node().type));
   }
   return unpack(add_subgraphs(cond_op, {predicate}, {std::move(yes), std::move(no)}), types);
 }
@@ -183,9 +180,9 @@ Tensor add_loop_value(const Graph& graph, const Type& type) {
   return graph.state().add(loop_value_op, {}, type);
 }
 
-Tensors add_while(const Tensor& most_iterations, const Tensors& initial, Subgraph condition,
+Tensors add_while(const Tensor& max_iterations, const Tensors& initial, Subgraph condition,
                   Subgraph body) {
-  require_flag("while_loop", condition.results.at(0));
+  require_scalar_bool("while_loop", condition.results.at(0));
   if (body.results.size() != initial.size())
     fail("while_loop: it has {} values, but its body gives {}", initial.size(),
          body.results.size());
@@ -205,9 +202,9 @@ Tensors add_while(const Tensor& most_iterations, const Tensors& initial, Subgrap
     }
     types.push_back(value.node().type);
   }
-  Tensors inputs{most_iterations};
-  std::ranges::copy(initial, std::back_inserter(inputs));
-  return unpack(add_subgraphs(while_op, inputs, {std::move(condition), std::move(body)}), types);
+  return unpack(add_subgraphs(while_op, appended({max_iterations}, initial),
+                              {std::move(condition), std::move(body)}),
+                types);
 }
 
 Tensors cond(const Tensor& predicate, const Branch& if_true, const Branch& if_false) {
@@ -247,29 +244,29 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition, const
   Subgraph test = record(graph, "while_condition", values,
                          [&](const Tensors& x) { return Tensors{condition(x)}; });
   Subgraph step = record(graph, "while_body", values, body);
-  const auto most = options.maximum_iterations.value_or(std::numeric_limits<std::int64_t>::max());
-  return add_while(scalar_tensor(most, DType::int64), initial, std::move(test), std::move(step));
+  const auto limit = options.maximum_iterations.value_or(std::numeric_limits<std::int64_t>::max());
+  return add_while(scalar_tensor(limit, DType::int64), initial, std::move(test), std::move(step));
 }
 
 Tensors gradient_path(const Tensors& ys, const Tensors& xs, const NodeTest& is_given) {
   std::uint64_t oldest = std::numeric_limits<std::uint64_t>::max();
   for (const Tensor& x : xs) oldest = std::min(oldest, x.node().id);
-  const auto is_barrier = [&](const Node& node) {
+  const auto blocks_gradient = [&](const Node& node) {
     const bool carries = is_floating(node.type.dtype) || node.type.kind == Type::Kind::sequence;
     return !node.symbol || !carries || node.id <= oldest || node.blocks_grad ||
            node.op == &assign_op || (is_given && is_given(node));
   };
-  Tensors path = topological_order(ys, is_barrier);
+  Tensors path = topological_order(ys, blocks_gradient);
   NodeSet reached = set_of(xs);
   const auto is_reached = [&](const Tensor& x) { return reached.contains(&x.node()); };
   for (const Tensor& x : path) {
-    if (!is_barrier(x.node()) && std::ranges::any_of(x.node().inputs, is_reached))
+    if (!blocks_gradient(x.node()) && std::ranges::any_of(x.node().inputs, is_reached))
       reached.insert(&x.node());
   }
-  // The order also has what only runs first.
+  // Drop the nodes that are reached only through control inputs.
   NodeSet used = set_of(ys);
   for (const Tensor& x : std::views::reverse(path)) {
-    if (!is_barrier(x.node()) && used.contains(&x.node())) used.merge(set_of(x.node().inputs));
+    if (!blocks_gradient(x.node()) && used.contains(&x.node())) used.merge(set_of(x.node().inputs));
   }
   std::erase_if(path, [&](const Tensor& x) { return !is_reached(x) || !used.contains(&x.node()); });
   return path;
@@ -289,10 +286,10 @@ Tensors gradients(const Tensors& ys, const Tensors& xs, const Tensors& grad_ys) 
   NodeSet connected = set_of(gradient_path(ys, floats));
   Tensors inputs = ys;
   std::vector<Type> types;
-  NodeMap<std::size_t> places;
+  NodeMap<std::size_t> positions;
   for (const Tensor& x : floats) {
     if (connected.erase(&x.node()) == 0) continue;
-    places.emplace(&x.node(), types.size());
+    positions.emplace(&x.node(), types.size());
     inputs.push_back(x);
     types.push_back(x.node().type);
   }
@@ -300,16 +297,16 @@ Tensors gradients(const Tensors& ys, const Tensors& xs, const Tensors& grad_ys) 
   for (const Tensor& weight : grad_ys)
     inputs.push_back(weight.defined() ? weight : scalar_tensor(1, DType::float32));
 
-  const Tensor all = graph.state().add(gradients_op, inputs, several_results,
+  const Tensor all = graph.state().add(gradients_op, inputs, sequence_type,
                                        {{"ys", ys.size()}, {"xs", types.size()}});
   const Tensors items = unpack(all, types);
   for (Tensor& x : nodes) {
-    if (!places.contains(&x.node())) {
+    if (!positions.contains(&x.node())) {
       x = Tensor();
       continue;
     }
     const std::string name = fmt::format("{}/{}", name_of(all), name_of(x));
-    x = items[places.at(&x.node())];
+    x = items[positions.at(&x.node())];
     if (name_of(x) != name) graph.state().rename(x, graph.state().reserve(name));
   }
   return nodes;

@@ -39,7 +39,7 @@ Tensor assignment(const Tensor& target, const TensorLike& given, Change change,
     fail("assign: the variable \"{}\" has the shape {}, and cannot take a value of shape {}",
          name_of(variable), to_string(variable.shape()), to_string(value.shape()));
   }
-  // A variable is read before the run's assignments, as any other value is computed before them.
+  // identity() reads the variable before the run's assignments, as any other value would be.
   if (is_op(value, variable_op)) value = identity(value);
   value = astype(value, variable.dtype());
   const NamingScope ordered;
@@ -50,12 +50,11 @@ Tensor assignment(const Tensor& target, const TensorLike& given, Change change,
 
 Tensor new_variable(const Tensor& initial, std::string_view name, bool trainable) {
   const Graph graph = GraphState::for_nodes({initial});
-  if (!initial.node().type.is_static()) {
+  if (!has_static_shape(initial))
     fail("Variable: the shape of its initial value \"{}\" is not known in full", name_of(initial));
-  }
   const Tensor value = is_node(initial) ? initial : initial.detach();
   Tensor variable = graph.state().add(variable_op, {}, initial.node().type, {}, name);
-  enrol_variable(variable, trainable);
+  register_variable(variable, trainable);
   const GraphScope unordered(graph);
   set_initializer(variable, assign(variable, value, name_of(variable) + "/initializer"));
   return variable;
@@ -74,7 +73,7 @@ void require_match(const Tensor& variable, const GetVariableOptions& options) {
 
 const Op variable_op{.name = "variable"};
 const Op assign_op{.name = "assign"};
-const Op keep_op{.name = "group"};
+const Op noop_initializer_op{.name = "group"};
 
 const Tensor& variable_behind(const Tensor& x, std::string_view need) {
   const Tensor* node = &x;
@@ -84,7 +83,7 @@ const Tensor& variable_behind(const Tensor& x, std::string_view need) {
        is_node(x) ? fmt::format("\"{}\"", name_of(x)) : "the tensor");
 }
 
-void enrol_variable(const Tensor& variable, bool trainable) {
+void register_variable(const Tensor& variable, bool trainable) {
   const Graph graph = graph_of(variable);
   graph.add_to_collection(std::string(all_variables_key), variable);
   if (trainable && is_floating(variable.dtype()))
@@ -97,7 +96,7 @@ void set_initializer(const Tensor& variable, Tensor assignment) {
     assignment.node().attributes.back() = {"initial", true};
   } else {
     const GraphScope unordered(graph);
-    assignment = graph.state().add(keep_op, {variable}, no_value_type, {},
+    assignment = graph.state().add(noop_initializer_op, {variable}, no_value_type, {},
                                    name_of(variable) + "/initializer");
   }
   assignment.node().after.clear();
@@ -130,7 +129,7 @@ Tensor get_variable(std::string_view name, const GetVariableOptions& options) {
   if (!options.shape || element_count(*options.shape) == unknown_dim)
     fail("get_variable: the new variable \"{}\" needs a shape that is known in full", full);
 
-  const GraphScope apart(graph);
+  const GraphScope isolated(graph);
   Naming::current().prefix = full + '/';
   const DType dtype = options.dtype.value_or(DType::float32);
   const Tensor initial = options.initializer ? options.initializer(*options.shape, dtype)
