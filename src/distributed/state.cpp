@@ -3,6 +3,7 @@
 #include "core/graph/dag.hpp"
 #include "core/support/fail.hpp"
 #include "core/tensor/variable.hpp"
+#include "nn/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 #include "plait/distributed.hpp"
@@ -64,9 +65,7 @@ TensorMap broadcast_map(const TensorMap& tensors) {
 }
 
 void broadcast_state(nn::Module& module, int src) {
-  Tensors variables = module.parameters();
-  for (const auto& [name, buffer] : module.named_buffers()) variables.push_back(buffer);
-  align(variables, src);
+  align(nn::parameters_and_buffers(module), src);
 }
 
 }  // namespace plait::distributed

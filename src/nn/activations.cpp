@@ -20,7 +20,7 @@ constexpr auto with =
 template <Tensor (*op)(const Tensor&, int)>
 Tensor along_dim(const Tensor& x, const SoftmaxOptions& options) {
   if (options.dim) return op(x, *options.dim);
-  if (!x.node().type.ranked) {
+  if (!is_ranked(x)) {
     return defer("softmax", {x}, {as_real(x).node().type},
                  [](const Tensors& inputs) { return Tensors{along_dim<op>(inputs[0], {})}; })[0];
   }
@@ -33,7 +33,7 @@ Tensor along_dim(const Tensor& x, const SoftmaxOptions& options) {
 
 /// The axes within one channel. An input of an unexpected rank is interpreted as in PyTorch.
 Shape axes_of_a_channel(const Tensor& x, int spatial_axes) {
-  if (spatial_axes == 0 || !x.node().type.ranked) return axes_between(-spatial_axes, 0);
+  if (spatial_axes == 0 || !is_ranked(x)) return axes_between(-spatial_axes, 0);
   const int rank = x.ndim();
   if (rank < 2 || (spatial_axes == 1 && rank > 3))
     fail("Dropout{}d: {} is not [batch, channels, ...]", spatial_axes, to_string(x.shape()));

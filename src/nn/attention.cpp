@@ -1,5 +1,4 @@
 // MultiheadAttention.
-#include <array>
 #include <limits>
 
 #include "nn/modes.hpp"
@@ -17,7 +16,7 @@ constexpr std::string_view layer = "MultiheadAttention";
 
 /// Whether x has this rank. If its rank is unknown, the answer is `usual`.
 bool has_rank(const Tensor& x, int rank, bool usual) {
-  return x.node().type.ranked ? x.ndim() == rank : usual;
+  return is_ranked(x) ? x.ndim() == rank : usual;
 }
 
 Tensor as_bias(const Tensor& mask, DType dtype) {
@@ -50,11 +49,10 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
     : Configurable(options), embed_dim_(embed_dim), num_heads_(num_heads) {
   const std::int64_t kdim = options.kdim.value_or(embed_dim);
   const std::int64_t vdim = options.vdim.value_or(embed_dim);
-  for (const auto& [name, size] : {std::pair{"embed_dim", embed_dim},
-                                   {"num_heads", num_heads},
-                                   {"kdim", kdim},
-                                   {"vdim", vdim}})
-    check_positive(layer, name, size);
+  check_positive(layer, "embed_dim", embed_dim);
+  check_positive(layer, "num_heads", num_heads);
+  check_positive(layer, "kdim", kdim);
+  check_positive(layer, "vdim", vdim);
   set_options(options);
   if (embed_dim % num_heads != 0)
     fail("{}: {} heads must divide the embed_dim {}", layer, num_heads, embed_dim);

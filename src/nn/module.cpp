@@ -33,13 +33,12 @@ void put(std::vector<std::pair<std::string, T>>& list, const std::string& name, 
   }
 }
 
-/// Removes `name` from the list, if present.
-Tensor unregister(Module& owner, NamedTensors& list, const std::string& name,
-                  std::set<std::string>& names) {
+/// Like put(), but an undefined `cell` removes `name` from the list, if present.
+void put_or_remove(NamedTensors& list, const std::string& name, const Tensor& cell,
+                   std::set<std::string>& names) {
+  if (cell.defined()) return put(list, name, cell, names);
   if (std::erase_if(list, [&](const auto& entry) { return entry.first == name; }) > 0)
     names.erase(name);
-  owner.mark_changed();
-  return {};
 }
 
 NamedTensors each_once(NamedTensors list) {
@@ -96,17 +95,15 @@ LayerScope::LayerScope(const Module& module, std::string kind, const Tensors& in
 }
 
 Tensor Module::register_parameter(const std::string& name, const Tensor& value) {
-  if (!value.defined()) return unregister(*this, parameters_, name, names_);
-  Tensor cell = value.is_variable() ? value : parameter(value);
-  put(parameters_, name, cell, names_);
+  Tensor cell = !value.defined() || value.is_variable() ? value : parameter(value);
+  put_or_remove(parameters_, name, cell, names_);
   mark_changed();
   return cell;
 }
 
 Tensor Module::register_buffer(const std::string& name, const Tensor& value) {
-  if (!value.defined()) return unregister(*this, buffers_, name, names_);
-  Tensor cell = value.is_variable() ? value : variable(value);
-  put(buffers_, name, cell, names_);
+  Tensor cell = !value.defined() || value.is_variable() ? value : variable(value);
+  put_or_remove(buffers_, name, cell, names_);
   mark_changed();
   return cell;
 }

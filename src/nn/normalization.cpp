@@ -43,8 +43,8 @@ bool may_count() {
 /// The first of the trailing axes of x, which must have `shape`.
 int first_axis(std::string_view layer, const Tensor& x, const Shape& shape) {
   const int count = static_cast<int>(shape.size());
-  if (x.node().type.ranked && (x.ndim() < count || !std::equal(shape.rbegin(), shape.rend(),
-                                                               x.shape().rbegin(), sizes_fit)))
+  if (is_ranked(x) && (x.ndim() < count ||
+                       !std::equal(shape.rbegin(), shape.rend(), x.shape().rbegin(), sizes_fit)))
     fail("{}: the input {} must end in the sizes {}", layer, to_string(x.shape()),
          to_string(shape));
   return -count;
@@ -144,7 +144,7 @@ Tensor ChannelNorm::forward(const Tensor& x) const {
   if (by_sample_)
     return with_spatial_axes(axes_, "instance_norm", x,
                              [this](const Tensor& batch) { return by_sample(batch); });
-  if (x.node().type.ranked && x.ndim() != axes_ + 2 && (axes_ > 1 || x.ndim() != 2))
+  if (is_ranked(x) && x.ndim() != axes_ + 2 && (axes_ > 1 || x.ndim() != 2))
     fail("{}: the input must have {}{} axes, but it is {}", name(), axes_ == 1 ? "2 or " : "",
          axes_ + 2, to_string(x.shape()));
   return by_batch(x);

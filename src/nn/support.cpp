@@ -19,6 +19,12 @@ void empty_as(const Tensor& variable, const Shape& shape) {
 
 }  // namespace
 
+Tensors parameters_and_buffers(const Module& module) {
+  Tensors variables = module.parameters();
+  for (const auto& [name, buffer] : module.named_buffers()) variables.push_back(buffer);
+  return variables;
+}
+
 Tensor unsized_variable(const Shape& shape, bool requires_grad) {
   Tensor cell = variable(zeros(1));
   cell.set_requires_grad(requires_grad);
@@ -27,7 +33,7 @@ Tensor unsized_variable(const Shape& shape, bool requires_grad) {
 }
 
 bool is_unsized(const Tensor& variable) {
-  return variable.defined() && !variable.node().type.is_static();
+  return variable.defined() && !has_static_shape(variable);
 }
 
 void give_shape(const Tensor& variable, const Shape& shape) {
@@ -38,9 +44,9 @@ void give_shape(const Tensor& variable, const Shape& shape) {
 }
 
 std::int64_t size_to_infer(std::string_view layer, const Tensor& x, int axis) {
-  if (!x.node().type.ranked || x.ndim() < -axis || x.shape(axis) < 1) {
+  if (!is_ranked(x) || x.ndim() < -axis || x.shape(axis) < 1) {
     fail("{}: it cannot infer its input size from {}", layer,
-         x.node().type.ranked ? to_string(x.shape()) : "a tensor of unknown rank");
+         is_ranked(x) ? to_string(x.shape()) : "a tensor of unknown rank");
   }
   return x.shape(axis);
 }

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "core/support/fail.hpp"
-#include "plait/tensor.hpp"
+#include "plait/module.hpp"
 
 namespace plait::nn {
 
@@ -22,6 +22,8 @@ void check_unchanged(std::string_view layer, std::string_view name, const T& pre
                      const T& given) {
   if (given != present) fail("{}: {} cannot be changed once the layer is made", layer, name);
 }
+
+Tensors parameters_and_buffers(const Module& module);
 
 /// A variable with no elements, for a shape that has an `unknown_dim`.
 Tensor unsized_variable(const Shape& shape, bool requires_grad);

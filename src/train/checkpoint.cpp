@@ -3,10 +3,10 @@
 #include <unordered_set>
 
 #include "core/support/fail.hpp"
+#include "nn/support.hpp"
 #include "plait/creation.hpp"
 #include "plait/io.hpp"
 #include "plait/random.hpp"
-#include "train/sections.hpp"
 
 namespace plait {
 namespace {
@@ -43,13 +43,28 @@ void restore(const TensorMap& all, nn::Module& model, const CheckpointOptions& o
   }
 }
 
+std::string describe_batching(const std::vector<std::int64_t>& batching) {
+  return fmt::format("{} {} examples in {} batches of {}", batching[0],
+                     batching[2] != 0 ? "shuffled" : "ordered", batching[3], batching[1]);
+}
+
 }  // namespace
+
+void put_section(TensorMap& whole, const std::string& prefix, const TensorMap& section) {
+  for (const auto& [name, value] : section) whole.insert_or_assign(prefix + name, value);
+}
+
+TensorMap get_section(const TensorMap& whole, const std::string& prefix) {
+  TensorMap section;
+  for (const auto& [name, value] : whole) {
+    if (name.starts_with(prefix)) section.emplace(name.substr(prefix.size()), value);
+  }
+  return section;
+}
 
 void require_complete_checkpoints(const nn::Module& model, const optim::Optimizer& optimizer) {
   std::unordered_set<const detail::Node*> saved;
-  for (const nn::NamedTensors& list : {model.named_parameters(), model.named_buffers()}) {
-    for (const auto& [name, cell] : list) saved.insert(&cell.node());
-  }
+  for (const Tensor& x : nn::parameters_and_buffers(model)) saved.insert(&x.node());
   const Tensors& trained = optimizer.parameters();
   for (std::size_t i = 0; i < trained.size(); ++i) {
     if (saved.contains(&trained[i].node())) continue;
@@ -95,6 +110,54 @@ TensorMap restore_checkpoint(const TensorMap& all, const std::filesystem::path& 
 TensorMap load_checkpoint(const std::filesystem::path& path, nn::Module& model,
                           const CheckpointOptions& options) {
   return restore_checkpoint(read_checkpoint(path), path, model, options);
+}
+
+TensorMap Position::to_tensors() const {
+  const DeviceScope on_the_cpu{Device()};
+  const auto scalar = [](auto value) { return tensor({value}, Shape{}); };
+  TensorMap tensors{{"epoch", scalar(progress.epoch)},
+                    {"step", scalar(progress.step)},
+                    {"key", scalar(key)},
+                    {"examples", scalar(totals.examples)},
+                    {"batching", tensor(batching)}};
+  for (const auto& [name, sum] : totals.sums) tensors["sums." + name] = scalar(sum);
+  for (const auto& [name, count] : totals.counts) {
+    if (count != static_cast<double>(totals.examples)) tensors["counts." + name] = scalar(count);
+  }
+  for (const auto& [name, column] : progress.history.columns)
+    tensors["history." + name] = tensor(column);
+  put_section(tensors, "state.", progress.state);
+  return tensors;
+}
+
+void Position::restore(const TensorMap& tensors) {
+  const auto get = [&](const char* name) {
+    if (!tensors.contains(name)) fail("it was not written by fit(): it lacks \"extra.{}\"", name);
+    return tensors.at(name);
+  };
+  progress.epoch = get("epoch").item<std::int64_t>();
+  progress.step = get("step").item<std::int64_t>();
+  key = get("key").item<std::uint64_t>();
+  totals.examples = get("examples").item<std::int64_t>();
+  const auto saved = get("batching").to_vector<std::int64_t>();
+  if (saved.size() != batching.size() || progress.epoch < 0 || progress.step < 0 ||
+      progress.step >= saved.back()) {
+    fail("it is damaged");
+  }
+  if (progress.step > 0 && saved != batching)
+    fail("it stands within an epoch of {}, and this run has {}", describe_batching(saved),
+         describe_batching(batching));
+
+  for (const auto& [name, sum] : get_section(tensors, "sums.")) {
+    const auto count = tensors.find("counts." + name);
+    totals.sums[name] = sum.item<double>();
+    totals.counts[name] = (count != tensors.end() ? count->second : get("examples")).item<double>();
+  }
+  for (const auto& [name, column] : get_section(tensors, "history.")) {
+    if (column.size() != progress.epoch) fail("it is damaged: the history does not fit its epoch");
+    progress.history.columns[name] = column.to_vector<double>();
+  }
+  progress.state = get_section(tensors, "state.");
 }
 
 }  // namespace plait

@@ -12,26 +12,16 @@
 #include "plait/autograd.hpp"
 #include "plait/compile.hpp"
 #include "plait/distributed.hpp"
-#include "plait/elementwise.hpp"
-#include "plait/reduction.hpp"
 #include "train/checkpoint.hpp"
 #include "train/data/data_rng.hpp"
 #include "train/optim/optimizer_state.hpp"
 #include "train/optim/regularization.hpp"
 #include "train/parallel/averager.hpp"
 #include "train/parallel/process_group.hpp"
-#include "train/position.hpp"
 #include "train/progress_bar.hpp"
-#include "train/sections.hpp"
 
 namespace plait {
 namespace {
-
-bool has_lazy_layers(const nn::Module& model) {
-  const auto is_lazy = [](const auto& named) { return nn::is_unsized(named.second); };
-  return std::ranges::any_of(model.named_parameters(), is_lazy) ||
-         std::ranges::any_of(model.named_buffers(), is_lazy);
-}
 
 /// Adds the regularisers' gradients. The optimiser's step would do so too, but Keras clips the
 /// gradient of the whole loss, so it must happen before clipping.
@@ -67,7 +57,7 @@ class Run {
     options_.progress &= group_.leads();
     if (options_.progress) options_.callbacks.insert(options_.callbacks.begin(), progress_bar());
     // Initialise lazy layers, since a checkpoint needs their weights from the start.
-    if (has_lazy_layers(model)) dry_run(training);
+    if (std::ranges::any_of(nn::parameters_and_buffers(model), nn::is_unsized)) dry_run(training);
     // Detect validation data that does not suit the model now, not after an epoch.
     if (options_.validation) dry_run(*options_.validation);
     if (optimizer.is_distributed()) {

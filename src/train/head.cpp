@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
 
 #include "core/graph/dag.hpp"
 #include "ops/records.hpp"
@@ -10,7 +9,6 @@
 #include "plait/activations.hpp"
 #include "plait/autograd.hpp"
 #include "plait/functional.hpp"
-#include "train/leaf.hpp"
 
 namespace plait {
 namespace {
@@ -62,7 +60,7 @@ struct LastOp {
   /// The axis of `view` that corresponds to `axis` of its input. Empty if the view splits or merges
   /// that axis.
   static std::optional<int> axis_after(const Tensor& view, int axis) {
-    if (!view.node().type.ranked) return {};
+    if (!is_ranked(view)) return {};
     const Call call(view);
     if (view.node().op == &permute_op) {
       const std::vector<std::int64_t>& order = call.ints("axes");

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "plait/tensor.hpp"
+#include "core/graph/node.hpp"
 
 namespace plait {
 
@@ -25,6 +25,13 @@ struct Head {
   /// The class axis.
   int axis = 1;
 };
+
+/// The value of x as the leaf of a new tape. It requires a gradient if it holds floats.
+inline Tensor as_leaf(const Tensor& x) {
+  Tensor leaf = x.detach();
+  leaf.node().requires_grad = is_floating(x.dtype());
+  return leaf;
+}
 
 /// Outputs that have neither graph nor tape count as logits.
 Head head_of(const Tensor& outputs);

@@ -9,7 +9,7 @@
 #include "core/support/fail.hpp"
 #include "core/support/output_file.hpp"
 #include "plait/fit.hpp"
-#include "train/sections.hpp"
+#include "train/checkpoint.hpp"
 
 namespace plait {
 namespace {

@@ -11,7 +11,6 @@
 #include "plait/elementwise.hpp"
 #include "plait/manipulation.hpp"
 #include "plait/model.hpp"
-#include "train/classification.hpp"
 #include "train/head.hpp"
 #include "train/loss_terms.hpp"
 #include "train/metrics.hpp"
@@ -89,10 +88,10 @@ Forward for_inference(const nn::Module& module, const Forward& predict, const Te
   };
   // Compiling for each evaluation folds the current weights. A Model has Plans of its own, but they
   // do not return its logits.
-  const auto is_static = [](const Tensor& x) { return x.node().type.is_static(); };
   if (model == nullptr) {
     logits = compile(logits);
-  } else if (head.is_activation() && std::ranges::all_of(topological_order({graph}), is_static)) {
+  } else if (head.is_activation() &&
+             std::ranges::all_of(topological_order({graph}), has_static_shape)) {
     logits = compile(logits, {model->definition().dtype});
   }
   return [=](const Tensors& batch) { return outputs_from(logits(batch)[0], head); };

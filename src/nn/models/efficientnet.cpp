@@ -1,6 +1,5 @@
 // EfficientNet: a stem, seven stages of inverted residual blocks, a wide 1x1 convolution and a
 // linear classifier.
-#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>

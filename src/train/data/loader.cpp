@@ -1,16 +1,85 @@
 // DataLoader. An epoch depends only on its key, not on the number of threads or on their timing.
+#include <pthread.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <deque>
+#include <future>
+#include <shared_mutex>
+#include <tuple>
 
 #include "core/support/fail.hpp"
 #include "plait/data.hpp"
 #include "plait/distributed.hpp"
 #include "plait/random.hpp"
-#include "train/data/background_batch.hpp"
 #include "train/data/data_rng.hpp"
 #include "train/parallel/process_group.hpp"
 
 namespace plait {
+namespace {
+
+/// Threads hold this lock shared while they make batches, and fork() takes it exclusively. A child
+/// process would otherwise inherit locks that those threads hold, such as that of the eager ops'
+/// Plans, with no thread to release them.
+std::shared_mutex making;
+/// A dataset reader that forks must not wait for itself.
+thread_local bool is_making = false;
+
+void make_fork_wait() {
+  [[maybe_unused]] static const int registered = pthread_atfork(
+      [] {
+        if (!is_making) making.lock();
+      },
+      [] {
+        if (!is_making) making.unlock();
+      },
+      [] { std::construct_at(&making); });
+}
+
+/// A batch that another thread makes, and that survives fork(). Its destructor waits for the
+/// thread.
+class BackgroundBatch {
+ public:
+  /// With std::launch::deferred, get() calls `make`.
+  BackgroundBatch(std::function<Tensors()> make, std::launch policy) : make_(std::move(make)) {
+    make_fork_wait();
+    start(policy);
+  }
+  BackgroundBatch(const BackgroundBatch&) = delete;
+  BackgroundBatch& operator=(const BackgroundBatch&) = delete;
+  ~BackgroundBatch() { abandon_if_inherited(); }
+
+  /// Waits for the batch. Rethrows any exception from `make`.
+  const Tensors& get() {
+    abandon_if_inherited();
+    if (!result_) start(std::launch::deferred);
+    return result_->get();
+  }
+
+ private:
+  void start(std::launch policy) {
+    const auto on_thread = [this] {
+      const std::shared_lock lock(making);
+      is_making = true;
+      return make_();
+    };
+    process_ = ::getpid();
+    result_ = std::make_unique<std::shared_future<Tensors>>(
+        policy == std::launch::async ? std::async(policy, on_thread) : std::async(policy, make_));
+  }
+
+  /// After fork(), the thread belongs to the parent, and the child can neither wait for it nor join
+  /// it.
+  void abandon_if_inherited() {
+    if (process_ != ::getpid()) std::ignore = result_.release();
+  }
+
+  std::function<Tensors()> make_;
+  std::unique_ptr<std::shared_future<Tensors>> result_;
+  pid_t process_ = 0;
+};
+
+}  // namespace
 
 struct DataLoader::Iterator::State {
   DataLoader loader;
@@ -20,7 +89,7 @@ struct DataLoader::Iterator::State {
   std::int64_t position;
   /// The current and the prefetched batches. Declared last, since its destructor waits for threads
   /// that use the other members.
-  std::deque<BackgroundBatch> coming{};
+  std::deque<BackgroundBatch> prefetched{};
 
   [[nodiscard]] ProcessGroup group() const { return ProcessGroup(loader.on_share_ != nullptr); }
 
@@ -32,12 +101,12 @@ struct DataLoader::Iterator::State {
   void start_batches() {
     const DataLoaderOptions& options = loader.options_;
     const std::int64_t stop = std::min(position + 1 + options.prefetch, loader.size());
-    for (std::int64_t batch = position + std::ssize(coming); batch < stop; ++batch) {
+    for (std::int64_t batch = position + std::ssize(prefetched); batch < stop; ++batch) {
       Dataset::Indices indices = group().part_of(examples_of(batch));
       // A rank with no examples must still take the step, to join its collectives.
       if (indices.empty()) indices = examples_of(batch).first(1);
-      coming.emplace_back([this, indices] { return loader.dataset_.read(indices, key); },
-                          options.prefetch > 0 ? std::launch::async : std::launch::deferred);
+      prefetched.emplace_back([this, indices] { return loader.dataset_.read(indices, key); },
+                              options.prefetch > 0 ? std::launch::async : std::launch::deferred);
     }
   }
 };
@@ -48,19 +117,19 @@ const Tensors& DataLoader::Iterator::operator*() const {
     const std::int64_t all = std::ssize(state_->examples_of(state_->position));
     on_share(static_cast<double>(state_->group().part_of(all)) / static_cast<double>(all));
   }
-  return state_->coming.front().get();
+  return state_->prefetched.front().get();
 }
 
 DataLoader::Iterator& DataLoader::Iterator::operator++() {
   if (*this == end()) return *this;
-  state_->coming.pop_front();
+  state_->prefetched.pop_front();
   ++state_->position;
   state_->start_batches();
   return *this;
 }
 
 bool DataLoader::Iterator::operator==(std::default_sentinel_t /*end*/) const {
-  return !state_ || state_->coming.empty();
+  return !state_ || state_->prefetched.empty();
 }
 
 DataLoader::DataLoader(Dataset dataset, const DataLoaderOptions& options)

@@ -5,7 +5,6 @@
 #include "plait/autograd.hpp"
 #include "plait/optim.hpp"
 #include "train/optim/optimizer_state.hpp"
-#include "train/optim/scalar_state.hpp"
 #include "train/parallel/averager.hpp"
 
 namespace plait::optim {

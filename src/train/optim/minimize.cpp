@@ -14,12 +14,12 @@ namespace plait::optim {
 /// Whether the rule reads the step count. If it does not, a graph needs no counter.
 bool Optimizer::counts_steps() const {
   Tensor cell = variable(zeros(1, {.device = Device()}));
-  Trace trial(Trace::Mode::deferred);
+  Trace trace(Trace::Mode::deferred);
   const Tensor counts = make_placeholder({DType::float32, {1}});
   Step step([&](std::string_view, double) { return cell; }, 0, counts);
   step.value = step.gradient = step.lr = read(cell);
   step.count = counts;
-  return std::ranges::any_of(topological_order(trial.finish({}, {state_->rule(step)}).roots()),
+  return std::ranges::any_of(topological_order(trace.finish({}, {state_->rule(step)}).roots()),
                              std::bind_front(same_node, counts));
 }
 
@@ -52,7 +52,7 @@ Tensor Optimizer::apply_gradients(const Gradients& gradients, const Tensor& glob
   const Graph graph = graph_of(nodes.front());
   std::erase_if(nodes, [](const Tensor& x) { return is_op(x, variable_op); });
 
-  const NamingScope apart;
+  const NamingScope restore_naming;
   Naming& naming = Naming::current();
   naming.graph = graph;
   const std::string whole = graph.state().reserve(naming.prefix + (name.empty() ? "train" : name));
@@ -68,7 +68,7 @@ Tensor Optimizer::apply_gradients(const Gradients& gradients, const Tensor& glob
   const Tensor lr = state_->lr_node.defined() ? identity(state_->lr_node, "lr")
                                               : graph.state().share(state_->lr, "lr", false);
   if (state_->lr_node.defined()) nodes.push_back(lr);
-  naming.after = {turn_after(nodes)};
+  naming.after = {barrier_after(nodes)};
   const bool counts = counts_steps();
   Tensors updates;
   for (const auto& [gradient, given] : gradients) {
@@ -76,11 +76,11 @@ Tensor Optimizer::apply_gradients(const Gradients& gradients, const Tensor& glob
     const Tensor variable = variable_behind(graph.state().admit(given), "apply_gradients");
     const std::string& own = name_of(variable);
     const DType dtype = working_dtype(variable);
-    std::optional<DeviceScope> beside_it;
+    std::optional<DeviceScope> on_its_device;
     if (const std::optional<Device>& device = variable.node().origin->device)
-      beside_it.emplace(*device);
+      on_its_device.emplace(*device);
 
-    const SymbolScope in_turn(&graph.state());
+    const SymbolScope ordered(&graph.state());
     const Tensor steps =
         counts ? assign_add(slot(variable, own + "/steps", {1}, DType::int64, 0), 1) : Tensor();
     Step step(
@@ -95,7 +95,7 @@ Tensor Optimizer::apply_gradients(const Gradients& gradients, const Tensor& glob
     updates.push_back(assign(variable, constrained(variable, state_->rule(step)), "update_" + own));
   }
   if (global_step.defined()) {
-    const ControlDependencies at_last(updates);
+    const ControlDependencies after_updates(updates);
     updates.push_back(assign_add(global_step, 1));
   }
   naming.after.clear();

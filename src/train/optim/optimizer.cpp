@@ -1,8 +1,10 @@
 // What all optimisers share: their state, and the loop over the parameters.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <functional>
+#include <ranges>
 #include <unordered_set>
 
 #include "core/graph/dag.hpp"
@@ -16,10 +18,6 @@
 
 namespace plait::optim {
 namespace {
-
-void check_rate(double lr) {
-  if (!(lr >= 0)) fail("the learning rate cannot be {}", lr);
-}
 
 /// A new variable, which is filled now even if a function is being traced.
 Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
@@ -159,7 +157,8 @@ double Optimizer::lr() const {
 
 void Optimizer::set_lr(const TensorLike& lr) const {
   if (state_->lr_node.defined()) fail("set_lr: the learning rate is a node of a graph");
-  if (lr.number()) check_rate(lr.number()->as<double>());
+  if (lr.number() && !(lr.number()->as<double>() >= 0))
+    fail("the learning rate cannot be {}", lr.number()->as<double>());
   state_->assign_lr(as_tensor(lr, DType::float64));
   state_->was_given_lr = true;
 }
@@ -178,10 +177,10 @@ TensorMap Optimizer::state_dict() const {
 
 void Optimizer::load_state_dict(const TensorMap& state) const {
   // A dry run of the rule on a dummy parameter reveals which slots this optimiser has.
-  const Optimizer twin({parameter(zeros(1, {.device = Device()}))}, 0, state_->rule);
-  twin.parameters()[0].set_grad(twin.parameters()[0]);
-  twin.step();
-  const auto& known = twin.state_->slots[0];
+  const Optimizer dummy({parameter(zeros(1, {.device = Device()}))}, 0, state_->rule);
+  dummy.parameters()[0].set_grad(dummy.parameters()[0]);
+  dummy.step();
+  const auto& known = dummy.state_->slots[0];
 
   std::vector<std::tuple<std::size_t, std::string, Tensor>> found;
   for (const auto& [key, value] : state) {
@@ -211,6 +210,17 @@ void Optimizer::load_state_dict(const TensorMap& state) const {
   }
   for (const auto& [index, name, value] : found)
     state_->slot(index, name, known.at(name).initial).assign(value);
+}
+
+void load_scalars(std::string_view owner, const TensorMap& variables, const TensorMap& state) {
+  const auto fits = [](const auto& own, const auto& given) {
+    return own.first == given.first && given.second.ndim() == 0;
+  };
+  if (!std::ranges::equal(variables, state, fits)) {
+    fail("load_state_dict: the state of {} is the scalars \"{}\"", owner,
+         fmt::join(std::views::keys(variables), "\" and \""));
+  }
+  for (const auto& [name, cell] : variables) cell.assign(state.at(name));
 }
 
 }  // namespace plait::optim

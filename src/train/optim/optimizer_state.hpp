@@ -11,6 +11,10 @@ inline DType working_dtype(const Tensor& parameter) {
   return is_half(parameter.dtype()) ? DType::float32 : parameter.dtype();
 }
 
+/// load_state_dict() for an object whose state is a few scalars. Assigns each variable the entry of
+/// the same name in `state`. Nothing changes if it throws.
+void load_scalars(std::string_view owner, const TensorMap& variables, const TensorMap& state);
+
 class Averager;
 
 struct Optimizer::State : std::enable_shared_from_this<State> {

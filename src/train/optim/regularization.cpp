@@ -5,7 +5,7 @@
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "session/graph_state.hpp"
-#include "train/leaf.hpp"
+#include "train/head.hpp"
 
 namespace plait::optim {
 namespace {

@@ -6,7 +6,6 @@
 #include "core/tensor/variable.hpp"
 #include "ops/support.hpp"
 #include "train/optim/optimizer_state.hpp"
-#include "train/optim/scalar_state.hpp"
 
 namespace plait::optim {
 namespace {

@@ -14,7 +14,6 @@
 #include "plait/distributed.hpp"
 #include "train/optim/optimizer_state.hpp"
 #include "train/parallel/process_group.hpp"
-#include "train/parallel/rank_weighting.hpp"
 
 namespace plait::optim {
 namespace {
@@ -139,8 +138,7 @@ Tensor Averager::begin_pass(const Averager& leader) const {
   if (is_ambiguous_) {
     fail(
         "backward: shard() has handed out parts of different sizes with no backward() between "
-        "them, "
-        "so it is unclear which this is for. Use each part before you take the next, or call "
+        "them, so it is unclear which this is for. Use each part before you take the next, or call "
         "set_examples()");
   }
   if (&leader != this) share_.assign(leader.share());
@@ -189,8 +187,6 @@ Averager::Stamp Averager::stamp() const {
 Averager::Stamp& Averager::accepted_stamp() {
   return Trace::current() == nullptr ? accepted_eagerly_ : accepted_in_trace_;
 }
-
-void Averager::accept() { accepted_stamp() = stamp(); }
 
 /// Eager code may branch on its data, and so reach a parameter on some ranks only.
 Tensors Averager::with_gradients() const {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "plait/tensor.hpp"
+#include "autograd/backward_filter.hpp"
 
 namespace plait::optim {
 
@@ -41,7 +41,7 @@ class Averager : public std::enable_shared_from_this<Averager> {
   /// only cost time, so it need not detect every such case.
   void average();
   /// Marks the current gradients as averaged.
-  void accept();
+  void accept() { accepted_stamp() = stamp(); }
 
  private:
   /// Changes whenever a gradient is assigned.
@@ -77,6 +77,10 @@ Tensor weighted(const Tensor& x, const Tensor& weight);
 
 /// The Averagers that serve any of `parameters`, oldest first.
 std::vector<std::shared_ptr<Averager>> averagers_of(const Tensors& parameters);
+
+/// Makes the ranks' backward passes over their parts of a batch add up to the pass over all of it.
+/// Null unless `root` depends on parameters whose Averager weights each pass.
+std::unique_ptr<BackwardFilter> make_rank_weighting(const Tensor& root);
 
 // Call these before and after a change to the gradients that does not commute with averaging, such
 // as clipping. They do nothing for parameters that no Averager serves.

@@ -1,7 +1,6 @@
 // A rank's gradient is weighted by its share of the examples, which is right for a mean over
 // examples. Any other term of the loss needs its own weight, so the backward pass scales it by the
 // ratio of the two.
-#include "train/parallel/rank_weighting.hpp"
 
 #include <algorithm>
 
