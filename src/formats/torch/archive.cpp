@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "formats/common/elements.hpp"
-#include "formats/torch/pickle/tensors.hpp"
+#include "formats/torch/import.hpp"
+#include "plait/creation.hpp"
 
 namespace plait::torch {
 namespace {
@@ -63,6 +64,20 @@ bool overlap(const Payload& a, const Payload& b) {
          std::min(span_of(*x).second, span_of(*y).second);
 }
 
+void require_within(std::int64_t count, const Shape& shape, const Strides& strides,
+                    std::int64_t offset) {
+  std::int64_t last = offset;
+  bool overflows = false;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    std::int64_t span = 0;
+    overflows |= __builtin_mul_overflow(shape[axis] - 1, strides[axis], &span) ||
+                 __builtin_add_overflow(last, span, &last);
+  }
+  if (overflows || offset < 0 || last >= count)
+    fail("it is damaged: a tensor of {} reaches beyond its storage of {} elements",
+         to_string(shape), count);
+}
+
 ZipReader open(Bytes bytes) {
   if (!is_zip(bytes)) refuse_checkpoint();
   return ZipReader(bytes);
@@ -83,7 +98,32 @@ void require_little_endian(const ZipReader& zip, const std::string& root) {
     fail("it was saved on a big-endian machine, which is not supported");
 }
 
-bool is_from_pytorch(Bytes bytes) {
+bool has_old_format(Bytes bytes) {
+  constexpr std::string_view magic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+  // Where the magic number ends, at the latest, within the first pickle.
+  constexpr std::size_t reach = 32;
+  return as_text(bytes).substr(0, reach).find(magic) != std::string_view::npos;
+}
+
+Tensor storage_of(Bytes bytes, DType dtype) {
+  return unpack(bytes, {static_cast<std::int64_t>(bytes.size() / byte_size(dtype))}, dtype,
+                {.device = Device()});
+}
+
+Tensor view_into(const Tensor& storage, const Shape& shape, const Layout& layout) {
+  const DType dtype = storage.dtype();
+  if (packed_size(shape, dtype) == 0) return zeros(shape, {dtype, Device()});
+  require_within(storage.size(), shape, layout.strides, layout.offset);
+  if (element_count(shape) == storage.size() &&
+      same_strides(shape, layout.strides, dense_strides(shape))) {
+    return storage.reshape(shape);
+  }
+  return from_memory(
+      static_cast<const std::byte*>(storage.data()) + byte_size(dtype, layout.offset), shape, dtype,
+      {.strides = layout.strides, .owner = std::make_shared<Tensor>(storage)});
+}
+
+bool is_model(Bytes bytes) {
   if (!is_zip(bytes)) return has_old_format(bytes);
   const ZipReader zip(bytes);
   return folder_with(zip, "archive_format") || folder_with(zip, "data.pkl") ||

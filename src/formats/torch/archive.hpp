@@ -48,7 +48,13 @@ class Archive {
 std::optional<std::string> folder_with(const ZipReader& zip, std::string_view member);
 void require_little_endian(const ZipReader& zip, const std::string& root);
 
-/// Whether PyTorch wrote the file, in any of its formats.
-bool is_from_pytorch(Bytes bytes);
+/// Whether the bytes are in torch.save()'s format from before PyTorch 1.6, which is not a zip
+/// archive.
+bool has_old_format(Bytes bytes);
+
+/// A copy of the elements, as a vector on the CPU.
+Tensor storage_of(Bytes bytes, DType dtype);
+/// A strided view of such a vector. Throws if it reaches out of bounds.
+Tensor view_into(const Tensor& storage, const Shape& shape, const Layout& layout);
 
 }  // namespace plait::torch

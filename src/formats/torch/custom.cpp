@@ -1,8 +1,8 @@
-#include "formats/torch/custom.hpp"
-
+// The rules that users register with register_torch_rule().
 #include <algorithm>
 
 #include "formats/common/rules.hpp"
+#include "formats/torch/rule.hpp"
 #include "ops/control/deferred.hpp"
 
 namespace plait::torch {

@@ -1,5 +1,4 @@
-#include "formats/torch/cut.hpp"
-
+// Implements LoadOptions::outputs.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include <set>
 
 #include "core/support/fail.hpp"
+#include "formats/torch/passes.hpp"
 
 namespace plait::torch {
 namespace {

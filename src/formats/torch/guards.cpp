@@ -1,5 +1,3 @@
-#include "formats/torch/guards.hpp"
-
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -7,6 +5,7 @@
 #include <cmath>
 
 #include "formats/common/open_sizes.hpp"
+#include "formats/torch/passes.hpp"
 
 namespace plait::torch {
 namespace {

@@ -5,13 +5,13 @@
 #include <ranges>
 #include <set>
 
+#include "core/support/names.hpp"
 #include "core/tensor/variable.hpp"
 #include "formats/common/open_sizes.hpp"
 #include "formats/torch/archive.hpp"
-#include "formats/torch/cut.hpp"
-#include "formats/torch/guards.hpp"
 #include "formats/torch/interpreter.hpp"
-#include "formats/torch/modes.hpp"
+#include "formats/torch/passes.hpp"
+#include "model/specs.hpp"
 #include "ops/control/deferred.hpp"
 
 namespace plait::torch {
@@ -19,14 +19,6 @@ namespace {
 
 using Role = Port::Role;
 using TorchValue = Interpreter::TorchValue;
-
-/// `name`, or if a spec already has it, the first unused one of "name_1", "name_2", ...
-std::string unused_name(const std::string& name, const std::vector<TensorSpec>& specs) {
-  std::string candidate = name;
-  for (int i = 1; std::ranges::count(specs, candidate, &TensorSpec::name) > 0; ++i)
-    candidate = fmt::format("{}_{}", name, i);
-  return candidate;
-}
 
 /// Asserts the exported range of each size. Outside it, the module might take another code path.
 Tensor within_ranges(Tensor x, const std::string& name, const std::vector<OpenSize>& sizes) {
@@ -106,16 +98,14 @@ class Recorder {
   /// `difference` describes what the module does in training that this program lacks. If it is not
   /// empty, the graph refuses to run in training mode.
   ModelDefinition run(const std::string& difference) && {
-    UnsupportedFeatures unsupported;
-    find_unsupported(program_.block, unsupported);
-    unsupported.require_none("node", "register_torch_rule() teaches plait an op.");
-
+    require_support(program_.block);
     const Tensors stored = declare_stored();
     Trace trace(Trace::Mode::deferred);
     hold_stored(stored);
     const Tensors inputs = declare_inputs();
-    require_guards();
     const Tensors before = read_user_inputs();
+    for (const auto& [holds, text] : guards_of(program_, before))
+      interpreter_.require(holds, "the module was exported only for sizes where " + text);
     Tensors outputs = collect_outputs(interpreter_.run(program_.block, values_));
     require_unwritten(before);
     assign_state();
@@ -158,12 +148,13 @@ class Recorder {
   Tensors declare_inputs() {
     std::vector<std::size_t> positions;
     std::vector<TensorSpec> specs;
+    UniqueNames unique;
     for (std::size_t i = 0; i < values_.size(); ++i) {
       const Argument& input = program_.block.inputs[i];
       if (program_.inputs[i].role != Role::user || !input.is_computed()) continue;
       const Type& type = input.declared->type;
       positions.push_back(i);
-      specs.push_back({unused_name(program_.inputs[i].name, specs), type.shape, type.dtype});
+      specs.push_back({unique.take(program_.inputs[i].name), type.shape, type.dtype});
     }
     specs = pinned(specs, options_.shapes);
 
@@ -197,11 +188,6 @@ class Recorder {
     return inputs;
   }
 
-  void require_guards() {
-    for (const auto& [holds, text] : guards_of(program_, read_user_inputs()))
-      interpreter_.require(holds, "the module was exported only for sizes where " + text);
-  }
-
   [[noreturn]] static void fail_written(const std::string& input) {
     fail("it writes to its input \"{}\", which a Model cannot do; let the module clone it first",
          input);
@@ -222,6 +208,7 @@ class Recorder {
     for (const TorchValue& value : values)
       results.push_back(value ? Memory::read(*value) : Tensor());
     Tensors outputs;
+    UniqueNames unique;
     for (std::size_t i = 0; i < results.size(); ++i) {
       const auto& [role, name] = program_.outputs[i];
       const Tensor& y = results[i];
@@ -229,7 +216,7 @@ class Recorder {
       if (role == Role::input_update) fail_written(name);
       if (role == Role::update) Memory::write(stored_named(name), y);
       if (role != Role::user) continue;
-      definition_.outputs.push_back({unused_name(name, definition_.outputs), y.shape(), y.dtype()});
+      definition_.outputs.push_back({unique.take(name), y.shape(), y.dtype()});
       outputs.push_back(outputs.empty() ? interpreter_.asserted(y) : y);
     }
     if (outputs.empty()) fail("the program has no outputs");
@@ -369,8 +356,6 @@ class Importer {
 };
 
 }  // namespace
-
-bool is_model(Bytes bytes) { return is_from_pytorch(bytes); }
 
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options) {

@@ -1,12 +1,11 @@
 #include "formats/torch/interpreter.hpp"
 
 #include <algorithm>
-#include <set>
-#include <span>
 #include <unordered_set>
 
+#include "core/support/names.hpp"
+#include "formats/common/importing.hpp"
 #include "formats/common/open_sizes.hpp"
-#include "formats/torch/custom.hpp"
 #include "ops/control/control.hpp"
 #include "plait/autograd.hpp"
 
@@ -27,17 +26,15 @@ bool is_assertion(std::string_view op) {
 /// Ops that can be skipped: prints, and checks that the export has already resolved or asserts
 /// elsewhere.
 bool changes_nothing(std::string_view op) {
-  static const std::set<std::string_view> ops{
-      "aten._assert_tensor_metadata", "aten._print", "aten.sym_constrain_range",
-      "aten.sym_constrain_range_for_size", "higher_order.print"};
-  return ops.contains(op);
+  return is_among(op, {"aten._assert_tensor_metadata", "aten._print", "aten.sym_constrain_range",
+                       "aten.sym_constrain_range_for_size", "higher_order.print"});
 }
 
 /// Whether its last arguments are those of `out=`, one for each result.
 bool has_out_arguments(const Node& node) {
-  static const std::set<std::string_view> overloads{"out",        "dim_max", "dim_min",
-                                                    "dim_values", "values",  "values_stable"};
-  return node.has("out") || overloads.contains(node.overload) || node.overload.ends_with("_out");
+  return node.has("out") || node.overload.ends_with("_out") ||
+         is_among(node.overload,
+                  {"out", "dim_max", "dim_min", "dim_values", "values", "values_stable"});
 }
 
 bool has_complex_numbers(const Instruction& instruction) {
@@ -133,21 +130,26 @@ Tensors captured(ClosureBuilder& builder, Tensors values) {
   return values;
 }
 
-}  // namespace
-
 void find_unsupported(const Block& block, UnsupportedFeatures& unsupported) {
   for (const Instruction& instruction : block.instructions) {
     const std::string& op = instruction.op;
     for (const Argument& argument : instruction.arguments) {
       if (argument.block) find_unsupported(*argument.block, unsupported);
     }
-    if (is_assertion(op) || op == grad_mode_op || op == autocast_op || op == cond_op ||
-        op == while_loop_op || changes_nothing(op) || Binding(instruction).meaning) {
+    if (is_among(op, {grad_mode_op, autocast_op, cond_op, while_loop_op}) || is_assertion(op) ||
+        changes_nothing(op) || Binding(instruction).meaning)
       continue;
-    }
     const bool is_known = has_complex_numbers(instruction) && find_rule(op) != nullptr;
     unsupported.add(is_known ? op + " of complex numbers" : op, instruction.title());
   }
+}
+
+}  // namespace
+
+void require_support(const Block& block) {
+  UnsupportedFeatures unsupported;
+  find_unsupported(block, unsupported);
+  unsupported.require_none("node", "register_torch_rule() teaches plait an op.");
 }
 
 Interpreter::TorchValues Interpreter::run(const Block& block, const TorchValues& inputs) {
@@ -329,7 +331,7 @@ Tensors Interpreter::run_while_loop(const Node& node) {
     return results.front().astype(DType::bool_).reshape(Shape{});
   };
   const Tensors first = node.tensors(2);
-  const Tensor trips = scalar_tensor(std::numeric_limits<std::int64_t>::max(), DType::int64);
+  const Tensor trips = int64_tensor(std::numeric_limits<std::int64_t>::max());
   const Tensor starts = goes_on(joined(first, node.tensors(3)));
 
   ClosureBuilder builder;

@@ -4,13 +4,12 @@
 #include <optional>
 #include <unordered_map>
 
-#include "formats/common/importing.hpp"
 #include "formats/torch/memory.hpp"
 
 namespace plait::torch {
 
-/// Adds each op of the block that has no rule.
-void find_unsupported(const Block& block, UnsupportedFeatures& unsupported);
+/// Throws an error that lists each op of the block that has no rule, if there is one.
+void require_support(const Block& block);
 
 class Interpreter {
  public:

@@ -1,9 +1,8 @@
-#include "formats/torch/modes.hpp"
-
 #include <algorithm>
 #include <set>
 #include <span>
 
+#include "formats/torch/passes.hpp"
 #include "formats/torch/rule.hpp"
 
 namespace plait::torch {

@@ -182,7 +182,7 @@ struct Payload {
   Declaration declared;
 };
 
-Program parse_program(std::string_view json);
+Program parse_program(std::string_view text);
 /// A graph alone, without the program around it.
 Block parse_block(std::string_view json);
 std::vector<Variant> parse_variants(std::string_view json);

@@ -1,10 +1,9 @@
 // Reading a node's arguments, and finding and calling rules.
 #include "formats/torch/rule.hpp"
 
-#include <cmath>
+#include <algorithm>
 #include <span>
 
-#include "core/tensor/variable.hpp"
 #include "formats/common/open_sizes.hpp"
 #include "formats/torch/rules/families.hpp"
 #include "ops/control/deferred.hpp"

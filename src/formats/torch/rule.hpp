@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <variant>
 
 #include "core/support/fail.hpp"
 #include "formats/torch/program.hpp"
@@ -81,8 +80,8 @@ bool uses_own_statistics(const Node& norm);
 /// Computes a node's results. It may omit the unwanted ones, or leave them undefined.
 using Meaning = std::function<Tensors(const Node&)>;
 
-/// The results of `function`, in the dtypes and shapes that the file declares for them. The node is
-/// deferred if `function` throws StillOpen.
+/// The results of `meaning`, in the dtypes and shapes that the file declares for them. The node is
+/// deferred if `meaning` throws StillOpen.
 Tensors evaluate(const Meaning& meaning, const Node& node);
 
 /// For an op whose results share the memory of its first argument.
@@ -126,5 +125,7 @@ struct Rule {
 
 /// The rule for Instruction::op, or null. Nodes with complex numbers use a separate table.
 const Rule* find_rule(std::string_view op, bool is_complex = false);
+/// The rule that a user has registered with register_torch_rule(). Empty if there is none.
+Meaning custom_meaning(const std::string& op);
 
 }  // namespace plait::torch

@@ -5,8 +5,8 @@
 
 #include "core/graph/folding_limit.hpp"
 #include "core/tensor/variable.hpp"
-#include "formats/torch/custom.hpp"
 #include "formats/torch/interpreter.hpp"
+#include "model/specs.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
@@ -63,9 +63,7 @@ TorchGraph::TorchGraph(std::string_view json, const Tensors& frozen, Device devi
 
 ModelDefinition TorchGraph::define(std::string_view json, const Tensors& frozen, Device device) {
   const torch::Block block = torch::parse_block(json);
-  UnsupportedFeatures unsupported;
-  torch::find_unsupported(block, unsupported);
-  unsupported.require_none("node", "register_torch_rule() teaches plait an op.");
+  torch::require_support(block);
 
   ModelDefinition definition;
   definition.device = device;

@@ -44,7 +44,6 @@ Tensor safe_softmax(const Tensor& x, int axis) {
 }  // namespace
 
 Rules activation_rules() {
-  using N = const Node&;
   return {
       {"relu", unary<relu>},
       {"relu6", unary<relu6>},

@@ -117,7 +117,6 @@ Tensor complex_quotient(const Node& n) {
 }  // namespace
 
 Rules complex_rules() {
-  using N = const Node&;
   const View same_memory{[](N, const Tensors& results) { return results.front(); }};
   return {
       {"view_as_real view_as_complex", [](N n) { return n[0]; }, same_memory},
@@ -134,16 +133,14 @@ Rules complex_rules() {
       {"mul multiply matmul mm bmm outer einsum", product},
 
       {"alias detach lift_fresh resolve_conj resolve_neg to type_as contiguous view _unsafe_view "
-       "reshape "
-       "flatten unflatten squeeze unsqueeze permute transpose t mT movedim slice narrow select "
-       "split "
-       "split_with_sizes chunk unbind expand",
+       "reshape flatten unflatten squeeze unsqueeze permute transpose t mT movedim slice narrow "
+       "select split split_with_sizes chunk unbind expand",
        part_by_part,
        {write_by_positions, real_op_shares}},
       {"sym_size clone _to_copy add sub neg sum mean cumsum where masked_fill cat stack repeat "
-       "flip roll pad "
-       "constant_pad_nd index index_put index_select gather slice_scatter select_scatter copy fill "
-       "zeros zeros_like new_zeros empty empty_like new_empty full full_like",
+       "flip roll pad constant_pad_nd index index_put index_select gather slice_scatter "
+       "select_scatter copy fill zeros zeros_like new_zeros empty empty_like new_empty full "
+       "full_like",
        part_by_part},
   };
 }

@@ -11,18 +11,10 @@ Tensor filled_with(const Node& n) {
   return full(shape_asked(n), value, {.dtype = n.dtype()});
 }
 
-Tensor counted(const Node& n) {
-  return arange(n.tensor_or("start", 0), n["end"], n.tensor_or("step", 1), {.dtype = n.dtype()});
-}
-
 Tensor evenly_spaced(const Node& n) {
   const Tensor start = astype(n["start"], DType::float64);
   const Tensor steps = n["steps"];
   return start + arange(steps) * (n["end"] - start) / maximum(steps - 1, 1);
-}
-
-Tensor identity_matrix(const Node& n) {
-  return expand_dims(arange(n["n"]), 1) == arange(n.has("m") ? n["m"] : n["n"]);
 }
 
 /// The sum of terms[k] · cos(2πk · position / period).
@@ -46,7 +38,6 @@ Tensor indicators(const Node& n) {
 }  // namespace
 
 Rules creation_rules() {
-  using N = const Node&;
   return {
       {"zeros zeros_like new_zeros zero", filled_with<0>},
       {"empty empty_like new_empty empty_strided new_empty_strided empty_permuted", filled_with<0>},
@@ -55,10 +46,15 @@ Rules creation_rules() {
        [](N n) { return broadcast_to(n.cast("fill_value"), shape_asked(n)); }},
       {"fill copy", [](N n) { return broadcast_like(n.cast(1), n[0]); }},
       {"scalar_tensor", [](N n) { return n[0]; }},
-      {"arange", counted},
+      {"arange",
+       [](N n) {
+         return arange(n.tensor_or("start", 0), n["end"], n.tensor_or("step", 1),
+                       {.dtype = n.dtype()});
+       }},
       {"linspace", evenly_spaced},
       {"logspace", [](N n) { return pow(n.real("base", 10), evenly_spaced(n)); }},
-      {"eye", identity_matrix},
+      {"eye",
+       [](N n) { return expand_dims(arange(n["n"]), 1) == arange(n.has("m") ? n["m"] : n["n"]); }},
       {"one_hot", indicators},
       {"hann_window", [](N n) { return cosine_window(n, {0.5, -0.5}); }},
       {"hamming_window",

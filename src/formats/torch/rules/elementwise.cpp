@@ -7,10 +7,35 @@
 namespace plait::torch {
 namespace {
 
-using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
-
 /// Orders the kinds of dtype: bools, then integers, then floats.
 int kind_of(DType dtype) { return is_floating(dtype) ? 2 : int{is_integer(dtype)}; }
+
+/// PyTorch's promoted dtype for these arguments. Tensors of rank 0 outrank numbers, and other
+/// tensors outrank both, unless the outranked argument is of a higher kind (bool < integer <
+/// float).
+DType promoted(const Node& n, std::initializer_list<Node::Key> keys) {
+  // The promoted dtypes of the numbers, of the tensors of rank 0, and of the other tensors.
+  std::array<std::optional<DType>, 3> tiers;
+  for (const Node::Key key : keys) {
+    const Tensor x = n[key];
+    const bool is_number = n.argument(key).kind != Argument::Kind::tensor;
+    const DType dtype = is_number && is_floating(x.dtype()) ? DType::float32 : x.dtype();
+    std::optional<DType>& tier = tiers.at(is_number ? 0 : 1 + int{x.ndim() > 0});
+    tier = result_type(tier.value_or(dtype), dtype);
+  }
+  DType dtype = DType::bool_;
+  for (const std::optional<DType>& tier : tiers) {
+    if (tier && kind_of(*tier) >= kind_of(dtype)) dtype = *tier;
+  }
+  return dtype;
+}
+
+/// The argument cast to `dtype`. A number stays a number, and so keeps its precision next to a
+/// half-precision tensor.
+TensorLike operand(const Node& n, Node::Key key, DType dtype) {
+  if (n.argument(key).is_computed()) return astype(n[key], dtype);
+  return is_floating(dtype) ? Scalar(n.real(key)) : n.number(key);
+}
 
 template <Binary function>
 Tensor binary(const Node& n) {
@@ -101,30 +126,7 @@ Tensor cardinal_sine(const Tensor& x) {
 
 }  // namespace
 
-DType promoted(const Node& n, std::initializer_list<Node::Key> keys) {
-  // The promoted dtypes of the numbers, of the tensors of rank 0, and of the other tensors.
-  std::array<std::optional<DType>, 3> tiers;
-  for (const Node::Key key : keys) {
-    const Tensor x = n[key];
-    const bool is_number = n.argument(key).kind != Argument::Kind::tensor;
-    const DType dtype = is_number && is_floating(x.dtype()) ? DType::float32 : x.dtype();
-    std::optional<DType>& tier = tiers.at(is_number ? 0 : 1 + int{x.ndim() > 0});
-    tier = result_type(tier.value_or(dtype), dtype);
-  }
-  DType dtype = DType::bool_;
-  for (const std::optional<DType>& tier : tiers) {
-    if (tier && kind_of(*tier) >= kind_of(dtype)) dtype = *tier;
-  }
-  return dtype;
-}
-
-TensorLike operand(const Node& n, Node::Key key, DType dtype) {
-  if (n.argument(key).is_computed()) return astype(n[key], dtype);
-  return is_floating(dtype) ? Scalar(n.real(key)) : n.number(key);
-}
-
 Rules elementwise_rules() {
-  using N = const Node&;
   return {
       {"add", with_alpha<add, 0, 1>},
       {"sub subtract", with_alpha<subtract, 0, 1>},

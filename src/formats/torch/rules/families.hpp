@@ -13,6 +13,8 @@
 namespace plait::torch {
 
 using Rules = std::vector<Rule>;
+using N = const Node&;
+using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
 
 Rules activation_rules();
 Rules attention_rules();
@@ -66,6 +68,13 @@ inline Ints shape_asked(const Node& n) {
   return n.has("size") ? n.ints("size") : Ints(shape_of(n[0]));
 }
 
+/// A list of tensors, in the dtype of the result.
+inline Tensors cast_list(const Node& n, Node::Key key) {
+  Tensors all = n.tensors(key);
+  for (Tensor& x : all) x = astype(x, n.dtype());
+  return all;
+}
+
 /// x[start:stop] on one axis. The bounds may be dynamic.
 inline Tensor part_of(const Tensor& x, int axis, const Ints& start, const Ints& stop) {
   Shape shape = x.shape();
@@ -85,14 +94,6 @@ inline Tensor scaled(const Tensor& x, const Node& n, Node::Key factor) {
 
 /// The digit in the name of an op such as conv2d.
 inline int spatial_axes(const Node& n) { return n.op[n.op.find_first_of("123")] - '0'; }
-
-/// PyTorch's promoted dtype for these arguments. Tensors of rank 0 outrank numbers, and other
-/// tensors outrank both, unless the outranked argument is of a higher kind (bool < integer <
-/// float).
-DType promoted(const Node& n, std::initializer_list<Node::Key> keys);
-/// The argument cast to `dtype`. A number stays a number, and so keeps its precision next to a
-/// half-precision tensor.
-TensorLike operand(const Node& n, Node::Key key, DType dtype);
 
 /// View::write_back for any view of one result.
 Tensor write_by_positions(const Node& n, const Tensors& results);

@@ -68,7 +68,6 @@ Tensor embedding_gradient(const Node& n) {
 }  // namespace
 
 Rules gradient_rules() {
-  using N = const Node&;
   return {
       {"convolution_backward", convolution_gradients},
       {"avg_pool2d_backward avg_pool3d_backward",

@@ -94,10 +94,6 @@ Tensor ranks_among(const Tensor& sorted, const Tensor& values, bool after_equals
   return sum(~(after_equals ? x < bounds : x <= bounds), -1);
 }
 
-Tensor searched(const Node& n) {
-  return ranks_among(n[0], n[1], n.flag("right") || n.text("side") == "right");
-}
-
 Tensor is_among(const Node& n) {
   const Tensor found = any(expand_dims(n[0], -1) == flatten(n[1]), -1);
   return n.flag("invert") ? ~found : found;
@@ -148,7 +144,6 @@ Tensor embedded_bags(const Node& n) {
 }  // namespace
 
 Rules indexing_rules() {
-  using N = const Node&;
   return {
       {"index _unsafe_index", [](N n) { return index(n[0], subscript_of(n)); }},
       {"index_put _unsafe_index_put _index_put_impl", put_by_subscript},
@@ -173,7 +168,8 @@ Rules indexing_rules() {
       {"nonzero argwhere", [](N n) { return matrix_transpose(nonzero_table(n[0])); }},
       {"nonzero_numpy", [](N n) { return nonzero(n[0]); }},
 
-      {"searchsorted", searched},
+      {"searchsorted",
+       [](N n) { return ranks_among(n[0], n[1], n.flag("right") || n.text("side") == "right"); }},
       {"bucketize", [](N n) { return ranks_among(n[1], n[0], n.flag("right")); }},
       {"isin", is_among},
       {"bincount", counted_in_bins},

@@ -5,18 +5,12 @@
 namespace plait::torch {
 namespace {
 
-Tensors parts_of(const Node& n) {
-  Tensors parts = n.tensors(0);
-  for (Tensor& x : parts) x = astype(x, n.dtype());
-  return parts;
-}
-
 int axis_of_result(const Node& n) {
   return normalize_axis(n.integer("dim", 0), n.type().shape.size());
 }
 
 Tensor concatenated(const Node& n) {
-  Tensors parts = parts_of(n);
+  Tensors parts = cast_list(n, 0);
   // PyTorch lets an empty vector be concatenated with tensors of any shape.
   if (n.type().shape.size() > 1)
     std::erase_if(parts, [](const Tensor& x) { return x.shape() == Shape{0}; });
@@ -27,7 +21,7 @@ Tensor concatenated(const Node& n) {
 template <int axis>
 Tensor stacked_along(const Node& n) {
   const int rank = static_cast<int>(n.type().shape.size());
-  Tensors parts = parts_of(n);
+  Tensors parts = cast_list(n, 0);
   for (Tensor& x : parts) {
     if (x.ndim() < rank) x = expand_dims(x, axes_between(0, rank - x.ndim()));
   }
@@ -164,10 +158,9 @@ Tensors broadcast_together(Tensors all) {
 }
 
 Rules joining_rules() {
-  using N = const Node&;
   return {
       {"cat concat concatenate", concatenated},
-      {"stack", [](N n) { return stack(parts_of(n), axis_of_result(n)); }},
+      {"stack", [](N n) { return stack(cast_list(n, 0), axis_of_result(n)); }},
       {"vstack row_stack", stacked_along<0>},
       {"hstack", stacked_along<1>},
       {"broadcast_tensors", [](N n) { return broadcast_together(n.tensors(0)); }, untracked_view},

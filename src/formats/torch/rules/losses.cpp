@@ -39,7 +39,6 @@ Tensor divergence(const Node& n) {
 }  // namespace
 
 Rules loss_rules() {
-  using N = const Node&;
   return {
       {"mse_loss", [](N n) { return mse_loss(n[0], n[1], {reduction_of(n)}); }},
       {"l1_loss", [](N n) { return l1_loss(n[0], n[1], {reduction_of(n)}); }},

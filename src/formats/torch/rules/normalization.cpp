@@ -121,11 +121,9 @@ bool uses_own_statistics(const Node& norm) {
 }
 
 Rules normalization_rules() {
-  using N = const Node&;
   return {
       Rule("batch_norm native_batch_norm _native_batch_norm_legit "
-           "_native_batch_norm_legit_no_training "
-           "_batch_norm_no_update _batch_norm_with_update",
+           "_native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update",
            batch_normalized)
           .writing(new_statistics),
       {"_native_batch_norm_legit_functional _batch_norm_with_update_functional",

@@ -5,7 +5,7 @@ namespace plait::torch {
 namespace {
 
 /// The operands are 64 bits wide, so plait's own promotion is Python's.
-template <Tensor (*function)(const TensorLike&, const TensorLike&)>
+template <Binary function>
 Tensor of_two(const Node& n) {
   return function(n[0], n[1]);
 }
@@ -20,7 +20,6 @@ Tensor of_real(const Node& n) {
 }  // namespace
 
 Rules number_rules() {
-  using N = const Node&;
   return {
       {"sym_size size", [](N n) { return extent(n[0], n.axis("dim")); }},
       {"sym_numel numel", [](N n) { return prod(shape_of(n[0])); }},

@@ -12,12 +12,6 @@ Tensor added_to(const Node& n, const Tensor& product) {
   return n.real("beta", 1) == 0 ? y : y + scaled(n.cast(0), n, "beta");
 }
 
-Tensor einstein_sum(const Node& n) {
-  Tensors operands = n.tensors("tensors");
-  for (Tensor& x : operands) x = astype(x, n.dtype());
-  return einsum(std::string(n.text("equation")), operands);
-}
-
 /// An einsum of one operand that sums over nothing gives a view of it.
 bool only_rearranges(const Node& n) {
   const std::string_view equation = n.text("equation");
@@ -69,7 +63,6 @@ Tensor cosine(const Node& n) {
 }  // namespace
 
 Rules product_rules() {
-  using N = const Node&;
   return {
       {"linear", [](N n) { return linear(n.cast(0), n.cast("weight"), n.cast("bias")); }},
       {"matmul linalg_matmul mm bmm mv dot vdot", [](N n) { return matmul(n.cast(0), n.cast(1)); }},
@@ -81,7 +74,9 @@ Rules product_rules() {
       {"linalg_vecdot", [](N n) { return sum(n.cast(0) * n.cast(1), n.integer("dim", -1)); }},
       {"tensordot",
        [](N n) { return contracted(n.cast(0), n.cast(1), n.integers(2), n.integers(3)); }},
-      {"einsum", einstein_sum, {.shares = only_rearranges}},
+      {"einsum",
+       [](N n) { return einsum(std::string(n.text("equation")), cast_list(n, "tensors")); },
+       {.shares = only_rearranges}},
       {"bilinear", bilinear_form},
       {"_trilinear", trilinear_form},
       {"cross linalg_cross", cross_product},

@@ -30,10 +30,10 @@ Tensor dropped(const Node& n, const Tensor& x) {
 /// dropped together.
 Tensor dropout_factors(const Node& n, bool by_channel) {
   const Integers axes = by_channel ? axes_between(2, n[0].ndim()) : Integers();
-  const Tensor fates =
+  const Tensor slices =
       axes.empty() ? n[0]
                    : slice(n[0], Shape(axes.size(), 0), Shape(axes.size(), 1), {.axes = axes});
-  return dropped(n, broadcast_like(scalar_tensor(1, n.dtype()), fates));
+  return dropped(n, broadcast_like(scalar_tensor(1, n.dtype()), slices));
 }
 
 Tensor dropped_channels(const Node& n) {
@@ -97,7 +97,6 @@ Tensor coin_flips(const Node& n) {
 }  // namespace
 
 Rules random_rules() {
-  using N = const Node&;
   return {
       {"dropout", [](N n) { return dropped(n, n[0]); }, same_if_idle},
       {"native_dropout", [](N n) { return dropped(n, n[0]); }},

@@ -45,7 +45,6 @@ Tensors lstm_step(const Node& n) {
 }  // namespace
 
 Rules recurrent_rules() {
-  using N = const Node&;
   return {
       {"lstm", recurrent_stack<CellKind::lstm>},
       {"gru", recurrent_stack<CellKind::gru>},

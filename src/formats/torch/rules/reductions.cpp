@@ -60,7 +60,10 @@ Tensor general_norm(const Node& n) {
   return norm_by(n, "ord");
 }
 
-Tensor without_nan(const Tensor& x) { return where(isnan(x), 0, x); }
+Tensor nan_sum(const Node& n) {
+  const Tensor x = n.cast(0);
+  return sum(where(isnan(x), 0, x), axes_of(n), n.flag("keepdim"));
+}
 
 template <Tensor (*function)(const Tensor&, const Ints&)>
 Tensor running(const Node& n) {
@@ -136,17 +139,13 @@ Tensor vector_norm(const Tensor& x, double p, const Ints& axes, bool keep) {
 }
 
 Rules reduction_rules() {
-  using N = const Node&;
   return {
       {"sum", reduced<sum>},
       {"prod", reduced<prod>},
       {"mean", reduced<mean>},
-      {"nansum", [](N n) { return sum(without_nan(n.cast(0)), axes_of(n), n.flag("keepdim")); }},
+      {"nansum", nan_sum},
       {"nanmean",
-       [](N n) {
-         return sum(without_nan(n.cast(0)), axes_of(n), n.flag("keepdim")) /
-                sum(~isnan(n[0]), axes_of(n), n.flag("keepdim"));
-       }},
+       [](N n) { return nan_sum(n) / sum(~isnan(n[0]), axes_of(n), n.flag("keepdim")); }},
       {"logsumexp special_logsumexp", reduced<logsumexp>},
       {"any", reduced<any>},
       {"all", reduced<all>},

@@ -59,7 +59,7 @@ Rules sampling_rules() {
       {"_upsample_bicubic2d_aa", resized<cubic, true>},
       {"grid_sampler grid_sampler_2d grid_sampler_3d", sampled},
       {"affine_grid_generator",
-       [](const Node& n) { return affine_grid(n[0], n.ints("size"), n.flag("align_corners")); }},
+       [](N n) { return affine_grid(n[0], n.ints("size"), n.flag("align_corners")); }},
       {"torchvision.deform_conv2d", deformed},
   };
 }

@@ -1,6 +1,5 @@
 // The ops whose results share the memory of their first argument, each with a rule that writes a
 // modified result back.
-#include <numeric>
 
 #include "formats/torch/memory.hpp"
 #include "formats/torch/rules/families.hpp"
@@ -9,14 +8,12 @@
 namespace plait::torch {
 namespace {
 
-using Example = Declaration::Example;
-
-const std::optional<Example>& example_of(const Argument& argument) {
+const std::optional<Declaration::Example>& example_of(const Argument& argument) {
   if (!argument.declared) fail("it takes and gives tensors");
   return argument.declared->example;
 }
 
-const std::optional<Example>& example_of_result(const Node& n) {
+const std::optional<Declaration::Example>& example_of_result(const Node& n) {
   if (n.results.empty()) fail("it has no result");
   return example_of(n.results.front());
 }
@@ -137,8 +134,6 @@ Integers order_of_axes(const Node& n) {
   return order;
 }
 
-Tensor permuted(const Node& n) { return permute_dims(n[0], order_of_axes(n)); }
-
 Tensor write_permuted(const Node& n, const Tensors& results) {
   const Integers order = order_of_axes(n);
   Integers inverse = axes_between(0, std::ssize(order));
@@ -249,8 +244,8 @@ Tensor write_unbound(const Node& n, const Tensors& results) {
 
 // Other patterns.
 
-Tensor diagonal(const Node& n) {
-  return diagonal_of(n[0], n.integer("offset", 0), n.axis("dim1", 0), n.axis("dim2", 1));
+Tensor diagonal(const Node& n, const Tensor& x) {
+  return diagonal_of(x, n.integer("offset", 0), n.axis("dim1", 0), n.axis("dim2", 1));
 }
 
 Tensor replaced_at(const Tensor& x, const Tensor& positions, const Tensor& values) {
@@ -303,7 +298,6 @@ Tensor write_by_positions(const Node& n, const Tensors& results) {
 }
 
 Rules view_rules() {
-  using N = const Node&;
   return {
       {"alias positive lift_fresh resolve_conj resolve_neg conj _conj real", itself, {write_all}},
       {"detach", [](N n) { return n[0].detach(); }, {[](N n, const Tensors& results) {
@@ -327,7 +321,7 @@ Rules view_rules() {
       {"unsqueeze", [](N n) { return expand_dims(n[0], n.integer("dim")); }, {write_reshaped}},
 
       {"permute transpose swapaxes swapdims t mT mH matrix_H adjoint numpy_T movedim moveaxis",
-       permuted,
+       [](N n) { return permute_dims(n[0], order_of_axes(n)); },
        {write_permuted}},
 
       {"slice narrow", [](N n) { return Part(n).of(n[0]); }, {write_part}},
@@ -347,13 +341,9 @@ Rules view_rules() {
        [](N n) { return unfold(n[0], n.axis("dimension"), n.integer("size"), n.integer("step")); },
        {write_by_positions}},
       {"as_strided", strided, {write_by_positions}},
-      {"diagonal", diagonal, {write_by_positions}},
+      {"diagonal", [](N n) { return diagonal(n, n[0]); }, {write_by_positions}},
       {"diagonal_scatter",
-       [](N n) {
-         const Tensor positions = diagonal_of(positions_in(n[0]), n.integer("offset", 0),
-                                              n.axis("dim1", 0), n.axis("dim2", 1));
-         return replaced_at(n[0], positions, n["src"]);
-       }},
+       [](N n) { return replaced_at(n[0], diagonal(n, positions_in(n[0])), n["src"]); }},
   };
 }
 

@@ -112,7 +112,6 @@ Tensor folded(const Node& n) {
 }  // namespace
 
 Rules window_rules() {
-  using N = const Node&;
   return {
       {"conv1d conv2d conv3d", convolved_in_any_layout<false>},
       {"conv_transpose1d conv_transpose2d conv_transpose3d", convolved_in_any_layout<true>},
