@@ -56,12 +56,20 @@ bool is_model(Bytes bytes) {
 }
 
 Archive::Archive(Bytes bytes) : hdf5_(bytes) {
-  if (is_zip(bytes)) {
-    zip_.emplace(bytes);
-    open_zip();
-  } else {
+  if (!is_zip(bytes)) {
     open_h5();
+    return;
   }
+  zip_.emplace(bytes);
+  dialect_.version =
+      version_of(parse_json(zip_->read_text("metadata.json"))["keras_version"].text());
+  model_ = parse_json(zip_->read_text("config.json"));
+  if (zip_->contains("model.weights.npz"))
+    fail("its weights are in NumPy's format; save it with Keras's default, which is HDF5");
+  unzipped_ = zip_->read("model.weights.h5");
+  hdf5_ = as_bytes(unzipped_);
+  for (auto& [path, dataset] : read_hdf5(hdf5_).datasets)
+    contents_.datasets[canonical(path)] = std::move(dataset);
 }
 
 void Archive::open_h5() {
@@ -85,18 +93,6 @@ void Archive::open_h5() {
   dialect_.version = version_of(text("@keras_version"));
   dialect_.is_theano = text("@backend") == "theano";
   model_ = parse_json(config);
-}
-
-void Archive::open_zip() {
-  dialect_.version =
-      version_of(parse_json(zip_->read_text("metadata.json"))["keras_version"].text());
-  model_ = parse_json(zip_->read_text("config.json"));
-  if (zip_->contains("model.weights.npz"))
-    fail("its weights are in NumPy's format; save it with Keras's default, which is HDF5");
-  unzipped_ = zip_->read("model.weights.h5");
-  hdf5_ = as_bytes(unzipped_);
-  for (auto& [path, dataset] : read_hdf5(hdf5_).datasets)
-    contents_.datasets[canonical(path)] = std::move(dataset);
 }
 
 std::vector<std::string> Archive::datasets_in(const std::string& folder) const {

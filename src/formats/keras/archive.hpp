@@ -32,7 +32,6 @@ class Archive {
 
  private:
   void open_h5();
-  void open_zip();
 
   std::optional<ZipReader> zip_;
   std::string unzipped_;

@@ -50,8 +50,8 @@ void add_attribute(SourceAttributes& attributes, const std::string& name, const 
   }
 }
 
-/// The result types of `rule` if a dynamic batch has the size `batch`, and all other dynamic sizes
-/// are `size`.
+/// The result types of `meaning` if a dynamic batch has the size `batch`, and all other dynamic
+/// sizes are `size`.
 std::vector<Type> trial(const DeferredRule& meaning, Tensors inputs, std::int64_t batch,
                         std::int64_t size) {
   const Trace apart(Trace::Mode::deferred);

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <set>
 
+#include "core/support/names.hpp"
+#include "formats/keras/archive.hpp"
 #include "formats/keras/layers/families.hpp"
 #include "formats/keras/schedule.hpp"
-#include "formats/keras/training.hpp"
-#include "formats/keras/weights.hpp"
 
 namespace plait::keras {
 namespace {
@@ -28,17 +28,15 @@ void add_ports(const Network& network, const KerasValue& links, const std::strin
     for (const KerasValue& item : links.list()) add_ports(network, item, key, ports);
   } else {
     const Layer* layer = network.steps[links.link().step].layer;
-    const std::string stem = key.empty() ? layer->name : key;
-    std::string name = stem;
-    for (int i = 1; std::ranges::count(ports, name, &Port::name) > 0; ++i)
-      name = fmt::format("{}_{}", stem, i);
-    ports.push_back({name, layer});
+    ports.push_back({key.empty() ? layer->name : key, layer});
   }
 }
 
 std::vector<Port> ports_of(const Network& network, const KerasValue& links) {
   std::vector<Port> ports;
   add_ports(network, links, "", ports);
+  UniqueNames unique;
+  for (Port& port : ports) port.name = unique.take(port.name);
   return ports;
 }
 
@@ -54,13 +52,6 @@ std::vector<TensorSpec> input_specs(const Network& network) {
     specs.push_back({name, shape.shape(), input_dtype(*layer).value_or(DType::float32)});
   }
   return specs;
-}
-
-void require_support(const std::vector<const LayerCall*>& steps) {
-  UnsupportedFeatures unsupported;
-  for (const LayerCall* step : steps) find_unsupported(*step, unsupported);
-  unsupported.require_none(
-      "layer", "register_keras_rule() teaches plait a layer, by its class or its own name.");
 }
 
 void add_users(const Layer& layer, std::set<const Layer*>& users) {
@@ -155,9 +146,9 @@ class Importer {
       // No output depends on the layer that represents a term of add_loss().
       if (!users.contains(&layer) && !layer.network && layer.kind != "AddLoss") continue;
       set_up_training(layer);
-      for (const std::string& gap : layer.unsupported_in_training)
+      for (const std::string& feature : layer.unsupported_in_training)
         definition_.unsupported_in_training.push_back(
-            fmt::format("{}, in layer \"{}\"", gap, layer.path));
+            fmt::format("{}, in layer \"{}\"", feature, layer.path));
     }
   }
 

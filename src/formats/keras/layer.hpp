@@ -11,6 +11,7 @@
 
 namespace plait::keras {
 
+class Archive;
 struct Layer;
 struct Rule;
 
@@ -89,5 +90,13 @@ std::deque<Layer> read_layers(const KerasValue& model, Dialect dialect);
 /// The graph of a functional model, whose sublayers have already been read from its setting
 /// "layers".
 Network functional_network(const Layer& model);
+
+/// Creates the variables of all layers in `model`. A layer without a built-in rule gets whatever
+/// weights the file has for it. Missing or surplus weights are an error.
+void load_weights(Layer& model, const Archive& archive);
+
+/// Gives the layer's weights their regularisers and constraints. Any other training behaviour that
+/// its settings ask for is added to its `unsupported_in_training`.
+void set_up_training(const Layer& layer);
 
 }  // namespace plait::keras

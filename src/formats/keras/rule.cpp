@@ -31,8 +31,7 @@ bool is_among(std::string_view word, const Words& words) {
 bool is_common(std::string_view name) {
   static const Words names = words_of(
       "name trainable dtype training mask seed rng_type autocast batch_input_shape batch_shape "
-      "input_shape "
-      "T N Tidx Index Tperm Tshape Tpaddings Tmultiples Tdim Tlen",
+      "input_shape T N Tidx Index Tperm Tshape Tpaddings Tmultiples Tdim Tlen",
       " ");
   return is_among(name, names) || name.ends_with("_initializer") ||
          name.ends_with("_regularizer") || name.ends_with("_constraint");
@@ -197,29 +196,29 @@ KerasValue Site::call(std::string_view part, const KerasValue& input,
 }
 
 const Rule* find_rule(std::string_view kind) {
-  static const auto tables = [] {
-    std::vector<Rules> all(families.size());
-    std::ranges::transform(families, all.begin(), [](auto family) { return family(); });
-    return all;
-  }();
   static const auto by_kind = [] {
-    std::unordered_map<std::string_view, const Rule*> rules;
-    for (const Rules& family : tables) {
-      for (const Rule& rule : family) {
-        for (const std::string_view each : words_of(rule.kinds, " ")) rules.emplace(each, &rule);
+    std::unordered_map<std::string_view, Rule> rules;
+    for (const auto family : families) {
+      for (const Rule& rule : family()) {
+        for (const std::string_view each : words_of(rule.kinds, " ")) rules.emplace(each, rule);
       }
     }
     return rules;
   }();
   const auto found = by_kind.find(kind);
-  return found == by_kind.end() ? nullptr : found->second;
+  return found == by_kind.end() ? nullptr : &found->second;
 }
 
 bool is_layer(const KerasValue& setting) { return setting["config"]["name"].given(); }
 
-void find_unsupported(const LayerCall& step, UnsupportedFeatures& unsupported) {
-  std::set<const Layer*> seen;
-  find_unsupported(step, unsupported, seen);
+void require_support(const std::vector<const LayerCall*>& steps) {
+  UnsupportedFeatures unsupported;
+  for (const LayerCall* step : steps) {
+    std::set<const Layer*> seen;
+    find_unsupported(*step, unsupported, seen);
+  }
+  unsupported.require_none(
+      "layer", "register_keras_rule() teaches plait a layer, by its class or its own name.");
 }
 
 KerasValue run_step(const LayerCall& step, std::size_t wanted) {
@@ -230,8 +229,7 @@ KerasValue run_step(const LayerCall& step, std::size_t wanted) {
     return schedule.run(schedule.outputs());
   }
   const Site site(layer, Binding(step).given);
-  KerasValue result =
-      std::visit([&](auto meaning) { return KerasValue(meaning(site)); }, layer.rule->meaning);
+  KerasValue result = layer.rule->meaning(site);
 
   const bool keeps = !layer.is_op && layer.rule->traits.keeps_mask;
   if (!keeps || !result.is<Flow>() || result.flow().mask.defined()) return result;

@@ -64,15 +64,6 @@ struct Traits {
 inline constexpr Traits keeps_mask{.keeps_mask = true};
 
 struct Rule {
-  using One = Tensor (*)(const Site&);
-  /// For a layer that returns masks, or several tensors.
-  using Any = KerasValue (*)(const Site&);
-
-  Rule(std::string_view kinds, std::string_view signature, One meaning, Traits traits = {})
-      : kinds(kinds), signature(signature), meaning(meaning), traits(traits) {}
-  Rule(std::string_view kinds, std::string_view signature, Any meaning, Traits traits = {})
-      : kinds(kinds), signature(signature), meaning(meaning), traits(traits) {}
-
   /// The layer classes and ops that it handles: "Add ops.Add tf.add".
   std::string_view kinds;
   /// The arguments after the first, and the settings: "value key; axis/dim padding=valid|same".
@@ -82,8 +73,9 @@ struct Rule {
   /// Anything else is refused unless it is None or False, since ignoring it would change answers.
   /// "..." accepts everything.
   std::string_view signature;
-  std::variant<One, Any> meaning;
-  Traits traits;
+  /// It returns a Tensor, unless it returns masks or several tensors.
+  std::function<KerasValue(const Site&)> meaning;
+  Traits traits{};
 };
 
 /// The rule that has `kind` among its kinds, or null.
@@ -92,8 +84,8 @@ const Rule* find_rule(std::string_view kind);
 /// Whether a setting holds a layer, and not a name or a function.
 bool is_layer(const KerasValue& setting);
 
-/// Adds every feature of this step that plait lacks.
-void find_unsupported(const LayerCall& step, UnsupportedFeatures& unsupported);
+/// Throws an error that lists every feature of these steps that plait lacks, if there is one.
+void require_support(const std::vector<const LayerCall*>& steps);
 
 /// The outputs of a step whose Links have been replaced by tensors. The first `wanted` outputs are
 /// used.

@@ -1,5 +1,4 @@
-#include "formats/keras/training.hpp"
-
+// What a model's file says about training it, beyond its layers' modes.
 #include "formats/keras/layers/families.hpp"
 
 namespace plait::keras {
@@ -58,10 +57,6 @@ Activation find_formula(const KerasValue& setting, Dialect dialect) {
   return std::bind_front(found->second, setting["config"]);
 }
 
-std::string described(const std::string& name, const KerasValue& setting) {
-  return fmt::format("the {} {}", name, function_name(setting));
-}
-
 /// The prefix of a weight's settings: "recurrent", as in "recurrent_constraint".
 std::string stem_of(const Layer& layer, const Weight& weight) {
   const std::string name = weight.name.substr(weight.name.rfind('/') + 1);
@@ -75,7 +70,7 @@ Activation formula_in(const Layer& layer, const std::string& name) {
   const KerasValue setting = layer.config[name];
   if (!setting) return {};
   if (Activation formula = find_formula(setting, layer.dialect)) return formula;
-  const std::string what = described(name, setting);
+  const std::string what = fmt::format("the {} {}", name, function_name(setting));
   if (!layer.is_frozen) layer.unsupported_in_training.insert(what);
   return [what, path = layer.path](const Tensor&) -> Tensor {
     fail("plait lacks {} of the layer \"{}\"; register_keras_rule() adds it", what, path);

@@ -1,11 +1,12 @@
-#include "formats/keras/weights.hpp"
-
+// Finds each layer's weights in the file, which does not simply list them by the layer's name.
 #include <algorithm>
 #include <cctype>
 #include <ranges>
 #include <set>
 
 #include "core/tensor/variable.hpp"
+#include "formats/keras/archive.hpp"
+#include "formats/keras/layer.hpp"
 #include "ops/support.hpp"
 
 namespace plait::keras {

@@ -9,17 +9,16 @@ namespace plait::keras {
 namespace {
 
 using X = const Tensor&;
-using S = const Site&;
 
-/// What a masked score counts as.
+/// The value that replaces a masked score.
 constexpr double masked_score = -1e9;
 
 Tensor squareplus(X x, double b) { return (x + sqrt(square(x) + b)) / 2; }
 Tensor sparse_plus(X x) { return where(x < 1, square(relu(x + 1)) / 4, x); }
 Tensor sparse_sigmoid(X x) { return clip((x + 1) / 2, 0, 1); }
 
-/// x less the level at which what remains above it sums to 1. That is the highest of the levels
-/// that would be right if the k largest remained.
+/// relu(x - threshold), for the threshold that makes the result sum to 1. That is the highest of
+/// the thresholds that would be right if exactly the k largest elements were kept.
 Tensor sparsemax(X x, int axis) {
   const Tensor sums = cumulative_sum(sort(x, axis, true), axis);
   const Tensor counts = along(axis, x.ndim(), arange(extent(x, axis))) + 1;
@@ -109,7 +108,7 @@ Activation find_activation(const KerasValue& setting, Dialect dialect) {
 Tensor activated(const Site& s, const Tensor& y) {
   if (s.layer.part("activation") != nullptr)
     return KerasValue(s.call("activation", y).leaves()).at(0).tensor();
-  // The gaps list a layer's setting, but not an argument of its call.
+  // require_support() checks a layer's setting, but not an argument of its call.
   const Activation function = find_activation(s["activation"], s.layer.dialect);
   if (!function) fail("there is no activation \"{}\"", function_name(s["activation"]));
   return function(y);

@@ -1,4 +1,4 @@
-// The ops of keras.ops and of TensorFlow that move elements.
+// The layers, and the ops of keras.ops and of TensorFlow, that move elements.
 #include <numeric>
 
 #include "formats/keras/layers/families.hpp"
@@ -7,8 +7,6 @@
 
 namespace plait::keras {
 namespace {
-
-using S = const Site&;
 
 bool is_computed(const KerasValue& value) {
   return value.is<Flow>() && !value.tensor().node().has_data();
@@ -30,7 +28,7 @@ std::vector<TensorLike> sizes_in(const KerasValue& value) {
   return sizes;
 }
 
-/// y, whose shape is `sizes`, with those of them known that are numbers.
+/// y, whose shape is `sizes`, with the constant ones recorded as its static sizes.
 Tensor of_sizes(const Tensor& y, const std::vector<TensorLike>& sizes) {
   Shape known;
   for (const TensorLike& size : sizes)
@@ -68,15 +66,13 @@ Tensor item(S s) {
   Subscript subscript;
   for (const KerasValue& part : key.is<KerasValue::List>() ? key.list() : KerasValue::List{key}) {
     const KerasValue bounds = part["class_name"] == "__slice__" ? part["config"] : part;
-    const auto bound = [&](std::string_view name) {
-      return bounds[name].given() ? std::optional(bounds[name].operand()) : std::nullopt;
-    };
     if (!part.given()) {
       subscript.emplace_back(newaxis);
     } else if (part["class_name"] == "__ellipsis__") {
       subscript.emplace_back(ellipsis);
     } else if (part.is<KerasValue::Dict>()) {
-      subscript.emplace_back(Slice{bound("start"), bound("stop"), bounds["step"].integer(1)});
+      subscript.emplace_back(Slice{optional_operand(bounds["start"]),
+                                   optional_operand(bounds["stop"]), bounds["step"].integer(1)});
     } else if (part.is<Scalar>()) {
       subscript.emplace_back(part.integer());
     } else {
@@ -142,6 +138,14 @@ KerasValue unstacked(S s) {
   return parts;
 }
 
+/// For pad(), from a (before, after) pair for each axis, the first axis first.
+Integers pads_of(const Integers& amounts, int sign) {
+  Integers pads;
+  for (std::size_t end = amounts.size(); end > 1; end -= 2)
+    pads.insert(pads.end(), {sign * amounts[end - 2], sign * amounts[end - 1]});
+  return pads;
+}
+
 Tensor padded(S s) {
   const Tensor x = s.input();
   Integers amounts = s["pad_width"].integers();
@@ -151,9 +155,7 @@ Tensor padded(S s) {
     for (int axis = 0; axis < x.ndim(); ++axis)
       amounts.insert(amounts.end(), pair.begin(), pair.end());
   }
-  Integers pads;
-  for (std::size_t end = amounts.size(); end > 1; end -= 2)
-    pads.insert(pads.end(), {amounts[end - 2], amounts[end - 1]});
+  Integers pads = pads_of(amounts, 1);
   while (pads.size() > 2 && pads.back() == 0 && pads.end()[-2] == 0) pads.resize(pads.size() - 2);
   const bool reflects = s["mode"] == "reflect" || s["mode"] == "REFLECT";
   return pad(x, pads,
@@ -225,10 +227,54 @@ KerasValue largest(S s) {
   return KerasValue::List{values, astype(indices, DType::int32)};
 }
 
+Tensor flattened(const Tensor& x) { return flatten(up_to_rank(x, 2), 1); }
+
+/// Channels go last first, so that the weights which follow fit both data formats.
+Tensor flatten_layer(S s) {
+  const Tensor x = s.input();
+  return flattened(x.ndim() > 2 ? moved(x, channel_axis(s), -1) : x);
+}
+
+Tensor reshape_layer(S s) {
+  const Integers sizes = s["target_shape"].integers();
+  const Tensor rows = flattened(s.input());
+  return sizes.empty() ? squeeze(rows, 1) : unflatten(rows, 1, sizes);
+}
+
+Tensor permute_layer(S s) {
+  Integers axes = s["dims"].integers();
+  axes.insert(axes.begin(), 0);
+  return permute_dims(s.input(), axes);
+}
+
+template <int sign>
+Tensor padded_or_cropped(S s) {
+  const Tensor x = to_channels_first(s, s.input());
+  const Integers amounts = for_each_axis(s["padding"], 2 * (x.ndim() - 2));
+  return from_channels_first(s, pad(x, pads_of(amounts, sign)));
+}
+
+Tensor repeated_in_space(S s) {
+  Tensor x = to_channels_first(s, s.input());
+  int axis = 2;
+  for (const std::int64_t count : for_each_axis(s["size"], x.ndim() - 2))
+    x = repeated(x, count, axis++);
+  return from_channels_first(s, x);
+}
+
 }  // namespace
 
 Rules array_rules() {
   return {
+      {"Flatten", "data_format", flatten_layer},
+      {"Reshape", "target_shape", reshape_layer},
+      {"Permute", "dims", permute_layer},
+      {"RepeatVector", "n",
+       [](S s) { return repeated(expand_dims(s.input(), 1), s["n"].integer(), 1); }},
+      {"ZeroPadding1D ZeroPadding2D ZeroPadding3D", "padding data_format", padded_or_cropped<1>},
+      {"Cropping1D Cropping2D Cropping3D", "padding/cropping data_format", padded_or_cropped<-1>},
+      {"UpSampling1D UpSampling3D", "size data_format", repeated_in_space},
+
       {"ops.Reshape tf.reshape tf.Reshape tf.Tensor.reshape", "shape/newshape;", reshaped},
       {"ops.BroadcastTo tf.broadcast_to", "shape;", broadcast},
       {"ops.Ravel", "", [](S s) { return flatten(s.input()); }},

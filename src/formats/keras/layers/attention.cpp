@@ -5,8 +5,6 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-
 /// Adding this erases a score, so a query whose keys are all masked weighs them equally.
 constexpr double mask_bias = -1e30;
 

@@ -1,4 +1,4 @@
-// The layers that change images at random in training, each image by a draw of its own.
+// The layers that augment images in training. Each image gets its own random parameters.
 #include <cmath>
 #include <numbers>
 
@@ -9,7 +9,7 @@
 namespace plait::keras {
 namespace {
 
-/// From the layer's settings and images of [batch, channels, height, width].
+/// It takes the layer's settings, and images of [batch, channels, height, width].
 using Augment = Tensor (*)(const KerasValue& settings, const Tensor& x);
 
 template <Augment augment>
@@ -22,7 +22,7 @@ Tensor augmented(const Site& s) {
   return by_mode(s, {s.real_input()}, meaning);
 }
 
-/// [batch, 1, 1, 1], from the range `factor`. One number reaches as far to either side of zero.
+/// A uniform sample of [batch, 1, 1, 1] from the range `factor`. One number f means [-f, f].
 Tensor drawn(const KerasValue& factor, const Tensor& x) {
   const KerasValue::List ends = factor.leaves();
   const double high = ends.empty() ? 0 : ends.back().real();
@@ -60,19 +60,15 @@ Tensor with_contrast(const KerasValue& settings, const Tensor& x) {
   return clip((x - centre) * gain + centre, lowest, highest);
 }
 
-/// How far each pixel lies from the middle of its image.
-struct Places {
-  explicit Places(const Tensor& x) : across(along_axis(x, 3)), down(along_axis(x, 2)) {}
-
-  static Tensor along_axis(const Tensor& x, int axis) {
+/// The horizontal and the vertical offset of each pixel from the centre of its image.
+std::pair<Tensor, Tensor> pixel_offsets(const Tensor& x) {
+  const auto along_axis = [&](int axis) {
     return astype(positions_along(x, axis), x.dtype()) - static_cast<double>(x.shape(axis) - 1) / 2;
-  }
+  };
+  return {along_axis(3), along_axis(2)};
+}
 
-  Tensor across;
-  Tensor down;
-};
-
-/// Reads each pixel from another place, given as in Places.
+/// Samples each pixel at the given offsets from the centre of the image.
 Tensor warped(const KerasValue& settings, const Tensor& x, const Tensor& across,
               const Tensor& down) {
   const KerasValue mode = settings["fill_mode"];
@@ -93,7 +89,7 @@ Tensor warped(const KerasValue& settings, const Tensor& x, const Tensor& across,
 
 Tensor rotated(const KerasValue& settings, const Tensor& x) {
   const Tensor angle = drawn(settings["factor"], x) * (2 * std::numbers::pi);
-  const auto [across, down] = Places(x);
+  const auto [across, down] = pixel_offsets(x);
   return warped(settings, x, cos(angle) * across - sin(angle) * down,
                 sin(angle) * across + cos(angle) * down);
 }
@@ -102,12 +98,12 @@ Tensor zoomed(const KerasValue& settings, const Tensor& x) {
   const Tensor taller = 1 + drawn(settings["height_factor"], x);
   const Tensor wider =
       settings["width_factor"].given() ? 1 + drawn(settings["width_factor"], x) : taller;
-  const auto [across, down] = Places(x);
+  const auto [across, down] = pixel_offsets(x);
   return warped(settings, x, across * wider, down * taller);
 }
 
 Tensor translated(const KerasValue& settings, const Tensor& x) {
-  const auto [across, down] = Places(x);
+  const auto [across, down] = pixel_offsets(x);
   return warped(settings, x, across - drawn(settings["width_factor"], x) * x.shape(3),
                 down - drawn(settings["height_factor"], x) * x.shape(2));
 }

@@ -3,8 +3,6 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-
 /// The channels of a depthwise kernel of [sizes..., in, multiplier] each make a group.
 Tensor convolved(S s, const Tensor& x, const Tensor& kernel, const Tensor& bias, bool depthwise) {
   const Tensor weight = convolution_weight(
@@ -35,8 +33,8 @@ Tensor separable(S s) {
   return finished(s, convolution(spread, mixing, s.optional_weight("bias")));
 }
 
-/// The kernel is [sizes..., out, in]. The settings say how long the result is, and the surplus of
-/// the full one is cut as the convolution that this undoes would have padded.
+/// The kernel is [sizes..., out, in]. The settings determine the output size. The full result is
+/// cropped to it, split between the ends as the forward convolution would split its padding.
 Tensor transposed(S s) {
   const Tensor weight = convolution_weight(kernel_of(s, "kernel"), s.layer.dialect);
   const int axes = weight.ndim() - 2;

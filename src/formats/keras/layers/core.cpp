@@ -7,8 +7,6 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-
 KerasValue input_layer(S s) {
   if (!s.first().given()) fail("the outputs need this input, which is not among the model's");
   Flow flow = s.flows().front();

@@ -1,7 +1,7 @@
 // The tables of rules, one for each file in this folder, and the helpers that they share.
 //
-// Any size may be open, but a rule always knows the ranks of its inputs, and must keep those of its
-// results known.
+// Any size may be dynamic, but a rule always knows the ranks of its inputs, and must keep those of
+// its results known.
 #pragma once
 
 #include <array>
@@ -16,6 +16,8 @@
 namespace plait::keras {
 
 using Rules = std::vector<Rule>;
+using S = const Site&;
+using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
 
 Rules activation_rules();
 Rules array_rules();
@@ -31,12 +33,11 @@ Rules normalization_rules();
 Rules pooling_rules();
 Rules preprocessing_rules();
 Rules recurrent_rules();
-Rules reshaping_rules();
 
 inline constexpr std::array families{
     activation_rules,    array_rules,   attention_rules,     augmentation_rules, convolution_rules,
     core_rules,          image_rules,   maths_rules,         merging_rules,      noise_rules,
-    normalization_rules, pooling_rules, preprocessing_rules, recurrent_rules,    reshaping_rules,
+    normalization_rules, pooling_rules, preprocessing_rules, recurrent_rules,
 };
 
 /// Keras's guard against a division by zero.
@@ -51,7 +52,7 @@ Tensor unary(const Site& s) {
 using Activation = std::function<Tensor(const Tensor&)>;
 /// The function that a setting names, or an empty one if plait has none. None is the identity.
 Activation find_activation(const KerasValue& setting, Dialect dialect);
-/// The same, if a user's rule stands for it. It may be a regulariser or a constraint too.
+/// The same, if a user has registered a rule for it. It may be a regulariser or a constraint too.
 Activation find_custom_function(const KerasValue& setting, Dialect dialect);
 std::string function_name(const KerasValue& setting);
 /// y after the layer's setting "activation", which may be a layer itself.
@@ -64,8 +65,11 @@ std::optional<DType> input_dtype(const Layer& layer);
 Weights with_bias(const Layer& layer, std::initializer_list<const char*> names);
 inline Weights kernel_and_bias(const Layer& layer) { return with_bias(layer, {"kernel"}); }
 inline Tensor plus_if_any(const Tensor& x, const Tensor& y) { return y.defined() ? x + y : x; }
+inline std::optional<TensorLike> optional_operand(const KerasValue& value) {
+  return value.given() ? std::optional(value.operand()) : std::nullopt;
+}
 
-/// x, unless it has fewer axes than `rank`.
+/// Returns x. Throws if it has fewer axes than `rank`.
 Tensor at_least(int rank, const Tensor& x);
 /// x, with the axis `from` in the place `to`.
 Tensor moved(const Tensor& x, int from, int to);
@@ -75,13 +79,17 @@ Tensor up_to_rank(const Tensor& x, int rank);
 Tensor repeated(const Tensor& x, std::int64_t count, int axis);
 /// y, with its first axis split into the batch and the steps of x.
 Tensor with_steps_of(const Tensor& x, const Tensor& y);
-/// x over its length along `axes`, which counts as at least `least`.
+/// x divided by its L2 norm along `axes`, or by `least` if that is greater.
 Tensor unit_length(const Tensor& x, const Integers& axes, double least);
-/// Rows of bools along a new last axis, with none set for a label that is no class.
+/// One-hot bools along a new last axis. A label that is out of range sets none.
 Tensor is_class(const Tensor& labels, std::int64_t classes);
 
 inline int channel_axis(const Site& s) {
   return s["data_format"] == "channels_first" || s["data_format"] == "NCHW" ? 1 : -1;
+}
+inline Integers spatial_axes(S s) {
+  const int rank = at_least(3, s.input()).ndim();
+  return channel_axis(s) == 1 ? axes_between(2, rank) : axes_between(1, rank - 1);
 }
 /// Between the layer's data format and [batch, channels, sizes...].
 inline Tensor to_channels_first(const Site& s, const Tensor& x) {
@@ -100,7 +108,7 @@ ConvOptions convolution_options(const Site& s, const Tensor& weight);
 
 /// The first input if the call evaluates, and the one result of `meaning(inputs)` if it trains.
 Tensor by_mode(const Site& s, const Tensors& inputs, const DeferredRule& meaning);
-/// Dropout in any mode, for known sizes. All elements along `shared_axes` have one fate.
+/// Dropout in any mode, for known sizes. All elements along `shared_axes` share one draw.
 Tensor dropout_along(const Tensor& x, double rate, const Integers& shared_axes);
 /// The same in the mode of the call, for any sizes.
 Tensor dropped(const Site& s, const Tensor& x, double rate, const Integers& shared_axes = {});

@@ -1,14 +1,11 @@
 // Resizing and cropping. Keras's back ends differ in places, and then this follows TensorFlow.
 #include "formats/keras/layers/families.hpp"
-#include "ops/control/deferred.hpp"
 #include "ops/network/layers.hpp"
 #include "ops/resampling/resize.hpp"
 #include "plait/sampling.hpp"
 
 namespace plait::keras {
 namespace {
-
-using S = const Site&;
 
 /// It takes images of [batch, channels, height, width], whose last two sizes are known.
 using Transform = std::function<Tensor(const Tensor&)>;

@@ -9,10 +9,9 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
 using Operand = const TensorLike&;
 
-template <Tensor (*function)(Operand, Operand)>
+template <Binary function>
 Tensor binary(S s) {
   return function(s.first().operand(), s["y"].operand());
 }
@@ -26,13 +25,13 @@ Tensor in_stated_dtype(S s, const Tensor& x) {
   return s["dtype"].is<std::string>() ? astype(x, parse_dtype(s["dtype"].text())) : x;
 }
 
-/// A cast that has nothing to do gives the very tensor that it got, and so its mask.
+/// A cast to the same dtype returns its input itself, and so keeps its mask.
 KerasValue cast(S s) {
   const Tensor y = in_stated_dtype(s, s.input());
   return s.first().is<Flow>() && y.dtype() == s.input().dtype() ? s.first() : y;
 }
 
-/// Integers of 32 bits stay so.
+/// An integer total is int32, unless x is int64.
 Tensor as_narrow_as(const Tensor& x, const Tensor& total) {
   return is_floating(total.dtype()) || x.dtype() == DType::int64 || total.dtype() == DType::bool_
              ? total
@@ -104,13 +103,6 @@ Tensor summed_by_labels(S s) {
   Tensors operands;
   for (const KerasValue& each : s.first().list()) operands.push_back(each.tensor());
   return einsum(s["subscripts"].text(), operands);
-}
-
-Tensor clipped(S s) {
-  const auto bound = [&](std::string_view name) {
-    return s[name].given() ? std::optional(s[name].operand()) : std::nullopt;
-  };
-  return clip(s.input(), bound("x_min"), bound("x_max"));
 }
 
 Tensor rounded(S s) {
@@ -203,7 +195,10 @@ Rules maths_rules() {
       {"ops.LogicalNot tf.logical_not", "", unary<logical_not>},
       {"ops.BitwiseInvert ops.BitwiseNot", "", unary<bitwise_invert>},
       {"ops.NanToNum", "nan posinf neginf", with_numbers_only},
-      {"ops.Clip tf.clip_by_value", "x_min/clip_value_min x_max/clip_value_max;", clipped},
+      {"ops.Clip tf.clip_by_value", "x_min/clip_value_min x_max/clip_value_max;",
+       [](S s) {
+         return clip(s.input(), optional_operand(s["x_min"]), optional_operand(s["x_max"]));
+       }},
       {"ops.Cast ops.ConvertToTensor tf.cast tf.convert_to_tensor", "dtype;", cast},
       {"ops.Array ops.Copy tf.identity tf.Identity", "dtype;",
        [](S s) { return in_stated_dtype(s, s.input()); }},

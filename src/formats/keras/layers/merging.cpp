@@ -5,9 +5,6 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-using Binary = Tensor (*)(const TensorLike&, const TensorLike&);
-
 /// Floats take the layer's dtype.
 std::vector<Flow> inputs_of(S s) {
   std::vector<Flow> flows = s.flows();

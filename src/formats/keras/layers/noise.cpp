@@ -1,4 +1,4 @@
-// The layers that disturb their input in training.
+// The layers that apply dropout or noise in training.
 #include <cmath>
 
 #include "formats/keras/layers/families.hpp"
@@ -9,9 +9,7 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-
-/// Those along which `noise_shape` has the size 1. It is aligned with the last axes.
+/// The axes along which `noise_shape` has the size 1. It is aligned with the last axes.
 Integers shared_axes(S s) {
   if (!s["noise_shape"].given()) return {};
   Shape sizes = s["noise_shape"].shape();
@@ -26,12 +24,6 @@ Shape noise_shape(const Tensor& x, const Integers& shared_axes) {
   Shape shape = x.shape();
   for (const std::int64_t axis : shared_axes) shape[axis] = 1;
   return shape;
-}
-
-Tensor spatial_dropout(S s) {
-  const int rank = at_least(3, s.input()).ndim();
-  return dropped(s, s.real_input(), s["rate"].real(),
-                 channel_axis(s) == 1 ? axes_between(2, rank) : axes_between(1, rank - 1));
 }
 
 /// `disturb(x)` or x, by the mode of the call.
@@ -89,7 +81,8 @@ Rules noise_rules() {
        [](S s) { return dropped(s, s.real_input(), s["rate"].real(), shared_axes(s)); },
        keeps_mask},
       {"SpatialDropout1D SpatialDropout2D SpatialDropout3D", "rate noise_shape data_format",
-       spatial_dropout, keeps_mask},
+       [](S s) { return dropped(s, s.real_input(), s["rate"].real(), spatial_axes(s)); },
+       keeps_mask},
       {"GaussianNoise", "stddev", gaussian_noise, keeps_mask},
       {"GaussianDropout", "rate", gaussian_dropout, keeps_mask},
       {"AlphaDropout", "rate noise_shape", alpha_dropout, keeps_mask},

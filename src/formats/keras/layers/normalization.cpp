@@ -5,8 +5,6 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-
 constexpr double usual_epsilon = 1e-3;
 
 Weights gamma_and_beta(const Layer& layer) {
@@ -157,7 +155,7 @@ Tensor group_normalized(S s) {
 }
 
 Tensor unit_normalized(S s) {
-  // Keras 2 has its guard under the root.
+  // Keras 2 applies its epsilon under the square root.
   const double least = s.layer.dialect.is_keras_2() ? 1e-6 : s["epsilon"].real(epsilon);
   return unit_length(s.real_input(), s["axis"].integers({-1}), least);
 }

@@ -3,8 +3,6 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-
 template <Tensor (*pool)(const Tensor&, const Ints&, const PoolOptions&)>
 Tensor pooled(S s) {
   const Tensor x = to_channels_first(s, s.real_input());
@@ -20,11 +18,6 @@ template <Tensor (*pool)(const Tensor&, const Ints&)>
 Tensor pooled_to_size(S s) {
   const Tensor x = to_channels_first(s, s.real_input());
   return from_channels_first(s, pool(x, for_each_axis(s["output_size"], x.ndim() - 2)));
-}
-
-Integers spatial_axes(S s) {
-  const int rank = at_least(3, s.input()).ndim();
-  return channel_axis(s) == 1 ? axes_between(2, rank) : axes_between(1, rank - 1);
 }
 
 template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>

@@ -4,8 +4,6 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-
 /// Whether the channels come first is a global of Keras's, of which the file says nothing.
 Tensor rescaled(S s) {
   const Tensor x = s.real_input();
@@ -40,7 +38,7 @@ Tensor standardized(S s) {
   return s["invert"] ? x * deviation + statistic("mean") : (x - statistic("mean")) / deviation;
 }
 
-/// By the setting "output_mode". An index that is no class counts for none.
+/// Encodes as the setting "output_mode" asks. An index that is out of range sets no class.
 Tensor encoded(S s, const Tensor& indices, std::int64_t classes) {
   const KerasValue mode = s["output_mode"];
   if (!mode.given() || mode == "int") return indices;
@@ -87,8 +85,8 @@ Tensor looked_up(S s) {
   return encoded(s, indices, s["pad_to_max_tokens"] ? s["max_tokens"].integer() : count);
 }
 
-/// Only Keras 3 has the layer hand on its mask.
-template <Rule::One meaning>
+/// The layer propagates its mask only in Keras 3.
+template <Tensor (*meaning)(S)>
 KerasValue with_mask(S s) {
   return Flow{meaning(s), s.layer.dialect.is_keras_2() ? Tensor() : s.passed_mask()};
 }

@@ -1,6 +1,6 @@
 // Recurrent layers. Each cell becomes one call of recur().
-#include <set>
 
+#include "core/support/names.hpp"
 #include "core/tensor/variable.hpp"
 #include "formats/keras/layers/families.hpp"
 #include "ops/recurrent/recurrence.hpp"
@@ -8,16 +8,12 @@
 namespace plait::keras {
 namespace {
 
-using S = const Site&;
-
 CellKind cell_kind(const Layer& layer) {
   if (layer.kind.starts_with("GRU")) return CellKind::gru;
   return layer.kind.find("LSTM") != std::string::npos ? CellKind::lstm : CellKind::rnn;
 }
 
 CellActivation cell_activation(const Layer& layer, std::string_view option) {
-  static const std::set<std::string_view> shared_names{"tanh", "sigmoid", "relu", "softsign",
-                                                       "softplus"};
   const KerasValue value = layer.config[option];
   const Activation function = find_activation(value, layer.dialect);
   if (!function) fail("a layer cannot be the {} of a cell", option);
@@ -27,7 +23,8 @@ CellActivation cell_activation(const Layer& layer, std::string_view option) {
     return layer.dialect.is_keras_2() ? CellActivation{"clipped_affine", 0.2, 0.5}
                                       : CellActivation{"hardsigmoid"};
   }
-  return {.name = name, .function = shared_names.contains(name) ? nullptr : function};
+  const bool is_built_in = is_among(name, {"tanh", "sigmoid", "relu", "softsign", "softplus"});
+  return {.name = name, .function = is_built_in ? nullptr : function};
 }
 
 RecurrenceOptions cell_options(const Layer& layer) {
