@@ -78,7 +78,10 @@ class CustomTarget final : public Target {
 
   [[nodiscard]] bool claims(const Call& call, DType /*dtype*/) const override {
     const Op& op = *call.output().node().op;
-    return op.view == nullptr && (device_->supports(primitive_of(call)) || is_left_whole(call));
+    if (op.view != nullptr) return false;
+    // An op with a CPU kernel, and no decomposition that would do as well, is left whole too.
+    return device_->supports(primitive_of(call)) ||
+           (op.reference != nullptr && cpu::target().claims(call, call.output().dtype()));
   }
 
   void lower(const Call& call, Lowering& lowering) override {
@@ -132,12 +135,6 @@ class CustomTarget final : public Target {
       bytes = std::max(bytes, byte_size(x.dtype, last + 1));
     }
   };
-
-  /// Whether the op has a CPU kernel, but no decomposition that would do as well.
-  static bool is_left_whole(const Call& call) {
-    const Op& op = *call.output().node().op;
-    return op.reference != nullptr && cpu::target().claims(call, call.output().dtype());
-  }
 
   std::unique_ptr<Launch> on_device(const Call& call, const std::vector<Operand>& inputs,
                                     const Operand& result) {

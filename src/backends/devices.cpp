@@ -29,18 +29,14 @@ struct Plugin {
   std::string failure;
 };
 
-void load(std::string_view name, Targets& devices) {
-  void* entry = plugin_entry(name, "plait_open_devices");
-  reinterpret_cast<decltype(&plait_open_devices)>(entry)(devices);
-}
-
 const Plugin& plugin(std::size_t index) {
   // Never destroyed: tensors may outlive every static object.
   static auto* plugins = new std::array<Plugin, plugin_names.size()>;
   Plugin& found = (*plugins)[index];
   std::call_once(found.opened, [&] {
     try {
-      load(plugin_names[index], found.devices);
+      void* entry = plugin_entry(plugin_names[index], "plait_open_devices");
+      reinterpret_cast<decltype(&plait_open_devices)>(entry)(found.devices);
     } catch (const Error& error) {
       found.failure = error.what();
     }
@@ -131,8 +127,7 @@ Backend& find_backend(std::string_view name) {
       parsed.ptr != digits.data() + digits.size()) {
     fail(
         "there is no device \"{0}\"; use \"cpu\", \"gpu\", \"{1}\", \"metal\", or one with a "
-        "number, such as "
-        "\"{2}:0\"",
+        "number, such as \"{2}:0\"",
         name, fmt::join(plugin_names, "\", \""), plugin_names[0]);
   }
   const Plugin& found = plugin(known - plugin_names.begin());

@@ -39,10 +39,7 @@ class Interpreter::Machine {
   void run_tile(std::int64_t index) {
     Place place = start();
     advance(place, index, 0, kernel_.kept_axes);
-    if (kernel_.schedule == Schedule::map) {
-      run_map(place);
-      return;
-    }
+    if (kernel_.schedule == Schedule::map) return run_map(place);
     // Values that do not vary along the reduced axes exist once per row of the kernel. Together
     // they form one row of a tile.
     Place line = place;

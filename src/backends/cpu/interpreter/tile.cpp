@@ -104,10 +104,7 @@ void move_tile(const Tile& source, const Tile& destination, TileSize size) {
 }
 
 void cast_tile(const Tile& source, DType dtype, const Tile& destination, TileSize size) {
-  if (dtype == destination.dtype) {
-    move_tile(source, destination, size);
-    return;
-  }
+  if (dtype == destination.dtype) return move_tile(source, destination, size);
   TileBuffer<std::uint64_t> buffer;
   const Tile narrow = dense_tile(buffer, size, dtype);
   move_tile(source, narrow, size);

@@ -1,6 +1,7 @@
-#include "backends/cpu/ops/tiling.hpp"
-
+// Choosing the tile size of Winograd's algorithm.
 #include <algorithm>
+
+#include "backends/cpu/ops/winograd.hpp"
 
 namespace plait::cpu {
 namespace {
