@@ -6,6 +6,7 @@
 #include <cstring>
 #include <future>
 #include <limits>
+#include <utility>
 
 #include "backends/cuda/dialect.hpp"
 #include "backends/cuda/libraries/nvrtc.hpp"
@@ -13,6 +14,10 @@
 
 namespace plait::cuda {
 namespace {
+
+constexpr std::size_t block_bytes = 2 << 20;
+/// The driver puts up to this many bytes into its command queue, and does not wait.
+constexpr std::size_t most_inline_bytes = 64 << 10;
 
 class PooledStorage : public Storage {
  public:
@@ -97,6 +102,38 @@ std::shared_ptr<void> Context::allocate_mapped(std::size_t bytes) const {
   void* memory = nullptr;
   PLAIT_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
   return own(std::memset(memory, 0, bytes), PLAIT_FUNCTION(driver, cuMemFreeHost));
+}
+
+// A GPU copies only from pinned memory. For any other, the driver waits for all earlier work.
+void Context::upload(std::span<const std::byte> source, std::byte* destination) {
+  const Scope scope(*this);
+  if (source.size() <= most_inline_bytes) {
+    // The driver would read memory that the caller has pinned only later, in stream order.
+    const std::vector pageable(source.begin(), source.end());
+    return PLAIT_CUDA(cuMemcpyHtoDAsync, device_pointer(destination), pageable.data(),
+                      source.size(), main_stream());
+  }
+  const std::scoped_lock lock(staging_mutex_);
+  for (std::size_t start = 0; start < source.size(); start += block_bytes) {
+    // Pinning is slow, so the ring grows only while its oldest block is still in use.
+    const auto is_busy = [&] {
+      return PLAIT_FUNCTION(driver, cuEventQuery)(staging_[next_block_].emptied.get()) !=
+             CUDA_SUCCESS;
+    };
+    if (staging_size_ == 0 || (staging_size_ < staging_.size() && is_busy())) {
+      staging_[staging_size_] = {allocate_mapped(block_bytes), make_event()};
+      std::rotate(&staging_[next_block_], &staging_[staging_size_], &staging_[staging_size_] + 1);
+      ++staging_size_;
+    }
+    const auto& [memory, emptied] =
+        staging_[std::exchange(next_block_, (next_block_ + 1) % staging_size_)];
+    const std::size_t bytes = std::min(block_bytes, source.size() - start);
+    PLAIT_CUDA(cuEventSynchronize, emptied.get());
+    std::memcpy(memory.get(), &source[start], bytes);
+    PLAIT_CUDA(cuMemcpyHtoDAsync, device_pointer(destination + start), memory.get(), bytes,
+               main_stream());
+    PLAIT_CUDA(cuEventRecord, emptied.get(), main_stream());
+  }
 }
 
 Owned<CUevent> Context::make_event() const {

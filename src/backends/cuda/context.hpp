@@ -1,8 +1,10 @@
 // One GPU as the driver sees it: memory, loaded kernels, events and graphs.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <mutex>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -50,6 +52,8 @@ class Context {
   std::shared_ptr<Storage> allocate(std::size_t bytes) const;
   /// Zeroed host memory that kernels can write at the same address.
   [[nodiscard]] std::shared_ptr<void> allocate_mapped(std::size_t bytes) const;
+  /// When it returns, `source` has been read, and the copy is in the main stream.
+  void upload(std::span<const std::byte> source, std::byte* destination);
   [[nodiscard]] Owned<CUevent> make_event() const;
   /// The kernel of a generated program. It is compiled, or read from the disk cache, once.
   CUfunction kernel(const std::string& source);
@@ -79,6 +83,17 @@ class Context {
   CUcontext context_ = nullptr;
   CUmemoryPool pool_ = nullptr;
   CUstream capture_stream_ = nullptr;
+
+  struct PinnedBlock {
+    std::shared_ptr<void> memory;
+    Owned<CUevent> emptied;
+  };
+  std::mutex staging_mutex_;
+  /// A ring for uploads: the host fills one block while the GPU empties those before it. Together
+  /// they hold a large batch of images, so that it can be sent during the previous step.
+  std::array<PinnedBlock, 64> staging_;
+  std::size_t staging_size_ = 0;
+  std::size_t next_block_ = 0;
 
   std::mutex kernels_mutex_;
   std::unordered_map<std::string, CUfunction> kernels_;

@@ -189,8 +189,6 @@ std::string cast(const std::string& value, DType dtype) {
 }
 
 class CudaDialect final : public gpu::Dialect {
-  using Text = const std::string&;
-
   [[nodiscard]] std::string program(const gpu::Source& source) const override {
     std::vector<std::string> parameters;
     parameters.reserve(source.parameters.size());

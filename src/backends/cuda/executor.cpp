@@ -1,8 +1,6 @@
 // A CUDA graph holds fixed addresses, while inputs and outputs move from call to call. So the graph
 // works on shadow buffers, which are copied in before it and out after it. A buffer that is not
 // aligned for vector accesses gets a shadow buffer too.
-#include "backends/cuda/executor.hpp"
-
 #include <algorithm>
 #include <numeric>
 #include <set>

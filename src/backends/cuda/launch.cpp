@@ -4,15 +4,50 @@
 #include <algorithm>
 
 #include "backends/cuda/dialect.hpp"
-#include "backends/gpu/traffic.hpp"
 
 namespace plait::cuda {
 namespace {
 
 using gpu::Argument;
+using gpu::BoundedKernel;
 
 /// From this architecture on, a kernel can be set up while the one before it still runs.
 constexpr int hopper = 90;
+/// A smaller kernel finds its data in the cache, and is not worth a program of its own.
+constexpr std::int64_t least_elements = 1 << 21;
+
+/// Gives each thread a few pixels, in a large map over [pixels, channels] that loads several values
+/// for each channel, as a batch norm does. A thread then loads and combines those values once.
+/// Otherwise that would take longer than loading the pixels.
+BoundedKernel hoist_channels(BoundedKernel kernel) {
+  constexpr std::int64_t pixels = 4;
+  constexpr std::int64_t fewest_loads = 2;
+  const auto is_for_channels = [](const Access& access) { return access.strides == Strides{0, 1}; };
+  if (kernel.schedule != Kernel::Schedule::map || !kernel.bounds.empty() ||
+      kernel.extent[0] % pixels != 0 || element_count(kernel.extent) < least_elements ||
+      std::ranges::count_if(kernel.accesses, is_for_channels) < fewest_loads)
+    return kernel;
+
+  kernel.extent = {kernel.extent[0] / pixels, pixels, kernel.extent[1]};
+  for (Access& access : kernel.accesses)
+    access.strides.insert(access.strides.begin(), access.strides[0] * pixels);
+  arrange(kernel, row_major(3), {1});
+  return kernel;
+}
+
+/// Reverses the direction of a large reduction over outer axes. The far end is what the previous
+/// launch left in the cache, and the near end is what the next launch starts with.
+BoundedKernel sum_backwards(BoundedKernel kernel) {
+  if (kernel.schedule != Kernel::Schedule::columns || !kernel.bounds.empty() ||
+      element_count(kernel.extent) < least_elements)
+    return kernel;
+  for (Access& access : kernel.accesses) {
+    std::int64_t& stride = access.strides[kernel.kept_axes];
+    access.offset += (kernel.extent[kernel.kept_axes] - 1) * stride;
+    stride = -stride;
+  }
+  return kernel;
+}
 
 std::int64_t value_of(const Argument& argument, const Frame& frame) {
   const void* base = nullptr;
@@ -88,8 +123,7 @@ class KernelLaunch : public StreamLaunch {
   }
 
   void enqueue_batch(const Frame& frame) const {
-    gpu::Dispatch whole{
-        .blocks = {0, 1, 1}, .threads = program_.dispatches[0].threads, .arguments = {}};
+    gpu::Dispatch whole{.blocks = {0, 1, 1}, .threads = program_.dispatches[0].threads};
     std::vector<std::int64_t> table;
     for (const gpu::Dispatch& member : program_.dispatches) {
       table.push_back(std::exchange(whole.blocks[0], whole.blocks[0] + member.blocks[0]));
@@ -169,8 +203,7 @@ std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKe
   const gpu::Machine machine{context.multiprocessors()};
   const auto general = [&] { return gpu::generate(kernel, dialect, machine, gpu::Fit::general); };
   if (element_count(kernel.extent) <= gpu::tiny_kernel) return make_launch(context, general());
-  gpu::Program tailored =
-      gpu::generate(gpu::hoist_channels(gpu::sum_backwards(kernel)), dialect, machine);
+  gpu::Program tailored = gpu::generate(hoist_channels(sum_backwards(kernel)), dialect, machine);
   if (!context.is_known(tailored.source)) {
     if (gpu::Program first = general(); context.has_met(first.source))
       return std::make_unique<KernelLaunch>(context, std::move(first), std::move(tailored));

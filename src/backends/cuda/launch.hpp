@@ -1,4 +1,4 @@
-// The steps of a Plan on CUDA. All their methods are called under the Context's lock.
+// The steps of a Plan on CUDA, and running them. Their methods are called under the Context's lock.
 #pragma once
 
 #include <span>
@@ -42,5 +42,9 @@ std::unique_ptr<StreamLaunch> make_host_launch(int buffer, std::function<void(Re
 
 /// See Target::absorb().
 bool absorb(Launch& earlier, const Launch& later);
+
+/// The executor's first run launches the steps one by one. The second autotunes them and captures a
+/// CUDA graph, which that run and all later ones replay.
+std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan);
 
 }  // namespace plait::cuda

@@ -2,11 +2,10 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/executor.hpp"
+#include "backends/cuda/launch.hpp"
 #include "backends/cuda/libraries/nccl.hpp"
 #include "backends/cuda/libraries/nvrtc.hpp"
 #include "backends/cuda/ops/claims.hpp"
-#include "backends/cuda/staging.hpp"
 #include "backends/fork.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
@@ -44,7 +43,7 @@ class CudaTarget : public Target {
   }
 
   void upload(std::span<const std::byte> source, Region destination) override {
-    opened().staging.upload(source, destination.address());
+    context().upload(source, destination.address());
   }
   void download(Region source, std::span<std::byte> destination) override {
     const Context::Scope scope(context());
@@ -144,7 +143,6 @@ class CudaTarget : public Target {
 
     Context context;
     Libraries libraries{context};
-    Staging staging{context};
     Nccl nccl{context};
   };
 

@@ -66,6 +66,8 @@ struct Combination {
 /// `at` counts elements. What is loaded or stored is in the compute_dtype() of its buffer.
 class Dialect {
  public:
+  using Text = const std::string&;
+
   /// Expressions for the x and y axes of a launch.
   struct Place {
     std::array<std::string_view, 2> thread;
@@ -89,35 +91,33 @@ class Dialect {
                                              std::string_view value) const = 0;
   [[nodiscard]] virtual std::string array(DType dtype, std::string_view name, int width) const = 0;
   /// `statements` for each `v` below `width`, unrolled.
-  [[nodiscard]] virtual std::string each(int width, const std::string& statements) const = 0;
+  [[nodiscard]] virtual std::string each(int width, Text statements) const = 0;
   /// Goes before a loop over a row.
   [[nodiscard]] virtual std::string unroll_partly() const { return {}; }
 
   // Expressions.
   /// `from` is the dtype of a register. Converting to half precision rounds.
-  [[nodiscard]] virtual std::string convert(const std::string& value, DType from,
-                                            DType to) const = 0;
+  [[nodiscard]] virtual std::string convert(Text value, DType from, DType to) const = 0;
   [[nodiscard]] virtual std::string op_expression(
       const Op& op, DType operands, DType result,
       const std::array<std::string, 3>& values) const = 0;
   /// Converts an int64 to the index dtype. A value that was out of range stays out of range.
-  [[nodiscard]] virtual std::string as_index(const std::string& value, DType index) const = 0;
-  [[nodiscard]] virtual std::string load(const Parameter& buffer, const std::string& at) const = 0;
+  [[nodiscard]] virtual std::string as_index(Text value, DType index) const = 0;
+  [[nodiscard]] virtual std::string load(const Parameter& buffer, Text at) const = 0;
 
   // Statements.
-  [[nodiscard]] virtual std::string store(const Parameter& buffer, const std::string& at,
-                                          const std::string& value) const = 0;
+  [[nodiscard]] virtual std::string store(const Parameter& buffer, Text at, Text value) const = 0;
   [[nodiscard]] virtual bool moves_vectors(DType /*dtype*/, int /*width*/) const { return true; }
   /// These move an array from and to adjacent, aligned elements.
-  [[nodiscard]] virtual std::string load_vector(const Parameter& buffer, const std::string& at,
+  [[nodiscard]] virtual std::string load_vector(const Parameter& buffer, Text at,
                                                 std::string_view array) const = 0;
-  [[nodiscard]] virtual std::string store_vector(const Parameter& buffer, const std::string& at,
+  [[nodiscard]] virtual std::string store_vector(const Parameter& buffer, Text at,
                                                  std::string_view array) const = 0;
-  [[nodiscard]] virtual std::string atomic_add(const Parameter& buffer, const std::string& at,
-                                               const std::string& value) const = 0;
+  [[nodiscard]] virtual std::string atomic_add(const Parameter& buffer, Text at,
+                                               Text value) const = 0;
   /// Both values are int64.
-  [[nodiscard]] virtual std::string report(const Parameter& buffer, const std::string& index,
-                                           const std::string& size) const = 0;
+  [[nodiscard]] virtual std::string report(const Parameter& buffer, Text index,
+                                           Text size) const = 0;
   /// It may use the variables `lane` and `lanes`, and add shared memory to the source.
   [[nodiscard]] virtual std::string combine(const Combination& parts, Source& source) const = 0;
 };

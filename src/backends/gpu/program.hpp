@@ -63,16 +63,16 @@ struct Dispatch {
   std::array<unsigned, 3> blocks{1, 1, 1};
   std::array<unsigned, 3> threads{1, 1, 1};
   /// One for each parameter.
-  std::vector<Argument> arguments;
+  std::vector<Argument> arguments{};
 };
 
 struct Program {
   /// The source holds only the kernel's structure: its ops, dtypes and rank, and which strides are
   /// zero or one. Sizes, other strides and constants are arguments.
   std::string source;
-  std::vector<Parameter> parameters;
+  std::vector<Parameter> parameters{};
   /// To be run in order.
-  std::vector<Dispatch> dispatches;
+  std::vector<Dispatch> dispatches{};
   /// The memory in which one dispatch leaves partial results for the next.
   std::size_t scratch_bytes = 0;
   std::string entry = "plait_kernel";

@@ -20,7 +20,6 @@ void lower_user_kernel(const Call& call, Lowering& lowering,
   const Operand result = lowering.write(y, y.dtype(), row_major(y.ndim()));
 
   Program program{.source = call.attr<std::string>(".source"),
-                  .parameters = {},
                   .dispatches = {{}},
                   .entry = call.attr<std::string>("entry")};
   auto& [blocks, threads, arguments] = program.dispatches.front();

@@ -6,13 +6,10 @@
 #include <ranges>
 
 namespace plait::gpu {
-namespace {
 
 using fmt::format;
 using Kind = Instruction::Kind;
 using Use = Parameter::Use;
-
-}  // namespace
 
 std::string expression_of(const Op& op, DType operands, const std::array<std::string, 3>& values,
                           std::string_view type) {
@@ -24,7 +21,7 @@ std::string expression_of(const Op& op, DType operands, const std::array<std::st
 }
 
 Program Writer::finish() const {
-  return {.source = dialect_.program(source_), .parameters = source_.parameters, .dispatches = {}};
+  return {.source = dialect_.program(source_), .parameters = source_.parameters};
 }
 
 Parameter Writer::parameter(const Parameter& wanted, Argument argument) {
@@ -214,11 +211,7 @@ void Writer::load(int id) {
   };
 
   const bool is_padded = std::ranges::count(kernel_.bounds, instruction.access, &Bound::access) > 0;
-  if (is_padded || gather || !is_array(id)) {
-    define(id, constant(id));
-  } else {
-    define(id, "");
-  }
+  define(id, is_padded || gather || !is_array(id) ? constant(id) : "");
   each(at_v, [&] {
     if (gather) look_up(id, at_v);
     block(gather || test_bounds(instruction.access, at_v) ? "if (found)" : "", [&] {

@@ -34,6 +34,8 @@ T property_of(cl_device_id device, cl_device_info name) {
   return value;
 }
 
+/// OpenCL C 1.2.
+std::unique_ptr<portable::Dialect> make_dialect(bool has_float64);
 std::unique_ptr<portable::Driver> open_driver(cl_platform_id platform, cl_device_id device,
                                               std::string identity);
 

@@ -1,8 +1,7 @@
-#include "backends/opencl/dialect.hpp"
-
 #include <fmt/format.h>
 
 #include "backends/gpu/schedule.hpp"
+#include "backends/opencl/api.hpp"
 
 namespace plait::opencl {
 namespace {

@@ -60,17 +60,14 @@ class OpenClDriver final : public portable::Driver {
 
   // A blocking write would wait for all the work before it, so the data is staged in a copy.
   void upload(const std::byte* source, Binding destination) override {
-    if (destination.bytes > most_staged_bytes) {
-      return check(
-          clEnqueueWriteBuffer(queue_.get(), memory_of(destination), CL_TRUE, destination.offset,
-                               destination.bytes, source, 0, nullptr, nullptr),
-          "clEnqueueWriteBuffer");
+    const bool is_staged = destination.bytes <= most_staged_bytes;
+    if (is_staged) {
+      if (staged_bytes_ > most_staged_bytes) synchronize();
+      source = staged_.emplace_back(source, source + destination.bytes).data();
+      staged_bytes_ += destination.bytes;
     }
-    if (staged_bytes_ > most_staged_bytes) synchronize();
-    const std::vector<std::byte>& staged = staged_.emplace_back(source, source + destination.bytes);
-    staged_bytes_ += staged.size();
-    check(clEnqueueWriteBuffer(queue_.get(), memory_of(destination), CL_FALSE, destination.offset,
-                               staged.size(), staged.data(), 0, nullptr, nullptr),
+    check(clEnqueueWriteBuffer(queue_.get(), memory_of(destination), is_staged ? CL_FALSE : CL_TRUE,
+                               destination.offset, destination.bytes, source, 0, nullptr, nullptr),
           "clEnqueueWriteBuffer");
   }
   void download(Binding source, std::byte* destination) override {
@@ -114,10 +111,9 @@ class OpenClDriver final : public portable::Driver {
       cl_mem memory = memory_of(binding);
       if (binding.offset > 0) {
         const cl_buffer_region region{binding.offset, binding.bytes};
-        memory = parts
-                     .emplace_back(make("clCreateSubBuffer", clReleaseMemObject, clCreateSubBuffer,
-                                        memory, 0, CL_BUFFER_CREATE_TYPE_REGION, &region))
-                     .get();
+        parts.push_back(make("clCreateSubBuffer", clReleaseMemObject, clCreateSubBuffer, memory, 0,
+                             CL_BUFFER_CREATE_TYPE_REGION, &region));
+        memory = parts.back().get();
       }
       check(clSetKernelArg(kernel, place++, sizeof(cl_mem), static_cast<const void*>(&memory)),
             "clSetKernelArg");
@@ -147,13 +143,15 @@ class OpenClDriver final : public portable::Driver {
     launches_ = 0;
   }
 
+  [[nodiscard]] bool builds(cl_program program) const {
+    return clBuildProgram(program, 1, &device_, options_.c_str(), nullptr, nullptr) == CL_SUCCESS;
+  }
+
   [[nodiscard]] Owned<cl_program> from_source(const std::string& source) const {
     const char* text = source.c_str();
     Owned<cl_program> program = make("clCreateProgramWithSource", clReleaseProgram,
                                      clCreateProgramWithSource, context_.get(), 1, &text, nullptr);
-    if (clBuildProgram(program.get(), 1, &device_, options_.c_str(), nullptr, nullptr) ==
-        CL_SUCCESS)
-      return program;
+    if (builds(program.get())) return program;
     fail("OpenCL cannot compile a kernel: {}\n{}",
          text_of(clGetProgramBuildInfo, program.get(), device_, CL_PROGRAM_BUILD_LOG), source);
   }
@@ -166,9 +164,7 @@ class OpenClDriver final : public portable::Driver {
         clCreateProgramWithBinary(context_.get(), 1, &device_, &size, &bytes, nullptr, nullptr);
     if (made == nullptr) return nullptr;
     const Owned<cl_program> program(made, clReleaseProgram);
-    return clBuildProgram(made, 1, &device_, options_.c_str(), nullptr, nullptr) == CL_SUCCESS
-               ? program
-               : nullptr;
+    return builds(made) ? program : nullptr;
   }
 
   static std::string binary_of(cl_program program) {

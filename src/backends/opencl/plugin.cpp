@@ -1,17 +1,11 @@
 // The plug-in's entry: the devices of all of OpenCL's platforms.
 #include <algorithm>
-#include <bit>
 
 #include "backends/opencl/api.hpp"
-#include "backends/opencl/dialect.hpp"
 #include "backends/portable/target.hpp"
 
 namespace plait::opencl {
 namespace {
-
-/// Every GPU can run a block of this size at full speed, if it can at all.
-constexpr std::size_t largest_block = 256;
-constexpr std::size_t least_alignment = 256;
 
 /// The ids that one of the clGet*IDs() functions lists. OpenCL reports an empty list as an error.
 template <class Id, class List, class... Arguments>
@@ -46,25 +40,21 @@ portable::Adapter adapter_of(cl_platform_id platform, cl_device_id device) {
       std::ranges::all_of(
           std::array{"cl_khr_fp64", "cl_khr_int64_base_atomics"},
           [&](const char* name) { return extensions.find(name) != std::string::npos; });
-  const std::size_t block =
-      std::min(property_of<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), largest_block);
   const portable::Traits traits{
       .info = {.name = "opencl",
                .description = fmt::format("{} ({})", text(CL_DEVICE_NAME),
                                           text_of(clGetPlatformInfo, platform, CL_PLATFORM_NAME)),
                .memory_bytes = property_of<cl_ulong>(device, CL_DEVICE_GLOBAL_MEM_SIZE),
-               .is_gpu = true,
                .is_emulated =
                    (property_of<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0,
                .has_float64 = has_float64},
       .machine = {.multiprocessors =
                       static_cast<int>(property_of<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
-                  .block = static_cast<int>(std::bit_floor(block)),
-                  .widest_vector = portable::widest_vector},
+                  .block = static_cast<int>(
+                      property_of<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE))},
       .shared_bytes = property_of<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE),
       .largest_buffer = property_of<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-      .alignment = std::max<std::size_t>(
-          property_of<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, least_alignment),
+      .alignment = property_of<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8,
       .has_long_indices = true,
       .is_discrete = property_of<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_FALSE,
       .identity =

@@ -8,29 +8,28 @@
 
 namespace plait::portable {
 
-struct Context::Loan : Storage {
-  Loan(Context& lender, Block lent) : context(lender), block(std::move(lent)) {
-    context.lent_bytes_ += block.bytes;
+struct Context::PooledStorage : Storage {
+  PooledStorage(Context& owner, Block taken) : context(owner), block(std::move(taken)) {
+    context.used_bytes_ += block.bytes;
   }
-  ~Loan() override {
+  ~PooledStorage() override {
     const std::scoped_lock lock(context.mutex_);
-    context.lent_bytes_ -= block.bytes;
+    context.used_bytes_ -= block.bytes;
     context.idle_bytes_ += block.bytes;
     context.idle_.emplace(block.bytes, block);
-  }
-
-  static Binding at(Region region, std::size_t bytes) {
-    return {static_cast<Loan*>(region.storage)->block.handle.get(), region.offset, bytes};
   }
 
   Context& context;
   Block block;
 };
 
+Binding Context::binding_of(Region region, std::size_t bytes) {
+  return {static_cast<PooledStorage*>(region.storage)->block.handle.get(), region.offset, bytes};
+}
+
 namespace {
 
 constexpr std::size_t smallest_block = 256;
-constexpr std::size_t word_bytes = 4;
 /// A result of up to this size, such as a loss, is downloaded with the reports of bad indices.
 constexpr std::size_t most_joined = 1 << 16;
 /// This much free memory may stay cached, however little is in use.
@@ -59,10 +58,10 @@ Context::Block Context::new_block(std::size_t bytes) {
   const auto attempt = [&] {
     // Some drivers promise any amount, and fail only once it is used.
     const std::size_t memory = traits().info.memory_bytes;
-    return memory == 0 || lent_bytes_ + idle_bytes_ + bytes <= memory ? driver_->allocate(bytes)
+    return memory == 0 || used_bytes_ + idle_bytes_ + bytes <= memory ? driver_->allocate(bytes)
                                                                       : nullptr;
   };
-  if (idle_bytes_ > std::max(lent_bytes_, most_idle_bytes)) free_idle();
+  if (idle_bytes_ > std::max(used_bytes_, most_idle_bytes)) free_idle();
   Handle handle = attempt();
   if (!handle) {
     free_idle();
@@ -71,7 +70,7 @@ Context::Block Context::new_block(std::size_t bytes) {
   }
   if (!handle)
     fail("{} is out of memory: it has no room for {} bytes beside the {} in use",
-         traits().info.name, bytes, lent_bytes_);
+         traits().info.name, bytes, used_bytes_);
   return {std::move(handle), std::exchange(next_address_, next_address_ + bytes), bytes};
 }
 
@@ -84,23 +83,23 @@ std::shared_ptr<Storage> Context::allocate(std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
   auto found = idle_.extract(size);
   if (found) idle_bytes_ -= size;
-  auto loan = std::make_shared<Loan>(*this, found ? std::move(found.mapped()) : new_block(size));
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it only tells one place from another.
-  loan->address = reinterpret_cast<std::byte*>(loan->block.address);
-  loan->bytes = bytes;
-  return loan;
+  auto storage =
+      std::make_shared<PooledStorage>(*this, found ? std::move(found.mapped()) : new_block(size));
+  storage->address = reinterpret_cast<std::byte*>(storage->block.address);
+  storage->bytes = bytes;
+  return storage;
 }
 
 void Context::upload(std::span<const std::byte> source, Region destination) {
   if (source.empty()) return;
   const std::scoped_lock lock(mutex_);
-  driver_->upload(source.data(), Loan::at(destination, source.size()));
+  driver_->upload(source.data(), binding_of(destination, source.size()));
 }
 
 void Context::download(Region source, std::span<std::byte> destination) {
   const std::scoped_lock lock(mutex_);
   if (destination.empty()) return check_now();
-  const Binding place = Loan::at(source, destination.size());
+  const Binding place = binding_of(source, destination.size());
   if (!unchecked_.empty() && place.bytes <= most_joined) return check_beside(place, destination);
   check_now();
   fetch(place, destination.data());
@@ -115,7 +114,7 @@ void Context::copy(Region source, Region destination, std::size_t bytes) {
   if (bytes == 0) return;
   const std::scoped_lock lock(mutex_);
   if (source.offset % word_bytes == 0 && source.storage != destination.storage)
-    return driver_->copy(Loan::at(source, bytes), Loan::at(destination, bytes));
+    return driver_->copy(binding_of(source, bytes), binding_of(destination, bytes));
   std::vector<std::byte> staged(bytes);
   download(source, staged);
   upload(staged, destination);
@@ -159,8 +158,8 @@ void Context::run(const gpu::Program& program, void* built,
                                      ? region.offset
                                      : region.offset % traits().alignment;
         buffers.push_back(
-            Loan::at({region.storage, region.offset - lead},
-                     round_up(std::max<std::size_t>(lead + bytes, 1), gpu::vector_bytes)));
+            binding_of({region.storage, region.offset - lead},
+                       round_up(std::max<std::size_t>(lead + bytes, 1), gpu::vector_bytes)));
         if (!is_generated) continue;
         value = (value + static_cast<std::int64_t>(lead)) /
                 static_cast<std::int64_t>(byte_size(program.parameters[i].dtype));
@@ -191,13 +190,14 @@ void Context::check_beside(Binding source, std::span<std::byte> destination) {
   const std::shared_ptr<Storage> joined = allocate(bytes);
   std::size_t end = 0;
   const auto append = [&](Binding part) {
-    driver_->copy(part, Loan::at({joined.get(), std::exchange(end, end + part.bytes)}, part.bytes));
+    driver_->copy(part,
+                  binding_of({joined.get(), std::exchange(end, end + part.bytes)}, part.bytes));
   };
   if (first_report > 0) append({source.buffer, source.offset - lead, first_report});
   for (const auto& reports : unchecked_)
-    append(Loan::at({reports->storage.get()}, reports->bytes()));
+    append(binding_of({reports->storage.get()}, reports->bytes()));
   std::vector<std::byte> arrived(bytes);
-  fetch(Loan::at({joined.get()}, bytes), arrived.data());
+  fetch(binding_of({joined.get()}, bytes), arrived.data());
   std::copy_n(arrived.begin() + lead, destination.size(), destination.begin());
 
   while (!unchecked_.empty()) {

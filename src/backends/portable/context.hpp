@@ -48,9 +48,15 @@ class Context {
   void check(std::shared_ptr<const Reports> reports, bool at_once);
 
  private:
-  struct Block;
-  struct Loan;
+  struct Block {
+    Handle handle;
+    /// A made-up address, since these drivers expose none.
+    std::uintptr_t address = 0;
+    std::size_t bytes = 0;
+  };
+  struct PooledStorage;
 
+  static Binding binding_of(Region region, std::size_t bytes);
   Block new_block(std::size_t bytes);
   /// Every download goes through here.
   void fetch(Binding source, std::byte* destination);
@@ -64,16 +70,10 @@ class Context {
   std::unordered_map<std::string, Handle> programs_;
   std::vector<std::shared_ptr<const Reports>> unchecked_;
 
-  struct Block {
-    Handle handle;
-    /// A made-up address, since these drivers expose none.
-    std::uintptr_t address = 0;
-    std::size_t bytes = 0;
-  };
   /// Free blocks by size. Work runs in order, so a block can be reused once the host releases it.
   std::multimap<std::size_t, Block> idle_;
   std::size_t idle_bytes_ = 0;
-  std::size_t lent_bytes_ = 0;
+  std::size_t used_bytes_ = 0;
   std::uintptr_t next_address_ = 1 << 16;
 };
 

@@ -3,117 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <functional>
-#include <ranges>
-#include <set>
 
-#include "backends/portable/expression.hpp"
-#include "backends/portable/helpers.hpp"
 #include "ops/records.hpp"
 
 namespace plait::portable {
-namespace {
 
 using fmt::format;
-
-constexpr std::array register_dtypes{DType::float32, DType::float64, DType::int32,
-                                     DType::uint32,  DType::int64,   DType::uint64};
-
-/// The functions that `code` calls: the names that a bracket follows, outside comments.
-std::vector<std::string_view> calls_in(std::string_view code) {
-  std::vector<std::string_view> names;
-  for (std::size_t start = 0, i = 0; i < code.size(); ++i) {
-    if (code.substr(i).starts_with("//")) i = code.find('\n', i);
-    if (code[i] == '(' && i > start) names.push_back(code.substr(start, i - start));
-    if (!is_in_word(code[i])) start = i + 1;
-  }
-  return names;
-}
-
-}  // namespace
 
 DType register_dtype(DType dtype) {
   if (!is_integer(dtype) || bit_width(dtype) >= 32) return gpu::compute_dtype(dtype);
   return is_unsigned(dtype) ? DType::uint32 : DType::int32;
-}
-
-class Dialect::Typed final : public ExpressionPrinter {
- public:
-  Typed(const Dialect& dialect, DType dtype, const std::array<std::string, 3>& values)
-      : dialect_(dialect), dtype_(dtype), values_(values) {}
-
-  [[nodiscard]] std::string literal(std::string_view digits) const override {
-    return dialect_.literal(digits, dtype_);
-  }
-  [[nodiscard]] std::string variable(std::string_view name) const override {
-    const std::size_t place =
-        name.size() == 1 ? std::string_view("abc").find(name) : values_.size();
-    return place < values_.size() ? values_[place] : std::string(name);
-  }
-  [[nodiscard]] std::string operation(std::string_view sign, Texts operands) const override {
-    if (sign == "&&" || sign == "||") return format("({} {} {})", operands[0], sign, operands[1]);
-    return dialect_.operation(sign, operands, dtype_);
-  }
-  [[nodiscard]] std::string call(std::string_view function, Texts arguments) const override {
-    const std::string typed = format("{}_{}", function, to_string(dtype_));
-    if (!dialect_.functions_.contains(typed) && find_helper(function, dtype_) == nullptr)
-      return dialect_.builtin(function, arguments);
-    return format("{}({})", typed, fmt::join(arguments, ", "));
-  }
-
- private:
-  const Dialect& dialect_;
-  DType dtype_;
-  const std::array<std::string, 3>& values_;
-};
-
-Dialect::Dialect(std::string_view functions, bool has_float64) : has_float64_(has_float64) {
-  for (const auto part : std::views::split(functions, std::string_view("\n\n"))) {
-    const std::string_view definition(part.begin(), part.end());
-    if (const auto names = calls_in(definition); !names.empty())
-      functions_.emplace(names[0], definition);
-  }
-}
-
-std::string Dialect::express(std::string_view expression, DType dtype,
-                             const std::array<std::string, 3>& values) const {
-  return translate(expression, Typed(*this, dtype, values));
-}
-
-std::string Dialect::definition_of(std::string_view name) const {
-  if (const auto own = functions_.find(name); own != functions_.end())
-    return std::string(own->second);
-  const std::size_t end = name.rfind('_');
-  const auto* const dtype = std::ranges::find(register_dtypes, name.substr(end + 1),
-                                              [](DType each) { return to_string(each); });
-  const Helper* helper =
-      dtype != register_dtypes.end() ? find_helper(name.substr(0, end), *dtype) : nullptr;
-  if (helper == nullptr) return {};
-  std::string text = signature(std::string(name), helper->parameters, *dtype) + " {\n";
-  const auto translated = [&](std::string_view step) {
-    return express(step, *dtype, {"a", "b", "c"});
-  };
-  for (const std::string_view step : std::span(helper->steps).first(helper->steps.size() - 1)) {
-    const std::size_t equals = step.find(" = ");
-    text += format("  {};\n",
-                   variable(*dtype, step.substr(0, equals), translated(step.substr(equals + 3))));
-  }
-  return text + format("  return {};\n}}", translated(helper->steps.back()));
-}
-
-std::string Dialect::linked(Text code) const {
-  std::string functions;
-  std::set<std::string, std::less<>> seen;
-  const std::function<void(std::string_view)> link = [&](std::string_view user) {
-    for (const std::string_view name : calls_in(user)) {
-      if (!seen.emplace(name).second) continue;
-      const std::string definition = definition_of(name);
-      link(definition);
-      if (!definition.empty()) functions += definition + "\n\n";
-    }
-  };
-  link(code);
-  return functions + code;
 }
 
 gpu::Dialect::Place Dialect::place() const {

@@ -20,7 +20,6 @@ DType register_dtype(DType dtype);
 
 class Dialect : public gpu::Dialect {
  public:
-  using Text = const std::string&;
   using Texts = std::span<const std::string>;
 
   /// `functions` is the source of the dialect's own functions, separated by blank lines. Without
@@ -52,6 +51,7 @@ class Dialect : public gpu::Dialect {
 
   // These take register dtypes.
   [[nodiscard]] virtual std::string literal(std::string_view digits, DType dtype) const = 0;
+  /// With one operand, `sign` is a minus.
   [[nodiscard]] virtual std::string operation(std::string_view sign, Texts operands,
                                               DType dtype) const = 0;
   [[nodiscard]] virtual std::string builtin(std::string_view name, Texts arguments) const = 0;
@@ -70,7 +70,7 @@ class Dialect : public gpu::Dialect {
   }
 
  private:
-  class Typed;
+  struct Parser;
 
   /// Translates a C expression on the variables a, b and c, with `values` substituted for them.
   [[nodiscard]] std::string express(std::string_view expression, DType dtype,

@@ -14,8 +14,7 @@ namespace plait::portable {
 /// A driver's own buffer or program.
 using Handle = std::shared_ptr<void>;
 
-/// Registers for eight elements would cost more than they save, and so would shared memory.
-inline constexpr int widest_vector = 4;
+inline constexpr std::size_t word_bytes = 4;
 
 /// A range of a buffer.
 struct Binding {
@@ -28,6 +27,7 @@ struct Binding {
 struct Traits {
   /// Its name has no device number yet.
   DeviceInfo info;
+  /// `block` is the largest that the device allows, until add_targets() chooses one.
   gpu::Machine machine;
   /// The memory that a block's threads may share.
   std::size_t shared_bytes = 0;

@@ -1,6 +1,7 @@
 #include "backends/portable/target.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "backends/fork.hpp"
 #include "backends/gpu/codegen.hpp"
@@ -15,6 +16,11 @@ namespace {
 
 /// More would save little traffic, and fill the 1 KiB that OpenCL promises for parameters.
 constexpr std::size_t most_kernel_buffers = 12;
+/// Every GPU can run a block of this size at full speed, if it can at all.
+constexpr unsigned largest_block = 256;
+/// Registers for eight elements would cost more than they save, and so would shared memory.
+constexpr int widest_vector = 4;
+constexpr std::size_t least_alignment = 256;
 
 bool computes_in_float64(const Kernel& kernel, const Instruction& instruction) {
   using enum Instruction::Kind;
@@ -121,7 +127,12 @@ void add_targets(std::vector<Adapter> adapters, Targets& targets) {
     return std::pair(adapter.traits.info.is_emulated, !adapter.traits.is_discrete);
   });
   for (std::size_t i = 0; i < adapters.size(); ++i) {
-    adapters[i].traits.info.name += fmt::format(":{}", i);
+    Traits& traits = adapters[i].traits;
+    traits.info.name += fmt::format(":{}", i);
+    traits.info.is_gpu = true;
+    traits.machine.block = std::bit_floor(std::min<unsigned>(traits.machine.block, largest_block));
+    traits.machine.widest_vector = widest_vector;
+    traits.alignment = std::max(traits.alignment, least_alignment);
     targets.push_back(std::make_unique<PortableTarget>(std::move(adapters[i])));
   }
 }

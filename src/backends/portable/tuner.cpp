@@ -62,33 +62,26 @@ double Tuner::rate_of(const Tile& tile) const {
   const gpu::Program program = generate_tiled(gemm, {}, {}, tile, context_.dialect(), true);
   const std::string key =
       fmt::format("{} {}\n{}", context_.traits().identity, rows, program.source);
+  const auto measure = [&] {
+    void* const built = context_.build(program);
+    std::vector<std::shared_ptr<Storage>> buffers;
+    for (const std::int64_t height : {rows, side, rows}) {
+      const std::vector<float> ones(height * side, 1);
+      buffers.push_back(context_.allocate(ones.size() * sizeof(float)));
+      context_.upload(std::as_bytes(std::span(ones)), {buffers.back().get()});
+    }
+    const auto range_of = [&](int i) { return BufferRange{{buffers[i].get()}, buffers[i]->bytes}; };
+    std::chrono::duration<double> best = std::chrono::duration<double>::max();
+    for (int trial = 0; trial < runs; ++trial) {
+      const auto start = std::chrono::steady_clock::now();
+      for (int run = 0; run < runs; ++run) context_.run(program, built, range_of);
+      context_.synchronize();
+      best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
+    }
+    return fmt::to_string(static_cast<double>(runs * rows * side * side) / best.count());
+  };
   double rate = 0;
-  std::istringstream(gpu::cached(
-      "tiles", key,
-      [&] {
-        void* const built = context_.build(program);
-        std::vector<std::shared_ptr<Storage>> buffers;
-        for (const std::int64_t height : {rows, side, rows}) {
-          const std::vector<float> ones(height * side, 1);
-          context_.upload(
-              std::as_bytes(std::span(ones)),
-              {buffers.emplace_back(context_.allocate(ones.size() * sizeof(float))).get()});
-        }
-        double seconds = std::numeric_limits<double>::infinity();
-        for (int trial = 0; trial < runs; ++trial) {
-          const auto start = std::chrono::steady_clock::now();
-          for (int run = 0; run < runs; ++run) {
-            context_.run(program, built,
-                         [&](int i) { return BufferRange{{buffers[i].get()}, buffers[i]->bytes}; });
-          }
-          context_.synchronize();
-          seconds = std::min(
-              seconds,
-              std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-        }
-        return fmt::to_string(static_cast<double>(runs * rows * side * side) / seconds);
-      })) >>
-      rate;
+  std::istringstream(gpu::cached("tiles", key, measure)) >> rate;
   if (debugging())
     fmt::print(stderr, "tile {}: {:.3g} multiplications a second\n", name_of(tile), rate);
   return rate;

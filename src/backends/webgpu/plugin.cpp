@@ -1,19 +1,60 @@
 // The plug-in's entry: wgpu's adapters for Vulkan, Metal and Direct3D 12.
+#include <dlfcn.h>
+
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
+#include <map>
 #include <thread>
 
 #include "backends/portable/target.hpp"
 #include "backends/webgpu/driver.hpp"
-#include "backends/webgpu/vulkan.hpp"
 #include "core/support/environment.hpp"
+
+#if __has_include(<vulkan/vulkan_core.h>)
+#include <vulkan/vulkan_core.h>
+#endif
 
 namespace plait::webgpu {
 namespace {
 
-constexpr std::uint32_t largest_block = 256;
-constexpr std::uint32_t least_alignment = 256;
+/// The bytes of memory on each GPU, by the PCI ids of its vendor and its model.
+using MemorySizes = std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint64_t>;
+
+#ifdef VK_VERSION_1_0
+// The loader is not linked, so that the plug-in opens without it and can say what is missing.
+#define PLAIT_VULKAN(name) reinterpret_cast<PFN_##name>(::dlsym(loader, #name))
+
+MemorySizes ask_vulkan() {
+  void* const loader = ::dlopen("libvulkan.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  VkInstanceCreateInfo settings{};
+  settings.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO;
+  VkInstance instance = nullptr;
+  if (loader == nullptr ||
+      PLAIT_VULKAN(vkCreateInstance)(&settings, nullptr, &instance) != VK_SUCCESS)
+    return {};
+  std::uint32_t count = 0;
+  PLAIT_VULKAN(vkEnumeratePhysicalDevices)(instance, &count, nullptr);
+  std::vector<VkPhysicalDevice> gpus(count);
+  PLAIT_VULKAN(vkEnumeratePhysicalDevices)(instance, &count, gpus.data());
+
+  MemorySizes sizes;
+  for (VkPhysicalDevice gpu : std::span(gpus.data(), count)) {
+    VkPhysicalDeviceProperties properties{};
+    PLAIT_VULKAN(vkGetPhysicalDeviceProperties)(gpu, &properties);
+    // Cards of one model can differ in memory, and the ids do not tell them apart.
+    VkDeviceSize& largest = sizes[{properties.vendorID, properties.deviceID}];
+    VkPhysicalDeviceMemoryProperties memory{};
+    PLAIT_VULKAN(vkGetPhysicalDeviceMemoryProperties)(gpu, &memory);
+    for (const VkMemoryHeap& heap : std::span(memory.memoryHeaps, memory.memoryHeapCount))
+      if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0)
+        largest = std::max(largest, heap.size);
+  }
+  PLAIT_VULKAN(vkDestroyInstance)(instance, nullptr);
+  return sizes;
+}
+#else
+MemorySizes ask_vulkan() { return {}; }
+#endif
 
 std::string_view interface_of(WGPUBackendType type) {
   if (type == WGPUBackendType_Metal) return "Metal";
@@ -33,9 +74,12 @@ int likely_multiprocessors(WGPUAdapterType type) {
 /// memory has no limit of its own.
 std::size_t memory_of(const WGPUAdapterInfo& info) {
   if (info.adapterType == WGPUAdapterType_CPU) return Device().memory_bytes();
-  const bool is_known =
-      info.adapterType == WGPUAdapterType_DiscreteGPU && info.backendType == WGPUBackendType_Vulkan;
-  return is_known ? vulkan_memory_bytes(info.vendorID, info.deviceID) : 0;
+  if (info.adapterType != WGPUAdapterType_DiscreteGPU || info.backendType != WGPUBackendType_Vulkan)
+    return 0;
+  // An instance starts every driver, which is slow.
+  static const MemorySizes sizes = ask_vulkan();
+  const auto found = sizes.find({info.vendorID, info.deviceID});
+  return found != sizes.end() ? found->second : 0;
 }
 
 portable::Adapter adapter_of(WGPUAdapter adapter) {
@@ -52,29 +96,25 @@ portable::Adapter adapter_of(WGPUAdapter adapter) {
     limits.maxStorageBuffersPerShaderStage = 8;
     limits.maxComputeWorkgroupStorageSize = 16 << 10;
   }
-  const bool is_emulated = info.adapterType == WGPUAdapterType_CPU;
   const std::string description =
       fmt::format("{} ({})", text_of(info.device), interface_of(info.backendType));
-  const std::uint32_t block = std::min(
-      {limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX, largest_block});
-  portable::Traits traits{
-      .info = {.name = "webgpu",
-               .description = description,
-               .memory_bytes = memory_of(info),
-               .is_gpu = true,
-               .is_emulated = is_emulated,
-               .has_float64 = false},
-      .machine = {.multiprocessors = likely_multiprocessors(info.adapterType),
-                  .block = static_cast<int>(std::bit_floor(block)),
-                  .widest_vector = portable::widest_vector,
-                  .buffers = limits.maxStorageBuffersPerShaderStage},
-      .shared_bytes = limits.maxComputeWorkgroupStorageSize,
-      .largest_buffer = limits.maxBufferSize,
-      .alignment = std::max(limits.minStorageBufferOffsetAlignment, least_alignment),
-      .binds_ranges = true,
-      .is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU,
-      .identity = fmt::format("wgpu {:x}, {}, {}", wgpuGetVersion(), description,
-                              text_of(info.description))};
+  const std::uint32_t block =
+      std::min(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX);
+  portable::Traits traits{.info = {.name = "webgpu",
+                                   .description = description,
+                                   .memory_bytes = memory_of(info),
+                                   .is_emulated = info.adapterType == WGPUAdapterType_CPU,
+                                   .has_float64 = false},
+                          .machine = {.multiprocessors = likely_multiprocessors(info.adapterType),
+                                      .block = static_cast<int>(block),
+                                      .buffers = limits.maxStorageBuffersPerShaderStage},
+                          .shared_bytes = limits.maxComputeWorkgroupStorageSize,
+                          .largest_buffer = limits.maxBufferSize,
+                          .alignment = limits.minStorageBufferOffsetAlignment,
+                          .binds_ranges = true,
+                          .is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU,
+                          .identity = fmt::format("wgpu {:x}, {}, {}", wgpuGetVersion(),
+                                                  description, text_of(info.description))};
   if (features.float16) traits.info.features.emplace_back("float16");
   if (features.subgroups) traits.info.features.emplace_back("subgroups");
   wgpuAdapterInfoFreeMembers(info);

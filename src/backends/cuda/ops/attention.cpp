@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "backends/cuda/ops/attention_kernel.hpp"
 #include "backends/cuda/ops/claims.hpp"
 #include "backends/gpu/schedule.hpp"
 #include "core/tensor/convert.hpp"
@@ -18,6 +17,9 @@ constexpr int ampere = 80;
 /// A larger head would not fit into a warp's registers.
 constexpr std::int64_t largest_head = 128;
 constexpr std::int64_t elements_per_vector = gpu::vector_bytes / 2;
+/// The queries, or the keys, that one block of the kernel owns.
+constexpr int attention_tile = 64;
+constexpr unsigned attention_threads = 128;
 
 /// What a launch computes, numbered as in the kernel.
 enum class Part : std::uint8_t { output, statistics, query, key, value };
@@ -50,16 +52,6 @@ void append(std::vector<gpu::Argument>& arguments, const Operand& x, std::size_t
 }
 
 }  // namespace
-
-std::string attention_source(const AttentionVariant& variant) {
-  return fmt::format(
-      "#define TYPE \"{0}\"\nusing T = {0};\nusing Mask = {1};\n"
-      "constexpr int size = {2}, part = {3};\n"
-      "constexpr bool is_masked = {4}, has_fills = {5}, zeroes_nan_rows = {6};{7}",
-      type_of(variant.dtype), type_of(variant.mask.value_or(variant.dtype)),
-      round_up(variant.head, 16), variant.part, variant.mask.has_value(), variant.has_fills,
-      variant.zeroes_nan_rows, attention_kernel);
-}
 
 bool claims_attention(const Call& call, DType dtype, int architecture) {
   const auto fits = [](std::int64_t head) {
@@ -98,8 +90,7 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
   const Shape& shape = result.shape;
   const std::int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], attention_tile);
   gpu::Dispatch dispatch{.blocks = {static_cast<unsigned>(blocks), 1, 1},
-                         .threads = {attention_threads, 1, 1},
-                         .arguments = {}};
+                         .threads = {attention_threads, 1, 1}};
   for (const Operand& x : {result, query, key, value, dy}) append(dispatch.arguments, x, 3);
   for (const Operand& x : {mask, filled}) append(dispatch.arguments, x, 4);
   append(dispatch.arguments, part == Part::statistics ? result : statistics, 0);
@@ -116,7 +107,6 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
                                   .mask = mask.defined() ? std::optional(mask.dtype) : std::nullopt,
                                   .has_fills = filled.defined(),
                                   .zeroes_nan_rows = call.attr<bool>("zero_nan_rows")}),
-      .parameters = {},
       .dispatches = {dispatch}};
   lowering.emit(make_launch(libraries.context(), program),
                 {query, key, value, mask, filled, dy, statistics}, {result});

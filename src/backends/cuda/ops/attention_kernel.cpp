@@ -9,11 +9,12 @@
 // | query      | q, dy | k, v  | k       | P · (dy·vᵀ - delta)  |
 // | key        | k, v  | q, dy | q       | the same, transposed |
 // | value      | k     | q, dy | dy      | P, transposed        |
-#include "backends/cuda/ops/attention_kernel.hpp"
+#include "backends/cuda/ops/claims.hpp"
 
 namespace plait::cuda {
 
-const std::string_view attention_kernel = R"(
+/// It follows the definitions that attention_source() writes.
+constexpr std::string_view attention_kernel = R"(
 enum { output, statistics, query, key, value };
 constexpr bool owns_keys = part == key || part == value;
 constexpr bool is_online = part == output || part == statistics;
@@ -303,5 +304,15 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
   }
 }
 )";
+
+std::string attention_source(const AttentionVariant& variant) {
+  return fmt::format(
+      "#define TYPE \"{0}\"\nusing T = {0};\nusing Mask = {1};\n"
+      "constexpr int size = {2}, part = {3};\n"
+      "constexpr bool is_masked = {4}, has_fills = {5}, zeroes_nan_rows = {6};{7}",
+      type_of(variant.dtype), type_of(variant.mask.value_or(variant.dtype)),
+      round_up(variant.head, 16), variant.part, variant.mask.has_value(), variant.has_fills,
+      variant.zeroes_nan_rows, attention_kernel);
+}
 
 }  // namespace plait::cuda

@@ -63,18 +63,18 @@ Operand read_for_copy(const Tensor& x, DType dtype, Lowering& lowering) {
 }
 
 Operand read_image(const Tensor& x, const Folding& folding, Lowering& lowering, Context& context) {
-  const DType dtype = folding.problem().dtype;
+  const DType dtype = folding.problem.dtype;
   const Order order = channels_last(x.ndim());
-  if (folding.image() == x.shape() && folding.before() == Shape(x.ndim()))
+  if (folding.image == x.shape() && folding.before == Shape(x.ndim()))
     return lowering.read(x, dtype, order);
-  return copy_of(read_for_copy(x, dtype, lowering), dtype, folding.image(), order, folding.before(),
+  return copy_of(read_for_copy(x, dtype, lowering), dtype, folding.image, order, folding.before,
                  lowering, context);
 }
 
 /// Runs spread() at compile time. It loads no vectors of the weight, which may thus be unaligned.
 Tensor spread_eagerly(const Tensor& weight, const Folding& folding, Context& context) {
-  const DType dtype = folding.problem().dtype;
-  Tensor filters = allocate_tensor(folding.filters(), dtype, weight.device());
+  const DType dtype = folding.problem.dtype;
+  Tensor filters = allocate_tensor(folding.filters, dtype, weight.device());
   const std::array buffers{weight.node().region().address(), filters.node().region().address()};
   const std::unique_ptr<StreamLaunch> launch = make_launch(
       context, folding.spread({0, weight.dtype(), weight.shape(), {weight.strides()}}, {1, dtype}));
@@ -86,42 +86,32 @@ Tensor spread_eagerly(const Tensor& weight, const Folding& folding, Context& con
 
 Operand read_filters(const Tensor& x, const Folding& folding, Lowering& lowering,
                      Context& context) {
-  const DType dtype = folding.problem().dtype;
-  if (!folding.changes_filters()) return lowering.read(x, dtype, channels_last(x.ndim()));
+  const DType dtype = folding.problem.dtype;
+  if (!folding.changes_filters) return lowering.read(x, dtype, channels_last(x.ndim()));
   if (lowering.is_fixed(x)) {
     const std::string recipe = fmt::format("{} {} for a stride of {}", to_string(dtype),
-                                           to_string(folding.filters()), folding.stride());
+                                           to_string(folding.filters), folding.stride);
     return lowering.read_packed(
         x, recipe, [&](const Tensor& value) { return spread_eagerly(value, folding, context); });
   }
   const Operand weight = read_for_copy(x, dtype, lowering);
-  Operand filters = lowering.scratch(folding.filters(), dtype);
+  Operand filters = lowering.scratch(folding.filters, dtype);
   lowering.emit(make_launch(context, folding.spread(weight, filters)), {weight}, {filters}, "copy");
   return filters;
 }
 
-void lower_forward(const Call& call, const Folding& folding, Lowering& lowering,
-                   Libraries& libraries) {
-  const Order order = channels_last(call.shape(0).size());
-  Context& context = libraries.context();
-  const Operand filters = read_filters(call.input(1), folding, lowering, context);
-  const Operand x = read_image(call.input(0), folding, lowering, context);
-  emit_fused(finder_of(folding.problem(), libraries), x, filters, order, lowering, context,
-             folding.copies());
-}
-
 void lower_weight_gradient(const Call& call, const Folding& folding, Lowering& lowering,
                            Libraries& libraries) {
-  const DType dtype = folding.problem().dtype;
+  const DType dtype = folding.problem.dtype;
   const Order order = channels_last(call.shape(0).size());
   const Operand x = read_image(call.input(0), folding, lowering, libraries.context());
   const Operand dy = lowering.read(call.input(1), dtype, order);
   const Operand weight = lowering.write(call.output(), dtype, order);
   const Operand filters =
-      folding.changes_filters() ? lowering.scratch(folding.filters(), dtype) : weight;
-  lowering.emit(make_launch(finder_of(folding.problem(), libraries)({}), {filters, dy, x}), {dy, x},
+      folding.changes_filters ? lowering.scratch(folding.filters, dtype) : weight;
+  lowering.emit(make_launch(finder_of(folding.problem, libraries)({}), {filters, dy, x}), {dy, x},
                 {filters});
-  if (folding.changes_filters())
+  if (folding.changes_filters)
     lowering.emit(make_launch(libraries.context(), folding.collect(filters, weight)), {filters},
                   {weight}, "copy");
 }
@@ -146,23 +136,28 @@ bool claims_convolution(const Call& call, DType dtype, Libraries& libraries) {
   };
   return std::ranges::all_of(problem.window, is_even) &&
          (problem.groups == 1 || problem.groups < problem.channels) &&
-         finder_of(Folding(problem).problem(), libraries)({}) != nullptr;
+         finder_of(Folding(problem).problem, libraries)({}) != nullptr;
 }
 
 void lower_convolution(const Call& call, Lowering& lowering, Libraries& libraries) {
   const DType dtype = lowering.storage_dtype(call.output());
   const Folding folding(problem_of(call, dtype));
-  const Pass pass = folding.problem().pass;
+  const Pass pass = folding.problem.pass;
+  Context& context = libraries.context();
   if (pass == Pass::forward && gpu::is_depthwise(call))
-    return gpu::lower_depthwise(call, lowering, compiler_of(libraries.context()));
-  if (pass == Pass::forward) return lower_forward(call, folding, lowering, libraries);
+    return gpu::lower_depthwise(call, lowering, compiler_of(context));
   if (pass == Pass::weight_gradient)
     return lower_weight_gradient(call, folding, lowering, libraries);
   const Order order = channels_last(call.shape(0).size());
+  const FindRoutine find = finder_of(folding.problem, libraries);
+  if (pass == Pass::forward) {
+    const Operand filters = read_filters(call.input(1), folding, lowering, context);
+    const Operand x = read_image(call.input(0), folding, lowering, context);
+    return emit_fused(find, x, filters, order, lowering, context, folding.copies);
+  }
   const Operand dy = lowering.read(call.input(0), dtype, order);
   const Operand weight = lowering.read(call.input(1), dtype, order);
-  emit_fused(finder_of(folding.problem(), libraries), dy, weight, order, lowering,
-             libraries.context());
+  emit_fused(find, dy, weight, order, lowering, context);
 }
 
 }  // namespace plait::cuda

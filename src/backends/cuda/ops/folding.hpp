@@ -10,38 +10,28 @@
 
 namespace plait::cuda {
 
-class Folding {
- public:
+struct Folding {
   /// `plain` is the problem as the graph states it. It may need no folding.
   explicit Folding(const Convolution& plain);
 
-  /// The problem that the libraries are given.
-  [[nodiscard]] const Convolution& problem() const { return problem_; }
-  /// The number of outputs that are folded into one.
-  [[nodiscard]] std::int64_t copies() const { return copies_; }
-
-  /// The original stride between the windows of two neighbouring outputs.
-  [[nodiscard]] std::int64_t stride() const { return stride_; }
-  /// The shape of the padded input, and where the input lies in it.
-  [[nodiscard]] const Shape& image() const { return image_; }
-  [[nodiscard]] const Shape& before() const { return before_; }
-
-  /// The shape of the padded filters: [copies, filters, taps..., channels], row-major.
-  [[nodiscard]] const Shape& filters() const { return filters_; }
-  /// Whether the padded filters differ from the weight with its channels last.
-  [[nodiscard]] bool changes_filters() const { return changes_filters_; }
-  [[nodiscard]] gpu::BoundedKernel spread(const Operand& weight, const Operand& filters) const;
+  /// Copies the weight into the padded filters.
+  [[nodiscard]] gpu::BoundedKernel spread(const Operand& weight, const Operand& padded) const;
   /// The adjoint of spread(). The weight has its channels last.
-  [[nodiscard]] gpu::BoundedKernel collect(const Operand& filters, const Operand& weight) const;
+  [[nodiscard]] gpu::BoundedKernel collect(const Operand& padded, const Operand& weight) const;
 
- private:
-  Convolution problem_;
-  std::int64_t copies_ = 1;
-  std::int64_t stride_;
-  Shape image_;
-  Shape before_;
-  Shape filters_;
-  bool changes_filters_;
+  /// The problem that the libraries are given.
+  Convolution problem;
+  /// The number of outputs that are folded into one.
+  std::int64_t copies = 1;
+  /// The original stride between the windows of two neighbouring outputs.
+  std::int64_t stride;
+  /// The shape of the padded input, and where the input lies in it.
+  Shape image;
+  Shape before;
+  /// The shape of the padded filters: [copies, filters, taps..., channels], row-major.
+  Shape filters;
+  /// Whether the padded filters differ from the weight with its channels last.
+  bool changes_filters;
 };
 
 }  // namespace plait::cuda

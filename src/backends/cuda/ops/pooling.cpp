@@ -77,11 +77,10 @@ std::string max_pool_gradient_source(DType dtype, std::int64_t lanes, const Wind
 
 bool claims_max_pool_gradient(const Call& call, DType dtype) {
   const Window window = planar_window(call);
-  if (window.size() != 2 || (dtype != DType::float32 && !is_half(dtype)) ||
-      std::max(call.input(0).size(), call.input(1).size()) > most_elements / 2 ||
-      call.shape(0)[1] % 2 != 0 || window[0].dilation * window[1].dilation != 1)
-    return false;
-  return window[0].size * window[1].size <= most_taps;
+  return window.size() == 2 && (dtype == DType::float32 || is_half(dtype)) &&
+         std::max(call.input(0).size(), call.input(1).size()) <= most_elements / 2 &&
+         call.shape(0)[1] % 2 == 0 && window[0].dilation * window[1].dilation == 1 &&
+         window[0].size * window[1].size <= most_taps;
 }
 
 void lower_max_pool_gradient(const Call& call, Lowering& lowering, Libraries& libraries) {
@@ -95,8 +94,7 @@ void lower_max_pool_gradient(const Call& call, Lowering& lowering, Libraries& li
   const std::int64_t lanes = std::gcd<std::int64_t>(channels, gpu::vector_bytes / byte_size(dtype));
   const Operand winners = lowering.scratch(dy.shape, DType::uint8);
 
-  gpu::Program program{
-      .source = max_pool_gradient_source(dtype, lanes, window), .parameters = {}, .dispatches = {}};
+  gpu::Program program{.source = max_pool_gradient_source(dtype, lanes, window)};
   for (const std::int64_t finds : {1, 0}) {
     const std::int64_t count = element_count(finds == 1 ? dy.shape : x.shape) / lanes;
     gpu::Dispatch dispatch{.blocks = {static_cast<unsigned>(ceil_div(count, threads)), 1, 1},
