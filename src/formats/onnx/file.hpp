@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <unordered_set>
 
 #include "formats/common/allowance.hpp"
 #include "formats/common/file.hpp"
@@ -44,6 +45,9 @@ void for_each_graph(const proto::Graph& graph, const auto& visit) {
 
 /// Replaces each call of one of the model's own functions by that function's nodes.
 void inline_functions(proto::Model& model, std::size_t file_bytes);
+/// The BatchNormalization and Dropout nodes that do not follow the model's mode. Call it before
+/// TensorReader::take() frees the tensors.
+std::unordered_set<const proto::Node*> pinned_nodes(const proto::Model& model);
 
 /// Reads the tensors of one model.
 class TensorReader {

@@ -9,10 +9,9 @@
 #include "formats/common/metadata.hpp"
 #include "formats/common/rules.hpp"
 #include "formats/onnx/marks.hpp"
-#include "formats/onnx/modes.hpp"
-#include "formats/onnx/ports.hpp"
 #include "formats/onnx/rule.hpp"
 #include "formats/onnx/store.hpp"
+#include "formats/onnx/types.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait::onnx {

@@ -4,9 +4,9 @@
 //   functions.cpp  inlines the model's own functions
 //   schedule.cpp   finds the nodes that the outputs need, and all that is unsupported among them
 //   import.cpp     gives each name its tensor, node by node
-//   ports.cpp      reads the types of inputs and outputs
+//   types.cpp      reads dtypes, and the types of inputs and outputs
 //   tensors.cpp    reads stored tensors
-//   roles.cpp      tells parameters from buffers and constants, and store.cpp makes them
+//   store.cpp      tells parameters from buffers and constants, and makes them
 //   modes.cpp      tells which batch norms and dropouts follow train() and eval()
 //   rule.cpp       calls a node's rule, now or once shapes are known
 //   rules/         what each ONNX op means, in public ops

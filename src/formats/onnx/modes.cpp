@@ -1,9 +1,13 @@
-#include "formats/onnx/modes.hpp"
-
+// Which BatchNormalization and Dropout nodes follow train() and eval().
+//
+// A file stores a model in one mode, and does not say which. A node that is stored in that mode is
+// assumed to follow the model's mode. Any other node was pinned to its mode by the source code, and
+// behaves as the specification says.
 #include <optional>
 #include <unordered_map>
 
 #include "core/support/names.hpp"
+#include "formats/onnx/file.hpp"
 #include "formats/onnx/marks.hpp"
 
 namespace plait::onnx {

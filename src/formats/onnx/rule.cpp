@@ -10,14 +10,6 @@
 namespace plait::onnx {
 namespace {
 
-template <class T>
-const T& attribute_of(const Node& node, std::string_view name, std::string_view kind) {
-  const auto found = std::ranges::find(node.attributes, name, &Attribute::name);
-  if (found == node.attributes.end()) fail("the attribute {} is missing", name);
-  if (!std::holds_alternative<T>(found->value)) fail("the attribute {} must be {}", name, kind);
-  return std::get<T>(found->value);
-}
-
 /// Removes the text up to the first `separator` from `rest`, and returns it.
 std::string_view take_until(std::string_view& rest, char separator) {
   const std::string_view head = rest.substr(0, rest.find(separator));
@@ -51,6 +43,25 @@ std::vector<std::size_t> value_inputs_of(const Node& node, const Traits& traits)
   return values;
 }
 
+const std::map<std::string_view, Rule>& all_rules() {
+  static const auto rules = [] {
+    std::map<std::string_view, Rule> all;
+    for (const auto family :
+         {attention_rules,   code_rules,          control_rules,      creation_rules,
+          elementwise_rules, indexing_rules,      manipulation_rules, microsoft_attention_rules,
+          microsoft_rules,   normalization_rules,
+
+          product_rules,     quantization_rules,
+
+          recurrent_rules,   reduction_rules,     resize_rules,       sampling_rules,
+          selection_rules,   sequence_rules,      signal_rules,       window_rules}) {
+      for (const Rule& rule : family()) all.emplace(rule.op, rule);
+    }
+    return all;
+  }();
+  return rules;
+}
+
 }  // namespace
 
 Node::Node(std::string_view op, std::int64_t opset, Integers wanted)
@@ -66,33 +77,9 @@ bool Node::has(std::string_view name) const {
 }
 
 std::int64_t Node::integer(std::string_view name) const {
-  const auto& values = attribute_of<Integers>(*this, name, "an integer");
+  const auto& values = get<Integers>(name, "an integer");
   if (values.size() != 1) fail("the attribute {} must be an integer", name);
   return values.front();
-}
-
-const Integers& Node::integers(std::string_view name) const {
-  return attribute_of<Integers>(*this, name, "a list of integers");
-}
-
-double Node::real(std::string_view name) const {
-  return attribute_of<double>(*this, name, "a float");
-}
-
-const std::string& Node::text(std::string_view name) const {
-  return attribute_of<std::string>(*this, name, "a string");
-}
-
-const Reals& Node::reals(std::string_view name) const {
-  return attribute_of<Reals>(*this, name, "a list of floats");
-}
-
-const Texts& Node::texts(std::string_view name) const {
-  return attribute_of<Texts>(*this, name, "a list of strings");
-}
-
-Ints Node::ints(std::string_view name, std::size_t i) const {
-  return has_input(i) ? Ints(inputs[i]) : Ints(attr(name, Integers{}));
 }
 
 std::string_view Rule::admit(std::string_view name, std::string_view value) const {
@@ -135,29 +122,20 @@ Tensors Rule::operator()(Node node) const {
 }
 
 const Rule* find_rule(std::string_view op) {
-  static const auto rules = [] {
-    std::map<std::string_view, Rule> all;
-    for (const auto family : families) {
-      for (const Rule& rule : family()) all.emplace(rule.op, rule);
-    }
-    return all;
-  }();
-  const auto found = rules.find(op);
-  return found == rules.end() ? nullptr : &found->second;
+  const auto found = all_rules().find(op);
+  return found == all_rules().end() ? nullptr : &found->second;
 }
 
 }  // namespace plait::onnx
 
 std::map<std::string, std::vector<std::string>> plait::onnx_ops() {
   std::map<std::string, onnx::Texts> ops;
-  for (const auto family : onnx::families) {
-    for (const onnx::Rule& rule : family()) {
-      if (rule.op == onnx::max_pool_indices_name) continue;
-      onnx::Texts& names = ops[std::string(rule.op)];
-      for (std::string_view rest = rule.traits.attributes; !rest.empty();) {
-        std::string_view entry = onnx::take_until(rest, ' ');
-        names.emplace_back(onnx::take_until(entry, '='));
-      }
+  for (const auto& [op, rule] : onnx::all_rules()) {
+    if (op == onnx::max_pool_indices_name) continue;
+    onnx::Texts& names = ops[std::string(op)];
+    for (std::string_view rest = rule.traits.attributes; !rest.empty();) {
+      std::string_view entry = onnx::take_until(rest, ' ');
+      names.emplace_back(onnx::take_until(entry, '='));
     }
   }
   return ops;

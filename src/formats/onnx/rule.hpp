@@ -60,11 +60,19 @@ struct Node {
   [[nodiscard]] bool has(std::string_view name) const;
   // These throw if the attribute is missing.
   [[nodiscard]] std::int64_t integer(std::string_view name) const;
-  [[nodiscard]] const Integers& integers(std::string_view name) const;
-  [[nodiscard]] double real(std::string_view name) const;
-  [[nodiscard]] const Reals& reals(std::string_view name) const;
-  [[nodiscard]] const std::string& text(std::string_view name) const;
-  [[nodiscard]] const Texts& texts(std::string_view name) const;
+  [[nodiscard]] const Integers& integers(std::string_view name) const {
+    return get<Integers>(name, "a list of integers");
+  }
+  [[nodiscard]] double real(std::string_view name) const { return get<double>(name, "a float"); }
+  [[nodiscard]] const Reals& reals(std::string_view name) const {
+    return get<Reals>(name, "a list of floats");
+  }
+  [[nodiscard]] const std::string& text(std::string_view name) const {
+    return get<std::string>(name, "a string");
+  }
+  [[nodiscard]] const Texts& texts(std::string_view name) const {
+    return get<Texts>(name, "a list of strings");
+  }
 
   /// An attribute of the type of `fallback`.
   template <Arithmetic T>
@@ -94,7 +102,18 @@ struct Node {
   }
   /// Integers that early opsets give as the attribute `name`, and later ones as input `i`. Empty if
   /// the node has neither.
-  [[nodiscard]] Ints ints(std::string_view name, std::size_t i) const;
+  [[nodiscard]] Ints ints(std::string_view name, std::size_t i) const {
+    return has_input(i) ? Ints(inputs[i]) : Ints(attr(name, Integers{}));
+  }
+
+ private:
+  template <class T>
+  [[nodiscard]] const T& get(std::string_view name, std::string_view kind) const {
+    const auto found = std::ranges::find(attributes, name, &Attribute::name);
+    if (found == attributes.end()) fail("the attribute {} is missing", name);
+    if (!std::holds_alternative<T>(found->value)) fail("the attribute {} must be {}", name, kind);
+    return std::get<T>(found->value);
+  }
 };
 
 /// A set of a node's inputs, as a bit mask.

@@ -1,11 +1,15 @@
 #include "formats/onnx/store.hpp"
 
 #include <cmath>
-#include <set>
+#include <optional>
+#include <ranges>
 
 #include "core/graph/dag.hpp"
+#include "core/support/names.hpp"
 #include "core/tensor/variable.hpp"
-#include "formats/onnx/ports.hpp"
+#include "formats/onnx/marks.hpp"
+#include "formats/onnx/rule.hpp"
+#include "formats/onnx/types.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 #include "plait/random.hpp"
@@ -13,21 +17,31 @@
 namespace plait::onnx {
 namespace {
 
+/// The role that plait has saved with an initialiser.
+std::optional<Role> marked_role(const proto::Tensor& initializer) {
+  const std::string_view mark = metadata_of(initializer, marks::role);
+  if (mark == marks::buffer) return Role::buffer;
+  // A quantiser may have replaced a marked weight by integer codes.
+  if (mark.empty() || !is_floating(decode_dtype(initializer.dtype()))) return std::nullopt;
+  return mark == marks::frozen ? Role::frozen_parameter : Role::parameter;
+}
+
 /// The first node that computes with a weight.
 struct Layer {
   Layer(const proto::Graph& graph, std::string_view weight) {
-    static const std::set<std::string_view> passive{"Cast",    "Expand",    "Identity", "Reshape",
-                                                    "Squeeze", "Transpose", "Unsqueeze"};
     for (const proto::Node& node : graph.nodes()) {
       const auto found = std::ranges::find(node.inputs(), weight);
       if (found == node.inputs().end() || node.op() == "Shape" || node.outputs().empty()) continue;
-      const auto turns = [](const proto::Attribute& each) {
+      const auto transposes = [](const proto::Attribute& each) {
         return each.name() == "transB" && each.integer() != 0;
       };
-      is_transposed ^= node.op() == "Transpose" || std::ranges::any_of(node.attributes(), turns);
+      is_transposed ^=
+          node.op() == "Transpose" || std::ranges::any_of(node.attributes(), transposes);
       op = node.op();
       input = found - node.inputs().begin();
-      if (!passive.contains(op)) return;
+      if (!is_among(op,
+                    {"Cast", "Expand", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
+        return;
       weight = node.outputs(0);
     }
   }
@@ -35,9 +49,8 @@ struct Layer {
   /// How many inputs each output sums over.
   [[nodiscard]] std::int64_t fan_in(const Shape& shape) const {
     if ((op == "MatMul" || op == "Gemm") && !is_transposed) return shape[shape.size() - 2];
-    return op == "RNN" || op == "GRU" || op == "LSTM"
-               ? shape.back()
-               : element_count({shape.begin() + 1, shape.end()});
+    if (is_among(op, {"RNN", "GRU", "LSTM"})) return shape.back();
+    return element_count({shape.begin() + 1, shape.end()});
   }
 
   std::string_view op;
@@ -65,6 +78,48 @@ Tensor initial_value(const Shape& shape, DType dtype, const Layer& layer) {
 
 }  // namespace
 
+Roles::Roles(const Schedule& schedule, const std::vector<std::string>& outputs)
+    : data_(outputs.begin(), outputs.end()) {
+  for (const proto::Node* node : std::views::reverse(schedule.nodes)) {
+    if (node->op() == "MatMul") products_.insert(node->outputs(0));
+    if (node->op() == "DynamicQuantizeLinear" && node->outputs_size() > 1)
+      scales_.insert(node->outputs(1));
+    if (std::ranges::any_of(node->attributes(), &proto::Attribute::has_graph)) {
+      for (const std::string_view name : names_read(*node)) data_.insert(name);
+    }
+    for (int i = 0; i < node->inputs_size(); ++i) {
+      if (passes_data(*node, i) && !node->inputs(i).empty()) data_.insert(node->inputs(i));
+    }
+  }
+}
+
+Role Roles::of(const proto::Node& node, int input, const Tensor& value) const {
+  constexpr int first_statistic = 3;
+
+  if (!is_floating(value.dtype()) || value.ndim() == 0) return Role::constant;
+  // A dynamically quantised matmul multiplies the scale of its input by the scale of its weights.
+  const auto is_scale = [&](const std::string& name) { return scales_.contains(name); };
+  if (node.op() == "Mul" && std::ranges::any_of(node.inputs(), is_scale)) return Role::constant;
+  if (node.op() == "BatchNormalization" && input >= first_statistic) return Role::buffer;
+  if (!passes_data(node, input)) return Role::constant;
+  // A single number is a hyperparameter, such as an epsilon, unless it is a layer's weight input.
+  return value.size() > 1 || is_layer(node) ? Role::parameter : Role::constant;
+}
+
+bool Roles::passes_data(const proto::Node& node, int input) const {
+  const auto is_data = [&](const std::string& name) { return data_.contains(name); };
+  if (std::ranges::none_of(node.outputs(), is_data)) return false;
+  const Rule* rule = find_rule(op_of(node));
+  return rule == nullptr || !rule->traits.is_setting(input);
+}
+
+bool Roles::is_layer(const proto::Node& node) const {
+  const auto is_product = [&](const std::string& name) { return products_.contains(name); };
+  return is_among(node.op(), {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"}) ||
+         node.op().ends_with("Normalization") ||
+         (node.op() == "Add" && std::ranges::any_of(node.inputs(), is_product));
+}
+
 void Store::add(const std::string& name, proto::Tensor& message) {
   entries_.emplace(name, std::make_shared<Entry>(Entry{.name = name, .message = &message}));
 }
@@ -77,11 +132,6 @@ void Store::add(const proto::Value& input) {
 Tensor Store::use(const proto::Node& node, int input, const Roles& roles) {
   const std::string& name = node.inputs(input);
   return in_role(name, roles.of(node, input, value_of(*entries_.at(name))));
-}
-
-Tensor Store::use(const std::string& name) {
-  value_of(*entries_.at(name));
-  return in_role(name, Role::constant);
 }
 
 const Tensor& Store::value_of(Entry& entry) {
@@ -97,21 +147,22 @@ const Tensor& Store::value_of(Entry& entry) {
 
 Tensor Store::in_role(const std::string& name, Role role) {
   Entry& entry = *entries_.at(name);
+  const Tensor& value = value_of(entry);
   const std::optional<Role> marked =
       entry.message != nullptr ? marked_role(*entry.message) : std::nullopt;
   if (role == Role::constant && entry.message == nullptr) {
-    role = is_floating(entry.value.dtype()) ? Role::parameter : Role::buffer;
+    role = is_floating(value.dtype()) ? Role::parameter : Role::buffer;
   }
   role = marked.value_or(role);
-  if (role == Role::constant) return entry.value;
+  if (role == Role::constant) return value;
 
   // Running statistics that happened to be equal at export must be able to diverge in training, so
   // each name gets its own buffer.
   const bool is_shared = role != Role::buffer || marked;
   Tensor& state = is_shared ? entry.variable : buffers_[name];
   if (state.defined()) return state;
-  entry.value.node().data.storage->holds_weights = false;
-  state = variable_over(entry.value);
+  value.node().data.storage->holds_weights = false;
+  state = variable_over(value);
   state.node().requires_grad = role == Role::parameter;
   (role == Role::buffer ? model_.buffers : model_.parameters)
       .emplace_back(is_shared ? entry.name : name, state);

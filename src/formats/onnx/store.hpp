@@ -3,12 +3,38 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 
-#include "formats/onnx/roles.hpp"
+#include "formats/onnx/schedule.hpp"
 #include "model/definition.hpp"
 
 namespace plait::onnx {
+
+/// What a stored tensor is to a node that reads it.
+enum class Role : std::uint8_t { constant, parameter, frozen_parameter, buffer };
+
+/// An ONNX file does not say which of its stored tensors are trainable. Unless plait wrote the
+/// file, the way in which each tensor is used decides.
+class Roles {
+ public:
+  Roles(const Schedule& schedule, const std::vector<std::string>& outputs);
+
+  /// The role of `value` as the given input of `node`.
+  [[nodiscard]] Role of(const proto::Node& node, int input, const Tensor& value) const;
+
+ private:
+  [[nodiscard]] bool passes_data(const proto::Node& node, int input) const;
+  [[nodiscard]] bool is_layer(const proto::Node& node) const;
+
+  /// The names whose elements flow into an output. The others only determine shapes and op options.
+  std::unordered_set<std::string_view> data_;
+  /// The outputs of MatMul nodes.
+  std::unordered_set<std::string_view> products_;
+  /// The scale outputs of DynamicQuantizeLinear nodes.
+  std::unordered_set<std::string_view> scales_;
+};
 
 class Store {
  public:
@@ -29,7 +55,7 @@ class Store {
   /// The tensor that `node` gets as an input: a constant, a parameter or a buffer.
   Tensor use(const proto::Node& node, int input, const Roles& roles);
   /// The tensor for any reader other than a node's input.
-  Tensor use(const std::string& name);
+  Tensor use(const std::string& name) { return in_role(name, Role::constant); }
 
  private:
   struct Entry {

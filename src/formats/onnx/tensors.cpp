@@ -5,9 +5,9 @@
 #include <cstring>
 #include <system_error>
 
-#include "formats/onnx/bits.hpp"
 #include "formats/onnx/file.hpp"
 #include "formats/onnx/rule.hpp"
+#include "formats/onnx/types.hpp"
 #include "ops/support.hpp"
 
 namespace plait::onnx {

@@ -1,15 +1,19 @@
-// Encodes a GraphBuilder as a file: it names the values and fills in the protobuf messages.
+// Encodes a GraphBuilder as a file: it names the values, fills in the protobuf messages, and writes
+// large weights as external data.
 #include <fmt/format.h>
 
 #include <map>
 #include <optional>
 #include <set>
+#include <system_error>
 
 #include "core/graph/node.hpp"
 #include "core/support/names.hpp"
-#include "formats/onnx/bits.hpp"
-#include "formats/onnx/export/data_file.hpp"
+#include "core/tensor/layout.hpp"
+#include "formats/common/elements.hpp"
 #include "formats/onnx/export/graph_builder.hpp"
+#include "formats/onnx/file.hpp"
+#include "formats/onnx/types.hpp"
 #include "plait/creation.hpp"
 
 namespace plait::onnx {
@@ -42,17 +46,100 @@ Tensor packed(const Tensor& x) {
 std::size_t stored_bytes(const GraphBuilder& builder) {
   std::size_t bytes = 0;
   for (const Initializer& each : builder.initializers) bytes += bytes_of(each.elements);
-  for (const OnnxNode& step : builder.steps) {
-    if (step.op == "Constant") bytes += bytes_of(std::get<Tensor>(step.fields.front().value));
+  for (const OnnxNode& node : builder.nodes) {
+    if (node.op == "Constant") bytes += bytes_of(std::get<Tensor>(node.fields.front().value));
   }
   return bytes;
 }
 
-void add_metadata(auto& message, std::string_view key, std::string_view value) {
-  proto::Entry& entry = *message.add_metadata();
+void add_entry(auto& entries, std::string_view key, std::string_view value) {
+  proto::Entry& entry = *entries.Add();
   entry.set_key(std::string(key));
   entry.set_value(std::string(value));
 }
+
+constexpr std::string_view suffix = ".data";
+/// Each tensor is page-aligned, so that a runtime can map it.
+constexpr std::size_t page_bytes = 4096;
+
+std::set<std::string> locations_in(const fs::path& path) try {
+  // Opening a pipe would block until it has a writer.
+  if (std::error_code unseen; !fs::is_regular_file(path, unseen)) return {};
+  std::set<std::string> locations;
+  const auto note = [&](const proto::Tensor& tensor) {
+    for (const proto::Entry& entry : tensor.external()) {
+      if (entry.key() == "location") locations.insert(fs::path(entry.value()).lexically_normal());
+    }
+  };
+  const proto::Model model = parse_model(InputFile(path).bytes());
+  for_each_graph(model.graph(), [&](const proto::Graph& graph) {
+    std::ranges::for_each(graph.initializers(), note);
+    for (const proto::Node& node : graph.nodes())
+      std::ranges::for_each(node.attributes(), note, &proto::Attribute::tensor);
+  });
+  return locations;
+} catch (const Error&) {
+  // A file that is not a model has no external data.
+  return {};
+}
+
+/// The first free name of NAME.data, NAME.1.data, and so on. An existing file that is not in `used`
+/// may belong to another model, so it is skipped too.
+fs::path free_path(const fs::path& model, const std::set<std::string>& used) {
+  fs::path path = fs::path(model) += suffix;
+  std::error_code unseen;
+  for (int i = 1; used.contains(path.filename()) || fs::exists(fs::symlink_status(path, unseen));
+       ++i)
+    path = fmt::format("{}.{}{}", model.string(), i, suffix);
+  return path;
+}
+
+/// The external data of a model that is being saved. Two files cannot be replaced atomically. So
+/// the new data gets an unused name, and the old model keeps its data until the new model has been
+/// renamed into place.
+class DataFile {
+ public:
+  explicit DataFile(fs::path model) : model_(std::move(model)) {}
+
+  /// Appends the elements of x, and notes in `message` where they are.
+  void add(const Tensor& x, proto::Tensor& message) {
+    const std::size_t bytes = bytes_of(x);
+    message.set_is_external(true);
+    add_entry(*message.mutable_external(), "location", path_.filename().string());
+    add_entry(*message.mutable_external(), "offset", std::to_string(bytes_));
+    add_entry(*message.mutable_external(), "length", std::to_string(bytes));
+    write_elements(x, file_);
+    const std::string gap((page_bytes - (bytes % page_bytes)) % page_bytes, '\0');
+    file_.write(as_bytes(gap));
+    bytes_ += bytes + gap.size();
+  }
+
+  /// Commits the data, then the model, and then removes the old model's data.
+  void commit_with(OutputFile& model) {
+    std::error_code ignored;
+    file_.commit();
+    try {
+      model.commit();
+    } catch (const Error&) {
+      fs::remove(path_, ignored);
+      throw;
+    }
+    // Data that is not named after the model may be shared with another model, so it is kept.
+    const std::string stem = model_.filename().string() + '.';
+    for (const std::string& name : old_) {
+      if (name.starts_with(stem) && name.ends_with(suffix) && !fs::path(name).has_parent_path())
+        fs::remove(model_.parent_path() / name, ignored);
+    }
+  }
+
+ private:
+  fs::path model_;
+  /// The locations that the old model refers to.
+  std::set<std::string> old_ = locations_in(model_);
+  fs::path path_ = free_path(model_, old_);
+  OutputFile file_{path_};
+  std::size_t bytes_ = 0;
+};
 
 class Encoder {
  public:
@@ -62,8 +149,8 @@ class Encoder {
   void encode(const GraphBuilder& builder) {
     graph_.set_name("main");
     if (!builder.unsupported_in_training.empty())
-      add_metadata(graph_, marks::unsupported_in_training,
-                   fmt::to_string(fmt::join(builder.unsupported_in_training, "\n")));
+      add_entry(*graph_.mutable_metadata(), marks::unsupported_in_training,
+                fmt::to_string(fmt::join(builder.unsupported_in_training, "\n")));
     for (const Port& input : builder.inputs) {
       taken_.take(names_[input.value.id] = input.spec.name);
       declare(*graph_.add_inputs(), input);
@@ -72,16 +159,16 @@ class Encoder {
     for (const auto& [name, role, elements, value] : builder.initializers) {
       proto::Tensor& message = *graph_.add_initializers();
       message.set_name(names_[value.id] = taken_.take(name));
-      add_metadata(message, marks::role, role);
+      add_entry(*message.mutable_metadata(), marks::role, role);
       store(message, elements);
     }
     for (const Port& output : builder.outputs) names_.emplace(output.value.id, output.spec.name);
-    for (const OnnxNode& step : builder.steps) add_node(graph_, step);
+    for (const OnnxNode& node : builder.nodes) add_node(graph_, node);
     for (const Port& output : builder.outputs) add_output(output, builder);
   }
 
   /// The domains that the nodes use, other than the standard one.
-  [[nodiscard]] const std::set<std::string>& domains() const { return domains_; }
+  std::set<std::string> domains;
 
  private:
   /// Fills in the type, and returns the message that takes the shape.
@@ -116,13 +203,10 @@ class Encoder {
   void store(proto::Tensor& message, const Tensor& x) {
     message.mutable_dims()->Add(x.shape().begin(), x.shape().end());
     message.set_dtype(static_cast<int>(encode_dtype(x.dtype())));
-    put_elements(message, packed(x));
-  }
-
-  void put_elements(proto::Tensor& message, const Tensor& x) {
-    if (data_ != nullptr && bytes_of(x) >= least_external_bytes) return data_->add(x, message);
-    message.mutable_raw()->resize(bytes_of(x));
-    x.copy_to(message.mutable_raw()->data(), x.dtype());
+    const Tensor raw = packed(x);
+    if (data_ != nullptr && bytes_of(raw) >= least_external_bytes) return data_->add(raw, message);
+    message.mutable_raw()->resize(bytes_of(raw));
+    raw.copy_to(message.mutable_raw()->data(), raw.dtype());
   }
 
   void add_attribute(proto::Attribute& message, const Field& field) {
@@ -158,11 +242,11 @@ class Encoder {
   }
 
   /// A node keeps the name that it was loaded with. Any other is named after its layer and its op.
-  static std::string stem_of(const OnnxNode& step) {
-    if (step.origin == nullptr || step.origin->name.empty()) return step.op;
-    const Origin& origin = *step.origin;
-    const bool was_loaded = !origin.file.empty() && origin.kind == step.op;
-    return was_loaded ? origin.name : fmt::format("{}/{}", origin.name, step.op);
+  static std::string stem_of(const OnnxNode& node) {
+    if (node.origin == nullptr || node.origin->name.empty()) return node.op;
+    const Origin& origin = *node.origin;
+    const bool was_loaded = !origin.file.empty() && origin.kind == node.op;
+    return was_loaded ? origin.name : fmt::format("{}/{}", origin.name, node.op);
   }
 
   void add_branch(proto::Graph& graph, const Branch& branch) {
@@ -176,28 +260,29 @@ class Encoder {
                {"", {}, i == 0 ? DType::int64 : DType::bool_})
           .mutable_shape();
     }
-    for (const OnnxNode& step : branch.steps) add_node(graph, step);
+    for (const OnnxNode& node : branch.nodes) add_node(graph, node);
     for (const OnnxValue result : branch.results)
       graph.add_outputs()->set_name(names_.at(result.id));
   }
 
-  void add_node(proto::Graph& graph, const OnnxNode& step) {
-    proto::Node& node = *graph.add_nodes();
-    const std::size_t dot = step.op.rfind('.');
-    node.set_op(step.op.substr(dot + 1));
-    if (dot != std::string::npos) node.set_domain(*domains_.insert(step.op.substr(0, dot)).first);
-    node.set_name(taken_.take(stem_of(step)));
-    for (const OnnxValue input : step.inputs) node.add_inputs(input ? names_.at(input.id) : "");
-    for (const OnnxValue output : step.outputs) {
+  void add_node(proto::Graph& graph, const OnnxNode& node) {
+    proto::Node& message = *graph.add_nodes();
+    const std::size_t dot = node.op.rfind('.');
+    message.set_op(node.op.substr(dot + 1));
+    if (dot != std::string::npos) message.set_domain(*domains.insert(node.op.substr(0, dot)).first);
+    message.set_name(taken_.take(stem_of(node)));
+    for (const OnnxValue input : node.inputs) message.add_inputs(input ? names_.at(input.id) : "");
+    for (const OnnxValue output : node.outputs) {
       std::string& name = names_[output.id];
-      if (name.empty()) name = step.outputs.size() == 1 ? node.name() : taken_.take(node.name());
-      node.add_outputs(name);
+      if (name.empty())
+        name = node.outputs.size() == 1 ? message.name() : taken_.take(message.name());
+      message.add_outputs(name);
     }
-    for (const Field& field : step.fields) {
+    for (const Field& field : node.fields) {
       if (field.name.starts_with(marks::prefix)) {
-        add_metadata(node, field.name, "1");
+        add_entry(*message.mutable_metadata(), field.name, "1");
       } else {
-        add_attribute(*node.add_attributes(), field);
+        add_attribute(*message.add_attributes(), field);
       }
     }
   }
@@ -214,17 +299,16 @@ class Encoder {
            output.spec.name);
     }
     if (source == output.spec.name) return;
-    proto::Node& node = *graph_.add_nodes();
-    node.set_op("Identity");
-    node.add_inputs(source);
-    node.add_outputs(output.spec.name);
+    proto::Node& message = *graph_.add_nodes();
+    message.set_op("Identity");
+    message.add_inputs(source);
+    message.add_outputs(output.spec.name);
   }
 
   proto::Graph& graph_;
   DataFile* data_;
   std::map<std::size_t, std::string> names_;
   UniqueNames taken_;
-  std::set<std::string> domains_;
 };
 
 }  // namespace
@@ -237,17 +321,16 @@ void write_file(const GraphBuilder& builder, const Metadata& metadata, const fs:
   proto::Model model;
   model.set_ir_version(ir_version_for(builder.opset));
   model.set_producer(std::string(marks::producer));
-  proto::Opset& opset = *model.add_opsets();
-  opset.set_domain("");
-  opset.set_version(builder.opset);
-  for (const auto& [key, value] : metadata) add_metadata(model, key, value);
+  const auto add_opset = [&](const std::string& domain, std::int64_t version) {
+    proto::Opset& opset = *model.add_opsets();
+    opset.set_domain(domain);
+    opset.set_version(version);
+  };
+  add_opset("", builder.opset);
+  for (const auto& [key, value] : metadata) add_entry(*model.mutable_metadata(), key, value);
   Encoder encoder(*model.mutable_graph(), data ? &*data : nullptr);
   encoder.encode(builder);
-  for (const std::string& domain : encoder.domains()) {
-    proto::Opset& other = *model.add_opsets();
-    other.set_domain(domain);
-    other.set_version(1);
-  }
+  for (const std::string& domain : encoder.domains) add_opset(domain, 1);
   std::string bytes;
   if (!model.SerializeToString(&bytes))
     fail("cannot save {}: its graph is above 2 GiB", path.string());

@@ -1,14 +1,12 @@
 // The ONNX exporter.
 //
-//   export.cpp      chooses how unknown sizes get into the file
-//   trials.cpp      learns of a graph by replaying it with numbers for those sizes
-//   training.cpp    finds out whether the model trains by another graph
-//   translate.cpp   gives each node of a graph to its row, or else to its definition
-//   rows_*.cpp      what each op is in ONNX
-//   draft.cpp       the ONNX graph while it is being written
-//   batch.cpp       opens the batch of a graph that had to be written for fixed sizes
-//   encode.cpp      names everything, and writes the file
-//   data_file.cpp   weights that the file cannot hold
+//   export.cpp         chooses how dynamic sizes get into the file
+//   training.cpp       finds out whether the model trains by another graph
+//   translate.cpp      gives each node of a graph to its rule, or else to its decomposition
+//   rules_*.cpp        what each op is in ONNX
+//   graph_builder.cpp  the ONNX graph while it is being written
+//   batch.cpp          makes the batch dynamic in a graph that had to be written for static sizes
+//   encode.cpp         names everything, and writes the file and its external data
 #pragma once
 
 #include <cstddef>
@@ -24,5 +22,9 @@ inline constexpr std::size_t room_for_weights = (std::size_t{1} << 31) - (std::s
 /// Weights of more than `most_inline_bytes` go to a file beside `path`.
 void export_model(const ModelDefinition& model, const std::filesystem::path& path,
                   const SaveOptions& options, std::size_t most_inline_bytes = room_for_weights);
+
+/// Whether the training graph computes something other than the main graph does in training mode,
+/// or assigns a variable that the main graph reads.
+bool trains_by_another_graph(const ModelDefinition& model);
 
 }  // namespace plait::onnx

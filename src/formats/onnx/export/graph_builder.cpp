@@ -9,40 +9,34 @@ namespace plait::onnx {
 namespace {
 
 /// Marks the inputs of the needed nodes as needed, and drops the other nodes.
-void keep_needed(std::vector<OnnxNode>& steps, std::vector<bool>& needed) {
-  const auto is_idle = [&](const OnnxNode& step) {
-    return std::ranges::none_of(step.outputs,
+void keep_needed(std::vector<OnnxNode>& nodes, std::vector<bool>& needed) {
+  const auto is_idle = [&](const OnnxNode& node) {
+    return std::ranges::none_of(node.outputs,
                                 [&](OnnxValue value) -> bool { return needed[value.id]; });
   };
-  for (const OnnxNode& step : std::views::reverse(steps)) {
-    if (is_idle(step)) continue;
-    for (const OnnxValue input : step.inputs) needed[input.id] = true;
-    for (const Field& field : step.fields) {
+  for (const OnnxNode& node : std::views::reverse(nodes)) {
+    if (is_idle(node)) continue;
+    for (const OnnxValue input : node.inputs) needed[input.id] = true;
+    for (const Field& field : node.fields) {
       const auto* branch = std::get_if<std::shared_ptr<Branch>>(&field.value);
       if (branch == nullptr) continue;
       for (const OnnxValue result : (*branch)->results) needed[result.id] = true;
-      keep_needed((*branch)->steps, needed);
+      keep_needed((*branch)->nodes, needed);
     }
   }
-  std::erase_if(steps, is_idle);
+  std::erase_if(nodes, is_idle);
 }
 
 }  // namespace
-
-OnnxValue GraphBuilder::new_value() { return {++last_id_}; }
 
 OnnxValues GraphBuilder::add(std::string_view op, OnnxValues operands, Fields fields,
                              std::size_t results) {
   while (!operands.empty() && !operands.back()) operands.pop_back();
   OnnxValues made(results);
   for (OnnxValue& result : made) result = new_value();
-  steps.push_back(
+  nodes.push_back(
       {std::string(op), std::move(operands), made, std::move(fields), OriginScope::current()});
   return made;
-}
-
-OnnxValue GraphBuilder::add(std::string_view op, OnnxValues operands, Fields fields) {
-  return add(op, std::move(operands), std::move(fields), 1).front();
 }
 
 // It is a Constant node, since a tool that trains the file would treat an initialiser as a
@@ -62,7 +56,7 @@ OnnxValue GraphBuilder::cast(OnnxValue x, DType dtype) {
 void GraphBuilder::prune() {
   std::vector<bool> needed(last_id_ + 1);
   for (const Port& output : outputs) needed[output.value.id] = true;
-  keep_needed(steps, needed);
+  keep_needed(nodes, needed);
   std::erase_if(initializers, [&](const Initializer& each) { return !needed[each.value.id]; });
 }
 

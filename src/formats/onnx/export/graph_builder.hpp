@@ -2,6 +2,7 @@
 // encoded.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 #include <string>
@@ -70,7 +71,7 @@ struct Port {
 /// A subgraph of a node. It may read any value that is defined before that node.
 struct Branch {
   OnnxValues inputs;
-  std::vector<OnnxNode> steps;
+  std::vector<OnnxNode> nodes;
   OnnxValues results;
 };
 
@@ -84,15 +85,18 @@ struct Initializer {
 
 class GraphBuilder {
  public:
-  OnnxValue new_value();
+  OnnxValue new_value() { return {++last_id_}; }
   /// Adds a node, which gets the origin of the current OriginScope.
   OnnxValues add(std::string_view op, OnnxValues operands, Fields fields, std::size_t results);
-  OnnxValue add(std::string_view op, OnnxValues operands, Fields fields = {});
+  OnnxValue add(std::string_view op, OnnxValues operands, Fields fields = {}) {
+    return add(op, std::move(operands), std::move(fields), 1).front();
+  }
   OnnxValue constant(const Tensor& elements);
   OnnxValue list(const Integers& numbers);
   OnnxValue cast(OnnxValue x, DType dtype);
   /// Drops the nodes and initialisers that no output needs.
   void prune();
+  void require_opset(std::int64_t least) { opset = std::max(opset, least); }
 
   /// Any export rule may raise this. So no rule may use an op whose semantics change in a later
   /// opset.
@@ -101,7 +105,7 @@ class GraphBuilder {
   std::vector<Port> outputs;
   std::vector<Initializer> initializers;
   /// In topological order.
-  std::vector<OnnxNode> steps;
+  std::vector<OnnxNode> nodes;
   /// See marks::unsupported_in_training.
   std::set<std::string> unsupported_in_training;
 

@@ -1,9 +1,9 @@
-#include "formats/onnx/export/training.hpp"
-
+// A Model may have a second graph for training, and a file has only one.
 #include <algorithm>
 #include <set>
 
 #include "formats/common/batch_samples.hpp"
+#include "formats/onnx/export/export.hpp"
 
 namespace plait::onnx {
 namespace {

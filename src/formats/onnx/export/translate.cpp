@@ -3,7 +3,7 @@
 
 #include "compiler/passes/rewrite.hpp"
 #include "core/tensor/variable.hpp"
-#include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/rules.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -18,21 +18,18 @@ std::int64_t first_opset_with(DType dtype) {
   return is_narrow(dtype) ? 21 : 0;
 }
 
-const Row* find_row(std::string_view op) {
-  static const auto rows = [] {
-    std::map<std::string_view, Row> all;
+ExportRule find_export_rule(std::string_view op) {
+  static const ExportRules rules = [] {
+    ExportRules all;
     for (const auto family :
-         {elementwise_rows, movement_rows, indexing_rows, reduction_rows, network_rows, layer_rows,
-          imported_rows, control_rows, quantization_rows}) {
-      for (const Row& row : family()) all.emplace(row.op, row);
-    }
+         {elementwise_export_rules, movement_export_rules, indexing_export_rules,
+          reduction_export_rules, network_export_rules, layer_export_rules, imported_export_rules})
+      all.merge(family());
     return all;
   }();
-  const auto found = rows.find(op);
-  return found == rows.end() ? nullptr : &found->second;
+  const auto found = rules.find(op);
+  return found == rules.end() ? nullptr : found->second;
 }
-
-bool is_static(const Tensor& x) { return x.node().type.is_static(); }
 
 const Pending* find_pending(const Call& call, std::string_view name) {
   const Attributes& attributes = call.output().node().attributes;
@@ -51,7 +48,7 @@ Translator::Translator(const ModelDefinition& model, const Dag& graph) : uses_(c
                                          model.unsupported_in_training.end());
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     builder.inputs.push_back({model.inputs[i], builder.new_value()});
-    builder.opset = std::max(builder.opset, first_opset_with(model.inputs[i].dtype));
+    builder.require_opset(first_opset_with(model.inputs[i].dtype));
     values_.emplace(graph.inputs[i].node().id, builder.inputs.back().value);
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
@@ -80,7 +77,7 @@ OnnxValue Translator::write(const Tensor& x) {
 std::shared_ptr<Branch> Translator::write_branch(const Dag& body,
                                                  std::span<const OnnxValue> captures) {
   // Values that are written within a branch are not visible outside it.
-  auto outer = std::tuple(std::exchange(builder.steps, {}), values_);
+  auto outer = std::tuple(std::exchange(builder.nodes, {}), values_);
   auto branch = std::make_shared<Branch>();
   const std::size_t parameters = body.inputs.size() - captures.size();
   for (std::size_t i = 0; i < body.inputs.size(); ++i) {
@@ -90,8 +87,8 @@ std::shared_ptr<Branch> Translator::write_branch(const Dag& body,
   }
   for (const Tensor& result : body.outputs)
     branch->results.push_back(builder.add("Identity", {write(result)}));
-  branch->steps = std::move(builder.steps);
-  std::tie(builder.steps, values_) = std::move(outer);
+  branch->nodes = std::move(builder.nodes);
+  std::tie(builder.nodes, values_) = std::move(outer);
   return branch;
 }
 
@@ -107,7 +104,7 @@ OnnxValue Translator::item(OnnxValue bundle, std::size_t index) const {
 }
 
 OnnxValue Translator::write_constant(const Tensor& x) {
-  builder.opset = std::max(builder.opset, first_opset_with(x.dtype()));
+  builder.require_opset(first_opset_with(x.dtype()));
   const std::optional<Scalar> number = uniform_value(x);
   if (!number || x.size() <= 1 || is_narrow(x.dtype())) return builder.constant(x);
   return builder.add(
@@ -123,7 +120,7 @@ OnnxValue Translator::write_variable(const Tensor& variable) {
     builder.unsupported_in_training.insert(
         fmt::format("the regulariser or constraint of \"{}\", which ONNX cannot hold", name));
   }
-  builder.opset = std::max(builder.opset, first_opset_with(variable.dtype()));
+  builder.require_opset(first_opset_with(variable.dtype()));
   builder.initializers.push_back({name, role, snapshot(variable), builder.new_value()});
   return builder.initializers.back().value;
 }
@@ -143,16 +140,18 @@ OnnxValue Translator::write_node(const Tensor& x) {
   if ((node.op->view == same_layout && node.op->name != "assert") || node.op == &copy_op)
     return site[0];
   // Runtimes disagree on what many ops do with empty tensors.
-  if (is_static(x) && x.size() == 0) return builder.constant(allocate_tensor(x.shape(), x.dtype()));
+  if (has_static_shape(x) && x.size() == 0)
+    return builder.constant(allocate_tensor(x.shape(), x.dtype()));
   if (node.op->is_scalar()) {
     if (const Tensor same = on_portable_dtypes(site); same.defined()) return write(same);
   }
-  if (const Row* row = find_row(node.op->name)) {
-    if (const OnnxValue value = row->write(site)) return value;
+  if (const ExportRule rule = find_export_rule(node.op->name)) {
+    if (const OnnxValue value = rule(site)) return value;
   }
 
   const auto is_pending = [&](const Attribute& each) { return site.is_pending(each.name); };
-  const bool has_sizes = is_static(x) && std::ranges::all_of(node.inputs, is_static) &&
+  const bool has_sizes = has_static_shape(x) &&
+                         std::ranges::all_of(node.inputs, has_static_shape) &&
                          std::ranges::none_of(node.attributes, is_pending);
   if (has_sizes && node.op->decompose != nullptr) return site.by_definition();
   const std::string name =
@@ -216,9 +215,7 @@ OnnxValue Site::optional_list(std::string_view attribute) const {
 }
 
 Tensor size_along(const Tensor& x, int axis) {
-  const bool known = x.node().type.ranked && x.shape(axis) != unknown_dim;
-  return known ? scalar_tensor(x.shape(axis), DType::int64)
-               : take(shape_of(x), scalar_tensor(axis, DType::int64));
+  return is_ranked(x) ? extent(x, axis) : take(shape_of(x), int64_tensor(axis));
 }
 
 }  // namespace plait::onnx

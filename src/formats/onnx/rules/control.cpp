@@ -1,6 +1,4 @@
 // Ops that run subgraphs. All except If are loops.
-#include <span>
-
 #include "core/tensor/sequence.hpp"
 #include "formats/common/open_sizes.hpp"
 #include "formats/onnx/rules/families.hpp"
@@ -8,15 +6,10 @@
 namespace plait::onnx {
 namespace {
 
-Tensor count(std::int64_t number) { return scalar_tensor(number, DType::int64); }
 Tensor always() { return scalar_tensor(true, DType::bool_); }
 Tensor scalar(const Tensor& x) { return reshape(x, Shape{}); }
-Tensor length_of(const Tensor& x, std::int64_t axis) { return take(shape_of(x), count(axis)); }
-
-Tensors inputs_between(const Node& n, std::size_t first, std::size_t stop) {
-  Tensors inputs;
-  for (std::size_t i = first; i < stop; ++i) inputs.push_back(n.input(i));
-  return inputs;
+Tensor length_of(const Tensor& x, std::int64_t axis) {
+  return take(shape_of(x), int64_tensor(axis));
 }
 
 /// The body of a loop, with the parameters that every body has: the index, the condition and the
@@ -33,7 +26,7 @@ struct Iteration {
   }
 
   ClosureBuilder builder;
-  Tensor index = builder.parameter(count(0));
+  Tensor index = builder.parameter(int64_tensor(0));
   Tensor condition = builder.parameter(always());
   Tensors state;
 };
@@ -49,7 +42,7 @@ Tensors conditional(const Node& n) {
 }
 
 Tensors general_loop(const Node& n) {
-  const Tensors carried = inputs_between(n, 2, n.inputs.size());
+  const Tensors carried = inputs_from(n, 2);
   Iteration step(carried);
   Tensors arguments{step.index, step.condition};
   arguments.insert(arguments.end(), step.state.begin(), step.state.end());
@@ -57,7 +50,7 @@ Tensors general_loop(const Node& n) {
   if (outputs.empty()) fail("its body must give a condition");
   // With a trip count and no condition, this is a `for` loop, which ignores the body's condition.
   outputs.front() = n.has_input(0) && !n.has_input(1) ? step.condition : scalar(outputs.front());
-  return loop(n.has_input(0) ? scalar(n.input(0)) : count(std::numeric_limits<std::int64_t>::max()),
+  return loop(n.has_input(0) ? scalar(n.input(0)) : int64_tensor(open_end),
               n.has_input(1) ? scalar(n.input(1)) : always(), carried,
               std::move(step.builder).finish(outputs));
 }
@@ -90,9 +83,9 @@ std::size_t state_count(const Node& n, const Tensors& operands) {
 }
 
 Tensors scanned(const Node& n) {
-  const Tensors operands = inputs_between(n, 0, n.inputs.size());
+  const Tensors operands = inputs_from(n, 0);
   const std::size_t states = state_count(n, operands);
-  const Tensors carried = inputs_between(n, 0, states);
+  const Tensors carried(operands.begin(), operands.begin() + states);
   Iteration step(carried);
   Tensors arguments = step.state;
   Tensor trips = length_of(operands[states], entry(n, "scan_input_axes", 0));
@@ -118,7 +111,7 @@ Tensors scanned(const Node& n) {
 
 /// In opset 8 everything has a batch axis, and input 0 may give each sample a length of its own.
 Tensors batched_scan(const Node& n) {
-  const Tensors operands = inputs_between(n, 1, n.inputs.size());
+  const Tensors operands = inputs_from(n, 1);
   const std::size_t states = state_count(n, operands);
   Iteration sample({});
   const auto of_sample = [&](const Tensor& x) {
@@ -148,7 +141,7 @@ Tensors batched_scan(const Node& n) {
 Tensors sequence_map(const Node& n) {
   Iteration step({});
   Tensors arguments;
-  for (const Tensor& x : inputs_between(n, 0, n.inputs.size())) {
+  for (const Tensor& x : inputs_from(n, 0)) {
     const Tensor whole = step.builder.capture(x);
     arguments.push_back(is_sequence(x) ? call(n, "SequenceAt", {whole, step.index}) : whole);
   }

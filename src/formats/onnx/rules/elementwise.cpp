@@ -3,6 +3,7 @@
 
 #include "formats/onnx/rules/families.hpp"
 #include "ops/elementwise/narrowing.hpp"
+#include "plait/activations.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -149,7 +150,6 @@ Rules elementwise_rules() {
       {"Asinh", unary<asinh>},
       {"Acosh", unary<acosh>},
       {"Atanh", unary<atanh>},
-
       {"Tanh", unary<tanh>},
 
       // Before opset 7 a node had to ask for broadcasting. Without an `axis`, it follows NumPy's
@@ -211,8 +211,8 @@ Rules elementwise_rules() {
       {"Swish", "alpha", swish},
       {"HardSwish", unary<hardswish>},
       {"Softplus", unary<softplus>},
-      {"Softsign", [](const Node& n) { return n.input(0) / (1 + abs(n.input(0))); }},
-      {"Mish", [](const Node& n) { return n.input(0) * tanh(softplus(n.input(0))); }},
+      {"Softsign", unary<softsign>},
+      {"Mish", unary<mish>},
   };
 }
 

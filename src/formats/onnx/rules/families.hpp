@@ -16,20 +16,17 @@ namespace plait::onnx {
 using Rules = std::vector<Rule>;
 
 Rules attention_rules();
+Rules code_rules();
 Rules control_rules();
 Rules creation_rules();
 Rules elementwise_rules();
 Rules indexing_rules();
-Rules loss_rules();
 Rules manipulation_rules();
 Rules microsoft_attention_rules();
 Rules microsoft_rules();
 Rules normalization_rules();
-Rules packing_rules();
 Rules product_rules();
 Rules quantization_rules();
-Rules quantized_product_rules();
-Rules random_rules();
 Rules recurrent_rules();
 Rules reduction_rules();
 Rules resize_rules();
@@ -37,23 +34,13 @@ Rules sampling_rules();
 Rules selection_rules();
 Rules sequence_rules();
 Rules signal_rules();
-Rules stateful_rules();
 Rules window_rules();
 
-inline constexpr std::array families{
-    attention_rules,    control_rules,
-    creation_rules,     elementwise_rules,
-    indexing_rules,     loss_rules,
-    manipulation_rules, microsoft_attention_rules,
-    microsoft_rules,    normalization_rules,
-    packing_rules,      product_rules,
-    quantization_rules, quantized_product_rules,
-    random_rules,       recurrent_rules,
-    reduction_rules,    resize_rules,
-    sampling_rules,     selection_rules,
-    sequence_rules,     signal_rules,
-    stateful_rules,     window_rules,
-};
+/// The traits of an op whose inputs after the first are all settings.
+constexpr Traits with_settings(std::string_view attributes = "", Needs needs = Needs::nothing,
+                               int outputs = 1) {
+  return {attributes, needs, outputs, all_but_first};
+}
 
 /// Runs the rule of another op, at the opset of `n`, and gives its first output.
 inline Tensor call(const Node& n, std::string_view op, Tensors inputs,
@@ -64,6 +51,28 @@ inline Tensor call(const Node& n, std::string_view op, Tensors inputs,
   std::ranges::copy_if(attributes, std::back_inserter(other.attributes),
                        [](const Attribute& each) { return !each.name.starts_with('.'); });
   return (*find_rule(op))(std::move(other)).front();
+}
+
+/// The inputs from `first` on, none of which may be omitted.
+inline Tensors inputs_from(const Node& n, std::size_t first) {
+  Tensors inputs;
+  for (std::size_t i = first; i < n.inputs.size(); ++i) inputs.push_back(n.input(i));
+  return inputs;
+}
+
+/// x, with its last two axes swapped if the attribute `flag` is set.
+inline Tensor transposed_if(const Node& n, std::string_view flag, const Tensor& x) {
+  return n.attr(flag, false) ? matrix_transpose(x) : x;
+}
+
+/// x, plus input `i` if there is one.
+inline Tensor plus_input(const Node& n, const Tensor& x, std::size_t i) {
+  return n.has_input(i) ? x + n.input(i) : x;
+}
+
+inline void require_shape(std::string_view what, const Tensor& x, const Shape& shape) {
+  if (x.shape() != shape)
+    fail("the {} must be {}, not {}", what, to_string(shape), to_string(x.shape()));
 }
 
 /// The product of the sizes of the axes in [first, stop).
@@ -85,6 +94,15 @@ inline Tensor axes_from(int first, const Tensor& x) {
 /// x[start:stop] on one axis.
 inline Tensor narrow(const Tensor& x, int axis, std::int64_t start, std::int64_t stop) {
   return slice(x, start, stop, {.axes = axis});
+}
+
+/// Entry `i` of `axis`, without that axis.
+inline Tensor pick(const Tensor& x, int axis, std::int64_t i) {
+  return squeeze(narrow(x, axis, i, i + 1), axis);
+}
+
+inline Tensor inverse_root_mean_square(const Tensor& x, const Ints& axes, double eps) {
+  return rsqrt(mean(square(astype(x, DType::float32)), axes, keepdims) + eps);
 }
 
 /// The only element of x, which must have data.

@@ -72,11 +72,6 @@ struct Scatter {
   int axis = 0;
 };
 
-void require_shape(std::string_view what, const Tensor& x, const Shape& shape) {
-  if (x.shape() != shape)
-    fail("the {} must be {}, not {}", what, to_string(shape), to_string(x.shape()));
-}
-
 Tensor gather_elements(const Node& n) { return gather(n.input(0), n.attr("axis", 0), n.input(1)); }
 
 /// On the axes other than `axis`, ONNX lets the indices cover only the start of x.
@@ -119,7 +114,7 @@ Rows rows_of(const Tensor& x, const Tensor& indices, int batch_axes) {
     const Tensor offsets = arange(x.shape(axis)) * size_between(x, axis + 1, indexed);
     const int part = axis - batch_axes;
     const Tensor term = part < 0 ? along(axis, indices.ndim() - 1, offsets)
-                                 : take(offsets, squeeze(narrow(indices, -1, part, part + 1), -1));
+                                 : take(offsets, pick(indices, -1, part));
     numbers = axis == 0 ? term : numbers + term;
   }
   return {.table = flatten(x, 0, indexed - 1), .numbers = numbers};

@@ -34,12 +34,6 @@ Tensor expanded(const Node& n) {
   return broadcast_to(n.input(0), broadcast_shapes(n.input(0).shape(), shape));
 }
 
-Tensor concatenated(const Node& n) {
-  Tensors pieces;
-  for (std::size_t i = 0; i < n.inputs.size(); ++i) pieces.push_back(n.input(i));
-  return concat(pieces, n.attr("axis", 1));
-}
-
 Tensors pieces(const Node& n) {
   const Tensor& x = n.input(0);
   const int axis = n.attr("axis", 0);
@@ -108,40 +102,37 @@ Tensor triangle(const Node& n) {
   return n.attr("upper", true) ? triu(n.input(0), diagonal) : tril(n.input(0), diagonal);
 }
 
-/// The geometry of DepthToSpace and SpaceToDepth.
-struct Blocks {
-  explicit Blocks(const Node& n)
-      : x(at_least(4, n.input(0))),
-        size(n.attr("blocksize", 0)),
-        depth_first(n.attr("mode", "DCR") == "DCR") {
-    if (size <= 0) fail("the block size must be positive, not {}", size);
-  }
+std::int64_t block_size_of(const Node& n) {
+  const int size = n.attr("blocksize", 0);
+  if (size <= 0) fail("the block size must be positive, not {}", size);
+  return size;
+}
 
-  Tensor x;
-  std::int64_t size;
-  /// Whether the position within a block is the outer part of a channel's index.
-  bool depth_first;
-};
+/// Whether the position within a block is the outer part of a channel's index.
+bool is_depth_first(const Node& n) { return n.attr("mode", "DCR") == "DCR"; }
 
 Tensor depth_to_space(const Node& n) {
-  const auto [x, size, depth_first] = Blocks(n);
+  const Tensor x = at_least(4, n.input(0));
+  const std::int64_t size = block_size_of(n);
   const std::int64_t batch = x.shape(0);
   const std::int64_t channels = x.shape(1) / (size * size);
   const std::int64_t height = x.shape(2);
   const std::int64_t width = x.shape(3);
   const Tensor spread =
-      depth_first
+      is_depth_first(n)
           ? x.reshape({batch, size, size, channels, height, width}).permute({0, 3, 4, 1, 5, 2})
           : x.reshape({batch, channels, size, size, height, width}).permute({0, 1, 4, 2, 5, 3});
   return reshape(spread, {batch, channels, height * size, width * size});
 }
 
 Tensor space_to_depth(const Node& n) {
-  const auto [x, size, depth_first] = Blocks(n);
+  const Tensor x = at_least(4, n.input(0));
+  const std::int64_t size = block_size_of(n);
   const Tensor blocks =
       reshape(x, {x.shape(0), x.shape(1), x.shape(2) / size, size, x.shape(3) / size, size});
   return flatten(
-      depth_first ? blocks.permute({0, 3, 5, 1, 2, 4}) : blocks.permute({0, 1, 3, 5, 2, 4}), 1, 3);
+      is_depth_first(n) ? blocks.permute({0, 3, 5, 1, 2, 4}) : blocks.permute({0, 1, 3, 5, 2, 4}),
+      1, 3);
 }
 
 }  // namespace
@@ -170,12 +161,11 @@ Rules manipulation_rules() {
       {"Transpose", "perm",
        [](const Node& n) { return permute_dims(n.input(0), n.attr("perm", Integers{})); }},
       {"Expand", {"", Needs::values}, expanded},
-      {"Tile",
-       {.settings = all_but_first},
-       [](const Node& n) { return tile(n.input(0), n.input(1)); }},
-      {"Concat", "axis", concatenated},
+      {"Tile", with_settings(), [](const Node& n) { return tile(n.input(0), n.input(1)); }},
+      {"Concat", "axis",
+       [](const Node& n) { return concat(inputs_from(n, 0), n.attr("axis", 1)); }},
       {"Split", {"axis split num_outputs", Needs::values, any_number}, pieces},
-      {"Slice", {.attributes = "starts ends axes", .settings = all_but_first}, sliced},
+      {"Slice", with_settings("starts ends axes"), sliced},
       {"Pad", {"pads value mode=constant|reflect|edge|wrap", Needs::values}, padded},
       {"CenterCropPad", {"axes", Needs::values}, center_crop_pad},
       {"Trilu", "upper", triangle},

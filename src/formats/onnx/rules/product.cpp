@@ -37,10 +37,7 @@ Tensor grouped_matmul(const Node& n) {
     fail("the input {}, weights {} and indices {} must be [M, K], [G, K, N] and [M, S]",
          to_string(x.shape()), to_string(n.input(1).shape()), to_string(selected.shape()));
   }
-  const auto oriented = [&](const Tensor& w) {
-    return n.attr("transB", false) ? matrix_transpose(w) : w;
-  };
-  const Shape shape{x.shape(0), selected.shape(1), oriented(n.input(1)).shape(2)};
+  const Shape shape{x.shape(0), selected.shape(1), transposed_if(n, "transB", n.input(1)).shape(2)};
   const std::int64_t count = selected.size();
   if (count == 0) return zeros(shape, {.dtype = x.dtype()});
   const std::int64_t group_count = n.input(1).shape(0);
@@ -59,7 +56,8 @@ Tensor grouped_matmul(const Node& n) {
   };
   const Tensor rows = take(x, tiled(floor_divide(arange(count), selected.shape(1))));
   const Tensor matrices = take(n.input(1), flatten(narrow(tiled(groups), 1, 0, 1)));
-  const Tensor y = reshape(take(flatten(matmul(rows, oriented(matrices)), 0, 1), positions), shape);
+  const Tensor y = reshape(
+      take(flatten(matmul(rows, transposed_if(n, "transB", matrices)), 0, 1), positions), shape);
   return n.has_input(3) ? y + take(n.input(3), selected) : y;
 }
 

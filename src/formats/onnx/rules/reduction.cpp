@@ -129,9 +129,7 @@ Rules reduction_rules() {
       {"CumProd", {"exclusive reverse", Needs::values}, prefix_scan<cumulative_prod, 1>},
       {"LogCumSumExp", {"axis", Needs::shapes}, cumulative_log_sum_exp},
       {"Det", {"", Needs::shapes}, determinant},
-      {"TopK",
-       {.attributes = "axis k largest sorted", .outputs = 2, .settings = all_but_first},
-       top},
+      {"TopK", with_settings("axis k largest sorted", Needs::nothing, 2), top},
   };
 }
 

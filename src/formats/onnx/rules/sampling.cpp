@@ -230,16 +230,11 @@ Rules sampling_rules() {
          return affine_grid(n.input(0), n.input(1), n.attr("align_corners", false));
        }},
       {"RoiAlign",
-       {.attributes = "mode=avg|max output_height output_width sampling_ratio spatial_scale "
-                      "coordinate_transformation_mode=half_pixel|output_half_pixel",
-        .needs = Needs::elements,
-        .settings = all_but_first},
+       with_settings("mode=avg|max output_height output_width sampling_ratio spatial_scale "
+                     "coordinate_transformation_mode=half_pixel|output_half_pixel",
+                     Needs::elements),
        roi_align},
-      {"MaxRoiPool",
-       {.attributes = "pooled_shape spatial_scale",
-        .needs = Needs::elements,
-        .settings = all_but_first},
-       max_roi_pool},
+      {"MaxRoiPool", with_settings("pooled_shape spatial_scale", Needs::elements), max_roi_pool},
   };
 }
 

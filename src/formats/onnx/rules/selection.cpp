@@ -100,44 +100,31 @@ std::optional<T> optional_number(const Node& n, std::size_t i) {
   return n.input(i).item<T>();
 }
 
-struct Suppression {
-  explicit Suppression(const Node& n)
-      : max_boxes(optional_number<std::int64_t>(n, 2).value_or(0)),
-        iou_threshold(optional_number<float>(n, 3).value_or(0)),
-        threshold(optional_number<float>(n, 4)) {
-    if (iou_threshold < 0 || iou_threshold > 1)
-      fail("iou_threshold must be from 0 to 1, not {}", iou_threshold);
+/// The boxes that no better box suppresses, the best first. Among equal scores the earlier box
+/// wins.
+Integers survivors(std::span<const Box> boxes, const float* scores, std::int64_t max_boxes,
+                   float iou_threshold, std::optional<float> threshold) {
+  // A heap sorts only as many boxes as it takes to find `max_boxes`.
+  std::vector<std::pair<float, std::int64_t>> heap;
+  for (std::int64_t i = 0; i < std::ssize(boxes); ++i) {
+    if (threshold ? scores[i] > *threshold : !std::isnan(scores[i]))
+      heap.emplace_back(scores[i], -i);
   }
-
-  /// The boxes that no better box suppresses, the best first. Among equal scores the earlier box
-  /// wins.
-  [[nodiscard]] Integers survivors(std::span<const Box> boxes, const float* scores) const {
-    // A heap sorts only as many boxes as it takes to find `max_boxes`.
-    std::vector<std::pair<float, std::int64_t>> heap;
-    for (std::int64_t i = 0; i < std::ssize(boxes); ++i) {
-      if (threshold ? scores[i] > *threshold : !std::isnan(scores[i]))
-        heap.emplace_back(scores[i], -i);
-    }
-    std::ranges::make_heap(heap);
-    Integers indices;
-    std::vector<Box> kept;
-    for (; !heap.empty() && std::ssize(kept) < max_boxes; heap.pop_back()) {
-      std::ranges::pop_heap(heap);
-      const std::int64_t i = -heap.back().second;
-      const auto suppresses = [&](const Box& better) {
-        return better.overlaps(boxes[i], iou_threshold);
-      };
-      if (std::ranges::any_of(kept, suppresses)) continue;
-      indices.push_back(i);
-      kept.push_back(boxes[i]);
-    }
-    return indices;
+  std::ranges::make_heap(heap);
+  Integers indices;
+  std::vector<Box> kept;
+  for (; !heap.empty() && std::ssize(kept) < max_boxes; heap.pop_back()) {
+    std::ranges::pop_heap(heap);
+    const std::int64_t i = -heap.back().second;
+    const auto suppresses = [&](const Box& better) {
+      return better.overlaps(boxes[i], iou_threshold);
+    };
+    if (std::ranges::any_of(kept, suppresses)) continue;
+    indices.push_back(i);
+    kept.push_back(boxes[i]);
   }
-
-  std::int64_t max_boxes;
-  float iou_threshold;
-  std::optional<float> threshold;
-};
+  return indices;
+}
 
 /// A row of (image, class, box) for each box that is kept.
 Tensor non_max_suppression(const Node& n) {
@@ -146,7 +133,11 @@ Tensor non_max_suppression(const Node& n) {
     fail("the boxes {} and the scores {} must be [batch, boxes, 4] and [batch, classes, boxes]",
          to_string(n.input(0).shape()), to_string(shape));
   }
-  const Suppression suppression(n);
+  const std::int64_t max_boxes = optional_number<std::int64_t>(n, 2).value_or(0);
+  const float iou_threshold = optional_number<float>(n, 3).value_or(0);
+  const std::optional<float> threshold = optional_number<float>(n, 4);
+  if (iou_threshold < 0 || iou_threshold > 1)
+    fail("iou_threshold must be from 0 to 1, not {}", iou_threshold);
   const bool centred = n.attr("center_point_box", false);
   const std::vector<float> coordinates = n.input(0).to_vector<float>();
   const std::vector<float> scores = n.input(1).to_vector<float>();
@@ -159,7 +150,8 @@ Tensor non_max_suppression(const Node& n) {
     const std::int64_t image = start / shape[2] / shape[1];
     const std::int64_t label = start / shape[2] % shape[1];
     const auto candidates = std::span(boxes).subspan(image * shape[2], shape[2]);
-    for (const std::int64_t box : suppression.survivors(candidates, &scores[start]))
+    for (const std::int64_t box :
+         survivors(candidates, &scores[start], max_boxes, iou_threshold, threshold))
       rows.insert(rows.end(), {image, label, box});
   }
   return tensor(rows, {std::ssize(rows) / 3, 3});

@@ -25,9 +25,7 @@ std::int64_t position(const Node& n, std::size_t i, std::int64_t count, std::int
 }
 
 Tensor constructed(const Node& n) {
-  Tensors items;
-  for (std::size_t i = 0; i < n.inputs.size(); ++i) items.push_back(n.input(i));
-  return make_sequence(std::move(items), sequence_type(n, 0).dtype);
+  return make_sequence(inputs_from(n, 0), sequence_type(n, 0).dtype);
 }
 
 Tensor item_at(const Node& n) {

@@ -57,9 +57,13 @@ Tensor short_time_transform(const Node& n) {
   return astype(spectrum_of(frames, length, n.attr("onesided", true)), n.input(0).dtype());
 }
 
+Type output_datatype_of(const Node& n, std::size_t /*output*/ = 0) {
+  return {n.attr("output_datatype", DType::float32)};
+}
+
 /// weights[0] + weights[1] · cos(angle) + weights[2] · cos(2 · angle) + ..., over one period.
 Tensor cosine_window(const Node& n, const Reals& weights) {
-  const DType dtype = n.attr("output_datatype", DType::float32);
+  const DType dtype = output_datatype_of(n).dtype;
   const Tensor size =
       astype(reshape(n.input(0), Shape{}), dtype == DType::float64 ? dtype : DType::float32);
   const Tensor angles = arange(size) * (two_pi / (n.attr("periodic", true) ? size : size - 1));
@@ -97,12 +101,7 @@ Tensor mel_filters(const Node& n) {
   const auto corner = [&](int i) { return narrow(tensor(corners), 0, i, i + bands); };
   const Tensor offset = expand_dims(arange(one_side_of(length)), -1) - corner(1);
   const Tensor reach = where(offset < 0, corner(0), corner(2)) - corner(1);
-  return astype(where(offset == 0, 1, relu(1 - abs(offset / reach))),
-                n.attr("output_datatype", DType::float32));
-}
-
-Type output_datatype_of(const Node& n, std::size_t /*output*/) {
-  return {n.attr("output_datatype", DType::float32)};
+  return astype(where(offset == 0, 1, relu(1 - abs(offset / reach))), output_datatype_of(n).dtype);
 }
 
 }  // namespace

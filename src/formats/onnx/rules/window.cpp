@@ -138,12 +138,23 @@ Tensor unpooled(const Node& n) {
   return reshape(put_along_axis(flatten(blank), positions, flatten(x)), blank.shape());
 }
 
+template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>
+Tensor global_pool(const Node& n) {
+  const Tensor& x = n.input(0);
+  return x.ndim() <= 2 ? x : reduce(x, axes_between(2, x.ndim()), keepdims);
+}
+
+Tensor global_sums(const Node& /*node*/, const Tensor& x) {
+  return x.ndim() <= 2 ? x : sum(x, axes_between(2, x.ndim()), keepdims);
+}
+
 /// The norm of order p. `total` sums the powers.
-Tensor lp_norm(const Node& n, const auto& total) {
+template <Tensor (*total)(const Node&, const Tensor&)>
+Tensor lp_norm(const Node& n) {
   const int p = n.attr("p", 2);
   if (p < 1) fail("p must be positive, not {}", p);
   const Tensor x = widened(n.input(0));
-  const Tensor sums = total(p == 2 ? square(x) : pow(abs(x), p));
+  const Tensor sums = total(n, p == 2 ? square(x) : pow(abs(x), p));
   // The root has no finite gradient at zero.
   const Tensor safe = where(sums == 0, 1, sums);
   return astype(where(sums == 0, 0, p == 2 ? sqrt(safe) : pow(safe, 1.0 / p)), n.input(0).dtype());
@@ -171,16 +182,6 @@ Tensor window_sums(const Node& n, const Tensor& x) {
   }
   options.padding = pads;
   return slice(avg_pool(x, kernel, options), Shape(most.size(), 0), most) * element_count(kernel);
-}
-
-Tensor lp_pool(const Node& n) {
-  return lp_norm(n, [&](const Tensor& powers) { return window_sums(n, powers); });
-}
-
-Tensor global_lp_pool(const Node& n) {
-  return lp_norm(n, [](const Tensor& powers) {
-    return powers.ndim() <= 2 ? powers : sum(powers, axes_between(2, powers.ndim()), keepdims);
-  });
 }
 
 /// Col2Im. Unfolding the pixel indices into blocks tells where each element of a block belongs.
@@ -217,12 +218,6 @@ Tensor column_to_image(const Node& n) {
   return pad_axes(reshape(sums, image), axes_between(2, std::ssize(image)), pads);
 }
 
-template <Tensor (*reduce)(const Tensor&, const Ints&, bool)>
-Tensor global_pool(const Node& n) {
-  const Tensor& x = n.input(0);
-  return x.ndim() <= 2 ? x : reduce(x, axes_between(2, x.ndim()), keepdims);
-}
-
 }  // namespace
 
 Rules window_rules() {
@@ -246,13 +241,13 @@ Rules window_rules() {
        indices_of_maxima},
       {"LpPool",
        {"kernel_shape strides pads dilations auto_pad ceil_mode p", Needs::shapes},
-       lp_pool},
+       lp_norm<window_sums>},
       {"AveragePool",
        {"kernel_shape strides pads dilations auto_pad ceil_mode count_include_pad", Needs::ranks},
        pooled<avg_pool>},
       {"GlobalAveragePool", {"", Needs::ranks}, global_pool<mean>},
       {"GlobalMaxPool", {"", Needs::ranks}, global_pool<max>},
-      {"GlobalLpPool", {"p", Needs::ranks}, global_lp_pool},
+      {"GlobalLpPool", {"p", Needs::ranks}, lp_norm<global_sums>},
       {"MaxUnpool",
        {.attributes = "kernel_shape strides pads", .needs = Needs::values, .settings = slots(2)},
        unpooled},

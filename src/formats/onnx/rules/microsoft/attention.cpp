@@ -13,11 +13,6 @@ void refuse_input(const Node& n, std::size_t input, std::string_view name) {
   if (n.has_input(input)) fail("the input {} is not supported", name);
 }
 
-/// Entry `i` of `axis`, without that axis.
-Tensor entry(const Tensor& x, int axis, std::int64_t i) {
-  return squeeze(narrow(x, axis, i, i + 1), axis);
-}
-
 /// In this domain a scale of zero means the default.
 GroupedAttentionOptions options_of(const Node& n) {
   const double scale = n.attr("scale", 0.0);
@@ -76,7 +71,7 @@ Tensors packed_self_attention(const Node& n, const Tensor& projected, const Tens
   if (sizes.size() != 3) fail("qkv_hidden_sizes must be three sizes, not {}", to_string(sizes));
   Tensors parts = split(projected, sizes, -1);
   for (int i = 0; i < 3; ++i) {
-    const Tensor past = i > 0 && cache.defined() ? entry(cache, 0, i - 1) : Tensor();
+    const Tensor past = i > 0 && cache.defined() ? pick(cache, 0, i - 1) : Tensor();
     parts[i] = with_past(past, split_heads(parts[i], n.integer("num_heads")));
   }
   // Some exporters write one flag for each sample to mean that there is no mask.
@@ -90,9 +85,8 @@ Tensors packed_self_attention(const Node& n, const Tensor& projected, const Tens
 
 Tensors projected_attention(const Node& n) {
   enum Input : std::uint8_t { x, weights, bias, mask, cache, attention_bias };
-  const Tensor product = matmul(n.input(x), n.input(weights));
-  return packed_self_attention(n, n.has_input(bias) ? product + n.input(bias) : product,
-                               n.optional_input(mask), n.optional_input(cache),
+  const Tensor projected = plus_input(n, matmul(n.input(x), n.input(weights)), bias);
+  return packed_self_attention(n, projected, n.optional_input(mask), n.optional_input(cache),
                                n.optional_input(attention_bias));
 }
 
@@ -114,7 +108,7 @@ Tensors biased_heads(const Node& n) {
     if (x.ndim() != 5) {
       parts.push_back(split_heads(x, n.integer("num_heads")));
     } else if (x.shape(3) + std::ssize(parts) == 3) {
-      for (int j = 0; j < x.shape(3); ++j) parts.push_back(transpose(entry(x, 3, j), 1, 2));
+      for (int j = 0; j < x.shape(3); ++j) parts.push_back(transpose(pick(x, 3, j), 1, 2));
     } else {
       fail("input {} cannot be packed as {}", i, to_string(x.shape()));
     }

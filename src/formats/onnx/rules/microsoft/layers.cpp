@@ -9,18 +9,9 @@ namespace {
 /// BERT's epsilon.
 constexpr double default_epsilon = 1e-12;
 
-/// x, plus input `i` if there is one.
-Tensor plus_input(const Node& n, const Tensor& x, std::size_t i) {
-  return n.has_input(i) ? x + n.input(i) : x;
-}
-
 /// The sum of the input, the skip connection and the bias in input `i`. It may overflow float16.
 Tensor skip_sum(const Node& n, std::size_t i) {
   return plus_input(n, widened(n.input(0)), i) + n.input(1);
-}
-
-Tensor inverse_root_mean_square(const Tensor& x, const Ints& axes, double eps) {
-  return rsqrt(mean(square(astype(x, DType::float32)), axes, keepdims) + eps);
 }
 
 /// The other outputs are the mean, the reciprocal of the standard deviation, and the sum itself.

@@ -84,12 +84,9 @@ Tensor pooled_codes(const Node& n, std::string_view pool) {
 Rules quantization_rules() {
   constexpr Traits binary{.settings = ~slots(0, 3)};
   return {
-      {"QuantizeLinear",
-       {.attributes = "axis block_size output_dtype precision saturate", .settings = all_but_first},
+      {"QuantizeLinear", with_settings("axis block_size output_dtype precision saturate"),
        quantized},
-      {"DequantizeLinear",
-       {.attributes = "axis block_size output_dtype", .settings = all_but_first},
-       dequantized},
+      {"DequantizeLinear", with_settings("axis block_size output_dtype"), dequantized},
       // It is deferred as MatMulInteger is, so that a saved file has both or neither.
       {"DynamicQuantizeLinear",
        {.needs = Needs::shapes,
@@ -97,25 +94,17 @@ Rules quantization_rules() {
         .type = gives<DType::uint8, DType::float32, DType::uint8>},
        quantized_by_range},
 
-      {"com.microsoft.QuantizeLinear",
-       {.attributes = "axis", .settings = all_but_first},
-       quantized},
-      {"com.microsoft.DequantizeLinear",
-       {.attributes = "axis", .settings = all_but_first},
-       dequantized},
+      {"com.microsoft.QuantizeLinear", with_settings("axis"), quantized},
+      {"com.microsoft.DequantizeLinear", with_settings("axis"), dequantized},
       {"com.microsoft.QLinearAdd", binary, binary_on_codes<add>},
       {"com.microsoft.QLinearMul", binary, binary_on_codes<multiply>},
-      {"com.microsoft.QLinearSigmoid",
-       {.settings = all_but_first},
+      {"com.microsoft.QLinearSigmoid", with_settings(),
        [](const Node& n) { return encoded(n, sigmoid(decoded(n, 0)), 3); }},
-      {"com.microsoft.QLinearLeakyRelu",
-       {.attributes = "alpha", .settings = all_but_first},
+      {"com.microsoft.QLinearLeakyRelu", with_settings("alpha"),
        [](const Node& n) {
          return encoded(n, leaky_relu(decoded(n, 0), n.attr("alpha", 0.01F)), 3);
        }},
-      {"com.microsoft.QLinearSoftmax",
-       {.attributes = "axis opset", .settings = all_but_first},
-       softmax_on_codes},
+      {"com.microsoft.QLinearSoftmax", with_settings("axis opset"), softmax_on_codes},
       {"com.microsoft.QLinearWhere",
        {.settings = ~slots(0, 1, 4)},
        [](const Node& n) {
@@ -123,13 +112,11 @@ Rules quantization_rules() {
        }},
       {"com.microsoft.QLinearConcat", "axis", joined_codes},
       {"com.microsoft.QLinearAveragePool",
-       {.attributes = "kernel_shape strides pads auto_pad ceil_mode count_include_pad "
-                      "channels_last",
-        .needs = Needs::ranks,
-        .settings = all_but_first},
+       with_settings("kernel_shape strides pads auto_pad ceil_mode count_include_pad "
+                     "channels_last",
+                     Needs::ranks),
        [](const Node& n) { return pooled_codes(n, "AveragePool"); }},
-      {"com.microsoft.QLinearGlobalAveragePool",
-       {.attributes = "channels_last", .needs = Needs::ranks, .settings = all_but_first},
+      {"com.microsoft.QLinearGlobalAveragePool", with_settings("channels_last", Needs::ranks),
        [](const Node& n) { return pooled_codes(n, "GlobalAveragePool"); }},
   };
 }

@@ -1,17 +1,11 @@
 // Recurrent layers, resizing, and the small ops of layers and losses.
-#include <limits>
-
-#include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/rules.hpp"
 #include "ops/network/layers.hpp"
 #include "ops/recurrent/recurrence.hpp"
 #include "plait/sampling.hpp"
 
 namespace plait::onnx {
 namespace {
-
-OnnxValue defined_by_rank(const Site& n) {
-  return n.is_ranked(0) ? n.by_definition() : OnnxValue();
-}
 
 /// Smoothing needs the number of classes.
 OnnxValue class_loss(const Site& n) {
@@ -23,10 +17,9 @@ OnnxValue class_loss(const Site& n) {
 OnnxValue unflattened(const Site& n) {
   const int axis = checked_axis(n.attr<int>("axis"));
   const Tensor shape = shape_of(n.input(0));
-  constexpr int beyond = std::numeric_limits<int>::max();
-  return n.write(
-      reshape(n.input(0), concat({slice(shape, 0, axis), n.vector("sizes"),
-                                  slice(shape, axis == -1 ? beyond : axis + 1, beyond)})));
+  return n.write(reshape(
+      n.input(0), concat({slice(shape, 0, axis), n.vector("sizes"),
+                          slice(shape, axis == -1 ? past_last_axis : axis + 1, past_last_axis)})));
 }
 
 OnnxValue gated(const Site& n) {
@@ -134,8 +127,8 @@ OnnxValue recurred(const Site& n) {
 /// Gather, so that no runtime can drop it.
 OnnxValue asserted(const Site& n) {
   const Tensor number = astype(n.input(1), DType::int64);
-  const Tensor fails =
-      logical_or(number<n.attr<std::int64_t>("lowest"), number> n.attr<std::int64_t>("highest"));
+  const Tensor too_low = number < n.attr<std::int64_t>("lowest");
+  const Tensor fails = logical_or(too_low, number > n.attr<std::int64_t>("highest"));
   const OnnxValue zero =
       n.add("Gather", {n.builder.list({0}), n.write(astype(fails, DType::int64))});
   return n.add("Reshape", {n[0], n.add("Add", {n.add("Shape", {n[0]}), zero})},
@@ -149,7 +142,7 @@ OnnxValue as_in_evaluation(const Site& n) {
 
 }  // namespace
 
-Rows layer_rows() {
+ExportRules layer_export_rules() {
   return {
       {"rnn", recurred},
       {"gru", recurred},
@@ -164,7 +157,8 @@ Rows layer_rows() {
       {"prelu", expanded_by_rank},
       {"hardtanh", [](const Site& n) { return n.by_definition(); }},
       {"loss_sum", [](const Site& n) { return n.by_definition(); }},
-      {"binary_cross_entropy", defined_by_rank},
+      {"binary_cross_entropy",
+       [](const Site& n) { return n.is_ranked(0) ? n.by_definition() : OnnxValue(); }},
       {"cross_entropy", class_loss},
       {"nll_loss", class_loss},
   };

@@ -1,5 +1,5 @@
 // Ops that gather or scatter by indices.
-#include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/rules.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -11,7 +11,7 @@ OnnxValue indices_of(const Site& n, const Tensor& indices) {
 /// Broadcasts `value`, the ONNX value of `x`, against `other` on all axes but the node's own.
 OnnxValue spread(const Site& n, OnnxValue value, const Tensor& x, const Tensor& other) {
   const auto axis = n.attr<int>("axis");
-  if (x.node().type.ranked && other.node().type.is_static()) {
+  if (is_ranked(x) && has_static_shape(other)) {
     Shape sizes = other.shape();
     sizes[n.axis()] = 1;
     const auto covers = [](std::int64_t own, std::int64_t size) {
@@ -45,18 +45,17 @@ OnnxValue as_take(const Site& n) {
 OnnxValue gathered(const Site& n) {
   const Tensor& x = n.input(0);
   const Tensor& indices = n.input(1);
-  if (x.node().type.is_static() && indices.node().type.is_static()) {
+  if (has_static_shape(x) && has_static_shape(indices)) {
     if (const OnnxValue taken = as_take(n)) return taken;
   }
-  return n.add("GatherElements",
-               {spread(n, n[0], x, indices), spread(n, indices_of(n, indices), indices, x)},
-               {{"axis", n.attr<int>("axis")}});
+  return n.add_on_axis("GatherElements", {spread(n, n[0], x, indices),
+                                          spread(n, indices_of(n, indices), indices, x)});
 }
 
 OnnxValue scattered(const Site& n, OnnxValue indices, OnnxValue updates, const char* reduction) {
-  return n.add("ScatterElements",
-               {n[0], indices, n.add("Expand", {updates, n.add("Shape", {indices})})},
-               {{"axis", n.attr<int>("axis")}, {"reduction", reduction}});
+  return n.add_on_axis("ScatterElements",
+                       {n[0], indices, n.add("Expand", {updates, n.add("Shape", {indices})})},
+                       {{"reduction", reduction}});
 }
 
 /// The indices of a scatter in which all operands broadcast.
@@ -88,19 +87,16 @@ OnnxValue slice_replaced(const Site& n) {
 
 }  // namespace
 
-Rows indexing_rows() {
+ExportRules indexing_export_rules() {
   return {
       {"nonzero", [](const Site& n) { return n.add("NonZero", {n[0]}); }},
       {"take",
-       [](const Site& n) {
-         return n.add("Gather", {n[0], indices_of(n, n.input(1))}, {{"axis", n.attr<int>("axis")}});
-       }},
+       [](const Site& n) { return n.add_on_axis("Gather", {n[0], indices_of(n, n.input(1))}); }},
       {"checked_indices", [](const Site& n) { return n.builder.cast(n[0], DType::int64); }},
       {"take_along_axis", gathered},
       {"gather",
        [](const Site& n) {
-         return n.add("GatherElements", {n[0], indices_of(n, n.input(1))},
-                      {{"axis", n.attr<int>("axis")}});
+         return n.add_on_axis("GatherElements", {n[0], indices_of(n, n.input(1))});
        }},
       {"scatter_add", [](const Site& n) { return scattered(n, spread_indices(n), n[2], "add"); }},
       {"put_along_axis",

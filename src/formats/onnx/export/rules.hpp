@@ -1,17 +1,23 @@
 // The exporter's rules, and a node as its export rule sees it.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <optional>
 
 #include "core/graph/dag.hpp"
+#include "core/support/names.hpp"
 #include "formats/common/limits.hpp"
+#include "formats/common/open_sizes.hpp"
 #include "formats/onnx/export/graph_builder.hpp"
 #include "model/definition.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
 namespace plait::onnx {
+
+/// The stop of a slice of a shape whose rank may be unknown.
+inline constexpr int past_last_axis = std::numeric_limits<int>::max();
 
 /// Writes the nodes of one graph into a GraphBuilder.
 class Translator {
@@ -71,7 +77,13 @@ class Site : public Call {
   [[nodiscard]] OnnxValue add(std::string_view op, OnnxValues operands, Fields fields = {}) const {
     return builder.add(op, std::move(operands), std::move(fields));
   }
-  void require_opset(std::int64_t opset) const { builder.opset = std::max(builder.opset, opset); }
+  /// Adds a node that has this node's attribute "axis", before the other `fields`.
+  [[nodiscard]] OnnxValue add_on_axis(std::string_view op, OnnxValues operands,
+                                      Fields fields = {}) const {
+    fields.emplace(fields.begin(), "axis", attr<int>("axis"));
+    return add(op, std::move(operands), std::move(fields));
+  }
+  void require_opset(std::int64_t opset) const { builder.require_opset(opset); }
   /// Records a training behaviour of the node that the file will not reproduce.
   void lose_in_training(std::string_view what) const;
 
@@ -89,23 +101,18 @@ class Site : public Call {
   Translator& translator;
 };
 
-struct Row {
-  /// Op::name. Some op records share a name, and the rule tells them apart by their attributes.
-  std::string_view op;
-  /// It declines by returning no value. The node's decomposition is then written instead.
-  OnnxValue (*write)(const Site&);
-};
-using Rows = std::vector<Row>;
+/// A rule declines by returning no value. The node's decomposition is then written instead.
+using ExportRule = OnnxValue (*)(const Site&);
+/// By Op::name. Some op records share a name, and the rule tells them apart by their attributes.
+using ExportRules = std::map<std::string_view, ExportRule>;
 
-Rows elementwise_rows();
-Rows movement_rows();
-Rows indexing_rows();
-Rows reduction_rows();
-Rows network_rows();
-Rows layer_rows();
-Rows imported_rows();
-Rows control_rows();
-Rows quantization_rows();
+ExportRules elementwise_export_rules();
+ExportRules movement_export_rules();
+ExportRules indexing_export_rules();
+ExportRules reduction_export_rules();
+ExportRules network_export_rules();
+ExportRules layer_export_rules();
+ExportRules imported_export_rules();
 
 /// For an op whose `expand` depends on ranks and attributes, but not on sizes.
 inline OnnxValue expanded_by_rank(const Site& n) {

@@ -1,16 +1,23 @@
-// ONNX packs elements of fewer than 8 bits into one stream, from the lowest bit up. plait keeps a
-// byte for each.
+// The types that a file declares for its inputs and outputs, and how it stores their elements.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
 #include "core/tensor/narrow.hpp"
-#include "formats/common/file.hpp"
+#include "formats/onnx/file.hpp"
+#include "plait/model.hpp"
 
 namespace plait::onnx {
 
-/// The bits of one element in a file.
+/// Throws for a type that plait lacks.
+TensorSpec spec_of(const proto::Value::Type& type);
+TensorSpec input_spec(const proto::Value& input);
+/// Describes `value`, which `graph` calls `name`.
+TensorSpec output_spec(const proto::Graph& graph, const std::string& name, const Tensor& value);
+
+/// The bits of one element in a file. ONNX packs elements of fewer than 8 bits into one stream,
+/// from the lowest bit up. plait keeps a byte for each.
 inline int stored_bits(DType dtype) {
   return is_narrow(dtype) ? format_of(dtype).bits : bit_width(dtype);
 }

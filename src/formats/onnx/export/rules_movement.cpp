@@ -1,17 +1,15 @@
 // Ops that reshape, slice, concatenate and pad.
 #include <limits>
 
-#include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/rules.hpp"
 
 namespace plait::onnx {
 namespace {
 
 /// The source of `x`, before any chain of reshapes.
 Tensor unshaped(Tensor x) {
-  static constexpr auto reshaping =
-      std::to_array<std::string_view>({"reshape", "flatten", "squeeze", "expand_dims"});
   while (!x.node().has_data() && x.node().op != nullptr &&
-         std::ranges::count(reshaping, x.node().op->name) > 0) {
+         is_among(x.node().op->name, {"reshape", "flatten", "squeeze", "expand_dims"})) {
     x = Tensor(x.node().inputs[0]);
   }
   return x;
@@ -19,7 +17,7 @@ Tensor unshaped(Tensor x) {
 
 OnnxValue reshaped(const Site& n) {
   const Tensor source = unshaped(n.input(0));
-  if (source.node().type.is_static() && n.output().node().type.is_static() &&
+  if (has_static_shape(source) && has_static_shape(n.output()) &&
       source.shape() == n.output().shape()) {
     return n.write(source);
   }
@@ -44,10 +42,10 @@ OnnxValue flattened(const Site& n) {
   const auto sizes = [&](std::int64_t first, std::int64_t last) {
     return n.add("Shape", {n[0]}, {{"start", first}, {"end", last}});
   };
-  constexpr std::int64_t beyond = std::numeric_limits<int>::max();
-  const std::int64_t stop = end == -1 ? beyond : end + 1;
+  const std::int64_t stop = end == -1 ? past_last_axis : end + 1;
   const OnnxValue shape = n.add(
-      "Concat", {sizes(0, start), n.add("ReduceProd", {sizes(start, stop)}), sizes(stop, beyond)},
+      "Concat",
+      {sizes(0, start), n.add("ReduceProd", {sizes(start, stop)}), sizes(stop, past_last_axis)},
       {{"axis", 0}});
   return n.add("Reshape", {n[0], shape}, {{"allowzero", true}});
 }
@@ -83,9 +81,8 @@ OnnxValue flipped(const Site& n) {
   if (n.ints("axes").empty()) return expanded_by_rank(n);
   const std::size_t count = n.ints("axes").size();
   const OnnxValue minus_one = n.builder.list(Integers(count, -1));
-  const OnnxValue open_end =
-      n.builder.list(Integers(count, std::numeric_limits<std::int64_t>::min()));
-  return n.add("Slice", {n[0], minus_one, open_end, n.optional_list("axes"), minus_one});
+  const OnnxValue stops = n.builder.list(Integers(count, std::numeric_limits<std::int64_t>::min()));
+  return n.add("Slice", {n[0], minus_one, stops, n.optional_list("axes"), minus_one});
 }
 
 OnnxValue unfolded(const Site& n) {
@@ -161,7 +158,7 @@ OnnxValue counted(const Site& n) {
 
 }  // namespace
 
-Rows movement_rows() {
+ExportRules movement_export_rules() {
   return {
       {"shape_of", [](const Site& n) { return n.add("Shape", {n[0]}); }},
       {"arange", counted},
@@ -183,10 +180,7 @@ Rows movement_rows() {
       {"slice", sliced},
       {"flip", flipped},
       {"unfold", unfolded},
-      {"concat",
-       [](const Site& n) {
-         return n.add("Concat", n.operands(), {{"axis", n.attr<int>("axis")}});
-       }},
+      {"concat", [](const Site& n) { return n.add_on_axis("Concat", n.operands()); }},
       {"tile", tiled},
       {"pad", padded},
       {"triangle",

@@ -1,22 +1,18 @@
-// ONNX nodes that the importer has deferred. Each is written back as it was read, upgraded to the
-// opset of the output file.
+// Branches, loops, and ONNX nodes that the importer has deferred. A deferred node is written back
+// as it was read, upgraded to the opset of the output file.
 #include <set>
 
-#include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/rules.hpp"
 #include "formats/onnx/rules/families.hpp"
 
 namespace plait::onnx {
 namespace {
 
-/// Attributes store an integer as a list of one, so only the name says whether ONNX expects a list.
-bool is_list(std::string_view name) {
+Fields fields_of(const Node& node) {
+  // Attributes store an integer as a list of one, so only the name says what ONNX expects.
   static const std::set<std::string_view> lists{
       "axes", "dilations",    "kernel_shape",     "output_padding", "output_shape",
       "pads", "pooled_shape", "qkv_hidden_sizes", "shape",          "strides"};
-  return lists.contains(name);
-}
-
-Fields fields_of(const Node& node) {
   Fields fields;
   for (const auto& [name, value] : node.attributes) {
     // Skip the importer's own attributes, and those that ONNX has removed.
@@ -32,7 +28,7 @@ Fields fields_of(const Node& node) {
       fields.emplace_back(name, node.real(name));
     } else if (std::holds_alternative<std::string>(value)) {
       fields.emplace_back(name, node.text(name));
-    } else if (is_list(name)) {
+    } else if (lists.contains(name)) {
       fields.emplace_back(name, node.integers(name));
     } else {
       fields.emplace_back(name, node.integer(name));
@@ -83,28 +79,6 @@ void raise_opset(Node& node, std::int64_t opset) {
   set(node, {".opset", std::max(node.opset(), opset)});
 }
 
-void upgrade_grid_sample(Node& node) {
-  const std::string mode(node.attr("mode", ""));
-  if (!mode.starts_with("bi")) return;
-  set(node, {"mode", mode.substr(2)});
-  raise_opset(node, 20);
-}
-
-void upgrade_fourier_transform(Node& node) {
-  node.inputs.resize(3);
-  node.inputs[2] = scalar_tensor(node.attr("axis", 1), DType::int64);
-  erase(node, "axis");
-  raise_opset(node, 20);
-}
-
-/// Opset 18 has a scale and a bias for each group, and not for each channel.
-void upgrade_group_norm(Node& node) {
-  const Tensor channels = size_along(node.input(0), 1);
-  const Tensor group = floor_divide(arange(channels) * node.integer("num_groups"), channels);
-  for (const int i : {1, 2}) node.inputs[i] = take(node.input(i), group);
-  raise_opset(node, 21);
-}
-
 /// Returns false if the output file's opset cannot express the node.
 bool upgrade(Node& node) {
   const std::string op = node.op();
@@ -112,9 +86,23 @@ bool upgrade(Node& node) {
   if (op.starts_with("Reduce")) move_to_input(node, "axes", 1);
   if (op == "Scatter") set(node, {".op", std::string("ScatterElements")});
   if (op == "Resize" || op == "Upsample") upgrade_resize(node);
-  if (op == "GridSample") upgrade_grid_sample(node);
-  if (op == "DFT" && node.opset() < 20) upgrade_fourier_transform(node);
-  if (op == "GroupNormalization" && node.opset() < 21) upgrade_group_norm(node);
+  if (op == "GridSample" && node.attr("mode", "").starts_with("bi")) {
+    set(node, {"mode", node.text("mode").substr(2)});
+    raise_opset(node, 20);
+  }
+  if (op == "DFT" && node.opset() < 20) {
+    node.inputs.resize(3);
+    node.inputs[2] = int64_tensor(node.attr("axis", 1));
+    erase(node, "axis");
+    raise_opset(node, 20);
+  }
+  // Opset 18 has a scale and a bias for each group, and not for each channel.
+  if (op == "GroupNormalization" && node.opset() < 21) {
+    const Tensor channels = size_along(node.input(0), 1);
+    const Tensor group = floor_divide(arange(channels) * node.integer("num_groups"), channels);
+    for (const int i : {1, 2}) node.inputs[i] = take(node.input(i), group);
+    raise_opset(node, 21);
+  }
   if (op == "RoiAlign" && node.opset() < 16 && !node.has("coordinate_transformation_mode")) {
     set(node, {"coordinate_transformation_mode", std::string("output_half_pixel")});
   }
@@ -173,8 +161,40 @@ OnnxValue as_imported(const Site& n) {
   return wanted.size() == 1 ? wanted.front() : n.translator.bundle(wanted);
 }
 
+using Body = std::shared_ptr<const Dag>;
+
+OnnxValue branched(const Site& n) {
+  const OnnxValues operands = n.operands();
+  const Body yes = n.attr<Body>("then_branch");
+  const Body no = n.attr<Body>("else_branch");
+  const std::span captures = operands;
+  const Fields branches{
+      {"then_branch", n.translator.write_branch(*yes, captures.first(yes->inputs.size()))},
+      {"else_branch",
+       n.translator.write_branch(*no, captures.subspan(yes->inputs.size(), no->inputs.size()))}};
+  return n.translator.bundle(n.builder.add("If", {operands.back()}, branches, yes->outputs.size()));
+}
+
+OnnxValue looped(const Site& n) {
+  OnnxValues operands = n.operands();
+  const Body body = n.attr<Body>("body");
+  const std::size_t own = 2 + n.attr<std::size_t>("carried");
+  const auto branch = n.translator.write_branch(*body, std::span(operands).subspan(own));
+  operands.resize(own);
+  return n.translator.bundle(
+      n.builder.add("Loop", operands, {{"body", branch}}, body->outputs.size() - 1));
+}
+
 }  // namespace
 
-Rows imported_rows() { return {{"onnx", as_imported}}; }
+ExportRules imported_export_rules() {
+  return {
+      {"onnx", as_imported},
+
+      {"if", branched},
+      {"loop", looped},
+      {"item", [](const Site& n) { return n.translator.item(n[0], n.attr<std::size_t>("index")); }},
+  };
+}
 
 }  // namespace plait::onnx

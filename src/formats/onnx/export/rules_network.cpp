@@ -3,7 +3,7 @@
 #include <limits>
 #include <sstream>
 
-#include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/rules.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/network/grouped_attention.hpp"
 #include "plait/functional.hpp"
@@ -11,12 +11,12 @@
 namespace plait::onnx {
 namespace {
 
-bool has_rank(const Tensor& x, int rank) { return x.node().type.ranked && x.ndim() == rank; }
+bool has_rank(const Tensor& x, int rank) { return is_ranked(x) && x.ndim() == rank; }
 
 /// Whether the sizes of x from `axis` on are known.
 bool is_known_from(const Tensor& x, int axis) {
-  return x.node().type.ranked && std::count(x.shape().begin() + normalize_axis(axis, x.ndim()),
-                                            x.shape().end(), unknown_dim) == 0;
+  return is_ranked(x) && std::count(x.shape().begin() + normalize_axis(axis, x.ndim()),
+                                    x.shape().end(), unknown_dim) == 0;
 }
 
 OnnxValue product(const Site& n) {
@@ -103,7 +103,7 @@ Shape kernel_of(const Site& n) { return {n.shape(1).begin() + 2, n.shape(1).end(
 
 OnnxValue biased(const Site& n) {
   if (const OnnxValue fused = with_bias(n, n.input(1))) return fused;
-  const Tensor spatial = slice(shape_of(n.input(0)), 2, std::numeric_limits<int>::max());
+  const Tensor spatial = slice(shape_of(n.input(0)), 2, past_last_axis);
   return n.write(n.input(0) +
                  reshape(n.input(1), concat({shape_of(n.input(1)), ones_like(spatial)})));
 }
@@ -117,12 +117,11 @@ OnnxValue convolved(const Site& n) {
   return n.add("Conv", {n[0], n[1]}, fields);
 }
 
-OnnxValue transposed_convolution(const Site& n, const Fields& window, const Integers& extra) {
+OnnxValue transposed_convolution(const Site& n, Fields fields, const Integers& extra) {
   if (!is_floating(n.dtype())) return {};
-  Fields fields = window;
   fields.emplace_back("group", n.attr<int>("groups"));
   fields.emplace_back("output_padding", extra);
-  return n.add("ConvTranspose", {n[0], n[1]}, fields);
+  return n.add("ConvTranspose", {n[0], n[1]}, std::move(fields));
 }
 
 OnnxValue conv_transposed(const Site& n) {
@@ -181,8 +180,7 @@ OnnxValue layer_normalized(const Site& n) {
   // Runtimes need the weight and the bias in exactly the shape of the normalised axes.
   const auto in_full = [&](const Tensor& given) {
     if (has_rank(given, count) && std::ranges::count(given.shape(), 1) == 0) return n.write(given);
-    const OnnxValue sizes =
-        n.write(slice(shape_of(n.input(0)), axis, std::numeric_limits<int>::max()));
+    const OnnxValue sizes = n.write(slice(shape_of(n.input(0)), axis, past_last_axis));
     return n.add("Reshape", {n.add("Expand", {n.write(given), sizes}), sizes});
   };
   const Tensor weight = n.inputs().size() > 1 ? n.input(1) : scalar_tensor(1, n.dtype());
@@ -255,10 +253,10 @@ OnnxValue attended(const Site& n) {
 OnnxValue with_bias(const Site& n, const Tensor& bias) {
   if (!n.translator.has_one_use(n.input(0)) || !has_rank(bias, 1)) return {};
   const OnnxValue product = n[0];
-  const auto gives_product = [&](const OnnxNode& step) { return step.outputs.front() == product; };
-  const auto found = std::find_if(n.builder.steps.rbegin(), n.builder.steps.rend(), gives_product);
-  if (found == n.builder.steps.rend() || found->inputs.size() != 2 ||
-      (found->op != "Conv" && found->op != "ConvTranspose" && found->op != "Gemm") ||
+  const auto gives_product = [&](const OnnxNode& node) { return node.outputs.front() == product; };
+  const auto found = std::find_if(n.builder.nodes.rbegin(), n.builder.nodes.rend(), gives_product);
+  if (found == n.builder.nodes.rend() || found->inputs.size() != 2 ||
+      !is_among(found->op, {"Conv", "ConvTranspose", "Gemm"}) ||
       n.input(0).node().op->view != nullptr) {
     return {};
   }
@@ -269,10 +267,10 @@ OnnxValue with_bias(const Site& n, const Tensor& bias) {
     per_channel[0] = n.shape(0)[1];
     if (n.shape(1) != per_channel || bias.size() == unknown_dim) return {};
   }
-  OnnxNode step = *found;
-  step.inputs.push_back(n.write(bias));
-  const OriginScope origin(step.origin);
-  return n.add(step.op, step.inputs, step.fields);
+  OnnxNode node = *found;
+  node.inputs.push_back(n.write(bias));
+  const OriginScope origin(node.origin);
+  return n.add(node.op, node.inputs, node.fields);
 }
 
 bool is_dropout_mask(const plait::Node& node) {
@@ -291,7 +289,7 @@ OnnxValue dropout_mask(const Site& n) {
                        2)[1];
 }
 
-Rows network_rows() {
+ExportRules network_export_rules() {
   return {
       {"matmul", product},
       {"einsum", einstein_sum},
@@ -301,10 +299,8 @@ Rows network_rows() {
       {"max_pool", pooled},
       {"avg_pool", pooled},
       {"adaptive_avg_pool", pooled_adaptively},
-      {"softmax",
-       [](const Site& n) { return n.add("Softmax", {n[0]}, {{"axis", n.attr<int>("axis")}}); }},
-      {"log_softmax",
-       [](const Site& n) { return n.add("LogSoftmax", {n[0]}, {{"axis", n.attr<int>("axis")}}); }},
+      {"softmax", [](const Site& n) { return n.add_on_axis("Softmax", {n[0]}); }},
+      {"log_softmax", [](const Site& n) { return n.add_on_axis("LogSoftmax", {n[0]}); }},
       {"layer_norm", layer_normalized},
       {"rms_norm", rms_normalized},
       {"batch_norm", batch_normalized},

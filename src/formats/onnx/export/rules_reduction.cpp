@@ -1,5 +1,5 @@
 // Reductions, cumulative sums and sorting.
-#include "formats/onnx/export/row.hpp"
+#include "formats/onnx/export/rules.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -42,8 +42,7 @@ Tensor count_of(const Site& n) {
   if (n.is_ranked(0) && !n.is_pending("axes")) {
     Shape sizes;
     for (const std::int64_t axis : n.axes()) sizes.push_back(n.shape(0)[axis]);
-    if (element_count(sizes) != unknown_dim)
-      return scalar_tensor(element_count(sizes), DType::int64);
+    if (element_count(sizes) != unknown_dim) return int64_tensor(element_count(sizes));
   }
   const Tensor shape = shape_of(n.input(0));
   return prod(axes.size() == 0 ? shape : take(shape, axes));
@@ -87,7 +86,7 @@ OnnxValue top_indices(const Site& n, const Call& argsort, const Tensor& count) {
 
 }  // namespace
 
-Rows reduction_rows() {
+ExportRules reduction_export_rules() {
   return {
       {"reduce", reduced},
       {"mean", averaged},
