@@ -39,7 +39,7 @@ struct PlanInfo {
 };
 
 struct CompileOptions {
-  /// float16 or bfloat16 gives mixed precision: products and activations take that dtype, while
+  /// float16 or bfloat16 gives mixed precision: matmuls and activations take that dtype, while
   /// arguments, results, variables, their updates, all sums, and positions, angles and coordinates
   /// stay float32.
   std::optional<DType> dtype{};

@@ -93,7 +93,7 @@ Tensors Engine::run_stage(Entry& entry, Tensors inputs, const Request& request) 
   values = stage.host->run(std::move(inputs));
   if (stage.rest) return values;
   for (Tensor& x : values) {
-    if (is_at_hand(x)) {
+    if (is_concrete(x)) {
       x = dense_on(request.device, x);
     } else {
       require_evaluation(request.mode);

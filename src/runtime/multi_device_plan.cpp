@@ -11,15 +11,13 @@
 namespace plait {
 namespace {
 
-bool is_computed(const Tensor& x) { return x.node().op != nullptr && !x.node().has_data(); }
-
 Device device_of_node(const Tensor& x, Device home) {
   return x.node().origin ? x.node().origin->device.value_or(home) : home;
 }
 
 bool is_all_on(const Dag& graph, Device home) {
   const auto runs_there = [=](const Tensor& x) {
-    return !is_computed(x) || device_of_node(x, home) == home;
+    return !x.node().is_recorded() || device_of_node(x, home) == home;
   };
   const auto lies_there = [=](const Update& update) { return update.variable.device() == home; };
   return std::ranges::all_of(graph.updates, lies_there) &&
@@ -38,19 +36,19 @@ std::map<Position, Dag> cut(const Dag& graph, Device home) {
     if (added.emplace(&list, &x.node()).second) list.push_back(x);
   };
   const auto add_output = [&](const Tensor& x) {
-    if (is_computed(x)) add_once(parts[positions.at(&x.node())].outputs, x);
+    if (x.node().is_recorded()) add_once(parts[positions.at(&x.node())].outputs, x);
   };
   for (const Tensor& x : topological_order(graph.roots())) {
-    if (!is_computed(x)) continue;
+    if (!x.node().is_recorded()) continue;
     Position position{0, device_of_node(x, home).name()};
     for (const Tensor& input : x.node().inputs) {
-      if (!is_computed(input)) continue;
+      if (!input.node().is_recorded()) continue;
       const auto& [changes, device] = positions.at(&input.node());
       position.first = std::max(position.first, changes + (device == position.second ? 0 : 1));
     }
     for (const Tensor& input : x.node().inputs) {
       if (input.node().has_data() || input.node().is_reading()) continue;
-      if (is_computed(input) && positions.at(&input.node()) == position) continue;
+      if (input.node().is_recorded() && positions.at(&input.node()) == position) continue;
       add_once(parts[position].inputs, input);
       add_output(input);
     }

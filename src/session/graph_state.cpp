@@ -62,7 +62,7 @@ Tensor GraphState::admit(const Tensor& operand) {
     const Tensor& cell = operand.is_variable() ? operand : node.source;
     return share(cell, cell.requires_grad() ? "parameter" : "buffer", true);
   }
-  if (!is_at_hand(operand)) fail("a tensor that is being traced cannot meet the node of a graph");
+  if (!is_concrete(operand)) fail("a tensor that is being traced cannot meet the node of a graph");
   if (node.has_data() && node.op != nullptr && node.op->shape != nullptr)
     return admit_taped(operand);
   const NoGrad no_grad;

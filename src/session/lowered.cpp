@@ -14,7 +14,7 @@ namespace plait {
 namespace {
 
 bool runs_now(const Call& call) {
-  return Trace::current() == nullptr && std::ranges::all_of(call.inputs(), is_at_hand);
+  return Trace::current() == nullptr && std::ranges::all_of(call.inputs(), is_concrete);
 }
 
 /// The body's outputs, with patterns matched to fused ops. Nullopt if a shape in it is yet to be

@@ -8,6 +8,7 @@
 #include "core/tensor/sequence.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
+#include "session/graph_state.hpp"
 #include "session/lowered.hpp"
 #include "session/ops.hpp"
 
@@ -115,7 +116,7 @@ class Frame {
 
   /// This frame's placeholder for a value of the enclosing frame.
   Tensor capture(const Tensor& value) {
-    if (!value.defined() || is_at_hand(value)) return value;
+    if (!value.defined() || is_concrete(value)) return value;
     Tensor& placeholder = captured_[&value.node()];
     if (!placeholder.defined()) placeholder = builder_.capture(value);
     return placeholder;

@@ -7,7 +7,6 @@
 #include "plait/autograd.hpp"
 #include "plait/random.hpp"
 #include "session/graph_state.hpp"
-#include "session/inference.hpp"
 #include "session/ops.hpp"
 
 namespace plait {

@@ -1,7 +1,6 @@
 // The variables of a graph, and the nodes that assign them.
 #include <cmath>
 
-#include "core/graph/identity.hpp"
 #include "model/specs.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 #include "plait/autograd.hpp"

@@ -6,7 +6,6 @@
 #include "core/graph/dag.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
-#include "plait/activations.hpp"
 #include "plait/autograd.hpp"
 #include "plait/functional.hpp"
 

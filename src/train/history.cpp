@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "core/support/fail.hpp"
+#include "core/support/names.hpp"
 #include "core/support/output_file.hpp"
 #include "plait/fit.hpp"
 #include "train/checkpoint.hpp"
@@ -47,10 +48,8 @@ std::int64_t History::epochs() const {
 const std::vector<double>& History::operator[](std::string_view name) const {
   const auto found = columns.find(name);
   if (found != columns.end()) return found->second;
-  std::vector<std::string_view> names;
-  names.reserve(columns.size());
-  for (const auto& [known, column] : columns) names.emplace_back(known);
-  fail("the history has no \"{}\"; it has [{}]", name, fmt::join(names, ", "));
+  fail("the history has no \"{}\"; it has [{}]", name,
+       join_strings(columns, [](const auto& column) { return column.first; }));
 }
 
 void History::append(const Scores& scores) {

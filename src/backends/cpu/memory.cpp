@@ -6,7 +6,6 @@
 #include <cstdlib>
 
 #include "core/support/fail.hpp"
-#include "core/tensor/layout.hpp"
 
 namespace plait::cpu {
 namespace {

@@ -1,8 +1,5 @@
 #include "backends/cpu/target.hpp"
 
-#include <hwy/targets.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 
@@ -10,9 +7,6 @@
 #include "backends/cpu/launch.hpp"
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/threads.hpp"
-#include "core/graph/dag.hpp"
-#include "core/support/environment.hpp"
-#include "core/support/host.hpp"
 #include "core/support/interrupt.hpp"
 #include "core/tensor/convert.hpp"
 #include "ops/control/exchange.hpp"
@@ -131,27 +125,6 @@ class HostExecutor final : public Executor {
 
   const Plan& plan_;
 };
-
-/// Chooses which instruction set the kernels use, and describes the machine.
-DeviceInfo open_machine() {
-  const std::int64_t unwanted = is_switched_on("PLAIT_NO_AVX512") ? HWY_AVX3 | HWY_AVX3_DL : 0;
-  const std::int64_t usable = HWY_SUPPORTED_TARGETS & HWY_TARGETS & ~unwanted;
-#if HWY_ARCH_X86
-  // This comes last, since querying the supported targets enables them all again.
-  if (unwanted != 0) {
-    hwy::DisableTargets(unwanted);
-    // Otherwise the first kernel would make that query, and race with the kernels of other threads.
-    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
-  }
-#endif
-  const std::string model = processor_name();
-  const std::int64_t best = usable & -usable;
-  return {.name = "cpu",
-          .description = fmt::format("{} ({})", model.empty() ? "CPU" : model,
-                                     best == HWY_AVX3 ? "AVX-512" : hwy::TargetName(best)),
-          .memory_bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) *
-                          static_cast<std::size_t>(sysconf(_SC_PAGESIZE))};
-}
 
 class HostTarget final : public Target {
  public:

@@ -1,7 +1,6 @@
 #include "backends/cuda/context.hpp"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstring>
 #include <future>

@@ -3,10 +3,7 @@
 #include "backends/webgpu/driver.hpp"
 
 #include <algorithm>
-#include <csetjmp>
-#include <csignal>
 #include <cstring>
-#include <mutex>
 
 namespace plait::webgpu {
 namespace {
@@ -26,41 +23,6 @@ constexpr int most_batches = 64;
 constexpr std::size_t slot_bytes = 2048;
 /// A download passes through a buffer that the host can map, in pieces of at most this size.
 constexpr std::size_t staging_bytes = std::size_t{16} << 20;
-
-// wgpu-native has no way to report that submitting or waiting has failed, as they do when the
-// device is lost. It panics, which unwinds its own frames and calls abort() at the library's edge.
-// POSIX lets a SIGABRT handler escape with siglongjmp(). Other aborts go to the previous handler.
-thread_local sigjmp_buf* way_out = nullptr;
-struct sigaction previous{};
-
-void on_abort(int signal) {
-  if (way_out != nullptr) siglongjmp(*way_out, 1);
-  sigaction(signal, &previous, nullptr);
-  std::raise(signal);
-}
-
-void install_handler() {
-  struct sigaction action{};
-  action.sa_handler = on_abort;
-  // The signal stays unblocked, so the jump has no mask to restore.
-  action.sa_flags = SA_NODEFER;
-  sigaction(SIGABRT, &action, &previous);
-}
-
-/// Runs `call`, which is one call into wgpu and owns nothing. Returns false if it panicked.
-[[nodiscard]] bool survives(const std::function<void()>& call) {
-  static std::once_flag installed;
-  std::call_once(installed, install_handler);
-  sigjmp_buf here;
-  way_out = &here;
-  if (sigsetjmp(here, 0) != 0) {
-    way_out = nullptr;
-    return false;
-  }
-  call();
-  way_out = nullptr;
-  return true;
-}
 
 WGPUStringView view_of(std::string_view text) { return {text.data(), text.size()}; }
 

@@ -15,4 +15,7 @@ inline std::string text_of(WGPUStringView text) {
 std::unique_ptr<portable::Driver> open_driver(WGPUAdapter adapter, Features features,
                                               const WGPULimits& limits);
 
+/// Runs `call`, which is one call into wgpu and owns nothing. Returns false if it panicked.
+[[nodiscard]] bool survives(const std::function<void()>& call);
+
 }  // namespace plait::webgpu

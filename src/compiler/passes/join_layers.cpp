@@ -1,5 +1,4 @@
 #include "compiler/passes/passes.hpp"
-#include "compiler/passes/pattern.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"

@@ -6,7 +6,6 @@
 #include "compiler/passes/pattern.hpp"
 #include "core/tensor/convert.hpp"
 #include "ops/records.hpp"
-#include "plait/activations.hpp"
 #include "plait/elementwise.hpp"
 
 namespace plait {

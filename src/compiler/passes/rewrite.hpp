@@ -7,7 +7,6 @@
 
 #include "compiler/target.hpp"
 #include "core/graph/dag.hpp"
-#include "core/graph/op.hpp"
 
 namespace plait {
 

@@ -10,7 +10,6 @@
 #include "ops/records.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/functional.hpp"
-#include "plait/linalg.hpp"
 #include "plait/manipulation.hpp"
 
 namespace plait {

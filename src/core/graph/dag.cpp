@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <queue>
-#include <unordered_set>
 
 #include "core/graph/op.hpp"
 #include "core/support/names.hpp"

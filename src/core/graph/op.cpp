@@ -233,6 +233,10 @@ Tensor Call::optional_input(std::size_t i) const {
   return i < inputs().size() ? input(i) : Tensor();
 }
 
+bool Call::has(std::string_view name) const {
+  return std::ranges::count(node_.attributes, name, &Attribute::name) > 0;
+}
+
 const AttributeValue& Call::find(std::string_view name) const {
   const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
   if (found == node_.attributes.end()) fail("there is no attribute \"{}\"", name);

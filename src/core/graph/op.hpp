@@ -26,6 +26,7 @@ class Call {
   /// In a gradient rule: whether the gradient of input `i` is wanted.
   [[nodiscard]] bool needs(std::size_t i) const { return i < needed_->size() && (*needed_)[i]; }
 
+  [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] const std::vector<std::int64_t>& ints(std::string_view name) const;
   template <class T>
   [[nodiscard]] T attr(std::string_view name) const {

@@ -68,8 +68,8 @@ Tensor item_of(const Tensor& results, std::size_t index, const Type& type) {
 
 bool is_absent(const Tensor& x) { return is_listed(x) && Call(x).attr<bool>("absent"); }
 
-bool is_at_hand(const Tensor& x) {
-  return is_listed(x) ? std::ranges::all_of(x.node().inputs, is_at_hand) : x.node().has_data();
+bool is_concrete(const Tensor& x) {
+  return is_listed(x) ? std::ranges::all_of(x.node().inputs, is_concrete) : x.node().has_data();
 }
 
 Tensor map_tensors(const Tensor& x, const std::function<Tensor(const Tensor&)>& change) {

@@ -24,7 +24,7 @@ Tensor item_of(const Tensor& results, std::size_t index, const Type& type);
 inline bool is_listed(const Tensor& x) { return x.node().op == &sequence_op; }
 bool is_absent(const Tensor& x);
 /// Whether x is a concrete tensor, or a sequence of concrete values.
-bool is_at_hand(const Tensor& x);
+bool is_concrete(const Tensor& x);
 
 /// The same structure, with `change` applied to each tensor in it.
 Tensor map_tensors(const Tensor& x, const std::function<Tensor(const Tensor&)>& change);

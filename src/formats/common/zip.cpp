@@ -5,7 +5,6 @@
 
 #include <array>
 #include <cstring>
-#include <memory>
 #include <unordered_map>
 
 #include "formats/common/allowance.hpp"

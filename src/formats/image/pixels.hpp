@@ -52,5 +52,6 @@ StoredImage decode_jpeg(Bytes bytes);
 
 /// The orientation, 1 to 8, in a block of EXIF data; 1 if it has no valid one.
 int exif_orientation(Bytes exif);
+Tensor turn_upright(const StoredImage& image);
 
 }  // namespace plait

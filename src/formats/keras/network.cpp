@@ -1,6 +1,5 @@
 // Reads how a functional model calls its layers. A file refers to a tensor by the name of a layer,
 // the number of one of its calls, and the number of an output.
-#include <algorithm>
 
 #include "core/support/fail.hpp"
 #include "formats/keras/layer.hpp"

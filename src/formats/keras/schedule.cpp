@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/graph/identity.hpp"
 #include "formats/keras/rule.hpp"
 
 namespace plait::keras {

@@ -46,15 +46,14 @@ std::vector<std::size_t> value_inputs_of(const Node& node, const Traits& traits)
 const std::map<std::string_view, Rule>& all_rules() {
   static const auto rules = [] {
     std::map<std::string_view, Rule> all;
-    for (const auto family :
-         {attention_rules,   code_rules,          control_rules,      creation_rules,
-          elementwise_rules, indexing_rules,      manipulation_rules, microsoft_attention_rules,
-          microsoft_rules,   normalization_rules,
-
-          product_rules,     quantization_rules,
-
-          recurrent_rules,   reduction_rules,     resize_rules,       sampling_rules,
-          selection_rules,   sequence_rules,      signal_rules,       window_rules}) {
+    for (const auto family : {attention_rules,    code_rules,          control_rules,
+                              creation_rules,     elementwise_rules,   indexing_rules,
+                              loss_rules,         manipulation_rules,  microsoft_attention_rules,
+                              microsoft_rules,    normalization_rules, product_rules,
+                              quantization_rules, random_rules,        recurrent_rules,
+                              reduction_rules,    resize_rules,        sampling_rules,
+                              selection_rules,    sequence_rules,      signal_rules,
+                              stateful_rules,     window_rules}) {
       for (const Rule& rule : family()) all.emplace(rule.op, rule);
     }
     return all;

@@ -10,7 +10,6 @@
 #include <variant>
 #include <vector>
 
-#include "core/graph/op.hpp"
 #include "ops/control/control.hpp"
 #include "ops/control/deferred.hpp"
 

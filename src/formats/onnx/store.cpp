@@ -10,7 +10,6 @@
 #include "formats/onnx/marks.hpp"
 #include "formats/onnx/rule.hpp"
 #include "formats/onnx/types.hpp"
-#include "plait/autograd.hpp"
 #include "plait/creation.hpp"
 #include "plait/random.hpp"
 

@@ -1,7 +1,6 @@
 // An event file is a list of records: a length, an Event of that length, and a checksum after each.
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cmath>

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "formats/tensorflow/body.hpp"
-#include "session/graph_state.hpp"
 #include "session/ops.hpp"
 
 namespace plait::tensorflow {

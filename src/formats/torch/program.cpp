@@ -303,60 +303,6 @@ class BlockReader {
   std::unordered_map<std::string, std::shared_ptr<const Declaration>> tensors_;
 };
 
-using Names = std::vector<std::string>;
-/// The field names of each namedtuple class.
-using FieldNames = std::map<std::string, Names>;
-
-/// The keys or the field names of a container. Empty for a sequence.
-Names keys_of(const Json& tree, const FieldNames& fields) {
-  const Json& context = tree.at("context");
-  if (!context.is_string()) return {};
-  if (const auto tuple = fields.find(context); tuple != fields.end()) return tuple->second;
-  const Json parsed = Json::parse(context.get_ref<const std::string&>(), nullptr, false);
-  if (!parsed.is_array()) return {};
-  // A dataclass lists the fields that it has, and then those that are None.
-  const Json& list = !parsed.empty() && parsed[0].is_array() ? parsed[0] : parsed;
-  Names keys;
-  for (const Json& key : list) {
-    if (key.is_structured()) return {};
-    keys.push_back(key.is_string() ? key.get<std::string>() : key.dump());
-  }
-  return keys.size() == tree.at("children_spec").size() ? keys : Names();
-}
-
-/// A module takes and returns tensors inside tuples, lists and dicts, and a program lists only the
-/// leaves. Each leaf is named by its path: "logits", "hidden_states_2". A path that does not start
-/// with a key is prefixed by "output".
-void add_leaves(const Json& tree, const std::string& path, const FieldNames& fields, Names& names) {
-  if (tree.at("type").is_null()) return names.push_back(path.empty() ? "output" : path);
-  const Names keys = keys_of(tree, fields);
-  const Json& children = tree.at("children_spec");
-  for (std::size_t i = 0; i < children.size(); ++i) {
-    std::string child = i < keys.size() ? keys[i] : std::to_string(i);
-    if (!path.empty()) {
-      child = fmt::format("{}_{}", path, child);
-    } else if (keys.empty()) {
-      child = children.size() == 1 ? "" : fmt::format("output_{}", i);
-    }
-    add_leaves(children.at(i), child, fields, names);
-  }
-}
-
-/// `tree` describes (args, kwargs), and `arguments` has a name for each item of both. Returns no
-/// names if the two do not match.
-Names name_inputs(const std::string& tree, const Names& arguments, const FieldNames& fields) {
-  const Json call = read_json(tree, "it is damaged: the tree of its inputs");
-  Names names;
-  auto argument = arguments.begin();
-  for (const Json& group : call.at(1).at("children_spec")) {
-    for (const Json& child : group.at("children_spec")) {
-      if (argument == arguments.end()) return {};
-      add_leaves(child, *argument++, fields, names);
-    }
-  }
-  return names;
-}
-
 Port port_of(const Json& spec) {
   const auto& [kind, value] = choice_in(spec);
   if (kind == "user_input" || kind == "constant_input" || kind == "user_output" ||
@@ -376,7 +322,8 @@ Port port_of(const Json& spec) {
 
 /// The user's ports get `names`. If there are too many or too few, they get their names in the
 /// graph.
-std::vector<Port> ports_of(const Json& specs, const std::vector<Argument>& values, Names names) {
+std::vector<Port> ports_of(const Json& specs, const std::vector<Argument>& values,
+                           std::vector<std::string> names) {
   std::vector<Port> ports;
   std::ranges::transform(list_in(specs), std::back_inserter(ports), port_of);
   if (ports.size() != values.size()) fail("it is damaged: its signature does not fit its graph");
@@ -402,15 +349,13 @@ Program parse_program(std::string_view text) try {
   if (const Json* tuples = field(module, "treespec_namedtuple_fields")) {
     for (const auto& [type, tuple] : tuples->items()) fields[type] = tuple.at("field_names");
   }
-  Names inputs;
-  Names outputs;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
   const Json::array_t& calls = list_in(module.at("module_call_graph"));
   if (const Json* call = calls.empty() ? nullptr : field(calls.front(), "signature")) {
     if (const Json* names = field(*call, "forward_arg_names"))
       inputs = name_inputs(call->at("in_spec"), *names, fields);
-    const std::string tree = call->at("out_spec");
-    add_leaves(read_json(tree, "it is damaged: the tree of its outputs").at(1), "", fields,
-               outputs);
+    outputs = name_outputs(call->at("out_spec"), fields);
   }
 
   Program program;

@@ -189,4 +189,14 @@ std::vector<Variant> parse_variants(std::string_view json);
 /// Keyed by the names of the tensors.
 std::map<std::string, Payload> parse_payloads(std::string_view json);
 
+/// The field names of each namedtuple class.
+using FieldNames = std::map<std::string, std::vector<std::string>>;
+/// `tree` describes (args, kwargs), and `arguments` has a name for each item of both. Returns no
+/// names if the two do not match.
+std::vector<std::string> name_inputs(const std::string& tree,
+                                     const std::vector<std::string>& arguments,
+                                     const FieldNames& fields);
+/// A path that does not start with a key is prefixed by "output".
+std::vector<std::string> name_outputs(const std::string& tree, const FieldNames& fields);
+
 }  // namespace plait::torch

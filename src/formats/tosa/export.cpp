@@ -7,12 +7,12 @@
 #include "compiler/passes/assumptions.hpp"
 #include "compiler/passes/passes.hpp"
 #include "core/support/mlir.hpp"
+#include "core/support/names.hpp"
 #include "core/tensor/variable.hpp"
 #include "formats/common/exporting.hpp"
 #include "formats/tosa/rules.hpp"
 #include "model/outline.hpp"
 #include "model/specs.hpp"
-#include "ops/records.hpp"
 
 namespace plait::tosa {
 namespace {
@@ -104,10 +104,9 @@ Dag graph_of(const ModelDefinition& model, const ShapeMap& pins) {
 }
 
 std::string interface_types(const Tensors& values) {
-  std::vector<std::string> types;
-  for (const Tensor& x : values)
-    types.push_back(mlir::type_of({interface_dtype(x.dtype()), x.shape()}));
-  return fmt::to_string(fmt::join(types, ", "));
+  return join_strings(values, [](const Tensor& x) {
+    return mlir::type_of({interface_dtype(x.dtype()), x.shape()});
+  });
 }
 
 std::string opening_of(const Dag& graph, const ModelDefinition& model) {

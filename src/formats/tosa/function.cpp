@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 #include "core/support/mlir.hpp"
+#include "core/support/names.hpp"
 #include "ops/support.hpp"
 
 namespace plait::tosa {
@@ -142,16 +144,12 @@ std::string Function::define(std::string_view text) {
 TosaValue Function::call(std::string_view op, const std::vector<Operand>& operands,
                          TosaValue result, std::string_view attributes) {
   result.stored_shape = arranged(result.shape, result.order);
-  std::vector<std::string_view> names;
-  std::vector<std::string_view> types;
-  for (const Operand& operand : operands) {
-    names.emplace_back(operand.name);
-    types.emplace_back(operand.type);
-  }
+  const std::string names = join_strings(operands, std::mem_fn(&Operand::name));
+  const std::string types = join_strings(operands, std::mem_fn(&Operand::type));
   const std::string text =
-      fmt::format("\"tosa.{}\"({}){} : ({}) -> {}", op, fmt::join(names, ", "),
-                  attributes.empty() ? "" : fmt::format(" <{{{}}}>", attributes),
-                  fmt::join(types, ", "), as_operand(result).type);
+      fmt::format("\"tosa.{}\"({}){} : ({}) -> {}", op, names,
+                  attributes.empty() ? "" : fmt::format(" <{{{}}}>", attributes), types,
+                  as_operand(result).type);
   std::string& name = names_[text];
   if (name.empty()) name = define(text);
   result.name = name;

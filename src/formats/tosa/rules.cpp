@@ -8,7 +8,6 @@
 
 #include "compiler/passes/pattern.hpp"
 #include "core/support/mlir.hpp"
-#include "ops/records.hpp"
 #include "ops/support.hpp"
 
 namespace plait::tosa {
@@ -105,8 +104,7 @@ TosaValue write_matmul(Function& f, const Call& call, const Values& x) {
   const bool is_shared = element_count(x[1].shape) == depth * columns;
   const std::int64_t count = is_shared ? 1 : element_count(batch);
   const auto as_batch = [&](TosaValue y, std::int64_t height, std::int64_t width) {
-    Shape whole = batch;
-    whole.insert(whole.end(), y.shape.end() - 2, y.shape.end());
+    const Shape whole = join_shapes({batch, Shape(y.shape.end() - 2, y.shape.end())});
     return f.operand(f.reshape(is_shared ? y : f.broadcast(y, whole), {count, height, width}));
   };
   const std::int64_t rows = element_count(shape) / (count * columns);

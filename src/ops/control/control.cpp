@@ -55,7 +55,7 @@ Tensor run_loop(const Call& call) {
                            Trace::current()->mode() == Trace::Mode::modules &&
                            trips < std::numeric_limits<int>::max();
   if (trips > most_unrolled_trips && !must_unroll &&
-      !std::ranges::all_of(call.inputs(), is_at_hand))
+      !std::ranges::all_of(call.inputs(), is_concrete))
     return {};
 
   const Body body = call.attr<Body>("body");

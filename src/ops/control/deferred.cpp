@@ -60,7 +60,7 @@ Tensor expand_deferred(const Call& call) {
   const Node& node = call.output().node();
   const auto& op = static_cast<const DeferredOp&>(*node.op);  // NOLINT(*-static-cast-downcast)
   if ((op.needs == Needs::replay || op.needs == Needs::mode) && records_a_model()) return {};
-  if (op.needs == Needs::elements && !std::ranges::all_of(call.inputs(), is_at_hand)) return {};
+  if (op.needs == Needs::elements && !std::ranges::all_of(call.inputs(), is_concrete)) return {};
   if (op.needs == Needs::mode && replays_in_training() == false) return call.input(0);
 
   Tensors outputs = op.stateless != nullptr ? op.stateless(deferred_inputs(call), node.attributes)

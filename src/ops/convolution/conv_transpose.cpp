@@ -1,6 +1,5 @@
 // The transposed convolution: the adjoint of the convolution that maps its result to its input.
 #include "ops/convolution/window.hpp"
-#include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
 

@@ -1,9 +1,7 @@
 #include "ops/convolution/window.hpp"
 
-#include <algorithm>
 #include <array>
 
-#include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
 
@@ -64,8 +62,7 @@ Window window_of(const Call& call) {
   if (shape.size() < 3)
     fail("the input must be [batch, channels, sizes...], not {}", to_string(shape));
   const std::size_t count = shape.size() - 2;
-  const bool pools =
-      std::ranges::count(call.output().node().attributes, "kernel_size", &Attribute::name) > 0;
+  const bool pools = call.has("kernel_size");
   const Shape sizes =
       pools ? window_setting(call, "kernel_size", count, 1) : kernel_of_weight(call);
   const Shape strides =

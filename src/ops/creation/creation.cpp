@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "core/graph/dag.hpp"
 #include "core/graph/folding_limit.hpp"

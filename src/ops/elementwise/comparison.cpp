@@ -4,7 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "core/tensor/variable.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 
 namespace plait {

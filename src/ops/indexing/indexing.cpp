@@ -253,9 +253,7 @@ Tensor checked_indices(const Tensor& indices, std::int64_t count) {
   return apply(checked_indices_op, {indices}, {{"count", count}});
 }
 
-bool wraps_indices(const Call& call) {
-  return std::ranges::count(call.output().node().attributes, strict, &Attribute::name) == 0;
-}
+bool wraps_indices(const Call& call) { return !call.has(strict); }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
   return apply(gather_op, {x, indices}, {{"axis", axis}});

@@ -4,7 +4,6 @@
 
 #include "ops/indexing/checks.hpp"
 #include "ops/network/losses.hpp"
-#include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
 
@@ -64,8 +63,7 @@ struct Labelled : Operands {
     const Tensor given = expand_dims(call.input(1), axis);
     is_counted = given != call.attr<std::int64_t>("ignore_index");
     labels = where(is_counted, given, 0);
-    if (std::ranges::count(call.output().node().attributes, checked_labels, &Attribute::name) == 0)
-      labels = checked_indices(labels, scores.shape(axis));
+    if (!call.has(checked_labels)) labels = checked_indices(labels, scores.shape(axis));
     sample_weights = weight.defined() ? where(is_counted, take(flatten(weight), labels), 0)
                                       : astype(is_counted, scores.dtype());
   }

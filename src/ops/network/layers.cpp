@@ -5,7 +5,6 @@
 
 #include "core/graph/dag.hpp"
 #include "core/tensor/variable.hpp"
-#include "ops/indexing/checks.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 

@@ -5,7 +5,6 @@
 // result goes through float32 anyway, so it takes a single matmul or convolution.
 #include "ops/network/layers.hpp"
 #include "ops/quantization/codes.hpp"
-#include "plait/linalg.hpp"
 #include "plait/quantization.hpp"
 
 namespace plait {
@@ -30,13 +29,13 @@ Tensor centred(const Tensor& codes, const Tensor& zero_point) {
   return distances * step;
 }
 
-/// Undoes `step` in the product of two centred operands.
+/// Undoes `step` in the matmul of two centred operands.
 Tensor unstepped(const Tensor& product) {
   // fold_scales() would move a factor, and any that follows, into the weights, but not a divisor.
   return product / (step * step);
 }
 
-/// Adds such a product to the int32 `total`, which starts out undefined.
+/// Adds such a matmul to the int32 `total`, which starts out undefined.
 void accumulate(Tensor& total, const Tensor& product) {
   // A GPU may convolve by FFT or Winograd's algorithm, whose results are slightly off.
   const Tensor whole = astype(round(unstepped(product)), DType::int32);

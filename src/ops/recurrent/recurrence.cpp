@@ -10,7 +10,6 @@
 #include "ops/support.hpp"
 #include "plait/activations.hpp"
 #include "plait/functional.hpp"
-#include "plait/linalg.hpp"
 
 namespace plait {
 namespace {
@@ -204,15 +203,12 @@ Attributes attributes_of(const RecurrenceOptions& options) {
 }
 
 RecurrenceOptions options_of(const Call& call) {
-  const auto has = [&](std::string_view name) {
-    return std::ranges::count(call.output().node().attributes, name, &Attribute::name) > 0;
-  };
   RecurrenceOptions options{.kind = call.attr<CellKind>("kind"),
                             .reverse = call.attr<bool>("reverse"),
-                            .clip = has("clip") ? call.attr<double>("clip") : 0,
-                            .resets_first = has("resets_first"),
-                            .couples_gates = has("couples_gates")};
-  if (!has("activations")) return options;
+                            .clip = call.has("clip") ? call.attr<double>("clip") : 0,
+                            .resets_first = call.has("resets_first"),
+                            .couples_gates = call.has("couples_gates")};
+  if (!call.has("activations")) return options;
   const auto parameters = call.attr<std::vector<double>>("alpha_beta");
   for (std::size_t i = 0; const auto& name : call.attr<std::vector<std::string>>("activations")) {
     options.activations.push_back({name, parameters[i], parameters[i + 1]});

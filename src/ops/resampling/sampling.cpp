@@ -6,7 +6,6 @@
 #include "ops/resampling/resize.hpp"
 #include "ops/support.hpp"
 #include "plait/activations.hpp"
-#include "plait/functional.hpp"
 
 namespace plait {
 namespace {

@@ -1,6 +1,7 @@
 // The contract with the plug-in that reads HDF5.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -27,6 +28,10 @@ struct Contents {
   /// The attributes of groups that are strings or lists of them, by "path@name".
   std::map<std::string, std::vector<std::string>> texts;
 };
+
+/// Runs `read` in a child process, and returns its result or rethrows its error. Also throws if the
+/// child crashes, hangs, or computes for longer than `seconds`.
+Contents isolated(const std::function<Contents()>& read, unsigned seconds);
 
 }  // namespace plait::hdf5
 

@@ -3,7 +3,6 @@
 
 #include "formats/common/spellings.hpp"
 #include "formats/keras/layers/families.hpp"
-#include "ops/network/layers.hpp"
 #include "plait/linalg.hpp"
 
 namespace plait::keras {

@@ -1,25 +1,20 @@
-// Encodes a GraphBuilder as a file: it names the values, fills in the protobuf messages, and writes
-// large weights as external data.
+// Encodes a GraphBuilder as a file: it names the values and fills in the protobuf messages.
 #include <fmt/format.h>
 
 #include <map>
 #include <optional>
 #include <set>
-#include <system_error>
 
 #include "core/graph/node.hpp"
 #include "core/support/names.hpp"
 #include "core/tensor/layout.hpp"
-#include "formats/common/elements.hpp"
+#include "formats/onnx/export/data_file.hpp"
 #include "formats/onnx/export/graph_builder.hpp"
-#include "formats/onnx/file.hpp"
 #include "formats/onnx/types.hpp"
 #include "plait/creation.hpp"
 
 namespace plait::onnx {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// Smaller tensors stay in the model, where shape inference can see them.
 constexpr std::size_t least_external_bytes = 1024;
@@ -51,95 +46,6 @@ std::size_t stored_bytes(const GraphBuilder& builder) {
   }
   return bytes;
 }
-
-void add_entry(auto& entries, std::string_view key, std::string_view value) {
-  proto::Entry& entry = *entries.Add();
-  entry.set_key(std::string(key));
-  entry.set_value(std::string(value));
-}
-
-constexpr std::string_view suffix = ".data";
-/// Each tensor is page-aligned, so that a runtime can map it.
-constexpr std::size_t page_bytes = 4096;
-
-std::set<std::string> locations_in(const fs::path& path) try {
-  // Opening a pipe would block until it has a writer.
-  if (std::error_code unseen; !fs::is_regular_file(path, unseen)) return {};
-  std::set<std::string> locations;
-  const auto note = [&](const proto::Tensor& tensor) {
-    for (const proto::Entry& entry : tensor.external()) {
-      if (entry.key() == "location") locations.insert(fs::path(entry.value()).lexically_normal());
-    }
-  };
-  const proto::Model model = parse_model(InputFile(path).bytes());
-  for_each_graph(model.graph(), [&](const proto::Graph& graph) {
-    std::ranges::for_each(graph.initializers(), note);
-    for (const proto::Node& node : graph.nodes())
-      std::ranges::for_each(node.attributes(), note, &proto::Attribute::tensor);
-  });
-  return locations;
-} catch (const Error&) {
-  // A file that is not a model has no external data.
-  return {};
-}
-
-/// The first free name of NAME.data, NAME.1.data, and so on. An existing file that is not in `used`
-/// may belong to another model, so it is skipped too.
-fs::path free_path(const fs::path& model, const std::set<std::string>& used) {
-  fs::path path = fs::path(model) += suffix;
-  std::error_code unseen;
-  for (int i = 1; used.contains(path.filename()) || fs::exists(fs::symlink_status(path, unseen));
-       ++i)
-    path = fmt::format("{}.{}{}", model.string(), i, suffix);
-  return path;
-}
-
-/// The external data of a model that is being saved. Two files cannot be replaced atomically. So
-/// the new data gets an unused name, and the old model keeps its data until the new model has been
-/// renamed into place.
-class DataFile {
- public:
-  explicit DataFile(fs::path model) : model_(std::move(model)) {}
-
-  /// Appends the elements of x, and notes in `message` where they are.
-  void add(const Tensor& x, proto::Tensor& message) {
-    const std::size_t bytes = bytes_of(x);
-    message.set_is_external(true);
-    add_entry(*message.mutable_external(), "location", path_.filename().string());
-    add_entry(*message.mutable_external(), "offset", std::to_string(bytes_));
-    add_entry(*message.mutable_external(), "length", std::to_string(bytes));
-    write_elements(x, file_);
-    const std::string gap((page_bytes - (bytes % page_bytes)) % page_bytes, '\0');
-    file_.write(as_bytes(gap));
-    bytes_ += bytes + gap.size();
-  }
-
-  /// Commits the data, then the model, and then removes the old model's data.
-  void commit_with(OutputFile& model) {
-    std::error_code ignored;
-    file_.commit();
-    try {
-      model.commit();
-    } catch (const Error&) {
-      fs::remove(path_, ignored);
-      throw;
-    }
-    // Data that is not named after the model may be shared with another model, so it is kept.
-    const std::string stem = model_.filename().string() + '.';
-    for (const std::string& name : old_) {
-      if (name.starts_with(stem) && name.ends_with(suffix) && !fs::path(name).has_parent_path())
-        fs::remove(model_.parent_path() / name, ignored);
-    }
-  }
-
- private:
-  fs::path model_;
-  /// The locations that the old model refers to.
-  std::set<std::string> old_ = locations_in(model_);
-  fs::path path_ = free_path(model_, old_);
-  OutputFile file_{path_};
-  std::size_t bytes_ = 0;
-};
 
 class Encoder {
  public:
@@ -313,8 +219,8 @@ class Encoder {
 
 }  // namespace
 
-void write_file(const GraphBuilder& builder, const Metadata& metadata, const fs::path& path,
-                std::size_t most_inline_bytes) {
+void write_file(const GraphBuilder& builder, const Metadata& metadata,
+                const std::filesystem::path& path, std::size_t most_inline_bytes) {
   OutputFile file(path);
   std::optional<DataFile> data;
   if (stored_bytes(builder) > most_inline_bytes) data.emplace(path);

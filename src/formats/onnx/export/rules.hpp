@@ -89,7 +89,6 @@ class Site : public Call {
 
   [[nodiscard]] DType dtype() const { return output().dtype(); }
   [[nodiscard]] bool is_ranked(std::size_t i) const { return input(i).node().type.ranked; }
-  [[nodiscard]] bool has(std::string_view attribute) const;
   /// Whether an integer attribute is the value of a tensor that is only known at run time.
   [[nodiscard]] bool is_pending(std::string_view attribute) const;
   /// An integer attribute, pending or not, as an int64 vector.
@@ -112,6 +111,8 @@ ExportRules indexing_export_rules();
 ExportRules reduction_export_rules();
 ExportRules network_export_rules();
 ExportRules layer_export_rules();
+ExportRules quantization_export_rules();
+ExportRules control_export_rules();
 ExportRules imported_export_rules();
 
 /// For an op whose `expand` depends on ranks and attributes, but not on sizes.

@@ -1,10 +1,9 @@
-// Elementwise ops, casts and quantisation. Those that ONNX lacks are expressed with public ops.
+// Elementwise ops and casts. Those that ONNX lacks are expressed with public ops.
 #include <limits>
 #include <numbers>
 
 #include "formats/common/spellings.hpp"
 #include "formats/onnx/export/rules.hpp"
-#include "ops/elementwise/narrowing.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -134,54 +133,6 @@ OnnxValue clipped(const Site& n) {
   return is_floating(n.dtype()) && is_number(1) && is_number(2) ? as<"Clip">(n) : n.by_definition();
 }
 
-/// The opset that added blocked quantisation, 16-bit codes and the choice of the result's dtype.
-constexpr std::int64_t opset_of_blocks = 21;
-/// Before this opset, the scale had to have the dtype of the unquantised values.
-constexpr std::int64_t opset_of_free_scales = 23;
-
-/// Whether ONNX has the op for these dtypes. It can dequantise int32 codes, but not produce them.
-bool is_standard(const Site& n, const Tensor& codes, const Tensor& numbers) {
-  const Tensor zero_point = n.optional_input(2);
-  if (zero_point.defined() && zero_point.dtype() != codes.dtype()) return false;
-  if (numbers.dtype() == DType::float64 || n.input(1).dtype() == DType::float64) return false;
-  if (bit_width(codes.dtype()) <= 16) return codes.dtype() != DType::float8_e8m0fnu;
-  return codes.dtype() == DType::int32 && same_node(codes, n.input(0));
-}
-
-OnnxValue linear_map(const Site& n, std::string_view op, const Tensor& codes,
-                     const Tensor& numbers) {
-  if (!is_standard(n, codes, numbers)) return {};
-  Fields fields{{"axis", n.attr<int>("axis")}};
-  const bool quantizes = same_node(codes, n.output());
-  const bool has_free_scale = numbers.dtype() != n.input(1).dtype();
-  if (n.attr<int>("block_size") > 0) fields.emplace_back("block_size", n.attr<int>("block_size"));
-  if (quantizes ? n.inputs().size() < 3 && codes.dtype() != DType::uint8 : has_free_scale) {
-    fields.emplace_back("output_dtype", encode_dtype(n.dtype()));
-  }
-  if (quantizes && !n.attr<bool>("saturate")) fields.emplace_back("saturate", false);
-  if (fields.size() > 1 || bit_width(codes.dtype()) == 16 || numbers.dtype() != DType::float32) {
-    n.require_opset(opset_of_blocks);
-  }
-  if (has_free_scale) n.require_opset(opset_of_free_scales);
-  return n.add(op, n.operands(), fields);
-}
-
-OnnxValue narrowing_cast(const Site& n) {
-  constexpr std::array<const char*, 3> modes{"nearest", "up", "down"};
-  Fields fields{{"to", encode_dtype(n.dtype())}};
-  if (to_string(n.dtype()).starts_with("float8"))
-    fields.emplace_back("saturate", n.attr<bool>("saturate"));
-  if (n.dtype() == DType::float8_e8m0fnu)
-    fields.emplace_back("round_mode", modes.at(n.attr<int>("rounding")));
-  return n.add("Cast", {n[0]}, fields);
-}
-
-OnnxValue reinterpreted(const Site& n) {
-  constexpr std::int64_t opset_of_bitcast = 26;
-  n.require_opset(opset_of_bitcast);
-  return n.add("BitCast", {n[0]}, {{"to", encode_dtype(n.dtype())}});
-}
-
 }  // namespace
 
 Tensor on_portable_dtypes(const Site& n) {
@@ -291,14 +242,6 @@ ExportRules elementwise_export_rules() {
          return n.write(n.input(0) * 0.5 * (erf(n.input(0) / std::numbers::sqrt2) + 1));
        }},
       {"gelu_tanh", [](const Site& n) { return n.write(gelu_by_tanh(n.input(0))); }},
-
-      {"quantize",
-       [](const Site& n) { return linear_map(n, "QuantizeLinear", n.output(), n.input(0)); }},
-      {"dequantize",
-       [](const Site& n) { return linear_map(n, "DequantizeLinear", n.input(0), n.output()); }},
-      {"narrow", narrowing_cast},
-      {"unpack", converted},
-      {"bitcast", reinterpreted},
   };
 }
 

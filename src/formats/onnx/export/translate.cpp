@@ -23,7 +23,8 @@ ExportRule find_export_rule(std::string_view op) {
     ExportRules all;
     for (const auto family :
          {elementwise_export_rules, movement_export_rules, indexing_export_rules,
-          reduction_export_rules, network_export_rules, layer_export_rules, imported_export_rules})
+          reduction_export_rules, network_export_rules, layer_export_rules,
+          quantization_export_rules, control_export_rules, imported_export_rules})
       all.merge(family());
     return all;
   }();
@@ -193,10 +194,6 @@ void Site::lose_in_training(std::string_view what) const {
   builder.unsupported_in_training.insert(
       fmt::format("{}{}, which ONNX cannot hold", what,
                   origin != nullptr ? fmt::format(" in \"{}\"", origin->name) : ""));
-}
-
-bool Site::has(std::string_view attribute) const {
-  return std::ranges::count(output().node().attributes, attribute, &Attribute::name) > 0;
 }
 
 bool Site::is_pending(std::string_view attribute) const {

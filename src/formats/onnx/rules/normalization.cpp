@@ -1,4 +1,4 @@
-// Softmax, the losses over classes (which lie along axis 1), and the norms.
+// Softmax and the norms.
 #include "formats/onnx/rules/families.hpp"
 #include "ops/network/layers.hpp"
 
@@ -133,26 +133,9 @@ Tensor local_response(const Node& n) {
   return astype(x / damping, n.input(0).dtype());
 }
 
-NLLLossOptions loss_options(const Node& n) {
-  const std::string_view reduction = n.attr("reduction", "mean");
-  NLLLossOptions options{
-      .weight = n.optional_input(2),
-      .ignore_index = n.attr("ignore_index", std::numeric_limits<std::int64_t>::min())};
-  if (reduction != "mean")
-    options.reduction = reduction == "sum" ? Reduction::sum : Reduction::none;
-  return options;
-}
-
-Tensors softmax_cross_entropy(const Node& n) {
-  const auto [weight, ignore_index, reduction] = loss_options(n);
-  return {cross_entropy(n.input(0), n.input(1), {weight, ignore_index, reduction}),
-          n.wants(1) ? log_softmax(n.input(0), 1) : Tensor()};
-}
-
 }  // namespace
 
 Rules normalization_rules() {
-  constexpr std::string_view of_loss = "ignore_index reduction=none|sum|mean";
   // Statistics are always at least float32, whatever `stash_type` allows.
   return {
       {"Softmax", {"axis", Needs::ranks}, over_axis<softmax>},
@@ -176,10 +159,6 @@ Rules normalization_rules() {
       {"MeanVarianceNormalization", "axes epsilon", standardized},
       {"LpNormalization", "axis p=1|2", unit_length},
       {"LRN", {"size alpha beta bias", Needs::shapes}, local_response},
-
-      {"NegativeLogLikelihoodLoss", with_settings(of_loss, Needs::ranks),
-       [](const Node& n) { return nll_loss(n.input(0), n.input(1), loss_options(n)); }},
-      {"SoftmaxCrossEntropyLoss", with_settings(of_loss, Needs::ranks, 2), softmax_cross_entropy},
   };
 }
 

@@ -75,9 +75,7 @@ Tensor convolved(N n) {
                    {{"before", none}, {"after", none}, {"step", steps}});
   }
   if (window->size() == 1) filter = expand_dims(filter, 2);
-  Shape order = axes_between(2, filter.ndim());
-  order.insert(order.end(), {1, 0});
-  filter = permute_dims(filter, order);
+  filter = permute_dims(filter, join_shapes({axes_between(2, filter.ndim()), {1, 0}}));
 
   const Shape strides = for_each_axis(*window, &WindowAxis::stride);
   const std::vector<TfAttribute> tf_attributes{{"strides", strides},

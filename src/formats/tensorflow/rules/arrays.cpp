@@ -6,7 +6,6 @@
 #include "formats/common/open_sizes.hpp"
 #include "formats/tensorflow/rule.hpp"
 #include "ops/network/layers.hpp"
-#include "ops/records.hpp"
 #include "plait/graph.hpp"
 
 namespace plait::tensorflow {

@@ -5,7 +5,6 @@
 
 #include "formats/tensorflow/rule.hpp"
 #include "ops/indexing/rows.hpp"
-#include "session/graph_state.hpp"
 #include "session/ops.hpp"
 
 namespace plait::tensorflow {

@@ -2,7 +2,6 @@
 #include "ops/linalg/fourier.hpp"
 
 #include <cmath>
-#include <ranges>
 
 #include "formats/torch/rules/families.hpp"
 

@@ -3,7 +3,6 @@
 #include "formats/torch/rules/families.hpp"
 #include "ops/convolution/window.hpp"
 #include "plait/autograd.hpp"
-#include "plait/indexing.hpp"
 
 namespace plait::torch {
 namespace {

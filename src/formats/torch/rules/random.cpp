@@ -6,7 +6,6 @@
 #include "formats/torch/rules/families.hpp"
 #include "ops/control/deferred.hpp"
 #include "ops/records.hpp"
-#include "plait/activations.hpp"
 
 namespace plait::torch {
 namespace {

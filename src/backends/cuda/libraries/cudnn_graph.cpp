@@ -1,0 +1,268 @@
+#include "backends/cuda/libraries/cudnn_graph.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace plait::cuda {
+namespace {
+
+/// The type under which cuDNN knows an attribute's elements.
+template <class T>
+constexpr cudnnBackendAttributeType_t type_tag = T::is_not_an_attribute;
+#define PLAIT_TAG(type, tag) \
+  template <>                \
+  constexpr cudnnBackendAttributeType_t type_tag<type> = CUDNN_TYPE_##tag
+PLAIT_TAG(bool, BOOLEAN);
+PLAIT_TAG(std::int64_t, INT64);
+PLAIT_TAG(float, FLOAT);
+PLAIT_TAG(void*, VOID_PTR);
+PLAIT_TAG(cudnnHandle_t, HANDLE);
+PLAIT_TAG(cudnnDataType_t, DATA_TYPE);
+PLAIT_TAG(cudnnConvolutionMode_t, CONVOLUTION_MODE);
+PLAIT_TAG(cudnnPointwiseMode_t, POINTWISE_MODE);
+PLAIT_TAG(cudnnNanPropagation_t, NAN_PROPOGATION);
+PLAIT_TAG(cudnnBackendHeurMode_t, HEUR_MODE);
+PLAIT_TAG(cudnnBackendNumericalNote_t, NUMERICAL_NOTE);
+PLAIT_TAG(cudnnBackendBehaviorNote_t, BEHAVIOR_NOTE);
+
+/// In bytes; it is what tensor cores need.
+constexpr std::int64_t alignment = 16;
+
+struct PassNames {
+  cudnnBackendDescriptorType_t operation;
+  cudnnBackendAttributeName_t settings, x, weight, y, alpha, beta;
+};
+#define PLAIT_PASS(operation, pass, x, weight, y)                 \
+  PassNames {                                                     \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR, \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_CONV_DESC,      \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##x,            \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##weight,       \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##y,            \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_ALPHA,          \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_BETA            \
+  }
+/// In the order of Convolution::Pass.
+constexpr std::array pass_names{PLAIT_PASS(FORWARD, FORWARD, X, W, Y),
+                                PLAIT_PASS(BACKWARD_DATA, BWD_DATA, DX, W, DY),
+                                PLAIT_PASS(BACKWARD_FILTER, BWD_FILTER, X, DW, DY)};
+
+/// A descriptor that is being given its attributes.
+class DescriptorBuilder {
+ public:
+  explicit DescriptorBuilder(cudnnBackendDescriptorType_t type) {
+    cudnnBackendDescriptor_t raw = nullptr;
+    PLAIT_CUDNN(cudnnBackendCreateDescriptor, type, &raw);
+    descriptor_.reset(raw, PLAIT_FUNCTION(cudnn, cudnnBackendDestroyDescriptor));
+  }
+
+  template <class T>
+  DescriptorBuilder& set(cudnnBackendAttributeName_t name, const T& value) {
+    return set(name, type_tag<T>, 1, static_cast<const void*>(&value));
+  }
+  template <class T>
+  DescriptorBuilder& set(cudnnBackendAttributeName_t name, const std::vector<T>& values) {
+    return set(name, type_tag<T>, std::ssize(values), static_cast<const void*>(values.data()));
+  }
+  DescriptorBuilder& set(cudnnBackendAttributeName_t name, const Descriptor& part) {
+    return set(name, std::vector{part});
+  }
+  DescriptorBuilder& set(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& parts) {
+    std::vector<cudnnBackendDescriptor_t> raw(parts.size());
+    std::ranges::transform(parts, raw.begin(), &Descriptor::get);
+    parts_.insert(parts_.end(), parts.begin(), parts.end());
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(raw),
+               static_cast<const void*>(raw.data()));
+  }
+
+  /// The descriptor before it is finalised, for cuDNN to fill in.
+  [[nodiscard]] const Descriptor& blank() const { return descriptor_; }
+  Descriptor finish() {
+    PLAIT_CUDNN(cudnnBackendFinalize, descriptor_.get());
+    return with_parts();
+  }
+  /// Null if cuDNN declines.
+  Descriptor try_finish() {
+    const cudnnStatus_t status = PLAIT_FUNCTION(cudnn, cudnnBackendFinalize)(descriptor_.get());
+    return status == CUDNN_STATUS_SUCCESS ? with_parts() : nullptr;
+  }
+
+ private:
+  DescriptorBuilder& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                         std::int64_t count, const void* values) {
+    PLAIT_CUDNN(cudnnBackendSetAttribute, descriptor_.get(), name, type, count, values);
+    return *this;
+  }
+  /// cuDNN does not own what a descriptor refers to, so the result does.
+  Descriptor with_parts() {
+    return {std::make_shared<std::pair<std::vector<Descriptor>, Descriptor>>(parts_, descriptor_),
+            descriptor_.get()};
+  }
+
+  std::vector<Descriptor> parts_;
+  Descriptor descriptor_;
+};
+
+template <class T>
+std::vector<T> get(const Descriptor& from, cudnnBackendAttributeName_t name, std::int64_t most) {
+  std::vector<T> values(most);
+  std::int64_t count = 0;
+  PLAIT_CUDNN(cudnnBackendGetAttribute, from.get(), name, type_tag<T>, most, &count, values.data());
+  values.resize(std::min(count, most));
+  return values;
+}
+
+std::vector<Descriptor> get_parts(const Descriptor& from, cudnnBackendAttributeName_t name,
+                                  cudnnBackendDescriptorType_t type, std::int64_t most) {
+  std::vector<Descriptor> parts;
+  std::vector<cudnnBackendDescriptor_t> raw;
+  while (std::ssize(parts) < most)
+    raw.push_back(parts.emplace_back(DescriptorBuilder(type).blank()).get());
+  std::int64_t count = 0;
+  PLAIT_CUDNN(cudnnBackendGetAttribute, from.get(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most,
+              &count, static_cast<void*>(raw.data()));
+  parts.resize(std::min(count, most));
+  return parts;
+}
+
+DescriptorBuilder describe(const CudnnTensor& value, std::int64_t id) {
+  return DescriptorBuilder(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, value.type)
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, value.shape)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, value.strides)
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment);
+}
+
+/// The engine configurations that cuDNN's heuristic suggests for a graph, the best first.
+std::vector<Descriptor> heuristic_configurations(const Descriptor& graph,
+                                                 cudnnBackendHeurMode_t mode) {
+  const Descriptor heuristic = DescriptorBuilder(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+                                   .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+                                   .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
+                                   .try_finish();
+  if (!heuristic) return {};
+  std::int64_t count = 0;
+  PLAIT_CUDNN(cudnnBackendGetAttribute, heuristic.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
+              CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count, nullptr);
+  if (count == 0) return {};
+  return get_parts(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                   count);
+}
+
+/// Rejects engines that are imprecise or nondeterministic, and those that compile their kernel at
+/// run time, which takes a good part of a second.
+bool is_acceptable(const Descriptor& configuration, bool tensor_cores) {
+  const Descriptor engine =
+      get_parts(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)[0];
+  for (const auto note : get<cudnnBackendNumericalNote_t>(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                          CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
+    // The other notes mean lost precision, or results that vary from run to run.
+    const bool harmless = note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
+                          (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && tensor_cores);
+    if (!harmless) return false;
+  }
+  const auto behaviors = get<cudnnBackendBehaviorNote_t>(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                         CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  return std::ranges::count(behaviors, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+}
+
+}  // namespace
+
+void check_cudnn(cudnnStatus_t status, const char* function) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  std::array<char, 1024> detail{};
+  PLAIT_FUNCTION(cudnn, cudnnGetLastErrorString)(detail.data(), detail.size());
+  fail("{} failed: {} {}", function, PLAIT_FUNCTION(cudnn, cudnnGetErrorString)(status),
+       detail.data());
+}
+
+Descriptor CudnnGraph::in_memory(std::size_t slot, const CudnnTensor& like) {
+  return describe(like, slots_.emplace_back(slot)).finish();
+}
+
+Descriptor CudnnGraph::intermediate(const CudnnTensor& like) {
+  return describe(like, next_id_++).set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true).finish();
+}
+
+void CudnnGraph::convolution(Convolution::Pass pass, const Descriptor& x, const Descriptor& weight,
+                             const Descriptor& y, const Window& window) {
+  const Descriptor settings =
+      DescriptorBuilder(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_DATA_FLOAT)
+          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION)
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, std::ssize(window))
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, per_axis(window, &WindowAxis::before))
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, per_axis(window, &WindowAxis::after))
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, per_axis(window, &WindowAxis::dilation))
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, per_axis(window, &WindowAxis::stride))
+          .finish();
+  const PassNames& names = pass_names.at(static_cast<std::size_t>(pass));
+  operations_.push_back(DescriptorBuilder(names.operation)
+                            .set(names.settings, settings)
+                            .set(names.x, x)
+                            .set(names.weight, weight)
+                            .set(names.y, y)
+                            .set(names.alpha, 1.0F)
+                            .set(names.beta, 0.0F)
+                            .finish());
+}
+
+Descriptor CudnnGraph::pointwise(cudnnPointwiseMode_t op, const Descriptor& a, const Descriptor& b,
+                                 Descriptor result) {
+  DescriptorBuilder settings(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  settings.set(CUDNN_ATTR_POINTWISE_MODE, op).set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT);
+  if (op == CUDNN_POINTWISE_RELU_FWD)
+    settings.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_PROPAGATE_NAN);
+
+  DescriptorBuilder operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings.finish())
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, a);
+  if (b) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, b);
+  operations_.push_back(operation.finish());
+  return result;
+}
+
+Algorithms CudnnGraph::search(bool tensor_cores, std::size_t most) const {
+  const Descriptor graph = DescriptorBuilder(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+                               .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle_.get())
+                               .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
+                               .try_finish();
+  if (!graph) return {};
+
+  Algorithms algorithms;
+  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (const Descriptor& configuration : heuristic_configurations(graph, mode)) {
+      if (!is_acceptable(configuration, tensor_cores)) continue;
+      const Descriptor plan = DescriptorBuilder(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                                  .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
+                                  .try_finish();
+      if (plan) algorithms.push_back(to_algorithm(plan, graph));
+      if (algorithms.size() == most) return algorithms;
+    }
+    if (!algorithms.empty()) break;
+  }
+  return algorithms;
+}
+
+Algorithm CudnnGraph::to_algorithm(const Descriptor& plan, const Descriptor& graph) const {
+  // The plan refers to `graph`, which must therefore be kept alive.
+  auto enqueue = [plan, graph, handle = handle_, ids = slots_](const Addresses& tensors,
+                                                               void* workspace, CUstream stream) {
+    std::vector<void*> addresses(ids.size());
+    std::ranges::transform(ids, addresses.begin(), [&](std::int64_t id) { return tensors.at(id); });
+    const Descriptor arguments = DescriptorBuilder(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+                                     .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+                                     .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses)
+                                     .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace)
+                                     .finish();
+    PLAIT_CUDNN(cudnnSetStream, handle.get(), stream);
+    PLAIT_CUDNN(cudnnBackendExecute, handle.get(), plan.get(), arguments.get());
+  };
+  const std::int64_t bytes =
+      get<std::int64_t>(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1)[0];
+  return {static_cast<std::size_t>(bytes), std::move(enqueue)};
+}
+
+}  // namespace plait::cuda
