@@ -133,7 +133,7 @@ lint: build-tests debian-lint $(venv)/.test $(venv)/.lint
 	@$(bin)/python .ci/tidy.py --jobs $(JOBS)
 
 format: debian-lint $(venv)/.lint
-	clang-format-19 -i $(cpp_files)
+	@clang-format-19 -i $(cpp_files)
 	$(bin)/ruff check --select I --fix
 	$(bin)/ruff format
 

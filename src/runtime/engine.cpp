@@ -93,11 +93,8 @@ Tensors Engine::run_stage(Entry& entry, Tensors inputs, const Request& request) 
   values = stage.host->run(std::move(inputs));
   if (stage.rest) return values;
   for (Tensor& x : values) {
-    if (is_concrete(x)) {
-      x = dense_on(request.device, x);
-    } else {
-      require_evaluation(request.mode);
-    }
+    if (is_concrete(x)) x = dense_on(request.device, x);
+    if (!std::ranges::all_of(tensors_in({x}), has_static_shape)) require_evaluation(request.mode);
   }
   return values;
 }

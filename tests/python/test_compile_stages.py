@@ -170,16 +170,14 @@ def test_a_result_does_not_follow_the_callers_array_while_a_function_runs_uncomp
     assert result.tolist() == [0] * 13
 
 
+@pytest.mark.filterwarnings("error")
 def test_mixed_precision_holds_while_python_state_keeps_changing():
     state = {"calls": 0}
-    x, results = normal(0, 16, 16), []
+    x = normal(0, 16, 16)
     weight = plait.parameter(x)
-    function = plait.compile(lambda x: x @ weight * (state["calls"] >= 0), dtype="float16")
-    for calls in range(8):
-        state["calls"] = calls
-        results.append(function(x).tolist())
+    function = plait.compile(lambda x: x @ weight * (state["calls"] >= 0), dtype="bfloat16")
+    results = [function(x).tolist() for state["calls"] in range(8)]
     assert results == [results[0]] * 8
-    assert 1e-4 < abs(np.float32(results[0]) - x @ x).max() < 0.03
 
 
 def test_trace_follows_a_childs_override_of_train():

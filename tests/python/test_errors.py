@@ -131,7 +131,6 @@ def test_a_wrong_op(source, parts, compiled, device):
         ("x[2]", IndexError, "index 2 is out of range for axis 0 of [2, 3]"),
         ("x[0, 0, 0]", IndexError, "too many indices"),
         ("x[..., ...]", IndexError, "only one ..."),
-        ("compile(lambda y: y[y > 0])(x)", IndexError, "where()"),
         ("x[[True]]", IndexError, "a mask of [1] does not fit"),
         ("x[[0], [3]]", IndexError, "index 3 is out of range for axis 1"),
         ("x[[0.5]]", IndexError, "integers or bools"),

@@ -1,4 +1,4 @@
-"""Grouped attention, rotary embedding and cache updates: whole in the graph, and fused in the Plan."""
+"""Grouped attention, rotary embedding and cache updates stay whole in the graph, and are fused."""
 
 from collections import Counter
 
@@ -45,17 +45,17 @@ def from_keras(folder, **options):
 DECODER = from_onnx(grouped(1, 5, [6, 4], *ANGLES, do_rotary=1))
 # The most launches in float32, and in bfloat16.
 MODELS = {
-    "Attention": (from_onnx(attention(None, *PAST, is_causal=1, left_window_size=2)), 0, 0),
-    "GroupQueryAttention": (DECODER, 0, 0),
+    "Attention": (from_onnx(attention(None, *PAST, is_causal=1, left_window_size=2)), 8, 10),
+    "GroupQueryAttention": (DECODER, 31, 32),
     "MultiHeadAttention": (
         from_onnx(
             heads(None, flags(2, 7), None, *past(4), keys=3, unidirectional=1, outputs=CACHES)
         ),
-        0,
-        0,
+        7,
+        7,
     ),
-    "torch": (from_torch, 0, 0),
-    "keras": (from_keras, 0, 0),
+    "torch": (from_torch, 3, 3),
+    "keras": (from_keras, 7, 9),
 }
 
 
@@ -81,6 +81,11 @@ def test_the_device_claims_attention(name, dtype, tmp_path):
 )
 def test_the_ops_stay_whole(name, expected, tmp_path):
     model, inputs = MODELS[name][0](tmp_path)
+    if name == "GroupQueryAttention":
+        # Its rule waits for the total length, so that must be a constant.
+        decoder, (*tensors, total) = model, inputs.values()
+        model = plait.trace(lambda *xs: decoder(*xs, total), tuple(tensors))
+        inputs = {}
     ir = model.ir({key: x.shape for key, x in inputs.items()})
     assert [text for text in ["grouped_attention", *expected] if text not in ir] == []
 

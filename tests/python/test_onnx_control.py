@@ -244,9 +244,9 @@ def test_a_damaged_file_runs_or_is_refused():
 
 def test_compile_follows_a_branch_that_depends_on_data():
     model = load(parsed(BRANCH, w=W))
-    compiled = plait.compile(lambda x: model(x) + 1)
+    compiled = plait.compile(lambda x: model(x)[0] + 1)
     for x in (abs(floats(3, 4)), -abs(floats(3, 4))):
-        np.testing.assert_allclose(compiled(x), model(x) + 1, rtol=1e-6)
+        np.testing.assert_allclose(compiled(x), model(x)[0] + 1, rtol=1e-6)
 
 
 @pytest.mark.parametrize("length", [1, 5, 90])

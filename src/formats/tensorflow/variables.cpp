@@ -221,7 +221,8 @@ Tensors set_up_variables(Context& context, const Body& body, const std::filesyst
     const Tensor x = body.value("^" + node.name());
     if (!is_op(x, variable_op) || !seen.insert(&x.node()).second) continue;
     const bool is_restored = places.contains(node.name());
-    const CheckpointEntry place = is_restored ? places.at(node.name()) : CheckpointEntry{node.name()};
+    const CheckpointEntry place =
+        is_restored ? places.at(node.name()) : CheckpointEntry{node.name()};
     bool trainable = std::ranges::none_of(statistics, std::bind_front(same_node, x));
     if (meta.has_object_graph_def()) {
       trainable = is_trainable_object(meta.object_graph_def(), place.key);

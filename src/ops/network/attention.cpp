@@ -191,7 +191,9 @@ Shape attention_shape(const Shape& query, const Shape& key, const Shape& value, 
 Tensor decompose_unless_inference(const Call& call) {
   const bool has_gradient =
       is_grad_enabled() && std::ranges::any_of(call.inputs(), &Tensor::requires_grad);
-  const bool stays = Trace::current() != nullptr && (records_a_model() || !has_gradient);
+  const Trace* trace = Trace::current();
+  const bool stays = trace != nullptr && (!has_gradient || records_a_model() ||
+                                          trace->mode() == Trace::Mode::evaluation);
   return stays ? Tensor() : call.output().node().op->decompose(call);
 }
 
