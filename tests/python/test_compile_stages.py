@@ -49,6 +49,16 @@ def test_assignments_and_random_numbers_follow_such_a_shape(device):
     assert seen[0] == seen[1]
 
 
+@pytest.mark.parametrize("wrong", [[5.0, 0.0, 0.0], [5.0, 6.0, 7.0]])
+def test_an_assigned_value_of_such_a_shape_must_fit(wrong, device):
+    pair = plait.variable(plait.zeros(2))
+    keep_positive = plait.compile(lambda x: pair.assign(x[x > 0]))
+    keep_positive(plait.tensor([1.0, -1.0, 2.0]))
+    with pytest.raises(plait.Error, match=r"shape \[2\] cannot take a value of shape"):
+        keep_positive(plait.tensor(wrong))
+    assert pair.tolist() == [1, 2]
+
+
 def test_explain_lists_the_launches_of_every_stage_and_assigns_nothing():
     total = plait.variable(0.0)
     step = plait.compile(lambda x: total.assign(plait.exp(x[plait.tanh(x) > 0]).sum()))
@@ -164,7 +174,7 @@ def test_a_result_does_not_follow_the_callers_array_while_a_function_runs_uncomp
     function = plait.compile(lambda x: x[state["calls"] :])
     array = np.zeros(20, "float32")
     with plait.device_scope("cpu"), pytest.warns(RuntimeWarning, match="runs uncompiled"):
-        for state["calls"] in range(8):  # noqa: B020
+        for state["calls"] in range(8):
             result = function(array)
     array[:] = 1
     assert result.tolist() == [0] * 13

@@ -88,6 +88,11 @@ Tensor read_data(const Tensor& x, std::string_view need) {
 }
 
 void write(const Tensor& variable, const Tensor& value) {
+  // A dynamic shape is checked when its graph is replayed with the sizes known.
+  if (value.defined() && has_static_shape(value) && value.shape() != variable.shape()) {
+    fail("assign: a variable of shape {} cannot take a value of shape {}",
+         to_string(variable.shape()), to_string(value.shape()));
+  }
   // An interrupt must not leave a variable, or a series of them, half assigned.
   const Interruptible shield(false);
   Node& node = variable.node();
@@ -143,10 +148,7 @@ void Tensor::assign(const Tensor& value) const {
   if (is_symbol(*this))
     fail("assign: a graph's variable is assigned by a node; see plait::assign()");
   cell_of(*this, "assign");
-  if (has_static_shape(value) && value.shape() != shape()) {
-    fail("assign: a variable of shape {} cannot take a value of shape {}", to_string(shape()),
-         to_string(value.shape()));
-  }
+  if (!value.defined()) fail("assign: the value is undefined");
   write(*this, value);
 }
 
