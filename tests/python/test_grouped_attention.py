@@ -111,3 +111,13 @@ def test_a_cache_update_is_saved_from_a_trace_with_a_dynamic_batch(tmp_path):
     example = plait.tensor(node.inputs["x0"])
     outer = plait.trace(lambda x: inner(x), example, input_names=["x0"], dynamic={"x0": [0]})
     check_saved(outer, tmp_path, node.inputs)
+
+
+def test_no_new_tokens_leave_the_live_part_of_the_caches(device, tmp_path):
+    node = grouped(0, 4, [3, 4])
+    output, *caches = load(node.model(), tmp_path)(**node.inputs)
+    assert output.shape == (2, 0, 64)
+    for cache, name in zip(caches, ["x3", "x4"], strict=True):
+        expected = node.inputs[name].copy()
+        expected[0, :, 3:] = 0
+        assert cache.tolist() == expected.tolist()

@@ -6,6 +6,7 @@
 #include "ops/network/attention.hpp"
 #include "ops/support.hpp"
 #include "plait/linalg.hpp"
+#include "plait/random.hpp"
 
 namespace plait {
 namespace {

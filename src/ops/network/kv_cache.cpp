@@ -24,7 +24,7 @@ Tensor gather_update(const Call& call) {
   if (call.attr<bool>("circular")) source = remainder(source, capacity);
   const std::int64_t length = call.shape(1)[axis];
   const Tensor nearest = clip(source, 0, length - 1);
-  const Tensor written = take_along_axis(call.input(1), nearest, axis);
+  const Tensor written = length == 0 ? old : take_along_axis(call.input(1), nearest, axis);
   return call.attr<bool>("zero_tail") ? where(source < 0, old, where(source < length, written, 0))
                                       : where(source == nearest, written, old);
 }

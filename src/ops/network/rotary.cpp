@@ -26,7 +26,7 @@ Tensor rotate_pairs(const Call& call) {
   const Tensor real = half(0);
   const Tensor imaginary = half(1);
   const Tensors parts{(cosine * real) - (sine * imaginary), (sine * real) + (cosine * imaginary)};
-  const Tensor y = interleaved ? flatten(stack(parts, 4), 3) : concat(parts, 3);
+  Tensor y = interleaved ? flatten(stack(parts, 4), 3) : concat(parts, 3);
   if (2 * pairs == x.shape(3)) return y;
   return concat({y, slice(x, 2 * pairs, x.shape(3), {.axes = 3})}, 3);
 }
