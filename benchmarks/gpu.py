@@ -2,6 +2,9 @@
 
     python benchmarks/gpu.py [CASE...] [--dtype bfloat16] [--quick] [--profile]
 
+The compiled function is captured in one CUDA graph too, which is replayed directly. That is faster
+than the graphs of torch.compile itself, which check guards and copy inputs in each call.
+
 A call is timed on the host, starting with its inputs on the GPU and ending when the GPU is idle.
 Each case has a process, in which the runtimes alternate. The processes export and compile
 concurrently, but tune and measure one at a time. An error is the distance from PyTorch's float32
@@ -31,7 +34,7 @@ ROUNDS = 9
 SECONDS_PER_ROUND = 0.04
 # plait's error may be this many times PyTorch's worst, or else this small.
 ERROR_RATIO, SMALL_ERROR = 2, 5e-3
-MODES = ["Eager", "CUDA graph", "Compiled"]
+MODES = ["Eager", "CUDA graph", "Compiled graph"]
 # For each stage of measure(), whether the processes run it concurrently.
 STAGES = [True, False, True, False]
 
@@ -94,7 +97,7 @@ def measure(case: Case, options: argparse.Namespace) -> Iterator[dict[str, Any]]
     enter(lambda: as_graph(case.with_torch(dtype)))
     yield {}
     if not options.quick:
-        enter(lambda: case.with_torch(dtype, compiled=True))
+        enter(lambda: as_graph(case.with_torch(dtype, compiled=True)))
     yield {}
     enter(lambda: case.with_plait(options.dtype), lambda: -torch.cuda.mem_get_info()[0])
     errors = [np.linalg.norm(x - expected) / np.linalg.norm(expected) for x in answers]

@@ -76,8 +76,7 @@ class Inference:
         module = on_gpu(self.module, dtype)
         arguments = [on_gpu(torch.from_numpy(x), dtype) for x in self.inputs.values()]
         if compiled:
-            options = {"triton.cudagraphs": True, "freezing": True}
-            module = torch.compile(module, options=options)  # type: ignore[arg-type]
+            module = torch.compile(module, options={"freezing": True})
         return torch.no_grad()(lambda: module(*arguments))
 
     def answer(self, call: Call) -> NDArray[Any]:
@@ -151,7 +150,7 @@ class Training:
             with torch.autocast("cuda", dtype, enabled=dtype != torch.float32, cache_enabled=False):
                 return nn.functional.cross_entropy(module(*inputs), labels)
 
-        forward = torch.compile(loss_of, mode="reduce-overhead") if compiled else loss_of
+        forward = torch.compile(loss_of) if compiled else loss_of
 
         def step() -> torch.Tensor:
             optimizer.zero_grad()
