@@ -1,6 +1,6 @@
 """dtype="bfloat16" beside plait's own float32 on the CPU. Prints two Markdown tables.
 
-python benchmarks/bfloat16.py [MODEL...] [--threads 2] [--turns 15]
+python benchmarks/bfloat16.py [MODEL...] [--threads 2] [--rounds 15]
 """
 
 import argparse

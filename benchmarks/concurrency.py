@@ -1,6 +1,6 @@
 """One model that serves several threads at once, against ONNX Runtime. Prints a Markdown table.
 
-    python benchmarks/concurrency.py [MODEL...] [--callers 8] [--threads 2] [--turns 9]
+    python benchmarks/concurrency.py [MODEL...] [--callers 8] [--threads 2] [--rounds 9]
 
 Each caller makes its next call, at batch 1, as soon as its last one returns. ONNX Runtime runs both
 with its pool of threads and without, and the one with the higher throughput counts.

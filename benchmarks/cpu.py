@@ -1,6 +1,6 @@
 """Inference on the CPU, against ONNX Runtime and OpenVINO. Prints a Markdown table.
 
-    python benchmarks/cpu.py [MODEL...] [--threads 2] [--batch 1] [--turns 15] [--avx2]
+    python benchmarks/cpu.py [MODEL...] [--threads 2] [--batch 1] [--rounds 15] [--avx2]
 
 The share of the peak counts the multiplications of a direct convolution, so an algorithm that
 needs fewer can exceed 100%.

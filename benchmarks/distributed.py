@@ -52,7 +52,7 @@ def run(python: list[str], ranks: int, batch_size: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", dest="rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--train", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.train:

@@ -1,6 +1,6 @@
 """What plait costs apart from its kernels, on the CPU. Prints two Markdown tables.
 
-python benchmarks/overheads.py [--threads 2] [--turns 15]
+python benchmarks/overheads.py [--threads 2] [--rounds 15]
 """
 
 import argparse

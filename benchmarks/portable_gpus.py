@@ -38,7 +38,7 @@ def network(name: str, batch: int, device: str) -> Case:
 
 
 CASES: dict[str, Callable[[str], Case]] = {
-    "Matrix matmul_case, 4096³": matmul_case,
+    "Matmul, 4096³": matmul_case,
     "ResNet-50, batch 32": partial(network, "resnet50_seeded", 32),
     "ResNet-50, batch 1": partial(network, "resnet50_seeded", 1),
     "MobileNetV3-small, batch 32": partial(network, "mobilenet_v3_small", 32),

@@ -177,12 +177,10 @@ def parse_options(
     default: Collection[str],
     rounds: int = 15,
 ) -> argparse.Namespace:
-    """Adds the options that all comparisons have: the models, --threads and --turns."""
+    """Adds the options that all comparisons have: the models, --threads and --rounds."""
     parser.add_argument("models", nargs="*", default=list(default), help=", ".join(known))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument(
-        "--turns", dest="rounds", type=int, default=rounds, help="rounds for each model"
-    )
+    parser.add_argument("--rounds", type=int, default=rounds, help="rounds for each model")
     options = parser.parse_args()
     if unknown := set(options.models) - set(known):
         parser.error(f"no model is called {', '.join(unknown)}; try {', '.join(known)}")

@@ -1,6 +1,6 @@
 """Inference on more and more threads, against ONNX Runtime. Prints a Markdown table.
 
-python benchmarks/scaling.py [MODEL...] [--threads 16] [--turns 9]
+python benchmarks/scaling.py [MODEL...] [--threads 16] [--rounds 9]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Small graphs from Python, against TensorFlow's session. Prints a Markdown table.
 
-python benchmarks/sessions.py [GRAPH...] [--threads 2] [--turns 15]
+python benchmarks/sessions.py [GRAPH...] [--threads 2] [--rounds 15]
 """
 
 import argparse

@@ -3,7 +3,7 @@
 Each measurement reloads the model and calls it once, untimed, with a shape that does not recur.
 That packs the weights, and the first call with every other shape is timed.
 
-    python benchmarks/shapes.py [CASE...] [--threads 2] [--turns 15]
+    python benchmarks/shapes.py [CASE...] [--threads 2] [--rounds 15]
 """
 
 import argparse

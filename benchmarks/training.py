@@ -1,6 +1,6 @@
 """A compiled training step on the CPU, against PyTorch's eager one. Prints a Markdown table.
 
-python benchmarks/training.py [MODEL...] [--threads 2] [--turns 15]
+python benchmarks/training.py [MODEL...] [--threads 2] [--rounds 15]
 
 A step is the forward pass, cross-entropy, the backward pass and the update. Both runtimes start
 from the same weights, and the answer that is checked is the loss of the first steps. PyTorch
