@@ -87,6 +87,8 @@ Affine affine_form(const Call& batch_norm);
 /// replaces them where the bools `filled`, which are laid out alike, are true. `causal` hides the
 /// keys after a query's own position. A row of scores that are all -inf gets weights of zero if
 /// `zero_masked_rows`. With `zero_nan_rows`, so does any row whose weights would be NaN.
+/// simplify() may add the attribute `group`. The keys and values then have fewer heads, each of
+/// which serves that many adjacent query heads.
 extern const Op attention_op;
 /// (those of attention_op, dy): four numbers for each query, which a back end that claims the next
 /// op fills as it likes. That op's definition does not read them.

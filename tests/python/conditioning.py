@@ -46,6 +46,10 @@ class Rounding(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if not op.is_view and not op._schema.is_mutable:
             args = for_each(torch.float64, self.round, args)
+        if op.name() == "aten::_safe_softmax":
+            # Attention's weights sum to 1 only up to rounding. An average of equal values would
+            # otherwise round back to that value, and a difference of the two would look exact.
+            return op(*args, **kwargs or {}) * (1 + (self.factor - 1.5) * 2.0 ** (1 - BITS))
         if not op.name().startswith(CANCELLING):
             return op(*args, **kwargs or {})
         results = op(*for_each(torch.float64, torch.Tensor.float, args), **kwargs or {})

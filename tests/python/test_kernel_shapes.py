@@ -167,6 +167,23 @@ def attention_row(rng):
     )
 
 
+def decoding_row(rng):
+    """A few queries, on keys and values whose heads are repeated in the way that exporters do."""
+    batch, heads, group = rng.randint(1, 2), rng.randint(1, 3), rng.randint(1, 4)
+    queries, keys = rng.choice([1, 1, 1, 2, 5, 6, 7, 20]), rng.choice(LARGE)
+    depth, width = rng.choice([(8, 8), (64, 64), (128, 128), (80, 48), (5, 19)])
+    repeated = f"broadcast_to(x[:, :, None], ({batch}, {heads}, {group}, {keys}, x.shape[-1]))"
+    masks = [mask(batch, 1, 1, keys), real(batch, heads * group, queries, keys)]
+    return Row(
+        f"k, v = (flatten({repeated}, 1, 2) for x in (b, c)); "
+        f"scaled_dot_product_attention(a, k, v, {rng.choice(['', 'd', 'is_causal=True'])})",
+        real(batch, heads * group, queries, depth),
+        real(batch, heads, keys, depth),
+        real(batch, heads, keys, width),
+        rng.choice(masks),
+    )
+
+
 def reduction_row(rng):
     shape = [rng.choice(SMALL[3:]), rng.choice([4, 7, 19]), rng.choice([*LARGE[3:], 5000])]
     rng.shuffle(shape)
@@ -197,6 +214,7 @@ def reduction_row(rng):
         plain_3x3_row,
         pooling_row,
         attention_row,
+        decoding_row,
         reduction_row,
     ],
 )

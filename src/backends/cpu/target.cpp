@@ -12,6 +12,7 @@
 #include "ops/control/exchange.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
+#include "ops/recurrent/recurrence.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
@@ -86,6 +87,7 @@ Lower lowering_for(const Call& call) {
     if (op == &softmax_op && call.axis() == y.ndim() - 1) return lower_softmax;
     if (op == &layer_norm_op) return lower_layer_norm;
     if (op == &attention_op) return lower_attention;
+    if (is_recurrence(y) && claims_recurrence(call)) return lower_recurrence;
   }
   static constexpr std::array plain{&matmul_op, &argsort_op, &cumulative_sum_op, &random_op};
   return std::ranges::count(plain, op) > 0 ? lower_to_reference : nullptr;

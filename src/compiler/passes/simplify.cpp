@@ -8,6 +8,7 @@
 #include "core/tensor/convert.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/records.hpp"
+#include "ops/recurrent/recurrence.hpp"
 #include "plait/elementwise.hpp"
 #include "plait/functional.hpp"
 #include "plait/manipulation.hpp"
@@ -139,6 +140,32 @@ Tensor with_padding_folded(const Tensor& x) {
   return direct.shape() == x.shape() ? direct : Tensor();
 }
 
+/// If x is [batch, heads, length, size], and repeats each head of another tensor, returns that one.
+Tensor distinct_heads(const Tensor& x) {
+  if (!is_op(x, reshape_op) || !is_op(input_of(x, 0), broadcast_op)) return {};
+  const Shape& repeated = input_of(x, 0).shape();
+  const Tensor& source = input_of(input_of(x, 0), 0);
+  if (repeated.size() != 5) return {};
+  const std::int64_t heads = repeated[1];
+  if (repeated != Shape{x.shape(0), heads, x.shape(1) / heads, x.shape(2), x.shape(3)} ||
+      source.shape() != Shape{x.shape(0), heads, 1, x.shape(2), x.shape(3)})
+    return {};
+  const Tensor& unexpanded = is_op(source, reshape_op) ? input_of(source, 0) : source;
+  return reshape(unexpanded, {x.shape(0), heads, x.shape(2), x.shape(3)});
+}
+
+/// Lets attention read grouped keys and values in place, instead of copies with repeated heads.
+Tensor with_heads_shared(const Tensor& x) {
+  if (!is_op(x, attention_op) || Call(x).has("group")) return {};
+  Tensors inputs = x.node().inputs;
+  for (const std::size_t i : {1, 2}) inputs[i] = distinct_heads(inputs[i]);
+  if (!inputs[1].defined() || !inputs[2].defined() || inputs[1].shape(1) != inputs[2].shape(1))
+    return {};
+  Attributes attributes = x.node().attributes;
+  attributes.emplace_back("group", x.shape(1) / inputs[1].shape(1));
+  return apply(attention_op, std::move(inputs), std::move(attributes));
+}
+
 /// A key that is equal for nodes that compute the same value from their first `inputs` inputs.
 std::string signature_of(const Node& node, std::size_t inputs) {
   Key key;
@@ -176,6 +203,10 @@ Dag simplify(const Dag& graph) {
       if (x.node().op == nullptr) return x;
     }
     if (Tensor direct = with_padding_folded(x); direct.defined()) x = std::move(direct);
+    if (Tensor direct = with_heads_shared(x); direct.defined()) x = std::move(direct);
+    if (Tensor split = is_recurrence(x) ? with_sequence_projected(Call(x)) : Tensor();
+        split.defined())
+      x = std::move(split);
     const auto [known, is_new] =
         seen.try_emplace(signature_of(x.node(), x.node().inputs.size()), x);
     if (is_new && is_op(x, concat_op)) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/graph/dag.hpp"
+#include "ops/network/grouped_attention.hpp"
 #include "ops/network/layers.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
@@ -20,7 +21,11 @@ Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 
 Shape attended_shape(const Call& call) {
   const Shape mask = call.inputs().size() > 3 ? call.shape(3) : Shape();
-  return attention_shape(call.shape(0), call.shape(1), call.shape(2), mask);
+  const auto repeated = [&](Shape shape) {
+    if (call.has("group")) shape[1] *= call.attr<std::int64_t>("group");
+    return shape;
+  };
+  return attention_shape(call.shape(0), repeated(call.shape(1)), repeated(call.shape(2)), mask);
 }
 
 double scale_of(const Call& call) {
@@ -31,6 +36,7 @@ double scale_of(const Call& call) {
 
 /// Reshapes the operands to the four axes that back ends expect, and resolves the default scale.
 Tensor to_four_axes(const Call& call) {
+  if (call.has("group")) return {};
   const Shape& shape = call.output().shape();
   const Shape batch = batch_of(shape);
   Tensors inputs = call.inputs();
@@ -124,6 +130,15 @@ Tensor weigh_values(const Call& call, const Tensor& weights) {
   return astype(matmul(weights, widened(call.input(2))), call.output().dtype());
 }
 
+Tensor attend(const Call& call) {
+  if (!call.has("group")) return weigh_values(call, weights_of(call));
+  Tensors inputs = call.inputs();
+  for (const std::size_t i : {1, 2}) inputs[i] = repeat_heads(inputs[i], inputs[0].shape(1));
+  Attributes attributes = call.output().node().attributes;
+  std::erase_if(attributes, [](const Attribute& each) { return each.name == "group"; });
+  return apply(attention_op, std::move(inputs), std::move(attributes));
+}
+
 /// It has the inputs and attributes of attention_op.
 const Op attention_weights_op{
     .name = "attention_weights",
@@ -188,15 +203,6 @@ Shape attention_shape(const Shape& query, const Shape& key, const Shape& value, 
   return shape;
 }
 
-Tensor decompose_unless_inference(const Call& call) {
-  const bool has_gradient =
-      is_grad_enabled() && std::ranges::any_of(call.inputs(), &Tensor::requires_grad);
-  const Trace* trace = Trace::current();
-  const bool stays = trace != nullptr && (!has_gradient || records_a_model() ||
-                                          trace->mode() == Trace::Mode::evaluation);
-  return stays ? Tensor() : call.output().node().op->decompose(call);
-}
-
 AttentionInputs::AttentionInputs(const Call& call)
     : query(call.input(0)), key(call.input(1)), value(call.input(2)) {
   const Op* const op = call.output().node().op;
@@ -216,7 +222,7 @@ const Op attention_op{
     .name = "attention",
     .shape = attended_shape,
     .expand = to_four_axes,
-    .decompose = [](const Call& call) { return weigh_values(call, weights_of(call)); },
+    .decompose = attend,
     .gradient = attention_gradient,
 };
 

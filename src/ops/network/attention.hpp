@@ -24,8 +24,4 @@ bool is_attention(const Tensor& x);
 /// The shape of attention's result. Throws if the operands do not fit. No mask is the shape [].
 Shape attention_shape(const Shape& query, const Shape& key, const Shape& value, const Shape& mask);
 
-/// The `expand` rule of a composite that stays whole only in a graph for inference. Differentiating
-/// it whole would compute its definition a second time, in the backward pass.
-Tensor decompose_unless_inference(const Call& call);
-
 }  // namespace plait

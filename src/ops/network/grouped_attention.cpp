@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/composite.hpp"
 #include "ops/network/attention.hpp"
 #include "ops/support.hpp"
 #include "plait/linalg.hpp"

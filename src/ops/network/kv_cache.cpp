@@ -1,6 +1,6 @@
 #include "ops/network/kv_cache.hpp"
 
-#include "ops/network/attention.hpp"
+#include "ops/composite.hpp"
 #include "ops/support.hpp"
 
 namespace plait {

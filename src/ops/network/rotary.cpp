@@ -1,6 +1,6 @@
 #include "ops/network/rotary.hpp"
 
-#include "ops/network/attention.hpp"
+#include "ops/composite.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
 

@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 
+#include "ops/composite.hpp"
 #include "ops/indexing/checks.hpp"
 #include "ops/support.hpp"
 #include "plait/activations.hpp"
@@ -133,19 +134,26 @@ void unstack(const Tensor& x, Tensors& slices) {
   for (const Tensor& half : split(x, {count / 2, count - (count / 2)})) unstack(half, slices);
 }
 
+/// Widens the inputs, and projects the whole sequence with `weight_ih` and `bias_ih`.
+void project_sequence(Tensors& inputs, CellKind kind) {
+  require_few(inputs[sequence].shape(0), "steps in a recurrent layer");
+  for (Tensor& input : inputs) input = input.defined() ? widened(input) : input;
+  if (!inputs[weight_ih].defined()) return;
+  // Only the reset gate of a GRU comes between the two biases.
+  if (kind != CellKind::gru && inputs[bias_ih].defined() && inputs[bias_hh].defined())
+    inputs[bias_ih] = inputs[bias_ih] + std::exchange(inputs[bias_hh], {});
+  inputs[sequence] = linear(inputs[sequence], std::exchange(inputs[weight_ih], {}),
+                            std::exchange(inputs[bias_ih], {}));
+}
+
 /// The result of the node, for inputs that are undefined where they are omitted.
 Tensor unroll(Tensors inputs, const RecurrenceOptions& options) {
   const DType dtype = inputs[sequence].dtype();
-  for (Tensor& input : inputs) input = input.defined() ? widened(input) : input;
-  // Only the reset gate of a GRU comes between the two biases.
-  if (options.kind != CellKind::gru && inputs[bias_ih].defined() && inputs[bias_hh].defined())
-    inputs[bias_ih] = inputs[bias_ih] + std::exchange(inputs[bias_hh], {});
+  const std::int64_t count = inputs[sequence].shape(0);
+  project_sequence(inputs, options.kind);
   const CellStep step(inputs, options);
 
-  Tensor x = inputs[sequence];
-  const std::int64_t count = x.shape(0);
-  require_few(count, "steps in a recurrent layer");
-  if (inputs[weight_ih].defined()) x = linear(x, inputs[weight_ih], inputs[bias_ih]);
+  const Tensor& x = inputs[sequence];
   Shape shape(x.shape().begin() + 1, x.shape().end());
   shape[1] = inputs[weight_hh].shape(1);
   Tensors state(inputs.begin() + first_h, inputs.begin() + first_h + states_of(options.kind));
@@ -176,13 +184,6 @@ Tensor unroll(Tensors inputs, const RecurrenceOptions& options) {
   return astype(stack(items), dtype);
 }
 
-Tensors given_inputs(const Call& call) {
-  Tensors inputs = call.inputs();
-  for (Tensor& input : inputs) input = input.ndim() > 0 ? input : Tensor();
-  inputs.resize(std::max<std::size_t>(inputs.size(), first_dropout_mask));
-  return inputs;
-}
-
 /// An option at its default has no attribute, so equal cells give equal nodes.
 Attributes attributes_of(const RecurrenceOptions& options) {
   Attributes attributes{{"kind", options.kind}, {"reverse", options.reverse}};
@@ -202,24 +203,9 @@ Attributes attributes_of(const RecurrenceOptions& options) {
   return attributes;
 }
 
-RecurrenceOptions options_of(const Call& call) {
-  RecurrenceOptions options{.kind = call.attr<CellKind>("kind"),
-                            .reverse = call.attr<bool>("reverse"),
-                            .clip = call.has("clip") ? call.attr<double>("clip") : 0,
-                            .resets_first = call.has("resets_first"),
-                            .couples_gates = call.has("couples_gates")};
-  if (!call.has("activations")) return options;
-  const auto parameters = call.attr<std::vector<double>>("alpha_beta");
-  for (std::size_t i = 0; const auto& name : call.attr<std::vector<std::string>>("activations")) {
-    options.activations.push_back({name, parameters[i], parameters[i + 1]});
-    i += 2;
-  }
-  return options;
-}
-
 Shape recurrence_shape(const Call& call) {
   const auto kind = call.attr<CellKind>("kind");
-  const Tensors inputs = given_inputs(call);
+  const Tensors inputs = recurrence_inputs(call);
   const Shape& x = call.shape(sequence);
   const bool convolves = !inputs[weight_ih].defined() && call.shape(weight_hh).size() > 2;
   if (x.size() != (convolves ? call.shape(weight_hh).size() + 1 : 3))
@@ -245,13 +231,29 @@ Shape recurrence_shape(const Call& call) {
   return result;
 }
 
-Tensor unroll_call(const Call& call) { return unroll(given_inputs(call), options_of(call)); }
+Tensor unroll_call(const Call& call) {
+  return unroll(recurrence_inputs(call), recurrence_options(call));
+}
+
+/// The backward pass needs every step's gates, so a compiled training step unrolls at once.
+Tensor unroll_for_training(const Call& call) {
+  return is_traced_for_training(call) ? unroll_call(call) : Tensor();
+}
 
 /// (those of recurrence::Input; those of attributes_of()), for each CellKind.
 const std::array<Op, 3> recurrence_ops{{
-    {.name = "rnn", .shape = recurrence_shape, .decompose = unroll_call},
-    {.name = "gru", .shape = recurrence_shape, .decompose = unroll_call},
-    {.name = "lstm", .shape = recurrence_shape, .decompose = unroll_call},
+    {.name = "rnn",
+     .shape = recurrence_shape,
+     .expand = unroll_for_training,
+     .decompose = unroll_call},
+    {.name = "gru",
+     .shape = recurrence_shape,
+     .expand = unroll_for_training,
+     .decompose = unroll_call},
+    {.name = "lstm",
+     .shape = recurrence_shape,
+     .expand = unroll_for_training,
+     .decompose = unroll_call},
 }};
 
 Tensor apply_recurrence(Tensors inputs, const RecurrenceOptions& options) {
@@ -300,14 +302,50 @@ Tensors recur(Tensors inputs, const RecurrenceOptions& options) {
   return results;
 }
 
+bool is_recurrence(const Tensor& x) {
+  return std::ranges::any_of(recurrence_ops, [&](const Op& op) { return is_op(x, op); });
+}
+
+Tensors recurrence_inputs(const Call& call) {
+  Tensors inputs = call.inputs();
+  for (Tensor& input : inputs) input = input.ndim() > 0 ? input : Tensor();
+  inputs.resize(std::max<std::size_t>(inputs.size(), first_dropout_mask));
+  return inputs;
+}
+
+RecurrenceOptions recurrence_options(const Call& call) {
+  RecurrenceOptions options{.kind = call.attr<CellKind>("kind"),
+                            .reverse = call.attr<bool>("reverse"),
+                            .clip = call.has("clip") ? call.attr<double>("clip") : 0,
+                            .resets_first = call.has("resets_first"),
+                            .couples_gates = call.has("couples_gates")};
+  if (!call.has("activations")) return options;
+  const auto parameters = call.attr<std::vector<double>>("alpha_beta");
+  for (std::size_t i = 0; const auto& name : call.attr<std::vector<std::string>>("activations")) {
+    options.activations.push_back({name, parameters[i], parameters[i + 1]});
+    i += 2;
+  }
+  return options;
+}
+
+Tensor with_sequence_projected(const Call& call) {
+  Tensors inputs = recurrence_inputs(call);
+  if (!inputs[weight_ih].defined()) return {};
+  const RecurrenceOptions options = recurrence_options(call);
+  project_sequence(inputs, options.kind);
+  return astype(apply_recurrence(std::move(inputs), options), call.output().dtype());
+}
+
+bool has_standard_activations(const RecurrenceOptions& options) {
+  const bool is_relu = options.kind == CellKind::rnn && !options.activations.empty() &&
+                       options.activations[0].name == "relu";
+  return (options.activations.empty() || is_relu) && options.clip == 0 && !options.couples_gates;
+}
+
 bool is_standard_recurrence(const Call& call) {
-  const RecurrenceOptions options = options_of(call);
-  const bool has_standard_activations =
-      options.activations.empty() ||
-      (options.kind == CellKind::rnn && options.activations[0].name == "relu");
-  return has_standard_activations && options.clip == 0 && !options.resets_first &&
-         !options.couples_gates && call.inputs().size() == step_mask &&
-         call.input(weight_ih).ndim() > 0;
+  const RecurrenceOptions options = recurrence_options(call);
+  return has_standard_activations(options) && !options.resets_first &&
+         call.inputs().size() == step_mask && call.input(weight_ih).ndim() > 0;
 }
 
 }  // namespace plait

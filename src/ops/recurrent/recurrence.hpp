@@ -77,6 +77,18 @@ struct RecurrenceOptions {
 /// `inputs` are indexed by recurrence::Input, and may be undefined or stop early.
 Tensors recur(Tensors inputs, const RecurrenceOptions& options);
 
+/// Whether x is a node of recur().
+bool is_recurrence(const Tensor& x);
+/// The inputs of such a node, undefined where they are omitted, and its options.
+Tensors recurrence_inputs(const Call& call);
+RecurrenceOptions recurrence_options(const Call& call);
+
+/// The same result from one matmul for all steps, followed by a node that omits `weight_ih`.
+/// Undefined if this node already omits it.
+Tensor with_sequence_projected(const Call& call);
+
+/// Whether the gates and activations are those of the public rnn(), gru() and lstm().
+bool has_standard_activations(const RecurrenceOptions& options);
 /// Whether a node of recur() uses no more than the public rnn(), gru() and lstm() offer.
 bool is_standard_recurrence(const Call& call);
 

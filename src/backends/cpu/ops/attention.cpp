@@ -6,6 +6,7 @@
 
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/ops/panels.hpp"
+#include "backends/cpu/simd/dots.hpp"
 #include "backends/cpu/simd/normalize.hpp"
 #include "backends/cpu/threads.hpp"
 #include "ops/support.hpp"
@@ -34,17 +35,28 @@ struct Attention {
 
   /// A scale below 1 is applied before the matmul, so that no score overflows needlessly.
   bool scales_queries = std::abs(scale) < 1;
+  std::int64_t block_rows = std::min(queries_at_once, query.shape[position]);
   Panels keys{key.shape[feature], key.shape[position]};
-  Panels values{value.shape[position], value.shape[feature]};
+  /// Few queries, as in decoding, read the keys and values where they lie, if their layout allows.
+  bool has_few_queries = block_rows <= keys.kernel().tile_rows;
+  bool packs_keys = !has_few_queries || key.layout.strides[feature] != 1;
+  Panels values = value_panels();
   std::int64_t length = key.shape[position];
   std::int64_t features = query.shape[feature];
-  std::vector<std::int64_t> query_rows = steps(queries_at_once, features);
+  std::vector<std::int64_t> query_rows = steps(block_rows, features);
   std::vector<std::int64_t> query_features = steps(features, 1);
-  std::vector<std::int64_t> score_rows = steps(queries_at_once, length);
+  std::vector<std::int64_t> score_rows = steps(block_rows, length);
   std::vector<std::int64_t> score_columns = steps(length, 1);
 
   static std::vector<std::int64_t> steps(std::int64_t count, std::int64_t step) {
     return offsets_of({count}, {{step}});
+  }
+
+  [[nodiscard]] Panels value_panels() const {
+    Panels panels(value.shape[position], value.shape[feature]);
+    if (has_few_queries && value.layout.strides[feature] == 1)
+      panels.leave_unpacked(value.layout.strides[position], Panels::Reads::once);
+    return panels;
   }
 
   void operator()(Buffers buffers) const {
@@ -56,37 +68,43 @@ struct Attention {
     });
   }
 
-  /// `index` counts the heads of the whole batch.
+  /// `index` counts the query heads of the whole batch.
   void attend(Buffers buffers, std::int64_t index, std::int64_t first_query,
               std::int64_t last_query) const {
     const auto offset = [&](const Operand& x, std::int64_t row) {
       const Strides& strides = x.layout.strides;
       const std::int64_t heads = query.shape[head];
-      return (index / heads * strides[batch]) + (index % heads * strides[head]) +
-             (row * strides[position]);
+      return (index / heads * strides[batch]) +
+             (index % heads / (heads / x.shape[head]) * strides[head]) + (row * strides[position]);
     };
     const auto at = [&](const Operand& x, std::int64_t row) {
       return x.defined() ? floats(x, buffers) + offset(x, row) : nullptr;
     };
+    const std::int64_t key_floats = packs_keys ? keys.size() : 0;
+    const std::int64_t value_floats = values.is_packed() ? values.size() : 0;
     float* packed_keys =
-        thread_floats(keys.size() + values.size() + (queries_at_once * (length + features)));
-    float* packed_values = packed_keys + keys.size();
-    float* scores = packed_values + values.size();
-    float* queries = scores + (queries_at_once * length);
-    for (std::int64_t i = 0; i < keys.count(); ++i)
+        thread_floats(key_floats + value_floats + (block_rows * (length + features)));
+    float* packed_values = packed_keys + key_floats;
+    float* scores = packed_values + value_floats;
+    float* queries = scores + (block_rows * length);
+    for (std::int64_t i = 0; packs_keys && i < keys.count(); ++i)
       keys.pack(i, at(key, 0), key.layout.strides[feature], key.layout.strides[position],
                 packed_keys);
-    for (std::int64_t i = 0; i < values.count(); ++i)
+    for (std::int64_t i = 0; values.is_packed() && i < values.count(); ++i)
       values.pack(i, at(value, 0), value.layout.strides[position], value.layout.strides[feature],
                   packed_values);
 
-    for (std::int64_t first = first_query; first < last_query; first += queries_at_once) {
-      const std::int64_t rows = std::min(queries_at_once, last_query - first);
+    for (std::int64_t first = first_query; first < last_query; first += block_rows) {
+      const std::int64_t rows = std::min(block_rows, last_query - first);
       for (std::int64_t row = 0; row < rows; ++row)
         copy_query(at(query, first + row), queries + (row * features));
-      for (std::int64_t i = 0; i < keys.count(); ++i) {
+      for (std::int64_t i = 0; packs_keys && i < keys.count(); ++i) {
         keys.multiply(i, {queries, query_rows.data(), query_features.data(), packed_keys, scores,
                           length, rows});
+      }
+      if (!packs_keys) {
+        simd::dot_products({queries, rows, features},
+                           {at(key, 0), length, key.layout.strides[position]}, features, scores);
       }
       for (std::int64_t row = 0; row < rows; ++row) {
         float* line = scores + (row * length);
@@ -99,8 +117,9 @@ struct Attention {
                   0.0F);
       }
       for (std::int64_t i = 0; i < values.count(); ++i) {
-        values.multiply(i, {scores, score_rows.data(), score_columns.data(), packed_values,
-                            at(result, first), result.layout.strides[position], rows});
+        values.multiply(i, {scores, score_rows.data(), score_columns.data(),
+                            values.is_packed() ? packed_values : at(value, 0), at(result, first),
+                            result.layout.strides[position], rows});
       }
     }
   }

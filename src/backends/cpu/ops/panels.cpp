@@ -61,11 +61,11 @@ Tensor Panels::paired(const Tensor& packed) const {
   return pairs;
 }
 
-bool Panels::leave_unpacked(std::int64_t step) {
+bool Panels::leave_unpacked(std::int64_t step, Reads reads) {
   // The rows of a larger matrix would evict each other from the second-level cache.
   constexpr std::int64_t most_floats = 128 << 10;
-  if (columns_ % kernel_.lanes != 0 || (step != width_ && std::abs(step) * depth_ > most_floats))
-    return false;
+  const bool thrashes = step != width_ && std::abs(step) * depth_ > most_floats;
+  if (columns_ % kernel_.lanes != 0 || (thrashes && reads == Reads::many_times)) return false;
   row_step_ = step;
   return true;
 }

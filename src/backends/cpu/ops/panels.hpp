@@ -42,9 +42,11 @@ class Panels {
     return first_column(panel) * (row_step_ ? 1 : depth_);
   }
 
+  enum class Reads : std::uint8_t { once, many_times };
   /// Makes the panels refer directly to the columns of a row-major matrix, whose rows are `step`
   /// apart. Returns false, and changes nothing, if packing that matrix would be faster.
-  bool leave_unpacked(std::int64_t step);
+  bool leave_unpacked(std::int64_t step, Reads reads = Reads::many_times);
+  [[nodiscard]] bool is_packed() const { return !row_step_; }
 
   /// Copies one panel of `source` to its place in `packed`.
   void pack(std::int64_t panel, const float* source, std::int64_t depth_step,

@@ -61,7 +61,7 @@ bool claims_attention(const Call& call, DType dtype, int architecture) {
   const Shape& key = call.shape(1);
   return is_half(operand_dtype(call, dtype)) && architecture >= ampere && fits(key[3]) &&
          fits(call.shape(2)[3]) &&
-         key[0] * key[1] * std::max(key[2], call.shape(0)[2]) <= most_rows;
+         key[0] * call.shape(0)[1] * std::max(key[2], call.shape(0)[2]) <= most_rows;
 }
 
 void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries) {
@@ -95,9 +95,9 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
   for (const Operand& x : {mask, filled}) append(dispatch.arguments, x, 4);
   append(dispatch.arguments, part == Part::statistics ? result : statistics, 0);
   for (const std::int64_t number : std::initializer_list<std::int64_t>{
-           shape[1], query.shape[2], key.shape[2], key.shape[3], value.shape[3],
-           gpu::bits_of(call.attr<double>("scale"), DType::float32), call.attr<bool>("causal"),
-           call.attr<bool>("zero_masked_rows") && mask.defined()})
+           shape[1], shape[1] / key.shape[1], query.shape[2], key.shape[2], key.shape[3],
+           value.shape[3], gpu::bits_of(call.attr<double>("scale"), DType::float32),
+           call.attr<bool>("causal"), call.attr<bool>("zero_masked_rows") && mask.defined()})
     dispatch.arguments.push_back({.value = number});
 
   const gpu::Program program{

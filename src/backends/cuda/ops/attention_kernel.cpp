@@ -154,12 +154,13 @@ float quick_exp(float x) {
 #define ARRAY(x) T* x, i64 x##_batch, i64 x##_head, i64 x##_row
 #define PLANE(E, x) const E* x, i64 x##_batch, i64 x##_head, i64 x##_row, i64 x##_column
 #define START(x) (x + batch * x##_batch + head * x##_head)
+#define SHARED(x) (x + batch * x##_batch + head / group * x##_head)
 
 // A query's statistics are its largest score, one over its sum of weights, and its delta.
 extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kernel(
     ARRAY(result), ARRAY(q), ARRAY(k), ARRAY(v), ARRAY(dy), PLANE(Mask, mask), PLANE(u8, filled),
-    float4* all_statistics, int heads, int queries, int keys, int key_size, int value_size,
-    float scale, int causal, int zeroes_empty_rows) {
+    float4* all_statistics, int heads, int group, int queries, int keys, int key_size,
+    int value_size, float scale, int causal, int zeroes_empty_rows) {
   const float highest = __int_as_float(0x7f7fffff);
   const float minus_infinity = __int_as_float(0xff800000);
   const int own_rows = owns_keys ? keys : queries, other_rows = owns_keys ? queries : keys;
@@ -170,7 +171,7 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
   const bool is_live = first_row + threadIdx.x / 32 * 16 < own_rows;
   const Matrix sides[2][2]{
       {{START(q), q_row, queries, key_size}, {START(dy), dy_row, queries, value_size}},
-      {{START(k), k_row, keys, key_size}, {START(v), v_row, keys, value_size}}};
+      {{SHARED(k), k_row, keys, key_size}, {SHARED(v), v_row, keys, value_size}}};
   const Rows<Mask> masks(START(mask), mask_row, mask_column, row, own_rows - 1);
   const Rows<u8> fills(START(filled), filled_row, filled_column, row, own_rows - 1);
   float4* const own_statistics = all_statistics + i64(matrix) * queries;
