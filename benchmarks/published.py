@@ -1,4 +1,4 @@
-"""Models as their makers publish them, and a language model that decodes with a key-value cache.
+"""Models as their makers publish them, and language models that decode with a key-value cache.
 
 Files are fetched or exported once, into the folder of zoo.py.
 """
@@ -10,6 +10,7 @@ import sys
 import warnings
 import zipfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,27 @@ OCR = "rapidocr-onnxruntime==1.4.4"
 SILERO = "silero-vad==6.3"
 MAGIKA = "magika==1.0.3"
 DISTILGPT2 = "distilbert/distilgpt2"
-LAYERS, HEADS, HEAD_SIZE = 6, 12, 64
-CACHE = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class CacheShape:
+    """The sizes of a decoder's key-value cache."""
+
+    layers: int
+    heads: int
+    head_size: int
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{layer}.{part}" for layer in range(self.layers) for part in ("key", "value")]
+
+    def zeros(self, length: int) -> list[NDArray[np.float32]]:
+        return [np.zeros((1, self.heads, length, self.head_size), np.float32)] * len(self.names)
+
+
+DISTILGPT2_CACHE = CacheShape(layers=6, heads=12, head_size=64)
+SMOLLM2_CACHE = CacheShape(layers=30, heads=3, head_size=64)
 
 
 def from_wheel(requirement: str, name: str) -> Path:
@@ -48,8 +68,8 @@ def from_hub(repository: str, name: str) -> Path:
     return Path(hf_hub_download(repository, name))
 
 
-def export_decoder(model: Any, path: Path) -> None:
-    """Writes a GPT-2 that takes the key-value cache of earlier tokens, and returns it extended."""
+def export_decoder(model: Any, shape: CacheShape, path: Path) -> None:
+    """Writes a decoder that takes the key-value cache of earlier tokens, and returns it extended."""
     import torch
     from transformers import DynamicCache
 
@@ -60,15 +80,15 @@ def export_decoder(model: Any, path: Path) -> None:
 
         def forward(self, ids: Any, mask: Any, positions: Any, *past: Any) -> tuple[Any, ...]:
             cache: Any = DynamicCache()
-            for layer in range(LAYERS):
+            for layer in range(shape.layers):
                 cache.update(past[2 * layer], past[2 * layer + 1], layer)
-            logits = self.model(ids, cache, attention_mask=mask, position_ids=positions).logits
+            logits = self.model(
+                ids, past_key_values=cache, attention_mask=mask, position_ids=positions
+            ).logits
             return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
-    example = decoder_inputs(
-        [1, 2, 3], [np.zeros((1, HEADS, 2, HEAD_SIZE), np.float32)] * len(CACHE)
-    )
-    outputs = ["logits", *(f"present.{name}" for name in CACHE)]
+    example = decoder_inputs([1, 2, 3], shape.zeros(2), shape)
+    outputs = ["logits", *(f"present.{name}" for name in shape.names)]
     axes = {
         name: {0: "batch", 2 if "." in name else 1: f"{name}_length"}
         for name in [*example, *outputs]
@@ -94,27 +114,40 @@ def distilgpt2(*, pretrained: bool = True) -> Path:
         if pretrained:
             model: Any = AutoModelForCausalLM.from_pretrained(DISTILGPT2)
         else:
-            model = zoo.seeded(lambda: GPT2LMHeadModel(GPT2Config(n_layer=LAYERS)))
-        export_decoder(model, path)
+            model = zoo.seeded(lambda: GPT2LMHeadModel(GPT2Config(n_layer=DISTILGPT2_CACHE.layers)))
+        export_decoder(model, DISTILGPT2_CACHE, path)
 
     return zoo.cached("distilgpt2.onnx" if pretrained else "distilgpt2_seeded.onnx", export)
 
 
-def decoder_inputs(tokens: Sequence[int], past: Sequence[Any]) -> zoo.Inputs:
+def smollm2() -> Path:
+    def export(path: Path) -> None:
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+        export_decoder(model, SMOLLM2_CACHE, path)
+
+    return zoo.cached("smollm2.onnx", export)
+
+
+def decoder_inputs(tokens: Sequence[int], past: Sequence[Any], shape: CacheShape) -> zoo.Inputs:
     seen = past[0].shape[2]
     return {
         "input_ids": np.array([tokens]),
         "attention_mask": np.ones((1, seen + len(tokens)), np.int64),
         "position_ids": np.arange(seen, seen + len(tokens))[None],
-        **{f"past.{name}": value for name, value in zip(CACHE, past, strict=True)},
+        **{f"past.{name}": value for name, value in zip(shape.names, past, strict=True)},
     }
 
 
-def decode(run: Run, prompt: Sequence[int], count: int) -> NDArray[np.int64]:
+def decode(
+    run: Run, prompt: Sequence[int], count: int, shape: CacheShape = DISTILGPT2_CACHE
+) -> NDArray[np.int64]:
     """Decodes `count` tokens greedily. The cache is passed back exactly as `run` returns it."""
-    past: Sequence[Any] = [np.zeros((1, HEADS, 0, HEAD_SIZE), np.float32)] * len(CACHE)
+    past: Sequence[Any] = shape.zeros(0)
     tokens: list[int] = []
     while len(tokens) < count:
-        logits, *past = run(decoder_inputs(tokens[-1:] or prompt, past))
+        logits, *past = run(decoder_inputs(tokens[-1:] or prompt, past, shape))
         tokens.append(int(np.asarray(logits)[0, -1].argmax()))
     return np.array(tokens)

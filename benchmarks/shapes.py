@@ -25,15 +25,75 @@ import rounds
 import zoo
 
 TOLERANCE = 1e-4
-LENGTHS = np.random.default_rng(0).integers(4, 65, 200)
-SENTENCES = [zoo.tokens(1, int(length), seed) for seed, length in enumerate(LENGTHS)]
-# "The old bridge was built in"
+SIZES = 40
+NEW_TOKENS = 300
+# "The old bridge was built in", for GPT-2. SmolLM2 reads other words from these numbers.
 PROMPT = [464, 1468, 7696, 373, 3170, 287]
-NEW_TOKENS = 30
+LSTM_FEATURES, LSTM_HIDDEN = 128, 256
+
+Job = Callable[[published.Run], NDArray[Any]]
 
 
-def embed(run: published.Run, sentences: list[zoo.Inputs]) -> NDArray[Any]:
-    return np.concatenate([np.asarray(run(sentence)[0])[0] for sentence in sentences])
+def lstm() -> Path:
+    """Two layers, seeded, over [batch, steps, features]."""
+
+    def export(path: Path) -> None:
+        from torch import nn
+
+        layers = zoo.seeded(partial(nn.LSTM, LSTM_FEATURES, LSTM_HIDDEN, 2, batch_first=True))
+        module = zoo.by_position(layers, ("input",))
+        zoo.export(module, noise("input", 1, 5, LSTM_FEATURES), path, open_axes=(1,))
+
+    return zoo.cached("lstm.onnx", export)
+
+
+def mobilenet() -> Path:
+    def export(path: Path) -> None:
+        zoo.export(zoo.vision("mobilenet_v3_small"), zoo.images(2), path, open_axes=(2, 3))
+
+    return zoo.cached("mobilenet_v3_small_any_size.onnx", export)
+
+
+def noise(name: str, *shape: int) -> zoo.Inputs:
+    return {name: np.random.default_rng(0).standard_normal(shape, dtype=np.float32)}
+
+
+def distinct(lowest: int, highest: int, seed: int = 0) -> list[int]:
+    sizes = np.random.default_rng(seed).permutation(np.arange(lowest, highest + 1))
+    return [int(size) for size in sizes[:SIZES]]
+
+
+def calling(calls: list[zoo.Inputs]) -> Job:
+    """A job whose answer is the first numbers of each call's result."""
+    return lambda run: np.concatenate([np.ravel(run(inputs)[0])[:1000] for inputs in calls])
+
+
+def encoder_jobs() -> tuple[Job, Job]:
+    shapes = np.random.default_rng(0).integers((1, 4), (5, 65), (100, 2))
+    return calling([zoo.tokens(1, 3)]), calling([zoo.tokens(*shape) for shape in shapes])
+
+
+def decoder_jobs(shape: published.CacheShape) -> tuple[Job, Job]:
+    decode = partial(published.decode, shape=shape)
+    return partial(decode, prompt=PROMPT[:2], count=1), partial(
+        decode, prompt=PROMPT, count=NEW_TOKENS
+    )
+
+
+def lstm_jobs() -> tuple[Job, Job]:
+    first, *others = (noise("input", 1, n, LSTM_FEATURES) for n in [5, *distinct(10, 200)])
+    return calling([first]), calling(others)
+
+
+def image_jobs() -> tuple[Job, Job]:
+    sizes = [(150, 150), *zip(distinct(160, 320), distinct(160, 320, seed=1), strict=True)]
+    first, *others = (noise("input", 1, 3, *size) for size in sizes)
+    return calling([first]), calling(others)
+
+
+def text_line_jobs() -> tuple[Job, Job]:
+    first, *others = (noise("x", 1, 3, 48, width) for width in [90, *distinct(100, 640)])
+    return calling([first]), calling(others)
 
 
 @dataclass(frozen=True)
@@ -41,24 +101,35 @@ class Case:
     title: str
     input: str
     path: Callable[[], Path]
-    warm_up: Callable[[published.Run], NDArray[Any]]
-    work: Callable[[published.Run], NDArray[Any]]
+    # Makes the untimed job and the timed one.
+    jobs: Callable[[], tuple[Job, Job]]
 
 
 CASES = {
-    "minilm": Case(
-        "MiniLM-L6",
-        f"{len(LENGTHS)} sentences of {LENGTHS.min()} to {LENGTHS.max()} tokens",
-        zoo.MODELS["minilm"].onnx,
-        partial(embed, sentences=[zoo.tokens(1, 3)]),
-        partial(embed, sentences=SENTENCES),
+    "smollm2": Case(
+        "SmolLM2-135M",
+        f"{NEW_TOKENS} tokens",
+        published.smollm2,
+        partial(decoder_jobs, published.SMOLLM2_CACHE),
     ),
     "distilgpt2": Case(
         "DistilGPT-2",
-        f"{NEW_TOKENS} tokens after a prompt of {len(PROMPT)}",
+        f"{NEW_TOKENS} tokens",
         published.distilgpt2,
-        partial(published.decode, prompt=PROMPT[:2], count=1),
-        partial(published.decode, prompt=PROMPT, count=NEW_TOKENS),
+        partial(decoder_jobs, published.DISTILGPT2_CACHE),
+    ),
+    "minilm": Case(
+        "MiniLM-L6", "100 batches of up to 4 × 64 tokens", zoo.MODELS["minilm"].onnx, encoder_jobs
+    ),
+    "lstm": Case(f"LSTM, 2 × {LSTM_HIDDEN}", f"{SIZES} lengths of 10 to 200", lstm, lstm_jobs),
+    "mobilenet": Case(
+        "MobileNetV3-small", f"{SIZES} images of 160 to 320 pixels a side", mobilenet, image_jobs
+    ),
+    "ocr": Case(
+        "PP-OCRv4 recogniser",
+        f"{SIZES} lines of 100 to 640 pixels",
+        partial(published.from_wheel, published.OCR, "*_rec_infer.onnx"),
+        text_line_jobs,
     ),
 }
 
@@ -76,16 +147,16 @@ def with_onnxruntime(path: Path, threads: int) -> published.Run:
 
 
 def setup(name: str, load: Callable[[], published.Run]) -> tuple[NDArray[Any], rounds.Measure]:
-    case = CASES[name]
+    warm_up, work = CASES[name].jobs()
 
     def measure() -> float:
         run = load()
-        case.warm_up(run)
+        warm_up(run)
         start = time.perf_counter()
-        case.work(run)
+        work(run)
         return time.perf_counter() - start
 
-    return case.work(load()), measure
+    return work(load()), measure
 
 
 def memory_with_distinct_shapes() -> dict[int, float]:

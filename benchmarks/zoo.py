@@ -163,16 +163,23 @@ def run_torch(module: nn.Module, inputs: Inputs) -> NDArray[Any]:
 
 
 def export(
-    module: nn.Module, example: Inputs, path: Path, *, dynamo: bool = False, opset: int = 17
+    module: nn.Module,
+    example: Inputs,
+    path: Path,
+    *,
+    dynamo: bool = False,
+    opset: int = 17,
+    open_axes: tuple[int, ...] = (),
 ) -> Path:
-    """Writes `module` as ONNX. The batch size and the length of sequences stay dynamic.
+    """Writes `module` as ONNX. The batch size, the length of sequences and `open_axes` stay dynamic.
 
     The example's dynamic sizes should be above 1, or the exporter may treat them as constants.
     """
     import torch
 
     axes = {
-        name: {0: "batch", 1: "length"} if value.ndim == 2 else {0: "batch"}
+        name: ({0: "batch", 1: "length"} if value.ndim == 2 else {0: "batch"})
+        | {axis: f"size_{axis}" for axis in open_axes}
         for name, value in example.items()
     }
     arguments = tuple(map(torch.from_numpy, example.values()))

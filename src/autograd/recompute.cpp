@@ -68,12 +68,6 @@ Recomputation::Recomputation(const Dag& graph) {
   graph_ = std::make_shared<const Dag>(std::move(closed));
 }
 
-Tensors Recomputation::read_variables() const {
-  Tensors readings;
-  if (is_grad_enabled()) std::ranges::transform(variables_, std::back_inserter(readings), read);
-  return readings;
-}
-
 void Recomputation::record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const {
   if (!graph_ || !is_grad_enabled()) return;
   if (std::ranges::none_of(inputs, &Tensor::requires_grad) &&

@@ -20,8 +20,8 @@ class Recomputation {
  public:
   explicit Recomputation(const Dag& graph);
 
-  /// The present values of the graph's variables; none if no gradient is being recorded.
-  [[nodiscard]] Tensors read_variables() const;
+  /// The variables whose values record() takes as `readings`.
+  [[nodiscard]] const Tensors& variables() const { return variables_; }
 
   /// Links `outputs`, which the graph gave for `inputs` and `readings`, to them. It does nothing
   /// unless can_recompute().

@@ -28,7 +28,7 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   FixedNodes fixed(graph, options.weights != nullptr);
   for (const Tensor& variable : options.unfolded) fixed.exclude(variable);
   ClaimedNodes claimed(target, options.precision);
-  Assumptions assumptions(options.weights, options.device);
+  Assumptions assumptions(options.weights, options.device, options.block);
   Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed, assumptions,
                                                options.precision));
   if (target.limits().gains_from_merging)

@@ -10,6 +10,7 @@
 namespace plait {
 
 class WeightCache;
+struct BlockWeights;
 
 /// Throws unless `dtype` can be a Plan's precision. `subject` is what was to run in it.
 void require_precision(std::string_view subject, std::optional<DType> dtype);
@@ -23,6 +24,8 @@ struct PlanOptions {
   DType precision = DType::float32;
   /// If set, variables are folded as constants, and what is derived from them is cached here.
   WeightCache* weights = nullptr;
+  /// Set for a repeated block. All of its variables must be folded.
+  const BlockWeights* block = nullptr;
   /// Variables that are read at run time even so, as are those that the graph assigns.
   Tensors unfolded{};
   /// The strides of each input; the default is row-major.

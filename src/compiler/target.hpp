@@ -31,7 +31,7 @@ struct HostLaunch final : Launch {
 
 /// Runs one Plan, for one caller at a time. It owns the state of a run, such as scratch memory or a
 /// captured graph. `buffers` has the location of each of the Plan's buffers. For one Executor,
-/// constants never move, and temporaries and variables seldom do.
+/// temporaries and variables seldom move. Constants move only if the Plan is of a repeated block.
 class Executor {
  public:
   Executor() = default;

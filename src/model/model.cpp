@@ -74,12 +74,9 @@ Model::State::State(ModelDefinition source)
     : definition(std::move(source)),
       engine({.precision = definition.dtype.value_or(DType::float32), .refolds = true}) {
   for (const auto& [name, parameter] : definition.parameters) parameters.push_back(parameter);
-  const auto add_program = [this](const Dag& graph) {
-    programs_.emplace(&graph, std::make_shared<const Program>(graph));
-  };
-  add_program(definition.graph);
+  graphs_.try_emplace(&definition.graph, definition.graph);
   for (const ModelDefinition::Alternative& alternative : definition.alternatives)
-    add_program(alternative.graph);
+    graphs_.try_emplace(&alternative.graph, alternative.graph);
 }
 
 Tensors Model::State::checked(const Tensors& inputs) const {
@@ -117,8 +114,14 @@ Tensors Model::State::run(Tensors values, std::optional<Trace::Mode> mode, Engin
   const bool is_recorded_training =
       mode == Trace::Mode::deferred && recorded != nullptr && recorded->training();
   const Dag& graph = graph_for(values, mode == Trace::Mode::training || is_recorded_training);
-  return engine.run(programs_.at(&graph), std::move(values),
-                    {definition.device, mode, std::move(visit)});
+  auto& [program, new_sizes] = graphs_.at(&graph);
+  Engine::Request request{definition.device, mode};
+  if (visit) {
+    request.visit = std::move(visit);
+  } else if (!mode) {
+    request.new_sizes = &new_sizes;
+  }
+  return engine.run(program, std::move(values), request);
 }
 
 Model::Model(ModelDefinition definition) : state_(std::make_shared<State>(std::move(definition))) {
@@ -166,7 +169,7 @@ Tensors Model::call(const Tensors& inputs) const try {
     mode = trains ? Trace::Mode::training : Trace::Mode::evaluation;
   }
   const Tensors values = state_->checked(inputs);
-  const auto run = [&] { return state_->run(values, mode, Engine::execute); };
+  const auto run = [&] { return state_->run(values, mode); };
   Tensors outputs = trace != nullptr || !is_grad_enabled()
                         ? run()
                         : state_->trial.run(tensors_in(values), state_->parameters, run);

@@ -18,8 +18,9 @@ struct Model::State {
 
   /// The definition's graph or an alternative, for checked inputs.
   [[nodiscard]] const Dag& graph_for(const Tensors& values, bool training = false) const;
-  /// Engine::run() of that graph.
-  Tensors run(Tensors values, std::optional<Trace::Mode> mode, Engine::Visitor visit);
+  /// Engine::run() of that graph. With neither a mode nor a visitor, a new size may run in
+  /// segments.
+  Tensors run(Tensors values, std::optional<Trace::Mode> mode, Engine::Visitor visit = {});
 
   ModelDefinition definition;
   Engine engine;
@@ -28,8 +29,16 @@ struct Model::State {
   Tensors parameters;
 
  private:
+  struct Runnable {
+    explicit Runnable(const Dag& graph)
+        : program(std::make_shared<const Program>(graph)), new_sizes(graph) {}
+
+    std::shared_ptr<const Program> program;
+    NewSizes new_sizes;
+  };
+
   /// For each graph of the definition.
-  std::unordered_map<const Dag*, std::shared_ptr<const Program>> programs_;
+  std::unordered_map<const Dag*, Runnable> graphs_;
 };
 
 }  // namespace plait

@@ -14,7 +14,8 @@ class CompiledStage {
                 const MultiDevicePlan::Compile& compile);
 
   /// Runs the Plans, and records the run on the tape as one node. Inputs may be on any device.
-  Tensors run(const Tensors& inputs) const;
+  /// `instance` is that of a repeated block.
+  Tensors run(const Tensors& inputs, std::size_t instance = 0) const;
   /// As those of Runner and Plan.
   [[nodiscard]] PlanInfo profile(const Tensors& inputs, int runs) const;
   [[nodiscard]] PlanInfo info() const { return plans_.info(); }
@@ -31,10 +32,12 @@ class CompiledStage {
     [[nodiscard]] bool has_changed() const { return variable.node().cell->version != version; }
   };
 
-  static std::vector<Folded> versions_of(const Dag& graph, const Tensors& unfolded);
+  static std::vector<Folded> versions_of(const Stage& stage, const Tensors& unfolded);
+  [[nodiscard]] Tensors read_variables(std::size_t instance) const;
   [[nodiscard]] Tensors on_device(Tensors inputs) const;
 
   Device device_;
+  std::shared_ptr<const BlockWeights> block_;
   /// Noted before compiling, so that an assignment meanwhile makes the Plans stale.
   std::vector<Folded> folded_;
   MultiDevicePlan plans_;

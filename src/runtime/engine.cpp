@@ -24,6 +24,27 @@ Tensor dense_on(Device device, const Tensor& value) {
   return map_tensors(value, [device](const Tensor& x) { return x.to(device).contiguous(); });
 }
 
+void prepare_inputs(const Program& program, Device device, Tensors& values) {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const bool stays =
+        program.is_decided_by(i, values[i]) || (is_sequence(values[i]) && !is_listed(values[i]));
+    if (!stays) values[i] = dense_on(device, values[i]);
+  }
+}
+
+Key stage_signature(const Program& program, const Tensors& values, const Engine::Request& request) {
+  Key signature = program.signature_of(values);
+  signature << request.mode.value_or(Trace::Mode::evaluation) << &request.device.backend();
+  return signature;
+}
+
+auto specializer(const Program& program, const Tensors& values, const Engine::Request& request) {
+  return [&] {
+    return std::make_shared<const Stage>(specialize(
+        program, values, request.device, request.mode.value_or(Trace::Mode::evaluation)));
+  };
+}
+
 /// compile() would specialise what is left in evaluation mode, and so switch off its dropout.
 void require_evaluation(std::optional<Trace::Mode> mode) {
   const Trace* trace = Trace::current();
@@ -56,27 +77,57 @@ Tensors Engine::run(std::shared_ptr<const Program> program, Tensors inputs,
 
 Tensors Engine::run(std::shared_ptr<const Program> program, Tensors values, const Request& request,
                     StageCache& cache) {
-  while (program) {
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const bool stays =
-          program->is_decided_by(i, values[i]) || (is_sequence(values[i]) && !is_listed(values[i]));
-      if (!stays) values[i] = dense_on(request.device, values[i]);
-    }
+  for (NewSizes* new_sizes = request.new_sizes; program; new_sizes = nullptr) {
+    prepare_inputs(*program, request.device, values);
     if (request.mode == Trace::Mode::deferred || !program->can_specialize(values)) {
       require_evaluation(request.mode);
       return program->script.run(values);
     }
-    const Trace::Mode mode = request.mode.value_or(Trace::Mode::evaluation);
-    Key signature = program->signature_of(values);
-    signature << mode << &request.device.backend();
-    const auto make = [&] {
-      return std::make_shared<const Stage>(specialize(*program, values, request.device, mode));
-    };
-    const std::shared_ptr<Entry> entry = find_stage(signature, std::ref(make), cache);
+    const Key signature = stage_signature(*program, values, request);
+    std::shared_ptr<Entry> entry = cached_stage(signature, cache);
+    std::exception_ptr failure;
+    if (const SegmentedProgram* segments =
+            !entry && new_sizes != nullptr ? new_sizes->segments_for(signature) : nullptr) {
+      try {
+        if (auto outputs = run_segments(*segments, values, request.device)) return *outputs;
+        new_sizes->give_up();
+      } catch (const Error&) {
+        // A block's error names a node of its last instance. The whole graph names the right one.
+        failure = std::current_exception();
+      }
+    }
+    if (!entry) entry = find_stage(signature, specializer(*program, values, request), cache);
     values = run_stage(*entry, tensors_in(values), request);
+    if (failure && !entry->stage->rest) std::rethrow_exception(failure);
     program = entry->stage->rest;
   }
   return values;
+}
+
+std::optional<Tensors> Engine::run_segments(const SegmentedProgram& segments, const Tensors& inputs,
+                                            Device device) {
+  const Request request{device};
+  // The instances of a block nearly always have equal shapes.
+  Key last_signature;
+  std::shared_ptr<const CompiledStage> plans;
+  const auto run_call = [&](const std::shared_ptr<const Program>& program, Tensors values,
+                            std::size_t instance) -> std::optional<Tensors> {
+    if (!program->block) return run(program, std::move(values), request, segment_stages_);
+    prepare_inputs(*program, device, values);
+    if (Key signature = stage_signature(*program, values, request);
+        signature.str() != last_signature.str()) {
+      const std::shared_ptr<Entry> entry =
+          find_stage(signature, specializer(*program, values, request), segment_stages_);
+      // Only a Plan can be given the weights of another instance.
+      const Stage& stage = *entry->stage;
+      if (stage.host || !stage.prefix.effects.empty() || !stage.prefix.updates.empty())
+        return std::nullopt;
+      plans = plans_of(*entry);
+      last_signature = std::move(signature);
+    }
+    return plans->run(values, instance);
+  };
+  return segments.run(inputs, run_call);
 }
 
 Tensors Engine::run_stage(Entry& entry, Tensors inputs, const Request& request) {
@@ -127,15 +178,20 @@ std::shared_ptr<Engine::Entry> Engine::find_stage(
   return find_stage(signature, make, stages_);
 }
 
+std::shared_ptr<Engine::Entry> Engine::cached_stage(const Key& signature, StageCache& cache) {
+  const std::shared_ptr<const Variants> known = cache.find(signature);
+  if (!known) return nullptr;
+  const auto found = std::ranges::find_if(*known, guards_hold);
+  return found != known->end() ? *found : nullptr;
+}
+
 std::shared_ptr<Engine::Entry> Engine::find_stage(
     const Key& signature, const std::function<std::shared_ptr<const Stage>()>& make,
     StageCache& cache) {
+  if (std::shared_ptr<Entry> entry = cached_stage(signature, cache)) return entry;
   Variants variants;
-  if (const std::shared_ptr<const Variants> known = cache.find(signature)) {
-    if (const auto found = std::ranges::find_if(*known, guards_hold); found != known->end())
-      return *found;
+  if (const std::shared_ptr<const Variants> known = cache.find(signature))
     variants.assign(known->begin() + (known->size() == most_variants ? 1 : 0), known->end());
-  }
   variants.push_back(std::make_shared<Entry>(Entry{make()}));
   return cache.insert(signature, std::make_shared<const Variants>(std::move(variants)))->back();
 }
@@ -155,7 +211,8 @@ std::shared_ptr<const CompiledStage> Engine::plans_of(Entry& entry) {
   const Stage& stage = *entry.stage;
   const Tensors unfolded = unfolded_variables(stage);
   const auto compile = [&](const Dag& part, Device device) {
-    return std::make_unique<Runner>(plan_for(part, device, unfolded), arenas_on(device));
+    return std::make_unique<Runner>(plan_for(part, device, unfolded, stage.block.get()),
+                                    arenas_on(device));
   };
   auto plans =
       std::make_shared<const CompiledStage>(stage, unfolded, options_.follows_placement, compile);
@@ -175,6 +232,7 @@ void Engine::drop_stale_plans() {
   };
   stages_.for_each(drop);
   loop_stages_.for_each(drop);
+  segment_stages_.for_each(drop);
   const std::scoped_lock lock(mutex_);
   ++invalidations_;
 }
@@ -195,17 +253,20 @@ Arenas& Engine::arenas_on(Device device) {
   return arenas_[&device.backend()];
 }
 
-Plan Engine::plan_for(const Dag& graph, Device device, const Tensors& unfolded) {
+Plan Engine::plan_for(const Dag& graph, Device device, const Tensors& unfolded,
+                      const BlockWeights* block) {
   return make_plan(graph, target_of(device),
                    {.device = device,
                     .precision = options_.precision,
                     .weights = &weights_,
+                    .block = block,
                     .unfolded = unfolded});
 }
 
 void Engine::clear() {
   stages_.clear();
   loop_stages_.clear();
+  segment_stages_.clear();
   const std::scoped_lock lock(mutex_);
   for (auto& [backend, arenas] : arenas_) arenas.clear();
 }

@@ -12,6 +12,7 @@
 #include "ops/control/control.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/compiled_stage.hpp"
+#include "runtime/new_sizes.hpp"
 #include "runtime/weight_cache.hpp"
 
 namespace plait {
@@ -42,6 +43,8 @@ class Engine {
     /// If set, graphs are replayed op by op in this mode, and no Plan is made.
     std::optional<Trace::Mode> mode{};
     Visitor visit = execute;
+    /// If set, it may serve a signature that has no Plan yet, and `visit` is then not called.
+    NewSizes* new_sizes = nullptr;
   };
 
   /// A stage in the cache.
@@ -64,7 +67,8 @@ class Engine {
   Tensors run_stage(Entry& entry, Tensors inputs, const Request& request);
 
   /// An uncached Plan that shares this engine's weights. It reads `unfolded` at run time.
-  Plan plan_for(const Dag& graph, Device device, const Tensors& unfolded);
+  Plan plan_for(const Dag& graph, Device device, const Tensors& unfolded,
+                const BlockWeights* block = nullptr);
   /// Frees all that it has cached.
   void clear();
 
@@ -77,6 +81,9 @@ class Engine {
 
   Tensors run(std::shared_ptr<const Program> program, Tensors values, const Request& request,
               StageCache& cache);
+  std::optional<Tensors> run_segments(const SegmentedProgram& segments, const Tensors& inputs,
+                                      Device device);
+  static std::shared_ptr<Entry> cached_stage(const Key& signature, StageCache& cache);
   static std::shared_ptr<Entry> find_stage(
       const Key& signature, const std::function<std::shared_ptr<const Stage>()>& make,
       StageCache& cache);
@@ -101,6 +108,8 @@ class Engine {
   StageCache stages_{most_signatures};
   /// One loop can meet any number of shapes, and must not evict the stage that it runs in.
   StageCache loop_stages_{most_signatures};
+  /// A signature takes one entry for each segment, which is commonly three.
+  StageCache segment_stages_{3 * most_signatures};
   Cache<const Program> loop_bodies_{most_signatures};
 };
 

@@ -110,8 +110,8 @@ Tensors MultiDevicePlan::run_partitions(const Tensors& inputs, const RunPartitio
   return outputs;
 }
 
-Tensors MultiDevicePlan::run(const Tensors& inputs) const {
-  if (!whole_) return partitions_.front().runner->run(inputs);
+Tensors MultiDevicePlan::run(const Tensors& inputs, std::size_t instance) const {
+  if (!whole_) return partitions_.front().runner->run(inputs, instance);
   return run_partitions(inputs,
                         [](Runner& runner, const Tensors& values) { return runner.run(values); });
 }

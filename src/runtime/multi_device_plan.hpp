@@ -15,8 +15,8 @@ class MultiDevicePlan {
   /// origin names another device. All shapes are known.
   MultiDevicePlan(const Dag& graph, Device home, bool follows_placement, const Compile& compile);
 
-  Tensors run(const Tensors& inputs) const;
-  /// As those of Runner and Plan.
+  /// As those of Runner and Plan. A repeated block is never placed on several devices.
+  Tensors run(const Tensors& inputs, std::size_t instance) const;
   [[nodiscard]] PlanInfo profile(const Tensors& inputs, int runs) const;
   [[nodiscard]] PlanInfo info() const;
 

@@ -17,7 +17,7 @@ struct Buffer {
     input,
     /// The memory of the variable `tensor`. Steps assign the variable by writing it.
     variable,
-    /// The memory of `tensor`.
+    /// The memory of one of `values`: of the only one, or of that of a repeated block's instance.
     constant,
     /// Allocated by each call, and written by it.
     output,
@@ -32,6 +32,7 @@ struct Buffer {
   std::size_t offset = 0;
   Tensor tensor{};
   std::optional<int> lender{};
+  std::shared_ptr<const Tensors> values{};
 };
 
 /// A tensor in one of the Plan's buffers.

@@ -48,11 +48,11 @@ void Arenas::clear() {
 Runner::Runner(Plan plan, std::size_t most_idle_bytes)
     : plan_(std::move(plan)), most_idle_bytes_(most_idle_bytes) {
   for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
-    const Buffer::Kind kind = plan_.buffers[i].kind;
-    if (kind != Buffer::Kind::constant && kind != Buffer::Kind::temporary)
+    const Buffer& buffer = plan_.buffers[i];
+    if (buffer.kind == Buffer::Kind::constant ? buffer.values->size() > 1
+                                              : buffer.kind != Buffer::Kind::temporary)
       rebound_.push_back(static_cast<int>(i));
-    if (const std::optional<int> lender = plan_.buffers[i].lender)
-      borrowers_.emplace_back(i, *lender);
+    if (buffer.lender) borrowers_.emplace_back(i, *buffer.lender);
   }
 }
 
@@ -67,7 +67,7 @@ std::unique_ptr<Runner::Context> Runner::borrow() {
   for (const Buffer& buffer : plan_.buffers) {
     const bool constant = buffer.kind == Buffer::Kind::constant;
     context->regions.push_back(
-        {constant ? buffer.tensor.node().data.storage.get() : nullptr, buffer.offset});
+        {constant ? buffer.values->front().node().data.storage.get() : nullptr, buffer.offset});
   }
   context->executor = target_of(plan_.device).make_executor(plan_);
   return context;
@@ -83,7 +83,7 @@ void Runner::bind_arena(Context& context) const {
   }
 }
 
-Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
+Tensors Runner::run(const Tensors& inputs, std::size_t instance, std::span<double> seconds) {
   std::unique_ptr<Context> context = borrow();
   bind_arena(*context);
   Tensors were_empty;
@@ -103,6 +103,8 @@ Tensors Runner::run(const Tensors& inputs, std::span<double> seconds) {
     }
     if (buffer.kind == Buffer::Kind::output) {
       storages[i] = plan_.device.backend().allocate(buffer.bytes);
+    } else if (buffer.kind == Buffer::Kind::constant) {
+      storages[i] = (*buffer.values)[instance].node().data.storage;
     } else if (buffer.tensor.device() == plan_.device) {
       storages[i] = buffer.tensor.node().data.storage;
     } else {
@@ -151,7 +153,7 @@ PlanInfo Runner::profile(const Tensors& inputs, int runs) {
   PlanInfo info = plan_.info();
   run(inputs);
   std::vector seconds(runs, std::vector<double>(info.launches.size()));
-  for (std::vector<double>& times : seconds) run(inputs, times);
+  for (std::vector<double>& times : seconds) run(inputs, 0, times);
   for (std::size_t i = 0; i < info.launches.size(); ++i) {
     const auto median = seconds.begin() + (runs / 2);
     std::ranges::nth_element(seconds, median, {},

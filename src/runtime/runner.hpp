@@ -36,9 +36,9 @@ class Runner {
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
 
-  /// `inputs` have the types and strides that the Plan was made for. If `seconds` is given, it gets
-  /// the time of each step.
-  Tensors run(const Tensors& inputs, std::span<double> seconds = {});
+  /// `inputs` have the types and strides that the Plan was made for. `instance` picks the weights
+  /// of a repeated block. If `seconds` is given, it gets the time of each step.
+  Tensors run(const Tensors& inputs, std::size_t instance = 0, std::span<double> seconds = {});
   /// The median time of each step over `runs` runs, after one to warm up.
   PlanInfo profile(const Tensors& inputs, int runs);
 
@@ -58,7 +58,7 @@ class Runner {
   Plan plan_;
   std::size_t most_idle_bytes_;
   Arenas* arenas_ = nullptr;
-  /// The buffers that each call binds again: inputs, outputs and variables.
+  /// The buffers that each call binds again: inputs, outputs, variables and a block's weights.
   std::vector<int> rebound_;
   /// The temporaries that borrow a variable's memory, each with that variable's buffer.
   std::vector<std::pair<int, int>> borrowers_;

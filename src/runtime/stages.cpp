@@ -123,7 +123,8 @@ class StageCutter {
 
 }  // namespace
 
-Program::Program(const Dag& graph) : script(graph), id_(Node().id) {
+Program::Program(const Dag& graph, std::shared_ptr<const BlockWeights> block_weights)
+    : script(graph), block(std::move(block_weights)), id_(Node().id) {
   NodeSet inputs;
   for (const Tensor& x : graph.inputs) inputs.insert(&x.node());
   const auto is_leaf = [&](const Node& node) { return node.has_data() || inputs.contains(&node); };
@@ -208,7 +209,9 @@ Stage specialize(const Program& program, const Tensors& inputs, Device device, T
   const GradMode recording(true);
   const DeviceScope constants_on{Device()};
   const Dag graph = trace.finish(tensors_in(placeholders), program.script.run(placeholders));
-  return first_stage(shown("replayed", graph), trace, device);
+  Stage stage = first_stage(shown("replayed", graph), trace, device);
+  stage.block = program.block;
+  return stage;
 }
 
 }  // namespace plait

@@ -8,10 +8,12 @@
 
 namespace plait {
 
+struct BlockWeights;
+
 /// A graph that has yet to be specialised for its inputs.
 class Program {
  public:
-  explicit Program(const Dag& graph);
+  explicit Program(const Dag& graph, std::shared_ptr<const BlockWeights> block_weights = {});
 
   /// Whether the elements of `x`, as input `i`, decide a shape or a branch. They are then constants
   /// of the specialised graph.
@@ -22,6 +24,8 @@ class Program {
   [[nodiscard]] Key signature_of(const Tensors& inputs) const;
 
   const Script script;
+  /// Set if it is a repeated block.
+  const std::shared_ptr<const BlockWeights> block;
 
  private:
   enum class Decides : std::uint8_t { nothing, through_arithmetic, directly };
@@ -45,6 +49,8 @@ struct Stage {
   std::vector<Trace::Guard> guards{};
   /// The variables that are expected to change from call to call, and so are not worth folding.
   Tensors changing{};
+  /// That of its Program.
+  std::shared_ptr<const BlockWeights> block{};
 };
 
 /// The first stage of `graph`, which `trace` has recorded.

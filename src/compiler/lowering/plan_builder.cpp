@@ -100,12 +100,14 @@ Operand PlanBuilder::variable(const Tensor& cell) {
 Operand PlanBuilder::constant(const Tensor& x, std::string_view recipe,
                               const WeightCache::Transform& transform) {
   WeightCache& weights = options_.weights != nullptr ? *options_.weights : own_weights_;
-  const Tensor value = weights.get(x, plan_.device, recipe, transform);
+  const auto values = weights.get(x, plan_.device, recipe, transform, options_.block);
+  // Only in the last instance of a block are different weights sure to be different variables.
+  const Tensor& value = values->back();
   const Data& data = value.node().data;
   const auto [known, is_new] = shared_buffers_.try_emplace(&value.node());
   if (is_new)
-    known->second =
-        add_buffer({.kind = Buffer::Kind::constant, .bytes = data.storage->bytes, .tensor = value});
+    known->second = add_buffer(
+        {.kind = Buffer::Kind::constant, .bytes = data.storage->bytes, .values = values});
   return {known->second, value.dtype(), value.shape(), data.layout};
 }
 
@@ -184,7 +186,8 @@ void PlanBuilder::postpone_last_step() {
 }
 
 Plan::Output PlanBuilder::output(const Tensor& x) {
-  if (is_fixed(x)) return {{}, buffer(constant(x, "output", &Tensor::contiguous)).tensor};
+  if (is_fixed(x) && options_.block == nullptr)
+    return {{}, buffer(constant(x, "output", &Tensor::contiguous)).values->front()};
   work_on(x);
   Operand operand = locate(x);
   const Order order = options_.row_major_outputs ? row_major(x.ndim())
