@@ -22,15 +22,21 @@ void describe_constant(const Tensor& x, Key& key, Tensors& constants) {
   }
 }
 
-/// How a node is computed, apart from which variables it reads.
+/// How some nodes are computed, apart from which variables they read.
 struct Formula {
   Key key;
   Tensors constants;
   Tensors variables;
 
-  explicit Formula(const Tensor& x) {
-    const Tensors order = topological_order({x});
-    const auto id_of = [](const Tensor& y) { return y.node().id; };
+  explicit Formula(const Tensors& roots) {
+    const Tensors order = topological_order(roots);
+    const auto add_positions = [&](const Tensors& nodes) {
+      const auto id_of = [](const Tensor& y) { return y.node().id; };
+      key << nodes.size();
+      for (const Tensor& x : nodes)
+        key << (std::ranges::lower_bound(order, id_of(x), {}, id_of) - order.begin());
+    };
+    add_positions(roots);
     for (const Tensor& y : order) {
       const Node& node = y.node();
       key << node.has_data() << node.is_reading();
@@ -39,9 +45,8 @@ struct Formula {
       } else if (node.is_reading()) {
         variables.push_back(node.source);
       } else {
-        key << node.op << node.attributes << node.inputs.size();
-        for (const Tensor& input : node.inputs)
-          key << (std::ranges::lower_bound(order, id_of(input), {}, id_of) - order.begin());
+        key << node.op << node.attributes;
+        add_positions(node.inputs);
       }
     }
   }
@@ -51,41 +56,49 @@ Key& operator<<(Key& key, const Node& variable) {
   return key << variable.id << variable.cell->version;
 }
 
-/// The values of all instances, which keep their own entries alive.
-struct InstanceValues {
+struct CachedValues {
   Tensors values;
-  std::vector<std::shared_ptr<const Tensors>> owners;
+  /// The constants whose addresses are in the key, kept alive so that those are not reused.
+  Tensors constants{};
+  /// For a block: the entries of its instances, which the Plans of the whole graph share.
+  std::vector<std::shared_ptr<const Tensors>> instances{};
 };
+
+Tensor evaluate(const WeightCache::Request& request, const Dag& graph, const Tensors& variables,
+                Device device) {
+  const UntracedScope eagerly;
+  const NoGrad no_grad;
+  Tensors readings;
+  std::ranges::transform(variables, std::back_inserter(readings), read);
+  const Tensor value = request.transform(replay(graph, readings).front().to(device));
+  return make_value(value.node().type, value.device(), value.node().data);
+}
 
 }  // namespace
 
-std::shared_ptr<const Tensors> WeightCache::get(const Tensor& x, Device device,
-                                                std::string_view recipe, const Transform& transform,
+std::shared_ptr<const Tensors> WeightCache::get(const Request& request, Device device,
                                                 const BlockWeights* block) {
-  Formula formula(x);
-  formula.key << &device.backend() << recipe;
+  Formula formula(request.subjects);
+  formula.key << &device.backend() << request.recipe;
   const auto cached = [&](const Key& key, const auto& make) {
-    Entry& entry = entries_[key.str()];
-    std::shared_ptr<const Tensors> values = entry.values.lock();
-    if (!values) entry = {values = make(), formula.constants};
+    std::weak_ptr<const Tensors>& entry = entries_[key.str()];
+    std::shared_ptr<const Tensors> values = entry.lock();
+    if (values) return values;
+    const auto made = std::make_shared<const CachedValues>(make());
+    entry = values = {made, &made->values};
     return values;
   };
-  // An instance shares its value with the Plans of the whole graph.
   const auto value_for = [&](const Tensors& variables) {
     Key key = formula.key;
     for (const Tensor& variable : variables) key << variable.node();
     return cached(key, [&] {
-      const UntracedScope eagerly;
-      const NoGrad no_grad;
-      Tensors readings;
-      std::ranges::transform(variables, std::back_inserter(readings), read);
-      const Tensor value = transform(replay({formula.variables, {x}}, readings).front().to(device));
-      return std::make_shared<const Tensors>(
-          1, make_value(value.node().type, value.device(), value.node().data));
+      const Dag graph{formula.variables, {request.node()}};
+      return CachedValues{{evaluate(request, graph, variables, device)}, formula.constants};
     });
   };
 
   const std::scoped_lock lock(mutex_);
+  prune();
   if (block == nullptr || formula.variables.empty()) return value_for(formula.variables);
   Key key = formula.key;
   key << block;
@@ -93,19 +106,21 @@ std::shared_ptr<const Tensors> WeightCache::get(const Tensor& x, Device device,
     for (std::size_t i = 0; i < block->instances; ++i) key << block->of(variable, i).node();
   }
   return cached(key, [&] {
-    const auto all = std::make_shared<InstanceValues>();
+    CachedValues all;
     for (std::size_t i = 0; i < block->instances; ++i) {
       Tensors variables;
       for (const Tensor& variable : formula.variables) variables.push_back(block->of(variable, i));
-      all->values.push_back(all->owners.emplace_back(value_for(variables))->front());
+      all.values.push_back(all.instances.emplace_back(value_for(variables))->front());
     }
-    return std::shared_ptr<const Tensors>(all, &all->values);
+    return all;
   });
 }
 
+/// Drops the keys of values that are gone, each time that the entries have doubled.
 void WeightCache::prune() {
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(entries_, [](const auto& entry) { return entry.second.values.expired(); });
+  if (entries_.size() <= 2 * size_after_pruning_) return;
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
+  size_after_pruning_ = entries_.size();
 }
 
 }  // namespace plait

@@ -28,24 +28,27 @@ class WeightCache {
  public:
   using Transform = std::function<Tensor(const Tensor&)>;
 
-  /// `transform` applied to the value of the constant-foldable node `x`, on `device`. `recipe`
-  /// names the transform. There is one result for each instance of `block`, or a single one if
-  /// that is null or if x reads no variable.
-  std::shared_ptr<const Tensors> get(const Tensor& x, Device device, std::string_view recipe,
-                                     const Transform& transform, const BlockWeights* block);
-
-  /// Drops the entries that no Plan uses.
-  void prune();
-
- private:
-  struct Entry {
-    std::weak_ptr<const Tensors> values;
-    /// The constants whose addresses are in the key, kept alive so that those are not reused.
-    Tensors constants;
+  struct Request {
+    /// Constant-foldable nodes. How they are computed, and the recipe, identify the result.
+    Tensors subjects;
+    std::string_view recipe;
+    /// Gives the node to evaluate, which reads no other variables than the subjects do. Neither
+    /// function is called if the result is cached.
+    std::function<Tensor()> node;
+    Transform transform = std::identity{};
   };
 
+  /// The node's value on `device`, transformed. There is one for each instance of `block`, or a
+  /// single one if that is null or if no variable is read. It is cached while anyone holds it.
+  std::shared_ptr<const Tensors> get(const Request& request, Device device,
+                                     const BlockWeights* block);
+
+ private:
+  void prune();
+
   std::mutex mutex_;
-  std::unordered_map<std::string, Entry> entries_;
+  std::unordered_map<std::string, std::weak_ptr<const Tensors>> entries_;
+  std::size_t size_after_pruning_ = 0;
 };
 
 }  // namespace plait

@@ -100,7 +100,8 @@ Operand PlanBuilder::variable(const Tensor& cell) {
 Operand PlanBuilder::constant(const Tensor& x, std::string_view recipe,
                               const WeightCache::Transform& transform) {
   WeightCache& weights = options_.weights != nullptr ? *options_.weights : own_weights_;
-  const auto values = weights.get(x, plan_.device, recipe, transform, options_.block);
+  const auto values =
+      weights.get({{x}, recipe, [&] { return x; }, transform}, plan_.device, options_.block);
   // Only in the last instance of a block are different weights sure to be different variables.
   const Tensor& value = values->back();
   const Data& data = value.node().data;
@@ -234,7 +235,6 @@ Plan PlanBuilder::finish() && {
   std::ranges::move(postponed_, std::back_inserter(plan_.steps));
   batch_steps(plan_, target_);
   plan_arena(plan_, target_.limits());
-  if (options_.weights != nullptr) options_.weights->prune();
   return std::move(plan_);
 }
 

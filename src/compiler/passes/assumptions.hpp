@@ -15,10 +15,13 @@ class Assumptions {
                        const BlockWeights* block = nullptr)
       : weights_(weights != nullptr ? *weights : own_weights_), device_(device), block_(block) {}
 
-  /// Evaluates a constant-foldable bool. In a repeated block, it must hold for every instance.
-  bool holds(const Tensor& condition) {
+  /// Evaluates the bool that `condition` records, unless the answer is cached. That bool must
+  /// follow from `question` and from how the constant-foldable `subjects` are computed. In a
+  /// repeated block, it must hold for every instance.
+  bool holds(std::string_view question, const Tensors& subjects,
+             const std::function<Tensor()>& condition) {
+    answers_.push_back(weights_.get({subjects, question, condition}, device_, block_));
     const UntracedScope eagerly;
-    answers_.push_back(weights_.get(condition, device_, "", std::identity{}, block_));
     return std::ranges::all_of(*answers_.back(), [](const Tensor& x) { return x.item<bool>(); });
   }
 

@@ -24,8 +24,9 @@ Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed) {
     return true;
   };
   // A definition may use other composites.
-  while (std::ranges::any_of(topological_order(graph.roots()), must_decompose)) {
-    graph = simplify(rewrite(graph, [&](const Tensor& x, const Tensor& /*original*/) {
+  for (Tensors order = topological_order(graph.roots()); std::ranges::any_of(order, must_decompose);
+       order = topological_order(graph.roots())) {
+    graph = simplify(rewrite(graph, order, [&](const Tensor& x, const Tensor& /*original*/) {
       return must_decompose(x) ? x.node().op->decompose(Call(x)) : Tensor();
     }));
   }

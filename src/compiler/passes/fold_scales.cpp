@@ -71,7 +71,10 @@ class Folder {
     if (!layer) return {};
     // Anything else that uses the value must get it unscaled.
     if (has_one_use(original)) open_.emplace(&original.node(), *layer);
-    return layer->value();
+    // A layer whose bias is already added in this very way needs no new node.
+    const bool is_unchanged = is_op(x, add_op) && same_node(input_of(x, 0), layer->node) &&
+                              same_node(input_of(x, 1), layer->bias);
+    return is_unchanged ? Tensor() : layer->value();
   }
 
  private:
@@ -106,21 +109,25 @@ class Folder {
 
   std::optional<Layer> shifted(const Layer& layer, const Tensor& shift) {
     const Layer result = layer.shifted(shift);
-    return layer.bias.defined() ? provided(result, keeps_bias(result)) : result;
+    if (!layer.bias.defined()) return result;
+    return provided(result, "shift", {}, [&] { return keeps_bias(result); });
   }
 
   std::optional<Layer> scaled(const Layer& layer, const Tensor& scale, bool is_summand) {
     const Layer result = layer.scaled(scale);
-    const Tensor sizes = magnitudes(layer.weight());
-    // An input may be huge exactly where a weight is tiny, so no weight may underflow.
-    const Tensor least =
-        min(where(sizes == 0, std::numeric_limits<double>::infinity(), sizes), layer.summed_axes());
-    Tensor condition =
-        logical_and(logical_and(keeps_weights(layer, scale), keeps_bias(result)),
-                    all(is_at_least(least, scale, smallest_normal(layer.node.dtype()))));
-    // A scale that is not positive changes the sign of a zero, which only a later sum hides.
-    if (!is_summand) condition = logical_and(condition, all(scale.to(Device()) > 0));
-    return provided(result, condition);
+    return provided(
+        result, is_summand ? "scale of a summand" : "scale", {layer.weight(), scale}, [&] {
+          const Tensor sizes = magnitudes(layer.weight());
+          // An input may be huge exactly where a weight is tiny, so no weight may underflow.
+          const Tensor least =
+              min(where(sizes == 0, std::numeric_limits<double>::infinity(), sizes),
+                  layer.summed_axes());
+          const Tensor condition =
+              logical_and(logical_and(keeps_weights(layer, scale), keeps_bias(result)),
+                          all(is_at_least(least, scale, smallest_normal(layer.node.dtype()))));
+          // A scale that is not positive changes the sign of a zero, which only a later sum hides.
+          return is_summand ? condition : logical_and(condition, all(scale.to(Device()) > 0));
+        });
   }
 
   std::optional<Layer> normalized(const Layer& layer, const Tensor& batch_norm) {
@@ -129,11 +136,16 @@ class Folder {
     const Tensor shift = per_channel(affine.shift, batch_norm.ndim());
     if (!fits(layer, scale) || !fits(layer, shift)) return std::nullopt;
     const Layer result = layer.scaled(scale).shifted(shift);
-    return provided(result, logical_and(keeps_weights(layer, scale), keeps_bias(result)));
+    return provided(result, "batch norm", {layer.weight(), scale},
+                    [&] { return logical_and(keeps_weights(layer, scale), keeps_bias(result)); });
   }
 
-  std::optional<Layer> provided(const Layer& result, const Tensor& condition) {
-    return assumptions_.holds(condition) ? std::optional(result) : std::nullopt;
+  /// `result`, if `condition` holds. That is about its bias, and about `subjects`.
+  std::optional<Layer> provided(const Layer& result, std::string_view folded, Tensors subjects,
+                                const std::function<Tensor()>& condition) {
+    if (result.bias.defined()) subjects.push_back(result.bias);
+    const std::string question = fmt::format("{} in {}", folded, to_string(stored_dtype(result)));
+    return assumptions_.holds(question, subjects, condition) ? std::optional(result) : std::nullopt;
   }
 
   /// The dtype in which a back end may store the weights.

@@ -1,11 +1,29 @@
 #include "compiler/passes/rewrite.hpp"
 
 #include <algorithm>
+#include <memory_resource>
 
 #include "ops/control/exchange.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {
+
+namespace {
+
+Tensor copy_with(const Node& old, Tensors inputs, Tensors after) {
+  Tensor copy = make_placeholder(old.type, old.device);
+  Node& node = copy.node();
+  node.op = old.op;
+  node.inputs = std::move(inputs);
+  node.after = std::move(after);
+  node.attributes = old.attributes;
+  node.origin = old.origin;
+  node.requires_grad = old.requires_grad;
+  node.blocks_grad = old.blocks_grad;
+  return copy;
+}
+
+}  // namespace
 
 Dag rewrite(const Dag& graph, const Rule& rule) {
   return rewrite(graph, topological_order(graph.roots()), rule);
@@ -14,47 +32,48 @@ Dag rewrite(const Dag& graph, const Rule& rule) {
 Dag rewrite(const Dag& graph, const Tensors& order, const Rule& rule) {
   const Trace recording(Trace::Mode::evaluation);
   const DeviceScope constants_on{Device()};
-  NodeMap<Tensor> rewritten;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<const Node*, Tensor> replaced(order.size(), &memory);
+  const auto is_replaced = [&](const Tensor& x) { return replaced.contains(&x.node()); };
   const auto renew = [&](Tensors nodes) {
-    for (Tensor& x : nodes) x = rewritten.at(&x.node());
+    for (Tensor& x : nodes) {
+      if (const auto found = replaced.find(&x.node()); found != replaced.end()) x = found->second;
+    }
     return nodes;
   };
 
-  // Even unchanged nodes are copied, since the order of creation is the order of execution.
+  // The order of creation is the order of execution. So a node is copied, changed or not, once one
+  // before it is newer. Views take no time, and may stay where they are.
+  std::uint64_t newest = 0;
   for (const Tensor& original : order) {
     const Node& old = original.node();
-    if (!old.is_recorded()) {
-      rewritten.emplace(&old, original);
-      continue;
-    }
-    const Tensor copy = make_placeholder(old.type, old.device);
-    Node& node = copy.node();
-    node.op = old.op;
-    node.inputs = renew(old.inputs);
-    node.after = renew(old.after);
-    node.attributes = old.attributes;
-    node.origin = old.origin;
-    node.requires_grad = old.requires_grad;
-    node.blocks_grad = old.blocks_grad;
+    if (!old.is_recorded()) continue;
+    const bool stays = (old.id > newest || old.op->view != nullptr) &&
+                       std::ranges::none_of(old.inputs, is_replaced) &&
+                       std::ranges::none_of(old.after, is_replaced);
+    const Tensor node = stays ? original : copy_with(old, renew(old.inputs), renew(old.after));
 
     const OriginScope origin(old.origin);
     const GradMode mode(!old.blocks_grad);
-    const Tensor replacement = old.op->effectful ? Tensor() : rule(copy, original);
-    rewritten.emplace(&old, replacement.defined() ? replacement : copy);
+    Tensor result = old.op->effectful ? Tensor() : rule(node, original);
+    if (!result.defined()) result = node;
+    if (result.node().is_recorded()) newest = std::max(newest, result.node().id);
+    if (!same_node(result, original)) replaced.emplace(&old, std::move(result));
   }
 
   Dag result{graph.inputs, renew(graph.outputs), graph.updates, renew(graph.effects)};
   for (Update& update : result.updates) {
-    if (update.value.defined()) update.value = rewritten.at(&update.value.node());
+    if (update.value.defined()) update.value = renew({update.value}).front();
   }
   return result;
 }
 
 NodeMap<int> count_uses(const Dag& graph) {
-  NodeMap<int> uses;
   const Tensors roots = graph.roots();
+  const Tensors order = topological_order(roots);
+  NodeMap<int> uses(order.size());
   for (const Tensor& root : roots) ++uses[&root.node()];
-  for (const Tensor& x : topological_order(roots)) {
+  for (const Tensor& x : order) {
     if (x.node().has_data()) continue;
     for (const Tensor& input : x.node().inputs) ++uses[&input.node()];
   }
@@ -65,24 +84,28 @@ FixedNodes::FixedNodes(const Dag& graph, bool fold_variables) : fold_variables_(
   for (const Update& update : graph.updates) assigned_.insert(&update.variable.node());
 }
 
+std::optional<bool> FixedNodes::known(const Node& node) const {
+  if (node.has_data()) return true;
+  if (node.is_reading()) return fold_variables_ && !assigned_.contains(&node.source.node());
+  if (node.op == nullptr || node.op->effectful) return false;
+  const auto found = known_.find(node.id);
+  return found != known_.end() ? std::optional(found->second) : std::nullopt;
+}
+
 bool FixedNodes::contains(const Tensor& x) {
-  if (const auto known = known_.find(x.node().id); known != known_.end()) return known->second;
-  const auto is_settled = [this](const Node& node) {
-    return node.has_data() || known_.contains(node.id);
+  if (const std::optional<bool> answer = known(x.node())) return *answer;
+  const auto settle = [this](const Tensor& y) {
+    const auto is_fixed = [this](const Tensor& input) { return *known(input.node()); };
+    return known_[y.node().id] = std::ranges::all_of(y.node().inputs, is_fixed);
   };
-  const auto is_fixed = [this](const Tensor& input) { return known_.at(input.node().id); };
-  for (const Tensor& y : topological_order({x}, is_settled)) {
-    const Node& node = y.node();
-    if (known_.contains(node.id)) continue;
-    bool fixed = node.has_data();
-    if (node.is_reading()) {
-      fixed = fold_variables_ && !assigned_.contains(&node.source.node());
-    } else if (!fixed && node.op != nullptr) {
-      fixed = !node.op->effectful && std::ranges::all_of(node.inputs, is_fixed);
+  const auto is_known = [this](const Node& node) { return known(node).has_value(); };
+  // Passes ask in topological order, so there is seldom anything to walk.
+  if (!std::ranges::all_of(x.node().inputs, is_known, &Tensor::node)) {
+    for (const Tensor& y : topological_order(x.node().inputs, is_known)) {
+      if (!is_known(y.node())) settle(y);
     }
-    known_.emplace(node.id, fixed);
   }
-  return is_fixed(x);
+  return settle(x);
 }
 
 Tensors FixedNodes::ops_to_run(const Tensors& roots) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -10,8 +11,8 @@
 
 namespace plait {
 
-/// Gives a replacement for `node`, or an undefined tensor for none. `node` is a copy of `original`
-/// whose inputs have been rewritten already.
+/// Gives a replacement for `node`, or an undefined tensor for none. `node` is `original`, or a copy
+/// of it whose inputs have been rewritten already.
 using Rule = std::function<Tensor(const Tensor& node, const Tensor& original)>;
 
 /// Offers each op of the graph to `rule`, in order. What the rule makes inherits the node's origin
@@ -38,6 +39,8 @@ class FixedNodes {
   Tensors ops_to_run(const Tensors& roots);
 
  private:
+  [[nodiscard]] std::optional<bool> known(const Node& node) const;
+
   bool fold_variables_;
   std::unordered_set<const Node*> assigned_;
   /// Keyed by id, since passes free nodes and addresses are reused.

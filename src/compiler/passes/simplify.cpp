@@ -66,8 +66,8 @@ Tensor split_before_permuting(const Tensor& x) {
 
 /// If a reshape splits the rows of a linear layer, and they were merged only for that layer,
 /// applies the layer to the unmerged rows instead. Merging permuted axes would take a copy.
-Tensor unmerged_rows(const Tensor& x, const Tensor& original, const NodeMap<int>& uses) {
-  const auto has_one_use = [&](const Tensor& y) { return uses.at(&y.node()) == 1; };
+Tensor unmerged_rows(const Tensor& x, const Tensor& original,
+                     const std::function<bool(const Tensor&)>& has_one_use) {
   const bool biased = is_op(input_of(x, 0), add_op);
   const auto product_in = [&](const Tensor& y) { return biased ? input_of(y, 0) : y; };
   const Tensor& layer = input_of(x, 0);
@@ -187,7 +187,12 @@ std::string signature_of(const Node& node, std::size_t inputs) {
 
 Dag simplify(const Dag& graph) {
   std::unordered_map<std::string, Tensor> seen;
-  const NodeMap<int> uses = count_uses(graph);
+  // Few graphs need these.
+  std::optional<NodeMap<int>> uses;
+  const auto has_one_use = [&](const Tensor& x) {
+    if (!uses) uses = count_uses(graph);
+    return uses->at(&x.node()) == 1;
+  };
   return rewrite(graph, [&](Tensor x, const Tensor& original) -> Tensor {
     if (x.size() == 0) return allocate_tensor(x.shape(), x.dtype());
     if (Tensor source = passed_through(x); source.defined()) return source;
@@ -198,7 +203,7 @@ Dag simplify(const Dag& graph) {
     }
     if (is_op(x, reshape_op)) {
       Tensor direct = split_before_permuting(x);
-      if (!direct.defined()) direct = unmerged_rows(x, original, uses);
+      if (!direct.defined()) direct = unmerged_rows(x, original, has_one_use);
       if (direct.defined()) x = std::move(direct);
       if (x.node().op == nullptr) return x;
     }
