@@ -68,8 +68,8 @@ def from_hub(repository: str, name: str) -> Path:
     return Path(hf_hub_download(repository, name))
 
 
-def export_decoder(model: Any, shape: CacheShape, path: Path) -> None:
-    """Writes a decoder that takes the key-value cache of earlier tokens, and returns it extended."""
+def with_growing_cache(model: Any, shape: CacheShape) -> Any:
+    """A module that takes the key-value cache of earlier tokens, and returns it extended."""
     import torch
     from transformers import DynamicCache
 
@@ -87,6 +87,12 @@ def export_decoder(model: Any, shape: CacheShape, path: Path) -> None:
             ).logits
             return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
+    return Decoder().eval()
+
+
+def export_decoder(model: Any, shape: CacheShape, path: Path) -> None:
+    import torch
+
     example = decoder_inputs([1, 2, 3], shape.zeros(2), shape)
     outputs = ["logits", *(f"present.{name}" for name in shape.names)]
     axes = {
@@ -96,7 +102,7 @@ def export_decoder(model: Any, shape: CacheShape, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Tracing warns of every Python branch on a size.
         torch.onnx.export(
-            Decoder().eval(),
+            with_growing_cache(model, shape),
             tuple(map(torch.from_numpy, example.values())),
             path,
             input_names=list(example),

@@ -22,7 +22,10 @@ extern const Op astype_op;
 extern const Op shape_of_op;
 
 // Views.
-extern const Op reshape_op, permute_op, broadcast_op;
+extern const Op reshape_op, permute_op, broadcast_op, slice_op;
+
+/// (x, part; the attributes of slice_op, whose steps are positive): x with that slice replaced.
+extern const Op slice_scatter_op;
 
 /// (x...; axis)
 extern const Op concat_op;

@@ -238,6 +238,24 @@ def test_attention_keeps_its_masks_in_mixed_precision(row, dtype, device):
     assert_close(actual, expected, 0.05)
 
 
+@pytest.mark.parametrize(
+    ("turned", "fuses"),
+    [
+        ("concat([-a[..., 4:], a[..., :4]], -1)", True),
+        ("concat([-a[..., :4], a[..., 4:]], -1)", False),
+        ("concat([-a[..., 5:], a[..., :5]], -1)", False),
+        ("concat([-a[..., 1::2], a[..., ::2]], -1)", False),
+    ],
+)
+def test_rotary_embedding_is_one_launch(turned, fuses, device):
+    row = Row(f"a * b + c * {turned}", real(2, 3, 5, 8), real(2, 1, 5, 8), real(5, 8))
+    row.check_values("compiled", layout="transposed")
+    row.check_gradients("compiled")
+    compiled = plait.compile(lambda a, b, c: eval(row.source, vars(plait) | locals()))
+    plan = compiled.explain(*map(plait.ones, [(2, 3, 5, 8), (2, 1, 5, 8), (5, 8)]))
+    assert (len(plan.launches) == 1) == fuses
+
+
 def test_no_gradient_reaches_keys_that_were_turned_without_one(device):
     def attend(queries, keys):
         with plait.no_grad():

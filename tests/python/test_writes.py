@@ -1,5 +1,7 @@
 """A write takes effect as in PyTorch, or is an error. None is lost."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -110,3 +112,63 @@ def test_an_optimisers_state_dict_cannot_be_written():
     state = plait.optim.SGD([plait.parameter(1.0)], lr=1).state_dict()
     with pytest.raises(plait.Error, match='"lr" belongs to a state_dict'):
         state["lr"] *= 0.1
+
+
+def test_a_chain_of_slice_writes_needs_one_buffer(device):
+    def fill(rows):
+        y = plait.zeros(rows.shape)
+        for i in range(len(rows)):
+            y[i] = rows[i] + y[i - 1]
+        return y
+
+    rows = np.arange(300 * 50, dtype=np.float32).reshape(300, 50) % 7
+    compiled = plait.compile(fill)
+    np.testing.assert_array_equal(compiled(rows).numpy(), np.cumsum(rows, 0))
+    plan = compiled.explain(rows)
+    assert plan.arena_bytes + plan.weight_bytes <= 2 * rows.nbytes
+
+
+def test_a_slice_of_a_variable_is_written_in_place(device):
+    table = plait.variable(np.zeros((40, 3), np.float32))
+
+    def write(row):
+        table[7] = row
+
+    compiled = plait.compile(write)
+    before = table + 0
+    view = table[7]
+    compiled(plait.ones(3))
+    assert [x.name for x in compiled.explain(plait.ones(3)).launches] == ["slice_scatter"]
+    assert (table.numpy().sum(1) == 3 * (np.arange(40) == 7)).all()
+    assert not before.numpy().any()
+    assert not view.numpy().any()
+
+
+def test_random_slice_writes_keep_every_older_value(seed, device):
+    def program(x, state, copy):
+        rng = random.Random(seed)
+
+        def span(size):
+            start, step = rng.randrange(8 - 2 * size), rng.choice([1, 2])
+            return slice(start, start + step * size, step)
+
+        values, kept = [x * 1, state * 1], []
+        for _ in range(12):
+            target = copy(rng.choice([values[-1], values[-1], rng.choice(values)]))
+            source = rng.choice([target, state, *values])
+            rows, columns = rng.randint(1, 3), rng.randint(1, 3)
+            part = copy((source.T if rng.random() < 0.3 else source)[span(rows), span(columns)])
+            written = state if rng.random() < 0.2 else target
+            written[span(rows), span(columns)] = part + 1 if rng.random() < 0.5 else part
+            values.append(target)
+            if rng.random() < 0.2:
+                kept.append(copy(rng.choice([state, *values])[span(2)]))
+        return [values[-1], *kept]
+
+    x, first = np.random.default_rng(seed).integers(0, 99, (2, 8, 8)).astype(np.float32)
+    state = plait.variable(first)
+    compiled = plait.compile(lambda x: program(x, state, lambda y: y.detach()))
+    for _ in range(2):
+        for actual, expected in zip(compiled(x), program(x, first, np.copy), strict=True):
+            np.testing.assert_array_equal(actual.numpy(), expected)
+        np.testing.assert_array_equal(state.numpy(), first)

@@ -48,13 +48,9 @@ class Lowerer {
           for (const Part& part : parts_of(x)) parts_.emplace(&part.value.node(), part);
         }
         if (x.node().op->view != nullptr)
-          viewed_variables_.emplace(&x.node(), variable_behind(input_of(x, 0)));
-        for (const Tensor& input : x.node().inputs) {
-          const bool is_in_place = input.node().is_reading() && x.node().op->is_scalar() &&
-                                   group.reduced.empty() &&
-                                   input.size() == element_count(group.extent);
-          note_read(input, group.root().node().id + (is_in_place ? 0 : 1));
-        }
+          viewed_owners_.emplace(&x.node(), owner_of(input_of(x, 0)));
+        for (const Tensor& input : x.node().inputs)
+          note_read(input, group.root().node().id + (may_overwrite(group, x, input) ? 0 : 1));
       }
     }
     for (const Tensor& root : graph.roots())
@@ -72,6 +68,8 @@ class Lowerer {
       lower_view(x);
     } else if (is_op(x, concat_op) || is_op(x, pad_op)) {
       lower_join(x);
+    } else if (is_op(x, slice_scatter_op)) {
+      lower_slice_write(x);
     } else if (is_op(x, scatter_add_op)) {
       lower_scatter(x);
     } else {
@@ -99,19 +97,29 @@ class Lowerer {
     return parts;
   }
 
-  /// The variable that `x` reads or views, if any. Constant-foldable views are not followed, since
-  /// nothing assigns their variables.
-  [[nodiscard]] const Node* variable_behind(const Tensor& x) const {
-    if (x.node().is_reading()) return &x.node().source.node();
-    const auto found = viewed_variables_.find(&x.node());
-    return found != viewed_variables_.end() ? found->second : nullptr;
+  /// Whether the launch of `x` still works if its result lies in the memory of `input`.
+  static bool may_overwrite(const Group& group, const Tensor& x, const Tensor& input) {
+    if (is_op(x, slice_scatter_op))
+      return &input == x.node().inputs.data() &&
+             (input.node().is_reading() || is_op(input, slice_scatter_op));
+    return input.node().is_reading() && x.node().op->is_scalar() && group.reduced.empty() &&
+           input.size() == element_count(group.extent);
   }
 
-  /// If `x` reads or views a variable, that variable's memory must keep its old value until `time`.
+  /// What `x` is or views, if its memory may be overwritten: a variable, or the result of a slice
+  /// write. Constant-foldable views are not followed, since nothing assigns their variables.
+  [[nodiscard]] const Node* owner_of(const Tensor& x) const {
+    if (x.node().is_reading()) return &x.node().source.node();
+    if (is_op(x, slice_scatter_op)) return &x.node();
+    const auto found = viewed_owners_.find(&x.node());
+    return found != viewed_owners_.end() ? found->second : nullptr;
+  }
+
+  /// The memory of the owner of `x`, if it has one, must keep its old value until `time`.
   void note_read(const Tensor& x, std::uint64_t time) {
-    const Node* const variable = variable_behind(x);
-    if (variable == nullptr) return;
-    std::uint64_t& free_from = free_from_[variable];
+    const Node* const owner = owner_of(x);
+    if (owner == nullptr) return;
+    std::uint64_t& free_from = free_from_[owner];
     free_from = std::max(free_from, time);
   }
 
@@ -254,6 +262,25 @@ class Lowerer {
     builder_.place(x, result);
   }
 
+  /// Writes only the slice, if the old value is that of the variable which takes the result, or is
+  /// the result of another such write that nothing needs any more. Otherwise it is copied first.
+  void lower_slice_write(const Tensor& x) {
+    const Tensor& source = input_of(x, 0);
+    const Operand old = builder_.is_fixed(source) ? Operand() : builder_.locate(source);
+    Operand result =
+        result_of(x, old.defined() ? order_of(old.shape, old.layout.strides) : row_major(x.ndim()));
+    if (old.defined() && is_op(source, slice_scatter_op) && old.dtype == result.dtype &&
+        free_from_[&source.node()] <= x.node().id)
+      result = old;
+    if (old.buffer != result.buffer) copy_into(result, source, "copy");
+    const Tensor& part = input_of(x, 1);
+    copy_into(
+        {result.buffer, result.dtype, part.shape(), slice_op.view(Call(x), result.layout).value()},
+        part, name_of({x}));
+    builder_.keep_rest_of(result);
+    builder_.place(x, result);
+  }
+
   void lower_scatter(const Tensor& x) {
     const Call call(x);
     // Sums are never narrowed.
@@ -277,9 +304,9 @@ class Lowerer {
   /// The first concat that takes each node.
   NodeMap<Part> parts_;
   NodeMap<Operand> joined_;
-  /// The variable_behind() of each view.
-  NodeMap<const Node*> viewed_variables_;
-  /// For each variable, the first time at which a step may overwrite it. An element-wise kernel
+  /// The owner_of() each view.
+  NodeMap<const Node*> viewed_owners_;
+  /// For each owner, the first time at which a step may overwrite it. An element-wise kernel
   /// that reads each element just before writing it may overwrite its own input.
   NodeMap<std::uint64_t> free_from_;
 };

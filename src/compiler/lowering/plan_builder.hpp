@@ -43,6 +43,8 @@ class PlanBuilder {
   void emit(std::string name, const Kernel& kernel);
   /// Delays the last step, which must read nothing, until another step touches its result.
   void postpone_last_step();
+  /// Notes that the last step writes only a part of this buffer, and so depends on what it held.
+  void keep_rest_of(const Operand& written) { plan_.steps.back().reads.push_back(written.buffer); }
 
   /// Binds the outputs, emits the assignments that were not made in place, and plans the arena.
   Plan finish() &&;

@@ -6,8 +6,8 @@
 namespace plait {
 
 bool is_primitive(const Node& node) {
-  static constexpr std::array others{&astype_op,      &reduce_op, &gather_op,
-                                     &scatter_add_op, &concat_op, &pad_op};
+  static constexpr std::array others{&astype_op, &reduce_op, &gather_op,       &scatter_add_op,
+                                     &concat_op, &pad_op,    &slice_scatter_op};
   return node.op->is_scalar() || node.op->view != nullptr ||
          std::ranges::count(others, node.op) > 0;
 }

@@ -41,4 +41,7 @@ Tensor raise_layer_norm(const Tensor& root);
 Tensor absorb_into_layer_norm(const Tensor& root, const Tensor& norm, const Tensor& other);
 Tensor raise_attention(const Tensor& root);
 
+/// Written-out rotary embedding in a form that needs no concat, or an undefined tensor.
+Tensor fused_rotation(const Tensor& root);
+
 }  // namespace plait

@@ -43,13 +43,12 @@ Dag rewrite(const Dag& graph, const Tensors& order, const Rule& rule) {
   };
 
   // The order of creation is the order of execution. So a node is copied, changed or not, once one
-  // before it is newer. Views take no time, and may stay where they are.
+  // before it is newer.
   std::uint64_t newest = 0;
   for (const Tensor& original : order) {
     const Node& old = original.node();
     if (!old.is_recorded()) continue;
-    const bool stays = (old.id > newest || old.op->view != nullptr) &&
-                       std::ranges::none_of(old.inputs, is_replaced) &&
+    const bool stays = old.id > newest && std::ranges::none_of(old.inputs, is_replaced) &&
                        std::ranges::none_of(old.after, is_replaced);
     const Tensor node = stays ? original : copy_with(old, renew(old.inputs), renew(old.after));
 

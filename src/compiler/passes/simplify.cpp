@@ -166,16 +166,28 @@ Tensor with_heads_shared(const Tensor& x) {
   return apply(attention_op, std::move(inputs), std::move(attributes));
 }
 
+/// Whether x is a constant that each layer may have made for itself, such as a range of positions.
+bool is_small_table(const Tensor& x) {
+  constexpr std::int64_t most_positions = 1 << 14;
+  return x.node().has_data() && !x.is_gpu() && x.is_contiguous() &&
+         x.size() <= (x.dtype() == DType::int64 ? most_positions : most_setting_elements);
+}
+
 /// A key that is equal for nodes that compute the same value from their first `inputs` inputs.
 std::string signature_of(const Node& node, std::size_t inputs) {
   Key key;
   key << node.op << node.attributes;
   for (const Tensor& input : std::span(node.inputs).first(inputs)) {
     const std::optional<Scalar> number = uniform_value(input);
-    key << number.has_value();
+    const bool is_table = !number && is_small_table(input);
+    key << number.has_value() << is_table;
     if (number) {
       key << input.dtype() << input.shape();
       with_wide_type(input.dtype(), [&]<class T>(T) { key << number->as<T>(); });
+    } else if (is_table) {
+      key << input.dtype() << input.shape()
+          << std::string_view(static_cast<const char*>(input.data()),
+                              byte_size(input.dtype(), input.size()));
     } else {
       key << input.node().id;
     }
@@ -208,6 +220,7 @@ Dag simplify(const Dag& graph) {
       if (x.node().op == nullptr) return x;
     }
     if (Tensor direct = with_padding_folded(x); direct.defined()) x = std::move(direct);
+    if (Tensor direct = fused_rotation(x); direct.defined()) x = std::move(direct);
     if (Tensor direct = with_heads_shared(x); direct.defined()) x = std::move(direct);
     if (Tensor split = is_recurrence(x) ? with_sequence_projected(Call(x)) : Tensor();
         split.defined())

@@ -102,7 +102,15 @@ const Op checked_indices_op{
 
 /// For each position along the axis, which of the indices refers to it last, or -1 if none does.
 Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
-  const Tensor places = take(arange(0, size, 1, {.device = home_of(indices)}), indices);
+  const Tensor positions = arange(0, size, 1, {.device = home_of(indices)});
+  const Tensor places = take(positions, indices);
+  // Comparing each position with a few indices takes one kernel, where sorting takes several.
+  constexpr std::int64_t most_compared_indices = 16;
+  if (indices.shape(axis) <= most_compared_indices) {
+    const Tensor choices = expand_dims(places, axis);
+    const Tensor column = expand_dims(positions, axes_between(1, choices.ndim() - axis));
+    return max(where(choices == column, positions_along(choices, axis + 1), -1), axis + 1);
+  }
   const Tensor order = argsort(places, axis);
   const Tensor sorted = take_along_axis(places, order, axis);
   Shape to_next(2 * static_cast<std::size_t>(indices.ndim() - axis), 0);
@@ -123,8 +131,11 @@ const Op put_op{
           const Tensor& x = call.input(0);
           const Shape points = points_of(call);
           if (element_count(points) == 0) return x;
+          // Indices that pick whole slices are worked out once, and not for each element.
+          Shape picks = call.shape(1);
+          picks[call.axis()] = points[call.axis()];
           const Tensor writers =
-              last_writers(broadcast_to(call.input(1), points), call.axis(), x.shape(call.axis()));
+              last_writers(broadcast_to(call.input(1), picks), call.axis(), x.shape(call.axis()));
           const Tensor updates = broadcast_to(call.input(2), points).to(x.device());
           return where(writers < 0, x, take_along_axis(updates, writers, call.axis()));
         },

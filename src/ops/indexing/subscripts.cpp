@@ -71,7 +71,14 @@ class Selection {
     const Tensor old = chosen();
     while (value.ndim() > old.ndim() && value.shape(0) == 1) value = squeeze(value, 0);
     value = broadcast_to(value, shape_of(old));
-    if (!picks_.empty()) {
+    if (picks_.size() == 1 && picks_.front().ndim() == 1 && picks_are_adjacent_) {
+      const auto axis = static_cast<int>(picked_axes_.front());
+      const Shape others =
+          join_shapes({axes_between(0, axis), axes_between(axis + 1, view.ndim())});
+      const Tensor& picks = picks_.front();
+      value =
+          put_along_axis(view, others.empty() ? picks : expand_dims(picks, others), value, axis);
+    } else if (!picks_.empty()) {
       const Tensor places =
           pick(shaped_as(arange(0, prod(shape_of(view)), 1, {.device = home_of(view)}), view));
       value = put_along_axis(flatten(view), flatten(places), flatten(value), 0);

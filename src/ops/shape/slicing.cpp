@@ -69,6 +69,14 @@ Tensor spread(const Call& call, const Tensor& part) {
                {{"before", before}, {"after", after}, {"step", step}});
 }
 
+Tensor select_part(const Call& call) {
+  const Tensor& part = call.input(1);
+  const Tensor inside = full(part.shape(), true, {.device = home_of(part)});
+  return where(spread(call, inside), spread(call, part), call.input(0));
+}
+
+}  // namespace
+
 const Op slice_op{
     .name = "slice",
     .shape =
@@ -111,12 +119,34 @@ const Op slice_scatter_op{
         },
     .expand =
         [](const Call& call) {
-          const Tensor& part = call.input(1);
-          if (part.size() == 0) return call.input(0);
-          const Tensor inside = full(part.shape(), true, {.device = home_of(part)});
-          return where(spread(call, inside), spread(call, part), call.input(0));
+          if (call.input(1).size() == 0) return call.input(0);
+          if (std::ranges::any_of(ranges_of(call), [](const Range& x) { return x.step < 0; }))
+            return select_part(call);
+          return call.shape(0) == call.shape(1) ? call.input(1) : Tensor();
         },
+    .decompose = select_part,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      const Attributes& slice = call.output().node().attributes;
+      const Tensor part = apply(slice_op, {dy}, slice);
+      return {call.needs(0) ? apply(slice_scatter_op, {dy, zeros_like(part)}, slice) : Tensor(),
+              part};
+    },
+    .reference =
+        [](const Call& call, const Tensor& result) {
+          const Layout place = slice_op.view(call, {dense_strides(result.shape())}).value();
+          call.input(0).copy_to(mutable_data(result), result.dtype());
+          const Tensor part = call.input(1).contiguous();
+          const std::size_t width = byte_size(result.dtype(), 1);
+          const auto* source = static_cast<const std::byte*>(part.data());
+          for (const std::int64_t offset : offsets_of(part.shape(), place)) {
+            std::copy_n(source, width, mutable_data(result) + (offset * width));
+            source += width;
+          }
+        },
+    .operands = Operands::elements,
 };
+
+namespace {
 
 const Op flip_op{
     .name = "flip",

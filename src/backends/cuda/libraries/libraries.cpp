@@ -164,9 +164,8 @@ std::shared_ptr<Routine> Libraries::find(const Matmul& problem,
   for (const Matmul::Matrix& matrix : {problem.a, problem.b})
     key << matrix.pitch << matrix.batch_stride << matrix.alignment;
   // The sequence length determines a layer's rows, its gradient's depth, and any size in attention,
-  // so the family leaves those out.
-  family << std::bit_ceil<std::uint64_t>(equivalent ? problem.rows * problem.depth
-                                                    : problem.samples);
+  // so the family leaves those out. The size of an image does the same.
+  family << std::bit_ceil<std::uint64_t>(equivalent ? equivalent->batch : problem.samples);
   if (problem.batch == 1)
     family << problem.columns << (problem.a.column_major ? problem.rows : problem.depth);
   return find(key, family, [this, problem, equivalent](std::size_t most) {
@@ -181,7 +180,12 @@ std::shared_ptr<Routine> Libraries::find(const Matmul& problem,
 std::shared_ptr<Routine> Libraries::find(const Convolution& problem) {
   Key key;
   key << problem;
-  return find(key, key,
+  Convolution any_size = problem;
+  any_size.batch = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(problem.batch));
+  for (WindowAxis& axis : any_size.window) axis.input = axis.before = axis.after = 0;
+  Key family;
+  family << any_size;
+  return find(key, family,
               [this, problem](std::size_t most) { return loaded(cudnn_).search(problem, most); });
 }
 
