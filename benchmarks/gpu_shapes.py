@@ -162,6 +162,8 @@ def main() -> None:
     names = parser.parse_args().cases
     if unknown := set(names) - set(CASES):
         parser.error(f"there is no case {', '.join(sorted(unknown))}")
+    # PyTorch's cuDNN attention builds a plan for each new size, which takes many times a call.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     print(f"{plait.Device('cuda').description}, PyTorch {torch.__version__}, ms for each call\n")
     titles = ["plait, first pass", "Second", "Third", "PyTorch, first pass", "Second", "Third"]
     rounds.print_row("Job", *titles, "Difference")

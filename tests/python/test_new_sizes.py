@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from onnx import helper
 
 import plait
 import published
@@ -97,6 +98,50 @@ def test_exported_transformers(save, device, tmp_path):
     assert whole == LAYERS
     # The first layer may also compute what the others share, and is then compiled by itself.
     assert set(later) <= {1, 2}
+
+
+def test_a_decoder_of_ops_with_several_results(device, tmp_path):
+    """ONNX Runtime's own builder fuses each residual sum into the norm after it."""
+
+    def microsoft(op, inputs, outputs, **attributes):
+        return node(op, inputs, outputs, domain="com.microsoft", **attributes)
+
+    def inputs_at(seen, new):
+        caches = {f"{x}{i}": floats(1, 1, seen, 16, seed=i) for i in range(LAYERS) for x in "kv"}
+        sizes = {"last": np.array([seen + new - 1], np.int32), "total": np.array(seen + new, "i")}
+        return {"x0": floats(1, new, 32), **sizes, **caches}
+
+    nodes, stored, outputs = [node("Tanh", "x0", "sum0")], {}, ["y"]
+    for i in range(LAYERS):
+        sizes = {"q": 32, "k": 16, "v": 16, "o": 32, "up": 32, "down": 32}
+        stored |= {f"w{x}{i}": floats(32, n, seed=len(stored) + n) / 6 for x, n in sizes.items()}
+        stored |= {f"gain{x}{i}": floats(32, seed=len(stored)) for x in "ab"}
+        norm = "SkipSimplifiedLayerNormalization"
+        nodes += [
+            microsoft(norm, f"sum{i},x{i},gaina{i}", f"a{i},,,mid{i}"),
+            *(node("MatMul", f"a{i},w{x}{i}", f"new_{x}{i}") for x in "qkv"),
+            microsoft(
+                "GroupQueryAttention",
+                f"new_q{i},new_k{i},new_v{i},k{i},v{i},last,total",
+                f"heads{i},all_k{i},all_v{i}",
+                num_heads=2,
+                kv_num_heads=1,
+            ),
+            node("MatMul", f"heads{i},wo{i}", f"o{i}"),
+            microsoft(norm, f"mid{i},o{i},gainb{i}", f"b{i},,,sum{i + 1}"),
+            node("MatMul", f"b{i},wup{i}", f"up{i}"),
+            node("Relu", f"up{i}", f"active{i}"),
+            node("MatMul", f"active{i},wdown{i}", f"x{i + 1}"),
+        ]
+        outputs += [f"all_k{i}", f"all_v{i}"]
+    nodes.append(node("Add", f"x{LAYERS},sum{LAYERS}"))
+    proto = model(nodes, inputs_at(2, 3), stored, outputs=",".join(outputs), open_sizes=True)
+    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    loaded, calls = load(proto, tmp_path), [inputs_at(0, 3), inputs_at(3, 1), inputs_at(4, 1)]
+    for inputs in calls:
+        for actual, expected in zip(run(loaded, inputs), run_oracle(proto, inputs), strict=True):
+            assert_close(actual, expected, 1e-4)
+    assert launches_compiled(tmp_path / "model.onnx", calls) == [LAYERS, 1, 1]
 
 
 def test_a_pytorch_program(tmp_path):

@@ -68,6 +68,8 @@ class Survey {
     /// Of a data node: the position of its last user, and how many users it has.
     std::size_t last_use = 0;
     int uses = 0;
+    /// Of an op with several results: the nodes that pick them. They stay in its segment.
+    Tensors results{};
   };
 
   explicit Survey(const Dag& graph) {
@@ -87,21 +89,26 @@ class Survey {
         Facts& used = facts_.at(&past_identities(operand).node());
         own.is_data |= used.is_data && node.op != &shape_of_op;
         used.last_use = i;
-        used.uses += node.op != &shape_of_op ? 1 : 0;
+        // An op with several results is likely to use its operand several times.
+        if (node.op != &shape_of_op) used.uses += is_sequence(order_[i]) ? 2 : 1;
+        if (node.op == &item_op) used.results.push_back(order_[i]);
       }
     }
   }
 
   const Facts& operator[](const Tensor& x) const { return facts_.at(&x.node()); }
 
-  /// Calls `enter` on `roots`, and then on the operands of each op for which it returns true.
+  /// Calls `enter` on `roots`, and then on the operands and picked results of each op for which it
+  /// returns true.
   template <class Enter>
   void walk(Tensors roots, const Enter& enter) const {
     while (!roots.empty()) {
       const Tensor x = past_identities(roots.back());
       roots.pop_back();
-      if (!(*this)[x].is_input && x.node().is_recorded() && enter(x))
-        roots.insert(roots.end(), x.node().inputs.begin(), x.node().inputs.end());
+      const Facts& own = (*this)[x];
+      if (own.is_input || !x.node().is_recorded() || !enter(x)) continue;
+      roots.insert(roots.end(), x.node().inputs.begin(), x.node().inputs.end());
+      roots.insert(roots.end(), own.results.begin(), own.results.end());
     }
   }
 
@@ -247,6 +254,12 @@ class BlockMatcher {
     for (std::size_t i = 0; i < last.node().inputs.size(); ++i) {
       Column& operands = waiting_.emplace_back();
       for (const Tensor& x : column) operands.push_back(past_identities(x.node().inputs[i]));
+    }
+    const std::size_t results = survey_[last].results.size();
+    if (!all([&](const Tensor& x) { return survey_[x].results.size() == results; })) return false;
+    for (std::size_t i = 0; i < results; ++i) {
+      Column& picked = waiting_.emplace_back();
+      for (const Tensor& x : column) picked.push_back(survey_[x].results[i]);
     }
     return true;
   }
