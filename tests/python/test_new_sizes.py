@@ -100,6 +100,7 @@ def test_exported_transformers(save, device, tmp_path):
     assert set(later) <= {1, 2}
 
 
+@pytest.mark.emulated
 def test_a_decoder_of_ops_with_several_results(device, tmp_path):
     """ONNX Runtime's own builder fuses each residual sum into the norm after it."""
 
@@ -134,7 +135,7 @@ def test_a_decoder_of_ops_with_several_results(device, tmp_path):
             node("MatMul", f"active{i},wdown{i}", f"x{i + 1}"),
         ]
         outputs += [f"all_k{i}", f"all_v{i}"]
-    nodes.append(node("Add", f"x{LAYERS},sum{LAYERS}"))
+    nodes.append(node("Add", f"sum{LAYERS},x{LAYERS}"))
     proto = model(nodes, inputs_at(2, 3), stored, outputs=",".join(outputs), open_sizes=True)
     proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     loaded, calls = load(proto, tmp_path), [inputs_at(0, 3), inputs_at(3, 1), inputs_at(4, 1)]

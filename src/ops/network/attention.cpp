@@ -65,12 +65,17 @@ Tensor to_four_axes(const Call& call) {
                  shape);
 }
 
+/// The keys or the values, with a head for each query head.
+Tensor for_each_head(const Call& call, const Tensor& x) {
+  return call.has("group") ? repeat_heads(x, call.shape(0)[1]) : x;
+}
+
 /// The softmax of the scores. It also serves the gradient ops, which start with the same inputs and
 /// have the same attributes.
 Tensor weights_of(const Call& call) {
   const AttentionInputs in(call);
   const Tensor query = widened(in.query);
-  const Tensor keys = matrix_transpose(widened(in.key));
+  const Tensor keys = matrix_transpose(widened(for_each_head(call, in.key)));
   const double scale = scale_of(call);
   // In this order, a score overflows only if it must.
   Tensor scores = std::abs(scale) < 1 ? matmul(query * scale, keys) : matmul(query, keys) * scale;
@@ -127,16 +132,8 @@ Tensors attention_gradient(const Call& call, const Tensor& dy) {
 }
 
 Tensor weigh_values(const Call& call, const Tensor& weights) {
-  return astype(matmul(weights, widened(call.input(2))), call.output().dtype());
-}
-
-Tensor attend(const Call& call) {
-  if (!call.has("group")) return weigh_values(call, weights_of(call));
-  Tensors inputs = call.inputs();
-  for (const std::size_t i : {1, 2}) inputs[i] = repeat_heads(inputs[i], inputs[0].shape(1));
-  Attributes attributes = call.output().node().attributes;
-  std::erase_if(attributes, [](const Attribute& each) { return each.name == "group"; });
-  return apply(attention_op, std::move(inputs), std::move(attributes));
+  return astype(matmul(weights, widened(for_each_head(call, call.input(2)))),
+                call.output().dtype());
 }
 
 /// It has the inputs and attributes of attention_op.
@@ -222,7 +219,7 @@ const Op attention_op{
     .name = "attention",
     .shape = attended_shape,
     .expand = to_four_axes,
-    .decompose = attend,
+    .decompose = [](const Call& call) { return weigh_values(call, weights_of(call)); },
     .gradient = attention_gradient,
 };
 

@@ -13,7 +13,7 @@ namespace {
 /// With fewer, it would spend its time on loading weights, so the threads divide the hidden units.
 constexpr std::int64_t sequences_in_a_band = 12;
 /// Threads meet after each step, which costs about as much as this many multiply-adds of one row.
-constexpr std::int64_t least_work_in_a_step = 48 << 10;
+constexpr std::int64_t least_work_in_a_step = 24 << 10;
 
 struct RecurrentLayer {
   simd::Cell cell;
