@@ -292,6 +292,19 @@ def test_half_precision_attention_is_one_launch(batch, queries, keys, size, hidd
     row.check_gradients("compiled", dtype)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 130), (70, 70)])
+def test_attention_reads_shared_heads_in_place(queries, keys):
+    repeated = f"flatten(broadcast_to(x[:, :, None], (2, 2, 3, {keys}, 64)), 1, 2)"
+    row = Row(
+        f"k, v = ({repeated} for x in (b, c)); scaled_dot_product_attention(a, k, v)",
+        real(2, 6, queries, 64),
+        *[real(2, 2, keys, 64)] * 2,
+    )
+    assert launches(row, "bfloat16").count("copy") <= 1
+    row.check_values("compiled", "bfloat16")
+    row.check_gradients("compiled", "bfloat16")
+
+
 @pytest.mark.parametrize(
     ("lengths", "files"),
     [([70, 77, 96, 128], "**/*.kernel"), ([70, 5, 16, 33, 200, 512], "algorithms/*")],
