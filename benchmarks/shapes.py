@@ -171,6 +171,14 @@ def memory_with_distinct_shapes() -> dict[int, float]:
     return readings
 
 
+def cost_of_a_new_size() -> tuple[float, float]:
+    """For BERT-base: the median seconds of a repeated call, and what the first one takes more."""
+    run = with_plait(zoo.MODELS["bert_base"].onnx(), 2)
+    sentences = [zoo.tokens(batch, length) for length in range(4, 24) for batch in (1, 2)]
+    times = np.array([rounds.time_calls(partial(run, each), 0, 2) for each in sentences])
+    return float(np.median(times[:, 1])), float(np.median(times[:, 0] - times[:, 1]))
+
+
 def path_of(name: str) -> Path:
     return CASES[name].path()
 
@@ -190,10 +198,12 @@ def main() -> None:
             CASES[name].input,
             *rounds.compare(ours, theirs, options.rounds, TOLERANCE),
         )
+    known, extra = cost_of_a_new_size()
+    print(f"\nBERT-base takes {1e3 * known:.1f} ms, and {1e3 * extra:.2f} ms more at a new size.")
     readings = [
         f"{mib:.0f} MiB after {count}" for count, mib in memory_with_distinct_shapes().items()
     ]
-    print(f"\nMiniLM-L6 on shapes that never recur: {', '.join(readings)}.")
+    print(f"MiniLM-L6 on shapes that never recur: {', '.join(readings)}.")
 
 
 if __name__ == "__main__":
