@@ -134,7 +134,7 @@ def fixed() -> Job:
 
 
 CASES = {
-    "bert": ("BERT-base, 200 sizes of up to 16 × 256", bert),
+    "bert": ("BERT-base, 200 sizes of up to 16 by 256", bert),
     "resnet50": ("ResNet-50, 20 images of 242 to 584 pixels a side", resnet50),
     "growing": (f"Llama 1B, {TOKENS} tokens, growing cache", growing),
     "fixed": (f"Llama 1B, {TOKENS} tokens, fixed cache of {CAPACITY}", fixed),

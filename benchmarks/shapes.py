@@ -119,9 +119,11 @@ CASES = {
         partial(decoder_jobs, published.DISTILGPT2_CACHE),
     ),
     "minilm": Case(
-        "MiniLM-L6", "100 batches of up to 4 × 64 tokens", zoo.MODELS["minilm"].onnx, encoder_jobs
+        "MiniLM-L6", "100 batches of up to 4 by 64 tokens", zoo.MODELS["minilm"].onnx, encoder_jobs
     ),
-    "lstm": Case(f"LSTM, 2 × {LSTM_HIDDEN}", f"{SIZES} lengths of 10 to 200", lstm, lstm_jobs),
+    "lstm": Case(
+        f"LSTM, 2 layers of {LSTM_HIDDEN}", f"{SIZES} lengths of 10 to 200", lstm, lstm_jobs
+    ),
     "mobilenet": Case(
         "MobileNetV3-small", f"{SIZES} images of 160 to 320 pixels a side", mobilenet, image_jobs
     ),

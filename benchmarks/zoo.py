@@ -171,7 +171,7 @@ def export(
     opset: int = 17,
     open_axes: tuple[int, ...] = (),
 ) -> Path:
-    """Writes `module` as ONNX. The batch size, the length of sequences and `open_axes` stay dynamic.
+    """Writes `module` as ONNX. The batch size, sequence lengths and `open_axes` stay dynamic.
 
     The example's dynamic sizes should be above 1, or the exporter may treat them as constants.
     """

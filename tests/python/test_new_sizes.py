@@ -1,4 +1,4 @@
-"""A Model at sizes that it has not seen, where one Plan serves all instances of a repeated block."""
+"""A Model at new sizes, where one Plan serves all instances of a repeated block."""
 
 import pickle
 import random
@@ -174,6 +174,8 @@ class Stack:
         for layer in range(self.depth):
             carried = self.block(random.Random(seed), layer, carried, layer == odd_layer)
         self.outputs.append(self.linear(carried[0]))
+        if self.rng.random() < 0.3:
+            self.outputs.append(self.add("Identity", self.own_inputs[1]))
 
     def add(self, op, *inputs, **attributes):
         name = f"v{len(self.nodes)}"

@@ -1,4 +1,4 @@
-"""Recurrent layers of seeded random sizes, which the CPU runs as one launch, against ONNX Runtime."""
+"""Recurrent layers of random sizes, which the CPU runs as one launch, against ONNX Runtime."""
 
 import random
 

@@ -108,8 +108,8 @@ class Folder {
   }
 
   std::optional<Layer> shifted(const Layer& layer, const Tensor& shift) {
+    if (!layer.bias.defined()) return layer.shifted(shift);
     const Layer result = layer.shifted(shift);
-    if (!layer.bias.defined()) return result;
     return provided(result, "shift", {}, [&] { return keeps_bias(result); });
   }
 

@@ -336,7 +336,7 @@ class BlockMatcher {
     after.inputs = graph_.inputs;
     for (const Tensor& output : graph_.outputs) {
       const Tensor& x = repeat_.outputs.emplace_back(past_identities(output));
-      if (!survey_[x].is_input && !pass_on(x)) after.outputs.push_back(x);
+      if (!pass_on(x)) after.outputs.push_back(x);
     }
     std::unordered_set<const Node*> seen;
     survey_.walk(after.outputs, [&](const Tensor& x) {

@@ -25,7 +25,7 @@ struct Segment {
 struct Segments {
   /// In the order in which they run.
   std::vector<Segment> parts;
-  /// For each output of the graph, the input or the result of a call that has its value.
+  /// For each output of the graph, the result of a call that has its value.
   Tensors outputs;
 };
 
