@@ -23,8 +23,9 @@ inline float* floats(const Operand& operand, Buffers buffers) {
 }
 
 /// An optional input, dense in `order`, or else in row-major order.
-inline Operand read_optional(Lowering& lowering, const Tensor& x, const Order& order = {}) {
-  return x.defined() ? lowering.read(x, real, order.empty() ? row_major(x.ndim()) : order)
+inline Operand read_optional(Lowering& lowering, const Tensor& x, const Order& order = {},
+                             DType dtype = real) {
+  return x.defined() ? lowering.read(x, dtype, order.empty() ? row_major(x.ndim()) : order)
                      : Operand();
 }
 

@@ -115,19 +115,15 @@ class Folder {
 
   std::optional<Layer> scaled(const Layer& layer, const Tensor& scale, bool is_summand) {
     const Layer result = layer.scaled(scale);
-    return provided(
-        result, is_summand ? "scale of a summand" : "scale", {layer.weight(), scale}, [&] {
-          const Tensor sizes = magnitudes(layer.weight());
-          // An input may be huge exactly where a weight is tiny, so no weight may underflow.
-          const Tensor least =
-              min(where(sizes == 0, std::numeric_limits<double>::infinity(), sizes),
-                  layer.summed_axes());
-          const Tensor condition =
-              logical_and(logical_and(keeps_weights(layer, scale), keeps_bias(result)),
-                          all(is_at_least(least, scale, smallest_normal(layer.node.dtype()))));
-          // A scale that is not positive changes the sign of a zero, which only a later sum hides.
-          return is_summand ? condition : logical_and(condition, all(scale.to(Device()) > 0));
-        });
+    const auto is_safe = [&] {
+      const Tensor condition =
+          logical_and(logical_and(keeps_weights(layer, scale), keeps_bias(result)),
+                      keeps_least_weights(layer, scale));
+      // A scale that is not positive changes the sign of a zero, which only a later sum hides.
+      return is_summand ? condition : logical_and(condition, all(scale.to(Device()) > 0));
+    };
+    return provided(result, is_summand ? "scale of a summand" : "scale", {layer.weight(), scale},
+                    is_safe);
   }
 
   std::optional<Layer> normalized(const Layer& layer, const Tensor& batch_norm) {
@@ -167,6 +163,14 @@ class Folder {
     const Tensor most = max(magnitudes(layer.weight()), layer.summed_axes());
     return all(logical_and(most * flatten(magnitudes(scale)) <= largest_finite(dtype),
                            is_at_least(most, scale, spread * smallest_normal(dtype))));
+  }
+
+  /// Whether no scaled weight underflows. An input may be huge exactly where a weight is tiny.
+  static Tensor keeps_least_weights(const Layer& layer, const Tensor& scale) {
+    const Tensor sizes = magnitudes(layer.weight());
+    const Tensor least =
+        min(where(sizes == 0, std::numeric_limits<double>::infinity(), sizes), layer.summed_axes());
+    return all(is_at_least(least, scale, smallest_normal(layer.node.dtype())));
   }
 
   [[nodiscard]] Tensor keeps_bias(const Layer& folded) const {

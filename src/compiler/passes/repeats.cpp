@@ -179,7 +179,6 @@ struct Repeat {
   Dag before;
   Segment block;
   Dag after;
-  Tensors outputs;
   std::size_t carried_values = 0;
   /// The data nodes that need not be compiled.
   std::size_t saved_nodes = 0;
@@ -201,9 +200,9 @@ class BlockMatcher {
   std::optional<Repeat> run() && {
     weights_.instances = waiting_.front().size();
     while (!waiting_.empty()) {
-      Column column = std::move(waiting_.back());
+      const Column column = std::move(waiting_.back());
       waiting_.pop_back();
-      if (!match(std::move(column))) return std::nullopt;
+      if (!match(column)) return std::nullopt;
     }
     if (block_nodes_ < fewest_block_nodes || !connect_inputs()) return std::nullopt;
     connect_outputs();
@@ -226,16 +225,14 @@ class BlockMatcher {
   };
 
   /// Makes the column a node, a variable or an input of the block. False if it can be none.
-  bool match(Column found) {
-    const auto [known, is_new] = columns_.try_emplace(&found.back().node(), found);
+  bool match(const Column& found) {
+    const Tensor& last = found.back();
+    const auto all = [&](const auto& holds) { return std::ranges::all_of(found, holds); };
+    if (last.node().has_data())
+      return all(
+          [&](const Tensor& x) { return same_node(x, last) || are_equal_constants(x, last); });
+    const auto [known, is_new] = columns_.try_emplace(&last.node(), found);
     const Column& column = known->second;
-    const Tensor& last = column.back();
-    const auto all = [&](const auto& holds) { return std::ranges::all_of(column, holds); };
-    if (last.node().has_data()) {
-      return std::ranges::all_of(found, [&](const Tensor& x) {
-        return same_node(x, last) || are_equal_constants(x, last);
-      });
-    }
     if (!is_new) return std::ranges::equal(found, column, same_node);
     const bool is_data = survey_[last].is_data;
     if (!all([&](const Tensor& x) { return survey_[x].is_data == is_data; })) return false;
@@ -335,7 +332,7 @@ class BlockMatcher {
     Dag& after = repeat_.after;
     after.inputs = graph_.inputs;
     for (const Tensor& output : graph_.outputs) {
-      const Tensor& x = repeat_.outputs.emplace_back(past_identities(output));
+      const Tensor& x = past_identities(output);
       if (!pass_on(x)) after.outputs.push_back(x);
     }
     std::unordered_set<const Node*> seen;
@@ -435,7 +432,8 @@ std::optional<Segments> split_at_repeats(const Dag& graph) {
     return std::nullopt;
   std::optional<Repeat> repeat = best_repeat(graph);
   if (!repeat) return std::nullopt;
-  Segments segments{.parts = {}, .outputs = repeat->outputs};
+  Segments segments;
+  std::ranges::transform(graph.outputs, std::back_inserter(segments.outputs), past_identities);
   append_segments(std::move(*repeat), most_nested_splits, segments.parts);
   return segments;
 }

@@ -164,7 +164,7 @@ void lower_recurrence(const Call& call, Lowering& lowering) {
   const Tensors in = recurrence_inputs(call);
   const RecurrenceOptions options = recurrence_options(call);
   const auto read = [&](Input i, DType dtype = real) {
-    return in[i].defined() ? lowering.read(in[i], dtype, row_major(in[i].ndim())) : Operand();
+    return read_optional(lowering, in[i], {}, dtype);
   };
   const Shape& shape = call.shape(sequence);
   const std::int64_t hidden = in[weight_hh].shape(1);
