@@ -89,13 +89,14 @@ def growing() -> Job:
 
     def stepper(run: Any, convert: Callable[[torch.Tensor], Any]) -> Step:
         inputs = [[convert(x) for x in call] for call in calls]
-        caches = [[convert(x) for x in prompt]] * 2
+        empty = start = past = [convert(x) for x in prompt]
 
         def step(i: int) -> Any:
+            nonlocal start, past
             # Call 1 of each pass continues from call 0.
-            logits, *caches[0] = run(*inputs[i], *caches[1 if i == 0 else 2 if i == 1 else 0])
+            logits, *past = run(*inputs[i], *{0: empty, 1: start}.get(i, past))
             if i == 0:
-                caches[2:] = [caches[0]]
+                start = past
             return logits
 
         return step

@@ -8,7 +8,7 @@ That packs the weights, and the first call with every other shape is timed.
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -31,7 +31,7 @@ NEW_TOKENS = 300
 PROMPT = [464, 1468, 7696, 373, 3170, 287]
 LSTM_FEATURES, LSTM_HIDDEN = 128, 256
 
-Job = Callable[[published.Run], NDArray[Any]]
+Job = Callable[[published.Run], Iterable[Any]]
 
 
 def lstm() -> Path:
@@ -64,8 +64,7 @@ def distinct(lowest: int, highest: int, seed: int = 0) -> list[int]:
 
 
 def calling(calls: list[zoo.Inputs]) -> Job:
-    """A job whose answer is the first numbers of each call's result."""
-    return lambda run: np.concatenate([np.ravel(run(inputs)[0])[:1000] for inputs in calls])
+    return lambda run: [run(inputs)[0] for inputs in calls]
 
 
 def encoder_jobs() -> tuple[Job, Job]:
@@ -158,7 +157,7 @@ def setup(name: str, load: Callable[[], published.Run]) -> tuple[NDArray[Any], r
         work(run)
         return time.perf_counter() - start
 
-    return work(load()), measure
+    return np.concatenate([np.ravel(result) for result in work(load())]), measure
 
 
 def memory_with_distinct_shapes() -> dict[int, float]:
@@ -200,12 +199,13 @@ def main() -> None:
             CASES[name].input,
             *rounds.compare(ours, theirs, options.rounds, TOLERANCE),
         )
-    known, extra = cost_of_a_new_size()
-    print(f"\nBERT-base takes {1e3 * known:.1f} ms, and {1e3 * extra:.2f} ms more at a new size.")
     readings = [
         f"{mib:.0f} MiB after {count}" for count, mib in memory_with_distinct_shapes().items()
     ]
-    print(f"MiniLM-L6 on shapes that never recur: {', '.join(readings)}.")
+    print(f"\nMiniLM-L6 on shapes that never recur: {', '.join(readings)}.")
+    # This comes last, since BERT's memory would count in those readings.
+    known, extra = cost_of_a_new_size()
+    print(f"BERT-base takes {1e3 * known:.1f} ms, and {1e3 * extra:.2f} ms more at a new size.")
 
 
 if __name__ == "__main__":
