@@ -68,6 +68,10 @@ Recomputation::Recomputation(const Dag& graph) {
   graph_ = std::make_shared<const Dag>(std::move(closed));
 }
 
+Recomputation::Recomputation(const Dag& graph, const Dag& specialized) : Recomputation(graph) {
+  differentiable_ = Recomputation(specialized).differentiable_;
+}
+
 void Recomputation::record(const Tensors& inputs, const Tensors& readings, Tensors& outputs) const {
   if (!graph_ || !is_grad_enabled()) return;
   if (std::ranges::none_of(inputs, &Tensor::requires_grad) &&

@@ -19,6 +19,8 @@ bool can_recompute(const Dag& graph);
 class Recomputation {
  public:
   explicit Recomputation(const Dag& graph);
+  /// For a graph with dynamic shapes. `specialized` shows which of its outputs have gradients.
+  Recomputation(const Dag& graph, const Dag& specialized);
 
   /// The variables whose values record() takes as `readings`.
   [[nodiscard]] const Tensors& variables() const { return variables_; }

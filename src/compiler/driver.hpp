@@ -28,6 +28,9 @@ struct PlanOptions {
   const BlockWeights* block = nullptr;
   /// Variables that are read at run time even so, as are those that the graph assigns.
   Tensors unfolded{};
+  /// The inputs that a write to a slice or at indices may overwrite. Its result then shares their
+  /// memory, even as an output.
+  std::vector<std::size_t> donated{};
   /// The strides of each input; the default is row-major.
   std::vector<Strides> input_strides{};
   /// If false, an output keeps the axis order that its launch prefers.

@@ -114,12 +114,13 @@ Tensors Model::State::run(Tensors values, std::optional<Trace::Mode> mode, Engin
   const bool is_recorded_training =
       mode == Trace::Mode::deferred && recorded != nullptr && recorded->training();
   const Dag& graph = graph_for(values, mode == Trace::Mode::training || is_recorded_training);
-  auto& [program, new_sizes] = graphs_.at(&graph);
+  auto& [program, new_sizes, growing_caches] = graphs_.at(&graph);
   Engine::Request request{definition.device, mode};
   if (visit) {
     request.visit = std::move(visit);
   } else if (!mode) {
     request.new_sizes = &new_sizes;
+    request.growing_caches = &growing_caches;
   }
   return engine.run(program, std::move(values), request);
 }

@@ -19,7 +19,7 @@ struct Model::State {
   /// The definition's graph or an alternative, for checked inputs.
   [[nodiscard]] const Dag& graph_for(const Tensors& values, bool training = false) const;
   /// Engine::run() of that graph. With neither a mode nor a visitor, a new size may run in
-  /// segments.
+  /// segments, or padded.
   Tensors run(Tensors values, std::optional<Trace::Mode> mode, Engine::Visitor visit = {});
 
   ModelDefinition definition;
@@ -31,10 +31,13 @@ struct Model::State {
  private:
   struct Runnable {
     explicit Runnable(const Dag& graph)
-        : program(std::make_shared<const Program>(graph)), new_sizes(graph) {}
+        : program(std::make_shared<const Program>(graph)),
+          new_sizes(graph),
+          growing_caches(graph) {}
 
     std::shared_ptr<const Program> program;
     NewSizes new_sizes;
+    GrowingCaches growing_caches;
   };
 
   /// For each graph of the definition.

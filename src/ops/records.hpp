@@ -20,6 +20,10 @@ extern const Op hardsigmoid_op;
 extern const Op astype_op;
 
 extern const Op shape_of_op;
+/// (start, stop, step; dtype)
+extern const Op arange_op;
+/// (the captures of each branch in turn, condition; then_branch, else_branch)
+extern const Op if_op;
 
 // Views.
 extern const Op reshape_op, permute_op, broadcast_op, slice_op;
@@ -38,6 +42,15 @@ Layout layout_of_part(const Call& call, std::size_t part, const Layout& whole);
 extern const Op gather_op;
 /// (x, indices, updates; axis), where x is 32 or 64 bits wide.
 extern const Op scatter_add_op;
+/// (x, indices, updates; axis): put_along_axis().
+extern const Op put_op;
+/// The same as a primitive. It skips indices outside [0, size), and the updates of equal indices
+/// must be equal, since any of them may win.
+extern const Op unchecked_put_op;
+/// A call of put_op in terms of unchecked_put_op. Undefined if x would have to broadcast.
+Tensor as_unchecked_put(const Call& put);
+/// (indices; count): checked_indices().
+extern const Op checked_indices_op;
 
 /// nonzero() as one tensor of [axes, count].
 Tensor nonzero_table(const Tensor& x);
@@ -75,7 +88,7 @@ extern const Op random_op;
 /// (x; axis)
 extern const Op softmax_op;
 /// (x, [weight, [bias]]; axis, eps). Weight and bias have the shape of the axes from `axis` on.
-extern const Op layer_norm_op;
+extern const Op layer_norm_op, rms_norm_op;
 /// (x, mean, variance, weight, bias; eps), with fixed statistics.
 extern const Op batch_norm_op;
 /// A call of batch_norm_op as x · scale + shift, with one scale and one shift for each channel.
@@ -90,9 +103,11 @@ Affine affine_form(const Call& batch_norm);
 /// replaces them where the bools `filled`, which are laid out alike, are true. `causal` hides the
 /// keys after a query's own position. A row of scores that are all -inf gets weights of zero if
 /// `zero_masked_rows`. With `zero_nan_rows`, so does any row whose weights would be NaN.
-/// simplify() may add the attribute `group`. The keys and values then have fewer heads, each of
-/// which serves that many adjacent query heads.
+/// The compiler may add KeyBounds, and the attribute `group`. With that, the keys and values have
+/// fewer heads, each of which serves that many adjacent query heads.
 extern const Op attention_op;
+/// See grouped_attention() and update_cache().
+extern const Op grouped_attention_op, update_cache_op;
 /// (those of attention_op, dy): four numbers for each query, which a back end that claims the next
 /// op fills as it likes. That op's definition does not read them.
 extern const Op attention_statistics_op;

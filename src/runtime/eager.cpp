@@ -1,6 +1,9 @@
 // Eager execution: each op is a Plan of its own.
 #include "compiler/driver.hpp"
+#include "compiler/passes/passes.hpp"
 #include "compiler/target.hpp"
+#include "ops/recurrent/recurrence.hpp"
+#include "plait/autograd.hpp"
 #include "plait/manipulation.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/runner.hpp"
@@ -52,6 +55,11 @@ void Target::evaluate(const Tensor& node) {
   }
 
   std::shared_ptr<Runner> runner = eager_plans().find(key);
+  if (!runner && is_too_long_to_unroll(node, *this)) {
+    const NoGrad no_grad;
+    result.data = in_chunks(Call(node)).node().data;
+    return;
+  }
   if (!runner) {
     Dag graph;
     Tensors operands;

@@ -72,7 +72,22 @@ Engine::Visitor Engine::explainer(PlanInfo& info, std::optional<int> runs) {
 
 Tensors Engine::run(std::shared_ptr<const Program> program, Tensors inputs,
                     const Request& request) {
-  return run(std::move(program), std::move(inputs), request, stages_);
+  const std::optional<GrowingCaches::Match> padded =
+      request.growing_caches != nullptr
+          ? request.growing_caches->match(*program, inputs, request.device)
+          : std::nullopt;
+  if (!padded) return run(std::move(program), std::move(inputs), request, stages_);
+  try {
+    return padded->variant->program->run(
+        inputs, padded->length, [&](const auto& part, Tensors values) {
+          return run(part, std::move(values), {request.device}, stages_);
+        });
+  } catch (const Error&) {
+    // The original graph either names the cause, with the real sizes, or does what padding cannot.
+    Tensors outputs = run(std::move(program), std::move(inputs), request, stages_);
+    padded->variant->is_retired = true;
+    return outputs;
+  }
 }
 
 Tensors Engine::run(std::shared_ptr<const Program> program, Tensors values, const Request& request,
@@ -211,8 +226,7 @@ std::shared_ptr<const CompiledStage> Engine::plans_of(Entry& entry) {
   const Stage& stage = *entry.stage;
   const Tensors unfolded = unfolded_variables(stage);
   const auto compile = [&](const Dag& part, Device device) {
-    return std::make_unique<Runner>(plan_for(part, device, unfolded, stage.block.get()),
-                                    arenas_on(device));
+    return std::make_unique<Runner>(plan_for(part, device, unfolded, &stage), arenas_on(device));
   };
   auto plans =
       std::make_shared<const CompiledStage>(stage, unfolded, options_.follows_placement, compile);
@@ -254,13 +268,14 @@ Arenas& Engine::arenas_on(Device device) {
 }
 
 Plan Engine::plan_for(const Dag& graph, Device device, const Tensors& unfolded,
-                      const BlockWeights* block) {
+                      const Stage* stage) {
   return make_plan(graph, target_of(device),
                    {.device = device,
                     .precision = options_.precision,
                     .weights = &weights_,
-                    .block = block,
-                    .unfolded = unfolded});
+                    .block = stage != nullptr ? stage->block.get() : nullptr,
+                    .unfolded = unfolded,
+                    .donated = stage != nullptr ? stage->donated : std::vector<std::size_t>()});
 }
 
 void Engine::clear() {

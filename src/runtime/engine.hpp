@@ -12,6 +12,7 @@
 #include "ops/control/control.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/compiled_stage.hpp"
+#include "runtime/growing_caches.hpp"
 #include "runtime/new_sizes.hpp"
 #include "runtime/weight_cache.hpp"
 
@@ -45,6 +46,8 @@ class Engine {
     Visitor visit = execute;
     /// If set, it may serve a signature that has no Plan yet, and `visit` is then not called.
     NewSizes* new_sizes = nullptr;
+    /// The same, for calls that append to caches.
+    GrowingCaches* growing_caches = nullptr;
   };
 
   /// A stage in the cache.
@@ -67,8 +70,9 @@ class Engine {
   Tensors run_stage(Entry& entry, Tensors inputs, const Request& request);
 
   /// An uncached Plan that shares this engine's weights. It reads `unfolded` at run time.
+  /// `stage` is the one that the graph is a part of, if any.
   Plan plan_for(const Dag& graph, Device device, const Tensors& unfolded,
-                const BlockWeights* block = nullptr);
+                const Stage* stage = nullptr);
   /// Frees all that it has cached.
   void clear();
 

@@ -33,6 +33,8 @@ struct Buffer {
   Tensor tensor{};
   std::optional<int> lender{};
   std::shared_ptr<const Tensors> values{};
+  /// An input that steps may write. Like a variable, it tends to stay where it is.
+  bool is_donated = false;
 };
 
 /// A tensor in one of the Plan's buffers.
@@ -64,7 +66,7 @@ struct PlanStep {
 };
 
 struct Plan {
-  /// A result that lies in an output buffer, or that is `constant`.
+  /// A result that lies in an output buffer or a donated input, or that is `constant`.
   struct Output {
     Operand operand;
     Tensor constant;

@@ -99,6 +99,7 @@ Tensors Runner::run(const Tensors& inputs, std::size_t instance, std::span<doubl
     if (buffer.kind == Buffer::Kind::input) {
       context->regions[rebound_[i]] =
           (buffer.index < inputs.size() ? inputs[buffer.index] : keys).node().region();
+      if (buffer.is_donated) storages[i] = inputs[buffer.index].node().data.storage;
       continue;
     }
     if (buffer.kind == Buffer::Kind::output) {

@@ -123,8 +123,12 @@ class StageCutter {
 
 }  // namespace
 
-Program::Program(const Dag& graph, std::shared_ptr<const BlockWeights> block_weights)
-    : script(graph), block(std::move(block_weights)), id_(Node().id) {
+Program::Program(const Dag& graph, std::shared_ptr<const BlockWeights> block_weights,
+                 std::vector<std::size_t> donated_inputs)
+    : script(graph),
+      block(std::move(block_weights)),
+      donated(std::move(donated_inputs)),
+      id_(Node().id) {
   NodeSet inputs;
   for (const Tensor& x : graph.inputs) inputs.insert(&x.node());
   const auto is_leaf = [&](const Node& node) { return node.has_data() || inputs.contains(&node); };
@@ -175,16 +179,22 @@ Key Program::signature_of(const Tensors& inputs) const {
   key << id_;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     sign(key, inputs[i]);
-    if (!is_decided_by(i, inputs[i])) continue;
-    std::string bytes(byte_size(inputs[i].dtype(), inputs[i].size()), '\0');
-    inputs[i].copy_to(bytes.data(), inputs[i].dtype());
-    key << bytes;
+    if (is_decided_by(i, inputs[i])) sign_elements(key, inputs[i]);
   }
   return key;
 }
 
+void sign_elements(Key& key, const Tensor& x) {
+  std::string bytes(byte_size(x.dtype(), x.size()), '\0');
+  x.copy_to(bytes.data(), x.dtype());
+  key << bytes;
+}
+
 Stage first_stage(const Dag& graph, const Trace& trace, Device device) {
   const Tensors order = topological_order(graph.roots());
+  const Target& target = target_of(device);
+  if (std::ranges::any_of(order, [&](const Tensor& x) { return is_too_long_to_unroll(x, target); }))
+    return first_stage(chunk_long_recurrences(graph, order, target), trace, device);
   Stage stage =
       std::ranges::all_of(order, has_static_shape) ? Stage{graph} : StageCutter(graph).run(order);
   stage.prefix = shown("raised", raise_patterns(stage.prefix));
@@ -194,7 +204,7 @@ Stage first_stage(const Dag& graph, const Trace& trace, Device device) {
   return stage;
 }
 
-Stage specialize(const Program& program, const Tensors& inputs, Device device, Trace::Mode mode) {
+Tensors placeholders_for(const Program& program, const Tensors& inputs, Device device) {
   Tensors placeholders;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const NoGrad no_grad;
@@ -205,12 +215,18 @@ Stage specialize(const Program& program, const Tensors& inputs, Device device, T
                                ? inputs[i].to(Device()).clone()
                                : map_tensors(inputs[i], placeholder));
   }
+  return placeholders;
+}
+
+Stage specialize(const Program& program, const Tensors& inputs, Device device, Trace::Mode mode) {
+  const Tensors placeholders = placeholders_for(program, inputs, device);
   Trace trace(mode);
   const GradMode recording(true);
   const DeviceScope constants_on{Device()};
   const Dag graph = trace.finish(tensors_in(placeholders), program.script.run(placeholders));
   Stage stage = first_stage(shown("replayed", graph), trace, device);
   stage.block = program.block;
+  stage.donated = program.donated;
   return stage;
 }
 

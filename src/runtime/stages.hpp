@@ -13,7 +13,8 @@ struct BlockWeights;
 /// A graph that has yet to be specialised for its inputs.
 class Program {
  public:
-  explicit Program(const Dag& graph, std::shared_ptr<const BlockWeights> block_weights = {});
+  explicit Program(const Dag& graph, std::shared_ptr<const BlockWeights> block_weights = {},
+                   std::vector<std::size_t> donated_inputs = {});
 
   /// Whether the elements of `x`, as input `i`, decide a shape or a branch. They are then constants
   /// of the specialised graph.
@@ -26,6 +27,8 @@ class Program {
   const Script script;
   /// Set if it is a repeated block.
   const std::shared_ptr<const BlockWeights> block;
+  /// As in PlanOptions. Such a Program has one stage.
+  const std::vector<std::size_t> donated;
 
  private:
   enum class Decides : std::uint8_t { nothing, through_arithmetic, directly };
@@ -49,9 +52,16 @@ struct Stage {
   std::vector<Trace::Guard> guards{};
   /// The variables that are expected to change from call to call, and so are not worth folding.
   Tensors changing{};
-  /// That of its Program.
+  /// Those of its Program.
   std::shared_ptr<const BlockWeights> block{};
+  std::vector<std::size_t> donated{};
 };
+
+/// Adds the elements of an input that decides a shape to a signature.
+void sign_elements(Key& key, const Tensor& x);
+
+/// Placeholders like `inputs`, except for copies of those whose elements decide a shape.
+Tensors placeholders_for(const Program& program, const Tensors& inputs, Device device);
 
 /// The first stage of `graph`, which `trace` has recorded.
 Stage first_stage(const Dag& graph, const Trace& trace, Device device);

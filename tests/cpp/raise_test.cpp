@@ -71,6 +71,29 @@ TEST_F(Raise, LayerNormWithItsWeights) {
               Not(Contains("layer_norm")));
 }
 
+TEST_F(Raise, RmsNormInItsUsualSpellings) {
+  using Spelling = Tensor (*)(const Tensor& x, const Tensor& spread);
+  const std::vector<Spelling> spellings{
+      [](const Tensor& x, const Tensor& spread) { return x * rsqrt(spread); },
+      [](const Tensor& x, const Tensor& spread) { return x / sqrt(spread); },
+      [](const Tensor& x, const Tensor& spread) { return (1 / sqrt(spread)) * x; },
+  };
+  for (const Spelling spelling : spellings) {
+    const auto norm = [spelling](int axis) {
+      return of<2>([=](const Tensor& x, const Tensor& weight) {
+        return weight * spelling(x, mean(pow(x, 2), axis, keepdims) + 1e-6);
+      });
+    };
+    EXPECT_THAT(check_compiled(norm(-1), {normal({3, 4, 20}), normal({20})}),
+                ElementsAre("rms_norm"));
+    EXPECT_THAT(check_compiled(norm(1), {normal({3, 4, 20}), normal({20})}),
+                Not(Contains("rms_norm")));
+  }
+  // Without its axis, the mean broadcasts along the rows instead.
+  const auto crossed = [](const Tensor& x) { return x * rsqrt(mean(square(x), -1)); };
+  EXPECT_THAT(check_compiled(of<1>(crossed), {normal({5, 5})}), Not(Contains("rms_norm")));
+}
+
 TEST_F(Raise, LayerNormOfHalvesThatWouldOverflow) {
   const Tensor x = tensor({-300.0F, 300.0F}).astype(DType::float16);
   const Tensor y = compile(of<1>([](const Tensor& in) { return written_norm(in, -1, 0); }))({x})[0];

@@ -238,7 +238,7 @@ IMAGES = real(1, 16, 8, 8)
         (Row("a * sum(ones((4, 4)) @ ones((4, 4))) / shape_of(a)[0]", MATRIX), 1),
         (Row("sqrt(sum(square(a - b), -1, keepdims=True))", MATRIX, MATRIX), 1),
         (Row("log_softmax(a * 2 + b)", MATRIX, real(64)), 1),
-        (Row("rms_norm(a + b, c)", MATRIX, MATRIX, real(64)), 1),
+        (Row("rms_norm(a + b, c)", MATRIX, MATRIX, real(64)), 2),
         # The CPU has kernels of its own for these two, which take no prologue.
         (Row("softmax(a * 2 + b)", MATRIX, real(64)), 2),
         (Row("layer_norm(a + b, c, c)", MATRIX, MATRIX, real(64)), 2),

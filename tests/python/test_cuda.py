@@ -292,6 +292,16 @@ def test_half_precision_attention_is_one_launch(batch, queries, keys, size, hidd
     row.check_gradients("compiled", dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float32", *HALVES])
+@pytest.mark.parametrize("shape", [(1, 512, 256), (2, 1001, 2056), (1, 2048, 8192)])
+def test_one_or_two_rows_times_a_weight_matrix(shape, dtype):
+    rows, columns, depth = shape
+    operands = real(rows, depth), real(columns, depth), real(columns), real(rows, columns)
+    row = Row("a @ b.mT + c + d", *operands)
+    assert launches(row, dtype) == ["matmul+add+add"]
+    row.check_values("compiled", dtype)
+
+
 @pytest.mark.parametrize(("queries", "keys"), [(1, 130), (70, 70)])
 def test_attention_reads_shared_heads_in_place(queries, keys):
     repeated = f"flatten(broadcast_to(x[:, :, None], (2, 2, 3, {keys}, 64)), 1, 2)"

@@ -50,7 +50,8 @@ def prompts(*lengths):
 
 
 SENTENCES = sentences((2, 7), (3, 9), (1, 1), (1, 30), (4, 2))
-PROMPTS = prompts((3, 2), (4, 1), (0, 9), (1, 1), (40, 3))
+# The first four have too short a past to be padded.
+PROMPTS = prompts((0, 9), (1, 1), (1, 2), (0, 3), (3, 2), (4, 1), (40, 3))
 
 
 def save_bert(path):

@@ -1,4 +1,4 @@
-"""Recurrent layers of random sizes, which the CPU runs as one launch, against ONNX Runtime."""
+"""Recurrent layers of random sizes, which the CPU and CUDA run as one launch, against ONNX Runtime."""
 
 import random
 
@@ -15,7 +15,7 @@ HIDDEN = [1, 3, 8, 15, 16, 17, 40, 64, 65, 130, 200]
 BATCH = [1, 1, 2, 5, 6, 7, 13, 25, 40]
 
 
-def layer(op, steps, batch, hidden, rng):
+def layer(op, steps, batch, hidden, rng, **options):
     ways = rng.choice([1, 2])
     rows = GATES[op] * hidden
     inputs = {"x": floats(steps, batch, 5)}
@@ -36,7 +36,7 @@ def layer(op, steps, batch, hidden, rng):
         attributes["activations"] = [rng.choice(["Tanh", "Relu"])] * ways
     names = ",".join(["x", "w", "r", *given])
     outputs = "y,last_h,last_c" if op == "LSTM" else "y,last_h"
-    nodes = [node(op, names, outputs, hidden_size=hidden, **attributes)]
+    nodes = [node(op, names, outputs, hidden_size=hidden, **attributes | options)]
     return model(nodes, inputs, weights, outputs=outputs), inputs
 
 
@@ -61,6 +61,36 @@ def test_random_layers(op, threads, seed, tmp_path):
     plait.set_num_threads(1)
     for alone, shared in zip(run(loaded, inputs), results, strict=True):
         np.testing.assert_array_equal(alone, shared)
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_random_layers_on_cuda(op, seed, device, tmp_path):
+    if not device.startswith("cuda"):
+        pytest.skip("it is for CUDA's kernel")
+    rng = random.Random(f"{op} {seed}")
+    hidden, batch = rng.choice([*HIDDEN, 520, 1024]), rng.choice(BATCH)
+    options = {"linear_before_reset": 1} if op == "GRU" else {}
+    proto, inputs = layer(
+        op, rng.choice([1, 2, 9, 40]), batch if hidden < 500 else 9, hidden, rng, **options
+    )
+    loaded = load(proto, tmp_path)
+    assert op.lower() in [launch.name for launch in loaded.explain(**inputs).launches]
+    expected = run_oracle(proto, inputs)
+    # The later calls replay a graph.
+    for _ in range(3):
+        for actual, wanted in zip(run(loaded, inputs), expected, strict=True):
+            assert_close(actual, wanted, 1e-4)
+
+
+@pytest.mark.parametrize("op", GATES)
+@pytest.mark.parametrize("variant", range(3))
+def test_a_long_layer_without_a_kernel_runs_in_chunks(op, variant, device, tmp_path):
+    options = {"input_forget": 1} if op == "LSTM" else {"clip": 0.8}
+    proto, inputs = layer(op, 300, 3, 4, random.Random(variant), **options)
+    loaded = load(proto, tmp_path)
+    assert len(loaded.explain(**inputs).launches) < 20
+    for actual, expected in zip(run(loaded, inputs), run_oracle(proto, inputs), strict=True):
+        assert_close(actual, expected, 1e-4)
 
 
 @pytest.mark.parametrize("op", GATES)

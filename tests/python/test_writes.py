@@ -172,3 +172,54 @@ def test_random_slice_writes_keep_every_older_value(seed, device):
         for actual, expected in zip(compiled(x), program(x, first, np.copy), strict=True):
             np.testing.assert_array_equal(actual.numpy(), expected)
         np.testing.assert_array_equal(state.numpy(), first)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_indices_of_a_variable_are_written_in_place(dtype, device):
+    table = plait.variable(np.zeros((2, 4000, 3), dtype))
+
+    def write(places, rows):
+        table[:, places] = rows
+
+    compiled = plait.compile(write)
+    places, rows = np.array([7, -1, 7]), np.arange(18).reshape(2, 3, 3).astype(dtype)
+    view = table[0]
+    compiled(places, rows)
+    expected = np.zeros(table.shape, dtype)
+    expected[:, places] = rows
+    np.testing.assert_array_equal(table.numpy(), expected)
+    assert not view.numpy().any()
+    plan = compiled.explain(places, rows)
+    assert [x.name for x in plan.launches if tuple(x.shape) == table.shape] == ["put"]
+    assert plan.arena_bytes < 4000
+
+    with pytest.raises(plait.Error, match="index -4001 is out of range for size 4000"):
+        compiled(np.array([-4001] * 3), rows)
+        table.numpy()
+    np.testing.assert_array_equal(table.numpy(), expected)
+
+
+def test_random_index_writes_keep_every_older_value(seed, device):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(0, 99, (5, 6, 7)).astype(np.float32)
+    axis, count = int(rng.integers(3)), int(rng.choice([1, 2, 16, 17, 40]))
+    points = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    picks = [n if i == axis or rng.random() < 0.4 else 1 for i, n in enumerate(points)]
+    indices = rng.integers(-x.shape[axis], x.shape[axis], (3, *picks))
+    updates = rng.integers(100, 199, (3, *points)).astype(np.float32)
+
+    def program(x, indices, updates, put):
+        first = put(x, indices[0], updates[0], axis)
+        second = put(first, indices[1], updates[1], axis)
+        return [put(second, indices[2], updates[2], axis), first * 1 if seed % 2 else x * 1]
+
+    def in_numpy(x, indices, updates, axis):
+        x = x.copy()
+        for i in range(count):
+            np.put_along_axis(x, indices.take([i], axis), updates.take([i], axis), axis)
+        return x
+
+    results = plait.compile(lambda *xs: program(*xs, plait.put_along_axis))(x, indices, updates)
+    for actual, expected in zip(results, program(x, indices, updates, in_numpy), strict=True):
+        np.testing.assert_array_equal(actual.numpy(), expected)

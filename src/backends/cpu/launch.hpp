@@ -57,11 +57,11 @@ void lower_image_mean(const Call& call, Lowering& lowering);
 void lower_softmax(const Call& call, Lowering& lowering);
 void lower_layer_norm(const Call& call, Lowering& lowering);
 void lower_attention(const Call& call, Lowering& lowering);
-/// For a node of recur(): whether lower_recurrence() has a kernel for its cell and its inputs.
-bool claims_recurrence(const Call& call);
 void lower_recurrence(const Call& call, Lowering& lowering);
 
 /// Null unless the kernel is a copy that the interpreter would be slow at.
 std::unique_ptr<Launch> compile_shuffle(const Kernel& kernel);
+/// For a kernel that is one load and one put.
+std::unique_ptr<Launch> compile_put(const Kernel& kernel);
 
 }  // namespace plait::cpu

@@ -85,9 +85,9 @@ Lower lowering_for(const Call& call) {
       return lower_weight_gradient;
     if (op == &mean_op && is_image_mean(call)) return lower_image_mean;
     if (op == &softmax_op && call.axis() == y.ndim() - 1) return lower_softmax;
-    if (op == &layer_norm_op) return lower_layer_norm;
+    if (op == &layer_norm_op || op == &rms_norm_op) return lower_layer_norm;
     if (op == &attention_op) return lower_attention;
-    if (is_recurrence(y) && claims_recurrence(call)) return lower_recurrence;
+    if (is_recurrence(y) && is_projected_standard_cell(call)) return lower_recurrence;
   }
   static constexpr std::array plain{&matmul_op, &argsort_op, &cumulative_sum_op, &random_op};
   return std::ranges::count(plain, op) > 0 ? lower_to_reference : nullptr;
@@ -176,6 +176,7 @@ class HostTarget final : public Target {
 
   std::unique_ptr<Launch> compile(const Kernel& kernel) override {
     if (std::unique_ptr<Launch> shuffle = compile_shuffle(kernel)) return shuffle;
+    if (kernel.code.back().kind == Instruction::Kind::put) return compile_put(kernel);
     return launch(
         [interpreter = Interpreter(kernel)](Buffers buffers) { interpreter.run(buffers); });
   }

@@ -103,6 +103,21 @@ std::shared_ptr<void> Context::allocate_mapped(std::size_t bytes) const {
   return own(std::memset(memory, 0, bytes), PLAIT_FUNCTION(driver, cuMemFreeHost));
 }
 
+std::shared_ptr<void> Context::borrow_mapped(std::size_t bytes) {
+  constexpr std::size_t page_bytes = 4096;
+  if (bytes > page_bytes) return allocate_mapped(bytes);
+  std::shared_ptr<void> page;
+  if (const std::scoped_lock lock(mapped_mutex_); !idle_mapped_.empty()) {
+    page = std::move(idle_mapped_.back());
+    idle_mapped_.pop_back();
+  }
+  if (!page) page = allocate_mapped(page_bytes);
+  return {std::memset(page.get(), 0, bytes), [this, page](void* /*memory*/) {
+            const std::scoped_lock lock(mapped_mutex_);
+            idle_mapped_.push_back(page);
+          }};
+}
+
 // A GPU copies only from pinned memory. For any other, the driver waits for all earlier work.
 void Context::upload(std::span<const std::byte> source, std::byte* destination) {
   const Scope scope(*this);

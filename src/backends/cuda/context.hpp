@@ -52,6 +52,8 @@ class Context {
   std::shared_ptr<Storage> allocate(std::size_t bytes) const;
   /// Zeroed host memory that kernels can write at the same address.
   [[nodiscard]] std::shared_ptr<void> allocate_mapped(std::size_t bytes) const;
+  /// The same from a pool, for small blocks. Pinning is slow, and unpinning waits for the GPU.
+  [[nodiscard]] std::shared_ptr<void> borrow_mapped(std::size_t bytes);
   /// When it returns, `source` has been read, and the copy is in the main stream.
   void upload(std::span<const std::byte> source, std::byte* destination);
   [[nodiscard]] Owned<CUevent> make_event() const;
@@ -73,6 +75,8 @@ class Context {
   Owned<CUgraphExec> capture(const std::function<void(CUstream)>& enqueue);
   /// The number of Plans that have been autotuned.
   std::size_t tuning_round = 0;
+  /// Identifies the last Plan of several steps that ran.
+  const void* last_run = nullptr;
 
  private:
   /// Destroys `handle` within this context. Errors are dropped: at exit, the driver may be gone.
@@ -94,6 +98,9 @@ class Context {
   std::array<PinnedBlock, 64> staging_;
   std::size_t staging_size_ = 0;
   std::size_t next_block_ = 0;
+
+  std::mutex mapped_mutex_;
+  std::vector<std::shared_ptr<void>> idle_mapped_;
 
   std::mutex kernels_mutex_;
   std::unordered_map<std::string, CUfunction> kernels_;

@@ -16,6 +16,11 @@ namespace {
 /// A GPU copies about this much in the time that a graph saves on one launch.
 constexpr std::size_t bytes_worth_a_launch = 4 << 20;
 
+/// A Plan gets the kernels that are best for its own sizes, which may have to be loaded or
+/// compiled, once it has run three times in a row or this many times in all.
+constexpr int price_of_settling = 32;
+constexpr int credit_for_a_repeat = price_of_settling / 2;
+
 using BufferAddresses = std::vector<std::byte*>;
 
 const StreamLaunch& launch_of(const PlanStep& step) {
@@ -31,7 +36,8 @@ bool involves(const Plan& plan, Participant participant) {
 }
 
 bool moves(const Buffer& buffer) {
-  return buffer.kind == Buffer::Kind::input || buffer.kind == Buffer::Kind::output;
+  return (buffer.kind == Buffer::Kind::input && !buffer.is_donated) ||
+         buffer.kind == Buffer::Kind::output;
 }
 
 /// False for a single op, and where copying the inputs and outputs costs more than a graph saves.
@@ -82,7 +88,7 @@ class StreamExecutor : public Executor {
     }
     if (checked_steps_ > 0) {
       bad_indices_ = std::static_pointer_cast<gpu::BadIndex[]>(
-          context.allocate_mapped(checked_steps_ * sizeof(gpu::BadIndex)));
+          context.borrow_mapped(checked_steps_ * sizeof(gpu::BadIndex)));
       indices_checked_ = context.make_event();
     }
   }
@@ -99,6 +105,7 @@ class StreamExecutor : public Executor {
     }
     send(replays, [&] {
       if (recurs) tune();
+      if (has_settled(recurs)) settle();
       load_kernels();
       if (!replays) return enqueue(main_stream());
       if (!graph_) graph_ = context_.capture([&](CUstream stream) { enqueue_branches(stream); });
@@ -114,6 +121,7 @@ class StreamExecutor : public Executor {
     // In a graph, the host's time to launch a step does not count as the step's.
     send(false, [&] {
       tune();
+      settle();
       load_kernels();
       if (calls_host_) return enqueue(main_stream(), marks);
       const auto graph = context_.capture([&](CUstream stream) { enqueue(stream, marks); });
@@ -175,6 +183,23 @@ class StreamExecutor : public Executor {
     has_kernels_ = false;
     ++context_.tuning_round;
     for (const PlanStep& step : plan_.steps) launch_of(step).tune(places_);
+  }
+
+  /// Counts a run. Ranks capture their graphs together, so with collectives there is no waiting.
+  bool has_settled(bool recurs) {
+    const bool follows_itself = !wants_graph_ || std::exchange(context_.last_run, this) == this;
+    if (settled_ || !recurs) return false;
+    credit_ += follows_itself ? credit_for_a_repeat : 1;
+    return has_collectives_ || credit_ >= price_of_settling;
+  }
+
+  void settle() {
+    if (std::exchange(settled_, true)) return;
+    for (const PlanStep& step : plan_.steps) {
+      if (!launch_of(step).settle()) continue;
+      has_kernels_ = false;
+      graph_.reset();
+    }
   }
 
   void load_kernels() {
@@ -265,6 +290,8 @@ class StreamExecutor : public Executor {
   bool wants_graph_;
   bool has_run_ = false;
   bool tuned_ = false;
+  bool settled_ = false;
+  int credit_ = 0;
   bool has_kernels_ = false;
 
   // For each buffer.

@@ -59,7 +59,7 @@ std::int64_t value_of(const Argument& argument, const Frame& frame) {
 
 class KernelLaunch : public StreamLaunch {
  public:
-  /// Switches to the program `later`, if there is one, once the Plan runs a second time.
+  /// Switches to the program `later`, if there is one, when it settles.
   KernelLaunch(Context& context, gpu::Program program, gpu::Program later = {})
       : context_(context),
         checks_indices_(std::ranges::count(program.dispatches[0].arguments, Argument::bad_index,
@@ -75,10 +75,11 @@ class KernelLaunch : public StreamLaunch {
     if (function_ != nullptr) return {};
     return is_batch_ ? batched(program_) : program_.source;
   }
-  void tune(std::span<std::byte* const> /*buffers*/) const override {
-    if (later_.source.empty()) return;
+  [[nodiscard]] bool settle() const override {
+    if (later_.source.empty()) return false;
     program_ = std::exchange(later_, {});
     function_ = nullptr;
+    return true;
   }
 
   void enqueue(const Frame& frame) const override {
@@ -105,7 +106,7 @@ class KernelLaunch : public StreamLaunch {
         own.scratch_bytes + other.scratch_bytes > 0 || own.dispatches[0].threads != more.threads ||
         (own.dispatches.size() + 1) * (more.arguments.size() + 1) > batch_words)
       return false;
-    tune({});
+    std::ignore = settle();
     program_.dispatches.push_back(more);
     return is_batch_ = true;
   }
@@ -135,9 +136,14 @@ class KernelLaunch : public StreamLaunch {
   }
 
   void launch(const gpu::Dispatch& dispatch, void** parameters, CUstream stream) const {
-    CUlaunchAttribute early{};
-    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early.value.programmaticStreamSerializationAllowed = 1;
+    CUlaunchAttribute manner{};
+    if (dispatch.is_cooperative) {
+      manner.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+      manner.value.cooperative = 1;
+    } else {
+      manner.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      manner.value.programmaticStreamSerializationAllowed = 1;
+    }
     const CUlaunchConfig config{.gridDimX = dispatch.blocks[0],
                                 .gridDimY = dispatch.blocks[1],
                                 .gridDimZ = dispatch.blocks[2],
@@ -146,8 +152,8 @@ class KernelLaunch : public StreamLaunch {
                                 .blockDimZ = dispatch.threads[2],
                                 .sharedMemBytes = 0,
                                 .hStream = stream,
-                                .attrs = &early,
-                                .numAttrs = starts_early_ ? 1U : 0U};
+                                .attrs = &manner,
+                                .numAttrs = starts_early_ || dispatch.is_cooperative ? 1U : 0U};
     PLAIT_CUDA(cuLaunchKernelEx, &config, function_, parameters, nullptr);
   }
 

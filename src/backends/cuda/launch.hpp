@@ -30,6 +30,8 @@ struct StreamLaunch : Launch {
   [[nodiscard]] virtual std::string missing_source() const { return {}; }
   /// Autotunes the launch, which may change workspace_bytes(). It writes to no buffer.
   virtual void tune(std::span<std::byte* const> /*buffers*/) const {}
+  /// Switches from a kernel that was at hand to the best one for its sizes. Returns whether it did.
+  [[nodiscard]] virtual bool settle() const { return false; }
   virtual void enqueue(const Frame& frame) const = 0;
 };
 
@@ -44,7 +46,8 @@ std::unique_ptr<StreamLaunch> make_host_launch(int buffer, std::function<void(Re
 bool absorb(Launch& earlier, const Launch& later);
 
 /// The executor's first run launches the steps one by one. The second autotunes them and captures a
-/// CUDA graph, which that run and all later ones replay.
+/// CUDA graph, which that run and all later ones replay. If the Plan keeps running, its steps
+/// settle, and it is captured once more.
 std::unique_ptr<Executor> make_executor(Context& context, const Plan& plan);
 
 }  // namespace plait::cuda

@@ -89,6 +89,8 @@ class CudaTarget : public Target {
     if (op == &matmul_op) return claims_matmul(call, dtype);
     if (is_convolution(op)) return claims_convolution(call, dtype, libraries());
     if (is_attention(call.output())) return claims_attention(call, dtype, architecture_);
+    if (is_recurrence(call.output()))
+      return claims_recurrence(call, dtype, context().multiprocessors());
     if (op == &max_pool_gradient_op) return claims_max_pool_gradient(call, dtype);
     return op == &max_pool_op || op == &user_kernel_op;
   }
@@ -106,6 +108,7 @@ class CudaTarget : public Target {
     if (op == &matmul_op) return lower_matmul(call, lowering, libraries());
     if (is_convolution(op)) return lower_convolution(call, lowering, libraries());
     if (is_attention(call.output())) return lower_attention(call, lowering, libraries());
+    if (is_recurrence(call.output())) return lower_recurrence(call, lowering, context());
     if (op == &max_pool_gradient_op) return lower_max_pool_gradient(call, lowering, libraries());
     if (op == &user_kernel_op) {
       return gpu::lower_user_kernel(

@@ -64,6 +64,8 @@ struct Dispatch {
   std::array<unsigned, 3> threads{1, 1, 1};
   /// One for each parameter.
   std::vector<Argument> arguments{};
+  /// Whether its blocks wait for one another, and so must all run at once. Only CUDA allows that.
+  bool is_cooperative = false;
 };
 
 struct Program {

@@ -92,9 +92,9 @@ std::string Writer::address(int access, bool at_v) {
 
 void Writer::line(std::string_view text) {
   for (const auto part : std::views::split(text, '\n')) {
-    if (!part.empty())
-      source_.body +=
-          format("{:{}}{}\n", "", 2 * depth_, std::string_view(part.begin(), part.end()));
+    if (part.empty()) continue;
+    source_.body.append(2 * static_cast<std::size_t>(depth_), ' ')
+        .append(part.data(), part.size()) += '\n';
   }
 }
 
@@ -161,6 +161,7 @@ void Writer::look_up(int id, bool at_v) {
   if (wraps) line(format("index += pick(index < 0, {}, 0);", size));
   variable(DType::bool_, "found", format("index >= 0 && index < {}", size));
   index("moved", format("pick(found, index, 0) * {}", number(format("step{}", id), stride)));
+  if (code_[id].kind == Kind::put) return;
   block("if (!found)", [&] {
     line(dialect_.report(parameter({"bad_index", DType::int64, Use::report}, {Argument::bad_index}),
                          "given", convert(size, geometry_.index_dtype, DType::int64)));
@@ -262,7 +263,9 @@ void Writer::write(int id) {
       return line(dialect_.store(buffer(access, Use::written, 1), at, value));
     look_up(id, is_array(id));
     block("if (found)", [&] {
-      line(dialect_.atomic_add(buffer(access, Use::summed, 1), at + " + moved", value));
+      line(instruction.kind == Kind::put
+               ? dialect_.store(buffer(access, Use::written, 1), at + " + moved", value)
+               : dialect_.atomic_add(buffer(access, Use::summed, 1), at + " + moved", value));
     });
   });
 }

@@ -97,8 +97,8 @@ void arrange(Kernel& kernel, const Order& order, const std::vector<std::int64_t>
 
 std::string to_string(const Kernel& kernel) {
   static constexpr std::array schedules{"map", "rows", "columns"};
-  static constexpr std::array kinds{"constant", "load",   "gather", "scalar",
-                                    "cast",     "reduce", "store",  "scatter"};
+  static constexpr std::array kinds{"constant", "load",  "gather",  "scalar", "cast",
+                                    "reduce",   "store", "scatter", "put"};
   std::string text =
       fmt::format("  {} over [{}], {} kept\n", schedules[static_cast<std::size_t>(kernel.schedule)],
                   fmt::join(kernel.extent, ", "), kernel.kept_axes);

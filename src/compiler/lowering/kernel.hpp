@@ -39,6 +39,8 @@ struct Instruction {
     store,
     /// Adds operand 0 to the element of `access`, offset by `index`. Several points may collide.
     scatter,
+    /// Writes operand 0 there instead, or nowhere if the index is out of range.
+    put,
   };
 
   /// An integer that is loaded from `access`. It must be in [0, `size`), and offsets an address by
@@ -62,7 +64,7 @@ struct Instruction {
   /// Whether it changes along the reduced axes. If not, it is computed, or stored, once per row.
   bool varies = false;
 
-  [[nodiscard]] bool is_write() const { return kind == Kind::store || kind == Kind::scatter; }
+  [[nodiscard]] bool is_write() const { return kind >= Kind::store; }
 };
 
 struct Kernel {

@@ -100,8 +100,9 @@ void KernelBuilder::store(int value, const Operand& operand) {
           .access = access(operand)});
 }
 
-void KernelBuilder::scatter(int value, const Operand& operand, const Tensor& indices, int axis) {
-  Instruction instruction = indexed(Kind::scatter, operand, indices, axis);
+void KernelBuilder::scatter(Kind kind, int value, const Operand& operand, const Tensor& indices,
+                            int axis) {
+  Instruction instruction = indexed(kind, operand, indices, axis);
   instruction.operands[0] = value;
   append(instruction);
 }

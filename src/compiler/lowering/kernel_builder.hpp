@@ -22,8 +22,9 @@ class KernelBuilder {
   void add(const Tensor& x);
 
   void store(int value, const Operand& operand);
-  /// Adds `value` to `operand`, at `indices` along `axis`.
-  void scatter(int value, const Operand& operand, const Tensor& indices, int axis);
+  /// A scatter or a put of `value` to `operand`, at `indices` along `axis`.
+  void scatter(Instruction::Kind kind, int value, const Operand& operand, const Tensor& indices,
+               int axis);
 
   /// The axis order in memory of the largest operand so far.
   [[nodiscard]] Order natural_order() const;

@@ -31,6 +31,10 @@ Order order_for_reshape(const Operand& x, const Shape& shape) {
   return order;
 }
 
+bool is_partial_write(const Tensor& x) {
+  return is_op(x, slice_scatter_op) || is_op(x, unchecked_put_op);
+}
+
 class Lowerer {
  public:
   Lowerer(const Dag& graph, const std::vector<Group>& groups, PlanBuilder& builder,
@@ -70,6 +74,8 @@ class Lowerer {
       lower_join(x);
     } else if (is_op(x, slice_scatter_op)) {
       lower_slice_write(x);
+    } else if (is_op(x, unchecked_put_op)) {
+      lower_index_write(x);
     } else if (is_op(x, scatter_add_op)) {
       lower_scatter(x);
     } else {
@@ -98,19 +104,24 @@ class Lowerer {
   }
 
   /// Whether the launch of `x` still works if its result lies in the memory of `input`.
-  static bool may_overwrite(const Group& group, const Tensor& x, const Tensor& input) {
-    if (is_op(x, slice_scatter_op))
-      return &input == x.node().inputs.data() &&
-             (input.node().is_reading() || is_op(input, slice_scatter_op));
+  [[nodiscard]] bool may_overwrite(const Group& group, const Tensor& x, const Tensor& input) const {
+    if (is_partial_write(x))
+      return &input == x.node().inputs.data() && (input.node().is_reading() || is_reusable(input));
     return input.node().is_reading() && x.node().op->is_scalar() && group.reduced.empty() &&
            input.size() == element_count(group.extent);
   }
 
-  /// What `x` is or views, if its memory may be overwritten: a variable, or the result of a slice
-  /// write. Constant-foldable views are not followed, since nothing assigns their variables.
+  /// Whether a partial write may take over the memory of `x` once nothing else reads it.
+  [[nodiscard]] bool is_reusable(const Tensor& x) const {
+    return is_partial_write(x) || builder_.is_donated(x);
+  }
+
+  /// What `x` is or views, if its memory may be overwritten: a variable, or a value that
+  /// is_reusable(). Constant-foldable views are not followed, since nothing assigns their
+  /// variables.
   [[nodiscard]] const Node* owner_of(const Tensor& x) const {
     if (x.node().is_reading()) return &x.node().source.node();
-    if (is_op(x, slice_scatter_op)) return &x.node();
+    if (is_reusable(x)) return &x.node();
     const auto found = viewed_owners_.find(&x.node());
     return found != viewed_owners_.end() ? found->second : nullptr;
   }
@@ -262,17 +273,33 @@ class Lowerer {
     builder_.place(x, result);
   }
 
-  /// Writes only the slice, if the old value is that of the variable which takes the result, or is
-  /// the result of another such write that nothing needs any more. Otherwise it is copied first.
-  void lower_slice_write(const Tensor& x) {
+  /// Memory for a partial write that holds the old value. Nothing is copied if that is the value of
+  /// the variable which takes the result, or if it is_reusable() and dead.
+  Operand old_value_for(const Tensor& x) {
     const Tensor& source = input_of(x, 0);
     const Operand old = builder_.is_fixed(source) ? Operand() : builder_.locate(source);
     Operand result =
         result_of(x, old.defined() ? order_of(old.shape, old.layout.strides) : row_major(x.ndim()));
-    if (old.defined() && is_op(source, slice_scatter_op) && old.dtype == result.dtype &&
+    if (old.defined() && is_reusable(source) && old.dtype == result.dtype &&
         free_from_[&source.node()] <= x.node().id)
       result = old;
     if (old.buffer != result.buffer) copy_into(result, source, "copy");
+    return result;
+  }
+
+  void lower_index_write(const Tensor& x) {
+    const Call call(x);
+    const Operand result = old_value_for(x);
+    KernelBuilder kernel(call.shape(2), &builder_);
+    kernel.scatter(Instruction::Kind::put, kernel.load(builder_.locate(call.input(2)), x.dtype()),
+                   result, call.input(1), call.axis());
+    builder_.emit(name_of({x}), kernel.finish(order_of(result.shape, result.layout.strides)));
+    builder_.keep_rest_of(result);
+    builder_.place(x, result);
+  }
+
+  void lower_slice_write(const Tensor& x) {
+    const Operand result = old_value_for(x);
     const Tensor& part = input_of(x, 1);
     copy_into(
         {result.buffer, result.dtype, part.shape(), slice_op.view(Call(x), result.layout).value()},
@@ -292,7 +319,8 @@ class Lowerer {
     points = broadcast_shapes(broadcast_shapes(points, call.shape(1)), call.shape(2));
     if (element_count(points) == 0) return;
     KernelBuilder kernel(points, &builder_);
-    kernel.scatter(kernel.value_of(call.input(2)), result, call.input(1), call.axis());
+    kernel.scatter(Instruction::Kind::scatter, kernel.value_of(call.input(2)), result,
+                   call.input(1), call.axis());
     builder_.emit(name_of({x}), kernel.finish(row_major(points.size())));
   }
 

@@ -79,6 +79,7 @@ class GroupLowering final : public Lowering {
     return builder_.buffer(operand);
   }
 
+  Operand read(const Tensor& x) override { return builder_.locate(x); }
   Operand read(const Tensor& x, DType dtype) override {
     return builder_.read(x, dtype, std::nullopt);
   }

@@ -59,6 +59,8 @@ class Lowering {
   [[nodiscard]] virtual bool is_fixed(const Tensor& x) const = 0;
   [[nodiscard]] virtual const Buffer& buffer(const Operand& operand) const = 0;
 
+  /// `x` where it lies, in whatever dtype it has there.
+  virtual Operand read(const Tensor& x) = 0;
   /// `x` in `dtype`, with whatever strides it has. They may be zero or negative.
   virtual Operand read(const Tensor& x, DType dtype) = 0;
   /// `x` in `dtype`, dense in `order`, and from the start of a buffer, which is well aligned unless

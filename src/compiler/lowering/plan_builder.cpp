@@ -65,10 +65,18 @@ PlanBuilder::PlanBuilder(const Dag& graph, FixedNodes& fixed, ClaimedNodes& clai
     const Strides strides =
         i < options.input_strides.size() ? options.input_strides[i] : dense_strides(x.shape());
     const std::int64_t reach = x.size() == 0 ? 0 : reach_of(x.shape(), strides).highest + 1;
-    const int buffer =
-        add_buffer({.kind = Buffer::Kind::input, .bytes = byte_size(x.dtype(), reach), .index = i});
+    const int buffer = add_buffer({.kind = Buffer::Kind::input,
+                                   .bytes = byte_size(x.dtype(), reach),
+                                   .index = i,
+                                   .is_donated = std::ranges::count(options.donated, i) > 0});
     place(x, {buffer, x.dtype(), x.shape(), {strides}});
   }
+}
+
+bool PlanBuilder::is_donated(const Tensor& x) const {
+  if (options_.donated.empty() || x.node().op != nullptr) return false;
+  const auto placed = places_.find(&x.node());
+  return placed != places_.end() && buffer(placed->second).is_donated;
 }
 
 DType PlanBuilder::storage_dtype(const Tensor& x) const {
@@ -194,12 +202,13 @@ Plan::Output PlanBuilder::output(const Tensor& x) {
   const Order order = options_.row_major_outputs ? row_major(x.ndim())
                                                  : order_of(operand.shape, operand.layout.strides);
   const Buffer& location = buffer(operand);
-  const bool fills_a_buffer =
-      (location.kind == Buffer::Kind::temporary || location.kind == Buffer::Kind::output) &&
-      operand.dtype == x.dtype() && location.bytes == byte_size(x.dtype(), x.size()) &&
-      is_dense(operand.shape, operand.layout, order);
+  const bool fills_a_buffer = (location.kind == Buffer::Kind::temporary ||
+                               location.kind == Buffer::Kind::output || location.is_donated) &&
+                              operand.dtype == x.dtype() &&
+                              location.bytes == byte_size(x.dtype(), x.size()) &&
+                              is_dense(operand.shape, operand.layout, order);
   if (!fills_a_buffer) operand = copy(operand, x.dtype(), row_major(x.ndim()));
-  plan_.buffers[operand.buffer].kind = Buffer::Kind::output;
+  if (!buffer(operand).is_donated) plan_.buffers[operand.buffer].kind = Buffer::Kind::output;
   return {operand, {}};
 }
 

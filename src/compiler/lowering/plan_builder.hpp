@@ -21,6 +21,7 @@ class PlanBuilder {
     return plan_.buffers[operand.buffer];
   }
   [[nodiscard]] bool is_fixed(const Tensor& x) const { return fixed_.contains(x); }
+  [[nodiscard]] bool is_donated(const Tensor& x) const;
   [[nodiscard]] DType storage_dtype(const Tensor& x) const;
 
   Operand temporary(const Shape& shape, DType dtype, const Order& order);

@@ -6,8 +6,8 @@
 namespace plait {
 
 bool is_primitive(const Node& node) {
-  static constexpr std::array others{&astype_op, &reduce_op, &gather_op,       &scatter_add_op,
-                                     &concat_op, &pad_op,    &slice_scatter_op};
+  static constexpr std::array others{&astype_op, &reduce_op, &gather_op,        &scatter_add_op,
+                                     &concat_op, &pad_op,    &slice_scatter_op, &unchecked_put_op};
   return node.op->is_scalar() || node.op->view != nullptr ||
          std::ranges::count(others, node.op) > 0;
 }
@@ -27,7 +27,9 @@ Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed) {
   for (Tensors order = topological_order(graph.roots()); std::ranges::any_of(order, must_decompose);
        order = topological_order(graph.roots())) {
     graph = simplify(rewrite(graph, order, [&](const Tensor& x, const Tensor& /*original*/) {
-      return must_decompose(x) ? x.node().op->decompose(Call(x)) : Tensor();
+      if (!must_decompose(x)) return Tensor();
+      const Tensor direct = is_op(x, put_op) ? as_unchecked_put(Call(x)) : Tensor();
+      return direct.defined() ? direct : x.node().op->decompose(Call(x));
     }));
   }
   return graph;

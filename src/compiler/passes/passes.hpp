@@ -7,8 +7,8 @@ namespace plait {
 
 class Assumptions;
 
-/// Turns written-out layer norms, gated activations and attention back into single ops. The result
-/// has the same gradients.
+/// Turns written-out layer and RMS norms, gated activations and attention back into single ops. The
+/// result has the same gradients.
 Dag raise_patterns(const Dag& graph);
 
 /// Merges equal nodes, and drops those that change nothing. The result is not for differentiating.
@@ -38,6 +38,12 @@ extern const Op biased_convolution_op;
 /// Joins convolutions and matmuls with their constant biases and transposed weights, which is how
 /// people and other compilers write them.
 Dag join_layers(const Dag& graph);
+
+/// Whether `x` is a recurrent layer that the target has no kernel for, and that has so many steps
+/// that it should run in_chunks().
+bool is_too_long_to_unroll(const Tensor& x, const Target& target);
+/// Makes such layers run so. `order` is the graph's topological order. Shapes may be dynamic.
+Dag chunk_long_recurrences(const Dag& graph, const Tensors& order, const Target& target);
 
 /// Whether `node` can be part of a Kernel, or needs none.
 bool is_primitive(const Node& node);

@@ -57,14 +57,14 @@ Dag raise_patterns(const Dag& graph) {
   const NodeMap<int> uses = count_uses(graph);
   return rewrite(graph, [&](const Tensor& node, const Tensor& original) -> Tensor {
     if (!is_floating(node.dtype()) || node.size() == 0) return {};
-    for (const auto raise : {raise_activation, raise_layer_norm, raise_attention}) {
+    for (const auto raise : {raise_activation, raise_norm, raise_attention}) {
       if (Tensor raised = raise(node); raised.defined()) return raised;
     }
     if (!is_op(node, multiply_op) && !is_op(node, add_op)) return {};
     for (const std::size_t i : {0, 1}) {
-      if (matches(input_of(node, i), layer_norm_op) &&
+      if ((matches(input_of(node, i), layer_norm_op) || matches(input_of(node, i), rms_norm_op)) &&
           uses.at(&input_of(original, i).node()) == 1) {
-        return absorb_into_layer_norm(node, input_of(node, i), input_of(node, 1 - i));
+        return absorb_into_norm(node, input_of(node, i), input_of(node, 1 - i));
       }
     }
     return {};

@@ -35,10 +35,10 @@ Scaled unscale(const Tensor& x);
 
 // The patterns. Each gives a single op for `root`, or an undefined tensor.
 Tensor raise_activation(const Tensor& root);
-Tensor raise_layer_norm(const Tensor& root);
-/// Folds the multiplication or addition `root` into a layer norm that nothing else uses, as its
-/// weight or bias, if that is possible.
-Tensor absorb_into_layer_norm(const Tensor& root, const Tensor& norm, const Tensor& other);
+Tensor raise_norm(const Tensor& root);
+/// Folds the multiplication or addition `root` into a layer or RMS norm that nothing else uses, as
+/// its weight or bias, if that is possible.
+Tensor absorb_into_norm(const Tensor& root, const Tensor& norm, const Tensor& other);
 Tensor raise_attention(const Tensor& root);
 
 /// Written-out rotary embedding in a form that needs no concat, or an undefined tensor.

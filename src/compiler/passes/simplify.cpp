@@ -7,6 +7,7 @@
 #include "compiler/target.hpp"
 #include "core/tensor/convert.hpp"
 #include "ops/convolution/window.hpp"
+#include "ops/network/grouped_attention.hpp"
 #include "ops/records.hpp"
 #include "ops/recurrent/recurrence.hpp"
 #include "plait/elementwise.hpp"
@@ -166,6 +167,13 @@ Tensor with_heads_shared(const Tensor& x) {
   return apply(attention_op, std::move(inputs), std::move(attributes));
 }
 
+/// Lets attention skip the keys that lengths, a window or the causal order hide, with no mask.
+Tensor with_key_bounds(const Tensor& x) {
+  if (!is_op(x, grouped_attention_op) || !needs_lengths(Call(x))) return {};
+  return as_bounded_attention(input_of(x, 0), input_of(x, 1), input_of(x, 2),
+                              grouped_options_of(Call(x)));
+}
+
 /// Whether x is a constant that each layer may have made for itself, such as a range of positions.
 bool is_small_table(const Tensor& x) {
   constexpr std::int64_t most_positions = 1 << 14;
@@ -221,6 +229,7 @@ Dag simplify(const Dag& graph) {
     }
     if (Tensor direct = with_padding_folded(x); direct.defined()) x = std::move(direct);
     if (Tensor direct = fused_rotation(x); direct.defined()) x = std::move(direct);
+    if (Tensor direct = with_key_bounds(x); direct.defined()) x = std::move(direct);
     if (Tensor direct = with_heads_shared(x); direct.defined()) x = std::move(direct);
     if (Tensor split = is_recurrence(x) ? with_sequence_projected(Call(x)) : Tensor();
         split.defined())

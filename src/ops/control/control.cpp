@@ -7,6 +7,7 @@
 #include "core/tensor/sequence.hpp"
 #include "core/tensor/variable.hpp"
 #include "ops/control/exchange.hpp"
+#include "ops/records.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
@@ -27,13 +28,6 @@ Tensor take_branch(const Call& call) {
   const auto first = call.inputs().begin() + (holds ? 0 : std::ssize(yes->inputs));
   return as_sequence(replay(*taken, {first, first + std::ssize(taken->inputs)}));
 }
-
-/// (the captures of each branch in turn, condition; then_branch, else_branch)
-const Op if_op{.name = "if",
-               .expand = take_branch,
-               .value_inputs = 1,
-               .operands = Operands::anything,
-               .kind = gives_sequence};
 
 /// The result of stacking zero iterations. A trial trace of the body supplies its shape.
 Tensor empty_stack(const Dag& body, Tensors inputs, std::size_t output) {
@@ -104,6 +98,12 @@ Tensor unshaped_like(const Tensor& x) {
 }
 
 }  // namespace
+
+const Op if_op{.name = "if",
+               .expand = take_branch,
+               .value_inputs = 1,
+               .operands = Operands::anything,
+               .kind = gives_sequence};
 
 LoopRunner::LoopRunner(Prepare prepare)
     : prepare_(std::move(prepare)), outer_(std::exchange(loop_runner, this)) {}

@@ -50,7 +50,8 @@ Tensor count_out(T start, T stop, T step) {
   return result;
 }
 
-/// (start, stop, step; dtype)
+}  // namespace
+
 const Op arange_op{
     .name = "arange",
     .dtype = dtype_attribute,
@@ -67,8 +68,6 @@ const Op arange_op{
         },
     .value_inputs = 3,
 };
-
-}  // namespace
 
 Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype,
                   const TensorOptions& options) {

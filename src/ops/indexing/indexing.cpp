@@ -1,6 +1,7 @@
 // Gathers, scatters and other ops that select elements by index or position.
 #include <algorithm>
 
+#include "ops/composite.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 #include "ops/indexing/checks.hpp"
 
@@ -84,28 +85,13 @@ const Op take_op{
     .expand = expand_take,
 };
 
-/// (indices; count)
-const Op checked_indices_op{
-    .name = "checked_indices",
-    .dtype = [](const Call&) { return DType::int64; },
-    .shape = same_as_input,
-    .decompose =
-        [](const Call& call) {
-          const Tensor& indices = call.input(0);
-          // A gather from a broadcast scalar does the check. That table takes no memory, and equal
-          // checks are merged.
-          const Tensor zero = scalar_tensor(0, DType::int64).to(home_of(indices));
-          const Tensor table = broadcast_to(zero, {call.attr<std::int64_t>("count")});
-          return astype(indices, DType::int64) + take_rows(table, indices);
-        },
-};
+/// Comparing each position with a few indices takes one kernel, where sorting takes several.
+constexpr std::int64_t most_compared_indices = 16;
 
 /// For each position along the axis, which of the indices refers to it last, or -1 if none does.
 Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
   const Tensor positions = arange(0, size, 1, {.device = home_of(indices)});
   const Tensor places = take(positions, indices);
-  // Comparing each position with a few indices takes one kernel, where sorting takes several.
-  constexpr std::int64_t most_compared_indices = 16;
   if (indices.shape(axis) <= most_compared_indices) {
     const Tensor choices = expand_dims(places, axis);
     const Tensor column = expand_dims(positions, axes_between(1, choices.ndim() - axis));
@@ -123,23 +109,23 @@ Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
                      where(is_last, order + 1, 0), axis);
 }
 
-const Op put_op{
-    .name = "put_along_axis",
-    .shape = scattered_shape,
-    .expand =
-        [](const Call& call) {
-          const Tensor& x = call.input(0);
-          const Shape points = points_of(call);
-          if (element_count(points) == 0) return x;
-          // Indices that pick whole slices are worked out once, and not for each element.
-          Shape picks = call.shape(1);
-          picks[call.axis()] = points[call.axis()];
-          const Tensor writers =
-              last_writers(broadcast_to(call.input(1), picks), call.axis(), x.shape(call.axis()));
-          const Tensor updates = broadcast_to(call.input(2), points).to(x.device());
-          return where(writers < 0, x, take_along_axis(updates, writers, call.axis()));
-        },
-};
+/// The indices of a put, one for each update along the axis. Indices that pick whole slices stay
+/// small, so that they are worked out once and not for each element.
+Tensor picks_of(const Call& call, const Shape& points) {
+  Shape picks = call.shape(1);
+  picks[call.axis()] = points[call.axis()];
+  return broadcast_to(call.input(1), picks);
+}
+
+/// Each element of the result works out which update, if any, lands on it.
+Tensor gather_updates(const Call& call) {
+  const Tensor& x = call.input(0);
+  const Shape points = points_of(call);
+  if (element_count(points) == 0) return x;
+  const Tensor writers = last_writers(picks_of(call, points), call.axis(), x.shape(call.axis()));
+  const Tensor updates = broadcast_to(call.input(2), points).to(x.device());
+  return where(writers < 0, x, take_along_axis(updates, writers, call.axis()));
+}
 
 /// The shape of the corner of x that the indices cover. It spans all of x along the axis.
 Shape corner_of(const Call& call) {
@@ -205,6 +191,21 @@ const Op triangle_op{
 
 }  // namespace
 
+const Op checked_indices_op{
+    .name = "checked_indices",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape = same_as_input,
+    .decompose =
+        [](const Call& call) {
+          const Tensor& indices = call.input(0);
+          // A gather from a broadcast scalar does the check. That table takes no memory, and equal
+          // checks are merged.
+          const Tensor zero = scalar_tensor(0, DType::int64).to(home_of(indices));
+          const Tensor table = broadcast_to(zero, {call.attr<std::int64_t>("count")});
+          return astype(indices, DType::int64) + take_rows(table, indices);
+        },
+};
+
 const Op gather_op{
     .name = "take_along_axis",
     .shape = points_of,
@@ -228,6 +229,39 @@ const Op gather_op{
         },
     .operands = Operands::elements,
 };
+
+const Op put_op{.name = "put_along_axis",
+                .shape = scattered_shape,
+                .expand = decompose_unless_inference,
+                .decompose = gather_updates};
+
+const Op unchecked_put_op{.name = "put", .shape = same_as_input};
+
+Tensor as_unchecked_put(const Call& put) {
+  const Tensor& x = put.input(0);
+  const int axis = put.axis();
+  const std::int64_t size = x.shape(axis);
+  const Shape points = points_of(put);
+  Shape spanned = points;
+  spanned[axis] = size;
+  if (spanned != x.shape() || element_count(points) == 0) return {};
+
+  const Tensor picks = astype(picks_of(put, points), DType::int64);
+  const Tensor wraps = logical_and(picks < 0, picks >= -size);
+  const Tensor places = checked_indices(where(wraps, picks + size, picks), size);
+  Tensor updates = broadcast_to(put.input(2), points).to(x.device());
+  // Where an index repeats, each of its updates becomes the last.
+  if (points[axis] > most_compared_indices) {
+    updates = take_along_axis(
+        updates, take_along_axis(last_writers(places, axis, size), places, axis), axis);
+  } else if (points[axis] > 1) {
+    const Tensor others = expand_dims(places, axis);
+    const Tensor is_same = others == expand_dims(places, axis + 1);
+    updates = take_along_axis(
+        updates, max(where(is_same, positions_along(others, axis + 1), 0), axis + 1), axis);
+  }
+  return apply(unchecked_put_op, {x, places, updates}, {{"axis", axis}});
+}
 
 const Op scatter_add_op{
     .name = "scatter_add",

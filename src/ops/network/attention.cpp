@@ -20,7 +20,8 @@ constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 
 Shape attended_shape(const Call& call) {
-  const Shape mask = call.inputs().size() > 3 ? call.shape(3) : Shape();
+  const Tensor given = AttentionInputs(call).mask;
+  const Shape mask = given.defined() ? given.shape() : Shape();
   const auto repeated = [&](Shape shape) {
     if (call.has("group")) shape[1] *= call.attr<std::int64_t>("group");
     return shape;
@@ -36,7 +37,7 @@ double scale_of(const Call& call) {
 
 /// Reshapes the operands to the four axes that back ends expect, and resolves the default scale.
 Tensor to_four_axes(const Call& call) {
-  if (call.has("group")) return {};
+  if (call.has("group") || call.has("offset")) return {};
   const Shape& shape = call.output().shape();
   const Shape batch = batch_of(shape);
   Tensors inputs = call.inputs();
@@ -70,6 +71,18 @@ Tensor for_each_head(const Call& call, const Tensor& x) {
   return call.has("group") ? repeat_heads(x, call.shape(0)[1]) : x;
 }
 
+/// The scores, with -inf for the keys that a query does not see.
+Tensor within_bounds(Tensor scores, const KeyBounds& bounds, bool causal) {
+  const auto& [lengths, offset, window] = bounds;
+  if (!causal && window < 0 && !lengths.defined()) return scores;
+  const Tensor keys = positions_along(scores, -1);
+  Tensor queries = positions_along(scores, -2);
+  if (offset != 0) queries = offset > 0 ? queries + offset : queries + (lengths - scores.shape(-2));
+  if (lengths.defined()) scores = where(keys < lengths, scores, minus_infinity);
+  if (window >= 0) scores = where(keys >= queries - window, scores, minus_infinity);
+  return causal ? where(keys <= queries, scores, minus_infinity) : scores;
+}
+
 /// The softmax of the scores. It also serves the gradient ops, which start with the same inputs and
 /// have the same attributes.
 Tensor weights_of(const Call& call) {
@@ -81,15 +94,12 @@ Tensor weights_of(const Call& call) {
   Tensor scores = std::abs(scale) < 1 ? matmul(query * scale, keys) : matmul(query, keys) * scale;
   if (in.filled.defined()) scores = where(in.filled, 0, scores);
   if (in.mask.defined()) scores = scores + widened(in.mask);
-  if (call.attr<bool>("causal")) {
-    scores =
-        where(positions_along(scores, -1) <= positions_along(scores, -2), scores, minus_infinity);
-  }
+  scores = within_bounds(scores, in.bounds, call.attr<bool>("causal"));
   if (call.attr<bool>("zero_nan_rows")) {
     const Tensor weights = softmax(scores);
     return where(isnan(weights), 0, weights);
   }
-  if (!call.attr<bool>("zero_masked_rows") || !in.mask.defined()) return softmax(scores);
+  if (!in.zeroes_masked_rows) return softmax(scores);
   // max() will not do: for a TOSA file, IREE starts a maximum from the lowest finite number.
   const Tensor is_empty = all(scores == minus_infinity, -1, keepdims);
   // The inner where() keeps NaN out of the gradient too.
@@ -132,8 +142,10 @@ Tensors attention_gradient(const Call& call, const Tensor& dy) {
 }
 
 Tensor weigh_values(const Call& call, const Tensor& weights) {
-  return astype(matmul(weights, widened(for_each_head(call, call.input(2)))),
-                call.output().dtype());
+  const AttentionInputs in(call);
+  const Tensor& lengths = in.bounds.lengths;
+  const Tensor values = lengths.defined() ? zeroed_from(in.value, lengths) : in.value;
+  return astype(matmul(weights, widened(for_each_head(call, values))), call.output().dtype());
 }
 
 /// It has the inputs and attributes of attention_op.
@@ -168,13 +180,7 @@ Tensor call_attention(const Op& op, const Tensor& query, const Tensor& key, cons
                       const AttentionOptions& options) {
   const DType dtype = result_type(result_type(as_real(query).dtype(), key.dtype()), value.dtype());
   Tensors inputs{astype(query, dtype), astype(key, dtype), astype(value, dtype)};
-  if (const Tensor& mask = options.attn_mask; mask.defined()) {
-    if (is_integer(mask.dtype()))
-      fail("attention: the mask must hold bools or floats, not {}", to_string(mask.dtype()));
-    inputs.push_back(is_floating(mask.dtype())
-                         ? astype(mask, dtype)
-                         : where(mask, scalar_tensor(0, dtype), minus_infinity));
-  }
+  if (options.attn_mask.defined()) inputs.push_back(additive_mask(options.attn_mask, dtype));
   // NaN stands for the default scale, until the size of a query is known.
   return apply(op, std::move(inputs),
                {{"scale", options.scale.value_or(std::numeric_limits<double>::quiet_NaN())},
@@ -185,6 +191,26 @@ Tensor call_attention(const Op& op, const Tensor& query, const Tensor& key, cons
 }
 
 }  // namespace
+
+Tensor additive_mask(const Tensor& mask, DType dtype) {
+  if (is_integer(mask.dtype()))
+    fail("attention: the mask must hold bools or floats, not {}", to_string(mask.dtype()));
+  return is_floating(mask.dtype()) ? astype(mask, dtype)
+                                   : where(mask, scalar_tensor(0, dtype), minus_infinity);
+}
+
+Tensor zeroed_from(const Tensor& x, const Tensor& lengths) {
+  return where(positions_along(x, -2) < lengths, x, 0);
+}
+
+Tensor bounded_attention(Tensors inputs, Attributes attributes, const KeyBounds& bounds) {
+  if (bounds.lengths.defined()) {
+    inputs.push_back(astype(bounds.lengths, DType::int64));
+    attributes.emplace_back("has_lengths", true);
+  }
+  attributes.insert(attributes.end(), {{"offset", bounds.offset}, {"window", bounds.window}});
+  return apply(attention_op, std::move(inputs), std::move(attributes));
+}
 
 Shape attention_shape(const Shape& query, const Shape& key, const Shape& value, const Shape& mask) {
   if (std::min({query.size(), key.size(), value.size()}) < 2 ||
@@ -206,8 +232,13 @@ AttentionInputs::AttentionInputs(const Call& call)
   std::size_t count = call.inputs().size();
   if (op == &attention_gradient_op) statistics = call.input(--count);
   if (op == &attention_gradient_op || op == &attention_statistics_op) dy = call.input(--count);
+  if (call.has("offset")) {
+    bounds = {call.has("has_lengths") ? call.input(--count) : Tensor(),
+              call.attr<std::int64_t>("offset"), call.attr<std::int64_t>("window")};
+  }
   if (count > 3) mask = call.input(3);
   if (count > 4) filled = call.input(4);
+  zeroes_masked_rows = call.attr<bool>("zero_masked_rows") && (count > 3 || call.has("offset"));
 }
 
 bool is_attention(const Tensor& x) {

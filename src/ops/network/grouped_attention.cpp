@@ -5,6 +5,7 @@
 
 #include "ops/composite.hpp"
 #include "ops/network/attention.hpp"
+#include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/linalg.hpp"
 #include "plait/random.hpp"
@@ -86,6 +87,10 @@ Tensor unfused_scores(const Tensor& query, const Tensor& keys, const AttentionOp
 Tensor with_repeated_heads(const Tensor& query, Tensor key, Tensor value,
                            const GroupedAttentionOptions& options) {
   AttentionOptions plain = with_one_mask(query, key, options);
+  if (options.key_lengths.defined()) {
+    key = zeroed_from(key, options.key_lengths);
+    value = zeroed_from(value, options.key_lengths);
+  }
   if (options.sinks.defined()) {
     // A sink acts as one more key and value of zeros, whose bias is the sink's logit.
     const std::int64_t count = key.shape(-2);
@@ -117,6 +122,8 @@ Shape grouped_attention_shape(const Call& call) {
   return attention_shape(call.shape(0), repeated(1), repeated(2), mask);
 }
 
+}  // namespace
+
 GroupedAttentionOptions grouped_options_of(const Call& call) {
   std::size_t next = 3;
   const auto input_if = [&](std::string_view flag) {
@@ -132,8 +139,8 @@ GroupedAttentionOptions grouped_options_of(const Call& call) {
   return options;
 }
 
-/// (query, key, value, [mask], [key_lengths], [sinks]; the options). Causal is a right window of 0.
-/// A NaN scale and a negative softmax_dtype stand for the defaults.
+// (query, key, value, [mask], [key_lengths], [sinks]; the options). Causal is a right window of 0.
+// A NaN scale and a negative softmax_dtype stand for the defaults.
 const Op grouped_attention_op{
     .name = "grouped_attention",
     .shape = grouped_attention_shape,
@@ -145,7 +152,32 @@ const Op grouped_attention_op{
         },
 };
 
-}  // namespace
+Tensor as_bounded_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                            const GroupedAttentionOptions& options) {
+  const std::int64_t right = right_window_of(options);
+  const auto has_the_batch = [&](const Tensor& x) {
+    return x.ndim() == 4 && x.shape(0) == query.shape(0) && x.size() > 0;
+  };
+  if (right > 0 || options.sinks.defined() || options.softcap > 0 || options.softmax_dtype ||
+      !std::ranges::all_of(Tensors{query, key, value}, has_the_batch) ||
+      key.shape(1) != value.shape(1) || query.shape(1) % key.shape(1) != 0)
+    return {};
+  Tensors inputs{query, key, value};
+  if (const Tensor& mask = options.attn_mask; mask.defined()) {
+    if (mask.ndim() > 4) return {};
+    Shape shape = join_shapes({Shape(4 - mask.ndim(), 1), mask.shape()});
+    shape.back() = key.shape(2);
+    inputs.push_back(broadcast_to(additive_mask(mask, query.dtype()), shape));
+  }
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.shape(3))));
+  return bounded_attention(std::move(inputs),
+                           {{"scale", scale},
+                            {"causal", right == 0},
+                            {"zero_masked_rows", true},
+                            {"zero_nan_rows", false},
+                            {"group", query.shape(1) / key.shape(1)}},
+                           {options.key_lengths, options.query_offset, options.left_window});
+}
 
 bool needs_lengths(const Call& call) { return !only_groups_heads(grouped_options_of(call)); }
 

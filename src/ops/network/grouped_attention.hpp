@@ -28,6 +28,14 @@ struct GroupedAttentionOptions : AttentionOptions {
 Tensor grouped_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                          const GroupedAttentionOptions& options);
 
+/// The options of a recorded call.
+GroupedAttentionOptions grouped_options_of(const Call& call);
+
+/// The same as one attention_op with KeyBounds, which needs no mask for them and has no gradient.
+/// Undefined if that op lacks one of the options. All sizes must be known.
+Tensor as_bounded_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                            const GroupedAttentionOptions& options);
+
 /// Whether the definition of a recorded call needs to know more sizes than the head counts.
 bool needs_lengths(const Call& call);
 

@@ -1,6 +1,7 @@
 #include "ops/network/kv_cache.hpp"
 
 #include "ops/composite.hpp"
+#include "ops/records.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
@@ -29,13 +30,12 @@ Tensor gather_update(const Call& call) {
                                       : where(source == nearest, written, old);
 }
 
-/// (cache, update, start; the options)
+}  // namespace
+
 const Op update_cache_op{.name = "update_cache",
                          .shape = updated_cache_shape,
                          .expand = decompose_unless_inference,
                          .decompose = gather_update};
-
-}  // namespace
 
 Tensor update_cache(const Tensor& cache, const Tensor& update, const Tensor& start,
                     const CacheUpdateOptions& options) {

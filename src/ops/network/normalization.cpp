@@ -73,13 +73,6 @@ Tensors layer_norm_gradient(const Call& call, const Tensor& given) {
   return gradients;
 }
 
-const Op rms_norm_op{
-    .name = "rms_norm",
-    .shape = same_along_axis,
-    .expand = shape_parameters,
-    .decompose = [](const Call& call) { return normalize(call, widened(call.input(0))); },
-};
-
 Tensor norm(const Op& op, const Tensor& x, const Tensor& weight, const Tensor& bias,
             const NormOptions& options) {
   Tensors inputs{as_real(x)};
@@ -286,6 +279,13 @@ const Op batch_norm_layer_op{
 };
 
 }  // namespace
+
+const Op rms_norm_op{
+    .name = "rms_norm",
+    .shape = same_along_axis,
+    .expand = shape_parameters,
+    .decompose = [](const Call& call) { return normalize(call, widened(call.input(0))); },
+};
 
 const Op layer_norm_op{
     .name = "layer_norm",

@@ -342,6 +342,14 @@ bool has_standard_activations(const RecurrenceOptions& options) {
   return (options.activations.empty() || is_relu) && options.clip == 0 && !options.couples_gates;
 }
 
+bool is_projected_standard_cell(const Call& call) {
+  const Tensors in = recurrence_inputs(call);
+  const Shape& x = call.shape(sequence);
+  return has_standard_activations(recurrence_options(call)) && call.inputs().size() <= peepholes &&
+         !in[weight_ih].defined() && in[weight_hh].ndim() == 2 && x[2] == in[weight_hh].shape(0) &&
+         (!in[step_mask].defined() || in[step_mask].shape() == Shape{x[0], x[1]});
+}
+
 bool is_standard_recurrence(const Call& call) {
   const RecurrenceOptions options = recurrence_options(call);
   return has_standard_activations(options) && !options.resets_first &&

@@ -87,8 +87,14 @@ RecurrenceOptions recurrence_options(const Call& call);
 /// Undefined if this node already omits it.
 Tensor with_sequence_projected(const Call& call);
 
+/// The same result from a few steps at a time. In a graph, the host runs them between two Plans.
+Tensor in_chunks(const Call& call);
+
 /// Whether the gates and activations are those of the public rnn(), gru() and lstm().
 bool has_standard_activations(const RecurrenceOptions& options);
+/// Whether a node of recur() has those, a projected input, plain matrices and no peepholes or
+/// dropout. That is what back ends have kernels for.
+bool is_projected_standard_cell(const Call& call);
 /// Whether a node of recur() uses no more than the public rnn(), gru() and lstm() offer.
 bool is_standard_recurrence(const Call& call);
 

@@ -175,7 +175,7 @@ TEST(GpuSchedules, BlocksAreWholeWarpsAndCoverAllRows) {
         const gpu::BoundedKernel kernel = kernels_of({x}, y).front();
         const bool along_rows = kernel.schedule == Kernel::Schedule::rows;
         const int width = along_rows ? 1 : gpu::choose_geometry(kernel, machine).width;
-        for (const auto& [blocks, threads, arguments] : print(kernel).dispatches) {
+        for (const auto& [blocks, threads, arguments, is_cooperative] : print(kernel).dispatches) {
           EXPECT_EQ(threads[0] * threads[1] % 32, 0);
           EXPECT_LE(threads[0] * threads[1], along_rows ? 512 : 256);
           EXPECT_LE(blocks[1], 65535);
@@ -231,6 +231,23 @@ TEST(Nvrtc, TheWrittenKernelsCompile) {
   const std::string source =
       cuda::max_pool_gradient_source(DType::float16, 8, {{.size = 3}, {.size = 2}});
   EXPECT_THAT(cuda::compile_cubin(source, hopper), StartsWith("\177ELF"));
+}
+
+TEST(Nvrtc, TheKernelsForSequencesCompile) {
+  constexpr int turing = 75;
+  constexpr DType half = DType::bfloat16;
+  constexpr DType full = DType::float32;
+  const auto compiles = [](const std::string& source, int architecture) {
+    EXPECT_THAT(cuda::compile_cubin(source, architecture), StartsWith("\177ELF"));
+  };
+  compiles(cuda::attention_source({.dtype = half, .head = 64, .part = 0, .is_bounded = true}),
+           hopper);
+  compiles(cuda::decoding_source({half, half, full, 8, 4, half, true, true}), hopper);
+  compiles(cuda::decoding_source({full, full, full, 32}), turing);
+  compiles(cuda::matvec_source(half, 1), hopper);
+  compiles(cuda::matvec_source(full, 2), turing);
+  compiles(cuda::recurrence_source(half, {.kind = CellKind::lstm}, 100), hopper);
+  compiles(cuda::recurrence_source(full, {.kind = CellKind::rnn}, 8), turing);
 }
 
 TEST(Branches, AStepWaitsOnlyForThoseWhoseMemoryItTouches) {

@@ -190,6 +190,7 @@ class Interpreter::Machine {
         scatter_tile(operands[0], memory(instruction.index.access, place), instruction.index,
                      memory(instruction.access, place), place.size);
         break;
+      case Kind::put:
       case Kind::reduce:
         break;
     }

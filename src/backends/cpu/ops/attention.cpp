@@ -1,7 +1,8 @@
 // Attention, one head at a time. The scores of a few queries are computed, normalised and consumed
-// while they are in the cache, and never reach the arena.
+// while they are in the cache, and never reach the arena. Hidden keys are skipped.
 #include "ops/network/attention.hpp"
 
+#include <array>
 #include <cmath>
 
 #include "backends/cpu/memory.hpp"
@@ -20,6 +21,37 @@ constexpr std::int64_t queries_at_once = 48;
 
 enum Axis : std::uint8_t { batch, head, position, feature };
 
+/// The smallest range that holds `start` and all of `ranges`. Empty ones do not count.
+Range hull(std::span<const Range> ranges, Range start) {
+  for (const Range& range : ranges) {
+    if (range.size() == 0) continue;
+    start = start.size() == 0
+                ? range
+                : Range{std::min(start.first, range.first), std::max(start.last, range.last)};
+  }
+  return start;
+}
+
+/// A mask of -10,000 or less hides its key, unless scores are huge or it hides all the others too.
+constexpr float hidden_below = -2000;
+
+/// Drops the keys at either end whose weights are exactly zero, as a written-out causal mask or a
+/// padding mask makes them. No score is larger in magnitude than `largest_score`.
+Range without_masked_ends(const float* shifts, Range keys, float largest_score) {
+  const float limit = hidden_below - (4 * largest_score);
+  const auto is_hidden = [limit](float shift) { return shift < limit; };
+  // Whole cache lines are tested without a branch for each key.
+  constexpr std::int64_t stride = 16;
+  Range kept = keys;
+  while (kept.size() > stride &&
+         std::count_if(shifts + kept.last - stride, shifts + kept.last, is_hidden) == stride)
+    kept.last -= stride;
+  while (kept.size() > 0 && is_hidden(shifts[kept.last - 1])) --kept.last;
+  while (kept.size() > 0 && is_hidden(shifts[kept.first])) ++kept.first;
+  // Some key must outweigh those by more than exp() can span.
+  return kept.size() > 0 && shifts[kept.last - 1] > hidden_below / 2 ? kept : keys;
+}
+
 struct Attention {
   Operand query;
   Operand key;
@@ -27,59 +59,110 @@ struct Attention {
   /// These two are contiguous along the keys.
   Operand mask;
   Operand filled;
+  /// These three are the KeyBounds.
+  Operand lengths;
+  std::int64_t first_position;
+  std::int64_t window;
   Operand result;
   float scale;
   bool causal;
+  /// Whether the op has KeyBounds, and so need not read the values of hidden keys.
+  bool is_bounded;
   bool zero_masked_rows;
   bool zero_nan_rows;
 
   /// A scale below 1 is applied before the matmul, so that no score overflows needlessly.
   bool scales_queries = std::abs(scale) < 1;
   std::int64_t block_rows = std::min(queries_at_once, query.shape[position]);
-  Panels keys{key.shape[feature], key.shape[position]};
-  /// Few queries, as in decoding, read the keys and values where they lie, if their layout allows.
-  bool has_few_queries = block_rows <= keys.kernel().tile_rows;
-  bool packs_keys = !has_few_queries || key.layout.strides[feature] != 1;
-  Panels values = value_panels();
   std::int64_t length = key.shape[position];
   std::int64_t features = query.shape[feature];
+  /// Few queries, as in decoding, read the keys and values where they lie, if their layout allows.
+  bool has_few_queries = block_rows <= simd::best_gemm_kernel(simd::Words::floats).tile_rows;
+  bool packs_keys = !has_few_queries || key.layout.strides[feature] != 1;
   std::vector<std::int64_t> query_rows = steps(block_rows, features);
   std::vector<std::int64_t> query_features = steps(features, 1);
   std::vector<std::int64_t> score_rows = steps(block_rows, length);
   std::vector<std::int64_t> score_columns = steps(length, 1);
 
+  /// Some queries of one head.
+  struct Task {
+    Buffers buffers;
+    std::int64_t sample;
+    std::int64_t query_head;
+    Range queries;
+  };
+
   static std::vector<std::int64_t> steps(std::int64_t count, std::int64_t step) {
     return offsets_of({count}, {{step}});
   }
 
-  [[nodiscard]] Panels value_panels() const {
-    Panels panels(value.shape[position], value.shape[feature]);
-    if (has_few_queries && value.layout.strides[feature] == 1)
-      panels.leave_unpacked(value.layout.strides[position], Panels::Reads::once);
-    return panels;
-  }
-
   void operator()(Buffers buffers) const {
     const std::int64_t queries = query.shape[position];
+    const std::int64_t heads = query.shape[head];
     const std::int64_t parts = ceil_div(queries, queries_in_a_task);
-    parallel_for(query.shape[batch] * query.shape[head] * parts, [&](std::int64_t task) {
-      const std::int64_t part = task % parts;
-      attend(buffers, task / parts, part * queries / parts, (part + 1) * queries / parts);
+    parallel_for(query.shape[batch] * heads * parts, [&](std::int64_t i) {
+      attend({buffers, i / parts / heads, i / parts % heads, part_of(queries, i % parts, parts)});
     });
   }
 
-  /// `index` counts the query heads of the whole batch.
-  void attend(Buffers buffers, std::int64_t index, std::int64_t first_query,
-              std::int64_t last_query) const {
-    const auto offset = [&](const Operand& x, std::int64_t row) {
-      const Strides& strides = x.layout.strides;
-      const std::int64_t heads = query.shape[head];
-      return (index / heads * strides[batch]) +
-             (index % heads / (heads / x.shape[head]) * strides[head]) + (row * strides[position]);
-    };
-    const auto at = [&](const Operand& x, std::int64_t row) {
-      return x.defined() ? floats(x, buffers) + offset(x, row) : nullptr;
-    };
+  /// Null for an undefined operand.
+  template <class T = float>
+  [[nodiscard]] T* row_of(const Operand& x, const Task& task, std::int64_t row) const {
+    if (!x.defined()) return nullptr;
+    const Strides& strides = x.layout.strides;
+    return reinterpret_cast<T*>(x.address(task.buffers)) + (task.sample * strides[batch]) +
+           (task.query_head / (query.shape[head] / x.shape[head]) * strides[head]) +
+           (row * strides[position]);
+  }
+
+  /// NaN counts as the largest. Without adjacent features it is not worth finding, and is infinite.
+  [[nodiscard]] float largest_in(const Operand& x, const Task& task, Range rows) const {
+    if (x.layout.strides[feature] != 1) return HUGE_VALF;
+    return simd::largest_magnitude(
+        {row_of(x, task, rows.first), rows.size(), x.layout.strides[position]}, x.shape[feature]);
+  }
+
+  /// Fills in the keys that each query has to weigh, and returns those whose values must be read.
+  /// Empty means only the former. The others have a weight of zero, but 0 · NaN is NaN.
+  Range find_keys(const Task& task, std::span<Range> visible) const {
+    const Range live{0, lengths.defined() ? std::clamp<std::int64_t>(
+                                                *row_of<std::int64_t>(lengths, task, 0), 0, length)
+                                          : length};
+    const std::int64_t origin =
+        first_position >= 0 ? first_position : live.last - query.shape[position];
+    bool is_masked_at_an_end = false;
+    for (std::int64_t row = task.queries.first; Range & keys : visible) {
+      keys.last = causal ? std::clamp<std::int64_t>(origin + row + 1, 0, live.last) : live.last;
+      keys.first = window >= 0 ? std::clamp<std::int64_t>(origin + row - window, 0, keys.last) : 0;
+      if (const float* shifts = row_of(mask, task, row++); shifts != nullptr && keys.size() > 0)
+        is_masked_at_an_end |= std::min(shifts[keys.first], shifts[keys.last - 1]) < hidden_below;
+    }
+    if (has_few_queries || !(causal || is_masked_at_an_end) ||
+        !std::isfinite(largest_in(value, task, live)))
+      return is_bounded ? Range{} : live;
+    if (!is_masked_at_an_end) return {};
+
+    const float largest_score = largest_in(query, task, task.queries) *
+                                largest_in(key, task, live) * static_cast<float>(features) *
+                                std::abs(scale);
+    for (std::int64_t row = task.queries.first; Range & keys : visible)
+      keys = without_masked_ends(row_of(mask, task, row++), keys, largest_score);
+    return {};
+  }
+
+  void attend(const Task& task) const {
+    std::array<Range, queries_in_a_task> ranges;
+    const std::span visible = std::span(ranges).first(task.queries.size());
+    const Range needed = find_keys(task, visible);
+    // The scores and the panels count keys from the first of these.
+    const Range all = hull(visible, needed);
+    const float* const first_key = row_of(key, task, all.first);
+    const float* const first_value = row_of(value, task, all.first);
+    const Panels keys(features, std::max<std::int64_t>(all.size(), 1));
+    Panels values(all.size(), value.shape[feature]);
+    if (has_few_queries && value.layout.strides[feature] == 1)
+      values.leave_unpacked(value.layout.strides[position], Panels::Reads::once);
+
     const std::int64_t key_floats = packs_keys ? keys.size() : 0;
     const std::int64_t value_floats = values.is_packed() ? values.size() : 0;
     float* packed_keys =
@@ -87,53 +170,72 @@ struct Attention {
     float* packed_values = packed_keys + key_floats;
     float* scores = packed_values + value_floats;
     float* queries = scores + (block_rows * length);
-    for (std::int64_t i = 0; packs_keys && i < keys.count(); ++i)
-      keys.pack(i, at(key, 0), key.layout.strides[feature], key.layout.strides[position],
+    for (std::int64_t i = 0; packs_keys && all.size() > 0 && i < keys.count(); ++i)
+      keys.pack(i, first_key, key.layout.strides[feature], key.layout.strides[position],
                 packed_keys);
     for (std::int64_t i = 0; values.is_packed() && i < values.count(); ++i)
-      values.pack(i, at(value, 0), value.layout.strides[position], value.layout.strides[feature],
+      values.pack(i, first_value, value.layout.strides[position], value.layout.strides[feature],
                   packed_values);
 
-    for (std::int64_t first = first_query; first < last_query; first += block_rows) {
-      const std::int64_t rows = std::min(block_rows, last_query - first);
+    for (std::int64_t done = 0; done < task.queries.size(); done += block_rows) {
+      const std::int64_t first = task.queries.first + done;
+      const std::int64_t rows = std::min(block_rows, task.queries.last - first);
+      const Range block = hull(visible.subspan(done, rows), needed);
+      if (block.size() == 0) {
+        for (std::int64_t row = first; row < first + rows; ++row)
+          std::fill_n(row_of(result, task, row), value.shape[feature], 0.0F);
+        continue;
+      }
+      const Range terms{block.first - all.first, block.last - all.first};
       for (std::int64_t row = 0; row < rows; ++row)
-        copy_query(at(query, first + row), queries + (row * features));
+        copy_query(row_of(query, task, first + row), queries + (row * features));
       for (std::int64_t i = 0; packs_keys && i < keys.count(); ++i) {
-        keys.multiply(i, {queries, query_rows.data(), query_features.data(), packed_keys, scores,
-                          length, rows});
+        if (keys.first_column(i) < terms.last && keys.first_column(i + 1) > terms.first) {
+          keys.multiply(i, {queries, query_rows.data(), query_features.data(), packed_keys, scores,
+                            length, rows});
+        }
       }
       if (!packs_keys) {
         simd::dot_products({queries, rows, features},
-                           {at(key, 0), length, key.layout.strides[position]}, features, scores);
+                           {first_key, all.size(), key.layout.strides[position]}, features, scores,
+                           length);
       }
       for (std::int64_t row = 0; row < rows; ++row) {
-        float* line = scores + (row * length);
-        if (filled.defined()) clear(line, filled.address(buffers) + offset(filled, first + row));
-        const std::int64_t visible = causal ? std::min(first + row + 1, length) : length;
-        simd::softmax(line, line, visible,
-                      {scales_queries ? 1 : scale, at(mask, first + row), zero_masked_rows});
-        // One NaN makes all weights NaN.
-        std::fill(zero_nan_rows && std::isnan(line[0]) ? line : line + visible, line + length,
-                  0.0F);
+        weigh(task, first + row, visible[done + row], block, scores + (row * length) + terms.first);
       }
       for (std::int64_t i = 0; i < values.count(); ++i) {
-        values.multiply(i, {scores, score_rows.data(), score_columns.data(),
-                            values.is_packed() ? packed_values : at(value, 0), at(result, first),
-                            result.layout.strides[position], rows});
+        values.multiply(i,
+                        {scores, score_rows.data(), score_columns.data(),
+                         values.is_packed() ? packed_values : first_value,
+                         row_of(result, task, first), result.layout.strides[position], rows},
+                        terms);
       }
     }
+  }
+
+  /// Turns one query's scores for the keys `block` into weights, which are zero beyond `keys`.
+  void weigh(const Task& task, std::int64_t row, Range keys, Range block, float* scores) const {
+    if (keys.size() == 0) keys = {block.first, block.first};
+    float* const line = scores + (keys.first - block.first);
+    if (filled.defined()) {
+      std::transform(line, line + keys.size(), row_of<std::byte>(filled, task, row) + keys.first,
+                     line,
+                     [](float score, std::byte flag) { return flag != std::byte{} ? 0 : score; });
+    }
+    simd::softmax(
+        line, line, keys.size(),
+        {scales_queries ? 1 : scale,
+         mask.defined() ? row_of(mask, task, row) + keys.first : nullptr, zero_masked_rows});
+    // One NaN makes all weights NaN.
+    const bool is_zero = zero_nan_rows && keys.size() > 0 && std::isnan(line[0]);
+    std::fill(scores, line, 0.0F);
+    std::fill(is_zero ? line : line + keys.size(), scores + block.size(), 0.0F);
   }
 
   void copy_query(const float* source, float* destination) const {
     const float factor = scales_queries ? scale : 1;
     const std::int64_t step = query.layout.strides[feature];
     for (std::int64_t i = 0; i < features; ++i) destination[i] = source[i * step] * factor;
-  }
-
-  /// Zeroes the scores that the mask replaces.
-  void clear(float* scores, const std::byte* is_filled) const {
-    std::transform(scores, scores + length, is_filled, scores,
-                   [](float score, std::byte flag) { return flag != std::byte{} ? 0 : score; });
   }
 };
 
@@ -154,14 +256,15 @@ void lower_attention(const Call& call, Lowering& lowering) {
   const Operand value = lowering.read(in.value, real);
   const Operand mask = read_mask(in.mask, real, lowering);
   const Operand filled = read_mask(in.filled, DType::bool_, lowering);
+  const Operand lengths = read_mask(in.bounds.lengths, DType::int64, lowering);
   // The heads of a position lie side by side, so that merging them needs no copy.
   const Operand result = lowering.write(call.output(), real, {batch, position, head, feature});
   lowering.emit(
-      launch(Attention{query, key, value, mask, filled, result,
-                       static_cast<float>(call.attr<double>("scale")), call.attr<bool>("causal"),
-                       mask.defined() && call.attr<bool>("zero_masked_rows"),
+      launch(Attention{query, key, value, mask, filled, lengths, in.bounds.offset, in.bounds.window,
+                       result, static_cast<float>(call.attr<double>("scale")),
+                       call.attr<bool>("causal"), call.has("offset"), in.zeroes_masked_rows,
                        call.attr<bool>("zero_nan_rows")}),
-      {query, key, value, mask, filled}, {result});
+      {query, key, value, mask, filled, lengths}, {result});
 }
 
 }  // namespace plait::cpu

@@ -70,13 +70,14 @@ bool Panels::leave_unpacked(std::int64_t step, Reads reads) {
   return true;
 }
 
-void Panels::multiply(std::int64_t panel, simd::GemmBlock problem) const {
+void Panels::multiply(std::int64_t panel, simd::GemmBlock problem, Range terms) const {
   const std::int64_t column = first_column(panel);
-  problem.b += offset(panel);
-  problem.c += column;
-  problem.depth = depth_;
-  problem.columns = columns_in(panel);
   problem.b_step = row_step_.value_or(padded_columns_in(panel));
+  problem.b += offset(panel) + (terms.first * problem.b_step);
+  problem.c += column;
+  problem.depth_offsets += terms.first;
+  problem.depth = terms.size();
+  problem.columns = columns_in(panel);
   problem.finish = problem.finish.at(0, column);
   kernel_.run(problem);
 }

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/launch.hpp"
 #include "backends/cpu/simd/gemm.hpp"
+#include "backends/cpu/threads.hpp"
 
 namespace plait::cpu {
 
@@ -52,7 +53,11 @@ class Panels {
   void pack(std::int64_t panel, const float* source, std::int64_t depth_step,
             std::int64_t column_step, float* packed) const;
   /// Computes the columns of one panel. `problem` describes the whole matrices.
-  void multiply(std::int64_t panel, simd::GemmBlock problem) const;
+  void multiply(std::int64_t panel, const simd::GemmBlock& problem) const {
+    multiply(panel, problem, {0, depth_});
+  }
+  /// The same with only some terms of each sum.
+  void multiply(std::int64_t panel, simd::GemmBlock problem, Range terms) const;
 
  private:
   simd::Words words_;

@@ -150,15 +150,6 @@ simd::Cell cell_of(const RecurrenceOptions& options) {
 
 }  // namespace
 
-bool claims_recurrence(const Call& call) {
-  using namespace recurrence;
-  const Tensors in = recurrence_inputs(call);
-  const Shape& x = call.shape(sequence);
-  return has_standard_activations(recurrence_options(call)) && call.inputs().size() <= peepholes &&
-         !in[weight_ih].defined() && in[weight_hh].ndim() == 2 && x[2] == in[weight_hh].shape(0) &&
-         (!in[step_mask].defined() || in[step_mask].shape() == Shape{x[0], x[1]});
-}
-
 void lower_recurrence(const Call& call, Lowering& lowering) {
   using namespace recurrence;
   const Tensors in = recurrence_inputs(call);

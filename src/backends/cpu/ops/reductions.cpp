@@ -1,8 +1,10 @@
-// The reductions that have kernels of their own: softmax, layer norm and global average pooling.
+// The reductions that have kernels of their own: softmax, layer and RMS norm, and global average
+// pooling.
 #include "backends/cpu/interpreter/tile.hpp"
 #include "backends/cpu/launch.hpp"
 #include "backends/cpu/simd/normalize.hpp"
 #include "backends/cpu/threads.hpp"
+#include "ops/records.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -43,9 +45,11 @@ void lower_layer_norm(const Call& call, Lowering& lowering) {
   const Operand weight = read_optional(lowering, call.optional_input(1));
   const Operand bias = read_optional(lowering, call.optional_input(2));
   const auto eps = static_cast<float>(call.attr<double>("eps"));
+  const bool centres = is_op(call.output(), layer_norm_op);
   emit_rows(call, lowering, {weight, bias},
             [=](Buffers buffers, const float* x, float* y, std::int64_t length) {
-              simd::layer_norm(x, y, length, floats(weight, buffers), floats(bias, buffers), eps);
+              simd::layer_norm(x, y, length, floats(weight, buffers), floats(bias, buffers), eps,
+                               centres);
             });
 }
 

@@ -16,7 +16,7 @@ constexpr int rows_at_once = 4;
 /// Multiplies all rows of `a` with `Rows` rows of `b`, from `first` on.
 template <int Rows>
 HWY_INLINE void dot_block(const RowList& a, const RowList& b, std::int64_t first, std::int64_t size,
-                          float* c) {
+                          float* c, std::int64_t c_step) {
   for (std::int64_t i = 0; i < a.count; ++i) {
     std::array<Vector, Rows> sums;
     unrolled<Rows>([&](auto j) HWY_ATTR { sums[j] = all(0); });
@@ -26,15 +26,29 @@ HWY_INLINE void dot_block(const RowList& a, const RowList& b, std::int64_t first
         sums[j] = hn::MulAdd(factor, part.load(b.first + ((first + j) * b.step)), sums[j]);
       });
     });
-    unrolled<Rows>([&](auto j) HWY_ATTR { c[(i * b.count) + first + j] = sum_of(sums[j]); });
+    unrolled<Rows>([&](auto j) HWY_ATTR { c[(i * c_step) + first + j] = sum_of(sums[j]); });
   }
 }
 
-HWY_FLATTEN void dot_rows(const RowList& a, const RowList& b, std::int64_t size, float* c) {
+HWY_FLATTEN void dot_rows(const RowList& a, const RowList& b, std::int64_t size, float* c,
+                          std::int64_t c_step) {
   std::int64_t first = 0;
   for (; first + rows_at_once <= b.count; first += rows_at_once)
-    dot_block<rows_at_once>(a, b, first, size, c);
-  for (; first < b.count; ++first) dot_block<1>(a, b, first, size, c);
+    dot_block<rows_at_once>(a, b, first, size, c, c_step);
+  for (; first < b.count; ++first) dot_block<1>(a, b, first, size, c, c_step);
+}
+
+HWY_FLATTEN float largest_in_rows(const RowList& rows, std::int64_t size) {
+  // As integers, the magnitudes of floats keep their order, and NaN comes last.
+  const hn::RebindToSigned<decltype(d)> bits;
+  auto largest = hn::Zero(bits);
+  for (std::int64_t i = 0; i < rows.count; ++i) {
+    for_each_vector(size, [&](auto part) HWY_ATTR {
+      largest =
+          hn::Max(largest, hn::BitCast(bits, hn::Abs(part.load(rows.first + (i * rows.step)))));
+    });
+  }
+  return hn::GetLane(hn::BitCast(d, hn::MaxOfLanes(bits, largest)));
 }
 
 }  // namespace
@@ -45,9 +59,15 @@ HWY_AFTER_NAMESPACE();
 namespace plait::cpu::simd {
 
 HWY_EXPORT(dot_rows);
+HWY_EXPORT(largest_in_rows);
 
-void dot_products(const RowList& a, const RowList& b, std::int64_t size, float* c) {
-  HWY_DYNAMIC_DISPATCH(dot_rows)(a, b, size, c);
+float largest_magnitude(const RowList& rows, std::int64_t size) {
+  return HWY_DYNAMIC_DISPATCH(largest_in_rows)(rows, size);
+}
+
+void dot_products(const RowList& a, const RowList& b, std::int64_t size, float* c,
+                  std::int64_t c_step) {
+  HWY_DYNAMIC_DISPATCH(dot_rows)(a, b, size, c, c_step);
 }
 
 }  // namespace plait::cpu::simd

@@ -12,7 +12,11 @@ struct RowList {
   std::int64_t step;
 };
 
-/// c[i][j] = a[i] · b[j], for rows of `size` floats. `c` is dense, and `b` is read once.
-void dot_products(const RowList& a, const RowList& b, std::int64_t size, float* c);
+/// c[i][j] = a[i] · b[j], for rows of `size` floats. `b` is read once.
+void dot_products(const RowList& a, const RowList& b, std::int64_t size, float* c,
+                  std::int64_t c_step);
+
+/// The largest absolute value in rows of `size` floats, or NaN if there is one.
+float largest_magnitude(const RowList& rows, std::int64_t size);
 
 }  // namespace plait::cpu::simd

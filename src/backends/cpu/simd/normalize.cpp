@@ -52,11 +52,12 @@ HWY_FLATTEN void softmax_row(const float* x, float* y, std::int64_t count,
 }
 
 HWY_FLATTEN void layer_norm_row(const float* x, float* y, std::int64_t count, const float* weight,
-                                const float* bias, float eps) {
+                                const float* bias, float eps, bool centres) {
   const auto mean_over = [count](const auto& term) HWY_ATTR {
     return static_cast<float>(sum_over(count, term) / static_cast<double>(count));
   };
-  const Vector mean = all(mean_over([&](auto part) HWY_ATTR { return part.load(x); }));
+  const Vector mean =
+      all(centres ? mean_over([&](auto part) HWY_ATTR { return part.load(x); }) : 0);
   const float variance = mean_over([&](auto part) HWY_ATTR {
     const Vector centred = hn::Sub(part.load(x), mean);
     return hn::Mul(centred, centred);
@@ -85,8 +86,8 @@ void softmax(const float* x, float* y, std::int64_t count, const SoftmaxOptions&
 }
 
 void layer_norm(const float* x, float* y, std::int64_t count, const float* weight,
-                const float* bias, float eps) {
-  HWY_DYNAMIC_DISPATCH(layer_norm_row)(x, y, count, weight, bias, eps);
+                const float* bias, float eps, bool centres) {
+  HWY_DYNAMIC_DISPATCH(layer_norm_row)(x, y, count, weight, bias, eps, centres);
 }
 
 }  // namespace plait::cpu::simd

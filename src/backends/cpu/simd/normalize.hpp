@@ -14,8 +14,8 @@ struct SoftmaxOptions {
 };
 void softmax(const float* x, float* y, std::int64_t count, const SoftmaxOptions& options);
 
-/// `weight` and `bias` may be null.
+/// `weight` and `bias` may be null. Unless it `centres` the row, this is RMS norm.
 void layer_norm(const float* x, float* y, std::int64_t count, const float* weight,
-                const float* bias, float eps);
+                const float* bias, float eps, bool centres);
 
 }  // namespace plait::cpu::simd

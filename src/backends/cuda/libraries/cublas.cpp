@@ -3,8 +3,11 @@
 
 #include <cublasLt.h>
 
+#include <bit>
 #include <numeric>
+#include <unordered_map>
 
+#include "core/graph/attributes.hpp"
 #include "core/tensor/layout.hpp"
 
 #define PLAIT_CUBLAS(name, ...) check_cublas(PLAIT_FUNCTION(cublas, name)(__VA_ARGS__), #name)
@@ -79,6 +82,18 @@ class Gemm {
     return found;
   }
 
+  /// Another problem's algorithm, if it can solve this one.
+  std::vector<cublasLtMatmulHeuristicResult_t> adopt(cublasLtHandle_t handle,
+                                                     const cublasLtMatmulAlgo_t& algorithm) {
+    cublasLtMatmulHeuristicResult_t result{};
+    const cublasStatus_t status = PLAIT_FUNCTION(cublas, cublasLtMatmulAlgoCheck)(
+        handle, operation_.get(), b_.get(), a_.get(), result_.get(), result_.get(), &algorithm,
+        &result);
+    if (status != CUBLAS_STATUS_SUCCESS || result.workspaceSize > cublas_workspace_limit) return {};
+    result.algo = algorithm;
+    return {result};
+  }
+
   void enqueue(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& candidate,
                const Addresses& tensors, void* workspace, CUstream stream) {
     if (problem_.fusion.bias) set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, tensors[3]);
@@ -147,9 +162,24 @@ class Gemm {
   Owned<cublasLtMatmulDesc_t> operation_;
 };
 
+Algorithms as_algorithms(const Owned<cublasLtHandle_t>& handle, const std::shared_ptr<Gemm>& gemm,
+                         const std::vector<cublasLtMatmulHeuristicResult_t>& candidates) {
+  Algorithms algorithms;
+  for (const auto& candidate : candidates) {
+    algorithms.push_back({candidate.workspaceSize, [handle, gemm, candidate](const auto&... run) {
+                            gemm->enqueue(handle.get(), candidate, run...);
+                          }});
+  }
+  return algorithms;
+}
+
 }  // namespace
 
-Cublas::Cublas() {
+/// The heuristic's choices for 2, 8, 32, ... rows.
+struct Cublas::SharedAlgorithms
+    : std::unordered_map<std::string, std::vector<cublasLtMatmulHeuristicResult_t>> {};
+
+Cublas::Cublas() : shared_(std::make_shared<SharedAlgorithms>()) {
   cublasLtHandle_t handle = nullptr;
   PLAIT_CUBLAS(cublasLtCreate, &handle);
   handle_.reset(handle, PLAIT_FUNCTION(cublas, cublasLtDestroy));
@@ -159,14 +189,25 @@ std::size_t Cublas::version() { return PLAIT_FUNCTION(cublas, cublasLtGetVersion
 
 Algorithms Cublas::search(const Matmul& problem, std::size_t most) const {
   const auto gemm = std::make_shared<Gemm>(problem);
-  Algorithms algorithms;
-  for (const auto& candidate : gemm->heuristic_results(handle_.get(), static_cast<int>(most))) {
-    algorithms.push_back(
-        {candidate.workspaceSize, [handle = handle_, gemm, candidate](const auto&... run) {
-           gemm->enqueue(handle.get(), candidate, run...);
-         }});
-  }
-  return algorithms;
+  return as_algorithms(handle_, gemm,
+                       gemm->heuristic_results(handle_.get(), static_cast<int>(most)));
+}
+
+Algorithms Cublas::search_shared(const Matmul& problem) {
+  if (problem.batch > 1 || problem.a.column_major) return {};
+  Matmul similar = problem;
+  similar.rows = std::int64_t{1} << ((std::bit_width<std::uint64_t>(problem.rows) - 1) | 1);
+  const auto [bias, residual, relu, gelu] = problem.fusion;
+  Key key;
+  key << problem.dtype << bias << residual << relu << gelu << similar.rows << problem.columns
+      << problem.depth;
+  for (const Matmul::Matrix& matrix : {problem.a, problem.b})
+    key << matrix.column_major << matrix.pitch << matrix.alignment;
+  const auto [known, is_new] = shared_->try_emplace(key.str());
+  if (is_new) known->second = Gemm(similar).heuristic_results(handle_.get(), 1);
+  if (known->second.empty()) return {};
+  const auto gemm = std::make_shared<Gemm>(problem);
+  return as_algorithms(handle_, gemm, gemm->adopt(handle_.get(), known->second.front().algo));
 }
 
 }  // namespace plait::cuda

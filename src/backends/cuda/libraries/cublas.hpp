@@ -41,9 +41,15 @@ class Cublas {
 
   static std::size_t version();
   [[nodiscard]] Algorithms search(const Matmul& problem, std::size_t most) const;
+  /// The algorithm that problems with a similar number of rows share, if it solves this one. It is
+  /// nearly as fast as the best, and each new kernel takes cuBLAS about 10 ms to load.
+  [[nodiscard]] Algorithms search_shared(const Matmul& problem);
 
  private:
+  struct SharedAlgorithms;
+
   Owned<cublasLtContext*> handle_;
+  std::shared_ptr<SharedAlgorithms> shared_;
 };
 
 }  // namespace plait::cuda

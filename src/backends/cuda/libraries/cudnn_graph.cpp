@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 namespace plait::cuda {
 namespace {
@@ -134,9 +135,10 @@ DescriptorBuilder describe(const CudnnTensor& value, std::int64_t id) {
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment);
 }
 
-/// The engine configurations that cuDNN's heuristic suggests for a graph, the best first.
+/// At most `most` engine configurations that cuDNN's heuristic suggests for a graph, the best
+/// first.
 std::vector<Descriptor> heuristic_configurations(const Descriptor& graph,
-                                                 cudnnBackendHeurMode_t mode) {
+                                                 cudnnBackendHeurMode_t mode, std::int64_t most) {
   const Descriptor heuristic = DescriptorBuilder(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
                                    .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
                                    .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
@@ -147,7 +149,7 @@ std::vector<Descriptor> heuristic_configurations(const Descriptor& graph,
               CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count, nullptr);
   if (count == 0) return {};
   return get_parts(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
-                   count);
+                   std::min(count, most));
 }
 
 /// Rejects engines that are imprecise or nondeterministic, and those that compile their kernel at
@@ -231,19 +233,24 @@ Algorithms CudnnGraph::search(bool tensor_cores, std::size_t most) const {
                                .try_finish();
   if (!graph) return {};
 
-  Algorithms algorithms;
-  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (const Descriptor& configuration : heuristic_configurations(graph, mode)) {
+  const auto search_among = [&](cudnnBackendHeurMode_t mode, std::int64_t count) {
+    Algorithms algorithms;
+    for (const Descriptor& configuration : heuristic_configurations(graph, mode, count)) {
       if (!is_acceptable(configuration, tensor_cores)) continue;
       const Descriptor plan = DescriptorBuilder(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
                                   .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
                                   .try_finish();
       if (plan) algorithms.push_back(to_algorithm(plan, graph));
-      if (algorithms.size() == most) return algorithms;
+      if (algorithms.size() == most) break;
     }
-    if (!algorithms.empty()) break;
-  }
-  return algorithms;
+    return algorithms;
+  };
+  // Listing all configurations takes milliseconds, and one of the first few nearly always serves.
+  constexpr std::int64_t few = 4;
+  constexpr std::int64_t all = std::numeric_limits<std::int64_t>::max();
+  Algorithms found = most == 1 ? search_among(CUDNN_HEUR_MODE_A, few) : Algorithms();
+  if (found.empty()) found = search_among(CUDNN_HEUR_MODE_A, all);
+  return found.empty() ? search_among(CUDNN_HEUR_MODE_FALLBACK, all) : found;
 }
 
 Algorithm CudnnGraph::to_algorithm(const Descriptor& plan, const Descriptor& graph) const {

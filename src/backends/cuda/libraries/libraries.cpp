@@ -59,24 +59,32 @@ double time_of(Context& context, const Algorithm& algorithm, const Addresses& te
 
 class Routine {
  public:
-  Routine(Libraries& libraries, Key key, Key family, Algorithm first, Libraries::Search search)
+  Routine(Libraries& libraries, Key key, Key family, Algorithm first, bool is_shared,
+          Libraries::Search search)
       : libraries_(libraries),
         key_(std::move(key)),
         family_(std::move(family)),
         algorithm_(std::move(first)),
+        is_shared_(is_shared),
         search_(std::move(search)) {}
 
   [[nodiscard]] const Algorithm& algorithm() const { return algorithm_; }
 
-  /// Only the first call does anything, so a captured graph never has its algorithm replaced.
+  /// Replaces a shared algorithm by the heuristic's own choice. Returns whether there was one.
+  bool settle() {
+    if (!std::exchange(is_shared_, false)) return false;
+    for (Algorithm& best : search_(1)) algorithm_ = std::move(best);
+    return true;
+  }
+
+  /// Only the first call does anything.
   void tune(const Addresses& tensors, std::size_t result_bytes) {
-    const Libraries::Search search = std::exchange(search_, nullptr);
     const std::size_t round = libraries_.context().tuning_round;
-    if (!search ||
+    if (std::exchange(is_tuned_, true) ||
         libraries_.tuned_families_.try_emplace(family_.str(), round).first->second != round)
       return;
     try {
-      Algorithms candidates = search(most_candidates);
+      Algorithms candidates = search_(most_candidates);
       const std::string key =
           fmt::format("{} {} {}", libraries_.identity(), candidates.size(), key_.str());
       std::size_t winner = 0;
@@ -84,7 +92,9 @@ class Routine {
           "algorithms", key,
           [&] { return std::to_string(fastest(candidates, tensors, result_bytes)); })) >>
           winner;
-      if (winner < candidates.size()) algorithm_ = std::move(candidates[winner]);
+      if (winner >= candidates.size()) return;
+      algorithm_ = std::move(candidates[winner]);
+      is_shared_ = false;
     } catch (const Error& error) {
       // Autotuning needs extra memory. A call that can run without it must not fail.
       if (debugging()) fmt::print(stderr, "tuning was cut short: {}\n", error.what());
@@ -113,6 +123,8 @@ class Routine {
   Key key_;
   Key family_;
   Algorithm algorithm_;
+  bool is_shared_;
+  bool is_tuned_ = false;
   Libraries::Search search_;
 };
 
@@ -130,6 +142,7 @@ class RoutineLaunch : public StreamLaunch {
     const Operand& result = operands_[0];
     routine_->tune(addresses(buffers), byte_size(result.dtype, element_count(result.shape)));
   }
+  [[nodiscard]] bool settle() const override { return routine_->settle(); }
   void enqueue(const Frame& frame) const override {
     routine_->algorithm().enqueue(addresses(frame.buffers), frame.workspace, frame.stream);
   }
@@ -168,13 +181,16 @@ std::shared_ptr<Routine> Libraries::find(const Matmul& problem,
   family << std::bit_ceil<std::uint64_t>(equivalent ? equivalent->batch : problem.samples);
   if (problem.batch == 1)
     family << problem.columns << (problem.a.column_major ? problem.rows : problem.depth);
-  return find(key, family, [this, problem, equivalent](std::size_t most) {
-    Algorithms found = loaded(cublas_).search(problem, most);
-    if (most > 1 && equivalent && equivalent->dtype != DType::float64 && cudnn_ &&
-        equivalent->window.size() <= 3)
-      std::ranges::move(cudnn_->search(*equivalent, most / 2), std::back_inserter(found));
-    return found;
-  });
+  return find(
+      key, family,
+      [this, problem, equivalent](std::size_t most) {
+        Algorithms found = loaded(cublas_).search(problem, most);
+        if (most > 1 && equivalent && equivalent->dtype != DType::float64 && cudnn_ &&
+            equivalent->window.size() <= 3)
+          std::ranges::move(cudnn_->search(*equivalent, most / 2), std::back_inserter(found));
+        return found;
+      },
+      [&] { return loaded(cublas_).search_shared(problem); });
 }
 
 std::shared_ptr<Routine> Libraries::find(const Convolution& problem) {
@@ -194,7 +210,8 @@ std::string Libraries::identity() const {
                      cublas_ ? Cublas::version() : 0, cudnn_ ? Cudnn::version() : 0);
 }
 
-std::shared_ptr<Routine> Libraries::find(const Key& key, const Key& family, Search search) {
+std::shared_ptr<Routine> Libraries::find(const Key& key, const Key& family, Search search,
+                                         const std::function<Algorithms()>& shared) {
   const auto lock = context_.lock();
   if (const auto found = routines_.find(key.str()); found != routines_.end()) return found->second;
 
@@ -202,10 +219,13 @@ std::shared_ptr<Routine> Libraries::find(const Key& key, const Key& family, Sear
   if (routines_.size() >= routines_kept) {
     std::erase_if(routines_, [](const auto& entry) { return entry.second.use_count() <= 1; });
   }
-  Algorithms first = search(1);
+  Algorithms first = shared ? shared() : Algorithms();
+  const bool is_shared = !first.empty();
+  if (!is_shared) first = search(1);
   std::shared_ptr<Routine>& routine = routines_[key.str()];
   if (!first.empty())
-    routine = std::make_shared<Routine>(*this, key, family, std::move(first[0]), std::move(search));
+    routine = std::make_shared<Routine>(*this, key, family, std::move(first[0]), is_shared,
+                                        std::move(search));
   return routine;
 }
 

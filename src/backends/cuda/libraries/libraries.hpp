@@ -11,7 +11,8 @@
 
 namespace plait::cuda {
 
-/// A problem with its algorithm: at first the heuristic's choice, and after autotuning the fastest.
+/// A problem with its algorithm: at first that of similar problems, or the heuristic's choice, and
+/// after autotuning the fastest.
 class Routine;
 
 class Libraries {
@@ -29,7 +30,8 @@ class Libraries {
  private:
   friend class Routine;
   using Search = std::function<Algorithms(std::size_t most)>;
-  std::shared_ptr<Routine> find(const Key& key, const Key& family, Search search);
+  std::shared_ptr<Routine> find(const Key& key, const Key& family, Search search,
+                                const std::function<Algorithms()>& shared = {});
   /// What a timing depends on, apart from the problem: the GPU and the libraries' versions.
   [[nodiscard]] std::string identity() const;
 

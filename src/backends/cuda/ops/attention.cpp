@@ -1,8 +1,11 @@
-// Attention in half precision and its gradients, each as one launch that never stores the scores.
-// Lengths are arguments of the kernel, so a new length needs no compilation.
+// Attention and its gradients, without storing the scores: on tensor cores in half precision, and
+// for a few queries in float32 too. Lengths are arguments of the kernels, so a new length needs no
+// compilation.
 #include "ops/network/attention.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
 #include "backends/cuda/ops/claims.hpp"
 #include "backends/gpu/schedule.hpp"
@@ -17,6 +20,8 @@ constexpr int ampere = 80;
 /// A larger head would not fit into a warp's registers.
 constexpr std::int64_t largest_head = 128;
 constexpr std::int64_t elements_per_vector = gpu::vector_bytes / 2;
+/// The kernels count in 32 bits.
+constexpr std::int64_t most_rows = std::int64_t{1} << 30;
 /// The queries, or the keys, that one block of the kernel owns.
 constexpr int attention_tile = 64;
 constexpr unsigned attention_threads = 128;
@@ -51,34 +56,130 @@ void append(std::vector<gpu::Argument>& arguments, const Operand& x, std::size_t
     arguments.push_back({.value = x.defined() && x.shape[axis] > 1 ? x.layout.strides[axis] : 0});
 }
 
-}  // namespace
+/// `x` in `dtype`, with aligned rows.
+Operand read_aligned(const Tensor& x, DType dtype, Lowering& lowering) {
+  const Operand operand = lowering.read(x, dtype);
+  return has_aligned_rows(operand) ? operand : lowering.read(x, dtype, row_major(4));
+}
 
-bool claims_attention(const Call& call, DType dtype, int architecture) {
-  const auto fits = [](std::int64_t head) {
-    return head % elements_per_vector == 0 && head <= largest_head;
+/// What both kernels take after their queries, keys and values.
+struct Masks {
+  Masks(const Call& call, Lowering& lowering) {
+    const AttentionInputs in(call);
+    if (in.mask.defined()) mask = lowering.read(in.mask, lowering.storage_dtype(in.mask));
+    if (in.filled.defined()) filled = lowering.read(in.filled, DType::bool_);
+    if (in.bounds.lengths.defined()) lengths = lowering.read(in.bounds.lengths, DType::int64);
+  }
+
+  [[nodiscard]] std::optional<DType> dtype() const {
+    return mask.defined() ? std::optional(mask.dtype) : std::nullopt;
+  }
+
+  /// Appends them, and then the sizes and the options.
+  void append_to(std::vector<gpu::Argument>& arguments, const Call& call) const {
+    const AttentionInputs in(call);
+    const Shape& query = in.query.shape();
+    const Shape& key = in.key.shape();
+    for (const Operand& x : {mask, filled}) append(arguments, x, 4);
+    append(arguments, lengths, 1);
+    for (const std::int64_t number : std::initializer_list<std::int64_t>{
+             in.bounds.offset, std::min(in.bounds.window, most_rows), query[1], query[1] / key[1],
+             query[2], key[2], key[3], in.value.shape(3),
+             gpu::bits_of(call.attr<double>("scale"), DType::float32), call.attr<bool>("causal"),
+             in.zeroes_masked_rows})
+      arguments.push_back({.value = number});
+  }
+
+  Operand mask;
+  Operand filled;
+  Operand lengths;
+};
+
+bool heads_fit(const Call& call, std::int64_t largest) {
+  const auto fits = [&](std::int64_t head) {
+    return head % elements_per_vector == 0 && head <= largest;
   };
-  constexpr std::int64_t most_rows = std::int64_t{1} << 30;
   const Shape& key = call.shape(1);
-  return is_half(operand_dtype(call, dtype)) && architecture >= ampere && fits(key[3]) &&
-         fits(call.shape(2)[3]) &&
+  return fits(key[3]) && fits(call.shape(2)[3]) &&
          key[0] * call.shape(0)[1] * std::max(key[2], call.shape(0)[2]) <= most_rows;
 }
 
+bool is_decoding(const Call& call) {
+  // More queries are worth a tile of tensor cores, and fewer keys would leave most threads idle.
+  constexpr std::int64_t most_queries = 4;
+  constexpr std::int64_t fewest_keys = 32;
+  constexpr std::int64_t warp_size = 32;
+  return part_of(call) == Part::output && call.output().dtype() != DType::float64 &&
+         call.shape(0)[2] <= most_queries && call.shape(1)[2] >= fewest_keys &&
+         heads_fit(call, warp_size * elements_per_vector);
+}
+
+void lower_decoding(const Call& call, Lowering& lowering, Context& context) {
+  constexpr unsigned threads = 512;
+  // A block takes this many keys in about the time of a second launch.
+  constexpr std::int64_t keys_in_a_block = 1024;
+  constexpr std::int64_t most_heads_in_a_block = 4;
+  // The size of the kernel's Partial.
+  constexpr std::int64_t partial_bytes = (2 + elements_per_vector) * sizeof(float);
+
+  const AttentionInputs in(call);
+  const DType cached = lowering.read(in.key).dtype;
+  const Operand query = read_aligned(in.query, lowering.read(in.query).dtype, lowering);
+  const Operand key = read_aligned(in.key, cached, lowering);
+  const Operand value = read_aligned(in.value, cached, lowering);
+  const Masks masks(call, lowering);
+  const Operand result =
+      lowering.write(call.output(), lowering.storage_dtype(call.output()), {0, 2, 1, 3});
+
+  // Once there is work for every multiprocessor, the heads of a group share their loads.
+  const std::int64_t rows = element_count(result.shape) / result.shape[3];
+  const std::int64_t pieces = ceil_div(key.shape[2], keys_in_a_block);
+  const std::int64_t heads = rows * pieces < context.multiprocessors()
+                                 ? 1
+                                 : std::gcd(query.shape[1] / key.shape[1], most_heads_in_a_block);
+  const std::int64_t blocks = rows / heads;
+  const std::int64_t splits =
+      pieces == 1 ? 1 : std::clamp<std::int64_t>(context.multiprocessors() / blocks, 1, 4 * pieces);
+  const auto lanes = static_cast<std::int64_t>(
+      std::bit_ceil<std::uint64_t>(std::max(key.shape[3], value.shape[3]) / elements_per_vector));
+
+  gpu::Dispatch dispatch{
+      .blocks = {static_cast<unsigned>(blocks), static_cast<unsigned>(splits), 1},
+      .threads = {threads, 1, 1}};
+  for (const Operand& x : {result, query, key, value}) append(dispatch.arguments, x, 3);
+  masks.append_to(dispatch.arguments, call);
+  dispatch.arguments.insert(dispatch.arguments.end(), {{gpu::Argument::scratch}, {.value = 0}});
+  gpu::Program program{
+      .source = decoding_source({result.dtype, query.dtype, cached, lanes, heads, masks.dtype(),
+                                 masks.filled.defined(), call.attr<bool>("zero_nan_rows")}),
+      .dispatches = {dispatch}};
+  if (splits > 1) {
+    dispatch.blocks[1] = 1;
+    dispatch.arguments.back().value = splits;
+    program.dispatches.push_back(dispatch);
+    program.scratch_bytes = rows * splits * lanes * partial_bytes;
+  }
+  lowering.emit(make_launch(context, program),
+                {query, key, value, masks.mask, masks.filled, masks.lengths}, {result});
+}
+
+}  // namespace
+
+bool claims_attention(const Call& call, DType dtype, int architecture) {
+  return is_decoding(call) || (is_half(operand_dtype(call, dtype)) && architecture >= ampere &&
+                               heads_fit(call, largest_head));
+}
+
 void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries) {
+  if (is_decoding(call)) return lower_decoding(call, lowering, libraries.context());
   const Part part = part_of(call);
   const DType dtype = operand_dtype(call, lowering.storage_dtype(call.output()));
-  const auto read = [&](const Tensor& x) {
-    const Operand operand = lowering.read(x, dtype);
-    return has_aligned_rows(operand) ? operand : lowering.read(x, dtype, row_major(4));
-  };
   const AttentionInputs in(call);
-  const Operand query = read(in.query);
-  const Operand key = read(in.key);
-  const Operand value = read(in.value);
-  const Operand mask =
-      in.mask.defined() ? lowering.read(in.mask, lowering.storage_dtype(in.mask)) : Operand();
-  const Operand filled = in.filled.defined() ? lowering.read(in.filled, DType::bool_) : Operand();
-  const Operand dy = in.dy.defined() ? read(in.dy) : Operand();
+  const Operand query = read_aligned(in.query, dtype, lowering);
+  const Operand key = read_aligned(in.key, dtype, lowering);
+  const Operand value = read_aligned(in.value, dtype, lowering);
+  const Masks masks(call, lowering);
+  const Operand dy = in.dy.defined() ? read_aligned(in.dy, dtype, lowering) : Operand();
   const Operand statistics = in.statistics.defined()
                                  ? lowering.read(in.statistics, DType::float32, row_major(4))
                                  : Operand();
@@ -92,24 +193,21 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
   gpu::Dispatch dispatch{.blocks = {static_cast<unsigned>(blocks), 1, 1},
                          .threads = {attention_threads, 1, 1}};
   for (const Operand& x : {result, query, key, value, dy}) append(dispatch.arguments, x, 3);
-  for (const Operand& x : {mask, filled}) append(dispatch.arguments, x, 4);
+  masks.append_to(dispatch.arguments, call);
   append(dispatch.arguments, part == Part::statistics ? result : statistics, 0);
-  for (const std::int64_t number : std::initializer_list<std::int64_t>{
-           shape[1], shape[1] / key.shape[1], query.shape[2], key.shape[2], key.shape[3],
-           value.shape[3], gpu::bits_of(call.attr<double>("scale"), DType::float32),
-           call.attr<bool>("causal"), call.attr<bool>("zero_masked_rows") && mask.defined()})
-    dispatch.arguments.push_back({.value = number});
 
   const gpu::Program program{
       .source = attention_source({.dtype = dtype,
                                   .head = std::max(key.shape[3], value.shape[3]),
                                   .part = static_cast<int>(part),
-                                  .mask = mask.defined() ? std::optional(mask.dtype) : std::nullopt,
-                                  .has_fills = filled.defined(),
-                                  .zeroes_nan_rows = call.attr<bool>("zero_nan_rows")}),
+                                  .mask = masks.dtype(),
+                                  .has_fills = masks.filled.defined(),
+                                  .zeroes_nan_rows = call.attr<bool>("zero_nan_rows"),
+                                  .is_bounded = call.has("offset")}),
       .dispatches = {dispatch}};
   lowering.emit(make_launch(libraries.context(), program),
-                {query, key, value, mask, filled, dy, statistics}, {result});
+                {query, key, value, masks.mask, masks.filled, masks.lengths, dy, statistics},
+                {result});
 }
 
 }  // namespace plait::cuda

@@ -159,13 +159,20 @@ float quick_exp(float x) {
 // A query's statistics are its largest score, one over its sum of weights, and its delta.
 extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kernel(
     ARRAY(result), ARRAY(q), ARRAY(k), ARRAY(v), ARRAY(dy), PLANE(Mask, mask), PLANE(u8, filled),
-    float4* all_statistics, int heads, int group, int queries, int keys, int key_size,
-    int value_size, float scale, int causal, int zeroes_empty_rows) {
+    const i64* lengths, i64 lengths_batch, int offset, int window, int heads, int group,
+    int queries, int keys, int key_size, int value_size, float scale, int causal,
+    int zeroes_empty_rows, float4* all_statistics) {
   const float highest = __int_as_float(0x7f7fffff);
   const float minus_infinity = __int_as_float(0xff800000);
-  const int own_rows = owns_keys ? keys : queries, other_rows = owns_keys ? queries : keys;
+  const int own_rows = owns_keys ? keys : queries;
   const int blocks = (own_rows + tile - 1) / tile;
   const int matrix = blockIdx.x / blocks, batch = matrix / heads, head = matrix % heads;
+  if (is_bounded) await_inputs();
+  if (is_bounded && lengths) keys = min(max(lengths[batch * lengths_batch], 0LL), i64(keys));
+  const int other_rows = owns_keys ? queries : keys;
+  // The position of the first query among the keys.
+  const int origin = !is_bounded ? 0 : offset >= 0 ? offset : keys - queries;
+  const bool has_window = is_bounded && window >= 0;
   const int first_row = blockIdx.x % blocks * tile;
   const int row = first_row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
   const bool is_live = first_row + threadIdx.x / 32 * 16 < own_rows;
@@ -175,8 +182,9 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
   const Rows<Mask> masks(START(mask), mask_row, mask_column, row, own_rows - 1);
   const Rows<u8> fills(START(filled), filled_row, filled_column, row, own_rows - 1);
   float4* const own_statistics = all_statistics + i64(matrix) * queries;
-  const int begin = causal && owns_keys ? first_row : 0;
-  const int end = causal && !owns_keys ? min(keys, first_row + tile) : other_rows;
+  const int begin = has_window ? max(origin + first_row - window, 0) / tile * tile
+                               : causal && owns_keys ? first_row : 0;
+  const int end = causal && !owns_keys ? min(keys, origin + first_row + tile) : other_rows;
 
   __shared__ alignas(16) T others[stages][2][tile * pitch];
   const auto fetch_tile = [&](int start) {
@@ -186,7 +194,7 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
-  await_inputs();
+  if (!is_bounded) await_inputs();
   fetch_tile(begin);
   u32 own[2][size / 16][4];
   load_own(own[0], sides[owns_keys][0], row);
@@ -226,10 +234,12 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
       // NaN and infinity become the highest float, which marks their row and keeps its sums finite.
       if (zeroes_nan_rows) x(i) = fminf(x(i), highest);
     });
-    if (causal || groups == 1) {
+    if (causal || has_window || groups == 1) {
       each([&](int i, int half) {
-        const bool is_later = owns_keys ? row + 8 * half > place(i) : place(i) > row + 8 * half;
-        if (place(i) >= other_rows || (causal && is_later)) x(i) = minus_infinity;
+        const int ahead = place(i) - (origin + row + 8 * half);
+        const bool is_later = owns_keys ? ahead < 0 : ahead > 0;
+        if (place(i) >= other_rows || (causal && is_later) || (has_window && ahead < -window))
+          x(i) = minus_infinity;
       });
     }
 
@@ -310,10 +320,11 @@ std::string attention_source(const AttentionVariant& variant) {
   return fmt::format(
       "#define TYPE \"{0}\"\nusing T = {0};\nusing Mask = {1};\n"
       "constexpr int size = {2}, part = {3};\n"
-      "constexpr bool is_masked = {4}, has_fills = {5}, zeroes_nan_rows = {6};{7}",
+      "constexpr bool is_masked = {4}, has_fills = {5}, zeroes_nan_rows = {6}, is_bounded = "
+      "{7};{8}",
       type_of(variant.dtype), type_of(variant.mask.value_or(variant.dtype)),
       round_up(variant.head, 16), variant.part, variant.mask.has_value(), variant.has_fills,
-      variant.zeroes_nan_rows, attention_kernel);
+      variant.zeroes_nan_rows, variant.is_bounded, attention_kernel);
 }
 
 }  // namespace plait::cuda

@@ -7,11 +7,17 @@
 #include "backends/cuda/libraries/libraries.hpp"
 #include "backends/gpu/windows.hpp"
 #include "compiler/lowering/lowering.hpp"
+#include "ops/recurrent/recurrence.hpp"
 
 namespace plait::cuda {
 
 bool claims_matmul(const Call& call, DType dtype);
 void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries);
+/// Whether it is a few vectors times a matrix in a form that lower_matvec() takes.
+bool suits_matvec(const Matmul& problem);
+void lower_matvec(const Matmul& problem, const Operand& x, const Operand& weights,
+                  const Order& order, Lowering& lowering, Context& context);
+std::string matvec_source(DType dtype, std::int64_t rows);
 
 /// These also handle the gradients of a convolution.
 bool claims_convolution(const Call& call, DType dtype, Libraries& libraries);
@@ -33,8 +39,28 @@ struct AttentionVariant {
   std::optional<DType> mask{};
   bool has_fills = false;
   bool zeroes_nan_rows = false;
+  /// Whether it has KeyBounds.
+  bool is_bounded = false;
 };
 std::string attention_source(const AttentionVariant& variant);
+/// The same for the kernel for a few queries.
+struct DecodingVariant {
+  DType result;
+  DType query;
+  /// That of the keys and the values.
+  DType cache;
+  /// The threads that share a key: a power of two, of at most 32.
+  std::int64_t lanes;
+  std::int64_t heads_in_a_block = 1;
+  std::optional<DType> mask{};
+  bool has_fills = false;
+  bool zeroes_nan_rows = false;
+};
+std::string decoding_source(const DecodingVariant& variant);
+
+bool claims_recurrence(const Call& call, DType dtype, int multiprocessors);
+void lower_recurrence(const Call& call, Lowering& lowering, Context& context);
+std::string recurrence_source(DType dtype, const RecurrenceOptions& options, std::int64_t hidden);
 
 // Helpers for all of the above.
 

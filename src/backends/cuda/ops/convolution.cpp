@@ -75,8 +75,11 @@ Tensor spread_eagerly(const Tensor& weight, const Folding& folding, Context& con
   const DType dtype = folding.problem.dtype;
   Tensor filters = allocate_tensor(folding.filters, dtype, weight.device());
   const std::array buffers{weight.node().region().address(), filters.node().region().address()};
+  const gpu::BoundedKernel kernel =
+      folding.spread({0, weight.dtype(), weight.shape(), {weight.strides()}}, {1, dtype});
+  // Another image size may need the filters spread in another way.
   const std::unique_ptr<StreamLaunch> launch = make_launch(
-      context, folding.spread({0, weight.dtype(), weight.shape(), {weight.strides()}}, {1, dtype}));
+      context, gpu::generate(kernel, dialect, {context.multiprocessors()}, gpu::Fit::universal));
   const Context::Scope scope(context);
   const auto lock = context.lock();
   launch->enqueue({.buffers = buffers, .stream = main_stream()});

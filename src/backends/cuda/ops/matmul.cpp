@@ -78,6 +78,8 @@ void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries) {
   };
   problem.a = fit(a);
   problem.b = fit(b);
+  if (suits_matvec(problem))
+    return lower_matvec(problem, a, b, order, lowering, libraries.context());
   const auto find = [&](Fusion fusion) {
     problem.fusion = fusion;
     return libraries.find(problem);

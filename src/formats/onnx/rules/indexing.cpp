@@ -16,14 +16,9 @@ Tensor shifted(const Tensor& x, int axis, std::int64_t distance, Scalar fill) {
 /// Updates of x, at the positions that take_along_axis() would read.
 struct Scatter {
   /// x, with the last of the values for each position. ONNX forbids writing a position twice, but
-  /// exports of `x[indices] = y` do so. The last writers are found before the positions are
-  /// broadcast.
+  /// exports of `x[indices] = y` do so.
   [[nodiscard]] Tensor overwritten(const Tensor& positions, const Tensor& values) const {
-    Shape shape = positions.shape();
-    shape[axis] = x.shape(axis);
-    const Tensor writers = put_along_axis(full(shape, -1, {.dtype = DType::int64}), positions,
-                                          positions_along(positions, axis), axis);
-    return where(writers < 0, x, take_along_axis(values, writers, axis));
+    return put_along_axis(x, positions, values, axis);
   }
 
   /// A segmented scan. Once sorted, the updates of each position form a run. Each round doubles the
