@@ -58,6 +58,12 @@ void lower_softmax(const Call& call, Lowering& lowering);
 void lower_layer_norm(const Call& call, Lowering& lowering);
 void lower_attention(const Call& call, Lowering& lowering);
 void lower_recurrence(const Call& call, Lowering& lowering);
+/// For argsort and top-k: whether lower_sort() can number the elements along the axis.
+bool claims_sort(const Call& call);
+void lower_sort(const Call& call, Lowering& lowering);
+void lower_scan(const Call& call, Lowering& lowering);
+void lower_count_true(const Call& call, Lowering& lowering);
+void lower_locate_true(const Call& call, Lowering& lowering);
 
 /// Null unless the kernel is a copy that the interpreter would be slow at.
 std::unique_ptr<Launch> compile_shuffle(const Kernel& kernel);

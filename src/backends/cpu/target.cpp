@@ -11,8 +11,11 @@
 #include "core/tensor/convert.hpp"
 #include "ops/control/exchange.hpp"
 #include "ops/convolution/window.hpp"
+#include "ops/indexing/nonzero.hpp"
 #include "ops/records.hpp"
 #include "ops/recurrent/recurrence.hpp"
+#include "ops/reduction/scans.hpp"
+#include "ops/reduction/sorting.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
@@ -89,7 +92,11 @@ Lower lowering_for(const Call& call) {
     if (op == &attention_op) return lower_attention;
     if (is_recurrence(y) && is_projected_standard_cell(call)) return lower_recurrence;
   }
-  static constexpr std::array plain{&matmul_op, &argsort_op, &cumulative_sum_op, &random_op};
+  if (is_sort(y) && claims_sort(call)) return lower_sort;
+  if (is_scan(y)) return lower_scan;
+  if (op == &count_true_op) return lower_count_true;
+  if (op == &locate_true_op) return lower_locate_true;
+  static constexpr std::array plain{&matmul_op, &argsort_op, &random_op};
   return std::ranges::count(plain, op) > 0 ? lower_to_reference : nullptr;
 }
 

@@ -195,8 +195,12 @@ class CudaDialect final : public gpu::Dialect {
     for (const auto& [name, dtype, use, width] : source.parameters)
       parameters.push_back(
           format("{}{} {}", type_of(dtype), use == Parameter::Use::number ? "" : "*", name));
-    return format("extern \"C\" __global__ void __launch_bounds__(512) plait_kernel({}) {{\n{}}}\n",
-                  fmt::join(parameters, ", "), source.body);
+    std::string shared;
+    for (const gpu::SharedArray& each : source.shared)
+      shared += format("  __shared__ {};\n", array(each.dtype, each.name, each.length));
+    return format(
+        "extern \"C\" __global__ void __launch_bounds__(512) plait_kernel({}) {{\n{}{}}}\n",
+        fmt::join(parameters, ", "), shared, source.body);
   }
   [[nodiscard]] Place place() const override {
     return {{"threadIdx.x", "threadIdx.y"},
@@ -233,6 +237,7 @@ class CudaDialect final : public gpu::Dialect {
     return cast(format("{}[{}]", buffer.name, at), gpu::compute_dtype(buffer.dtype));
   }
 
+  [[nodiscard]] std::string barrier() const override { return "__syncthreads();"; }
   [[nodiscard]] std::string store(const Parameter& buffer, Text at, Text value) const override {
     return format("{}[{}] = {};", buffer.name, at, cast(value, buffer.dtype));
   }

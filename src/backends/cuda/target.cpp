@@ -7,6 +7,7 @@
 #include "backends/cuda/libraries/nvrtc.hpp"
 #include "backends/cuda/ops/claims.hpp"
 #include "backends/fork.hpp"
+#include "backends/gpu/ops/claims.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
 #include "ops/network/attention.hpp"
@@ -92,7 +93,7 @@ class CudaTarget : public Target {
     if (is_recurrence(call.output()))
       return claims_recurrence(call, dtype, context().multiprocessors());
     if (op == &max_pool_gradient_op) return claims_max_pool_gradient(call, dtype);
-    return op == &max_pool_op || op == &user_kernel_op;
+    return op == &max_pool_op || op == &user_kernel_op || gpu::has_template(call);
   }
 
   [[nodiscard]] bool may_follow(const Call& claimed, const Tensor& next) const override {
@@ -110,6 +111,12 @@ class CudaTarget : public Target {
     if (is_attention(call.output())) return lower_attention(call, lowering, libraries());
     if (is_recurrence(call.output())) return lower_recurrence(call, lowering, context());
     if (op == &max_pool_gradient_op) return lower_max_pool_gradient(call, lowering, libraries());
+    if (gpu::has_template(call)) {
+      const auto load = [this](const gpu::Program& program) {
+        return make_launch(context(), program);
+      };
+      return gpu::lower_template(call, lowering, {dialect, {context().multiprocessors()}, load});
+    }
     if (op == &user_kernel_op) {
       return gpu::lower_user_kernel(
           call, lowering,

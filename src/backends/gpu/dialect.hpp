@@ -106,6 +106,8 @@ class Dialect {
   [[nodiscard]] virtual std::string load(const Parameter& buffer, Text at) const = 0;
 
   // Statements.
+  /// Waits for the block's other threads, and for what they wrote to shared memory.
+  [[nodiscard]] virtual std::string barrier() const = 0;
   [[nodiscard]] virtual std::string store(const Parameter& buffer, Text at, Text value) const = 0;
   [[nodiscard]] virtual bool moves_vectors(DType /*dtype*/, int /*width*/) const { return true; }
   /// These move an array from and to adjacent, aligned elements.

@@ -31,8 +31,6 @@ constexpr std::int64_t iterations_after_splitting = 8;
 constexpr std::int64_t most_iterations = 256;
 /// A launch may have 65,535 blocks along y.
 constexpr std::int64_t most_splits = 1 << 15;
-/// Leaves room for a loop counter to pass the end of its row.
-constexpr std::int64_t int32_limit = std::int64_t{1} << 30;
 
 std::int64_t power_of_two_above(std::int64_t n) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));

@@ -17,6 +17,8 @@ namespace plait::gpu {
 inline constexpr int vector_bytes = 16;
 /// A kernel of at most this many points takes only the time of a launch, however it is scheduled.
 inline constexpr std::int64_t tiny_kernel = 8192;
+/// Indices below this are int32. It leaves room for a loop counter to pass the end of its row.
+inline constexpr std::int64_t int32_limit = std::int64_t{1} << 30;
 
 /// What a schedule needs to know of a device.
 struct Machine {
@@ -28,6 +30,10 @@ struct Machine {
   int widest_vector = 8;
   /// The most buffers that a program may have.
   std::size_t buffers = std::numeric_limits<std::size_t>::max();
+  /// The memory that a block's threads may share. The default is what CUDA always allows.
+  std::size_t shared_bytes = 48 << 10;
+  /// Whether its indices may have 64 bits.
+  bool has_long_indices = true;
 };
 
 struct Geometry {

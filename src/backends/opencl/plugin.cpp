@@ -51,11 +51,10 @@ portable::Adapter adapter_of(cl_platform_id platform, cl_device_id device) {
       .machine = {.multiprocessors =
                       static_cast<int>(property_of<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
                   .block = static_cast<int>(
-                      property_of<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE))},
-      .shared_bytes = property_of<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE),
+                      property_of<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE)),
+                  .shared_bytes = property_of<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE)},
       .largest_buffer = property_of<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
       .alignment = property_of<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8,
-      .has_long_indices = true,
       .is_discrete = property_of<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_FALSE,
       .identity =
           fmt::format("{}, {}, {}, {}", text_of(clGetPlatformInfo, platform, CL_PLATFORM_VERSION),

@@ -36,7 +36,6 @@ class Dialect : public gpu::Dialect {
 
   /// The dtype of a parameter's field among the numbers.
   [[nodiscard]] virtual DType field_dtype(const Parameter& parameter) const = 0;
-  [[nodiscard]] virtual std::string barrier() const = 0;
   /// A vector of four float32, and the declaration of a variable for one.
   [[nodiscard]] virtual std::string quad(const std::array<std::string, 4>& parts) const = 0;
   [[nodiscard]] virtual std::string quad_variable(std::string_view name, Text value) const = 0;

@@ -29,15 +29,11 @@ struct Traits {
   DeviceInfo info;
   /// `block` is the largest that the device allows, until add_targets() chooses one.
   gpu::Machine machine;
-  /// The memory that a block's threads may share.
-  std::size_t shared_bytes = 0;
   std::size_t largest_buffer = 0;
   /// The alignment of a Binding's offset.
   std::size_t alignment = 0;
   /// Whether a generated program binds just the range that it needs, not from the buffer's start.
   bool binds_ranges = false;
-  /// Whether its indices may have 64 bits.
-  bool has_long_indices = false;
   /// Whether it has memory of its own.
   bool is_discrete = false;
   /// Distinguishes this device and driver from any that would compile or run differently.

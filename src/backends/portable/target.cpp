@@ -5,6 +5,7 @@
 
 #include "backends/fork.hpp"
 #include "backends/gpu/codegen.hpp"
+#include "backends/gpu/ops/claims.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/portable/claims.hpp"
 #include "backends/portable/executor.hpp"
@@ -65,6 +66,8 @@ class PortableTarget final : public Target {
 
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {
     const Op* const op = call.output().node().op;
+    // Where float64 is lacking, the definition of a scan reports that.
+    if (gpu::has_template(call)) return dtype != DType::float64 || info().has_float64;
     return op == &max_pool_op || op == &user_kernel_op || claims_gemm(call, dtype);
   }
 
@@ -74,12 +77,13 @@ class PortableTarget final : public Target {
     if (op == &max_pool_op) return gpu::lower_max_pool(call, lowering, generated);
     if (op == &convolution_op && gpu::is_depthwise(call))
       return gpu::lower_depthwise(call, lowering, generated);
-    if (op == &user_kernel_op) {
-      const auto load_unchanged = [](const gpu::Program& program) {
-        return make_launch([program](bool) { return program; });
-      };
-      return gpu::lower_user_kernel(call, lowering, load_unchanged, generated);
-    }
+    const auto load = [](const gpu::Program& program) {
+      return make_launch([program](bool) { return program; });
+    };
+    if (op == &user_kernel_op) return gpu::lower_user_kernel(call, lowering, load, generated);
+    if (gpu::has_template(call))
+      return gpu::lower_template(call, lowering,
+                                 {*adapter_.dialect, adapter_.traits.machine, load});
     lower_gemm(call, lowering, *adapter_.dialect, opened().tuner, generated);
   }
 
@@ -104,7 +108,8 @@ class PortableTarget final : public Target {
     if (!info().has_float64 &&
         std::ranges::any_of(kernel.code, std::bind_front(computes_in_float64, std::cref(kernel))))
       fail("{} cannot compute in float64; use float32", info().name);
-    if (!adapter_.traits.has_long_indices && gpu::choose_index_dtype(kernel) != DType::int32)
+    if (!adapter_.traits.machine.has_long_indices &&
+        gpu::choose_index_dtype(kernel) != DType::int32)
       fail("{} cannot index a tensor of {} elements", info().name, element_count(kernel.extent));
     return make_launch([this, kernel](bool may_move_vectors) {
       const gpu::Fit large = may_move_vectors ? gpu::Fit::tailored : gpu::Fit::general;

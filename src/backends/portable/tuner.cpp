@@ -41,7 +41,7 @@ Tuner::Tuner(Context& context) : context_(context) {
   const std::string_view wanted = environment("PLAIT_TILE");
   std::ranges::copy_if(all_tiles, std::back_inserter(tiles_), [&](const Tile& tile) {
     return tile.thread_count() <= context.traits().machine.block &&
-           tile.shared_bytes() <= context.traits().shared_bytes &&
+           tile.shared_bytes() <= context.traits().machine.shared_bytes &&
            (wanted.empty() || wanted == name_of(tile));
   });
   if (tiles_.empty() && !wanted.empty())

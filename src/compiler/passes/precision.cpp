@@ -31,7 +31,7 @@ bool is_view(const Tensor& x) { return x.node().op->view != nullptr; }
 bool needs_full_precision(const Tensor& x) {
   static constexpr auto names = std::to_array<std::string_view>(
       {"sin", "cos", "tan", "floor", "ceil", "trunc", "round", "fmod", "remainder", "floor_divide",
-       "trunc_divide", "bitcast", "argsort"});
+       "trunc_divide", "bitcast", "argsort", "topk"});
   if (is_op(x, astype_op)) return is_integer(x.dtype());
   // argmax finds its index by comparing with the maximum.
   if (is_op(x, equal_op)) return !uniform_value(input_of(x, 0)) && !uniform_value(input_of(x, 1));

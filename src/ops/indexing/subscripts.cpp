@@ -223,30 +223,6 @@ Tensor deferred_subscript(
       .front();
 }
 
-Tensor find_true(const Call& call) {
-  const Tensor& mask = call.input(0);
-  if (!mask.node().has_data()) return {};
-  const std::vector<std::uint8_t> flags = mask.to_vector<std::uint8_t>();
-  std::vector<std::int64_t> found;
-  for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
-    if (flags[i] != 0) found.push_back(i);
-  }
-  const Strides strides = dense_strides(mask.shape());
-  std::vector<std::int64_t> table;
-  for (int axis = 0; axis < mask.ndim(); ++axis) {
-    for (const std::int64_t i : found) table.push_back(i / strides[axis] % mask.shape()[axis]);
-  }
-  return tensor(table, {mask.ndim(), std::ssize(found)}, {.device = mask.device()});
-}
-
-const Op nonzero_op{
-    .name = "nonzero",
-    .dtype = [](const Call&) { return DType::int64; },
-    .shape = [](const Call& call) { return Shape{call.input(0).ndim(), unknown_dim}; },
-    .expand = find_true,
-    .on_host = true,
-};
-
 }  // namespace
 
 Tensor index(const Tensor& x, const Subscript& subscript) {
@@ -269,15 +245,5 @@ Tensor index_put(const Tensor& x, const Subscript& subscript, const TensorLike& 
   }
   return Selection(x, subscript).write(filling);
 }
-
-Tensors nonzero(const Tensor& x) {
-  const Tensor table = nonzero_table(x);
-  Tensors positions;
-  for (int axis = 0; axis < x.ndim(); ++axis)
-    positions.push_back(squeeze(slice(table, axis, axis + 1), 0));
-  return positions;
-}
-
-Tensor nonzero_table(const Tensor& x) { return apply(nonzero_op, {astype(x, DType::bool_)}); }
 
 }  // namespace plait

@@ -1,5 +1,6 @@
 // Running sums, products and extremes along an axis.
-#include "ops/records.hpp"
+#include "ops/reduction/scans.hpp"
+
 #include "ops/support.hpp"
 
 namespace plait {
@@ -16,7 +17,8 @@ Tensor combined(Reducer reducer, const Tensor& earlier, const Tensor& later) {
 
 /// A Hillis-Steele scan: each round doubles the distance over which elements are combined. It never
 /// divides, so the gradient of a product is right at zeros too.
-Tensor scan_by_doubling(const Call& call, Reducer reducer) {
+Tensor scan_by_doubling(const Call& call) {
+  const Reducer reducer = reducer_of_scan(call);
   Tensor x = widened(call.input(0));
   std::vector<std::int64_t> shift(2 * static_cast<std::size_t>(x.ndim() - call.axis()), 0);
   for (std::int64_t distance = 1; distance < x.shape(call.axis()); distance *= 2) {
@@ -27,24 +29,22 @@ Tensor scan_by_doubling(const Call& call, Reducer reducer) {
   return astype(x, call.output().dtype());
 }
 
-/// (x; axis, reducer)
-const Op scan_op{
-    .name = "scan",
-    .shape = same_along_axis,
-    .expand =
-        [](const Call& call) { return scan_by_doubling(call, call.attr<Reducer>("reducer")); },
-};
-
 Tensor scan(Reducer reducer, const Tensor& x, const Ints& axis) {
   return apply(scan_op, {x}, {{"axis", axis}, {"reducer", reducer}});
 }
 
 }  // namespace
 
+const Op scan_op{
+    .name = "scan",
+    .shape = same_along_axis,
+    .decompose = scan_by_doubling,
+};
+
 const Op cumulative_sum_op{
     .name = "cumulative_sum",
     .shape = same_along_axis,
-    .decompose = [](const Call& call) { return scan_by_doubling(call, Reducer::sum); },
+    .decompose = scan_by_doubling,
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
       return {flip(cumulative_sum(flip(dy, call.axis()), call.axis()), call.axis())};
     },
@@ -62,6 +62,12 @@ const Op cumulative_sum_op{
                          });
         },
 };
+
+bool is_scan(const Tensor& x) { return is_op(x, scan_op) || is_op(x, cumulative_sum_op); }
+
+Reducer reducer_of_scan(const Call& call) {
+  return call.has("reducer") ? call.attr<Reducer>("reducer") : Reducer::sum;
+}
 
 Tensor cumulative_sum(const Tensor& x, const Ints& axis) {
   return apply(cumulative_sum_op, {for_summing(x)}, {{"axis", axis}});

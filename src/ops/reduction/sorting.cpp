@@ -1,3 +1,5 @@
+#include "ops/reduction/sorting.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -7,8 +9,8 @@
 namespace plait {
 namespace {
 
-/// Ranks each element by counting those that sort before it. The work is quadratic, but fuses into
-/// one kernel.
+/// Ranks each element by counting those that sort before it. The work is quadratic, but needs only
+/// ops that every file format has. Every device has a kernel instead.
 Tensor argsort_by_counting(const Call& call) {
   const Tensor x = transpose(call.input(0), call.axis(), -1);
   const Tensor mine = expand_dims(x, -1);
@@ -45,9 +47,11 @@ void argsort_reference(const Call& call, const Tensor& result) {
   });
 }
 
-/// (order; axis, k): the first k entries. The axis must have at least k.
-const Op first_k_op{
+}  // namespace
+
+const Op topk_op{
     .name = "topk",
+    .dtype = [](const Call&) { return DType::int64; },
     .shape =
         [](const Call& call) {
           Shape shape = call.shape(0);
@@ -57,13 +61,12 @@ const Op first_k_op{
             fail("cannot take {} of {} elements", k, size);
           return shape;
         },
-    .expand =
+    .decompose =
         [](const Call& call) {
-          return slice(call.input(0), 0, call.ints("k"), {.axes = call.axis()});
+          const Tensor order = argsort(call.input(0), call.axis(), call.attr<bool>("descending"));
+          return slice(order, 0, call.ints("k"), {.axes = call.axis()});
         },
 };
-
-}  // namespace
 
 const Op argsort_op{
     .name = "argsort",
@@ -72,6 +75,8 @@ const Op argsort_op{
     .decompose = argsort_by_counting,
     .reference = argsort_reference,
 };
+
+bool is_sort(const Tensor& x) { return is_op(x, argsort_op) || is_op(x, topk_op); }
 
 Tensor argsort(const Tensor& x, int axis, bool descending) {
   return apply(argsort_op, {x}, {{"axis", axis}, {"descending", descending}});
@@ -82,7 +87,7 @@ Tensor sort(const Tensor& x, int axis, bool descending) {
 }
 
 TopK topk(const Tensor& x, const Ints& k, int axis, bool largest) {
-  const Tensor indices = apply(first_k_op, {argsort(x, axis, largest)}, {{"axis", axis}, {"k", k}});
+  const Tensor indices = apply(topk_op, {x}, {{"axis", axis}, {"descending", largest}, {"k", k}});
   return {take_along_axis(x, indices, axis), indices};
 }
 

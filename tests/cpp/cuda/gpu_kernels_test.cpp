@@ -4,15 +4,18 @@
 #include <gtest/gtest.h>
 
 #include <plait/plait.hpp>
+#include <set>
 
 #include "backends/cuda/branches.hpp"
 #include "backends/cuda/dialect.hpp"
 #include "backends/cuda/libraries/nvrtc.hpp"
 #include "backends/cuda/ops/claims.hpp"
 #include "backends/gpu/codegen.hpp"
+#include "backends/gpu/ops/claims.hpp"
 #include "backends/gpu/windows.hpp"
 #include "compiler/driver.hpp"
 #include "compiler/lowering/lowering.hpp"
+#include "ops/indexing/nonzero.hpp"
 #include "ops/records.hpp"
 
 namespace plait {
@@ -248,6 +251,56 @@ TEST(Nvrtc, TheKernelsForSequencesCompile) {
   compiles(cuda::matvec_source(full, 2), turing);
   compiles(cuda::recurrence_source(half, {.kind = CellKind::lstm}, 100), hopper);
   compiles(cuda::recurrence_source(full, {.kind = CellKind::rnn}, 8), turing);
+}
+
+/// The distinct sources of the kernel templates that compute `output`.
+std::set<std::string> templates_of(const Tensors& inputs, const Tensor& output) {
+  struct TemplateRecorder : Recorder {
+    [[nodiscard]] bool claims(const Call& call, DType /*dtype*/) const override {
+      return gpu::has_template(call);
+    }
+    void lower(const Call& call, Lowering& lowering) override {
+      const auto keep = [this](const gpu::Program& program) {
+        sources.insert(program.source);
+        return nullptr;
+      };
+      gpu::lower_template(call, lowering, {cuda::dialect, machine, keep});
+    }
+    std::set<std::string> sources;
+  } recorder;
+  make_plan({inputs, {output}}, recorder, {});
+  return recorder.sources;
+}
+
+TEST(Nvrtc, TheKernelTemplatesCompile) {
+  std::set<std::string> sources;
+  // So many rows need indices of 64 bits.
+  for (const auto& [rows, dtypes] : {std::pair{1, all_dtypes()}, {1 << 20, {DType::float32}}}) {
+    for (const DType dtype : dtypes) {
+      const Tensor x = input({rows, 10000}, dtype);
+      for (const Tensor& y : {argsort(x), cumulative_sum(x, 1), cumulative_max(x, 1)})
+        sources.merge(templates_of({x}, y));
+    }
+    const Tensor mask = input({rows, 10000}, DType::bool_);
+    sources.merge(templates_of(
+        {mask}, apply(locate_true_op, {mask, apply(count_true_op, {mask})}, {{"count", 5}})));
+  }
+  EXPECT_FALSE(sources.empty());
+  for (const std::string& source : sources)
+    EXPECT_THAT(cuda::compile_cubin(source, hopper), StartsWith("\177ELF"));
+}
+
+TEST(GpuPrinter, SortsAndScansOfAllSizesShareTheirPrograms) {
+  std::set<std::string> sources;
+  for (const Shape& shape : {Shape{3, 5}, {1000, 700}, {1, 3000000}, {50000, 9}}) {
+    const Tensor x = input(shape);
+    for (const int axis : {0, 1}) {
+      for (const Tensor& y : {argsort(x, axis), topk(x, 1, axis).indices, cumulative_sum(x, axis)})
+        sources.merge(templates_of({x}, y));
+    }
+  }
+  // Sorting tiles, merging them, and scanning.
+  EXPECT_EQ(sources.size(), 3);
 }
 
 TEST(Branches, AStepWaitsOnlyForThoseWhoseMemoryItTouches) {

@@ -64,11 +64,11 @@ Tensor variance(const Site& n) {
          maximum(astype(count_of(n), x.dtype()) - n.attr<double>("correction"), 0);
 }
 
-/// A scan's expansion needs only the length of its axis.
+/// A scan's definition needs only the length of its axis.
 OnnxValue scanned(const Site& n) {
   const bool has_length =
       n.is_ranked(0) && !n.is_pending("axis") && n.shape(0)[n.axis()] != unknown_dim;
-  return has_length ? n.by_expansion() : OnnxValue();
+  return has_length ? n.by_definition() : OnnxValue();
 }
 
 OnnxValue extreme_index(const Site& n) {
@@ -77,11 +77,11 @@ OnnxValue extreme_index(const Site& n) {
                {{"axis", n.attr<int>("axes")}, {"keepdims", n.attr<bool>("keepdims")}});
 }
 
-/// The first `count` indices of a call of argsort.
-OnnxValue top_indices(const Site& n, const Call& argsort, const Tensor& count) {
-  return n.builder.add(
-      "TopK", {n.write(orderable(argsort.input(0))), n.write(reshape(count, {1}))},
-      {{"axis", argsort.attr<int>("axis")}, {"largest", argsort.attr<bool>("descending")}}, 2)[1];
+/// The first `count` indices, for a call of argsort or of topk.
+OnnxValue top_indices(const Site& n, const Tensor& count) {
+  return n.builder.add("TopK", {n.write(orderable(n.input(0))), n.write(reshape(count, {1}))},
+                       {{"axis", n.attr<int>("axis")}, {"largest", n.attr<bool>("descending")}},
+                       2)[1];
 }
 
 }  // namespace
@@ -100,15 +100,13 @@ ExportRules reduction_export_rules() {
          return n.add("CumSum", {n[0], n.write(reshape(n.vector("axis"), Shape{}))});
        }},
       {"argsort",
-       [](const Site& n) {
-         return top_indices(n, n, size_along(n.input(0), n.attr<int>("axis")));
-       }},
+       [](const Site& n) { return top_indices(n, size_along(n.input(0), n.attr<int>("axis"))); }},
       {"topk",
        [](const Site& n) {
-         const bool takes_some = n.is_pending("k") || n.attr<std::int64_t>("k") > 0;
-         return is_op(n.input(0), argsort_op) && takes_some
-                    ? top_indices(n, Call(n.input(0)), n.vector("k"))
-                    : n.write(slice(n.input(0), 0, n.vector("k"), {.axes = n.attr<int>("axis")}));
+         if (n.is_pending("k") || n.attr<std::int64_t>("k") > 0)
+           return top_indices(n, n.vector("k"));
+         const auto axis = n.attr<int>("axis");
+         return n.write(slice(argsort(n.input(0), axis), 0, n.vector("k"), {.axes = axis}));
        }},
   };
 }

@@ -408,7 +408,9 @@ const std::map<std::string_view, Tensor (*)(N)> rules{
      [](N n) { return as(n, "Cumsum", {n.input(0), {"Tidx", scalar(vector_of(n, "axis"))}}); }},
     {"argsort", sorted_order},
     {"topk",
-     [](N n) { return slice(n.input(0), 0, vector_of(n, "k"), {.axes = n.attr<int>("axis")}); }},
+     [](N n) {
+       return slice(sorted_order(n), 0, vector_of(n, "k"), {.axes = n.attr<int>("axis")});
+     }},
     {"take", taken},
     {"take_along_axis", gathered},
     {"scatter_add", scattered},

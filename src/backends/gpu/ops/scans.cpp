@@ -1,0 +1,284 @@
+// Scans, and the compaction that is built on them. A line that is too long for one block takes
+// three steps: the total of each block's part, a scan of those, and the scan of each part from
+// there. Terms are combined in a tree, so a sum's error grows with the logarithm of its length.
+#include "ops/reduction/scans.hpp"
+
+#include <bit>
+
+#include "backends/gpu/ops/claims.hpp"
+#include "backends/lines.hpp"
+#include "ops/indexing/nonzero.hpp"
+
+namespace plait::gpu {
+namespace {
+
+/// Scans `sum` over each group of @1 threads that are @2 apart, where this one has the rank @0.
+/// Leaves each thread's result in pool[side + lane] too.
+constexpr std::string_view scan_lanes = R"(
+int side = 0;
+pool[lane] = sum;
+barrier;
+for (int reach = 1; reach < @1; reach *= 2) {
+  if (@0 >= reach) {
+    T earlier = pool[side + lane - reach * @2];
+    sum = combine(earlier, sum);
+  }
+  side = threads - side;
+  pool[side + lane] = sum;
+  barrier;
+}
+)";
+
+/// A tile is [rows, span, columns] of the tensor's [outer, length, inner]. A block takes `steps`
+/// tiles in a row, which are one of the `parts` of its lines.
+constexpr std::string_view scan_tiles = R"(
+shared T pool[tile];
+index column = block % column_tiles;
+column = column * columns + (lane & (columns - 1));
+index part = block / column_tiles % parts;
+index first_row = block / column_tiles / parts;
+first_row *= shift_right(tile, span_bits + column_bits);
+int lanes = span / items;
+int rank = shift_right(lane, column_bits) & (lanes - 1);
+int first_place = (lane & -columns) * items + (lane & (columns - 1));
+index total_at = (first_row * parts + part) * inner + column;
+
+T carry = identity;
+if (!finds_totals && part > 0 && column < inner) {
+  carry = totals(total_at - inner);
+}
+for (int turn = 0; turn < steps; turn += 1) {
+  index first = (part * steps + turn) * span;
+  each (items) {
+    locate;
+    T value = x(pick(inside, row * row_stride + along * along_stride + column * column_stride, 0));
+    if (!inside) {
+      value = identity;
+    }
+    pool[slot(v * threads + lane)] = value;
+  }
+  barrier;
+  T mine[items];
+  each (items) {
+    mine[v] = pool[slot(first_place + v * columns)];
+  }
+  scan_mine;
+  T sum = mine[items - 1];
+  barrier;
+  scan_lanes(rank, lanes, columns);
+  T start = carry;
+  if (rank > 0) {
+    sum = pool[side + lane - columns];
+    start = combine(carry, sum);
+  }
+  sum = pool[side + lane + (lanes - 1 - rank) * columns];
+  carry = combine(carry, sum);
+  barrier;
+  each (items) {
+    pool[slot(first_place + v * columns)] = combine(start, mine[v]);
+  }
+  barrier;
+  if (!finds_totals) {
+    each (items) {
+      locate;
+      if (inside) {
+        y((row * line_length + along) * inner + column, pool[slot(v * threads + lane)]);
+      }
+    }
+  }
+  barrier;
+}
+if (finds_totals && rank == 0 && column < inner) {
+  totals(total_at, carry);
+}
+)";
+
+constexpr std::string_view locate_item = R"(
+int place = shift_right(v * threads + lane, column_bits);
+index row = first_row + shift_right(place, span_bits);
+index along = first + (place & (span - 1));
+bool inside = row < outer && along < line_length && column < inner;
+)";
+
+/// Template text that scans a thread's own items, by doubling.
+std::string scan_of_own_items() {
+  std::string text;
+  for (int reach = 1; reach < thread_items; reach *= 2) {
+    for (int i = thread_items - 1; i >= reach; --i)
+      text += fmt::format("mine[{0}] = combine(mine[{1}], mine[{0}]);\n", i, i - reach);
+  }
+  return text;
+}
+
+/// Defines T, combine() and scan_lanes().
+void define_scan(KernelTemplate& kernel, const Dialect& dialect, Reducer reducer, DType dtype) {
+  kernel.type("T", dtype);
+  kernel.function("combine", [&dialect, reducer, dtype](const KernelTemplate::Arguments& terms) {
+    return dialect.op_expression(combiner_of(reducer), dtype, dtype, {terms[0], terms[1]});
+  });
+  kernel.macro("scan_lanes", scan_lanes);
+}
+
+void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering,
+               const TemplateTarget& target) {
+  // A warp reads this many adjacent elements at once.
+  constexpr int most_columns = 32;
+  // A block walks along a line of a few tiles in less time than two more launches take. It may walk
+  // further if there are enough lines to keep the device busy, but adds up those tiles one by one.
+  constexpr std::int64_t few_steps = 4;
+  constexpr std::int64_t most_steps = 32;
+  constexpr std::int64_t blocks_for_a_multiprocessor = 2;
+
+  const auto& [x, y] = lines;
+  const std::int64_t outer = x.shape[0];
+  const std::int64_t length = x.shape[1];
+  const std::int64_t inner = x.shape[2];
+  const DType dtype =
+      bit_width(x.dtype) >= 32 || is_floating(x.dtype) ? compute_dtype(x.dtype) : DType::int32;
+  const int threads = tile_threads(target.machine, byte_size(dtype));
+  const int tile = threads * thread_items;
+  const int columns = power_of_two_for(inner, 1, std::min(most_columns, threads));
+  const int span = power_of_two_for(length, thread_items, tile / columns);
+  const std::int64_t blocks = ceil_div(outer, tile / columns / span) * ceil_div(inner, columns);
+  const std::int64_t tiles = ceil_div(length, span);
+  const bool is_busy = blocks >= blocks_for_a_multiprocessor * target.machine.multiprocessors;
+  const std::int64_t parts = tiles <= (is_busy ? most_steps : few_steps) ? 1 : tiles;
+
+  const auto emit = [&](const Operand& totals, bool finds_totals) {
+    KernelTemplate kernel(target, threads);
+    define_tile(kernel, threads);
+    define_scan(kernel, target.dialect, reducer, dtype);
+    kernel.macro("locate", locate_item);
+    kernel.macro("scan_mine", scan_of_own_items());
+    kernel.input("x", x, "T");
+    kernel.output("y", y, "T");
+    kernel.output("totals", totals, "T");
+    kernel.number("finds_totals", finds_totals, DType::bool_);
+    // Adding +0 would turn -0 into +0.
+    const bool adds_floats = reducer == Reducer::sum && is_floating(dtype);
+    kernel.number("identity", adds_floats ? Scalar(-0.0) : identity_of(reducer, dtype), dtype);
+    kernel.index("outer", outer);
+    kernel.index("line_length", length);
+    kernel.index("inner", inner);
+    kernel.index("row_stride", x.layout.strides[0]);
+    kernel.index("along_stride", x.layout.strides[1]);
+    kernel.index("column_stride", x.layout.strides[2]);
+    kernel.number("columns", columns);
+    kernel.number("column_bits", std::countr_zero<unsigned>(columns));
+    kernel.number("column_tiles", ceil_div(inner, columns));
+    kernel.number("span", span);
+    kernel.number("span_bits", std::countr_zero<unsigned>(span));
+    kernel.number("parts", parts);
+    kernel.number("steps", tiles / parts);
+    kernel.emit(scan_tiles, blocks * parts, lowering);
+  };
+  // One program serves all launches, so it needs a buffer even where it touches none.
+  if (parts == 1) return emit(lowering.scratch({1}, dtype), false);
+  const Lines totals{lowering.scratch({outer, parts, inner}, dtype),
+                     lowering.scratch({outer, parts, inner}, dtype)};
+  emit(totals.x, true);
+  emit_scan(totals, reducer, lowering, target);
+  emit(totals.y, false);
+}
+
+/// Loads the thread's share of a tile of the mask, and scans the threads' counts.
+constexpr std::string_view count_flags = R"(
+shared int pool[pool_size];
+index first = block;
+first *= mask_tile;
+int flags[share];
+int sum = 0;
+each (share) {
+  index at = first + lane * share + v;
+  flags[v] = mask(pick(at < size, at, 0)) * pick(at < size, 1, 0);
+  sum += flags[v];
+}
+scan_lanes(lane, threads, 1);
+)";
+
+constexpr std::string_view count_tiles = R"(
+count_flags;
+if (lane == threads - 1) {
+  counts(block, sum);
+}
+)";
+
+/// The positions pass through shared memory, so that adjacent threads store adjacent coordinates.
+constexpr std::string_view locate_in_tiles = R"(
+count_flags;
+shared int places[mask_tile];
+int found = pool[side + threads - 1];
+int next = 0;
+if (lane > 0) {
+  next = pool[side + lane - 1];
+}
+each (share) {
+  if (flags[v] != 0) {
+    places[next] = lane * share + v;
+    next += 1;
+  }
+}
+barrier;
+index start = counts(block) - found;
+for (int i = lane; i < found; i += threads) {
+  index rest = first + places[i];
+  index coordinate = 0;
+  unravel($);
+}
+)";
+
+constexpr std::string_view unravel_axis = R"(
+coordinate = rest / stride@0;
+rest -= coordinate * stride@0;
+table(@0 * count + start + i, coordinate);
+)";
+
+/// Defines what count_flags needs.
+void define_mask(KernelTemplate& kernel, const Tensor& mask, int threads, Lowering& lowering,
+                 const Dialect& dialect) {
+  define_scan(kernel, dialect, Reducer::sum, DType::int32);
+  kernel.input("mask", lowering.read(mask, DType::bool_, row_major(mask.ndim())), "int");
+  kernel.index("size", mask.size());
+  kernel.macro("count_flags", count_flags);
+  kernel.macro("mask_tile", std::to_string(mask_tile));
+  kernel.macro("share", std::to_string(mask_tile / threads));
+  kernel.macro("pool_size", std::to_string(2 * threads));
+}
+
+}  // namespace
+
+void lower_scan(const Call& call, Lowering& lowering, const TemplateTarget& target) {
+  emit_scan(lines_in_place(call, lowering, lowering.storage_dtype(call.input(0)),
+                           lowering.storage_dtype(call.output())),
+            reducer_of_scan(call), lowering, target);
+}
+
+void lower_count_true(const Call& call, Lowering& lowering, const TemplateTarget& target) {
+  const int threads = tile_threads(target.machine, sizeof(std::int32_t));
+  const std::int64_t tiles = call.output().size();
+  Lines counts{lowering.scratch({1, tiles, 1}, DType::int64), {}};
+  KernelTemplate kernel(target, threads);
+  define_mask(kernel, call.input(0), threads, lowering, target.dialect);
+  kernel.output("counts", counts.x, "int");
+  kernel.emit(count_tiles, tiles, lowering);
+  counts.y = lowering.write(call.output(), DType::int64, row_major(1));
+  emit_scan(counts, Reducer::sum, lowering, target);
+}
+
+void lower_locate_true(const Call& call, Lowering& lowering, const TemplateTarget& target) {
+  const Tensor& mask = call.input(0);
+  const int threads = tile_threads(target.machine, sizeof(std::int32_t));
+  KernelTemplate kernel(target, threads, mask.ndim());
+  define_mask(kernel, mask, threads, lowering, target.dialect);
+  kernel.input("counts", lowering.read(call.input(1), DType::int64, row_major(1)), "index");
+  kernel.output("table", lowering.write(call.output(), DType::int64, row_major(2)), "index");
+  kernel.index("count", call.output().shape(1));
+  const Strides strides = dense_strides(mask.shape());
+  for (int axis = 0; axis < mask.ndim() - 1; ++axis)
+    kernel.index(fmt::format("stride{}", axis), strides[axis]);
+  kernel.macro(fmt::format("stride{}", mask.ndim() - 1), "1");
+  kernel.macro("unravel", unravel_axis);
+  kernel.emit(locate_in_tiles, call.input(1).size(), lowering);
+}
+
+}  // namespace plait::gpu
