@@ -24,10 +24,14 @@ std::optional<Operand> around_axis(Operand x, const Order& order, int axis) {
 Lines lines_in_place(const Call& call, Lowering& lowering, DType input, DType result) {
   const Operand found = lowering.read(call.input(0), input);
   const Order order = order_of(found.shape, found.layout.strides);
-  std::optional<Operand> x = around_axis(found, order, call.axis());
-  if (!x) x = around_axis(lowering.read(call.input(0), input, order), order, call.axis());
-  return {x.value(),
-          around_axis(lowering.write(call.output(), result, order), order, call.axis()).value()};
+  const auto dense = [&](const Tensor& x) {
+    return around_axis(lowering.read(x, input, order), order, call.axis()).value();
+  };
+  const Operand factors = call.inputs().size() > 1 ? dense(call.input(1)) : Operand();
+  const std::optional<Operand> in_place = around_axis(found, order, call.axis());
+  const Operand x = in_place && !factors.defined() ? *in_place : dense(call.input(0));
+  const Operand y = lowering.write(call.output(), result, order);
+  return {x, around_axis(y, order, call.axis()).value(), factors};
 }
 
 Lines lines_as_rows(const Call& call, Lowering& lowering) {

@@ -9,6 +9,8 @@ namespace plait {
 struct Lines {
   Operand x;
   Operand y;
+  /// The second input of a linear scan, which has the strides of `x`.
+  Operand factors{};
 };
 
 /// For a scan. The result gets the input's axis order, and the input is read where it lies if

@@ -275,7 +275,7 @@ GRADIENTS = {
 @pytest.mark.parametrize("name", GRADIENTS)
 def test_gradients(name, compiled, rng, device):
     ours, theirs = GRADIENTS[name]
-    array = rng.choice(np.float32([-1, 1]), (4, 2500))
+    array = rng.choice(np.float32([-1, 1]), (4, 9000))
     array[1, 2100] = array[2, [0, 9]] = array[3, [70, 2499]] = 0
     array[:, [40, 50]] = 2, 0.5
     twin = torch.tensor(array, requires_grad=True)
@@ -286,3 +286,29 @@ def test_gradients(name, compiled, rng, device):
     y = (plait.compile(ours) if compiled else ours)(x)
     np.testing.assert_array_equal(y.detach(), expected.detach())
     np.testing.assert_array_equal(plait.grad((y * plait.tensor(dy)).sum(), [x])[0], twin.grad)
+
+
+@pytest.mark.parametrize("name", ["prod", "max"])
+def test_gradients_along_an_outer_axis_and_of_the_second_order(name, rng, device):
+    array = rng.choice(np.float32([-1, 1]), (300, 40))
+    array[[5, 200, 250], [0, 1, 1]] = 0
+    weights = rng.integers(-3, 4, array.shape).astype("float32")
+    twin, x = torch.tensor(array, requires_grad=True), plait.parameter(plait.tensor(array))
+    theirs = twin.cumprod(0) if name == "prod" else twin.cummax(0).values
+    ours = getattr(plait, f"cumulative_{name}")(x, 0)
+    for _ in range(2):
+        loss = ((theirs + 1) ** 2 * torch.from_numpy(weights)).sum()
+        (theirs,) = torch.autograd.grad(loss, twin, create_graph=True)
+        loss = ((ours + 1) ** 2 * plait.tensor(weights)).sum()
+        (ours,) = plait.grad(loss, [x], create_graph=True)
+        np.testing.assert_array_equal(ours.detach(), theirs.detach())
+
+
+def test_an_infinite_gradient_reaches_only_its_own_maximum(device):
+    x = plait.parameter(plait.arange(9000).astype("float32") // 3 * 3 - plait.arange(9000) % 3)
+    dy = np.ones(9000, "float32")
+    dy[7000] = np.inf
+    expected = np.zeros(9000, "float32")
+    expected[::3] = dy.reshape(-1, 3).sum(1)
+    (dx,) = plait.grad((plait.cumulative_max(x) * plait.tensor(dy)).sum(), [x])
+    np.testing.assert_array_equal(dx, expected)

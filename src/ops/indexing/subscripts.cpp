@@ -8,6 +8,7 @@
 #include "ops/control/deferred.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 #include "ops/records.hpp"
+#include "ops/support.hpp"
 #include "plait/indexing.hpp"
 
 namespace plait {
@@ -46,6 +47,9 @@ class Selection {
     }
     if (ellipsis_axes < 0) refuse("too many indices for {}", to_string(x.shape()));
     ellipsis_axes_ = ellipsis_axes;
+    has_one_tensor_ = std::ranges::count_if(subscript, [](const auto& item) {
+                        return std::holds_alternative<Tensor>(item);
+                      }) == 1;
 
     // As in NumPy, an integer next to an index tensor is an advanced index too. The result's axes
     // stay in place only if all advanced indices are adjacent.
@@ -71,7 +75,9 @@ class Selection {
     const Tensor old = chosen();
     while (value.ndim() > old.ndim() && value.shape(0) == 1) value = squeeze(value, 0);
     value = broadcast_to(value, shape_of(old));
-    if (picks_.size() == 1 && picks_.front().ndim() == 1 && picks_are_adjacent_) {
+    if (mask_.defined() && picks_are_adjacent_) {
+      value = spread(value, view);
+    } else if (picks_.size() == 1 && picks_.front().ndim() == 1 && picks_are_adjacent_) {
       const auto axis = static_cast<int>(picked_axes_.front());
       const Shape others =
           join_shapes({axes_between(0, axis), axes_between(axis + 1, view.ndim())});
@@ -143,7 +149,24 @@ class Selection {
       refuse("a mask of {} does not fit {} from axis {} on", to_string(mask.shape()),
              to_string(x_.shape()), axis_);
     }
-    for (const Tensor& positions : nonzero(mask)) add(positions);
+    for (int i = 0; i < mask.ndim(); ++i, ++axis_) picked_axes_.push_back(position());
+    const Tensor here = mask.to(x_.device());
+    // Flattening would hide a mismatch of sizes that are not known yet.
+    const Shape covered(x_.shape().begin() + axis_ - mask.ndim(), x_.shape().begin() + axis_);
+    if (has_one_tensor_ && has_static_shape(mask) && covered == mask.shape()) mask_ = here;
+    std::ranges::copy(nonzero(mask_.defined() ? flatten(here) : here), std::back_inserter(picks_));
+  }
+
+  /// The view, with the values where the mask is true. A count of the true elements up to each one
+  /// says which value it takes.
+  [[nodiscard]] Tensor spread(const Tensor& values, const Tensor& view) const {
+    const auto axis = static_cast<int>(picked_axes_.front());
+    const int later = view.ndim() - axis - mask_.ndim();
+    Shape one_before(2 * static_cast<std::size_t>(later + 1), 0);
+    one_before.end()[-2] = 1;
+    const Tensor counts = reshape(cumulative_sum(flatten(mask_)), mask_.shape());
+    return where(reshape(mask_, join_shapes({mask_.shape(), Shape(later, 1)})),
+                 take(pad(values, one_before), counts, axis), view);
   }
 
   [[nodiscard]] Tensor sliced() const {
@@ -163,7 +186,10 @@ class Selection {
                   [this](std::int64_t axis) { return std::ranges::count(picked_axes_, axis) > 0; });
     order.insert(order.begin() + place, picked_axes_.begin(), picked_axes_.end());
     const Tensor gathered = permute_dims(view, order);
-    if (picks_.size() == 1) return take(gathered, picks_.front(), place);
+    if (picked_axes_.size() == 1) return take(gathered, picks_.front(), place);
+    const Tensor merged =
+        flatten(gathered, place, place + static_cast<int>(picked_axes_.size()) - 1);
+    if (mask_.defined()) return take(merged, picks_.front(), place);
 
     Tensor numbers = scalar_tensor(0, DType::int64);
     for (std::size_t i = 0; i < picks_.size(); ++i) {
@@ -171,8 +197,7 @@ class Selection {
       // Gathering from arange() checks each index against the size of its own axis.
       numbers = numbers * size + take(arange(0, size, 1, {.device = home_of(view)}), picks_[i]);
     }
-    return take(flatten(gathered, place, place + static_cast<int>(picks_.size()) - 1), numbers,
-                place);
+    return take(merged, numbers, place);
   }
 
   Tensor x_;
@@ -183,6 +208,9 @@ class Selection {
   std::vector<TensorLike> starts_, stops_;
   Tensors picks_;
   bool picks_are_adjacent_ = false;
+  bool has_one_tensor_ = false;
+  /// Defined if that tensor is a mask of known sizes. Then one pick serves all of the mask's axes.
+  Tensor mask_;
 };
 
 bool has_ranks(const Tensor& x, const Subscript& subscript) {

@@ -6,7 +6,15 @@
 namespace plait {
 namespace {
 
-/// On a tie the later element is kept, and so gets the gradient, as in PyTorch.
+/// x moved `distance` further along the call's axis, with `fill` before it.
+Tensor moved_along(const Call& call, const Tensor& x, std::int64_t distance, Scalar fill) {
+  std::vector<std::int64_t> pads(2 * static_cast<std::size_t>(x.ndim() - call.axis()), 0);
+  pads[pads.size() - 2] = distance;
+  pads[pads.size() - 1] = -distance;
+  return pad(x, pads, {.value = fill});
+}
+
+/// On a tie the later element is kept, as in PyTorch.
 Tensor combined(Reducer reducer, const Tensor& earlier, const Tensor& later) {
   if (reducer == Reducer::sum || reducer == Reducer::prod)
     return apply(combiner_of(reducer), {earlier, later});
@@ -15,18 +23,41 @@ Tensor combined(Reducer reducer, const Tensor& earlier, const Tensor& later) {
       later, earlier);
 }
 
-/// A Hillis-Steele scan: each round doubles the distance over which elements are combined. It never
-/// divides, so the gradient of a product is right at zeros too.
+/// A Hillis-Steele scan: each round doubles the distance over which elements are combined.
 Tensor scan_by_doubling(const Call& call) {
   const Reducer reducer = reducer_of_scan(call);
   Tensor x = widened(call.input(0));
-  std::vector<std::int64_t> shift(2 * static_cast<std::size_t>(x.ndim() - call.axis()), 0);
-  for (std::int64_t distance = 1; distance < x.shape(call.axis()); distance *= 2) {
-    shift[shift.size() - 2] = distance;
-    shift[shift.size() - 1] = -distance;
-    x = combined(reducer, pad(x, shift, {.value = identity_of(reducer, x.dtype())}), x);
-  }
+  for (std::int64_t distance = 1; distance < x.shape(call.axis()); distance *= 2)
+    x = combined(reducer, moved_along(call, x, distance, identity_of(reducer, x.dtype())), x);
   return astype(x, call.output().dtype());
+}
+
+Tensor linear_scan_by_doubling(const Call& call) {
+  Tensor y = call.input(0);
+  Tensor factors = call.input(1);
+  for (std::int64_t distance = 1; distance < y.shape(call.axis()); distance *= 2) {
+    const Tensor earlier = moved_along(call, factors, distance, 0);
+    y = where(factors == 0, y, (moved_along(call, y, distance, 0) * factors) + y);
+    factors = where(logical_or(factors == 0, earlier == 0), 0, earlier * factors);
+  }
+  return y;
+}
+
+/// The gradient of each running total, if it enters the next one with that one's factor.
+Tensor carried_back(const Call& call, const Tensor& dy, const Tensor& factors) {
+  const int axis = call.axis();
+  const Tensor terms = flip(widened(dy), axis);
+  const Tensor next = astype(moved_along(call, flip(factors, axis), 1, 0), terms.dtype());
+  return flip(apply(linear_scan_op, {terms, next}, {{"axis", axis}}), axis);
+}
+
+/// It never divides, so the gradient of a product is right at zeros too.
+Tensors scan_gradient(const Call& call, const Tensor& dy) {
+  const Tensor& x = call.input(0);
+  if (reducer_of_scan(call) == Reducer::prod)
+    return {carried_back(call, dy, x) * moved_along(call, call.output(), 1, 1)};
+  const Tensor is_passed_over = logical_and(x != call.output(), logical_not(isnan(x)));
+  return {where(is_passed_over, 0, carried_back(call, dy, is_passed_over))};
 }
 
 Tensor scan(Reducer reducer, const Tensor& x, const Ints& axis) {
@@ -39,6 +70,17 @@ const Op scan_op{
     .name = "scan",
     .shape = same_along_axis,
     .decompose = scan_by_doubling,
+    .gradient = scan_gradient,
+};
+
+const Op linear_scan_op{
+    .name = "linear_scan",
+    .shape = same_along_axis,
+    .decompose = linear_scan_by_doubling,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      const Tensor carried = carried_back(call, dy, call.input(1));
+      return {carried, call.needs(1) ? carried * moved_along(call, call.output(), 1, 0) : Tensor()};
+    },
 };
 
 const Op cumulative_sum_op{
@@ -63,7 +105,9 @@ const Op cumulative_sum_op{
         },
 };
 
-bool is_scan(const Tensor& x) { return is_op(x, scan_op) || is_op(x, cumulative_sum_op); }
+bool is_scan(const Tensor& x) {
+  return is_op(x, scan_op) || is_op(x, linear_scan_op) || is_op(x, cumulative_sum_op);
+}
 
 Reducer reducer_of_scan(const Call& call) {
   return call.has("reducer") ? call.attr<Reducer>("reducer") : Reducer::sum;

@@ -17,6 +17,7 @@
 #include "compiler/lowering/lowering.hpp"
 #include "ops/indexing/nonzero.hpp"
 #include "ops/records.hpp"
+#include "ops/reduction/scans.hpp"
 
 namespace plait {
 namespace {
@@ -281,6 +282,8 @@ TEST(Nvrtc, TheKernelTemplatesCompile) {
       for (const Tensor& y : {argsort(x), cumulative_sum(x, 1), cumulative_max(x, 1)})
         sources.merge(templates_of({x}, y));
     }
+    const Tensor x = input({rows, 10000}, DType::float64);
+    sources.merge(templates_of({x}, apply(linear_scan_op, {x, x}, {{"axis", 1}})));
     const Tensor mask = input({rows, 10000}, DType::bool_);
     sources.merge(templates_of(
         {mask}, apply(locate_true_op, {mask, apply(count_true_op, {mask})}, {{"count", 5}})));

@@ -20,6 +20,25 @@ constexpr std::int64_t scan_part = 1 << 15;
 /// The running totals of this many adjacent lines stay in the first cache.
 constexpr std::int64_t most_scan_columns = 1024;
 
+/// Calls `body(row, first, count)` for bands of adjacent lines, in a tensor of [outer, length,
+/// inner].
+template <class Body>
+void for_each_band(std::array<std::int64_t, 3> shape, const Body& body) {
+  // Threads that share a row of the result must not share its cache lines.
+  constexpr std::int64_t fewest_columns = 16;
+  const std::int64_t inner = shape[2];
+  const std::int64_t share = ceil_div(inner, ceil_div(get_num_threads(), shape[0]));
+  const std::int64_t columns =
+      std::min({round_up(share, fewest_columns), most_scan_columns, inner});
+  const std::int64_t bands = ceil_div(inner, columns);
+  parallel_ranges(shape[0] * bands, shape[1] * columns, [&](std::int64_t first, std::int64_t last) {
+    for (std::int64_t i = first; i < last; ++i) {
+      const std::int64_t column = i % bands * columns;
+      body(i / bands, column, std::min(columns, inner - column));
+    }
+  });
+}
+
 template <class T, Reducer Kind>
 class Scan {
  public:
@@ -37,7 +56,8 @@ class Scan {
   }
 
   void run(std::int64_t parts, std::byte* scratch) const {
-    if (inner_ > 1) return scan_columns();
+    if (inner_ > 1)
+      return for_each_band({outer_, length_, inner_}, std::bind_front(&Scan::scan_band, this));
     if (parts > 1 && 2 * outer_ < get_num_threads()) {
       for (std::int64_t row = 0; row < outer_; ++row)
         share_row(row, {reinterpret_cast<Total*>(scratch), static_cast<std::size_t>(parts)});
@@ -107,25 +127,9 @@ class Scan {
     parallel_for(std::ssize(starts), [&](std::int64_t part) { sum_part(row, part, starts[part]); });
   }
 
-  void scan_columns() const {
-    // Threads that share a row of the result must not share its cache lines.
-    constexpr std::int64_t fewest_columns = 16;
-    const std::int64_t for_a_thread = ceil_div(inner_, ceil_div(get_num_threads(), outer_));
-    const std::int64_t columns =
-        std::min(round_up(for_a_thread, fewest_columns), most_scan_columns);
-    const std::int64_t bands = ceil_div(inner_, columns);
-    parallel_ranges(outer_ * bands, length_ * std::min(columns, inner_),
-                    [&](std::int64_t first, std::int64_t last) {
-                      for (std::int64_t i = first; i < last; ++i) {
-                        const std::int64_t column = i % bands * columns;
-                        scan_band(x_ + (i / bands * strides_[0]) + (column * strides_[2]),
-                                  y_ + (i / bands * length_ * inner_) + column,
-                                  std::min(columns, inner_ - column));
-                      }
-                    });
-  }
-
-  void scan_band(const T* from, T* to, std::int64_t columns) const {
+  void scan_band(std::int64_t row, std::int64_t first, std::int64_t columns) const {
+    const T* from = x_ + (row * strides_[0]) + (first * strides_[2]);
+    T* to = y_ + (row * length_ * inner_) + first;
     const std::int64_t step = strides_[2];
     std::array<Total, most_scan_columns> totals;
     for (std::int64_t j = 0; j < columns; ++j) totals[j] = to[j] = from[j * step];
@@ -159,7 +163,40 @@ void emit_scan(const Call& call, Lowering& lowering) {
 }
 
 template <class T>
+void emit_linear_scan(const Call& call, Lowering& lowering) {
+  const Lines lines = lines_in_place(call, lowering, dtype_of<T>, dtype_of<T>);
+  const auto run = [lines](Buffers buffers) {
+    const std::int64_t length = lines.x.shape[1];
+    const std::int64_t inner = lines.x.shape[2];
+    const auto* const terms = reinterpret_cast<const T*>(lines.x.address(buffers));
+    const auto* const factors = reinterpret_cast<const T*>(lines.factors.address(buffers));
+    auto* const y = reinterpret_cast<T*>(lines.y.address(buffers));
+    const auto advance = [=](double& total, std::int64_t at) {
+      total = factors[at] == 0 ? terms[at] : (total * factors[at]) + terms[at];
+      y[at] = static_cast<T>(total);
+    };
+    for_each_band({lines.x.shape[0], length, inner}, [&](auto row, auto first, auto columns) {
+      const std::int64_t start = (row * length * inner) + first;
+      if (inner == 1) {
+        double total = y[start] = terms[start];
+        for (std::int64_t i = 1; i < length; ++i) advance(total, start + i);
+        return;
+      }
+      std::array<double, most_scan_columns> totals;
+      for (std::int64_t j = 0; j < columns; ++j) totals[j] = y[start + j] = terms[start + j];
+      for (std::int64_t i = 1; i < length; ++i) {
+        for (std::int64_t j = 0; j < columns; ++j) advance(totals[j], start + (i * inner) + j);
+      }
+    });
+  };
+  lowering.emit(launch(run), {lines.x, lines.factors}, {lines.y});
+}
+
+template <class T>
 void emit_scan(const Call& call, Lowering& lowering) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (is_op(call.output(), linear_scan_op)) return emit_linear_scan<T>(call, lowering);
+  }
   // In the order of Reducer.
   static constexpr std::array kinds{emit_scan<T, Reducer::sum>, emit_scan<T, Reducer::prod>,
                                     emit_scan<T, Reducer::max>, emit_scan<T, Reducer::min>};

@@ -1,6 +1,7 @@
 // Sorting and top-k. Elements become unsigned keys in the same order, which a radix sort orders.
 // Top-k sorts only candidates: the elements that beat the kth best of those seen before them.
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "backends/cpu/launch.hpp"
@@ -17,7 +18,7 @@ constexpr std::int64_t most_private_items = 1 << 16;
 /// Up to this many items, comparing all pairs takes less time than a radix sort's tables.
 constexpr std::int64_t most_compared_items = 48;
 /// Top-k collects at least this many candidates before it sorts them.
-constexpr std::int64_t fewest_candidates = 24;
+constexpr std::int64_t fewest_candidates = 8;
 /// Keys are made, and tested against top-k's threshold, in blocks of this many, which vectorises.
 constexpr std::int64_t key_block = 32;
 /// Sorting an element costs about as much as reading this many floats.
@@ -92,19 +93,31 @@ constexpr std::int64_t most_row_parts = 32;
 template <class Key>
 void radix_sort(Items<Key>& items, Items<Key>& spare, std::int64_t count, std::int64_t parts) {
   constexpr int digits = 256;
+  // It sorts the keys' distances from the least of them, by only the bits in which those differ.
+  std::array<Key, most_row_parts> lows;
+  std::array<Key, most_row_parts> highs;
   std::array<Key, most_row_parts> differences;
-  for_each_part(count, parts, [&](std::int64_t part, Range own) {
+  for_each_part(count, parts, [&, keys = items.keys](std::int64_t part, Range own) {
+    Key low = keys[0];
+    Key high = keys[0];
     Key different = 0;
-    for (std::int64_t i = own.first; i < own.last; ++i) different |= items.keys[i] ^ items.keys[0];
+    for (std::int64_t i = own.first; i < own.last; ++i) {
+      low = std::min(low, keys[i]);
+      high = std::max(high, keys[i]);
+      different |= keys[i] ^ keys[0];
+    }
+    lows[part] = low;
+    highs[part] = high;
     differences[part] = different;
   });
-  const Key varying =
-      std::reduce(differences.begin(), differences.begin() + parts, Key{0}, std::bit_or());
+  const Key least = *std::min_element(lows.begin(), lows.begin() + parts);
+  const int end = std::bit_width(*std::max_element(highs.begin(), highs.begin() + parts) - least);
+  const int start = std::countr_zero(
+      std::reduce(differences.begin(), differences.begin() + parts, Key{0}, std::bit_or()));
 
   std::array<std::array<Position, digits>, most_row_parts> starts;
-  for (unsigned shift = 0; shift < 8 * sizeof(Key); shift += 8) {
-    const auto digit = [shift](Key key) { return static_cast<std::uint8_t>(key >> shift); };
-    if (digit(varying) == 0) continue;
+  for (int shift = start; shift < end; shift += 8) {
+    const auto digit = [=](Key key) { return static_cast<std::uint8_t>((key - least) >> shift); };
     for_each_part(count, parts, [&, digit, from = items](std::int64_t part, Range own) {
       starts[part].fill(0);
       for (std::int64_t i = own.first; i < own.last; ++i) ++starts[part][digit(from.keys[i])];

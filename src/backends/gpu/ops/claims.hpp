@@ -22,6 +22,28 @@ void lower_locate_true(const Call& call, Lowering& lowering, const TemplateTarge
 /// A thread's share of a tile. More would take too many registers, and fewer too many barriers.
 inline constexpr int thread_items = 8;
 
+/// Template text that scans `sum$` over each group of @1 threads that are @2 apart, in which this
+/// one has the rank @0. It needs absorb(later, earlier), and leaves each result in pool$[side +
+/// lane] too.
+inline constexpr std::string_view scan_lanes = R"(
+int side = 0;
+pool$[lane] = sum$;
+barrier;
+for (int reach = 1; reach < @1; reach *= 2) {
+  if (@0 >= reach) {
+    absorb(sum#, pool#[side + lane - reach * @2]);
+  }
+  side = threads - side;
+  pool$[side + lane] = sum$;
+  barrier;
+}
+)";
+
+/// An item of several words is passed to a function with # for the number of the word.
+inline std::string word_of(std::string_view item, int word) {
+  return replaced(item, "#", std::to_string(word));
+}
+
 /// The threads in a block whose tile takes this much shared memory for each item: a power of two.
 int tile_threads(const Machine& machine, std::size_t item_bytes);
 /// Defines `items`, `tile` and `slot(place)`, the index of a tile's item in shared memory.

@@ -12,27 +12,13 @@
 namespace plait::gpu {
 namespace {
 
-/// Scans `sum` over each group of @1 threads that are @2 apart, where this one has the rank @0.
-/// Leaves each thread's result in pool[side + lane] too.
-constexpr std::string_view scan_lanes = R"(
-int side = 0;
-pool[lane] = sum;
-barrier;
-for (int reach = 1; reach < @1; reach *= 2) {
-  if (@0 >= reach) {
-    T earlier = pool[side + lane - reach * @2];
-    sum = combine(earlier, sum);
-  }
-  side = threads - side;
-  pool[side + lane] = sum;
-  barrier;
-}
-)";
-
 /// A tile is [rows, span, columns] of the tensor's [outer, length, inner]. A block takes `steps`
-/// tiles in a row, which are one of the `parts` of its lines.
+/// tiles in a row, which are one of the `parts` of its lines. An item is a term, and in a linear
+/// scan also a factor.
 constexpr std::string_view scan_tiles = R"(
-shared T pool[tile];
+shared T pool$[tile];
+// What the totals read last is still in the cache when the scan starts there.
+block = pick(finds_totals, last_block - block, block);
 index column = block % column_tiles;
 column = column * columns + (lane & (columns - 1));
 index part = block / column_tiles % parts;
@@ -43,53 +29,63 @@ int rank = shift_right(lane, column_bits) & (lanes - 1);
 int first_place = (lane & -columns) * items + (lane & (columns - 1));
 index total_at = (first_row * parts + part) * inner + column;
 
-T carry = identity;
+// The total of all earlier tiles.
+T carry$ = zero;
 if (!finds_totals && part > 0 && column < inner) {
-  carry = totals(total_at - inner);
+  carry0 = totals0(total_at - inner);
 }
 for (int turn = 0; turn < steps; turn += 1) {
   index first = (part * steps + turn) * span;
+  bool has_carry = !finds_totals && first > 0;
+  // What lies past the end of a line changes no result.
   each (items) {
     locate;
-    T value = x(pick(inside, row * row_stride + along * along_stride + column * column_stride, 0));
-    if (!inside) {
-      value = identity;
-    }
-    pool[slot(v * threads + lane)] = value;
+    index at = pick(inside, row * row_stride + along * along_stride + column * column_stride, 0);
+    pool$[slot(v * threads + lane)] = x$(at);
   }
   barrier;
-  T mine[items];
+  T mine$[items];
   each (items) {
-    mine[v] = pool[slot(first_place + v * columns)];
+    mine$[v] = pool$[slot(first_place + v * columns)];
   }
   scan_mine;
-  T sum = mine[items - 1];
+  T sum$ = mine$[items - 1];
   barrier;
   scan_lanes(rank, lanes, columns);
-  T start = carry;
+  T start$ = carry$;
   if (rank > 0) {
-    sum = pool[side + lane - columns];
-    start = combine(carry, sum);
+    start$ = pool$[side + lane - columns];
+    if (has_carry) {
+      absorb(start#, carry#);
+    }
   }
-  sum = pool[side + lane + (lanes - 1 - rank) * columns];
-  carry = combine(carry, sum);
+  sum$ = pool$[side + lane + (lanes - 1 - rank) * columns];
+  if (has_carry) {
+    absorb(sum#, carry#);
+  }
+  carry$ = sum$;
   barrier;
-  each (items) {
-    pool[slot(first_place + v * columns)] = combine(start, mine[v]);
+  if (!finds_totals) {
+    each (items) {
+      if (rank > 0 || has_carry) {
+        absorb(mine#[v], start#);
+      }
+      pool0[slot(first_place + v * columns)] = mine0[v];
+    }
   }
   barrier;
   if (!finds_totals) {
     each (items) {
       locate;
       if (inside) {
-        y((row * line_length + along) * inner + column, pool[slot(v * threads + lane)]);
+        y((row * line_length + along) * inner + column, pool0[slot(v * threads + lane)]);
       }
     }
   }
   barrier;
 }
 if (finds_totals && rank == 0 && column < inner) {
-  totals(total_at, carry);
+  totals$(total_at, carry$);
 }
 )";
 
@@ -105,18 +101,28 @@ std::string scan_of_own_items() {
   std::string text;
   for (int reach = 1; reach < thread_items; reach *= 2) {
     for (int i = thread_items - 1; i >= reach; --i)
-      text += fmt::format("mine[{0}] = combine(mine[{1}], mine[{0}]);\n", i, i - reach);
+      text += fmt::format("absorb(mine#[{}], mine#[{}]);\n", i, i - reach);
   }
   return text;
 }
 
-/// Defines T, combine() and scan_lanes().
-void define_scan(KernelTemplate& kernel, const Dialect& dialect, Reducer reducer, DType dtype) {
-  kernel.type("T", dtype);
-  kernel.function("combine", [&dialect, reducer, dtype](const KernelTemplate::Arguments& terms) {
-    return dialect.op_expression(combiner_of(reducer), dtype, dtype, {terms[0], terms[1]});
+/// Defines absorb(later, earlier), which makes an item cover the one before it too.
+void define_absorb(KernelTemplate& kernel, const Dialect& dialect, Reducer reducer, DType dtype,
+                   bool is_linear) {
+  // WGSL's != may be false for NaN.
+  constexpr std::string_view linear = R"(if (!({1} == 0)) {{
+  {0} += {2} * {1};
+  {1} *= {3};
+  if ({3} == 0) {{ {1} = 0; }}
+}})";
+  kernel.function("absorb", [=, &dialect](const KernelTemplate::Arguments& items) {
+    const std::string later = word_of(items[0], 0);
+    const std::string earlier = word_of(items[1], 0);
+    if (is_linear)
+      return fmt::format(linear, later, word_of(items[0], 1), earlier, word_of(items[1], 1));
+    return fmt::format("{} = {};", later,
+                       dialect.op_expression(combiner_of(reducer), dtype, dtype, {earlier, later}));
   });
-  kernel.macro("scan_lanes", scan_lanes);
 }
 
 void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering,
@@ -129,13 +135,14 @@ void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering,
   constexpr std::int64_t most_steps = 32;
   constexpr std::int64_t blocks_for_a_multiprocessor = 2;
 
-  const auto& [x, y] = lines;
+  const Operand& x = lines.x;
+  const int words = lines.factors.defined() ? 2 : 1;
   const std::int64_t outer = x.shape[0];
   const std::int64_t length = x.shape[1];
   const std::int64_t inner = x.shape[2];
   const DType dtype =
       bit_width(x.dtype) >= 32 || is_floating(x.dtype) ? compute_dtype(x.dtype) : DType::int32;
-  const int threads = tile_threads(target.machine, byte_size(dtype));
+  const int threads = tile_threads(target.machine, byte_size(dtype, words));
   const int tile = threads * thread_items;
   const int columns = power_of_two_for(inner, 1, std::min(most_columns, threads));
   const int span = power_of_two_for(length, thread_items, tile / columns);
@@ -144,19 +151,23 @@ void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering,
   const bool is_busy = blocks >= blocks_for_a_multiprocessor * target.machine.multiprocessors;
   const std::int64_t parts = tiles <= (is_busy ? most_steps : few_steps) ? 1 : tiles;
 
-  const auto emit = [&](const Operand& totals, bool finds_totals) {
-    KernelTemplate kernel(target, threads);
+  const auto emit = [&](const Operand& totals, const Operand& products, bool finds_totals) {
+    KernelTemplate kernel(target, threads, words);
     define_tile(kernel, threads);
-    define_scan(kernel, target.dialect, reducer, dtype);
+    define_absorb(kernel, target.dialect, reducer, dtype, words == 2);
+    kernel.type("T", dtype);
+    kernel.macro("scan_lanes", scan_lanes);
     kernel.macro("locate", locate_item);
     kernel.macro("scan_mine", scan_of_own_items());
-    kernel.input("x", x, "T");
-    kernel.output("y", y, "T");
-    kernel.output("totals", totals, "T");
+    kernel.input("x0", x, "T");
+    kernel.output("y", lines.y, "T");
+    kernel.output("totals0", totals, "T");
+    if (words == 2) {
+      kernel.input("x1", lines.factors, "T");
+      kernel.output("totals1", products, "T");
+    }
     kernel.number("finds_totals", finds_totals, DType::bool_);
-    // Adding +0 would turn -0 into +0.
-    const bool adds_floats = reducer == Reducer::sum && is_floating(dtype);
-    kernel.number("identity", adds_floats ? Scalar(-0.0) : identity_of(reducer, dtype), dtype);
+    kernel.number("zero", 0, dtype);
     kernel.index("outer", outer);
     kernel.index("line_length", length);
     kernel.index("inner", inner);
@@ -173,25 +184,29 @@ void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering,
     kernel.emit(scan_tiles, blocks * parts, lowering);
   };
   // One program serves all launches, so it needs a buffer even where it touches none.
-  if (parts == 1) return emit(lowering.scratch({1}, dtype), false);
-  const Lines totals{lowering.scratch({outer, parts, inner}, dtype),
-                     lowering.scratch({outer, parts, inner}, dtype)};
-  emit(totals.x, true);
-  emit_scan(totals, reducer, lowering, target);
-  emit(totals.y, false);
+  const auto scratch = [&] {
+    return lowering.scratch(parts == 1 ? Shape{1} : Shape{outer, parts, inner}, dtype);
+  };
+  const Operand totals = scratch();
+  const Operand products = words == 2 ? scratch() : Operand();
+  if (parts == 1) return emit(totals, products, false);
+  const Operand carries = scratch();
+  emit(totals, products, true);
+  emit_scan({totals, carries, products}, reducer, lowering, target);
+  emit(carries, products, false);
 }
 
 /// Loads the thread's share of a tile of the mask, and scans the threads' counts.
 constexpr std::string_view count_flags = R"(
-shared int pool[pool_size];
+shared int pool0[pool_size];
 index first = block;
 first *= mask_tile;
 int flags[share];
-int sum = 0;
+int sum0 = 0;
 each (share) {
   index at = first + lane * share + v;
   flags[v] = mask(pick(at < size, at, 0)) * pick(at < size, 1, 0);
-  sum += flags[v];
+  sum0 += flags[v];
 }
 scan_lanes(lane, threads, 1);
 )";
@@ -199,7 +214,7 @@ scan_lanes(lane, threads, 1);
 constexpr std::string_view count_tiles = R"(
 count_flags;
 if (lane == threads - 1) {
-  counts(block, sum);
+  counts(block, sum0);
 }
 )";
 
@@ -207,10 +222,10 @@ if (lane == threads - 1) {
 constexpr std::string_view locate_in_tiles = R"(
 count_flags;
 shared int places[mask_tile];
-int found = pool[side + threads - 1];
+int found = pool0[side + threads - 1];
 int next = 0;
 if (lane > 0) {
-  next = pool[side + lane - 1];
+  next = pool0[side + lane - 1];
 }
 each (share) {
   if (flags[v] != 0) {
@@ -223,20 +238,23 @@ index start = counts(block) - found;
 for (int i = lane; i < found; i += threads) {
   index rest = first + places[i];
   index coordinate = 0;
-  unravel($);
+  unravel;
+  table(last_axis * count + start + i, rest);
 }
 )";
 
+/// For each axis but the last.
 constexpr std::string_view unravel_axis = R"(
-coordinate = rest / stride@0;
-rest -= coordinate * stride@0;
-table(@0 * count + start + i, coordinate);
+coordinate = rest / stride{0};
+rest -= coordinate * stride{0};
+table({0} * count + start + i, coordinate);
 )";
 
 /// Defines what count_flags needs.
 void define_mask(KernelTemplate& kernel, const Tensor& mask, int threads, Lowering& lowering,
                  const Dialect& dialect) {
-  define_scan(kernel, dialect, Reducer::sum, DType::int32);
+  define_absorb(kernel, dialect, Reducer::sum, DType::int32, false);
+  kernel.macro("scan_lanes", scan_lanes);
   kernel.input("mask", lowering.read(mask, DType::bool_, row_major(mask.ndim())), "int");
   kernel.index("size", mask.size());
   kernel.macro("count_flags", count_flags);
@@ -268,16 +286,19 @@ void lower_count_true(const Call& call, Lowering& lowering, const TemplateTarget
 void lower_locate_true(const Call& call, Lowering& lowering, const TemplateTarget& target) {
   const Tensor& mask = call.input(0);
   const int threads = tile_threads(target.machine, sizeof(std::int32_t));
-  KernelTemplate kernel(target, threads, mask.ndim());
+  KernelTemplate kernel(target, threads);
   define_mask(kernel, mask, threads, lowering, target.dialect);
   kernel.input("counts", lowering.read(call.input(1), DType::int64, row_major(1)), "index");
   kernel.output("table", lowering.write(call.output(), DType::int64, row_major(2)), "index");
   kernel.index("count", call.output().shape(1));
   const Strides strides = dense_strides(mask.shape());
-  for (int axis = 0; axis < mask.ndim() - 1; ++axis)
+  std::string unravel;
+  for (int axis = 0; axis < mask.ndim() - 1; ++axis) {
     kernel.index(fmt::format("stride{}", axis), strides[axis]);
-  kernel.macro(fmt::format("stride{}", mask.ndim() - 1), "1");
-  kernel.macro("unravel", unravel_axis);
+    unravel += fmt::format(unravel_axis, axis);
+  }
+  kernel.macro("unravel", unravel);
+  kernel.macro("last_axis", std::to_string(mask.ndim() - 1));
   kernel.emit(locate_in_tiles, call.input(1).size(), lowering);
 }
 

@@ -334,14 +334,12 @@ class MergeSort {
     kernel.macro("merge", merge_runs);
     kernel.macro("publish", publish_items);
     kernel.macro("store", store_item);
-    // In its arguments, # stands for the number of a word.
     kernel.function("precedes", [words = words_](const KernelTemplate::Arguments& items) {
-      const auto test = [&](std::string_view sign, std::string_view word) {
-        return fmt::format("({} {} {})", replaced(items[0], "#", word), sign,
-                           replaced(items[1], "#", word));
+      const auto test = [&](std::string_view sign, int word) {
+        return fmt::format("({} {} {})", word_of(items[0], word), sign, word_of(items[1], word));
       };
-      if (words == 2) return test("<", "1");
-      return fmt::format("({} || ({} && {}))", test("<", "2"), test("==", "2"), test("<", "1"));
+      if (words == 2) return test("<", 1);
+      return fmt::format("({} || ({} && {}))", test("<", 2), test("==", 2), test("<", 1));
     });
   }
 
