@@ -73,7 +73,7 @@ def skip_without(dtype, device):
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [
-        *[((length,), 0) for length in [65, 2048, 2049, 4096, 7000, 70_001, 300_000]],
+        *[((length,), 0) for length in [65, 2048, 2049, 4096, 7000, 65_536, 70_001, 131_072]],
         *[((700, length), 1) for length in [1, 2, 8, 9, 48, 49]],
         ((5, 1025), 1),
         ((3, 6145), 1),
@@ -99,6 +99,16 @@ def test_sorting_each_dtype(dtype, rng, device):
             order = stable_order(array, 1, descending)
             np.testing.assert_array_equal(plait.argsort(x, 1, descending), order)
             np.testing.assert_array_equal(plait.topk(x, 9, 1, descending).indices, order[:, :9])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "uint32", "float64"])
+def test_radix_sorts(dtype, rng, device):
+    """A GPU takes these from 4,096 elements on, times two for each byte of the dtype."""
+    length = (4096 << np.dtype(dtype).itemsize) + 3001
+    x, array = every_kind_of(rng, dtype, (1 if dtype == "float64" else 3, length))
+    np.testing.assert_array_equal(plait.argsort(x), stable_order(array))
+    found = plait.topk(x, length - 3000).indices
+    np.testing.assert_array_equal(found, stable_order(array, 1, True)[:, :-3000])
 
 
 @pytest.mark.parametrize(

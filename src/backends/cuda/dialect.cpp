@@ -237,6 +237,9 @@ class CudaDialect final : public gpu::Dialect {
     return cast(format("{}[{}]", buffer.name, at), gpu::compute_dtype(buffer.dtype));
   }
 
+  [[nodiscard]] std::string shared_atomic(bool adds, Text element, Text value) const override {
+    return format("atomic{}(&{}, {})", adds ? "Add" : "Exch", element, value);
+  }
   [[nodiscard]] std::string barrier() const override { return "__syncthreads();"; }
   [[nodiscard]] std::string store(const Parameter& buffer, Text at, Text value) const override {
     return format("{}[{}] = {};", buffer.name, at, cast(value, buffer.dtype));

@@ -42,6 +42,8 @@ struct SharedArray {
   int length = 0;
   /// Each element is a vector of four.
   bool has_quads = false;
+  /// It holds int32, and is touched only by shared_atomic().
+  bool is_atomic = false;
 };
 
 /// A kernel's source while it is being generated.
@@ -104,6 +106,8 @@ class Dialect {
   /// Converts an int64 to the index dtype. A value that was out of range stays out of range.
   [[nodiscard]] virtual std::string as_index(Text value, DType index) const = 0;
   [[nodiscard]] virtual std::string load(const Parameter& buffer, Text at) const = 0;
+  /// Adds to an element of a SharedArray, or else replaces it, and gives what it held before.
+  [[nodiscard]] virtual std::string shared_atomic(bool adds, Text element, Text value) const = 0;
 
   // Statements.
   /// Waits for the block's other threads, and for what they wrote to shared memory.

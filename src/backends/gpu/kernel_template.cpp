@@ -74,6 +74,9 @@ KernelTemplate::KernelTemplate(const TemplateTarget& target, int threads, int re
   function("block_place",
            [this](const Arguments&) { return std::string(dialect_.place().block[0]); });
   function("barrier", [this](const Arguments&) { return dialect_.barrier(); });
+  for (const bool adds : {true, false}) {
+    function(adds ? "add" : "exchange", [this, adds](const Arguments& a) { return dialect_.shared_atomic(adds, a[0], a[1]); });
+  }
   function("shift_right", [this](const Arguments& a) {
     return fmt::format("(({}) >> {})", a[0], convert(a[1], DType::int32, DType::uint32));
   });
@@ -169,6 +172,8 @@ std::string KernelTemplate::statement(std::string_view line) {
   std::string_view word = take_word(rest);
   const bool is_shared = word == "shared";
   if (is_shared) word = take_word(rest = trimmed(rest));
+  const bool is_atomic = word == "atomic";
+  if (is_atomic) word = take_word(rest = trimmed(rest));
   const auto type = types_.find(word);
   if (type == types_.end()) return expand(line);
 
@@ -181,7 +186,7 @@ std::string KernelTemplate::statement(std::string_view line) {
   }
   const int length = std::stoi(expand(rest.substr(1)));
   if (!is_shared) return dialect_.array(type->second, name, length) + ';';
-  source_.shared.push_back({name, type->second, length});
+  source_.shared.push_back({name, type->second, length, false, is_atomic});
   return {};
 }
 

@@ -4,6 +4,8 @@
 // - Operators work on `int`, `bool` and `index`, which is wide enough for any address. WGSL wants
 //   braces after each `if`, and brackets where operators of different kinds are mixed.
 // - A declaration is `int a = 1;`, `int a[4];` or `shared int a[4];`.
+// - A `shared atomic int` array takes only `add(a[i], n)` and `exchange(a[i], n)`, which give the
+//   old value.
 // - `x(at)` loads from a buffer, and `x(at, value);` stores to it.
 // - `each (4) {` starts a block that is unrolled for each `v` below 4.
 // - A line with `$` in it is repeated, with 0, 1 and so on in its place.

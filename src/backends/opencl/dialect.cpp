@@ -96,7 +96,7 @@ class OpenClDialect final : public portable::Dialect {
     std::string fields;
     std::string buffers;
     std::string opening;
-    for (const auto& [name, dtype, length, has_quads] : source.shared)
+    for (const auto& [name, dtype, length, has_quads, is_atomic] : source.shared)
       opening += format("  local {}{} {}[{}];\n", type(dtype), has_quads ? "4" : "", name, length);
     for (const Parameter& parameter : source.parameters) {
       const auto& [name, dtype, use, width] = parameter;
@@ -136,6 +136,9 @@ void plait_kernel({2}Numbers numbers) {{
                                       DType dtype) const override {
     return format("{0} {1}({0} {2})", type(dtype), name,
                   fmt::join(parameters, format(", {} ", type(dtype))));
+  }
+  [[nodiscard]] std::string shared_atomic(bool adds, Text element, Text value) const override {
+    return format("atomic_{}(&{}, {})", adds ? "add" : "xchg", element, value);
   }
   [[nodiscard]] std::string barrier() const override { return "barrier(CLK_LOCAL_MEM_FENCE);"; }
   [[nodiscard]] std::string quad(const std::array<std::string, 4>& parts) const override {

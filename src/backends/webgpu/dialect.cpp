@@ -117,9 +117,9 @@ class WgslDialect final : public portable::Dialect {
       globals += format("@group(0) @binding({}) var<storage, read_write> {}: array<{}>;\n",
                         bindings++, name, item_type(parameter));
     }
-    for (const auto& [name, dtype, length, has_quads] : source.shared)
+    for (const auto& [name, dtype, length, has_quads, is_atomic] : source.shared)
       globals += format("var<workgroup> {}: array<{}, {}>;\n", name,
-                        has_quads ? "vec4f" : type(dtype), length);
+                        has_quads ? "vec4f" : (is_atomic ? "atomic<i32>" : type(dtype)), length);
     const bool has_subgroups = source.body.find("subgroup_size") != std::string::npos;
     if (has_subgroups) opening += "  let subgroup_size = i32(members);\n";
 
@@ -158,6 +158,9 @@ fn plait_kernel(@builtin(local_invocation_index) own: u32, @builtin(workgroup_id
                                       DType dtype) const override {
     return format("fn {1}({2}: {0}) -> {0}", type(dtype), name,
                   fmt::join(parameters, format(": {}, ", type(dtype))));
+  }
+  [[nodiscard]] std::string shared_atomic(bool adds, Text element, Text value) const override {
+    return format("atomic{}(&{}, {})", adds ? "Add" : "Exchange", element, value);
   }
   [[nodiscard]] std::string barrier() const override { return "workgroupBarrier();"; }
   [[nodiscard]] std::string quad(const std::array<std::string, 4>& parts) const override {

@@ -47,18 +47,26 @@ Tensor linear_scan_by_doubling(const Call& call) {
 Tensor carried_back(const Call& call, const Tensor& dy, const Tensor& factors) {
   const int axis = call.axis();
   const Tensor terms = flip(widened(dy), axis);
-  const Tensor next = astype(moved_along(call, flip(factors, axis), 1, 0), terms.dtype());
+  const Tensor next = moved_along(call, flip(astype(factors, terms.dtype()), axis), 1, 0);
   return flip(apply(linear_scan_op, {terms, next}, {{"axis", axis}}), axis);
 }
 
-/// It never divides, so the gradient of a product is right at zeros too.
-Tensors scan_gradient(const Call& call, const Tensor& dy) {
-  const Tensor& x = call.input(0);
-  if (reducer_of_scan(call) == Reducer::prod)
-    return {carried_back(call, dy, x) * moved_along(call, call.output(), 1, 1)};
-  const Tensor is_passed_over = logical_and(x != call.output(), logical_not(isnan(x)));
-  return {where(is_passed_over, 0, carried_back(call, dy, is_passed_over))};
-}
+/// (x, y, dy; the attributes of scan_op). It is one op so that its parts fuse in eager mode too.
+const Op scan_gradient_op{
+    .name = "scan_gradient",
+    .shape = same_as_input,
+    .decompose =
+        [](const Call& call) {
+          const Tensor& x = call.input(0);
+          const Tensor& y = call.input(1);
+          const Tensor& dy = call.input(2);
+          // It never divides, so the gradient of a product is right at zeros too.
+          if (reducer_of_scan(call) == Reducer::prod)
+            return astype(carried_back(call, dy, x) * moved_along(call, y, 1, 1), x.dtype());
+          const Tensor is_passed_over = logical_and(x != y, logical_not(isnan(x)));
+          return astype(where(is_passed_over, 0, carried_back(call, dy, is_passed_over)), x.dtype());
+        },
+};
 
 Tensor scan(Reducer reducer, const Tensor& x, const Ints& axis) {
   return apply(scan_op, {x}, {{"axis", axis}, {"reducer", reducer}});
@@ -70,7 +78,9 @@ const Op scan_op{
     .name = "scan",
     .shape = same_along_axis,
     .decompose = scan_by_doubling,
-    .gradient = scan_gradient,
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      return {apply(scan_gradient_op, {call.input(0), call.output(), dy}, call.output().node().attributes)};
+    },
 };
 
 const Op linear_scan_op{

@@ -275,16 +275,19 @@ std::set<std::string> templates_of(const Tensors& inputs, const Tensor& output) 
 
 TEST(Nvrtc, TheKernelTemplatesCompile) {
   std::set<std::string> sources;
+  const std::vector kinds{DType::bool_, DType::uint32, DType::float16, DType::float32,
+                          DType::float64};
   // So many rows need indices of 64 bits.
-  for (const auto& [rows, dtypes] : {std::pair{1, all_dtypes()}, {1 << 20, {DType::float32}}}) {
+  for (const auto& [rows, dtypes] : {std::pair{1, kinds}, {1 << 12, {DType::float32}}}) {
     for (const DType dtype : dtypes) {
-      const Tensor x = input({rows, 10000}, dtype);
-      for (const Tensor& y : {argsort(x), cumulative_sum(x, 1), cumulative_max(x, 1)})
+      const Tensor x = input({rows, 2000000}, dtype);
+      for (const Tensor& y :
+           {argsort(x), topk(x, 5000).indices, cumulative_sum(x, 1), cumulative_max(x, 1)})
         sources.merge(templates_of({x}, y));
     }
-    const Tensor x = input({rows, 10000}, DType::float64);
+    const Tensor x = input({rows, 2000000}, DType::float64);
     sources.merge(templates_of({x}, apply(linear_scan_op, {x, x}, {{"axis", 1}})));
-    const Tensor mask = input({rows, 10000}, DType::bool_);
+    const Tensor mask = input({rows, 2000000}, DType::bool_);
     sources.merge(templates_of(
         {mask}, apply(locate_true_op, {mask, apply(count_true_op, {mask})}, {{"count", 5}})));
   }
@@ -302,8 +305,8 @@ TEST(GpuPrinter, SortsAndScansOfAllSizesShareTheirPrograms) {
         sources.merge(templates_of({x}, y));
     }
   }
-  // Sorting tiles, merging them, and scanning.
-  EXPECT_EQ(sources.size(), 3);
+  // Two for the merge sort, three for the radix sort, and the scan.
+  EXPECT_EQ(sources.size(), 6);
 }
 
 TEST(Branches, AStepWaitsOnlyForThoseWhoseMemoryItTouches) {

@@ -5,6 +5,8 @@
 #pragma once
 
 #include "backends/gpu/kernel_template.hpp"
+#include "backends/lines.hpp"
+#include "ops/records.hpp"
 
 namespace plait::gpu {
 
@@ -22,23 +24,6 @@ void lower_locate_true(const Call& call, Lowering& lowering, const TemplateTarge
 /// A thread's share of a tile. More would take too many registers, and fewer too many barriers.
 inline constexpr int thread_items = 8;
 
-/// Template text that scans `sum$` over each group of @1 threads that are @2 apart, in which this
-/// one has the rank @0. It needs absorb(later, earlier), and leaves each result in pool$[side +
-/// lane] too.
-inline constexpr std::string_view scan_lanes = R"(
-int side = 0;
-pool$[lane] = sum$;
-barrier;
-for (int reach = 1; reach < @1; reach *= 2) {
-  if (@0 >= reach) {
-    absorb(sum#, pool#[side + lane - reach * @2]);
-  }
-  side = threads - side;
-  pool$[side + lane] = sum$;
-  barrier;
-}
-)";
-
 /// An item of several words is passed to a function with # for the number of the word.
 inline std::string word_of(std::string_view item, int word) {
   return replaced(item, "#", std::to_string(word));
@@ -48,6 +33,10 @@ inline std::string word_of(std::string_view item, int word) {
 int tile_threads(const Machine& machine, std::size_t item_bytes);
 /// Defines `items`, `tile` and `slot(place)`, the index of a tile's item in shared memory.
 void define_tile(KernelTemplate& kernel, int threads);
+/// Defines scan_lanes(lane, threads, 1), which makes each thread's `sum0` the total up to it, and
+/// leaves that in pool0[side + lane] too.
+void define_counting(KernelTemplate& kernel);
+void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering, const TemplateTarget& target);
 /// The least power of two that reaches `count`, kept within [least, most].
 int power_of_two_for(std::int64_t count, int least, int most);
 

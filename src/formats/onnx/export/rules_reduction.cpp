@@ -94,7 +94,6 @@ ExportRules reduction_export_rules() {
       {"std", [](const Site& n) { return n.write(astype(sqrt(variance(n)), n.dtype())); }},
       {"logsumexp", [](const Site& n) { return reduction(n, "ReduceLogSumExp", n.input(0)); }},
       {"scan", scanned},
-      {"linear_scan", scanned},
       {"arg_reduce", extreme_index},
       {"cumulative_sum",
        [](const Site& n) {
