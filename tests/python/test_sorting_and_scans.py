@@ -322,3 +322,52 @@ def test_an_infinite_gradient_reaches_only_its_own_maximum(device):
     expected[::3] = dy.reshape(-1, 3).sum(1)
     (dx,) = plait.grad((plait.cumulative_max(x) * plait.tensor(dy)).sum(), [x])
     np.testing.assert_array_equal(dx, expected)
+
+
+@pytest.mark.parametrize("shape", [(0,), (1,), (0, 100), (100, 0), (100, 1)], ids=str)
+def test_empty_and_single_lines(shape, rng, device):
+    array = rng.random(shape, "float32")
+    x = plait.parameter(plait.tensor(array))
+    np.testing.assert_array_equal(plait.argsort(x), np.zeros(shape))
+    np.testing.assert_array_equal(plait.topk(x, shape[-1]).indices, np.zeros(shape))
+    np.testing.assert_array_equal(plait.nonzero(x), np.nonzero(array))
+    np.testing.assert_array_equal(x[x > 0.5].detach(), array[array > 0.5])
+    for name in SCANS:
+        y = getattr(plait, f"cumulative_{name}")(x, -1)
+        np.testing.assert_array_equal(y.detach(), array)
+        np.testing.assert_array_equal(plait.grad(y.sum(), [x])[0], np.ones(shape))
+
+
+def test_a_compiled_training_step_in_half_precision(rng, device):
+    """The small integers here are exact in bfloat16."""
+    array = rng.integers(-2, 3, (6, 16)).astype("float32")
+    weights = rng.integers(-2, 3, (16, 80)).astype("float32")
+    w = plait.parameter(plait.tensor(weights))
+
+    def step(x):
+        y = x @ w
+        peaks = plait.cumulative_max(y, 1)
+        return peaks, plait.topk(y, 3).indices, plait.grad(peaks[:, ::20].sum(), [w])[0]
+
+    peaks, best, dw = plait.compile(step, dtype="bfloat16")(plait.tensor(array))
+    twin = torch.tensor(weights, requires_grad=True)
+    expected = (torch.from_numpy(array) @ twin).cummax(1).values
+    expected[:, ::20].sum().backward()
+    np.testing.assert_array_equal(peaks.detach(), expected.detach())
+    np.testing.assert_array_equal(best, stable_order(array @ weights, 1, True)[:, :3])
+    np.testing.assert_array_equal(dw, twin.grad)
+
+
+def test_a_compiled_write_through_a_mask_has_gradients(rng, device):
+    def doubled(x):
+        y = x * 1
+        y[x > 0] = x[x > 0] * 2
+        return y
+
+    compiled = plait.compile(doubled)
+    for shift in [0, 1, -9]:
+        array = rng.normal(shift, size=(50, 60)).astype("float32")
+        x = plait.parameter(plait.tensor(array))
+        y, slopes = compiled(x), np.where(array > 0, 2, 1)
+        np.testing.assert_array_equal(y.detach(), array * slopes)
+        np.testing.assert_array_equal(plait.grad(y.sum(), [x])[0], slopes)

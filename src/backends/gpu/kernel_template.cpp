@@ -75,7 +75,8 @@ KernelTemplate::KernelTemplate(const TemplateTarget& target, int threads, int re
            [this](const Arguments&) { return std::string(dialect_.place().block[0]); });
   function("barrier", [this](const Arguments&) { return dialect_.barrier(); });
   for (const bool adds : {true, false}) {
-    function(adds ? "add" : "exchange", [this, adds](const Arguments& a) { return dialect_.shared_atomic(adds, a[0], a[1]); });
+    function(adds ? "add" : "exchange",
+             [this, adds](const Arguments& a) { return dialect_.shared_atomic(adds, a[0], a[1]); });
   }
   function("shift_right", [this](const Arguments& a) {
     return fmt::format("(({}) >> {})", a[0], convert(a[1], DType::int32, DType::uint32));

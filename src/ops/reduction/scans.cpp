@@ -63,8 +63,9 @@ const Op scan_gradient_op{
           // It never divides, so the gradient of a product is right at zeros too.
           if (reducer_of_scan(call) == Reducer::prod)
             return astype(carried_back(call, dy, x) * moved_along(call, y, 1, 1), x.dtype());
-          const Tensor is_passed_over = logical_and(x != y, logical_not(isnan(x)));
-          return astype(where(is_passed_over, 0, carried_back(call, dy, is_passed_over)), x.dtype());
+          const Tensor is_passed_over = logical_not(logical_or(x == y, isnan(x)));
+          return astype(where(is_passed_over, 0, carried_back(call, dy, is_passed_over)),
+                        x.dtype());
         },
 };
 
@@ -79,7 +80,8 @@ const Op scan_op{
     .shape = same_along_axis,
     .decompose = scan_by_doubling,
     .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
-      return {apply(scan_gradient_op, {call.input(0), call.output(), dy}, call.output().node().attributes)};
+      return {apply(scan_gradient_op, {call.input(0), call.output(), dy},
+                    call.output().node().attributes)};
     },
 };
 

@@ -36,7 +36,8 @@ void define_tile(KernelTemplate& kernel, int threads);
 /// Defines scan_lanes(lane, threads, 1), which makes each thread's `sum0` the total up to it, and
 /// leaves that in pool0[side + lane] too.
 void define_counting(KernelTemplate& kernel);
-void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering, const TemplateTarget& target);
+void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering,
+               const TemplateTarget& target);
 /// The least power of two that reaches `count`, kept within [least, most].
 int power_of_two_for(std::int64_t count, int least, int most);
 

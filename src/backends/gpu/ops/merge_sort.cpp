@@ -186,7 +186,8 @@ class MergeSort {
   void emit_tile_sort(std::int64_t wanted) {
     const int span = power_of_two_for(passes_.length(), thread_items, tile_);
     const int kept = power_of_two_for(wanted, thread_items, span);
-    const std::int64_t blocks = ceil_div(passes_.rows(), tile_ / span) * ceil_div(passes_.length(), tile_);
+    const std::int64_t blocks =
+        ceil_div(passes_.rows(), tile_ / span) * ceil_div(passes_.length(), tile_);
     KernelTemplate kernel(passes_.target, threads_, passes_.words());
     passes_.define_loading(kernel, threads_);
     define_pass(kernel, tile_, kept);

@@ -134,7 +134,9 @@ void emit_radix_sort(SortPasses& passes) {
   const int threads = tile_threads(target.machine, (words * sizeof(std::int32_t)) + 1);
   const std::int64_t pieces = ceil_div(passes.length(), std::int64_t{threads} * thread_items);
   const std::int64_t blocks = passes.rows() * pieces;
-  const auto table = [&] { return passes.lowering.scratch({passes.rows(), radix_digits * pieces, 1}, DType::int32); };
+  const auto table = [&] {
+    return passes.lowering.scratch({passes.rows(), radix_digits * pieces, 1}, DType::int32);
+  };
   const int end = 4 * (words - 1);
   for (int byte = end - passes.key_bytes(); byte < end; ++byte) {
     const Lines counts{table(), table()};

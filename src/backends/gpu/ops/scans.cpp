@@ -1,6 +1,6 @@
-// Scans. A line that is too long for one block takes
-// three steps: the total of each block's part, a scan of those, and the scan of each part from
-// there. Terms are combined in a tree, so a sum's error grows with the logarithm of its length.
+// Scans. A line that is too long for one block takes three steps: the total of each block's part, a
+// scan of those, and the scan of each part from there. Terms are combined in a tree, so a sum's
+// error grows with the logarithm of its length.
 #include "ops/reduction/scans.hpp"
 
 #include <bit>
@@ -10,9 +10,8 @@
 namespace plait::gpu {
 namespace {
 
-/// Scans `sum$` over each group of @1 threads that are @2 apart, in which this
-/// one has the rank @0. It needs absorb(later, earlier), and leaves each result in pool$[side +
-/// lane] too.
+/// Scans `sum$` over each group of @1 threads that are @2 apart, in which this one has the rank @0.
+/// It needs absorb(later, earlier), and leaves each result in pool$[side + lane] too.
 constexpr std::string_view scan_lanes = R"(
 int side = 0;
 pool$[lane] = sum$;
@@ -219,8 +218,10 @@ void emit_scan(const Lines& lines, Reducer reducer, Lowering& lowering,
 }
 
 void lower_scan(const Call& call, Lowering& lowering, const TemplateTarget& target) {
-  emit_scan(lines_in_place(call, lowering, lowering.storage_dtype(call.input(0)),
-                           lowering.storage_dtype(call.output())),
+  // Rounding the factors of a linear scan to half precision would compound along the line.
+  const Tensor& x = call.input(0);
+  const DType dtype = is_op(call.output(), linear_scan_op) ? x.dtype() : lowering.storage_dtype(x);
+  emit_scan(lines_in_place(call, lowering, dtype, lowering.storage_dtype(call.output())),
             reducer_of_scan(call), lowering, target);
 }
 

@@ -46,17 +46,20 @@ if (is_last) {
 std::string key_text(DType dtype) {
   constexpr std::string_view sign = "(-0x7fffffff - 1)";
   const int bits = 8 * static_cast<int>(byte_size(dtype));
-  std::string text = bits == 64 ? "int low = x(2 * at[v]);\nint high = x(2 * at[v] + 1);\n"
-                                : fmt::format("int low = 0;\nint high = x(at[v]) << {};\n", 32 - bits);
+  std::string text = bits == 64
+                         ? "int low = x(2 * at[v]);\nint high = x(2 * at[v] + 1);\n"
+                         : fmt::format("int low = 0;\nint high = x(at[v]) << {};\n", 32 - bits);
   if (is_floating(dtype)) {
     // The zeros tie, and so do all NaNs, which come last.
-    const int infinity = dtype == DType::float16 ? 0x7c000000 : (bits == 64 ? 0x7ff00000 : 0x7f800000);
+    const int infinity =
+        dtype == DType::float16 ? 0x7c000000 : (bits == 64 ? 0x7ff00000 : 0x7f800000);
     text += fmt::format(R"(int size = high & 0x7fffffff;
 bool is_number = size < {0} || (size == {0} && low == 0);
 int negative = pick(high < 0 && (size | low) != 0, -1, 0);
 high = pick(is_number, size ^ negative, 0x7fffffff);
 low = pick(is_number, low ^ negative, 0);
-)", infinity);
+)",
+                        infinity);
   } else if (is_unsigned(dtype)) {
     text += fmt::format("high ^= {};\n", sign);
   }

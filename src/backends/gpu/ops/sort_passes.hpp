@@ -19,8 +19,8 @@ class SortPasses {
   /// `pieces` of a long row, or of several short rows that are each padded to `span`. Padding has
   /// the largest key. The first pass makes its items from the input.
   void define_loading(KernelTemplate& kernel, int threads) const;
-  /// Defines `store(at)`, which stores the pool's item `place`, and `sorted_length`. Then moves on to
-  /// what the pass leaves: `count` items of each row, or the result if it `is_last`.
+  /// Defines `store(at)`, which stores the pool's item `place`, and `sorted_length`. Then moves on
+  /// to what the pass leaves: `count` items of each row, or the result if it `is_last`.
   void define_result(KernelTemplate& kernel, std::int64_t count, bool is_last);
 
   [[nodiscard]] std::int64_t rows() const { return lines_.x.shape[0]; }
