@@ -45,6 +45,12 @@ auto specializer(const Program& program, const Tensors& values, const Engine::Re
   };
 }
 
+/// A body's variables are its last inputs. With those left out, its Plans fold them as weights.
+std::ptrdiff_t argument_count(const Dag& body) {
+  return std::ranges::find_if(body.inputs, [](const Tensor& x) { return x.node().is_reading(); }) -
+         body.inputs.begin();
+}
+
 /// compile() would specialise what is left in evaluation mode, and so switch off its dropout.
 void require_evaluation(std::optional<Trace::Mode> mode) {
   const Trace* trace = Trace::current();
@@ -155,7 +161,10 @@ Tensors Engine::run_stage(Entry& entry, Tensors inputs, const Request& request) 
   // As in any graph, constants stay on the CPU until they meet data.
   const DeviceScope constants_on{Device()};
   const LoopRunner loops(
-      [&](const Dag& body) { return iteration_of(body, {request.device, request.mode}); });
+      [&](const Dag& body) { return iteration_of(body, {request.device, request.mode}); },
+      [&](const Dag& body, const Tensors& first, std::size_t carried) {
+        return chunk_of(body, first, carried, {request.device, request.mode});
+      });
   values = stage.host->run(std::move(inputs));
   if (stage.rest) return values;
   for (Tensor& x : values) {
@@ -165,27 +174,51 @@ Tensors Engine::run_stage(Entry& entry, Tensors inputs, const Request& request) 
   return values;
 }
 
-/// The body of a loop that the host drives is a Program too.
-LoopRunner::Iterate Engine::iteration_of(const Dag& body, Request request) {
-  // The body's variables are its last inputs. With those left out, its Plans fold them as weights.
-  const auto variables =
-      std::ranges::find_if(body.inputs, [](const Tensor& x) { return x.node().is_reading(); });
+/// The body of a loop that the host drives is a Program too, and so is a chunk of its iterations.
+std::shared_ptr<const Program> Engine::loop_program(const Dag& body,
+                                                    std::optional<std::size_t> carried_by_chunks) {
   Key key;
-  key << &body << body.inputs.front().node().id;
-  std::shared_ptr<const Program> program = loop_bodies_.find(key);
-  if (!program) {
-    program = loop_bodies_.insert(
-        key, std::make_shared<const Program>(Dag{{body.inputs.begin(), variables}, body.outputs}));
-  }
+  key << &body << body.inputs.front().node().id << carried_by_chunks.has_value();
+  if (std::shared_ptr<const Program> program = loop_bodies_.find(key)) return program;
+  const Dag graph{{body.inputs.begin(), body.inputs.begin() + argument_count(body)}, body.outputs};
+  return loop_bodies_.insert(
+      key, std::make_shared<const Program>(
+               carried_by_chunks ? unrolled_chunk(graph, *carried_by_chunks) : graph));
+}
 
+LoopRunner::Iterate Engine::iterate(std::shared_ptr<const Program> program, const Dag& body,
+                                    const Request& request) {
+  return [this, program = std::move(program), request,
+          count = argument_count(body)](const Tensors& inputs) {
+    return run(program, {inputs.begin(), inputs.begin() + count}, request, loop_stages_);
+  };
+}
+
+LoopRunner::Iterate Engine::iteration_of(const Dag& body, Request request) {
+  std::shared_ptr<const Program> program = loop_program(body);
   // Where each iteration needs its own Plan, only packed weights make up for compiling it.
   const bool differs = program->is_decided_by(0, scalar_tensor(0, DType::int64)) ||
                        std::ranges::any_of(body.inputs, is_sequence);
-  if (!request.mode && differs && variables == body.inputs.end())
+  if (!request.mode && differs && argument_count(body) == std::ssize(body.inputs))
     request.mode = Trace::Mode::deferred;
-  return [this, program, request, count = variables - body.inputs.begin()](const Tensors& inputs) {
-    return run(program, {inputs.begin(), inputs.begin() + count}, request, loop_stages_);
+  return iterate(std::move(program), body, request);
+}
+
+LoopRunner::Iterate Engine::chunk_of(const Dag& body, const Tensors& inputs, std::size_t carried,
+                                     const Request& request) {
+  // Starting a Plan is a small part of the time of a larger body.
+  constexpr std::size_t most_nodes = 200;
+  const Tensors nodes = topological_order(body.outputs);
+  const auto needs_the_host = [](const Tensor& x) {
+    return is_sequence(x) || (x.node().is_recorded() && x.node().op->on_host);
   };
+  if (request.mode || nodes.size() > most_nodes || std::ranges::any_of(nodes, needs_the_host))
+    return nullptr;
+  const std::shared_ptr<const Program> single = loop_program(body);
+  for (std::size_t i = 0; i < 2 + carried; ++i) {
+    if (is_sequence(inputs[i]) || single->is_decided_by(i, inputs[i])) return nullptr;
+  }
+  return iterate(loop_program(body, carried), body, request);
 }
 
 std::shared_ptr<Engine::Entry> Engine::find_stage(

@@ -91,7 +91,13 @@ class Engine {
   static std::shared_ptr<Entry> find_stage(
       const Key& signature, const std::function<std::shared_ptr<const Stage>()>& make,
       StageCache& cache);
+  std::shared_ptr<const Program> loop_program(const Dag& body,
+                                              std::optional<std::size_t> carried_by_chunks = {});
+  LoopRunner::Iterate iterate(std::shared_ptr<const Program> program, const Dag& body,
+                              const Request& request);
   LoopRunner::Iterate iteration_of(const Dag& body, Request request);
+  LoopRunner::Iterate chunk_of(const Dag& body, const Tensors& inputs, std::size_t carried,
+                               const Request& request);
 
   std::shared_ptr<const CompiledStage> plans_of(Entry& entry);
   void drop_stale_plans();

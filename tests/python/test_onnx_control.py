@@ -11,6 +11,7 @@ from onnx import parser
 import plait
 from exports import save
 from onnx_graphs import assert_close, f32, floats, i64, run_oracle
+from test_new_sizes import launches_compiled
 
 
 def parsed(text, opset=18, **stored):
@@ -120,6 +121,12 @@ def test_a_short_stored_loop_is_one_plan():
     assert sum(name.startswith("matmul") for name in names) == 5
 
 
+@pytest.mark.parametrize("trips", [257, 20_001])
+def test_a_long_loop_has_one_plan_for_32_iterations_and_one_for_the_rest(trips, tmp_path):
+    onnx.save(parsed(RECURRENCE, w=W), path := tmp_path / "model.onnx")
+    assert launches_compiled(path, [{"x": floats(2, 4), "trips": i64(trips)}], "matmul") == [33]
+
+
 def test_a_loop_ends_on_data_and_its_shapes_change(tmp_path, device):
     check(parsed(GROWTH), tmp_path, *({"x": floats(3), "limit": f32(n)} for n in (0, 9, 40)))
 
@@ -129,7 +136,7 @@ def test_loops_and_branches_nest(tmp_path, device):
 
 
 @pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("trips", [3, 70])
+@pytest.mark.parametrize("trips", [3, 70, 300])
 def test_gradients_pass_through_the_iterations_that_ran(trips, training, device):
     model = load(parsed(RECURRENCE, w=W / 2)).train(training)
     x = plait.tensor(floats(2, 4), requires_grad=True)
@@ -249,7 +256,7 @@ def test_compile_follows_a_branch_that_depends_on_data():
         np.testing.assert_allclose(compiled(x), model(x)[0] + 1, rtol=1e-6)
 
 
-@pytest.mark.parametrize("length", [1, 5, 90])
+@pytest.mark.parametrize("length", [1, 5, 90, 270])
 @pytest.mark.parametrize(
     "options",
     [

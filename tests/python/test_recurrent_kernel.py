@@ -71,7 +71,7 @@ def test_random_layers_on_cuda(op, seed, device, tmp_path):
     hidden, batch = rng.choice([*HIDDEN, 520, 1024]), rng.choice(BATCH)
     options = {"linear_before_reset": 1} if op == "GRU" else {}
     proto, inputs = layer(
-        op, rng.choice([1, 2, 9, 40]), batch if hidden < 500 else 9, hidden, rng, **options
+        op, rng.choice([1, 2, 9, 40]), batch if hidden < 500 else 7, hidden, rng, **options
     )
     loaded = load(proto, tmp_path)
     assert op.lower() in [launch.name for launch in loaded.explain(**inputs).launches]

@@ -50,6 +50,7 @@ BoundedKernel sum_backwards(BoundedKernel kernel) {
 }
 
 std::int64_t value_of(const Argument& argument, const Frame& frame) {
+  if (argument.buffer == Argument::in_graph) return frame.stream != main_stream() ? 1 : 0;
   const void* base = nullptr;
   if (argument.buffer >= 0) base = frame.buffers[argument.buffer];
   if (argument.buffer == Argument::scratch) base = frame.workspace;

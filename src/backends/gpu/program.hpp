@@ -44,6 +44,8 @@ struct Argument {
   static constexpr int number = -1;
   static constexpr int scratch = -2;
   static constexpr int bad_index = -3;
+  /// On CUDA: 1 if the launch is part of a captured graph, and else 0.
+  static constexpr int in_graph = -4;
 
   /// One of the Plan's buffers, or one of the above.
   int buffer = number;

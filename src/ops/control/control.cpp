@@ -9,6 +9,7 @@
 #include "ops/control/exchange.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
+#include "plait/autograd.hpp"
 
 namespace plait {
 namespace {
@@ -18,6 +19,9 @@ using Body = std::shared_ptr<const Dag>;
 /// A Model unrolls a loop of at most this many trips into its Plan. The host drives a longer loop,
 /// since compiling it would take longer than many runs.
 constexpr std::int64_t most_unrolled_trips = 64;
+
+/// From this many trips on, a Plan for a whole chunk of them repays its compilation.
+constexpr std::int64_t fewest_chunked_trips = 256;
 
 thread_local const LoopRunner* loop_runner = nullptr;
 
@@ -58,19 +62,27 @@ Tensor run_loop(const Call& call) {
   Tensors state = call.inputs();
   std::vector<Tensors> further(body->outputs.size() - 1 - carried);
   const Interruptible span(!has_other_ranks());
-  for (std::int64_t trip = 0; trip < trips; ++trip) {
+  state[0] = scalar_tensor(0, DType::int64);
+  const LoopRunner::Iterate iterate_chunk =
+      trips >= fewest_chunked_trips ? LoopRunner::for_chunks(*body, state, carried) : nullptr;
+  for (std::int64_t trip = 0; trip < trips;) {
     Interruptible::poll();
     if (!state[1].node().has_data()) return {};
     if (!state[1].item<bool>()) break;
     state[0] = scalar_tensor(trip, DType::int64);
-    const Tensors results = iterate(state);
+    const bool is_chunk = iterate_chunk && trips - trip >= LoopRunner::chunk_trips;
+    const Tensors results = (is_chunk ? iterate_chunk : iterate)(state);
+    trip += is_chunk ? LoopRunner::chunk_trips : 1;
     std::copy_n(results.begin(), 1 + carried, state.begin() + 1);
-    for (std::size_t i = 0; i < further.size(); ++i) further[i].push_back(results[1 + carried + i]);
+    for (std::size_t i = 0; i < further.size(); ++i) {
+      const Tensor& item = results[1 + carried + i];
+      further[i].push_back(is_chunk ? item : expand_dims(item, 0));
+    }
   }
   Tensors results(state.begin() + 2, state.begin() + 2 + carried);
   for (Tensors& items : further) {
     results.push_back(items.empty() ? empty_stack(*body, state, 1 + results.size())
-                                    : stack(on_one_device(std::move(items))));
+                                    : concat(on_one_device(std::move(items))));
   }
   return as_sequence(results);
 }
@@ -105,14 +117,47 @@ const Op if_op{.name = "if",
                .operands = Operands::anything,
                .kind = gives_sequence};
 
-LoopRunner::LoopRunner(Prepare prepare)
-    : prepare_(std::move(prepare)), outer_(std::exchange(loop_runner, this)) {}
+LoopRunner::LoopRunner(Prepare prepare, PrepareChunks prepare_chunks)
+    : prepare_(std::move(prepare)),
+      prepare_chunks_(std::move(prepare_chunks)),
+      outer_(std::exchange(loop_runner, this)) {}
 
 LoopRunner::~LoopRunner() { loop_runner = outer_; }
 
 LoopRunner::Iterate LoopRunner::for_body(const Dag& body) {
   if (loop_runner != nullptr && Trace::current() == nullptr) return loop_runner->prepare_(body);
   return [script = Script(body)](const Tensors& inputs) { return script.run(inputs); };
+}
+
+LoopRunner::Iterate LoopRunner::for_chunks(const Dag& body, const Tensors& inputs,
+                                           std::size_t carried) {
+  Tensor goes_on = body.outputs.front();
+  while (is_op(goes_on, identity_op) || is_op(goes_on, reshape_op))
+    goes_on = Tensor(goes_on.node().inputs.front());
+  const std::optional<Scalar> constant = uniform_value(goes_on);
+  if (loop_runner == nullptr || Trace::current() != nullptr ||
+      !(constant ? constant->as<bool>() : same_node(goes_on, body.inputs[1])))
+    return nullptr;
+  return loop_runner->prepare_chunks_(body, inputs, carried);
+}
+
+Dag unrolled_chunk(const Dag& body, std::size_t carried) {
+  Trace trace(Trace::Mode::deferred);
+  const GradMode recording(true);
+  Tensors inputs;
+  std::ranges::transform(body.inputs, std::back_inserter(inputs), unshaped_like);
+  Tensors state = inputs;
+  Tensors outputs;
+  std::vector<Tensors> further(body.outputs.size() - 1 - carried);
+  for (std::int64_t trip = 0; trip < LoopRunner::chunk_trips; ++trip) {
+    state[0] = inputs[0] + trip;
+    outputs = replay(body, state);
+    std::copy_n(outputs.begin() + 1, carried, state.begin() + 2);
+    for (std::size_t i = 0; i < further.size(); ++i) further[i].push_back(outputs[1 + carried + i]);
+  }
+  for (std::size_t i = 0; i < further.size(); ++i) outputs[1 + carried + i] = stack(further[i]);
+  outputs.front() = scalar_tensor(true, DType::bool_);
+  return trace.finish(std::move(inputs), outputs);
 }
 
 Tensor ClosureBuilder::parameter(const Tensor& like) {

@@ -48,19 +48,31 @@ class LoopRunner {
   /// Maps the body's inputs to its outputs. Each Iterate serves one run of one loop.
   using Iterate = std::function<Tensors(const Tensors&)>;
   using Prepare = std::function<Iterate(const Dag& body)>;
+  /// The same for `chunk_trips` iterations at once, whose further outputs are stacked. Null if that
+  /// would not pay. `inputs` are those of the first iteration.
+  using PrepareChunks =
+      std::function<Iterate(const Dag& body, const Tensors& inputs, std::size_t carried)>;
+  static constexpr std::int64_t chunk_trips = 32;
 
-  explicit LoopRunner(Prepare prepare);
+  LoopRunner(Prepare prepare, PrepareChunks prepare_chunks);
   ~LoopRunner();
   LoopRunner(const LoopRunner&) = delete;
   LoopRunner& operator=(const LoopRunner&) = delete;
 
   /// Without a LoopRunner, or in a trace, each iteration replays the body.
   static Iterate for_body(const Dag& body);
+  /// Null there, and for a body that may end its loop.
+  static Iterate for_chunks(const Dag& body, const Tensors& inputs, std::size_t carried);
 
  private:
   Prepare prepare_;
+  PrepareChunks prepare_chunks_;
   const LoopRunner* outer_;
 };
+
+/// `LoopRunner::chunk_trips` iterations of a body as one graph, with its inputs. Its variables must
+/// not be among those.
+Dag unrolled_chunk(const Dag& body, std::size_t carried);
 
 /// The outputs of `yes` or of `no`. Neither graph has inputs other than its captures.
 Tensors branch(const Tensor& condition, const Closure& yes, const Closure& no);

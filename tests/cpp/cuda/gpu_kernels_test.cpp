@@ -250,8 +250,8 @@ TEST(Nvrtc, TheKernelsForSequencesCompile) {
   compiles(cuda::decoding_source({full, full, full, 32}), turing);
   compiles(cuda::matvec_source(half, 1), hopper);
   compiles(cuda::matvec_source(full, 2), turing);
-  compiles(cuda::recurrence_source(half, {.kind = CellKind::lstm}, 100), hopper);
-  compiles(cuda::recurrence_source(full, {.kind = CellKind::rnn}, 8), turing);
+  compiles(cuda::recurrence_source(half, {.kind = CellKind::lstm}, 100, 5), hopper);
+  compiles(cuda::recurrence_source(full, {.kind = CellKind::rnn}, 8, 1), turing);
 }
 
 /// The distinct sources of the kernel templates that compute `output`.

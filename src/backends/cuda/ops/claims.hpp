@@ -60,7 +60,9 @@ std::string decoding_source(const DecodingVariant& variant);
 
 bool claims_recurrence(const Call& call, DType dtype, int multiprocessors);
 void lower_recurrence(const Call& call, Lowering& lowering, Context& context);
-std::string recurrence_source(DType dtype, const RecurrenceOptions& options, std::int64_t hidden);
+/// `sequences` is the part of the batch that each block takes.
+std::string recurrence_source(DType dtype, const RecurrenceOptions& options, std::int64_t hidden,
+                              std::int64_t sequences);
 
 // Helpers for all of the above.
 

@@ -75,26 +75,37 @@ extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
     const int position = query + (offset >= 0 ? offset : keys - queries);
     const int first = window >= 0 ? max(position - window, 0) : 0;
     const int count = max((causal ? min(position + 1, keys) : keys) - first, 0);
-    const int begin = first + i64(count) * blockIdx.y / gridDim.y;
-    const int end = first + i64(count) * (blockIdx.y + 1) / gridDim.y;
+    const int share = (count + gridDim.y - 1) / gridDim.y;
+    const int begin = first + share * blockIdx.y, end = min(begin + share, first + count);
+    // Loads are unconditional, so that a thread waits for all of them at once. Lanes beyond the
+    // size of a head load its start, and their results are dropped.
+    const int key_feature = feature < key_size ? feature : 0;
+    const Cache* const first_key = AT(k, head / group, 0) + key_feature;
+    const Cache* const first_value = AT(v, head / group, 0) + (feature < value_size ? feature : 0);
 
     // In this order, a score overflows only if it must.
     const float before = fabsf(scale) < 1 ? scale : 1, after = fabsf(scale) < 1 ? 1 : scale;
-    float factors[rows][width]{};
+    float factors[rows][width];
 #pragma unroll
     for (int row = 0; row < rows; ++row) {
-      if (feature < key_size) load_vector(factors[row], AT(q, head + row, query) + feature);
+      load_vector(factors[row], AT(q, head + row, query) + key_feature);
 #pragma unroll
       for (int i = 0; i < width; ++i) factors[row][i] *= before;
     }
 
     for (int start = begin; start < end; start += burst * teams) {
       const auto place = [&](int j) { return min(start + j * teams + team, end - 1); };
-      float key[burst][width]{}, value[burst][width]{};
+      float key[burst][width], value[burst][width], shifts[burst][rows];
+      bool fills[burst][rows];
 #pragma unroll
       for (int j = 0; j < burst; ++j) {
-        if (feature < key_size) load_vector(key[j], AT(k, head / group, place(j)) + feature);
-        if (feature < value_size) load_vector(value[j], AT(v, head / group, place(j)) + feature);
+        load_vector(key[j], first_key + place(j) * k_row);
+        load_vector(value[j], first_value + place(j) * v_row);
+#pragma unroll
+        for (int row = 0; row < rows; ++row) {
+          shifts[j][row] = is_masked ? float(AT(mask, head + row, query)[place(j) * mask_column]) : 0;
+          fills[j][row] = has_fills && AT(filled, head + row, query)[place(j) * filled_column];
+        }
       }
 #pragma unroll
       for (int row = 0; row < rows; ++row) {
@@ -104,11 +115,10 @@ extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
           float x = 0;
 #pragma unroll
           for (int i = 0; i < width; ++i) x += factors[row][i] * key[j][i];
+          if (feature >= key_size) x = 0;
 #pragma unroll
           for (int step = 1; step < lanes; step *= 2) x += __shfl_xor_sync(~0U, x, step);
-          x *= after;
-          if (has_fills && AT(filled, head + row, query)[place(j) * filled_column]) x = 0;
-          if (is_masked) x += float(AT(mask, head + row, query)[place(j) * mask_column]);
+          x = (fills[j][row] ? 0 : x * after) + shifts[j][row];
           // NaN and infinity become the highest float, which marks their row.
           if (zeroes_nan_rows) x = fminf(x, HIGHEST);
           scores[j] = start + j * teams + team < end ? x : MINUS_INFINITY;
@@ -117,11 +127,10 @@ extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
         const float base = own[row].make_room(highest);
 #pragma unroll
         for (int j = 0; j < burst; ++j) {
-          if (start + j * teams + team >= end) continue;
           const float weight = __expf(scores[j] - base);
           own[row].total += weight;
 #pragma unroll
-          for (int i = 0; i < width; ++i) own[row].sums[i] += weight * value[j][i];
+          for (int i = 0; i < width; ++i) own[row].sums[i] += weight * (start + j * teams + team < end ? value[j][i] : 0);
         }
       }
     }

@@ -1,5 +1,5 @@
 // A weight matrix times one or two vectors, as in decoding. It takes as long as reading the matrix,
-// so each warp asks for its row while the launches before it still run, which cuBLAS cannot do.
+// so each warp starts on its row while the launches before it still run, which cuBLAS cannot do.
 #include "backends/cuda/ops/claims.hpp"
 #include "backends/gpu/schedule.hpp"
 
@@ -8,41 +8,40 @@ namespace {
 
 /// It follows the definitions that matvec_source() writes. A warp computes one column.
 constexpr std::string_view matvec_kernel = R"(
-constexpr int width = 16 / sizeof(T), burst = 8;
+constexpr int width = 16 / sizeof(T), burst = 4;
 
 extern "C" __global__ void __launch_bounds__(256) plait_kernel(
     T* result, const T* x, const T* weights, const T* bias, const T* residual, i64 x_pitch,
-    i64 pitch, int columns, int depth, int prefetched_bytes) {
+    i64 pitch, int columns, int depth, int has_fixed_weights, int in_graph) {
   const int column = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
   const T* const own = weights + min(column, columns - 1) * pitch;
-#if __CUDA_ARCH__ >= 900
-  // The second-level cache is coherent, so this is right even if the weights are being written.
-  if (lane == 0 && prefetched_bytes > 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(own), "r"(prefetched_bytes));
-#endif
+  // Loads are unconditional, so that a thread waits for all of them at once.
+  const auto place = [&](int start, int j) { return min(start + j * 32 * width, depth - width); };
+  uint4 words[burst];
+  const auto load = [&](int start) {
+#pragma unroll
+    for (int j = 0; j < burst; ++j) words[j] = __ldcs(reinterpret_cast<const uint4*>(own + place(start, j)));
+  };
+  // Outside a graph, an earlier launch may still be packing even fixed weights.
+  const bool starts_early = has_fixed_weights && in_graph;
+  if (starts_early) load(lane * width);
   await_inputs();
   if (column >= columns) return;
 
   float sums[rows]{};
   for (int start = lane * width; start < depth; start += burst * 32 * width) {
-    uint4 words[burst];
+    if (!starts_early || start > lane * width) load(start);
 #pragma unroll
     for (int j = 0; j < burst; ++j) {
-      if (const int at = start + j * 32 * width; at < depth)
-        words[j] = __ldcs(reinterpret_cast<const uint4*>(own + at));
-    }
-#pragma unroll
-    for (int j = 0; j < burst; ++j) {
-      const int at = start + j * 32 * width;
-      if (at >= depth) break;
       T elements[width];
       memcpy(elements, &words[j], sizeof elements);
 #pragma unroll
       for (int row = 0; row < rows; ++row) {
-        float factors[width];
-        load_vector(factors, x + row * x_pitch + at);
+        float factors[width], sum = 0;
+        load_vector(factors, x + row * x_pitch + place(start, j));
 #pragma unroll
-        for (int i = 0; i < width; ++i) sums[row] += factors[i] * float(elements[i]);
+        for (int i = 0; i < width; ++i) sum += factors[i] * float(elements[i]);
+        sums[row] += start + j * 32 * width < depth ? sum : 0;
       }
     }
   }
@@ -90,8 +89,6 @@ bool suits_matvec(const Matmul& problem) {
 
 void lower_matvec(const Matmul& problem, const Operand& x, const Operand& weights,
                   const Order& order, Lowering& lowering, Context& context) {
-  // For each warp. Together, those that wait on a large GPU fill a third of its cache.
-  constexpr std::size_t most_prefetched_bytes = 4096;
   const DType dtype = problem.dtype;
   const Epilogue epilogue = lowering.epilogue(order.back(), {.relu = false, .clamp = false});
   Operand bias;
@@ -105,11 +102,12 @@ void lower_matvec(const Matmul& problem, const Operand& x, const Operand& weight
   gpu::Dispatch dispatch{.blocks = {blocks, 1, 1}, .threads = {matvec_threads, 1, 1}};
   for (const Operand& each : {result, x, weights, bias, residual})
     dispatch.arguments.push_back(address_of(each));
-  const auto prefetched =
-      static_cast<std::int64_t>(std::min(byte_size(dtype, problem.depth), most_prefetched_bytes));
   for (const std::int64_t number :
-       {problem.a.pitch, problem.b.pitch, problem.columns, problem.depth, prefetched})
+       {problem.a.pitch, problem.b.pitch, problem.columns, problem.depth})
     dispatch.arguments.push_back({.value = number});
+  const bool is_fixed = lowering.buffer(weights).kind == Buffer::Kind::constant;
+  dispatch.arguments.insert(dispatch.arguments.end(),
+                            {{.value = is_fixed}, {gpu::Argument::in_graph}});
   lowering.emit(make_launch(context, gpu::Program{.source = matvec_source(dtype, problem.rows),
                                                   .dispatches = {dispatch}}),
                 {x, weights, bias, residual}, {result});

@@ -11,10 +11,25 @@ namespace {
 constexpr std::string_view recurrence_kernel = R"(
 enum { rnn, gru, lstm };
 constexpr int gates = cell == rnn ? 1 : cell == gru ? 3 : 4;
-// The sequences whose hidden states are in shared memory at once.
-constexpr int tile = 8;
+// A warp takes a tile of sequences at once. Each ends up with this many lanes.
+constexpr int share = 32 / tile;
 
 float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+// Adds up each of `sums` over the warp, and gives a lane that of its sequence.
+float total_for_lane(float (&sums)[tile], int lane) {
+#pragma unroll
+  for (int far = 16; far >= share; far /= 2) {
+#pragma unroll
+    for (int i = 0; i < far / share; ++i) {
+      const float low = sums[i], high = sums[i + far / share];
+      sums[i] = (lane & far ? high : low) + __shfl_xor_sync(~0U, lane & far ? low : high, far);
+    }
+  }
+#pragma unroll
+  for (int far = share / 2; far > 0; far /= 2) sums[0] += __shfl_xor_sync(~0U, sums[0], far);
+  return sums[0];
+}
 
 // `states` holds the hidden state before and after a step, and then an LSTM's cell state.
 // The launch with `starts` only resets `arrivals`, which count the blocks that have ended a step.
@@ -47,9 +62,8 @@ extern "C" __global__ void __launch_bounds__(256) plait_kernel(
     const float* const h = step == 0 ? first_h : states + step % 2 * slab;
     const float* const c = step == 0 ? first_c : states + 2 * slab;
     for (int start = first_row; start < last_row; start += tile) {
-      // Lane i finishes sequence i of the tile.
-      const int count = min(tile, last_row - start), row = start + lane;
-      const bool finishes = lane < count && unit < hidden;
+      const int row = start + lane / share;
+      const bool finishes = lane % share == 0 && row < last_row && unit < hidden;
       const i64 item = i64(time) * batch + row, at = i64(row) * hidden + unit;
       float x[gates]{}, sums[gates]{}, old_c = 0;
       bool has_ended = false, is_skipped = false;
@@ -68,28 +82,27 @@ extern "C" __global__ void __launch_bounds__(256) plait_kernel(
           asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(arrivals + blockIdx.y) : "memory");
       }
       __syncthreads();
-#pragma unroll 4
-      for (int i = threadIdx.x; i < count * terms * 32; i += blockDim.x) {
-        const int y = i / (terms * 32), k = i % (terms * 32);
-        old_h[y][k] = h && k < hidden ? __ldcg(h + i64(start + y) * hidden + k) : 0;
+#pragma unroll
+      for (int first = 0; first < tile * terms * 32; first += 256) {
+        const int i = first + threadIdx.x, y = i / (terms * 32), k = i % (terms * 32);
+        const bool is_inside = h && start + y < last_row && k < hidden;
+        const float value = __ldcg(is_inside ? h + i64(start + y) * hidden + k : weights);
+        if (y < tile) old_h[y][k] = is_inside ? value : 0;
       }
       __syncthreads();
-#pragma unroll 2
-      for (int y = 0; y < count; ++y) {
+      float parts[gates][tile]{};
 #pragma unroll
-        for (int gate = 0; gate < gates; ++gate) {
-          float sum = 0;
+      for (int k = 0; k < terms; ++k) {
 #pragma unroll
-          for (int k = 0; k < terms; ++k) sum += own[gate][k] * old_h[y][k * 32 + lane];
-#pragma unroll
-          for (int far = 16; far > 0; far /= 2) sum += __shfl_xor_sync(~0U, sum, far);
-          if (lane == y) sums[gate] = sum + shifts[gate];
-        }
+        for (int i = 0; i < gates * tile; ++i)
+          parts[i % gates][i / gates] += own[i % gates][k] * old_h[i / gates][k * 32 + lane];
       }
+#pragma unroll
+      for (int gate = 0; gate < gates; ++gate) sums[gate] = total_for_lane(parts[gate], lane) + shifts[gate];
       if (!finishes) continue;
 
       const auto total = [&](int gate) { return x[gate % gates] + sums[gate % gates]; };
-      float next_h = old_h[lane][unit], next_c = old_c;
+      float next_h = old_h[lane / share][unit], next_c = old_c;
       if (has_ended || is_skipped) {
       } else if (cell == lstm) {
         next_c = sigmoid(total(1)) * old_c + sigmoid(total(0)) * tanhf(total(2));
@@ -134,18 +147,21 @@ struct RecurrenceGrid {
 
 }  // namespace
 
-std::string recurrence_source(DType dtype, const RecurrenceOptions& options, std::int64_t hidden) {
+std::string recurrence_source(DType dtype, const RecurrenceOptions& options, std::int64_t hidden,
+                              std::int64_t sequences) {
+  constexpr std::int64_t largest_tile = 8;
   return fmt::format(
-      "using T = {};\nconstexpr int cell = {}, terms = {};\nconstexpr bool rectifies = {};{}",
+      "using T = {};\nconstexpr int cell = {}, terms = {}, tile = {};\nconstexpr bool rectifies = "
+      "{};{}",
       type_of(dtype), static_cast<int>(options.kind), ceil_div(hidden, recurrence_lanes),
-      !options.activations.empty(), recurrence_kernel);
+      sequences == 1 ? 1 : largest_tile, !options.activations.empty(), recurrence_kernel);
 }
 
 bool claims_recurrence(const Call& call, DType dtype, int multiprocessors) {
   // More weights would not fit a warp's registers.
   constexpr std::int64_t widest = 1024;
   // A step with more multiply-adds in each warp is faster as a matmul and a kernel for the gates.
-  constexpr std::int64_t most_work = 48 << 10;
+  constexpr std::int64_t most_work = 32 << 10;
   // The count of arrivals has 32 bits.
   constexpr std::int64_t most_steps = 1 << 23;
   if (dtype == DType::float64 || !is_projected_standard_cell(call) ||
@@ -195,10 +211,11 @@ void lower_recurrence(const Call& call, Lowering& lowering, Context& context) {
   gpu::Dispatch steps = reset;
   steps.arguments.back().value = 0;
   steps.is_cooperative = true;
-  lowering.emit(
-      make_launch(context, gpu::Program{.source = recurrence_source(dtype, options, grid.hidden),
-                                        .dispatches = {reset, steps}}),
-      inputs, {result, states, arrivals});
+  lowering.emit(make_launch(context, gpu::Program{.source = recurrence_source(
+                                                      dtype, options, grid.hidden,
+                                                      ceil_div(grid.batch, grid.bands)),
+                                                  .dispatches = {reset, steps}}),
+                inputs, {result, states, arrivals});
 }
 
 }  // namespace plait::cuda
