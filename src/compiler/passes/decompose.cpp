@@ -23,15 +23,21 @@ Dag decompose(Dag graph, FixedNodes& fixed, ClaimedNodes& claimed) {
     }
     return true;
   };
-  // A definition may use other composites.
+  const Rule define = [&](const Tensor& x, const Tensor& /*original*/) {
+    if (!must_decompose(x)) return Tensor();
+    const std::uint64_t last_old_id = Node().id;
+    Tensor y = is_op(x, put_op) ? as_unchecked_put(Call(x)) : Tensor();
+    if (!y.defined()) y = x.node().op->decompose(Call(x));
+    // A definition may use other composites. Replacing those now saves a pass over the whole graph.
+    const auto is_old = [=](const Node& node) { return node.has_data() || node.id < last_old_id; };
+    Tensors added = topological_order({y}, is_old);
+    std::erase_if(added, [&](const Tensor& each) { return is_old(each.node()); });
+    return std::ranges::any_of(added, must_decompose) ? rewrite({{}, {y}}, added, define).outputs[0]
+                                                      : y;
+  };
   for (Tensors order = topological_order(graph.roots()); std::ranges::any_of(order, must_decompose);
-       order = topological_order(graph.roots())) {
-    graph = simplify(rewrite(graph, order, [&](const Tensor& x, const Tensor& /*original*/) {
-      if (!must_decompose(x)) return Tensor();
-      const Tensor direct = is_op(x, put_op) ? as_unchecked_put(Call(x)) : Tensor();
-      return direct.defined() ? direct : x.node().op->decompose(Call(x));
-    }));
-  }
+       order = topological_order(graph.roots()))
+    graph = simplify(rewrite(graph, order, define));
   return graph;
 }
 
