@@ -110,6 +110,7 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/cpu.py --threads 1
 	$(bin)/python benchmarks/cpu.py --batch 16 resnet50 bert_base
 	$(bin)/python benchmarks/cpu.py --avx2
+	$(bin)/python benchmarks/ops.py
 	$(bin)/python benchmarks/bfloat16.py
 	$(bin)/python benchmarks/overheads.py
 	$(bin)/python benchmarks/concurrency.py

@@ -1,5 +1,7 @@
 """The op table's rows for the ops that layers are made of, beyond the most common ones."""
 
+from importlib.util import find_spec
+
 from op_table import Row, given, label, positive, real
 
 
@@ -41,6 +43,9 @@ WINDOWS = [
     Row("adaptive_max_pool3d(a, 2, return_indices=True)", real(2, 4, 5, 3)),
     Row("max_pool2d(a, 3, 2, 1, ceil_mode=True, return_indices=True)", real(2, 3, 9, 8)),
     Row("max_pool1d(a, 2, 1, dilation=3, return_indices=True)", real(3, 11)),
+]
+
+DEFORMED = [
     Row(
         "deform_conv2d(a, b, c, d)", real(2, 2, 5, 6), real(2, 12, 4, 4), real(3, 2, 2, 3), real(3)
     ),
@@ -153,3 +158,6 @@ RECURRENT = [
 ]
 
 ROWS = ACTIVATIONS + WINDOWS + SAMPLING + NORMS + LOSSES + RECURRENT
+# Their oracle is torchvision's, which a GPU's machine may lack.
+if find_spec("torchvision"):
+    ROWS += DEFORMED

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 import torch
-import torchvision
 from torch.nn import functional
 
 # These mean the same in both.
@@ -325,6 +324,8 @@ def adaptive_max_pool(x, size):
 
 
 def deform_conv2d(*arguments):
+    import torchvision
+
     return torchvision.ops.deform_conv2d(*arguments)
 
 
