@@ -16,7 +16,7 @@ add_executable(neon_tests ${root}/tests/cpp/cpu_kernels_test.cpp ${root}/tests/c
 plait_add_sources(neon_tests RECURSE ${root}/src/core/*.cpp ${root}/src/ops/*.cpp ${root}/src/autograd/*.cpp
   ${root}/src/compiler/*.cpp ${root}/src/runtime/*.cpp ${root}/src/backends/cpu/*.cpp)
 plait_add_sources(neon_tests ${root}/src/backends/*.cpp)
-file(GLOB kernels ${root}/src/backends/cpu/simd/*.cpp)
+file(GLOB kernels ${root}/src/backends/cpu/simd/*.cpp ${root}/src/backends/cpu/*/simd/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O3)
 # Highway's NEON includes the instructions for AES.
 target_compile_options(neon_tests PRIVATE -march=armv8-a+crypto -Wno-psabi)

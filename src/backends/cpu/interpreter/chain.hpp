@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "backends/cpu/interpreter/simd/chain.hpp"
 #include "backends/cpu/interpreter/tile.hpp"
-#include "backends/cpu/simd/chain.hpp"
 
 namespace plait::cpu {
 

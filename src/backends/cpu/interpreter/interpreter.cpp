@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/threads.hpp"
@@ -15,6 +16,8 @@ using Schedule = Kernel::Schedule;
 
 /// A partial sum takes this many terms, and then becomes one term of the next level.
 constexpr std::int64_t terms_in_a_level = 32;
+/// From this length, folding each row of each tile is quicker than adding up whole tiles.
+constexpr std::int64_t long_row = 256;
 
 /// The registers of one thread.
 class Interpreter::Machine {
@@ -22,13 +25,14 @@ class Interpreter::Machine {
   Machine(const Interpreter& program, std::span<const Region> buffers)
       : program_(program),
         kernel_(program.kernel_),
-        slots_(thread_registers(((2 * kernel_.code.size()) + program.sum_levels_) * slot_bytes)) {
+        slot_bytes_(program.chain_ ? 0 : (program.capacity_ * sizeof(double)) + slot_gap),
+        slots_(own_slots()) {
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
       const Access& access = kernel_.accesses[i];
       origins_[i] = advanced(buffers[access.buffer].address(), access.dtype, access.offset);
     }
     Place vector = start();
-    vector.size = {1, simd::most_lanes};
+    vector.size = {1, simd::uniform_length};
     for (const std::size_t i : program.uniform_) {
       execute(i, vector, false);
       values_[i].row_step = values_[i].column_step = 0;
@@ -42,17 +46,22 @@ class Interpreter::Machine {
     if (kernel_.schedule == Schedule::map) return run_map(place);
     // Values that do not vary along the reduced axes exist once per row of the kernel. Together
     // they form one row of a tile.
-    Place line = place;
+    Place line;
+    line.assign(place, kernel_.accesses.size());
     line.size = {1, by_rows() ? place.size.rows : place.size.columns};
     line.column_axis = kernel_.kept_axes - 1;
     for (std::size_t i = 0; i < kernel_.code.size(); ++i) {
       const Instruction& instruction = kernel_.code[i];
+      if (program_.prepared_[i].is_uniform) continue;
       if (instruction.kind == Kind::reduce) {
         reduce(i, place, line);
       } else if (!instruction.varies) {
         execute(i, line, false);
       } else if (instruction.kind == Kind::store) {
-        along_rows(i, place, [&](const Place& part) { execute(i, part, true); });
+        in_shares([&](Machine& machine, Range tiles, std::int64_t /*share*/) {
+          machine.along_rows(i, place, tiles,
+                             [&](const Place& part) { machine.execute(i, part, true); });
+        });
       }
       if (program_.prepared_[i].spreads) spread(i, place);
     }
@@ -70,8 +79,8 @@ class Interpreter::Machine {
   }
 
  private:
-  /// The odd size keeps the registers out of each other's cache sets.
-  static constexpr std::size_t slot_bytes = (tile_capacity * sizeof(double)) + 320;
+  /// It keeps the registers out of each other's cache sets.
+  static constexpr std::size_t slot_gap = 320;
 
   /// A tile of the index space.
   struct Place {
@@ -80,7 +89,23 @@ class Interpreter::Machine {
     std::size_t column_axis;
     /// For each access, in elements.
     std::array<std::int64_t, most_accesses> offsets;
+
+    /// Copies only the offsets in use, since this runs for every tile.
+    void assign(const Place& other, std::size_t accesses) {
+      size = {other.size.rows, other.size.columns};
+      row_axis = other.row_axis;
+      column_axis = other.column_axis;
+      for (std::size_t i = 0; i < accesses; ++i) offsets[i] = other.offsets[i];
+    }
   };
+
+  /// The instructions' slots, then one for the shares of a reduction, then those of its levels.
+  [[nodiscard]] std::byte* own_slots() const {
+    return thread_registers(((2 * kernel_.code.size()) + program_.sum_levels_ + 2) * slot_bytes_);
+  }
+  [[nodiscard]] std::byte* spare_slot(std::size_t k) const {
+    return slots_ + (((2 * kernel_.code.size()) + k) * slot_bytes_);
+  }
 
   [[nodiscard]] bool by_rows() const { return kernel_.schedule == Schedule::rows; }
 
@@ -104,9 +129,10 @@ class Interpreter::Machine {
                std::size_t last_axis) const {
     for (std::size_t axis = last_axis; axis-- > first_axis;) {
       const std::int64_t step = program_.tile_[axis];
-      const std::int64_t count = ceil_div(kernel_.extent[axis], step);
-      const std::int64_t position = index % count * step;
-      index /= count;
+      const std::int64_t count = program_.tiles_along_[axis];
+      if (count == 1) continue;
+      const std::int64_t position = (index < count ? index : index % count) * step;
+      index = index < count ? 0 : index / count;
       shift(place, axis, position);
       if (axis == place.row_axis) place.size.rows = std::min(step, kernel_.extent[axis] - position);
       if (axis == place.column_axis)
@@ -122,17 +148,26 @@ class Interpreter::Machine {
 
   /// Each instruction has two slots: one for its value, and one to accumulate or broadcast it in.
   [[nodiscard]] Tile slot(std::size_t i, std::int64_t row_step, bool second = false) const {
-    return {slots_ + (((2 * program_.prepared_[i].slot) + (second ? 1 : 0)) * slot_bytes),
+    return {slots_ + (((2 * program_.prepared_[i].slot) + (second ? 1 : 0)) * slot_bytes_),
             register_dtype(kernel_.code[i].dtype), row_step, 1};
   }
 
   [[nodiscard]] const Tile& operand(int i, bool in_loop) const {
-    return in_loop && !kernel_.code[i].varies ? spread_[i] : values_[i];
+    return in_loop && program_.prepared_[i].spreads ? spread_[i] : values_[i];
   }
 
   static void fill(const Tile& tile, Scalar value, std::int64_t count) {
     store_scalar(value, tile.data, tile.dtype);
     move_tile({tile.data, tile.dtype, 0, 0}, tile, {1, count});
+  }
+
+  /// move_tile() into a register, which needs only the start of a row that is one number.
+  static void load(const Tile& source, Tile& result, TileSize size) {
+    if (source.column_step != 0 || size.columns <= simd::uniform_length)
+      return move_tile(source, result, size);
+    result.row_step = size.columns = simd::uniform_length;
+    move_tile(source, result, size);
+    result.column_step = 0;
   }
 
   void run_map(const Place& place) {
@@ -149,9 +184,9 @@ class Interpreter::Machine {
   void execute(std::size_t i, const Place& place, bool in_loop) {
     const Instruction& instruction = kernel_.code[i];
     const Prepared& prepared = program_.prepared_[i];
-    std::array<Tile, 3> operands;
+    std::array<const Tile*, 3> operands;
     for (std::size_t k = 0; k < prepared.arity; ++k)
-      operands[k] = operand(instruction.operands[k], in_loop);
+      operands[k] = &operand(instruction.operands[k], in_loop);
     Tile& result = values_[i] = slot(i, place.size.columns);
     // Memory that already has a register's dtype and layout is used as the register, with no copy.
     const auto aliases = [&](int access) {
@@ -159,6 +194,12 @@ class Interpreter::Machine {
       const bool fits = tile.dtype == result.dtype && tile.column_step == 1;
       if (fits) result = tile;
       return fits;
+    };
+    // A move can write any layout, and any dtype that the value is not rounded to on the way.
+    const auto aim = [&] {
+      if (prepared.direct_store < 0 || aliases(prepared.direct_store)) return;
+      const Tile tile = memory(prepared.direct_store, place);
+      if (prepared.is_only_stored && tile.dtype == instruction.dtype) result = tile;
     };
 
     switch (instruction.kind) {
@@ -168,10 +209,15 @@ class Interpreter::Machine {
         break;
       case Kind::load:
         if (aliases(instruction.access)) break;
-        if (prepared.direct_store >= 0) aliases(prepared.direct_store);
-        move_tile(memory(instruction.access, place), result, place.size);
+        aim();
+        if (prepared.direct_store >= 0) {
+          move_tile(memory(instruction.access, place), result, place.size);
+        } else {
+          load(memory(instruction.access, place), result, place.size);
+        }
         break;
       case Kind::gather:
+        aim();
         gather_tile(memory(instruction.access, place), memory(instruction.index.access, place),
                     instruction.index, result, place.size);
         break;
@@ -180,14 +226,15 @@ class Interpreter::Machine {
         prepared.function({operands.data(), prepared.arity}, result, place.size);
         break;
       case Kind::cast:
-        cast_tile(operands[0], instruction.dtype, result, place.size);
+        aim();
+        cast_tile(*operands[0], instruction.dtype, result, place.size);
         break;
       case Kind::store:
         result = memory(instruction.access, place);
-        if (result.data != operands[0].data) move_tile(operands[0], result, place.size);
+        if (result.data != operands[0]->data) move_tile(*operands[0], result, place.size);
         break;
       case Kind::scatter:
-        scatter_tile(operands[0], memory(instruction.index.access, place), instruction.index,
+        scatter_tile(*operands[0], memory(instruction.index.access, place), instruction.index,
                      memory(instruction.access, place), place.size);
         break;
       case Kind::reduce:
@@ -195,69 +242,108 @@ class Interpreter::Machine {
     }
   }
 
-  /// For each tile of the reduced axes: computes what instruction `i` needs, and calls `finish`.
+  /// Calls `body(machine, tiles, share)` for each share of the tiles of the reduced axes. The
+  /// machines of other threads read this one's values that do not vary.
+  template <class Body>
+  void in_shares(const Body& body) {
+    const std::int64_t count = program_.reduced_tiles_;
+    if (program_.shares_ == 1) return body(*this, Range{0, count}, 0);
+    parallel_for(program_.shares_, [&](std::int64_t share) {
+      Machine machine = *this;
+      machine.slots_ = own_slots();
+      body(machine, part_of(count, share, program_.shares_), share);
+    });
+  }
+
+  /// For some tiles of the reduced axes: computes what instruction `i` needs, and calls `finish`.
   template <class Finish>
-  void along_rows(std::size_t i, const Place& place, const Finish& finish) {
-    const std::int64_t count = program_.tile_count(kernel_.kept_axes, kernel_.extent.size());
-    for (std::int64_t index = 0; index < count; ++index) {
-      Place part = place;
+  void along_rows(std::size_t i, const Place& place, Range tiles, const Finish& finish) {
+    Place part;
+    for (std::int64_t index = tiles.first; index < tiles.last; ++index) {
+      part.assign(place, kernel_.accesses.size());
       advance(part, index, kernel_.kept_axes, kernel_.extent.size());
       for (const int step : program_.prepared_[i].loop_body) execute(step, part, true);
       finish(part);
     }
   }
 
-  /// Accumulates tile by tile, in several levels for a long sum, and then halves the tile
-  /// repeatedly. So the error of a sum grows only with the logarithm of its length.
   void reduce(std::size_t i, const Place& place, const Place& line) {
+    const Tile result = values_[i] = slot(i, 0);
+    const TileSize size{program_.shares_, line.size.columns};
+    const Tile shares =
+        size.rows == 1 ? result : Tile{spare_slot(0), result.dtype, size.columns, 1};
+    in_shares([&](Machine& machine, Range tiles, std::int64_t share) {
+      machine.accumulate(i, place, tiles, shares.at(share, 0));
+    });
+    if (size.rows > 1) collapse(i, shares, size, false, result);
+  }
+
+  /// Accumulates tile by tile, in several levels for a long sum, and within the tiles. So the error
+  /// of a sum grows only with the logarithm of its length.
+  void accumulate(std::size_t i, const Place& place, Range tiles, const Tile& line) {
     const Instruction& instruction = kernel_.code[i];
     const TileFunction& combine = program_.prepared_[i].function;
-    const Tile totals = slot(i, place.size.columns, true);
+    const Tile& term = operand(instruction.operands[0], true);
+    const Tile second = slot(i, place.size.columns, true);
+    const bool folds = by_rows() && combine.can_fold() && program_.reduced_tiles_ > 0 &&
+                       (tiles.size() == 1 || place.size.columns >= long_row);
+    const auto fold = [&](const Tile& results, TileSize size) {
+      if (term.column_step == 0) move_tile(term, second, size);
+      combine.fold(term.column_step == 0 ? second : term, results, size);
+    };
+    if (folds && tiles.size() == 1)
+      return along_rows(i, place, tiles, [&](const Place& part) { fold(line, part.size); });
+
+    const TileSize size = folds ? TileSize{1, place.size.rows} : place.size;
     const std::size_t top =
         instruction.op == &add_op && is_floating(instruction.dtype) ? program_.sum_levels_ : 0;
     const auto level = [&](std::size_t k) {
-      Tile tile = totals;
-      if (k > 0) tile.data = slots_ + (((2 * kernel_.code.size()) + k - 1) * slot_bytes);
-      return tile;
+      return Tile{spare_slot(k + 1), second.dtype, size.columns, 1};
     };
     const auto clear = [&](std::size_t k) {
-      fill(level(k), instruction.value, place.size.rows * place.size.columns);
+      fill(level(k), instruction.value, size.rows * size.columns);
     };
     for (std::size_t k = 0; k <= top; ++k) clear(k);
     std::int64_t terms = 0;
-    along_rows(i, place, [&](const Place& part) {
-      combine(std::array{totals, operand(instruction.operands[0], true)}, totals, part.size);
+    along_rows(i, place, tiles, [&](const Place& part) {
+      if (folds) fold(line, part.size);
+      combine(level(0), folds ? line : term, folds ? size : part.size);
       std::int64_t count = ++terms;
       for (std::size_t k = 0; k < top && count % terms_in_a_level == 0; ++k) {
-        combine(std::array{level(k + 1), level(k)}, level(k + 1), place.size);
+        combine(level(k + 1), level(k), size);
         clear(k);
         count /= terms_in_a_level;
       }
     });
-    for (std::size_t k = 1; k <= top; ++k)
-      combine(std::array{totals, level(k)}, totals, place.size);
-    for (std::int64_t left = by_rows() ? place.size.columns : place.size.rows; left > 1;
-         left -= left / 2) {
+    for (std::size_t k = 1; k <= top; ++k) combine(level(0), level(k), size);
+    collapse(i, level(0), size, by_rows() && !folds, line);
+  }
+
+  /// Reduces each row of `totals`, or else each column, to an element of `line`.
+  void collapse(std::size_t i, const Tile& totals, TileSize size, bool each_row, const Tile& line) {
+    const TileFunction& combine = program_.prepared_[i].function;
+    if (each_row && combine.can_fold()) return combine.fold(totals, line, size);
+    for (std::int64_t left = each_row ? size.columns : size.rows; left > 1; left -= left / 2) {
       const std::int64_t half = left / 2;
-      if (by_rows()) {
-        combine(std::array{totals, totals.at(0, left - half)}, totals, {place.size.rows, half});
+      if (each_row) {
+        combine(totals, totals.at(0, left - half), {size.rows, half});
       } else {
-        combine(std::array{totals, totals.at(left - half, 0)}, totals, {half, place.size.columns});
+        combine(totals, totals.at(left - half, 0), {half, size.columns});
       }
     }
-    values_[i] = slot(i, 0);
-    move_tile({totals.data, totals.dtype, 0, by_rows() ? totals.row_step : 1}, values_[i],
-              line.size);
+    move_tile({totals.data, totals.dtype, 0, each_row ? totals.row_step : 1}, line,
+              {1, each_row ? size.rows : size.columns});
   }
 
   void spread(std::size_t i, const Place& place) {
     const Tile& line = values_[i];
     spread_[i] = by_rows() ? slot(i, place.size.columns, true) : Tile{line.data, line.dtype, 0, 1};
-    if (by_rows()) move_tile({line.data, line.dtype, 1, 0}, spread_[i], place.size);
+    if (by_rows()) load({line.data, line.dtype, 1, 0}, spread_[i], place.size);
   }
 
   const Interpreter& program_;
   const Kernel& kernel_;
+  std::size_t slot_bytes_;
   std::byte* slots_;
   std::array<std::byte*, most_accesses> origins_;
   std::array<Tile, most_instructions> values_;
@@ -273,35 +359,56 @@ Interpreter::Interpreter(Kernel kernel)
     ++kernel_.kept_axes;
     for (Access& access : kernel_.accesses) access.strides.insert(access.strides.begin(), 0);
   }
-  choose_tiles();
-  // The last level may take twice the terms, which spares short sums the cost of another.
-  for (std::int64_t terms = tile_count(kernel_.kept_axes, kernel_.extent.size());
-       terms > 2 * terms_in_a_level; terms /= terms_in_a_level)
-    ++sum_levels_;
-  if (kernel_.code.back().kind == Kind::scatter) widen_scatter();
-
-  for (std::size_t i = 0; i < prepared_.size(); ++i) {
-    const Instruction& instruction = kernel_.code[i];
-    Prepared& prepared = prepared_[i];
-    prepared.slot = i;
-    prepared.arity =
-        std::ranges::count_if(instruction.operands, [](int operand) { return operand >= 0; });
-    if (instruction.op != nullptr) {
-      prepared.function = {*instruction.op,
-                           kernel_.code[instruction.operands[prepared.arity - 1]].dtype,
-                           instruction.dtype};
-    }
-    if (instruction.kind == Kind::store && instruction.operands[0] + 1 == i &&
-        instruction.varies == kernel_.code[i - 1].varies) {
-      prepared_[i - 1].direct_store = instruction.access;
-    }
-    if (!instruction.varies && instruction.kind != Kind::reduce) continue;
-    prepared.loop_body = kernel_.loop_body(static_cast<int>(i));
-    for (const int operand : std::span(instruction.operands).first(prepared.arity))
-      prepared_[operand].spreads = !kernel_.code[operand].varies;
-  }
+  for (std::size_t i = 0; i < prepared_.size(); ++i) prepare(i);
   chain_ = Chain::of(kernel_);
+  choose_tiles();
+  split_reductions();
+  if (kernel_.code.back().kind == Kind::scatter) widen_scatter();
+  if (chain_) uniform_.clear();
   if (kernel_.schedule == Schedule::map && !chain_) share_slots();
+}
+
+void Interpreter::prepare(std::size_t i) {
+  const std::vector<Instruction>& code = kernel_.code;
+  const Instruction& instruction = code[i];
+  Prepared& prepared = prepared_[i];
+  prepared.slot = i;
+  prepared.arity =
+      std::ranges::count_if(instruction.operands, [](int operand) { return operand >= 0; });
+  if (instruction.op != nullptr)
+    prepared.function = {*instruction.op, code[instruction.operands[prepared.arity - 1]].dtype};
+  const auto is_zero = [](std::int64_t stride) { return stride == 0; };
+  prepared.is_uniform =
+      instruction.kind == Kind::constant ||
+      (instruction.kind == Kind::load &&
+       std::ranges::all_of(kernel_.accesses[instruction.access].strides, is_zero));
+  if (prepared.is_uniform) uniform_.push_back(i);
+  if (instruction.kind == Kind::store && instruction.operands[0] + 1 == i &&
+      instruction.varies == code[i - 1].varies && !prepared_[i - 1].is_uniform) {
+    prepared_[i - 1].direct_store = instruction.access;
+    prepared_[i - 1].is_only_stored = i + 1 == code.size();
+  }
+  if (!instruction.varies && instruction.kind != Kind::reduce) return;
+  prepared.loop_body = kernel_.loop_body(static_cast<int>(i));
+  for (const int operand : std::span(instruction.operands).first(prepared.arity))
+    prepared_[operand].spreads = !code[operand].varies && !prepared_[operand].is_uniform;
+}
+
+/// The shares depend on the shape alone, so that no sum depends on the number of threads.
+void Interpreter::split_reductions() {
+  constexpr std::int64_t most_shares = 64;
+  // Enough work to pay for a copy of the machine, and for waiting on the other threads.
+  constexpr std::int64_t fewest_elements = 32 << 10;
+  reduced_tiles_ = tile_count(kernel_.kept_axes, kernel_.extent.size());
+  const std::int64_t line = tile_[kernel_.kept_axes - 1];
+  const std::int64_t shares =
+      std::min({reduced_tiles_ * tile_[row_axis_] * tile_[column_axis_] / fewest_elements,
+                most_shares, tile_capacity / line});
+  if (shares > tile_count(0, kernel_.kept_axes)) shares_ = shares;
+  // The last level may take twice the terms, which spares short sums the cost of another.
+  for (std::int64_t terms = ceil_div(reduced_tiles_, shares_); terms > 2 * terms_in_a_level;
+       terms /= terms_in_a_level)
+    ++sum_levels_;
 }
 
 /// The fewer slots a long kernel touches, the likelier they are to stay in the first-level cache.
@@ -311,14 +418,6 @@ void Interpreter::share_slots() {
   for (std::size_t i = 0; i < code.size(); ++i) {
     for (const int operand : std::span(code[i].operands).first(prepared_[i].arity))
       last_use[operand] = i;
-    const auto is_zero = [](std::int64_t stride) { return stride == 0; };
-    prepared_[i].is_uniform =
-        code[i].kind == Kind::constant ||
-        (code[i].kind == Kind::load &&
-         std::ranges::all_of(kernel_.accesses[code[i].access].strides, is_zero));
-    if (!prepared_[i].is_uniform) continue;
-    prepared_[i].direct_store = -1;
-    uniform_.push_back(i);
   }
   for (std::size_t i = 0; i < code.size(); ++i) {
     if (code[i].kind != Kind::scalar) continue;
@@ -346,6 +445,35 @@ void Interpreter::widen_scatter() {
   widened_elements_ = elements;
 }
 
+/// The fewer bytes of registers a kernel needs, the more elements can share a tile's overhead.
+std::int64_t Interpreter::best_capacity() const {
+  // Half of a small first-level cache.
+  constexpr std::int64_t register_bytes = 16 << 10;
+  // A larger tile would be too long a task.
+  constexpr std::int64_t most_elements = 8 * tile_capacity;
+  std::int64_t bytes = 0;
+  for (std::size_t i = 0; i < prepared_.size() && !chain_; ++i) {
+    const Instruction& instruction = kernel_.code[i];
+    const Prepared& prepared = prepared_[i];
+    if (instruction.index.access >= 0 ||
+        (instruction.op != nullptr && !prepared.function.is_vectorized()))
+      return tile_capacity;
+    const DType dtype = register_dtype(instruction.dtype);
+    const auto is_in_place = [&](int access) {
+      return access >= 0 && kernel_.accesses[access].dtype == dtype &&
+             kernel_.accesses[access].strides[column_axis_] == 1;
+    };
+    const bool is_tile =
+        kernel_.schedule == Schedule::map || instruction.varies ||
+        (instruction.kind == Kind::reduce && kernel_.schedule == Schedule::columns);
+    if (is_tile && instruction.kind != Kind::store && !prepared.is_uniform &&
+        !is_in_place(instruction.access) && !is_in_place(prepared.direct_store))
+      bytes += width_of(dtype);
+  }
+  const std::uint64_t fitting = register_bytes / std::max<std::int64_t>(bytes, 1);
+  return std::clamp<std::int64_t>(std::bit_floor(fitting), tile_capacity, most_elements);
+}
+
 void Interpreter::choose_tiles() {
   // A square tile reads and writes whole cache lines, whichever way round they lie.
   constexpr std::int64_t transposing_columns = 32;
@@ -358,43 +486,46 @@ void Interpreter::choose_tiles() {
     kernel_.schedule = Schedule::columns;
 
   const std::size_t last = kernel_.extent.size() - 1;
-  std::int64_t most_columns = tile_capacity;
-  column_axis_ = last;
+  const bool by_columns = kernel_.schedule == Schedule::columns;
+  column_axis_ = by_columns ? kernel_.kept_axes - 1 : last;
   row_axis_ = kernel_.schedule == Schedule::rows ? kernel_.kept_axes - 1 : last - 1;
-  if (kernel_.schedule == Schedule::columns) {
-    column_axis_ = kernel_.kept_axes - 1;
+  const std::int64_t elements = capacity_ = best_capacity();
+  std::int64_t most_columns = elements;
+  if (by_columns) {
     row_axis_ = last;
-    most_columns = reducing_columns;
+    // Short reductions leave room for more columns.
+    most_columns =
+        std::max(reducing_columns, elements / std::max<std::int64_t>(kernel_.extent[last], 1));
   } else if (kernel_.schedule == Schedule::map) {
     for (const Access& access : kernel_.accesses) {
       const auto adjacent = std::ranges::find(access.strides, 1);
       if (access.strides[last] <= 1 || adjacent == access.strides.end()) continue;
       row_axis_ = adjacent - access.strides.begin();
-      most_columns = std::max(transposing_columns, tile_capacity / kernel_.extent[row_axis_]);
+      most_columns = std::max(transposing_columns, elements / kernel_.extent[row_axis_]);
     }
   }
   tile_.assign(kernel_.extent.size(), 1);
   tile_[column_axis_] = std::clamp<std::int64_t>(kernel_.extent[column_axis_], 1, most_columns);
   tile_[row_axis_] =
-      std::clamp<std::int64_t>(kernel_.extent[row_axis_], 1, tile_capacity / tile_[column_axis_]);
+      std::clamp<std::int64_t>(kernel_.extent[row_axis_], 1, elements / tile_[column_axis_]);
+  std::ranges::transform(kernel_.extent, tile_, std::back_inserter(tiles_along_), ceil_div);
 }
 
 std::int64_t Interpreter::tile_count(std::size_t first_axis, std::size_t last_axis) const {
   std::int64_t count = 1;
-  for (std::size_t axis = first_axis; axis < last_axis; ++axis)
-    count *= ceil_div(kernel_.extent[axis], tile_[axis]);
+  for (std::size_t axis = first_axis; axis < last_axis; ++axis) count *= tiles_along_[axis];
   return count;
 }
 
 void Interpreter::run(std::span<const Region> buffers) const {
   if (kernel_.code.back().kind == Kind::scatter) return run_scatter(buffers);
-  parallel_ranges(
-      tile_count(0, kernel_.kept_axes),
-      tile_[row_axis_] * tile_[column_axis_] * tile_count(kernel_.kept_axes, kernel_.extent.size()),
-      [&](std::int64_t first, std::int64_t last) {
-        Machine machine(*this, buffers);
-        for (std::int64_t index = first; index < last; ++index) machine.run_tile(index);
-      });
+  const auto run_tiles = [&](std::int64_t first, std::int64_t last) {
+    Machine machine(*this, buffers);
+    for (std::int64_t index = first; index < last; ++index) machine.run_tile(index);
+  };
+  const std::int64_t count = tile_count(0, kernel_.kept_axes);
+  if (shares_ > 1) return run_tiles(0, count);
+  parallel_ranges(count, tile_[row_axis_] * tile_[column_axis_] * reduced_tiles_, run_tiles);
 }
 
 /// On one thread, so that the sums are the same in every run.

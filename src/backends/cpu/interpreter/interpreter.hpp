@@ -34,13 +34,18 @@ class Interpreter {
     bool spreads = false;
     /// The access that its value is stored to next, so that it can be computed there directly.
     int direct_store = -1;
-    /// In a map: its value is the same everywhere, so one vector of it serves all tiles.
+    /// Nothing else reads its value, so that access may have any dtype and layout.
+    bool is_only_stored = false;
+    /// Its value is the same everywhere, so one short row of it serves all tiles.
     bool is_uniform = false;
     /// Where its value lives. In a map, it may reuse the slot of an earlier value that is dead.
     std::size_t slot = 0;
   };
 
+  void prepare(std::size_t i);
+  [[nodiscard]] std::int64_t best_capacity() const;
   void choose_tiles();
+  void split_reductions();
   void share_slots();
   void widen_scatter();
   void run_scatter(std::span<const Region> buffers) const;
@@ -55,8 +60,15 @@ class Interpreter {
   std::size_t row_axis_ = 0;
   std::size_t column_axis_ = 0;
   Shape tile_;
+  /// The most elements in a tile.
+  std::int64_t capacity_ = tile_capacity;
+  /// The number of tiles along each axis, and over all reduced axes.
+  Shape tiles_along_;
+  std::int64_t reduced_tiles_ = 1;
   /// The levels of partial sums that a long sum needs in addition to its own slot.
   std::size_t sum_levels_ = 0;
+  /// The tasks that the reduced axes are cut into, where the kept ones would give too few.
+  std::int64_t shares_ = 1;
   /// The size of a float32 scatter's destination, if its sums are accumulated in float64.
   std::int64_t widened_elements_ = 0;
 };

@@ -3,159 +3,155 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/simd/bfloat16.hpp"
-#include "ops/records.hpp"
+#include "backends/cpu/interpreter/simd/moves.hpp"
+#include "backends/cpu/memory.hpp"
 #include "ops/support.hpp"
 
 namespace plait::cpu {
 namespace {
 
 template <class T>
-using TileBuffer = std::array<T, tile_capacity>;
+struct alignas(cache_line) TileBuffer : std::array<T, tile_capacity> {};
 
 template <class T>
 Tile dense_tile(TileBuffer<T>& buffer, TileSize size, DType dtype = dtype_of<T>) {
   return {reinterpret_cast<std::byte*>(buffer.data()), dtype, size.columns, 1};
 }
 
-simd::Rows rows_of(const Tile& tile) {
-  return {reinterpret_cast<float*>(tile.data), tile.row_step, tile.column_step == 0};
-}
+simd::Rows rows_of(const Tile& tile) { return {tile.data, tile.row_step, tile.column_step == 0}; }
+simd::Block block_of(const Tile& tile) { return {tile.data, tile.row_step, tile.column_step}; }
 
-template <class From, class To>
-void by_rows(void (*convert_row)(const From*, To*, std::int64_t), const Tile& source,
-             const Tile& destination, TileSize size) {
-  for (std::int64_t i = 0; i < size.rows; ++i) {
-    convert_row(reinterpret_cast<const From*>(source.at(i, 0).data),
-                reinterpret_cast<To*>(destination.at(i, 0).data), size.columns);
-  }
-}
-
-/// Calls `visit(row, column, element, count)` for each run of elements that share one index.
-/// `element` is the tile at the first of them.
-template <class Visit>
-void for_each_indexed(const Tile& tile, const Tile& indices, const Instruction::Index& index,
-                      TileSize size, const Visit& visit) {
-  const std::int64_t run = indices.column_step == 0 ? size.columns : 1;
-  const TileSize distinct{size.rows, size.columns / run};
-  TileBuffer<std::int64_t> values;
-  move_tile(indices, dense_tile(values, distinct), distinct);
-  const std::int64_t* next = values.data();
-  for (std::int64_t row = 0; row < size.rows; ++row) {
-    for (std::int64_t column = 0; column < size.columns; column += run) {
-      Tile element = tile.at(row, column);
-      element.data = advanced(element.data, tile.dtype,
-                              resolve_index(*next++, index.size, index.wraps) * index.stride);
-      visit(row, column, element, run);
+/// Moves a tile by way of a dense one of `dtype`.
+void move_through(DType dtype, const Tile& source, const Tile& destination, TileSize size) {
+  TileBuffer<std::uint64_t> buffer;
+  const std::int64_t columns = std::min(size.columns, tile_capacity);
+  for (std::int64_t row = 0; row < size.rows; row += tile_capacity / columns) {
+    for (std::int64_t column = 0; column < size.columns; column += columns) {
+      const TileSize part{std::min(tile_capacity / columns, size.rows - row),
+                          std::min(columns, size.columns - column)};
+      const Tile between = dense_tile(buffer, part, dtype);
+      move_tile(source.at(row, column), between, part);
+      move_tile(between, destination.at(row, column), part);
     }
   }
 }
 
+/// The offsets that the indices stand for. Those that a row or a column shares are resolved once.
+Tile offsets_in(TileBuffer<std::int64_t>& buffer, const Tile& indices,
+                const Instruction::Index& index, TileSize size) {
+  const TileSize distinct{indices.row_step == 0 ? 1 : size.rows,
+                          indices.column_step == 0 ? 1 : size.columns};
+  const std::int64_t count = distinct.rows * distinct.columns;
+  const Tile offsets = dense_tile(buffer, distinct);
+  const bool is_dense = indices.dtype == DType::int64 && indices.column_step == 1 &&
+                        (distinct.rows == 1 || indices.row_step == distinct.columns);
+  if (!is_dense) move_tile(indices, offsets, distinct);
+  const auto* values =
+      reinterpret_cast<const std::int64_t*>(is_dense ? indices.data : offsets.data);
+  if (!simd::resolve_indices(values, buffer.data(), count, index.wraps ? -index.size : 0,
+                             index.size, index.stride)) {
+    // One of these throws.
+    for (std::int64_t i = 0; i < count; ++i) resolve_index(values[i], index.size, index.wraps);
+  }
+  return {offsets.data, DType::int64, distinct.rows > 1 ? distinct.columns : 0,
+          distinct.columns > 1 ? 1 : 0};
+}
+
 template <class T>
-void scatter_as(const Tile& values, const Tile& indices, const Instruction::Index& index,
-                const Tile& destination, TileSize size) {
+void scatter_as(const Tile& values, const Tile& offsets, const Tile& destination, TileSize size) {
   TileBuffer<T> terms;
   move_tile(values, dense_tile(terms, size), size);
-  for_each_indexed(
-      destination, indices, index, size,
-      [&](std::int64_t row, std::int64_t column, const Tile& first, std::int64_t count) {
-        T* sums = reinterpret_cast<T*>(first.data);
-        for (std::int64_t i = 0; i < count; ++i)
-          sums[i * first.column_step] += terms[(row * size.columns) + column + i];
-      });
+  const std::int64_t step = destination.column_step;
+  for (std::int64_t row = 0; row < size.rows; ++row) {
+    const T* const term = &terms[row * size.columns];
+    const auto* const offset = reinterpret_cast<const std::int64_t*>(offsets.at(row, 0).data);
+    T* const sums = reinterpret_cast<T*>(destination.at(row, 0).data);
+    if (offsets.column_step == 0) {
+      T* const run = sums + *offset;
+      for (std::int64_t i = 0; i < size.columns; ++i) run[i * step] += term[i];
+    } else {
+      for (std::int64_t i = 0; i < size.columns; ++i) sums[offset[i] + (i * step)] += term[i];
+    }
+  }
 }
 
 }  // namespace
 
-DType register_dtype(DType dtype) {
-  if (dtype == DType::float64 || dtype == DType::uint64) return dtype;
-  return is_integer(dtype) ? DType::int64 : DType::float32;
-}
-
 void move_tile(const Tile& source, const Tile& destination, TileSize size) {
-  const bool floats = source.dtype == DType::float32 && destination.dtype == DType::float32;
-  const auto converts = [&](DType from, DType to) {
-    return source.dtype == from && destination.dtype == to && source.column_step == 1 &&
-           destination.column_step == 1;
+  if (source.dtype == destination.dtype) {
+    return simd::copy_block(width_of(source.dtype), block_of(source), block_of(destination),
+                            size.rows, size.columns);
+  }
+  const auto is_one_run = [&](const Tile& x) {
+    return x.column_step == 1 && (size.rows == 1 || x.row_step == size.columns);
   };
-  if (floats && destination.column_step == 1 &&
-      (source.column_step == 1 || source.column_step == 0)) {
-    const simd::Rows rows = rows_of(source);
-    (source.column_step == 1 ? simd::copy_rows : simd::fill_rows)(&rows, rows_of(destination),
-                                                                  size.rows, size.columns);
-  } else if (floats && destination.column_step == 1 && source.row_step == 1) {
-    const simd::Rows columns{reinterpret_cast<float*>(source.data), source.column_step};
-    simd::transpose_rows(&columns, rows_of(destination), size.rows, size.columns);
-  } else if (converts(DType::float32, DType::bfloat16)) {
-    by_rows(simd::narrow, source, destination, size);
-  } else if (converts(DType::bfloat16, DType::float32)) {
-    by_rows(simd::widen, source, destination, size);
-  } else if (size.rows > size.columns) {
-    for (std::int64_t i = 0; i < size.columns; ++i) {
-      convert(source.at(0, i).data, source.dtype, source.row_step, destination.at(0, i).data,
-              destination.dtype, destination.row_step, size.rows);
-    }
-  } else {
-    for (std::int64_t i = 0; i < size.rows; ++i) {
-      convert(source.at(i, 0).data, source.dtype, source.column_step, destination.at(i, 0).data,
-              destination.dtype, destination.column_step, size.columns);
-    }
+  const auto has_long_runs = [&](const Tile& x) {
+    return is_one_run(x) || (x.column_step == 1 && size.columns >= simd::most_lanes);
+  };
+  if (!has_long_runs(source)) return move_through(source.dtype, source, destination, size);
+  if (!has_long_runs(destination))
+    return move_through(destination.dtype, source, destination, size);
+  if ((is_half(source.dtype) || is_half(destination.dtype)) && source.dtype != DType::float32 &&
+      destination.dtype != DType::float32)
+    return move_through(DType::float32, source, destination, size);
+  if (is_one_run(source) && is_one_run(destination)) size = {1, size.rows * size.columns};
+  for (std::int64_t i = 0; i < size.rows; ++i) {
+    const std::byte* const from = source.at(i, 0).data;
+    std::byte* const to = destination.at(i, 0).data;
+    if (!simd::convert_run(from, source.dtype, to, destination.dtype, size.columns))
+      convert(from, source.dtype, 1, to, destination.dtype, 1, size.columns);
   }
 }
 
 void cast_tile(const Tile& source, DType dtype, const Tile& destination, TileSize size) {
   if (dtype == destination.dtype) return move_tile(source, destination, size);
-  TileBuffer<std::uint64_t> buffer;
-  const Tile narrow = dense_tile(buffer, size, dtype);
-  move_tile(source, narrow, size);
-  move_tile(narrow, destination, size);
+  move_through(dtype, source, destination, size);
 }
 
 void sum_rows(float* first, std::int64_t step, TileSize size, float* sums) {
-  const simd::Rows rows{first, step};
-  simd::add_rows(&rows, {sums, 0}, size.rows, size.columns);
+  simd::add_rows({first, step}, sums, size.rows, size.columns);
 }
 
-TileFunction::TileFunction(const Op& op, DType operand_dtype, DType result_dtype)
-    : op_(&op), operand_dtype_(operand_dtype), result_dtype_(result_dtype) {
-  // As floats, bools stay 0 or 1 under these, but not under arithmetic.
-  static constexpr std::array logical{&equal_op, &not_equal_op, &maximum_op, &minimum_op,
-                                      &where_op};
-  if (register_dtype(operand_dtype) == DType::float32 &&
-      (operand_dtype != DType::bool_ || std::ranges::count(logical, &op) > 0)) {
-    vectorized_ = simd::find_map(op.name);
-  }
+TileFunction::TileFunction(const Op& op, DType operand_dtype)
+    : op_(&op),
+      operand_dtype_(register_dtype(operand_dtype)),
+      code_(simd::find_real_code(op.name, operand_dtype_)) {
+  if (!is_vectorized()) code_ = simd::find_loop_code(op.name, operand_dtype_);
 }
 
-void TileFunction::operator()(std::span<const Tile> operands, const Tile& result,
+void TileFunction::operator()(std::span<const Tile* const> operands, const Tile& result,
                               TileSize size) const {
-  if (vectorized_ != nullptr) {
-    std::array<simd::Rows, 3> rows{};
-    std::ranges::transform(operands, rows.begin(), rows_of);
-    vectorized_(rows.data(), rows_of(result), size.rows, size.columns);
-    return;
+  if (is_vectorized()) {
+    std::array<simd::Rows, 3> rows;
+    for (std::size_t i = 0; i < operands.size(); ++i) rows[i] = rows_of(*operands[i]);
+    return code_.map(rows.data(), rows_of(result), size.rows, size.columns, op_->scalar.real);
   }
   with_function(op_->scalar, operand_dtype_, [&]<class T>(T (*function)(T, T, T)) {
     std::array<TileBuffer<T>, 3> values;
     for (std::size_t i = 0; i < operands.size(); ++i)
-      move_tile(operands[i], dense_tile(values[i], size), size);
+      move_tile(*operands[i], dense_tile(values[i], size), size);
     auto& [a, b, c] = values;
     for (std::int64_t i = 0; i < size.rows * size.columns; ++i) {
       a[i] = function(a[i], operands.size() > 1 ? b[i] : T{}, operands.size() > 2 ? c[i] : T{});
     }
-    cast_tile(dense_tile(a, size), is_half(result_dtype_) ? DType::float32 : result_dtype_, result,
-              size);
+    move_tile(dense_tile(a, size), result, size);
   });
+}
+
+void TileFunction::fold(const Tile& source, const Tile& results, TileSize size) const {
+  code_.fold(rows_of(source), results.data, size.rows, size.columns);
 }
 
 void gather_tile(const Tile& source, const Tile& indices, const Instruction::Index& index,
                  const Tile& destination, TileSize size) {
-  for_each_indexed(
-      source, indices, index, size,
-      [&](std::int64_t row, std::int64_t column, const Tile& first, std::int64_t count) {
-        convert(first.data, first.dtype, first.column_step, destination.at(row, column).data,
-                destination.dtype, destination.column_step, count);
-      });
+  TileBuffer<std::int64_t> offsets;
+  TileBuffer<std::uint64_t> buffer;
+  const bool is_direct = destination.dtype == source.dtype && destination.column_step == 1;
+  const Tile found = is_direct ? destination : dense_tile(buffer, size, source.dtype);
+  simd::gather_block(width_of(source.dtype), block_of(source),
+                     block_of(offsets_in(offsets, indices, index, size)), block_of(found),
+                     size.rows, size.columns);
+  if (!is_direct) move_tile(found, destination, size);
 }
 
 void scatter_tile(const Tile& values, const Tile& indices, const Instruction::Index& index,
@@ -165,7 +161,8 @@ void scatter_tile(const Tile& values, const Tile& indices, const Instruction::In
       bit_width(destination.dtype) == 32 ? scatter_as<std::uint32_t> : scatter_as<std::uint64_t>;
   if (destination.dtype == DType::float32) scatter = scatter_as<float>;
   if (destination.dtype == DType::float64) scatter = scatter_as<double>;
-  scatter(values, indices, index, destination, size);
+  TileBuffer<std::int64_t> offsets;
+  scatter(values, offsets_in(offsets, indices, index, size), destination, size);
 }
 
 }  // namespace plait::cpu

@@ -1,8 +1,11 @@
 // The interpreter's registers hold tiles, small matrices of any dtype. These are their operations.
 #pragma once
 
-#include "backends/cpu/simd/maps.hpp"
+#include <array>
+
+#include "backends/cpu/interpreter/simd/maps.hpp"
 #include "compiler/lowering/kernel.hpp"
+#include "core/tensor/convert.hpp"
 
 namespace plait::cpu {
 
@@ -11,9 +14,15 @@ struct TileSize {
   std::int64_t columns = 1;
 };
 
+/// byte_size(), inline, for the dtypes that kernels see.
+inline int width_of(DType dtype) {
+  static constexpr std::array<std::uint8_t, 13> widths{1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
+  return is_narrow(dtype) ? 1 : widths[static_cast<std::size_t>(dtype)];
+}
+
 /// `data` advanced by `count` elements, which may be negative.
 inline std::byte* advanced(std::byte* data, DType dtype, std::int64_t count) {
-  return data + static_cast<std::ptrdiff_t>(byte_size(dtype, count));
+  return data + (width_of(dtype) * count);
 }
 
 /// Where the elements of a tile are. The steps are in elements.
@@ -29,11 +38,13 @@ struct Tile {
   }
 };
 
-/// The most elements in a tile. A handful of registers then fit in the first-level cache.
+/// The elements in a tile, unless its kernel needs few registers. A handful of them then fit in the
+/// first-level cache. It is also the most that a gather, a scatter or an op without vector code
+/// takes.
 inline constexpr std::int64_t tile_capacity = 1024;
 
-/// The dtype of the registers that hold `dtype`. Bools are floats, to mix with them in vectors.
-DType register_dtype(DType dtype);
+/// The dtype of the registers that hold `dtype`.
+inline DType register_dtype(DType dtype) { return is_half(dtype) ? DType::float32 : dtype; }
 
 /// Copies and converts.
 void move_tile(const Tile& source, const Tile& destination, TileSize size);
@@ -47,16 +58,25 @@ void sum_rows(float* first, std::int64_t step, TileSize size, float* sums);
 class TileFunction {
  public:
   TileFunction() = default;
-  TileFunction(const Op& op, DType operand_dtype, DType result_dtype);
+  TileFunction(const Op& op, DType operand_dtype);
 
-  void operator()(std::span<const Tile> operands, const Tile& result, TileSize size) const;
+  /// If not, the table's own function is called for each element.
+  [[nodiscard]] bool is_vectorized() const { return code_.map != nullptr; }
+
+  /// The operands are pointers, since copying a Tile that was just written stalls the processor.
+  void operator()(std::span<const Tile* const> operands, const Tile& result, TileSize size) const;
+  /// Combines `total` with `term`, in place.
+  void operator()(const Tile& total, const Tile& term, TileSize size) const {
+    (*this)(std::array{&total, &term}, total, size);
+  }
+  [[nodiscard]] bool can_fold() const { return code_.fold != nullptr; }
+  /// Reduces each row of `source`, whose columns are adjacent, to an element of the row `results`.
+  void fold(const Tile& source, const Tile& results, TileSize size) const;
 
  private:
   const Op* op_ = nullptr;
   DType operand_dtype_{};
-  DType result_dtype_{};
-  /// If null, the table's own function is called for each element.
-  simd::Map vectorized_ = nullptr;
+  simd::VectorCode code_;
 };
 
 /// Reads the elements of `source` at offsets of `indices` times `index.stride`.

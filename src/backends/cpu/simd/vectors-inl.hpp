@@ -25,27 +25,36 @@ inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector all(float value) { return hn::Set(d, value); }
 
-/// The first `count` floats, which are at most a vector's worth. The other lanes are zero.
-HWY_INLINE Vector load_some(const float* source, std::int64_t count) {
+/// The first `count` elements, which are at most a vector's worth. The other lanes are zero.
+template <class D>
+HWY_INLINE hn::Vec<D> load_some(D tag, const hn::TFromD<D>* source, std::int64_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
-  if (count == lanes) return hn::LoadU(d, source);
-  std::array<float, lanes> copy{};
+  if (count == hn::MaxLanes(tag)) return hn::LoadU(tag, source);
+  std::array<hn::TFromD<D>, hn::MaxLanes(D())> copy{};
   std::copy_n(source, count, copy.begin());
-  return hn::LoadU(d, copy.data());
+  return hn::LoadU(tag, copy.data());
 #else
-  return hn::MaskedLoad(hn::FirstN(d, count), d, source);
+  return hn::MaskedLoad(hn::FirstN(tag, count), tag, source);
 #endif
 }
+HWY_INLINE Vector load_some(const float* source, std::int64_t count) {
+  return load_some(d, source, count);
+}
 
-HWY_INLINE void store_some(Vector value, float* destination, std::int64_t count) {
+template <class D>
+HWY_INLINE void store_some(D tag, hn::Vec<D> value, hn::TFromD<D>* destination,
+                           std::int64_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
-  if (count == lanes) return hn::StoreU(value, d, destination);
-  std::array<float, lanes> copy;
-  hn::StoreU(value, d, copy.data());
+  if (count == hn::MaxLanes(tag)) return hn::StoreU(value, tag, destination);
+  std::array<hn::TFromD<D>, hn::MaxLanes(D())> copy;
+  hn::StoreU(value, tag, copy.data());
   std::copy_n(copy.begin(), count, destination);
 #else
-  hn::BlendedStore(value, hn::FirstN(d, count), d, destination);
+  hn::BlendedStore(value, hn::FirstN(tag, count), tag, destination);
 #endif
+}
+HWY_INLINE void store_some(Vector value, float* destination, std::int64_t count) {
+  store_some(d, value, destination, count);
 }
 
 /// A vector's worth of an array, or what is left at its end. They have one interface, so that a
@@ -95,27 +104,32 @@ inline constexpr bool second_operand_wins =
     HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR;
 
 /// These keep a NaN in `x`.
-HWY_INLINE Vector at_least(Vector x, Vector bound) {
+template <class V>
+HWY_INLINE V at_least(V x, V bound) {
   if constexpr (second_operand_wins) return hn::Max(bound, x);
   return hn::IfThenElse(hn::Lt(x, bound), bound, x);
 }
 
-HWY_INLINE Vector at_most(Vector x, Vector bound) {
+template <class V>
+HWY_INLINE V at_most(V x, V bound) {
   if constexpr (second_operand_wins) return hn::Min(bound, x);
   return hn::IfThenElse(hn::Gt(x, bound), bound, x);
 }
 
 /// NaN wins on either side.
-HWY_INLINE Vector maximum(Vector a, Vector b) {
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
   return hn::IfThenElse(hn::Eq(b, b), at_least(a, b), b);
 }
-HWY_INLINE Vector minimum(Vector a, Vector b) {
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
   return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b);
 }
 
 /// The gradient of a ReLU.
-HWY_INLINE Vector where_positive(Vector x, Vector dy) {
-  return hn::IfThenZeroElse(hn::Le(x, all(0)), dy);
+template <class V>
+HWY_INLINE V where_positive(V x, V dy) {
+  return hn::IfThenZeroElse(hn::Le(x, hn::Zero(hn::DFromV<V>())), dy);
 }
 
 HWY_INLINE float sum_of(Vector x) { return hn::GetLane(hn::SumOfLanes(d, x)); }

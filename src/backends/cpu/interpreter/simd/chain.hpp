@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "backends/cpu/simd/maps.hpp"
+#include "backends/cpu/interpreter/simd/maps.hpp"
 
 namespace plait::cpu::simd {
 

@@ -1,7 +1,7 @@
-#include "backends/cpu/simd/chain.hpp"
+#include "backends/cpu/interpreter/simd/chain.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/simd/chain.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/interpreter/simd/chain.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/vectors-inl.hpp"
