@@ -6,7 +6,7 @@
 
 #include "autograd/backward_filter.hpp"
 #include "autograd/deferred_gradient.hpp"
-#include "autograd/recompute.hpp"
+#include "autograd/rules.hpp"
 #include "core/graph/anomaly.hpp"
 #include "core/graph/dag.hpp"
 #include "core/graph/identity.hpp"
@@ -86,34 +86,14 @@ Tensor after_hooks(const Tensor& x, Tensor gradient) {
   return gradient;
 }
 
-/// Undoes the broadcasting, promotion and transfer that `x` went through.
-Tensor fitted_to(const Tensor& x, const Tensor& gradient) {
-  if (x.node().type.kind == Type::Kind::sequence) return gradient;
-  const Tensor summed =
-      gradient.shape() == x.shape() ? gradient : sum_to_shape(gradient, x.shape());
-  return astype(summed, x.dtype()).to(x.device());
-}
-
-Tensors through_definition(const Call& call, const Tensor& dy) {
-  const Node& node = call.output().node();
-  const auto definition = [&](const Tensors& inputs) -> Tensors {
-    const Tensor twin = make_placeholder(node.type, node.device);
-    twin.node().op = node.op;
-    twin.node().attributes = node.attributes;
-    twin.node().inputs = inputs;
-    return {node.op->decompose(Call(twin))};
-  };
-  return gradients_through(definition, call, {dy});
-}
-
 Tensors input_gradients(const Tensor& node, const std::vector<bool>& needed, const Tensor& dy) {
   const Op& op = *node.node().op;
   const OriginScope origin(node.node().origin);
   const BackwardScope backward(op);
   if (!node.node().type.is_static()) fail("grad: the shape of \"{}\" is not known yet", op.name);
-  if (op.gradient != nullptr) return op.gradient(Call(node, &needed), dy);
-  if (op.decompose == nullptr) fail("grad: \"{}\" has no gradient", op.name);
-  return through_definition(Call(node, &needed), dy);
+  // A filter has to see the nodes within a definition, in every pass.
+  const auto gradients = FilterScope::current != nullptr ? rule_gradients : fused_rule_gradients;
+  return gradients(Call(node, &needed), dy);
 }
 
 Tensor seed_for(const Tensor& output, const Tensor& given) {

@@ -11,6 +11,7 @@
 #include "core/tensor/convert.hpp"
 #include "ops/control/exchange.hpp"
 #include "ops/convolution/window.hpp"
+#include "ops/indexing/last_writers.hpp"
 #include "ops/records.hpp"
 #include "ops/recurrent/recurrence.hpp"
 #include "ops/support.hpp"
@@ -68,6 +69,7 @@ bool is_long_average(const Call& call) {
 Lower lowering_for(const Call& call) {
   const Tensor& y = call.output();
   const Op* op = y.node().op;
+  if (op == &matmul_op && is_matrix_times_vector(call)) return nullptr;
   if (y.dtype() == real || is_half(y.dtype())) {
     const bool planar = y.ndim() <= 4;
     if (op == &matmul_op) return lower_matmul;
@@ -89,6 +91,8 @@ Lower lowering_for(const Call& call) {
     if (op == &attention_op) return lower_attention;
     if (is_recurrence(y) && claims_recurrence(call)) return lower_recurrence;
   }
+  if (op == &matmul_op && bit_width(y.dtype()) >= 32) return lower_plain_matmul;
+  if (op == &last_writers_op) return lower_to_reference;
   static constexpr std::array plain{&matmul_op, &argsort_op, &cumulative_sum_op, &random_op};
   return std::ranges::count(plain, op) > 0 ? lower_to_reference : nullptr;
 }

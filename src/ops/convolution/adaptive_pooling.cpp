@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/convolution/window.hpp"
+#include "ops/eager_fusion.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
 
@@ -55,13 +56,9 @@ struct Bins {
   std::vector<std::int64_t> sources;
 };
 
-Tensor average_bins(const Call& call) {
+Tensor average_uneven_bins(const Call& call) {
   const Shape& target = call.output().shape();
   const int rank = call.output().ndim();
-  if (element_count({target.begin() + 2, target.end()}) == 1)
-    return mean(call.input(0), axes_between(2, rank), keepdims);
-  if (const auto kernel = even_kernel(call)) return avg_pool(call.input(0), *kernel);
-
   Tensor x = widened(call.input(0));
   for (int axis = 2; axis < rank; ++axis) {
     const Bins bins(x.shape(axis), target[axis]);
@@ -73,6 +70,14 @@ Tensor average_bins(const Call& call) {
     x = sum(where(positions_along(windows, axis + 1) < lengths, terms, 0), axis + 1);
   }
   return astype(x, call.output().dtype());
+}
+
+Tensor average_bins(const Call& call) {
+  const Shape& target = call.output().shape();
+  if (element_count({target.begin() + 2, target.end()}) == 1)
+    return mean(call.input(0), axes_between(2, std::ssize(target)), keepdims);
+  if (const auto kernel = even_kernel(call)) return avg_pool(call.input(0), *kernel);
+  return fused_expansion<average_uneven_bins>(call);
 }
 
 Tensor locate_adaptive_maxima(const Call& call) {

@@ -157,12 +157,16 @@ Tensor linspace(double start, double stop, std::int64_t count, const TensorOptio
 
 Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns, std::int64_t k,
            const TensorOptions& options) {
-  const Tensor result = allocate_tensor({rows, columns.value_or(rows)}, DType::uint8);
-  const std::span flags(mutable_data<std::uint8_t>(result), result.size());
-  for (std::int64_t i = 0; i < result.size(); ++i)
-    flags[i] = (i % result.shape()[1]) - (i / result.shape()[1]) == k ? 1 : 0;
-  return placed(result,
-                {options.dtype.value_or(DType::float32), options.device, options.requires_grad});
+  const std::int64_t width = columns.value_or(rows);
+  const DType dtype = options.dtype.value_or(DType::float32);
+  const Tensor result = allocate_tensor({rows, width}, is_narrow(dtype) ? DType::uint8 : dtype);
+  std::fill_n(mutable_data(result), byte_size(result.dtype(), result.size()), std::byte{});
+  for (std::int64_t row = 0; row < rows && k < width - row; ++row) {
+    if (k >= -row)
+      store_scalar(1, mutable_data(result) + byte_size(result.dtype(), (row * width) + row + k),
+                   result.dtype());
+  }
+  return placed(result, {dtype, options.device, options.requires_grad});
 }
 
 Tensor variable(const Tensor& initial) { return make_variable(initial); }

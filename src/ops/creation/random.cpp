@@ -10,6 +10,7 @@
 #include "core/graph/dag.hpp"
 #include "core/tensor/variable.hpp"
 #include "ops/control/exchange.hpp"
+#include "ops/eager_fusion.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -141,10 +142,15 @@ Tensor uniform(const Ints& shape, double low, double high, const TensorOptions& 
 
 Tensor normal(const Ints& shape, double mean, double std, const TensorOptions& options) {
   if (!(std >= 0)) fail("normal: the standard deviation cannot be {}", std);
-  // Box and Muller's transform.
-  const Tensor radius = sqrt(log(1 - unit_interval("normal", shape, options)) * -2);
-  const Tensor angle = unit_interval("normal", shape, options) * (2 * std::numbers::pi);
-  return finished(radius * cos(angle) * std + mean, options);
+  const Tensor first = unit_interval("normal", shape, options);
+  const Tensor second = unit_interval("normal", shape, options);
+  const auto box_muller = [](const Call& call) {
+    const Tensor radius = sqrt(log(1 - call.input(0)) * -2);
+    return radius * cos(call.input(1) * (2 * std::numbers::pi)) * call.input(2) + call.input(3);
+  };
+  return finished(fused_map(box_muller, {first, second, scalar_tensor(std, first.dtype()),
+                                         scalar_tensor(mean, first.dtype())}),
+                  options);
 }
 
 Tensor truncated_normal(const Ints& shape, double mean, double std, double low, double high,
@@ -185,8 +191,11 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   // All ranks share one stream, so that one checkpoint serves them all, but their masks must
   // differ.
   const int rank = joined_world() != nullptr ? joined_world()->rank : 0;
-  const Tensor kept = draw(shape_of(x), DType::float32, x.device(), rank) >= p;
-  return where(kept, x * (p < 1 ? 1 / (1 - p) : 0), 0);
+  const auto drop = [](const Call& call) {
+    const auto share = call.attr<double>("p");
+    return where(call.input(1) >= share, call.input(0) * (share < 1 ? 1 / (1 - share) : 0), 0);
+  };
+  return fused_map(drop, {x, draw(shape_of(x), DType::float32, x.device(), rank)}, {{"p", p}});
 }
 
 Tensor dropout_layer(const Tensor& x, double p, bool training) {

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
+#include "ops/eager_fusion.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 #include "plait/activations.hpp"
 
@@ -45,6 +47,13 @@ const Op hardtanh_op{
     },
 };
 
+Tensor apply_slopes(const Call& call) {
+  const Tensor& x = call.input(0);
+  const Tensor& weight = call.input(1);
+  return where(x > 0, x,
+               x * (weight.size() == 1 ? reshape(weight, {}) : per_channel(weight, x.ndim())));
+}
+
 /// (x, weight)
 const Op prelu_op{
     .name = "prelu",
@@ -58,15 +67,14 @@ const Op prelu_op{
           }
           return call.shape(0);
         },
-    .expand =
-        [](const Call& call) {
-          const Tensor& x = call.input(0);
-          const Tensor& weight = call.input(1);
-          return where(
-              x > 0, x,
-              x * (weight.size() == 1 ? reshape(weight, {}) : per_channel(weight, x.ndim())));
-        },
+    .expand = fused_expansion<apply_slopes>,
 };
+
+Tensor gate_halves(const Call& call) {
+  const std::int64_t half = call.output().shape(call.axis());
+  const Tensors halves = split(call.input(0), {half, half}, call.axis());
+  return halves[0] * sigmoid(halves[1]);
+}
 
 /// (x; axis)
 const Op glu_op{
@@ -80,19 +88,25 @@ const Op glu_op{
           size /= 2;
           return shape;
         },
-    .expand =
-        [](const Call& call) {
-          const std::int64_t half = call.output().shape(call.axis());
-          const Tensors halves = split(call.input(0), {half, half}, call.axis());
-          return halves[0] * sigmoid(halves[1]);
-        },
+    .expand = fused_expansion<gate_halves>,
 };
 
-Tensor exponential_linear(const Tensor& x, double alpha, double width) {
+/// Applies a function of x and of some numbers, in one kernel.
+template <class Function, class... Numbers>
+Tensor activate(const Tensor& x, Function /*function*/, Numbers... numbers) {
+  const auto definition = [](const Call& call) {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return Function{}(call.input(0), call.attr<std::vector<double>>("numbers")[I]...);
+    }(std::index_sequence_for<Numbers...>{});
+  };
+  return fused_map(definition, {x}, {{"numbers", std::vector<double>{numbers...}}});
+}
+
+constexpr auto exponential_linear = [](const Tensor& x, double alpha, double width) {
   // An overflow in the branch that is not taken would still put NaN into the gradient.
   const Tensor positive = x > 0;
   return where(positive, x, alpha * expm1(where(positive, 0, x) / width));
-}
+};
 
 }  // namespace
 
@@ -152,7 +166,8 @@ const Op hardswish_op = real_row(
 
 Tensor relu(const Tensor& x) { return apply(relu_op, {x}); }
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  return where(x > 0, x, x * negative_slope);
+  return activate(
+      x, [](const Tensor& a, double slope) { return where(a > 0, a, a * slope); }, negative_slope);
 }
 Tensor sigmoid(const Tensor& x) { return apply(sigmoid_op, {as_real(x)}); }
 Tensor silu(const Tensor& x) { return apply(silu_op, {as_real(x)}); }
@@ -174,35 +189,51 @@ Tensor prelu(const Tensor& x, const Tensor& weight) {
   return apply(prelu_op, in_common_dtype({x, weight}));
 }
 Tensor threshold(const Tensor& x, double threshold, double value) {
-  return where(x <= threshold, value, x);
+  return activate(
+      x, [](const Tensor& a, double bound, double fill) { return where(a <= bound, fill, a); },
+      threshold, value);
 }
 
-Tensor elu(const Tensor& x, double alpha) { return exponential_linear(x, alpha, 1); }
+Tensor elu(const Tensor& x, double alpha) { return activate(x, exponential_linear, alpha, 1.0); }
 Tensor celu(const Tensor& x, double alpha) {
   if (alpha == 0) fail("celu: alpha cannot be 0");
-  return exponential_linear(x, alpha, alpha);
+  return activate(x, exponential_linear, alpha, alpha);
 }
 Tensor selu(const Tensor& x) {
   // The constants of Klambauer et al. (2017), which preserve a mean of 0 and a variance of 1.
   constexpr double alpha = 1.6732632423543772;
   constexpr double scale = 1.0507009873554805;
-  return scale * elu(x, alpha);
+  return activate(x, [](const Tensor& a) { return scale * elu(a, alpha); });
 }
 
 Tensor softplus(const Tensor& x, double beta) {
   if (beta == 0) fail("softplus: beta cannot be 0");
-  return beta == 1 ? softplus(x) : softplus(x * beta) / beta;
+  if (beta == 1) return softplus(x);
+  return activate(
+      x, [](const Tensor& a, double factor) { return softplus(a * factor) / factor; }, beta);
 }
-Tensor mish(const Tensor& x) { return x * tanh(softplus(x)); }
-Tensor logsigmoid(const Tensor& x) { return -softplus(-as_real(x)); }
-Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
+Tensor mish(const Tensor& x) {
+  return activate(x, [](const Tensor& a) { return a * tanh(softplus(a)); });
+}
+Tensor logsigmoid(const Tensor& x) {
+  return activate(as_real(x), [](const Tensor& a) { return -softplus(-a); });
+}
+Tensor softsign(const Tensor& x) {
+  return activate(x, [](const Tensor& a) { return a / (1 + abs(a)); });
+}
 
-Tensor hardshrink(const Tensor& x, double lambd) { return where(abs(x) <= lambd, 0, x); }
+Tensor hardshrink(const Tensor& x, double lambd) {
+  return activate(
+      x, [](const Tensor& a, double bound) { return where(abs(a) <= bound, 0, a); }, lambd);
+}
 Tensor softshrink(const Tensor& x, double lambd) {
   if (!(lambd >= 0)) fail("softshrink: lambd cannot be {}", lambd);
-  return x - clip(as_real(x), -lambd, lambd);
+  return activate(
+      x, [](const Tensor& a, double bound) { return a - clip(as_real(a), -bound, bound); }, lambd);
 }
-Tensor tanhshrink(const Tensor& x) { return x - tanh(x); }
+Tensor tanhshrink(const Tensor& x) {
+  return activate(x, [](const Tensor& a) { return a - tanh(a); });
+}
 
 Tensor glu(const Tensor& x, int axis) { return apply(glu_op, {as_real(x)}, {{"axis", axis}}); }
 

@@ -1,4 +1,5 @@
 // The scalar table: ops on the bits of integers and bools.
+#include "ops/eager_fusion.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 
 namespace plait {
@@ -37,15 +38,23 @@ Tensor on_bits(const Op& op, const TensorLike& a, const TensorLike& b) {
 
 /// Processors disagree on shift distances outside the bit width. Here such a distance shifts all
 /// bits out, as in NumPy.
-Tensor shift(const Op& op, const TensorLike& a, const TensorLike& b) {
-  const DType dtype = bits_dtype(op, a, b);
-  const int widest = bit_width(dtype) - 1;
-  const Tensor distance = as_tensor(b, dtype);
+template <const Op& Shift>
+Tensor shift_any_distance(const Call& call) {
+  const Tensor& distance = call.input(1);
+  const int widest = bit_width(distance.dtype()) - 1;
   const Tensor fits = logical_and(distance >= 0, distance <= widest);
-  if (const auto always = uniform_value(fits); always && always->as<bool>())
-    return on_bits(op, a, distance);
-  const Tensor shifted = on_bits(op, a, where(fits, distance, widest));
-  return &op == &right_op && !is_unsigned(dtype) ? shifted : where(fits, shifted, 0);
+  const Tensor shifted = on_bits(Shift, call.input(0), where(fits, distance, widest));
+  return &Shift == &right_op && !is_unsigned(distance.dtype()) ? shifted : where(fits, shifted, 0);
+}
+
+template <const Op& Shift>
+Tensor shift(const TensorLike& a, const TensorLike& b) {
+  const DType dtype = bits_dtype(Shift, a, b);
+  const Tensor distance = as_tensor(b, dtype);
+  if (const auto known = uniform_value(distance);
+      known && known->as<std::uint64_t>() < bit_width(dtype))
+    return on_bits(Shift, a, distance);
+  return fused_map(shift_any_distance<Shift>, {as_tensor(a, dtype), distance}, {}, dtype);
 }
 
 }  // namespace
@@ -56,9 +65,9 @@ Tensor bitwise_xor(const TensorLike& a, const TensorLike& b) { return on_bits(xo
 Tensor bitwise_invert(const Tensor& x) {
   return x.dtype() == DType::bool_ ? logical_not(x) : bitwise_xor(x, -1);
 }
-Tensor bitwise_left_shift(const TensorLike& a, const TensorLike& b) { return shift(left_op, a, b); }
+Tensor bitwise_left_shift(const TensorLike& a, const TensorLike& b) { return shift<left_op>(a, b); }
 Tensor bitwise_right_shift(const TensorLike& a, const TensorLike& b) {
-  return shift(right_op, a, b);
+  return shift<right_op>(a, b);
 }
 
 }  // namespace plait

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "ops/eager_fusion.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 
 namespace plait {
@@ -88,9 +89,19 @@ Tensor maximum(const TensorLike& a, const TensorLike& b) { return apply_binary(m
 Tensor minimum(const TensorLike& a, const TensorLike& b) { return apply_binary(minimum_op, a, b); }
 
 Tensor isnan(const Tensor& x) { return apply(isnan_op, {x}); }
-Tensor isinf(const Tensor& x) { return abs(x) == std::numeric_limits<double>::infinity(); }
+Tensor isinf(const Tensor& x) {
+  const auto test = [](const Call& call) {
+    return abs(call.input(0)) == std::numeric_limits<double>::infinity();
+  };
+  return fused_map(test, {x}, {}, DType::bool_);
+}
 
-Tensor isfinite(const Tensor& x) { return abs(x) < std::numeric_limits<double>::infinity(); }
+Tensor isfinite(const Tensor& x) {
+  const auto test = [](const Call& call) {
+    return abs(call.input(0)) < std::numeric_limits<double>::infinity();
+  };
+  return fused_map(test, {x}, {}, DType::bool_);
+}
 
 Tensor logical_not(const Tensor& x) { return as_bool(x) == false; }
 Tensor logical_and(const TensorLike& a, const TensorLike& b) {

@@ -1,8 +1,10 @@
 // Gathers, scatters and other ops that select elements by index or position.
 #include <algorithm>
 
+#include "ops/eager_fusion.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 #include "ops/indexing/checks.hpp"
+#include "ops/indexing/last_writers.hpp"
 
 namespace plait {
 namespace {
@@ -111,16 +113,7 @@ Tensor last_writers(const Tensor& indices, int axis, std::int64_t size) {
     const Tensor column = expand_dims(positions, axes_between(1, choices.ndim() - axis));
     return max(where(choices == column, positions_along(choices, axis + 1), -1), axis + 1);
   }
-  const Tensor order = argsort(places, axis);
-  const Tensor sorted = take_along_axis(places, order, axis);
-  Shape to_next(2 * static_cast<std::size_t>(indices.ndim() - axis), 0);
-  to_next.end()[-2] = -1;
-  to_next.back() = 1;
-  const Tensor is_last = sorted != pad(sorted, to_next, {.value = -1});
-  Shape shape = indices.shape();
-  shape[axis] = size;
-  return scatter_add(full(shape, -1, {.device = home_of(indices)}), sorted,
-                     where(is_last, order + 1, 0), axis);
+  return apply(last_writers_op, {places}, {{"axis", axis}, {"size", size}});
 }
 
 const Op put_op{
@@ -197,9 +190,15 @@ const Op triangle_op{
     .expand =
         [](const Call& call) {
           const Tensor& x = call.input(0);
-          const Tensor diagonal = positions_along(x, -1) - positions_along(x, -2);
-          const auto k = call.attr<std::int64_t>("k");
-          return where(call.attr<bool>("upper") ? diagonal >= k : diagonal <= k, x, false);
+          // No diagonal lies further out, and so the subtraction cannot overflow.
+          const auto k = std::clamp(call.attr<std::int64_t>("k"), -x.shape(-2), x.shape(-1));
+          Tensors operands{x, positions_along(x, -2), positions_along(x, -1)};
+          if (k != 0) operands[2] = operands[2] - k;
+          if (!call.attr<bool>("upper")) std::swap(operands[1], operands[2]);
+          const auto keep = [](const Call& each) {
+            return where(each.input(1) <= each.input(2), each.input(0), false);
+          };
+          return fused_map(keep, operands, {}, x.dtype());
         },
 };
 

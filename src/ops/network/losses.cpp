@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/eager_fusion.hpp"
 #include "ops/indexing/checks.hpp"
 #include "ops/network/losses.hpp"
 #include "ops/support.hpp"
@@ -28,20 +29,25 @@ void require_fit(std::string_view loss, const Tensor& input, std::string_view ro
   }
 }
 
-/// Applies `each` to the input and the target, in at least float32, and reduces the losses.
-template <class Each>
+/// Applies `each` to the input and the target, in at least float32, and to any `third` operand, and
+/// reduces the losses.
 Tensor compare(std::string_view loss, const Tensor& input, const Tensor& target,
-               const Tensor& weight, Reduction reduction, const Each& each) {
+               const Tensor& weight, Reduction reduction, Definition each,
+               Attributes attributes = {}, const Tensor& third = {}) {
   require_fit(loss, input, "target", target);
   require_fit(loss, input, "weight", weight);
   const Tensors both = in_common_dtype({as_real(input), target});
-  Tensor losses = each(widened(both[0]), widened(both[1]));
+  Tensors operands{widened(both[0]), widened(both[1])};
+  if (third.defined()) operands.push_back(third.detach());
+  Tensor losses = fused_map(each, operands, std::move(attributes));
   if (weight.defined()) losses = losses * weight.detach();
   // A loss on a parameter is a regularisation penalty, and has no batch axis.
   const bool sums_batch = reduction == Reduction::sum && !input.is_variable();
   return astype(sums_batch ? apply(loss_sum_op, {losses}) : reduced(losses, reduction),
                 both[0].dtype());
 }
+
+Tensor error_of(const Call& call) { return call.input(0) - call.input(1); }
 
 /// Quadratic for an error below `bound`, and linear beyond it.
 Tensor huber(const Tensor& error, double bound) {
@@ -104,12 +110,12 @@ Tensor reduced(const Tensor& losses, Reduction reduction) {
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   return compare("mse_loss", input, target, {}, options.reduction,
-                 [](const Tensor& x, const Tensor& y) { return square(x - y); });
+                 [](const Call& call) { return square(error_of(call)); });
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   return compare("l1_loss", input, target, {}, options.reduction,
-                 [](const Tensor& x, const Tensor& y) { return abs(x - y); });
+                 [](const Call& call) { return abs(error_of(call)); });
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target,
@@ -117,23 +123,25 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target,
   const double beta = options.beta;
   if (!(beta >= 0)) fail("smooth_l1_loss: beta cannot be {}", beta);
   return compare("smooth_l1_loss", input, target, {}, options.reduction,
-                 [beta](const Tensor& x, const Tensor& y) {
-                   return beta == 0 ? abs(x - y) : huber(x - y, beta) / beta;
-                 });
+                 [](const Call& call) {
+                   const auto bound = call.attr<double>("beta");
+                   return bound == 0 ? abs(error_of(call)) : huber(error_of(call), bound) / bound;
+                 },
+                 {{"beta", beta}});
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
   if (!(options.delta > 0)) fail("huber_loss: delta must be positive, not {}", options.delta);
   return compare("huber_loss", input, target, {}, options.reduction,
-                 [&](const Tensor& x, const Tensor& y) { return huber(x - y, options.delta); });
+                 [](const Call& call) { return huber(error_of(call), call.attr<double>("delta")); },
+                 {{"delta", options.delta}});
 }
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
                             const BCELossOptions& options) {
   require_probabilities(input);
-  return compare(
-      binary_cross_entropy_op.name, input, target, options.weight, options.reduction,
-      [](const Tensor& x, const Tensor& y) { return apply(binary_cross_entropy_op, {x, y}); });
+  return compare(binary_cross_entropy_op.name, input, target, options.weight, options.reduction,
+                 [](const Call& call) { return apply(binary_cross_entropy_op, call.inputs()); });
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
@@ -141,11 +149,15 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   constexpr std::string_view name = "binary_cross_entropy_with_logits";
   const Tensor& boost = options.pos_weight;
   require_fit(name, input, "pos_weight", boost);
-  return compare(name, input, target, options.weight, options.reduction,
-                 [&](const Tensor& x, const Tensor& y) {
-                   return (1 - y) * softplus(x) +
-                          (boost.defined() ? y * boost.detach() : y) * softplus(-x);
-                 });
+  return compare(
+      name, input, target, options.weight, options.reduction,
+      [](const Call& call) {
+        const Tensor& x = call.input(0);
+        const Tensor& y = call.input(1);
+        return (1 - y) * softplus(x) +
+               (call.inputs().size() > 2 ? y * call.input(2) : y) * softplus(-x);
+      },
+      {}, boost);
 }
 
 }  // namespace plait

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "core/tensor/narrow.hpp"
+#include "ops/eager_fusion.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -56,6 +57,26 @@ void reduce_reference(const Call& call, const Tensor& result) {
 
 Tensor reduce(Reducer reducer, const Tensor& x, const Ints& axes, bool keep) {
   return apply(reduce_op, {x}, {{"reducer", reducer}, {"axes", axes}, {"keepdims", keep}});
+}
+
+Tensor reduce_widened(const Call& call) {
+  return reduce(call.attr<Reducer>("reducer"), for_summing(call.input(0)), call.ints("axes"),
+                call.attr<bool>("keepdims"));
+}
+
+/// An eager sum or product of narrow integers, which would otherwise store them in 64 bits first.
+const Op widening_reduce_op{
+    .name = "reduce",
+    .dtype = [](const Call&) { return DType::int64; },
+    .shape = reduced_shape,
+    .expand = fused_expansion<reduce_widened>,
+};
+
+Tensor accumulate(Reducer reducer, const Tensor& x, const Ints& axes, bool keep) {
+  if (is_floating(x.dtype()) || bit_width(x.dtype()) == 64 || axes.pending().defined() ||
+      !runs_eagerly({x}))
+    return reduce(reducer, for_summing(x), axes, keep);
+  return apply(widening_reduce_op, {x}, {{"reducer", reducer}, {"axes", axes}, {"keepdims", keep}});
 }
 
 /// (x; reducer, axes, keepdims), with one axis.
@@ -151,10 +172,10 @@ const Op mean_op{
 };
 
 Tensor sum(const Tensor& x, const Ints& axes, bool keepdims) {
-  return reduce(Reducer::sum, for_summing(x), axes, keepdims);
+  return accumulate(Reducer::sum, x, axes, keepdims);
 }
 Tensor prod(const Tensor& x, const Ints& axes, bool keepdims) {
-  return reduce(Reducer::prod, for_summing(x), axes, keepdims);
+  return accumulate(Reducer::prod, x, axes, keepdims);
 }
 Tensor max(const Tensor& x, const Ints& axes, bool keepdims) {
   return reduce(Reducer::max, x, axes, keepdims);

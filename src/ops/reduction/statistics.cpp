@@ -1,6 +1,7 @@
 // Composite reductions: var(), stddev() and logsumexp().
 #include <algorithm>
 
+#include "ops/eager_fusion.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
@@ -22,32 +23,23 @@ Tensor variance_of(const Call& call) {
          std::max(freedom, 0.0);
 }
 
-const Op var_op{
-    .name = "var",
-    .shape = reduced_shape,
-    .expand = [](const Call& call) { return as_result(call, variance_of(call)); },
-};
-
 /// sqrt(x), with a gradient of zero instead of infinity at x = 0.
 Tensor safe_root(const Tensor& x) { return where(x == 0, 0, sqrt(where(x == 0, 1, x))); }
 
-const Op std_op{
-    .name = "std",
-    .shape = reduced_shape,
-    .expand = [](const Call& call) { return as_result(call, safe_root(variance_of(call))); },
-};
+Tensor define_var(const Call& call) { return as_result(call, variance_of(call)); }
+Tensor define_std(const Call& call) { return as_result(call, safe_root(variance_of(call))); }
 
+Tensor define_logsumexp(const Call& call) {
+  const Tensor x = widened(call.input(0));
+  const Tensor largest = max(x.detach(), call.axes(), keepdims);
+  const Tensor shift = where(isinf(largest), 0, largest);
+  return as_result(call, log(sum(exp(x - shift), call.axes(), keepdims)) + shift);
+}
+
+const Op var_op{.name = "var", .shape = reduced_shape, .expand = fused_expansion<define_var>};
+const Op std_op{.name = "std", .shape = reduced_shape, .expand = fused_expansion<define_std>};
 const Op logsumexp_op{
-    .name = "logsumexp",
-    .shape = reduced_shape,
-    .expand =
-        [](const Call& call) {
-          const Tensor x = widened(call.input(0));
-          const Tensor largest = max(x.detach(), call.axes(), keepdims);
-          const Tensor shift = where(isinf(largest), 0, largest);
-          return as_result(call, log(sum(exp(x - shift), call.axes(), keepdims)) + shift);
-        },
-};
+    .name = "logsumexp", .shape = reduced_shape, .expand = fused_expansion<define_logsumexp>};
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 // Ops that make a larger tensor of their inputs: joining, repeating and padding.
 #include <algorithm>
 
+#include "ops/eager_fusion.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -115,7 +116,11 @@ const Op pad_with_mode_op{
           }
           return shape;
         },
-    .expand = expand_pad,
+    .expand =
+        [](const Call& call) {
+          const bool is_one_op = call.attr<PadMode>("mode") == PadMode::constant;
+          return is_one_op ? expand_pad(call) : fused_expansion<expand_pad>(call);
+        },
 };
 
 }  // namespace
