@@ -32,7 +32,7 @@ const Op fused_op{
 
 bool runs_eagerly(const Tensors& inputs) {
   const auto is_concrete = [](const Tensor& x) {
-    return x.node().has_data() && !is_symbol(x) && !is_narrow(x.dtype());
+    return x.node().data.storage != nullptr && !is_symbol(x) && !is_narrow(x.dtype());
   };
   return Trace::current() == nullptr && SymbolScope::current() == nullptr &&
          !ReferenceScope::active() && !is_detecting_anomalies() &&

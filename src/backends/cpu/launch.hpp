@@ -47,7 +47,7 @@ std::function<void(Buffers)> reference_kernel(const Call& call, const std::vecto
 
 // The ops that the CPU claims.
 void lower_matmul(const Call& call, Lowering& lowering);
-/// Of float64, or of integers of 32 or 64 bits.
+/// Of float64, integers or bools.
 void lower_plain_matmul(const Call& call, Lowering& lowering);
 /// Whether a matmul is better left to its definition: a GEMM would fill one lane of each vector.
 bool is_matrix_times_vector(const Call& call);

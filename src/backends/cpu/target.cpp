@@ -91,7 +91,7 @@ Lower lowering_for(const Call& call) {
     if (op == &attention_op) return lower_attention;
     if (is_recurrence(y) && claims_recurrence(call)) return lower_recurrence;
   }
-  if (op == &matmul_op && bit_width(y.dtype()) >= 32) return lower_plain_matmul;
+  if (op == &matmul_op) return lower_plain_matmul;
   if (op == &last_writers_op) return lower_to_reference;
   static constexpr std::array plain{&matmul_op, &argsort_op, &cumulative_sum_op, &random_op};
   return std::ranges::count(plain, op) > 0 ? lower_to_reference : nullptr;

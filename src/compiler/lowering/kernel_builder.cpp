@@ -114,8 +114,20 @@ Order KernelBuilder::natural_order() const {
     return count;
   };
   const auto largest = std::ranges::max_element(kernel_.accesses, {}, elements_seen);
-  return largest == kernel_.accesses.end() ? row_major(kernel_.extent.size())
-                                           : order_of(kernel_.extent, largest->strides);
+  if (largest == kernel_.accesses.end()) return row_major(kernel_.extent.size());
+  // A gather that picks long runs, such as the channels of a pixel, leaves them innermost.
+  constexpr std::int64_t long_run = 32;
+  Strides strides = largest->strides;
+  const auto gather =
+      std::ranges::find(kernel_.code, largest - kernel_.accesses.begin(), &Instruction::access);
+  if (gather != kernel_.code.end() && gather->kind == Kind::gather &&
+      std::abs(gather->index.stride) >= long_run) {
+    const Strides& indices = kernel_.accesses[gather->index.access].strides;
+    for (std::size_t i = 0; i < strides.size(); ++i) {
+      if (strides[i] == 0 && indices[i] != 0) strides[i] = gather->index.stride;
+    }
+  }
+  return order_of(kernel_.extent, strides);
 }
 
 Kernel KernelBuilder::finish(const Order& order, const std::vector<std::int64_t>& reduced) {

@@ -137,7 +137,14 @@ void set_rng_state(std::uint64_t state) { stream = state; }
 
 Tensor uniform(const Ints& shape, double low, double high, const TensorOptions& options) {
   if (!(low <= high)) fail("uniform: the bounds {} and {} are not in order", low, high);
-  return finished(unit_interval("uniform", shape, options) * (high - low) + low, options);
+  const Tensor share = unit_interval("uniform", shape, options);
+  if (low == 0 && high == 1) return finished(share, options);
+  const auto stretch = [](const Call& call) {
+    return call.input(0) * call.input(1) + call.input(2);
+  };
+  return finished(fused_map(stretch, {share, scalar_tensor(high - low, share.dtype()),
+                                      scalar_tensor(low, share.dtype())}),
+                  options);
 }
 
 Tensor normal(const Ints& shape, double mean, double std, const TensorOptions& options) {
@@ -172,9 +179,12 @@ Tensor randint(std::int64_t low, std::int64_t high, const Ints& shape,
                const TensorOptions& options) {
   if (low >= high) fail("randint: there is no integer from {} up to {}", low, high);
   const std::uint64_t count = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
-  return finished(
-      astype(remainder(draw(shape, DType::uint64, device_in(options)), count), DType::int64) + low,
-      options, DType::int64);
+  const auto wrap = [](const Call& call) {
+    return astype(remainder(call.input(0), call.input(1)), DType::int64) + call.input(2);
+  };
+  const Tensors operands{draw(shape, DType::uint64, device_in(options)),
+                         scalar_tensor(count, DType::uint64), scalar_tensor(low, DType::int64)};
+  return finished(fused_map(wrap, operands, {}, DType::int64), options, DType::int64);
 }
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {

@@ -90,6 +90,7 @@ Tensor minimum(const TensorLike& a, const TensorLike& b) { return apply_binary(m
 
 Tensor isnan(const Tensor& x) { return apply(isnan_op, {x}); }
 Tensor isinf(const Tensor& x) {
+  if (!is_floating(x.dtype())) return not_equal(x, x);
   const auto test = [](const Call& call) {
     return abs(call.input(0)) == std::numeric_limits<double>::infinity();
   };
@@ -97,6 +98,7 @@ Tensor isinf(const Tensor& x) {
 }
 
 Tensor isfinite(const Tensor& x) {
+  if (!is_floating(x.dtype())) return equal(x, x);
   const auto test = [](const Call& call) {
     return abs(call.input(0)) < std::numeric_limits<double>::infinity();
   };

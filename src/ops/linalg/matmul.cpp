@@ -1,3 +1,4 @@
+#include "ops/eager_fusion.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
@@ -101,12 +102,19 @@ Tensor dot(const Tensor& a, const Tensor& b) {
 }
 
 Tensor cross(const Tensor& a, const Tensor& b, int axis) {
-  const auto rolled = [axis](const Tensor& x, int places) {
+  for (const Tensor& x : {a, b}) {
     if (!sizes_fit(x.shape(axis), 3))
       fail("cross: axis {} of {} must have size 3", axis, to_string(x.shape()));
-    return concat({slice(x, places, 3, {.axes = axis}), slice(x, 0, places, {.axes = axis})}, axis);
+  }
+  const auto product = [](const Call& call) {
+    const auto rolled = [&, along = call.attr<int>("axis")](int i, int places) {
+      const Tensor& x = call.input(i);
+      return concat({slice(x, places, 3, {.axes = along}), slice(x, 0, places, {.axes = along})},
+                    along);
+    };
+    return rolled(0, 1) * rolled(1, 2) - rolled(0, 2) * rolled(1, 1);
   };
-  return rolled(a, 1) * rolled(b, 2) - rolled(a, 2) * rolled(b, 1);
+  return fused_map(product, {a, b}, {{"axis", axis}});
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {

@@ -76,10 +76,10 @@ struct Labelled : Operands {
 };
 
 Tensor negative_likelihood(const Call& call, const Labelled& in, const Tensor& logarithms) {
-  Tensor losses = take_along_axis(logarithms, in.labels, in.axis);
+  Tensor losses = widened(take_along_axis(logarithms, in.labels, in.axis));
   if (in.weight.defined()) losses = losses * in.sample_weights;
   if (in.smoothing > 0)
-    losses = in.smoothed(losses, sum(in.weighted(logarithms), in.axis, keepdims));
+    losses = in.smoothed(losses, sum(in.weighted(widened(logarithms)), in.axis, keepdims));
   losses = where(in.is_counted, -losses, 0);
   if (in.reduction != Reduction::none) losses = sum(losses, {}, keepdims);
   if (in.reduction == Reduction::mean) losses = losses / sum(in.sample_weights, {}, keepdims);
@@ -109,7 +109,7 @@ const Op nll_loss_op{
     .decompose =
         [](const Call& call) {
           const Labelled in(call);
-          return negative_likelihood(call, in, in.scores);
+          return negative_likelihood(call, in, call.input(0));
         },
 };
 

@@ -45,11 +45,13 @@ class Interpreter::Machine {
     advance(place, index, 0, kernel_.kept_axes);
     if (kernel_.schedule == Schedule::map) return run_map(place);
     // Values that do not vary along the reduced axes exist once per row of the kernel. Together
-    // they form one row of a tile.
+    // they form one row of a tile, or the whole tile if it spans no reduced axis.
     Place line;
     line.assign(place, kernel_.accesses.size());
-    line.size = {1, by_rows() ? place.size.rows : place.size.columns};
-    line.column_axis = kernel_.kept_axes - 1;
+    if (!program_.by_points_) {
+      line.size = {1, by_rows() ? place.size.rows : place.size.columns};
+      line.column_axis = kernel_.kept_axes - 1;
+    }
     for (std::size_t i = 0; i < kernel_.code.size(); ++i) {
       const Instruction& instruction = kernel_.code[i];
       if (program_.prepared_[i].is_uniform) continue;
@@ -268,7 +270,7 @@ class Interpreter::Machine {
   }
 
   void reduce(std::size_t i, const Place& place, const Place& line) {
-    const Tile result = values_[i] = slot(i, 0);
+    const Tile result = values_[i] = slot(i, line.size.columns);
     const TileSize size{program_.shares_, line.size.columns};
     const Tile shares =
         size.rows == 1 ? result : Tile{spare_slot(0), result.dtype, size.columns, 1};
@@ -316,6 +318,7 @@ class Interpreter::Machine {
       }
     });
     for (std::size_t k = 1; k <= top; ++k) combine(level(0), level(k), size);
+    if (program_.by_points_) return move_tile(level(0), line, size);
     collapse(i, level(0), size, by_rows() && !folds, line);
   }
 
@@ -337,6 +340,7 @@ class Interpreter::Machine {
 
   void spread(std::size_t i, const Place& place) {
     const Tile& line = values_[i];
+    if (program_.by_points_) return void(spread_[i] = line);
     spread_[i] = by_rows() ? slot(i, place.size.columns, true) : Tile{line.data, line.dtype, 0, 1};
     if (by_rows()) load({line.data, line.dtype, 1, 0}, spread_[i], place.size);
   }
@@ -361,6 +365,7 @@ Interpreter::Interpreter(Kernel kernel)
   }
   for (std::size_t i = 0; i < prepared_.size(); ++i) prepare(i);
   chain_ = Chain::of(kernel_);
+  choose_axes();
   choose_tiles();
   split_reductions();
   if (kernel_.code.back().kind == Kind::scatter) widen_scatter();
@@ -404,7 +409,7 @@ void Interpreter::split_reductions() {
   const std::int64_t shares =
       std::min({reduced_tiles_ * tile_[row_axis_] * tile_[column_axis_] / fewest_elements,
                 most_shares, tile_capacity / line});
-  if (shares > tile_count(0, kernel_.kept_axes)) shares_ = shares;
+  if (!by_points_ && shares > tile_count(0, kernel_.kept_axes)) shares_ = shares;
   // The last level may take twice the terms, which spares short sums the cost of another.
   for (std::int64_t terms = ceil_div(reduced_tiles_, shares_); terms > 2 * terms_in_a_level;
        terms /= terms_in_a_level)
@@ -455,7 +460,7 @@ std::int64_t Interpreter::best_capacity() const {
   for (std::size_t i = 0; i < prepared_.size() && !chain_; ++i) {
     const Instruction& instruction = kernel_.code[i];
     const Prepared& prepared = prepared_[i];
-    if (instruction.index.access >= 0 ||
+    if (instruction.kind == Kind::scatter ||
         (instruction.op != nullptr && !prepared.function.is_vectorized()))
       return tile_capacity;
     const DType dtype = register_dtype(instruction.dtype);
@@ -464,50 +469,84 @@ std::int64_t Interpreter::best_capacity() const {
              kernel_.accesses[access].strides[column_axis_] == 1;
     };
     const bool is_tile =
-        kernel_.schedule == Schedule::map || instruction.varies ||
+        kernel_.schedule == Schedule::map || by_points_ || instruction.varies ||
         (instruction.kind == Kind::reduce && kernel_.schedule == Schedule::columns);
-    if (is_tile && instruction.kind != Kind::store && !prepared.is_uniform &&
-        !is_in_place(instruction.access) && !is_in_place(prepared.direct_store))
+    const bool is_moved = prepared.is_only_stored && instruction.op == nullptr &&
+                          kernel_.accesses[prepared.direct_store].dtype == instruction.dtype;
+    if (is_tile && instruction.kind != Kind::store && !prepared.is_uniform && !is_moved &&
+        !(instruction.kind == Kind::load && is_in_place(instruction.access)) &&
+        !is_in_place(prepared.direct_store))
       bytes += width_of(dtype);
   }
   const std::uint64_t fitting = register_bytes / std::max<std::int64_t>(bytes, 1);
   return std::clamp<std::int64_t>(std::bit_floor(fitting), tile_capacity, most_elements);
 }
 
+void Interpreter::choose_axes() {
+  // A smaller tile takes longer to interpret than to compute.
+  constexpr std::int64_t small_tile = 256;
+  const Shape& extent = kernel_.extent;
+  const std::size_t last = extent.size() - 1;
+  const std::size_t last_kept = kernel_.kept_axes - 1;
+
+  // Rows that do not fill a vector, such as a classifier's scores, are turned into columns.
+  if (kernel_.schedule == Schedule::rows && extent[last] < simd::most_lanes &&
+      extent[last_kept] >= simd::most_lanes)
+    kernel_.schedule = Schedule::columns;
+  column_axis_ = last;
+  row_axis_ = kernel_.schedule == Schedule::map ? last - 1 : last_kept;
+  if (kernel_.schedule == Schedule::columns) std::swap(row_axis_, column_axis_);
+
+  // A scatter must add its terms in order.
+  const std::int64_t elements = extent[row_axis_] * extent[column_axis_];
+  if (elements >= small_tile || last_kept == 0 || kernel_.code.back().kind == Kind::scatter) return;
+  const std::size_t longest =
+      std::max_element(extent.begin(), extent.begin() + last_kept) - extent.begin();
+  if (extent[longest] * extent[last_kept] <= std::max(2 * elements, small_tile / 2)) return;
+  row_axis_ = longest;
+  column_axis_ = last_kept;
+  if (kernel_.schedule == Schedule::map) return;
+  by_points_ = true;
+  kernel_.schedule = Schedule::columns;
+  if (extent[last_kept] < simd::most_lanes / 2) std::swap(row_axis_, column_axis_);
+}
+
 void Interpreter::choose_tiles() {
   // A square tile reads and writes whole cache lines, whichever way round they lie.
   constexpr std::int64_t transposing_columns = 32;
-  // Narrow tiles make more tasks, and more partial sums.
-  constexpr std::int64_t reducing_columns = 64;
+  // Narrow tiles make more tasks and more partial sums, and wide ones read longer runs.
+  constexpr std::int64_t fewest_reducing_columns = 64;
+  constexpr std::int64_t most_reducing_columns = 256;
+  // Narrower tiles have more rows, which share the work of resolving their indices.
+  constexpr std::int64_t gathering_columns = 256;
 
-  // Rows that do not fill a vector, such as a classifier's scores, are turned into columns.
-  if (kernel_.schedule == Schedule::rows && kernel_.extent.back() < simd::most_lanes &&
-      kernel_.extent[kernel_.kept_axes - 1] >= simd::most_lanes)
-    kernel_.schedule = Schedule::columns;
-
-  const std::size_t last = kernel_.extent.size() - 1;
-  const bool by_columns = kernel_.schedule == Schedule::columns;
-  column_axis_ = by_columns ? kernel_.kept_axes - 1 : last;
-  row_axis_ = kernel_.schedule == Schedule::rows ? kernel_.kept_axes - 1 : last - 1;
-  const std::int64_t elements = capacity_ = best_capacity();
-  std::int64_t most_columns = elements;
-  if (by_columns) {
-    row_axis_ = last;
-    // Short reductions leave room for more columns.
+  capacity_ = best_capacity();
+  const auto at_least = [&](std::int64_t columns) {
+    return std::max(columns, capacity_ / std::max<std::int64_t>(kernel_.extent[row_axis_], 1));
+  };
+  std::int64_t most_columns = capacity_;
+  if (kernel_.schedule == Schedule::columns && !by_points_) {
     most_columns =
-        std::max(reducing_columns, elements / std::max<std::int64_t>(kernel_.extent[last], 1));
+        at_least(std::clamp<std::int64_t>(std::bit_floor<std::uint64_t>(kernel_.row_count() / 4),
+                                          fewest_reducing_columns, most_reducing_columns));
   } else if (kernel_.schedule == Schedule::map) {
+    for (const Instruction& instruction : kernel_.code) {
+      if (instruction.kind != Kind::gather) continue;
+      const Strides& strides = kernel_.accesses[instruction.index.access].strides;
+      if (strides[row_axis_] == 0 && strides[column_axis_] != 0)
+        most_columns = at_least(gathering_columns);
+    }
     for (const Access& access : kernel_.accesses) {
       const auto adjacent = std::ranges::find(access.strides, 1);
-      if (access.strides[last] <= 1 || adjacent == access.strides.end()) continue;
+      if (access.strides[column_axis_] <= 1 || adjacent == access.strides.end()) continue;
       row_axis_ = adjacent - access.strides.begin();
-      most_columns = std::max(transposing_columns, elements / kernel_.extent[row_axis_]);
+      most_columns = at_least(transposing_columns);
     }
   }
   tile_.assign(kernel_.extent.size(), 1);
   tile_[column_axis_] = std::clamp<std::int64_t>(kernel_.extent[column_axis_], 1, most_columns);
   tile_[row_axis_] =
-      std::clamp<std::int64_t>(kernel_.extent[row_axis_], 1, elements / tile_[column_axis_]);
+      std::clamp<std::int64_t>(kernel_.extent[row_axis_], 1, capacity_ / tile_[column_axis_]);
   std::ranges::transform(kernel_.extent, tile_, std::back_inserter(tiles_along_), ceil_div);
 }
 

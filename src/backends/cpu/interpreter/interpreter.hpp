@@ -44,6 +44,7 @@ class Interpreter {
 
   void prepare(std::size_t i);
   [[nodiscard]] std::int64_t best_capacity() const;
+  void choose_axes();
   void choose_tiles();
   void split_reductions();
   void share_slots();
@@ -59,6 +60,8 @@ class Interpreter {
   /// The axes that a tile spans, and its size along each axis.
   std::size_t row_axis_ = 0;
   std::size_t column_axis_ = 0;
+  /// Both are kept axes, so a reduction adds one tile for each point of its reduced axes.
+  bool by_points_ = false;
   Shape tile_;
   /// The most elements in a tile.
   std::int64_t capacity_ = tile_capacity;

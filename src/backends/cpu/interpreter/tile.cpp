@@ -21,26 +21,43 @@ Tile dense_tile(TileBuffer<T>& buffer, TileSize size, DType dtype = dtype_of<T>)
 simd::Rows rows_of(const Tile& tile) { return {tile.data, tile.row_step, tile.column_step == 0}; }
 simd::Block block_of(const Tile& tile) { return {tile.data, tile.row_step, tile.column_step}; }
 
+/// Calls `visit(row, column, size)` for parts of a tile that each fit in a TileBuffer.
+template <class Visit>
+void in_parts(TileSize size, const Visit& visit) {
+  if (size.rows * size.columns <= tile_capacity) return visit(0, 0, size);
+  const std::int64_t columns = std::min(size.columns, tile_capacity);
+  const std::int64_t rows = tile_capacity / columns;
+  for (std::int64_t row = 0; row < size.rows; row += rows) {
+    for (std::int64_t column = 0; column < size.columns; column += columns)
+      visit(row, column,
+            TileSize{std::min(rows, size.rows - row), std::min(columns, size.columns - column)});
+  }
+}
+
 /// Moves a tile by way of a dense one of `dtype`.
 void move_through(DType dtype, const Tile& source, const Tile& destination, TileSize size) {
   TileBuffer<std::uint64_t> buffer;
-  const std::int64_t columns = std::min(size.columns, tile_capacity);
-  for (std::int64_t row = 0; row < size.rows; row += tile_capacity / columns) {
-    for (std::int64_t column = 0; column < size.columns; column += columns) {
-      const TileSize part{std::min(tile_capacity / columns, size.rows - row),
-                          std::min(columns, size.columns - column)};
-      const Tile between = dense_tile(buffer, part, dtype);
-      move_tile(source.at(row, column), between, part);
-      move_tile(between, destination.at(row, column), part);
-    }
-  }
+  in_parts(size, [&](std::int64_t row, std::int64_t column, TileSize part) {
+    const Tile between = dense_tile(buffer, part, dtype);
+    move_tile(source.at(row, column), between, part);
+    move_tile(between, destination.at(row, column), part);
+  });
+}
+
+TileSize distinct_in(const Tile& tile, TileSize size) {
+  return {tile.row_step == 0 ? 1 : size.rows, tile.column_step == 0 ? 1 : size.columns};
+}
+
+/// A dense tile of the distinct elements, as a tile of them all.
+Tile spread_over(const Tile& dense, TileSize distinct) {
+  return {dense.data, dense.dtype, distinct.rows > 1 ? distinct.columns : 0,
+          distinct.columns > 1 ? 1 : 0};
 }
 
 /// The offsets that the indices stand for. Those that a row or a column shares are resolved once.
 Tile offsets_in(TileBuffer<std::int64_t>& buffer, const Tile& indices,
                 const Instruction::Index& index, TileSize size) {
-  const TileSize distinct{indices.row_step == 0 ? 1 : size.rows,
-                          indices.column_step == 0 ? 1 : size.columns};
+  const TileSize distinct = distinct_in(indices, size);
   const std::int64_t count = distinct.rows * distinct.columns;
   const Tile offsets = dense_tile(buffer, distinct);
   const bool is_dense = indices.dtype == DType::int64 && indices.column_step == 1 &&
@@ -53,8 +70,7 @@ Tile offsets_in(TileBuffer<std::int64_t>& buffer, const Tile& indices,
     // One of these throws.
     for (std::int64_t i = 0; i < count; ++i) resolve_index(values[i], index.size, index.wraps);
   }
-  return {offsets.data, DType::int64, distinct.rows > 1 ? distinct.columns : 0,
-          distinct.columns > 1 ? 1 : 0};
+  return spread_over(offsets, distinct);
 }
 
 template <class T>
@@ -81,6 +97,14 @@ void move_tile(const Tile& source, const Tile& destination, TileSize size) {
   if (source.dtype == destination.dtype) {
     return simd::copy_block(width_of(source.dtype), block_of(source), block_of(destination),
                             size.rows, size.columns);
+  }
+  // A number that is repeated is converted once.
+  if (const TileSize distinct = distinct_in(source, size);
+      distinct.rows * distinct.columns < std::min(size.rows * size.columns, tile_capacity)) {
+    TileBuffer<std::uint64_t> buffer;
+    const Tile converted = dense_tile(buffer, distinct, destination.dtype);
+    move_tile(source, converted, distinct);
+    return move_tile(spread_over(converted, distinct), destination, size);
   }
   const auto is_one_run = [&](const Tile& x) {
     return x.column_step == 1 && (size.rows == 1 || x.row_step == size.columns);
@@ -147,11 +171,17 @@ void gather_tile(const Tile& source, const Tile& indices, const Instruction::Ind
   TileBuffer<std::int64_t> offsets;
   TileBuffer<std::uint64_t> buffer;
   const bool is_direct = destination.dtype == source.dtype && destination.column_step == 1;
-  const Tile found = is_direct ? destination : dense_tile(buffer, size, source.dtype);
-  simd::gather_block(width_of(source.dtype), block_of(source),
-                     block_of(offsets_in(offsets, indices, index, size)), block_of(found),
-                     size.rows, size.columns);
-  if (!is_direct) move_tile(found, destination, size);
+  const auto gather = [&](std::int64_t row, std::int64_t column, TileSize part) {
+    const Tile to = destination.at(row, column);
+    const Tile found = is_direct ? to : dense_tile(buffer, part, source.dtype);
+    simd::gather_block(width_of(source.dtype), block_of(source.at(row, column)),
+                       block_of(offsets_in(offsets, indices.at(row, column), index, part)),
+                       block_of(found), part.rows, part.columns);
+    if (!is_direct) move_tile(found, to, part);
+  };
+  const TileSize distinct = distinct_in(indices, size);
+  is_direct&& distinct.rows* distinct.columns <= tile_capacity ? gather(0, 0, size)
+                                                               : in_parts(size, gather);
 }
 
 void scatter_tile(const Tile& values, const Tile& indices, const Instruction::Index& index,

@@ -39,7 +39,7 @@ struct Tile {
 };
 
 /// The elements in a tile, unless its kernel needs few registers. A handful of them then fit in the
-/// first-level cache. It is also the most that a gather, a scatter or an op without vector code
+/// first-level cache. It is also the most that a scatter or an op without vector code
 /// takes.
 inline constexpr std::int64_t tile_capacity = 1024;
 

@@ -1,15 +1,16 @@
 // Matmuls that the float32 GEMM does not serve: those of other dtypes, and those with one column.
 #include "backends/cpu/launch.hpp"
 #include "backends/cpu/simd/plain_gemm.hpp"
+#include "backends/cpu/target.hpp"
 #include "backends/cpu/threads.hpp"
+#include "compiler/lowering/kernel_builder.hpp"
 #include "ops/support.hpp"
 
 namespace plait::cpu {
 
 bool is_matrix_times_vector(const Call& call) {
   constexpr std::int64_t least_depth = 64;
-  return is_floating(call.output().dtype()) && call.output().shape(-1) == 1 &&
-         call.input(0).shape(-1) >= least_depth;
+  return call.output().shape(-1) == 1 && call.input(0).shape(-1) >= least_depth;
 }
 
 void lower_plain_matmul(const Call& call, Lowering& lowering) {
@@ -17,14 +18,16 @@ void lower_plain_matmul(const Call& call, Lowering& lowering) {
   constexpr std::int64_t task_rows = 192;
   constexpr std::int64_t task_columns = 64;
   const Shape& shape = call.output().shape();
-  const DType dtype = call.output().dtype();
+  const DType own = call.output().dtype();
+  const DType dtype = bit_width(own) < 32 ? DType::int32 : own;
   const Operand a = lowering.read(call.input(0), dtype);
   const Operand b = lowering.read(call.input(1), dtype);
-  const Operand c = lowering.write(call.output(), dtype, row_major(shape.size()));
+  const Operand y = lowering.write(call.output(), own, row_major(shape.size()));
+  const Operand c = dtype == own ? y : lowering.scratch(shape, dtype);
   const Shape batch(shape.begin(), shape.end() - 2);
   const auto starts_of = [&](const Operand& x) {
-    const Shape own(x.shape.begin(), x.shape.end() - 2);
-    return offsets_of(batch, {broadcast_strides(own, x.layout.strides, batch)});
+    const Shape leading(x.shape.begin(), x.shape.end() - 2);
+    return offsets_of(batch, {broadcast_strides(leading, x.layout.strides, batch)});
   };
   const std::int64_t rows = shape.end()[-2];
   const std::int64_t columns = shape.back();
@@ -46,16 +49,17 @@ void lower_plain_matmul(const Call& call, Lowering& lowering) {
         std::ssize(a_starts) * down * across, work, [&](std::int64_t task, std::int64_t last) {
           for (; task < last; ++task) {
             const std::int64_t item = task / across / down;
-            const Range own = part_of(rows, task / across % down, down);
+            const Range band = part_of(rows, task / across % down, down);
             const std::int64_t column = task % across * task_columns;
-            simd::plain_gemm(
-                dtype, {block(a, a_starts[item], own.first, 0), block(b, b_starts[item], 0, column),
-                        block(c, c_starts[item], own.first, column), own.size(),
-                        std::min(task_columns, columns - column), depth});
+            simd::plain_gemm(dtype, {block(a, a_starts[item], band.first, 0),
+                                     block(b, b_starts[item], 0, column),
+                                     block(c, c_starts[item], band.first, column), band.size(),
+                                     std::min(task_columns, columns - column), depth});
           }
         });
   };
   lowering.emit(launch(run), {a, b}, {c});
+  if (dtype != own) lowering.emit(target().compile(copy_kernel(c, y)), {c}, {y});
 }
 
 }  // namespace plait::cpu

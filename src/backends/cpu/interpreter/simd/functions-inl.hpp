@@ -209,20 +209,74 @@ struct Functions {
                    hn::IfThenElseZero(rounds_differently(rest, b), number(1)));
   }
   static HWY_INLINE V trunc_divide(V a, V b) { return hn::Trunc(hn::Div(a, b)); }
-};
 
-/// A polynomial in w = -log(1 - x²) up to 5, and in its root beyond, as Giles (2010) proposed.
-HWY_INLINE Vector erfinv(Vector x) {
-  const Vector w = hn::Neg(Functions<float>::log(hn::Mul(hn::Sub(all(1), x), hn::Add(all(1), x))));
-  const Vector near =
-      polynomial(hn::Sub(w, all(2.5F)), -8.9319259e-09F, 2.33359674e-08F, 4.68131347e-07F,
-                 -3.46398527e-06F, -4.97241969e-06F, 0.000218349386F, -0.00125272639F,
-                 -0.00417739288F, 0.246640279F, 1.50140936F);
-  const Vector far = polynomial(hn::Sub(hn::Sqrt(w), all(3)), 0.000129247018F, -0.000319928279F,
-                                -7.60562314e-05F, 0.00149722388F, -0.00358781138F, 0.00568267831F,
-                                -0.00763913985F, 0.00944574381F, 1.00167507F, 2.83297679F);
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(w, all(5)), near, far));
-}
+  /// The coefficient of the highest power comes first.
+  static HWY_INLINE V horner(V x, double highest, auto... rest) {
+    V y = number(highest);
+    ((y = hn::MulAdd(y, x, number(rest))), ...);
+    return y;
+  }
+  /// In doubles, for x ≥ 0: a Chebyshev fit of what is left beside exp(-x²) / (x + 3), up to 27.
+  static HWY_INLINE V erfc_of_positive(V x) {
+    const V within = at_most(x, number(28));
+    const V share = hn::Div(number(3), hn::Add(within, number(3)));
+    const V fitted = horner(
+        hn::NegMulAdd(share, number(2), number(1)), -5.465161826892899e-10, -2.153010719980899e-09,
+        8.324409222917515e-10, 1.634210590555776e-08, 1.3397296311787316e-08,
+        -7.781268353141113e-08, -1.342235623905395e-07, 3.332187876352999e-07, 9.20831815363962e-07,
+        -1.5832785981908185e-06, -5.823189540258242e-06, 1.0132799858393907e-05,
+        3.58537567553082e-05, -9.225929947746642e-05, -0.00018276988771467035,
+        0.0010113540025962042, -0.0004041388764543567, -0.008942411541641724, 0.03984258709579048,
+        -0.1034890873001846, 0.19674278570136688, -0.2944648177232946, 0.3580023023627799);
+    return hn::Mul(hn::Mul(fitted, share), exp(hn::Neg(hn::Mul(within, within))));
+  }
+  /// In doubles, for |x| ≤ 1/2.
+  static HWY_INLINE V erf_of_small(V x) {
+    return hn::Mul(x, horner(hn::Mul(x, x), 1.4725865480556744e-06, -1.4845849259707869e-05,
+                             0.00012053335124353741, -0.0008548297753674966, 0.00522397737302147,
+                             -0.026866170632887928, 0.11283791670925353, -0.37612638903183476,
+                             1.1283791670955126));
+  }
+  static HWY_INLINE V erf(V x) {
+    return hn::IfThenElse(below(x, 0.5), erf_of_small(x),
+                          hn::CopySign(hn::Sub(number(1), erfc_of_positive(hn::Abs(x))), x));
+  }
+  static HWY_INLINE V gelu(V x) {
+    const V tail = hn::Mul(number(0.5),
+                           erfc_of_positive(hn::Mul(hn::Abs(x), number(1 / std::numbers::sqrt2))));
+    return hn::Mul(x, hn::IfThenElse(hn::Lt(x, number(0)), tail, hn::Sub(number(1), tail)));
+  }
+  static HWY_INLINE V gelu_tanh(V x) {
+    constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+    return hn::Mul(x, sigmoid(hn::Mul(x, horner(hn::Mul(x, x), 0.044715 * slope, slope))));
+  }
+  static HWY_INLINE V hardswish(V x) {
+    return hn::Div(hn::Mul(x, at_most(at_least(hn::Add(x, number(3)), number(0)), number(6))),
+                   number(6));
+  }
+
+  /// A polynomial in w = -log(1 - x²) up to 5, and in its root up to 16, as Giles (2010) proposed.
+  /// Doubles then take a step of Halley's method.
+  static HWY_INLINE V erfinv(V x) {
+    const V size = hn::Abs(x);
+    const V w = hn::Neg(log(hn::Mul(hn::Sub(number(1), x), hn::Add(number(1), x))));
+    const V near = horner(hn::Sub(w, number(2.5)), -8.9319259e-09, 2.33359674e-08, 4.68131347e-07,
+                          -3.46398527e-06, -4.97241969e-06, 0.000218349386, -0.00125272639,
+                          -0.00417739288, 0.246640279, 1.50140936);
+    const V far = horner(hn::Sub(hn::Sqrt(w), number(3)), 0.000129247018, -0.000319928279,
+                         -7.60562314e-05, 0.00149722388, -0.00358781138, 0.00568267831,
+                         -0.00763913985, 0.00944574381, 1.00167507, 2.83297679);
+    V y = hn::Mul(size, hn::IfThenElse(hn::Lt(w, number(5)), near, far));
+    if constexpr (!is_float) {
+      const V excess = hn::IfThenElse(below(y, 0.5), hn::Sub(erf_of_small(y), size),
+                                      hn::Sub(hn::Sub(number(1), size), erfc_of_positive(y)));
+      const V step =
+          hn::Mul(hn::Mul(excess, number(0.5 / std::numbers::inv_sqrtpi)), exp(hn::Mul(y, y)));
+      y = hn::Sub(y, hn::Div(step, hn::MulAdd(y, step, number(1))));
+    }
+    return only(below(w, 16), hn::CopySign(y, x));
+  }
+};
 
 }  // namespace plait::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

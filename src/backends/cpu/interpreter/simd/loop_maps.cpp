@@ -2,7 +2,7 @@
 // integer, and operands and results of different widths, as Highway does not.
 #include <algorithm>
 #include <array>
-#include <tuple>
+#include <functional>
 #include <utility>
 
 #include "backends/cpu/interpreter/simd/maps.hpp"
@@ -83,6 +83,28 @@ constexpr auto ring_table() {
   };
 }
 
+/// Division as the scalar table defines it: by zero it gives zero, and it wraps around.
+template <class T>
+struct Division {
+  using Natural = std::common_type_t<std::make_unsigned_t<T>, unsigned>;
+
+  HWY_INLINE Division(T a, T b) {
+    const bool negates = std::is_signed_v<T> && b == static_cast<T>(-1);
+    const T divisor = b == 0 || negates ? 1 : b;
+    // Vectors divide only floats, which are exact here if they have more digits than T.
+    using Real =
+        std::conditional_t<sizeof(T) < 4, float, std::conditional_t<sizeof(T) == 4, double, T>>;
+    const auto whole = static_cast<T>(static_cast<Real>(a) / static_cast<Real>(divisor));
+    rest = static_cast<T>(Natural(a) - (Natural(whole) * Natural(divisor)));
+    quotient = b == 0 ? 0 : (negates ? static_cast<T>(0 - Natural(a)) : whole);
+    if constexpr (std::is_signed_v<T>) was_rounded_up = (rest != 0) & ((rest ^ b) < 0) ? 1 : 0;
+  }
+
+  T quotient;
+  T rest;
+  T was_rounded_up = 0;
+};
+
 template <class T>
 constexpr auto ordered_table() {
   using Natural = std::make_unsigned_t<T>;
@@ -95,6 +117,18 @@ constexpr auto ordered_table() {
                 [](T a) {
                   return a > 0 || std::is_unsigned_v<T> ? Natural(a) : Natural(0 - Natural(a));
                 }),
+      row<T, T, T>("trunc_divide", [](T a, T b) HWY_ATTR { return Division(a, b).quotient; }),
+      row<T, T, T>("fmod", [](T a, T b) HWY_ATTR { return Division(a, b).rest; }),
+      row<T, T, T>("floor_divide",
+                   [](T a, T b) HWY_ATTR {
+                     const Division x(a, b);
+                     return x.quotient - x.was_rounded_up;
+                   }),
+      row<T, T, T>("remainder",
+                   [](T a, T b) HWY_ATTR {
+                     const Division x(a, b);
+                     return x.rest + (x.was_rounded_up * b);
+                   }),
       row<T, T, T>("bitwise_right_shift", [](T a, T b) { return a >> b; }),
   };
 }

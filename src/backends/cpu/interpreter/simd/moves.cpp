@@ -159,21 +159,40 @@ HWY_FLATTEN void copy(int width, const Block& from_block, const Block& to_block,
   });
 }
 
+/// The first and the last column of the consecutive offsets around the middle, as padding has.
+std::pair<std::int64_t, std::int64_t> middle_run(const std::int64_t* offsets, std::int64_t count) {
+  std::int64_t first = count / 2;
+  std::int64_t last = first + 1;
+  while (first > 0 && offsets[first - 1] + 1 == offsets[first]) --first;
+  while (last < count && offsets[last - 1] + 1 == offsets[last]) ++last;
+  return last - first >= lanes ? std::pair(first, last) : std::pair(count, count);
+}
+
 HWY_FLATTEN void gather(int width, const Block& source, const Block& offsets, const Block& result,
                         std::int64_t rows, std::int64_t columns) {
+  const std::int64_t step = source.column_step;
+  const bool is_shared = offsets.row_step == 0 && offsets.column_step != 0 && step == 0 && rows > 1;
+  const auto run = is_shared ? middle_run(row_of<std::int64_t>(offsets, 0), columns)
+                             : std::pair(columns, columns);
   with_width(width, [&]<class T>(T) HWY_ATTR {
     for (std::int64_t row = 0; row < rows; ++row) {
       const T* const from = row_of<T>(source, row);
       const std::int64_t* const offset = row_of<std::int64_t>(offsets, row);
       T* const to = row_of<T>(result, row);
-      if (offsets.column_step == 0) {
-        copy_row(from + *offset, source.column_step, to, columns);
-      } else if (source.column_step == 0) {
+      const auto pick = [=](std::int64_t first, std::int64_t last) HWY_ATTR {
         HWY_UNROLL(8)
-        for (std::int64_t i = 0; i < columns; ++i) to[i] = from[offset[i]];
+        for (std::int64_t i = first; i < last; ++i) to[i] = from[offset[i]];
+      };
+      if (offsets.column_step == 0) {
+        copy_row(from + *offset, step, to, columns);
+      } else if (step == 0) {
+        pick(0, run.first);
+        if (run.first == columns) continue;
+        copy_row(from + offset[run.first], 1, to + run.first, run.second - run.first);
+        pick(run.second, columns);
       } else {
-        for (std::int64_t i = 0; i < columns; ++i)
-          to[i] = from[offset[i] + (i * source.column_step)];
+        for (std::int64_t i = 0, count = columns; i < count; ++i)
+          to[i] = from[offset[i] + (i * step)];
       }
     }
   });

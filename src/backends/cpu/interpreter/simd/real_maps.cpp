@@ -192,6 +192,7 @@ struct Table {
         partial<F::asinh>("asinh"),
         partial<F::acosh>("acosh"),
         partial<F::atanh>("atanh"),
+        partial<F::erfinv>("erfinv"),
         partial<F::softplus>("softplus"),
         partial<F::fmod, 2>("fmod"),
         partial<F::remainder, 2>("remainder"),
@@ -213,14 +214,20 @@ struct Table {
           row<1>("gelu", Caller<gelu>{}),
           row<1>("gelu_tanh", Caller<gelu_tanh>{}),
           row<1>("hardswish", Caller<hardswish>{}),
-          partial<erfinv>("erfinv"),
           partial<Functions<double>::pow, 2, double>("pow"),
       };
       return table;
     } else {
       static constexpr std::array table{
-          partial<F::exp>("exp"),         partial<F::log>("log"),   partial<F::tanh>("tanh"),
-          partial<F::sigmoid>("sigmoid"), partial<F::silu>("silu"),
+          partial<F::exp>("exp"),
+          partial<F::log>("log"),
+          partial<F::tanh>("tanh"),
+          partial<F::sigmoid>("sigmoid"),
+          partial<F::silu>("silu"),
+          partial<F::erf>("erf"),
+          partial<F::gelu>("gelu"),
+          partial<F::gelu_tanh>("gelu_tanh"),
+          row<1>("hardswish", Caller<F::hardswish>{}),
       };
       return table;
     }
