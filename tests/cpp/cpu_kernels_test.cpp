@@ -96,6 +96,16 @@ TEST_P(Kernels, KeepOutliersAndZerosOutOfWinogradsTiles) {
   }
 }
 
+TEST_P(Kernels, MultiplyFloat64AndIntegers) {
+  const auto product = [](const Tensor& a, const Tensor& b) {
+    return matmul(a, matrix_transpose(b));
+  };
+  for (const DType dtype : {DType::float64, DType::int64, DType::int32, DType::int8}) {
+    const auto whole = [&](const Shape& shape) { return round(normal(shape) * 9).astype(dtype); };
+    check_compiled(of<2>(product), {whole({2, 15, 131}), whole({75, 131})}, 0);
+  }
+}
+
 TEST_P(Kernels, MultiplyDeepMatrices) {
   const auto product = [](const Tensor& a, const Tensor& b, const Tensor& bias) {
     return relu(matmul(a, b) + bias);

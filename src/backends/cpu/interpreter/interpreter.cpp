@@ -340,9 +340,12 @@ class Interpreter::Machine {
 
   void spread(std::size_t i, const Place& place) {
     const Tile& line = values_[i];
-    if (program_.by_points_) return void(spread_[i] = line);
-    spread_[i] = by_rows() ? slot(i, place.size.columns, true) : Tile{line.data, line.dtype, 0, 1};
-    if (by_rows()) load({line.data, line.dtype, 1, 0}, spread_[i], place.size);
+    spread_[i] = by_rows() ? slot(i, place.size.columns, true) : line;
+    if (by_rows()) {
+      load({line.data, line.dtype, line.column_step, 0}, spread_[i], place.size);
+    } else if (!program_.by_points_) {
+      spread_[i].row_step = 0;
+    }
   }
 
   const Interpreter& program_;

@@ -208,7 +208,10 @@ struct Functions {
     return hn::Sub(hn::Round(hn::Div(hn::Sub(a, rest), b)),
                    hn::IfThenElseZero(rounds_differently(rest, b), number(1)));
   }
-  static HWY_INLINE V trunc_divide(V a, V b) { return hn::Trunc(hn::Div(a, b)); }
+  static HWY_INLINE V trunc_divide(V a, V b) {
+    const V quotient = hn::Div(a, b);
+    return only(below(quotient, large), hn::CopySign(hn::Trunc(quotient), quotient));
+  }
 
   /// The coefficient of the highest power comes first.
   static HWY_INLINE V horner(V x, double highest, auto... rest) {
