@@ -1,7 +1,7 @@
 """Seeded random shapes, layouts and dtypes for fused kernels, against NumPy.
 
-The sizes reach each way of cutting a kernel into tiles: short axes, long rows, and sums that threads
-share. The elements are small whole numbers, so every order of a sum gives the same answer.
+The sizes reach each way of cutting a kernel into tiles: short axes, long rows, and sums that
+threads share. The elements are small whole numbers, so every order of a sum gives the same answer.
 """
 
 import math

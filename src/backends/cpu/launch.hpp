@@ -51,6 +51,9 @@ void lower_matmul(const Call& call, Lowering& lowering);
 void lower_plain_matmul(const Call& call, Lowering& lowering);
 /// Whether a matmul is better left to its definition: a GEMM would fill one lane of each vector.
 bool is_matrix_times_vector(const Call& call);
+void lower_overwrite(const Call& call, Lowering& lowering);
+void lower_last_writers(const Call& call, Lowering& lowering);
+void lower_random(const Call& call, Lowering& lowering);
 void lower_convolution(const Call& call, Lowering& lowering);
 /// Pooling and depthwise convolution, over one or two axes.
 void lower_window(const Call& call, Lowering& lowering);

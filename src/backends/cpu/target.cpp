@@ -11,7 +11,7 @@
 #include "core/tensor/convert.hpp"
 #include "ops/control/exchange.hpp"
 #include "ops/convolution/window.hpp"
-#include "ops/indexing/last_writers.hpp"
+#include "ops/indexing/overwrite.hpp"
 #include "ops/records.hpp"
 #include "ops/recurrent/recurrence.hpp"
 #include "ops/support.hpp"
@@ -92,8 +92,10 @@ Lower lowering_for(const Call& call) {
     if (is_recurrence(y) && claims_recurrence(call)) return lower_recurrence;
   }
   if (op == &matmul_op) return lower_plain_matmul;
-  if (op == &last_writers_op) return lower_to_reference;
-  static constexpr std::array plain{&matmul_op, &argsort_op, &cumulative_sum_op, &random_op};
+  if (op == &last_writers_op) return lower_last_writers;
+  if (op == &overwrite_op) return lower_overwrite;
+  if (op == &random_op) return lower_random;
+  static constexpr std::array plain{&argsort_op, &cumulative_sum_op};
   return std::ranges::count(plain, op) > 0 ? lower_to_reference : nullptr;
 }
 

@@ -107,27 +107,26 @@ void KernelBuilder::scatter(int value, const Operand& operand, const Tensor& ind
 }
 
 Order KernelBuilder::natural_order() const {
+  // A gather that picks long runs, such as the channels of a pixel, counts as moving through its
+  // source, so that they stay innermost.
+  constexpr std::int64_t long_run = 32;
+  std::vector<Access> accesses = kernel_.accesses;
+  for (const Instruction& x : kernel_.code) {
+    if (x.kind != Kind::gather || std::abs(x.index.stride) < long_run) continue;
+    Strides& strides = accesses[x.access].strides;
+    for (std::size_t i = 0; i < strides.size(); ++i) {
+      if (strides[i] == 0 && accesses[x.index.access].strides[i] != 0) strides[i] = x.index.stride;
+    }
+  }
   const auto elements_seen = [this](const Access& access) {
     std::int64_t count = 1;
     for (std::size_t i = 0; i < access.strides.size(); ++i)
       count *= access.strides[i] != 0 ? kernel_.extent[i] : 1;
     return count;
   };
-  const auto largest = std::ranges::max_element(kernel_.accesses, {}, elements_seen);
-  if (largest == kernel_.accesses.end()) return row_major(kernel_.extent.size());
-  // A gather that picks long runs, such as the channels of a pixel, leaves them innermost.
-  constexpr std::int64_t long_run = 32;
-  Strides strides = largest->strides;
-  const auto gather =
-      std::ranges::find(kernel_.code, largest - kernel_.accesses.begin(), &Instruction::access);
-  if (gather != kernel_.code.end() && gather->kind == Kind::gather &&
-      std::abs(gather->index.stride) >= long_run) {
-    const Strides& indices = kernel_.accesses[gather->index.access].strides;
-    for (std::size_t i = 0; i < strides.size(); ++i) {
-      if (strides[i] == 0 && indices[i] != 0) strides[i] = gather->index.stride;
-    }
-  }
-  return order_of(kernel_.extent, strides);
+  const auto largest = std::ranges::max_element(accesses, {}, elements_seen);
+  return largest == accesses.end() ? row_major(kernel_.extent.size())
+                                   : order_of(kernel_.extent, largest->strides);
 }
 
 Kernel KernelBuilder::finish(const Order& order, const std::vector<std::int64_t>& reduced) {

@@ -1,5 +1,4 @@
-// Random numbers and dropout. Both the stream of keys and the elements drawn from each key use
-// SplitMix64 (Steele, Lea and Flood).
+// Random numbers and dropout.
 #include "plait/random.hpp"
 
 #include <atomic>
@@ -10,23 +9,13 @@
 #include "core/graph/dag.hpp"
 #include "core/tensor/variable.hpp"
 #include "ops/control/exchange.hpp"
+#include "ops/creation/hash.hpp"
 #include "ops/eager_fusion.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
 namespace {
-
-/// 2⁶⁴ divided by the golden ratio.
-constexpr std::uint64_t golden_step = 0x9e3779b97f4a7c15;
-
-/// `Bits` is uint64, or a tensor of uint64.
-template <class Bits>
-constexpr Bits mix(Bits bits) {
-  bits = (bits ^ (bits >> 30U)) * std::uint64_t{0xbf58476d1ce4e5b9};
-  bits = (bits ^ (bits >> 27U)) * std::uint64_t{0x94d049bb133111eb};
-  return bits ^ (bits >> 31U);
-}
 
 std::atomic<std::uint64_t> stream{mix(std::uint64_t{0})};
 
@@ -49,16 +38,6 @@ Tensor hash_positions(const Call& call) {
   const auto bits = static_cast<int>(bits_in(result.dtype()));
   const Tensor whole = astype(mix(counters) >> (64 - bits), result.dtype());
   return is_floating(result.dtype()) ? whole * std::ldexp(1.0, -bits) : whole;
-}
-
-template <class T>
-void fill_with_hashes(std::uint64_t counter, const Tensor& result) {
-  const unsigned bits = bits_in(dtype_of<T>);
-  const T unit = std::is_integral_v<T> ? 1 : std::ldexp(1.0, -static_cast<int>(bits));
-  for (T& value : std::span(mutable_data<T>(result), result.size())) {
-    value = static_cast<T>(static_cast<std::int64_t>(mix(counter += golden_step) >> (64 - bits))) *
-            unit;
-  }
 }
 
 /// Each `variant` gives different numbers for the same key.
@@ -123,10 +102,12 @@ const Op random_op{
     .decompose = hash_positions,
     .reference =
         [](const Call& call, const Tensor& result) {
-          auto fill =
-              result.dtype() == DType::float32 ? fill_with_hashes<float> : fill_with_hashes<double>;
-          if (result.dtype() == DType::uint64) fill = fill_with_hashes<std::uint64_t>;
-          fill(call.input(0).item<std::uint64_t>(), result);
+          const auto fill = [&]<class T>(T) {
+            fill_with_hashes(call.input(0).item<std::uint64_t>(), 0, mutable_data<T>(result),
+                             result.size());
+          };
+          if (result.dtype() == DType::uint64) return fill(std::uint64_t{});
+          result.dtype() == DType::float32 ? fill(float{}) : fill(double{});
         },
 };
 

@@ -4,7 +4,7 @@
 #include "ops/eager_fusion.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 #include "ops/indexing/checks.hpp"
-#include "ops/indexing/last_writers.hpp"
+#include "ops/indexing/overwrite.hpp"
 
 namespace plait {
 namespace {
@@ -279,7 +279,8 @@ Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates
 }
 
 Tensor put_along_axis(const Tensor& x, const Tensor& indices, const TensorLike& updates, int axis) {
-  return apply(put_op, {x, indices, as_tensor(updates, x.dtype())}, {{"axis", axis}});
+  const Tensors operands{x, indices, as_tensor(updates, x.dtype())};
+  return apply(can_overwrite(operands, axis) ? overwrite_op : put_op, operands, {{"axis", axis}});
 }
 
 Tensor gather(const Tensor& x, int axis, const Tensor& indices) {

@@ -31,7 +31,11 @@ class Interpreter::Machine {
       const Access& access = kernel_.accesses[i];
       origins_[i] = advanced(buffers[access.buffer].address(), access.dtype, access.offset);
     }
-    Place vector = start();
+    start_ = {{program.tile_[program.row_axis_], program.tile_[program.column_axis_]},
+              program.row_axis_,
+              program.column_axis_,
+              {}};
+    Place vector = start_;
     vector.size = {1, simd::uniform_length};
     for (const std::size_t i : program.uniform_) {
       execute(i, vector, false);
@@ -41,13 +45,11 @@ class Interpreter::Machine {
 
   /// Runs the kernel on tile `index` of the kept axes.
   void run_tile(std::int64_t index) {
-    Place place = start();
-    advance(place, index, 0, kernel_.kept_axes);
+    const Place place = advance(start_, index, 0, kernel_.kept_axes);
     if (kernel_.schedule == Schedule::map) return run_map(place);
     // Values that do not vary along the reduced axes exist once per row of the kernel. Together
     // they form one row of a tile, or the whole tile if it spans no reduced axis.
-    Place line;
-    line.assign(place, kernel_.accesses.size());
+    Place line = advance(place, 0, 0, 0);
     if (!program_.by_points_) {
       line.size = {1, by_rows() ? place.size.rows : place.size.columns};
       line.column_axis = kernel_.kept_axes - 1;
@@ -73,7 +75,7 @@ class Interpreter::Machine {
   void redirect(int access, std::byte* origin) { origins_[access] = origin; }
 
   void run_block(TileSize first, TileSize size) {
-    Place place = start();
+    Place place = start_;
     place.size = size;
     shift(place, place.row_axis, first.rows);
     shift(place, place.column_axis, first.columns);
@@ -84,6 +86,9 @@ class Interpreter::Machine {
   /// It keeps the registers out of each other's cache sets.
   static constexpr std::size_t slot_gap = 320;
 
+  /// A tensor's 64, and the two that a kernel may add.
+  static constexpr std::size_t most_axes = 66;
+
   /// A tile of the index space.
   struct Place {
     TileSize size;
@@ -91,14 +96,6 @@ class Interpreter::Machine {
     std::size_t column_axis;
     /// For each access, in elements.
     std::array<std::int64_t, most_accesses> offsets;
-
-    /// Copies only the offsets in use, since this runs for every tile.
-    void assign(const Place& other, std::size_t accesses) {
-      size = {other.size.rows, other.size.columns};
-      row_axis = other.row_axis;
-      column_axis = other.column_axis;
-      for (std::size_t i = 0; i < accesses; ++i) offsets[i] = other.offsets[i];
-    }
   };
 
   /// The instructions' slots, then one for the shares of a reduction, then those of its levels.
@@ -111,35 +108,37 @@ class Interpreter::Machine {
 
   [[nodiscard]] bool by_rows() const { return kernel_.schedule == Schedule::rows; }
 
-  [[nodiscard]] Place start() const {
-    Place place;
-    place.size = {program_.tile_[program_.row_axis_], program_.tile_[program_.column_axis_]};
-    place.row_axis = program_.row_axis_;
-    place.column_axis = program_.column_axis_;
-    // Clear only the offsets in use, since this runs for every tile.
-    for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) place.offsets[i] = 0;
-    return place;
-  }
-
   void shift(Place& place, std::size_t axis, std::int64_t distance) const {
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i)
       place.offsets[i] += distance * kernel_.accesses[i].strides[axis];
   }
 
-  /// Moves to tile `index` of some axes.
-  void advance(Place& place, std::int64_t index, std::size_t first_axis,
-               std::size_t last_axis) const {
+  /// Tile `index` of some axes, counted from `from`. Each offset in use is written just once, since
+  /// adding to what a memcpy() has written stalls the processor.
+  [[nodiscard]] Place advance(const Place& from, std::int64_t index, std::size_t first_axis,
+                              std::size_t last_axis) const {
+    Place place;
+    place.size = {from.size.rows, from.size.columns};
+    place.row_axis = from.row_axis;
+    place.column_axis = from.column_axis;
+    std::array<std::int64_t, most_axes> positions;
     for (std::size_t axis = last_axis; axis-- > first_axis;) {
       const std::int64_t step = program_.tile_[axis];
       const std::int64_t count = program_.tiles_along_[axis];
-      if (count == 1) continue;
-      const std::int64_t position = (index < count ? index : index % count) * step;
-      index = index < count ? 0 : index / count;
-      shift(place, axis, position);
-      if (axis == place.row_axis) place.size.rows = std::min(step, kernel_.extent[axis] - position);
-      if (axis == place.column_axis)
-        place.size.columns = std::min(step, kernel_.extent[axis] - position);
+      const std::int64_t rest = index < count ? 0 : (count == 1 ? index : index / count);
+      positions[axis] = (index - (rest * count)) * step;
+      index = rest;
+      const std::int64_t size = std::min(step, kernel_.extent[axis] - positions[axis]);
+      if (axis == place.row_axis) place.size.rows = size;
+      if (axis == place.column_axis) place.size.columns = size;
     }
+    for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
+      std::int64_t offset = from.offsets[i];
+      for (std::size_t axis = first_axis; axis < last_axis; ++axis)
+        offset += positions[axis] * kernel_.accesses[i].strides[axis];
+      place.offsets[i] = offset;
+    }
+    return place;
   }
 
   [[nodiscard]] Tile memory(int index, const Place& place) const {
@@ -260,10 +259,8 @@ class Interpreter::Machine {
   /// For some tiles of the reduced axes: computes what instruction `i` needs, and calls `finish`.
   template <class Finish>
   void along_rows(std::size_t i, const Place& place, Range tiles, const Finish& finish) {
-    Place part;
     for (std::int64_t index = tiles.first; index < tiles.last; ++index) {
-      part.assign(place, kernel_.accesses.size());
-      advance(part, index, kernel_.kept_axes, kernel_.extent.size());
+      const Place part = advance(place, index, kernel_.kept_axes, kernel_.extent.size());
       for (const int step : program_.prepared_[i].loop_body) execute(step, part, true);
       finish(part);
     }
@@ -352,6 +349,8 @@ class Interpreter::Machine {
   const Kernel& kernel_;
   std::size_t slot_bytes_;
   std::byte* slots_;
+  /// The first tile.
+  Place start_;
   std::array<std::byte*, most_accesses> origins_;
   std::array<Tile, most_instructions> values_;
   std::array<Tile, most_instructions> spread_;
@@ -371,6 +370,7 @@ Interpreter::Interpreter(Kernel kernel)
   choose_axes();
   choose_tiles();
   split_reductions();
+  if (reduced_tiles_ == 1) drop_repeated_steps();
   if (kernel_.code.back().kind == Kind::scatter) widen_scatter();
   if (chain_) uniform_.clear();
   if (kernel_.schedule == Schedule::map && !chain_) share_slots();
@@ -417,6 +417,16 @@ void Interpreter::split_reductions() {
   for (std::int64_t terms = ceil_div(reduced_tiles_, shares_); terms > 2 * terms_in_a_level;
        terms /= terms_in_a_level)
     ++sum_levels_;
+}
+
+/// If a tile holds whole rows, what one loop over them has computed is still in its register.
+void Interpreter::drop_repeated_steps() {
+  std::vector<bool> is_computed(prepared_.size());
+  for (std::size_t i = 0; i < prepared_.size(); ++i) {
+    if (kernel_.code[i].kind != Kind::reduce && kernel_.code[i].kind != Kind::store) continue;
+    std::erase_if(prepared_[i].loop_body, [&](int step) { return bool{is_computed[step]}; });
+    for (const int step : prepared_[i].loop_body) is_computed[step] = true;
+  }
 }
 
 /// The fewer slots a long kernel touches, the likelier they are to stay in the first-level cache.
@@ -570,24 +580,34 @@ void Interpreter::run(std::span<const Region> buffers) const {
   parallel_ranges(count, tile_[row_axis_] * tile_[column_axis_] * reduced_tiles_, run_tiles);
 }
 
-/// On one thread, so that the sums are the same in every run.
+/// Threads divide an axis along which the destination moves. So each sum is made by one thread, and
+/// in the same order in every run.
 void Interpreter::run_scatter(std::span<const Region> buffers) const {
-  Machine machine(*this, buffers);
-  const auto run_tiles = [&, count = tile_count(0, kernel_.kept_axes)] {
-    for (std::int64_t index = 0; index < count; ++index) machine.run_tile(index);
-  };
-  if (widened_elements_ == 0) return run_tiles();
   const int access = kernel_.code.back().access;
   const Access& destination = kernel_.accesses[access];
   const Tile narrow{
       advanced(buffers[destination.buffer].address(), DType::float32, destination.offset),
       DType::float32, 0, 1};
-  const Tile wide{reinterpret_cast<std::byte*>(thread_floats(2 * widened_elements_)),
-                  DType::float64, 0, 1};
-  move_tile(narrow, wide, {1, widened_elements_});
-  machine.redirect(access, wide.data);
-  run_tiles();
-  move_tile(wide, narrow, {1, widened_elements_});
+  Tile wide{nullptr, DType::float64, 0, 1};
+  if (widened_elements_ > 0) {
+    wide.data = reinterpret_cast<std::byte*>(thread_floats(2 * widened_elements_));
+    move_tile(narrow, wide, {1, widened_elements_});
+  }
+  const std::size_t rank = kernel_.extent.size();
+  std::size_t axis = 0;
+  while (axis < rank && (destination.strides[axis] == 0 || tiles_along_[axis] == 1)) ++axis;
+  const std::int64_t outer = tile_count(0, axis);
+  const std::int64_t parts = axis < rank ? tiles_along_[axis] : 1;
+  const std::int64_t inner = tile_count(axis + 1, rank);
+  parallel_ranges(parts, kernel_.row_count() / parts, [&](std::int64_t first, std::int64_t last) {
+    Machine machine(*this, buffers);
+    if (widened_elements_ > 0) machine.redirect(access, wide.data);
+    for (std::int64_t i = 0; i < outer; ++i) {
+      for (std::int64_t j = first * inner; j < last * inner; ++j)
+        machine.run_tile((i * parts * inner) + j);
+    }
+  });
+  if (widened_elements_ > 0) move_tile(wide, narrow, {1, widened_elements_});
 }
 
 void Interpreter::run_block(std::span<const Region> buffers, TileSize first, TileSize size) const {

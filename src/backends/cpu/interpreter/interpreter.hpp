@@ -47,6 +47,7 @@ class Interpreter {
   void choose_axes();
   void choose_tiles();
   void split_reductions();
+  void drop_repeated_steps();
   void share_slots();
   void widen_scatter();
   void run_scatter(std::span<const Region> buffers) const;
