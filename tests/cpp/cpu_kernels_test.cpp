@@ -208,6 +208,44 @@ TEST_P(Kernels, NormalizeRows) {
   }
 }
 
+TEST_P(Kernels, TakeTheLogSoftmaxOfLongRows) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  const auto function = of<1>([](const Tensor& x) { return log_softmax(x, -1); });
+  for (const std::int64_t length : {64, 67, 1500}) {
+    const Tensor is_marked = remainder(arange(length), 61) == 3;
+    Tensors rows{normal({length}) * 9, round(normal({length})), full({length}, -infinity)};
+    for (const float special : {infinity, -infinity, std::nanf("")})
+      rows.push_back(where(is_marked, special, rows[0]));
+    EXPECT_THAT(check_compiled(function, {stack(rows)}), ElementsAre("log_softmax"));
+  }
+  // A confident prediction keeps the digits of its tiny loss.
+  const Tensor y = compile(function)({where(arange(100) == 0, 30.0, 0.0)})[0];
+  EXPECT_NEAR(y.to_vector<float>()[0] / (-99 * std::exp(-30.0)), 1, 1e-5);
+}
+
+TEST_P(Kernels, SampleGrids) {
+  for (const GridPadding padding : {GridPadding::zeros, GridPadding::border}) {
+    for (const bool aligned : {false, true}) {
+      const auto sample = [=](const Tensor& x, const Tensor& grid) {
+        return grid_sample(x, grid, {.padding_mode = padding, .align_corners = aligned});
+      };
+      const Tensor x = normal({3, 5, 9, 7});
+      const Tensor grid = normal({3, 37, 19, 2});
+      const Tensor wild = where(grid > 2, std::nan(""), where(grid < -2, grid * 1e30, grid));
+      check_compiled(of<2>(sample), {where(x > 2.5, std::nan(""), x), wild});
+    }
+  }
+}
+
+TEST_P(Kernels, BlendGatheredRows) {
+  const auto resize = [](const Tensor& x) {
+    const Tensor y = permute_dims(x, {0, 3, 1, 2});
+    return relu(interpolate(y, {.size = {11, 70}, .mode = Interpolation::bicubic}));
+  };
+  for (const std::int64_t channels : {3, 70})
+    check_compiled(of<1>(resize), {normal({2, 13, 9, channels})});
+}
+
 TEST_P(Kernels, Attend) {
   for (int trial = 0; trial < 12; ++trial) {
     const std::int64_t queries = trial == 0 ? 200 : between(1, 60);

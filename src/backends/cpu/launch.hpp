@@ -51,6 +51,8 @@ void lower_matmul(const Call& call, Lowering& lowering);
 void lower_plain_matmul(const Call& call, Lowering& lowering);
 /// Whether a matmul is better left to its definition: a GEMM would fill one lane of each vector.
 bool is_matrix_times_vector(const Call& call);
+bool claims_grid_sample(const Call& call);
+void lower_grid_sample(const Call& call, Lowering& lowering);
 void lower_overwrite(const Call& call, Lowering& lowering);
 void lower_last_writers(const Call& call, Lowering& lowering);
 void lower_random(const Call& call, Lowering& lowering);
@@ -61,6 +63,7 @@ void lower_weight_gradient(const Call& call, Lowering& lowering);
 void lower_max_pool_gradient(const Call& call, Lowering& lowering);
 /// A mean over all axes but the first two: global average pooling.
 void lower_image_mean(const Call& call, Lowering& lowering);
+void lower_log_softmax(const Call& call, Lowering& lowering);
 void lower_softmax(const Call& call, Lowering& lowering);
 void lower_layer_norm(const Call& call, Lowering& lowering);
 void lower_attention(const Call& call, Lowering& lowering);

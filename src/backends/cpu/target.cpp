@@ -14,6 +14,8 @@
 #include "ops/indexing/overwrite.hpp"
 #include "ops/records.hpp"
 #include "ops/recurrent/recurrence.hpp"
+#include "ops/reduction/softmax.hpp"
+#include "ops/resampling/sampling.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
@@ -65,6 +67,12 @@ bool is_long_average(const Call& call) {
   return terms > most_terms;
 }
 
+/// Whether the op's axis is the last, and so long that a kernel for one row beats a fused one.
+bool has_long_rows(const Call& call) {
+  constexpr std::int64_t shortest_row = 64;
+  return call.axis() == call.output().ndim() - 1 && call.output().shape(-1) >= shortest_row;
+}
+
 /// Null for an op that is left to the compiler to decompose or fuse.
 Lower lowering_for(const Call& call) {
   const Tensor& y = call.output();
@@ -78,6 +86,8 @@ Lower lowering_for(const Call& call) {
                              call.attr<std::int64_t>("groups") == y.shape(1) && y.shape(1) > 1;
       return depthwise && planar ? lower_window : lower_convolution;
     }
+    if (op == &grid_sample_op && claims_grid_sample(call)) return lower_grid_sample;
+    if (op == &log_softmax_op && has_long_rows(call)) return lower_log_softmax;
     if (op == &max_pool_op && planar) return lower_window;
     if (op == &avg_pool_op && planar && !is_long_average(call)) return lower_window;
     if (op == &max_pool_gradient_op && planar) return lower_max_pool_gradient;
@@ -175,7 +185,9 @@ class HostTarget final : public Target {
             .cached_bytes = most_cached_bytes,
             .works_in_place = true};
   }
-  [[nodiscard]] bool claims(const Call& call, DType /*dtype*/) const override {
+  [[nodiscard]] bool claims(const Call& call, DType dtype) const override {
+    // Only its definition shows mixed precision that the grid must stay float32.
+    if (is_op(call.output(), grid_sample_op) && dtype != call.output().dtype()) return false;
     return lowering_for(call) != nullptr;
   }
   void lower(const Call& call, Lowering& lowering) override { lowering_for(call)(call, lowering); }

@@ -1,3 +1,5 @@
+#include "ops/reduction/softmax.hpp"
+
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
@@ -10,6 +12,8 @@ Tensor shifted(const Call& call) {
   const Tensor x = widened(call.input(0));
   return x - max(x, call.axis(), keepdims);
 }
+
+}  // namespace
 
 const Op log_softmax_op{
     .name = "log_softmax",
@@ -27,8 +31,6 @@ const Op log_softmax_op{
       return {dy - exp(call.output()) * sum(widened(dy), call.axis(), keepdims)};
     },
 };
-
-}  // namespace
 
 const Op softmax_op{
     .name = "softmax",

@@ -91,7 +91,11 @@ Tensor filtered_along(const Call& call, const Tensor& x, ResizedAxis axis) {
 Tensor resize(const Call& call) {
   const auto mode = call.attr<Interpolation>("mode");
   Tensor x = is_nearest(mode) ? call.input(0) : widened(call.input(0));
-  for (int index = x.ndim() - 1; index >= 2; --index) {
+  // The last axis is gathered element by element, so it is resized when the others are smallest.
+  std::vector<int> order;
+  for (int index = x.ndim() - 1; index >= 2; --index)
+    order.insert(call.output().shape(index) < x.shape(index) ? order.begin() : order.end(), index);
+  for (const int index : order) {
     const ResizedAxis axis = resized_axis(call, index);
     if (axis.output == axis.input && (axis.scale == 1 || !is_cubic(mode))) continue;
     x = is_nearest(mode) ? nearest_along(x, axis, mode == Interpolation::nearest_exact)

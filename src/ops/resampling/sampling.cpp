@@ -104,9 +104,6 @@ Tensor sample_grid(const Call& call) {
                  call.output().shape());
 }
 
-/// (x, grid; mode, padding_mode, align_corners)
-const Op grid_sample_op{.name = "grid_sample", .shape = sampled_shape, .decompose = sample_grid};
-
 Shape affine_grid_shape(const Call& call) {
   const Shape& size = call.ints("size");
   const std::int64_t axes = std::ssize(size) - 2;
@@ -148,6 +145,8 @@ const Op affine_grid_op{
 };
 
 }  // namespace
+
+const Op grid_sample_op{.name = "grid_sample", .shape = sampled_shape, .decompose = sample_grid};
 
 Tensor sample_at(const Tensor& x, const Tensors& places, const GridSampleOptions& options) {
   Neighbours neighbours;

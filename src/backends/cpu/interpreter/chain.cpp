@@ -40,8 +40,10 @@ bool suits(const Kernel& kernel) {
       if (access.dtype != DType::float32 || (access.strides.back() != 1 && !is_number))
         return false;
     }
+    const bool picks_rows =
+        x.kind == Kind::gather && kernel.accesses[x.index.access].strides.back() == 0;
     return x.dtype == DType::float32 &&
-           (x.kind == Kind::load || x.kind == Kind::constant || code_of(x));
+           (x.kind == Kind::load || picks_rows || x.kind == Kind::constant || code_of(x));
   };
   return kernel.schedule == Kernel::Schedule::map && kernel.extent.back() >= fewest_columns &&
          std::ranges::count(kernel.code, Kind::scalar, &Instruction::kind) > 1 &&
@@ -60,6 +62,7 @@ std::optional<Chain> Chain::of(const Kernel& kernel) {
   for (std::size_t i = 0; i < code.size(); ++i) {
     streams[i] = code[i].kind == Kind::constant ? stream_count++ : code[i].access;
     if (code[i].kind == Kind::constant) chain.constants_.push_back(code[i].value.as<float>());
+    if (code[i].kind == Kind::gather) chain.gathers_.push_back(code[i]);
     for (const int operand : code[i].operands) {
       if (operand >= 0) ++uses_left[operand];
     }
@@ -86,7 +89,9 @@ std::optional<Chain> Chain::of(const Kernel& kernel) {
         {*op, is_swapped, std::max(other >= 0 ? streams[other] : streams[i], 0)});
     in_register = *op == Code::store ? first : i;
   }
-  if (stream_count > most_streams || chain.spills_ > most_spills) return std::nullopt;
+  if (stream_count > most_streams || chain.spills_ > most_spills ||
+      chain.gathers_.size() > most_gathers)
+    return std::nullopt;
   return chain;
 }
 
@@ -102,6 +107,14 @@ void Chain::run(std::span<const Tile> memory, TileSize size) const {
   for (const float& constant : constants_) *next++ = {column, const_cast<float*>(&constant), 0};
   for (std::size_t i = 0; i < spills_; ++i)
     *next++ = {spill, &spill_space[i * simd::chain_width], 0};
+  std::array<std::array<std::int64_t, most_tile_elements / fewest_columns>, most_gathers> offsets;
+  for (std::size_t i = 0; i < gathers_.size(); ++i) {
+    const Instruction& gather = gathers_[i];
+    const Tile found =
+        resolve_tile(memory[gather.index.access], gather.index, offsets[i].data(), size);
+    streams[gather.access].offsets = offsets[i].data();
+    streams[gather.access].offset_step = found.row_step;
+  }
   simd::run_chain(links_, streams.data(), size.rows, size.columns);
 }
 

@@ -1,5 +1,5 @@
-// An element-wise kernel of simple float32 arithmetic, such as batch norm or an optimiser's update,
-// translated for the accumulator machine of simd/chain.hpp.
+// An element-wise kernel of simple float32 arithmetic, such as batch norm, an optimiser's update or
+// a blend of gathered rows, translated for the accumulator machine of simd/chain.hpp.
 #pragma once
 
 #include <optional>
@@ -20,10 +20,13 @@ class Chain {
  private:
   static constexpr std::size_t most_streams = 48;
   static constexpr std::size_t most_spills = 16;
+  static constexpr std::size_t most_gathers = 8;
 
   /// The links' streams are the accesses, then the constants, then the spills.
   std::vector<simd::Link> links_;
   std::vector<float> constants_;
+  /// Each picks whole rows.
+  std::vector<Instruction> gathers_;
   std::size_t spills_ = 0;
 };
 

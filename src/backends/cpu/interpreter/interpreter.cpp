@@ -467,8 +467,6 @@ void Interpreter::widen_scatter() {
 std::int64_t Interpreter::best_capacity() const {
   // Half of a small first-level cache.
   constexpr std::int64_t register_bytes = 16 << 10;
-  // A larger tile would be too long a task.
-  constexpr std::int64_t most_elements = 8 * tile_capacity;
   std::int64_t bytes = 0;
   for (std::size_t i = 0; i < prepared_.size() && !chain_; ++i) {
     const Instruction& instruction = kernel_.code[i];
@@ -492,7 +490,7 @@ std::int64_t Interpreter::best_capacity() const {
       bytes += width_of(dtype);
   }
   const std::uint64_t fitting = register_bytes / std::max<std::int64_t>(bytes, 1);
-  return std::clamp<std::int64_t>(std::bit_floor(fitting), tile_capacity, most_elements);
+  return std::clamp<std::int64_t>(std::bit_floor(fitting), tile_capacity, most_tile_elements);
 }
 
 void Interpreter::choose_axes() {

@@ -54,25 +54,6 @@ Tile spread_over(const Tile& dense, TileSize distinct) {
           distinct.columns > 1 ? 1 : 0};
 }
 
-/// The offsets that the indices stand for. Those that a row or a column shares are resolved once.
-Tile offsets_in(TileBuffer<std::int64_t>& buffer, const Tile& indices,
-                const Instruction::Index& index, TileSize size) {
-  const TileSize distinct = distinct_in(indices, size);
-  const std::int64_t count = distinct.rows * distinct.columns;
-  const Tile offsets = dense_tile(buffer, distinct);
-  const bool is_dense = indices.dtype == DType::int64 && indices.column_step == 1 &&
-                        (distinct.rows == 1 || indices.row_step == distinct.columns);
-  if (!is_dense) move_tile(indices, offsets, distinct);
-  const auto* values =
-      reinterpret_cast<const std::int64_t*>(is_dense ? indices.data : offsets.data);
-  if (!simd::resolve_indices(values, buffer.data(), count, index.wraps ? -index.size : 0,
-                             index.size, index.stride)) {
-    // One of these throws.
-    for (std::int64_t i = 0; i < count; ++i) resolve_index(values[i], index.size, index.wraps);
-  }
-  return spread_over(offsets, distinct);
-}
-
 template <class T>
 void scatter_as(const Tile& values, const Tile& offsets, const Tile& destination, TileSize size) {
   TileBuffer<T> terms;
@@ -166,6 +147,24 @@ void TileFunction::fold(const Tile& source, const Tile& results, TileSize size) 
   code_.fold(rows_of(source), results.data, size.rows, size.columns);
 }
 
+Tile resolve_tile(const Tile& indices, const Instruction::Index& index, std::int64_t* buffer,
+                  TileSize size) {
+  const TileSize distinct = distinct_in(indices, size);
+  const std::int64_t count = distinct.rows * distinct.columns;
+  const Tile offsets{reinterpret_cast<std::byte*>(buffer), DType::int64, distinct.columns, 1};
+  const bool is_dense = indices.dtype == DType::int64 && indices.column_step == 1 &&
+                        (distinct.rows == 1 || indices.row_step == distinct.columns);
+  if (!is_dense) move_tile(indices, offsets, distinct);
+  const auto* values =
+      reinterpret_cast<const std::int64_t*>(is_dense ? indices.data : offsets.data);
+  if (!simd::resolve_indices(values, buffer, count, index.wraps ? -index.size : 0, index.size,
+                             index.stride)) {
+    // One of these throws.
+    for (std::int64_t i = 0; i < count; ++i) resolve_index(values[i], index.size, index.wraps);
+  }
+  return spread_over(offsets, distinct);
+}
+
 void gather_tile(const Tile& source, const Tile& indices, const Instruction::Index& index,
                  const Tile& destination, TileSize size) {
   TileBuffer<std::int64_t> offsets;
@@ -175,7 +174,7 @@ void gather_tile(const Tile& source, const Tile& indices, const Instruction::Ind
     const Tile to = destination.at(row, column);
     const Tile found = is_direct ? to : dense_tile(buffer, part, source.dtype);
     simd::gather_block(width_of(source.dtype), block_of(source.at(row, column)),
-                       block_of(offsets_in(offsets, indices.at(row, column), index, part)),
+                       block_of(resolve_tile(indices.at(row, column), index, offsets.data(), part)),
                        block_of(found), part.rows, part.columns);
     if (!is_direct) move_tile(found, to, part);
   };
@@ -192,7 +191,7 @@ void scatter_tile(const Tile& values, const Tile& indices, const Instruction::In
   if (destination.dtype == DType::float32) scatter = scatter_as<float>;
   if (destination.dtype == DType::float64) scatter = scatter_as<double>;
   TileBuffer<std::int64_t> offsets;
-  scatter(values, offsets_in(offsets, indices, index, size), destination, size);
+  scatter(values, resolve_tile(indices, index, offsets.data(), size), destination, size);
 }
 
 }  // namespace plait::cpu

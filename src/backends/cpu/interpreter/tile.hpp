@@ -43,6 +43,9 @@ struct Tile {
 /// takes.
 inline constexpr std::int64_t tile_capacity = 1024;
 
+/// A larger tile would be too long a task.
+inline constexpr std::int64_t most_tile_elements = 8 * tile_capacity;
+
 /// The dtype of the registers that hold `dtype`.
 inline DType register_dtype(DType dtype) { return is_half(dtype) ? DType::float32 : dtype; }
 
@@ -79,6 +82,10 @@ class TileFunction {
   simd::VectorCode code_;
 };
 
+/// The offsets that the indices stand for. Those that a row or a column shares are resolved once,
+/// and `buffer` must have room for the rest.
+Tile resolve_tile(const Tile& indices, const Instruction::Index& index, std::int64_t* buffer,
+                  TileSize size);
 /// Reads the elements of `source` at offsets of `indices` times `index.stride`.
 void gather_tile(const Tile& source, const Tile& indices, const Instruction::Index& index,
                  const Tile& destination, TileSize size);

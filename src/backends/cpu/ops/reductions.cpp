@@ -32,6 +32,13 @@ void emit_rows(const Call& call, Lowering& lowering, std::vector<Operand> reads,
 
 }  // namespace
 
+void lower_log_softmax(const Call& call, Lowering& lowering) {
+  emit_rows(call, lowering, {},
+            [](Buffers /*buffers*/, const float* x, float* y, std::int64_t length) {
+              simd::log_softmax(x, y, length);
+            });
+}
+
 void lower_softmax(const Call& call, Lowering& lowering) {
   emit_rows(call, lowering, {},
             [](Buffers /*buffers*/, const float* x, float* y, std::int64_t length) {

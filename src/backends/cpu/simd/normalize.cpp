@@ -29,6 +29,26 @@ HWY_INLINE double sum_over(std::int64_t count, const Term& term) {
   return total;
 }
 
+HWY_FLATTEN void log_softmax_row(const float* x, float* y, std::int64_t count) {
+  Vector largest = all(-infinity);
+  for_each_vector(count, [&](auto part) HWY_ATTR {
+    largest = at_least(largest, part.padded(part.load(x), -infinity));
+  });
+  const Vector peak = hn::MaxOfLanes(d, largest);
+  // The peak's term, which is 1, is kept out of the sum, where it would round tiny terms away.
+  std::int64_t ties = -1;
+  const double others = sum_over(count, [&](auto part) HWY_ATTR {
+    const Vector shifted = part.padded(hn::Sub(part.load(x), peak), -1);
+    const auto is_peak = hn::Eq(shifted, all(0));
+    ties += hn::CountTrue(d, is_peak);
+    return hn::IfThenZeroElse(is_peak, exp(shifted));
+  });
+  const Vector offset = all(std::log1p(static_cast<float>(others + static_cast<double>(ties))));
+  for_each_vector(count, [&](auto part) HWY_ATTR {
+    part.store(hn::Sub(hn::Sub(part.load(x), peak), offset), y);
+  });
+}
+
 HWY_FLATTEN void softmax_row(const float* x, float* y, std::int64_t count,
                              const SoftmaxOptions& options) {
   const Vector scale = all(options.scale);
@@ -77,8 +97,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::cpu::simd {
 
+HWY_EXPORT(log_softmax_row);
 HWY_EXPORT(softmax_row);
 HWY_EXPORT(layer_norm_row);
+
+void log_softmax(const float* x, float* y, std::int64_t count) {
+  HWY_DYNAMIC_DISPATCH(log_softmax_row)(x, y, count);
+}
 
 void softmax(const float* x, float* y, std::int64_t count, const SoftmaxOptions& options) {
   HWY_DYNAMIC_DISPATCH(softmax_row)(x, y, count, options);

@@ -13,6 +13,7 @@ struct SoftmaxOptions {
   bool zero_if_masked = false;
 };
 void softmax(const float* x, float* y, std::int64_t count, const SoftmaxOptions& options);
+void log_softmax(const float* x, float* y, std::int64_t count);
 
 /// `weight` and `bias` may be null.
 void layer_norm(const float* x, float* y, std::int64_t count, const float* weight,

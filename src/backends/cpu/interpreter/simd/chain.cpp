@@ -21,8 +21,9 @@ HWY_INLINE void run_block(std::span<const Link> links, const Stream* streams, st
   };
   for (const Link& link : links) {
     const Stream& stream = streams[link.stream];
-    float* const data =
+    float* data =
         stream.data + (row * stream.row_step) + (stream.kind == Stream::Kind::matrix ? column : 0);
+    if (stream.offsets != nullptr) data += stream.offsets[row * stream.offset_step];
     const auto in_order = [&](const auto& op) HWY_ATTR {
       if (stream.kind == Stream::Kind::column) {
         set([&, other = all(*data)](Vector x, int) HWY_ATTR { return op(x, other); });

@@ -47,6 +47,9 @@ struct Stream {
   Kind kind;
   float* data;
   std::int64_t row_step;
+  /// If set, it has a further offset for each row, `offset_step` apart.
+  const std::int64_t* offsets = nullptr;
+  std::int64_t offset_step = 0;
 };
 
 void run_chain(std::span<const Link> links, const Stream* streams, std::int64_t rows,

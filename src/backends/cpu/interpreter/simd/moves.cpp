@@ -121,6 +121,8 @@ HWY_INLINE void copy_row(const T* from, std::int64_t step, T* to, std::int64_t c
     by(std::integral_constant<int, -1>{});
   } else if (step == 2) {
     by(std::integral_constant<int, 2>{});
+  } else if (step == 3) {
+    by(std::integral_constant<int, 3>{});
   } else {
     by(step);
   }
@@ -141,7 +143,7 @@ HWY_FLATTEN void copy(int width, const Block& from_block, const Block& to_block,
     std::swap(result.row_step, result.column_step);
   }
   if (width == 4 && result.column_step == 1 && source.row_step == 1 && source.column_step > 1 &&
-      rows > 1) {
+      rows >= short_row) {
     return transpose({row_of<float>(source, 0), source.column_step},
                      {row_of<float>(result, 0), result.row_step}, rows, columns);
   }
