@@ -24,6 +24,9 @@ class Interpreter {
  private:
   class Machine;
 
+  /// A partial sum takes this many terms, and then becomes one term of the next level.
+  static constexpr std::int64_t terms_in_a_level = 32;
+
   /// What is precomputed for an instruction.
   struct Prepared {
     TileFunction function;
