@@ -51,8 +51,8 @@ Tensor error_of(const Call& call) { return call.input(0) - call.input(1); }
 
 /// Quadratic for an error below `bound`, and linear beyond it.
 Tensor huber(const Tensor& error, double bound) {
-  const Tensor size = abs(error);
-  return where(size < bound, 0.5 * square(error), bound * (size - (0.5 * bound)));
+  const Tensor within = clip(error, -bound, bound);
+  return within * (error - 0.5 * within);
 }
 
 Tensor bounded_log(const Tensor& x) { return clip(log(x), least_logarithm); }

@@ -149,7 +149,7 @@ std::int64_t Interpreter::best_capacity() const {
 void Interpreter::choose_axes() {
   // A smaller tile takes longer to interpret than to compute.
   constexpr std::int64_t small_tile = 256;
-  const Shape& extent = kernel_.extent;
+  Shape& extent = kernel_.extent;
   const std::size_t last = extent.size() - 1;
   const std::size_t last_kept = kernel_.kept_axes - 1;
 
@@ -166,7 +166,13 @@ void Interpreter::choose_axes() {
   if (elements >= small_tile || last_kept == 0 || kernel_.code.back().kind == Kind::scatter) return;
   const std::size_t longest =
       std::max_element(extent.begin(), extent.begin() + last_kept) - extent.begin();
-  if (extent[longest] * extent[last_kept] <= std::max(2 * elements, small_tile / 2)) return;
+  if (extent[longest] * extent[last_kept] <= std::max(2 * elements, small_tile / 2)) {
+    if (kernel_.schedule != Schedule::rows || extent[longest] <= extent[last_kept]) return;
+    // Any kept axis can give the rows.
+    std::swap(extent[longest], extent[last_kept]);
+    for (Access& x : kernel_.accesses) std::swap(x.strides[longest], x.strides[last_kept]);
+    return;
+  }
   row_axis_ = longest;
   column_axis_ = last_kept;
   if (kernel_.schedule == Schedule::map) return;
