@@ -168,6 +168,13 @@ class Interpreter::Machine {
     result.column_step = 0;
   }
 
+  /// Whether the rows are so short, and so far apart, that ops are quicker on a dense copy.
+  [[nodiscard]] bool has_short_rows(int access, const Place& place) const {
+    const auto [rows, columns] = place.size;
+    return columns < program_.short_row_ && rows > 1 &&
+           kernel_.accesses[access].strides[place.row_axis] != columns;
+  }
+
   void run_map(const Place& place) {
     if (program_.chain_) {
       std::array<Tile, most_accesses> tiles;
@@ -206,7 +213,7 @@ class Interpreter::Machine {
         fill(result, instruction.value, place.size.columns);
         break;
       case Kind::load:
-        if (aliases(instruction.access)) break;
+        if (!has_short_rows(instruction.access, place) && aliases(instruction.access)) break;
         aim();
         if (prepared.direct_store >= 0) {
           move_tile(memory(instruction.access, place), result, place.size);

@@ -67,6 +67,8 @@ class Interpreter {
   /// Both are kept axes, so a reduction adds one tile for each point of its reduced axes.
   bool by_points_ = false;
   Shape tile_;
+  /// Rows below this length are copied into a dense register, and not read where they lie.
+  std::int64_t short_row_ = 0;
   /// The most elements in a tile.
   std::int64_t capacity_ = tile_capacity;
   /// The number of tiles along each axis, and over all reduced axes.

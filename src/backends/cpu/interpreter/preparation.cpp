@@ -19,6 +19,10 @@ Interpreter::Interpreter(Kernel kernel)
     for (Access& access : kernel_.accesses) access.strides.insert(access.strides.begin(), 0);
   }
   for (std::size_t i = 0; i < prepared_.size(); ++i) prepare(i);
+  // The loops for integers and bools take up to 64 elements at a time, and the rest one by one.
+  constexpr std::int64_t widest_loop = 64;
+  if (!std::ranges::all_of(kernel_.code, is_floating, &Instruction::dtype))
+    short_row_ = widest_loop;
   chain_ = Chain::of(kernel_);
   choose_axes();
   choose_tiles();
