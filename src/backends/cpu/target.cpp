@@ -12,10 +12,13 @@
 #include "ops/control/exchange.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/indexing/nonzero.hpp"
+#include "ops/indexing/overwrite.hpp"
 #include "ops/records.hpp"
 #include "ops/recurrent/recurrence.hpp"
 #include "ops/reduction/scans.hpp"
+#include "ops/reduction/softmax.hpp"
 #include "ops/reduction/sorting.hpp"
+#include "ops/resampling/sampling.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "plait/creation.hpp"
@@ -67,10 +70,17 @@ bool is_long_average(const Call& call) {
   return terms > most_terms;
 }
 
+/// Whether the op's axis is the last, and so long that a kernel for one row beats a fused one.
+bool has_long_rows(const Call& call) {
+  constexpr std::int64_t shortest_row = 64;
+  return call.axis() == call.output().ndim() - 1 && call.output().shape(-1) >= shortest_row;
+}
+
 /// Null for an op that is left to the compiler to decompose or fuse.
 Lower lowering_for(const Call& call) {
   const Tensor& y = call.output();
   const Op* op = y.node().op;
+  if (op == &matmul_op && is_matrix_times_vector(call)) return nullptr;
   if (y.dtype() == real || is_half(y.dtype())) {
     const bool planar = y.ndim() <= 4;
     if (op == &matmul_op) return lower_matmul;
@@ -79,6 +89,8 @@ Lower lowering_for(const Call& call) {
                              call.attr<std::int64_t>("groups") == y.shape(1) && y.shape(1) > 1;
       return depthwise && planar ? lower_window : lower_convolution;
     }
+    if (op == &grid_sample_op && claims_grid_sample(call)) return lower_grid_sample;
+    if (op == &log_softmax_op && has_long_rows(call)) return lower_log_softmax;
     if (op == &max_pool_op && planar) return lower_window;
     if (op == &avg_pool_op && planar && !is_long_average(call)) return lower_window;
     if (op == &max_pool_gradient_op && planar) return lower_max_pool_gradient;
@@ -96,8 +108,11 @@ Lower lowering_for(const Call& call) {
   if (is_scan(y)) return lower_scan;
   if (op == &count_true_op) return lower_count_true;
   if (op == &locate_true_op) return lower_locate_true;
-  static constexpr std::array plain{&matmul_op, &argsort_op, &random_op};
-  return std::ranges::count(plain, op) > 0 ? lower_to_reference : nullptr;
+  if (op == &matmul_op) return lower_plain_matmul;
+  if (op == &last_writers_op) return lower_last_writers;
+  if (op == &overwrite_op) return lower_overwrite;
+  if (op == &random_op) return lower_random;
+  return op == &argsort_op ? lower_to_reference : nullptr;
 }
 
 class HostExecutor final : public Executor {
@@ -176,7 +191,9 @@ class HostTarget final : public Target {
             .cached_bytes = most_cached_bytes,
             .works_in_place = true};
   }
-  [[nodiscard]] bool claims(const Call& call, DType /*dtype*/) const override {
+  [[nodiscard]] bool claims(const Call& call, DType dtype) const override {
+    // Only its definition shows mixed precision that the grid must stay float32.
+    if (is_op(call.output(), grid_sample_op) && dtype != call.output().dtype()) return false;
     return lowering_for(call) != nullptr;
   }
   void lower(const Call& call, Lowering& lowering) override { lowering_for(call)(call, lowering); }

@@ -1,5 +1,4 @@
-// Random numbers and dropout. Both the stream of keys and the elements drawn from each key use
-// SplitMix64 (Steele, Lea and Flood).
+// Random numbers and dropout.
 #include "plait/random.hpp"
 
 #include <atomic>
@@ -10,22 +9,13 @@
 #include "core/graph/dag.hpp"
 #include "core/tensor/variable.hpp"
 #include "ops/control/exchange.hpp"
+#include "ops/creation/hash.hpp"
+#include "ops/eager_fusion.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
 namespace {
-
-/// 2⁶⁴ divided by the golden ratio.
-constexpr std::uint64_t golden_step = 0x9e3779b97f4a7c15;
-
-/// `Bits` is uint64, or a tensor of uint64.
-template <class Bits>
-constexpr Bits mix(Bits bits) {
-  bits = (bits ^ (bits >> 30U)) * std::uint64_t{0xbf58476d1ce4e5b9};
-  bits = (bits ^ (bits >> 27U)) * std::uint64_t{0x94d049bb133111eb};
-  return bits ^ (bits >> 31U);
-}
 
 std::atomic<std::uint64_t> stream{mix(std::uint64_t{0})};
 
@@ -48,16 +38,6 @@ Tensor hash_positions(const Call& call) {
   const auto bits = static_cast<int>(bits_in(result.dtype()));
   const Tensor whole = astype(mix(counters) >> (64 - bits), result.dtype());
   return is_floating(result.dtype()) ? whole * std::ldexp(1.0, -bits) : whole;
-}
-
-template <class T>
-void fill_with_hashes(std::uint64_t counter, const Tensor& result) {
-  const unsigned bits = bits_in(dtype_of<T>);
-  const T unit = std::is_integral_v<T> ? 1 : std::ldexp(1.0, -static_cast<int>(bits));
-  for (T& value : std::span(mutable_data<T>(result), result.size())) {
-    value = static_cast<T>(static_cast<std::int64_t>(mix(counter += golden_step) >> (64 - bits))) *
-            unit;
-  }
 }
 
 /// Each `variant` gives different numbers for the same key.
@@ -122,10 +102,12 @@ const Op random_op{
     .decompose = hash_positions,
     .reference =
         [](const Call& call, const Tensor& result) {
-          auto fill =
-              result.dtype() == DType::float32 ? fill_with_hashes<float> : fill_with_hashes<double>;
-          if (result.dtype() == DType::uint64) fill = fill_with_hashes<std::uint64_t>;
-          fill(call.input(0).item<std::uint64_t>(), result);
+          const auto fill = [&]<class T>(T) {
+            fill_with_hashes(call.input(0).item<std::uint64_t>(), 0, mutable_data<T>(result),
+                             result.size());
+          };
+          if (result.dtype() == DType::uint64) return fill(std::uint64_t{});
+          result.dtype() == DType::float32 ? fill(float{}) : fill(double{});
         },
 };
 
@@ -136,15 +118,27 @@ void set_rng_state(std::uint64_t state) { stream = state; }
 
 Tensor uniform(const Ints& shape, double low, double high, const TensorOptions& options) {
   if (!(low <= high)) fail("uniform: the bounds {} and {} are not in order", low, high);
-  return finished(unit_interval("uniform", shape, options) * (high - low) + low, options);
+  const Tensor share = unit_interval("uniform", shape, options);
+  if (low == 0 && high == 1) return finished(share, options);
+  const auto stretch = [](const Call& call) {
+    return call.input(0) * call.input(1) + call.input(2);
+  };
+  return finished(fused_map(stretch, {share, scalar_tensor(high - low, share.dtype()),
+                                      scalar_tensor(low, share.dtype())}),
+                  options);
 }
 
 Tensor normal(const Ints& shape, double mean, double std, const TensorOptions& options) {
   if (!(std >= 0)) fail("normal: the standard deviation cannot be {}", std);
-  // Box and Muller's transform.
-  const Tensor radius = sqrt(log(1 - unit_interval("normal", shape, options)) * -2);
-  const Tensor angle = unit_interval("normal", shape, options) * (2 * std::numbers::pi);
-  return finished(radius * cos(angle) * std + mean, options);
+  const Tensor first = unit_interval("normal", shape, options);
+  const Tensor second = unit_interval("normal", shape, options);
+  const auto box_muller = [](const Call& call) {
+    const Tensor radius = sqrt(log(1 - call.input(0)) * -2);
+    return radius * cos(call.input(1) * (2 * std::numbers::pi)) * call.input(2) + call.input(3);
+  };
+  return finished(fused_map(box_muller, {first, second, scalar_tensor(std, first.dtype()),
+                                         scalar_tensor(mean, first.dtype())}),
+                  options);
 }
 
 Tensor truncated_normal(const Ints& shape, double mean, double std, double low, double high,
@@ -166,9 +160,12 @@ Tensor randint(std::int64_t low, std::int64_t high, const Ints& shape,
                const TensorOptions& options) {
   if (low >= high) fail("randint: there is no integer from {} up to {}", low, high);
   const std::uint64_t count = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
-  return finished(
-      astype(remainder(draw(shape, DType::uint64, device_in(options)), count), DType::int64) + low,
-      options, DType::int64);
+  const auto wrap = [](const Call& call) {
+    return astype(remainder(call.input(0), call.input(1)), DType::int64) + call.input(2);
+  };
+  const Tensors operands{draw(shape, DType::uint64, device_in(options)),
+                         scalar_tensor(count, DType::uint64), scalar_tensor(low, DType::int64)};
+  return finished(fused_map(wrap, operands, {}, DType::int64), options, DType::int64);
 }
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
@@ -185,8 +182,11 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   // All ranks share one stream, so that one checkpoint serves them all, but their masks must
   // differ.
   const int rank = joined_world() != nullptr ? joined_world()->rank : 0;
-  const Tensor kept = draw(shape_of(x), DType::float32, x.device(), rank) >= p;
-  return where(kept, x * (p < 1 ? 1 / (1 - p) : 0), 0);
+  const auto drop = [](const Call& call) {
+    const auto share = call.attr<double>("p");
+    return where(call.input(1) >= share, call.input(0) * (share < 1 ? 1 / (1 - share) : 0), 0);
+  };
+  return fused_map(drop, {x, draw(shape_of(x), DType::float32, x.device(), rank)}, {{"p", p}});
 }
 
 Tensor dropout_layer(const Tensor& x, double p, bool training) {

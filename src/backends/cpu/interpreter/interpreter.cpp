@@ -13,8 +13,8 @@ namespace plait::cpu {
 using Kind = Instruction::Kind;
 using Schedule = Kernel::Schedule;
 
-/// A partial sum takes this many terms, and then becomes one term of the next level.
-constexpr std::int64_t terms_in_a_level = 32;
+/// From this length, folding each row of each tile is quicker than adding up whole tiles.
+constexpr std::int64_t long_row = 256;
 
 /// The registers of one thread.
 class Interpreter::Machine {
@@ -22,13 +22,18 @@ class Interpreter::Machine {
   Machine(const Interpreter& program, std::span<const Region> buffers)
       : program_(program),
         kernel_(program.kernel_),
-        slots_(thread_registers(((2 * kernel_.code.size()) + program.sum_levels_) * slot_bytes)) {
+        slot_bytes_(program.chain_ ? 0 : (program.capacity_ * sizeof(double)) + slot_gap),
+        slots_(own_slots()) {
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
       const Access& access = kernel_.accesses[i];
       origins_[i] = advanced(buffers[access.buffer].address(), access.dtype, access.offset);
     }
-    Place vector = start();
-    vector.size = {1, simd::most_lanes};
+    start_ = {{program.tile_[program.row_axis_], program.tile_[program.column_axis_]},
+              program.row_axis_,
+              program.column_axis_,
+              {}};
+    Place vector = start_;
+    vector.size = {1, simd::uniform_length};
     for (const std::size_t i : program.uniform_) {
       execute(i, vector, false);
       values_[i].row_step = values_[i].column_step = 0;
@@ -37,22 +42,27 @@ class Interpreter::Machine {
 
   /// Runs the kernel on tile `index` of the kept axes.
   void run_tile(std::int64_t index) {
-    Place place = start();
-    advance(place, index, 0, kernel_.kept_axes);
+    const Place place = advance(start_, index, 0, kernel_.kept_axes);
     if (kernel_.schedule == Schedule::map) return run_map(place);
     // Values that do not vary along the reduced axes exist once per row of the kernel. Together
-    // they form one row of a tile.
-    Place line = place;
-    line.size = {1, by_rows() ? place.size.rows : place.size.columns};
-    line.column_axis = kernel_.kept_axes - 1;
+    // they form one row of a tile, or the whole tile if it spans no reduced axis.
+    Place line = advance(place, 0, 0, 0);
+    if (!program_.by_points_) {
+      line.size = {1, by_rows() ? place.size.rows : place.size.columns};
+      line.column_axis = kernel_.kept_axes - 1;
+    }
     for (std::size_t i = 0; i < kernel_.code.size(); ++i) {
       const Instruction& instruction = kernel_.code[i];
+      if (program_.prepared_[i].is_uniform) continue;
       if (instruction.kind == Kind::reduce) {
         reduce(i, place, line);
       } else if (!instruction.varies) {
         execute(i, line, false);
       } else if (instruction.kind == Kind::store) {
-        along_rows(i, place, [&](const Place& part) { execute(i, part, true); });
+        in_shares([&](Machine& machine, Range tiles, std::int64_t /*share*/) {
+          machine.along_rows(i, place, tiles,
+                             [&](const Place& part) { machine.execute(i, part, true); });
+        });
       }
       if (program_.prepared_[i].spreads) spread(i, place);
     }
@@ -62,7 +72,7 @@ class Interpreter::Machine {
   void redirect(int access, std::byte* origin) { origins_[access] = origin; }
 
   void run_block(TileSize first, TileSize size) {
-    Place place = start();
+    Place place = start_;
     place.size = size;
     shift(place, place.row_axis, first.rows);
     shift(place, place.column_axis, first.columns);
@@ -70,8 +80,11 @@ class Interpreter::Machine {
   }
 
  private:
-  /// The odd size keeps the registers out of each other's cache sets.
-  static constexpr std::size_t slot_bytes = (tile_capacity * sizeof(double)) + 320;
+  /// It keeps the registers out of each other's cache sets.
+  static constexpr std::size_t slot_gap = 320;
+
+  /// A tensor's 64, and the two that a kernel may add.
+  static constexpr std::size_t most_axes = 66;
 
   /// A tile of the index space.
   struct Place {
@@ -82,36 +95,47 @@ class Interpreter::Machine {
     std::array<std::int64_t, most_accesses> offsets;
   };
 
-  [[nodiscard]] bool by_rows() const { return kernel_.schedule == Schedule::rows; }
-
-  [[nodiscard]] Place start() const {
-    Place place;
-    place.size = {program_.tile_[program_.row_axis_], program_.tile_[program_.column_axis_]};
-    place.row_axis = program_.row_axis_;
-    place.column_axis = program_.column_axis_;
-    // Clear only the offsets in use, since this runs for every tile.
-    for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) place.offsets[i] = 0;
-    return place;
+  /// The instructions' slots, then one for the shares of a reduction, then those of its levels.
+  [[nodiscard]] std::byte* own_slots() const {
+    return thread_registers(((2 * kernel_.code.size()) + program_.sum_levels_ + 2) * slot_bytes_);
   }
+  [[nodiscard]] std::byte* spare_slot(std::size_t k) const {
+    return slots_ + (((2 * kernel_.code.size()) + k) * slot_bytes_);
+  }
+
+  [[nodiscard]] bool by_rows() const { return kernel_.schedule == Schedule::rows; }
 
   void shift(Place& place, std::size_t axis, std::int64_t distance) const {
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i)
       place.offsets[i] += distance * kernel_.accesses[i].strides[axis];
   }
 
-  /// Moves to tile `index` of some axes.
-  void advance(Place& place, std::int64_t index, std::size_t first_axis,
-               std::size_t last_axis) const {
+  /// Tile `index` of some axes, counted from `from`. Each offset in use is written just once, since
+  /// adding to what a memcpy() has written stalls the processor.
+  [[nodiscard]] Place advance(const Place& from, std::int64_t index, std::size_t first_axis,
+                              std::size_t last_axis) const {
+    Place place;
+    place.size = {from.size.rows, from.size.columns};
+    place.row_axis = from.row_axis;
+    place.column_axis = from.column_axis;
+    std::array<std::int64_t, most_axes> positions;
     for (std::size_t axis = last_axis; axis-- > first_axis;) {
       const std::int64_t step = program_.tile_[axis];
-      const std::int64_t count = ceil_div(kernel_.extent[axis], step);
-      const std::int64_t position = index % count * step;
-      index /= count;
-      shift(place, axis, position);
-      if (axis == place.row_axis) place.size.rows = std::min(step, kernel_.extent[axis] - position);
-      if (axis == place.column_axis)
-        place.size.columns = std::min(step, kernel_.extent[axis] - position);
+      const std::int64_t count = program_.tiles_along_[axis];
+      const std::int64_t rest = index < count ? 0 : (count == 1 ? index : index / count);
+      positions[axis] = (index - (rest * count)) * step;
+      index = rest;
+      const std::int64_t size = std::min(step, kernel_.extent[axis] - positions[axis]);
+      if (axis == place.row_axis) place.size.rows = size;
+      if (axis == place.column_axis) place.size.columns = size;
     }
+    for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
+      std::int64_t offset = from.offsets[i];
+      for (std::size_t axis = first_axis; axis < last_axis; ++axis)
+        offset += positions[axis] * kernel_.accesses[i].strides[axis];
+      place.offsets[i] = offset;
+    }
+    return place;
   }
 
   [[nodiscard]] Tile memory(int index, const Place& place) const {
@@ -122,17 +146,33 @@ class Interpreter::Machine {
 
   /// Each instruction has two slots: one for its value, and one to accumulate or broadcast it in.
   [[nodiscard]] Tile slot(std::size_t i, std::int64_t row_step, bool second = false) const {
-    return {slots_ + (((2 * program_.prepared_[i].slot) + (second ? 1 : 0)) * slot_bytes),
+    return {slots_ + (((2 * program_.prepared_[i].slot) + (second ? 1 : 0)) * slot_bytes_),
             register_dtype(kernel_.code[i].dtype), row_step, 1};
   }
 
   [[nodiscard]] const Tile& operand(int i, bool in_loop) const {
-    return in_loop && !kernel_.code[i].varies ? spread_[i] : values_[i];
+    return in_loop && program_.prepared_[i].spreads ? spread_[i] : values_[i];
   }
 
   static void fill(const Tile& tile, Scalar value, std::int64_t count) {
     store_scalar(value, tile.data, tile.dtype);
     move_tile({tile.data, tile.dtype, 0, 0}, tile, {1, count});
+  }
+
+  /// move_tile() into a register, which needs only the start of a row that is one number.
+  static void load(const Tile& source, Tile& result, TileSize size) {
+    if (source.column_step != 0 || size.columns <= simd::uniform_length)
+      return move_tile(source, result, size);
+    result.row_step = size.columns = simd::uniform_length;
+    move_tile(source, result, size);
+    result.column_step = 0;
+  }
+
+  /// Whether the rows are so short, and so far apart, that ops are quicker on a dense copy.
+  [[nodiscard]] bool has_short_rows(int access, const Place& place) const {
+    const auto [rows, columns] = place.size;
+    return columns < program_.short_row_ && rows > 1 &&
+           kernel_.accesses[access].strides[place.row_axis] != columns;
   }
 
   void run_map(const Place& place) {
@@ -149,9 +189,9 @@ class Interpreter::Machine {
   void execute(std::size_t i, const Place& place, bool in_loop) {
     const Instruction& instruction = kernel_.code[i];
     const Prepared& prepared = program_.prepared_[i];
-    std::array<Tile, 3> operands;
+    std::array<const Tile*, 3> operands;
     for (std::size_t k = 0; k < prepared.arity; ++k)
-      operands[k] = operand(instruction.operands[k], in_loop);
+      operands[k] = &operand(instruction.operands[k], in_loop);
     Tile& result = values_[i] = slot(i, place.size.columns);
     // Memory that already has a register's dtype and layout is used as the register, with no copy.
     const auto aliases = [&](int access) {
@@ -160,6 +200,12 @@ class Interpreter::Machine {
       if (fits) result = tile;
       return fits;
     };
+    // A move can write any layout, and any dtype that the value is not rounded to on the way.
+    const auto aim = [&] {
+      if (prepared.direct_store < 0 || aliases(prepared.direct_store)) return;
+      const Tile tile = memory(prepared.direct_store, place);
+      if (prepared.is_only_stored && tile.dtype == instruction.dtype) result = tile;
+    };
 
     switch (instruction.kind) {
       case Kind::constant:
@@ -167,11 +213,16 @@ class Interpreter::Machine {
         fill(result, instruction.value, place.size.columns);
         break;
       case Kind::load:
-        if (aliases(instruction.access)) break;
-        if (prepared.direct_store >= 0) aliases(prepared.direct_store);
-        move_tile(memory(instruction.access, place), result, place.size);
+        if (!has_short_rows(instruction.access, place) && aliases(instruction.access)) break;
+        aim();
+        if (prepared.direct_store >= 0) {
+          move_tile(memory(instruction.access, place), result, place.size);
+        } else {
+          load(memory(instruction.access, place), result, place.size);
+        }
         break;
       case Kind::gather:
+        aim();
         gather_tile(memory(instruction.access, place), memory(instruction.index.access, place),
                     instruction.index, result, place.size);
         break;
@@ -180,14 +231,15 @@ class Interpreter::Machine {
         prepared.function({operands.data(), prepared.arity}, result, place.size);
         break;
       case Kind::cast:
-        cast_tile(operands[0], instruction.dtype, result, place.size);
+        aim();
+        cast_tile(*operands[0], instruction.dtype, result, place.size);
         break;
       case Kind::store:
         result = memory(instruction.access, place);
-        if (result.data != operands[0].data) move_tile(operands[0], result, place.size);
+        if (result.data != operands[0]->data) move_tile(*operands[0], result, place.size);
         break;
       case Kind::scatter:
-        scatter_tile(operands[0], memory(instruction.index.access, place), instruction.index,
+        scatter_tile(*operands[0], memory(instruction.index.access, place), instruction.index,
                      memory(instruction.access, place), place.size);
         break;
       case Kind::put:
@@ -196,226 +248,158 @@ class Interpreter::Machine {
     }
   }
 
-  /// For each tile of the reduced axes: computes what instruction `i` needs, and calls `finish`.
+  /// Calls `body(machine, tiles, share)` for each share of the tiles of the reduced axes. The
+  /// machines of other threads read this one's values that do not vary.
+  template <class Body>
+  void in_shares(const Body& body) {
+    const std::int64_t count = program_.reduced_tiles_;
+    if (program_.shares_ == 1) return body(*this, Range{0, count}, 0);
+    parallel_for(program_.shares_, [&](std::int64_t share) {
+      Machine machine = *this;
+      machine.slots_ = own_slots();
+      body(machine, part_of(count, share, program_.shares_), share);
+    });
+  }
+
+  /// For some tiles of the reduced axes: computes what instruction `i` needs, and calls `finish`.
   template <class Finish>
-  void along_rows(std::size_t i, const Place& place, const Finish& finish) {
-    const std::int64_t count = program_.tile_count(kernel_.kept_axes, kernel_.extent.size());
-    for (std::int64_t index = 0; index < count; ++index) {
-      Place part = place;
-      advance(part, index, kernel_.kept_axes, kernel_.extent.size());
+  void along_rows(std::size_t i, const Place& place, Range tiles, const Finish& finish) {
+    for (std::int64_t index = tiles.first; index < tiles.last; ++index) {
+      const Place part = advance(place, index, kernel_.kept_axes, kernel_.extent.size());
       for (const int step : program_.prepared_[i].loop_body) execute(step, part, true);
       finish(part);
     }
   }
 
-  /// Accumulates tile by tile, in several levels for a long sum, and then halves the tile
-  /// repeatedly. So the error of a sum grows only with the logarithm of its length.
   void reduce(std::size_t i, const Place& place, const Place& line) {
+    const Tile result = values_[i] = slot(i, line.size.columns);
+    const TileSize size{program_.shares_, line.size.columns};
+    const Tile shares =
+        size.rows == 1 ? result : Tile{spare_slot(0), result.dtype, size.columns, 1};
+    in_shares([&](Machine& machine, Range tiles, std::int64_t share) {
+      machine.accumulate(i, place, tiles, shares.at(share, 0));
+    });
+    if (size.rows > 1) collapse(i, shares, size, false, result);
+  }
+
+  /// Accumulates tile by tile, in several levels for a long sum, and within the tiles. So the error
+  /// of a sum grows only with the logarithm of its length.
+  void accumulate(std::size_t i, const Place& place, Range tiles, const Tile& line) {
     const Instruction& instruction = kernel_.code[i];
     const TileFunction& combine = program_.prepared_[i].function;
-    const Tile totals = slot(i, place.size.columns, true);
+    const Tile& term = operand(instruction.operands[0], true);
+    const Tile second = slot(i, place.size.columns, true);
+    const bool folds = by_rows() && combine.can_fold() && program_.reduced_tiles_ > 0 &&
+                       (tiles.size() == 1 || place.size.columns >= long_row);
+    const auto fold = [&](const Tile& results, TileSize size) {
+      if (term.column_step == 0) move_tile(term, second, size);
+      combine.fold(term.column_step == 0 ? second : term, results, size);
+    };
+    if (folds && tiles.size() == 1)
+      return along_rows(i, place, tiles, [&](const Place& part) { fold(line, part.size); });
+
+    const TileSize size = folds ? TileSize{1, place.size.rows} : place.size;
     const std::size_t top =
         instruction.op == &add_op && is_floating(instruction.dtype) ? program_.sum_levels_ : 0;
     const auto level = [&](std::size_t k) {
-      Tile tile = totals;
-      if (k > 0) tile.data = slots_ + (((2 * kernel_.code.size()) + k - 1) * slot_bytes);
-      return tile;
+      return Tile{spare_slot(k + 1), second.dtype, size.columns, 1};
     };
     const auto clear = [&](std::size_t k) {
-      fill(level(k), instruction.value, place.size.rows * place.size.columns);
+      fill(level(k), instruction.value, size.rows * size.columns);
     };
     for (std::size_t k = 0; k <= top; ++k) clear(k);
     std::int64_t terms = 0;
-    along_rows(i, place, [&](const Place& part) {
-      combine(std::array{totals, operand(instruction.operands[0], true)}, totals, part.size);
+    along_rows(i, place, tiles, [&](const Place& part) {
+      if (folds) fold(line, part.size);
+      combine(level(0), folds ? line : term, folds ? size : part.size);
       std::int64_t count = ++terms;
       for (std::size_t k = 0; k < top && count % terms_in_a_level == 0; ++k) {
-        combine(std::array{level(k + 1), level(k)}, level(k + 1), place.size);
+        combine(level(k + 1), level(k), size);
         clear(k);
         count /= terms_in_a_level;
       }
     });
-    for (std::size_t k = 1; k <= top; ++k)
-      combine(std::array{totals, level(k)}, totals, place.size);
-    for (std::int64_t left = by_rows() ? place.size.columns : place.size.rows; left > 1;
-         left -= left / 2) {
+    for (std::size_t k = 1; k <= top; ++k) combine(level(0), level(k), size);
+    if (program_.by_points_) return move_tile(level(0), line, size);
+    collapse(i, level(0), size, by_rows() && !folds, line);
+  }
+
+  /// Reduces each row of `totals`, or else each column, to an element of `line`.
+  void collapse(std::size_t i, const Tile& totals, TileSize size, bool each_row, const Tile& line) {
+    const TileFunction& combine = program_.prepared_[i].function;
+    if (each_row && combine.can_fold()) return combine.fold(totals, line, size);
+    for (std::int64_t left = each_row ? size.columns : size.rows; left > 1; left -= left / 2) {
       const std::int64_t half = left / 2;
-      if (by_rows()) {
-        combine(std::array{totals, totals.at(0, left - half)}, totals, {place.size.rows, half});
+      if (each_row) {
+        combine(totals, totals.at(0, left - half), {size.rows, half});
       } else {
-        combine(std::array{totals, totals.at(left - half, 0)}, totals, {half, place.size.columns});
+        combine(totals, totals.at(left - half, 0), {half, size.columns});
       }
     }
-    values_[i] = slot(i, 0);
-    move_tile({totals.data, totals.dtype, 0, by_rows() ? totals.row_step : 1}, values_[i],
-              line.size);
+    move_tile({totals.data, totals.dtype, 0, each_row ? totals.row_step : 1}, line,
+              {1, each_row ? size.rows : size.columns});
   }
 
   void spread(std::size_t i, const Place& place) {
     const Tile& line = values_[i];
-    spread_[i] = by_rows() ? slot(i, place.size.columns, true) : Tile{line.data, line.dtype, 0, 1};
-    if (by_rows()) move_tile({line.data, line.dtype, 1, 0}, spread_[i], place.size);
+    spread_[i] = by_rows() ? slot(i, place.size.columns, true) : line;
+    if (by_rows()) {
+      load({line.data, line.dtype, line.column_step, 0}, spread_[i], place.size);
+    } else if (!program_.by_points_) {
+      spread_[i].row_step = 0;
+    }
   }
 
   const Interpreter& program_;
   const Kernel& kernel_;
+  std::size_t slot_bytes_;
   std::byte* slots_;
+  /// The first tile.
+  Place start_;
   std::array<std::byte*, most_accesses> origins_;
   std::array<Tile, most_instructions> values_;
   std::array<Tile, most_instructions> spread_;
 };
 
-Interpreter::Interpreter(Kernel kernel)
-    : kernel_(std::move(kernel)), prepared_(kernel_.code.size()) {
-  if (kernel_.accesses.size() > most_accesses || kernel_.code.size() > most_instructions)
-    fail("a fused kernel is too large for the CPU");
-  if (kernel_.extent.size() == 1) {
-    kernel_.extent.insert(kernel_.extent.begin(), 1);
-    ++kernel_.kept_axes;
-    for (Access& access : kernel_.accesses) access.strides.insert(access.strides.begin(), 0);
-  }
-  choose_tiles();
-  // The last level may take twice the terms, which spares short sums the cost of another.
-  for (std::int64_t terms = tile_count(kernel_.kept_axes, kernel_.extent.size());
-       terms > 2 * terms_in_a_level; terms /= terms_in_a_level)
-    ++sum_levels_;
-  if (kernel_.code.back().kind == Kind::scatter) widen_scatter();
-
-  for (std::size_t i = 0; i < prepared_.size(); ++i) {
-    const Instruction& instruction = kernel_.code[i];
-    Prepared& prepared = prepared_[i];
-    prepared.slot = i;
-    prepared.arity =
-        std::ranges::count_if(instruction.operands, [](int operand) { return operand >= 0; });
-    if (instruction.op != nullptr) {
-      prepared.function = {*instruction.op,
-                           kernel_.code[instruction.operands[prepared.arity - 1]].dtype,
-                           instruction.dtype};
-    }
-    if (instruction.kind == Kind::store && instruction.operands[0] + 1 == i &&
-        instruction.varies == kernel_.code[i - 1].varies) {
-      prepared_[i - 1].direct_store = instruction.access;
-    }
-    if (!instruction.varies && instruction.kind != Kind::reduce) continue;
-    prepared.loop_body = kernel_.loop_body(static_cast<int>(i));
-    for (const int operand : std::span(instruction.operands).first(prepared.arity))
-      prepared_[operand].spreads = !kernel_.code[operand].varies;
-  }
-  chain_ = Chain::of(kernel_);
-  if (kernel_.schedule == Schedule::map && !chain_) share_slots();
-}
-
-/// The fewer slots a long kernel touches, the likelier they are to stay in the first-level cache.
-void Interpreter::share_slots() {
-  const std::vector<Instruction>& code = kernel_.code;
-  std::vector<std::size_t> last_use(code.size());
-  for (std::size_t i = 0; i < code.size(); ++i) {
-    for (const int operand : std::span(code[i].operands).first(prepared_[i].arity))
-      last_use[operand] = i;
-    const auto is_zero = [](std::int64_t stride) { return stride == 0; };
-    prepared_[i].is_uniform =
-        code[i].kind == Kind::constant ||
-        (code[i].kind == Kind::load &&
-         std::ranges::all_of(kernel_.accesses[code[i].access].strides, is_zero));
-    if (!prepared_[i].is_uniform) continue;
-    prepared_[i].direct_store = -1;
-    uniform_.push_back(i);
-  }
-  for (std::size_t i = 0; i < code.size(); ++i) {
-    if (code[i].kind != Kind::scalar) continue;
-    for (const int operand : std::span(code[i].operands).first(prepared_[i].arity)) {
-      if (last_use[operand] == i && code[operand].kind == Kind::scalar &&
-          register_dtype(code[operand].dtype) == register_dtype(code[i].dtype))
-        prepared_[i].slot = prepared_[operand].slot;
-    }
-  }
-}
-
-/// A scatter's terms come in any order, so they cannot be added pairwise. Where there are many for
-/// each sum, a float64 copy of the destination costs little.
-void Interpreter::widen_scatter() {
-  constexpr std::int64_t fewest_terms = 8;
-  const Instruction& scatter = kernel_.code.back();
-  Access& destination = kernel_.accesses[scatter.access];
-  std::int64_t elements = ((scatter.index.size - 1) * scatter.index.stride) + 1;
-  for (std::size_t axis = 0; axis < kernel_.extent.size(); ++axis)
-    elements += (kernel_.extent[axis] - 1) * destination.strides[axis];
-  if (destination.dtype != DType::float32 || scatter.index.size == 0 ||
-      kernel_.row_count() / fewest_terms < elements)
-    return;
-  destination.dtype = DType::float64;
-  widened_elements_ = elements;
-}
-
-void Interpreter::choose_tiles() {
-  // A square tile reads and writes whole cache lines, whichever way round they lie.
-  constexpr std::int64_t transposing_columns = 32;
-  // Narrow tiles make more tasks, and more partial sums.
-  constexpr std::int64_t reducing_columns = 64;
-
-  // Rows that do not fill a vector, such as a classifier's scores, are turned into columns.
-  if (kernel_.schedule == Schedule::rows && kernel_.extent.back() < simd::most_lanes &&
-      kernel_.extent[kernel_.kept_axes - 1] >= simd::most_lanes)
-    kernel_.schedule = Schedule::columns;
-
-  const std::size_t last = kernel_.extent.size() - 1;
-  std::int64_t most_columns = tile_capacity;
-  column_axis_ = last;
-  row_axis_ = kernel_.schedule == Schedule::rows ? kernel_.kept_axes - 1 : last - 1;
-  if (kernel_.schedule == Schedule::columns) {
-    column_axis_ = kernel_.kept_axes - 1;
-    row_axis_ = last;
-    most_columns = reducing_columns;
-  } else if (kernel_.schedule == Schedule::map) {
-    for (const Access& access : kernel_.accesses) {
-      const auto adjacent = std::ranges::find(access.strides, 1);
-      if (access.strides[last] <= 1 || adjacent == access.strides.end()) continue;
-      row_axis_ = adjacent - access.strides.begin();
-      most_columns = std::max(transposing_columns, tile_capacity / kernel_.extent[row_axis_]);
-    }
-  }
-  tile_.assign(kernel_.extent.size(), 1);
-  tile_[column_axis_] = std::clamp<std::int64_t>(kernel_.extent[column_axis_], 1, most_columns);
-  tile_[row_axis_] =
-      std::clamp<std::int64_t>(kernel_.extent[row_axis_], 1, tile_capacity / tile_[column_axis_]);
-}
-
-std::int64_t Interpreter::tile_count(std::size_t first_axis, std::size_t last_axis) const {
-  std::int64_t count = 1;
-  for (std::size_t axis = first_axis; axis < last_axis; ++axis)
-    count *= ceil_div(kernel_.extent[axis], tile_[axis]);
-  return count;
-}
-
 void Interpreter::run(std::span<const Region> buffers) const {
   if (kernel_.code.back().kind == Kind::scatter) return run_scatter(buffers);
-  parallel_ranges(
-      tile_count(0, kernel_.kept_axes),
-      tile_[row_axis_] * tile_[column_axis_] * tile_count(kernel_.kept_axes, kernel_.extent.size()),
-      [&](std::int64_t first, std::int64_t last) {
-        Machine machine(*this, buffers);
-        for (std::int64_t index = first; index < last; ++index) machine.run_tile(index);
-      });
+  const auto run_tiles = [&](std::int64_t first, std::int64_t last) {
+    Machine machine(*this, buffers);
+    for (std::int64_t index = first; index < last; ++index) machine.run_tile(index);
+  };
+  const std::int64_t count = tile_count(0, kernel_.kept_axes);
+  if (shares_ > 1) return run_tiles(0, count);
+  parallel_ranges(count, tile_[row_axis_] * tile_[column_axis_] * reduced_tiles_, run_tiles);
 }
 
-/// On one thread, so that the sums are the same in every run.
+/// Threads divide an axis along which the destination moves. So each sum is made by one thread, and
+/// in the same order in every run.
 void Interpreter::run_scatter(std::span<const Region> buffers) const {
-  Machine machine(*this, buffers);
-  const auto run_tiles = [&, count = tile_count(0, kernel_.kept_axes)] {
-    for (std::int64_t index = 0; index < count; ++index) machine.run_tile(index);
-  };
-  if (widened_elements_ == 0) return run_tiles();
   const int access = kernel_.code.back().access;
   const Access& destination = kernel_.accesses[access];
   const Tile narrow{
       advanced(buffers[destination.buffer].address(), DType::float32, destination.offset),
       DType::float32, 0, 1};
-  const Tile wide{reinterpret_cast<std::byte*>(thread_floats(2 * widened_elements_)),
-                  DType::float64, 0, 1};
-  move_tile(narrow, wide, {1, widened_elements_});
-  machine.redirect(access, wide.data);
-  run_tiles();
-  move_tile(wide, narrow, {1, widened_elements_});
+  Tile wide{nullptr, DType::float64, 0, 1};
+  if (widened_elements_ > 0) {
+    wide.data = reinterpret_cast<std::byte*>(thread_floats(2 * widened_elements_));
+    move_tile(narrow, wide, {1, widened_elements_});
+  }
+  const std::size_t rank = kernel_.extent.size();
+  std::size_t axis = 0;
+  while (axis < rank && (destination.strides[axis] == 0 || tiles_along_[axis] == 1)) ++axis;
+  const std::int64_t outer = tile_count(0, axis);
+  const std::int64_t parts = axis < rank ? tiles_along_[axis] : 1;
+  const std::int64_t inner = tile_count(axis + 1, rank);
+  parallel_ranges(parts, kernel_.row_count() / parts, [&](std::int64_t first, std::int64_t last) {
+    Machine machine(*this, buffers);
+    if (widened_elements_ > 0) machine.redirect(access, wide.data);
+    for (std::int64_t i = 0; i < outer; ++i) {
+      for (std::int64_t j = first * inner; j < last * inner; ++j)
+        machine.run_tile((i * parts * inner) + j);
+    }
+  });
+  if (widened_elements_ > 0) move_tile(wide, narrow, {1, widened_elements_});
 }
 
 void Interpreter::run_block(std::span<const Region> buffers, TileSize first, TileSize size) const {
