@@ -237,9 +237,10 @@ IMAGES = real(1, 16, 8, 8)
         (Row("unused = a @ a.mT; -a", MATRIX), 1),
         (Row("a * sum(ones((4, 4)) @ ones((4, 4))) / shape_of(a)[0]", MATRIX), 1),
         (Row("sqrt(sum(square(a - b), -1, keepdims=True))", MATRIX, MATRIX), 1),
-        (Row("log_softmax(a * 2 + b)", MATRIX, real(64)), 1),
+        (Row("log_softmax(a * 2 + b, 0)", MATRIX, real(64)), 1),
+        # The CPU has kernels of its own for these four, which take no prologue.
+        (Row("log_softmax(a * 2 + b)", MATRIX, real(64)), 2),
         (Row("rms_norm(a + b, c)", MATRIX, MATRIX, real(64)), 2),
-        # The CPU has kernels of its own for these two, which take no prologue.
         (Row("softmax(a * 2 + b)", MATRIX, real(64)), 2),
         (Row("layer_norm(a + b, c, c)", MATRIX, MATRIX, real(64)), 2),
         (Row("take(a, b) * 2 + 1", MATRIX, index(32, 5)), 1),
