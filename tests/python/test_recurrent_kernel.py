@@ -1,4 +1,4 @@
-"""Recurrent layers of random sizes, which the CPU and CUDA run as one launch, against ONNX Runtime."""
+"""Recurrent layers of random sizes, one launch on the CPU and CUDA, against ONNX Runtime."""
 
 import random
 

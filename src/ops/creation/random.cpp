@@ -170,9 +170,7 @@ Tensor randint(std::int64_t low, std::int64_t high, const Ints& shape,
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
   if (count < 0) fail("randperm: the count cannot be {}", count);
-  // Sorting is fastest on the CPU.
-  return finished(argsort(draw(count, DType::uint64, Device())).to(device_in(options)), options,
-                  DType::int64);
+  return finished(argsort(draw(count, DType::uint64, device_in(options))), options, DType::int64);
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) {
