@@ -1,6 +1,6 @@
 """Inference on the CPU, against ONNX Runtime and OpenVINO. Prints a Markdown table.
 
-    python benchmarks/cpu.py [MODEL...] [--threads 2] [--batch 1] [--rounds 15] [--avx2]
+    python benchmarks/cpu.py [MODEL... | --wide] [--threads 2] [--batch 1] [--rounds 15] [--avx2]
 
 The share of the peak counts the multiplications of a direct convolution, so an algorithm that
 needs fewer can exceed 100%.
@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 import peak
 import rounds
+import wide_zoo
 import zoo
 
 MODELS = [
@@ -29,6 +30,7 @@ MODELS = [
     *("mobilenet_v3_small", "efficientnet_b0", "shufflenet_v2_x1_5"),
     *("convnext_tiny", "vit_b_16", "bert_base"),
 ]
+ENTRIES = zoo.MODELS | wide_zoo.MODELS
 TOLERANCE = 1e-4
 
 Call = Callable[[], NDArray[Any]]
@@ -98,7 +100,7 @@ def map_in_subprocess(function: Callable[[Any], Any], arguments: list[Any]) -> l
 
 
 def exported(names: list[str]) -> list[tuple[zoo.Entry, Path]]:
-    entries = [zoo.MODELS[name] for name in names]
+    entries = [ENTRIES[name] for name in names]
     return list(zip(entries, map_in_subprocess(zoo.Entry.onnx, entries), strict=True))
 
 
@@ -108,19 +110,20 @@ def main() -> None:
     parser.add_argument(
         "--avx2", action="store_true", help="against OpenVINO, which can be limited to AVX2"
     )
-    options = rounds.parse_options(parser, zoo.MODELS, MODELS)
+    parser.add_argument("--wide", action="store_true", help="the wide zoo, at its own batch sizes")
+    options = rounds.parse_options(parser, ENTRIES, MODELS)
     if options.avx2:
         os.environ.update(PLAIT_NO_AVX512="1", ONEDNN_MAX_CPU_ISA="AVX2")
 
-    models = exported(options.models)
-    work = map_in_subprocess(peak.flops_of, options.models)
+    models = exported(list(wide_zoo.MODELS) if options.wide else options.models)
+    work = map_in_subprocess(peak.flops_of, [entry for entry, _ in models])
     rate = peak.flops_per_second(options.threads, options.avx2)
     peers = {"ONNX Runtime": with_onnxruntime, "OpenVINO": with_openvino}
     if options.avx2:
         del peers["ONNX Runtime"]
     versions = [f"{name} {version(name.replace(' ', ''))}" for name in peers]
     print(
-        f"Inference at batch {options.batch}, float32{', AVX2' * options.avx2}, {options.threads} "
+        f"{'The wide zoo' if options.wide else f'Inference at batch {options.batch}'}, float32{', AVX2' * options.avx2}, {options.threads} "
         f"threads with a peak of {rate / 1e9:.0f} GFLOP/s, against {' and '.join(versions)}. "
         f"Speed is the faster peer's time over plait's: the median of {options.rounds} rounds, "
         "then the lowest and the highest.\n"
@@ -130,11 +133,12 @@ def main() -> None:
     rounds.print_row("---", *["---:"] * (len(times_of) + 4))
     speeds = []
     for (entry, path), flops in zip(models, work, strict=True):
-        job = (path, entry.inputs(options.batch), options.threads)
+        batch = entry.batch or options.batch
+        job = (path, entry.inputs(batch), options.threads)
         setups = [partial(each, *job) for each in (with_plait, *peers.values())]
         times, error = rounds.time_rounds(setups, options.rounds, TOLERANCE)
         speeds.append(np.median(rounds.speed_over_fastest(times)))
-        share = options.batch * flops / np.median(times[0]) / rate
+        share = batch * flops / np.median(times[0]) / rate
         rounds.print_row(entry.title, *rounds.cells_of(times, error), f"{share:.0%}")
     print(f"\nThe geometric mean of the speeds is {statistics.geometric_mean(speeds):.2f}.\n")
 

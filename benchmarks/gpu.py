@@ -1,6 +1,6 @@
 """plait on an NVIDIA GPU, against PyTorch: eager, as a CUDA graph and compiled. Prints Markdown.
 
-    python benchmarks/gpu.py [CASE...] [--dtype bfloat16] [--quick] [--profile]
+    python benchmarks/gpu.py [CASE... | --wide] [--dtype bfloat16] [--quick] [--profile]
 
 The compiled function is captured in one CUDA graph too, which is replayed directly. That is faster
 than the graphs of torch.compile itself, which check guards and copy inputs in each call.
@@ -27,7 +27,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import plait
 import rounds
-from gpu_cases import CASES, Call, Case, Inference, as_graph
+from gpu_cases import CASES, NAMED, WIDE, Call, Case, Inference, as_graph
 from starts import start
 
 ROUNDS = 9
@@ -172,11 +172,14 @@ def print_tables(results: dict[str, dict[str, Any]], modes: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", default=list(NAMED), help=", ".join(CASES))
+    parser.add_argument("--wide", action="store_true", help="the cases of the wide zoo")
     parser.add_argument("--dtype", default="bfloat16", choices=["float16", "bfloat16"])
     parser.add_argument("--quick", action="store_true", help="leave out torch.compile")
     parser.add_argument("--profile", action="store_true", help="also time each of plait's launches")
     options = parser.parse_args()
+    if options.wide:
+        options.cases = list(WIDE)
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {', '.join(sorted(unknown))}")
     try:

@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.dlpack import from_dlpack
 
 import plait
+import wide_zoo
 import zoo
 
 # The first call compiles, and the next ones tune and capture.
@@ -30,7 +31,11 @@ def on_gpu(x: Any, dtype: torch.dtype) -> Any:
     """A module or a tensor, with channels-last images."""
     if isinstance(x, torch.Tensor) and not x.is_floating_point():
         return x.cuda()
-    return copy.deepcopy(x).to("cuda", dtype, memory_format=torch.channels_last)
+    x = copy.deepcopy(x).to("cuda", dtype)
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    for each in x.parameters() if isinstance(x, nn.Module) else [x]:
+        each.data = each.data.to(memory_format=formats.get(each.ndim, torch.preserve_format))
+    return x
 
 
 def as_graph(call: Call) -> Call:
@@ -56,11 +61,10 @@ def as_graph(call: Call) -> Call:
 
 @dataclass
 class Inference:
-    model: str
+    entry: zoo.Entry
     batch: int
 
     def __post_init__(self) -> None:
-        self.entry = zoo.MODELS[self.model]
         self.title = f"{self.entry.title}, batch {self.batch}"
 
     def prepare(self) -> None:
@@ -170,16 +174,18 @@ class Training:
 
 Case = Inference | Training
 
-CASES: dict[str, Case] = {
-    "resnet50_1": Inference("resnet50_seeded", 1),
-    "resnet50_64": Inference("resnet50_seeded", 64),
-    "efficientnet_1": Inference("efficientnet_v2_s", 1),
-    "mobilenet_1": Inference("mobilenet_v3_small", 1),
-    "vit_64": Inference("vit_b_16", 64),
-    "bert_1": Inference("bert_base", 1),
-    "bert_64": Inference("bert_base", 64),
+NAMED: dict[str, Case] = {
+    "resnet50_1": Inference(zoo.MODELS["resnet50_seeded"], 1),
+    "resnet50_64": Inference(zoo.MODELS["resnet50_seeded"], 64),
+    "efficientnet_1": Inference(zoo.MODELS["efficientnet_v2_s"], 1),
+    "mobilenet_1": Inference(zoo.MODELS["mobilenet_v3_small"], 1),
+    "vit_64": Inference(zoo.MODELS["vit_b_16"], 64),
+    "bert_1": Inference(zoo.MODELS["bert_base"], 1),
+    "bert_64": Inference(zoo.MODELS["bert_base"], 64),
     "resnet50_training": Training(
         "ResNet-50, training, batch 128", resnet50, "SGD", {"lr": 0.01, "momentum": 0.9}, 5
     ),
     "bert_training": Training("BERT-base, training, batch 32", bert, "AdamW", {"lr": 2e-5}, 7),
 }
+WIDE = {x.name: Inference(x.entry(x.gpu_batch), x.gpu_batch) for x in wide_zoo.RECIPES}
+CASES = NAMED | WIDE

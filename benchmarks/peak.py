@@ -46,13 +46,12 @@ def flops_per_second(threads: int, avx2: bool = False) -> float:
     return float(max(rates))
 
 
-def flops_of(name: str) -> int:
+def flops_of(entry: zoo.Entry) -> int:
     """The FLOPs of a model's matmuls and convolutions at batch 1, as PyTorch counts them."""
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
-    entry = zoo.MODELS[name]
     module = entry.module()
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         module(*map(torch.from_numpy, entry.inputs(1).values()))

@@ -204,6 +204,17 @@ def export(
     return path
 
 
+def export_fixed(module: nn.Module, inputs: Inputs, path: Path) -> None:
+    """Writes `module` as one ONNX file for the sizes of `inputs`, with PyTorch's defaults."""
+    import torch
+
+    arguments = tuple(map(torch.from_numpy, inputs.values()))
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            module, arguments, path, input_names=list(inputs), external_data=False, verbose=False
+        )
+
+
 def cache_folder() -> Path:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     root = Path(os.environ.get("PLAIT_CACHE_DIR") or caches / "plait")
@@ -230,6 +241,8 @@ class Entry:
     inputs: Callable[..., Inputs]
     # The repository that publishes the ONNX file, if it is not exported here.
     published: str | None = None
+    # The batch size of a file whose sizes are all fixed.
+    batch: int | None = None
 
     def onnx(self) -> Path:
         """The ONNX file, exported or downloaded on first use."""
@@ -237,6 +250,11 @@ class Entry:
             from huggingface_hub import hf_hub_download
 
             return Path(hf_hub_download(self.published, "onnx/model.onnx"))
+        if self.batch:
+            return cached(
+                f"{self.name}-{self.batch}.onnx",
+                lambda path: export_fixed(self.module(), self.inputs(self.batch), path),
+            )
         return cached(f"{self.name}.onnx", lambda path: export(self.module(), self.inputs(2), path))
 
 
