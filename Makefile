@@ -107,6 +107,7 @@ zoo: build $(venv)/.test
 
 bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/cpu.py
+	$(bin)/python benchmarks/cpu.py --wide
 	$(bin)/python benchmarks/cpu.py --threads 1
 	$(bin)/python benchmarks/cpu.py --batch 16 resnet50 bert_base
 	$(bin)/python benchmarks/cpu.py --avx2

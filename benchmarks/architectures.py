@@ -40,7 +40,7 @@ def yolo() -> nn.Module:
         return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.SiLU())
 
     def split_block(inputs: int, width: int, depth: int = 1) -> nn.Module:
-        def forward(m: Any, x: Tensor) -> Tensor:
+        def forward(m: Any, x: Tensor) -> Any:
             parts = list(m.first(x).chunk(2, 1))
             for block in m.blocks:
                 parts.append(block(parts[-1]))
@@ -54,13 +54,13 @@ def yolo() -> nn.Module:
     def stage(width: int, depth: int) -> nn.Module:
         return nn.Sequential(conv(width // 2, width, 3, 2), split_block(width, width, depth))
 
-    def pooled(m: Any, x: Tensor) -> Tensor:
+    def pooled(m: Any, x: Tensor) -> Any:
         parts = [m.first(x)]
         for _ in range(3):
             parts.append(functional.max_pool2d(parts[-1], 5, 1, 2))
         return m.last(torch.cat(parts, 1))
 
-    def forward(m: Any, x: Tensor) -> Tensor:
+    def forward(m: Any, x: Tensor) -> Any:
         fine = m.stem(x)
         middle = m.middle(fine)
         coarse = m.coarse(middle)
@@ -69,10 +69,10 @@ def yolo() -> nn.Module:
         middle = m.downs[0](torch.cat([m.strides[0](fine), middle], 1))
         coarse = m.downs[1](torch.cat([m.strides[1](middle), coarse], 1))
         maps = [head(y).flatten(2) for head, y in zip(m.heads, (fine, middle, coarse), strict=True)]
-        bins, scores = torch.cat(maps, 2).split([64, 80], 1)
+        bins, scores = torch.split(torch.cat(maps, 2), [64, 80], 1)
         return torch.cat(
             [
-                m.expectation(bins.unflatten(1, (4, 16)).softmax(2).transpose(2, 3))[..., 0],
+                m.expectation(torch.unflatten(bins, 1, (4, 16)).softmax(2).transpose(2, 3))[..., 0],
                 scores.sigmoid(),
             ],
             1,
@@ -95,7 +95,7 @@ def yolo() -> nn.Module:
 
 
 def unet(axes: int, width: int, depth: int) -> nn.Module:
-    """With two axes, batch norm and ReLU. With three, instance norm and leaky ReLU, as in nnU-Net."""
+    """With three axes it has instance norm and leaky ReLU, as nnU-Net does."""
     conv, transposed, pool = (
         getattr(nn, f"{name}{axes}d") for name in ("Conv", "ConvTranspose", "MaxPool")
     )
@@ -158,7 +158,7 @@ def normed_conv(inputs: int, outputs: int) -> list[nn.Module]:
 
 
 def attention(width: int, heads: int, context: int | None = None) -> nn.Module:
-    def forward(m: Any, x: Tensor, source: Tensor) -> Tensor:
+    def forward(m: Any, x: Tensor, source: Tensor) -> Any:
         parts = m.query(x), m.key(source), m.value(source)
         split = [part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts]
         return m.output(functional.scaled_dot_product_attention(*split).transpose(1, 2).flatten(2))
@@ -175,7 +175,7 @@ def image_decoder() -> nn.Module:
     def block(width: int) -> nn.Module:
         return residual(*normed_conv(width, width), *normed_conv(width, width))
 
-    def attend(m: Any, x: Tensor) -> Tensor:
+    def attend(m: Any, x: Tensor) -> Any:
         pixels = m.norm(x).flatten(2).transpose(1, 2)
         return x + m.attention(pixels, pixels).transpose(1, 2).reshape(x.shape)
 
@@ -193,7 +193,7 @@ def image_decoder() -> nn.Module:
 def diffusion_block() -> nn.Module:
     """A residual block and a transformer of Stable Diffusion's U-Net, at its first level."""
 
-    def forward(m: Any, x: Tensor, time: Tensor, text: Tensor) -> Tensor:
+    def forward(m: Any, x: Tensor, time: Tensor, text: Tensor) -> Any:
         x = x + m.second(m.first(x) + m.time(time)[..., None, None])
         y = m.enter(x).flatten(2).transpose(1, 2)
         normed = m.norms[0](y)
@@ -223,7 +223,7 @@ def diffusion_transformer() -> nn.Module:
     """DiT-S/2, whose norms are modulated by a conditioning vector."""
     width = 384
 
-    def modulated(m: Any, x: Tensor, condition: Tensor) -> Tensor:
+    def modulated(m: Any, x: Tensor, condition: Tensor) -> Any:
         shift, scale, gate, *second = m.modulation(condition)[:, None].chunk(6, -1)
         y = m.norm(x) * (1 + scale) + shift
         x = x + gate * m.attention(y, y)
@@ -241,7 +241,7 @@ def diffusion_transformer() -> nn.Module:
             ),
         )
 
-    def forward(m: Any, x: Tensor, condition: Tensor) -> Tensor:
+    def forward(m: Any, x: Tensor, condition: Tensor) -> Any:
         x = m.patches(x).flatten(2).transpose(1, 2)
         for each in m.blocks:
             x = each(x, condition)
@@ -265,7 +265,7 @@ def language_lstm() -> nn.Module:
 def speech_gru() -> nn.Module:
     """After Deep Speech 2: two convolutions over a spectrogram, and bidirectional GRUs."""
 
-    def forward(m: Any, x: Tensor) -> Tensor:
+    def forward(m: Any, x: Tensor) -> Any:
         return m.head(m.gru(m.convolutions(x).flatten(1, 2).transpose(1, 2))[0]).log_softmax(-1)
 
     convolutions = nn.Sequential(
@@ -279,7 +279,7 @@ def speech_gru() -> nn.Module:
 def dlrm() -> nn.Module:
     """The dot products of all pairs among 26 embeddings and a vector of the dense features."""
 
-    def forward(m: Any, dense: Tensor, categories: Tensor) -> Tensor:
+    def forward(m: Any, dense: Tensor, categories: Tensor) -> Any:
         bottom = m.bottom(dense)
         vectors = torch.stack([bottom, *(x(categories[:, i]) for i, x in enumerate(m.tables))], 1)
         return m.top(

@@ -122,8 +122,9 @@ def main() -> None:
     if options.avx2:
         del peers["ONNX Runtime"]
     versions = [f"{name} {version(name.replace(' ', ''))}" for name in peers]
+    subject = "The wide zoo" if options.wide else f"Inference at batch {options.batch}"
     print(
-        f"{'The wide zoo' if options.wide else f'Inference at batch {options.batch}'}, float32{', AVX2' * options.avx2}, {options.threads} "
+        f"{subject}, float32{', AVX2' * options.avx2}, {options.threads} "
         f"threads with a peak of {rate / 1e9:.0f} GFLOP/s, against {' and '.join(versions)}. "
         f"Speed is the faster peer's time over plait's: the median of {options.rounds} rounds, "
         "then the lowest and the highest.\n"

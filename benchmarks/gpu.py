@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import plait
@@ -55,9 +56,9 @@ def seconds_of(call: Call) -> float:
 
 def floor_of(case: Case, eager: Call) -> float:
     """A lower bound in seconds, from this GPU's measured arithmetic and memory throughput."""
-    # The FLOP counter cannot see into PyTorch's fused attention layer.
+    # The FLOP counter cannot see into PyTorch's fused attention.
     torch.backends.mha.set_fastpath_enabled(False)
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         eager()
     x = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
     flops_per_second = 2 * len(x) ** 3 / seconds_of(lambda: x @ x)
@@ -107,13 +108,17 @@ def measure(case: Case, options: argparse.Namespace) -> Iterator[dict[str, Any]]
     fastest = np.argmin(np.median(times[:-1], 1))
     if options.profile:
         print(case.title, case.subject.profile(*case.arguments).table(), sep="\n", file=sys.stderr)
+    # A start takes seconds, which is too long for a whole zoo.
+    starts = (
+        starts_of(case, options.dtype) if isinstance(case, Inference) and not options.wide else []
+    )
     yield {
         "milliseconds": 1e3 * np.median(times, 1),
         "speeds": times[fastest] / times[-1],
         "errors": [errors[-1], errors[fastest]],
         "memory": [gibibytes[-1], gibibytes[fastest]],
         "floor": 1e3 * floor_of(case, calls[0]),
-        "starts": starts_of(case, options.dtype) if isinstance(case, Inference) else [],
+        "starts": starts,
     }
 
 
@@ -158,7 +163,8 @@ def print_tables(results: dict[str, dict[str, Any]], modes: list[str]) -> None:
             f"{x['floor']:.3f}",
             f"{x['milliseconds'][-1] / x['floor']:.1f}",
         )
-    if speeds := [np.median(x["speeds"]) for x in results.values() if x["starts"]]:
+    inferences = [x for name, x in results.items() if isinstance(CASES[name], Inference)]
+    if speeds := [np.median(x["speeds"]) for x in inferences]:
         print(f"\nFor inference, the geometric mean is {statistics.geometric_mean(speeds):.2f}.")
     print()
     titles = ["Error", "PyTorch's", "GiB", "PyTorch's", "Cold start, s", "Warm start, s"]

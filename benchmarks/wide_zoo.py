@@ -1,4 +1,4 @@
-"""Seeded models of other kinds than classifiers and BERT, for cpu.py and gpu.py. Each has one size."""
+"""Seeded models of many kinds, for cpu.py and gpu.py. The sizes of each are fixed."""
 
 from __future__ import annotations
 
