@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import pytest
 
@@ -133,6 +134,40 @@ def plain_3x3_row(rng):
     )
 
 
+def dilated_or_deep_3x3_row(rng):
+    """For Winograd's algorithm too: with dilation, or through the planes of a volume."""
+    inputs, channels = rng.choices([16, 24, 40, 72], k=2)
+    planes = [rng.choice([1, 2, 3, 3])] * rng.randrange(2)
+    dilation = [rng.choice([1, 2, 5] if planes else [2, 3, 4, 12]) for _ in [*planes, 3, 3]]
+    kernel, stride = [*planes, 3, 3], [*(rng.randint(1, 2) for _ in planes), 1, 1]
+    padding = [
+        gap * rng.randint(size // 2, size - 1) for size, gap in zip(kernel, dilation, strict=True)
+    ]
+    sizes = [*(rng.randint(1, 4) for _ in planes), rng.randint(9, 26), rng.randint(9, 26)]
+    epilogue = rng.choice([each for each in EPILOGUES if not re.search(r"\be\b", each)])
+    return Row(
+        f"y = convolution(a, b, None, {stride}, {padding}, {dilation}); {epilogue}",
+        real(rng.randint(1, 2), inputs, *sizes),
+        real(channels, inputs, *kernel, scale=(inputs * math.prod(kernel)) ** -0.5),
+        real(channels, *[1] * len(kernel)),
+        positive(channels, *[1] * len(kernel)),
+    )
+
+
+def few_filters_row(rng):
+    rank = rng.choice([1, 2, 2, 3])
+    kernel = [*rng.choices([1, 3], k=rank - 1), rng.choice([2, 3, 7, 9])]
+    stride, dilation = [*rng.choices([1, 2], k=rank - 1), 1], rng.choices([1, 1, 2], k=rank)
+    padding = [rng.randint(0, size) for size in kernel * 2]
+    inputs, filters = rng.choice([48, 65]), rng.randint(1, 4)
+    return Row(
+        f"tanh(convolution(a, b, c, {stride}, {padding}, {dilation}))",
+        real(rng.randint(1, 2), inputs, *[6] * (rank - 1), rng.randint(34, 50)),
+        real(filters, inputs, *kernel, scale=(inputs * math.prod(kernel)) ** -0.5),
+        real(filters),
+    )
+
+
 def pooling_row(rng):
     rank = rng.choice([1, 2, 2, 2, 3])
     kernel = tuple(rng.choices([1, 2, 3, 3, 5], k=rank))
@@ -212,6 +247,8 @@ def reduction_row(rng):
         convolution_row,
         transposed_convolution_row,
         plain_3x3_row,
+        dilated_or_deep_3x3_row,
+        few_filters_row,
         pooling_row,
         attention_row,
         decoding_row,

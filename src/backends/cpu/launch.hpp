@@ -57,9 +57,10 @@ void lower_overwrite(const Call& call, Lowering& lowering);
 void lower_last_writers(const Call& call, Lowering& lowering);
 void lower_random(const Call& call, Lowering& lowering);
 void lower_convolution(const Call& call, Lowering& lowering);
-/// Pooling and depthwise convolution, over one or two axes.
+/// Pooling and depthwise convolution, over up to three axes.
 void lower_window(const Call& call, Lowering& lowering);
 void lower_weight_gradient(const Call& call, Lowering& lowering);
+void lower_depthwise_weight_gradient(const Call& call, Lowering& lowering);
 void lower_max_pool_gradient(const Call& call, Lowering& lowering);
 /// A mean over all axes but the first two: global average pooling.
 void lower_image_mean(const Call& call, Lowering& lowering);

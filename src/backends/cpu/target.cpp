@@ -29,6 +29,8 @@ namespace {
 /// Up to this many elements, an eager op runs its reference kernel: finding its Plan would take
 /// longer.
 constexpr std::int64_t most_reference_elements = 64;
+/// The depthwise weight gradient adds the terms of a row one after another.
+constexpr std::int64_t longest_row = 4096;
 /// A quarter of the cache that a group of cores commonly shares.
 constexpr std::size_t most_cached_bytes = 8 << 20;
 
@@ -82,22 +84,25 @@ Lower lowering_for(const Call& call) {
   const Op* op = y.node().op;
   if (op == &matmul_op && is_matrix_times_vector(call)) return nullptr;
   if (y.dtype() == real || is_half(y.dtype())) {
-    const bool planar = y.ndim() <= 4;
+    const bool has_few_axes = y.ndim() <= 5;
     if (op == &matmul_op) return lower_matmul;
     if (op == &convolution_op) {
       const bool depthwise = call.shape(1)[1] == 1 &&
                              call.attr<std::int64_t>("groups") == y.shape(1) && y.shape(1) > 1;
-      return depthwise && planar ? lower_window : lower_convolution;
+      return depthwise && has_few_axes ? lower_window : lower_convolution;
     }
     if (op == &grid_sample_op && claims_grid_sample(call)) return lower_grid_sample;
     if (op == &log_softmax_op && has_long_rows(call)) return lower_log_softmax;
-    if (op == &max_pool_op && planar) return lower_window;
-    if (op == &avg_pool_op && planar && !is_long_average(call)) return lower_window;
-    if (op == &max_pool_gradient_op && planar) return lower_max_pool_gradient;
+    if (op == &max_pool_op && has_few_axes) return lower_window;
+    if (op == &avg_pool_op && has_few_axes && !is_long_average(call)) return lower_window;
+    if (op == &max_pool_gradient_op && y.ndim() <= 4) return lower_max_pool_gradient;
     // With one channel in each of several groups, a GEMM would fill one lane of each vector.
     if (op == &convolution_weight_gradient_op &&
         (y.shape(1) > 1 || call.attr<std::int64_t>("groups") < y.shape(0)))
       return lower_weight_gradient;
+    if (op == &convolution_weight_gradient_op && has_few_axes &&
+        call.shape(1).back() <= longest_row)
+      return lower_depthwise_weight_gradient;
     if (op == &mean_op && is_image_mean(call)) return lower_image_mean;
     if (op == &softmax_op && call.axis() == y.ndim() - 1) return lower_softmax;
     if (op == &layer_norm_op || op == &rms_norm_op) return lower_layer_norm;

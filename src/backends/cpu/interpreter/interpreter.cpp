@@ -27,6 +27,7 @@ class Interpreter::Machine {
     for (std::size_t i = 0; i < kernel_.accesses.size(); ++i) {
       const Access& access = kernel_.accesses[i];
       origins_[i] = advanced(buffers[access.buffer].address(), access.dtype, access.offset);
+      repeated_rows_[i] = {};
     }
     start_ = {{program.tile_[program.row_axis_], program.tile_[program.column_axis_]},
               program.row_axis_,
@@ -93,6 +94,13 @@ class Interpreter::Machine {
     std::size_t column_axis;
     /// For each access, in elements.
     std::array<std::int64_t, most_accesses> offsets;
+  };
+
+  struct RepeatedRow {
+    const std::byte* source;
+    std::int64_t rows;
+    std::int64_t columns;
+    bool operator==(const RepeatedRow&) const = default;
   };
 
   /// The instructions' slots, then one for the shares of a reduction, then those of its levels.
@@ -175,6 +183,17 @@ class Interpreter::Machine {
            kernel_.accesses[access].strides[place.row_axis] != columns;
   }
 
+  /// Whether the slot of the load `i` still holds this tile, which repeats one row. If the tile has
+  /// that form, the next call expects the slot to hold it.
+  bool holds_repeated_row(std::size_t i, const Place& place) {
+    const int access = kernel_.code[i].access;
+    const Tile tile = memory(access, place);
+    if (kernel_.schedule != Schedule::map || tile.row_step != 0 || tile.column_step == 0)
+      return false;
+    const RepeatedRow row{tile.data, place.size.rows, place.size.columns};
+    return std::exchange(repeated_rows_[access], row) == row;
+  }
+
   void run_map(const Place& place) {
     if (program_.chain_) {
       std::array<Tile, most_accesses> tiles;
@@ -217,7 +236,7 @@ class Interpreter::Machine {
         aim();
         if (prepared.direct_store >= 0) {
           move_tile(memory(instruction.access, place), result, place.size);
-        } else {
+        } else if (!holds_repeated_row(i, place)) {
           load(memory(instruction.access, place), result, place.size);
         }
         break;
@@ -357,6 +376,7 @@ class Interpreter::Machine {
   /// The first tile.
   Place start_;
   std::array<std::byte*, most_accesses> origins_;
+  std::array<RepeatedRow, most_accesses> repeated_rows_;
   std::array<Tile, most_instructions> values_;
   std::array<Tile, most_instructions> spread_;
 };

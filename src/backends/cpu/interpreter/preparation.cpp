@@ -20,8 +20,11 @@ Interpreter::Interpreter(Kernel kernel)
   }
   for (std::size_t i = 0; i < prepared_.size(); ++i) prepare(i);
   // The loops for integers and bools take up to 64 elements at a time, and the rest one by one.
+  // Others start afresh in each row, which costs more than a copy if there are several.
   constexpr std::int64_t widest_loop = 64;
-  if (!std::ranges::all_of(kernel_.code, is_floating, &Instruction::dtype))
+  if (!std::ranges::all_of(kernel_.code, is_floating, &Instruction::dtype) ||
+      (kernel_.schedule == Schedule::map &&
+       std::ranges::count(kernel_.code, Kind::scalar, &Instruction::kind) > 1))
     short_row_ = widest_loop;
   chain_ = Chain::of(kernel_);
   choose_axes();
@@ -134,7 +137,9 @@ std::int64_t Interpreter::best_capacity() const {
     const DType dtype = register_dtype(instruction.dtype);
     const auto is_in_place = [&](int access) {
       return access >= 0 && kernel_.accesses[access].dtype == dtype &&
-             kernel_.accesses[access].strides[column_axis_] == 1;
+             kernel_.accesses[access].strides[column_axis_] == 1 &&
+             (kernel_.extent[column_axis_] >= short_row_ ||
+              kernel_.accesses[access].strides[row_axis_] == kernel_.extent[column_axis_]);
     };
     const bool is_tile =
         kernel_.schedule == Schedule::map || by_points_ || instruction.varies ||

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "backends/cpu/memory.hpp"
 #include "backends/cpu/ops/panels.hpp"
@@ -16,7 +17,10 @@ namespace plait::cpu {
 namespace {
 
 /// Each task packs its head's keys and values, which costs as much as attending a dozen queries.
-constexpr std::int64_t queries_in_a_task = 192;
+constexpr std::int64_t fewest_queries_in_a_task = 192;
+constexpr std::int64_t most_queries_in_a_task = 4 * fewest_queries_in_a_task;
+/// Tasks grow only once there are enough of them to keep a large machine busy.
+constexpr std::int64_t enough_tasks = 16;
 constexpr std::int64_t queries_at_once = 48;
 
 enum Axis : std::uint8_t { batch, head, position, feature };
@@ -35,21 +39,34 @@ Range hull(std::span<const Range> ranges, Range start) {
 /// A mask of -10,000 or less hides its key, unless scores are huge or it hides all the others too.
 constexpr float hidden_below = -2000;
 
-/// Drops the keys at either end whose weights are exactly zero, as a written-out causal mask or a
-/// padding mask makes them. No score is larger in magnitude than `largest_score`.
-Range without_masked_ends(const float* shifts, Range keys, float largest_score) {
-  const float limit = hidden_below - (4 * largest_score);
-  const auto is_hidden = [limit](float shift) { return shift < limit; };
-  // Whole cache lines are tested without a branch for each key.
-  constexpr std::int64_t stride = 16;
-  Range kept = keys;
-  while (kept.size() > stride &&
-         std::count_if(shifts + kept.last - stride, shifts + kept.last, is_hidden) == stride)
-    kept.last -= stride;
-  while (kept.size() > 0 && is_hidden(shifts[kept.last - 1])) --kept.last;
-  while (kept.size() > 0 && is_hidden(shifts[kept.first])) ++kept.first;
-  // Some key must outweigh those by more than exp() can span.
-  return kept.size() > 0 && shifts[kept.last - 1] > hidden_below / 2 ? kept : keys;
+/// What a row of the mask does. All heads that share the row share this.
+struct MaskRow {
+  /// The keys that remain without those that are hidden at either end, as by a written-out causal
+  /// mask or a padding mask, and the highest shift among the others.
+  Range kept;
+  float highest_hidden;
+  /// Whether the shifts of the kept keys are all zero.
+  bool is_plain;
+};
+
+MaskRow survey_mask(const float* shifts, std::int64_t length) {
+  MaskRow row{{0, length}, -HUGE_VALF, false};
+  // A run of one value is found by comparing it with itself, shifted by one.
+  const auto is_constant = [&](std::int64_t first, std::int64_t count) {
+    return std::memcmp(shifts + first, shifts + first + 1, (count - 1) * sizeof(float)) == 0;
+  };
+  constexpr std::int64_t stride = 64;
+  auto& [first, last] = row.kept;
+  while (last > first && shifts[last - 1] < hidden_below) {
+    row.highest_hidden = std::max(row.highest_hidden, shifts[last - 1]);
+    last -= last - first >= stride && is_constant(last - stride, stride) ? stride : 1;
+  }
+  while (last > first && shifts[first] < hidden_below) {
+    row.highest_hidden = std::max(row.highest_hidden, shifts[first]);
+    first += last - first >= stride && is_constant(first, stride) ? stride : 1;
+  }
+  row.is_plain = last > first && shifts[first] == 0 && is_constant(first, last - first);
+  return row;
 }
 
 struct Attention {
@@ -59,6 +76,8 @@ struct Attention {
   /// These two are contiguous along the keys.
   Operand mask;
   Operand filled;
+  /// Room for a MaskRow for each row of the mask.
+  Operand mask_rows;
   /// These three are the KeyBounds.
   Operand lengths;
   std::int64_t first_position;
@@ -81,7 +100,9 @@ struct Attention {
   bool packs_keys = !has_few_queries || key.layout.strides[feature] != 1;
   std::vector<std::int64_t> query_rows = steps(block_rows, features);
   std::vector<std::int64_t> query_features = steps(features, 1);
-  std::vector<std::int64_t> score_rows = steps(block_rows, length);
+  /// An odd number of cache lines keeps the rows of scores out of each other's cache sets.
+  std::int64_t score_step = 16 * (ceil_div(length, 16) | 1);
+  std::vector<std::int64_t> score_rows = steps(block_rows, score_step);
   std::vector<std::int64_t> score_columns = steps(length, 1);
 
   /// Some queries of one head.
@@ -99,10 +120,32 @@ struct Attention {
   void operator()(Buffers buffers) const {
     const std::int64_t queries = query.shape[position];
     const std::int64_t heads = query.shape[head];
-    const std::int64_t parts = ceil_div(queries, queries_in_a_task);
+    const std::int64_t parts = std::clamp(ceil_div(enough_tasks, query.shape[batch] * heads),
+                                          ceil_div(queries, most_queries_in_a_task),
+                                          ceil_div(queries, fewest_queries_in_a_task));
+    if (mask.defined()) survey(buffers);
     parallel_for(query.shape[batch] * heads * parts, [&](std::int64_t i) {
       attend({buffers, i / parts / heads, i / parts % heads, part_of(queries, i % parts, parts)});
     });
+  }
+
+  void survey(Buffers buffers) const {
+    const Shape& shape = mask.shape;
+    const Strides& strides = mask.layout.strides;
+    auto* const rows = reinterpret_cast<MaskRow*>(mask_rows.address(buffers));
+    parallel_ranges(element_count(shape) / length, length / 4, [&](auto first, auto last) {
+      for (std::int64_t i = first; i < last; ++i) {
+        const std::int64_t matrix = i / shape[position];
+        rows[i] = survey_mask(floats(mask, buffers) + (matrix / shape[head] * strides[batch]) +
+                                  (matrix % shape[head] * strides[head]) +
+                                  (i % shape[position] * strides[position]),
+                              length);
+      }
+    });
+  }
+
+  [[nodiscard]] const MaskRow& mask_row(const Task& task, std::int64_t row) const {
+    return *row_of<MaskRow>(mask_rows, task, row);
   }
 
   /// Null for an undefined operand.
@@ -145,13 +188,21 @@ struct Attention {
     const float largest_score = largest_in(query, task, task.queries) *
                                 largest_in(key, task, live) * static_cast<float>(features) *
                                 std::abs(scale);
-    for (std::int64_t row = task.queries.first; Range & keys : visible)
-      keys = without_masked_ends(row_of(mask, task, row++), keys, largest_score);
+    for (std::int64_t row = task.queries.first; Range & keys : visible) {
+      const MaskRow& survey = mask_row(task, row);
+      const float* const shifts = row_of(mask, task, row++);
+      const Range kept{std::max(keys.first, survey.kept.first),
+                       std::min(keys.last, survey.kept.last)};
+      // Some key must outweigh the hidden ones by more than exp() can span.
+      if (survey.highest_hidden < hidden_below - (4 * largest_score) && kept.size() > 0 &&
+          shifts[kept.last - 1] > hidden_below / 2)
+        keys = kept;
+    }
     return {};
   }
 
   void attend(const Task& task) const {
-    std::array<Range, queries_in_a_task> ranges;
+    std::array<Range, most_queries_in_a_task> ranges;
     const std::span visible = std::span(ranges).first(task.queries.size());
     const Range needed = find_keys(task, visible);
     // The scores and the panels count keys from the first of these.
@@ -166,10 +217,10 @@ struct Attention {
     const std::int64_t key_floats = packs_keys ? keys.size() : 0;
     const std::int64_t value_floats = values.is_packed() ? values.size() : 0;
     float* packed_keys =
-        thread_floats(key_floats + value_floats + (block_rows * (length + features)));
+        thread_floats(key_floats + value_floats + (block_rows * (score_step + features)));
     float* packed_values = packed_keys + key_floats;
     float* scores = packed_values + value_floats;
-    float* queries = scores + (block_rows * length);
+    float* queries = scores + (block_rows * score_step);
     for (std::int64_t i = 0; packs_keys && all.size() > 0 && i < keys.count(); ++i)
       keys.pack(i, first_key, key.layout.strides[feature], key.layout.strides[position],
                 packed_keys);
@@ -192,16 +243,17 @@ struct Attention {
       for (std::int64_t i = 0; packs_keys && i < keys.count(); ++i) {
         if (keys.first_column(i) < terms.last && keys.first_column(i + 1) > terms.first) {
           keys.multiply(i, {queries, query_rows.data(), query_features.data(), packed_keys, scores,
-                            length, rows});
+                            score_step, rows});
         }
       }
       if (!packs_keys) {
         simd::dot_products({queries, rows, features},
                            {first_key, all.size(), key.layout.strides[position]}, features, scores,
-                           length);
+                           score_step);
       }
       for (std::int64_t row = 0; row < rows; ++row) {
-        weigh(task, first + row, visible[done + row], block, scores + (row * length) + terms.first);
+        weigh(task, first + row, visible[done + row], block,
+              scores + (row * score_step) + terms.first);
       }
       for (std::int64_t i = 0; i < values.count(); ++i) {
         values.multiply(i,
@@ -222,10 +274,13 @@ struct Attention {
                      line,
                      [](float score, std::byte flag) { return flag != std::byte{} ? 0 : score; });
     }
-    simd::softmax(
-        line, line, keys.size(),
-        {scales_queries ? 1 : scale,
-         mask.defined() ? row_of(mask, task, row) + keys.first : nullptr, zero_masked_rows});
+    const auto is_plain = [&](const MaskRow& survey) {
+      return survey.is_plain && keys.first >= survey.kept.first && keys.last <= survey.kept.last;
+    };
+    const bool is_shifted = mask.defined() && !is_plain(mask_row(task, row));
+    simd::softmax(line, line, keys.size(),
+                  {scales_queries ? 1 : scale,
+                   is_shifted ? row_of(mask, task, row) + keys.first : nullptr, zero_masked_rows});
     // One NaN makes all weights NaN.
     const bool is_zero = zero_nan_rows && keys.size() > 0 && std::isnan(line[0]);
     std::fill(scores, line, 0.0F);
@@ -255,16 +310,23 @@ void lower_attention(const Call& call, Lowering& lowering) {
   const Operand key = lowering.read(in.key, real);
   const Operand value = lowering.read(in.value, real);
   const Operand mask = read_mask(in.mask, real, lowering);
+  Operand mask_rows;
+  if (mask.defined()) {
+    const Shape rows{mask.shape[batch], mask.shape[head], mask.shape[position], 1};
+    mask_rows = lowering.scratch({element_count(rows), sizeof(MaskRow)}, DType::uint8);
+    mask_rows.shape = rows;
+    mask_rows.layout.strides = broadcast_strides(rows, dense_strides(rows), rows);
+  }
   const Operand filled = read_mask(in.filled, DType::bool_, lowering);
   const Operand lengths = read_mask(in.bounds.lengths, DType::int64, lowering);
   // The heads of a position lie side by side, so that merging them needs no copy.
   const Operand result = lowering.write(call.output(), real, {batch, position, head, feature});
   lowering.emit(
-      launch(Attention{query, key, value, mask, filled, lengths, in.bounds.offset, in.bounds.window,
-                       result, static_cast<float>(call.attr<double>("scale")),
+      launch(Attention{query, key, value, mask, filled, mask_rows, lengths, in.bounds.offset,
+                       in.bounds.window, result, static_cast<float>(call.attr<double>("scale")),
                        call.attr<bool>("causal"), call.has("offset"), in.zeroes_masked_rows,
                        call.attr<bool>("zero_nan_rows")}),
-      {query, key, value, mask, filled, lengths}, {result});
+      {query, key, value, mask, filled, lengths}, {result, mask_rows});
 }
 
 }  // namespace plait::cpu

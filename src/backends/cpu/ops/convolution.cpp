@@ -1,5 +1,5 @@
 // Convolution as an implicit GEMM whose rows are the output's pixels. There is no im2col: the
-// GEMM's tables of offsets point into the image, which is padded first if necessary.
+// GEMM's tables of offsets point into the image. Only an image of few channels is padded by a copy.
 #include "backends/cpu/ops/gemm.hpp"
 #include "backends/cpu/ops/winograd.hpp"
 #include "backends/cpu/threads.hpp"
@@ -11,6 +11,8 @@ namespace {
 
 /// An image with at most this many channels, such as RGB, is read in its existing layout.
 constexpr std::int64_t most_planar_channels = 4;
+/// With fewer channels, testing each tap at the edges takes longer than a padded copy.
+constexpr std::int64_t fewest_skipping_channels = 8;
 
 /// Emits a copy of `x`, which is dense in `order`, with zeros around it.
 Operand padded(const Operand& x, const Order& order, const Window& window, Lowering& lowering) {
@@ -67,6 +69,42 @@ struct Patches {
   std::int64_t group_step;
 };
 
+bool has_padding(const Window& window) {
+  return std::ranges::any_of(window, [](const WindowAxis& x) { return x.before + x.after > 0; });
+}
+
+/// For each output pixel, the taps that lie in the padding.
+std::vector<std::uint64_t> taps_outside(std::int64_t batch, const Window& window) {
+  std::vector<std::uint64_t> outside(batch);
+  const std::int64_t taps = element_count(per_axis(window, &WindowAxis::size));
+  std::int64_t step = taps;
+  for (const WindowAxis& axis : window) {
+    step /= axis.size;
+    std::vector<std::uint64_t> own(axis.output);
+    for (std::int64_t i = 0; i < axis.output; ++i) {
+      const auto [first, last] = axis.taps(i);
+      for (std::int64_t tap = 0; tap < taps && last - first < axis.size; ++tap) {
+        const std::int64_t place = tap / step % axis.size;
+        own[i] |= std::uint64_t{place < first || place >= last} << tap;
+      }
+    }
+    std::vector<std::uint64_t> finer;
+    finer.reserve(outside.size() * own.size());
+    for (const std::uint64_t outer : outside) {
+      for (const std::uint64_t inner : own) finer.push_back(outer | inner);
+    }
+    outside = std::move(finer);
+  }
+  return outside;
+}
+
+/// `x` as if it had its padding. Only its offset changes.
+Operand from_corner(Operand x, const Window& window) {
+  for (std::size_t i = 0; i < window.size(); ++i)
+    x.layout.offset -= window[i].before * x.layout.strides[i + 2];
+  return x;
+}
+
 Operand read_padded(const Tensor& image, const Window& window, simd::Words words,
                     Lowering& lowering) {
   const bool has_pairs = words != simd::Words::floats;
@@ -76,7 +114,7 @@ Operand read_padded(const Tensor& image, const Window& window, simd::Words words
     if (order_of(as_given.shape, as_given.layout.strides) == row_major(order.size()))
       order = row_major(order.size());
   }
-  if (std::ranges::any_of(window, [](const WindowAxis& x) { return x.before + x.after > 0; }))
+  if (has_padding(window))
     return padded(read_words(lowering, image, order, words), order, window, lowering);
   return has_pairs ? read_words(lowering, image, order, words) : read_rows(lowering, image, order);
 }
@@ -118,17 +156,24 @@ void lower_convolution(const Call& call, Lowering& lowering) {
                                               lowering.is_fixed(call.input(1)), words);
   if (tiling && groups == 1) return lower_winograd(call, *tiling, words, lowering);
   const Order order = channels_last(call.shape(0).size());
-  const Patches patches =
-      patches_of(read_padded(call.input(0), window, words, lowering), window, groups);
+  const bool skips_padding =
+      has_padding(window) && call.shape(1)[1] >= fewest_skipping_channels &&
+      element_count(per_axis(window, &WindowAxis::size)) <= simd::Padding::most_taps;
+  const Operand x = read_padded(call.input(0), skips_padding ? Window() : window, words, lowering);
+  const Patches patches = patches_of(skips_padding ? from_corner(x, window) : x, window, groups);
   Panels panels(std::ssize(patches.taps), call.shape(1)[0] / groups, words);
   const std::int64_t depth = panels.unpaired().depth();
   const Operand weights =
       read_panels(lowering, call.input(1), order, panels, [&](const Strides& /*dense*/) {
         return Matrices{offsets_of({groups}, {{panels.columns() * depth}}), 1, depth};
       });
-  emit_gemm(
-      {patches.x, patches.pixels, patches.taps, weights, panels, items_of(patches, panels, groups)},
-      order, lowering);
+  Gemm gemm{patches.x, patches.pixels, patches.taps,
+            weights,   panels,         items_of(patches, panels, groups)};
+  if (skips_padding) {
+    gemm.outside = taps_outside(x.shape[0], window);
+    gemm.zeros.resize(x.shape[1] / groups);
+  }
+  emit_gemm(std::move(gemm), order, lowering);
 }
 
 /// The weight gradient is the same matrix of windows, transposed, times the gradient of the result.
@@ -138,7 +183,8 @@ void lower_weight_gradient(const Call& call, Lowering& lowering) {
   const Window window = window_of_adjoint(call);
   const std::optional tiling =
       Tiling::choose(window, call.shape(0)[0], call.output().shape(), false, simd::Words::floats);
-  if (tiling && groups == 1) return lower_winograd_weight_gradient(call, *tiling, lowering);
+  if (tiling && groups == 1 && window.size() == 2)
+    return lower_winograd_weight_gradient(call, *tiling, lowering);
   Order order = channels_last(call.shape(0).size());
   const Patches patches =
       patches_of(read_padded(call.input(0), window, simd::Words::floats, lowering), window, groups);

@@ -63,7 +63,9 @@ struct GemmLaunch {
                             .c = result.at(buffers, top, item.first_column),
                             .c_step = result.step(),
                             .rows = rows,
-                            .finish = result.finish(buffers).at(top, item.first_column)});
+                            .finish = result.finish(buffers).at(top, item.first_column),
+                            .padding = {gemm.outside.empty() ? nullptr : &gemm.outside[row],
+                                        std::ssize(gemm.zeros), gemm.zeros.data()}});
     result.complete(buffers, {top, item.first_column + panels.first_column(panel)},
                     {rows, panels.columns_in(panel)});
   }

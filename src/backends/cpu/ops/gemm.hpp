@@ -21,6 +21,9 @@ struct Gemm {
   Operand b;
   Panels panels;
   std::vector<Item> items;
+  /// See simd::Padding. Both are empty if there is none.
+  std::vector<std::uint64_t> outside{};
+  std::vector<float> zeros{};
 };
 
 /// Emits the matmuls as the claimed node, with all of its epilogue. The result has `order`.

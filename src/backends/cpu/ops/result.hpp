@@ -20,6 +20,7 @@ class Result {
 
   /// The part of the epilogue that kernels do in their registers.
   [[nodiscard]] simd::Finish finish(Buffers buffers) const;
+  [[nodiscard]] bool has_rest() const { return rest_ != nullptr; }
   /// Runs the rest of the epilogue, on a block that has just been written.
   void complete(Buffers buffers, TileSize first, TileSize size) const {
     if (rest_) rest_->run_block(buffers, first, size);

@@ -1,5 +1,7 @@
 #include "backends/cpu/simd/gemm.hpp"
 
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "core/tensor/layout.hpp"
@@ -16,6 +18,9 @@ namespace {
 
 /// The sums, one row of the panel and a broadcast fill 29 of 32 registers, or 15 of 16.
 constexpr int tile_rows = 6;
+/// With one vector in a row, it takes this many sums to hide their latency.
+constexpr int narrow_tile_rows = 8;
+constexpr int rows_for(std::int64_t vectors) { return vectors == 1 ? narrow_tile_rows : tile_rows; }
 constexpr int most_vectors = HWY_ARCH_X86 && lanes < 16 ? 2 : 4;
 /// The cache block: the part of a panel that is multiplied with all rows before the next part.
 constexpr std::int64_t block_bytes = 128 << 10;
@@ -48,7 +53,7 @@ HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
   return hn::MulAdd(a, b, sum);
 }
 
-template <Words Kind, int Rows, int Vectors>
+template <Words Kind, bool IsAtEdge, int Rows, int Vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row,
                                             const Block& block) {
   const Partial last{(Vectors - 1) * lanes, p.columns - ((Vectors - 1) * lanes)};
@@ -65,21 +70,41 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row
     unrolled<Vectors>([&](auto v) HWY_ATTR { sums[i][v] = all(0); });
   });
 
-  const std::int64_t b_step = p.b_step;
-  const float* b = p.b + (block.first * b_step);
-  const std::byte* upcoming = block.upcoming;
-  const std::int64_t upcoming_step = block.upcoming_step;
-  const std::int64_t* offset = p.depth_offsets + block.first;
-  for (const std::int64_t* end = offset + block.depth; offset != end; ++offset, b += b_step) {
-    std::array<Vector, Vectors> terms;
-    unrolled<Vectors>([&](auto v) HWY_ATTR { terms[v] = hn::LoadU(d, b + (v * lanes)); });
-    __builtin_prefetch(upcoming, 0, 2);
-    upcoming += upcoming_step;
-    unrolled<Rows>([&](auto i) HWY_ATTR {
-      const Vector factor = all(a[i][*offset]);
-      unrolled<Vectors>(
-          [&](auto v) HWY_ATTR { sums[i][v] = accumulate<Kind>(factor, terms[v], sums[i][v]); });
-    });
+  const auto add_terms = [&](std::int64_t first, std::int64_t depth) HWY_ATTR {
+    const std::int64_t b_step = p.b_step;
+    const float* b = p.b + (first * b_step);
+    const std::int64_t upcoming_step = block.upcoming_step;
+    const std::byte* upcoming = block.upcoming + ((first - block.first) * upcoming_step);
+    const std::int64_t* offset = p.depth_offsets + first;
+    for (const std::int64_t* end = offset + depth; offset != end; ++offset, b += b_step) {
+      std::array<Vector, Vectors> terms;
+      unrolled<Vectors>([&](auto v) HWY_ATTR { terms[v] = hn::LoadU(d, b + (v * lanes)); });
+      __builtin_prefetch(upcoming, 0, 2);
+      upcoming += upcoming_step;
+      unrolled<Rows>([&](auto i) HWY_ATTR {
+        const Vector factor = all(a[i][*offset]);
+        unrolled<Vectors>(
+            [&](auto v) HWY_ATTR { sums[i][v] = accumulate<Kind>(factor, terms[v], sums[i][v]); });
+      });
+    }
+  };
+  if constexpr (IsAtEdge) {
+    const Padding& padding = p.padding;
+    const std::int64_t end = block.first + block.depth;
+    std::int64_t tap = (padding.first_term + block.first) / padding.tap_depth;
+    for (std::int64_t first = block.first; first < end; ++tap) {
+      const std::int64_t next = std::min(((tap + 1) * padding.tap_depth) - padding.first_term, end);
+      bool is_empty = true;
+      unrolled<Rows>([&](auto i) HWY_ATTR {
+        const bool is_outside = (padding.outside[row + i] >> tap & 1U) != 0;
+        a[i] = is_outside ? padding.zeros - p.depth_offsets[first] : p.a + p.row_offsets[row + i];
+        is_empty &= is_outside;
+      });
+      if (!is_empty) add_terms(first, next - first);
+      first = next;
+    }
+  } else {
+    add_terms(block.first, block.depth);
   }
 
   const auto each = [&](const auto& body) HWY_ATTR {
@@ -106,10 +131,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row
   });
 }
 
-template <Words Kind>
+template <Words Kind, bool IsAtEdge>
 constexpr auto tiles = []<std::size_t... I>(std::index_sequence<I...>) {
-  return std::array{multiply_tile<Kind, (I % tile_rows) + 1, (I / tile_rows) + 1>...};
-}(std::make_index_sequence<tile_rows * most_vectors>{});
+  return std::array{
+      multiply_tile<Kind, IsAtEdge,
+                    std::min<int>((I % narrow_tile_rows) + 1, rows_for((I / narrow_tile_rows) + 1)),
+                    (I / narrow_tile_rows) + 1>...};
+}(std::make_index_sequence<narrow_tile_rows * most_vectors>{});
 
 template <Words Kind>
 void multiply_blocks(const GemmBlock& p) {
@@ -117,7 +145,8 @@ void multiply_blocks(const GemmBlock& p) {
   const std::int64_t line_bytes = vectors * lanes * std::int64_t{sizeof(float)};
   const std::int64_t block_depth =
       ceil_div(p.depth, ceil_div(p.depth, std::min(block_bytes / line_bytes, most_block_depth)));
-  const std::int64_t tile_count = ceil_div(p.rows, tile_rows);
+  const std::int64_t tallest = rows_for(vectors);
+  const std::int64_t tile_count = ceil_div(p.rows, tallest);
 
   for (std::int64_t first = 0; first < p.depth; first += block_depth) {
     // Panels follow each other in memory, as the blocks of one do.
@@ -127,8 +156,12 @@ void multiply_blocks(const GemmBlock& p) {
     // Tiles of nearly equal height: a short one has too few sums to hide their latency.
     for (std::int64_t row = 0, left = tile_count; left > 0; --left) {
       const std::int64_t height =
-          p.rows - row > left * (tile_rows - 1) ? tile_rows : ceil_div(p.rows - row, left);
-      tiles<Kind>[((vectors - 1) * tile_rows) + height - 1](p, row, block);
+          p.rows - row > left * (tallest - 1) ? tallest : ceil_div(p.rows - row, left);
+      const bool is_at_edge = p.padding.outside != nullptr &&
+                              std::reduce(p.padding.outside + row, p.padding.outside + row + height,
+                                          std::uint64_t{0}, std::bit_or()) != 0;
+      (is_at_edge ? tiles<Kind, true> : tiles<Kind, false>)[((vectors - 1) * narrow_tile_rows) +
+                                                            height - 1](p, row, block);
       row += height;
       block.upcoming += block.depth * block.upcoming_step;
     }
@@ -148,12 +181,14 @@ HWY_NOINLINE void multiply_deep(const GemmBlock& p) {
     std::array<double, capacity> totals{};
     GemmBlock part = p;
     part.row_offsets += top;
+    if (p.padding.outside != nullptr) part.padding.outside += top;
     part.rows = std::min(height, p.rows - top);
     part.c = sums.data();
     part.c_step = p.columns;
     part.finish = {};
     for (std::int64_t first = 0; first < p.depth; first += chunk) {
       part.depth_offsets = p.depth_offsets + first;
+      part.padding.first_term = first;
       part.b = p.b + (first * p.b_step);
       part.depth = std::min(chunk, p.depth - first);
       multiply_blocks<Kind>(part);

@@ -13,6 +13,20 @@
 
 namespace plait::cpu::simd {
 
+/// The padding of a convolution, without a copy of the image. The depth is a list of taps, and a
+/// row reads zeros for those that lie outside. A tile skips the taps that all its rows lack.
+struct Padding {
+  static constexpr std::int64_t most_taps = 64;
+
+  /// For each row, a bit for each tap that lies outside. Null if there is no padding.
+  const std::uint64_t* outside = nullptr;
+  /// The length of a tap, whose terms are adjacent in `a`, and that many zeros.
+  std::int64_t tap_depth = 0;
+  const float* zeros = nullptr;
+  /// Where the block's depth starts within that list.
+  std::int64_t first_term = 0;
+};
+
 /// Some rows of `a` times one panel of `b`.
 struct GemmBlock {
   const float* a = nullptr;
@@ -28,6 +42,7 @@ struct GemmBlock {
   std::int64_t b_step = 0;
   std::int64_t depth = 0;
   std::int64_t columns = 0;
+  Padding padding{};
 };
 
 /// The kernel of one instruction set. Panels that are packed for it work with no other.

@@ -47,10 +47,10 @@ HWY_INLINE Vector scaled(Vector y, Vector n) {
 }
 
 /// Results too small to be normal floats are zero, which avoids the slow path of most processors.
-HWY_INLINE Vector exp(Vector x) {
+/// x must be at most 89, which holds wherever a maximum has been subtracted.
+HWY_INLINE Vector bounded_exp(Vector x) {
   constexpr float lowest = -87.3365F;
-  constexpr float highest = 89;
-  const Vector within = at_most(at_least(x, all(lowest)), all(highest));
+  const Vector within = at_least(x, all(lowest));
   const Vector n = hn::Round(hn::Mul(within, all(std::numbers::log2e_v<float>)));
   const Vector r = hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), within));
   // On |r| ≤ ln 2 / 2.
@@ -58,6 +58,8 @@ HWY_INLINE Vector exp(Vector x) {
                               0.49999994F, 1.0F, 1.0F);
   return hn::IfThenZeroElse(hn::Lt(x, all(lowest)), scaled(y, n));
 }
+
+HWY_INLINE Vector exp(Vector x) { return bounded_exp(at_most(x, all(89))); }
 
 HWY_INLINE Vector log(Vector x) {
   const auto subnormal = hn::Lt(x, all(std::numeric_limits<float>::min()));
@@ -97,7 +99,7 @@ HWY_INLINE Vector erfc_of_positive(Vector x) {
   const Vector slope =
       polynomial(fitted, 4.36357368e-06F, -6.7492103e-05F, 0.000424076745F, -0.00121134298F,
                  -0.000401420431F, 0.0195453726F, -0.102924824F, -0.63659358F, -1.12838066F);
-  return exp(hn::Mul(x, hn::Add(slope, hn::Sub(fitted, x))));
+  return bounded_exp(hn::Mul(x, hn::Add(slope, hn::Sub(fitted, x))));
 }
 
 HWY_INLINE Vector erf(Vector x) {

@@ -29,12 +29,23 @@ HWY_INLINE double sum_over(std::int64_t count, const Term& term) {
   return total;
 }
 
-HWY_FLATTEN void log_softmax_row(const float* x, float* y, std::int64_t count) {
-  Vector largest = all(-infinity);
-  for_each_vector(count, [&](auto part) HWY_ATTR {
-    largest = at_least(largest, part.padded(part.load(x), -infinity));
+/// The largest element of a row, in all lanes. It may overlook a NaN.
+HWY_INLINE Vector peak_of(const float* x, std::int64_t count) {
+  Vector even = all(-infinity);
+  Vector odd = even;
+  std::int64_t at = 0;
+  for (; at + (2 * lanes) <= count; at += 2 * lanes) {
+    even = at_least(even, hn::LoadU(d, x + at));
+    odd = at_least(odd, hn::LoadU(d, x + at + lanes));
+  }
+  for_each_vector(count - at, [&](auto part) HWY_ATTR {
+    even = at_least(even, part.padded(part.load(x + at), -infinity));
   });
-  const Vector peak = hn::MaxOfLanes(d, largest);
+  return hn::MaxOfLanes(d, at_least(even, odd));
+}
+
+HWY_FLATTEN void log_softmax_row(const float* x, float* y, std::int64_t count) {
+  const Vector peak = peak_of(x, count);
   // The peak's term, which is 1, is kept out of the sum, where it would round tiny terms away.
   std::int64_t ties = -1;
   const double others = sum_over(count, [&](auto part) HWY_ATTR {
@@ -53,17 +64,18 @@ HWY_FLATTEN void softmax_row(const float* x, float* y, std::int64_t count,
                              const SoftmaxOptions& options) {
   const Vector scale = all(options.scale);
   const float* mask = options.mask;
-  Vector largest = all(-infinity);
-  for_each_vector(count, [&](auto part) HWY_ATTR {
-    const Vector score = mask != nullptr ? hn::MulAdd(part.load(x), scale, part.load(mask))
-                                         : hn::Mul(part.load(x), scale);
-    part.store(score, y);
-    largest = at_least(largest, part.padded(score, -infinity));
-  });
-  const float peak = hn::GetLane(hn::MaxOfLanes(d, largest));
+  if (mask != nullptr || options.scale != 1) {
+    for_each_vector(count, [&](auto part) HWY_ATTR {
+      part.store(mask != nullptr ? hn::MulAdd(part.load(x), scale, part.load(mask))
+                                 : hn::Mul(part.load(x), scale),
+                 y);
+    });
+    x = y;
+  }
+  const float peak = hn::GetLane(peak_of(x, count));
   const Vector shift = all(peak == -infinity && options.zero_if_masked ? 0 : peak);
   const double total = sum_over(count, [&](auto part) HWY_ATTR {
-    const Vector power = exp(hn::Sub(part.load(y), shift));
+    const Vector power = bounded_exp(hn::Sub(part.load(x), shift));
     part.store(power, y);
     return power;
   });

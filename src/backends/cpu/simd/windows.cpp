@@ -10,14 +10,40 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-/// Neighbouring windows that are cut off alike by the edges of the image. Steps are in floats.
+/// The lines of the image that one row of the result reads.
+struct Lines {
+  Lines(const Windows& w, std::int64_t index)
+      : plane(w.deep.output == 1 ? 0 : index / w.vertical.output),
+        row(index - (plane * w.vertical.output)),
+        planes(w.deep.taps(plane)),
+        rows(w.vertical.taps(row)) {}
+
+  /// Calls `visit` with the first pixel and the first tap of each.
+  template <class Visit>
+  HWY_INLINE void for_each(const Windows& w, const Visit& visit) const {
+    for (std::int64_t k = planes.first; k < planes.last; ++k) {
+      const std::int64_t top = w.deep.position(plane, k) * w.vertical.input;
+      for (std::int64_t i = rows.first; i < rows.last; ++i) {
+        visit((top + w.vertical.position(row, i)) * w.horizontal.input,
+              ((k * w.vertical.size) + i) * w.horizontal.size);
+      }
+    }
+  }
+
+  std::int64_t plane;
+  std::int64_t row;
+  WindowAxis::Taps planes;
+  WindowAxis::Taps rows;
+};
+
+/// Neighbouring windows that are cut off alike by the edges of the image.
 struct Run {
   const Windows& windows;
-  /// The first element of the first window that lies inside, and the offset of its weight.
-  const float* x;
-  std::int64_t weight_offset;
+  const Lines& lines;
+  /// The first column of the first window that lies inside, and its tap.
+  std::int64_t left;
+  std::int64_t first_tap;
   float* y;
-  std::int64_t height;
   std::int64_t width;
   /// What a mean is divided by.
   float count;
@@ -46,16 +72,15 @@ HWY_INLINE void slide_block(const Run& run, Part part) {
   const std::int64_t channels = w.channels;
   const std::int64_t pixel_step = w.horizontal.stride * w.x_step;
   const std::int64_t column_step = w.horizontal.dilation * w.x_step;
-  const std::int64_t row_step = w.vertical.dilation * w.horizontal.input * w.x_step;
 
   std::array<std::array<Vector, Pixels>, Vectors> totals;
   unrolled<Vectors>([&](auto v) HWY_ATTR {
     unrolled<Pixels>(
         [&](auto p) HWY_ATTR { totals[v][p] = all(Kind == WindowKind::maximum ? -infinity : 0); });
   });
-  for (std::int64_t i = 0; i < run.height; ++i) {
-    const float* x = run.x + (i * row_step);
-    std::int64_t tap = run.weight_offset + (i * w.horizontal.size * channels);
+  run.lines.for_each(w, [&](std::int64_t line, std::int64_t line_tap) HWY_ATTR {
+    const float* x = w.x + ((line + run.left) * w.x_step);
+    std::int64_t tap = (line_tap + run.first_tap) * channels;
     for (std::int64_t j = 0; j < run.width; ++j, x += column_step, tap += channels) {
       unrolled<Vectors>([&](auto v) HWY_ATTR {
         const Vector weight =
@@ -68,7 +93,7 @@ HWY_INLINE void slide_block(const Run& run, Part part) {
         });
       });
     }
-  }
+  });
   unrolled<Vectors>([&](auto v) HWY_ATTR {
     if constexpr (Kind == WindowKind::mean)
       unrolled<Pixels>([&](auto p)
@@ -94,24 +119,21 @@ HWY_NOINLINE HWY_FLATTEN void slide_run(const Run& run) {
 template <WindowKind Kind>
 void slide_row(const Windows& w, std::int64_t row) {
   constexpr int pixels = 4;
-  const WindowAxis& down = w.vertical;
   const WindowAxis& across = w.horizontal;
-  const WindowAxis::Taps rows = down.taps(row);
-  const std::int64_t top = down.position(row, rows.first);
+  const Lines lines(w, row);
+  const bool padded = w.kind == WindowKind::mean_with_padding;
+  const std::int64_t line_count =
+      w.deep.taps(lines.plane, padded).count() * w.vertical.taps(lines.row, padded).count();
   for (std::int64_t column = 0; column < across.output;) {
     const WindowAxis::Taps columns = across.taps(column);
-    const std::int64_t left = across.position(column, columns.first);
-    const bool padded = w.kind == WindowKind::mean_with_padding;
-    const std::int64_t count =
-        padded ? down.taps(row, true).count() * across.taps(column, true).count()
-               : rows.count() * columns.count();
-    const Run run{w,
-                  w.x + (((top * across.input) + left) * w.x_step),
-                  ((rows.first * across.size) + columns.first) * w.channels,
-                  w.y + (((row * across.output) + column) * w.y_step),
-                  rows.count(),
-                  columns.count(),
-                  static_cast<float>(count)};
+    const Run run{
+        w,
+        lines,
+        across.position(column, columns.first),
+        columns.first,
+        w.y + (((row * across.output) + column) * w.y_step),
+        columns.count(),
+        static_cast<float>(line_count) * static_cast<float>(across.taps(column, padded).count())};
     const std::int64_t last = column + pixels - 1;
     if (last < across.output && columns.count() == across.size &&
         across.position(last, across.size - 1) < across.input) {
@@ -124,28 +146,32 @@ void slide_row(const Windows& w, std::int64_t row) {
   }
 }
 
-/// A depthwise convolution of a known width. A strip of neighbouring windows loads each pixel once,
-/// and adds it to all the windows that hold it.
-template <int Size, int Stride>
+/// A depthwise convolution of a known width. A strip of windows loads each pixel once, and adds it
+/// to all the windows that hold it. They are neighbours, or with dilation that far apart.
+template <int Size, int Stride, bool IsDilated = false>
 HWY_FLATTEN void convolve_row(const Windows& windows, std::int64_t row) {
   // With a row of 7 weights and a pixel, their sums fill 16 registers.
   constexpr int strip = 8;
-  const Windows w = windows;
-  const WindowAxis::Taps rows = w.vertical.taps(row);
+  Windows w = windows;
+  const Lines lines(w, row);
   const std::int64_t width = w.horizontal.input;
-  for (std::int64_t column = 0; column < w.horizontal.output; column += strip) {
+  const std::int64_t outputs = w.horizontal.output;
+  const std::int64_t gap = IsDilated ? w.horizontal.dilation : 1;
+  w.y_step *= gap;
+  const auto convolve_strip = [&](std::int64_t column) HWY_ATTR {
     const std::int64_t left = w.horizontal.position(column, 0);
+    const std::int64_t count = ceil_div(outputs - column, gap);
     for_each_vector(w.channels, [&](auto part) HWY_ATTR {
       std::array<Vector, strip> totals;
       unrolled<strip>([&](auto p) HWY_ATTR { totals[p] = all(0); });
-      for (std::int64_t i = rows.first; i < rows.last; ++i) {
+      lines.for_each(w, [&](std::int64_t line, std::int64_t line_tap) HWY_ATTR {
         std::array<Vector, Size> weights;
         unrolled<Size>([&](auto tap) HWY_ATTR {
-          weights[tap] = part.load(w.weights + (((i * Size) + tap) * w.channels));
+          weights[tap] = part.load(w.weights + ((line_tap + tap) * w.channels));
         });
-        std::int64_t at = ((w.vertical.position(row, i) * width) + left) * w.x_step;
+        std::int64_t at = (line + left) * w.x_step;
         unrolled<((strip - 1) * Stride) + Size>([&](auto j) HWY_ATTR {
-          if (HWY_LIKELY(static_cast<std::uint64_t>(left + j) < width)) {
+          if (HWY_LIKELY(static_cast<std::uint64_t>(left + (j * gap)) < width)) {
             const Vector pixel = part.load(w.x + at);
             unrolled<strip>([&](auto p) HWY_ATTR {
               constexpr int tap = decltype(j)::value - (decltype(p)::value * Stride);
@@ -153,12 +179,15 @@ HWY_FLATTEN void convolve_row(const Windows& windows, std::int64_t row) {
                 totals[p] = hn::MulAdd(pixel, weights[tap], totals[p]);
             });
           }
-          at += w.x_step;
+          at += gap * w.x_step;
         });
-      }
-      store_pixels(w, totals, w.horizontal.output - column, part,
-                   w.y + (((row * w.horizontal.output) + column) * w.y_step));
+      });
+      store_pixels(w, totals, count, part, w.y + (((row * outputs) + column) * windows.y_step));
     });
+  };
+  for (std::int64_t first = 0; first < outputs; first += strip * gap) {
+    for (std::int64_t column = first; column < std::min(first + gap, outputs); ++column)
+      convolve_strip(column);
   }
 }
 
@@ -171,6 +200,8 @@ auto* convolution_for(const WindowAxis& axis) {
   if (is(5, 1)) return convolve_row<5, 1>;
   if (is(5, 2)) return convolve_row<5, 2>;
   if (is(7, 1)) return convolve_row<7, 1>;
+  if (axis.size == 3 && axis.stride == 1) return convolve_row<3, 1, true>;
+  if (axis.size == 5 && axis.stride == 1) return convolve_row<5, 1, true>;
   return slide_row<WindowKind::weighted>;
 }
 
@@ -179,6 +210,37 @@ void slide(const Windows& windows, std::int64_t row) {
   if (windows.kind == WindowKind::weighted) kernel = convolution_for(windows.horizontal);
   if (windows.kind == WindowKind::maximum) kernel = slide_row<WindowKind::maximum>;
   kernel(windows, row);
+}
+
+HWY_FLATTEN void correlate(const Windows& w, std::int64_t row, float* sums) {
+  // Independent sums hide the latency of each step.
+  constexpr int ways = 4;
+  const WindowAxis& across = w.horizontal;
+  const float* const dy = w.y + (row * across.output * w.y_step);
+  Lines(w, row).for_each(w, [&](std::int64_t line, std::int64_t line_tap) HWY_ATTR {
+    for (std::int64_t tap = 0; tap < across.size; ++tap) {
+      // The outputs for which this tap lies inside.
+      const std::int64_t start = across.position(0, tap);
+      const std::int64_t first = start < 0 ? ceil_div(-start, across.stride) : 0;
+      const std::int64_t last = std::min(
+          ceil_div(std::max<std::int64_t>(across.input - start, 0), across.stride), across.output);
+      float* const own = sums + ((line_tap + tap) * w.channels);
+      for_each_vector(w.channels, [&](auto part) HWY_ATTR {
+        std::array<Vector, ways> totals{all(0), all(0), all(0), all(0)};
+        const auto add = [&](std::int64_t i, Vector& total) HWY_ATTR {
+          total = hn::MulAdd(part.load(w.x + ((line + start + (i * across.stride)) * w.x_step)),
+                             part.load(dy + (i * w.y_step)), total);
+        };
+        std::int64_t i = first;
+        for (; i + ways <= last; i += ways)
+          unrolled<ways>([&](auto k) HWY_ATTR { add(i + k, totals[k]); });
+        for (; i < last; ++i) add(i, totals[0]);
+        part.store(hn::Add(part.load(own),
+                           hn::Add(hn::Add(totals[0], totals[1]), hn::Add(totals[2], totals[3]))),
+                   own);
+      });
+    }
+  });
 }
 
 HWY_FLATTEN void spread(const Windows& w, float* dx) {
@@ -218,7 +280,12 @@ HWY_AFTER_NAMESPACE();
 namespace plait::cpu::simd {
 
 HWY_EXPORT(slide);
+HWY_EXPORT(correlate);
 HWY_EXPORT(spread);
+
+void add_weight_gradient(const Windows& windows, std::int64_t row, float* sums) {
+  HWY_DYNAMIC_DISPATCH(correlate)(windows, row, sums);
+}
 
 void spread_to_maxima(const Windows& windows, float* dx) {
   HWY_DYNAMIC_DISPATCH(spread)(windows, dx);

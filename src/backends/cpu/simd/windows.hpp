@@ -13,6 +13,7 @@ enum class WindowKind : std::uint8_t { weighted, maximum, mean, mean_with_paddin
 /// One image, with its channels innermost.
 struct Windows {
   WindowKind kind = WindowKind::weighted;
+  WindowAxis deep;
   WindowAxis vertical;
   WindowAxis horizontal;
   std::int64_t channels = 0;
@@ -21,17 +22,20 @@ struct Windows {
   /// The strides between pixels.
   std::int64_t x_step = channels;
   std::int64_t y_step = channels;
-  /// [height][width][channels]
+  /// [depth][height][width][channels]
   const float* weights = nullptr;
   /// It has no residual.
   Finish finish{};
 };
 
-/// Computes one row of the result.
+/// Computes one row of the result. The rows of a volume are counted through its planes.
 void slide_windows(const Windows& windows, std::int64_t row);
 
-/// Adds the gradient of a max pooling to `dx`, which has the layout of `x`. `y` holds the gradient
-/// of the result. Among equal maxima, the first gets all of it.
+/// Adds what one row of `y`, the gradient of a depthwise convolution's result, gives its weights.
+void add_weight_gradient(const Windows& windows, std::int64_t row, float* sums);
+
+/// Adds the gradient of a max pooling in a plane to `dx`, which has the layout of `x`. `y` holds
+/// the gradient of the result. Among equal maxima, the first gets all of it.
 void spread_to_maxima(const Windows& windows, float* dx);
 
 }  // namespace plait::cpu::simd

@@ -148,6 +148,13 @@ HWY_FLATTEN void transform(const Sources& from, const Destinations& to, std::int
   });
 }
 
+template <int Side>
+HWY_FLATTEN void copy_square(const Sources& from, const Destinations& to, std::int64_t channels) {
+  for_each_vector(channels, [&](auto part) HWY_ATTR {
+    for (int i = 0; i < Side * Side; ++i) part.store(part.load(from[i]), to[i]);
+  });
+}
+
 /// By chance, two sums are below these fractions of their usual size in one tile of 5,000, and in
 /// one filter of 20.
 constexpr float severe_fraction = 0x1p-9F;
@@ -310,6 +317,7 @@ HWY_FLATTEN void direct(const Sources& pixels, const float* filter, std::int64_t
 
 template <int Outputs, int Side = Outputs + 2>
 constexpr WinogradKernel kernel_for{Outputs,
+                                    copy_square<Side>,
                                     transform<Side, Side, Points<Outputs>::image>,
                                     transform<3, Side, filter_line<Outputs>>,
                                     result<Outputs>,

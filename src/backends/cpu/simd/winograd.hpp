@@ -49,6 +49,8 @@ struct WinogradKernel {
 
   /// The m of F(m × m, 3 × 3).
   int outputs;
+  /// Copies a square of pixels.
+  Transform copy;
   Transform image;
   Transform filter;
   /// Sums that are not among `wanted` count as zero. `residuals` replaces the residual of `finish`,
