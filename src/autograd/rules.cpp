@@ -28,8 +28,9 @@ Tensors through_definition(const Call& call, const Tensor& dy) {
 bool gains_from_fusing(const Call& call) {
   static constexpr auto single = std::to_array<std::string_view>(
       {"add", "subtract", "multiply", "negative", "exp", "log", "relu", "relu_gradient"});
-  static constexpr auto composite = std::to_array<std::string_view>(
-      {"clip", "hardtanh", "hardsigmoid", "softmax", "log_softmax", "binary_cross_entropy"});
+  static constexpr auto composite =
+      std::to_array<std::string_view>({"clip", "hardtanh", "hardsigmoid", "softmax", "log_softmax",
+                                       "layer_norm", "binary_cross_entropy"});
   const Op& op = *call.output().node().op;
   if (op.is_scalar())
     return op.scalar.derivative != nullptr && std::ranges::count(single, op.name) == 0;

@@ -63,6 +63,8 @@ struct Limits {
   /// Independent steps may run concurrently, unless they share memory. A training step has many of
   /// them, so there a small buffer keeps its memory for this many steps after its last use.
   std::size_t overlapping_steps = 0;
+  /// In other Plans, a buffer keeps it for as many steps as it takes of its size to reach this.
+  std::size_t overlapping_bytes = 0;
   /// Whether temporaries may borrow the memory of a variable that is overwritten without being
   /// read, such as a gradient, until it is written.
   bool lends_variables = false;

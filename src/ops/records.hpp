@@ -89,6 +89,8 @@ extern const Op random_op;
 extern const Op softmax_op;
 /// (x, [weight, [bias]]; axis, eps). Weight and bias have the shape of the axes from `axis` on.
 extern const Op layer_norm_op, rms_norm_op;
+/// (x, weight, bias; groups, eps), where a scalar means an absent parameter.
+extern const Op group_norm_op;
 /// (x, mean, variance, weight, bias; eps), with fixed statistics.
 extern const Op batch_norm_op;
 /// A call of batch_norm_op as x · scale + shift, with one scale and one shift for each channel.

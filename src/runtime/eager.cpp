@@ -22,6 +22,20 @@ Cache<Runner>& eager_plans() {
   return *plans;
 }
 
+/// An operand for a Plan on `device`. Uploading a number takes as long as a launch, so the recent
+/// ones stay on a GPU.
+Tensor as_operand(const Tensor& x, Device device) {
+  constexpr std::size_t most_numbers = 256;
+  if (x.ndim() > 0 || x.is_gpu() || !device.is_gpu()) return as_plan_input(x, device);
+  static auto* numbers = new Cache<Tensor>(most_numbers);
+  Key key;
+  key << &device.backend() << x.dtype()
+      << std::string_view(static_cast<const char*>(x.data()), byte_size(x.dtype()));
+  const std::shared_ptr<Tensor> known = numbers->find(key);
+  return *(known ? known
+                 : numbers->insert(key, std::make_shared<Tensor>(as_plan_input(x, device))));
+}
+
 /// The axes along which `x` runs backwards through memory.
 std::vector<std::int64_t> reversed_axes(const Tensor& x) {
   std::vector<std::int64_t> axes;
@@ -49,7 +63,7 @@ void Target::evaluate(const Tensor& node) {
   for (const Tensor& x : result.inputs) {
     // A view with negative strides is passed un-reversed, and the Plan reverses it again. Copying
     // it instead would need an eager op on that same view.
-    inputs.push_back(as_plan_input(flip_like(x, x), result.device));
+    inputs.push_back(as_operand(flip_like(x, x), result.device));
     options.input_strides.push_back(plan_strides(inputs.back()));
     key << x.dtype() << x.shape() << options.input_strides.back() << reversed_axes(x);
   }

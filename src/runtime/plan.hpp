@@ -63,6 +63,8 @@ struct PlanStep {
   /// The buffers among `reads` that the step's single result may overwrite, since it reads each
   /// element only just before writing that position.
   std::vector<int> overwritable{};
+  /// Whether it writes a part of a concat, which no other such step writes.
+  bool fills_a_part = false;
 };
 
 struct Plan {
@@ -77,6 +79,8 @@ struct Plan {
   std::vector<PlanStep> steps;
   std::vector<Output> outputs;
   std::size_t arena_bytes = 0;
+  /// Whether it must hold no memory between its runs.
+  bool is_transient = false;
   /// If not zero, the Plan takes one more input than its graph: this many random keys.
   std::size_t draws = 0;
   /// The variables that the steps assign, and those that a run empties.

@@ -45,8 +45,8 @@ void Arenas::clear() {
   idle_.clear();
 }
 
-Runner::Runner(Plan plan, std::size_t most_idle_bytes)
-    : plan_(std::move(plan)), most_idle_bytes_(most_idle_bytes) {
+Runner::Runner(Plan plan, std::size_t most_idle_bytes) : plan_(std::move(plan)) {
+  plan_.is_transient = plan_.arena_bytes > most_idle_bytes;
   for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
     const Buffer& buffer = plan_.buffers[i];
     if (buffer.kind == Buffer::Kind::constant ? buffer.values->size() > 1
@@ -63,7 +63,6 @@ std::unique_ptr<Runner::Context> Runner::borrow() {
     return context;
   }
   auto context = std::make_unique<Context>();
-  if (arenas_ == nullptr) context->arena = plan_.device.backend().allocate(plan_.arena_bytes);
   for (const Buffer& buffer : plan_.buffers) {
     const bool constant = buffer.kind == Buffer::Kind::constant;
     context->regions.push_back(
@@ -76,6 +75,7 @@ std::unique_ptr<Runner::Context> Runner::borrow() {
 void Runner::bind_arena(Context& context) const {
   if (arenas_ != nullptr)
     context.arena = arenas_->borrow(plan_.device, plan_.arena_bytes, context.bound);
+  if (!context.arena) context.arena = plan_.device.backend().allocate(plan_.arena_bytes);
   if (std::exchange(context.bound, context.arena.get()) == context.arena.get()) return;
   for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
     if (plan_.buffers[i].kind == Buffer::Kind::temporary)
@@ -142,10 +142,9 @@ Tensors Runner::run(const Tensors& inputs, std::size_t instance, std::span<doubl
     }
   }
   if (arenas_ != nullptr) arenas_->give_back(std::move(context->arena));
-  if (plan_.arena_bytes <= most_idle_bytes_) {
-    const std::scoped_lock lock(mutex_);
-    idle_.push_back(std::move(context));
-  }
+  if (plan_.is_transient) context->arena.reset();
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(context));
   return outputs;
 }
 

@@ -56,7 +56,6 @@ class Runner {
   void bind_arena(Context& context) const;
 
   Plan plan_;
-  std::size_t most_idle_bytes_;
   Arenas* arenas_ = nullptr;
   /// The buffers that each call binds again: inputs, outputs, variables and a block's weights.
   std::vector<int> rebound_;

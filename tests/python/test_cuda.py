@@ -292,6 +292,51 @@ def test_half_precision_attention_is_one_launch(batch, queries, keys, size, hidd
     row.check_gradients("compiled", dtype)
 
 
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("order", ["any", "causal", "written out", "padded", "poisoned"])
+@pytest.mark.parametrize(("batch", "length", "size"), [(1, 1500, 64), (3, 1027, 40)])
+def test_long_attention_before_and_after_cudnn_takes_over(batch, length, size, order, dtype):
+    """Heads are shared, and lie side by side. A mask that only looks causal still counts."""
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(batch, length, n, size, device="cuda") for n in (8, 2, 2))
+    q, k, v = (x.to(getattr(torch, dtype)).transpose(1, 2) for x in (q, k, v))
+    visible = torch.ones(batch, 1, length, length, dtype=torch.bool, device="cuda").tril()
+    if order == "padded":
+        visible[-1, 0, 9:, 5] = False
+    if order == "poisoned":
+        v[0, 1, -1, 3] = torch.nan
+    wide = [x.float().repeat_interleave(8 // x.shape[1], 1) for x in (q, k, v)]
+    scores = (wide[0] @ wide[1].mT / size**0.5).masked_fill(~visible & (order != "any"), -torch.inf)
+    expected = (scores.softmax(-1) @ wide[2]).cpu()
+
+    @plait.compile
+    def attend(q, k, v, visible):
+        shape = (batch, 2, 4, length, size)
+        k, v = (plait.flatten(plait.broadcast_to(x[:, :, None], shape), 1, 2) for x in (k, v))
+        hidden = None if order in ("any", "causal") else visible
+        return plait.scaled_dot_product_attention(q, k, v, hidden, is_causal=order == "causal")
+
+    for _ in CALLS:
+        assert_close(
+            attend(*map(plait.from_dlpack, (q, k, v, visible))), expected, TOLERANCE[dtype]
+        )
+
+
+def test_large_inputs_and_outputs_of_a_graph_are_not_copied():
+    """Their steps are launched outside the graph, and must follow each call's addresses."""
+    weight = normal(64, 64) / 8
+
+    def layers(x, library, weight):
+        for _ in range(8):
+            x = library.tanh(x @ weight)
+        return x
+
+    compiled, inputs = plait.compile(layers), [normal(1 << 15, 64) + i for i in range(6)]
+    results = [compiled(plait.tensor(x), plait, plait.tensor(weight)) for x in inputs]
+    for x, result in zip(inputs, results, strict=True):
+        np.testing.assert_allclose(result.numpy(), layers(x, np, weight), atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", ["float32", *HALVES])
 @pytest.mark.parametrize("shape", [(1, 512, 256), (2, 1001, 2056), (1, 2048, 8192)])
 def test_one_or_two_rows_times_a_weight_matrix(shape, dtype):

@@ -64,22 +64,23 @@ def test_random_layers(op, threads, seed, tmp_path):
 
 
 @pytest.mark.parametrize("op", GATES)
-def test_random_layers_on_cuda(op, seed, device, tmp_path):
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float16", 5e-3)])
+def test_random_layers_on_cuda(op, dtype, tolerance, seed, device, tmp_path):
     if not device.startswith("cuda"):
         pytest.skip("it is for CUDA's kernel")
     rng = random.Random(f"{op} {seed}")
-    hidden, batch = rng.choice([*HIDDEN, 520, 1024]), rng.choice(BATCH)
+    hidden, batch = rng.choice([*HIDDEN, 256, 300, 512, 520, 1024]), rng.choice(BATCH)
     options = {"linear_before_reset": 1} if op == "GRU" else {}
     proto, inputs = layer(
         op, rng.choice([1, 2, 9, 40]), batch if hidden < 500 else 7, hidden, rng, **options
     )
-    loaded = load(proto, tmp_path)
+    loaded = load(proto, tmp_path, dtype=dtype)
     assert op.lower() in [launch.name for launch in loaded.explain(**inputs).launches]
     expected = run_oracle(proto, inputs)
     # The later calls replay a graph.
     for _ in range(3):
         for actual, wanted in zip(run(loaded, inputs), expected, strict=True):
-            assert_close(actual, wanted, 1e-4)
+            assert_close(actual, wanted, tolerance)
 
 
 @pytest.mark.parametrize("op", GATES)

@@ -52,6 +52,15 @@ RAISED = [
             real(7),
         ),
     ),
+    (
+        "attention",
+        Row(
+            "s = reshape(a @ b.mT + d, (1, 2, 3, 5, 7)) + e; softmax(reshape(s, (2, 3, 5, 7))) @ c",
+            *HEADS,
+            real(3, 5, 7),
+            real(1, 2, 1, 5, 7),
+        ),
+    ),
     ("hardswish", Row("a * clip(a + 3, 0, 6) / 6", given([-3.0, 3, 1]))),
 ]
 

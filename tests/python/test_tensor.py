@@ -207,3 +207,14 @@ def test_a_long_tape_does_not_overflow_the_stack():
         y = y + 1
     y.backward()
     assert (y.item(), x.grad.item()) == (200_000, 1)
+
+
+@pytest.mark.emulated
+def test_long_ranges_and_large_identities(device):
+    for bounds in [(70001,), (2**62, 2**62 - 90000, -3), (-3.5, 5000.0, 0.125)]:
+        assert np.array_equal(plait.arange(*bounds).numpy(), np.arange(*bounds))
+    line = plait.linspace(-2, 1e-9, 50001).numpy()
+    np.testing.assert_allclose(line, np.linspace(-2, 1e-9, 50001), rtol=1e-6)
+    assert line[-1] == np.float32(1e-9)
+    for k in [0, -7, 150, 2**62]:
+        assert np.array_equal(plait.eye(130, 200, k).numpy(), np.eye(130, 200, min(k, 200)))

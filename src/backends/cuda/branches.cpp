@@ -48,9 +48,11 @@ std::vector<Branch> find_branches(const Plan& plan, std::span<std::byte* const> 
     };
     for (std::size_t j = i; j-- > 0;) {
       const PlanStep& other = plan.steps[j];
+      const bool are_disjoint =
+          step.fills_a_part && other.fills_a_part && step.writes == other.writes;
       if (!known.contains(j) &&
           (overlap(step.reads, other.writes) || overlap(step.writes, other.reads) ||
-           overlap(step.writes, other.writes)))
+           (!are_disjoint && overlap(step.writes, other.writes))))
         await(j);
     }
     if (!needs_workspace[i]) continue;

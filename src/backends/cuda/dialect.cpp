@@ -221,7 +221,9 @@ class CudaDialect final : public gpu::Dialect {
     return format("#pragma unroll\nfor (int v = 0; v < {}; ++v) {{\n{}}}", width, statements);
   }
   [[nodiscard]] std::string unroll_partly() const override { return "#pragma unroll 4"; }
+  [[nodiscard]] std::string unroll_fully() const override { return "#pragma unroll"; }
 
+  [[nodiscard]] std::string high_product() const override { return "__umulhi"; }
   [[nodiscard]] std::string convert(Text value, DType /*from*/, DType to) const override {
     return gpu::compute_dtype(to) == to ? cast(value, to) : cast(cast(value, to), DType::float32);
   }

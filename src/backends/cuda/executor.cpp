@@ -1,6 +1,7 @@
 // A CUDA graph holds fixed addresses, while inputs and outputs move from call to call. So the graph
 // works on shadow buffers, which are copied in before it and out after it. A buffer that is not
-// aligned for vector accesses gets a shadow buffer too.
+// aligned for vector accesses gets a shadow buffer too. Where a step or two at either end are all
+// that touch an input or an output, those are launched outside the graph, in place of the copy.
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -49,6 +50,48 @@ bool gains_from_graph(const Plan& plan) {
   return plan.steps.size() > launches_lost;
 }
 
+/// The steps [first, last) that a graph captures.
+struct Captured {
+  explicit Captured(const Plan& plan) : last(plan.steps.size()), touches(plan.buffers.size()) {
+    constexpr std::size_t most_outside = 3;
+    std::vector<std::size_t> first_use(plan.buffers.size(), last);
+    std::vector<std::size_t> last_use(plan.buffers.size());
+    const auto for_each_buffer = [&](std::size_t step, const auto& visit) {
+      std::ranges::for_each(plan.steps[step].reads, visit);
+      std::ranges::for_each(plan.steps[step].writes, visit);
+    };
+    const std::size_t count = last;
+    for (std::size_t i = 0; i < count; ++i)
+      for_each_buffer(i, [&](int x) { first_use[x] = std::min(first_use[x], last_use[x] = i); });
+    const auto may_leave = [&](std::size_t i) {
+      const StreamLaunch& launch = launch_of(plan.steps[i]);
+      return !launch.checks_indices() && launch.participant() == Participant::none;
+    };
+    // A small copy is worth one launch, and only if that is as quick to send.
+    const auto is_large = [&](int x) { return plan.buffers[x].bytes >= bytes_worth_a_launch; };
+    const std::size_t reach = count > 3 * most_outside ? most_outside : 0;
+    for (std::size_t i = 0; i < reach && may_leave(i); ++i) {
+      for_each_buffer(i, [&](int x) {
+        const bool pays = is_large(x) || (i == 0 && plan.steps[i].name == "copy");
+        if (moves(plan.buffers[x]) && last_use[x] == i && pays) first = i + 1;
+      });
+    }
+    for (std::size_t i = count - 1; reach > 0 && i >= count - reach && may_leave(i); --i) {
+      for_each_buffer(i, [&](int x) {
+        if (moves(plan.buffers[x]) && first_use[x] == i && (is_large(x) || i + 1 == count))
+          last = i;
+      });
+    }
+    for (std::size_t i = first; i < last; ++i)
+      for_each_buffer(i, [&](int x) { touches[x] = true; });
+  }
+
+  std::size_t first = 0;
+  std::size_t last;
+  /// For each buffer.
+  std::vector<bool> touches;
+};
+
 /// Records an event. During a capture, it makes the graph record the event each time that it runs.
 void record(const Owned<CUevent>& event, CUstream stream) {
   PLAIT_CUDA(cuEventRecordWithFlags, event.get(), stream,
@@ -79,7 +122,8 @@ class StreamExecutor : public Executor {
         plan_(plan),
         calls_host_(involves(plan, Participant::host)),
         has_collectives_(involves(plan, Participant::other_ranks)),
-        wants_graph_(!calls_host_ && gains_from_graph(plan)),
+        wants_graph_(!calls_host_ && !plan.is_transient && gains_from_graph(plan)),
+        captured_(plan),
         written_(plan.buffers.size()),
         shadows_(plan.buffers.size()) {
     for (std::size_t i = 0; i < plan.steps.size(); ++i) {
@@ -109,7 +153,9 @@ class StreamExecutor : public Executor {
       load_kernels();
       if (!replays) return enqueue(main_stream());
       if (!graph_) graph_ = context_.capture([&](CUstream stream) { enqueue_branches(stream); });
+      enqueue_outside(0, captured_.first);
       PLAIT_CUDA(cuGraphLaunch, graph_.get(), main_stream());
+      enqueue_outside(captured_.last, plan_.steps.size());
     });
   }
 
@@ -147,14 +193,16 @@ class StreamExecutor : public Executor {
     return same;
   }
 
-  /// Runs `steps` between the copies. With `fixed`, all inputs and outputs get shadow buffers.
+  /// Runs `steps` between the copies. With `fixed`, the graph's inputs and outputs get shadow
+  /// buffers.
   void send(bool fixed, const std::function<void()>& steps) {
     const Context::Scope scope(context_);
     places_ = given_;
     for (std::size_t i = 0; i < places_.size(); ++i) {
       const Buffer& buffer = plan_.buffers[i];
       const bool aligned = device_pointer(given_[i]) % gpu::vector_bytes == 0;
-      if (buffer.bytes == 0 || (aligned && !(fixed && moves(buffer)))) continue;
+      if (buffer.bytes == 0 || (aligned && !(fixed && moves(buffer) && captured_.touches[i])))
+        continue;
       if (!shadows_[i]) shadows_[i] = context_.allocate(buffer.bytes);
       places_[i] = shadows_[i]->address;
       if (buffer.kind != Buffer::Kind::output) copy(i, given_, places_);
@@ -218,6 +266,14 @@ class StreamExecutor : public Executor {
         .enqueue({places_, workspace_->address + workspace_offset, report, stream});
   }
 
+  void enqueue_outside(std::size_t first, std::size_t last) {
+    for (std::size_t i = first; i < last; ++i) {
+      const StreamLaunch& launch = launch_of(plan_.steps[i]);
+      launch.enqueue(
+          {places_, context_.workspace(launch.workspace_bytes())->address, nullptr, main_stream()});
+    }
+  }
+
   /// Enqueues the steps in order. `marks`, if given, are recorded around them.
   void enqueue(CUstream stream, std::span<const Owned<CUevent>> marks = {}) {
     std::size_t bytes = 0;
@@ -252,7 +308,7 @@ class StreamExecutor : public Executor {
     std::vector<Nodes> ends(count);
     Nodes checks;
     Nodes last_collective;
-    for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t i = captured_.first; i < captured_.last; ++i) {
       // All ranks must run their collectives in the same order.
       const bool is_collective =
           launch_of(plan_.steps[i]).participant() == Participant::other_ranks;
@@ -288,6 +344,7 @@ class StreamExecutor : public Executor {
   bool calls_host_;
   bool has_collectives_;
   bool wants_graph_;
+  Captured captured_;
   bool has_run_ = false;
   bool tuned_ = false;
   bool settled_ = false;

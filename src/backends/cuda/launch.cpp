@@ -11,8 +11,6 @@ namespace {
 using gpu::Argument;
 using gpu::BoundedKernel;
 
-/// From this architecture on, a kernel can be set up while the one before it still runs.
-constexpr int hopper = 90;
 /// A smaller kernel finds its data in the cache, and is not worth a program of its own.
 constexpr std::int64_t least_elements = 1 << 21;
 
@@ -23,8 +21,10 @@ BoundedKernel hoist_channels(BoundedKernel kernel) {
   constexpr std::int64_t pixels = 4;
   constexpr std::int64_t fewest_loads = 2;
   const auto is_for_channels = [](const Access& access) { return access.strides == Strides{0, 1}; };
+  const auto is_transposed = [](const Access& access) { return access.strides.back() > 1; };
   if (kernel.schedule != Kernel::Schedule::map || !kernel.bounds.empty() ||
-      kernel.extent[0] % pixels != 0 || element_count(kernel.extent) < least_elements ||
+      std::ranges::any_of(kernel.accesses, is_transposed) || kernel.extent[0] % pixels != 0 ||
+      element_count(kernel.extent) < least_elements ||
       std::ranges::count_if(kernel.accesses, is_for_channels) < fewest_loads)
     return kernel;
 
@@ -119,6 +119,9 @@ class KernelLaunch : public StreamLaunch {
 
   void load() const {
     function_ = context_.kernel(missing_source());
+    if (program_.dispatches[0].cluster > 0)
+      PLAIT_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                 1);
     // Free this copy of the source: the Context has one, and a Model has thousands of launches.
     std::string().swap(program_.source);
     program_.parameters = std::vector<gpu::Parameter>();
@@ -141,7 +144,10 @@ class KernelLaunch : public StreamLaunch {
     if (dispatch.is_cooperative) {
       manner.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
       manner.value.cooperative = 1;
-    } else {
+    } else if (dispatch.cluster > 0) {
+      manner.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      manner.value.clusterDim = {dispatch.cluster, 1, 1};
+    } else if (starts_early_) {
       manner.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
       manner.value.programmaticStreamSerializationAllowed = 1;
     }
@@ -154,7 +160,7 @@ class KernelLaunch : public StreamLaunch {
                                 .sharedMemBytes = 0,
                                 .hStream = stream,
                                 .attrs = &manner,
-                                .numAttrs = starts_early_ || dispatch.is_cooperative ? 1U : 0U};
+                                .numAttrs = manner.id != CU_LAUNCH_ATTRIBUTE_IGNORE ? 1U : 0U};
     PLAIT_CUDA(cuLaunchKernelEx, &config, function_, parameters, nullptr);
   }
 
@@ -166,6 +172,26 @@ class KernelLaunch : public StreamLaunch {
   mutable gpu::Program program_;
   mutable gpu::Program later_;
   mutable CUfunction function_ = nullptr;
+};
+
+class ProvisionalLaunch : public StreamLaunch {
+ public:
+  ProvisionalLaunch(std::unique_ptr<StreamLaunch> first, FindLaunch better)
+      : launch_(std::move(first)), better_(std::move(better)) {}
+
+  [[nodiscard]] std::size_t workspace_bytes() const override { return launch_->workspace_bytes(); }
+  [[nodiscard]] std::string missing_source() const override { return launch_->missing_source(); }
+  [[nodiscard]] bool settle() const override {
+    std::unique_ptr<StreamLaunch> found = better_ ? std::exchange(better_, {})() : nullptr;
+    if (!found) return false;
+    launch_ = std::move(found);
+    return true;
+  }
+  void enqueue(const Frame& frame) const override { launch_->enqueue(frame); }
+
+ private:
+  mutable std::unique_ptr<StreamLaunch> launch_;
+  mutable FindLaunch better_;
 };
 
 class HostStreamLaunch : public StreamLaunch {
@@ -186,6 +212,11 @@ class HostStreamLaunch : public StreamLaunch {
 };
 
 }  // namespace
+
+std::unique_ptr<StreamLaunch> make_provisional(std::unique_ptr<StreamLaunch> first,
+                                               FindLaunch better) {
+  return std::make_unique<ProvisionalLaunch>(std::move(first), std::move(better));
+}
 
 std::unique_ptr<StreamLaunch> make_host_launch(int buffer, std::function<void(Region)> work) {
   return std::make_unique<HostStreamLaunch>(buffer, std::move(work));

@@ -9,6 +9,10 @@
 
 namespace plait::cuda {
 
+/// From this architecture on, blocks form clusters, and a kernel can be set up while the one before
+/// it still runs.
+inline constexpr int hopper = 90;
+
 /// What a launch is given by one run.
 struct Frame {
   /// The Plan's buffers, each aligned to gpu::vector_bytes.
@@ -39,6 +43,10 @@ struct StreamLaunch : Launch {
 std::unique_ptr<StreamLaunch> make_launch(Context& context, const gpu::BoundedKernel& kernel);
 std::unique_ptr<StreamLaunch> make_launch(Context& context, gpu::Program program);
 std::unique_ptr<StreamLaunch> make_user_launch(Context& context, gpu::Program program);
+/// Runs `first` until the Plan settles, and then what `better` finds, unless that is null.
+using FindLaunch = std::function<std::unique_ptr<StreamLaunch>()>;
+std::unique_ptr<StreamLaunch> make_provisional(std::unique_ptr<StreamLaunch> first,
+                                               FindLaunch better);
 /// See Target::call_host().
 std::unique_ptr<StreamLaunch> make_host_launch(int buffer, std::function<void(Region)> work);
 

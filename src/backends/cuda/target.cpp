@@ -10,6 +10,7 @@
 #include "backends/gpu/ops/claims.hpp"
 #include "backends/gpu/user_kernel.hpp"
 #include "backends/plugin.hpp"
+#include "ops/indexing/overwrite.hpp"
 #include "ops/network/attention.hpp"
 #include "ops/records.hpp"
 #include "plait/interop.hpp"
@@ -22,6 +23,8 @@ constexpr std::size_t kernel_buffers = 32;
 
 /// About the number of launches in one layer of a training step.
 constexpr std::size_t overlapping_steps = 24;
+/// With more, intermediate results would leave the cache.
+constexpr std::size_t overlapping_bytes = 8 << 20;
 
 DeviceInfo info_of(CUdevice device) {
   std::size_t bytes = 0;
@@ -80,6 +83,7 @@ class CudaTarget : public Target {
             .alignment = library_alignment,
             .is_bound_by_traffic = true,
             .overlapping_steps = overlapping_steps,
+            .overlapping_bytes = overlapping_bytes,
             .lends_variables = true,
             .splits_reductions = true,
             .gains_from_merging = true};
@@ -90,17 +94,24 @@ class CudaTarget : public Target {
     if (op == &matmul_op) return claims_matmul(call, dtype);
     if (is_convolution(op)) return claims_convolution(call, dtype, libraries());
     if (is_attention(call.output())) return claims_attention(call, dtype, architecture_);
-    if (is_recurrence(call.output()))
-      return claims_recurrence(call, dtype, context().multiprocessors());
+    if (is_recurrence(call.output())) return claims_recurrence(call, dtype, context());
     if (op == &max_pool_gradient_op) return claims_max_pool_gradient(call, dtype);
-    return op == &max_pool_op || op == &user_kernel_op || gpu::has_template(call);
+    if (op == &avg_pool_op) return gpu::has_one_divisor(call);
+    return op == &max_pool_op || op == &last_writers_op || op == &user_kernel_op ||
+           gpu::has_template(call);
   }
 
   [[nodiscard]] bool may_follow(const Call& claimed, const Tensor& next) const override {
     static constexpr std::array in_libraries{&add_op, &relu_op, &gelu_op, &gelu_tanh_op};
     const Op* const op = claimed.output().node().op;
-    if (op == &max_pool_op || (op == &convolution_op && gpu::is_depthwise(claimed))) return true;
-    return (op == &matmul_op || op == &convolution_op || op == &convolution_input_gradient_op) &&
+    if (op == &max_pool_op || op == &avg_pool_op ||
+        (op == &convolution_op && is_generated(claimed)))
+      return true;
+    // cuDNN fuses nothing into a gradient, so only one that is a matmul has an epilogue.
+    const bool is_matmul =
+        op == &matmul_op || (op == &convolution_input_gradient_op &&
+                             claimed.input(1).size() == claimed.shape(1)[0] * claimed.shape(1)[1]);
+    return (is_matmul || op == &convolution_op) &&
            std::ranges::count(in_libraries, next.node().op) > 0;
   }
 
@@ -111,6 +122,7 @@ class CudaTarget : public Target {
     if (is_attention(call.output())) return lower_attention(call, lowering, libraries());
     if (is_recurrence(call.output())) return lower_recurrence(call, lowering, context());
     if (op == &max_pool_gradient_op) return lower_max_pool_gradient(call, lowering, libraries());
+    if (op == &last_writers_op) return lower_last_writers(call, lowering, context());
     if (gpu::has_template(call)) {
       const auto load = [this](const gpu::Program& program) {
         return make_launch(context(), program);
@@ -123,7 +135,7 @@ class CudaTarget : public Target {
           [this](const gpu::Program& program) { return make_user_launch(context(), program); },
           compiler_of(context()));
     }
-    gpu::lower_max_pool(call, lowering, compiler_of(context()));
+    gpu::lower_pool(call, lowering, compiler_of(context()));
   }
 
   void lower_exchange(const Call& call, Lowering& lowering) override {

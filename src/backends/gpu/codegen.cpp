@@ -113,7 +113,9 @@ class Generator : Writer {
 
   [[nodiscard]] Axes reduced_axes() const { return {kernel_.kept_axes, kernel_.extent.size()}; }
   /// Whether each row has a single thread. With a fixed block size, that is built into the source.
-  [[nodiscard]] bool is_alone() const { return source_.threads > 0 && geometry_.lanes == 1; }
+  [[nodiscard]] bool is_alone() const {
+    return geometry_.is_unrolled || (source_.threads > 0 && geometry_.lanes == 1);
+  }
 
   /// Threads beyond the edge must stay for the barriers, so they read the first point instead.
   void find_row() {
@@ -144,6 +146,11 @@ class Generator : Writer {
     for (const int target : targets) {
       for (const int id : kernel_.loop_body(target)) needed[id] = id != target;
     }
+    const auto at_point = [&] {
+      for (const int id : select([&](int i) { return needed[i]; })) compute(id);
+      visit_all();
+    };
+    if (geometry_.is_unrolled) return over_window(kernel_.kept_axes, at_point);
     line(dialect_.unroll_partly());
     block(format("for ({}; point < {}; point += {} * lanes)",
                  dialect_.variable(geometry_.index_dtype, "point",
@@ -151,9 +158,18 @@ class Generator : Writer {
                  number("row_length", geometry_.row_length), place_.blocks_down),
           [&] {
             unravel("point", reduced_axes());
-            for (const int id : select([&](int i) { return needed[i]; })) compute(id);
-            visit_all();
+            at_point();
           });
+  }
+
+  /// A loop for each axis from `axis` on.
+  void over_window(std::size_t axis, const std::function<void()>& at_point) {
+    if (axis == kernel_.extent.size()) return at_point();
+    const std::string name = format("i{}", axis);
+    line(dialect_.unroll_fully());
+    block(format("for ({0}; {1} < {2}; {1} += 1)",
+                 dialect_.variable(geometry_.index_dtype, name, "0"), name, kernel_.extent[axis]),
+          [&] { over_window(axis + 1, at_point); });
   }
 
   // Reductions.
@@ -259,7 +275,9 @@ BoundedKernel with_usual_rank(BoundedKernel kernel) {
 
 Program generate(const BoundedKernel& kernel, const Dialect& dialect, const Machine& machine,
                  Fit fit) {
-  return Generator(fit == Fit::universal ? with_usual_rank(kernel) : kernel, dialect, machine, fit)
+  if (fit == Fit::universal)
+    return Generator(with_usual_rank(kernel), dialect, machine, fit).generate();
+  return Generator(fit == Fit::tailored ? in_tiles(kernel) : kernel, dialect, machine, fit)
       .generate();
 }
 

@@ -94,10 +94,13 @@ class Dialect {
   [[nodiscard]] virtual std::string array(DType dtype, std::string_view name, int width) const = 0;
   /// `statements` for each `v` below `width`, unrolled.
   [[nodiscard]] virtual std::string each(int width, Text statements) const = 0;
-  /// Goes before a loop over a row.
+  /// These go before a loop over a row.
   [[nodiscard]] virtual std::string unroll_partly() const { return {}; }
+  [[nodiscard]] virtual std::string unroll_fully() const { return {}; }
 
   // Expressions.
+  /// The function that gives the upper half of the product of two uint32, if there is one.
+  [[nodiscard]] virtual std::string high_product() const { return {}; }
   /// `from` is the dtype of a register. Converting to half precision rounds.
   [[nodiscard]] virtual std::string convert(Text value, DType from, DType to) const = 0;
   [[nodiscard]] virtual std::string op_expression(

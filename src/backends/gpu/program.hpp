@@ -68,6 +68,8 @@ struct Dispatch {
   std::vector<Argument> arguments{};
   /// Whether its blocks wait for one another, and so must all run at once. Only CUDA allows that.
   bool is_cooperative = false;
+  /// On CUDA: this many neighbouring blocks run at once, and see each other's shared memory.
+  unsigned cluster = 0;
 };
 
 struct Program {

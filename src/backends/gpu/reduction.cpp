@@ -13,9 +13,10 @@ int append(std::vector<T>& list, T item) {
 
 }  // namespace
 
-Reduction::Reduction(Shape extent, const Operand& y, Strides kept_strides)
+Reduction::Reduction(Shape extent, const Operand& y, Strides kept_strides,
+                     Kernel::Schedule schedule)
     : y_{y.buffer, y.dtype, y.layout.offset, std::move(kept_strides)} {
-  kernel_.schedule = Kernel::Schedule::columns;
+  kernel_.schedule = schedule;
   kernel_.extent = std::move(extent);
   kernel_.kept_axes = y_.strides.size();
   y_.strides.resize(kernel_.extent.size());
@@ -31,6 +32,11 @@ int Reduction::load(const Operand& x, Strides strides, std::vector<Bound> bounds
   return append(
       kernel_.code,
       {.kind = Kind::load, .dtype = x.dtype, .access = access, .value = padding, .varies = true});
+}
+
+int Reduction::constant(Scalar value) {
+  return append(kernel_.code,
+                {.kind = Kind::constant, .dtype = compute_dtype(y_.dtype), .value = value});
 }
 
 int Reduction::multiply(int a, int b) {

@@ -12,10 +12,12 @@ namespace plait::gpu {
 class Reduction {
  public:
   /// `y` is the result. It is dense, and has these strides along the kept axes of `extent`.
-  Reduction(Shape extent, const Operand& y, Strides kept_strides);
+  Reduction(Shape extent, const Operand& y, Strides kept_strides,
+            Kernel::Schedule schedule = Kernel::Schedule::columns);
 
   /// These return registers. `bounds` apply to this load.
   int load(const Operand& x, Strides strides, std::vector<Bound> bounds = {}, Scalar padding = 0);
+  int constant(Scalar value);
   int multiply(int a, int b);
 
   /// `rest` is what Lowering::take_rest() gave.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace plait::gpu {
 namespace {
@@ -22,6 +23,9 @@ constexpr std::int64_t busy_threads = 1024;
 constexpr std::int64_t short_column = 16;
 /// The same for Fit::universal, where several threads would need a barrier to be compiled.
 constexpr std::int64_t short_universal_column = 32;
+/// One thread takes a small window fastest. It takes a larger one if there are threads enough.
+constexpr std::int64_t small_window = 25;
+constexpr std::int64_t largest_window = 49;
 /// The iterations that a lane must have along its row before splitting pays for its extra launches,
 /// and the iterations that the lane keeps after it.
 constexpr std::int64_t iterations_worth_splitting = 32;
@@ -63,7 +67,8 @@ void share_columns(Geometry& geometry, std::int64_t wanted_threads, std::int64_t
   // Enough neighbours in a block that together they read whole cache lines.
   const std::int64_t side_by_side =
       std::min(power_of_two_above(geometry.row_count), geometry.width > 1 ? 8 : warp_size);
-  if (geometry.row_length > (geometry.is_universal ? short_universal_column : short_column)) {
+  if (!geometry.is_unrolled &&
+      geometry.row_length > (geometry.is_universal ? short_universal_column : short_column)) {
     const std::int64_t wanted_lanes = std::max(ceil_div(wanted_threads, geometry.row_count),
                                                ceil_div(geometry.row_length, most_iterations));
     geometry.lanes =
@@ -99,7 +104,37 @@ bool is_vector_access(const Access& access, std::size_t axis, int width) {
   return width > 1 && access.strides[axis] == 1 && access.offset % unit == 0;
 }
 
-Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit) {
+BoundedKernel in_tiles(BoundedKernel kernel) {
+  // Up to this length, a warp covers several whole rows as it is.
+  constexpr std::int64_t short_row = 16;
+  // A smaller kernel finds what its neighbours loaded still in the first-level cache.
+  constexpr std::int64_t least_elements = 1 << 16;
+  const std::int64_t length = kernel.extent.back();
+  const std::int64_t tile = std::gcd(length, short_row);
+  if (kernel.schedule != Kernel::Schedule::map || !kernel.bounds.empty() || length <= short_row ||
+      tile < padded_pixel || element_count(kernel.extent) < least_elements)
+    return kernel;
+  for (const Instruction& instruction : kernel.code) {
+    if (instruction.kind != Instruction::Kind::load) continue;
+    const Strides& strides = kernel.accesses[instruction.access].strides;
+    const auto adjacent = std::ranges::find(strides, 1) - strides.begin();
+    if (strides.back() <= 1 || adjacent == std::ssize(strides)) continue;
+    // [..., adjacent, ..., last] becomes [..., last / tile, adjacent, tile].
+    const auto rearrange = [adjacent](Shape& values, std::int64_t outer, std::int64_t inner) {
+      values.back() = outer;
+      std::rotate(values.begin() + adjacent, values.begin() + adjacent + 1, values.end());
+      values.push_back(inner);
+    };
+    rearrange(kernel.extent, length / tile, tile);
+    ++kernel.kept_axes;
+    for (Access& x : kernel.accesses)
+      rearrange(x.strides, x.strides.back() * tile, x.strides.back());
+    break;
+  }
+  return kernel;
+}
+
+Geometry choose_geometry(const BoundedKernel& kernel, const Machine& machine, Fit fit) {
   const bool rows = kernel.schedule == Kernel::Schedule::rows;
   const std::size_t axis = (rows ? kernel.extent.size() : kernel.kept_axes) - 1;
   const int width = fit == Fit::tailored ? choose_width(kernel, axis, machine.widest_vector) : 1;
@@ -115,6 +150,10 @@ Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit) 
     share_rows(geometry, machine.block);
     geometry.resident &= fit == Fit::tailored;
   } else {
+    geometry.is_unrolled =
+        fit == Fit::tailored && !kernel.bounds.empty() &&
+        kernel.schedule == Kernel::Schedule::columns && geometry.row_length <= largest_window &&
+        (geometry.row_length <= small_window || geometry.row_count >= wanted_threads / 8);
     share_columns(geometry, wanted_threads, machine.block);
   }
   if (machine.block > 0) geometry.rows_per_block = machine.block / geometry.lanes;
@@ -122,7 +161,7 @@ Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit) 
   const auto reductions =
       std::ranges::count(kernel.code, Instruction::Kind::reduce, &Instruction::kind);
   if (const std::int64_t iterations = geometry.row_length / geometry.lanes;
-      iterations >= iterations_worth_splitting &&
+      iterations >= iterations_worth_splitting && !geometry.is_unrolled &&
       kernel.accesses.size() + reductions < machine.buffers) {
     const std::int64_t idle = wanted_threads / (geometry.row_count * geometry.lanes);
     geometry.splits =

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "compiler/lowering/kernel.hpp"
+#include "backends/gpu/program.hpp"
 
 namespace plait::gpu {
 
@@ -42,6 +42,8 @@ struct Geometry {
   int width = 1;
   /// Whether each lane has at most one vector of its row, which stays in registers for all passes.
   bool resident = false;
+  /// Whether the row is a small window, whose sizes are in the source and which one thread walks.
+  bool is_unrolled = false;
   DType index_dtype = DType::int32;
   /// Every stride is an argument, even zero or one.
   bool is_universal = false;
@@ -64,7 +66,11 @@ enum class Fit : std::uint8_t {
   /// Its source serves any strides too. For kernels so small that compiling is their main cost.
   universal,
 };
-Geometry choose_geometry(const Kernel& kernel, const Machine& machine, Fit fit = Fit::tailored);
+Geometry choose_geometry(const BoundedKernel& kernel, const Machine& machine,
+                         Fit fit = Fit::tailored);
+/// The same map, in an order in which neighbouring threads also read neighbouring elements of an
+/// input that is transposed.
+BoundedKernel in_tiles(BoundedKernel kernel);
 /// int32 if that can count the kernel's points and address all of its accesses, or else int64.
 DType choose_index_dtype(const Kernel& kernel);
 

@@ -22,7 +22,7 @@ void lower_user_kernel(const Call& call, Lowering& lowering,
   Program program{.source = call.attr<std::string>(".source"),
                   .dispatches = {{}},
                   .entry = call.attr<std::string>("entry")};
-  auto& [blocks, threads, arguments, is_cooperative] = program.dispatches.front();
+  auto& [blocks, threads, arguments, is_cooperative, cluster] = program.dispatches.front();
   std::ranges::copy(call.ints("blocks"), blocks.begin());
   std::ranges::copy(call.ints("threads"), threads.begin());
   for (const Operand& x : inputs) arguments.push_back({x.buffer});

@@ -135,6 +135,21 @@ void Writer::define(int id, std::string_view value) {
   if (!value.empty()) each(true, [&] { line(format("{}[v] = {};", name, value)); });
 }
 
+/// A division takes about twenty instructions, and multiplying by the reciprocal takes three. With
+/// a dividend below 2³¹, a reciprocal of 32 bits gives the exact quotient.
+std::string Writer::quotient(const std::string& dividend, const std::string& divisor,
+                             std::int64_t value) {
+  if (geometry_.index_dtype != DType::int32 || dialect_.high_product().empty())
+    return format("({}) / {}", dividend, divisor);
+  const std::uint64_t size = std::max<std::int64_t>(value, 1);
+  const int shift = std::bit_width(size - 1);
+  const auto reciprocal =
+      static_cast<std::int64_t>(((std::uint64_t{1} << (31 + shift)) + size - 1) / size);
+  const std::string factor = number(divisor + "_reciprocal", reciprocal, DType::uint32);
+  return format("{}(2U * ({}), {}) >> {}", dialect_.high_product(), dividend, factor,
+                number(divisor + "_shift", shift));
+}
+
 void Writer::unravel(std::string point, Axes axes, bool in_vectors) {
   for (std::size_t axis = axes.end; axis-- > axes.first;) {
     const int width = in_vectors && axis == geometry_.vector_axis ? geometry_.width : 1;
@@ -142,7 +157,7 @@ void Writer::unravel(std::string point, Axes axes, bool in_vectors) {
     if (axis > axes.first) {
       const std::string size =
           number(format("{}{}", in_vectors ? "n" : "length", axis), kernel_.extent[axis] / width);
-      index(format("above{}", axis), format("({}) / {}", point, size));
+      index(format("above{}", axis), quotient(point, size, kernel_.extent[axis] / width));
       place = format("{} - above{} * {}", point, axis, size);
       point = format("above{}", axis);
     }
@@ -152,16 +167,16 @@ void Writer::unravel(std::string point, Axes axes, bool in_vectors) {
 
 /// Defines `found`, and `moved`, the elements by which the index of `id` moves an address.
 void Writer::look_up(int id, bool at_v) {
-  const auto& [access, length, stride, wraps] = code_[id].index;
+  const auto& [access, length, stride, wraps, is_safe] = code_[id].index;
   const std::string size = number(format("size{}", id), length);
   variable(DType::int64, "given",
            convert(dialect_.load(buffer(access, Use::read, 1), address(access, at_v)),
                    kernel_.accesses[access].dtype, DType::int64));
   index("index", dialect_.as_index("given", geometry_.index_dtype));
-  if (wraps) line(format("index += pick(index < 0, {}, 0);", size));
+  if (wraps && !is_safe) line(format("index += pick(index < 0, {}, 0);", size));
   variable(DType::bool_, "found", format("index >= 0 && index < {}", size));
   index("moved", format("pick(found, index, 0) * {}", number(format("step{}", id), stride)));
-  if (code_[id].kind == Kind::put) return;
+  if (code_[id].kind == Kind::put || is_safe) return;
   block("if (!found)", [&] {
     line(dialect_.report(parameter({"bad_index", DType::int64, Use::report}, {Argument::bad_index}),
                          "given", convert(size, geometry_.index_dtype, DType::int64)));

@@ -66,6 +66,7 @@ class Writer {
   std::vector<Argument> arguments_;
 
  private:
+  std::string quotient(const std::string& dividend, const std::string& divisor, std::int64_t value);
   std::string address(int access, bool at_v);
   void look_up(int id, bool at_v);
   bool test_bounds(int access, bool at_v);

@@ -74,7 +74,7 @@ class PortableTarget final : public Target {
   void lower(const Call& call, Lowering& lowering) override {
     const Op* const op = call.output().node().op;
     const gpu::Compile generated = std::bind_front(&PortableTarget::launch_of, this);
-    if (op == &max_pool_op) return gpu::lower_max_pool(call, lowering, generated);
+    if (op == &max_pool_op) return gpu::lower_pool(call, lowering, generated);
     if (op == &convolution_op && gpu::is_depthwise(call))
       return gpu::lower_depthwise(call, lowering, generated);
     const auto load = [](const gpu::Program& program) {

@@ -178,11 +178,15 @@ void plan_arena(Plan& plan, const Limits& limits) {
   require_addressable(all);
   // A buffer counts as small if `many` of its size fit in the largest.
   constexpr std::size_t many = 16;
+  // Smaller buffers are kept no longer than one of this size.
+  constexpr std::size_t smallest = 64 << 10;
   std::size_t largest = 0;
   for (const Lifetime& lifetime : all) largest = std::max(largest, lifetime.bytes());
   for (Lifetime& lifetime : all) {
     if (!plan.assigned.empty() && many * lifetime.bytes() <= largest)
       lifetime.last += limits.overlapping_steps;
+    if (plan.assigned.empty())
+      lifetime.last += limits.overlapping_bytes / std::max<std::size_t>(lifetime.bytes(), smallest);
   }
   if (limits.lends_variables) borrow_variables(all, limits.alignment, plan);
   const auto small = std::ranges::stable_partition(

@@ -51,6 +51,8 @@ struct Instruction {
     std::int64_t stride = 0;
     /// Whether a negative index counts from the end, by having `size` added.
     bool wraps = true;
+    /// Whether it is known to be in range, so that a GPU need not report back.
+    bool is_safe = false;
   };
 
   Kind kind = Kind::constant;

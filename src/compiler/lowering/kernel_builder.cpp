@@ -12,6 +12,16 @@ namespace plait {
 
 using Kind = Instruction::Kind;
 
+namespace {
+
+bool are_constants_below(const Tensor& indices, std::int64_t size) {
+  return indices.node().has_data() && !indices.is_gpu() && indices.is_contiguous() &&
+         std::ranges::all_of(indices.to_vector<std::int64_t>(),
+                             [size](std::int64_t i) { return i >= 0 && i < size; });
+}
+
+}  // namespace
+
 int KernelBuilder::append(const Instruction& instruction) {
   kernel_.code.push_back(instruction);
   return static_cast<int>(kernel_.code.size()) - 1;
@@ -58,6 +68,7 @@ void KernelBuilder::add(const Tensor& x) {
   if (is_op(x, gather_op)) {
     instruction = indexed(Kind::gather, plan_->locate(call.input(0)), call.input(1), call.axis());
     instruction.index.wraps = wraps_indices(call);
+    instruction.index.is_safe = are_constants_below(call.input(1), instruction.index.size);
   } else {
     if (is_op(x, astype_op)) instruction = {.kind = Kind::cast};
     if (is_op(x, reduce_op)) {

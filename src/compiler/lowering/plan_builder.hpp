@@ -46,6 +46,8 @@ class PlanBuilder {
   void postpone_last_step();
   /// Notes that the last step writes only a part of this buffer, and so depends on what it held.
   void keep_rest_of(const Operand& written) { plan_.steps.back().reads.push_back(written.buffer); }
+  /// See PlanStep::fills_a_part.
+  void mark_as_part() { plan_.steps.back().fills_a_part = true; }
 
   /// Binds the outputs, emits the assignments that were not made in place, and plans the arena.
   Plan finish() &&;

@@ -57,15 +57,17 @@ Dag raise_patterns(const Dag& graph) {
   const NodeMap<int> uses = count_uses(graph);
   return rewrite(graph, [&](const Tensor& node, const Tensor& original) -> Tensor {
     if (!is_floating(node.dtype()) || node.size() == 0) return {};
-    for (const auto raise : {raise_activation, raise_norm, raise_attention}) {
+    for (const auto raise : {raise_activation, raise_norm, raise_group_norm, raise_attention}) {
       if (Tensor raised = raise(node); raised.defined()) return raised;
     }
     if (!is_op(node, multiply_op) && !is_op(node, add_op)) return {};
     for (const std::size_t i : {0, 1}) {
-      if ((matches(input_of(node, i), layer_norm_op) || matches(input_of(node, i), rms_norm_op)) &&
-          uses.at(&input_of(original, i).node()) == 1) {
-        return absorb_into_norm(node, input_of(node, i), input_of(node, 1 - i));
-      }
+      const Tensor& norm = input_of(node, i);
+      const Tensor& other = input_of(node, 1 - i);
+      if (uses.at(&input_of(original, i).node()) != 1) continue;
+      if (matches(norm, group_norm_op)) return absorb_into_group_norm(node, norm, other);
+      if (matches(norm, layer_norm_op) || matches(norm, rms_norm_op))
+        return absorb_into_norm(node, norm, other);
     }
     return {};
   });

@@ -39,9 +39,20 @@ Tensor raise_norm(const Tensor& root);
 /// Folds the multiplication or addition `root` into a layer or RMS norm that nothing else uses, as
 /// its weight or bias, if that is possible.
 Tensor absorb_into_norm(const Tensor& root, const Tensor& norm, const Tensor& other);
+/// ONNX has a group norm as an instance norm between two reshapes, then a scale and a shift.
+Tensor raise_group_norm(const Tensor& root);
+Tensor absorb_into_group_norm(const Tensor& root, const Tensor& norm, const Tensor& other);
 Tensor raise_attention(const Tensor& root);
 
-/// Written-out rotary embedding in a form that needs no concat, or an undefined tensor.
+// Rules of simplify(). Each gives a faster form of `root`, or an undefined tensor.
+/// Written-out rotary embedding, without its concat.
 Tensor fused_rotation(const Tensor& root);
+/// A concat that swaps the two ends of an axis, as a gather.
+Tensor rolled_by_gather(const Tensor& root);
+Tensor merged_gathers(const Tensor& root);
+/// A convolution with very few filters.
+Tensor split_by_columns(const Tensor& root);
+/// A group norm that needs no copy of a channels-last image.
+Tensor in_any_layout(const Tensor& root);
 
 }  // namespace plait

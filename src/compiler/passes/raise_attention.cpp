@@ -10,8 +10,8 @@
 namespace plait {
 namespace {
 
-/// The most scalings and maskings that are looked through.
-constexpr int longest_chain = 5;
+/// The most scalings, maskings and reshapes that are looked through.
+constexpr int longest_chain = 7;
 
 /// where(filled, 0, query · transposed_key · scale) + mask
 struct Scores {
@@ -20,6 +20,8 @@ struct Scores {
   double scale = 1;
   Tensor mask{};
   Tensor filled{};
+  /// That of the matmul.
+  Shape shape{};
 };
 
 /// Applies the op of `y` with `mask` in place of its input number `scores`. A fill value thus goes
@@ -30,12 +32,29 @@ Tensor applied_to_mask(const Tensor& y, std::size_t scores, const Tensor& mask) 
   return reapply(y, std::move(inputs));
 }
 
+/// The scores after the reshape `y`, which may split or merge the batch axes. Swin does so around
+/// the mask of its windows.
+std::optional<Scores> regrouped(const Tensor& y, std::optional<Scores> scores) {
+  const Shape& old = input_of(y, 0).shape();
+  const auto kept =
+      std::mismatch(old.rbegin(), old.rend(), y.shape().rbegin(), y.shape().rend()).first -
+      old.rbegin();
+  if (!scores || kept < 2) return std::nullopt;
+  for (Tensor* mask : {&scores->mask, &scores->filled}) {
+    if (mask->defined() && mask->ndim() > kept)
+      *mask = reshape(broadcast_to(*mask, old), y.shape());
+  }
+  return scores;
+}
+
 std::optional<Scores> scores_in(const Tensor& y, int depth = longest_chain) {
   if (matches(y, matmul_op)) {
     const Scaled query = unscale(input_of(y, 0));
     const Scaled key = unscale(input_of(y, 1));
-    return Scores{query.base, key.base, query.factor * key.factor};
+    return Scores{query.base, key.base, query.factor * key.factor, {}, {}, y.shape()};
   }
+  if (depth > 0 && matches(y, reshape_op))
+    return regrouped(y, scores_in(input_of(y, 0), depth - 1));
   const auto [base, factor] = unscale(y);
   const bool scales = !same_node(base, y);
   const bool adds = matches(y, add_op);
@@ -111,7 +130,8 @@ Tensor raise_attention(const Tensor& root) {
   if (!matches(weights, softmax_op) || Call(weights).axis() != weights.ndim() - 1) return {};
   const std::optional<Scores> scores = scores_in(without_cast(input_of(weights, 0), root.dtype()));
   if (!scores || scores->query.dtype() != root.dtype() || !is_moderate(scores->scale)) return {};
-  if (zeroes_hidden_rows && !scores->mask.defined()) return {};
+  if (scores->shape != weights.shape() || (zeroes_hidden_rows && !scores->mask.defined()))
+    return {};
 
   Tensors inputs{scores->query, merged_transpose(scores->transposed_key), input_of(root, 1)};
   if (scores->mask.defined()) inputs.push_back(scores->mask);

@@ -174,6 +174,41 @@ Tensor with_key_bounds(const Tensor& x) {
                               grouped_options_of(Call(x)));
 }
 
+Tensor with_projection_apart(const Tensor& x) {
+  return is_recurrence(x) ? with_sequence_projected(Call(x)) : Tensor();
+}
+
+Tensor merged_permutations(const Tensor& x) {
+  if (!is_op(x, permute_op) || !is_op(input_of(x, 0), permute_op)) return {};
+  const Shape inner = permutation_of(input_of(x, 0));
+  Shape axes = permutation_of(x);
+  for (std::int64_t& axis : axes) axis = inner[axis];
+  const Tensor& source = input_of(input_of(x, 0), 0);
+  return std::ranges::is_sorted(axes) ? source : permute_dims(source, axes);
+}
+
+/// A leaky ReLU with a slope between 0 and 1 needs no mask.
+Tensor leak_by_maximum(const Tensor& x) {
+  if (!is_op(x, where_op) || !is_op(input_of(x, 0), less_op)) return {};
+  const Tensor& test = input_of(x, 0);
+  const bool tests_positive = number_in(input_of(test, 0)) == 0.0;
+  const Tensor& value = input_of(x, tests_positive ? 1 : 2);
+  const Tensor& leak = input_of(x, tests_positive ? 2 : 1);
+  const auto [base, slope] = unscale(leak);
+  return is_floating(x.dtype()) && slope > 0 && slope < 1 && same_node(base, value) &&
+                 same_node(input_of(test, tests_positive ? 1 : 0), value) &&
+                 number_in(input_of(test, tests_positive ? 0 : 1)) == 0.0 &&
+                 value.shape() == x.shape()
+             ? maximum(value, leak)
+             : Tensor();
+}
+
+/// Each gets the result of those before it.
+constexpr std::array faster_forms{merged_permutations,  leak_by_maximum, with_padding_folded,
+                                  split_by_columns,     fused_rotation,  rolled_by_gather,
+                                  merged_gathers,       with_key_bounds, with_heads_shared,
+                                  with_projection_apart};
+
 /// Whether x is a constant that each layer may have made for itself, such as a range of positions.
 bool is_small_table(const Tensor& x) {
   constexpr std::int64_t most_positions = 1 << 14;
@@ -207,6 +242,7 @@ std::string signature_of(const Node& node, std::size_t inputs) {
 
 Dag simplify(const Dag& graph) {
   std::unordered_map<std::string, Tensor> seen;
+  bool has_convolution = false;
   // Few graphs need these.
   std::optional<NodeMap<int>> uses;
   const auto has_one_use = [&](const Tensor& x) {
@@ -214,6 +250,8 @@ Dag simplify(const Dag& graph) {
     return uses->at(&x.node()) == 1;
   };
   return rewrite(graph, [&](Tensor x, const Tensor& original) -> Tensor {
+    // Convolutions make images channels-last.
+    has_convolution |= is_op(x, convolution_op) || is_op(x, convolution_input_gradient_op);
     if (x.size() == 0) return allocate_tensor(x.shape(), x.dtype());
     if (Tensor source = passed_through(x); source.defined()) return source;
     // The first of two reshapes might take a copy that the second does not need.
@@ -227,13 +265,12 @@ Dag simplify(const Dag& graph) {
       if (direct.defined()) x = std::move(direct);
       if (x.node().op == nullptr) return x;
     }
-    if (Tensor direct = with_padding_folded(x); direct.defined()) x = std::move(direct);
-    if (Tensor direct = fused_rotation(x); direct.defined()) x = std::move(direct);
-    if (Tensor direct = with_key_bounds(x); direct.defined()) x = std::move(direct);
-    if (Tensor direct = with_heads_shared(x); direct.defined()) x = std::move(direct);
-    if (Tensor split = is_recurrence(x) ? with_sequence_projected(Call(x)) : Tensor();
-        split.defined())
-      x = std::move(split);
+    for (const auto faster_form : faster_forms) {
+      if (Tensor direct = faster_form(x); direct.defined()) x = std::move(direct);
+      if (x.node().op == nullptr) return x;
+    }
+    if (Tensor direct = has_convolution ? in_any_layout(x) : Tensor(); direct.defined())
+      x = std::move(direct);
     const auto [known, is_new] =
         seen.try_emplace(signature_of(x.node(), x.node().inputs.size()), x);
     if (is_new && is_op(x, concat_op)) {

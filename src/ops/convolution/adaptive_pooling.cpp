@@ -92,9 +92,18 @@ Tensor locate_adaptive_maxima(const Call& call) {
   });
 }
 
+Tensor maxima_of_uneven_bins(const Call& call) {
+  Tensor x = call.input(0);
+  for (int axis = 2; axis < x.ndim(); ++axis)
+    x = max(Bins(x.shape(axis), call.output().shape(axis)).of(x, axis), axis + 1);
+  return x;
+}
+
 Tensor pick_maxima(const Call& call) {
   const Tensor& x = call.input(0);
   if (const auto kernel = even_kernel(call)) return max_pool(x, *kernel);
+  // Only a gradient needs to know where the maxima are.
+  if (runs_eagerly({x}) && !x.requires_grad()) return fused_expansion<maxima_of_uneven_bins>(call);
   const Tensor indices = adaptive_max_pool_indices(x, call.ints("output_size"));
   return reshape(take_along_axis(flatten(x, 2), flatten(indices, 2)), call.output().shape());
 }

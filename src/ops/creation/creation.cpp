@@ -7,6 +7,7 @@
 #include "core/graph/dag.hpp"
 #include "core/graph/folding_limit.hpp"
 #include "core/tensor/variable.hpp"
+#include "ops/eager_fusion.hpp"
 #include "ops/elementwise/scalar_row.hpp"
 
 namespace plait {
@@ -16,10 +17,13 @@ struct BorrowedStorage : Storage {
   std::shared_ptr<const void> owner;
 };
 
-/// Applies the options to a tensor that was made on the CPU.
+Device device_of(const TensorOptions& options) {
+  return options.device ? *options.device : get_device();
+}
+
+/// Applies the options to a new tensor.
 Tensor placed(const Tensor& x, const TensorOptions& options) {
-  const Tensor value = astype(x, options.dtype.value_or(x.dtype()))
-                           .to(options.device ? *options.device : get_device());
+  const Tensor value = astype(x, options.dtype.value_or(x.dtype())).to(device_of(options));
   return options.requires_grad ? parameter(value) : value;
 }
 
@@ -30,16 +34,47 @@ void check_fit(std::span<const std::byte> bytes, const Shape& shape, DType dtype
   }
 }
 
-/// The values of arange(). Undefined if there are too many to fold, so that they wait for the first
-/// run.
 template <class T>
-Tensor count_out(T start, T stop, T step) {
+std::int64_t count_of(T start, T stop, T step) {
   if (step == 0) fail("the step must not be zero");
   const long double count = std::ceil((static_cast<long double>(stop) - start) / step);
   const double rounded = std::ceil((static_cast<double>(stop) - start) / step);
   if (!(std::abs(count) < 0x1p62L)) fail("cannot count from {} to {} by {}", start, stop, step);
   // For floats the count rounds as in NumPy, so that arange(0, 1, 0.1) has ten elements.
-  const auto size = std::max<std::int64_t>(std::is_integral_v<T> ? count : rounded, 0);
+  return std::max<std::int64_t>(std::is_integral_v<T> ? count : rounded, 0);
+}
+
+/// Whether a kernel should compute this many elements, and not the host. Fewer are quicker to send.
+bool needs_a_kernel(std::int64_t count, DType dtype, const TensorOptions& options) {
+  constexpr std::int64_t fewest = 1 << 14;
+  return count >= fewest && runs_eagerly({}) && !is_narrow(dtype) &&
+         widest_float(device_of(options)) == DType::float64;
+}
+
+/// start + i · step for each i below `count`, in one kernel. If there is a third number, it is the
+/// last element. The numbers are all int64 or all float64.
+Tensor progression(Tensors numbers, std::int64_t count, DType dtype, const TensorOptions& options) {
+  // Positions are sums of two short tables.
+  static constexpr std::int64_t width = 1024;
+  const auto definition = [](const Call& call) {
+    const TensorOptions wide{call.input(0).dtype(), Device()};
+    const std::int64_t end = call.output().size();
+    const Tensor i = expand_dims(arange(0, end, width, wide), 1) + arange(0, width, 1, wide);
+    Tensor y = call.input(0) + i * call.input(1);
+    if (call.inputs().size() > 2) y = where(i == call.attr<std::int64_t>("last"), call.input(2), y);
+    return astype(y, call.output().dtype());
+  };
+  numbers[0] = numbers[0].to(device_of(options));
+  const Tensor rows = apply_as_one(definition, {dtype, {ceil_div(count, width), width}},
+                                   std::move(numbers), {{"last", count - 1}});
+  return placed(slice(flatten(rows), 0, count), options);
+}
+
+/// The values of arange(). Undefined if there are too many to fold, so that they wait for the first
+/// run.
+template <class T>
+Tensor count_out(T start, T stop, T step) {
+  const std::int64_t size = count_of(start, stop, step);
   if (!FoldingLimit::admits(size)) return {};
   Tensor result = allocate_tensor({size}, dtype_of<T>);
   T* values = mutable_data<T>(result);
@@ -140,24 +175,50 @@ Tensor arange(const TensorLike& start, const TensorLike& stop, const TensorLike&
     const DType wide = is_floating(dtype) ? DType::float64 : DType::int64;
     bounds.push_back(bound->number() ? as_tensor(*bound, wide) : bound->tensor());
   }
-  return placed(apply(arange_op, bounds, {{"dtype", options.dtype.value_or(dtype)}}), options);
+  const DType wanted = options.dtype.value_or(dtype);
+  if (start.number() && stop.number() && step.number() && device_of(options).is_gpu() &&
+      bounds[2].item<double>() != 0) {
+    const auto counted = [&]<class T>(T) {
+      return count_of(bounds[0].item<T>(), bounds[1].item<T>(), bounds[2].item<T>());
+    };
+    const std::int64_t count = is_floating(dtype) ? counted(double{}) : counted(std::int64_t{});
+    if (needs_a_kernel(count, wanted, options))
+      return progression({bounds[0], bounds[2]}, count, wanted, options);
+  }
+  return placed(apply(arange_op, bounds, {{"dtype", wanted}}), options);
 }
 
 Tensor arange(const TensorLike& stop) { return arange(0, stop); }
 
 Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options) {
   if (count < 0) fail("linspace: the count cannot be {}", count);
-  std::vector<double> values(table_size({count}), start);
+  const DType dtype = options.dtype.value_or(DType::float32);
+  // The host's formula rounds better, which matters for float64 and for integers.
+  if (const double step = (stop - start) / static_cast<double>(table_size({count}) - 1);
+      dtype == DType::float32 && std::isfinite(step) && needs_a_kernel(count, dtype, options)) {
+    const auto number = [](double x) { return scalar_tensor(x, DType::float64); };
+    return progression({number(start), number(step), number(stop)}, count, dtype, options);
+  }
+  std::vector<double> values(count, start);
   for (std::int64_t i = 1; i < count; ++i)
     values[i] = std::lerp(start, stop, static_cast<double>(i) / static_cast<double>(count - 1));
-  return tensor(values, {count},
-                {options.dtype.value_or(DType::float32), options.device, options.requires_grad});
+  return tensor(values, {count}, {dtype, options.device, options.requires_grad});
 }
 
 Tensor eye(std::int64_t rows, std::optional<std::int64_t> columns, std::int64_t k,
            const TensorOptions& options) {
   const std::int64_t width = columns.value_or(rows);
   const DType dtype = options.dtype.value_or(DType::float32);
+  if (device_of(options).is_gpu() && std::min(rows, width) > 0 &&
+      needs_a_kernel(element_count({rows, width}), dtype, options)) {
+    const auto diagonal = [](const Call& call) {
+      const Tensor& y = call.output();
+      return astype(positions_along(y, 0) + call.input(0) == positions_along(y, 1), y.dtype());
+    };
+    const Tensor offset =
+        scalar_tensor(std::clamp(k, -rows, width), DType::int64).to(device_of(options));
+    return placed(apply_as_one(diagonal, {dtype, {rows, width}}, {offset}), options);
+  }
   const Tensor result = allocate_tensor({rows, width}, is_narrow(dtype) ? DType::uint8 : dtype);
   std::fill_n(mutable_data(result), byte_size(result.dtype(), result.size()), std::byte{});
   for (std::int64_t row = 0; row < rows && k < width - row; ++row) {

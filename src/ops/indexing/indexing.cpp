@@ -67,8 +67,11 @@ Tensor expand_take(const Call& call) {
   std::ranges::copy(indices.shape(), picks.begin() + axis);
   Attributes attributes{{"axis", axis + count - 1}};
   if (!wraps_indices(call)) attributes.emplace_back(strict, true);
+  // A graph's constants stay on the CPU, where the compiler can read them.
+  const bool is_constant = indices.node().has_data() && !indices.is_gpu() && !x.node().has_data();
   const Tensor picked =
-      apply(gather_op, {reshape(x, source), reshape(indices.to(x.device()), picks)},
+      apply(gather_op,
+            {reshape(x, source), reshape(is_constant ? indices : indices.to(x.device()), picks)},
             std::move(attributes));
   return reshape(picked, call.output().shape());
 }
@@ -169,24 +172,18 @@ const Op corner_scatter_op{
         },
 };
 
+Tensor keep_triangle(const Call& call) {
+  const Tensor& x = call.input(0);
+  // No diagonal lies further out, and so the subtraction cannot overflow.
+  const auto k = std::clamp(call.attr<std::int64_t>("k"), -x.shape(-2), x.shape(-1));
+  const Tensor rows = positions_along(x, -2);
+  const Tensor columns = k == 0 ? positions_along(x, -1) : positions_along(x, -1) - k;
+  return where(call.attr<bool>("upper") ? rows <= columns : columns <= rows, x, false);
+}
+
 /// (x; k, upper)
 const Op triangle_op{
-    .name = "triangle",
-    .shape = same_as_input,
-    .expand =
-        [](const Call& call) {
-          const Tensor& x = call.input(0);
-          // No diagonal lies further out, and so the subtraction cannot overflow.
-          const auto k = std::clamp(call.attr<std::int64_t>("k"), -x.shape(-2), x.shape(-1));
-          Tensors operands{x, positions_along(x, -2), positions_along(x, -1)};
-          if (k != 0) operands[2] = operands[2] - k;
-          if (!call.attr<bool>("upper")) std::swap(operands[1], operands[2]);
-          const auto keep = [](const Call& each) {
-            return where(each.input(1) <= each.input(2), each.input(0), false);
-          };
-          return fused_map(keep, operands, {}, x.dtype());
-        },
-};
+    .name = "triangle", .shape = same_as_input, .expand = fused_expansion<keep_triangle>};
 
 }  // namespace
 

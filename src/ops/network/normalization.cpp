@@ -186,10 +186,10 @@ Tensor scaled_by_channel(const Call& call, Tensor y) {
   return astype(y, call.output().dtype());
 }
 
-Tensor normalize_groups(const Call& call, std::int64_t groups) {
+Tensor normalize_groups(const Call& call) {
   const Tensor x = widened(call.input(0));
   if (x.size() == 0) return scaled_by_channel(call, x);
-  const Tensor rows = reshape(x, {x.shape(0), groups, -1});
+  const Tensor rows = reshape(x, {x.shape(0), call.attr<std::int64_t>("groups"), -1});
   return scaled_by_channel(
       call, reshape(layer_norm(rows, {}, {}, {.eps = call.attr<double>("eps")}), x.shape()));
 }
@@ -205,21 +205,6 @@ Shape grouped_shape(const Call& call) {
   return shape;
 }
 
-/// (x, weight, bias; groups, eps), where a scalar means an absent parameter.
-const Op group_norm_op{
-    .name = "group_norm",
-    .shape =
-        [](const Call& call) {
-          const Shape shape = grouped_shape(call);
-          const auto groups = call.attr<std::int64_t>("groups");
-          if (groups < 1 || (shape[1] != unknown_dim && shape[1] % groups != 0))
-            fail("the {} channels of {} do not form {} groups", shape[1], to_string(shape), groups);
-          return call.shape(0);
-        },
-    .decompose =
-        [](const Call& call) { return normalize_groups(call, call.attr<std::int64_t>("groups")); },
-};
-
 /// (x, weight, bias; eps): a group for each channel.
 const Op instance_norm_op{
     .name = "instance_norm",
@@ -231,7 +216,12 @@ const Op instance_norm_op{
                  to_string(shape));
           return call.shape(0);
         },
-    .decompose = [](const Call& call) { return normalize_groups(call, call.shape(0)[1]); },
+    .expand =
+        [](const Call& call) {
+          return apply(group_norm_op, call.inputs(),
+                       {{"groups", std::max<std::int64_t>(call.shape(0)[1], 1)},
+                        {"eps", call.attr<double>("eps")}});
+        },
 };
 
 Tensors group_norm_inputs(const Tensor& x, const Tensor& weight, const Tensor& bias) {
@@ -293,6 +283,19 @@ const Op layer_norm_op{
     .expand = shape_parameters,
     .decompose = [](const Call& call) { return normalize(call, centred(call)); },
     .gradient = layer_norm_gradient,
+};
+
+const Op group_norm_op{
+    .name = "group_norm",
+    .shape =
+        [](const Call& call) {
+          const Shape shape = grouped_shape(call);
+          const auto groups = call.attr<std::int64_t>("groups");
+          if (groups < 1 || (shape[1] != unknown_dim && shape[1] % groups != 0))
+            fail("the {} channels of {} do not form {} groups", shape[1], to_string(shape), groups);
+          return call.shape(0);
+        },
+    .decompose = normalize_groups,
 };
 
 const Op batch_norm_op{

@@ -129,7 +129,8 @@ TEST_P(GpuKernels, WindowsCompile) {
                       {.input = 9, .output = 5, .size = 3, .stride = 2, .before = 1, .after = 1});
   const Operand x = operand(0, {2, 16, 9, 9});
   const Operand y = operand(1, {2, 16, 5, 5});
-  expect_compiles(gpu::max_pool(x, y, window, {}));
+  for (const Reducer reducer : {Reducer::max, Reducer::sum})
+    expect_compiles(gpu::pool(x, y, channels_last(4), window, reducer, {}));
   if (!is_floating(GetParam())) return;
   expect_compiles(gpu::depthwise(x, operand(2, {16, 1, 3, 3}), y, window, {}));
   expect_compiles(gpu::padded_copy(operand(0, {2, 3, 4, 5}), y, {0, 0, 1, 0}));
@@ -179,7 +180,8 @@ TEST(GpuSchedules, BlocksAreWholeWarpsAndCoverAllRows) {
         const gpu::BoundedKernel kernel = kernels_of({x}, y).front();
         const bool along_rows = kernel.schedule == Kernel::Schedule::rows;
         const int width = along_rows ? 1 : gpu::choose_geometry(kernel, machine).width;
-        for (const auto& [blocks, threads, arguments, is_cooperative] : print(kernel).dispatches) {
+        for (const auto& [blocks, threads, arguments, is_cooperative, cluster] :
+             print(kernel).dispatches) {
           EXPECT_EQ(threads[0] * threads[1] % 32, 0);
           EXPECT_LE(threads[0] * threads[1], along_rows ? 512 : 256);
           EXPECT_LE(blocks[1], 65535);
@@ -250,8 +252,11 @@ TEST(Nvrtc, TheKernelsForSequencesCompile) {
   compiles(cuda::decoding_source({full, full, full, 32}), turing);
   compiles(cuda::matvec_source(half, 1), hopper);
   compiles(cuda::matvec_source(full, 2), turing);
-  compiles(cuda::recurrence_source(half, {.kind = CellKind::lstm}, 100, 5), hopper);
-  compiles(cuda::recurrence_source(full, {.kind = CellKind::rnn}, 8, 1), turing);
+  compiles(std::string(cuda::last_writers_source), turing);
+  compiles(cuda::attention_check_source(half, full), hopper);
+  compiles(cuda::recurrence_source({half, CellKind::lstm, false, 4, 8}), hopper);
+  compiles(cuda::recurrence_source({half, CellKind::lstm, false, 16, 8, true}), hopper);
+  compiles(cuda::recurrence_source({full, CellKind::rnn}), turing);
 }
 
 /// The distinct sources of the kernel templates that compute `output`.

@@ -5,14 +5,11 @@
 #include "backends/cuda/libraries/cudnn_graph.hpp"
 
 namespace plait::cuda {
-namespace {
 
 cudnnDataType_t cudnn_type(DType dtype) {
   if (dtype == DType::float16) return CUDNN_DATA_HALF;
   return dtype == DType::bfloat16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
 }
-
-}  // namespace
 
 Cudnn::Cudnn() {
   cudnnHandle_t handle = nullptr;
@@ -44,7 +41,7 @@ Algorithms Cudnn::search(const Convolution& problem, std::size_t most) const {
     graph.convolution(problem.pass, graph.in_memory(for_input ? 0 : 2, input),
                       graph.in_memory(for_input ? 2 : 0, weight), graph.in_memory(1, output),
                       window);
-    return graph.search(tensor_cores, most);
+    return graph.search({tensor_cores}, most);
   }
   const auto next = [&] {
     return --operations_left == 0 ? graph.in_memory(0, output)
@@ -59,7 +56,7 @@ Algorithms Cudnn::search(const Convolution& problem, std::size_t most) const {
     y = graph.pointwise(CUDNN_POINTWISE_ADD, y, shift, next());
   }
   if (relu) graph.pointwise(CUDNN_POINTWISE_RELU_FWD, y, nullptr, next());
-  return graph.search(tensor_cores, most);
+  return graph.search({tensor_cores}, most);
 }
 
 }  // namespace plait::cuda

@@ -1,4 +1,4 @@
-// Convolution and its gradients through cuDNN.
+// Convolution, its gradients and attention through cuDNN.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include "backends/cuda/libraries/algorithm.hpp"
 #include "backends/cuda/libraries/api.hpp"
 #include "ops/convolution/window.hpp"
+#include "runtime/plan.hpp"
 
 struct cudnnContext;
 
@@ -34,12 +35,24 @@ struct Convolution {
   }
 };
 
+/// Without a mask. Its Addresses are its operands, in order.
+struct Attention {
+  Operand result;
+  Operand query;
+  Operand key;
+  Operand value;
+  float scale = 1;
+  bool causal = false;
+};
+
 class Cudnn {
  public:
   Cudnn();
 
   static std::size_t version();
   [[nodiscard]] Algorithms search(const Convolution& problem, std::size_t most) const;
+  /// At most one. cuDNN compiles it, which takes 40 ms or more.
+  [[nodiscard]] Algorithms search(const Attention& problem) const;
 
  private:
   Owned<cudnnContext*> handle_;

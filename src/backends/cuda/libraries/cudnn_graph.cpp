@@ -21,6 +21,7 @@ PLAIT_TAG(cudnnHandle_t, HANDLE);
 PLAIT_TAG(cudnnDataType_t, DATA_TYPE);
 PLAIT_TAG(cudnnConvolutionMode_t, CONVOLUTION_MODE);
 PLAIT_TAG(cudnnPointwiseMode_t, POINTWISE_MODE);
+PLAIT_TAG(cudnnReduceTensorOp_t, REDUCTION_OPERATOR_TYPE);
 PLAIT_TAG(cudnnNanPropagation_t, NAN_PROPOGATION);
 PLAIT_TAG(cudnnBackendHeurMode_t, HEUR_MODE);
 PLAIT_TAG(cudnnBackendNumericalNote_t, NUMERICAL_NOTE);
@@ -152,21 +153,45 @@ std::vector<Descriptor> heuristic_configurations(const Descriptor& graph,
                    std::min(count, most));
 }
 
-/// Rejects engines that are imprecise or nondeterministic, and those that compile their kernel at
-/// run time, which takes a good part of a second.
-bool is_acceptable(const Descriptor& configuration, bool tensor_cores) {
+/// Rejects engines that are imprecise or nondeterministic.
+bool is_acceptable(const Descriptor& configuration, CudnnGraph::Engines allowed) {
   const Descriptor engine =
       get_parts(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)[0];
   for (const auto note : get<cudnnBackendNumericalNote_t>(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                                                           CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
     // The other notes mean lost precision, or results that vary from run to run.
     const bool harmless = note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
-                          (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && tensor_cores);
+                          (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && allowed.tensor_cores);
     if (!harmless) return false;
   }
   const auto behaviors = get<cudnnBackendBehaviorNote_t>(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
                                                          CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-  return std::ranges::count(behaviors, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+  return allowed.compiled ||
+         std::ranges::count(behaviors, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+}
+
+DescriptorBuilder pointwise_settings(cudnnPointwiseMode_t op) {
+  const cudnnDataType_t precision =
+      op == CUDNN_POINTWISE_CMP_GE ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT;
+  return DescriptorBuilder(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+      .set(CUDNN_ATTR_POINTWISE_MODE, op)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, precision);
+}
+
+/// Null operands are left out.
+Descriptor pointwise_operation(DescriptorBuilder settings,
+                               const std::array<Descriptor, 3>& operands,
+                               const Descriptor& result) {
+  constexpr std::array names{CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                             CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                             CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+  DescriptorBuilder operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings.finish())
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (operands[i]) operation.set(names[i], operands[i]);
+  }
+  return operation.finish();
 }
 
 }  // namespace
@@ -185,6 +210,13 @@ Descriptor CudnnGraph::in_memory(std::size_t slot, const CudnnTensor& like) {
 
 Descriptor CudnnGraph::intermediate(const CudnnTensor& like) {
   return describe(like, next_id_++).set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true).finish();
+}
+
+Descriptor CudnnGraph::number(float value) {
+  numbers_.emplace_back(next_id_, value);
+  return describe({{1, 1, 1, 1}, {1, 1, 1, 1}}, next_id_++)
+      .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true)
+      .finish();
 }
 
 void CudnnGraph::convolution(Convolution::Pass pass, const Descriptor& x, const Descriptor& weight,
@@ -212,21 +244,54 @@ void CudnnGraph::convolution(Convolution::Pass pass, const Descriptor& x, const 
 
 Descriptor CudnnGraph::pointwise(cudnnPointwiseMode_t op, const Descriptor& a, const Descriptor& b,
                                  Descriptor result) {
-  DescriptorBuilder settings(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-  settings.set(CUDNN_ATTR_POINTWISE_MODE, op).set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT);
+  DescriptorBuilder settings = pointwise_settings(op);
   if (op == CUDNN_POINTWISE_RELU_FWD)
     settings.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_PROPAGATE_NAN);
-
-  DescriptorBuilder operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings.finish())
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, a);
-  if (b) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, b);
-  operations_.push_back(operation.finish());
+  operations_.push_back(pointwise_operation(settings, {a, b}, result));
   return result;
 }
 
-Algorithms CudnnGraph::search(bool tensor_cores, std::size_t most) const {
+Descriptor CudnnGraph::select(const Descriptor& condition, const Descriptor& yes,
+                              const Descriptor& no, Descriptor result) {
+  operations_.push_back(pointwise_operation(pointwise_settings(CUDNN_POINTWISE_BINARY_SELECT),
+                                            {yes, no, condition}, result));
+  return result;
+}
+
+Descriptor CudnnGraph::indices(const Descriptor& like, std::int64_t axis, Descriptor result) {
+  operations_.push_back(pointwise_operation(
+      pointwise_settings(CUDNN_POINTWISE_GEN_INDEX).set(CUDNN_ATTR_POINTWISE_AXIS, axis), {like},
+      result));
+  return result;
+}
+
+Descriptor CudnnGraph::reduce(cudnnReduceTensorOp_t op, const Descriptor& x, Descriptor result) {
+  const Descriptor settings = DescriptorBuilder(CUDNN_BACKEND_REDUCTION_DESCRIPTOR)
+                                  .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_DATA_FLOAT)
+                                  .set(CUDNN_ATTR_REDUCTION_OPERATOR, op)
+                                  .finish();
+  operations_.push_back(DescriptorBuilder(CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
+                            .set(CUDNN_ATTR_OPERATION_REDUCTION_DESC, settings)
+                            .set(CUDNN_ATTR_OPERATION_REDUCTION_XDESC, x)
+                            .set(CUDNN_ATTR_OPERATION_REDUCTION_YDESC, result)
+                            .finish());
+  return result;
+}
+
+Descriptor CudnnGraph::matmul(const Descriptor& a, const Descriptor& b, Descriptor result) {
+  const Descriptor settings = DescriptorBuilder(CUDNN_BACKEND_MATMUL_DESCRIPTOR)
+                                  .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT)
+                                  .finish();
+  operations_.push_back(DescriptorBuilder(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
+                            .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, settings)
+                            .set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a)
+                            .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, b)
+                            .set(CUDNN_ATTR_OPERATION_MATMUL_CDESC, result)
+                            .finish());
+  return result;
+}
+
+Algorithms CudnnGraph::search(Engines allowed, std::size_t most) const {
   const Descriptor graph = DescriptorBuilder(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle_.get())
                                .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
@@ -236,7 +301,7 @@ Algorithms CudnnGraph::search(bool tensor_cores, std::size_t most) const {
   const auto search_among = [&](cudnnBackendHeurMode_t mode, std::int64_t count) {
     Algorithms algorithms;
     for (const Descriptor& configuration : heuristic_configurations(graph, mode, count)) {
-      if (!is_acceptable(configuration, tensor_cores)) continue;
+      if (!is_acceptable(configuration, allowed)) continue;
       const Descriptor plan = DescriptorBuilder(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
                                   .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
                                   .try_finish();
@@ -255,10 +320,15 @@ Algorithms CudnnGraph::search(bool tensor_cores, std::size_t most) const {
 
 Algorithm CudnnGraph::to_algorithm(const Descriptor& plan, const Descriptor& graph) const {
   // The plan refers to `graph`, which must therefore be kept alive.
-  auto enqueue = [plan, graph, handle = handle_, ids = slots_](const Addresses& tensors,
-                                                               void* workspace, CUstream stream) {
+  auto enqueue = [plan, graph, handle = handle_, slots = slots_, numbers = numbers_](
+                     const Addresses& tensors, void* workspace, CUstream stream) {
+    std::vector<std::int64_t> ids = slots;
     std::vector<void*> addresses(ids.size());
     std::ranges::transform(ids, addresses.begin(), [&](std::int64_t id) { return tensors.at(id); });
+    for (const auto& [id, value] : numbers) {
+      ids.push_back(id);
+      addresses.push_back(const_cast<float*>(&value));
+    }
     const Descriptor arguments = DescriptorBuilder(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
                                      .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
                                      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses)

@@ -181,6 +181,7 @@ std::shared_ptr<Routine> Libraries::find(const Matmul& problem,
   family << std::bit_ceil<std::uint64_t>(equivalent ? equivalent->batch : problem.samples);
   if (problem.batch == 1)
     family << problem.columns << (problem.a.column_major ? problem.rows : problem.depth);
+  const auto lock = context_.lock();
   return find(
       key, family,
       [this, problem, equivalent](std::size_t most) {
@@ -201,8 +202,24 @@ std::shared_ptr<Routine> Libraries::find(const Convolution& problem) {
   for (WindowAxis& axis : any_size.window) axis.input = axis.before = axis.after = 0;
   Key family;
   family << any_size;
+  const auto lock = context_.lock();
   return find(key, family,
               [this, problem](std::size_t most) { return loaded(cudnn_).search(problem, most); });
+}
+
+std::shared_ptr<Routine> Libraries::find(const Attention& problem) {
+  Key key;
+  key << "attention" << problem.result.dtype << problem.scale << problem.causal;
+  for (const Operand* x : {&problem.query, &problem.key, &problem.value})
+    key << x->shape << x->layout.strides;
+  return find(key, key, [this, problem](std::size_t /*most*/) {
+    try {
+      return loaded(cudnn_).search(problem);
+    } catch (const Error& error) {
+      if (debugging()) fmt::print(stderr, "attention without cuDNN: {}\n", error.what());
+      return Algorithms();
+    }
+  });
 }
 
 std::string Libraries::identity() const {
@@ -212,7 +229,6 @@ std::string Libraries::identity() const {
 
 std::shared_ptr<Routine> Libraries::find(const Key& key, const Key& family, Search search,
                                          const std::function<Algorithms()>& shared) {
-  const auto lock = context_.lock();
   if (const auto found = routines_.find(key.str()); found != routines_.end()) return found->second;
 
   const Context::Scope scope(context_);

@@ -26,10 +26,13 @@ class Libraries {
   std::shared_ptr<Routine> find(const Matmul& problem,
                                 const std::optional<Convolution>& equivalent = {});
   std::shared_ptr<Routine> find(const Convolution& problem);
+  /// For a launch that settles, and so holds the Context's lock. cuDNN need not be installed.
+  std::shared_ptr<Routine> find(const Attention& problem);
 
  private:
   friend class Routine;
   using Search = std::function<Algorithms(std::size_t most)>;
+  /// The caller holds the Context's lock.
   std::shared_ptr<Routine> find(const Key& key, const Key& family, Search search,
                                 const std::function<Algorithms()>& shared = {});
   /// What a timing depends on, apart from the problem: the GPU and the libraries' versions.

@@ -64,7 +64,9 @@ Operand read_aligned(const Tensor& x, DType dtype, Lowering& lowering) {
 
 /// What both kernels take after their queries, keys and values.
 struct Masks {
-  Masks(const Call& call, Lowering& lowering) {
+  explicit Masks(bool is_causal) : causal(is_causal) {}
+  Masks(const Call& call, Lowering& lowering)
+      : causal(call.attr<bool>("causal")), zeroes_nan_rows(call.attr<bool>("zero_nan_rows")) {
     const AttentionInputs in(call);
     if (in.mask.defined()) mask = lowering.read(in.mask, lowering.storage_dtype(in.mask));
     if (in.filled.defined()) filled = lowering.read(in.filled, DType::bool_);
@@ -85,7 +87,7 @@ struct Masks {
     for (const std::int64_t number : std::initializer_list<std::int64_t>{
              in.bounds.offset, std::min(in.bounds.window, most_rows), query[1], query[1] / key[1],
              query[2], key[2], key[3], in.value.shape(3),
-             gpu::bits_of(call.attr<double>("scale"), DType::float32), call.attr<bool>("causal"),
+             gpu::bits_of(call.attr<double>("scale"), DType::float32), causal,
              in.zeroes_masked_rows})
       arguments.push_back({.value = number});
   }
@@ -93,6 +95,8 @@ struct Masks {
   Operand mask;
   Operand filled;
   Operand lengths;
+  bool causal;
+  bool zeroes_nan_rows = false;
 };
 
 bool heads_fit(const Call& call, std::int64_t largest) {
@@ -151,7 +155,7 @@ void lower_decoding(const Call& call, Lowering& lowering, Context& context) {
   dispatch.arguments.insert(dispatch.arguments.end(), {{gpu::Argument::scratch}, {.value = 0}});
   gpu::Program program{
       .source = decoding_source({result.dtype, query.dtype, cached, lanes, heads, masks.dtype(),
-                                 masks.filled.defined(), call.attr<bool>("zero_nan_rows")}),
+                                 masks.filled.defined(), masks.zeroes_nan_rows}),
       .dispatches = {dispatch}};
   if (splits > 1) {
     dispatch.blocks[1] = 1;
@@ -161,6 +165,88 @@ void lower_decoding(const Call& call, Lowering& lowering, Context& context) {
   }
   lowering.emit(make_launch(context, program),
                 {query, key, value, masks.mask, masks.filled, masks.lengths}, {result});
+}
+
+/// The operands of the kernel on tensor cores. The last three may be undefined.
+struct Tiled {
+  Operand result;
+  Operand query;
+  Operand key;
+  Operand value;
+  Operand dy{};
+  Operand statistics{};
+  /// The launch does nothing where this is zero.
+  Operand only_if{};
+
+  [[nodiscard]] std::unique_ptr<StreamLaunch> launch(const Call& call, const Masks& masks,
+                                                     Context& context) const {
+    const Shape& shape = result.shape;
+    const std::int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], attention_tile);
+    gpu::Dispatch dispatch{.blocks = {static_cast<unsigned>(blocks), 1, 1},
+                           .threads = {attention_threads, 1, 1}};
+    for (const Operand& x : {result, query, key, value, dy}) append(dispatch.arguments, x, 3);
+    masks.append_to(dispatch.arguments, call);
+    append(dispatch.arguments, part_of(call) == Part::statistics ? result : statistics, 0);
+    append(dispatch.arguments, only_if, 0);
+    return make_launch(
+        context,
+        gpu::Program{.source = attention_source({.dtype = query.dtype,
+                                                 .head = std::max(key.shape[3], value.shape[3]),
+                                                 .part = static_cast<int>(part_of(call)),
+                                                 .mask = masks.dtype(),
+                                                 .has_fills = masks.filled.defined(),
+                                                 .zeroes_nan_rows = masks.zeroes_nan_rows,
+                                                 .is_bounded = call.has("offset")}),
+                     .dispatches = {dispatch}});
+  }
+};
+
+/// Whether it may be run without its mask: there is none, or it is likely a written-out causal one.
+bool may_drop_mask(const Call& call, const Tiled& tiled, const Masks& masks) {
+  // In multiply-adds. Less is as fast in plait's own kernel.
+  constexpr std::int64_t least_work = std::int64_t{1} << 29;
+  // Encoders, whose masks are not causal, seldom have this many tokens.
+  constexpr std::int64_t shortest_prompt = 1024;
+  const std::int64_t keys = tiled.key.shape[2];
+  if (part_of(call) != Part::output || call.has("offset") || masks.filled.defined() ||
+      element_count(tiled.query.shape) < least_work / keys)
+    return false;
+  const Operand& mask = masks.mask;
+  return !mask.defined() ||
+         (keys >= shortest_prompt && mask.shape[1] == 1 && mask.shape[2] == keys &&
+          mask.layout.strides[2] != 0 && mask.layout.strides[3] == 1);
+}
+
+/// On Hopper, cuDNN's kernel is up to three times as fast. It takes over once the sizes recur.
+void emit_unmasked(const Call& call, const Tiled& tiled, bool causal, Lowering& lowering,
+                   Libraries& libraries) {
+  // cuDNN examines the stride of an axis of size 1 too.
+  const auto stated = [](Operand x) {
+    for (std::size_t i = 0; i < 3; ++i) {
+      if (x.shape[i] == 1) x.layout.strides[i] = x.shape[3];
+    }
+    return x;
+  };
+  const Attention problem{tiled.result,
+                          stated(tiled.query),
+                          stated(tiled.key),
+                          stated(tiled.value),
+                          static_cast<float>(call.attr<double>("scale")),
+                          causal};
+  const auto in_cudnn = [problem, &libraries]() -> std::unique_ptr<StreamLaunch> {
+    const auto moves_forward = [](const Operand& x) {
+      return std::ranges::min(x.layout.strides) > 0;
+    };
+    if (architecture(libraries.context().device()) < hopper || !(problem.scale > 0) ||
+        !std::ranges::all_of(std::array{problem.query, problem.key, problem.value}, moves_forward))
+      return nullptr;
+    std::shared_ptr<Routine> routine = libraries.find(problem);
+    return routine ? make_launch(std::move(routine),
+                                 {problem.result, problem.query, problem.key, problem.value})
+                   : nullptr;
+  };
+  lowering.emit(make_provisional(tiled.launch(call, Masks(causal), libraries.context()), in_cudnn),
+                {tiled.query, tiled.key, tiled.value}, {tiled.result});
 }
 
 }  // namespace
@@ -188,26 +274,18 @@ void lower_attention(const Call& call, Lowering& lowering, Libraries& libraries)
                              ? lowering.write(call.output(), DType::float32, row_major(4))
                              : lowering.write(call.output(), dtype, {0, 2, 1, 3});
 
-  const Shape& shape = result.shape;
-  const std::int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], attention_tile);
-  gpu::Dispatch dispatch{.blocks = {static_cast<unsigned>(blocks), 1, 1},
-                         .threads = {attention_threads, 1, 1}};
-  for (const Operand& x : {result, query, key, value, dy}) append(dispatch.arguments, x, 3);
-  masks.append_to(dispatch.arguments, call);
-  append(dispatch.arguments, part == Part::statistics ? result : statistics, 0);
-
-  const gpu::Program program{
-      .source = attention_source({.dtype = dtype,
-                                  .head = std::max(key.shape[3], value.shape[3]),
-                                  .part = static_cast<int>(part),
-                                  .mask = masks.dtype(),
-                                  .has_fills = masks.filled.defined(),
-                                  .zeroes_nan_rows = call.attr<bool>("zero_nan_rows"),
-                                  .is_bounded = call.has("offset")}),
-      .dispatches = {dispatch}};
-  lowering.emit(make_launch(libraries.context(), program),
-                {query, key, value, masks.mask, masks.filled, masks.lengths, dy, statistics},
-                {result});
+  Tiled tiled{result, query, key, value, dy, statistics};
+  if (may_drop_mask(call, tiled, masks)) {
+    emit_unmasked(call, tiled, masks.causal || masks.mask.defined(), lowering, libraries);
+    if (!masks.mask.defined() && !masks.zeroes_nan_rows) return;
+    // If that guess was wrong, the whole op runs after all.
+    tiled.only_if =
+        emit_attention_check(result, in.mask, masks.mask, lowering, libraries.context());
+  }
+  lowering.emit(
+      tiled.launch(call, masks, libraries.context()),
+      {query, key, value, masks.mask, masks.filled, masks.lengths, dy, statistics, tiled.only_if},
+      {result}, tiled.only_if.defined() ? "fallback" : "");
 }
 
 }  // namespace plait::cuda

@@ -157,11 +157,12 @@ float quick_exp(float x) {
 #define SHARED(x) (x + batch * x##_batch + head / group * x##_head)
 
 // A query's statistics are its largest score, one over its sum of weights, and its delta.
+// Under a causal mask the last tiles of queries have the most work, so they start first.
 extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kernel(
     ARRAY(result), ARRAY(q), ARRAY(k), ARRAY(v), ARRAY(dy), PLANE(Mask, mask), PLANE(u8, filled),
     const i64* lengths, i64 lengths_batch, int offset, int window, int heads, int group,
     int queries, int keys, int key_size, int value_size, float scale, int causal,
-    int zeroes_empty_rows, float4* all_statistics) {
+    int zeroes_empty_rows, float4* all_statistics, const int* only_if) {
   const float highest = __int_as_float(0x7f7fffff);
   const float minus_infinity = __int_as_float(0xff800000);
   const int own_rows = owns_keys ? keys : queries;
@@ -173,7 +174,7 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
   // The position of the first query among the keys.
   const int origin = !is_bounded ? 0 : offset >= 0 ? offset : keys - queries;
   const bool has_window = is_bounded && window >= 0;
-  const int first_row = blockIdx.x % blocks * tile;
+  const int first_row = (owns_keys ? blockIdx.x % blocks : blocks - 1 - blockIdx.x % blocks) * tile;
   const int row = first_row + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
   const bool is_live = first_row + threadIdx.x / 32 * 16 < own_rows;
   const Matrix sides[2][2]{
@@ -195,6 +196,7 @@ extern "C" __global__ void __launch_bounds__(128, size <= 64 ? 4 : 2) plait_kern
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
   if (!is_bounded) await_inputs();
+  if (only_if && !*only_if) return;
   fetch_tile(begin);
   u32 own[2][size / 16][4];
   load_own(own[0], sides[owns_keys][0], row);

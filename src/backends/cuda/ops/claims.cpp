@@ -13,6 +13,15 @@ gpu::Argument address_of(const Operand& x) {
   return {x.buffer, x.layout.offset * static_cast<std::int64_t>(byte_size(x.dtype))};
 }
 
+void run_now(gpu::Program program, const Tensors& buffers, Context& context) {
+  std::vector<std::byte*> addresses;
+  for (const Tensor& x : buffers) addresses.push_back(x.node().region().address());
+  const std::unique_ptr<StreamLaunch> launch = make_launch(context, std::move(program));
+  const Context::Scope scope(context);
+  const auto lock = context.lock();
+  launch->enqueue({.buffers = addresses, .stream = main_stream()});
+}
+
 Operand copy_of(const Operand& x, DType dtype, const Shape& shape, const Order& order,
                 const Shape& before, Lowering& lowering, Context& context) {
   Operand copy = lowering.scratch(shape, dtype);

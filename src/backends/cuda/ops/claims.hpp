@@ -19,6 +19,8 @@ void lower_matvec(const Matmul& problem, const Operand& x, const Operand& weight
                   const Order& order, Lowering& lowering, Context& context);
 std::string matvec_source(DType dtype, std::int64_t rows);
 
+/// Whether a convolution is a generated kernel, which takes any epilogue.
+bool is_generated(const Call& convolution);
 /// These also handle the gradients of a convolution.
 bool claims_convolution(const Call& call, DType dtype, Libraries& libraries);
 void lower_convolution(const Call& call, Lowering& lowering, Libraries& libraries);
@@ -43,7 +45,12 @@ struct AttentionVariant {
   bool is_bounded = false;
 };
 std::string attention_source(const AttentionVariant& variant);
-/// The same for the kernel for a few queries.
+/// Emits a launch that sets the int32 which it returns, unless `result` is finite and the square
+/// `mask`, if there is one, only hides each query's later keys. `source` is the mask's node.
+Operand emit_attention_check(const Operand& result, const Tensor& source, const Operand& mask,
+                             Lowering& lowering, Context& context);
+std::string attention_check_source(DType dtype, DType mask);
+/// What the kernel for a few queries is compiled for.
 struct DecodingVariant {
   DType result;
   DType query;
@@ -58,11 +65,22 @@ struct DecodingVariant {
 };
 std::string decoding_source(const DecodingVariant& variant);
 
-bool claims_recurrence(const Call& call, DType dtype, int multiprocessors);
+void lower_last_writers(const Call& call, Lowering& lowering, Context& context);
+extern const std::string_view last_writers_source;
+
+bool claims_recurrence(const Call& call, DType dtype, const Context& context);
 void lower_recurrence(const Call& call, Lowering& lowering, Context& context);
-/// `sequences` is the part of the batch that each block takes.
-std::string recurrence_source(DType dtype, const RecurrenceOptions& options, std::int64_t hidden,
-                              std::int64_t sequences);
+struct RecurrenceVariant {
+  DType dtype;
+  CellKind kind;
+  bool rectifies = false;
+  /// The hidden units, in groups of 32.
+  std::int64_t terms = 1;
+  /// Without clusters, the sequences that a warp takes at once.
+  std::int64_t tile = 1;
+  bool in_clusters = false;
+};
+std::string recurrence_source(const RecurrenceVariant& variant);
 
 // Helpers for all of the above.
 
@@ -72,6 +90,9 @@ inline constexpr std::int64_t most_elements = std::numeric_limits<std::int32_t>:
 gpu::Compile compiler_of(Context& context);
 /// Null for an undefined operand.
 gpu::Argument address_of(const Operand& x);
+
+/// Runs a program at compile time. Its buffer `i` starts at the first element of `buffers[i]`.
+void run_now(gpu::Program program, const Tensors& buffers, Context& context);
 
 /// A dense copy of `x`, padded with zeros to `shape`. `before` is the padding in front.
 Operand copy_of(const Operand& x, DType dtype, const Shape& shape, const Order& order,

@@ -74,15 +74,11 @@ Operand read_image(const Tensor& x, const Folding& folding, Lowering& lowering, 
 Tensor spread_eagerly(const Tensor& weight, const Folding& folding, Context& context) {
   const DType dtype = folding.problem.dtype;
   Tensor filters = allocate_tensor(folding.filters, dtype, weight.device());
-  const std::array buffers{weight.node().region().address(), filters.node().region().address()};
   const gpu::BoundedKernel kernel =
       folding.spread({0, weight.dtype(), weight.shape(), {weight.strides()}}, {1, dtype});
   // Another image size may need the filters spread in another way.
-  const std::unique_ptr<StreamLaunch> launch = make_launch(
-      context, gpu::generate(kernel, dialect, {context.multiprocessors()}, gpu::Fit::universal));
-  const Context::Scope scope(context);
-  const auto lock = context.lock();
-  launch->enqueue({.buffers = buffers, .stream = main_stream()});
+  run_now(gpu::generate(kernel, dialect, {context.multiprocessors()}, gpu::Fit::universal),
+          {weight, filters}, context);
   return filters;
 }
 
@@ -120,6 +116,10 @@ void lower_weight_gradient(const Call& call, const Folding& folding, Lowering& l
 
 }  // namespace
 
+bool is_generated(const Call& convolution) {
+  return gpu::is_depthwise(convolution) || gpu::is_tiny_product(convolution);
+}
+
 bool claims_convolution(const Call& call, DType dtype, Libraries& libraries) {
   if (!is_floating(dtype)) return false;
   const Convolution problem = problem_of(call, dtype);
@@ -136,6 +136,10 @@ bool claims_convolution(const Call& call, DType dtype, Libraries& libraries) {
     return axis.before >= 0 && axis.before == axis.after &&
            ((axis.input + (2 * axis.before) - axis.span()) / axis.stride) + 1 == axis.output;
   };
+  // cuDNN is slow to give an image of a few channels. Its phases together have more.
+  constexpr std::int64_t fewest_channels = 8;
+  if (problem.pass == Pass::input_gradient && is_half(dtype) && problem.channels < fewest_channels)
+    return false;
   return std::ranges::all_of(problem.window, is_even) &&
          (problem.groups == 1 || problem.groups < problem.channels) &&
          finder_of(Folding(problem).problem, libraries)({}) != nullptr;
@@ -148,6 +152,8 @@ void lower_convolution(const Call& call, Lowering& lowering, Libraries& librarie
   Context& context = libraries.context();
   if (pass == Pass::forward && gpu::is_depthwise(call))
     return gpu::lower_depthwise(call, lowering, compiler_of(context));
+  if (pass == Pass::forward && gpu::is_tiny_product(call))
+    return gpu::lower_tiny_product(call, lowering, compiler_of(context));
   if (pass == Pass::weight_gradient)
     return lower_weight_gradient(call, folding, lowering, libraries);
   const Order order = channels_last(call.shape(0).size());

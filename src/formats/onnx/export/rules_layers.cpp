@@ -37,17 +37,18 @@ OnnxValue normalized_rows(const Site& n, const Tensor& rows) {
   return n.write(y);
 }
 
-OnnxValue group_normalized(const Site& n) {
-  if (!n.is_ranked(0)) return {};
-  return normalized_rows(
-      n, unflatten(flatten(n.input(0), 1), 1, {n.attr<std::int64_t>("groups"), -1}));
-}
-
 OnnxValue instance_normalized(const Site& n) {
   if (!n.is_ranked(0)) return {};
   if (n.input(1).ndim() == 0 || n.input(2).ndim() == 0)
     return normalized_rows(n, flatten(n.input(0), 2));
   return n.add("InstanceNormalization", n.operands(), {{"epsilon", n.attr<double>("eps")}});
+}
+
+OnnxValue group_normalized(const Site& n) {
+  if (!n.is_ranked(0)) return {};
+  const auto groups = n.attr<std::int64_t>("groups");
+  if (n.shape(0).size() > 2 && groups == n.shape(0)[1]) return instance_normalized(n);
+  return normalized_rows(n, unflatten(flatten(n.input(0), 1), 1, {groups, -1}));
 }
 
 Fields resize_fields(const Site& n) {

@@ -102,16 +102,11 @@ Tensor normalized_in_groups(const Node& n, std::int64_t groups) {
   if (groups <= 0 || x.shape(1) % groups != 0) {
     fail("{} channels do not form {} groups", x.shape(1), groups);
   }
-  const std::int64_t size = size_between(x, 1, x.ndim());
-  const Tensor rows = reshape(x, {x.shape(0), groups, size / groups});
-  const Tensor normalized = layer_norm(rows, {}, {}, norm_options(n));
   // Opset 18 has a scale for each group, and the others have one for each channel.
   const auto by_channel = [&](const Tensor& values) {
-    const Tensor repeated =
-        broadcast_to(reshape(values, {groups, -1}), {groups, x.shape(1) / groups});
-    return along(1, x.ndim(), repeated);
+    return flatten(broadcast_to(reshape(values, {groups, -1}), {groups, x.shape(1) / groups}));
   };
-  return (reshape(normalized, x.shape()) * by_channel(n.input(1))) + by_channel(n.input(2));
+  return group_norm(x, groups, by_channel(n.input(1)), by_channel(n.input(2)), norm_options(n).eps);
 }
 
 Tensor unit_length(const Node& n) {
