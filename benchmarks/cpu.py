@@ -32,6 +32,8 @@ MODELS = [
 ]
 ENTRIES = zoo.MODELS | wide_zoo.MODELS
 TOLERANCE = 1e-4
+# The seeded FCOS magnifies rounding: each runtime is about 1e-4 from float64, and from the others.
+WIDE_TOLERANCE = 5e-4
 
 Call = Callable[[], NDArray[Any]]
 Ready = tuple[NDArray[Any], rounds.Measure]
@@ -56,6 +58,7 @@ def onnxruntime_session(path: Path, threads: int) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
@@ -133,11 +136,12 @@ def main() -> None:
     rounds.print_row("Model", *times_of, "Speed", "Spread", "Difference", "Share of the peak")
     rounds.print_row("---", *["---:"] * (len(times_of) + 4))
     speeds = []
+    tolerance = WIDE_TOLERANCE if options.wide else TOLERANCE
     for (entry, path), flops in zip(models, work, strict=True):
         batch = entry.batch or options.batch
         job = (path, entry.inputs(batch), options.threads)
         setups = [partial(each, *job) for each in (with_plait, *peers.values())]
-        times, error = rounds.time_rounds(setups, options.rounds, TOLERANCE)
+        times, error = rounds.time_rounds(setups, options.rounds, tolerance)
         speeds.append(np.median(rounds.speed_over_fastest(times)))
         share = batch * flops / np.median(times[0]) / rate
         rounds.print_row(entry.title, *rounds.cells_of(times, error), f"{share:.0%}")

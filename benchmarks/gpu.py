@@ -38,6 +38,8 @@ ERROR_RATIO, SMALL_ERROR = 2, 5e-3
 MODES = ["Eager", "CUDA graph", "Compiled graph"]
 # For each stage of measure(), whether the processes run it concurrently.
 STAGES = [True, False, True, False]
+# Each case holds up to 6 GiB of the GPU until the others of its group are done.
+MOST_AT_ONCE = 13
 
 SETUP = """
 import plait
@@ -128,11 +130,11 @@ def serve(name: str, options: argparse.Namespace, pipe: Connection) -> None:
         pipe.send(next(stages))
 
 
-def run_stages(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+def run_stages(cases: list[str], options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     """A case that fails is left out, after its process has said why."""
     context = multiprocessing.get_context("spawn")
     pipes, figures = {}, {}
-    for name in options.cases:
+    for name in cases:
         pipes[name], theirs = context.Pipe()
         context.Process(target=serve, args=(name, options, theirs)).start()
         theirs.close()
@@ -178,14 +180,13 @@ def print_tables(results: dict[str, dict[str, Any]], modes: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", default=list(NAMED), help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", help=", ".join(CASES))
     parser.add_argument("--wide", action="store_true", help="the cases of the wide zoo")
     parser.add_argument("--dtype", default="bfloat16", choices=["float16", "bfloat16"])
     parser.add_argument("--quick", action="store_true", help="leave out torch.compile")
     parser.add_argument("--profile", action="store_true", help="also time each of plait's launches")
     options = parser.parse_args()
-    if options.wide:
-        options.cases = list(WIDE)
+    options.cases = options.cases or list(WIDE if options.wide else NAMED)
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {', '.join(sorted(unknown))}")
     try:
@@ -194,7 +195,9 @@ def main() -> None:
         parser.exit(1, f"{error}\n")
 
     print(f"{device.description}, PyTorch {torch.__version__}, {options.dtype}, in milliseconds\n")
-    results = run_stages(options)
+    results: dict[str, dict[str, Any]] = {}
+    for first in range(0, len(options.cases), MOST_AT_ONCE):
+        results |= run_stages(options.cases[first : first + MOST_AT_ONCE], options)
     print_tables(results, MODES[:-1] if options.quick else MODES)
     sys.exit(len(results) < len(options.cases))
 

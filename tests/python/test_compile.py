@@ -274,10 +274,11 @@ def test_the_arena_is_reused_along_a_chain(device):
             x = x @ weight
         return x
 
-    x = plait.ones((64, 64))
-    plan = plait.compile(chain).explain(x, x)
+    # CUDA does not reuse small results at once.
+    rows = 1 << 16
+    plan = plait.compile(chain).explain(plait.ones((rows, 64)), plait.ones((64, 64)))
     assert len(plan.launches) >= 20
-    assert 0 < plan.arena_bytes <= 4 * 64 * 64 * 4
+    assert 0 < plan.arena_bytes <= 4 * rows * 64 * 4
 
 
 def test_a_long_graph_compiles(device):
