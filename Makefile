@@ -113,6 +113,8 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/cpu.py --avx2
 	$(bin)/python benchmarks/ops.py
 	$(bin)/python benchmarks/bfloat16.py
+	$(bin)/python benchmarks/quantized.py
+	$(bin)/python benchmarks/quantized.py --avx2
 	$(bin)/python benchmarks/overheads.py
 	$(bin)/python benchmarks/concurrency.py
 	$(bin)/python benchmarks/shapes.py

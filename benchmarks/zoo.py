@@ -37,6 +37,7 @@ REVISION = 1
 VISION = {
     "resnet18": "ResNet-18",
     "densenet121": "DenseNet-121",
+    "mobilenet_v2": "MobileNetV2",
     "mobilenet_v3_small": "MobileNetV3-small",
     "efficientnet_b0": "EfficientNet-B0",
     "efficientnet_v2_s": "EfficientNetV2-S",

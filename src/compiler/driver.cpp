@@ -29,8 +29,9 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   for (const Tensor& variable : options.unfolded) fixed.exclude(variable);
   ClaimedNodes claimed(target, options.precision);
   Assumptions assumptions(options.weights, options.device, options.block);
-  Dag folded = shown("simplified", fold_scales(simplify(sink_permutes(graph)), fixed, assumptions,
-                                               options.precision));
+  const Dag simple =
+      raise_integer_layers(simplify(sink_permutes(graph)), fixed, assumptions, target);
+  Dag folded = shown("simplified", fold_scales(simple, fixed, assumptions, options.precision));
   if (target.limits().gains_from_merging)
     folded = shown("merged", merge_moments(merge_matmuls(folded, fixed)));
   const Dag primitive = shown("decomposed", hoist_exchanges(decompose(folded, fixed, claimed)));

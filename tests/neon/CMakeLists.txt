@@ -12,7 +12,8 @@ add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
 
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
 include(${root}/cmake/plait-sources.cmake)
-add_executable(neon_tests ${root}/tests/cpp/cpu_kernels_test.cpp ${root}/tests/cpp/cpu_math_test.cpp)
+add_executable(neon_tests ${root}/tests/cpp/cpu_kernels_test.cpp ${root}/tests/cpp/cpu_codes_test.cpp
+  ${root}/tests/cpp/cpu_math_test.cpp)
 plait_add_sources(neon_tests RECURSE ${root}/src/core/*.cpp ${root}/src/ops/*.cpp ${root}/src/autograd/*.cpp
   ${root}/src/compiler/*.cpp ${root}/src/runtime/*.cpp ${root}/src/backends/cpu/*.cpp)
 plait_add_sources(neon_tests ${root}/src/backends/*.cpp)

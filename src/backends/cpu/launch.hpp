@@ -35,9 +35,9 @@ struct Rows : Operand {
 };
 
 /// `x` in place, if the innermost axis of `order` makes it such a matrix, and otherwise a copy.
-inline Rows read_rows(Lowering& lowering, const Tensor& x, const Order& order) {
-  Operand found = lowering.is_fixed(x) ? Operand() : lowering.read(x, real);
-  if (!found.defined() || !row_step(found, order)) found = lowering.read(x, real, order);
+inline Rows read_rows(Lowering& lowering, const Tensor& x, const Order& order, DType dtype = real) {
+  Operand found = lowering.is_fixed(x) ? Operand() : lowering.read(x, dtype);
+  if (!found.defined() || !row_step(found, order)) found = lowering.read(x, dtype, order);
   return {found, row_step(found, order).value()};
 }
 
@@ -51,6 +51,12 @@ void lower_matmul(const Call& call, Lowering& lowering);
 void lower_plain_matmul(const Call& call, Lowering& lowering);
 /// Whether a matmul is better left to its definition: a GEMM would fill one lane of each vector.
 bool is_matrix_times_vector(const Call& call);
+bool claims_integer_gemm(const Call& call);
+void lower_integer_gemm(const Call& call, Lowering& lowering);
+bool claims_integer_depthwise(const Call& call);
+void lower_integer_depthwise(const Call& call, Lowering& lowering);
+void lower_block_product(const Call& call, Lowering& lowering);
+void lower_lookup(const Call& call, Lowering& lowering);
 bool claims_grid_sample(const Call& call);
 void lower_grid_sample(const Call& call, Lowering& lowering);
 void lower_overwrite(const Call& call, Lowering& lowering);

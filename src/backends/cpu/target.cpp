@@ -13,6 +13,7 @@
 #include "ops/convolution/window.hpp"
 #include "ops/indexing/nonzero.hpp"
 #include "ops/indexing/overwrite.hpp"
+#include "ops/quantization/integer.hpp"
 #include "ops/records.hpp"
 #include "ops/recurrent/recurrence.hpp"
 #include "ops/reduction/scans.hpp"
@@ -83,6 +84,11 @@ Lower lowering_for(const Call& call) {
   const Tensor& y = call.output();
   const Op* op = y.node().op;
   if (op == &matmul_op && is_matrix_times_vector(call)) return nullptr;
+  if (op == &block_product_op) return lower_block_product;
+  if (op == &lookup_op) return lower_lookup;
+  if (op == &integer_product_op && call.input(integer_product::b).dtype() == real)
+    return claims_integer_depthwise(call) ? lower_integer_depthwise : nullptr;
+  if (op == &integer_product_op) return claims_integer_gemm(call) ? lower_integer_gemm : nullptr;
   if (y.dtype() == real || is_half(y.dtype())) {
     const bool has_few_axes = y.ndim() <= 5;
     if (op == &matmul_op) return lower_matmul;
@@ -194,12 +200,17 @@ class HostTarget final : public Target {
   [[nodiscard]] Limits limits() const override {
     return {.kernel_buffers = Interpreter::most_accesses,
             .cached_bytes = most_cached_bytes,
-            .works_in_place = true};
+            .works_in_place = true,
+            .multiplies_codes = true};
   }
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {
     // Only its definition shows mixed precision that the grid must stay float32.
     if (is_op(call.output(), grid_sample_op) && dtype != call.output().dtype()) return false;
     return lowering_for(call) != nullptr;
+  }
+  /// Codes have no epilogue. The ops after them do better in the kernel that uses them.
+  [[nodiscard]] bool may_follow(const Call& claimed, const Tensor& /*next*/) const override {
+    return is_floating(claimed.output().dtype());
   }
   void lower(const Call& call, Lowering& lowering) override { lowering_for(call)(call, lowering); }
 

@@ -22,6 +22,16 @@ bool fits_a_kernel(const Tensor& x) {
   return is_elementwise(x) || is_op(x, gather_op) || is_op(x, reduce_op);
 }
 
+/// Whether `x` is a few steps from a tensor of bytes, as when it dequantises them. Taking those
+/// steps again is cheaper than storing floats.
+bool widens_bytes(const Tensor& x, int steps = 3) {
+  if (steps == 0 || !x.node().is_recorded()) return false;
+  if (is_op(x, astype_op))
+    return bit_width(input_of(x, 0).dtype()) == 8 && x.dtype() == DType::float32;
+  return (is_op(x, subtract_op) || is_op(x, multiply_op)) && uniform_value(input_of(x, 1)) &&
+         widens_bytes(input_of(x, 0), steps - 1);
+}
+
 bool are_last(const std::vector<std::int64_t>& axes, const Shape& shape) {
   return axes.front() + std::ssize(axes) == std::ssize(shape);
 }
@@ -144,6 +154,11 @@ class Fuser {
           entry.node.node().op->is_scalar() && entry.node.shape() == groups_[readers[0]].extent &&
           may_store(groups_[readers[0]], entry.node))
         return store(entry, readers[0]);
+    }
+    if (!entry.in_memory && widens_bytes(entry.node) &&
+        std::ranges::all_of(readers, [&](int group) { return may_join(groups_[group], entry); })) {
+      for (const int group : readers) join(entry, group);
+      return;
     }
     if (limits_.is_bound_by_traffic && !entry.is_gathered) {
       recompute(entry, readers);

@@ -23,6 +23,10 @@ Dag sink_permutes(const Dag& graph);
 /// range of their storage dtype, which for float32 is `precision`.
 Dag fold_scales(const Dag& graph, FixedNodes& fixed, Assumptions& assumptions, DType precision);
 
+/// For a device with integer kernels: runs quantised layers on their codes.
+Dag raise_integer_layers(const Dag& graph, FixedNodes& fixed, Assumptions& assumptions,
+                         const Target& target);
+
 /// Turns matmuls of one input with several constant matrices into slices of one wide matmul.
 Dag merge_matmuls(const Dag& graph, FixedNodes& fixed);
 

@@ -110,6 +110,9 @@ struct Op {
   /// Its `expand` may need the values of all inputs, as for a data-dependent shape. It is never
   /// part of a Plan: a Model runs it on the host between two Plans.
   bool on_host = false;
+  /// It unpacks weights. A trace records it even for constants, so that kernels can read them
+  /// packed.
+  bool unpacks = false;
 
   [[nodiscard]] bool is_scalar() const { return !scalar.spelling.empty(); }
 };

@@ -50,6 +50,10 @@ struct WindowAxis {
 
 using Window = std::vector<WindowAxis>;
 
+inline bool has_padding(const Window& window) {
+  return std::ranges::any_of(window, [](const WindowAxis& x) { return x.before + x.after > 0; });
+}
+
 /// One field of each axis.
 Shape per_axis(const Window& window, std::int64_t WindowAxis::* field);
 

@@ -7,6 +7,9 @@
 
 namespace plait {
 
+/// (x or codes, scale, [zero point]; axis, block_size): quantize() and dequantize().
+extern const Op quantize_op, dequantize_op;
+
 namespace quantized_product {
 /// The inputs of quantized_matmul_op and quantized_convolution_op. `a` and `b` are 8-bit codes; the
 /// rest are optional. The result is (Σ (a - a_zero) · a_scale · (b - b_zero) + bias) · scale, where
@@ -33,6 +36,9 @@ extern const Op pack_codes_op, unpack_codes_op;
 
 /// (bytes; format, shape): decodes one of GGUF's block formats, such as "gguf:q4_0".
 extern const Op dequantize_gguf_op;
+
+/// Splits each byte on the last axis into codes of 2, 4 or 8 bits.
+Tensor split_bytes(const Tensor& bytes, int bits);
 
 /// apply() for these ops. An omitted input is an undefined tensor.
 Tensor apply_to_codes(const Op& op, Tensors inputs, DType dtype, Attributes attributes = {});

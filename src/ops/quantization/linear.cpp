@@ -4,6 +4,7 @@
 #include "core/tensor/narrow.hpp"
 #include "ops/elementwise/narrowing.hpp"
 #include "ops/elementwise/scalar_row.hpp"
+#include "ops/quantization/codes.hpp"
 #include "plait/quantization.hpp"
 
 namespace plait {
@@ -68,18 +69,6 @@ Tensor dequantized(const Call& call) {
   return astype(steps * spread(call, 1, precision), call.output().dtype());
 }
 
-const Op quantize_op{.name = "quantize",
-                     .dtype = dtype_attribute,
-                     .shape = checked_shape,
-                     .decompose = quantized,
-                     .operands = Operands::anything};
-
-const Op dequantize_op{.name = "dequantize",
-                       .dtype = dtype_attribute,
-                       .shape = checked_shape,
-                       .decompose = dequantized,
-                       .operands = Operands::anything};
-
 void require_codes(std::string_view op, DType dtype) {
   if (is_narrow(dtype) || (is_integer(dtype) && bit_width(dtype) <= 32)) return;
   fail("{}: codes must be integers of up to 32 bits, or of a narrow dtype, not {}", op,
@@ -96,6 +85,19 @@ Tensors operands_of(const Tensor& x, const TensorLike& scale,
 }
 
 }  // namespace
+
+const Op quantize_op{.name = "quantize",
+                     .dtype = dtype_attribute,
+                     .shape = checked_shape,
+                     .decompose = quantized,
+                     .operands = Operands::anything};
+
+const Op dequantize_op{.name = "dequantize",
+                       .dtype = dtype_attribute,
+                       .shape = checked_shape,
+                       .decompose = dequantized,
+                       .operands = Operands::anything,
+                       .unpacks = true};
 
 Tensor quantize(const Tensor& x, const TensorLike& scale,
                 const std::optional<TensorLike>& zero_point, const QuantizeOptions& options) {

@@ -82,15 +82,6 @@ Tensor unpack_codes(const Call& call, const Tensors& inputs) {
                    -1);
 }
 
-/// Splits each byte on the last axis into codes of 2, 4 or 8 bits.
-Tensor split_bytes(const Tensor& bytes, int bits) {
-  if (bytes.dtype() != DType::uint8)
-    fail("packed codes must be uint8, not {}", to_string(bytes.dtype()));
-  if (bits == 8) return bytes;
-  const Tensor distances = arange(0, 8, bits, {.dtype = DType::uint8});
-  return flatten((expand_dims(bytes, -1) >> distances) & ((1 << bits) - 1), -2);
-}
-
 Tensor block_matmul(const Call& call, const Tensors& inputs) {
   enum Input : std::uint8_t { x, bytes, scales, zero_points, block_of_column };
   const auto rows = call.attr<std::int64_t>("rows");
@@ -164,6 +155,14 @@ Tensor block_gather(const Call& call, const Tensors& inputs) {
 }
 
 }  // namespace
+
+Tensor split_bytes(const Tensor& bytes, int bits) {
+  if (bytes.dtype() != DType::uint8)
+    fail("packed codes must be uint8, not {}", to_string(bytes.dtype()));
+  if (bits == 8) return bytes;
+  const Tensor distances = arange(0, 8, bits, {.dtype = DType::uint8});
+  return flatten((expand_dims(bytes, -1) >> distances) & ((1 << bits) - 1), -2);
+}
 
 const Op pack_codes_op = op_on_codes<pack_codes>("pack_codes");
 const Op unpack_codes_op = op_on_codes<unpack_codes>("unpack_codes");

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/records.hpp"
+
 namespace plait::cpu {
 namespace {
 
@@ -24,16 +26,61 @@ std::optional<Code> code_of(const Instruction& instruction) {
       {"square", Code::square},
       {"sqrt", Code::sqrt},
       {"relu", Code::relu},
+      {"round", Code::round},
   });
-  if (instruction.kind == Kind::store) return Code::store;
+  if (instruction.kind == Kind::store)
+    return instruction.dtype == DType::uint8 ? Code::store_bytes : Code::store;
+  if (instruction.kind == Kind::cast) return Code::load_bytes;
   for (const auto& [name, code] : table) {
     if (instruction.kind == Kind::scalar && name == instruction.op->name) return code;
   }
   return std::nullopt;
 }
 
+bool is_scalar(const Instruction& x, const Op& op) { return x.kind == Kind::scalar && x.op == &op; }
+
+/// The same kernel in the instructions that a chain has. A clip becomes its two bounds, and codes
+/// that were clipped to the range of a byte are stored without their cast.
+Kernel in_simple_steps(Kernel kernel) {
+  std::vector<Instruction> code;
+  std::vector<int> places;
+  const auto is_byte = [&](int i) {
+    return code[i].kind == Kind::constant && code[i].value.as<double>() >= 0 &&
+           code[i].value.as<double>() <= 255;
+  };
+  for (Instruction x : kernel.code) {
+    for (int& operand : x.operands) operand = operand >= 0 ? places[operand] : operand;
+    const auto [a, b, c] = x.operands;
+    if (is_scalar(x, clip_op)) {
+      code.push_back(
+          {.kind = Kind::scalar, .dtype = x.dtype, .op = &maximum_op, .operands = {a, b, -1}});
+      x.op = &minimum_op;
+      x.operands = {static_cast<int>(code.size()) - 1, c, -1};
+    } else if (x.kind == Kind::cast && x.dtype == DType::uint8 && is_scalar(code[a], minimum_op) &&
+               is_byte(code[a].operands[1]) && is_scalar(code[code[a].operands[0]], maximum_op) &&
+               is_byte(code[code[a].operands[0]].operands[1]) &&
+               &kernel.code[places.size() + 1] == &kernel.code.back()) {
+      places.push_back(a);
+      continue;
+    }
+    places.push_back(static_cast<int>(code.size()));
+    code.push_back(x);
+  }
+  kernel.code = std::move(code);
+  return kernel;
+}
+
 bool suits(const Kernel& kernel) {
   const auto is_plain = [&](const Instruction& x) {
+    const auto source = [&] { return kernel.code[x.operands[0]]; };
+    if (x.kind == Kind::cast)
+      return x.dtype == DType::float32 && source().kind == Kind::load &&
+             source().dtype == DType::uint8;
+    if (x.dtype == DType::uint8 && (x.kind == Kind::load || x.kind == Kind::store)) {
+      const Access& access = kernel.accesses[x.access];
+      return access.dtype == x.dtype && access.strides.back() == 1 &&
+             (x.kind == Kind::load || source().dtype == DType::float32);
+    }
     if (x.access >= 0) {
       const Access& access = kernel.accesses[x.access];
       const bool is_number = x.kind == Kind::load && access.strides.back() == 0;
@@ -52,7 +99,8 @@ bool suits(const Kernel& kernel) {
 
 }  // namespace
 
-std::optional<Chain> Chain::of(const Kernel& kernel) {
+std::optional<Chain> Chain::of(const Kernel& given) {
+  const Kernel kernel = in_simple_steps(given);
   if (!suits(kernel)) return std::nullopt;
   const std::vector<Instruction>& code = kernel.code;
   Chain chain;
@@ -83,11 +131,11 @@ std::optional<Chain> Chain::of(const Kernel& kernel) {
       ++chain.spills_;
     }
     if (other >= 0) --uses_left[other];
-    if (first != in_register)
+    if (first != in_register && *op != Code::load_bytes)
       chain.links_.push_back({.code = Code::load, .stream = streams[first]});
-    chain.links_.push_back(
-        {*op, is_swapped, std::max(other >= 0 ? streams[other] : streams[i], 0)});
-    in_register = *op == Code::store ? first : i;
+    const int subject = *op == Code::load_bytes ? first : i;
+    chain.links_.push_back({*op, is_swapped, std::max(streams[other >= 0 ? other : subject], 0)});
+    in_register = code[i].kind == Kind::store ? first : i;
   }
   if (stream_count > most_streams || chain.spills_ > most_spills ||
       chain.gathers_.size() > most_gathers)

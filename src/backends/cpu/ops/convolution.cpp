@@ -69,10 +69,6 @@ struct Patches {
   std::int64_t group_step;
 };
 
-bool has_padding(const Window& window) {
-  return std::ranges::any_of(window, [](const WindowAxis& x) { return x.before + x.after > 0; });
-}
-
 /// For each output pixel, the taps that lie in the padding.
 std::vector<std::uint64_t> taps_outside(std::int64_t batch, const Window& window) {
   std::vector<std::uint64_t> outside(batch);
@@ -148,6 +144,18 @@ std::vector<Gemm::Item> items_of(const Patches& patches, const Panels& panels,
 
 }  // namespace
 
+Gemm over_windows(const Operand& x, const Window& window, std::int64_t groups,
+                  const Operand& weights, const Panels& panels) {
+  const Patches patches = patches_of(from_corner(x, window), window, groups);
+  Gemm gemm{patches.x, patches.pixels, patches.taps,
+            weights,   panels,         items_of(patches, panels, groups)};
+  if (has_padding(window)) {
+    gemm.outside = taps_outside(x.shape[0], window);
+    gemm.zeros.resize(x.shape[1] / groups);
+  }
+  return gemm;
+}
+
 void lower_convolution(const Call& call, Lowering& lowering) {
   const auto groups = call.attr<std::int64_t>("groups");
   const Window window = window_of(call);
@@ -160,20 +168,18 @@ void lower_convolution(const Call& call, Lowering& lowering) {
       has_padding(window) && call.shape(1)[1] >= fewest_skipping_channels &&
       element_count(per_axis(window, &WindowAxis::size)) <= simd::Padding::most_taps;
   const Operand x = read_padded(call.input(0), skips_padding ? Window() : window, words, lowering);
-  const Patches patches = patches_of(skips_padding ? from_corner(x, window) : x, window, groups);
-  Panels panels(std::ssize(patches.taps), call.shape(1)[0] / groups, words);
+  Window left = window;
+  for (WindowAxis& axis : left) {
+    if (!skips_padding) axis.before = axis.after = 0;
+  }
+  Panels panels(element_count(per_axis(window, &WindowAxis::size)) * x.shape[1] / groups,
+                call.shape(1)[0] / groups, words);
   const std::int64_t depth = panels.unpaired().depth();
   const Operand weights =
       read_panels(lowering, call.input(1), order, panels, [&](const Strides& /*dense*/) {
         return Matrices{offsets_of({groups}, {{panels.columns() * depth}}), 1, depth};
       });
-  Gemm gemm{patches.x, patches.pixels, patches.taps,
-            weights,   panels,         items_of(patches, panels, groups)};
-  if (skips_padding) {
-    gemm.outside = taps_outside(x.shape[0], window);
-    gemm.zeros.resize(x.shape[1] / groups);
-  }
-  emit_gemm(std::move(gemm), order, lowering);
+  emit_gemm(over_windows(x, left, groups, weights, panels), order, lowering);
 }
 
 /// The weight gradient is the same matrix of windows, transposed, times the gradient of the result.

@@ -19,41 +19,12 @@ struct GemmLaunch {
   Gemm gemm;
   Result result;
 
-  /// Neighbouring tasks share their rows, so each thread keeps to its own part of an image from one
-  /// layer to the next. Where the weights are the larger operand, each keeps to its own panels.
   void operator()(Buffers buffers) const {
-    const Panels& panels = gemm.panels;
-    const std::int64_t threads = get_num_threads();
-    const std::int64_t rows = std::ssize(gemm.row_offsets);
-    const std::int64_t tile = panels.kernel().tile_rows;
-    const std::int64_t wanted_tasks = ceil_div(threads * tasks_per_thread, std::ssize(gemm.items));
-    const bool by_rows = rows > panels.columns();
-    const std::int64_t fitting =
-        by_rows ? std::clamp(resident_floats / panels.depth(), 8 * tile, most_rows) : most_rows;
-    std::int64_t bands = std::max(ceil_div(rows, fitting), ceil_div(wanted_tasks, panels.count()));
-    if (by_rows) bands = round_up(bands, threads);
-    bands = std::min(bands, ceil_div(rows, tile));
-    // A short band had better cut a tile than be a whole tile taller than the next band.
-    const std::int64_t unit = rows / bands < 8 * tile ? 1 : tile;
-    const std::int64_t units = ceil_div(rows, unit);
-
-    const std::int64_t blocks = std::ssize(gemm.items) * bands * panels.count();
-    const std::int64_t block_work =
-        ceil_div(std::max(rows, tile) * panels.size(), bands * panels.count());
-    parallel_parts(blocks, ceil_div(least_task_work, block_work), [&](auto block, auto end) {
-      for (; block < end; ++block) {
-        const std::int64_t within = block % (bands * panels.count());
-        const std::int64_t band = by_rows ? within / panels.count() : within % bands;
-        const std::int64_t first = band * units / bands * unit;
-        const std::int64_t last = std::min((band + 1) * units / bands * unit, rows);
-        run_block(buffers, gemm.items[block / (bands * panels.count())], first, last - first,
-                  by_rows ? within % panels.count() : within / bands);
-      }
-    });
+    for_each_block(gemm, [&](const Gemm::Block& block) { run_block(buffers, block); });
   }
 
-  void run_block(Buffers buffers, const Gemm::Item& item, std::int64_t row, std::int64_t rows,
-                 std::int64_t panel) const {
+  void run_block(Buffers buffers, const Gemm::Block& block) const {
+    const auto& [item, row, rows, panel] = block;
     const Panels& panels = gemm.panels;
     const std::int64_t top = item.first_row + row;
     panels.multiply(panel, {.a = floats(gemm.a, buffers) + item.a_offset,
@@ -72,6 +43,39 @@ struct GemmLaunch {
 };
 
 }  // namespace
+
+// Neighbouring tasks share their rows, so each thread keeps to its own part of an image from one
+// layer to the next. Where the weights are the larger operand, each keeps to its own panels.
+void for_each_block(const Gemm& gemm, const std::function<void(const Gemm::Block&)>& run) {
+  const Panels& panels = gemm.panels;
+  const std::int64_t threads = get_num_threads();
+  const std::int64_t rows = std::ssize(gemm.row_offsets);
+  const std::int64_t tile = panels.kernel().tile_rows;
+  const std::int64_t wanted_tasks = ceil_div(threads * tasks_per_thread, std::ssize(gemm.items));
+  const bool by_rows = rows > panels.columns();
+  const std::int64_t fitting =
+      by_rows ? std::clamp(resident_floats / panels.depth(), 8 * tile, most_rows) : most_rows;
+  std::int64_t bands = std::max(ceil_div(rows, fitting), ceil_div(wanted_tasks, panels.count()));
+  if (by_rows) bands = round_up(bands, threads);
+  bands = std::min(bands, ceil_div(rows, tile));
+  // A short band had better cut a tile than be a whole tile taller than the next band.
+  const std::int64_t unit = rows / bands < 8 * tile ? 1 : tile;
+  const std::int64_t units = ceil_div(rows, unit);
+
+  const std::int64_t blocks = std::ssize(gemm.items) * bands * panels.count();
+  const std::int64_t block_work =
+      ceil_div(std::max(rows, tile) * panels.size(), bands * panels.count());
+  parallel_parts(blocks, ceil_div(least_task_work, block_work), [&](auto block, auto end) {
+    for (; block < end; ++block) {
+      const std::int64_t within = block % (bands * panels.count());
+      const std::int64_t band = by_rows ? within / panels.count() : within % bands;
+      const std::int64_t first = band * units / bands * unit;
+      const std::int64_t last = std::min((band + 1) * units / bands * unit, rows);
+      run({gemm.items[block / (bands * panels.count())], first, last - first,
+           by_rows ? within % panels.count() : within / bands});
+    }
+  });
+}
 
 void emit_gemm(Gemm gemm, const Order& order, Lowering& lowering) {
   const Result result(lowering, order);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/ops/panels.hpp"
+#include "ops/convolution/window.hpp"
 
 namespace plait::cpu {
 
@@ -12,6 +13,14 @@ struct Gemm {
     std::int64_t b_matrix = 0;
     std::int64_t first_row = 0;
     std::int64_t first_column = 0;
+  };
+
+  /// Some rows of one item times one panel.
+  struct Block {
+    const Item& item;
+    std::int64_t row;
+    std::int64_t rows;
+    std::int64_t panel;
   };
 
   Operand a;
@@ -25,6 +34,14 @@ struct Gemm {
   std::vector<std::uint64_t> outside{};
   std::vector<float> zeros{};
 };
+
+/// The convolution of `x`, in words. Any padding is left to the kernel, and needs its channels
+/// last.
+Gemm over_windows(const Operand& x, const Window& window, std::int64_t groups,
+                  const Operand& weights, const Panels& panels);
+
+/// Divides the blocks among the threads.
+void for_each_block(const Gemm& gemm, const std::function<void(const Gemm::Block&)>& run);
 
 /// Emits the matmuls as the claimed node, with all of its epilogue. The result has `order`.
 void emit_gemm(Gemm gemm, const Order& order, Lowering& lowering);

@@ -20,7 +20,7 @@ class Panels {
   /// `depth` counts words.
   Panels(std::int64_t depth, std::int64_t columns, simd::Words words = simd::Words::floats);
 
-  [[nodiscard]] bool has_pairs() const { return words_ != simd::Words::floats; }
+  [[nodiscard]] bool has_pairs() const { return words_ == simd::Words::bfloat16_pairs; }
   /// The panels of the same matrix in float32.
   [[nodiscard]] Panels unpaired() const { return {depth_ * (has_pairs() ? 2 : 1), columns_}; }
   /// Converts matrices that are packed for unpaired() to the format of these panels.

@@ -6,6 +6,10 @@
 
 #include "core/tensor/layout.hpp"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
@@ -16,11 +20,21 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+/// How two vectors of words are multiplied. Bytes have an instruction on most processors, and are
+/// otherwise split into 16 bits, so that nothing saturates.
+enum class Product : std::uint8_t { floats, pairs, bytes, split_bytes };
+constexpr bool is_integer(Product kind) { return kind >= Product::bytes; }
+
 /// The sums, one row of the panel and a broadcast fill 29 of 32 registers, or 15 of 16.
 constexpr int tile_rows = 6;
 /// With one vector in a row, it takes this many sums to hide their latency.
 constexpr int narrow_tile_rows = 8;
-constexpr int rows_for(std::int64_t vectors) { return vectors == 1 ? narrow_tile_rows : tile_rows; }
+/// Split bytes take twice the registers for their operands.
+constexpr int split_tile_rows = lanes < 16 && HWY_ARCH_X86 ? 4 : 5;
+constexpr int rows_for(Product kind, std::int64_t vectors) {
+  if (vectors == 1) return narrow_tile_rows;
+  return kind == Product::split_bytes ? split_tile_rows : tile_rows;
+}
 constexpr int most_vectors = HWY_ARCH_X86 && lanes < 16 ? 2 : 4;
 /// The cache block: the part of a panel that is multiplied with all rows before the next part.
 constexpr std::int64_t block_bytes = 128 << 10;
@@ -41,10 +55,59 @@ struct Block {
 
 constexpr bool has_avx512 = HWY_ARCH_X86 && lanes == 16;
 
-template <Words Kind>
+HWY_INLINE Vector add_integers(Vector a, Vector b) {
+  return hn::BitCast(d, hn::Add(hn::BitCast(d_int, a), hn::BitCast(d_int, b)));
+}
+
+/// The four products of each word's bytes, added up.
+HWY_INLINE Vector split_product(Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  constexpr hn::Repartition<std::uint16_t, decltype(d)> unsigned_halves;
+  constexpr hn::Repartition<std::int16_t, decltype(d)> halves;
+  const auto x = hn::BitCast(unsigned_halves, a);
+  const auto y = hn::BitCast(halves, b);
+  const auto in_pairs = [&](auto left, auto right) HWY_ATTR {
+    auto unused = hn::Zero(d_int);
+    return hn::ReorderWidenMulAccumulate(d_int, hn::BitCast(halves, left), right, hn::Zero(d_int),
+                                         unused);
+  };
+  return hn::BitCast(d, hn::Add(in_pairs(hn::And(x, hn::Set(unsigned_halves, 0xFF)),
+                                         hn::ShiftRight<8>(hn::ShiftLeft<8>(y))),
+                                in_pairs(hn::ShiftRight<8>(x), hn::ShiftRight<8>(y))));
+#else
+  auto total = hn::Zero(d_int);
+  unrolled<4>([&](auto i) HWY_ATTR {
+    constexpr int bit = 8 * decltype(i)::value;
+    total = hn::Add(
+        total, hn::Mul(hn::And(hn::ShiftRight<bit>(hn::BitCast(d_int, a)), hn::Set(d_int, 0xFF)),
+                       hn::ShiftRight<24>(hn::ShiftLeft<24 - bit>(hn::BitCast(d_int, b)))));
+  });
+  return hn::BitCast(d, total);
+#endif
+}
+
+template <Product Kind>
 HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
+  if constexpr (Kind == Product::bytes) {
+    // Highway lacks these instructions too.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  if constexpr (Kind == Words::bfloat16_pairs) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+    const Vector centred =
+        hn::Xor(a, hn::BitCast(d, hn::Set(d_int, static_cast<int>(0x80808080U))));
+#ifndef __ARM_FEATURE_DOTPROD
+    // Lets the assembler take the instruction. It runs only on a processor that has it.
+    asm(".arch armv8.4-a+crypto");
+#endif
+    asm volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(centred.raw), "w"(b.raw));
+#endif
+    return sum;
+  }
+  if constexpr (Kind == Product::split_bytes) return add_integers(sum, split_product(a, b));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (Kind == Product::pairs) {
     // Highway lacks this instruction, and the intrinsic would need a target of its own.
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
@@ -53,7 +116,7 @@ HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
   return hn::MulAdd(a, b, sum);
 }
 
-template <Words Kind, bool IsAtEdge, int Rows, int Vectors>
+template <Product Kind, bool IsAtEdge, int Rows, int Vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row,
                                             const Block& block) {
   const Partial last{(Vectors - 1) * lanes, p.columns - ((Vectors - 1) * lanes)};
@@ -100,7 +163,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row
         a[i] = is_outside ? padding.zeros - p.depth_offsets[first] : p.a + p.row_offsets[row + i];
         is_empty &= is_outside;
       });
-      if (!is_empty) add_terms(first, next - first);
+      if (!is_empty || is_integer(Kind)) add_terms(first, next - first);
       first = next;
     }
   } else {
@@ -113,11 +176,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row
     });
   };
   const auto add = [&](const float* lines, std::int64_t line_step) HWY_ATTR {
-    each([&](Vector& sum, int i, int v)
-             HWY_ATTR { sum = hn::Add(sum, load(lines + (i * line_step), v)); });
+    each([&](Vector& sum, int i, int v) HWY_ATTR {
+      const Vector term = load(lines + (i * line_step), v);
+      sum = is_integer(Kind) ? add_integers(sum, term) : hn::Add(sum, term);
+    });
   };
   if (block.first > 0) add(c, step);
-  if (block.first + block.depth == p.depth) {
+  if (!is_integer(Kind) && block.first + block.depth == p.depth) {
     const Finish& f = p.finish;
     if (f.bias != nullptr) add(f.bias, 0);
     if (f.residual != nullptr) add(f.residual + (row * f.residual_step), f.residual_step);
@@ -131,21 +196,21 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row
   });
 }
 
-template <Words Kind, bool IsAtEdge>
+template <Product Kind, bool IsAtEdge>
 constexpr auto tiles = []<std::size_t... I>(std::index_sequence<I...>) {
-  return std::array{
-      multiply_tile<Kind, IsAtEdge,
-                    std::min<int>((I % narrow_tile_rows) + 1, rows_for((I / narrow_tile_rows) + 1)),
-                    (I / narrow_tile_rows) + 1>...};
+  return std::array{multiply_tile<Kind, IsAtEdge,
+                                  std::min<int>((I % narrow_tile_rows) + 1,
+                                                rows_for(Kind, (I / narrow_tile_rows) + 1)),
+                                  (I / narrow_tile_rows) + 1>...};
 }(std::make_index_sequence<narrow_tile_rows * most_vectors>{});
 
-template <Words Kind>
+template <Product Kind>
 void multiply_blocks(const GemmBlock& p) {
   const std::int64_t vectors = ceil_div(p.columns, lanes);
   const std::int64_t line_bytes = vectors * lanes * std::int64_t{sizeof(float)};
   const std::int64_t block_depth =
       ceil_div(p.depth, ceil_div(p.depth, std::min(block_bytes / line_bytes, most_block_depth)));
-  const std::int64_t tallest = rows_for(vectors);
+  const std::int64_t tallest = rows_for(Kind, vectors);
   const std::int64_t tile_count = ceil_div(p.rows, tallest);
 
   for (std::int64_t first = 0; first < p.depth; first += block_depth) {
@@ -169,7 +234,7 @@ void multiply_blocks(const GemmBlock& p) {
 }
 
 /// Multiplies short ranges of the depth in float32, and adds up their results in float64.
-template <Words Kind>
+template <Product Kind>
 HWY_NOINLINE void multiply_deep(const GemmBlock& p) {
   constexpr std::int64_t chunk = 512;
   // Enough to hide the time that the panel takes to come from memory, and few enough for the stack.
@@ -202,15 +267,33 @@ HWY_NOINLINE void multiply_deep(const GemmBlock& p) {
   }
 }
 
-template <Words Kind>
+template <Product Kind>
 void multiply(const GemmBlock& p) {
   p.depth > most_float32_depth ? multiply_deep<Kind>(p) : multiply_blocks<Kind>(p);
 }
 
+bool has_byte_products() {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return __builtin_cpu_supports("avx512vnni");
+#elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+  // A processor with AVX-512 gets here only to stand in for an older one.
+  return __builtin_cpu_supports("avxvnni") && !__builtin_cpu_supports("avx512f");
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON && defined(__APPLE__)
+  return true;
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
 GemmKernel describe(Words words) {
-  constexpr Words pairs = has_avx512 ? Words::bfloat16_pairs : Words::floats;
-  return {lanes, tile_rows, most_vectors,
-          std::array{multiply<Words::floats>, multiply<pairs>}[words == Words::floats ? 0 : 1]};
+  constexpr Product pairs = has_avx512 ? Product::pairs : Product::floats;
+  if (words == Words::floats) return {lanes, tile_rows, most_vectors, multiply<Product::floats>};
+  if (words == Words::bfloat16_pairs) return {lanes, tile_rows, most_vectors, multiply<pairs>};
+  if (!has_byte_products())
+    return {lanes, split_tile_rows, most_vectors, multiply_blocks<Product::split_bytes>};
+  return {lanes, tile_rows, most_vectors, multiply_blocks<Product::bytes>, HWY_ARCH_X86 ? 0 : 128};
 }
 
 bool has_pairs() {

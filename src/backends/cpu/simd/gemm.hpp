@@ -52,10 +52,13 @@ struct GemmKernel {
   std::int64_t tile_rows;
   std::int64_t most_vectors;
   void (*run)(const GemmBlock&);
+  /// What it subtracts from each byte of `a`, where the instruction takes only signed ones.
+  std::int32_t subtracted = 0;
 };
 
-/// What each 32 bits of both operands hold. The depth counts such words.
-enum class Words : std::uint8_t { floats, bfloat16_pairs };
+/// What each 32 bits of both operands hold. The depth counts such words. Bytes are unsigned in
+/// `a` and signed in `b`. Their sums are int32 and have no Finish, and `zeros` may hold any code.
+enum class Words : std::uint8_t { floats, bfloat16_pairs, bytes };
 
 /// Whether this processor has a dot-product instruction for bfloat16 pairs, which kernels require.
 bool multiplies_pairs();

@@ -14,7 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
 
-inline constexpr hn::RebindToSigned<decltype(d)> d_int;
 inline constexpr int mantissa_bits = 23;
 inline constexpr int exponent_bias = 127;
 /// ln 2 in two parts. The first is short, so that multiplying it by an exponent is exact.

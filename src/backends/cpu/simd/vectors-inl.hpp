@@ -19,6 +19,7 @@ namespace plait::cpu::simd::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr hn::ScalableTag<float> d;
+inline constexpr hn::RebindToSigned<decltype(d)> d_int;
 using Vector = hn::Vec<decltype(d)>;
 inline constexpr std::int64_t lanes = hn::MaxLanes(d);
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
@@ -80,6 +81,31 @@ struct Partial {
     return hn::IfThenElse(hn::FirstN(d, count), value, all(padding));
   }
 };
+
+/// A part of an array of bytes, as floats.
+template <class Part>
+HWY_INLINE Vector load_bytes(Part part, const std::uint8_t* array) {
+  constexpr hn::Rebind<std::uint8_t, decltype(d)> bytes;
+  if constexpr (std::is_same_v<Part, Whole>) {
+    return hn::ConvertTo(d, hn::PromoteTo(d_int, hn::LoadU(bytes, array + part.at)));
+  } else {
+    std::array<std::uint8_t, lanes> copy{};
+    std::copy_n(array + part.at, part.count, copy.begin());
+    return load_bytes(Whole{0}, copy.data());
+  }
+}
+
+/// Stores the lowest byte of each integer.
+template <class Part>
+HWY_INLINE void store_low_bytes(hn::Vec<decltype(d_int)> values, Part part, std::uint8_t* array) {
+  constexpr hn::Rebind<std::uint8_t, decltype(d)> bytes;
+  const auto low = hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), values));
+  if constexpr (std::is_same_v<Part, Whole>) {
+    hn::StoreU(low, bytes, array + part.at);
+  } else {
+    store_some(bytes, low, array + part.at, part.count);
+  }
+}
 
 template <class Body>
 HWY_INLINE void for_each_vector(std::int64_t count, const Body& body) {

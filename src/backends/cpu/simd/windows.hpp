@@ -13,7 +13,7 @@ enum class WindowKind : std::uint8_t { weighted, maximum, mean, mean_with_paddin
 /// One image, with its channels innermost.
 struct Windows {
   WindowKind kind = WindowKind::weighted;
-  WindowAxis deep;
+  WindowAxis deep{};
   WindowAxis vertical;
   WindowAxis horizontal;
   std::int64_t channels = 0;

@@ -24,6 +24,9 @@ HWY_INLINE void run_block(std::span<const Link> links, const Stream* streams, st
     float* data =
         stream.data + (row * stream.row_step) + (stream.kind == Stream::Kind::matrix ? column : 0);
     if (stream.offsets != nullptr) data += stream.offsets[row * stream.offset_step];
+    const auto bytes = [&] {
+      return reinterpret_cast<std::uint8_t*>(stream.data) + (row * stream.row_step) + column;
+    };
     const auto in_order = [&](const auto& op) HWY_ATTR {
       if (stream.kind == Stream::Kind::column) {
         set([&, other = all(*data)](Vector x, int) HWY_ATTR { return op(x, other); });
@@ -75,6 +78,20 @@ HWY_INLINE void run_block(std::span<const Link> links, const Stream* streams, st
         break;
       case relu:
         set([](Vector x, int) HWY_ATTR { return at_least(x, all(0)); });
+        break;
+      case round:
+        set([](Vector x, int) HWY_ATTR { return hn::Round(x); });
+        break;
+      case load_bytes:
+        set([&](Vector, int i)
+                HWY_ATTR { return HWY_NAMESPACE::load_bytes(part, bytes() + (i * lanes)); });
+        break;
+      case store_bytes:
+        set([&](Vector x, int i) HWY_ATTR {
+          store_low_bytes(hn::ConvertTo(d_int, hn::IfThenZeroElse(hn::IsNaN(x), x)), part,
+                          bytes() + (i * lanes));
+          return x;
+        });
         break;
     }
   }

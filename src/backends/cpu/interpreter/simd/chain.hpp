@@ -25,6 +25,10 @@ struct Link {
     square,
     sqrt,
     relu,
+    round,
+    /// These convert from and to a matrix of uint8. What is stored must be whole and in range.
+    load_bytes,
+    store_bytes,
   };
 
   Code code;
