@@ -94,11 +94,12 @@ std::vector<std::uint64_t> taps_outside(std::int64_t batch, const Window& window
   return outside;
 }
 
-/// `x` as if it had its padding. Only its offset changes.
-Operand from_corner(Operand x, const Window& window) {
+/// How many elements before `x` its padding would start.
+std::int64_t padding_before(const Operand& x, const Window& window) {
+  std::int64_t count = 0;
   for (std::size_t i = 0; i < window.size(); ++i)
-    x.layout.offset -= window[i].before * x.layout.strides[i + 2];
-  return x;
+    count += window[i].before * x.layout.strides[i + 2];
+  return count;
 }
 
 Operand read_padded(const Tensor& image, const Window& window, simd::Words words,
@@ -146,7 +147,9 @@ std::vector<Gemm::Item> items_of(const Patches& patches, const Panels& panels,
 
 Gemm over_windows(const Operand& x, const Window& window, std::int64_t groups,
                   const Operand& weights, const Panels& panels) {
-  const Patches patches = patches_of(from_corner(x, window), window, groups);
+  Patches patches = patches_of(x, window, groups);
+  const std::int64_t before = padding_before(x, window);
+  for (std::int64_t& pixel : patches.pixels) pixel -= before;
   Gemm gemm{patches.x, patches.pixels, patches.taps,
             weights,   panels,         items_of(patches, panels, groups)};
   if (has_padding(window)) {
