@@ -30,12 +30,13 @@ TEST_P(Codes, MultiplyExactly) {
 
 TEST_P(Codes, StayCodesThroughAResidualBlock) {
   for (int trial = 0; trial < 12; ++trial) {
-    const std::int64_t channels = between(8, 24);
+    const std::int64_t channels = between(8, 80);
     const std::int64_t groups = trial % 2 == 0 ? 1 : channels;
     const Tensor weight = codes({channels, channels / groups, 3, 3}, DType::int8);
     const auto block = [&](const Tensor& input) {
       const Tensor x = dequantize(input, 0.5, 120);
-      const Tensor y = conv2d(x, dequantize(weight, 0x1p-10), {.padding = 1, .groups = groups});
+      const Tensor y =
+          conv2d(x, dequantize(weight, 0x1p-10, trial % 3), {.padding = 1, .groups = groups});
       const Tensor sum = quantize(relu(dequantize(quantize(y, 1, 100), 1, 100) + x), 2, 3);
       return quantize(square(dequantize(sum, 0.25, 3)), 4);
     };

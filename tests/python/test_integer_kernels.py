@@ -111,11 +111,24 @@ def test_a_block_between_quantisers_stays_in_codes(tail, dtype, seed):
     actual, names = compiled(block, x)
     assert names.count("integer_product") == 1
     assert not any(op in name for name in names for op in ("convolution", "sigmoid", "relu"))
+    assert ("max_pool" in names) == (tail == "pool")
     assert ("lookup" in names) == (tail in ("silu", "concat"))
     # A sum that lies on the edge between two codes may round either way.
     steps = np.abs(actual - block(constant(x)).numpy()) / 0.05
     assert steps.max() < 2
     assert np.mean(steps > 0.01) < 2e-3
+
+
+def test_max_pooling_of_codes(seed):
+    rng = random.Random(seed)
+    rank, size = rng.randint(1, 2), rng.randint(2, 4)
+    x = codes(rng, np.uint8, 2, rng.choice(MEDIUM), *[rng.randint(8, 20) for _ in range(rank)])
+    window = {"stride": rng.randint(1, 3), "padding": 1, "dilation": rng.randint(1, 2)}
+    window["ceil_mode"], name = rng.random() < 0.5, f"max_pool{rank}d"
+    actual, names = compiled(lambda x: getattr(plait, name)(x, size, **window), x)
+    assert "max_pool" in names
+    expected = getattr(functional, name)(torch.tensor(x).float(), size, **window)
+    np.testing.assert_array_equal(actual, expected)
 
 
 def test_quantising_and_dequantising_round_as_defined():

@@ -18,8 +18,12 @@ inline std::unique_ptr<Launch> launch(std::function<void(Buffers)> body) {
 inline constexpr DType real = DType::float32;
 
 /// Null for an undefined operand.
+template <class T>
+T* elements(const Operand& operand, Buffers buffers) {
+  return operand.defined() ? reinterpret_cast<T*>(operand.address(buffers)) : nullptr;
+}
 inline float* floats(const Operand& operand, Buffers buffers) {
-  return operand.defined() ? reinterpret_cast<float*>(operand.address(buffers)) : nullptr;
+  return elements<float>(operand, buffers);
 }
 
 /// An optional input, dense in `order`, or else in row-major order.
@@ -57,6 +61,7 @@ bool claims_integer_depthwise(const Call& call);
 void lower_integer_depthwise(const Call& call, Lowering& lowering);
 void lower_block_product(const Call& call, Lowering& lowering);
 void lower_lookup(const Call& call, Lowering& lowering);
+void lower_max_pool_of_codes(const Call& call, Lowering& lowering);
 bool claims_grid_sample(const Call& call);
 void lower_grid_sample(const Call& call, Lowering& lowering);
 void lower_overwrite(const Call& call, Lowering& lowering);

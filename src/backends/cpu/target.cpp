@@ -79,6 +79,9 @@ bool has_long_rows(const Call& call) {
   return call.axis() == call.output().ndim() - 1 && call.output().shape(-1) >= shortest_row;
 }
 
+/// The depthwise kernels make vectors of channels, so they need several.
+bool has_depthwise_vectors(const Call& call) { return is_depthwise(call) && call.shape(0)[1] > 1; }
+
 /// Null for an op that is left to the compiler to decompose or fuse.
 Lower lowering_for(const Call& call) {
   const Tensor& y = call.output();
@@ -86,17 +89,16 @@ Lower lowering_for(const Call& call) {
   if (op == &matmul_op && is_matrix_times_vector(call)) return nullptr;
   if (op == &block_product_op) return lower_block_product;
   if (op == &lookup_op) return lower_lookup;
-  if (op == &integer_product_op && call.input(integer_product::b).dtype() == real)
+  if (op == &max_pool_op && y.dtype() == DType::uint8 && y.ndim() <= 4)
+    return lower_max_pool_of_codes;
+  if (op == &integer_product_op && convolves(call) && has_depthwise_vectors(call))
     return claims_integer_depthwise(call) ? lower_integer_depthwise : nullptr;
   if (op == &integer_product_op) return claims_integer_gemm(call) ? lower_integer_gemm : nullptr;
   if (y.dtype() == real || is_half(y.dtype())) {
     const bool has_few_axes = y.ndim() <= 5;
     if (op == &matmul_op) return lower_matmul;
-    if (op == &convolution_op) {
-      const bool depthwise = call.shape(1)[1] == 1 &&
-                             call.attr<std::int64_t>("groups") == y.shape(1) && y.shape(1) > 1;
-      return depthwise && has_few_axes ? lower_window : lower_convolution;
-    }
+    if (op == &convolution_op)
+      return has_depthwise_vectors(call) && has_few_axes ? lower_window : lower_convolution;
     if (op == &grid_sample_op && claims_grid_sample(call)) return lower_grid_sample;
     if (op == &log_softmax_op && has_long_rows(call)) return lower_log_softmax;
     if (op == &max_pool_op && has_few_axes) return lower_window;

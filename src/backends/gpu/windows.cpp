@@ -104,10 +104,6 @@ BoundedKernel depthwise(const Operand& x, const Operand& weight, const Operand& 
   return std::move(kernel).finish(Reducer::sum, terms, rest);
 }
 
-bool is_depthwise(const Call& call) {
-  return call.shape(1)[1] == 1 && call.shape(1)[0] == call.shape(0)[1];
-}
-
 void lower_depthwise(const Call& call, Lowering& lowering, const Compile& compile) {
   Order filters_last = row_major(call.shape(1).size());
   std::ranges::rotate(filters_last, filters_last.begin() + 1);

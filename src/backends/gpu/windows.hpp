@@ -24,7 +24,6 @@ BoundedKernel depthwise(const Operand& x, const Operand& weight, const Operand& 
 
 using Compile = std::function<std::unique_ptr<Launch>(const BoundedKernel&)>;
 
-bool is_depthwise(const Call& convolution);
 void lower_depthwise(const Call& call, Lowering& lowering, const Compile& compile);
 /// Whether all windows of an average pooling count as many elements, as lower_pool() requires.
 bool has_one_divisor(const Call& average);

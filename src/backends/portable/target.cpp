@@ -75,7 +75,7 @@ class PortableTarget final : public Target {
     const Op* const op = call.output().node().op;
     const gpu::Compile generated = std::bind_front(&PortableTarget::launch_of, this);
     if (op == &max_pool_op) return gpu::lower_pool(call, lowering, generated);
-    if (op == &convolution_op && gpu::is_depthwise(call))
+    if (op == &convolution_op && is_depthwise(call))
       return gpu::lower_depthwise(call, lowering, generated);
     const auto load = [](const gpu::Program& program) {
       return make_launch([program](bool) { return program; });

@@ -153,12 +153,6 @@ class LayerRaiser {
            uses_.at(&input_of(original, i).node()) == 1;
   }
 
-  static bool is_depthwise(const Tensor& x) {
-    const Call call(x);
-    return call.has("groups") && call.shape(1)[1] == 1 && x.shape(1) > 1 &&
-           call.attr<std::int64_t>("groups") == x.shape(1);
-  }
-
   /// The product for the layer `x`, whose `scale` and `bias` broadcast to it. Undefined if it does
   /// not have that form, or if the device declines it.
   Tensor product_for(const Tensor& x, const Quantized& a, Quantized b, const Tensor& bias,
@@ -171,8 +165,7 @@ class LayerRaiser {
         !varies_only_along(b.zero, 0, b.codes.ndim()) || !varies_only_along(bias, axis, x.ndim()) ||
         !varies_only_along(scale, axis, x.ndim()))
       return {};
-    b = is_depthwise(x) ? Quantized{astype(b.codes, DType::float32) - b.zero, real_number(0)}
-                        : b.as(DType::int8);
+    b = b.as(DType::int8);
     if (!number_in(b.zero) &&
         assumptions_.holds("is zero", {b.zero}, [&] { return all(b.zero == 0); }))
       b.zero = real_number(0);
@@ -191,10 +184,6 @@ class LayerRaiser {
   Tensor from_floats(const Tensor& x) {
     const std::optional<Quantized> a = source_of(input_of(x, 0));
     if (!a || a->scale.size() != 1) return {};
-    // Its few weights stay floats.
-    if (is_depthwise(x))
-      return product_for(x, *a, {input_of(x, 1), real_number(0)}, real_number(0), a->scale,
-                         x.dtype());
     const std::optional<Quantized> b = source_of(input_of(x, 1));
     const bool is_convolution = is_op(x, convolution_op);
     const int rank = input_of(x, 1).ndim();

@@ -50,6 +50,20 @@ struct WindowAxis {
 
 using Window = std::vector<WindowAxis>;
 
+/// A window of one or two axes as one of two.
+struct Plane {
+  explicit Plane(const Window& window)
+      : vertical(window.size() > 1 ? window.front() : WindowAxis()), horizontal(window.back()) {}
+
+  WindowAxis vertical;
+  WindowAxis horizontal;
+};
+
+/// Whether a convolution has one filter for each channel.
+inline bool is_depthwise(const Call& convolution) {
+  return convolution.shape(1)[1] == 1 && convolution.shape(1)[0] == convolution.shape(0)[1];
+}
+
 inline bool has_padding(const Window& window) {
   return std::ranges::any_of(window, [](const WindowAxis& x) { return x.before + x.after > 0; });
 }

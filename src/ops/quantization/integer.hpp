@@ -7,9 +7,9 @@
 namespace plait {
 
 namespace integer_product {
-/// `a` is uint8, and `a_zero` is one number. `b` is constant-foldable, with a filter on each row.
-/// It is int8, except in a depthwise convolution, where it is float32 with no zero point. The
-/// others are float32, with one number in all or one for each filter. `residual` is optional.
+/// `a` is uint8, and `a_zero` is one number. `b` is int8 and constant-foldable, with a filter on
+/// each row. The others are float32, with one number in all or one for each filter. `residual` is
+/// optional.
 enum Input : std::uint8_t { a, b, a_zero, b_zero, bias, scale, shift, residual };
 }  // namespace integer_product
 

@@ -16,15 +16,7 @@ namespace {
 Operand read_word_panels(const Tensor& x, std::int64_t depth, Lowering& lowering) {
   const Panels panels(depth, x.shape(0));
   return lowering.read_packed(x, fmt::format("words in vectors of {}", panels.kernel().lanes),
-                              [&](const Tensor& value) {
-                                const Tensor words = value.contiguous();
-                                Tensor packed = allocate_tensor({panels.size()}, real);
-                                parallel_for(panels.count(), [&](std::int64_t panel) {
-                                  panels.pack(panel, static_cast<const float*>(words.data()), 1,
-                                              depth, mutable_data<float>(packed));
-                                });
-                                return packed;
-                              });
+                              [&](const Tensor& value) { return panels.pack_words(value); });
 }
 
 struct BlockProduct {

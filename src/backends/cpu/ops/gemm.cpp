@@ -14,6 +14,9 @@ constexpr std::int64_t tasks_per_thread = 4;
 constexpr std::int64_t resident_floats = 32 << 10;
 /// Enough rows to hide the time that a panel takes to come from memory.
 constexpr std::int64_t most_rows = 256;
+/// With this many rows for each thread, reading all the weights costs less than fetching the other
+/// threads' codes from their caches.
+constexpr std::int64_t enough_rows_of_codes = 48;
 
 struct GemmLaunch {
   Gemm gemm;
@@ -52,7 +55,8 @@ void for_each_block(const Gemm& gemm, const std::function<void(const Gemm::Block
   const std::int64_t rows = std::ssize(gemm.row_offsets);
   const std::int64_t tile = panels.kernel().tile_rows;
   const std::int64_t wanted_tasks = ceil_div(threads * tasks_per_thread, std::ssize(gemm.items));
-  const bool by_rows = rows > panels.columns();
+  const bool by_rows =
+      rows > panels.columns() || (panels.has_bytes() && rows >= threads * enough_rows_of_codes);
   const std::int64_t fitting =
       by_rows ? std::clamp(resident_floats / panels.depth(), 8 * tile, most_rows) : most_rows;
   std::int64_t bands = std::max(ceil_div(rows, fitting), ceil_div(wanted_tasks, panels.count()));

@@ -8,13 +8,21 @@
 
 namespace plait::cpu {
 
+inline constexpr std::int64_t codes_in_a_word = 4;
+/// With more terms, a sum may overflow.
+inline constexpr std::int64_t most_integer_terms = 1 << 15;
+
 class IntegerResult {
  public:
   IntegerResult(const Call& product, Lowering& lowering, const Order& order);
 
-  [[nodiscard]] float a_zero(Buffers buffers) const { return *floats(a_zero_, buffers); }
-  /// Writes a block that starts at `first`. `sums` says where it lies, and how to correct it.
-  void write(Buffers buffers, simd::Sums sums, TileSize first) const;
+  [[nodiscard]] std::uint8_t a_zero(Buffers buffers) const {
+    return static_cast<std::uint8_t>(*floats(a_zero_, buffers));
+  }
+  [[nodiscard]] bool has_filter_zeros() const { return b_zero_.defined(); }
+  /// Writes a block that starts at `first`. `sums` says where it lies, and has `a_zero`.
+  /// `inputs` is needed only if has_filter_zeros().
+  void write(Buffers buffers, simd::Sums sums, const simd::InputSums& inputs, TileSize first) const;
   /// Emits `body`, which reads `operands` and writes this result.
   void emit(Lowering& lowering, std::function<void(Buffers)> body,
             std::vector<Operand> operands) const;
@@ -22,6 +30,7 @@ class IntegerResult {
  private:
   Operand a_zero_;
   Operand b_zero_;
+  Operand filter_sums_;
   Operand bias_;
   Operand scale_;
   Operand shift_;

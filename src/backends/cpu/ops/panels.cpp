@@ -5,7 +5,7 @@
 #include "backends/cpu/interpreter/tile.hpp"
 #include "backends/cpu/simd/bfloat16.hpp"
 #include "backends/cpu/threads.hpp"
-#include "plait/manipulation.hpp"
+#include "ops/support.hpp"
 
 namespace plait::cpu {
 namespace {
@@ -45,6 +45,32 @@ void Panels::pack(std::int64_t panel, const float* source, std::int64_t depth_st
     const Tile to{reinterpret_cast<std::byte*>(packed), real, width, 1};
     move_tile(from.at(first, 0), to.at(first, 0), {std::min(block, depth_ - first), columns});
   }
+}
+
+Tensor Panels::pack_words(const Tensor& matrices) const {
+  // The memory of a view, or of a caller, may not be aligned to words.
+  const Tensor dense = matrices.contiguous();
+  const Tensor words =
+      reinterpret_cast<std::uintptr_t>(dense.data()) % sizeof(float) == 0 ? dense : dense.clone();
+  const auto matrix_count = static_cast<std::int64_t>(byte_size(words.dtype(), words.size()) /
+                                                      byte_size(real, depth_ * columns_));
+  Tensor packed = allocate_tensor({matrix_count, size()}, real);
+  pack_all(*this, {offsets_of({matrix_count}, {{depth_ * columns_}}), 1, depth_},
+           static_cast<const float*>(words.data()), mutable_data<float>(packed));
+  return packed;
+}
+
+Tensor Panels::unpack_words(const Tensor& packed, const Shape& shape, DType dtype) const {
+  Tensor matrices = allocate_tensor(shape, dtype);
+  parallel_for(packed.shape(0) * count(), [&](std::int64_t i) {
+    const std::int64_t matrix = i / count();
+    const std::int64_t panel = i % count();
+    const Tile from{mutable_data(packed), real, padded_columns_in(panel), 1};
+    const Tile to{mutable_data(matrices), real, 1, depth_};
+    move_tile(from.at(0, (matrix * size()) + offset(panel)),
+              to.at(0, (matrix * columns_) + first_column(panel)), {depth_, columns_in(panel)});
+  });
+  return matrices;
 }
 
 Tensor Panels::paired(const Tensor& packed) const {

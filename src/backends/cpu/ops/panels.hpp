@@ -21,6 +21,7 @@ class Panels {
   Panels(std::int64_t depth, std::int64_t columns, simd::Words words = simd::Words::floats);
 
   [[nodiscard]] bool has_pairs() const { return words_ == simd::Words::bfloat16_pairs; }
+  [[nodiscard]] bool has_bytes() const { return words_ == simd::Words::bytes; }
   /// The panels of the same matrix in float32.
   [[nodiscard]] Panels unpaired() const { return {depth_ * (has_pairs() ? 2 : 1), columns_}; }
   /// Converts matrices that are packed for unpaired() to the format of these panels.
@@ -52,6 +53,10 @@ class Panels {
   /// Copies one panel of `source` to its place in `packed`.
   void pack(std::int64_t panel, const float* source, std::int64_t depth_step,
             std::int64_t column_step, float* packed) const;
+  /// Packs a stack of matrices of any dtype, each of which has a column's words on each row.
+  [[nodiscard]] Tensor pack_words(const Tensor& matrices) const;
+  /// The inverse of pack_words().
+  [[nodiscard]] Tensor unpack_words(const Tensor& packed, const Shape& shape, DType dtype) const;
   /// Computes the columns of one panel. `problem` describes the whole matrices.
   void multiply(std::int64_t panel, const simd::GemmBlock& problem) const {
     multiply(panel, problem, {0, depth_});

@@ -13,84 +13,183 @@ namespace {
 /// Adding this rounds a small number to an integer, which is then in the low bits.
 constexpr float rounder = 0x1.8p23F;
 
-HWY_INLINE Vector rounded(Vector x, Vector lowest, Vector highest) {
-  return hn::Add(hn::Min(hn::Max(x, lowest), highest), all(rounder));
+HWY_INLINE auto as_integers(Vector x) { return hn::BitCast(d_int, x); }
+
+template <class Part>
+HWY_INLINE Vector load_columns(const Columns& x, Part part) {
+  return x.varies ? part.load(x.values) : all(*x.values);
 }
 
-/// Finishes one vector of columns in all rows, so that what belongs to a column stays in registers.
-template <class Result, bool AreIntegers, class Part>
-HWY_INLINE void finish_columns(const Sums& given, Part part, Result* results, std::int64_t step) {
+/// A row of a panel. Each step is applied to all its vectors before the next step, since the
+/// processor does not look far enough ahead to overlap their long chains by itself.
+template <int Vectors>
+struct Row {
+  Partial last;
+
+  HWY_INLINE void each(const auto& body) const {
+    unrolled<Vectors - 1>([&](auto v) HWY_ATTR { body(v, Whole{v * lanes}); });
+    body(Vectors - 1, last);
+  }
+  template <class Body>
+  HWY_INLINE std::array<Vector, Vectors> map(const Body& body) const {
+    std::array<Vector, Vectors> results;
+    each([&](int v, auto part) HWY_ATTR { results[v] = body(v, part); });
+    return results;
+  }
+};
+
+/// Rounds numbers to codes around a zero point, within bounds that are codes.
+struct Rounding {
+  float lowest;
+  float highest;
+  float zero;
+
+  /// Each code minus the zero point, plus `rounder`.
+  template <int Vectors>
+  HWY_INLINE auto steps(Row<Vectors> row, std::array<Vector, Vectors> y) const {
+    y = row.map([&](int v, auto) HWY_ATTR { return hn::Max(y[v], all(lowest - zero)); });
+    y = row.map([&](int v, auto) HWY_ATTR { return hn::Min(y[v], all(highest - zero)); });
+    return row.map([&](int v, auto) HWY_ATTR { return hn::Add(y[v], all(rounder)); });
+  }
+
+  template <int Vectors>
+  HWY_INLINE void store(Row<Vectors> row, std::array<Vector, Vectors> y,
+                        std::uint8_t* codes) const {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    // Highway cannot narrow four vectors at once. These instructions saturate.
+    y = row.map([&](int v, auto) HWY_ATTR { return hn::Min(all(highest - zero), y[v]); });
+    const auto halves = [&](int v) HWY_ATTR {
+      return _mm512_adds_epi16(
+          _mm512_packs_epi32(_mm512_cvtps_epi32(y[std::min(v, Vectors - 1)].raw),
+                             _mm512_cvtps_epi32(y[std::min(v + 1, Vectors - 1)].raw)),
+          _mm512_set1_epi16(static_cast<std::int16_t>(zero)));
+    };
+    const __m512i bytes =
+        _mm512_max_epu8(_mm512_packus_epi16(halves(0), halves(Vectors > 2 ? 2 : 0)),
+                        _mm512_set1_epi8(static_cast<char>(static_cast<int>(lowest))));
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    const __m512i ordered = _mm512_permutexvar_epi32(order, bytes);
+    const std::uint64_t mask = _bzhi_u64(~0ULL, row.last.at + row.last.count);
+    // A store that crosses a cache line is slow, even where it is masked.
+    if constexpr (Vectors == 1) _mm_mask_storeu_epi8(codes, mask, _mm512_castsi512_si128(ordered));
+    if constexpr (Vectors == 2)
+      _mm256_mask_storeu_epi8(codes, mask, _mm512_castsi512_si256(ordered));
+    if constexpr (Vectors > 2) _mm512_mask_storeu_epi8(codes, mask, ordered);
+#else
+    y = steps<Vectors>(row, y);
+    row.each([&](int v, auto part) HWY_ATTR {
+      store_low_bytes(hn::Add(as_integers(y[v]), hn::Set(d_int, static_cast<int>(zero))), part,
+                      codes);
+    });
+#endif
+  }
+};
+
+/// What belongs to a column stays in registers, and each row is written in one piece.
+template <class Result, bool AddsCodes, int Vectors>
+HWY_NOINLINE HWY_FLATTEN void finish_rows(const Sums& given, std::byte* results,
+                                          std::int64_t step) {
   const Sums s = given;
-  const auto of = [&](const Columns& x)
-                      HWY_ATTR { return x.varies ? part.load(x.values) : all(*x.values); };
-  const auto as_integers = [](Vector x) HWY_ATTR { return hn::BitCast(d_int, x); };
-  auto start = hn::Zero(d_int);
-  if constexpr (AreIntegers)
-    start = hn::Mul(as_integers(part.load(reinterpret_cast<const float*>(s.filter_sums))),
-                    hn::Set(d_int, s.a_zero));
-  const auto b_zero = hn::ConvertTo(d_int, of(s.b_zero));
-  const Vector bias = of(s.bias);
-  const Vector scale = of(s.scale);
-  const Vector shift = of(s.shift);
-  const float zero = std::is_same_v<Result, float> ? 0 : s.result_zero;
-  const Vector lowest = all(s.finish.lowest - zero);
-  const Vector highest = all(s.finish.highest - zero);
-  const auto last_zero =
-      hn::Set(d_int, static_cast<int>(s.residual != nullptr ? s.sum.zero : zero));
-  for (std::int64_t row = 0; row < s.rows; ++row) {
-    Vector y = part.load(s.first + (row * s.step));
-    Result* const line = results + (row * step);
-    if constexpr (AreIntegers) {
-      auto sum = hn::Sub(as_integers(y), start);
-      if (s.row_sums != nullptr)
-        sum = hn::Sub(sum, hn::Mul(b_zero, hn::Set(d_int, s.row_sums[row])));
-      y = std::is_same_v<Result, std::int32_t> ? hn::BitCast(d, sum) : hn::ConvertTo(d, sum);
-    } else if constexpr (std::is_same_v<Result, std::int32_t>) {
-      y = hn::BitCast(d, hn::ConvertTo(d_int, y));
-    }
+  const Row<Vectors> row{{(Vectors - 1) * lanes, s.columns - ((Vectors - 1) * lanes)}};
+  const auto of = [&](const Columns& x) HWY_ATTR {
+    return row.map([&](int, auto part) HWY_ATTR { return load_columns(x, part); });
+  };
+  const std::array start = row.map([&](int, auto part) HWY_ATTR {
+    const Vector sums = part.load(reinterpret_cast<const float*>(s.filter_sums));
+    return hn::BitCast(d, hn::Mul(as_integers(sums), hn::Set(d_int, s.a_zero)));
+  });
+  const std::array bias = of(s.bias);
+  const std::array scale = of(s.scale);
+  const std::array shift = of(s.shift);
+  const Rounding own{s.finish.lowest, s.finish.highest, s.result_zero};
+  for (std::int64_t i = 0; i < s.rows; ++i) {
+    Result* const line = reinterpret_cast<Result*>(results) + (i * step);
+    std::array y = row.map([&](int v, auto part) HWY_ATTR {
+      return hn::BitCast(
+          d, hn::Sub(hn::LoadU(d_int, s.first + (i * s.step) + part.at), as_integers(start[v])));
+    });
     if constexpr (std::is_same_v<Result, std::int32_t>) {
-      part.store(y, reinterpret_cast<float*>(line));
+      row.each([&](int v, auto part)
+                   HWY_ATTR { part.store(y[v], reinterpret_cast<float*>(line)); });
       continue;
     }
-    y = hn::MulAdd(hn::Add(y, bias), scale, shift);
+    y = row.map([&](int v, auto) HWY_ATTR { return hn::ConvertTo(d, as_integers(y[v])); });
+    y = row.map([&](int v, auto) HWY_ATTR { return hn::Add(y[v], bias[v]); });
+    y = row.map([&](int v, auto) HWY_ATTR { return hn::MulAdd(y[v], scale[v], shift[v]); });
     if constexpr (std::is_same_v<Result, float>) {
-      if (s.finish.bias != nullptr) y = hn::Add(y, part.load(s.finish.bias));
-      if (s.finish.residual != nullptr)
-        y = hn::Add(y, part.load(s.finish.residual + (row * s.finish.residual_step)));
-      part.store(at_most(at_least(y, lowest), highest), line);
+      row.each([&](int v, auto part) HWY_ATTR {
+        if (s.finish.bias != nullptr) y[v] = hn::Add(y[v], part.load(s.finish.bias));
+        if (s.finish.residual != nullptr)
+          y[v] = hn::Add(y[v], part.load(s.finish.residual + (i * s.finish.residual_step)));
+        part.store(at_most(at_least(y[v], all(own.lowest)), all(own.highest)), line);
+      });
+    } else if constexpr (AddsCodes) {
+      const std::array other = row.map([&](int, auto part) HWY_ATTR {
+        return hn::Mul(
+            hn::Sub(load_bytes(part, s.residual + (i * s.residual_step)), all(s.sum.residual_zero)),
+            all(s.sum.other));
+      });
+      y = own.steps<Vectors>(row, y);
+      y = row.map([&](int v, auto) HWY_ATTR { return hn::Sub(y[v], all(rounder)); });
+      y = row.map([&](int v, auto) HWY_ATTR { return hn::MulAdd(y[v], all(s.sum.own), other[v]); });
+      Rounding{s.sum.lowest, s.sum.highest, s.sum.zero}.store<Vectors>(row, y, line);
     } else if constexpr (std::is_same_v<Result, std::uint8_t>) {
-      y = rounded(y, lowest, highest);
-      if (s.residual != nullptr) {
-        const Vector other = hn::Sub(load_bytes(part, s.residual + (row * s.residual_step)),
-                                     all(s.sum.residual_zero));
-        y = rounded(
-            hn::MulAdd(hn::Sub(y, all(rounder)), all(s.sum.own), hn::Mul(other, all(s.sum.other))),
-            all(s.sum.lowest - s.sum.zero), all(s.sum.highest - s.sum.zero));
-      }
-      store_low_bytes(hn::Add(as_integers(y), last_zero), part, line);
+      own.store<Vectors>(row, y, line);
     }
   }
 }
 
-template <class Result>
-HWY_NOINLINE HWY_FLATTEN void finish_as(const Sums& sums, std::byte* results, std::int64_t step) {
-  for_each_vector(sums.columns, [&](auto part) HWY_ATTR {
-    auto* const first = reinterpret_cast<Result*>(results);
-    sums.filter_sums != nullptr ? finish_columns<Result, true>(sums, part, first, step)
-                                : finish_columns<Result, false>(sums, part, first, step);
-  });
-}
+template <class Result, bool AddsCodes = false>
+constexpr std::array finishers{finish_rows<Result, AddsCodes, 1>, finish_rows<Result, AddsCodes, 2>,
+                               finish_rows<Result, AddsCodes, 3>,
+                               finish_rows<Result, AddsCodes, 4>};
 
 void finish_any(const Sums& sums, DType dtype, std::byte* results, std::int64_t step) {
-  if (dtype == DType::uint8) return finish_as<std::uint8_t>(sums, results, step);
-  dtype == DType::int32 ? finish_as<std::int32_t>(sums, results, step)
-                        : finish_as<float>(sums, results, step);
+  const auto& for_codes =
+      sums.residual != nullptr ? finishers<std::uint8_t, true> : finishers<std::uint8_t>;
+  const auto& for_others = dtype == DType::int32 ? finishers<std::int32_t> : finishers<float>;
+  (dtype == DType::uint8 ? for_codes : for_others)[(sums.columns - 1) / lanes](sums, results, step);
 }
 
-HWY_FLATTEN void centre(const std::uint8_t* codes, float zero, float* results, std::int64_t count) {
-  for_each_vector(count, [&](auto part) HWY_ATTR {
-    part.store(hn::Sub(load_bytes(part, codes), all(zero)), results);
+HWY_FLATTEN void subtract_zeros(const Sums& s, Columns b_zero, const InputSums& inputs) {
+  for_each_vector(s.columns, [&](auto part) HWY_ATTR {
+    const auto zero = hn::ConvertTo(d_int, load_columns(b_zero, part));
+    for (std::int64_t row = 0; row < s.rows; ++row) {
+      const std::int32_t* const own = inputs.first + (row * inputs.step);
+      const auto total = inputs.by_column ? hn::LoadU(d_int, own + part.at) : hn::Set(d_int, *own);
+      const auto excess = hn::Mul(zero, hn::Sub(total, hn::Set(d_int, inputs.neutral)));
+      std::int32_t* const sums = s.first + (row * s.step) + part.at;
+      hn::StoreU(hn::Sub(hn::LoadU(d_int, sums), excess), d_int, sums);
+    }
   });
+}
+
+constexpr hn::ScalableTag<std::uint8_t> d_bytes;
+constexpr std::int64_t byte_lanes = hn::MaxLanes(d_bytes);
+
+void interleave(const std::array<const std::uint8_t*, 4>& sources, std::uint8_t* words,
+                std::int64_t count) {
+  const auto [a, b, c, e] = sources;
+  for (std::int64_t i = 0; i < count && count < byte_lanes; ++i)
+    std::ranges::copy(std::array{a[i], b[i], c[i], e[i]}, words + (4 * i));
+  for (std::int64_t i = 0; i < count && count >= byte_lanes; i += byte_lanes) {
+    // The last vector overlaps the one before it.
+    const std::int64_t at = std::min(i, count - byte_lanes);
+    hn::StoreInterleaved4(hn::LoadU(d_bytes, a + at), hn::LoadU(d_bytes, b + at),
+                          hn::LoadU(d_bytes, c + at), hn::LoadU(d_bytes, e + at), d_bytes,
+                          words + (4 * at));
+  }
+}
+
+void largest(std::span<const std::uint8_t* const> sources, std::uint8_t* results,
+             std::int64_t count) {
+  for (std::int64_t at = 0; at < count; at += byte_lanes) {
+    const std::int64_t length = std::min(byte_lanes, count - at);
+    auto best = hn::Zero(d_bytes);
+    for (const std::uint8_t* source : sources)
+      best = hn::Max(best, load_some(d_bytes, source + at, length));
+    store_some(d_bytes, best, results + at, length);
+  }
 }
 
 void look_up_all(const std::uint8_t* codes, const std::uint8_t* table, std::uint8_t* results,
@@ -125,15 +224,27 @@ HWY_AFTER_NAMESPACE();
 namespace plait::cpu::simd {
 
 HWY_EXPORT(finish_any);
-HWY_EXPORT(centre);
+HWY_EXPORT(subtract_zeros);
+HWY_EXPORT(interleave);
+HWY_EXPORT(largest);
 HWY_EXPORT(look_up_all);
 
 void finish_sums(const Sums& sums, DType dtype, std::byte* results, std::int64_t step) {
   HWY_DYNAMIC_DISPATCH(finish_any)(sums, dtype, results, step);
 }
 
-void centre_codes(const std::uint8_t* codes, float zero, float* results, std::int64_t count) {
-  HWY_DYNAMIC_DISPATCH(centre)(codes, zero, results, count);
+void subtract_zero_points(const Sums& sums, Columns b_zero, const InputSums& inputs) {
+  HWY_DYNAMIC_DISPATCH(subtract_zeros)(sums, b_zero, inputs);
+}
+
+void interleave_codes(const std::array<const std::uint8_t*, 4>& sources, std::uint8_t* words,
+                      std::int64_t count) {
+  HWY_DYNAMIC_DISPATCH(interleave)(sources, words, count);
+}
+
+void largest_codes(std::span<const std::uint8_t* const> sources, std::uint8_t* results,
+                   std::int64_t count) {
+  HWY_DYNAMIC_DISPATCH(largest)(sources, results, count);
 }
 
 void look_up(const std::uint8_t* codes, const std::uint8_t* table, std::uint8_t* results,

@@ -1,7 +1,9 @@
 // Converting between 8-bit codes, the integer sums of their products, and floats.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <span>
 
 #include "backends/cpu/simd/finish.hpp"
 #include "ops/quantization/integer.hpp"
@@ -18,10 +20,10 @@ struct Columns {
   }
 };
 
-/// A block of sums, and what integer_product_op makes of them.
+/// A block of sums of one panel, and what integer_product_op makes of them.
 struct Sums {
-  /// They are int32, unless there are no `filter_sums`.
-  const float* first = nullptr;
+  /// Its rows are whole vectors.
+  std::int32_t* first = nullptr;
   std::int64_t step = 0;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
@@ -29,9 +31,6 @@ struct Sums {
   /// The sum of each filter's codes, times `a_zero`, is subtracted.
   const std::int32_t* filter_sums = nullptr;
   std::int32_t a_zero = 0;
-  /// If set, each row's sum of a - a_zero, times `b_zero`, is subtracted too.
-  const std::int32_t* row_sums = nullptr;
-  Columns b_zero{};
 
   Columns bias{};
   Columns scale{};
@@ -48,8 +47,25 @@ struct Sums {
 /// Writes the results as int32, float32 or uint8, in rows that are `step` elements apart.
 void finish_sums(const Sums& sums, DType dtype, std::byte* results, std::int64_t step);
 
-/// Each code minus `zero`.
-void centre_codes(const std::uint8_t* codes, float zero, float* results, std::int64_t count);
+/// The sums of the codes of `a` that went into a block of Sums.
+struct InputSums {
+  const std::int32_t* first = nullptr;
+  std::int64_t step = 0;
+  /// Otherwise a row has one for all columns.
+  bool by_column = false;
+  /// What each would be if all codes were the zero point.
+  std::int32_t neutral = 0;
+};
+/// Corrects the sums for the zero points of the filters.
+void subtract_zero_points(const Sums& sums, Columns b_zero, const InputSums& inputs);
+
+/// Makes a word of the codes at each position of four arrays.
+void interleave_codes(const std::array<const std::uint8_t*, 4>& sources, std::uint8_t* words,
+                      std::int64_t count);
+
+/// The largest of the codes at each position of the arrays.
+void largest_codes(std::span<const std::uint8_t* const> sources, std::uint8_t* results,
+                   std::int64_t count);
 
 /// `table` has 256 entries.
 void look_up(const std::uint8_t* codes, const std::uint8_t* table, std::uint8_t* results,

@@ -116,7 +116,10 @@ HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
   return hn::MulAdd(a, b, sum);
 }
 
-template <Product Kind, bool IsAtEdge, int Rows, int Vectors>
+/// How a tile reads `a`.
+enum class Reads : std::uint8_t { inside, at_edge, by_column };
+
+template <Product Kind, Reads How, int Rows, int Vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row,
                                             const Block& block) {
   const Partial last{(Vectors - 1) * lanes, p.columns - ((Vectors - 1) * lanes)};
@@ -145,13 +148,16 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row
       __builtin_prefetch(upcoming, 0, 2);
       upcoming += upcoming_step;
       unrolled<Rows>([&](auto i) HWY_ATTR {
-        const Vector factor = all(a[i][*offset]);
-        unrolled<Vectors>(
-            [&](auto v) HWY_ATTR { sums[i][v] = accumulate<Kind>(factor, terms[v], sums[i][v]); });
+        const Vector shared = all(a[i][*offset]);
+        unrolled<Vectors>([&](auto v) HWY_ATTR {
+          const Vector factor =
+              How == Reads::by_column ? Whole{v * lanes}.load(a[i] + *offset) : shared;
+          sums[i][v] = accumulate<Kind>(factor, terms[v], sums[i][v]);
+        });
       });
     }
   };
-  if constexpr (IsAtEdge) {
+  if constexpr (How == Reads::at_edge) {
     const Padding& padding = p.padding;
     const std::int64_t end = block.first + block.depth;
     std::int64_t tap = (padding.first_term + block.first) / padding.tap_depth;
@@ -196,15 +202,15 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const GemmBlock& p, std::int64_t row
   });
 }
 
-template <Product Kind, bool IsAtEdge>
+template <Product Kind, Reads How>
 constexpr auto tiles = []<std::size_t... I>(std::index_sequence<I...>) {
-  return std::array{multiply_tile<Kind, IsAtEdge,
+  return std::array{multiply_tile<Kind, How,
                                   std::min<int>((I % narrow_tile_rows) + 1,
                                                 rows_for(Kind, (I / narrow_tile_rows) + 1)),
                                   (I / narrow_tile_rows) + 1>...};
 }(std::make_index_sequence<narrow_tile_rows * most_vectors>{});
 
-template <Product Kind>
+template <Product Kind, Reads Inside = Reads::inside>
 void multiply_blocks(const GemmBlock& p) {
   const std::int64_t vectors = ceil_div(p.columns, lanes);
   const std::int64_t line_bytes = vectors * lanes * std::int64_t{sizeof(float)};
@@ -225,8 +231,9 @@ void multiply_blocks(const GemmBlock& p) {
       const bool is_at_edge = p.padding.outside != nullptr &&
                               std::reduce(p.padding.outside + row, p.padding.outside + row + height,
                                           std::uint64_t{0}, std::bit_or()) != 0;
-      (is_at_edge ? tiles<Kind, true> : tiles<Kind, false>)[((vectors - 1) * narrow_tile_rows) +
-                                                            height - 1](p, row, block);
+      (is_at_edge
+           ? tiles<Kind, Reads::at_edge>
+           : tiles<Kind, Inside>)[((vectors - 1) * narrow_tile_rows) + height - 1](p, row, block);
       row += height;
       block.upcoming += block.depth * block.upcoming_step;
     }
@@ -291,9 +298,13 @@ GemmKernel describe(Words words) {
   constexpr Product pairs = has_avx512 ? Product::pairs : Product::floats;
   if (words == Words::floats) return {lanes, tile_rows, most_vectors, multiply<Product::floats>};
   if (words == Words::bfloat16_pairs) return {lanes, tile_rows, most_vectors, multiply<pairs>};
-  if (!has_byte_products())
-    return {lanes, split_tile_rows, most_vectors, multiply_blocks<Product::split_bytes>};
-  return {lanes, tile_rows, most_vectors, multiply_blocks<Product::bytes>, HWY_ARCH_X86 ? 0 : 128};
+  const auto for_bytes = [&]<Product Kind>(std::int32_t subtracted) -> GemmKernel {
+    return {lanes, rows_for(Kind, most_vectors), most_vectors,
+            words == Words::bytes ? multiply_blocks<Kind> : multiply_blocks<Kind, Reads::by_column>,
+            subtracted};
+  };
+  return has_byte_products() ? for_bytes.operator()<Product::bytes>(HWY_ARCH_X86 ? 0 : 128)
+                             : for_bytes.operator()<Product::split_bytes>(0);
 }
 
 bool has_pairs() {

@@ -58,7 +58,9 @@ struct GemmKernel {
 
 /// What each 32 bits of both operands hold. The depth counts such words. Bytes are unsigned in
 /// `a` and signed in `b`. Their sums are int32 and have no Finish, and `zeros` may hold any code.
-enum class Words : std::uint8_t { floats, bfloat16_pairs, bytes };
+/// With `bytes_by_column`, as in a depthwise layer, column j reads the word j places further on in
+/// `a`, which must have room for whole vectors.
+enum class Words : std::uint8_t { floats, bfloat16_pairs, bytes, bytes_by_column };
 
 /// Whether this processor has a dot-product instruction for bfloat16 pairs, which kernels require.
 bool multiplies_pairs();

@@ -89,9 +89,7 @@ HWY_INLINE Vector load_bytes(Part part, const std::uint8_t* array) {
   if constexpr (std::is_same_v<Part, Whole>) {
     return hn::ConvertTo(d, hn::PromoteTo(d_int, hn::LoadU(bytes, array + part.at)));
   } else {
-    std::array<std::uint8_t, lanes> copy{};
-    std::copy_n(array + part.at, part.count, copy.begin());
-    return load_bytes(Whole{0}, copy.data());
+    return hn::ConvertTo(d, hn::PromoteTo(d_int, load_some(bytes, array + part.at, part.count)));
   }
 }
 

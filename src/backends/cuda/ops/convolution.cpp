@@ -117,14 +117,14 @@ void lower_weight_gradient(const Call& call, const Folding& folding, Lowering& l
 }  // namespace
 
 bool is_generated(const Call& convolution) {
-  return gpu::is_depthwise(convolution) || gpu::is_tiny_product(convolution);
+  return is_depthwise(convolution) || gpu::is_tiny_product(convolution);
 }
 
 bool claims_convolution(const Call& call, DType dtype, Libraries& libraries) {
   if (!is_floating(dtype)) return false;
   const Convolution problem = problem_of(call, dtype);
   const bool is_forward = problem.pass == Pass::forward;
-  if (is_forward && gpu::is_depthwise(call)) return true;
+  if (is_forward && is_depthwise(call)) return true;
   const auto fits = [](const Tensor& x) { return x.size() <= most_elements; };
   if (!fits(call.output()) || !std::ranges::all_of(call.inputs(), fits)) return false;
   if (problem.is_pointwise()) return true;
@@ -150,7 +150,7 @@ void lower_convolution(const Call& call, Lowering& lowering, Libraries& librarie
   const Folding folding(problem_of(call, dtype));
   const Pass pass = folding.problem.pass;
   Context& context = libraries.context();
-  if (pass == Pass::forward && gpu::is_depthwise(call))
+  if (pass == Pass::forward && is_depthwise(call))
     return gpu::lower_depthwise(call, lowering, compiler_of(context));
   if (pass == Pass::forward && gpu::is_tiny_product(call))
     return gpu::lower_tiny_product(call, lowering, compiler_of(context));
