@@ -96,6 +96,14 @@ def with_openvino(path: Path, inputs: zoo.Inputs, threads: int) -> Ready:
     return call()[0], rounds.repeating(call)
 
 
+def peers_for(avx2: bool) -> dict[str, Callable[..., Ready]]:
+    """With `avx2`, it limits plait and OpenVINO to that. ONNX Runtime cannot be limited."""
+    if not avx2:
+        return {"ONNX Runtime": with_onnxruntime, "OpenVINO": with_openvino}
+    os.environ.update(PLAIT_NO_AVX512="1", ONEDNN_MAX_CPU_ISA="AVX2")
+    return {"OpenVINO": with_openvino}
+
+
 def map_in_subprocess(function: Callable[[Any], Any], arguments: list[Any]) -> list[Any]:
     """Runs map() in another process, since PyTorch's threads must be gone before the timing."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -115,15 +123,11 @@ def main() -> None:
     )
     parser.add_argument("--wide", action="store_true", help="the wide zoo, at its own batch sizes")
     options = rounds.parse_options(parser, ENTRIES, MODELS)
-    if options.avx2:
-        os.environ.update(PLAIT_NO_AVX512="1", ONEDNN_MAX_CPU_ISA="AVX2")
-
-    models = exported(list(wide_zoo.MODELS) if options.wide else options.models)
+    peers = peers_for(options.avx2)
+    is_whole = options.wide and options.models == list(MODELS)
+    models = exported(list(wide_zoo.MODELS) if is_whole else options.models)
     work = map_in_subprocess(peak.flops_of, [entry for entry, _ in models])
     rate = peak.flops_per_second(options.threads, options.avx2)
-    peers = {"ONNX Runtime": with_onnxruntime, "OpenVINO": with_openvino}
-    if options.avx2:
-        del peers["ONNX Runtime"]
     versions = [f"{name} {version(name.replace(' ', ''))}" for name in peers]
     subject = "The wide zoo" if options.wide else f"Inference at batch {options.batch}"
     print(

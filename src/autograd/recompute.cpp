@@ -5,6 +5,7 @@
 
 #include "core/graph/identity.hpp"
 #include "core/tensor/sharing.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "core/tensor/variable.hpp"
 #include "plait/autograd.hpp"
 
@@ -50,6 +51,10 @@ bool can_recompute(const Dag& graph) {
   return std::ranges::none_of(graph.updates, trains) && graph.effects.empty();
 }
 
+Tensor read_for_recomputation(const Tensor& variable) {
+  return is_stored(variable) ? variable : read(variable);
+}
+
 Recomputation::Recomputation(const Dag& graph) {
   if (!can_recompute(graph)) return;
   Dag closed{graph.inputs, graph.outputs};
@@ -60,7 +65,8 @@ Recomputation::Recomputation(const Dag& graph) {
     const Node& node = x.node();
     if (node.is_reading() && seen.insert(&node.source.node()).second)
       variables_.push_back(node.source);
-    passes[&node] = is_floating(x.dtype()) && !node.has_data() && !node.blocks_grad &&
+    passes[&node] = is_floating(x.dtype()) && !node.has_data() && !reads_stored(node) &&
+                    !node.blocks_grad &&
                     (node.op == nullptr || std::ranges::any_of(node.inputs, passes_gradient));
   }
   std::ranges::transform(graph.outputs, std::back_inserter(differentiable_), passes_gradient);

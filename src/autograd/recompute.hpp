@@ -15,6 +15,9 @@ Tensors gradients_through(const Function& function, const Call& call, const Tens
 /// Whether a backward pass may run the graph again: it assigns no parameter, and has no effects.
 bool can_recompute(const Dag& graph);
 
+/// read(), except for stored weights. Those never change, so only a backward pass need read them.
+Tensor read_for_recomputation(const Tensor& variable);
+
 /// Puts a whole graph on the tape as one node, whose backward pass runs the graph again, op by op.
 class Recomputation {
  public:

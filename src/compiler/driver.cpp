@@ -41,6 +41,7 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   Plan plan = std::move(builder).finish();
   plan.draws = draws;
   assumptions.attach_to(plan);
+  if (options.weights != nullptr) options.weights->trim();
   return plan;
 }
 

@@ -74,7 +74,7 @@ struct Limits {
   /// Whether it pays to merge ops that read the same tensor: matmuls into one wider matmul, since a
   /// small one leaves the device mostly idle, and a batch's mean and variance into one pass.
   bool gains_from_merging = false;
-  /// Whether it has kernels for the ops of ops/quantization/integer.hpp.
+  /// Whether it has kernels for whole layers of codes, so that activations can stay quantised.
   bool multiplies_codes = false;
 };
 

@@ -10,6 +10,7 @@
 #include "core/support/mlir.hpp"
 #include "core/support/names.hpp"
 #include "core/tensor/convert.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "model/outline.hpp"
 #include "model/state.hpp"
 
@@ -137,6 +138,7 @@ class Printer {
   std::string operation(const Tensor& x, const Names& names, const std::string& indent) {
     const Node& node = x.node();
     if (node.has_data()) return constant(x);
+    if (reads_stored(node)) return fmt::format("\"plait.constant\"() : () -> {}", type_of(x));
     if (node.op == nullptr) {
       const auto [role, name] = variable_of(node.source);
       return fmt::format("\"plait.{}\"() {{name = {}}} : () -> {}", role, mlir::quoted(name),

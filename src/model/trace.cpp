@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "core/support/fail.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "model/state.hpp"
 #include "nn/modes.hpp"
 #include "plait/autograd.hpp"
@@ -46,7 +47,7 @@ void name_variables(ModelDefinition& definition, const nn::Module* owner) {
   for (const ModelDefinition::Alternative& alternative : definition.alternatives)
     note(alternative.graph);
   for (const Tensor& cell : used) {
-    if (!named.insert(&cell.node()).second) continue;
+    if (is_stored(cell) || !named.insert(&cell.node()).second) continue;
     nn::NamedTensors& list = cell.requires_grad() ? definition.parameters : definition.buffers;
     list.emplace_back(
         fmt::format("{}_{}", cell.requires_grad() ? "parameter" : "buffer", list.size()), cell);

@@ -39,7 +39,7 @@ Tensors CompiledStage::read_variables(std::size_t instance) const {
   Tensors readings;
   if (!is_grad_enabled()) return readings;
   for (const Tensor& x : recomputation_.variables())
-    readings.push_back(read(block_ ? block_->of(x, instance) : x));
+    readings.push_back(read_for_recomputation(block_ ? block_->of(x, instance) : x));
   return readings;
 }
 

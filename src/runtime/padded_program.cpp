@@ -50,7 +50,8 @@ Tensors PaddedProgram::run(const Tensors& inputs, std::int64_t length, const Run
   Tensors outputs = run_untaped(inputs, length, run_program);
   if (!is_grad_enabled()) return outputs;
   Tensors readings;
-  std::ranges::transform(recomputation_.variables(), std::back_inserter(readings), read);
+  std::ranges::transform(recomputation_.variables(), std::back_inserter(readings),
+                         read_for_recomputation);
   recomputation_.record(inputs, readings, outputs);
   return outputs;
 }

@@ -2,8 +2,15 @@
 
 #include <algorithm>
 
+#include "compiler/passes/pattern.hpp"
+#include "core/tensor/convert.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "core/tensor/variable.hpp"
+#include "ops/quantization/integer.hpp"
+#include "ops/records.hpp"
 #include "plait/autograd.hpp"
+#include "plait/elementwise.hpp"
+#include "plait/manipulation.hpp"
 
 namespace plait {
 namespace {
@@ -69,9 +76,40 @@ Tensor evaluate(const WeightCache::Request& request, const Dag& graph, const Ten
   const UntracedScope eagerly;
   const NoGrad no_grad;
   Tensors readings;
-  std::ranges::transform(variables, std::back_inserter(readings), read);
+  std::ranges::transform(variables, std::back_inserter(readings), snapshot);
   const Tensor value = request.transform(replay(graph, readings).front().to(device));
   return make_value(value.node().type, value.device(), value.node().data);
+}
+
+/// What gives the only input of `x` back from its value. Empty if nothing can.
+WeightCache::Transform inverse_of(const Tensor& x) {
+  if (x.node().inputs.size() != 1) return {};
+  const Type source = x.node().inputs[0].node().type;
+  if (is_op(x, reshape_op)) return [source](const Tensor& y) { return reshape(y, source.shape); };
+  if (is_op(x, permute_op) && x.ndim() == 2)
+    return [swaps = permutation_of(x) == Shape{1, 0}](const Tensor& y) {
+      return swaps ? matrix_transpose(y) : y;
+    };
+  if (is_op(x, astype_op) && is_half(source.dtype) && x.dtype() == DType::float32)
+    return [source](const Tensor& y) { return astype(y, source.dtype); };
+  if (is_op(x, code_bytes_op))
+    return [source](const Tensor& y) { return from_code_bytes(y, source); };
+  return {};
+}
+
+/// If `node` only rearranges the stored `variable`, lets that keep just `packed`.
+bool keep_only(const Tensor& packed, const WeightCache::Transform& unpack, Tensor node,
+               const Tensor& variable) {
+  std::vector steps{unpack};
+  for (; node.node().is_recorded(); node = Tensor(node.node().inputs[0])) {
+    if (!steps.emplace_back(inverse_of(node))) return false;
+  }
+  variable.node().cell->stored->replace([packed, steps] {
+    Tensor value = packed;
+    for (const WeightCache::Transform& step : steps) value = step(value);
+    return value;
+  });
+  return true;
 }
 
 }  // namespace
@@ -93,7 +131,11 @@ std::shared_ptr<const Tensors> WeightCache::get(const Request& request, Device d
     for (const Tensor& variable : variables) key << variable.node();
     return cached(key, [&] {
       const Dag graph{formula.variables, {request.node()}};
-      return CachedValues{{evaluate(request, graph, variables, device)}, formula.constants};
+      const Tensor value = evaluate(request, graph, variables, device);
+      if (request.inverse && variables.size() == 1 && is_stored(variables[0]) &&
+          keep_only(value, request.inverse, graph.outputs[0], variables[0]))
+        has_replaced_ = true;
+      return CachedValues{{value}, formula.constants};
     });
   };
 
@@ -114,6 +156,10 @@ std::shared_ptr<const Tensors> WeightCache::get(const Request& request, Device d
     }
     return all;
   });
+}
+
+void WeightCache::trim() {
+  if (has_replaced_.exchange(false)) Device().backend().trim();
 }
 
 /// Drops the keys of values that are gone, each time that the entries have doubled.

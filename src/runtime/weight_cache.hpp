@@ -2,6 +2,7 @@
 // of a Model.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <string>
@@ -36,6 +37,8 @@ class WeightCache {
     /// function is called if the result is cached.
     std::function<Tensor()> node;
     Transform transform = std::identity{};
+    /// Undoes `transform`, and refers to no node. With it, stored weights need not stay in memory.
+    Transform inverse{};
   };
 
   /// The node's value on `device`, transformed. There is one for each instance of `block`, or a
@@ -43,12 +46,16 @@ class WeightCache {
   std::shared_ptr<const Tensors> get(const Request& request, Device device,
                                      const BlockWeights* block);
 
+  /// Returns the memory that stored weights have left since the last call to the system.
+  void trim();
+
  private:
   void prune();
 
   std::mutex mutex_;
   std::unordered_map<std::string, std::weak_ptr<const Tensors>> entries_;
   std::size_t size_after_pruning_ = 0;
+  std::atomic<bool> has_replaced_{false};
 };
 
 }  // namespace plait

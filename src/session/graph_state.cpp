@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/tensor/sequence.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "model/outline.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"
@@ -60,6 +61,7 @@ Tensor GraphState::admit(const Tensor& operand) {
   }
   if (operand.is_variable() || node.source.defined()) {
     const Tensor& cell = operand.is_variable() ? operand : node.source;
+    if (is_stored(cell)) return snapshot(cell);
     return share(cell, cell.requires_grad() ? "parameter" : "buffer", true);
   }
   if (!is_concrete(operand)) fail("a tensor that is being traced cannot meet the node of a graph");

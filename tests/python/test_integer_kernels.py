@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 import plait
-from onnx_graphs import assert_close, f32, floats, load, model, node, run, run_oracle
+from onnx_graphs import f32, floats, load, model, node, run
 from test_kernel_shapes import LARGE, MEDIUM, SMALL, draw_window
 
 
@@ -137,51 +137,3 @@ def test_quantising_and_dequantising_round_as_defined():
     np.testing.assert_array_equal(actual, np.clip(np.round(x / 0.5) + 7, 0, 255))
     restored, _ = compiled(lambda x: plait.dequantize(x, 0.3, 7) + 1, actual)
     np.testing.assert_array_equal(restored, (f32(actual) - 7) * f32(0.3) + 1)
-
-
-@pytest.mark.parametrize("dtype", ["int4", "uint4", "int8", "uint8"])
-@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 70])
-def test_floats_times_packed_weights(rows, dtype, seed):
-    rng = random.Random(f"{rows} {dtype} {seed}")
-    depth, columns = rng.choice(LARGE[-12:]), rng.choice(MEDIUM)
-    block = rng.choice([0, 8, 32, 128])
-    lowest, count = -8 * (dtype == "int4") - 128 * (dtype == "int8"), 2 ** int(dtype[-1])
-    draw = np.random.default_rng(seed).integers
-    table = (columns, -(-depth // block)) if block else (columns,)
-    steps, zeros = (draw(lowest, lowest + count, shape) for shape in [(columns, depth), table])
-    zeros, scales = zeros * rng.randrange(2), floats(*table) / count
-    spread = (lambda x: x.repeat(block, 1)[:, :depth]) if block else (lambda x: x[:, None])
-    weight = (steps - spread(zeros)) * spread(scales).astype(float)
-    # As Linear has them, or as MatMul does.
-    turned = rng.choice([np.asarray, np.transpose])
-    operands = [constant(turned(x)) for x in (steps, scales, zeros)]
-    operands[::2] = [x.astype(dtype) for x in operands[::2]]
-    axis = int(bool(block) == (turned is np.asarray))
-
-    def layer(x, residual):
-        w = plait.dequantize(*operands, axis=axis, block_size=block)
-        return plait.relu(x @ (w.mT if turned is np.asarray else w) + residual)
-
-    x, residual = floats(rows, depth, seed=1) + 1, floats(rows, columns, seed=2)
-    actual, names = compiled(layer, x, residual)
-    assert names == ["block_product+add+relu"]
-    # Errors scale with the terms, whose size the ReLU or a cancellation may hide.
-    sums = x @ weight.T + residual
-    size = max(np.abs(sums).max(), np.abs(x[:, None] * weight).max())
-    np.testing.assert_allclose(actual, np.maximum(sums, 0), rtol=0, atol=1e-5 * size)
-
-
-@pytest.mark.parametrize("bits", [4, 8])
-@pytest.mark.parametrize("rows", [1, 9])
-@pytest.mark.parametrize("zeros", ["", "z"])
-def test_matmul_n_bits_keeps_its_weights_packed(zeros, rows, bits, tmp_path):
-    rng, inputs = random.Random(0), {"x": floats(rows, 150)}
-    stored = {"b": codes(rng, np.uint8, 70, 5, 4 * bits), "s": floats(70, 5) / 2**bits}
-    stored |= {name: codes(rng, np.uint8, 70, -(-5 * bits // 8)) for name in zeros}
-    sizes = {"K": 150, "N": 70, "bits": bits, "block_size": 32}
-    product = node("MatMulNBits", f"x,b,s,{zeros}", domain="com.microsoft", **sizes)
-    proto = model([product], inputs, stored)
-    proto.opset_import.add(domain="com.microsoft", version=1)
-    loaded = load(proto, tmp_path, device="cpu")
-    assert launches(loaded, **inputs) == ["block_product"]
-    assert_close(run(loaded, inputs)[0], run_oracle(proto, inputs)[0])

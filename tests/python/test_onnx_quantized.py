@@ -228,7 +228,7 @@ def test_stored_codes_are_not_trained_and_are_saved_as_codes(device, tmp_path):
     assert not loaded.state_dict()
     assert_close(run(loaded, inputs)[0], run_oracle(proto, inputs)[0])
     saved = check_saved(loaded, tmp_path, inputs)
-    assert TensorProto.INT4 in {each.t.data_type for n in saved.graph.node for each in n.attribute}
+    assert TensorProto.INT4 in {each.data_type for each in saved.graph.initializer}
 
 
 def test_zero_points_may_differ_by_row_and_by_channel(device, tmp_path):

@@ -60,6 +60,9 @@ void lower_integer_gemm(const Call& call, Lowering& lowering);
 bool claims_integer_depthwise(const Call& call);
 void lower_integer_depthwise(const Call& call, Lowering& lowering);
 void lower_block_product(const Call& call, Lowering& lowering);
+/// The 16-bit dtype in which a matmul's weights are stored, if they can stay in it.
+std::optional<DType> half_weights_of(const Call& matmul, const Lowering& lowering);
+void lower_half_weights(const Call& matmul, DType dtype, Lowering& lowering);
 void lower_lookup(const Call& call, Lowering& lowering);
 void lower_max_pool_of_codes(const Call& call, Lowering& lowering);
 bool claims_grid_sample(const Call& call);

@@ -7,9 +7,14 @@
 #include <cstdlib>
 #include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/support/fail.hpp"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace plait::cpu {
 namespace {
@@ -57,6 +62,13 @@ class IdleBlocks {
       std::free(blocks_.front().data());
     }
     blocks_.push_back(block);
+  }
+
+  void clear() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return;
+    for (const Block block : std::exchange(blocks_, {})) std::free(block.data());
+    bytes_ = 0;
   }
 
  private:
@@ -114,6 +126,13 @@ std::byte* at_least(std::size_t bytes, std::unique_ptr<HeapStorage>& block) {
 std::shared_ptr<Storage> allocate_host(std::size_t bytes) {
   if (bytes <= sizeof(SmallStorage::elements)) return std::make_shared<SmallStorage>(bytes);
   return std::make_shared<HeapStorage>(bytes);
+}
+
+void trim_host_memory() {
+  idle_blocks().clear();
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 std::byte* thread_registers(std::size_t bytes) {

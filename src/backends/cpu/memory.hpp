@@ -9,6 +9,8 @@ namespace plait::cpu {
 inline constexpr std::size_t cache_line = 64;
 
 std::shared_ptr<Storage> allocate_host(std::size_t bytes);
+/// Gives freed memory back to the system.
+void trim_host_memory();
 
 /// Thread-local scratch memory, valid until the thread next calls the same function. The first is
 /// for the interpreter, and the second for the kernels that call the interpreter.

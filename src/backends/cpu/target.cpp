@@ -182,6 +182,7 @@ class HostTarget final : public Target {
     download(source, {destination.address(), bytes});
   }
   void synchronize() override {}
+  void trim() override { trim_host_memory(); }
 
   void evaluate(const Tensor& result) override {
     Node& node = result.node();

@@ -12,6 +12,7 @@
 #include "backends/plugin.hpp"
 #include "ops/indexing/overwrite.hpp"
 #include "ops/network/attention.hpp"
+#include "ops/quantization/integer.hpp"
 #include "ops/records.hpp"
 #include "plait/interop.hpp"
 
@@ -92,6 +93,8 @@ class CudaTarget : public Target {
   [[nodiscard]] bool claims(const Call& call, DType dtype) const override {
     const Op* const op = call.output().node().op;
     if (op == &matmul_op) return claims_matmul(call, dtype);
+    if (op == &code_matmul_op) return claims_code_matmul(call, architecture_, libraries());
+    if (op == &block_product_op) return claims_block_matvec(call);
     if (is_convolution(op)) return claims_convolution(call, dtype, libraries());
     if (is_attention(call.output())) return claims_attention(call, dtype, architecture_);
     if (is_recurrence(call.output())) return claims_recurrence(call, dtype, context());
@@ -107,6 +110,7 @@ class CudaTarget : public Target {
     if (op == &max_pool_op || op == &avg_pool_op ||
         (op == &convolution_op && is_generated(claimed)))
       return true;
+    if (op == &block_product_op) return is_op(next, add_op);
     // cuDNN fuses nothing into a gradient, so only one that is a matmul has an epilogue.
     const bool is_matmul =
         op == &matmul_op || (op == &convolution_input_gradient_op &&
@@ -118,6 +122,8 @@ class CudaTarget : public Target {
   void lower(const Call& call, Lowering& lowering) override {
     const Op* const op = call.output().node().op;
     if (op == &matmul_op) return lower_matmul(call, lowering, libraries());
+    if (op == &code_matmul_op) return lower_code_matmul(call, lowering, libraries());
+    if (op == &block_product_op) return lower_block_matvec(call, lowering, context());
     if (is_convolution(op)) return lower_convolution(call, lowering, libraries());
     if (is_attention(call.output())) return lower_attention(call, lowering, libraries());
     if (is_recurrence(call.output())) return lower_recurrence(call, lowering, context());

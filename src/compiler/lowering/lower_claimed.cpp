@@ -86,9 +86,9 @@ class GroupLowering final : public Lowering {
   Operand read(const Tensor& x, DType dtype, const Order& order) override {
     return builder_.read(x, dtype, order);
   }
-  Operand read_packed(const Tensor& x, std::string_view recipe,
-                      const std::function<Tensor(const Tensor&)>& pack) override {
-    return builder_.constant(x, recipe, pack);
+  Operand read_packed(const Tensor& x, std::string_view recipe, const Repack& pack,
+                      const Repack& unpack) override {
+    return builder_.constant(x, recipe, pack, unpack);
   }
 
   [[nodiscard]] Epilogue epilogue(int channel_axis, Epilogue::Abilities able) const override {

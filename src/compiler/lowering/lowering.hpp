@@ -48,6 +48,8 @@ std::optional<std::int64_t> row_step(const Operand& x, const Order& order);
 
 class Lowering {
  public:
+  using Repack = std::function<Tensor(const Tensor&)>;
+
   Lowering() = default;
   Lowering(const Lowering&) = delete;
   Lowering& operator=(const Lowering&) = delete;
@@ -68,8 +70,12 @@ class Lowering {
   virtual Operand read(const Tensor& x, DType dtype, const Order& order) = 0;
   /// `pack` applied to the value of a constant-foldable `x`. It is computed once for each `recipe`,
   /// shared between Plans, and recomputed when a variable that `x` depends on is assigned.
-  virtual Operand read_packed(const Tensor& x, std::string_view recipe,
-                              const std::function<Tensor(const Tensor&)>& pack) = 0;
+  /// With `unpack`, which refers to no node, stored weights need not stay in memory beside it.
+  virtual Operand read_packed(const Tensor& x, std::string_view recipe, const Repack& pack,
+                              const Repack& unpack) = 0;
+  Operand read_packed(const Tensor& x, std::string_view recipe, const Repack& pack) {
+    return read_packed(x, recipe, pack, {});
+  }
 
   /// Matches the ops that follow the claimed node. Changes nothing, so it may be asked again with
   /// fewer abilities.

@@ -106,10 +106,11 @@ Operand PlanBuilder::variable(const Tensor& cell) {
 }
 
 Operand PlanBuilder::constant(const Tensor& x, std::string_view recipe,
-                              const WeightCache::Transform& transform) {
+                              const WeightCache::Transform& transform,
+                              const WeightCache::Transform& inverse) {
   WeightCache& weights = options_.weights != nullptr ? *options_.weights : own_weights_;
-  const auto values =
-      weights.get({{x}, recipe, [&] { return x; }, transform}, plan_.device, options_.block);
+  const auto values = weights.get({{x}, recipe, [&] { return x; }, transform, inverse},
+                                  plan_.device, options_.block);
   // Only in the last instance of a block are different weights sure to be different variables.
   const Tensor& value = values->back();
   const Data& data = value.node().data;

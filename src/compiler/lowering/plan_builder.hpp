@@ -29,7 +29,8 @@ class PlanBuilder {
   Operand variable(const Tensor& cell);
   /// `transform` applied to a constant-foldable value, through the weight cache.
   Operand constant(const Tensor& x, std::string_view recipe,
-                   const WeightCache::Transform& transform);
+                   const WeightCache::Transform& transform,
+                   const WeightCache::Transform& inverse = {});
 
   void place(const Tensor& x, Operand operand) { places_[&x.node()] = std::move(operand); }
   /// The location of `x`: an input, a read of a variable, or a constant-foldable or placed node.

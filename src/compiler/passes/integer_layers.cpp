@@ -15,55 +15,6 @@
 namespace plait {
 namespace {
 
-Tensor real_number(double x) { return scalar_tensor(x, DType::float32); }
-Tensor or_number(const Tensor& x, double usual) {
-  return x.defined() ? astype(x, DType::float32) : real_number(usual);
-}
-
-bool is_8_bit(const Tensor& x) { return x.dtype() == DType::int8 || x.dtype() == DType::uint8; }
-
-/// Codes, with their zero points and scales in shapes that broadcast to them.
-struct Quantized {
-  Tensor codes;
-  Tensor zero;
-  Tensor scale{};
-
-  /// The same numbers as int8 or as uint8.
-  [[nodiscard]] Quantized as(DType dtype) const {
-    if (codes.dtype() == dtype) return *this;
-    return {shifted_codes(codes), zero + (dtype == DType::uint8 ? 128 : -128), scale};
-  }
-  [[nodiscard]] Quantized transposed() const {
-    const auto turned = [](const Tensor& x) {
-      if (!x.defined() || x.size() == 1) return x;
-      return x.ndim() == 1 ? expand_dims(x, 1) : matrix_transpose(x);
-    };
-    return {turned(codes), turned(zero), turned(scale)};
-  }
-};
-
-/// What `x` is the dequantisation of, perhaps through views.
-std::optional<Quantized> source_of(const Tensor& x) {
-  if (x.dtype() != DType::float32 || !x.node().is_recorded()) return std::nullopt;
-  if (x.node().op->view != nullptr && !is_op(x, bitcast_op)) {
-    std::optional<Quantized> inner = source_of(input_of(x, 0));
-    if (inner && inner->scale.size() == 1 && inner->zero.size() == 1)
-      return Quantized{reapply(x, {inner->codes}), inner->zero, inner->scale};
-    const bool transposes = inner && is_op(x, permute_op) && permutation_of(x) == Shape{1, 0};
-    return transposes ? std::optional(inner->transposed()) : std::nullopt;
-  }
-  if (!is_op(x, dequantize_op) || !is_8_bit(input_of(x, 0))) return std::nullopt;
-  const Call call(x);
-  if (call.attr<std::int64_t>("block_size") != 0) return std::nullopt;
-  const auto spread = [&](const Tensor& values) {
-    Shape shape(values.size() == 1 ? 0 : x.ndim(), 1);
-    if (!shape.empty()) shape[call.axis()] = values.size();
-    return reshape(values, shape);
-  };
-  return Quantized{call.input(0), spread(or_number(call.optional_input(2), 0)),
-                   spread(or_number(call.input(1), 1))};
-}
-
 /// Whether `values` has one number in all, or one for each index of `axis` of a tensor of `rank`.
 bool varies_only_along(const Tensor& values, int axis, int rank) {
   const int own = axis - rank;
@@ -134,7 +85,9 @@ class LayerRaiser {
     if (is_op(x, convolution_op) || is_op(x, matmul_op)) {
       if (Tensor product = from_floats(x); product.defined()) return product;
     }
-    if (Tensor product = raise_block_layer(x, fixed_); product.defined()) return product;
+    if (Tensor product = raise_block_layer(x, fixed_, assumptions_); product.defined())
+      return product;
+    if (is_op(x, gather_op)) return gather_codes(x, fixed_);
     if (is_op(x, quantized_convolution_op) || is_op(x, quantized_matmul_op)) return from_codes(x);
     if (is_op(x, quantize_op)) return with_quantization(x, original);
     if (is_op(x, astype_op) && x.dtype() == DType::float32 && is_open(x, original, 0, DType::int32))
@@ -161,14 +114,13 @@ class LayerRaiser {
     if (!is_convolution && (b.codes.ndim() != 2 || a.codes.ndim() < 2)) return {};
     if (!is_convolution) b = b.transposed();
     const int axis = is_convolution ? 1 : x.ndim() - 1;
-    if (!fixed_.contains(b.codes) || !fixed_.contains(b.zero) || a.zero.size() != 1 ||
+    if (!is_8_bit(a.codes) || !is_8_bit(b.codes) || !fixed_.contains(b.codes) ||
+        !fixed_.contains(b.zero) || a.zero.size() != 1 ||
         !varies_only_along(b.zero, 0, b.codes.ndim()) || !varies_only_along(bias, axis, x.ndim()) ||
         !varies_only_along(scale, axis, x.ndim()))
       return {};
-    b = b.as(DType::int8);
-    if (!number_in(b.zero) &&
-        assumptions_.holds("is zero", {b.zero}, [&] { return all(b.zero == 0); }))
-      b.zero = real_number(0);
+    b = b.as(DType::int8, true);
+    if (is_zero(b.zero, assumptions_)) b.zero = real_number(0);
     const Quantized input = a.as(DType::uint8);
     Attributes attributes{{"dtype", dtype}, {"lowest", 0.0}, {"highest", 0.0}, {"zero", 0.0}};
     std::ranges::copy_if(
@@ -200,8 +152,8 @@ class LayerRaiser {
     const bool requantizes = in[result_zero].defined();
     const std::optional<double> zero = requantizes ? number_in(in[result_zero]) : 0;
     const DType dtype = requantizes ? DType::float32 : x.dtype();
-    if (in[a_scale].defined() || !is_8_bit(in[a]) || !is_8_bit(in[b]) || !zero ||
-        (requantizes && !is_8_bit(x)) || (dtype != DType::float32 && dtype != DType::int32))
+    if (in[a_scale].defined() || !zero || (requantizes && !is_8_bit(x)) ||
+        (dtype != DType::float32 && dtype != DType::int32))
       return {};
     Tensor y = product_for(x, {in[a], or_number(in[a_zero], 0)}, {in[b], or_number(in[b_zero], 0)},
                            or_number(in[bias], 0), or_number(in[scale], 1), dtype);
@@ -273,9 +225,15 @@ Dag raise_integer_layers(const Dag& graph, FixedNodes& fixed, Assumptions& assum
     return is_op(x, dequantize_op) || is_op(x, block_matmul_op) || is_op(x, quantized_matmul_op) ||
            is_op(x, quantized_convolution_op);
   };
-  if (!target.limits().multiplies_codes ||
-      std::ranges::none_of(topological_order(graph.roots()), is_quantized))
-    return graph;
+  if (std::ranges::none_of(topological_order(graph.roots()), is_quantized)) return graph;
+  if (!target.limits().multiplies_codes) {
+    return simplify(rewrite(graph, [&](const Tensor& x, const Tensor& /*original*/) {
+      if (fixed.contains(x)) return Tensor();
+      if (is_op(x, gather_op)) return gather_codes(x, fixed);
+      const Tensor product = raise_code_matmul(x, fixed, assumptions, target);
+      return product.defined() ? product : raise_block_layer(x, fixed, assumptions);
+    }));
+  }
   const Dag direct = stay_in_codes(graph, fixed);
   return simplify(rewrite(direct, LayerRaiser(direct, fixed, assumptions, target)));
 }

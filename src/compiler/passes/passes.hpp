@@ -23,7 +23,8 @@ Dag sink_permutes(const Dag& graph);
 /// range of their storage dtype, which for float32 is `precision`.
 Dag fold_scales(const Dag& graph, FixedNodes& fixed, Assumptions& assumptions, DType precision);
 
-/// For a device with integer kernels: runs quantised layers on their codes.
+/// Runs quantised layers on their codes, as far as the device can, so that their weights stay
+/// packed.
 Dag raise_integer_layers(const Dag& graph, FixedNodes& fixed, Assumptions& assumptions,
                          const Target& target);
 

@@ -7,6 +7,7 @@
 #include "core/tensor/convert.hpp"
 #include "ops/control/exchange.hpp"
 #include "ops/network/attention.hpp"
+#include "ops/quantization/integer.hpp"
 #include "ops/records.hpp"
 
 namespace plait {
@@ -65,7 +66,7 @@ class Analysis {
  private:
   bool is_heavy(const Tensor& x) {
     static constexpr std::array ops{&matmul_op, &convolution_op, &convolution_input_gradient_op,
-                                    &convolution_weight_gradient_op};
+                                    &convolution_weight_gradient_op, &block_product_op};
     return (std::ranges::count(ops, x.node().op) > 0 || is_attention(x)) && claimed_.contains(x);
   }
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <memory_resource>
 
+#include "core/tensor/stored_weights.hpp"
 #include "ops/control/exchange.hpp"
+#include "ops/quantization/integer.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {
@@ -84,9 +86,9 @@ FixedNodes::FixedNodes(const Dag& graph, bool fold_variables) : fold_variables_(
 }
 
 std::optional<bool> FixedNodes::known(const Node& node) const {
-  if (node.has_data()) return true;
+  if (node.has_data() || reads_stored(node)) return true;
   if (node.is_reading()) return fold_variables_ && !assigned_.contains(&node.source.node());
-  if (node.op == nullptr || node.op->effectful) return false;
+  if (node.op == nullptr || node.op->effectful || node.op == &unfolded_op) return false;
   const auto found = known_.find(node.id);
   return found != known_.end() ? std::optional(found->second) : std::nullopt;
 }

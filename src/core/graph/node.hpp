@@ -17,6 +17,7 @@ namespace plait {
 struct Op;
 struct Trial;
 struct ReadFrom;
+class StoredWeights;
 
 struct Type {
   /// An op with several results returns them as one sequence. See core/tensor/sequence.hpp.
@@ -62,6 +63,8 @@ struct Cell {
   /// loss, and the constraint returns the value to keep after an optimiser step.
   std::function<Tensor(const Tensor&)> regularizer;
   std::function<Tensor(const Tensor&)> constraint;
+  /// If set, it has the elements. See core/tensor/stored_weights.hpp.
+  std::shared_ptr<StoredWeights> stored;
 };
 
 struct detail::Node {

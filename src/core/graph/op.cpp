@@ -97,11 +97,11 @@ bool stays_in_trace(const Call& call) {
   const bool only_expands = op.expand != nullptr && op.view == nullptr && op.decompose == nullptr &&
                             op.reference == nullptr && !op.is_scalar();
   if (only_expands && records_a_model()) return true;
-  if (op.view != nullptr && op.view(call, call.input(0).node().data.layout)) return false;
   std::int64_t largest = call.output().size();
   for (const Tensor& x : call.inputs()) largest = std::max(largest, x.size());
-  return (op.unpacks && largest > most_setting_elements) ||
-         std::ranges::any_of(call.inputs(), is_weight) || !FoldingLimit::admits(largest);
+  if (op.unpacks && largest > most_setting_elements) return true;
+  if (op.view != nullptr && op.view(call, call.input(0).node().data.layout)) return false;
+  return std::ranges::any_of(call.inputs(), is_weight) || !FoldingLimit::admits(largest);
 }
 
 /// Runs an op that does not support narrow dtypes on their raw bytes, if it only moves elements.

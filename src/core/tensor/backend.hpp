@@ -73,6 +73,8 @@ class detail::Backend {
   virtual void download(Region source, std::span<std::byte> destination) = 0;
   virtual void copy(Region source, Region destination, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
+  /// Gives memory that it keeps for reuse back to the system.
+  virtual void trim() {}
   /// See plait/interop.hpp.
   virtual void order_streams(std::intptr_t /*earlier*/, std::intptr_t /*later*/) {}
 

@@ -5,6 +5,7 @@
 #include "core/support/interrupt.hpp"
 #include "core/tensor/in_place.hpp"
 #include "core/tensor/sharing.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "plait/autograd.hpp"
 
 namespace plait {
@@ -56,6 +57,7 @@ Tensor variable_over(const Tensor& value) {
 
 Tensor snapshot(const Tensor& variable) {
   const Node& node = variable.node();
+  if (is_stored(variable)) return node.cell->stored->value();
   return node.data.storage ? make_value(node.type, node.device, node.data) : Tensor();
 }
 
@@ -64,6 +66,7 @@ Tensor read(const Tensor& x) {
   if (Trace* trace = Trace::current()) return trace->read(x);
   if (SymbolScope* scope = SymbolScope::current(); scope != nullptr && x.node().data.storage)
     return scope->recorder->admit(x);
+  if (is_stored(x)) return x.node().cell->stored->value(true);
   Tensor value = snapshot(x);
   if (x.requires_grad() && is_grad_enabled()) {
     value.node().source = x;

@@ -33,7 +33,8 @@ void move_variable(const Tensor& variable, Device device);
 const Tensor& gradient_cell(const Tensor& variable);
 /// Whether the variable holds the gradient of another. Any other variable of floats has a gradient.
 inline bool is_gradient_cell(const Tensor& variable) {
-  return is_floating(variable.dtype()) && !variable.node().cell->grad.defined();
+  const Cell& cell = *variable.node().cell;
+  return is_floating(variable.dtype()) && !cell.grad.defined() && !cell.stored;
 }
 
 }  // namespace plait

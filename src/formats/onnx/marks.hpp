@@ -9,11 +9,13 @@ namespace plait::onnx::marks {
 inline constexpr std::string_view producer = "plait";
 inline constexpr std::string_view prefix = "plait.";
 
-/// On an initialiser: one of the three values that follow.
+/// On an initialiser: one of the four values that follow.
 inline constexpr std::string_view role = "plait.role";
 inline constexpr std::string_view parameter = "parameter";
 inline constexpr std::string_view frozen = "frozen";
 inline constexpr std::string_view buffer = "buffer";
+/// Quantised weights, and their scales and zero points.
+inline constexpr std::string_view stored = "stored";
 
 /// On a BatchNormalization that does not follow train() and eval().
 inline constexpr std::string_view pinned = "plait.pinned";

@@ -6,6 +6,7 @@
 
 #include "core/graph/dag.hpp"
 #include "core/support/names.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "core/tensor/variable.hpp"
 #include "formats/onnx/marks.hpp"
 #include "formats/onnx/rule.hpp"
@@ -20,9 +21,14 @@ namespace {
 std::optional<Role> marked_role(const proto::Tensor& initializer) {
   const std::string_view mark = metadata_of(initializer, marks::role);
   if (mark == marks::buffer) return Role::buffer;
+  if (mark == marks::stored) return Role::stored;
   // A quantiser may have replaced a marked weight by integer codes.
   if (mark.empty() || !is_floating(decode_dtype(initializer.dtype()))) return std::nullopt;
   return mark == marks::frozen ? Role::frozen_parameter : Role::parameter;
+}
+
+bool holds_codes(const Tensor& x) {
+  return bit_width(x.dtype()) == 8 && x.dtype() != DType::bool_ && x.size() > most_setting_elements;
 }
 
 /// The first node that computes with a weight.
@@ -95,10 +101,10 @@ Roles::Roles(const Schedule& schedule, const std::vector<std::string>& outputs)
 Role Roles::of(const proto::Node& node, int input, const Tensor& value) const {
   constexpr int first_statistic = 3;
 
-  if (!is_floating(value.dtype()) || value.ndim() == 0) return Role::constant;
   // A dynamically quantised matmul multiplies the scale of its input by the scale of its weights.
   const auto is_scale = [&](const std::string& name) { return scales_.contains(name); };
-  if (node.op() == "Mul" && std::ranges::any_of(node.inputs(), is_scale)) return Role::constant;
+  if (node.op() == "Mul" && std::ranges::any_of(node.inputs(), is_scale)) return Role::stored;
+  if (!is_floating(value.dtype()) || value.ndim() == 0) return Role::constant;
   if (node.op() == "BatchNormalization" && input >= first_statistic) return Role::buffer;
   if (!passes_data(node, input)) return Role::constant;
   // A single number is a hyperparameter, such as an epsilon, unless it is a layer's weight input.
@@ -130,7 +136,22 @@ void Store::add(const proto::Value& input) {
 
 Tensor Store::use(const proto::Node& node, int input, const Roles& roles) {
   const std::string& name = node.inputs(input);
-  return in_role(name, roles.of(node, input, value_of(*entries_.at(name))));
+  const Tensor& value = value_of(*entries_.at(name));
+  const Role role = roles.of(node, input, value);
+  return in_role(name, role == Role::constant && stays_stored(node, value) ? Role::stored : role);
+}
+
+bool Store::stays_stored(const proto::Node& node, const Tensor& value) {
+  // Passes must know the scales of static activations as numbers, and these ops have those too.
+  if (is_among(node.op(), {"QLinearConv", "QLinearMatMul", "QGemm", "Gather", "Transpose"}))
+    return holds_codes(value);
+  const auto names_codes = [this](const std::string& name) {
+    return contains(name) && holds_codes(value_of(*entries_.at(name)));
+  };
+  return is_among(node.op(),
+                  {"DequantizeLinear", "MatMulInteger", "ConvInteger", "MatMulNBits",
+                   "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "GatherBlockQuantized"}) &&
+         std::ranges::any_of(node.inputs(), names_codes);
 }
 
 const Tensor& Store::value_of(Entry& entry) {
@@ -149,11 +170,13 @@ Tensor Store::in_role(const std::string& name, Role role) {
   const Tensor& value = value_of(entry);
   const std::optional<Role> marked =
       entry.message != nullptr ? marked_role(*entry.message) : std::nullopt;
-  if (role == Role::constant && entry.message == nullptr) {
+  if ((role == Role::constant || role == Role::stored) && entry.message == nullptr) {
     role = is_floating(value.dtype()) ? Role::parameter : Role::buffer;
   }
   role = marked.value_or(role);
   if (role == Role::constant) return value;
+  if (role == Role::stored)
+    return entry.stored.defined() ? entry.stored : entry.stored = stored_variable(value);
 
   // Running statistics that happened to be equal at export must be able to diverge in training, so
   // each name gets its own buffer.

@@ -13,7 +13,7 @@
 namespace plait::onnx {
 
 /// What a stored tensor is to a node that reads it.
-enum class Role : std::uint8_t { constant, parameter, frozen_parameter, buffer };
+enum class Role : std::uint8_t { constant, parameter, frozen_parameter, buffer, stored };
 
 /// An ONNX file does not say which of its stored tensors are trainable. Unless plait wrote the
 /// file, the way in which each tensor is used decides.
@@ -67,9 +67,12 @@ class Store {
     Tensor value{};
     /// The parameter, or a buffer whose role the file states.
     Tensor variable{};
+    Tensor stored{};
   };
 
   const Tensor& value_of(Entry& entry);
+  /// Whether `value` is a node's quantised weights, or a scale or a zero point of those.
+  bool stays_stored(const proto::Node& node, const Tensor& value);
   Tensor in_role(const std::string& name, Role role);
 
   const proto::Graph& graph_;

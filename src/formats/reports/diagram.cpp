@@ -7,6 +7,7 @@
 #include <array>
 
 #include "core/support/names.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "core/tensor/variable.hpp"
 #include "model/outline.hpp"
 #include "model/specs.hpp"
@@ -38,7 +39,7 @@ class DiagramBuilder {
                      .role = role};
     if (!is_sequence(x) && has_value(x)) box.type = node.type;
     places_[&node] = diagram.boxes.size();
-    if (node.has_data()) box.op = "constant";
+    if (role == Role::constant || node.has_data()) box.op = "constant";
     if (node.has_data() || node.op == nullptr) return diagram.boxes.emplace_back(std::move(box));
 
     auto [op, attributes] = shown_label_of(x);
@@ -168,11 +169,11 @@ Diagram diagram_of(const ModelDefinition& model, const SaveOptions& options) {
   }
   for (const Tensor& x : topological_order(graph.roots())) {
     const Node& node = x.node();
-    if (node.is_reading()) {
+    if (node.is_reading() && !reads_stored(node)) {
       builder.same_as(x, node.source);
-    } else if (node.has_data() && x.size() > DiagramBuilder::most_written) {
+    } else if (node.is_reading() || (node.has_data() && x.size() > DiagramBuilder::most_written)) {
       Diagram::Box& box = builder.add(x, "constant", Role::constant);
-      if (options.values) box.value = preview(x);
+      if (options.values) box.value = preview(node.has_data() ? x : snapshot(node.source));
     } else if (!node.has_data() && node.op != nullptr) {
       const std::string scope = node.origin ? scoped(node.origin->name) : "";
       builder.add(x, fmt::format("{}{}{}", scope, scope.empty() ? "" : "/", label_of(x).op),

@@ -21,10 +21,13 @@ enum Input : std::uint8_t { a, b, a_zero, b_zero, bias, scale, result_zero, a_sc
 extern const Op quantized_matmul_op;
 /// It has the attributes of convolution_op too.
 extern const Op quantized_convolution_op;
+/// What those two make of their sums. `inputs` has a place for each Input.
+Tensor finish_quantized_product(const Tensor& sums, const Tensors& inputs, DType dtype);
 
-/// (x, bytes, scales, [zero points], [block of each column]; rows, depth, block_size, bits):
-/// linear() with a weight of [rows, depth], packed in bytes. Each block of a row has a scale and a
-/// zero point, which is a float or a packed code, and by default the middle code.
+/// (x, bytes, scales, [zero points], [block of each column]; rows, depth, block_size, bits,
+/// may_round): linear() with a weight of [rows, depth], packed in bytes. Each block of a row has a
+/// scale and a zero point, which is a float or a packed code, and by default the middle code.
+/// `may_round` is as for block_product_op.
 extern const Op block_matmul_op;
 /// (table, indices, scales, [zero points]; axis, block_axis, block_size, bits): take() from a table
 /// that is quantised in blocks. A uint8 table is packed. An index out of range gives zeros.

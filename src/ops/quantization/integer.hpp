@@ -1,5 +1,5 @@
-// The forms in which a device with integer kernels gets quantised layers. Only the compiler makes
-// them, and only for such a device, so they have no definitions.
+// The forms in which a device gets quantised layers. Only the compiler makes them. Those without a
+// definition it makes only for a device that claims them.
 #pragma once
 
 #include "core/graph/op.hpp"
@@ -31,15 +31,35 @@ struct ResidualSum {
 extern const Op integer_product_op;
 inline bool convolves(const Call& product) { return product.has("groups"); }
 
+/// (a, b; format): the sums of a's rows of codes times b's, which are constant-foldable. Both are
+/// uint8, and hold the bytes of `format`. The result is int32 for int8, and otherwise float32.
+extern const Op code_matmul_op;
+
 namespace block_product {
 /// All but `x` are constant-foldable, and have a row for each column of the result. `bytes` holds
-/// whole blocks of unsigned codes, from the lowest bits up. The others have a float32 for each
-/// block.
+/// whole blocks of unsigned codes, from the lowest bits up. `scales` has a float32 for each block.
+/// `zero_points` has a uint8 or a float32 for each, or else is one number.
 enum Input : std::uint8_t { x, bytes, scales, zero_points };
 }  // namespace block_product
 
-/// (those inputs; block_size, bits): linear() with the weights (code - zero) · scale.
+/// (those inputs; block_size, bits, may_round): linear() with the weights (code - zero) · scale.
+/// With `may_round`, a kernel may first round each block of `x` to 8-bit codes.
 extern const Op block_product_op;
+
+/// (x): x itself. It is not constant-foldable, so weights are unpacked in each run, and stay packed
+/// in between.
+extern const Op unfolded_op;
+
+/// (codes; dtype, length): integers of up to 8 bits, as bytes of int8 or uint8. If only one of the
+/// dtypes is signed, the codes move by code_offset(). The last axis is padded to `length` codes,
+/// and then those of up to 4 bits are packed in pairs.
+extern const Op code_bytes_op;
+Tensor code_bytes(const Tensor& codes, DType dtype, std::int64_t length);
+/// The inverse, for codes of this type.
+Tensor from_code_bytes(const Tensor& bytes, const Type& codes);
+/// 4 or 8: the bits that each takes in code_bytes().
+int packed_bits(DType codes);
+int code_offset(DType codes, DType bytes);
 
 /// (codes, table): the table's entry for each code. Both are uint8, and the table has 256.
 extern const Op lookup_op;

@@ -88,6 +88,10 @@ Tensor exact_convolution(const Call& call, const Tensor& x, const Tensor& w) {
   return total;
 }
 
+bool is_exact_sum(const Tensors& inputs, DType dtype) {
+  return dtype == DType::int32 && !inputs[quantized_product::result_zero].defined();
+}
+
 template <bool convolves>
 Tensor multiply_codes(const Call& call, const Tensors& given) {
   using namespace quantized_product;
@@ -96,16 +100,23 @@ Tensor multiply_codes(const Call& call, const Tensors& given) {
   Tensor x = centred(in[a], in[a_zero]);
   if (in[a_scale].defined()) x = x * in[a_scale];
   const Tensor w = centred(in[b], in[b_zero]);
-  const bool requantizes = in[result_zero].defined();
-  if (call.output().dtype() == DType::int32 && !requantizes)
+  const DType dtype = call.output().dtype();
+  if (is_exact_sum(in, dtype))
     return convolves ? exact_convolution(call, x, w) : exact_matmul(x, w);
-  Tensor y = unstepped(convolves ? float_convolution(call, x, w) : matmul(x, w));
-  if (in[bias].defined()) y = y + in[bias];
-  if (in[scale].defined()) y = y * in[scale];
-  return requantizes ? quantize(y, 1, in[result_zero]) : y;
+  return finish_quantized_product(
+      unstepped(convolves ? float_convolution(call, x, w) : matmul(x, w)), in, dtype);
 }
 
 }  // namespace
+
+Tensor finish_quantized_product(const Tensor& sums, const Tensors& inputs, DType dtype) {
+  using namespace quantized_product;
+  if (is_exact_sum(inputs, dtype)) return sums;
+  Tensor y = astype(sums, DType::float32);
+  if (inputs[bias].defined()) y = y + inputs[bias];
+  if (inputs[scale].defined()) y = y * inputs[scale];
+  return inputs[result_zero].defined() ? quantize(y, 1, inputs[result_zero]) : y;
+}
 
 const Op quantized_matmul_op = op_on_codes<multiply_codes<false>>("quantized_matmul");
 const Op quantized_convolution_op = op_on_codes<multiply_codes<true>>("quantized_convolution");

@@ -85,6 +85,17 @@ Tensor filter_words(const Tensor& filters) {
   return missing > 0 ? pad(last, {0, missing}) : last;
 }
 
+/// The filters of this shape, from the panels of their filter_words().
+Tensor unpacked_filters(const Tensor& packed, const Panels& panels, const Shape& shape) {
+  const std::size_t rank = shape.size();
+  Shape padded = arranged_by(shape, channels_last(rank));
+  padded.back() = round_up(padded.back(), codes_in_a_word);
+  const Tensor last =
+      slice(panels.unpack_words(packed, padded, DType::int8), 0, shape[1], {.axes = -1});
+  return permute_dims(
+      last, join_shapes({{0, std::ssize(shape) - 1}, axes_between(1, std::ssize(shape) - 1)}));
+}
+
 struct IntegerGemm {
   Gemm gemm;
   /// If the filters have zero points: a filter of ones, and each row's sum of codes in each item.
@@ -191,11 +202,15 @@ void lower_integer_gemm(const Call& call, Lowering& lowering) {
   const Panels panels(depth, filters.shape(0) / groups, simd::Words::bytes);
 
   const Operand words = read_code_words(call.input(a), order, lowering);
+  // It sums the filters, so it comes before they are packed, while they are still in memory.
+  const IntegerResult result(call, lowering, order);
   const Operand packed = lowering.read_packed(
       filters, fmt::format("codes for {} groups in vectors of {}", groups, panels.kernel().lanes),
-      [&](const Tensor& value) { return panels.pack_words(filter_words(value)); });
+      [&](const Tensor& value) { return panels.pack_words(filter_words(value)); },
+      [panels, shape = filters.shape()](const Tensor& value) {
+        return unpacked_filters(value, panels, shape);
+      });
   const std::int64_t rows = call.output().size() / filters.shape(0);
-  const IntegerResult result(call, lowering, order);
   Tensor ones;
   Operand input_sums;
   if (result.has_filter_zeros()) {

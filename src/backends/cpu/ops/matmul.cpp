@@ -17,6 +17,9 @@ void lower_matmul(const Call& call, Lowering& lowering) {
   const Shape batch = leading(shape, 2);
   const Shape b_batch = leading(b.shape(), 2);
   const simd::Words words = words_for(call, b.shape(-2), lowering);
+  if (const std::optional half = half_weights_of(call, lowering);
+      half && words == simd::Words::floats)
+    return lower_half_weights(call, *half, lowering);
   const Operand a =
       words == simd::Words::floats
           ? lowering.read(call.input(0), real)

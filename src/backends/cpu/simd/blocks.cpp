@@ -9,114 +9,128 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/blocks.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/vectors-inl.hpp"
+#include "backends/cpu/simd/blocks-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr int half_word = 16;
+constexpr int most_exact_rows = 4;
 
-/// Code `I` of each word, times 2 to the power of its position in its half.
-template <int Bits, int I>
-HWY_INLINE Vector masked_code(const std::uint32_t* words) {
-  const auto all_codes = hn::BitCast(d_int, hn::LoadU(hn::RebindToUnsigned<decltype(d)>(), words));
-  const auto half = Bits * I < half_word ? all_codes : hn::ShiftRight<half_word>(all_codes);
-  return hn::ConvertTo(d,
-                       hn::And(half, hn::Set(d_int, ((1 << Bits) - 1) << (Bits * I % half_word))));
+constexpr bool has_codes(WeightFormat format) { return bits_of(format) < half_word; }
+
+/// Term `I` of each word. A code comes times 2 to the power of its position in its half.
+template <WeightFormat Format, int I>
+HWY_INLINE Vector term_of(const std::uint32_t* words) {
+  constexpr int bits = bits_of(Format);
+  const auto whole = hn::LoadU(d_words, words);
+  const auto half = bits * I < half_word ? whole : hn::ShiftRight<half_word>(whole);
+  if constexpr (Format == WeightFormat::bfloat16) {
+    return hn::BitCast(d, I == 0 ? hn::ShiftLeft<half_word>(whole)
+                                 : hn::And(whole, hn::Set(d_words, 0xFFFF0000U)));
+  } else if constexpr (Format == WeightFormat::float16) {
+    const auto halves = hn::TruncateTo(hn::Rebind<std::uint16_t, decltype(d)>(), half);
+    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(d)>(), halves));
+  } else {
+    const auto mask = hn::Set(d_words, ((1U << bits) - 1) << (bits * I % half_word));
+    return hn::ConvertTo(d, hn::BitCast(d_int, hn::And(half, mask)));
+  }
 }
 
-HWY_INLINE Vector zeros_of(const BlockPanel& p, std::int64_t at) {
-  return p.zeros != nullptr ? hn::LoadU(d, p.zeros + at) : all(p.zero);
-}
-
-template <int Bits>
-HWY_FLATTEN void decode_as(const BlockPanel& given, float* weights) {
-  constexpr int codes = 32 / Bits;
+template <WeightFormat Format>
+HWY_FLATTEN void decode_as(const BlockPanel& given, std::int64_t first, std::int64_t count,
+                           float* weights) {
+  constexpr int bits = bits_of(Format);
+  constexpr int terms = 32 / bits;
   const BlockPanel p = given;
-  for (std::int64_t block = 0; block < p.blocks; ++block) {
+  for (std::int64_t block = first; block < first + count; ++block, weights += p.block * p.width) {
     for (std::int64_t column = 0; column < p.width; column += lanes) {
-      const Vector scale = hn::LoadU(d, p.scales + (block * p.width) + column);
-      const Vector zero = zeros_of(p, (block * p.width) + column);
-      for (std::int64_t k = block * p.block; k < (block + 1) * p.block; k += codes) {
-        const std::uint32_t* const words = p.words + (k / codes * p.width) + column;
-        unrolled<codes>([&](auto i) HWY_ATTR {
-          const Vector code = masked_code<Bits, i>(words);
-          const Vector steps = hn::MulSub(code, all(1.0F / (1 << (Bits * i % half_word))), zero);
-          hn::StoreU(hn::Mul(steps, scale), d, weights + ((k + i) * p.width) + column);
+      const Vector scale =
+          has_codes(Format) ? hn::LoadU(d, p.scales + (block * p.width) + column) : all(1);
+      const Vector zero = zeros_of(p, block, column);
+      const std::uint32_t* words = p.words + (block * p.block / terms * p.width) + column;
+      for (std::int64_t k = 0; k < p.block; k += terms, words += p.width) {
+        unrolled<terms>([&](auto i) HWY_ATTR {
+          Vector weight = term_of<Format, i>(words);
+          if constexpr (has_codes(Format))
+            weight =
+                hn::Mul(hn::MulSub(weight, all(1.0F / (1 << (bits * i % half_word))), zero), scale);
+          hn::StoreU(weight, d, weights + ((k + i) * p.width) + column);
         });
       }
     }
   }
 }
 
-template <int Bits, int Rows, int Vectors>
-HWY_NOINLINE HWY_FLATTEN void multiply_as(const BlockPanel& given, const float* prepared,
-                                          std::int64_t column, float* results) {
-  constexpr int codes = 32 / Bits;
+void decode_any(const BlockPanel& p, std::int64_t first, std::int64_t count, float* weights) {
+  using enum WeightFormat;
+  static constexpr std::array decoders{decode_as<nibbles>, decode_as<bytes>, decode_as<float16>,
+                                       decode_as<bfloat16>};
+  decoders[static_cast<std::size_t>(p.format)](p, first, count, weights);
+}
+
+std::int64_t exact_row_size(const BlockPanel& p) { return p.blocks * (p.block + 1); }
+
+template <WeightFormat Format, int Rows, int Vectors>
+HWY_NOINLINE HWY_FLATTEN void multiply_exactly(const BlockPanel& given, const float* prepared,
+                                               std::int64_t column, float* results) {
+  constexpr int terms = 32 / bits_of(Format);
   // With few sums, two sets of them hide the latency of a multiply-add.
   constexpr int ways = Rows * Vectors < 8 ? 2 : 1;
-  // In bytes: a few cache lines more than arrive in the time of one trip to memory.
-  constexpr std::int64_t prefetched = 2048;
   const BlockPanel p = given;
   const std::int64_t depth = p.blocks * p.block;
-  const std::int64_t row_step = depth + p.blocks;
-  const auto each = [&](const auto& body) HWY_ATTR {
-    unrolled<Rows>([&](auto r)
-                       HWY_ATTR { unrolled<Vectors>([&](auto v) HWY_ATTR { body(r, v); }); });
-  };
+  const std::int64_t row_step = exact_row_size(p);
   std::array<std::array<Vector, Vectors>, Rows> totals;
-  each([&](int r, int v) HWY_ATTR { totals[r][v] = all(0); });
+  each_in_tile<Rows, Vectors>([&](int r, int v) HWY_ATTR { totals[r][v] = all(0); });
   const std::uint32_t* words = p.words + column;
   for (std::int64_t block = 0; block < p.blocks; ++block) {
     std::array<std::array<std::array<Vector, ways>, Vectors>, Rows> sums;
-    each([&](int r, int v) HWY_ATTR { sums[r][v].fill(all(0)); });
+    each_in_tile<Rows, Vectors>([&](int r, int v) HWY_ATTR { sums[r][v].fill(all(0)); });
     for (std::int64_t k = block * p.block; k < (block + 1) * p.block;
-         k += codes, words += p.width) {
+         k += terms, words += p.width) {
       unrolled<Vectors>([&](auto v) HWY_ATTR {
-        __builtin_prefetch(reinterpret_cast<const std::byte*>(words + (v * lanes)) + prefetched);
-        unrolled<codes>([&](auto i) HWY_ATTR {
-          const Vector code = masked_code<Bits, i>(words + (v * lanes));
+        prefetch_after(words + (v * lanes));
+        unrolled<terms>([&](auto i) HWY_ATTR {
+          const Vector term = term_of<Format, i>(words + (v * lanes));
           unrolled<Rows>([&](auto r) HWY_ATTR {
             Vector& sum = sums[r][v][i % ways];
-            sum = hn::MulAdd(all(prepared[(r * row_step) + k + i]), code, sum);
+            sum = hn::MulAdd(all(prepared[(r * row_step) + k + i]), term, sum);
           });
         });
       });
     }
-    each([&](int r, int v) HWY_ATTR {
-      const std::int64_t at = (block * p.width) + column + (v * lanes);
+    each_in_tile<Rows, Vectors>([&](int r, int v) HWY_ATTR {
+      const std::int64_t at = column + (v * lanes);
       const Vector sum = ways == 1 ? sums[r][v][0] : hn::Add(sums[r][v].front(), sums[r][v].back());
-      const Vector centred =
-          hn::NegMulAdd(zeros_of(p, at), all(prepared[(r * row_step) + depth + block]), sum);
-      totals[r][v] = hn::MulAdd(centred, hn::LoadU(d, p.scales + at), totals[r][v]);
+      if constexpr (has_codes(Format)) {
+        const Vector centred = hn::NegMulAdd(zeros_of(p, block, at),
+                                             all(prepared[(r * row_step) + depth + block]), sum);
+        totals[r][v] =
+            hn::MulAdd(centred, hn::LoadU(d, p.scales + (block * p.width) + at), totals[r][v]);
+      } else {
+        totals[r][v] = hn::Add(totals[r][v], sum);
+      }
     });
   }
-  each([&](int r, int v) HWY_ATTR {
+  each_in_tile<Rows, Vectors>([&](int r, int v) HWY_ATTR {
     hn::StoreU(totals[r][v], d, results + (r * p.width) + column + (v * lanes));
   });
 }
 
-template <int Bits, int Rows>
+template <WeightFormat Format, int Rows>
 void multiply_rows(const BlockPanel& p, const float* prepared, float* results) {
-  // The sums and the totals take about half of the registers each.
-  constexpr int most = Rows > 2 || lanes < 16 ? 2 : 4;
-  std::int64_t column = 0;
-  for (; column + (most * lanes) <= p.width; column += most * lanes)
-    multiply_as<Bits, Rows, most>(p, prepared, column, results);
-  for (; column < p.width; column += lanes)
-    multiply_as<Bits, Rows, 1>(p, prepared, column, results);
+  for_each_tile<Rows>(p, [&](std::int64_t column, auto vectors) HWY_ATTR {
+    multiply_exactly<Format, Rows, vectors>(p, prepared, column, results);
+  });
 }
 
 void multiply_any(const BlockPanel& p, const float* prepared, std::int64_t rows, float* results) {
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{multiply_rows<4, I + 1>..., multiply_rows<8, I + 1>...};
-  }(std::make_integer_sequence<int, most_panel_rows>{});
-  kernels[(p.bits == 4 ? 0 : most_panel_rows) + rows - 1](p, prepared, results);
-}
-
-void decode_any(const BlockPanel& p, float* weights) {
-  p.bits == 4 ? decode_as<4>(p, weights) : decode_as<8>(p, weights);
+    return std::array{
+        multiply_rows<WeightFormat{I / most_exact_rows}, (I % most_exact_rows) + 1>...};
+  }(std::make_integer_sequence<int, 4 * most_exact_rows>{});
+  kernels[(static_cast<int>(p.format) * most_exact_rows) + rows - 1](p, prepared, results);
 }
 
 HWY_FLATTEN void prepare(const BlockPanel& p, const float* row, std::int64_t depth,
@@ -125,7 +139,7 @@ HWY_FLATTEN void prepare(const BlockPanel& p, const float* row, std::int64_t dep
   constexpr int period = 16;
   std::array<float, period> factors;
   for (int i = 0; i < period; ++i)
-    factors[i] = 1.0F / static_cast<float>(1 << (p.bits * i % half_word));
+    factors[i] = 1.0F / static_cast<float>(1 << (bits_of(p.format) * i % half_word));
   std::fill(prepared + depth, prepared + (p.blocks * p.block), 0.0F);
   for (std::int64_t block = 0; block < p.blocks; ++block) {
     const std::int64_t first = block * p.block;
@@ -139,6 +153,21 @@ HWY_FLATTEN void prepare(const BlockPanel& p, const float* row, std::int64_t dep
   }
 }
 
+DirectKernel describe_exact() { return {exact_row_size, prepare, multiply_any, most_exact_rows}; }
+
+bool converts_float16() { return has_float16; }
+
+HWY_FLATTEN void store_finished(const float* sums, std::int64_t step, std::int64_t rows,
+                                std::int64_t columns, const Finish& finish, float* c,
+                                std::int64_t c_step) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const Finish own = finish.at(row, 0);
+    for_each_vector(columns, [&](auto part) HWY_ATTR {
+      part.store(finished(part.load(sums + (row * step)), own, part), c + (row * c_step));
+    });
+  }
+}
+
 }  // namespace
 }  // namespace plait::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -147,26 +176,22 @@ HWY_AFTER_NAMESPACE();
 namespace plait::cpu::simd {
 
 HWY_EXPORT(decode_any);
-HWY_EXPORT(prepare);
-HWY_EXPORT(multiply_any);
+HWY_EXPORT(describe_exact);
+HWY_EXPORT(store_finished);
+HWY_EXPORT(converts_float16);
 
-void decode_panel(const BlockPanel& panel, float* weights) {
-  HWY_DYNAMIC_DISPATCH(decode_any)(panel, weights);
+bool decodes_float16() { return HWY_DYNAMIC_DISPATCH(converts_float16)(); }
+
+void decode_blocks(const BlockPanel& panel, std::int64_t first, std::int64_t count,
+                   float* weights) {
+  HWY_DYNAMIC_DISPATCH(decode_any)(panel, first, count, weights);
 }
 
-void prepare_row(const BlockPanel& panel, const float* row, std::int64_t depth, float* prepared) {
-  HWY_DYNAMIC_DISPATCH(prepare)(panel, row, depth, prepared);
-}
+DirectKernel exact_kernel() { return HWY_DYNAMIC_DISPATCH(describe_exact)(); }
 
-void multiply_panel(const BlockPanel& panel, const float* prepared, std::int64_t rows,
-                    std::int64_t columns, const Finish& finish, float* c, std::int64_t c_step) {
-  constexpr std::int64_t widest = 64;
-  std::array<float, most_panel_rows * widest> sums;
-  HWY_DYNAMIC_DISPATCH(multiply_any)(panel, prepared, rows, sums.data());
-  for (std::int64_t i = 0; i < rows; ++i) {
-    for (std::int64_t j = 0; j < columns; ++j)
-      c[(i * c_step) + j] = finish.at(i, j).apply(sums[(i * panel.width) + j]);
-  }
+void store_sums(const float* sums, std::int64_t step, std::int64_t rows, std::int64_t columns,
+                const Finish& finish, float* c, std::int64_t c_step) {
+  HWY_DYNAMIC_DISPATCH(store_finished)(sums, step, rows, columns, finish, c, c_step);
 }
 
 }  // namespace plait::cpu::simd

@@ -1,37 +1,60 @@
-// Kernels on weights of 4 or 8 bits, which have a scale and a zero point for each block of terms.
+// Kernels on weights that stay packed: codes of 4 or 8 bits, which have a scale and a zero point
+// for each block of terms, or floats of 16 bits.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "backends/cpu/simd/finish.hpp"
 
 namespace plait::cpu::simd {
 
+enum class WeightFormat : std::uint8_t { nibbles, bytes, float16, bfloat16 };
+
+constexpr int bits_of(WeightFormat format) {
+  if (format == WeightFormat::nibbles) return 4;
+  return format == WeightFormat::bytes ? 8 : 16;
+}
+
+/// Whether this processor can take WeightFormat::float16.
+bool decodes_float16();
+
 /// One panel. Each of its rows is `width` wide, and a word holds consecutive terms of one column.
 struct BlockPanel {
-  const std::uint32_t* words;
-  const float* scales;
-  /// If null, every zero point is `zero`.
-  const float* zeros;
-  float zero;
-  std::int64_t width;
-  std::int64_t blocks;
+  WeightFormat format = WeightFormat::bytes;
+  std::int64_t blocks = 0;
   /// The terms in a block: a multiple of 8.
-  std::int64_t block;
-  int bits;
+  std::int64_t block = 0;
+  std::int64_t width = 0;
+  const std::uint32_t* words = nullptr;
+  /// Floats have neither scales nor zero points.
+  const float* scales = nullptr;
+  /// The zero points are these floats, or the bytes of these words, or else all are `zero`.
+  const float* zeros = nullptr;
+  const std::uint32_t* zero_codes = nullptr;
+  float zero = 0;
 };
 
-/// Writes the panel's weights as floats.
-void decode_panel(const BlockPanel& panel, float* weights);
+/// Writes the weights of `count` of the panel's blocks as floats.
+void decode_blocks(const BlockPanel& panel, std::int64_t first, std::int64_t count, float* weights);
 
-/// The most rows that multiply_panel() takes.
-inline constexpr std::int64_t most_panel_rows = 4;
+/// A kernel that multiplies rows by a panel without decoding it first.
+struct DirectKernel {
+  /// The floats that a prepared row takes.
+  std::int64_t (*row_size)(const BlockPanel& panel);
+  void (*prepare)(const BlockPanel& panel, const float* row, std::int64_t depth, float* prepared);
+  /// Writes sums in rows of the panel's width, for up to `most_rows` prepared rows.
+  void (*multiply)(const BlockPanel& panel, const float* prepared, std::int64_t rows, float* sums);
+  std::int64_t most_rows;
+};
 
-/// What multiply_panel() needs of a row of `depth` floats: blocks · (block + 1) floats.
-void prepare_row(const BlockPanel& panel, const float* row, std::int64_t depth, float* prepared);
+/// It reads each word once, and so suits a few rows, which are bound by memory.
+DirectKernel exact_kernel();
+/// It rounds each block of a row to 8-bit codes. Empty if this processor would gain nothing.
+std::optional<DirectKernel> rounding_kernel();
 
-/// Multiplies prepared rows by the panel, and reads each word once.
-void multiply_panel(const BlockPanel& panel, const float* prepared, std::int64_t rows,
-                    std::int64_t columns, const Finish& finish, float* c, std::int64_t c_step);
+/// Applies `finish` to sums whose rows are `step` apart.
+void store_sums(const float* sums, std::int64_t step, std::int64_t rows, std::int64_t columns,
+                const Finish& finish, float* c, std::int64_t c_step);
 
 }  // namespace plait::cpu::simd

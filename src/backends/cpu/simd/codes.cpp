@@ -117,12 +117,8 @@ HWY_NOINLINE HWY_FLATTEN void finish_rows(const Sums& given, std::byte* results,
     y = row.map([&](int v, auto) HWY_ATTR { return hn::Add(y[v], bias[v]); });
     y = row.map([&](int v, auto) HWY_ATTR { return hn::MulAdd(y[v], scale[v], shift[v]); });
     if constexpr (std::is_same_v<Result, float>) {
-      row.each([&](int v, auto part) HWY_ATTR {
-        if (s.finish.bias != nullptr) y[v] = hn::Add(y[v], part.load(s.finish.bias));
-        if (s.finish.residual != nullptr)
-          y[v] = hn::Add(y[v], part.load(s.finish.residual + (i * s.finish.residual_step)));
-        part.store(at_most(at_least(y[v], all(own.lowest)), all(own.highest)), line);
-      });
+      const Finish finish = s.finish.at(i, 0);
+      row.each([&](int v, auto part) HWY_ATTR { part.store(finished(y[v], finish, part), line); });
     } else if constexpr (AddsCodes) {
       const std::array other = row.map([&](int, auto part) HWY_ATTR {
         return hn::Mul(

@@ -13,6 +13,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "backends/cpu/simd/finish.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
 
@@ -23,6 +25,9 @@ inline constexpr hn::RebindToSigned<decltype(d)> d_int;
 using Vector = hn::Vec<decltype(d)>;
 inline constexpr std::int64_t lanes = hn::MaxLanes(d);
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// Without an instruction for it, Highway neither rounds to the nearest nor keeps infinities.
+inline constexpr bool has_float16 = HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR;
 
 HWY_INLINE Vector all(float value) { return hn::Set(d, value); }
 
@@ -148,6 +153,14 @@ HWY_INLINE V maximum(V a, V b) {
 template <class V>
 HWY_INLINE V minimum(V a, V b) {
   return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b);
+}
+
+/// A part of the first row of sums, after `finish`.
+template <class Part>
+HWY_INLINE Vector finished(Vector sum, const Finish& finish, Part part) {
+  if (finish.bias != nullptr) sum = hn::Add(sum, part.load(finish.bias));
+  if (finish.residual != nullptr) sum = hn::Add(sum, part.load(finish.residual));
+  return at_most(at_least(sum, all(finish.lowest)), all(finish.highest));
 }
 
 /// The gradient of a ReLU.

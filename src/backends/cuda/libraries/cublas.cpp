@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "core/graph/attributes.hpp"
+#include "core/tensor/convert.hpp"
 #include "core/tensor/layout.hpp"
 
 #define PLAIT_CUBLAS(name, ...) check_cublas(PLAIT_FUNCTION(cublas, name)(__VA_ARGS__), #name)
@@ -28,6 +29,9 @@ void check_cublas(cublasStatus_t status, const char* function) {
 cudaDataType cublas_type(DType dtype) {
   if (dtype == DType::float16) return CUDA_R_16F;
   if (dtype == DType::bfloat16) return CUDA_R_16BF;
+  if (dtype == DType::int8) return CUDA_R_8I;
+  if (dtype == DType::int32) return CUDA_R_32I;
+  if (dtype == DType::float8_e4m3fn) return CUDA_R_8F_E4M3;
   return dtype == DType::float32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
@@ -51,9 +55,9 @@ class Gemm {
  public:
   explicit Gemm(const Matmul& problem)
       : problem_(problem),
-        a_(layout_of(problem.a, problem.rows, problem.depth)),
-        b_(layout_of(problem.b, problem.depth, problem.columns)),
-        result_(layout_of(result(), problem.rows, problem.columns)),
+        a_(layout_of(problem.dtype, problem.a, problem.rows, problem.depth)),
+        b_(layout_of(problem.dtype, problem.b, problem.depth, problem.columns)),
+        result_(layout_of(result_dtype(), result(), problem.rows, problem.columns)),
         operation_(describe()) {}
 
   std::vector<cublasLtMatmulHeuristicResult_t> heuristic_results(cublasLtHandle_t handle,
@@ -66,10 +70,14 @@ class Gemm {
     // The other schemes round partial sums to the dtype of the result.
     set(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(problem_.b));
-    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(problem_.a));
-    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(result()));
-    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(result()));
+    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+        alignment_of(problem_.b, problem_.dtype));
+    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        alignment_of(problem_.a, problem_.dtype));
+    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+        alignment_of(result(), result_dtype()));
+    set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+        alignment_of(result(), result_dtype()));
 
     std::vector<cublasLtMatmulHeuristicResult_t> found(most);
     int count = 0;
@@ -104,10 +112,16 @@ class Gemm {
                    tensors[1], a_.get(), &beta, addend, result_.get(), tensors[0], result_.get(),
                    &candidate.algo, workspace, candidate.workspaceSize, stream);
     };
+    if (problem_.dtype == DType::int8) return multiply(std::int32_t{1});
     problem_.dtype == DType::float64 ? multiply(1.0) : multiply(1.0F);
   }
 
  private:
+  [[nodiscard]] DType result_dtype() const {
+    if (problem_.dtype == DType::int8) return DType::int32;
+    return is_narrow(problem_.dtype) ? DType::float32 : problem_.dtype;
+  }
+
   [[nodiscard]] Matmul::Matrix result() const {
     return {.pitch = problem_.columns,
             .batch_stride = problem_.batch > 1 ? problem_.rows * problem_.columns : 0,
@@ -115,17 +129,17 @@ class Gemm {
   }
 
   /// The alignment of each row, or column, of each matrix in the batch.
-  [[nodiscard]] std::uint32_t alignment_of(const Matmul::Matrix& matrix) const {
-    const std::size_t step = byte_size(problem_.dtype, std::gcd(matrix.pitch, matrix.batch_stride));
+  static std::uint32_t alignment_of(const Matmul::Matrix& matrix, DType dtype) {
+    const std::size_t step = byte_size(dtype, std::gcd(matrix.pitch, matrix.batch_stride));
     return std::gcd(std::gcd(matrix.alignment, full_alignment), step);
   }
 
-  [[nodiscard]] Owned<cublasLtMatrixLayout_t> layout_of(const Matmul::Matrix& matrix,
+  [[nodiscard]] Owned<cublasLtMatrixLayout_t> layout_of(DType dtype, const Matmul::Matrix& matrix,
                                                         std::int64_t rows,
                                                         std::int64_t columns) const {
     if (!matrix.column_major) std::swap(rows, columns);
     cublasLtMatrixLayout_t layout = nullptr;
-    PLAIT_CUBLAS(cublasLtMatrixLayoutCreate, &layout, cublas_type(problem_.dtype), rows, columns,
+    PLAIT_CUBLAS(cublasLtMatrixLayoutCreate, &layout, cublas_type(dtype), rows, columns,
                  matrix.pitch);
     Owned<cublasLtMatrixLayout_t> owner(layout,
                                         PLAIT_FUNCTION(cublas, cublasLtMatrixLayoutDestroy));
@@ -136,10 +150,12 @@ class Gemm {
 
   [[nodiscard]] Owned<cublasLtMatmulDesc_t> describe() const {
     // TF32 is a compute type of its own, so this never rounds float32 operands.
-    const bool wide = problem_.dtype == DType::float64;
+    const DType sums = is_half(problem_.dtype) ? DType::float32 : result_dtype();
+    const cublasComputeType_t of_floats =
+        sums == DType::float64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
     cublasLtMatmulDesc_t operation = nullptr;
     PLAIT_CUBLAS(cublasLtMatmulDescCreate, &operation,
-                 wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, wide ? CUDA_R_64F : CUDA_R_32F);
+                 sums == DType::int32 ? CUBLAS_COMPUTE_32I : of_floats, cublas_type(sums));
     Owned<cublasLtMatmulDesc_t> owner(operation, PLAIT_FUNCTION(cublas, cublasLtMatmulDescDestroy));
     set(operation, CUBLASLT_MATMUL_DESC_TRANSA,
         problem_.b.column_major ? CUBLAS_OP_T : CUBLAS_OP_N);

@@ -23,6 +23,7 @@ struct Matmul {
     std::uint32_t alignment = 0;
   };
 
+  /// That of the operands. The result of int8 is int32, and that of float8 is float32.
   DType dtype = DType::float32;
   std::int64_t batch = 1;
   std::int64_t rows = 0;

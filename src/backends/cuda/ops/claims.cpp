@@ -30,6 +30,17 @@ Operand copy_of(const Operand& x, DType dtype, const Shape& shape, const Order& 
   return copy;
 }
 
+ResultWithSums write_with_sums(DType dtype, const Order& order, Lowering& lowering) {
+  const Epilogue epilogue = lowering.epilogue(order.back(), {.relu = false, .clamp = false});
+  ResultWithSums operands;
+  if (epilogue.bias.defined())
+    operands.bias = lowering.read(epilogue.bias, dtype, row_major(epilogue.bias.ndim()));
+  if (epilogue.residual.defined())
+    operands.residual = lowering.read(epilogue.residual, dtype, order);
+  operands.result = lowering.write(epilogue.result, dtype, order);
+  return operands;
+}
+
 void emit_fused(const FindRoutine& find, const Operand& a, const Operand& b, const Order& order,
                 Lowering& lowering, Context& context, std::int64_t copies) {
   const DType dtype = a.dtype;

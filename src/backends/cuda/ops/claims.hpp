@@ -19,6 +19,22 @@ void lower_matvec(const Matmul& problem, const Operand& x, const Operand& weight
                   const Order& order, Lowering& lowering, Context& context);
 std::string matvec_source(DType dtype, std::int64_t rows);
 
+bool claims_code_matmul(const Call& call, int architecture, Libraries& libraries);
+void lower_code_matmul(const Call& call, Lowering& lowering, Libraries& libraries);
+
+bool claims_block_matvec(const Call& call);
+void lower_block_matvec(const Call& call, Lowering& lowering, Context& context);
+struct BlockMatvecVariant {
+  DType dtype;
+  int bits;
+  std::int64_t block;
+  std::int64_t depth;
+  /// Those that a block of threads computes: 1, 2 or 4.
+  std::int64_t rows;
+  bool has_zeros;
+};
+std::string block_matvec_source(const BlockMatvecVariant& variant);
+
 /// Whether a convolution is a generated kernel, which takes any epilogue.
 bool is_generated(const Call& convolution);
 /// These also handle the gradients of a convolution.
@@ -97,6 +113,14 @@ void run_now(gpu::Program program, const Tensors& buffers, Context& context);
 /// A dense copy of `x`, padded with zeros to `shape`. `before` is the padding in front.
 Operand copy_of(const Operand& x, DType dtype, const Shape& shape, const Order& order,
                 const Shape& before, Lowering& lowering, Context& context);
+
+/// A result, and the bias and the residual that its kernel adds. Either may be undefined.
+struct ResultWithSums {
+  Operand result;
+  Operand bias;
+  Operand residual;
+};
+ResultWithSums write_with_sums(DType dtype, const Order& order, Lowering& lowering);
 
 using FindRoutine = std::function<std::shared_ptr<Routine>(Fusion)>;
 /// Emits a matmul or convolution of `a` and `b` whose result has `order`, with as much of the

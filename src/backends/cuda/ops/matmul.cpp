@@ -37,7 +37,39 @@ std::optional<Matmul::Matrix> as_matrix(const Operand& x, std::int64_t batch) {
   return {};
 }
 
+/// cuBLAS takes codes only with the depth innermost on both sides.
+Matmul problem_of_codes(const Call& call) {
+  const std::int64_t depth = call.shape(0).back();
+  return {.dtype = call.attr<DType>("format"),
+          .rows = call.input(0).size() / depth,
+          .columns = call.output().shape(-1),
+          .depth = depth,
+          .a = {.pitch = depth, .alignment = gpu::vector_bytes},
+          .b = {.column_major = true, .pitch = depth, .alignment = gpu::vector_bytes}};
+}
+
 }  // namespace
+
+bool claims_code_matmul(const Call& call, int architecture, Libraries& libraries) {
+  constexpr int first_with_float8 = 89;
+  // With more terms, an int32 sum may overflow.
+  constexpr std::int64_t most_depth = 1 << 15;
+  if (call.input(0).size() == 0 || call.output().size() == 0) return false;
+  const Matmul problem = problem_of_codes(call);
+  return (problem.dtype == DType::int8 || architecture >= first_with_float8) &&
+         problem.depth <= most_depth && problem.depth % gpu::vector_bytes == 0 &&
+         problem.columns % 4 == 0 && std::max(problem.rows, problem.columns) <= most_elements &&
+         libraries.find(problem) != nullptr;
+}
+
+void lower_code_matmul(const Call& call, Lowering& lowering, Libraries& libraries) {
+  const Order order = row_major(call.shape(0).size());
+  const Operand a = lowering.read(call.input(0), DType::uint8, order);
+  const Operand b = lowering.read(call.input(1), DType::uint8, row_major(2));
+  const Operand result = lowering.write(call.output(), call.output().dtype(), order);
+  lowering.emit(make_launch(libraries.find(problem_of_codes(call)), {result, a, b, {}, {}}), {a, b},
+                {result});
+}
 
 bool claims_matmul(const Call& call, DType dtype) {
   const Shape& shape = call.output().shape();

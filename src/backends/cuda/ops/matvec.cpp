@@ -90,13 +90,7 @@ bool suits_matvec(const Matmul& problem) {
 void lower_matvec(const Matmul& problem, const Operand& x, const Operand& weights,
                   const Order& order, Lowering& lowering, Context& context) {
   const DType dtype = problem.dtype;
-  const Epilogue epilogue = lowering.epilogue(order.back(), {.relu = false, .clamp = false});
-  Operand bias;
-  Operand residual;
-  if (epilogue.bias.defined())
-    bias = lowering.read(epilogue.bias, dtype, row_major(epilogue.bias.ndim()));
-  if (epilogue.residual.defined()) residual = lowering.read(epilogue.residual, dtype, order);
-  const Operand result = lowering.write(epilogue.result, dtype, order);
+  const auto [result, bias, residual] = write_with_sums(dtype, order, lowering);
 
   const auto blocks = static_cast<unsigned>(ceil_div(problem.columns, matvec_threads / 32));
   gpu::Dispatch dispatch{.blocks = {blocks, 1, 1}, .threads = {matvec_threads, 1, 1}};

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "compiler/passes/rewrite.hpp"
+#include "core/tensor/stored_weights.hpp"
 #include "core/tensor/variable.hpp"
 #include "formats/onnx/export/rules.hpp"
 
@@ -114,8 +115,9 @@ OnnxValue Translator::write_constant(const Tensor& x) {
 
 OnnxValue Translator::write_variable(const Tensor& variable) {
   const plait::Node& node = variable.node();
-  const std::string& name = variable_names_.at(&node);
+  const std::string name = is_stored(variable) ? "quantized" : variable_names_.at(&node);
   std::string_view role = node.requires_grad ? marks::parameter : marks::frozen;
+  if (is_stored(variable)) role = marks::stored;
   if (buffers_.contains(&node)) role = marks::buffer;
   if (node.cell->regularizer || node.cell->constraint) {
     builder.unsupported_in_training.insert(

@@ -232,9 +232,6 @@ bool cast(const void* source, void* result, std::int64_t count) {
   return true;
 }
 
-/// Highway's emulation of float16 does not round to the nearest.
-constexpr bool has_float16 = HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR;
-
 template <class From, class To>
 bool cast_float16(const void* source, void* result, std::int64_t count) {
   if constexpr (has_float16) {

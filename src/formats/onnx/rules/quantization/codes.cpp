@@ -135,6 +135,7 @@ Tensor unpacked_codes(const Node& n) {
 }
 
 Tensor matmul_n_bits(const Node& n) {
+  constexpr int level_of_int8 = 4;
   const Tensor y =
       apply_to_codes(block_matmul_op,
                      {n.input(0), n.input(1), n.input(2), n.optional_input(3), n.optional_input(4)},
@@ -142,7 +143,8 @@ Tensor matmul_n_bits(const Node& n) {
                      {{"rows", n.integer("N")},
                       {"depth", n.integer("K")},
                       {"block_size", n.integer("block_size")},
-                      {"bits", n.attr("bits", 4)}});
+                      {"bits", n.attr("bits", 4)},
+                      {"may_round", n.attr("accuracy_level", 0) == level_of_int8}});
   return plus_input(n, y, 5);
 }
 
@@ -204,8 +206,7 @@ Rules code_rules() {
       {"DequantizePacked",
        {.attributes = "format shape output_dtype", .needs = Needs::shapes, .type = type_of_decoded},
        dequantize_packed},
-      // `accuracy_level` allows a runtime to round the input, which plait never does. The rule is
-      // deferred so that a saved file has this node, and not the dozens that decode it.
+      // The rule is deferred so that a saved file has this node, and not the dozens that decode it.
       {"com.microsoft.MatMulNBits",
        {.attributes = "K N bits=2|4|8 block_size accuracy_level weight_prepacked=0",
         .needs = Needs::shapes,
