@@ -30,6 +30,7 @@ inline constexpr Names<Resampling, 4> resampling_names{{{"nearest", Resampling::
                                                         {"lanczos", Resampling::lanczos}}};
 inline constexpr Names<DType, 3> dtype_names{
     {{"float32", DType::float32}, {"float16", DType::float16}, {"bfloat16", DType::bfloat16}}};
+inline constexpr Names<DType, 2> weight_names{{{"int8", DType::int8}, {"int4", DType::int4}}};
 
 /// Unset fields are filled in from the model's metadata and input shape.
 struct ImageArguments {
@@ -71,6 +72,9 @@ struct Arguments {
   std::string profile;
 
   std::optional<double> tolerance;
+
+  std::optional<DType> weights;
+  std::vector<std::string> exclude;
 };
 
 }  // namespace plait::cli

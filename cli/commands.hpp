@@ -15,6 +15,7 @@ void run(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void inspect(const Arguments& arguments);
 void convert(const Arguments& arguments);
+void quantize_file(const Arguments& arguments);
 void evaluate_folder(const Arguments& arguments);
 void check(const Arguments& arguments);
 void list_devices(const Arguments& arguments);

@@ -1,7 +1,6 @@
 // plait convert: saves a model in the format given by the output file's suffix.
 #include "classes.hpp"
 #include "commands.hpp"
-#include "plait/creation.hpp"
 #include "report.hpp"
 
 namespace plait::cli {
@@ -15,15 +14,6 @@ void store_labels(Model& model, const Arguments& arguments) {
     check_labels(labels, *classes, arguments);
   }
   model.set_labels(labels);
-}
-
-void store_preprocessing(Model& model, const Arguments& arguments) {
-  if (model.inputs().empty()) fail("the model has no input to prepare images for");
-  ImageRecipe recipe = image_recipe(model, model.inputs().front(), arguments);
-  if (!recipe.has_size()) recipe.options.size = Shape();
-  // A trial run rejects any options that `plait run` would reject later.
-  preprocess(zeros({1, 1, recipe.channels}, {.dtype = DType::uint8}), recipe.options);
-  model.set_preprocessing(recipe.options);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "commands.hpp"
 #include "inputs.hpp"
+#include "plait/creation.hpp"
 
 namespace plait::cli {
 namespace {
@@ -90,6 +91,15 @@ std::string ImageRecipe::as_flags() const {
   if (!options.mean.empty()) flags += fmt::format(" --mean {}", fmt::join(options.mean, ","));
   if (!options.std.empty()) flags += fmt::format(" --std {}", fmt::join(options.std, ","));
   return flags;
+}
+
+void store_preprocessing(Model& model, const Arguments& arguments) {
+  if (model.inputs().empty()) fail("the model has no input to prepare images for");
+  ImageRecipe recipe = image_recipe(model, model.inputs().front(), arguments);
+  if (!recipe.has_size()) recipe.options.size = Shape();
+  // A trial run rejects any options that `plait run` would reject later.
+  preprocess(zeros({1, 1, recipe.channels}, {.dtype = DType::uint8}), recipe.options);
+  model.set_preprocessing(recipe.options);
 }
 
 Input read_image_input(const Model& model, const TensorSpec& spec, const std::string& file,

@@ -49,6 +49,8 @@ struct ImageRecipe {
 /// Throws if `spec` is not a batch of images. `advice` is appended to the message.
 ImageRecipe image_recipe(const Model& model, const TensorSpec& spec, const Arguments& arguments,
                          std::string_view advice = {});
+/// Puts the recipe for the first input into the model's metadata.
+void store_preprocessing(Model& model, const Arguments& arguments);
 /// Loads the image in `file`, and preprocesses it to fit `spec`.
 Input read_image_input(const Model& model, const TensorSpec& spec, const std::string& file,
                        const Arguments& arguments);

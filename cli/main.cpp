@@ -174,6 +174,26 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   add_labels_flag(converting, arguments);
   add_image_flags(converting, arguments.image);
 
+  CLI::App& quantizing =
+      add("quantize", quantize_file, "Save a model with int8 or int4 weights, and report the error",
+          {"plait quantize resnet50.onnx small.onnx --calibration pictures/",
+           "plait quantize bert.onnx small.onnx --calibration samples.npz",
+           "plait quantize decoder.onnx small.onnx --weights int4"});
+  add_model_flags(quantizing, arguments);
+  quantizing.add_option("OUT,-o,--output", arguments.output, "The output file: .onnx")->required();
+  add_choice(quantizing, "--weights", arguments.weights, weight_names,
+             "The dtype of the weights; the default is int8");
+  quantizing.add_option(
+      "--calibration", arguments.inputs,
+      "A folder of pictures, or [NAME=]FILE with many samples; makes int8 activations too");
+  quantizing
+      .add_option("--tolerance", arguments.tolerance,
+                  "The allowed error of the outputs, relative to their norm; the default is 0.1")
+      ->check(CLI::NonNegativeNumber);
+  quantizing.add_option("--exclude", arguments.exclude, "A layer to keep in float")
+      ->allow_extra_args(false);
+  add_image_flags(quantizing, arguments.image);
+
   CLI::App& scoring = add("eval", evaluate_folder, "Measure top-1 and top-5 accuracy on images",
                           {"plait eval resnet50.onnx images/ --labels imagenet.txt"});
   add_model_flags(scoring, arguments);
@@ -196,7 +216,7 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
 }
 
 Status execute(int argc, char** argv) {
-  CLI::App app("Run, benchmark, inspect and convert neural networks.", "plait");
+  CLI::App app("Run, benchmark, inspect, convert and quantise neural networks.", "plait");
   set_help_footer(app,
                   {"plait run resnet50.onnx cat.png --labels imagenet.txt", "plait run --help"});
   app.set_version_flag("--version", "plait " PLAIT_VERSION);

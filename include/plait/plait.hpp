@@ -31,6 +31,7 @@
 #include "plait/nn.hpp"
 #include "plait/optim.hpp"
 #include "plait/quantization.hpp"
+#include "plait/quantizer.hpp"
 #include "plait/random.hpp"
 #include "plait/recurrent.hpp"
 #include "plait/reduction.hpp"

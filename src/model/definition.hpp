@@ -10,6 +10,8 @@
 
 namespace plait {
 
+struct QuantizationReport;
+
 struct detail::ModelDefinition {
   /// Recorded under Trace::Mode::deferred. Its inputs are placeholders.
   Dag graph;
@@ -28,6 +30,9 @@ struct detail::ModelDefinition {
   /// Training behaviour of the source that the graph lacks. Model::train() throws, listing these.
   std::vector<std::string> unsupported_in_training;
 
+  /// Set by quantize_model().
+  std::shared_ptr<const QuantizationReport> quantization;
+
   /// A graph for calls in which the source takes a different path from the one in `graph`.
   struct Alternative {
     /// It applies to arguments that match all the static sizes of its inputs.
@@ -39,6 +44,9 @@ struct detail::ModelDefinition {
 };
 
 using detail::ModelDefinition;
+
+/// Checks the inputs of a call against their specs, and reads any variables among them.
+Tensors checked_inputs(const ModelDefinition& definition, const Tensors& inputs);
 
 /// A graph input. A sequence or an optional gets no shape, so ops on it are deferred until replay.
 inline Tensor placeholder_for(const TensorSpec& spec) {

@@ -79,7 +79,7 @@ Model::State::State(ModelDefinition source)
     graphs_.try_emplace(&alternative.graph, alternative.graph);
 }
 
-Tensors Model::State::checked(const Tensors& inputs) const {
+Tensors checked_inputs(const ModelDefinition& definition, const Tensors& inputs) {
   if (inputs.size() != definition.inputs.size()) {
     fail("the model takes {} input{} ({}), but was given {}", definition.inputs.size(),
          definition.inputs.size() == 1 ? "" : "s", names_of(definition.inputs), inputs.size());

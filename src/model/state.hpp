@@ -11,8 +11,9 @@ namespace plait {
 struct Model::State {
   explicit State(ModelDefinition source);
 
-  /// Checks the inputs against their specs, and reads any variables among them.
-  [[nodiscard]] Tensors checked(const Tensors& inputs) const;
+  [[nodiscard]] Tensors checked(const Tensors& inputs) const {
+    return checked_inputs(definition, inputs);
+  }
   /// Replaces absent optional outputs by undefined tensors.
   static Tensors presented(Tensors outputs);
 

@@ -15,7 +15,7 @@ extern const Op tanh_op, erf_op, isnan_op, equal_op, not_equal_op, less_op, less
 extern const Op relu_op, sigmoid_op, silu_op, gelu_op, gelu_tanh_op, hardswish_op;
 /// (x, lowest, highest)
 extern const Op clip_op;
-extern const Op hardsigmoid_op;
+extern const Op hardsigmoid_op, hardtanh_op;
 /// (x; dtype)
 extern const Op astype_op;
 

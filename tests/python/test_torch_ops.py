@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
 from torch.utils import _pytree as pytree
 
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 NAMES = {
     "F": F,
     "attend": F.scaled_dot_product_attention,
+    "codes": torch.ops.quantized_decomposed,
     "fft": torch.fft,
     "real": lambda z: torch.view_as_real(z.resolve_conj()),
     "torch": torch,

@@ -224,8 +224,21 @@ FAMILIES = {
         real(torch.stft(x.flatten(1), 8, 3, 6, v, return_complex=True))
         w.flatten().stft(6, window=v, center=False, normalized=True, return_complex=True).abs()
     """,
+    "quantization": """
+        codes.quantize_per_tensor(x, 0.02, 3, -128, 127, torch.int8) * y
+        codes.quantize_per_tensor(x, 0.02, 100, 0, 127, torch.uint8)
+        codes.dequantize_per_tensor(i.to(torch.int8), 0.02, 3, -128, 127, torch.int8)
+        codes.quantize_per_channel(w, v[:5].abs(), k[0, 0, :5], 0, -127, 127, torch.int8)
+        codes.dequantize_per_channel(i.char(), v.detach(), None, 2, -127, 127, torch.int8)
+        codes.choose_qparams.tensor(x.detach(), 0, 255, 1e-7, torch.uint8)
+        codes.choose_qparams_symmetric.tensor(x.detach(), -127, 127, 1e-7, torch.int8)
+        codes.choose_qparams_per_token(x.detach(), torch.int8)[0] * 1e3 > 9
+    """,
     # PyTorch fixes the sizes of their inputs.
     "fixed": """
+        torch.fake_quantize_per_tensor_affine(x, 0.01, 3, -128, 127)
+        torch.fake_quantize_per_tensor_affine(x, s.detach() / 20, k[0, 0, 0].int(), 0, 15)
+        torch.fake_quantize_per_channel_affine(x, p[0, 0].detach() / 9, k[0, 0].int(), 2, -8, 7)
         x.take_along_dim(k, 2), F.max_pool1d(seq, 2), F.avg_pool2d(im, im.shape[2:])
         F.cross_entropy(x, y.softmax(1), label_smoothing=0.1)
         F.adaptive_avg_pool2d(im, (3, None)), F.adaptive_avg_pool1d(seq, 3), x.unbind(0)

@@ -40,6 +40,16 @@ IMAGE, FILTER = real(2, 7, 8, 4), real(3, 2, 4, 6)
 
 # Source with the names of `tf`, and its operands a, b, c, ...
 ROWS = [
+    *[
+        (f"quantization.fake_quant_with_min_max_{form}", real(30, 5), unit(5))
+        for form in [
+            "args(a * 4) + b",
+            "args(a, -0.3, 1.1, 3, True) + b",
+            "vars(a, -b[0], b[1] * 2)",
+            "vars(a, b[0] * 0, b[1] * 0)",
+            "vars_per_channel(a, -b, b * 2, 5, True)",
+        ]
+    ],
     *[(f"math.{op}(a)", real(3, 5)) for op in UNARY.split()],
     *[(f"math.{op}(a)", unit(3, 5)) for op in ON_UNIT.split()],
     *[(f"math.{op}(a, b)", real(2, 1, 5), unit(3, 1)) for op in BINARY.split()],

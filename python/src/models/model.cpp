@@ -1,5 +1,5 @@
 // Loading, calling and saving a Model.
-#include "plait/model.hpp"
+#include "models/model.hpp"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/variant.h>
@@ -44,6 +44,8 @@ void add_named(const Model& model, TensorMap& inputs, nb::handle named) {
   }
 }
 
+}  // namespace
+
 Tensors gather_inputs(const Model& model, const nb::args& args, const nb::kwargs& named) {
   const std::vector<TensorSpec>& specs = model.inputs();
   Tensors inputs;
@@ -61,6 +63,8 @@ Tensors gather_inputs(const Model& model, const nb::args& args, const nb::kwargs
   add_named(model, by_name, named);
   return model.order_inputs(by_name);
 }
+
+namespace {
 
 /// Wraps a Model method so that Python can pass the model's inputs by position or by name.
 template <class Result>
@@ -244,6 +248,7 @@ Model load_model(const std::variant<Contents, Arg<std::filesystem::path>>& sourc
 
 void bind_model(nb::module_& m) {
   bind_model_class(m);
+  bind_quantizer(m);
   m.def("load", &load_model, "path"_a, nb::kw_only(), "device"_a = nb::none(),
         "dtype"_a = nb::none(), "outputs"_a = nb::none(), "inputs"_a = nb::none(),
         "shapes"_a = nb::none(), "signature"_a = nb::none(),

@@ -3,6 +3,7 @@
 
 #include "compiler/passes/assumptions.hpp"
 #include "compiler/passes/passes.hpp"
+#include "compiler/passes/pattern.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -66,7 +67,7 @@ class Folder {
   }
 
   Tensor operator()(const Tensor& x, const Tensor& original) {
-    if (!is_floating(x.dtype()) || fixed_.contains(x)) return {};
+    if (!is_floating(x.dtype()) || !has_ranks(x) || fixed_.contains(x)) return {};
     const std::optional<Layer> layer = as_layer(x, original);
     if (!layer) return {};
     // Anything else that uses the value must get it unscaled.
@@ -104,7 +105,7 @@ class Folder {
   }
 
   bool fits(const Layer& layer, const Tensor& x) {
-    return fixed_.contains(x) && layer.is_per_channel(x);
+    return fixed_.contains(x) && has_static_shape(x) && layer.is_per_channel(x);
   }
 
   std::optional<Layer> shifted(const Layer& layer, const Tensor& shift) {

@@ -195,11 +195,14 @@ class LayerRaiser {
     };
     if (enter(0, relu_op)) {
       to.lowest = 0;
+    } else if (enter(0, hardtanh_op)) {
+      std::tie(to.lowest, to.highest) =
+          std::pair(Call(y).attr<double>("min"), Call(y).attr<double>("max"));
     } else if (enter(0, clip_op)) {
       to.lowest = number_in(input_of(y, 1)).value_or(NAN);
       to.highest = number_in(input_of(y, 2)).value_or(NAN);
-      if (!(to.lowest <= to.highest)) return {};
     }
+    if (!(to.lowest <= to.highest)) return {};
     if (is_open(y, old, 0, DType::float32) && input_of(y, 0).shape() == x.shape())
       return requantized(input_of(y, 0), to);
     if (!enter(0, add_op)) return {};

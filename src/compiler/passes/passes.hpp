@@ -1,4 +1,5 @@
-// The passes from graph to graph. Each has a file of its own. All need static shapes.
+// The passes from graph to graph. Each has a file of its own. All need static shapes, except
+// that sink_permutes() and fold_scales() only pass over the nodes whose ranks are unknown.
 #pragma once
 
 #include "compiler/passes/rewrite.hpp"

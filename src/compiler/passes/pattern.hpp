@@ -1,6 +1,7 @@
 // Helpers for pattern matching, which ignore the order of operands and where constants are placed.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <utility>
@@ -11,6 +12,11 @@ namespace plait {
 
 /// is_op(), but false for a node that stops a gradient which the pattern's root would let through.
 bool matches(const Tensor& x, const Op& op);
+
+/// Whether the ranks of `x` and of its inputs are known.
+inline bool has_ranks(const Tensor& x) {
+  return is_ranked(x) && std::ranges::all_of(x.node().inputs, is_ranked);
+}
 
 /// The number that fills `x`, if it is a constant that takes no gradient.
 std::optional<double> number_in(const Tensor& x);

@@ -10,8 +10,6 @@
 
 namespace plait {
 
-namespace {
-
 Tensor copy_with(const Node& old, Tensors inputs, Tensors after) {
   Tensor copy = make_placeholder(old.type, old.device);
   Node& node = copy.node();
@@ -24,8 +22,6 @@ Tensor copy_with(const Node& old, Tensors inputs, Tensors after) {
   node.blocks_grad = old.blocks_grad;
   return copy;
 }
-
-}  // namespace
 
 Dag rewrite(const Dag& graph, const Rule& rule) {
   return rewrite(graph, topological_order(graph.roots()), rule);

@@ -21,6 +21,9 @@ Dag rewrite(const Dag& graph, const Rule& rule);
 /// The same, visiting the nodes in `order`, which becomes the order in which they run.
 Dag rewrite(const Dag& graph, const Tensors& order, const Rule& rule);
 
+/// A new node like `old`, with other edges. No rule of its op runs.
+Tensor copy_with(const Node& old, Tensors inputs, Tensors after);
+
 /// How often each node is an input or a root.
 NodeMap<int> count_uses(const Dag& graph);
 

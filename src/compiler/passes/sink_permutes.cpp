@@ -35,9 +35,10 @@ bool slides_a_window(const Tensor& x) {
 class Sinker {
  public:
   Tensor operator()(const Tensor& x, const Tensor& /*original*/) {
+    if (!has_ranks(x)) return {};
     const Tensors& inputs = x.node().inputs;
     if (is_op(x, permute_op)) {
-      if (!is_op(inputs[0], permute_op)) return {};
+      if (!is_op(inputs[0], permute_op) || !has_ranks(inputs[0])) return {};
       return permute_dims(input_of(inputs[0], 0),
                           reordered(permutation_of(inputs[0]), permutation_of(x)));
     }
@@ -68,7 +69,8 @@ class Sinker {
     Tensors inputs = x.node().inputs;
     for (Tensor& input : inputs) {
       // A full-size operand, as in a transformer after a convolution, is not worth permuting.
-      const bool is_whole = input.size() == x.size() && x.size() > x.shape(-1);
+      const bool is_whole =
+          input.size() == unknown_dim || (input.size() == x.size() && x.size() > x.shape(-1));
       if (input.ndim() == rank && is_permuted_image(input)) {
         input = input_of(input, 0);
       } else if (is_whole || (!op.is_scalar() && input.ndim() > 0)) {

@@ -29,8 +29,10 @@ Tensor in_unsigned_codes(const Tensor& x) {
   const std::optional<CodeMap> map = code_map_of(x, DType::int8);
   if (!map) return {};
   const Tensor zero = scalar_tensor(map->zero + half_range, DType::uint8);
-  if (is_op(x, quantize_op)) return shifted_codes(quantize(input_of(x, 0), map->scale, zero));
-  return dequantize(shifted_codes(input_of(x, 0)), map->scale, zero);
+  if (is_op(x, dequantize_op)) return dequantize(shifted_codes(input_of(x, 0)), map->scale, zero);
+  return shifted_codes(Call(x).has("by_reciprocal")
+                           ? quantize_by_reciprocal(input_of(x, 0), input_of(x, 1), zero, 0)
+                           : quantize(input_of(x, 0), map->scale, zero));
 }
 
 /// Follows the nodes that are element-wise functions of a single tensor of codes.
@@ -39,8 +41,7 @@ class Tables {
   /// If `x` is such a function and gives codes, returns its lookup. It must see each node in turn.
   Tensor operator()(const Tensor& x) {
     const bool is_map = is_op(x, quantize_op) || is_op(x, dequantize_op);
-    if (!is_map && !is_op(x, hardsigmoid_op) && !x.node().op->is_scalar() &&
-        x.node().op->name != "hardtanh")
+    if (!is_map && !is_op(x, hardsigmoid_op) && !x.node().op->is_scalar() && !is_op(x, hardtanh_op))
       return {};
     Tensor source;
     for (const Tensor& input : x.node().inputs) {
@@ -87,18 +88,21 @@ class Tables {
   std::unordered_map<std::uint64_t, Function> functions_;
 };
 
-/// The codes of `x`, if it only picks among numbers that are dequantised by `map`.
-Tensor picked_codes(const Tensor& x, const CodeMap& map, Tables& tables, int depth = 4) {
+/// The codes of `x`, if it only picks among numbers that are dequantised as `quantized` codes them.
+Tensor picked_codes(const Tensor& x, const Tensor& quantized, Tables& tables, int depth = 4) {
+  const std::optional<CodeMap> map = code_map_of(quantized);
   if (is_op(x, dequantize_op)) return code_map_of(x) == map ? input_of(x, 0) : Tensor();
   const bool picks = is_op(x, concat_op) || is_op(x, max_pool_op) || is_op(x, reshape_op) ||
                      is_op(x, permute_op) || is_op(x, slice_op);
   if (!picks || depth == 0) return {};
   Tensors inputs;
   for (const Tensor& input : x.node().inputs) {
-    Tensor codes = picked_codes(input, map, tables, depth - 1);
+    Tensor codes = picked_codes(input, quantized, tables, depth - 1);
     // Each part of a concat is quantised where it is made.
     if (!codes.defined() && is_op(x, concat_op)) {
-      codes = quantize(input, map.scale, scalar_tensor(map.zero, DType::uint8));
+      Tensors operands = quantized.node().inputs;
+      operands[0] = input;
+      codes = reapply(quantized, std::move(operands));
       if (const Tensor lookup = tables(codes); lookup.defined()) codes = lookup;
     }
     if (!codes.defined()) return {};
@@ -140,8 +144,9 @@ Dag stay_in_codes(const Dag& graph, FixedNodes& fixed) {
   Tables tables;
   return rewrite(all_unsigned, [&](const Tensor& x, const Tensor& /*original*/) -> Tensor {
     if (fixed.contains(x)) return {};
-    const std::optional<CodeMap> map = is_op(x, quantize_op) ? code_map_of(x) : std::nullopt;
-    const Tensor codes = map ? picked_codes(input_of(x, 0), *map, tables) : Tensor();
+    const Tensor codes = is_op(x, quantize_op) && code_map_of(x)
+                             ? picked_codes(input_of(x, 0), x, tables)
+                             : Tensor();
     return codes.defined() ? codes : tables(x);
   });
 }

@@ -17,6 +17,9 @@ inline constexpr std::string_view buffer = "buffer";
 /// Quantised weights, and their scales and zero points.
 inline constexpr std::string_view stored = "stored";
 
+/// On an initialiser that is the transpose of its parameter.
+inline constexpr std::string_view transposed = "plait.transposed";
+
 /// On a BatchNormalization that does not follow train() and eval().
 inline constexpr std::string_view pinned = "plait.pinned";
 /// On a BatchNormalization whose running variance lacks Bessel's correction.

@@ -12,6 +12,7 @@
 #include "formats/onnx/rule.hpp"
 #include "formats/onnx/types.hpp"
 #include "plait/creation.hpp"
+#include "plait/manipulation.hpp"
 #include "plait/random.hpp"
 
 namespace plait::onnx {
@@ -29,6 +30,11 @@ std::optional<Role> marked_role(const proto::Tensor& initializer) {
 
 bool holds_codes(const Tensor& x) {
   return bit_width(x.dtype()) == 8 && x.dtype() != DType::bool_ && x.size() > most_setting_elements;
+}
+
+Tensor transposed_copy(const Tensor& matrix) {
+  const UntracedScope at_once;
+  return matrix_transpose(matrix).contiguous();
 }
 
 /// The first node that computes with a weight.
@@ -182,13 +188,16 @@ Tensor Store::in_role(const std::string& name, Role role) {
   // each name gets its own buffer.
   const bool is_shared = role != Role::buffer || marked;
   Tensor& state = is_shared ? entry.variable : buffers_[name];
-  if (state.defined()) return state;
+  const bool is_transposed =
+      marked && value.ndim() == 2 && !metadata_of(*entry.message, marks::transposed).empty();
+  const auto as_in_the_file = [&] { return is_transposed ? matrix_transpose(state) : state; };
+  if (state.defined()) return as_in_the_file();
   value.node().data.storage->holds_weights = false;
-  state = variable_over(value);
+  state = variable_over(is_transposed ? transposed_copy(value) : value);
   state.node().requires_grad = role == Role::parameter;
   (role == Role::buffer ? model_.buffers : model_.parameters)
       .emplace_back(is_shared ? entry.name : name, state);
-  return state;
+  return as_in_the_file();
 }
 
 }  // namespace plait::onnx

@@ -152,8 +152,9 @@ DType Operation::dtype(std::string_view name, DType fallback) const {
 const Rule* find_rule(std::string_view op) {
   static const auto rules = [] {
     std::map<std::string_view, Rule> all;
-    for (const auto family : {elementwise_rules, array_rules, indexing_rules, reduction_rules,
-                              network_rules, state_rules, list_rules, random_rules}) {
+    for (const auto family :
+         {elementwise_rules, quantization_rules, array_rules, indexing_rules, reduction_rules,
+          network_rules, state_rules, list_rules, random_rules}) {
       for (const Rule& rule : family()) {
         for (const std::string_view name : words_of(rule.ops)) all.emplace(name, rule);
       }

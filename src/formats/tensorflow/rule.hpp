@@ -81,6 +81,7 @@ Rules network_rules();
 Rules state_rules();
 Rules list_rules();
 Rules random_rules();
+Rules quantization_rules();
 
 /// Null if there is none.
 const Rule* find_rule(std::string_view op);

@@ -32,21 +32,6 @@ const Op softplus_op = real_row(
     "pick({a} > {t}(0), {a}, {t}(0)) + log1p(exp(-fabs({a})))",
     [](const Call& call, const Tensor& dy, std::size_t) { return dy * sigmoid(call.input(0)); });
 
-/// (x; min, max)
-const Op hardtanh_op{
-    .name = "hardtanh",
-    .shape = same_as_input,
-    .decompose =
-        [](const Call& call) {
-          return clip(call.input(0), call.attr<double>("min"), call.attr<double>("max"));
-        },
-    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
-      const Tensor& x = call.input(0);
-      return {
-          where(logical_and(x > call.attr<double>("min"), x < call.attr<double>("max")), dy, 0)};
-    },
-};
-
 Tensor apply_slopes(const Call& call) {
   const Tensor& x = call.input(0);
   const Tensor& weight = call.input(1);
@@ -109,6 +94,21 @@ constexpr auto exponential_linear = [](const Tensor& x, double alpha, double wid
 };
 
 }  // namespace
+
+/// (x; min, max)
+const Op hardtanh_op{
+    .name = "hardtanh",
+    .shape = same_as_input,
+    .decompose =
+        [](const Call& call) {
+          return clip(call.input(0), call.attr<double>("min"), call.attr<double>("max"));
+        },
+    .gradient = [](const Call& call, const Tensor& dy) -> Tensors {
+      const Tensor& x = call.input(0);
+      return {
+          where(logical_and(x > call.attr<double>("min"), x < call.attr<double>("max")), dy, 0)};
+    },
+};
 
 const Op hardsigmoid_op{
     .name = "hardsigmoid",

@@ -9,6 +9,13 @@ namespace plait {
 
 /// (x or codes, scale, [zero point]; axis, block_size): quantize() and dequantize().
 extern const Op quantize_op, dequantize_op;
+/// quantize() as PyTorch has it. Multiplying by 1 / scale sometimes rounds the other way.
+Tensor quantize_by_reciprocal(const Tensor& x, const Tensor& scale, const Tensor& zero_point,
+                              int axis, std::int64_t block_size = 0);
+/// The value of `rounded`, with the gradient of `smooth`, which must be finite.
+inline Tensor straight_through(const Tensor& rounded, const Tensor& smooth) {
+  return rounded.detach() + (smooth - smooth.detach());
+}
 
 namespace quantized_product {
 /// The inputs of quantized_matmul_op and quantized_convolution_op. `a` and `b` are 8-bit codes; the

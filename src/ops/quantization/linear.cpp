@@ -45,12 +45,14 @@ Tensor spread(const Call& call, std::size_t i, DType dtype) {
   return take(values, floor_divide(flatten(positions_along(x, axis)), block), axis);
 }
 
-/// (x, scale, [zero point]; dtype, axis, block_size, saturate)
+/// (x, scale, [zero point]; dtype, axis, block_size, saturate, [by_reciprocal])
 Tensor quantized(const Call& call) {
   const DType dtype = call.output().dtype();
   const DType precision = result_type(call.input(0).dtype(), unpacked_dtype(call.input(1).dtype()));
   const bool whole = is_integer(unpacked_dtype(dtype));
-  Tensor y = widened(astype(call.input(0), precision) / spread(call, 1, precision));
+  const Tensor x = astype(call.input(0), precision);
+  const Tensor scale = spread(call, 1, precision);
+  Tensor y = widened(call.has("by_reciprocal") ? x * reciprocal(scale) : x / scale);
   if (whole) y = round(y);
   if (call.inputs().size() > 2) y = y + spread(call, 2, y.dtype());
   if (!whole) return narrowed(y, dtype, {.saturate = call.attr<bool>("saturate")});
@@ -109,6 +111,17 @@ Tensor quantize(const Tensor& x, const TensorLike& scale,
                 {"axis", options.axis},
                 {"block_size", options.block_size},
                 {"saturate", options.saturate}});
+}
+
+Tensor quantize_by_reciprocal(const Tensor& x, const Tensor& scale, const Tensor& zero_point,
+                              int axis, std::int64_t block_size) {
+  require_codes("quantize", zero_point.dtype());
+  return apply(quantize_op, {x, scale, zero_point},
+               {{"dtype", zero_point.dtype()},
+                {"axis", axis},
+                {"block_size", block_size},
+                {"saturate", true},
+                {"by_reciprocal", true}});
 }
 
 Tensor dequantize(const Tensor& codes, const TensorLike& scale,

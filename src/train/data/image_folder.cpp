@@ -1,7 +1,7 @@
 // A dataset of images, with a folder for each class.
 #include <algorithm>
-#include <array>
 
+#include "formats/image/folders.hpp"
 #include "formats/image/pixels.hpp"
 #include "plait/creation.hpp"
 #include "plait/manipulation.hpp"
@@ -17,40 +17,6 @@ struct Example {
   std::int64_t label;
 };
 
-/// Such as .DS_Store, ._photo.jpg, .ipynb_checkpoints, and what unpacking a Mac's archive leaves.
-bool is_hidden(const fs::path& path) {
-  return path.filename().string().starts_with('.') || path.filename() == "__MACOSX";
-}
-
-/// Includes formats that plait cannot decode: an error is better than a class that silently
-/// shrinks.
-bool is_image_file(const fs::path& path) {
-  constexpr auto suffixes =
-      std::to_array<std::string_view>({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".avif", ".bmp",
-                                       ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"});
-  return std::ranges::count(suffixes, suffix_of(path)) > 0;
-}
-
-/// Sorted, since the order of a listing differs from one disk to the next.
-std::vector<fs::path> visible_entries(const fs::path& folder) {
-  std::vector<fs::path> paths;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (!is_hidden(entry.path())) paths.push_back(entry.path());
-  }
-  std::ranges::sort(paths);
-  return paths;
-}
-
-void add_images(const fs::path& folder, std::int64_t label, std::vector<Example>& examples) {
-  for (const fs::path& path : visible_entries(folder)) {
-    if (fs::is_directory(path)) {
-      add_images(path, label, examples);
-    } else if (is_image_file(path)) {
-      examples.push_back({path, label});
-    }
-  }
-}
-
 /// Fills `classes` if it is empty.
 std::vector<Example> find_examples(const fs::path& folder, std::vector<std::string>& classes) try {
   const bool given = !classes.empty();
@@ -62,7 +28,8 @@ std::vector<Example> find_examples(const fs::path& folder, std::vector<std::stri
     const auto found = std::ranges::find(classes, name);
     if (found == classes.end()) fail("the folder {} is not among the classes", path.string());
     const std::size_t before = examples.size();
-    add_images(path, found - classes.begin(), examples);
+    for (fs::path& picture : pictures_in(path))
+      examples.push_back({std::move(picture), found - classes.begin()});
     if (!given && examples.size() == before) fail("there are no pictures in {}", path.string());
   }
   if (examples.empty())

@@ -62,10 +62,11 @@ class Encoder {
       declare(*graph_.add_inputs(), input);
     }
     for (const Port& output : builder.outputs) taken_.take(output.spec.name);
-    for (const auto& [name, role, elements, value] : builder.initializers) {
+    for (const auto& [name, role, elements, value, is_transposed] : builder.initializers) {
       proto::Tensor& message = *graph_.add_initializers();
       message.set_name(names_[value.id] = taken_.take(name));
       add_entry(*message.mutable_metadata(), marks::role, role);
+      if (is_transposed) add_entry(*message.mutable_metadata(), marks::transposed, "1");
       store(message, elements);
     }
     for (const Port& output : builder.outputs) names_.emplace(output.value.id, output.spec.name);

@@ -211,7 +211,9 @@ void export_model(const ModelDefinition& model, const std::filesystem::path& pat
       source.unsupported_in_training.emplace_back(
           "steps that only training takes, which ONNX cannot hold");
     source.graph = with_ranks(source);
-    return build_graph(source);
+    GraphBuilder graph = build_graph(source);
+    graph.store_transposes();
+    return graph;
   });
   write_file(builder, model.metadata, path, most_inline_bytes);
 }

@@ -4,6 +4,7 @@
 
 #include "core/graph/node.hpp"
 #include "plait/creation.hpp"
+#include "plait/manipulation.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -25,6 +26,17 @@ void keep_needed(std::vector<OnnxNode>& nodes, std::vector<bool>& needed) {
     }
   }
   std::erase_if(nodes, is_idle);
+}
+
+/// Those of subgraphs too.
+void for_each_node(std::vector<OnnxNode>& nodes, const std::function<void(OnnxNode&)>& visit) {
+  for (OnnxNode& node : nodes) {
+    visit(node);
+    for (const Field& field : node.fields) {
+      if (const auto* branch = std::get_if<std::shared_ptr<Branch>>(&field.value))
+        for_each_node((*branch)->nodes, visit);
+    }
+  }
 }
 
 }  // namespace
@@ -51,6 +63,37 @@ OnnxValue GraphBuilder::list(const Integers& numbers) {
 
 OnnxValue GraphBuilder::cast(OnnxValue x, DType dtype) {
   return add("Cast", {x}, {{"to", encode_dtype(dtype)}});
+}
+
+void GraphBuilder::store_transposes() {
+  const auto swaps_axes = [](const OnnxNode& node) {
+    return node.op == "Transpose" &&
+           (node.fields.empty() || std::get<Integers>(node.fields[0].value) == Integers{1, 0});
+  };
+  std::vector<bool> is_read_as_it_is(last_id_ + 1);
+  std::vector<bool> is_read_transposed(last_id_ + 1);
+  for (const Port& output : outputs) is_read_as_it_is[output.value.id] = true;
+  for_each_node(nodes, [&](const OnnxNode& node) {
+    for (const OnnxValue input : node.inputs)
+      (swaps_axes(node) ? is_read_transposed : is_read_as_it_is)[input.id] = true;
+  });
+  std::vector<bool> is_turned(last_id_ + 1);
+  for (Initializer& each : initializers) {
+    if (each.elements.ndim() != 2 || !is_read_transposed[each.value.id] ||
+        is_read_as_it_is[each.value.id])
+      continue;
+    each.elements = matrix_transpose(each.elements);
+    is_turned[each.value.id] = each.is_transposed = true;
+  }
+  std::vector<OnnxValue> sources(last_id_ + 1);
+  for_each_node(nodes, [&](OnnxNode& node) {
+    if (swaps_axes(node) && is_turned[node.inputs[0].id]) {
+      node = {"Identity", node.inputs, node.outputs, {}, node.origin};
+      sources[node.outputs[0].id] = node.inputs[0];
+    }
+    for (OnnxValue& input : node.inputs) input = sources[input.id] ? sources[input.id] : input;
+  });
+  prune();
 }
 
 void GraphBuilder::prune() {

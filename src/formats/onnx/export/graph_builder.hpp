@@ -81,6 +81,8 @@ struct Initializer {
   std::string_view role;
   Tensor elements;
   OnnxValue value;
+  /// See marks::transposed.
+  bool is_transposed = false;
 };
 
 class GraphBuilder {
@@ -96,6 +98,9 @@ class GraphBuilder {
   OnnxValue cast(OnnxValue x, DType dtype);
   /// Drops the nodes and initialisers that no output needs.
   void prune();
+  /// Stores a matrix transposed if it is only ever read so. Other tools, such as quantisers, take
+  /// a MatMul for a layer only if its weight is an initialiser.
+  void store_transposes();
   void require_opset(std::int64_t least) { opset = std::max(opset, least); }
 
   /// Any export rule may raise this. So no rule may use an op whose semantics change in a later

@@ -51,7 +51,12 @@ Tensor count_of(const Site& n) {
 /// ONNX does not define the mean of no elements, and ONNX Runtime gives 0. Dividing that by 0 gives
 /// NaN.
 OnnxValue averaged(const Site& n) {
-  const OnnxValue mean = reduction(n, "ReduceMean", n.input(0));
+  // Runtimes have a kernel for this form that keeps codes, and channels last.
+  const bool pools = n.is_ranked(0) && n.input(0).ndim() > 3 && !n.is_pending("axes") &&
+                     n.attr<bool>("keepdims") && n.axes() == axes_between(2, n.input(0).ndim()) &&
+                     n.dtype() == DType::float32 && n.input(0).size() != 0;
+  const OnnxValue mean =
+      pools ? n.add("GlobalAveragePool", {n[0]}) : reduction(n, "ReduceMean", n.input(0));
   const Tensor has_any = count_of(n) > 0;
   if (has_any.node().has_data() && has_any.item<bool>()) return mean;
   return n.add("Div", {mean, n.write(astype(has_any, n.dtype()))});

@@ -8,7 +8,7 @@ namespace {
 Tensor unwidened_gemm(const Node& n) {
   const auto operand = [&](std::size_t i, std::string_view transposed) {
     const Tensor& x = n.input(i);
-    return n.attr(transposed, false) && x.ndim() != 1 ? matrix_transpose(x) : x;
+    return n.attr(transposed, false) && (!is_ranked(x) || x.ndim() != 1) ? matrix_transpose(x) : x;
   };
   const auto scaled = [](const Tensor& x, double factor) { return factor == 1 ? x : x * factor; };
   Tensor y = scaled(matmul(operand(0, "transA"), operand(1, "transB")), n.attr("alpha", 1.0));
@@ -71,7 +71,7 @@ Tensor gated_by(std::string_view activation, const Node& n) {
 Rules product_rules() {
   return {
       {"MatMul", [](const Node& n) { return matmul(n.input(0), n.input(1)); }},
-      {"Gemm", {"alpha beta transA transB broadcast", Needs::ranks}, gemm},
+      {"Gemm", "alpha beta transA transB broadcast", gemm},
       {"GroupedMatMul", {"transB", Needs::shapes}, grouped_matmul},
       {"GeGLU", "approximate=none|tanh", [](const Node& n) { return gated_by("Gelu", n); }},
       {"SwiGLU", "alpha", [](const Node& n) { return gated_by("Swish", n); }},

@@ -109,6 +109,28 @@ Tensors recurrent_node(const Node& n, CellKind kind, const Shape& order) {
   return results;
 }
 
+Tensors long_short_term_memory(const Node& n) {
+  return recurrent_node(n, CellKind::lstm, {0, 2, 3, 1});
+}
+
+/// Its weights are transposed codes, and its last four inputs their scales and zero points, for
+/// each direction or for each column.
+Tensors with_quantized_weights(const Node& n) {
+  constexpr std::size_t first_scale = 8;
+  Node plain = n;
+  for (const std::size_t weight : {1, 2}) {
+    const Tensor codes = at_least(3, n.input(weight));
+    const auto spread = [&](std::size_t i) {
+      return reshape(astype(n.input(first_scale + (2 * (weight - 1)) + i), DType::float32),
+                     {codes.shape(0), 1, -1});
+    };
+    plain.inputs[weight] =
+        matrix_transpose((astype(codes, DType::float32) - spread(1)) * spread(0));
+  }
+  plain.inputs.resize(first_scale);
+  return long_short_term_memory(plain);
+}
+
 }  // namespace
 
 Rules recurrent_rules() {
@@ -124,9 +146,10 @@ Rules recurrent_rules() {
       {"GRU",
        {of_gru, Needs::shapes, 2},
        [](const Node& n) { return recurrent_node(n, CellKind::gru, {1, 0, 2}); }},
-      {"LSTM",
-       {of_lstm, Needs::shapes, 3},
-       [](const Node& n) { return recurrent_node(n, CellKind::lstm, {0, 2, 3, 1}); }},
+      {"LSTM", {of_lstm, Needs::shapes, 3}, long_short_term_memory},
+      {"com.microsoft.DynamicQuantizeLSTM",
+       {of_lstm, Needs::shapes, 3, slots(8, 9, 10, 11)},
+       with_quantized_weights},
   };
 }
 

@@ -27,6 +27,7 @@ Rules loss_rules();
 Rules normalization_rules();
 Rules number_rules();
 Rules product_rules();
+Rules quantization_rules();
 Rules random_rules();
 Rules recurrent_rules();
 Rules reduction_rules();
@@ -38,7 +39,7 @@ inline constexpr std::array families{
     activation_rules, attention_rules, creation_rules,      elementwise_rules, indexing_rules,
     joining_rules,    loss_rules,      normalization_rules, number_rules,      product_rules,
     random_rules,     recurrent_rules, reduction_rules,     sampling_rules,    view_rules,
-    window_rules,     gradient_rules,
+    window_rules,     gradient_rules,  quantization_rules,
 };
 
 /// For the nodes that take or give complex numbers.

@@ -1,0 +1,38 @@
+// Rounding a layer's weights to codes.
+#pragma once
+
+#include "plait/compile.hpp"
+#include "quantizer/layers.hpp"
+
+namespace plait::quantizer {
+
+/// Symmetric codes. The tensors are stored variables.
+struct Weights {
+  Tensor codes;
+  Tensor scales;
+  int axis = 0;
+  std::int64_t block_size = 0;
+  /// Relative to the float weights. It is not finite if those are not.
+  double error = 0;
+  /// All zero. ONNX Runtime needs them spelled out to run a layer with a scale for each channel.
+  Tensor zero_points{};
+
+  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] Tensor dequantized() const;
+};
+
+/// With a scale for each output channel, or each row of a table. None is below `least_scales`.
+Weights in_8_bits(const Layer& layer, const Tensor& least_scales = {});
+
+/// Rounds the weights of matmuls in blocks along their depth, with the scales that fit them best.
+class BlockRounder {
+ public:
+  BlockRounder();
+  /// `dtype` is int4 or int8.
+  [[nodiscard]] Weights operator()(const Layer& matmul, DType dtype) const;
+
+ private:
+  CompiledFunction best_scales_;
+};
+
+}  // namespace plait::quantizer
