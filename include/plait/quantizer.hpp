@@ -12,7 +12,7 @@ namespace plait {
 
 struct QuantizeModelOptions {
   /// int8, with a scale for each output channel, or int4, with one for each 32 weights of a matmul.
-  /// Convolutions and embeddings always get int8.
+  /// Other layers always get int8.
   DType weights = DType::int8;
   /// Batches of typical inputs, each in the order of Model::inputs(). With int8 weights, they make
   /// the activations 8 bits too. With int4, they only serve to measure the error.
@@ -34,7 +34,7 @@ struct QuantizationReport {
   struct Layer {
     /// The name of its weight.
     std::string name;
-    /// "convolution", "matmul" or "embedding".
+    /// "convolution", "matmul", "embedding", or "other" for a layer such as a recurrent one.
     std::string kind;
     DType weights = DType::float32;
     bool has_8_bit_input = false;
@@ -51,7 +51,7 @@ struct QuantizationReport {
   /// The size of those layers' weights, before and after.
   std::size_t original_bytes = 0;
   std::size_t bytes = 0;
-  /// That of the other parameters, such as those of norms and recurrent layers, which stay float.
+  /// That of the other parameters, such as those of norms, which stay float.
   std::size_t other_bytes = 0;
 
   /// One line about the whole model.
@@ -60,7 +60,7 @@ struct QuantizationReport {
   [[nodiscard]] std::string table() const;
 };
 
-/// A new Model, whose convolutions, matmuls and embeddings have quantised weights. It shares no
+/// A new Model, whose layers have quantised weights. It shares no
 /// state with `model`, and saves as standard ONNX. With 8-bit activations, it cannot be trained.
 Model quantize_model(const Model& model, const QuantizeModelOptions& options = {});
 

@@ -11,8 +11,9 @@ namespace {
 
 bool only_picks(const Tensor& x) {
   return x.node().is_recorded() &&
-         is_among(x.node().op->name,
-                  {"max_pool", "reshape", "flatten", "permute_dims", "squeeze", "expand_dims"});
+         (x.node().op->view == same_layout ||
+          is_among(x.node().op->name,
+                   {"max_pool", "reshape", "flatten", "permute_dims", "squeeze", "expand_dims"}));
 }
 
 /// A range that starts at zero makes the codes saturate at its bounds.

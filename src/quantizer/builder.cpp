@@ -15,15 +15,27 @@ Tensor rounded_by(const CodeMap& map, const Tensor& x) {
   return dequantize(quantize(x, map.scale, zero), map.scale, zero);
 }
 
-/// The node of `layer`, with these weights.
-Tensor with_weights(const Layer& layer, const Tensor& node, const Tensor& input,
-                    const Weights& weights) {
-  if (layer.kind != Layer::Kind::embedding) return reapply(node, {input, weights.dequantized()});
-  // Runtimes would convert the whole table if it were dequantised first.
-  Shape column = layer.weight().shape();
+/// The weights as floats. Other runtimes fold this form when they load it, and not a dequantize().
+Tensor converted(const Weights& weights) {
+  Shape shape(weights.codes.ndim(), 1);
+  shape[weights.axis] = -1;
+  return astype(weights.codes, weights.scales.dtype()) * reshape(weights.scales, shape);
+}
+
+/// The rows that `lookup` picks. Runtimes would convert the whole table if it were dequantised
+/// first.
+Tensor picked_rows(const Tensor& lookup, const Weights& table) {
+  const Tensor& indices = input_of(lookup, 1);
+  Shape column = table.codes.shape();
   column.back() = 1;
-  return astype(reapply(node, {weights.codes, input}), node.dtype()) *
-         reapply(node, {reshape(weights.scales, column), input});
+  return astype(reapply(lookup, {table.codes, indices}), lookup.dtype()) *
+         reapply(lookup, {reshape(table.scales, column), indices});
+}
+
+/// Whether `x` is the result of a layer in `spared`, or of the activation after one.
+bool follows_one_of(const Tensor& x, const std::unordered_set<const Node*>& spared) {
+  return spared.contains(&x.node()) ||
+         ((is_op(x, relu_op) || is_op(x, clip_op)) && spared.contains(&input_of(x, 0).node()));
 }
 
 }  // namespace
@@ -31,7 +43,7 @@ Tensor with_weights(const Layer& layer, const Tensor& node, const Tensor& input,
 const Weights& WeightStore::alone(const Layer& layer, DType dtype) {
   if (layer.kind != Layer::Kind::matmul) dtype = DType::int8;
   Key key;
-  key << layer.kind << dtype;
+  key << layer.kind << dtype << layer.weight().shape();
   for (const Tensor& x : topological_order({layer.weight()})) {
     const Node& node = x.node();
     key << node.op << node.attributes
@@ -40,7 +52,7 @@ const Weights& WeightStore::alone(const Layer& layer, DType dtype) {
   const auto known = rounded_.find(key.str());
   if (known != rounded_.end()) return known->second;
   return rounded_[key.str()] =
-             layer.kind == Layer::Kind::matmul ? in_blocks_(layer, dtype) : in_8_bits(layer);
+             layer.kind == Layer::Kind::matmul ? in_blocks(layer, dtype) : in_8_bits(layer);
 }
 
 Activations Builder::activations(const Choices& choices) const {
@@ -77,28 +89,57 @@ const Weights& Builder::weights(std::size_t layer, const Choices& choices) {
 
 Tensor Builder::with_rounded_operands(std::size_t layer, const Tensor& node) const {
   const IntegerLayer& own = integer_layers_.at(layer);
-  return with_weights(layers_[layer], node, rounded_by(own.input, input_of(node, 0)), own.weights);
+  return reapply(node, {rounded_by(own.input, input_of(node, 0)), own.weights.dequantized()});
+}
+
+Tensor Builder::with_integer_bias(std::size_t index, const Tensor& product) const {
+  const IntegerLayer& own = integer_layers_.at(index);
+  const Tensor bias = dequantize(own.bias, own.bias_scales, {}, {.axis = 0});
+  return layers_[index].kind == Layer::Kind::matmul ? product + bias
+                                                    : add_channel_bias(product, bias);
+}
+
+Tensor Builder::with_weights(const std::vector<std::size_t>& indices, const Choices& choices,
+                             const Tensor& node, Tensors inputs) {
+  for (const std::size_t i : indices) {
+    const Layer& layer = layers_[i];
+    const Weights& own = weights(i, choices);
+    if (layer.kind == Layer::Kind::embedding) return picked_rows(node, own);
+    inputs[layer.slot] =
+        layer.kind == Layer::Kind::matmul || takes_codes(i) ? own.dequantized() : converted(own);
+  }
+  return reapply(node, std::move(inputs));
 }
 
 Dag Builder::build(const Choices& choices) {
   const Activations codes = activations(maps_.empty() ? Choices(layers_.size()) : choices);
-  NodeMap<std::pair<std::size_t, const Weights*>> chosen;
+  // These are keyed by the original nodes.
+  NodeMap<std::vector<std::size_t>> chosen;
   NodeMap<std::size_t> biased;
+  NodeMap<Tensor> rounded;
+  std::unordered_set<const Node*> spared;
   for (std::size_t i = 0; i < layers_.size(); ++i) {
-    if (!choices[i]) continue;
-    if (takes_codes(i)) round_weights(i, codes);
-    chosen[&layers_[i].node.node()] = {i, &weights(i, choices)};
-    if (takes_codes(i) && layers_[i].bias.defined()) biased[&layers_[i].biased.node()] = i;
+    const Layer& layer = layers_[i];
+    if (!choices[i]) {
+      spared.insert(&layer.biased.node());
+      continue;
+    }
+    // Weights are rounded here, since the rewrite would only record that.
+    takes_codes(i) ? round_weights(i, codes) : static_cast<void>(weights(i, choices));
+    chosen[&layer.node.node()].push_back(i);
+    if (takes_codes(i) && layer.bias.defined()) biased[&layer.biased.node()] = i;
   }
 
-  FixedNodes fixed(graph_, true);
-  // By the original node.
-  NodeMap<Tensor> rounded;
   const auto round_once = [&](const Tensor& x, const Tensor& original) {
     Tensor& result = rounded[&original.node()];
-    if (!result.defined()) result = rounded_by(maps_.at(&codes.owner_of_range(original).node()), x);
-    return result;
+    if (result.defined()) return result;
+    const CodeMap& map = maps_.at(&codes.owner_of_range(original).node());
+    // ONNX Runtime would quantise a float layer between two roundings by itself, and badly. A bound
+    // that the codes have anyway keeps it from that.
+    return result = rounded_by(
+               map, follows_one_of(original, spared) ? maximum(x, -map.zero * map.scale) : x);
   };
+  FixedNodes fixed(graph_, true);
   return rewrite(graph_, [&](const Tensor& x, const Tensor& original) {
     Tensors inputs = x.node().inputs;
     for (std::size_t i = 0; codes.reads_codes(original) && i < inputs.size(); ++i) {
@@ -107,15 +148,10 @@ Dag Builder::build(const Choices& choices) {
     }
     Tensor y = x;
     if (const auto found = chosen.find(&original.node()); found != chosen.end()) {
-      const Layer& layer = layers_[found->second.first];
-      y = with_weights(layer, x, inputs[layer.kind == Layer::Kind::embedding ? 1 : 0],
-                       *found->second.second);
+      y = with_weights(found->second, choices, x, inputs);
     } else if (const auto sum = biased.find(&original.node()); sum != biased.end()) {
-      const Layer& layer = layers_[sum->second];
-      const IntegerLayer& own = integer_layers_.at(sum->second);
-      const Tensor& product = inputs[same_node(input_of(original, 0), layer.node) ? 0 : 1];
-      const Tensor bias = dequantize(own.bias, own.bias_scales, {}, {.axis = 0});
-      y = layer.kind == Layer::Kind::matmul ? product + bias : add_channel_bias(product, bias);
+      y = with_integer_bias(
+          sum->second, inputs[same_node(input_of(original, 0), layers_[sum->second].node) ? 0 : 1]);
     } else if (codes.is_absorbed(original)) {
       y = inputs[0];
     } else if (codes.reads_codes(original)) {

@@ -19,7 +19,6 @@ class WeightStore {
   const Weights& alone(const Layer& layer, DType dtype);
 
  private:
-  BlockRounder in_blocks_;
   std::map<std::string, Weights> rounded_;
 };
 
@@ -45,7 +44,7 @@ class Builder {
   /// For the node of a layer that takes codes: what it would give for rounded operands.
   [[nodiscard]] Tensor with_rounded_operands(std::size_t layer, const Tensor& node) const;
   /// Prepares with_rounded_operands(), which may then run inside a trace.
-  void round_weights(std::size_t layer, const Activations& activations);
+  void round_weights(std::size_t index, const Activations& activations);
 
  private:
   /// What a layer has if it takes codes.
@@ -56,6 +55,11 @@ class Builder {
     Tensor bias{};
     Tensor bias_scales{};
   };
+
+  [[nodiscard]] Tensor with_integer_bias(std::size_t index, const Tensor& product) const;
+  /// `node` on these inputs, with the quantised weights of the layers `indices`.
+  Tensor with_weights(const std::vector<std::size_t>& indices, const Choices& choices,
+                      const Tensor& node, Tensors inputs);
 
   Dag graph_;
   std::vector<Layer> layers_;

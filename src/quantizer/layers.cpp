@@ -49,6 +49,22 @@ std::optional<Layer::Kind> kind_of(const Tensor& x, FixedNodes& fixed) {
   return input_of(x, 1).ndim() == 2 ? std::optional(Layer::Kind::matmul) : std::nullopt;
 }
 
+/// Whether input `slot` is a weight of an op that has no kernel for codes, such as a recurrent
+/// layer.
+bool is_other_weight(const Tensor& x, std::size_t slot, FixedNodes& fixed) {
+  // A smaller matrix is a bias, or a set of them.
+  constexpr std::int64_t least_side = 8;
+  const Call call(x);
+  const std::string name =
+      lower_case(x.node().op->name == "onnx" ? call.attr<std::string>(".op") : x.node().op->name);
+  const Tensor& weight = call.input(slot);
+  const auto is_long = [](std::int64_t size) { return size >= least_side; };
+  return is_among(name, {"conv_transpose", "convtranspose", "convolution_input_gradient", "rnn",
+                         "gru", "lstm", "einsum", "matmul"}) &&
+         is_weight(weight, fixed) && std::ranges::count_if(weight.shape(), is_long) > 1 &&
+         !variables_read({{}, {weight}}).empty();
+}
+
 /// The bias that `sum` adds to the layer, if it does.
 Tensor bias_in(const Tensor& sum, const Layer& layer, FixedNodes& fixed) {
   if (!is_op(sum, add_op) && !adds_bias(sum)) return {};
@@ -91,10 +107,13 @@ std::vector<Layer> find_layers(const Dag& graph) {
       if (layer.bias.defined()) layer.biased = x;
     }
     const std::optional<Layer::Kind> kind = kind_of(x, fixed);
+    for (std::size_t slot = 0; !kind && slot < x.node().inputs.size(); ++slot) {
+      if (is_other_weight(x, slot, fixed)) layers.push_back({Layer::Kind::other, x, slot});
+    }
     if (!kind) continue;
-    if (kind != Layer::Kind::embedding && uses.at(&x.node()) == 1)
-      may_have_bias[&x.node()] = layers.size();
-    layers.push_back({*kind, x});
+    layers.push_back({*kind, x, kind == Layer::Kind::embedding ? 0U : 1U});
+    if (layers.back().is_product() && uses.at(&x.node()) == 1)
+      may_have_bias[&x.node()] = layers.size() - 1;
   }
   return layers;
 }

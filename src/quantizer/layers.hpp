@@ -8,23 +8,23 @@
 namespace plait::quantizer {
 
 struct Layer {
-  enum class Kind : std::uint8_t { convolution, matmul, embedding };
+  enum class Kind : std::uint8_t { convolution, matmul, embedding, other };
 
   Kind kind;
-  /// The convolution, the matmul or the lookup.
+  /// The op that has the weight, as its input `slot`.
   Tensor node;
+  std::size_t slot = 1;
   /// The constant-foldable term that is added to each channel, if any, and that sum.
   Tensor bias{};
   Tensor biased = node;
 
   /// Constant-foldable.
-  [[nodiscard]] const Tensor& weight() const {
-    return input_of(node, kind == Kind::embedding ? 0 : 1);
+  [[nodiscard]] const Tensor& weight() const { return input_of(node, slot); }
+  [[nodiscard]] bool is_product() const {
+    return kind == Kind::convolution || kind == Kind::matmul;
   }
   /// Whether it can take 8-bit activations.
-  [[nodiscard]] bool takes_codes() const {
-    return kind != Kind::embedding && node.dtype() == DType::float32;
-  }
+  [[nodiscard]] bool takes_codes() const { return is_product() && node.dtype() == DType::float32; }
 };
 
 std::vector<Layer> find_layers(const Dag& graph);

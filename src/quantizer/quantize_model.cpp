@@ -110,11 +110,11 @@ class Quantizer {
   [[nodiscard]] const std::vector<Layer>& layers() const { return builder_.layers(); }
 
   void choose_all() {
-    constexpr std::array kinds{"convolution", "matmul", "embedding"};
+    constexpr std::array kinds{"convolution", "matmul", "embedding", "other"};
     if (layers().empty()) {
       fail(
-          "quantize_model: the model has no convolution, matmul or embedding with float weights, "
-          "outside its branches and loops");
+          "quantize_model: the model has no layer with float weights, outside its branches and "
+          "loops");
     }
     for (const Layer& layer : layers()) {
       const std::string name = name_of(layer, source_);
@@ -188,11 +188,17 @@ class Quantizer {
     std::ranges::stable_sort(ranked, std::greater(),
                              [&](std::size_t i) { return report_.layers[i].output_error; });
 
-    const auto error_sparing = [&](std::size_t count) {
+    const auto spare = [&](std::size_t count) {
       choices_ = wanted;
       for (const std::size_t i : std::span(ranked).first(count)) choices_[i] = spared(i);
-      return judge.error_of(builder_.build(choices_),
-                            fmt::format("sparing {} of {} layers", count, ranked.size()));
+      return builder_.build(choices_);
+    };
+    std::map<std::size_t, double> errors;
+    const auto error_sparing = [&](std::size_t count) {
+      if (!errors.contains(count))
+        errors[count] = judge.error_of(
+            spare(count), fmt::format("sparing {} of {} layers", count, ranked.size()));
+      return errors[count];
     };
     std::size_t too_few = 0;
     std::size_t enough = ranked.size();
@@ -202,6 +208,7 @@ class Quantizer {
       (error_sparing(count) <= options_.tolerance ? enough : too_few) = count;
     }
     report_.error = error_sparing(enough);
+    spare(enough);
   }
 
   /// Another graph of the model has other activations, so only its weights are quantised.

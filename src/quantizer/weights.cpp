@@ -5,6 +5,7 @@
 #include "core/tensor/stored_weights.hpp"
 #include "ops/quantization/integer.hpp"
 #include "ops/support.hpp"
+#include "plait/compile.hpp"
 #include "plait/quantization.hpp"
 
 namespace plait::quantizer {
@@ -65,7 +66,9 @@ Tensor Weights::dequantized() const {
 Weights in_8_bits(const Layer& layer, const Tensor& least_scales) {
   constexpr int largest_code = 127;
   const Tensor weight = value_of(layer.weight());
-  int axis = layer.kind == Layer::Kind::convolution ? 0 : 1;
+  // The longest axis is a safe guess for an op whose channels are not known here.
+  auto axis = static_cast<int>(std::ranges::max_element(weight.shape()) - weight.shape().begin());
+  if (layer.is_product()) axis = layer.kind == Layer::Kind::convolution ? 0 : 1;
   if (layer.kind == Layer::Kind::embedding) axis = weight.ndim() - 2;
   Shape others = axes_between(0, weight.ndim());
   std::erase(others, axis);
@@ -76,9 +79,7 @@ Weights in_8_bits(const Layer& layer, const Tensor& least_scales) {
   return result;
 }
 
-BlockRounder::BlockRounder() : best_scales_(search_scales) {}
-
-Weights BlockRounder::operator()(const Layer& matmul, DType dtype) const {
+Weights in_blocks(const Layer& matmul, DType dtype) {
   // The scales then add a quarter to nibbles, and little to bytes.
   const std::int64_t block = dtype == DType::int4 ? 32 : 128;
   const Tensor weight = value_of(matmul.weight());
@@ -86,7 +87,7 @@ Weights BlockRounder::operator()(const Layer& matmul, DType dtype) const {
   const Tensor blocks =
       reshape(pad(widened(weight), {0, 0, 0, missing}), {-1, block, weight.shape(1)});
   const Tensor half_range = scalar_tensor(1 << (packed_bits(dtype) - 1), DType::float32);
-  return rounded(weight, best_scales_({blocks, half_range}).front(), dtype, 0, block);
+  return rounded(weight, compile(search_scales)({blocks, half_range}).front(), dtype, 0, block);
 }
 
 }  // namespace plait::quantizer

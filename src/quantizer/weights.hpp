@@ -1,7 +1,6 @@
 // Rounding a layer's weights to codes.
 #pragma once
 
-#include "plait/compile.hpp"
 #include "quantizer/layers.hpp"
 
 namespace plait::quantizer {
@@ -24,15 +23,8 @@ struct Weights {
 /// With a scale for each output channel, or each row of a table. None is below `least_scales`.
 Weights in_8_bits(const Layer& layer, const Tensor& least_scales = {});
 
-/// Rounds the weights of matmuls in blocks along their depth, with the scales that fit them best.
-class BlockRounder {
- public:
-  BlockRounder();
-  /// `dtype` is int4 or int8.
-  [[nodiscard]] Weights operator()(const Layer& matmul, DType dtype) const;
-
- private:
-  CompiledFunction best_scales_;
-};
+/// A matmul's weights as int4 or int8, in blocks along its depth, with the scales that fit them
+/// best.
+Weights in_blocks(const Layer& matmul, DType dtype);
 
 }  // namespace plait::quantizer

@@ -148,7 +148,7 @@ def with_an_outlier():
     return plait.trace(net, floats(16, 32)), [floats(16, 32, seed=seed) for seed in range(4)]
 
 
-def test_a_costly_layer_stays_in_float():
+def test_a_costly_layer_stays_in_float(tmp_path):
     model, batches = with_an_outlier()
     assert plait.quantization_report(quantize(model, calibration=batches, tolerance=99)).error > 0.3
     small = quantize(model, calibration=batches)
@@ -158,6 +158,22 @@ def test_a_costly_layer_stays_in_float():
     measured = error_of([small(x).numpy() for x in batches], [model(x).numpy() for x in batches])
     assert report.error == pytest.approx(measured, rel=1e-3) and measured < 0.1
     assert "1.weight" in repr(report) and "1.weight" in small.state_dict()
+    small.save(tmp_path / "small.onnx")
+    assert optimized_ops(tmp_path / "small.onnx").count("QGemm") == 3
+
+
+def test_recurrent_and_transposed_layers_get_8_bit_weights(device, tmp_path):
+    lstm, widen, x = (
+        nn.LSTM(16, 32, batch_first=True),
+        nn.ConvTranspose1d(32, 8, 3),
+        floats(2, 9, 16),
+    )
+    model = plait.trace(lambda x: widen(lstm(x)[0].mT), x)
+    small = quantize(model, calibration=[x])
+    assert [layer.kind for layer in plait.quantization_report(small).layers] == ["other"] * 3
+    assert 0 < error_of(small(x).numpy(), model(x).numpy()) < 0.02
+    small.save(tmp_path / "small.onnx")
+    assert error_of(run_oracle(tmp_path / "small.onnx", {"input": x})[0], small(x).numpy()) < 1e-5
 
 
 def test_calibration_raises_costly_layers_from_4_bits_to_8():
@@ -232,7 +248,7 @@ def test_errors_name_the_cause(options, message):
 def test_a_model_with_nothing_to_quantise_is_refused():
     small = quantize(plait.trace(nn.Linear(6, 4), floats(4, 6)))
     for model in small, plait.trace(nn.ReLU(), floats(4, 6)):
-        with pytest.raises(plait.Error, match="no convolution, matmul or embedding"):
+        with pytest.raises(plait.Error, match="no layer with float weights"):
             quantize(model)
 
 

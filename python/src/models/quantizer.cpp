@@ -55,7 +55,7 @@ void bind_quantizer(nb::module_& m) {
   using Layer = QuantizationReport::Layer;
   nb::class_<Layer>(m, "QuantizedLayer", "One layer of a QuantizationReport.")
       .def_ro("name", &Layer::name, "The name of its weight.")
-      .def_ro("kind", &Layer::kind, "'convolution', 'matmul' or 'embedding'.")
+      .def_ro("kind", &Layer::kind, "'convolution', 'matmul', 'embedding' or 'other'.")
       .def_ro("weights", &Layer::weights, "The dtype of its weights.")
       .def_ro("has_8_bit_input", &Layer::has_8_bit_input)
       .def_ro("error", &Layer::error,

@@ -22,7 +22,11 @@ bool has_own_pads(const Node& n) {
 Integers pads_of(const Node& n) { return has_own_pads(n) ? n.integers("pads") : Integers{0}; }
 
 Tensor convolved(const Node& n) {
-  return convolution(n.input(0), n.input(1), n.optional_input(2),
+  // The weight tells the rank, which a dynamic Reshape before it may have lost.
+  const bool learns_rank = !is_ranked(n.input(0)) && is_ranked(n.input(1));
+  const Tensor x =
+      learns_rank ? with_shape(n.input(0), Shape(n.input(1).ndim(), unknown_dim)) : n.input(0);
+  return convolution(x, n.input(1), n.optional_input(2),
                      {.stride = n.attr("strides", Integers{1}),
                       .padding = pads_of(n),
                       .dilation = n.attr("dilations", Integers{1}),
@@ -222,7 +226,7 @@ Tensor column_to_image(const Node& n) {
 
 Rules window_rules() {
   return {
-      {"Conv", {"kernel_shape strides pads dilations auto_pad group", Needs::ranks}, convolved},
+      {"Conv", "kernel_shape strides pads dilations auto_pad group", convolved},
       {"ConvTranspose",
        {"kernel_shape strides pads dilations auto_pad group output_padding output_shape",
         Needs::shapes},
