@@ -8,9 +8,9 @@
 #include "core/tensor/stored_weights.hpp"
 #include "core/tensor/variable.hpp"
 #include "ops/records.hpp"
+#include "ops/support.hpp"
 #include "plait/activations.hpp"
 #include "plait/autograd.hpp"
-#include "plait/elementwise.hpp"
 
 namespace plait::quantizer {
 namespace {
@@ -60,7 +60,7 @@ bool is_other_weight(const Tensor& x, std::size_t slot, FixedNodes& fixed) {
   const Tensor& weight = call.input(slot);
   const auto is_long = [](std::int64_t size) { return size >= least_side; };
   return is_among(name, {"conv_transpose", "convtranspose", "convolution_input_gradient", "rnn",
-                         "gru", "lstm", "einsum", "matmul"}) &&
+                         "gru", "lstm", "einsum", "matmul", "rule"}) &&
          is_weight(weight, fixed) && std::ranges::count_if(weight.shape(), is_long) > 1 &&
          !variables_read({{}, {weight}}).empty();
 }
@@ -80,6 +80,22 @@ Tensor bias_in(const Tensor& sum, const Layer& layer, FixedNodes& fixed) {
   return adds_bias(sum) || is_by_channel ? term : Tensor();
 }
 
+/// The public pad() as the primitive, which it would become only once all sizes are known.
+Tensor as_primitive_pad(const Call& call) {
+  const Shape& pads = call.ints("pads");
+  const Shape& shape = call.shape(0);
+  Shape before(shape.size());
+  Shape after(shape.size());
+  for (std::size_t i = 0; i < pads.size(); ++i) {
+    const std::size_t axis = shape.size() - 1 - (i / 2);
+    if (pads[i] < 0 || (pads[i] > 0 && shape[axis] == unknown_dim)) return {};
+    (i % 2 == 0 ? before : after)[axis] = pads[i];
+  }
+  return apply(pad_op, call.inputs(),
+               {{"before", before}, {"after", after}, {"step", Shape(shape.size(), 1)}});
+}
+
+/// The ops that wait for a mode or for sizes, in the forms that the passes know.
 Tensor for_evaluation(const Tensor& x) {
   const Op& op = *x.node().op;
   const Call call(x);
@@ -87,6 +103,11 @@ Tensor for_evaluation(const Tensor& x) {
     return call.input(0);
   if ((op.name == "batch_norm" && call.has("momentum")) || (adds_bias(x) && has_ranks(x)))
     return op.expand(call);
+  if (op.name == "pad" && call.has("mode") && has_ranks(x) &&
+      call.attr<PadMode>("mode") == PadMode::constant)
+    return as_primitive_pad(call);
+  if (&op == &mean_op && has_ranks(x) && !call.attr<bool>("keepdims"))
+    return squeeze(mean(call.input(0), call.axes(), keepdims), call.axes());
   if (&op == &identity_op) return call.input(0);
   if (&op == &hardtanh_op) return op.decompose(call);
   return &op == &silu_op ? call.input(0) * sigmoid(call.input(0)) : Tensor();
@@ -123,7 +144,13 @@ Dag with_norms_folded(const Dag& graph, Device device) {
       graph, [](const Tensor& x, const Tensor& /*original*/) { return for_evaluation(x); }));
   FixedNodes fixed(plain, true);
   Assumptions assumptions(nullptr, device);
-  return fold_scales(plain, fixed, assumptions, DType::float32);
+  return rewrite(fold_scales(plain, fixed, assumptions, DType::float32),
+                 [](const Tensor& x, const Tensor& /*original*/) {
+                   const bool knows_image =
+                       has_ranks(x) && x.ndim() > 2 &&
+                       std::count(x.shape().begin() + 2, x.shape().end(), unknown_dim) == 0;
+                   return knows_image ? with_padding_folded(x) : Tensor();
+                 });
 }
 
 Tensor value_of(const Tensor& fixed) {

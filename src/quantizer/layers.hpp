@@ -29,8 +29,8 @@ struct Layer {
 
 std::vector<Layer> find_layers(const Dag& graph);
 
-/// The graph for evaluation alone, with batch norms folded into the weights before them, and in the
-/// ops that other runtimes can run on codes.
+/// The graph for evaluation alone, with batch norms and paddings folded into their layers, and in
+/// the ops that other runtimes can run on codes.
 Dag with_norms_folded(const Dag& graph, Device device);
 
 /// The value of a constant-foldable node, on the CPU.

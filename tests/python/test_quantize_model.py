@@ -139,6 +139,33 @@ def test_a_quantised_model_is_close_and_saves_as_standard_onnx(
         assert names.count("integer_product") == 5
 
 
+@pytest.mark.parametrize("weights", ["int4", "int8"])
+def test_onnx_runtime_keeps_the_weights_of_a_plain_network_packed(weights, tmp_path):
+    net = nn.Sequential(nn.Linear(256, 64), nn.ReLU(), nn.Linear(64, 8))
+    quantize(plait.trace(net, floats(2, 256)), weights).save(tmp_path / "small.onnx")
+    assert optimized_ops(tmp_path / "small.onnx").count("MatMulNBits") == 2
+
+
+def test_a_channels_last_model_has_its_norms_and_padding_folded(tmp_path):
+    convolve, norm, x = nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), floats(2, 9, 9, 3)
+
+    def channels_last(layer, x):
+        return layer(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+    def forward(x):
+        y = channels_last(convolve, plait.pad(x, [0, 0, 0, 1, 0, 1]))
+        return plait.relu(channels_last(norm, y))
+
+    model = plait.trace(forward, x, dynamic={"input": [0]})
+    small = quantize(model, calibration=[x])
+    assert not small.state_dict()
+    assert error_of(small(x).numpy(), model(x).numpy()) < 0.02
+    for each in model, small:
+        each.save(tmp_path / "model.onnx")
+        actual = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": x})[0]
+        assert error_of(actual, each(x).numpy()) < 2e-3
+
+
 def with_an_outlier():
     """One of the second layer's inputs is huge, and that layer ignores it."""
     plait.seed(0)

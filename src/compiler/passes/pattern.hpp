@@ -56,6 +56,8 @@ Tensor fused_rotation(const Tensor& root);
 /// A concat that swaps the two ends of an axis, as a gather.
 Tensor rolled_by_gather(const Tensor& root);
 Tensor merged_gathers(const Tensor& root);
+/// A convolution or max pooling that does the explicit zero padding before it.
+Tensor with_padding_folded(const Tensor& x);
 /// A convolution with very few filters.
 Tensor split_by_columns(const Tensor& root);
 /// A group norm that needs no copy of a channels-last image.

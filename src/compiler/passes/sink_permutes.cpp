@@ -39,8 +39,9 @@ class Sinker {
     const Tensors& inputs = x.node().inputs;
     if (is_op(x, permute_op)) {
       if (!is_op(inputs[0], permute_op) || !has_ranks(inputs[0])) return {};
-      return permute_dims(input_of(inputs[0], 0),
-                          reordered(permutation_of(inputs[0]), permutation_of(x)));
+      const Shape order = reordered(permutation_of(inputs[0]), permutation_of(x));
+      const Tensor& source = input_of(inputs[0], 0);
+      return std::ranges::is_sorted(order) ? source : permute_dims(source, order);
     }
     const auto any_input = [&](bool (Sinker::*test)(const Tensor&) const) {
       return std::ranges::any_of(

@@ -4,6 +4,7 @@
 
 #include "formats/common/spellings.hpp"
 #include "formats/onnx/export/rules.hpp"
+#include "ops/quantization/codes.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -30,7 +31,17 @@ OnnxValue as_either(const Site& n) {
 
 OnnxValue converted(const Site& n) { return n.builder.cast(n[0], n.dtype()); }
 
+/// Whether `x` is a matrix times weights in blocks.
+bool multiplies_blocks(const Tensor& x) {
+  if (!is_op(x, matmul_op) || !is_ranked(x) || x.ndim() != 2) return false;
+  const Tensor& weight = x.node().inputs[1];
+  return is_op(weight, dequantize_op) && Call(weight).attr<std::int64_t>("block_size") > 0;
+}
+
 OnnxValue sum_of(const Site& n) {
+  // ONNX Runtime would fuse an Add and an activation into a Gemm, which converts the weights in
+  // each run.
+  if (multiplies_blocks(n.input(0))) return n.add("Sum", n.operands());
   const Tensor& term = n.input(1);
   const OnnxValue fused = with_bias(n, is_op(term, reshape_op) ? term.node().inputs[0] : term);
   return fused ? fused : as<"Add">(n);

@@ -142,9 +142,15 @@ OnnxValue padded(const Site& n) {
   if (pairs.size() == 0) return n[0];
   const auto mode = n.attr<PadMode>("mode");
   if (mode == PadMode::circular) n.require_opset(19);
-  const Tensor pads = flatten(matrix_transpose(reshape(pairs, {-1, 2})));
-  const Tensor axes = -1 - arange(pairs.size() / 2);
-  return n.add("Pad", {n[0], n.write(pads), n[1], n.write(axes)}, {{"mode", modes.at(mode)}});
+  const Tensor sides = matrix_transpose(reshape(pairs, {-1, 2}));
+  const std::int64_t count = pairs.size() / 2;
+  // ONNX Runtime fails when it moves a Transpose past a Pad that lists its axes.
+  if (n.is_ranked(0)) {
+    const Tensor all = pad(flip(sides, 1), {n.input(0).ndim() - count, 0});
+    return n.add("Pad", {n[0], n.write(flatten(all)), n[1]}, {{"mode", modes.at(mode)}});
+  }
+  return n.add("Pad", {n[0], n.write(flatten(sides)), n[1], n.write(-1 - arange(count))},
+               {{"mode", modes.at(mode)}});
 }
 
 OnnxValue counted(const Site& n) {
