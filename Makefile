@@ -115,6 +115,8 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/bfloat16.py
 	$(bin)/python benchmarks/quantized.py
 	$(bin)/python benchmarks/quantized.py --avx2
+	$(bin)/python benchmarks/packed.py --rows 1 64
+	$(bin)/python benchmarks/accuracy.py resnet18 resnet50
 	$(bin)/python benchmarks/overheads.py
 	$(bin)/python benchmarks/concurrency.py
 	$(bin)/python benchmarks/shapes.py

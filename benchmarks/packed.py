@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rows", type=int, nargs="+", default=[1])
     parser.add_argument("--dtype", default="float32", help="of the activations on a GPU")
-    options = rounds.parse_options(parser, FORMATS, FORMATS, rounds=7)
+    options = rounds.parse_options(parser, FORMATS, FORMATS, rounds=9)
     if options.device == "cpu":
         measure, best = on_cpu, peak.bytes_per_second(options.threads)
         columns = ["ONNX Runtime, ms", "Speed", "Spread", "Difference", "Memory over file size"]

@@ -176,9 +176,9 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
 
   CLI::App& quantizing =
       add("quantize", quantize_file, "Save a model with int8 or int4 weights, and report the error",
-          {"plait quantize resnet50.onnx small.onnx --calibration pictures/",
-           "plait quantize bert.onnx small.onnx --calibration samples.npz",
-           "plait quantize decoder.onnx small.onnx --weights int4"});
+          {"plait quantize resnet50.onnx small.onnx --calibration images/",
+           "plait quantize bert.onnx small.onnx --calibration ids.npy mask.npy",
+           "plait quantize bert.onnx small.onnx --weights int4"});
   add_model_flags(quantizing, arguments);
   quantizing.add_option("OUT,-o,--output", arguments.output, "The output file: .onnx")->required();
   add_choice(quantizing, "--weights", arguments.weights, weight_names,

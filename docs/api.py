@@ -25,6 +25,7 @@ PYTHON_ONLY = {
     "autograd.hpp": "detect_anomaly enable_grad no_grad",
     "model.hpp": "from_keras from_torch",
     "data.hpp": "Batches",
+    "quantizer.hpp": "QuantizedLayer",
     "graph.hpp": "AUTO_REUSE add_to_collection case control_dependencies get_collection "
     "name_scope variable_scope",
 }

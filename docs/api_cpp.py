@@ -35,6 +35,7 @@ HEADERS = {
     "recurrent.hpp": "Recurrent ops",
     "losses.hpp": "Losses",
     "quantization.hpp": "Quantisation",
+    "quantizer.hpp": "Quantising a model",
     "autograd.hpp": "Gradients",
     "compile.hpp": "Compiled functions",
     "model.hpp": "Models",

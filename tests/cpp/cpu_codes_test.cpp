@@ -1,5 +1,6 @@
 // The kernels on quantised codes of each instruction set, against the plain definitions.
 #include "instruction_sets.hpp"
+#include "ops/quantization/codes.hpp"
 
 namespace plait::checks {
 namespace {
@@ -58,6 +59,40 @@ TEST_P(Codes, MultiplyFloatsByBlocks) {
     };
     EXPECT_THAT(check_compiled(of<1>(layer), {normal({1 + (trial / 4), shape[0]})}, 1e-4),
                 Contains("block_product"));
+  }
+}
+
+TEST_P(Codes, MultiplyRoundedFloatsByBlocks) {
+  for (int trial = 0; trial < 16; ++trial) {
+    const int bits = trial % 2 == 0 ? 4 : 8;
+    const std::int64_t columns = between(4, 150);
+    const Tensors weights{
+        codes({columns, 3, 4 * bits}, DType::uint8), normal({columns, 3}),
+        trial % 4 < 2 ? Tensor() : codes({columns, bits == 4 ? 2 : 3}, DType::uint8)};
+    const auto layer = [&](const Tensor& x) {
+      return apply_to_codes(block_matmul_op, {x, weights[0], weights[1], weights[2], {}},
+                            DType::float32,
+                            {{"rows", columns},
+                             {"depth", 96},
+                             {"block_size", 32},
+                             {"bits", bits},
+                             {"may_round", true}});
+    };
+    // Each block has a 127, so rounding changes nothing.
+    const Tensor x = where(remainder(arange(96), 32) == 0, 127,
+                           clip(round(normal({1 + trial, 96}) * 50), -127, 127));
+    EXPECT_THAT(check_compiled(of<1>(layer), {x}, 1e-4), Contains("block_product"));
+  }
+}
+
+TEST_P(Codes, MultiplyFloatsByHalves) {
+  for (int trial = 0; trial < 12; ++trial) {
+    const Shape shape{between(20, 700), between(4, 150)};
+    const Tensor weight =
+        variable(astype(normal(shape), trial % 2 == 0 ? DType::float16 : DType::bfloat16));
+    const auto layer = [&](const Tensor& x) { return matmul(x, astype(weight, DType::float32)); };
+    EXPECT_THAT(check_compiled(of<1>(layer), {normal({1 + (trial / 2), shape[0]})}, 1e-4),
+                Contains("matmul"));
   }
 }
 

@@ -38,7 +38,7 @@ from processes import run_process
 ROOT = Path(__file__).parents[2]
 BUILD = Path(plait.__file__).parents[2]
 COMMAND = BUILD / "bin/plait"
-SUBCOMMANDS = ["run", "bench", "inspect", "convert", "eval", "check", "devices"]
+SUBCOMMANDS = ["run", "bench", "inspect", "convert", "quantize", "eval", "check", "devices"]
 COMPILER = [os.environ.get("CXX", "c++"), "-std=c++20", f"-I{ROOT / 'include'}"]
 CLASSES = ["ant", "bee", "cat", "dog", "eel"]
 

@@ -445,8 +445,8 @@ NOT_OPS = (
     "placeholder_with_default print random_normal random_uniform register_tensorflow_rule "
     "reset_default_graph stop_gradient tensorboard_logger to_math trainable_variables "
     "variable_scope variables_initializer while_loop "
-    # test_quantization.py has these, whose oracle is not PyTorch.
-    "bitcast quantize dequantize"
+    # The tests of quantisation have these, whose oracle is not PyTorch.
+    "bitcast quantize dequantize quantize_model quantization_report"
 )
 
 

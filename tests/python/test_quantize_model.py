@@ -116,7 +116,8 @@ def test_a_quantised_model_is_close_and_saves_as_standard_onnx(
     small = quantize(model, "int4" if mode == "int4" else "int8", batches)
     actual, report = small(x).numpy(), plait.quantization_report(small)
     assert 0 < error_of(actual, expected) < {"static": 0.04, "int8": 0.02, "int4": 0.2}[mode]
-    np.testing.assert_array_equal(model(x).numpy(), expected)
+    # On a GPU, a second call may have been tuned to another algorithm.
+    assert error_of(model(x).numpy(), expected) < 1e-5
     assert len(report.layers) == {"convolutional": 5, "encoder": 6}[kind]
     assert all(0 < layer.error < (0.12 if mode == "int4" else 0.03) for layer in report.layers)
     assert report.bytes < 0.35 * report.original_bytes
