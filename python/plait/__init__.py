@@ -47,6 +47,7 @@ from ._session import Session as Session
 from ._session import SummaryWriter as SummaryWriter
 from ._session import tensorboard_logger as tensorboard_logger
 from ._torch import from_torch as from_torch
+from ._transformers import from_transformers as from_transformers
 from ._types import DType as DType
 from ._types import TopK as TopK
 

@@ -42,15 +42,15 @@ def archive_of_module(
     # torch.compile returns a wrapper, in which the weights have different names.
     module = getattr(module, "_orig_mod", module)
     exporter = Exporter(module, args, kwargs, dynamic)
-    with _keeping_modes(module):
+    with keeping_modes(module):
         general = _in_both_modes(exporter, exporter.export())
         variants = [general, *_for_sizes_of_one(exporter, general)]
         module.eval()
-        return _packaged(variants)
+        return packaged(variants)
 
 
 @dataclasses.dataclass
-class _Variant:
+class Variant:
     """Mirrors Variant in src/formats/torch/program.hpp."""
 
     evaluation: Export
@@ -67,28 +67,28 @@ class _Variant:
         )
 
 
-def _in_both_modes(exporter: Exporter, evaluation: Export) -> _Variant:
+def _in_both_modes(exporter: Exporter, evaluation: Export) -> Variant:
     try:
-        with _quiet():
+        with quiet():
             training = exporter.export(evaluation.ones, training=True)
     except Error as error:
         reason = str(error).removeprefix("from_torch: ").partition("\n")[0]
-        variant = _Variant(evaluation, None, f"the module's training mode, in which {reason}")
+        variant = Variant(evaluation, None, f"the module's training mode, in which {reason}")
     else:
         if training.backward_code:
-            variant = _Variant(evaluation, None, min(training.backward_code))
+            variant = Variant(evaluation, None, min(training.backward_code))
         elif changed := training.python_state - evaluation.python_state:
             difference = f"the module's training mode, in which Python changes {min(changed)}"
-            variant = _Variant(evaluation, None, difference)
+            variant = Variant(evaluation, None, difference)
         elif (place := comparison.merge_modes(evaluation, training)) is not None:
-            variant = _Variant(evaluation, training, f"what {place} does only in training")
+            variant = Variant(evaluation, training, f"what {place} does only in training")
         else:
-            return _Variant(evaluation)
+            return Variant(evaluation)
     comparison.mark_layers(evaluation)
     return variant
 
 
-def _for_sizes_of_one(exporter: Exporter, general: _Variant) -> list[_Variant]:
+def _for_sizes_of_one(exporter: Exporter, general: Variant) -> list[Variant]:
     """The variants that may take another path, those with the most sizes of 1 first.
 
     Guards that fail at a size of 1 are removed from `general` if the path is the same there.
@@ -97,14 +97,14 @@ def _for_sizes_of_one(exporter: Exporter, general: _Variant) -> list[_Variant]:
     # Axes that must be equal are 1 together.
     groups = {frozenset(axis for axis in sizes if sizes[axis] == size) for size in sizes.values()}
     candidates: set[Axes] = {*groups, exporter.ones, frozenset(sizes)} - {frozenset()}
-    kept: list[_Variant] = []
-    dropped: list[_Variant] = []
+    kept: list[Variant] = []
+    dropped: list[Variant] = []
     needless: set[Expression] = set()
     for ones in sorted(candidates, key=lambda axes: (len(axes), sorted(axes))):
         if any(variant.serves(ones) for variant in (general, *kept, *dropped)):
             continue
         try:
-            with _quiet():
+            with quiet():
                 special = exporter.export(ones)
         except Error:
             continue  # The guards reject these sizes.
@@ -113,14 +113,14 @@ def _for_sizes_of_one(exporter: Exporter, general: _Variant) -> list[_Variant]:
         if is_same:
             needless |= failed
         if is_same and not general.training and not failed & guards.mode_dependent:
-            dropped.append(_Variant(special))
+            dropped.append(Variant(special))
         else:
             kept.insert(0, _in_both_modes(exporter, special))
     guards.conditions -= needless
     return kept
 
 
-def _packaged(variants: list[_Variant]) -> memoryview:
+def packaged(variants: list[Variant]) -> memoryview:
     programs: dict[str, ExportedProgram] = {}
 
     def add(export: Export | None) -> str:
@@ -165,7 +165,7 @@ def _require_pure_custom_ops(program: ExportedProgram) -> None:
 
 
 @contextlib.contextmanager
-def _keeping_modes(module: torch.nn.Module) -> Iterator[None]:
+def keeping_modes(module: torch.nn.Module) -> Iterator[None]:
     modes = {layer: layer.training for layer in module.modules()}
     try:
         yield
@@ -176,7 +176,7 @@ def _keeping_modes(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Silences PyTorch, which prints the graph and the causes when an export fails."""
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
