@@ -49,8 +49,10 @@ def greedy(module, prompt, count, **options):
     x = torch.tensor(prompt)[None]
     if not x.is_floating_point():
         options["attention_mask"] = torch.ones_like(x)
-    ids = module.generate(x, max_new_tokens=count, do_sample=False, num_beams=1, **options)
-    return ids[0, 1 if module.config.is_encoder_decoder else len(prompt) :].tolist()
+    # Otherwise Whisper strips its start and stop tokens.
+    options |= {"return_dict_in_generate": True, "output_logits": True}
+    result = module.generate(x, max_new_tokens=count, do_sample=False, num_beams=1, **options)
+    return result.sequences[0, -len(result.logits) :].tolist()
 
 
 def check_tokens(model, module, prompts=PROMPTS, count=8):
@@ -64,11 +66,9 @@ def check_outputs(model, module, **inputs):
     with torch.no_grad():
         expected = module(**{name: torch.from_numpy(x) for name, x in inputs.items()})
     outputs = model.run(inputs)
-    assert list(outputs) == [name for name, x in expected.items() if torch.is_tensor(x)][
-        : len(outputs)
-    ]
-    for name, actual in outputs.items():
-        assert_close(actual.numpy(), expected[name].numpy(), 1e-4)
+    tensors = [name for name, x in expected.items() if torch.is_tensor(x)]
+    for name in ["logits"] if module.can_generate() else tensors:
+        assert_close(outputs[name].numpy(), expected[name].numpy(), 1e-4)
 
 
 def ids(*shape):
@@ -115,3 +115,99 @@ def test_language_models(name, device, exports):
     assert exports.call_count == 1
     check_outputs(model, module, input_ids=ids(2, 9))
     check_tokens(model, module)
+
+
+SEQ2SEQ = {
+    "t5": ("t5", T5),
+    "eager t5": ("t5", T5 | {"attn_implementation": "eager", "feed_forward_proj": "gated-gelu"}),
+    "mt5": ("mt5", T5),
+    "bart": ("bart", BART),
+    "mbart": ("mbart", BART),
+    "marian": ("marian", BART),
+    "pegasus": ("pegasus", BART),
+    "m2m_100": ("m2m_100", BART),
+}
+
+
+@pytest.mark.parametrize("name", table(SEQ2SEQ, ["t5"]))
+def test_encoder_decoders(name, device, exports):
+    kind, options = SEQ2SEQ[name]
+    module = tiny("ForSeq2SeqLM", kind, **options)
+    model = plait.from_transformers(module)
+    assert exports.call_count == 2
+    mask = np.int64(np.arange(7) < [[7], [4]])
+    source = {"input_ids": ids(2, 7), "attention_mask": mask}
+    check_outputs(model, module, **source, decoder_input_ids=ids(2, 5))
+    check_tokens(model, module)
+
+
+def audio_model():
+    sizes = {"num_mel_bins": 6, "max_source_positions": 10, "max_target_positions": 30}
+    module = tiny("ForSpeechSeq2Seq", "whisper", **BART, **sizes, begin_suppress_tokens=None)
+    return module, "input_features", floats(3, 6, 20)
+
+
+def image_model():
+    text = {"model_type": "trocr", **BART}
+    parts = {"encoder": {"model_type": "vit", **VIT, "hidden_size": 24}, "decoder": text}
+    module = tiny("ForImageTextToText", "vision-encoder-decoder", **parts)
+    module.generation_config.decoder_start_token_id = 1
+    return module, "pixel_values", floats(3, 3, 16, 16)
+
+
+@pytest.mark.parametrize("make", [audio_model, pytest.param(image_model, marks=pytest.mark.zoo)])
+def test_encoders_of_floats(make, device):
+    module, name, x = make()
+    model = plait.from_transformers(module)
+    check_outputs(model, module, **{name: x}, decoder_input_ids=ids(3, 5))
+    expected = [greedy(module, row, 6) for row in x]
+    assert plait.generate(model, x, max_new_tokens=6) == expected
+    assert plait.generate(model, x[:1], max_new_tokens=6) == expected[:1]
+
+
+def text(batch, length):
+    mask = np.int64(np.arange(length) < length - np.arange(batch)[:, None])
+    return {"input_ids": ids(batch, length), "attention_mask": mask}
+
+
+def pairs(batch, length):
+    return text(batch, length) | {"token_type_ids": ids(batch, length) % 2}
+
+
+def images(batch, size):
+    return {"pixel_values": floats(batch, 3, size, size)}
+
+
+def captioned(batch, length):
+    return text(batch, length) | images(length, 16)
+
+
+def waves(batch, length):
+    return {"input_values": floats(batch, length * 200 + 600)}
+
+
+RESNET = {"hidden_sizes": [8, 16], "depths": [1, 1], "embedding_size": 8}
+WAV2VEC2 = BERT | {"conv_dim": [8] * 7, "num_conv_pos_embeddings": 8}
+OTHERS = {
+    "bert": ("", "bert", BERT, pairs),
+    "vit": ("ForImageClassification", "vit", VIT, lambda batch, _: images(batch, 16)),
+    "roberta": ("ForMaskedLM", "roberta", BERT | {"type_vocab_size": 1}, text),
+    "distilbert": ("ForQuestionAnswering", "distilbert", PLAIN | {"hidden_dim": 48}, text),
+    "mpnet": ("", "mpnet", BERT, text),
+    "modernbert": ("", "modernbert", BERT | {"local_attention": 4}, text),
+    "llama": ("ForSequenceClassification", "llama", LLAMA, text),
+    "t5 encoder": ("ForTextEncoding", "t5", T5, text),
+    "clip": ("", "clip", {"text_config": BERT, "vision_config": VIT}, captioned),
+    "resnet": ("ForImageClassification", "resnet", RESNET, lambda n, size: images(n, 31 + size)),
+    "wav2vec2": ("ForCTC", "wav2vec2", WAV2VEC2, waves),
+}
+
+
+@pytest.mark.parametrize("name", table(OTHERS, ["bert", "vit"]))
+def test_models_that_do_not_generate(name, device, exports):
+    task, kind, options, inputs = OTHERS[name]
+    module = tiny(task, kind, **options)
+    model = plait.from_transformers(module)
+    assert exports.call_count == 1
+    for batch, length in [(1, 1), (3, 9), (1, 4)]:
+        check_outputs(model, module, **inputs(batch, length))

@@ -28,6 +28,7 @@ _TOKEN_INPUTS = {
     "attention_mask": Input(torch.int64, ("batch", "past+new")),
     "position_ids": _NEW_TOKENS,
 }
+_OPTIONS = {"use_cache": True, "return_dict": True}
 
 # Low ids often have a special meaning, such as padding.
 _SAMPLE_PROMPT = [5, 7, 6]
@@ -125,15 +126,10 @@ def _decode(
         decoder_input_ids=ids,
         encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
         **({} if mask is None else {"attention_mask": mask}),
-        **_cache_arguments(module, cache),
+        cache=cache,
+        **_OPTIONS,
     ).logits
     return logits
-
-
-def _cache_arguments(module: Any, cache: Any) -> dict[str, Any]:
-    # Older releases of transformers, and models written for them, have the longer name.
-    name = "cache" if takes(module, "cache") else "past_key_values"
-    return {name: cache, "use_cache": True, "return_dict": True}
 
 
 def _with_cache(module: Any, example: Any) -> Graph:
@@ -145,7 +141,7 @@ def _with_cache(module: Any, example: Any) -> Graph:
         cache = cache_like(own, x, _PAST)
         whole = cache if own is example else EncoderDecoderCache(cache, DynamicCache())
         arguments = {name: x[name] for name in tokens if name in x}
-        logits = module.forward(**arguments, **_cache_arguments(module, whole)).logits
+        logits = module.forward(**arguments, cache=whole, **_OPTIONS).logits
         return {"logits": logits} | tensors_of(cache, _PRESENT)
 
     return Graph(tokens | inputs_like(own, _PAST, "past"), step)
@@ -171,7 +167,7 @@ def _generate(module: Any, **inputs: Any) -> _Sample:
     generate: Any = transformers.GenerationMixin.generate
     with mock.patch.object(module, "generation_config", greedy):
         result = generate(module, **inputs)
-    cache = result.get("cache", result.get("past_key_values"))
+    cache = dict(result).get("cache")
     return _Sample(result.sequences[0].tolist(), torch.cat(result.logits), cache)
 
 

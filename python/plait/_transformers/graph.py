@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 from unittest import mock
 
 import torch
+from torch._export.serde import serialize
 from torch.export import ExportedProgram
 
 from .._core import Error
@@ -67,6 +70,20 @@ class Graph:
         return self.function({name: tensors[name] for name in self.inputs})
 
 
+@contextlib.contextmanager
+def _without_needless_work() -> Iterator[None]:
+    """Together these two would add half to the time of an export."""
+    with contextlib.ExitStack() as stack:
+        # It sorts and renames a graph's nodes, so that equal graphs give equal files.
+        stack.enter_context(mock.patch.object(serialize, "canonicalize", lambda x, *_: x))
+        # A trace makes millions of objects that stay alive, which each collection visits again.
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
+
+
+@_without_needless_work()
 def archive_of(module: Any, graph: Graph) -> tuple[memoryview, list[str]]:
     """The archive, and the names of the outputs. The graph's weights belong to `module`.
 

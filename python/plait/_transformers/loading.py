@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -43,9 +44,18 @@ def _forward(module: Any) -> Graph:
     options = {"return_dict": True} | ({"use_cache": False} if has_cache else {})
 
     def forward(x: Tensors) -> Tensors:
-        return dict(module.forward(**x, **options))
+        return dict(_named_tensors(module.forward(**x, **options)))
 
     return Graph(usual_inputs(module), forward)
+
+
+def _named_tensors(value: Any, *path: object) -> Iterator[tuple[str, torch.Tensor]]:
+    """Nested names are joined as from_torch() joins them: "hidden_states_2"."""
+    if isinstance(value, torch.Tensor):
+        yield "_".join(map(str, path)), value
+    elif isinstance(value, Mapping | tuple | list):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _named_tensors(item, *path, key)
 
 
 def _up_to(longest: int, graph: Graph) -> Graph:
@@ -63,8 +73,7 @@ def _up_to(longest: int, graph: Graph) -> Graph:
 
 def _share_weights(encoder: Model, decoder: Model) -> None:
     """Keeps one copy of each weight that both have, such as the embedding."""
-    theirs = decoder.state_dict()
     own = encoder.state_dict()
-    for name in own.keys() & theirs.keys():
-        # A variable whose old value is still being read takes over the memory of the new one.
-        encoder.find_variable(name).assign(theirs[name])
+    shared = {name: weight for name, weight in decoder.state_dict().items() if name in own}
+    # While `own` still reads the old values, an assignment shares memory rather than copying.
+    encoder.load_state_dict(shared, strict=False)
