@@ -132,6 +132,8 @@ class Padder {
 
   Ranged visit(const Tensor& x, const RangedValues& inputs) {
     if (std::ranges::all_of(inputs, &Ranged::is_fixed)) return Ranged(reapply(x, nodes_of(inputs)));
+    // Only evaluation is padded.
+    if (x.node().op->name == "in_training") return inputs.front();
     const OriginScope origin(x.node().origin);
     if (is_op(x, shape_of_op) && has_static_shape(inputs[0].node)) {
       const Shape& lowest = inputs[0].lowest_shape;
