@@ -8,9 +8,11 @@ import pytest
 import torch
 
 import plait
+import published
 import zoo
 from onnx_graphs import assert_close, floats
 from processes import run_python
+from speech import speech_between_pauses
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
@@ -211,3 +213,89 @@ def test_models_that_do_not_generate(name, device, exports):
     assert exports.call_count == 1
     for batch, length in [(1, 1), (3, 9), (1, 4)]:
         check_outputs(model, module, **inputs(batch, length))
+
+
+def test_the_module_is_left_as_it_was():
+    module = tiny("ForCausalLM", "llama", **LLAMA | {"num_hidden_layers": 1}).train()
+    module.model.norm.eval()
+    before = copy.deepcopy(module)
+    model = plait.from_transformers(module, device="cpu")
+    assert [x.training for x in module.modules()] == [x.training for x in before.modules()]
+    assert module.config == before.config
+    assert module.generation_config == before.generation_config
+    torch.testing.assert_close(module.state_dict(), before.state_dict(), rtol=0, atol=0)
+
+    # The Model has the module's names for its weights, but copies of their values.
+    torch.nn.init.zeros_(module.model.norm.weight)
+    check_tokens(model, before.eval(), count=4)
+    model.load_state_dict({"model.norm.weight": torch.zeros(32)}, strict=False)
+    check_tokens(model, module.eval(), count=4)
+    with pytest.raises(plait.Error, match="from_torch"):
+        model.train()
+
+
+@pytest.mark.zoo
+def test_a_model_without_a_cache_warns(device):
+    module = tiny("ForCausalLM", "openai-gpt", **PLAIN)
+    with pytest.warns(UserWarning, match="runs the whole text again for each token"):
+        model = plait.from_transformers(module)
+    check_tokens(model, module)
+
+
+@pytest.mark.zoo
+def test_a_text_ends_where_its_rotary_frequencies_would_change(device):
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 100.0}
+    module = tiny("ForCausalLM", "llama", **LLAMA, rope_parameters=rope, max_position_embeddings=12)
+    model = plait.from_transformers(module)
+    assert plait.generate(model, PROMPTS[2], 20) == greedy(module, PROMPTS[2], 4)
+    with pytest.raises(plait.Error, match="exported only for sizes"):
+        model(ids(1, 13))
+
+
+def test_what_it_cannot_take():
+    with pytest.raises(plait.Error, match="PreTrainedModel, but was given a Linear"):
+        plait.from_transformers(torch.nn.Linear(2, 2))
+    module = tiny("", "bert", **BERT)
+    module.main_input_name = "past_values"
+    with pytest.raises(plait.Error, match=r'BertModel: the shape of its input "past_values"'):
+        plait.from_transformers(module)
+
+
+def test_importing_plait_does_not_import_transformers():
+    run_python("import sys, plait; assert not {'torch', 'transformers'} & set(sys.modules)")
+
+
+def pretrained(task, name):
+    import transformers
+
+    module = getattr(transformers, f"AutoModel{task}").from_pretrained(name, dtype=torch.float32)
+    return module, transformers.AutoProcessor.from_pretrained(name)
+
+
+@pytest.mark.zoo
+def test_distilgpt2(device):
+    module, tokenizer = pretrained("ForCausalLM", published.DISTILGPT2)
+    prompts = tokenizer(["The old bridge was built in", "Once"]).input_ids
+    check_tokens(plait.from_transformers(module), module, prompts, 40)
+
+
+@pytest.mark.zoo
+def test_t5_small(device):
+    module, tokenizer = pretrained("ForSeq2SeqLM", "google-t5/t5-small")
+    texts = [
+        "translate English to German: The house is wonderful.",
+        "translate English to French: The old bridge was built in 1850, and is still in use.",
+    ]
+    model, prompts = plait.from_transformers(module), tokenizer(texts).input_ids
+    check_tokens(model, module, prompts, 40)
+    assert tokenizer.decode(plait.generate(model, prompts[0])) == "Das Haus ist wunderbar.</s>"
+
+
+@pytest.mark.zoo
+def test_whisper_tiny(device):
+    module, processor = pretrained("ForSpeechSeq2Seq", "openai/whisper-tiny")
+    sound = speech_between_pauses(16000)
+    features = processor([sound, sound[:36000]], sampling_rate=16000, return_tensors="np")
+    rows = plait.generate(plait.from_transformers(module), features.input_features, 40)
+    assert rows == [greedy(module, row, 40) for row in features.input_features]
+    assert "jumps over the lazy dog" in processor.decode(rows[0])

@@ -1,7 +1,6 @@
 """Published models on real input, against ONNX Runtime: as they come, and as plait saves them."""
 
 import json
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +13,12 @@ import published
 import zoo
 from exports import save
 from onnx_graphs import assert_close, f32, i64, run
+from speech import PHONEMES, VOICE, speech_between_pauses, utterance
 
 pytestmark = pytest.mark.zoo
 
 TOLERANCE = 1e-4
 ROOT = Path(__file__).parents[2]
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-VOICE_RATE = 22050
-# "The quick brown fox jumps over the lazy dog."
-PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
 
 
 def oracle(path):
@@ -79,31 +75,11 @@ def test_the_ocr_recogniser(prepare):
         assert "".join(alphabet[i] for i in best[np.diff(best, prepend=0) != 0]).strip() == word
 
 
-def utterance(phonemes, length_scale=1):
-    """Piper's inputs, with both its noises set to zero."""
-    config = published.from_hub("rhasspy/piper-voices", VOICE + ".json")
-    codes = json.loads(config.read_text(encoding="utf-8"))["phoneme_id_map"]
-    ids = [i for letter in "^" + phonemes for i in codes[letter] + codes["_"]] + codes["$"]
-    return {
-        "input": i64([ids]),
-        "input_lengths": i64([len(ids)]),
-        "scales": f32([0, length_scale, 0]),
-    }
-
-
 def test_a_piper_voice(prepare):
     path = published.from_hub("rhasspy/piper-voices", VOICE)
     ours, theirs = prepare(path), oracle(path)
     for inputs in utterance(PHONEMES), utterance(PHONEMES[:16], 1.3):
         assert_same(ours(inputs), theirs(inputs), 1e-3)
-
-
-@cache
-def speech_between_pauses(rate):
-    voice = oracle(published.from_hub("rhasspy/piper-voices", VOICE))
-    sound = voice(utterance(PHONEMES))[0].ravel()
-    places = np.arange(0, sound.size, VOICE_RATE / rate)
-    return np.pad(f32(np.interp(places, np.arange(sound.size), sound)), rate)
 
 
 @pytest.mark.parametrize("rate", [16000, 8000])

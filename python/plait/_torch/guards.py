@@ -16,6 +16,7 @@ from unittest import mock
 
 import sympy
 import torch
+from torch.utils._sympy.functions import Mod, PythonMod
 from torch.utils._sympy.printers import PythonPrinter
 
 # sympy has no annotations.
@@ -48,6 +49,7 @@ class Guards:
             substituted(condition, self._symbols)
             for condition in (*watched, *filter(_affects_sizes, recorded))
             if condition.free_symbols and condition.free_symbols <= self._symbols.keys()
+            if not _divides_exactly(condition)
         } - {sympy.true}
         # Conditions from code that also reads the mode, which may matter only in training.
         self.mode_dependent = {
@@ -85,6 +87,16 @@ def substituted(condition: Expression, values: Mapping[Expression, Expression]) 
 def _affects_sizes(condition: Expression) -> bool:
     """PyTorch's rules ask whether a size is 0 or 1 to choose strides, or to skip work."""
     return not (isinstance(condition, sympy.Ne) and condition.rhs in (0, 1))
+
+
+def _divides_exactly(condition: Expression) -> bool:
+    """Whether it is like `(a*b + a*c) % a == 0`, which a reshape to -1 tests, and always holds."""
+    return (
+        isinstance(condition, sympy.Eq)
+        and isinstance(condition.lhs, Mod | PythonMod)
+        and condition.rhs == 0
+        and bool(sympy.cancel(operator.truediv(*condition.lhs.args)).is_integer)
+    )
 
 
 def only_excludes_ones(condition: Expression, symbols: Iterable[Expression]) -> bool:
