@@ -11,7 +11,8 @@ endforeach()
 
 # What loops over a file's bytes or elements is optimised for speed.
 add_library(plait_readers OBJECT ${schemas})
-plait_add_sources(plait_readers common/*.cpp idx/*.cpp image/*.cpp numpy/*.cpp onnx/*.cpp safetensors/*.cpp)
+plait_add_sources(plait_readers common/*.cpp gguf/*.cpp idx/*.cpp image/*.cpp numpy/*.cpp onnx/*.cpp
+  safetensors/*.cpp)
 
 # The rest only records or spells ops. Optimised for size, it builds sooner and is a third smaller.
 add_library(plait_formats OBJECT)
