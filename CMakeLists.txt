@@ -32,7 +32,7 @@ add_library(plait::plait ALIAS plait)
 plait_add_sources(plait RECURSE src/core/*.cpp src/ops/*.cpp src/autograd/*.cpp src/compiler/*.cpp
   src/runtime/*.cpp src/backends/cpu/*.cpp src/model/*.cpp src/session/*.cpp src/nn/*.cpp src/train/*.cpp
   src/quantizer/*.cpp)
-plait_add_sources(plait src/backends/*.cpp src/distributed/*.cpp)
+plait_add_sources(plait src/backends/*.cpp src/distributed/*.cpp src/text/*.cpp)
 # Nothing reads plait_EXPORTS. Without it, both kinds of library compile alike, and share a cache.
 set_target_properties(plait PROPERTIES DEFINE_SYMBOL "")
 # The CPU kernels are built for AVX-512, AVX2, NEON and plain scalars, and need a fixed vector width.

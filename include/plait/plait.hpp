@@ -15,6 +15,7 @@
 #include "plait/error.hpp"
 #include "plait/fit.hpp"
 #include "plait/functional.hpp"
+#include "plait/generation.hpp"
 #include "plait/gpu_kernel.hpp"
 #include "plait/graph.hpp"
 #include "plait/image.hpp"

@@ -10,7 +10,10 @@
 
 namespace plait {
 
+class DerivedModels;
+struct LanguageModel;
 struct QuantizationReport;
+class WeightCache;
 
 struct detail::ModelDefinition {
   /// Recorded under Trace::Mode::deferred. Its inputs are placeholders.
@@ -27,11 +30,21 @@ struct detail::ModelDefinition {
   Metadata metadata;
   /// As in Keras, an input is cast to its dtype, and gains or loses a last axis of size 1.
   bool adapts_inputs = false;
+  /// The inputs that a call may leave out. Each is then filled with its number, in the shape of the
+  /// first input.
+  std::map<std::string, Scalar, std::less<>> default_inputs;
   /// Training behaviour of the source that the graph lacks. Model::train() throws, listing these.
   std::vector<std::string> unsupported_in_training;
 
   /// Set by quantize_model().
   std::shared_ptr<const QuantizationReport> quantization;
+
+  /// Set if the model generates tokens with other Models, which have its variables.
+  std::shared_ptr<const LanguageModel> language;
+  /// Models that share it pack their common weights only once. A Model makes one if it is null.
+  std::shared_ptr<WeightCache> weights;
+  /// Each Model replaces it by its own.
+  std::shared_ptr<DerivedModels> derived;
 
   /// A graph for calls in which the source takes a different path from the one in `graph`.
   struct Alternative {
@@ -47,6 +60,10 @@ using detail::ModelDefinition;
 
 /// Checks the inputs of a call against their specs, and reads any variables among them.
 Tensors checked_inputs(const ModelDefinition& definition, const Tensors& inputs);
+
+/// The definition's graph or an alternative, for checked inputs.
+const Dag& graph_for(const ModelDefinition& definition, const Tensors& values,
+                     bool training = false);
 
 /// A graph input. A sequence or an optional gets no shape, so ops on it are deferred until replay.
 inline Tensor placeholder_for(const TensorSpec& spec) {

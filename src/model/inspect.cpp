@@ -73,14 +73,14 @@ PlanInfo Model::profile(const Tensors& inputs, int runs) const {
 
 Tensors Model::reference(const Tensors& inputs) const {
   const Tensors values = state_->checked(inputs);
-  return State::presented(run_reference(state_->graph_for(values), values));
+  return State::presented(run_reference(graph_for(definition(), values), values));
 }
 
 CheckReport Model::check(const Tensors& inputs, double tolerance) const {
   const NoGrad no_grad;
   const Tensors values = state_->checked(inputs);
   const Tensors expected = tensors_in(
-      keeping_rng_state([&] { return run_reference(state_->graph_for(values), values); }));
+      keeping_rng_state([&] { return run_reference(graph_for(definition(), values), values); }));
   Tensors last_nodes;
   const Tensors actual = tensors_in(keeping_rng_state([&] {
     return state_->run(

@@ -11,6 +11,8 @@
 #include "core/tensor/sequence.hpp"
 #include "core/tensor/sharing.hpp"
 #include "core/tensor/variable.hpp"
+#include "model/derived_models.hpp"
+#include "model/language_model.hpp"
 #include "model/state.hpp"
 #include "nn/modes.hpp"
 #include "ops/support.hpp"
@@ -72,7 +74,10 @@ Tensor checked_value(const Tensor& x, const TensorSpec& spec) {
 
 Model::State::State(ModelDefinition source)
     : definition(std::move(source)),
-      engine({.precision = definition.dtype.value_or(DType::float32), .refolds = true}) {
+      engine({.precision = definition.dtype.value_or(DType::float32), .refolds = true},
+             definition.weights) {
+  definition.weights = engine.weights();
+  definition.derived = std::make_shared<DerivedModels>();
   for (const auto& [name, parameter] : definition.parameters) parameters.push_back(parameter);
   graphs_.try_emplace(&definition.graph, definition.graph);
   for (const ModelDefinition::Alternative& alternative : definition.alternatives)
@@ -80,13 +85,20 @@ Model::State::State(ModelDefinition source)
 }
 
 Tensors checked_inputs(const ModelDefinition& definition, const Tensors& inputs) {
-  if (inputs.size() != definition.inputs.size()) {
+  const auto has_default = [&](const TensorSpec& spec) {
+    return definition.default_inputs.contains(spec.name);
+  };
+  if (inputs.size() > definition.inputs.size() ||
+      !std::all_of(definition.inputs.begin() + std::ssize(inputs), definition.inputs.end(),
+                   has_default)) {
     fail("the model takes {} input{} ({}), but was given {}", definition.inputs.size(),
          definition.inputs.size() == 1 ? "" : "s", names_of(definition.inputs), inputs.size());
   }
   Tensors values;
   for (const TensorSpec& spec : definition.inputs) {
-    const Tensor& x = inputs[values.size()];
+    Tensor x = values.size() < inputs.size() ? inputs[values.size()] : Tensor();
+    if (!x.defined() && has_default(spec))
+      x = astype(full_like(values.front(), definition.default_inputs.at(spec.name)), spec.dtype);
     values.push_back(checked_value(definition.adapts_inputs ? adapted(x, spec) : x, spec));
   }
   return values;
@@ -97,7 +109,7 @@ Tensors Model::State::presented(Tensors outputs) {
   return outputs;
 }
 
-const Dag& Model::State::graph_for(const Tensors& values, bool training) const {
+const Dag& graph_for(const ModelDefinition& definition, const Tensors& values, bool training) {
   const auto serves = [](const Tensor& input, const Tensor& x) {
     const auto fits = [](auto fixed, auto size) { return fixed == unknown_dim || fixed == size; };
     return is_ranked(x) && std::ranges::equal(input.shape(), x.shape(), fits);
@@ -113,7 +125,8 @@ Tensors Model::State::run(Tensors values, std::optional<Trace::Mode> mode, Engin
   const nn::RecordedModes* recorded = nn::RecordedModes::current();
   const bool is_recorded_training =
       mode == Trace::Mode::deferred && recorded != nullptr && recorded->training();
-  const Dag& graph = graph_for(values, mode == Trace::Mode::training || is_recorded_training);
+  const Dag& graph =
+      graph_for(definition, values, mode == Trace::Mode::training || is_recorded_training);
   auto& [program, new_sizes, growing_caches] = graphs_.at(&graph);
   Engine::Request request{definition.device, mode};
   if (visit) {
@@ -143,6 +156,10 @@ void Model::to(Device device) {
   state_->engine.clear();
   Module::to(device);
   state_->definition.device = device;
+  state_->definition.derived->clear();
+  if (const auto& language = state_->definition.language) {
+    for (Model part : language->parts()) part.to(device);
+  }
 }
 
 void Model::train(bool mode) {
@@ -193,7 +210,8 @@ Tensors Model::order_inputs(const TensorMap& inputs) const {
   Tensors ordered;
   for (const TensorSpec& spec : this->inputs()) {
     const auto found = inputs.find(spec.name);
-    if (found == inputs.end() && !spec.is_optional)
+    if (found == inputs.end() && !spec.is_optional &&
+        !definition().default_inputs.contains(spec.name))
       fail("the input \"{}\" is missing; the model takes {}", spec.name, names_of(this->inputs()));
     ordered.push_back(found == inputs.end() ? Tensor() : found->second);
   }

@@ -17,9 +17,7 @@ struct Model::State {
   /// Replaces absent optional outputs by undefined tensors.
   static Tensors presented(Tensors outputs);
 
-  /// The definition's graph or an alternative, for checked inputs.
-  [[nodiscard]] const Dag& graph_for(const Tensors& values, bool training = false) const;
-  /// Engine::run() of that graph. With neither a mode nor a visitor, a new size may run in
+  /// Engine::run() of graph_for(). With neither a mode nor a visitor, a new size may run in
   /// segments, or padded.
   Tensors run(Tensors values, std::optional<Trace::Mode> mode, Engine::Visitor visit = {});
 

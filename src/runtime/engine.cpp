@@ -305,7 +305,7 @@ Plan Engine::plan_for(const Dag& graph, Device device, const Tensors& unfolded,
   return make_plan(graph, target_of(device),
                    {.device = device,
                     .precision = options_.precision,
-                    .weights = &weights_,
+                    .weights = weights_.get(),
                     .block = stage != nullptr ? stage->block.get() : nullptr,
                     .unfolded = unfolded,
                     .donated = stage != nullptr ? stage->donated : std::vector<std::size_t>()});

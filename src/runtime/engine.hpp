@@ -57,7 +57,12 @@ class Engine {
     std::shared_ptr<const CompiledStage> plans{};
   };
 
-  explicit Engine(const Options& options) : options_(options) {}
+  /// Engines that are given the same `weights` pack their common weights only once.
+  explicit Engine(const Options& options, std::shared_ptr<WeightCache> weights = nullptr)
+      : options_(options),
+        weights_(weights ? std::move(weights) : std::make_shared<WeightCache>()) {}
+
+  [[nodiscard]] const std::shared_ptr<WeightCache>& weights() const { return weights_; }
 
   /// Takes the inputs through all stages. A null program returns them as they are.
   Tensors run(std::shared_ptr<const Program> program, Tensors inputs, const Request& request);
@@ -105,7 +110,7 @@ class Engine {
   Arenas& arenas_on(Device device);
 
   Options options_;
-  WeightCache weights_;
+  std::shared_ptr<WeightCache> weights_;
 
   std::mutex mutex_;
   std::map<const Backend*, Arenas> arenas_;

@@ -11,9 +11,9 @@
 namespace plait::python {
 namespace {
 
-/// A list stands for a sequence where the model takes one, and None for no value.
+/// A list stands for a sequence where the model takes one, and None for an input that is left out.
 Tensor input_from(nb::handle value, const TensorSpec* spec) {
-  if (spec != nullptr && spec->is_optional && value.is_none()) return {};
+  if (spec != nullptr && value.is_none()) return {};
   if (spec == nullptr || !spec->is_sequence) return borrow_tensor(value);
   if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) {
     fail_type("a list of tensors for the input \"" + spec->name + "\"", value);
@@ -248,6 +248,7 @@ Model load_model(const std::variant<Contents, Arg<std::filesystem::path>>& sourc
 
 void bind_model(nb::module_& m) {
   bind_model_class(m);
+  bind_generation(m);
   bind_quantizer(m);
   m.def("load", &load_model, "path"_a, nb::kw_only(), "device"_a = nb::none(),
         "dtype"_a = nb::none(), "outputs"_a = nb::none(), "inputs"_a = nb::none(),

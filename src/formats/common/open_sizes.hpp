@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "ops/shape/sizes.hpp"
 #include "ops/support.hpp"
 
 namespace plait {
@@ -20,14 +21,6 @@ Tensor with_shape(const Tensor& x, const Shape& shape);
 /// error is `message`, with a trailing "{}" replaced by the number.
 Tensor provided_that(const Tensor& x, const Tensor& number, std::int64_t lowest,
                      std::int64_t highest, const std::string& message);
-
-inline Tensor int64_tensor(std::int64_t value) { return scalar_tensor(value, DType::int64); }
-
-/// The size of an axis as a tensor of rank 0, which is concrete unless the size is dynamic.
-inline Tensor extent(const Tensor& x, int axis) {
-  const std::int64_t size = x.shape(axis);
-  return size != unknown_dim ? int64_tensor(size) : take(shape_of(x), int64_tensor(axis));
-}
 
 /// x, reshaped or broadcast to the shape of `model`.
 inline Tensor reshaped_like(const Tensor& x, const Tensor& model) {

@@ -130,7 +130,4 @@ OnnxValue with_bias(const Site& n, const Tensor& bias);
 bool is_dropout_mask(const plait::Node& node);
 OnnxValue dropout_mask(const Site& n);
 
-/// x.shape[axis], as a scalar that may only be known at run time.
-Tensor size_along(const Tensor& x, int axis);
-
 }  // namespace plait::onnx

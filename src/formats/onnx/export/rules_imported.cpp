@@ -98,7 +98,7 @@ bool upgrade(Node& node) {
   }
   // Opset 18 has a scale and a bias for each group, and not for each channel.
   if (op == "GroupNormalization" && node.opset() < 21) {
-    const Tensor channels = size_along(node.input(0), 1);
+    const Tensor channels = extent(node.input(0), 1);
     const Tensor group = floor_divide(arange(channels) * node.integer("num_groups"), channels);
     for (const int i : {1, 2}) node.inputs[i] = take(node.input(i), group);
     raise_opset(node, 21);

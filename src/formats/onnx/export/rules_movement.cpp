@@ -90,8 +90,7 @@ OnnxValue unfolded(const Site& n) {
   const int axis = n.axis();
   const auto dilation = n.attr<std::int64_t>("dilation");
   const std::int64_t reach = element_count({n.attr<std::int64_t>("size") - 1, dilation});
-  const Tensor starts =
-      arange(0, size_along(n.input(0), axis) - reach, n.attr<std::int64_t>("step"));
+  const Tensor starts = arange(0, extent(n.input(0), axis) - reach, n.attr<std::int64_t>("step"));
   const Tensor positions = expand_dims(starts, 1) + arange(0, reach + 1, dilation);
   Integers order = axes_between(0, n.output().ndim());
   std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());

@@ -219,12 +219,12 @@ Tensor attention_weights_of(const Site& n) {
   const auto scale = n.attr<double>("scale");
   const bool masked = n.inputs().size() > 3;
   Tensor scores = matmul(input(0), matrix_transpose(input(1)));
-  scores = std::isnan(scale) ? scores * rsqrt(astype(size_along(n.input(0), -1), scores.dtype()))
+  scores = std::isnan(scale) ? scores * rsqrt(astype(extent(n.input(0), -1), scores.dtype()))
                              : scores * scale;
   if (n.inputs().size() > 4) scores = where(n.input(4), 0, scores);
   if (masked) scores = scores + input(3);
   if (n.attr<bool>("causal")) {
-    const auto positions = [&](std::size_t i) { return arange(size_along(n.input(i), -2)); };
+    const auto positions = [&](std::size_t i) { return arange(extent(n.input(i), -2)); };
     scores = where(positions(1) <= expand_dims(positions(0), 1), scores,
                    -std::numeric_limits<double>::infinity());
   }

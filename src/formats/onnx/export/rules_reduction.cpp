@@ -105,7 +105,7 @@ ExportRules reduction_export_rules() {
          return n.add("CumSum", {n[0], n.write(reshape(n.vector("axis"), Shape{}))});
        }},
       {"argsort",
-       [](const Site& n) { return top_indices(n, size_along(n.input(0), n.attr<int>("axis"))); }},
+       [](const Site& n) { return top_indices(n, extent(n.input(0), n.attr<int>("axis"))); }},
       {"topk",
        [](const Site& n) {
          if (n.is_pending("k") || n.attr<std::int64_t>("k") > 0)

@@ -213,8 +213,4 @@ OnnxValue Site::optional_list(std::string_view attribute) const {
   return is_pending(attribute) || !ints(attribute).empty() ? write(vector(attribute)) : OnnxValue();
 }
 
-Tensor size_along(const Tensor& x, int axis) {
-  return is_ranked(x) ? extent(x, axis) : take(shape_of(x), int64_tensor(axis));
-}
-
 }  // namespace plait::onnx

@@ -23,9 +23,6 @@ Tensor as(N n, std::string_view op, const std::vector<Input>& inputs,
   return foreign(op, inputs, tf_attributes, {.type = n.output().node().type});
 }
 
-Tensor size_along(const Tensor& x, int axis) {
-  return is_ranked(x) ? extent(x, axis) : take(shape_of(x), int64_tensor(axis));
-}
 Tensor rank_of(const Tensor& x) {
   return is_ranked(x)
              ? int64_tensor(x.ndim())
@@ -258,7 +255,7 @@ Tensor sorted_order(N n) {
       is_floating(n.input(0).dtype()) ? n.input(0) : astype(n.input(0), DType::int64), axis, -1);
   // Unlike its negation, the complement of an integer cannot overflow.
   const Tensor keys = n.attr<bool>("descending") ? x : (is_floating(x.dtype()) ? -x : -1 - x);
-  const Tensor order = foreign("TopKV2", {keys, {"", astype(size_along(x, -1), DType::int32)}}, {},
+  const Tensor order = foreign("TopKV2", {keys, {"", astype(extent(x, -1), DType::int32)}}, {},
                                {.type = Type{DType::int32, {}, false}, .port = 1});
   return transpose(astype(order, DType::int64), axis, -1);
 }
@@ -270,10 +267,9 @@ Tensor from_start(const Tensor& indices, const Tensor& size) {
 
 Tensor taken(N n) {
   const auto axis = n.attr<int>("axis");
-  // Taking the size of a shape with size_along() would recurse into this rule.
+  // Taking the size of a shape with extent() would recurse into this rule.
   const bool is_shape = is_op(n.input(0), shape_of_op) && !has_static_shape(n.input(0));
-  const Tensor size =
-      is_shape ? rank_of(n.input(0).node().inputs[0]) : size_along(n.input(0), axis);
+  const Tensor size = is_shape ? rank_of(n.input(0).node().inputs[0]) : extent(n.input(0), axis);
   return gather_v2(n.input(0), from_start(n.input(1), size), axis, {n.output().node().type});
 }
 

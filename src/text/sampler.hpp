@@ -1,0 +1,52 @@
+// Choosing tokens from logits, in one Plan on the logits' device.
+#pragma once
+
+#include <random>
+
+#include "plait/generation.hpp"
+
+namespace plait {
+
+class Sampler {
+ public:
+  /// `histories` has the tokens so far in each row. Throws for an option that is out of range.
+  Sampler(Model model, const GenerateOptions& options, std::vector<TokenIds> histories);
+
+  /// The token that follows each of `fed`, whose logits are [batch, count, vocabulary]. The first
+  /// is new token number `index`. That and its row decide a token's random number, so it does not
+  /// matter how many are sampled at once.
+  Tensor sample(const Tensor& logits, const Tensor& fed, std::int64_t index);
+  /// Only this many of the last call's `fed` are part of the history.
+  void keep(std::int64_t count) { kept_ = count; }
+
+ private:
+  /// What decides the graph.
+  struct Form {
+    bool is_greedy;
+    bool has_nucleus;
+    bool has_penalty;
+    bool has_bias;
+    std::int64_t top_k;
+  };
+
+  static Tensors choose(const Form& form, const Tensors& inputs);
+  Tensor uniform_numbers(std::int64_t first, std::int64_t count);
+  [[nodiscard]] Tensor seen_tokens(std::int64_t vocabulary) const;
+  Tensor bias(std::int64_t vocabulary, std::int64_t index);
+
+  Model model_;
+  GenerationConfig config_;
+  std::vector<TokenIds> histories_;
+  Form form_{};
+  /// The temperature, top-p and the penalty.
+  Tensor settings_;
+  std::vector<std::mt19937_64> generators_;
+  /// For each new token, a number for each row.
+  std::vector<float> draws_;
+  /// [batch, count, vocabulary]: the tokens up to each of the last call's `fed`.
+  Tensor seen_;
+  std::int64_t kept_ = 0;
+  Tensor later_bias_;
+};
+
+}  // namespace plait
