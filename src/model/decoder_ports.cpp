@@ -86,7 +86,10 @@ DecoderPorts::DecoderPorts(const Model& decoder, const std::optional<Model>& enc
     } else if (const std::optional<Role> role = role_of(spec, decoder)) {
       roles_.emplace_back(i, *role);
     } else if (const std::optional<std::size_t> present = present_for(spec.name, decoder)) {
-      find_axes(states_.emplace_back(State{i, *present, spec}));
+      State& state = states_.emplace_back(State{i, *present, spec});
+      state.is_constant =
+          spec.name.ends_with(".encoder.key") || spec.name.ends_with(".encoder.value");
+      find_axes(state);
     } else if (!spec.is_optional) {
       fail(
           "the model's input \"{}\" is none that a decoder has: \"input_ids\", "
@@ -99,6 +102,7 @@ DecoderPorts::DecoderPorts(const Model& decoder, const std::optional<Model>& enc
     fail("the model has no input \"input_ids\"; its inputs are {}", names_of(inputs_));
   const bool is_named = index_of(decoder.outputs(), "logits").has_value();
   if (!is_named && (decoder.outputs().size() != states_.size() + 1 ||
+                    std::ranges::count(states_, logits_, &State::output) > 0 ||
                     decoder.outputs()[0].name == "last_hidden_state"))
     fail("the model has no output \"logits\"; its outputs are {}", names_of(decoder.outputs()));
 }

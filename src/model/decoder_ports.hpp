@@ -31,6 +31,9 @@ class DecoderPorts {
     std::optional<int> batch_axis{};
     /// Empty for a state of a fixed size.
     std::optional<int> length_axis{};
+    /// Cross-attention's keys and values are computed by the first call. Later calls of a merged
+    /// decoder give only placeholders for them.
+    bool is_constant = false;
 
     /// Its value in the first call.
     [[nodiscard]] Tensor empty(const TensorLike& batch, Device device) const;

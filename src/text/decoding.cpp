@@ -39,8 +39,6 @@ Decoding::Decoding(const LanguageModel& language, std::vector<std::int64_t> padd
                                    : language.unmasked_decoder.value_or(language.decoder)),
       ports_(decoder_, language.encoder),
       encoded_(std::move(encoded)) {
-  if (is_padded(padding_) && !ports_.takes(Role::mask))
-    fail("the prompts differ in length, but the model has no input \"{}\"", mask_name);
   for (const DecoderPorts::State& state : ports_.states())
     states_.push_back(state.empty(std::ssize(padding_), decoder_.device()));
 }
@@ -82,12 +80,16 @@ Tensor Decoding::feed(const Tensor& ids, std::int64_t kept) {
       is_cut ? decoder_.definition().derived->get(Key() << "last logits", make_cut) : decoder_;
   const Tensors outputs = model.call(
       ports_.arguments([&](Role role) { return input_for(role, fed); }, states_, encoded_));
-  for (std::size_t i = 0; i < states_.size(); ++i) states_[i] = outputs[ports_.states()[i].output];
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    const DecoderPorts::State& state = ports_.states()[i];
+    if (length_ == 0 || !state.is_constant) states_[i] = outputs[state.output];
+  }
   length_ += ids.shape(1);
 
   Tensor logits = outputs[ports_.logits()];
   if (logits.ndim() == 2 && declared && declared->size() == 2) logits = expand_dims(logits, 1);
-  if (logits.ndim() != 3 || logits.shape(1) < kept || !is_floating(logits.dtype()))
+  if (logits.ndim() != 3 || logits.shape(0) != ids.shape(0) || logits.shape(1) < kept ||
+      !is_floating(logits.dtype()))
     fail("the model gives {} {}, not logits for each token", to_string(logits.dtype()),
          to_string(logits.shape()));
   return logits.shape(1) == kept ? logits : last_of(logits, kept);
@@ -95,15 +97,18 @@ Tensor Decoding::feed(const Tensor& ids, std::int64_t kept) {
 
 bool Decoding::can_rewind() const {
   return std::ranges::equal(ports_.states(), states_, [&](const auto& state, const Tensor& x) {
-    return state.length_axis && x.shape(*state.length_axis) == length_;
+    return state.is_constant || (state.length_axis && x.shape(*state.length_axis) == length_);
   });
 }
 
 void Decoding::rewind(std::int64_t length) {
   if (std::exchange(length_, length) == length) return;
   if (states_.empty()) all_ids_ = slice(all_ids_, 0, length, {.axes = 1});
-  for (std::size_t i = 0; i < states_.size(); ++i)
-    states_[i] = slice(states_[i], 0, length, {.axes = ports_.states()[i].length_axis.value_or(0)});
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    const DecoderPorts::State& state = ports_.states()[i];
+    if (!state.is_constant)
+      states_[i] = slice(states_[i], 0, length, {.axes = state.length_axis.value_or(0)});
+  }
 }
 
 }  // namespace plait

@@ -13,11 +13,8 @@ std::int64_t longest_of(const std::vector<TokenIds>& rows) {
   return std::ssize(*std::ranges::max_element(rows, {}, &TokenIds::size));
 }
 
-/// A GPU does not check the indices of an embedding.
-void check_tokens(const std::vector<TokenIds>& rows, const Model& decoder,
-                  const DecoderPorts& ports) {
-  const Shape logits = decoder.outputs()[ports.logits()].shape.value_or(Shape());
-  const std::int64_t vocabulary = logits.empty() ? unknown_dim : logits.back();
+/// An embedding would read a negative token from its end. `vocabulary` may be unknown_dim.
+void check_tokens(const std::vector<TokenIds>& rows, std::int64_t vocabulary) {
   for (const TokenIds& row : rows) {
     if (row.empty()) fail("a prompt must have at least one token");
     for (const std::int64_t token : row) {
@@ -85,22 +82,39 @@ std::vector<std::int64_t> DecoderStart::padding() const {
   return amounts;
 }
 
+bool hides_padding(const LanguageModel& language) {
+  const auto has_input = [](const Model& model, std::string_view name) {
+    return std::ranges::count(model.inputs(), name, &TensorSpec::name) > 0;
+  };
+  if (language.encoder) {
+    return has_input(*language.encoder, mask_name) &&
+           has_input(language.decoder, "encoder_attention_mask");
+  }
+  // Only plait's own decoders have one, and they count their positions in the mask.
+  if (language.unmasked_decoder) return true;
+  const DecoderPorts ports(language.decoder, std::nullopt);
+  return ports.takes(DecoderPorts::Role::mask) && ports.takes(DecoderPorts::Role::positions);
+}
+
 DecoderStart start_of(const LanguageModel& language, const Prompts& prompts) {
   const GenerationConfig& config = language.config;
   const DecoderPorts ports(language.decoder, language.encoder);
   DecoderStart start{prompts.ids()};
   if (language.encoder) {
-    check_tokens(prompts.ids(), language.decoder, ports);
+    // Its vocabulary need not be the decoder's.
+    check_tokens(prompts.ids(), unknown_dim);
     if (config.decoder_prompt.empty()) fail("a model with an encoder needs a decoder_prompt");
     start = {std::vector(prompts.size(), config.decoder_prompt),
              encode(*language.encoder, prompts, config.pad_token)};
+    if (!prompts.ids().empty()) start.source = prompts.ids().front();
     detect_languages(language, start);
   } else if (prompts.features().defined()) {
     fail("the prompt must be token ids, not {}", to_string(prompts.features().dtype()));
   } else if (!config.decoder_prompt.empty()) {
     fail("only a model with an encoder takes a decoder_prompt");
   }
-  check_tokens(start.rows, language.decoder, ports);
+  const Shape logits = language.decoder.outputs()[ports.logits()].shape.value_or(Shape());
+  check_tokens(start.rows, logits.empty() ? unknown_dim : logits.back());
   if (const std::int64_t length = longest_of(start.rows);
       length > config.context_length.value_or(length)) {
     fail("the prompt has {} tokens, but the model's context holds {}", length,

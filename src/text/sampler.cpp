@@ -13,8 +13,15 @@ namespace {
 
 enum Setting : std::uint8_t { temperature, top_p, penalty };
 
+/// Sampling is uniform here already. The reciprocal of a higher one could be zero in float32.
+constexpr double highest_temperature = 1e30;
+
 double temperature_of(const GenerateOptions& options) {
   return options.temperature.value_or(options.top_k > 0 || options.top_p < 1 ? 1 : 0);
+}
+
+bool is_greedy(const GenerateOptions& options) {
+  return temperature_of(options) < std::numeric_limits<float>::min() || options.top_k == 1;
 }
 
 void check_sampling(const GenerateOptions& options) {
@@ -37,36 +44,43 @@ void mark(std::span<T> row, const TokenIds& tokens, T value) {
 
 }  // namespace
 
-Sampler::Sampler(Model model, const GenerateOptions& options, std::vector<TokenIds> histories)
+GenerateOptions with_seed(GenerateOptions options) {
+  check_sampling(options);
+  if (!options.seed && !is_greedy(options)) {
+    options.seed = randint(0, std::numeric_limits<std::int32_t>::max(), {1}, {.device = Device()})
+                       .item<std::uint64_t>();
+  }
+  return options;
+}
+
+Sampler::Sampler(Model model, const GenerateOptions& options, std::vector<TokenIds> histories,
+                 const std::vector<std::int64_t>& indices)
     : model_(std::move(model)),
       config_(generation_config(model_)),
       histories_(std::move(histories)) {
-  check_sampling(options);
-  const auto heat = static_cast<float>(temperature_of(options));
-  const bool is_greedy = heat < std::numeric_limits<float>::min() || options.top_k == 1;
-  form_ = {is_greedy, !is_greedy && options.top_p < 1, options.repetition_penalty != 1,
+  const bool greedy = is_greedy(options);
+  form_ = {greedy, !greedy && options.top_p < 1, options.repetition_penalty != 1,
            !config_.suppress_tokens.empty() || !config_.begin_suppress_tokens.empty(),
-           is_greedy ? 0 : options.top_k};
-  settings_ = tensor(std::array<double, 3>{heat, options.top_p, options.repetition_penalty}, {3},
+           greedy ? 0 : options.top_k};
+  const double heat = std::min(temperature_of(options), highest_temperature);
+  settings_ = tensor(std::array{heat, options.top_p, options.repetition_penalty}, {3},
                      {DType::float32, model_.device()});
-  if (is_greedy) return;
-  const std::uint64_t seed =
-      options.seed ? *options.seed
-                   : randint(0, std::numeric_limits<std::int32_t>::max(), {1}, {.device = Device()})
-                         .item<std::uint64_t>();
-  for (std::uint64_t row = 0; row < histories_.size(); ++row) {
-    std::seed_seq words{seed, seed >> 32, row};
+  if (greedy) return;
+  const std::uint64_t seed = options.seed.value_or(0);
+  for (const std::int64_t index : indices) {
+    std::seed_seq words{seed, seed >> 32, static_cast<std::uint64_t>(index)};
     generators_.emplace_back(words);
   }
 }
 
 /// `inputs` are the logits and the settings, and then what `form` needs, in the order of its use.
+/// The outputs are those of a Choice, and then the tokens seen so far if there is a penalty.
 Tensors Sampler::choose(const Form& form, const Tensors& inputs) {
   auto next = inputs.begin();
   Tensor scores = astype(*next++, DType::float32);
   const Tensors settings = split(*next++, {1, 1, 1});
   const std::int64_t vocabulary = scores.shape(-1);
-  Tensors outputs(1);
+  Tensors outputs(2);
   if (form.has_penalty) {
     const Tensor is_fed = expand_dims(*next++, -1) == arange(vocabulary);
     const Tensor seen = logical_or(
@@ -79,6 +93,7 @@ Tensors Sampler::choose(const Form& form, const Tensors& inputs) {
   if (form.has_bias) scores = scores + *next++;
   if (form.is_greedy) {
     outputs[0] = argmax(scores, -1);
+    outputs[1] = where(max(scores, -1) > -HUGE_VALF, outputs[0], -1);
     return outputs;
   }
 
@@ -96,10 +111,11 @@ Tensors Sampler::choose(const Form& form, const Tensors& inputs) {
   const Tensor place = sum(sums < total * expand_dims(*next++, -1), -1, keepdims);
   outputs[0] =
       squeeze(ranked.indices.defined() ? take_along_axis(ranked.indices, place) : place, -1);
+  outputs[1] = where(squeeze(total, -1) > 0, outputs[0], -1);
   return outputs;
 }
 
-Tensor Sampler::sample(const Tensor& logits, const Tensor& fed, std::int64_t index) {
+Sampler::Choice Sampler::sample(const Tensor& logits, const Tensor& fed, std::int64_t index) {
   const std::int64_t count = logits.shape(1);
   const std::int64_t vocabulary = logits.shape(2);
   Tensors inputs{logits, settings_};
@@ -117,9 +133,9 @@ Tensor Sampler::sample(const Tensor& logits, const Tensor& fed, std::int64_t ind
     return trace(std::bind_front(choose, form_), examples);
   };
   const Tensors outputs = model_.definition().derived->get(key, make).call(inputs);
-  if (form_.has_penalty) seen_ = outputs[1];
+  if (form_.has_penalty) seen_ = outputs[2];
   kept_ = count;
-  return outputs[0];
+  return {outputs[0], outputs[1]};
 }
 
 Tensor Sampler::uniform_numbers(std::int64_t first, std::int64_t count) {

@@ -7,15 +7,27 @@
 
 namespace plait {
 
+/// The options, with a seed from the global RNG if they sample and have none. Throws for an option
+/// of sampling that is out of range.
+GenerateOptions with_seed(GenerateOptions options);
+
 class Sampler {
  public:
-  /// `histories` has the tokens so far in each row. Throws for an option that is out of range.
-  Sampler(Model model, const GenerateOptions& options, std::vector<TokenIds> histories);
+  struct Choice {
+    Tensor ids;
+    /// The same, but -1 where the logits were no distribution. A decoder must not be fed those.
+    Tensor checked;
+  };
+
+  /// `histories` has the tokens so far in each row, and `indices` the index of its prompt.
+  /// `options` is from with_seed().
+  Sampler(Model model, const GenerateOptions& options, std::vector<TokenIds> histories,
+          const std::vector<std::int64_t>& indices);
 
   /// The token that follows each of `fed`, whose logits are [batch, count, vocabulary]. The first
-  /// is new token number `index`. That and its row decide a token's random number, so it does not
-  /// matter how many are sampled at once.
-  Tensor sample(const Tensor& logits, const Tensor& fed, std::int64_t index);
+  /// is new token number `index`. That and its prompt decide a token's random number, so it does
+  /// not matter how many are sampled at once.
+  Choice sample(const Tensor& logits, const Tensor& fed, std::int64_t index);
   /// Only this many of the last call's `fed` are part of the history.
   void keep(std::int64_t count) { kept_ = count; }
 

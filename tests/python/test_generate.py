@@ -329,8 +329,14 @@ def test_a_merged_decoder_keeps_the_encoder_states_of_its_first_call(device):
     )
     model = plait.language_model(merged, encoder=encoder)
     for lookup in (0, 2):
-        tokens = plait.generate(model, [1, 3], 9, decoder_prompt=[2], prompt_lookup=lookup)
-        assert tokens == [(2 + 4 * count) % 12 for count in range(1, 10)]
+        # The encoder knows more tokens than the decoder.
+        tokens = plait.generate(model, [1, 15], 9, decoder_prompt=[2], prompt_lookup=lookup)
+        assert tokens == [(2 + 16 * count) % 12 for count in range(1, 10)]
+    # This encoder has no mask, so padding would count.
+    padded = plait.language_model(
+        merged, encoder=encoder, config=plait.GenerationConfig(pad_token=5)
+    )
+    assert plait.generate(padded, [[1, 3], [1]], 2, decoder_prompt=[2]) == [[6, 10], [3, 4]]
     with pytest.raises(plait.Error, match="needs a decoder_prompt"):
         plait.generate(model, [1, 3])
     with pytest.raises(plait.Error, match="takes no cache"):
@@ -342,6 +348,9 @@ def test_the_context_ends_a_text(model, device):
     # The last token is not read, so it need not fit.
     assert plait.generate(short, PROMPT, 10) == greedy(PROMPT, 3)
     assert plait.generate(short, PROMPTS, 6) == [greedy(x, min(6, 8 - len(x))) for x in PROMPTS]
+    sample = functools.partial(plait.generate, prompt=PROMPTS, max_new_tokens=9, seed=1, **SAMPLING)
+    rows = zip(PROMPTS, sample(model), strict=True)
+    assert sample(short) == [tokens[: 8 - len(prompt)] for prompt, tokens in rows]
     assert plait.generate(short, [1] * 7, 10) == greedy([1] * 7, 1)
     with pytest.raises(plait.Error, match="has 8 tokens, but the model's context holds 7"):
         plait.generate(short, [[1], [1] * 8])
