@@ -99,7 +99,10 @@ DECODERS = {
     "starcoder2": ("starcoder2", LLAMA | WINDOW),
     "mixtral": ("mixtral", LLAMA | {"num_local_experts": 4}),
     "gpt_neox": ("gpt_neox", BERT),
-    "gpt_neo": ("gpt_neo", PLAIN | {"attention_types": [[["global", "local"], 1]], "window_size": 4}),
+    "gpt_neo": (
+        "gpt_neo",
+        PLAIN | {"attention_types": [[["global", "local"], 1]], "window_size": 4},
+    ),
     "gptj": ("gptj", PLAIN | {"rotary_dim": 4}),
     "gpt_bigcode": ("gpt_bigcode", PLAIN),
     "opt": ("opt", TOKENS | SMALL | {"ffn_dim": 48, "init_std": 0.2}),

@@ -133,25 +133,30 @@ def _decode(
 
 
 def _with_cache(module: Any, example: Any) -> Graph:
-    tokens = {name: x for name, x in _TOKEN_INPUTS.items() if takes(module, name)}
     # BERT as a decoder has a cache for cross-attention too, which stays empty.
     own = getattr(example, "self_attention_cache", example)
 
     def step(x: Tensors) -> Tensors:
         cache = cache_like(own, x, _PAST)
         whole = cache if own is example else EncoderDecoderCache(cache, DynamicCache())
-        arguments = {name: x[name] for name in tokens if name in x}
-        logits = module.forward(**arguments, cache=whole, **_OPTIONS).logits
+        logits = _logits(module, x, cache=whole, **_OPTIONS)
         return {"logits": logits} | tensors_of(cache, _PRESENT)
 
-    return Graph(tokens | inputs_like(own, _PAST, "past"), step)
+    return Graph(_TOKEN_INPUTS | inputs_like(own, _PAST, "past"), step)
 
 
 def _without_cache(module: Any) -> Graph:
     def whole_text(x: Tensors) -> Tensors:
-        return {"logits": module.forward(**x, use_cache=False, return_dict=True).logits}
+        return {"logits": _logits(module, x, use_cache=False, return_dict=True)}
 
-    return Graph({name: _NEW_TOKENS for name in _TOKEN_INPUTS if takes(module, name)}, whole_text)
+    return Graph(dict.fromkeys(_TOKEN_INPUTS, _NEW_TOKENS), whole_text)
+
+
+def _logits(module: Any, x: Tensors, **options: Any) -> torch.Tensor:
+    """A graph has "position_ids" even if the module has none, since generate() pads only then."""
+    tokens = {name: x[name] for name in _TOKEN_INPUTS if name in x and takes(module, name)}
+    logits: torch.Tensor = module.forward(**tokens, **options).logits
+    return logits
 
 
 def _generate(module: Any, **inputs: Any) -> _Sample:
@@ -173,7 +178,7 @@ def _generate(module: Any, **inputs: Any) -> _Sample:
 
 def _matching(decoder: Graph, sample: _Sample) -> Graph | None:
     """The decoder, if it reproduces the sample. It keeps its mask only if that hides padding."""
-    if "attention_mask" in decoder.inputs and _reproduces(decoder, sample, {}, _SAMPLE_PADDING):
+    if _reproduces(decoder, sample, {}, _SAMPLE_PADDING):
         return decoder
     inputs = {name: x for name, x in decoder.inputs.items() if name != "attention_mask"}
     unmasked = Graph(inputs, decoder.function)

@@ -178,7 +178,9 @@ def _empty_unused_weights(programs: list[ExportedProgram]) -> None:
     used = {
         weights[spec.target].data_ptr()
         for program in programs
-        for spec, node in zip(program.graph_signature.input_specs, program.graph.nodes, strict=False)
+        for spec, node in zip(
+            program.graph_signature.input_specs, program.graph.nodes, strict=False
+        )
         if spec.target in weights and node.users
     }
     for name, weight in weights.items():
