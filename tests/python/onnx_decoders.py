@@ -1,4 +1,4 @@
-"""One small attention layer as ONNX decoders with different inputs, and in NumPy as their oracle."""
+"""An attention layer as ONNX decoders with different inputs, and in NumPy as their oracle."""
 
 import numpy as np
 import onnx

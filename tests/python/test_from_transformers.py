@@ -97,6 +97,7 @@ DECODERS = {
     "phi": ("phi", LLAMA),
     "phi3": ("phi3", LLAMA),
     "starcoder2": ("starcoder2", LLAMA | WINDOW),
+    "qwen3_moe": ("qwen3_moe", LLAMA | {"num_experts": 4, "num_experts_per_tok": 2}),
     "mixtral": ("mixtral", LLAMA | {"num_local_experts": 4}),
     "gpt_neox": ("gpt_neox", BERT),
     "gpt_neo": (
@@ -179,6 +180,14 @@ def pairs(batch, length):
     return text(batch, length) | {"token_type_ids": ids(batch, length) % 2}
 
 
+def ended(batch, length):
+    return text(batch, length + 1) | {"input_ids": np.append(ids(batch, length), [[2]] * batch, 1)}
+
+
+def translated(batch, length):
+    return text(batch, length) | {"decoder_input_ids": ids(batch, 2 * length - 1)}
+
+
 def images(batch, size):
     return {"pixel_values": floats(batch, 3, size, size)}
 
@@ -202,6 +211,8 @@ OTHERS = {
     "modernbert": ("", "modernbert", BERT | {"local_attention": 4}, text),
     "llama": ("ForSequenceClassification", "llama", LLAMA, text),
     "t5 encoder": ("ForTextEncoding", "t5", T5, text),
+    "t5": ("", "t5", T5, translated),
+    "bart": ("ForSequenceClassification", "bart", BART, ended),
     "clip": ("", "clip", {"text_config": BERT, "vision_config": VIT}, captioned),
     "resnet": ("ForImageClassification", "resnet", RESNET, lambda n, size: images(n, 31 + size)),
     "wav2vec2": ("ForCTC", "wav2vec2", WAV2VEC2, waves),
@@ -213,7 +224,8 @@ def test_models_that_do_not_generate(name, device, exports):
     task, kind, options, inputs = OTHERS[name]
     module = tiny(task, kind, **options)
     model = plait.from_transformers(module)
-    assert exports.call_count == 1
+    # BART's classifier is exported again for a size of 1.
+    assert exports.call_count == (2 if name == "bart" else 1)
     for batch, length in [(1, 1), (3, 9), (1, 4)]:
         check_outputs(model, module, **inputs(batch, length))
 
@@ -238,11 +250,27 @@ def test_the_module_is_left_as_it_was():
 
 
 @pytest.mark.zoo
-def test_a_model_without_a_cache_warns(device):
-    module = tiny("ForCausalLM", "openai-gpt", **PLAIN)
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("openai-gpt", PLAIN), ("lfm2", LLAMA | {"layer_types": ["conv", "full_attention"]})],
+)
+def test_a_model_without_a_key_value_cache_warns(kind, options, device):
+    module = tiny("ForCausalLM", kind, **options)
     with pytest.warns(UserWarning, match="runs the whole text again for each token"):
         model = plait.from_transformers(module)
     check_tokens(model, module)
+
+
+@pytest.mark.zoo
+@pytest.mark.parametrize(("name", "served"), [("gpt2", 16), ("mpt", 15), ("gpt_neo", 14)])
+def test_a_text_fills_the_context(name, served, device):
+    kind, options = DECODERS[name]
+    limit = "max_seq_len" if name == "mpt" else "max_position_embeddings"
+    module = tiny("ForCausalLM", kind, **options | {limit: 16, "eos_token_id": None})
+    model = plait.from_transformers(module)
+    assert plait.generation_config(model).context_length == served
+    for prompt in (PROMPTS[1], ids(served).tolist()):
+        assert plait.generate(model, prompt) == greedy(module, prompt, served + 1 - len(prompt))
 
 
 @pytest.mark.zoo
@@ -251,7 +279,7 @@ def test_a_text_ends_where_its_rotary_frequencies_would_change(device):
     module = tiny("ForCausalLM", "llama", **LLAMA, rope_parameters=rope, max_position_embeddings=12)
     model = plait.from_transformers(module)
     assert plait.generate(model, PROMPTS[2], 20) == greedy(module, PROMPTS[2], 4)
-    with pytest.raises(plait.Error, match="exported only for sizes"):
+    with pytest.raises(plait.Error, match="sizes of 0 to 12 on axis 1, but has 13"):
         model(ids(1, 13))
 
 
@@ -301,4 +329,4 @@ def test_whisper_tiny(device):
     features = processor([sound, sound[:36000]], sampling_rate=16000, return_tensors="np")
     rows = plait.generate(plait.from_transformers(module), features.input_features, 40)
     assert rows == [greedy(module, row, 40) for row in features.input_features]
-    assert "jumps over the lazy dog" in processor.decode(rows[0])
+    assert processor.decode(rows[0]).startswith(" The quick brown")

@@ -41,7 +41,6 @@ MODELS = {
     "onnx without a mask": (lambda: decoder(mask=False), next_logits),
     "onnx without a cache": (lambda: decoder(cache=False), next_logits),
 }
-each_model = pytest.mark.parametrize("name", MODELS)
 main_models = pytest.mark.parametrize("name", ["transformers", "onnx", "plain"])
 
 
@@ -77,7 +76,7 @@ def through(tokens, stops):
     return next((tokens[: i + 1] for i, token in enumerate(tokens) if token in stops), tokens)
 
 
-@each_model
+@pytest.mark.parametrize("name", MODELS)
 def test_greedy(name, device):
     model, logits_after = built(name, device)
     expected = [greedy(prompt, 10, logits_after) for prompt in PROMPTS]

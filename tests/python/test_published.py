@@ -129,6 +129,12 @@ def test_distilgpt2_decodes_the_same_tokens(prepare):
     assert len(set(tokens)) > 8
 
 
+def test_distilgpt2_generates_without_glue(device):
+    path, prompts = published.distilgpt2(), [[464, 1468, 7696, 373], [7454]]
+    expected = [published.decode(oracle(path), prompt, 20).tolist() for prompt in prompts]
+    assert plait.generate(plait.load(path), prompts, 20) == expected
+
+
 def test_quantised_minilm(prepare):
     from transformers import AutoTokenizer
 

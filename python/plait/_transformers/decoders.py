@@ -55,12 +55,12 @@ def causal_decoder(module: Any) -> Graph:
     sample = _generate(module, input_ids=prompt, **mask)
 
     unsupported = unsupported_part(sample.cache)
-    if not unsupported and (decoder := _matching(_with_cache(module, sample.cache), sample)):
-        return decoder
-    if sample.cache is None:
+    if sample.cache is None or not (unsupported or sample.cache.get_seq_length()):
         reason = "it has no key-value cache"
     elif unsupported:
         reason = f"its cache has a {unsupported}, which is not supported"
+    elif decoder := _matching(_with_cache(module, sample.cache), sample):
+        return decoder
     else:
         reason = "its keys and values are not all of its state"
     if not (decoder := _matching(_without_cache(module), sample)):

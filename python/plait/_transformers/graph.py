@@ -28,13 +28,21 @@ EXAMPLE_SIZES = {
     "new": 3,
     "past": 4,
     "length": 8,
+    "target": 5,
     "samples": 4000,
     "frames": 64,
     "height": 64,
     "width": 64,
 }
 # torch.export assumes that an open size is at least 2, but these may be less.
-_SMALL_SIZES = {"batch": [1], "images": [1], "new": [1], "past": [0, 1], "length": [1]}
+_SMALL_SIZES = {
+    "batch": [1],
+    "images": [1],
+    "new": [1],
+    "past": [0, 1],
+    "length": [1],
+    "target": [1],
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +78,14 @@ class Graph:
         return self.function({name: tensors[name] for name in self.inputs})
 
 
+@dataclasses.dataclass
+class Archive:
+    contents: memoryview
+    outputs: list[str]
+    # Whether its guards let a call with these sizes through.
+    serves: Callable[[Sizes], bool]
+
+
 @contextlib.contextmanager
 def _without_needless_work() -> Iterator[None]:
     """Together these two would add half to the time of an export."""
@@ -84,19 +100,21 @@ def _without_needless_work() -> Iterator[None]:
 
 
 @_without_needless_work()
-def archive_of(module: Any, graph: Graph) -> tuple[memoryview, list[str]]:
-    """The archive, and the names of the outputs. The graph's weights belong to `module`.
+def archive_of(module: Any, graph: Graph) -> Archive:
+    """The graph's weights belong to `module`.
 
     The graph is exported once, and again only for small sizes at which a guard fails.
     """
     general = _export(module, graph, {})
     exports: list[tuple[Sizes, Export]] = [({}, general)]
-    for small in _small_cases(graph):
-        if any(
-            fixed.items() <= small.items() and _guards_hold(export, graph, small)
+
+    def serves(sizes: Sizes) -> bool:
+        return any(
+            fixed.items() <= sizes.items() and _guards_hold(export, graph, sizes)
             for fixed, export in exports
-        ):
-            continue
+        )
+
+    for small in itertools.filterfalse(serves, _small_cases(graph)):
         try:
             with quiet():
                 # A call takes the first variant that fits, so the most special must come first.
@@ -108,8 +126,8 @@ def archive_of(module: Any, graph: Graph) -> tuple[memoryview, list[str]]:
         _remove_dead_code(export.program)
     _empty_unused_weights([export.program for _, export in exports])
     untrainable = "its training mode, which from_torch() exports and from_transformers() does not"
-    archive = packaged([Variant(export, None, untrainable) for _, export in exports])
-    return archive, list(general.program.call_spec.out_spec.context)
+    contents = packaged([Variant(export, None, untrainable) for _, export in exports])
+    return Archive(contents, list(general.program.call_spec.out_spec.context), serves)
 
 
 def _small_cases(graph: Graph) -> Iterator[Sizes]:
@@ -121,14 +139,16 @@ def _small_cases(graph: Graph) -> Iterator[Sizes]:
                 yield dict(zip(chosen, values, strict=True))
 
 
-def _guards_hold(export: Export, graph: Graph, small: Sizes) -> bool:
+def _guards_hold(export: Export, graph: Graph, sizes: Sizes) -> bool:
     values = {
         export.sizes[axis]: size
         for i, x in enumerate(graph.inputs.values())
-        for j, size in enumerate(x.shape_at(EXAMPLE_SIZES | small))
+        for j, size in enumerate(x.shape_at(EXAMPLE_SIZES | sizes))
         if (axis := (f"flat_args_{i}", j)) in export.sizes
     }
-    return not export.guards.failing_at(values)
+    ranges = export.program.range_constraints
+    is_too_large = any(size > ranges[x].upper for x, size in values.items() if x in ranges)
+    return not is_too_large and not export.guards.failing_at(values)
 
 
 def _export(module: Any, graph: Graph, fixed: Sizes) -> Export:

@@ -10,32 +10,39 @@ import torch
 from .._core import Device, Error, Model, language_model, load
 from .._types import DTypeLike
 from .decoders import causal_decoder, encoder_and_decoder
-from .graph import Graph, Tensors, archive_of
-from .inputs import usual_inputs
+from .graph import Archive, Graph, Input, Tensors, archive_of
+from .inputs import takes, usual_inputs
 from .patches import constant_rope_length, exportable
-from .settings import generation_config
+from .settings import context_length, generation_config
 
 
 def load_module(module: Any, device: Device | str | None, dtype: DTypeLike | None) -> Model:
     longest = constant_rope_length(module)
 
-    def model_of(graph: Graph) -> Model:
-        archive, outputs = archive_of(module, _up_to(longest, graph) if longest else graph)
+    def exported(graph: Graph) -> Archive:
+        return archive_of(module, _up_to(longest, graph) if longest else graph)
+
+    def loaded(archive: Archive) -> Model:
         # Naming the outputs drops the weights that they do not need.
-        return load(archive, device=device, dtype=dtype, outputs=outputs)
+        return load(archive.contents, device=device, dtype=dtype, outputs=archive.outputs)
 
     try:
         with exportable(module), torch.no_grad():
             if not module.can_generate():
-                return model_of(_forward(module))
-            config = generation_config(module, longest)
-            if not module.config.is_encoder_decoder:
-                return language_model(model_of(causal_decoder(module)), config=config)
-            encoder, decoder = map(model_of, encoder_and_decoder(module))
+                return loaded(exported(_forward(module)))
+            if module.config.is_encoder_decoder:
+                source, step = encoder_and_decoder(module)
+                encoder = loaded(exported(source))
+            else:
+                encoder, step = None, causal_decoder(module)
+            archive = exported(step)
+            context = _served_length(archive, context_length(module, longest), step)
+            decoder, config = loaded(archive), generation_config(module, context)
     except Error as error:
         cause = str(error).removeprefix("from_torch: ")
         raise Error(f"from_transformers: {type(module).__name__}: {cause}") from error
-    _share_weights(encoder, decoder)
+    if encoder is not None:
+        _share_weights(encoder, decoder)
     return language_model(decoder, encoder=encoder, config=config)
 
 
@@ -46,7 +53,11 @@ def _forward(module: Any) -> Graph:
     def forward(x: Tensors) -> Tensors:
         return dict(_named_tensors(module.forward(**x, **options)))
 
-    return Graph(usual_inputs(module), forward)
+    inputs = usual_inputs(module)
+    # With a head, such as a classifier, the model makes its decoder's input by itself.
+    if takes(module, "decoder_input_ids") and module.base_model is module:
+        inputs["decoder_input_ids"] = Input(torch.int64, ("batch", "target"))
+    return Graph(inputs, forward)
 
 
 def _named_tensors(value: Any, *path: object) -> Iterator[tuple[str, torch.Tensor]]:
@@ -59,16 +70,30 @@ def _named_tensors(value: Any, *path: object) -> Iterator[tuple[str, torch.Tenso
 
 
 def _up_to(longest: int, graph: Graph) -> Graph:
-    """The graph, with a guard against a text of more tokens."""
-    past = next((name for name, x in graph.inputs.items() if "past" in x.shape), None)
+    """The graph, with a guard against a call with more tokens. generate() limits their sum."""
 
     def guarded(x: Tensors) -> Tensors:
-        seen = x[past].shape[graph.inputs[past].shape.index("past")] if past else 0
         if "input_ids" in x:
-            torch._check(seen + x["input_ids"].shape[1] <= longest)
+            torch._check(x["input_ids"].shape[1] <= longest)
         return graph.function(x)
 
     return Graph(graph.inputs, guarded)
+
+
+def _served_length(archive: Archive, length: int | None, step: Graph) -> int | None:
+    """The context length that a decoder's export serves.
+
+    If the decoder slices a table of that length, torch.export assumes that the slice is not all of
+    it, and that the past and the new tokens each take at least two of its rows.
+    """
+    if length is None:
+        return None
+    has_past = any("past" in x.shape for x in step.inputs.values())
+    for n in (length, length - 1, length - 2):
+        calls = [{"past": 0, "new": n}] + [{"past": n - 1, "new": 1}] * has_past
+        if all(map(archive.serves, calls)):
+            return n
+    return length
 
 
 def _share_weights(encoder: Model, decoder: Model) -> None:

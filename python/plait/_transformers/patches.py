@@ -26,6 +26,7 @@ def exportable(module: Any) -> Iterator[None]:
         stack.enter_context(keeping_modes(module))
         module.eval()
         stack.enter_context(mock.patch.dict(AttentionInterface._global_mapping, sdpa=_attention))
+        patch(torch, "unique_consecutive", _unique_consecutive)
         for layer in module.modules():
             config = getattr(layer, "config", None)
             if isinstance(config, PreTrainedConfig):
@@ -58,6 +59,14 @@ def _constant_rope_length(layer: Any) -> int | None:
     if layer.rope_type == "longrope":
         return int(layer.config.rope_parameters["original_max_position_embeddings"])
     return None
+
+
+def _unique_consecutive(x: torch.Tensor, *more: Any, **options: Any) -> Any:
+    """The classifiers of BART and T5 count stop tokens with it. The importer has no such op."""
+    if more or options:
+        return torch.functional.unique_consecutive(x, *more, **options)
+    x = x.flatten()
+    return x[(x != x.roll(1)) | (torch.arange(x.shape[0], device=x.device) == 0)]
 
 
 def _attention(

@@ -17,16 +17,20 @@ _DETECTED_LANGUAGE = -1
 _CONTEXT_NAMES = ("max_target_positions", "max_position_embeddings", "max_seq_len")
 
 
-def generation_config(module: Any, longest: int | None) -> GenerationConfig:
+def context_length(module: Any, longest: int | None) -> int | None:
     """`longest` is a limit on the context, besides the one that the module's config gives."""
-    settings = module.generation_config
     decoder = module.config.get_text_config(decoder=True)
     stated = next(filter(None, (getattr(decoder, name, None) for name in _CONTEXT_NAMES)), None)
+    return min((n for n in (stated, longest) if n and n > 0), default=None)
+
+
+def generation_config(module: Any, context: int | None) -> GenerationConfig:
+    settings = module.generation_config
     stops = settings.eos_token_id
     prompt = _decoder_prompt(module) if module.config.is_encoder_decoder else []
     return GenerationConfig(
         stop_tokens=[stops] if isinstance(stops, int) else list(stops or ()),
-        context_length=min((n for n in (stated, longest) if n and n > 0), default=None),
+        context_length=context,
         decoder_prompt=prompt,
         language_tokens=list(settings.lang_to_id.values()) if _DETECTED_LANGUAGE in prompt else [],
         suppress_tokens=list(settings.suppress_tokens or ()),
