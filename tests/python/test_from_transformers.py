@@ -224,7 +224,7 @@ def test_models_that_do_not_generate(name, device, exports):
     task, kind, options, inputs = OTHERS[name]
     module = tiny(task, kind, **options)
     model = plait.from_transformers(module)
-    # BART's classifier is exported again for a size of 1.
+    # BART's classifier is exported again for the shortest texts.
     assert exports.call_count == (2 if name == "bart" else 1)
     for batch, length in [(1, 1), (3, 9), (1, 4)]:
         check_outputs(model, module, **inputs(batch, length))
@@ -330,3 +330,7 @@ def test_whisper_tiny(device):
     rows = plait.generate(plait.from_transformers(module), features.input_features, 40)
     assert rows == [greedy(module, row, 40) for row in features.input_features]
     assert processor.decode(rows[0]).startswith(" The quick brown")
+
+    module.generation_config.language, module.generation_config.task = "de", "transcribe"
+    german = plait.generate(plait.from_transformers(module), features.input_features[:1], 12)
+    assert german == [greedy(module, features.input_features[0], 12)] != [rows[0][:12]]

@@ -34,13 +34,14 @@ EXAMPLE_SIZES = {
     "height": 64,
     "width": 64,
 }
-# torch.export assumes that an open size is at least 2, but these may be less.
+# torch.export assumes that an open size is at least 2, but these may be less. A text that is
+# shifted by one token is assumed to have 3.
 _SMALL_SIZES = {
     "batch": [1],
     "images": [1],
     "new": [1],
     "past": [0, 1],
-    "length": [1],
+    "length": [1, 2],
     "target": [1],
 }
 
@@ -147,8 +148,13 @@ def _guards_hold(export: Export, graph: Graph, sizes: Sizes) -> bool:
         if (axis := (f"flat_args_{i}", j)) in export.sizes
     }
     ranges = export.program.range_constraints
-    is_too_large = any(size > ranges[x].upper for x, size in values.items() if x in ranges)
-    return not is_too_large and not export.guards.failing_at(values)
+    # The importer takes a lower bound of 2 for none.
+    are_in_range = all(
+        ranges[x].lower <= max(size, 2) <= ranges[x].upper
+        for x, size in values.items()
+        if x in ranges
+    )
+    return are_in_range and not export.guards.failing_at(values)
 
 
 def _export(module: Any, graph: Graph, fixed: Sizes) -> Export:
@@ -181,7 +187,7 @@ def _require_shapes(graph: Graph, tensors: Tensors) -> None:
             sizes.setdefault(size, actual)
     for name, x in graph.inputs.items():
         for expected, actual in zip(x.shape_at(sizes), tensors[name].shape, strict=True):
-            torch._check(actual == expected)
+            torch._check(actual == expected)  # type: ignore[no-untyped-call]
 
 
 def _remove_dead_code(program: ExportedProgram) -> None:

@@ -74,7 +74,7 @@ def _up_to(longest: int, graph: Graph) -> Graph:
 
     def guarded(x: Tensors) -> Tensors:
         if "input_ids" in x:
-            torch._check(x["input_ids"].shape[1] <= longest)
+            torch._check(x["input_ids"].shape[1] <= longest)  # type: ignore[no-untyped-call]
         return graph.function(x)
 
     return Graph(graph.inputs, guarded)
