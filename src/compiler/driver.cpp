@@ -30,7 +30,7 @@ Plan make_plan(Dag graph, Target& target, const PlanOptions& options) {
   ClaimedNodes claimed(target, options.precision);
   Assumptions assumptions(options.weights, options.device, options.block);
   const Dag simple =
-      raise_integer_layers(simplify(sink_permutes(graph)), fixed, assumptions, target);
+      raise_integer_layers(simplify(narrow_rows(sink_permutes(graph))), fixed, assumptions, target);
   Dag folded = shown("simplified", fold_scales(simple, fixed, assumptions, options.precision));
   if (target.limits().gains_from_merging)
     folded = shown("merged", merge_moments(merge_matmuls(folded, fixed)));

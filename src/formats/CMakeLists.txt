@@ -18,7 +18,7 @@ plait_add_sources(plait_readers common/*.cpp gguf/*.cpp idx/*.cpp image/*.cpp nu
 add_library(plait_formats OBJECT)
 plait_add_sources(plait_formats keras/*.cpp keras/layers/*.cpp)
 plait_add_sources(plait_formats RECURSE
-  labels/*.cpp onnx/export/*.cpp onnx/rules/*.cpp reports/*.cpp tensorflow/*.cpp torch/*.cpp tosa/*.cpp)
+  huggingface/*.cpp labels/*.cpp onnx/export/*.cpp onnx/rules/*.cpp reports/*.cpp tensorflow/*.cpp torch/*.cpp tosa/*.cpp)
 target_compile_options(plait_formats PRIVATE $<$<CONFIG:Release>:-Os>)
 add_custom_target(plait_schemas DEPENDS ${schemas})
 

@@ -63,10 +63,10 @@ void adopt_variables(ModelDefinition& whole, const ModelDefinition& part,
 
 }  // namespace
 
-std::vector<Model> LanguageModel::parts() const {
-  std::vector<Model> all{decoder};
-  if (unmasked_decoder) all.push_back(*unmasked_decoder);
-  if (encoder) all.push_back(*encoder);
+std::vector<Model*> LanguageModel::parts() {
+  std::vector<Model*> all{&decoder};
+  if (unmasked_decoder) all.push_back(&*unmasked_decoder);
+  if (encoder) all.push_back(&*encoder);
   return all;
 }
 
@@ -105,6 +105,13 @@ ModelDefinition define_language_model(LanguageModel language) {
   whole.graph = trace.finish(inputs, {logits_of(decoder, ports, inputs[ids], mask, encoded)});
   whole.language = std::make_shared<const LanguageModel>(std::move(language));
   return whole;
+}
+
+ModelDefinition with_generation(ModelDefinition decoder, const GenerationConfig& config,
+                                const LoadOptions& options) {
+  decoder.device = options.device.value_or(Device());
+  decoder.dtype = options.dtype;
+  return define_language_model({.decoder = Model(std::move(decoder)), .config = config});
 }
 
 Model language_model(const Model& decoder, const LanguageModelOptions& options) try {

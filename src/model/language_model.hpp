@@ -14,10 +14,14 @@ struct LanguageModel {
   std::optional<Model> encoder{};
   GenerationConfig config{};
 
-  [[nodiscard]] std::vector<Model> parts() const;
+  [[nodiscard]] std::vector<Model*> parts();
 };
 
 /// The definition of language_model().
 ModelDefinition define_language_model(LanguageModel language);
+
+/// The same for a decoder that is being loaded. `options` must have a device.
+ModelDefinition with_generation(ModelDefinition decoder, const GenerationConfig& config,
+                                const LoadOptions& options);
 
 }  // namespace plait

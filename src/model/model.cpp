@@ -157,9 +157,10 @@ void Model::to(Device device) {
   Module::to(device);
   state_->definition.device = device;
   state_->definition.derived->clear();
-  if (const auto& language = state_->definition.language) {
-    for (Model part : language->parts()) part.to(device);
-  }
+  if (!state_->definition.language) return;
+  // Copies of a Model share its state.
+  LanguageModel language = *state_->definition.language;
+  for (Model* part : language.parts()) part->to(device);
 }
 
 void Model::train(bool mode) {

@@ -8,11 +8,13 @@
 #include "core/tensor/exposure.hpp"
 #include "core/tensor/stored_weights.hpp"
 #include "core/tensor/variable.hpp"
+#include "model/language_model.hpp"
 #include "ops/support.hpp"
 #include "plait/autograd.hpp"
 #include "quantizer/builder.hpp"
 #include "quantizer/calibration.hpp"
 #include "quantizer/judge.hpp"
+#include "runtime/weight_cache.hpp"
 
 namespace plait::quantizer {
 namespace {
@@ -51,8 +53,8 @@ Dag with_folds_stored(const Dag& graph) {
   });
 }
 
-/// Gives the definition copies of the variables that its graphs still use.
-void copy_variables(ModelDefinition& model) {
+/// Gives the definitions common copies of the variables that their graphs still use.
+void copy_variables(std::span<ModelDefinition> models) {
   NodeMap<Tensor> copies;
   const auto copy_of = [&](const Tensor& variable) {
     if (is_stored(variable)) return variable;
@@ -64,14 +66,17 @@ void copy_variables(ModelDefinition& model) {
     copy.node().cell->constraint = variable.node().cell->constraint;
     return copy;
   };
-  model.graph = with_variables(model.graph, copy_of);
-  for (ModelDefinition::Alternative& each : model.alternatives)
-    each.graph = with_variables(each.graph, copy_of);
-  for (nn::NamedTensors* list : {&model.parameters, &model.buffers}) {
-    std::erase_if(*list, [&](const auto& entry) { return !copies.contains(&entry.second.node()); });
-    for (auto& [name, variable] : *list) variable = copies.at(&variable.node());
+  for (ModelDefinition& model : models) {
+    model.graph = with_variables(model.graph, copy_of);
+    for (ModelDefinition::Alternative& each : model.alternatives)
+      each.graph = with_variables(each.graph, copy_of);
+    for (nn::NamedTensors* list : {&model.parameters, &model.buffers}) {
+      std::erase_if(*list,
+                    [&](const auto& entry) { return !copies.contains(&entry.second.node()); });
+      for (auto& [name, variable] : *list) variable = copies.at(&variable.node());
+    }
+    for (const auto& [name, parameter] : model.parameters) hide(parameter);
   }
-  for (const auto& [name, parameter] : model.parameters) hide(parameter);
 }
 
 class Quantizer {
@@ -97,9 +102,7 @@ class Quantizer {
       result.unsupported_in_training.emplace_back("quantised activations, which have no gradient");
       std::erase_if(result.alternatives, [](const auto& each) { return each.is_for_training; });
     }
-    for (ModelDefinition::Alternative& each : result.alternatives)
-      each.graph = with_same_weights(each.graph);
-    copy_variables(result);
+    result = with_other_graphs(std::move(result));
     finish_report(result);
     progress_.print(report_.summary());
     result.quantization = std::make_shared<const QuantizationReport>(std::move(report_));
@@ -209,6 +212,28 @@ class Quantizer {
     }
     report_.error = error_sparing(enough);
     spare(enough);
+  }
+
+  /// Quantises the alternatives, and the parts of a language model, as the main graph was.
+  ModelDefinition with_other_graphs(ModelDefinition whole) {
+    std::vector<ModelDefinition> models{std::move(whole)};
+    std::optional<LanguageModel> language;
+    if (source_.language) language = *source_.language;
+    const std::vector<Model*> parts = language ? language->parts() : std::vector<Model*>();
+    for (const Model* part : parts) {
+      models.push_back(part->definition());
+      models.back().graph = with_same_weights(models.back().graph);
+    }
+    const auto packed = std::make_shared<WeightCache>();
+    for (ModelDefinition& model : models) {
+      model.weights = packed;
+      for (ModelDefinition::Alternative& each : model.alternatives)
+        each.graph = with_same_weights(each.graph);
+    }
+    copy_variables(models);
+    for (std::size_t i = 0; i < parts.size(); ++i) *parts[i] = Model(std::move(models[i + 1]));
+    if (language) models[0].language = std::make_shared<const LanguageModel>(std::move(*language));
+    return std::move(models[0]);
   }
 
   /// Another graph of the model has other activations, so only its weights are quantised.

@@ -15,6 +15,9 @@ Dag raise_patterns(const Dag& graph);
 /// Merges equal nodes, and drops those that change nothing. The result is not for differentiating.
 Dag simplify(const Dag& graph);
 
+/// Where an output is some rows of a linear layer's result, computes only those.
+Dag narrow_rows(Dag graph);
+
 /// Rewrites the ops between the convolutions of a channels-last model to work on the channels-first
 /// results directly. The permutations around them then cancel, and do not block folding or fusion.
 Dag sink_permutes(const Dag& graph);

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "core/tensor/float16.hpp"
 #include "core/tensor/narrow.hpp"
 
 namespace plait {
@@ -35,13 +36,7 @@ T unpack(T value) {
 }
 bool unpack(Bool value) { return value.byte != 0; }
 float unpack(BFloat16 value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16U); }
-float unpack(Float16 value) {
-  const std::uint32_t magnitude = (value.bits & 0x7FFFU) << 13U;
-  // Multiplying corrects the exponent's bias, and normalises subnormals on the way.
-  const float result = magnitude >= 0x0F800000U ? std::bit_cast<float>(magnitude | 0x7F800000U)
-                                                : std::bit_cast<float>(magnitude) * 0x1p112F;
-  return (value.bits & 0x8000U) != 0 ? -result : result;
-}
+float unpack(Float16 value) { return float16_to_float(value.bits); }
 
 /// Drops the low `count` bits, rounding to the nearest even.
 std::uint32_t shift_rounded(std::uint32_t bits, unsigned count) {

@@ -3,6 +3,10 @@
 #include "core/graph/folding_limit.hpp"
 #include "core/tensor/exposure.hpp"
 #include "formats/common/file.hpp"
+#include "formats/common/saved_generation.hpp"
+#include "formats/gguf/file.hpp"
+#include "formats/gguf/import.hpp"
+#include "formats/huggingface/import.hpp"
 #include "formats/keras/import.hpp"
 #include "formats/onnx/import.hpp"
 #include "formats/tensorflow/import.hpp"
@@ -16,10 +20,11 @@ namespace {
 
 ModelDefinition import_model(Bytes bytes, const std::filesystem::path& path,
                              const LoadOptions& options) {
+  if (gguf::is_file(bytes)) return gguf::import_model(bytes, options);
   if (torch::is_model(bytes)) return torch::import_model(bytes, path, options);
   if (keras::is_model(bytes)) return keras::import_model(bytes, path, options);
   if (tensorflow::is_model(bytes)) return tensorflow::import_model(bytes, path, options);
-  return onnx::import_model(bytes, path, options);
+  return with_saved_generation(onnx::import_model(bytes, path, options), options);
 }
 
 /// `path` is empty if the model is loaded from memory.
@@ -27,17 +32,23 @@ std::string name_of(const std::filesystem::path& path) {
   return path.empty() ? "the model" : path.string();
 }
 
-ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
-                              const LoadOptions& options) {
+/// Calls `import` with the options, whose device is then set.
+ModelDefinition imported(const std::filesystem::path& path, LoadOptions options,
+                         const auto& import) {
   const Device device = options.device ? *options.device : get_device();
+  options.device = device;
   const DeviceScope on_cpu{Device()};
   const GradMode differentiable(true);
   const FoldingLimit folding_limit;
-  ModelDefinition definition =
-      attempt("load", name_of(path), [&] { return import_model(bytes, path, options); });
+  ModelDefinition definition = attempt("load", name_of(path), [&] { return import(options); });
   definition.device = device;
   definition.dtype = options.dtype;
   return definition;
+}
+
+ModelDefinition definition_of(Bytes bytes, const std::filesystem::path& path,
+                              const LoadOptions& options) {
+  return imported(path, options, std::bind_front(import_model, bytes, path));
 }
 
 ModelDefinition definition_in(const std::filesystem::path& path, const LoadOptions& options) {
@@ -56,6 +67,9 @@ Model model_of(ModelDefinition definition, const std::filesystem::path& path) {
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
   const std::filesystem::path file = tensorflow::graph_file(path);
+  if (huggingface::is_folder(file))
+    return model_of(imported(file, options, std::bind_front(huggingface::import_model, file)),
+                    file);
   return model_of(definition_in(file, options), file);
 }
 

@@ -3,6 +3,7 @@
 
 namespace plait {
 
+inline constexpr const char* generation_key = "plait.generation";
 inline constexpr const char* labels_key = "plait.labels";
 inline constexpr const char* preprocessing_key = "plait.preprocessing";
 

@@ -1,6 +1,7 @@
 // Passes a model or a graph to the exporter for the file's suffix, and saves a Session's variables.
 #include "formats/common/exporting.hpp"
 #include "formats/common/file.hpp"
+#include "formats/common/saved_generation.hpp"
 #include "formats/onnx/export/export.hpp"
 #include "formats/reports/diagram.hpp"
 #include "formats/tensorflow/export/export.hpp"
@@ -24,7 +25,7 @@ void save_picture(const Source& source, const std::filesystem::path& path, const
 
 void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
   const std::string suffix = suffix_of(path);
-  if (suffix == ".onnx") return onnx::export_model(definition(), path, options);
+  if (suffix == ".onnx") return onnx::export_model(as_saved_decoder(definition()), path, options);
   if (suffix == ".mlir") return tosa::export_model(definition(), path, options);
   if (suffix == ".safetensors")
     return save_safetensors(path, state_dict(), {.metadata = metadata()});

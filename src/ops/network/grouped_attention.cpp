@@ -6,6 +6,7 @@
 #include "ops/composite.hpp"
 #include "ops/network/attention.hpp"
 #include "ops/records.hpp"
+#include "ops/shape/sizes.hpp"
 #include "ops/support.hpp"
 #include "plait/linalg.hpp"
 #include "plait/random.hpp"
@@ -40,6 +41,12 @@ Tensor apply_mask(const Tensor& scores, const Tensor& mask) {
   return mask.dtype() == DType::bool_ ? where(mask, scores, masked_score) : scores + mask;
 }
 
+/// 0, 1, 2, ... along the length of queries or keys, which may be dynamic.
+Tensor positions_in(const Tensor& x) {
+  return x.shape(-2) == unknown_dim ? reshape(arange(extent(x, -2)), {-1})
+                                    : flatten(positions_along(x, -2));
+}
+
 /// Expresses the key lengths and the window by `attn_mask` and `is_causal` alone.
 AttentionOptions with_one_mask(const Tensor& query, const Tensor& key,
                                const GroupedAttentionOptions& options) {
@@ -55,10 +62,11 @@ AttentionOptions with_one_mask(const Tensor& query, const Tensor& key,
            : mask.defined() ? apply_mask(mask, visible)
                             : visible;
   };
-  const auto keys = [&] { return flatten(positions_along(key, -2)); };
+  const auto keys = [&] { return positions_in(key); };
   const auto queries = [&] {
-    if (options.query_offset >= 0) return positions_along(query, -2) + options.query_offset;
-    return positions_along(query, -2) + (lengths - query.shape(-2));
+    const Tensor own = expand_dims(positions_in(query), -1);
+    if (options.query_offset >= 0) return own + options.query_offset;
+    return own + ((lengths.defined() ? lengths : extent(key, -2)) - extent(query, -2));
   };
   if (lengths.defined()) keep_only(keys() < lengths);
   if (options.left_window >= 0) keep_only(keys() >= queries() - options.left_window);
@@ -134,6 +142,10 @@ GroupedAttentionOptions grouped_options_of(const Call& call) {
                                   integer("query_offset"), integer("left_window"),
                                   integer("right_window"), call.attr<double>("softcap"),
                                   input_if("has_sinks")};
+  const std::int64_t queries = call.input(0).shape(-2);
+  if (options.query_offset < 0 && !options.key_lengths.defined() && queries != unknown_dim &&
+      call.input(1).shape(-2) >= queries)
+    options.query_offset = call.input(1).shape(-2) - queries;
   if (const auto scale = call.attr<double>("scale"); !std::isnan(scale)) options.scale = scale;
   if (integer("softmax_dtype") >= 0) options.softmax_dtype = call.attr<DType>("softmax_dtype");
   return options;

@@ -11,7 +11,7 @@ struct GroupedAttentionOptions : AttentionOptions {
   /// How many keys are valid, from the first on: [batch, 1, 1, 1]. The default is all.
   Tensor key_lengths{};
   /// The position of the first query among the keys, for the window and for `is_causal`. If it is
-  /// negative, the last query is at the last key that `key_lengths` allows.
+  /// negative, the last query is at the last valid key.
   std::int64_t query_offset = 0;
   /// How many keys a query sees before and after its own position. Negative means no limit.
   std::int64_t left_window = -1;
@@ -36,7 +36,7 @@ GroupedAttentionOptions grouped_options_of(const Call& call);
 Tensor as_bounded_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                             const GroupedAttentionOptions& options);
 
-/// Whether the definition of a recorded call needs to know more sizes than the head counts.
+/// Whether a recorded call does more than scaled_dot_product_attention() of repeated heads.
 bool needs_lengths(const Call& call);
 
 enum class ScoreStage : std::uint8_t { scaled, capped, masked, softmax };

@@ -44,9 +44,6 @@ extern const Op block_gather_op;
 /// codes forms the digits of one bit field, and the fields fill the words from the lowest bit up.
 extern const Op pack_codes_op, unpack_codes_op;
 
-/// (bytes; format, shape): decodes one of GGUF's block formats, such as "gguf:q4_0".
-extern const Op dequantize_gguf_op;
-
 /// Splits each byte on the last axis into codes of 2, 4 or 8 bits.
 Tensor split_bytes(const Tensor& bytes, int bits);
 

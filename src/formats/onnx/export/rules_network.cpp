@@ -306,7 +306,12 @@ ExportRules network_export_rules() {
       {"batch_norm", batch_normalized},
       {"attention", attended},
       {"grouped_attention",
-       [](const Site& n) { return needs_lengths(n) ? for_any_batch(n) : n.by_definition(); }},
+       [](const Site& n) {
+         const GroupedAttentionOptions options = grouped_options_of(n);
+         const bool is_masking = !options.key_lengths.defined() && !options.sinks.defined() &&
+                                 options.softcap <= 0 && !options.softmax_dtype;
+         return is_masking ? n.by_definition() : for_any_batch(n);
+       }},
       {"rotary_embedding", for_any_batch},
       {"update_cache", for_any_batch},
       {"attention_weights",

@@ -2,6 +2,7 @@
 // broadcast, and codes that are packed into bytes, words or blocks.
 #include "ops/quantization/codes.hpp"
 
+#include "formats/gguf/blocks.hpp"
 #include "formats/onnx/rules/families.hpp"
 
 namespace plait::onnx {
@@ -162,8 +163,20 @@ Type type_of_decoded(const Node& n, std::size_t /*output*/) {
 }
 
 Tensor dequantize_packed(const Node& n) {
-  return apply_to_codes(dequantize_gguf_op, {n.input(0)}, type_of_decoded(n, 0).dtype,
-                        {{"format", n.text("format")}, {"shape", n.integers("shape")}});
+  constexpr std::string_view prefix = "gguf:";
+  const std::string name = n.text("format");
+  const gguf::BlockFormat* const format =
+      name.starts_with(prefix) ? gguf::find_format(name.substr(prefix.size())) : nullptr;
+  if (format == nullptr) fail("the format \"{}\" is not supported", name);
+  const Shape shape = n.integers("shape");
+  const std::size_t size = gguf::stored_size(*format, shape);
+  const Tensor& x = n.input(0);
+  if (x.dtype() != DType::uint8 || std::cmp_not_equal(x.size(), size))
+    fail("{} of {} takes {} bytes, but the input is {} {}", to_string(shape), name, size,
+         to_string(x.dtype()), to_string(x.shape()));
+  const std::vector<std::uint8_t> bytes = x.to_vector<std::uint8_t>();
+  return astype(gguf::decode(*format, std::as_bytes(std::span(bytes)), shape),
+                type_of_decoded(n, 0).dtype);
 }
 
 }  // namespace
@@ -204,7 +217,9 @@ Rules code_rules() {
         .type = gives<DType::uint8>},
        unpacked_codes},
       {"DequantizePacked",
-       {.attributes = "format shape output_dtype", .needs = Needs::shapes, .type = type_of_decoded},
+       {.attributes = "format shape output_dtype",
+        .needs = Needs::elements,
+        .type = type_of_decoded},
        dequantize_packed},
       // The rule is deferred so that a saved file has this node, and not the dozens that decode it.
       {"com.microsoft.MatMulNBits",
