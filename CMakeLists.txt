@@ -31,7 +31,7 @@ endif()
 add_library(plait::plait ALIAS plait)
 plait_add_sources(plait RECURSE src/core/*.cpp src/ops/*.cpp src/autograd/*.cpp src/compiler/*.cpp
   src/runtime/*.cpp src/backends/cpu/*.cpp src/model/*.cpp src/session/*.cpp src/nn/*.cpp src/train/*.cpp
-  src/quantizer/*.cpp)
+  src/quantizer/*.cpp src/text/*.cpp)
 plait_add_sources(plait src/backends/*.cpp src/distributed/*.cpp)
 # Nothing reads plait_EXPORTS. Without it, both kinds of library compile alike, and share a cache.
 set_target_properties(plait PROPERTIES DEFINE_SYMBOL "")
@@ -40,7 +40,8 @@ target_compile_definitions(plait PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 target_compile_features(plait PUBLIC cxx_std_20)
 target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
-target_link_libraries(plait PRIVATE fmt::fmt hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(plait PRIVATE fmt::fmt hwy::hwy PkgConfig::pcre2 PkgConfig::utf8proc
+  Threads::Threads ${CMAKE_DL_LIBS})
 
 # A plug-in of all sources in and below the present folder. See src/core/support/plugins.hpp.
 function(plait_add_plugin name)

@@ -11,8 +11,8 @@ bin := $(venv)/bin
 
 debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
   libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libjpeg-dev libopenmpi-dev libpng-dev \
-  libprotobuf-dev libpugixml-dev libvulkan-dev libzip-dev nlohmann-json3-dev \
-  ocl-icd-opencl-dev protobuf-compiler zlib1g-dev
+  libpcre2-dev libprotobuf-dev libpugixml-dev libutf8proc-dev libvulkan-dev libzip-dev \
+  nlohmann-json3-dev ocl-icd-opencl-dev protobuf-compiler zlib1g-dev
 debian.test := dataset-fashion-mnist graphviz iproute2 libgmock-dev libgtest-dev \
   mesa-vulkan-drivers mlir-22-tools openmpi-bin pocl-opencl-icd
 debian.lint := clang-format-19 clang-tidy-19

@@ -42,3 +42,4 @@
 #include "plait/session.hpp"
 #include "plait/tensor.hpp"
 #include "plait/tensorboard.hpp"
+#include "plait/tokenizer.hpp"

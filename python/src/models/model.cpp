@@ -249,6 +249,7 @@ Model load_model(const std::variant<Contents, Arg<std::filesystem::path>>& sourc
 void bind_model(nb::module_& m) {
   bind_model_class(m);
   bind_quantizer(m);
+  bind_tokenizer(m);
   m.def("load", &load_model, "path"_a, nb::kw_only(), "device"_a = nb::none(),
         "dtype"_a = nb::none(), "outputs"_a = nb::none(), "inputs"_a = nb::none(),
         "shapes"_a = nb::none(), "signature"_a = nb::none(),

@@ -9,5 +9,6 @@ namespace plait::python {
 Tensors gather_inputs(const Model& model, const nb::args& args, const nb::kwargs& named);
 
 void bind_quantizer(nb::module_& m);
+void bind_tokenizer(nb::module_& m);
 
 }  // namespace plait::python
