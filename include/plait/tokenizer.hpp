@@ -48,13 +48,13 @@ struct EncodeBatchOptions {
   std::optional<TextSide> truncation_side{};
   std::optional<std::int64_t> pad_to{};
   std::optional<TextSide> padding_side{};
-  /// Empty, or a second text for each text.
-  std::span<const std::string> pairs{};
+  /// A second text for each text.
+  std::optional<std::span<const std::string>> pairs{};
   /// The default is get_device().
   std::optional<Device> device{};
 };
 
-struct DecodeOptions {
+struct TextDecodeOptions {
   bool skip_special_tokens = true;
 };
 
@@ -92,11 +92,11 @@ class Tokenizer {
   /// The text of `ids`. Bytes that form no character become U+FFFD. An id past the vocabulary gives
   /// no text, since many models have spare outputs. A negative id is an error.
   [[nodiscard]] std::string decode(std::span<const std::int64_t> ids,
-                                   const DecodeOptions& options = {}) const;
+                                   const TextDecodeOptions& options = {}) const;
   /// Decodes the ids that follow `prompt_ids`. The prompt's own text is not returned, but it
   /// decides whether the first new word starts with a space.
   [[nodiscard]] TextStream stream(std::span<const std::int64_t> prompt_ids = {},
-                                  const DecodeOptions& options = {}) const;
+                                  const TextDecodeOptions& options = {}) const;
 
   /// One more than the highest id, added tokens included.
   [[nodiscard]] std::int64_t vocab_size() const;

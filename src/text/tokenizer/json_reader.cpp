@@ -1,10 +1,8 @@
 // tokenizer.json: a table of readers for each kind of component, by the component's "type".
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <ranges>
 
 #include "formats/common/file.hpp"
+#include "text/tokenizer/by_name.hpp"
 #include "text/tokenizer/json_document.hpp"
 #include "text/tokenizer/limits.hpp"
 #include "text/tokenizer/pipeline.hpp"
@@ -12,23 +10,12 @@
 namespace plait::tokenizing {
 namespace {
 
-template <class Value>
-using ByName = std::map<std::string_view, Value>;
-
-template <class Value>
-const Value& named(const ByName<Value>& table, std::string_view what, const std::string& name) {
-  const auto found = table.find(name);
-  if (found == table.end()) {
-    fail("the {} \"{}\" is not supported; these are: {}", what, name,
-         fmt::join(std::views::keys(table), ", "));
-  }
-  return found->second;
-}
-
 /// Files write null for what is absent.
 bool has(const Json& fields, const char* key) {
   return fields.contains(key) && !fields[key].is_null();
 }
+
+std::string type_of(const Json& fields) { return fields.at("type"); }
 
 template <class T>
 T field_or(const Json& fields, const char* key, T fallback) {
@@ -92,7 +79,7 @@ std::string from_base64(std::string_view text) {
 
 /// Appends the components in `fields`, with each Sequence replaced by its members.
 void flatten(const Json& fields, const char* members, std::vector<const Json*>& components) {
-  if (fields.at("type") == "Sequence") {
+  if (type_of(fields) == "Sequence") {
     for (const Json& member : list_at(fields, members)) flatten(member, members, components);
     return;
   }
@@ -111,7 +98,7 @@ Steps read_steps(const Json& root, const char* key, const char* members,
                  const ByName<Steps (*)(const Json&)>& readers) {
   Steps steps;
   for (const Json* fields : components_of(root, key, members)) {
-    std::ranges::move(named(readers, key, fields->at("type"))(*fields), std::back_inserter(steps));
+    std::ranges::move(named(readers, key, type_of(*fields))(*fields), std::back_inserter(steps));
   }
   return steps;
 }
@@ -242,7 +229,7 @@ Decoder read_decoder(const Json& root) {
   // streams, unless a later step needs it whole.
   bool is_in_pieces = false;
   for (const Json* fields : components_of(root, "decoder", "decoders")) {
-    const std::string type = fields->at("type");
+    const std::string type = type_of(*fields);
     if (is_in_pieces && type == "Strip" && count_or(*fields, "stop", 0) == 0) {
       steps.push_back(
           strip_start_decoder(one_char(*fields, "content"), count_or(*fields, "start", 0)));
@@ -295,10 +282,10 @@ Templates read_post_processor(const Json& root) {
   };
   std::vector<const Json*> components = components_of(root, "post_processor", "processors");
   // It only adjusts offsets.
-  std::erase_if(components, [](const Json* fields) { return fields->at("type") == "ByteLevel"; });
+  std::erase_if(components, [](const Json* fields) { return type_of(*fields) == "ByteLevel"; });
   if (components.empty()) return {};
   if (components.size() > 1) fail("more than one post_processor that adds tokens is not supported");
-  return named(readers, "post_processor", components[0]->at("type"))(*components[0]);
+  return named(readers, "post_processor", type_of(*components[0]))(*components[0]);
 }
 
 WordModel read_bpe(const Json& fields, const SharedVocabulary& vocabulary,

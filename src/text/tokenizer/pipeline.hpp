@@ -41,6 +41,7 @@ struct Pipeline {
 };
 
 Pipeline read_tokenizer_json(Bytes bytes);
+Pipeline read_gguf_tokenizer(Bytes bytes);
 /// A tokenizer.json, with the settings from the other files of its folder.
 Pipeline read_tokenizer_folder(const std::filesystem::path& folder);
 

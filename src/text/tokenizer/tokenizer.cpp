@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "formats/common/file.hpp"
+#include "formats/gguf/file.hpp"
 #include "plait/creation.hpp"
 #include "text/tokenizer/limits.hpp"
 #include "text/tokenizer/pipeline.hpp"
@@ -43,10 +44,15 @@ tokenizing::Padding padding_for(const Pipeline& pipeline, const Options& options
   return padding;
 }
 
+Pipeline read_tokenizer_file(Bytes bytes) {
+  return gguf::is_file(bytes) ? tokenizing::read_gguf_tokenizer(bytes)
+                              : tokenizing::read_tokenizer_json(bytes);
+}
+
 }  // namespace
 
 struct TextStream::State {
-  State(std::shared_ptr<const Pipeline> source, const DecodeOptions& decode_options)
+  State(std::shared_ptr<const Pipeline> source, const TextDecodeOptions& decode_options)
       : pipeline(std::move(source)), options(decode_options), decoder(pipeline->decoder) {}
 
   std::string decode(std::span<const std::int64_t> ids, bool is_last) {
@@ -60,7 +66,7 @@ struct TextStream::State {
       // One more, since an empty token may still get a space.
       input_bytes += tokens.emplace_back(*token).size() + 1;
     }
-    std::string text = run_decoder(decoder, std::move(tokens), input_bytes, is_last);
+    std::string text = tokenizing::run_decoder(decoder, std::move(tokens), input_bytes, is_last);
     if (!text.empty() && !held_prompt.empty()) {
       const std::size_t size = std::min(text.size(), held_prompt.size());
       const bool is_prompt = text.compare(0, size, held_prompt, 0, size) == 0;
@@ -71,7 +77,7 @@ struct TextStream::State {
   }
 
   std::shared_ptr<const Pipeline> pipeline;
-  DecodeOptions options;
+  TextDecodeOptions options;
   tokenizing::Decoder decoder;
   std::size_t input_bytes = 0;
   /// The end of the prompt, which the decoder has yet to release and the caller must not get.
@@ -105,15 +111,15 @@ std::vector<std::int64_t> Tokenizer::encode(std::string_view text,
 
 TensorMap Tokenizer::encode_batch(std::span<const std::string> texts,
                                   const EncodeBatchOptions& options) const {
-  if (!options.pairs.empty() && options.pairs.size() != texts.size()) {
-    fail("encode_batch: there are {} texts but {} pairs", texts.size(), options.pairs.size());
+  if (options.pairs && options.pairs->size() != texts.size()) {
+    fail("encode_batch: there are {} texts but {} pairs", texts.size(), options.pairs->size());
   }
   const tokenizing::Padding padding = padding_for(*pipeline_, options);
   std::vector<Encoding> rows;
   std::size_t length = padding.padded_length(0);
   for (std::size_t i = 0; i < texts.size(); ++i) {
     std::optional<std::string_view> pair;
-    if (!options.pairs.empty()) pair = options.pairs[i];
+    if (options.pairs) pair = (*options.pairs)[i];
     rows.push_back(attempt("encode text", std::to_string(i),
                            [&] { return encode_unpadded(*pipeline_, texts[i], pair, options); }));
     length = std::max(length, padding.padded_length(rows.back().ids.size()));
@@ -135,12 +141,12 @@ TensorMap Tokenizer::encode_batch(std::span<const std::string> texts,
 }
 
 std::string Tokenizer::decode(std::span<const std::int64_t> ids,
-                              const DecodeOptions& options) const {
+                              const TextDecodeOptions& options) const {
   return TextStream::State(pipeline_, options).decode(ids, true);
 }
 
 TextStream Tokenizer::stream(std::span<const std::int64_t> prompt_ids,
-                             const DecodeOptions& options) const {
+                             const TextDecodeOptions& options) const {
   auto state = std::make_unique<TextStream::State>(pipeline_, options);
   state->decode(prompt_ids, false);
   std::string held = TextStream::State(*state).decode({}, true);
@@ -188,7 +194,7 @@ Tokenizer load_tokenizer(const std::filesystem::path& path) {
   std::error_code ignored;
   Pipeline pipeline = std::filesystem::is_directory(path, ignored)
                           ? tokenizing::read_tokenizer_folder(path)
-                          : parse_file(path, tokenizing::read_tokenizer_json);
+                          : parse_file(path, read_tokenizer_file);
   if (!pipeline.padding.id) {
     const auto pad_id = pipeline.id_of_role("pad_token");
     pipeline.padding.id = pad_id ? pad_id : pipeline.id_of_role("eos_token");
