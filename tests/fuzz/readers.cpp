@@ -48,6 +48,17 @@ void run_briefly(const fs::path& path) {
   static_cast<void>(model.call(inputs));
 }
 
+void use_tokenizer(const fs::path& path) {
+  const Tokenizer tokenizer = load_tokenizer(path);
+  const std::string text = "  The naïve fox's <s> 1234 ™ 世界 👍🏽\r\n" + std::string(40, 'a');
+  std::vector<std::int64_t> ids = tokenizer.encode(text, {.pad_to = 0, .pair = "a\u0301 b"});
+  for (std::int64_t id = 0; id < 300; id += 7) ids.push_back(id);
+  static_cast<void>(tokenizer.decode(ids));
+  TextStream stream = tokenizer.stream(std::span(ids).first(3));
+  for (const std::int64_t id : ids) stream.put(id);
+  stream.finish();
+}
+
 /// An input stands for several files if it starts with this, which then comes before each name.
 /// They are zipped or laid out anew, since a checksum would refuse every change to an archive.
 constexpr std::string_view member_mark = "\n==> ";
@@ -98,6 +109,8 @@ const std::map<std::string_view, Reader> readers{
     {"npz", {"arrays.npz", [](const fs::path& path) { load_npz(path); }, mutate_member}},
     {"idx", {"array.idx", [](const fs::path& path) { load_idx(path); }}},
     {"image", {"image", [](const fs::path& path) { load_image(path); }}},
+    {"tokenizer", {"tokenizer.json", use_tokenizer, mutate_json}},
+    {"gguf_tokenizer", {"tokenizer.gguf", use_tokenizer}},
     {"labels",
      {"labels.json",
       [](const fs::path& path) {

@@ -27,6 +27,7 @@ LOADERS = {
     "load_image": "image",
     "decode_image": "image",
     "load_labels": "labels",
+    "load_tokenizer": "tokenizer",
 }
 
 
@@ -67,6 +68,8 @@ def keeping(load, reader):
             for seed in seeds_for(source):
                 is_folder = seed.startswith(joined({"saved_model.pb": b""}))
                 folder = CORPORA / ("saved_model" if is_folder else reader or reader_of_model(seed))
+                if reader == "tokenizer" and seed.startswith(b"GGUF"):
+                    folder = CORPORA / "gguf_tokenizer"
                 folder.mkdir(parents=True, exist_ok=True)
                 if len(seed) <= MOST_BYTES:
                     (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
