@@ -126,6 +126,7 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/memory.py
 	$(bin)/python benchmarks/growth.py
 	$(bin)/python benchmarks/conformance.py
+	$(bin)/python benchmarks/tokenizing.py
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
 # Both keep their caches outside the checkout, as ccache does, so that a fresh clone finds them.
