@@ -150,12 +150,29 @@ def write_torch_and_keras_files(folder):
     keras.Sequential(layers).save(folder / "digits.keras")
 
 
+def write_tokenizer(folder):
+    """One token for each byte, and the two that a chat needs."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({char: i for i, char in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    template = "{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}"
+    settings = {"eos_token": "<|im_end|>", "chat_template": template}
+    folder.mkdir(exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
 @pytest.fixture(scope="module")
 def fixtures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fixtures")
     write_onnx_models(folder)
     write_tensorflow_files(folder)
     write_torch_and_keras_files(folder)
+    write_tokenizer(folder / "SmolLM2-135M-Instruct")
     plait.save_safetensors(folder / "model.safetensors", {"weight": plait.ones(3)})
     shutil.copy(ROOT / "examples/cat.png", folder)
     (folder / "imagenet.txt").write_text("\n".join(CLASSES))

@@ -1,7 +1,7 @@
 """Tokenizers against the `tokenizers` package, on seeded random Unicode.
 
 Random text has the characters whose properties are the same in Unicode 3.2 and today, and emoji.
-docs/tokenizers.md lists the newer ones on which the two libraries' tables differ.
+docs/tokenizers.md says where the two libraries' tables differ on newer ones.
 """
 
 import base64
@@ -30,8 +30,8 @@ from damage import with_one_value_changed
 
 WORDS = (
     "the The THE quick brown fox it's I'LL don't we've do not naïve Ångström İstanbul straße ΟΔΟΣ "
-    "Привет 你好 世界 こんにちは 한국어 مرحبا नमस्ते ﬁne ™ ½ x² 3 14 2024 1234567 a_b ## ##ing ... ?! "
-    "👍🏽 👩‍👩‍👧 🇫🇷 <s> </s> <unk> <mask> [CLS] [MASK] <|endoftext|> <|im_end|> <0x41> ▁ Ġ"
+    "Привет 你好 世界 こんにちは 한국어 مرحبا नमस्ते ﬁne ™ ½ x² 3 14 2024 1234567 a_b ## ##ing "
+    "... ?! 👍🏽 👩‍👩‍👧 🇫🇷 <s> </s> <unk> <mask> [CLS] [MASK] <|endoftext|> <|im_end|> <0x41> ▁ Ġ"
 ).split()
 SPACES = [" "] * 12 + ["", "", "  ", "   ", "\n", "\r\n", "\n\n", "\t", " \n ", "/", ". ", " , "]
 AWKWARD = (
@@ -379,7 +379,7 @@ PATTERNS = [
     *r"\p{N}{1,3}+ a{2}?b (ab){,2} [ab]{1,3}? a{x \u00e5|\v (?i)k|s (?<=a)b (?>a|ab)b".split(),
     r"[a[-b]c-]+",
     r" ?[^(\s|[.,!?…。，、।۔،])]+",  # noqa: RUF001
-    r"[一-龥぀-ゟ゠-ヿ]+",
+    r"[一-龥぀-ゟ゠-ヿ]+",  # noqa: RUF001
     GPT4_PATTERN,
     TEKKEN_PATTERN,
 ]
