@@ -250,6 +250,7 @@ void bind_model(nb::module_& m) {
   bind_model_class(m);
   bind_generation(m);
   bind_quantizer(m);
+  bind_tokenizer(m);
   m.def("load", &load_model, "path"_a, nb::kw_only(), "device"_a = nb::none(),
         "dtype"_a = nb::none(), "outputs"_a = nb::none(), "inputs"_a = nb::none(),
         "shapes"_a = nb::none(), "signature"_a = nb::none(),
