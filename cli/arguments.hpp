@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "plait/generation.hpp"
 #include "plait/image.hpp"
 #include "plait/model.hpp"
 
@@ -59,6 +60,8 @@ struct Arguments {
 
   /// Each is FILE or NAME=FILE.
   std::vector<std::string> inputs;
+  std::vector<std::string> texts;
+  std::string tokenizer;
   std::string folder;
   ImageArguments image;
   std::uint64_t seed = 0;
@@ -66,6 +69,9 @@ struct Arguments {
   std::string labels;
   std::optional<int> top;
   std::string output;
+
+  std::string prompt;
+  GenerateOptions generation;
 
   std::optional<int> runs;
   int concurrency = 1;

@@ -12,6 +12,7 @@ namespace plait::cli {
 
 // Each prints its report, or throws.
 void run(const Arguments& arguments);
+void generate_text(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void inspect(const Arguments& arguments);
 void convert(const Arguments& arguments);

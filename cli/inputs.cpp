@@ -11,6 +11,7 @@
 
 #include "commands.hpp"
 #include "plait/plait.hpp"
+#include "text.hpp"
 
 namespace plait::cli {
 namespace {
@@ -69,6 +70,16 @@ class Binder {
       fail("no input is left for {}: the model's inputs are {}", file, input_names(model_));
     }
     bind(*next, file);
+  }
+
+  /// The texts are the rows of one batch. A long one is cut only if the tokenizer's file says so.
+  void bind_texts(const std::vector<std::string>& texts) {
+    const TensorMap encoded = tokenizer_for(arguments_).encode_batch(texts);
+    for (const TensorSpec& spec : model_.inputs()) {
+      const auto found = encoded.find(model_.inputs().size() == 1 ? "input_ids" : spec.name);
+      if (found != encoded.end()) add({spec.name, match_width(found->second, spec), "text"});
+    }
+    if (bound_.empty()) fail("the model takes no text: its inputs are {}", input_names(model_));
   }
 
   [[nodiscard]] const TensorSpec& find_spec(const std::string& name) const {
@@ -138,6 +149,15 @@ Inputs check_image_flags(Inputs inputs, const Arguments& arguments) {
   return inputs;
 }
 
+/// For a model that has a tokenizer, an argument is text unless it ends as a file of arrays does.
+bool is_text(const std::string& argument, const Model& model, const Arguments& arguments) {
+  const std::string suffix = suffix_of(argument);
+  return suffix != ".npy" && suffix != ".npz" && suffix != ".safetensors" &&
+         !model.inputs().empty() &&
+         std::ranges::all_of(model.inputs(), is_integer, &TensorSpec::dtype) &&
+         model.inputs().front().dtype != DType::uint8 && !tokenizer_path(arguments).empty();
+}
+
 }  // namespace
 
 std::string suffix_of(const std::string& file) {
@@ -175,22 +195,26 @@ ShapeMap common_shapes(const Model& model, const Arguments& arguments) {
 Inputs read_inputs(const Model& model, const Arguments& arguments) {
   Binder binder(model, arguments);
   std::vector<std::string> unnamed;
+  std::vector<std::string> texts = arguments.texts;
   for (const std::string& argument : arguments.inputs) {
     // A path may contain an equals sign too, as in runs/lr=0.1/x.npy.
     const std::size_t equals = argument.find('=');
     std::error_code ignored;
-    if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {
+    if (is_text(argument, model, arguments)) {
+      texts.push_back(argument);
+    } else if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {
       unnamed.push_back(argument);
     } else {
       binder.bind(binder.find_spec(argument.substr(0, equals)), argument.substr(equals + 1));
     }
   }
+  if (!texts.empty()) binder.bind_texts(texts);
   for (const std::string& file : unnamed) binder.bind_unnamed(file);
   return check_image_flags(binder.finish(), arguments);
 }
 
 Inputs read_or_draw_inputs(const Model& model, const Arguments& arguments) {
-  if (!arguments.inputs.empty()) return read_inputs(model, arguments);
+  if (!arguments.inputs.empty() || !arguments.texts.empty()) return read_inputs(model, arguments);
   return check_image_flags(draw_inputs(model, arguments), arguments);
 }
 

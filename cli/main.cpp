@@ -70,7 +70,9 @@ void add_model_and_shapes(CLI::App& app, Arguments& arguments) {
       }
     }
   };
-  app.add_option("MODEL", arguments.model, "An ONNX, PyTorch (.pt2), Keras or TensorFlow model")
+  app.add_option(
+         "MODEL", arguments.model,
+         "An ONNX, PyTorch (.pt2), Keras, TensorFlow or GGUF file, or a Hugging Face folder")
       ->required();
   app.add_option_function<std::vector<std::string>>(
          "--shape", store_shapes, "The shape of one input, or of all with dynamic sizes")
@@ -114,10 +116,34 @@ void add_image_flags(CLI::App& app, ImageArguments& image) {
              "The resize filter; the default is bilinear");
 }
 
+void add_tokenizer_flag(CLI::App& app, Arguments& arguments) {
+  app.add_option("--tokenizer", arguments.tokenizer,
+                 "A tokenizer.json or its folder; the default is the model's");
+}
+
+void add_generation_flags(CLI::App& app, GenerateOptions& options) {
+  app.add_option("-n,--max-new-tokens", options.max_new_tokens, "The most tokens to generate")
+      ->capture_default_str();
+  app.add_option("--temperature", options.temperature,
+                 "0 takes the likeliest token, as is the default without --top-k and --top-p");
+  app.add_option("--top-k", options.top_k, "Sample among this many of the likeliest tokens");
+  app.add_option("--top-p", options.top_p,
+                 "Sample among the likeliest tokens that have this much probability");
+  app.add_option("--repetition-penalty", options.repetition_penalty,
+                 "Above 1, it discourages tokens that have occurred");
+  app.add_option("--seed", options.seed, "The seed for sampling");
+  app.add_option("--prompt-lookup", options.prompt_lookup,
+                 "Guess this many tokens at a time from earlier text; the result is the same");
+}
+
 void add_input_flags(CLI::App& app, Arguments& arguments) {
   add_image_flags(app, arguments.image);
   app.add_option("INPUT", arguments.inputs,
-                 "[NAME=]FILE: an image or .npy; or an .npz or .safetensors of inputs by name");
+                 "[NAME=]FILE: an image or .npy; or an .npz or .safetensors of inputs by name; or "
+                 "text, for a model with a tokenizer");
+  app.add_option("--text", arguments.texts, "Text that could be mistaken for a file's name")
+      ->allow_extra_args(false);
+  add_tokenizer_flag(app, arguments);
 }
 
 void add_random_input_flags(CLI::App& app, Arguments& arguments) {
@@ -136,8 +162,9 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   };
 
   CLI::App& running =
-      add("run", run, "Run a model on images or arrays",
+      add("run", run, "Run a model on images, arrays or text",
           {"plait run resnet50.onnx cat.png --labels imagenet.txt",
+           R"(plait run distilbert-sst-2/ "A fine film.")",
            "plait run bert.onnx input_ids=ids.npy attention_mask=mask.npy -o out.npz"});
   add_model_flags(running, arguments);
   add_input_flags(running, arguments);
@@ -145,6 +172,16 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   running.add_option("--top", arguments.top, "How many classes to show")->check(at_least_one());
   running.add_option("-o,--output", arguments.output,
                      "Save the outputs: .npz, .npy or .safetensors");
+
+  CLI::App& generating =
+      add("generate", generate_text, "Continue a text with a language model",
+          {R"(plait generate SmolLM2-135M-Instruct/ "Once upon a time" --top-p 0.9)",
+           "plait generate model.gguf - -n 500 < prompt.txt"});
+  add_model_flags(generating, arguments);
+  generating.add_option("PROMPT", arguments.prompt, "The text, or - to read the standard input")
+      ->required();
+  add_tokenizer_flag(generating, arguments);
+  add_generation_flags(generating, arguments.generation);
 
   CLI::App& timing = add("bench", bench, "Measure latency, cold start and memory",
                          {"plait bench bert.onnx --shape 1x128 --runs 100 --device cpu"});

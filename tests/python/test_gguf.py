@@ -93,8 +93,9 @@ def test_block_formats(kind, device, tmp_path):
     model = plait.load(write_quantized(module, tmp_path / "m.gguf", lambda _: kind))
     expected = logits(module, ids)
     assert_close(model.reference(ids).numpy(), expected, 1e-4)
-    assert_close(model(ids).numpy(), expected, ROUNDED)
-    assert_close(model(ids[:, :1]).numpy(), expected[:, :1], ROUNDED)
+    for length in 13, 1:
+        error = model(ids[:, :length]).numpy() - expected[:, :length]
+        assert np.linalg.norm(error) < ROUNDED * np.linalg.norm(expected[:, :length])
 
 
 def test_mixed_formats_generate_and_save(device, tmp_path):

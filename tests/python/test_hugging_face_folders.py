@@ -113,12 +113,12 @@ def test_training_changes_what_it_generates(llama, device, tmp_path):
     assert plait.generate(model, PROMPT, 8) == greedy(llama, PROMPT, 8)
 
 
-def test_a_prompt_computes_only_its_last_logits(llama, tmp_path):
-    model = plait.load(tmp_path, device="cpu")
-    last = plait.trace(lambda ids: model(ids)[:, -1:], [plait.tensor(random_ids(1, 50))])
-    ids = random_ids(1, 50)
+def test_only_the_logits_that_are_wanted_are_computed(llama, tmp_path):
+    model, ids = plait.load(tmp_path, device="cpu"), random_ids(2, 50)
+    last = plait.trace(lambda ids: model(ids)[:, -1:], [plait.tensor(ids)])
     assert_close(last(ids).numpy(), logits(llama, ids)[:, -1:], 1e-4)
-    assert last.inspect().flops < model.inspect(shapes={"input_ids": (1, 50)}).flops
+    shapes = [tuple(launch.shape) for launch in last.plan_info(ids).launches]
+    assert shapes[-1] == (2, 1, 96)
 
 
 @pytest.mark.parametrize("name", ["llama", "mistral"])
@@ -155,7 +155,9 @@ def test_a_quantised_model_generates_from_its_own_logits(llama, weights, tmp_pat
     tokens = plait.generate(small, PROMPT, 12)
     whole = small(np.array([PROMPT + tokens])).numpy()[0]
     assert whole[len(PROMPT) - 1 : -1].argmax(-1).tolist() == tokens
-    assert (tokens == greedy(llama, PROMPT, 12)) == (weights == "int8")
+    exact = logits(llama, [PROMPT + tokens])[0]
+    error = np.linalg.norm(whole - exact) / np.linalg.norm(exact)
+    assert 1e-3 < error < {"int8": 0.1, "int4": 0.6}[weights]
     small.save(tmp_path / "small.onnx")
     assert plait.generate(plait.load(tmp_path / "small.onnx"), PROMPT, 12) == tokens
 

@@ -1,6 +1,7 @@
 // x · cos + concat(-x₂, x₁) · sin, for the halves x₁ and x₂ of x: rotary embedding, as models write
-// it. With the halves on an axis of their own, swapping them is a view, and the rest is one kernel.
+// it.
 #include "compiler/passes/pattern.hpp"
+#include "ops/network/rotary.hpp"
 #include "ops/records.hpp"
 #include "ops/support.hpp"
 
@@ -51,9 +52,7 @@ Tensor fused_rotation(const Tensor& root) {
       if (!x.defined() || !is_table(x) || !is_table(sines)) continue;
       for (const auto& [same, cosines] : either_way(straight)) {
         if (!same_node(same, x) || !is_table(cosines)) continue;
-        const Tensor signs = tensor(std::vector{-1.0F, 1.0F}, {2, 1}, {.dtype = x.dtype()});
-        const Tensor halves = in_halves(x);
-        return reshape(halves * in_halves(cosines) + flip(halves, -2) * signs * in_halves(sines),
+        return reshape(rotate_halves(in_halves(x), in_halves(cosines), in_halves(sines)),
                        root.shape());
       }
     }

@@ -1,6 +1,7 @@
 #include "ops/network/rotary.hpp"
 
 #include "ops/composite.hpp"
+#include "ops/network/layers.hpp"
 #include "ops/support.hpp"
 #include "plait/functional.hpp"
 
@@ -19,14 +20,16 @@ Tensor rotate_pairs(const Call& call) {
   const auto [x, cosine, sine] = std::tie(call.input(0), call.input(1), call.input(2));
   const bool interleaved = call.attr<bool>("interleaved");
   const std::int64_t pairs = cosine.shape(-1);
-  const auto half = [&](std::int64_t i) {
-    return interleaved ? slice(x, i, 2 * pairs, {.axes = 3, .steps = 2})
-                       : slice(x, i * pairs, (i + 1) * pairs, {.axes = 3});
+  const auto rotate = [&] {
+    if (!interleaved) {
+      const Tensor halves = unflatten(slice(x, 0, 2 * pairs, {.axes = 3}), 3, {2, pairs});
+      return rotate_halves(halves, expand_dims(cosine, -2), expand_dims(sine, -2));
+    }
+    const Tensor real = slice(x, 0, 2 * pairs, {.axes = 3, .steps = 2});
+    const Tensor imaginary = slice(x, 1, 2 * pairs, {.axes = 3, .steps = 2});
+    return stack({(cosine * real) - (sine * imaginary), (sine * real) + (cosine * imaginary)}, 4);
   };
-  const Tensor real = half(0);
-  const Tensor imaginary = half(1);
-  const Tensors parts{(cosine * real) - (sine * imaginary), (sine * real) + (cosine * imaginary)};
-  Tensor y = interleaved ? flatten(stack(parts, 4), 3) : concat(parts, 3);
+  Tensor y = flatten(rotate(), 3);
   if (2 * pairs == x.shape(3)) return y;
   return concat({y, slice(x, 2 * pairs, x.shape(3), {.axes = 3})}, 3);
 }
@@ -38,6 +41,11 @@ const Op rotary_embedding_op{.name = "rotary_embedding",
                              .decompose = rotate_pairs};
 
 }  // namespace
+
+Tensor rotate_halves(const Tensor& halves, const Tensor& cosines, const Tensor& sines) {
+  const Tensor signs = tensor(std::vector{-1.0F, 1.0F}, {2, 1}, {halves.dtype(), home_of(halves)});
+  return (halves * cosines) + (flip(halves, -2) * (signs * sines));
+}
 
 Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& sines,
                         const RotaryOptions& options) {

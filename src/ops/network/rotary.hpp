@@ -14,8 +14,11 @@ struct RotaryOptions {
 };
 
 /// Rotates pairs of elements of x, which is [batch, heads, length, size]. The tables are
-/// [batch, length, pairs]. All sizes must be known.
+/// [batch, length, pairs]. The size of a head must be known.
 Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& sines,
                         const RotaryOptions& options);
+
+/// The rotation itself, of [..., 2, pairs]. Swapping the halves is a view, so it is one kernel.
+Tensor rotate_halves(const Tensor& halves, const Tensor& cosines, const Tensor& sines);
 
 }  // namespace plait

@@ -312,7 +312,11 @@ ExportRules network_export_rules() {
                                  options.softcap <= 0 && !options.softmax_dtype;
          return is_masking ? n.by_definition() : for_any_batch(n);
        }},
-      {"rotary_embedding", for_any_batch},
+      {"rotary_embedding",
+       [](const Site& n) {
+         return is_known_from(n.input(0), 3) && is_known_from(n.input(1), 3) ? n.by_definition()
+                                                                             : OnnxValue();
+       }},
       {"update_cache", for_any_batch},
       {"attention_weights",
        [](const Site& n) { return n.write(astype(attention_weights_of(n), n.dtype())); }},

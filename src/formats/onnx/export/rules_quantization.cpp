@@ -1,5 +1,6 @@
 // Quantisation, and casts that involve the storage-only dtypes (float8, int4 and the like).
 #include "formats/onnx/export/rules.hpp"
+#include "ops/quantization/codes.hpp"
 
 namespace plait::onnx {
 namespace {
@@ -52,6 +53,26 @@ OnnxValue reinterpreted(const Site& n) {
   return n.add("BitCast", {n[0]}, {{"to", encode_dtype(n.dtype())}});
 }
 
+/// ONNX Runtime's own op is the only one that has zero points in floats, or may round its input.
+OnnxValue packed_product(const Site& n) {
+  constexpr int level_of_int8 = 4;
+  const Tensors in = inputs_with_omitted(n);
+  const auto size = [&](std::string_view name) { return n.attr<std::int64_t>(name); };
+  const Shape blocks{size("rows"), -1, size("block_size") * size("bits") / 8};
+  OnnxValues operands{n.write(astype(in[0], in[2].dtype())), n.write(reshape(in[1], blocks))};
+  for (const Tensor& x : std::span(in).subspan(2))
+    operands.push_back(x.defined() ? n.write(x) : OnnxValue());
+  while (!operands.back()) operands.pop_back();
+  const OnnxValue product =
+      n.add("com.microsoft.MatMulNBits", std::move(operands),
+            {{"N", size("rows")},
+             {"K", size("depth")},
+             {"bits", size("bits")},
+             {"block_size", size("block_size")},
+             {"accuracy_level", n.attr<bool>("may_round") ? level_of_int8 : 0}});
+  return n.dtype() == in[2].dtype() ? product : n.builder.cast(product, n.dtype());
+}
+
 }  // namespace
 
 ExportRules quantization_export_rules() {
@@ -60,6 +81,7 @@ ExportRules quantization_export_rules() {
        [](const Site& n) { return linear_map(n, "QuantizeLinear", n.output(), n.input(0)); }},
       {"dequantize",
        [](const Site& n) { return linear_map(n, "DequantizeLinear", n.input(0), n.output()); }},
+      {"block_matmul", packed_product},
       {"narrow", narrowing_cast},
       {"unpack", [](const Site& n) { return n.builder.cast(n[0], n.dtype()); }},
       {"bitcast", reinterpreted},
