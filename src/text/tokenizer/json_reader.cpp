@@ -18,7 +18,7 @@ bool has(const Json& fields, const char* key) {
 std::string type_of(const Json& fields) { return fields.at("type"); }
 
 template <class T>
-T field_or(const Json& fields, const char* key, T fallback) {
+T field_or(const Json& fields, const char* key, const T& fallback) {
   return has(fields, key) ? fields[key].get<T>() : fallback;
 }
 
@@ -72,7 +72,10 @@ std::string from_base64(std::string_view text) {
     const std::size_t value = alphabet.find(digit);
     if (value == std::string_view::npos) fail("the precompiled character map is not base64");
     bits = (bits << 6) | value;
-    if ((count += 6) >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+    count += 6;
+    if (count < 8) continue;
+    count -= 8;
+    bytes += static_cast<char>(bits >> count);
   }
   return bytes;
 }
