@@ -5,12 +5,12 @@
 
 int main(int argc, char** argv) try {
   if (argc < 4) throw plait::Error("usage: embed FOLDER SENTENCE SENTENCE...");
-  const plait::Model model = plait::load(argv[1], {.outputs = {"sentence_embedding"}});
+  const plait::Model model = plait::load(argv[1]);
   const plait::Tokenizer tokenizer = plait::load_tokenizer(argv[1]);
   const std::vector<std::string> sentences(argv + 2, argv + argc);
 
   const plait::Tensor vectors =
-      model.call(model.order_inputs(tokenizer.encode_batch(sentences)))[0];
+      model.run(tokenizer.encode_batch(sentences)).at("sentence_embedding");
   // MiniLM's vectors have a length of 1, so their products are cosines.
   const auto scores = plait::matmul(vectors, plait::slice(vectors, 0, 1).reshape(plait::Shape{-1})).to_vector<float>();
   for (std::size_t i = 1; i < sentences.size(); ++i)

@@ -117,7 +117,7 @@ def test_only_the_logits_that_are_wanted_are_computed(llama, tmp_path):
     model, ids = plait.load(tmp_path, device="cpu"), random_ids(2, 50)
     last = plait.trace(lambda ids: model(ids)[:, -1:], [plait.tensor(ids)])
     assert_close(last(ids).numpy(), logits(llama, ids)[:, -1:], 1e-4)
-    shapes = [tuple(launch.shape) for launch in last.plan_info(ids).launches]
+    shapes = [tuple(launch.shape) for launch in last.explain(ids).launches]
     assert shapes[-1] == (2, 1, 96)
 
 
