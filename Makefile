@@ -11,8 +11,8 @@ bin := $(venv)/bin
 
 debian.build := ca-certificates ccache cmake g++ ninja-build pkgconf python3-dev python3-venv \
   libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libjpeg-dev libopenmpi-dev libpng-dev \
-  libprotobuf-dev libpugixml-dev libvulkan-dev libzip-dev nlohmann-json3-dev \
-  ocl-icd-opencl-dev protobuf-compiler zlib1g-dev
+  libpcre2-dev libprotobuf-dev libpugixml-dev libutf8proc-dev libvulkan-dev libzip-dev \
+  nlohmann-json3-dev ocl-icd-opencl-dev protobuf-compiler zlib1g-dev
 debian.test := dataset-fashion-mnist graphviz iproute2 libgmock-dev libgtest-dev \
   mesa-vulkan-drivers mlir-22-tools openmpi-bin pocl-opencl-icd
 debian.lint := clang-format-19 clang-tidy-19
@@ -126,6 +126,7 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/memory.py
 	$(bin)/python benchmarks/growth.py
 	$(bin)/python benchmarks/conformance.py
+	$(bin)/python benchmarks/tokenizing.py
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
 # Both keep their caches outside the checkout, as ccache does, so that a fresh clone finds them.

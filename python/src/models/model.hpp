@@ -10,5 +10,6 @@ Tensors gather_inputs(const Model& model, const nb::args& args, const nb::kwargs
 
 void bind_generation(nb::module_& m);
 void bind_quantizer(nb::module_& m);
+void bind_tokenizer(nb::module_& m);
 
 }  // namespace plait::python

@@ -306,8 +306,17 @@ ExportRules network_export_rules() {
       {"batch_norm", batch_normalized},
       {"attention", attended},
       {"grouped_attention",
-       [](const Site& n) { return needs_lengths(n) ? for_any_batch(n) : n.by_definition(); }},
-      {"rotary_embedding", for_any_batch},
+       [](const Site& n) {
+         const GroupedAttentionOptions options = grouped_options_of(n);
+         const bool is_masking = !options.key_lengths.defined() && !options.sinks.defined() &&
+                                 options.softcap <= 0 && !options.softmax_dtype;
+         return is_masking ? n.by_definition() : for_any_batch(n);
+       }},
+      {"rotary_embedding",
+       [](const Site& n) {
+         return is_known_from(n.input(0), 3) && is_known_from(n.input(1), 3) ? n.by_definition()
+                                                                             : OnnxValue();
+       }},
       {"update_cache", for_any_batch},
       {"attention_weights",
        [](const Site& n) { return n.write(astype(attention_weights_of(n), n.dtype())); }},
