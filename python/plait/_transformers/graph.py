@@ -148,11 +148,15 @@ def _guards_hold(export: Export, graph: Graph, sizes: Sizes) -> bool:
         if (axis := (f"flat_args_{i}", j)) in export.sizes
     }
     ranges = export.program.range_constraints
+    # A size that depends on data can inherit that assumption, and is asserted at run time.
+    of_data = [bounds for x, bounds in ranges.items() if x.is_Symbol and x.name.startswith("u")]
+    if 1 in values.values() and any(bounds.lower >= 2 for bounds in of_data):
+        return False
     # The importer takes a lower bound of 2 for none.
     are_in_range = all(
         ranges[x].lower <= max(size, 2) <= ranges[x].upper
         for x, size in values.items()
-        if x in ranges
+        if x.is_Symbol and x in ranges
     )
     return are_in_range and not export.guards.failing_at(values)
 
