@@ -105,7 +105,7 @@ packaging-cpp: build-tests $(venv)/.test
 zoo: build $(venv)/.test
 	$(bin)/python benchmarks/front_ends.py
 
-bench: build $(venv)/.bench $(venv)/.tensorflow
+bench: build $(venv)/.bench $(venv)/.llama-cpp $(venv)/.tensorflow
 	$(bin)/python benchmarks/cpu.py
 	$(bin)/python benchmarks/cpu.py --wide
 	$(bin)/python benchmarks/cpu.py --threads 1
@@ -126,6 +126,7 @@ bench: build $(venv)/.bench $(venv)/.tensorflow
 	$(bin)/python benchmarks/memory.py
 	$(bin)/python benchmarks/growth.py
 	$(bin)/python benchmarks/conformance.py
+	$(bin)/python benchmarks/generation.py
 	$(bin)/python benchmarks/tokenizing.py
 
 # clang-tidy reads the compile commands and the generated headers, and mypy the generated stubs.
@@ -166,10 +167,10 @@ sanitized_pytest = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
   $(parallel_pytest) --capture=sys --devices=cpu $(ordinary) $(call shard,$(sanitize_python))
 $(sanitize_python): sanitize-python-%: build-sanitized build-tests $(venv)/.test
 	PLAIT_TEST_COMMAND="$(CURDIR)/build/sanitize/bin/plait" \
-	  $(sanitized_pytest) tests/python/test_command.py
+	  $(sanitized_pytest) tests/python/test_command*.py
 	LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)" \
 	  LD_LIBRARY_PATH="$(CURDIR)/build/sanitize/lib" \
-	  $(sanitized_pytest) --ignore tests/python/test_command.py
+	  $(sanitized_pytest) --ignore-glob '*/test_command*.py'
 
 races: debian-build debian-test debian-clang
 	cmake --preset races
@@ -220,6 +221,12 @@ $(venv)/.tensorflow: pyproject.toml $(bin)/uv
 	$(bin)/uv venv -q --allow-existing --python $(bin)/python $(venv)/tensorflow
 	$(bin)/uv pip install -q --system-certs --python $(venv)/tensorflow --group tensorflow
 	cp $(venv)/lib/python*/site-packages/plait.pth $(venv)/tensorflow/lib/python*/site-packages
+	touch $@
+
+# llama.cpp is compiled for this machine's CPU.
+$(venv)/.llama-cpp: pyproject.toml $(bin)/uv
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(bin)/uv pip install -q --system-certs --python $(venv) \
+	  --no-binary llama-cpp-python --group llama-cpp
 	touch $@
 
 # A stamp for each dependency group of pyproject.toml.

@@ -80,7 +80,8 @@ def measuring(steps: Callable[[int], Iterator[object]], case: Case) -> rounds.Me
         next(running)
         return (time.perf_counter() - start) / case[2]
 
-    for _ in range(3):
+    # plait tunes for a size once it has recurred this often.
+    for _ in range(3 if case[2] else 40):
         once()
     return lambda: statistics.median(once() for _ in range(3))
 

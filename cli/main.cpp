@@ -176,7 +176,7 @@ void add_subcommands(CLI::App& app, Arguments& arguments, Subcommand& chosen) {
   CLI::App& generating =
       add("generate", generate_text, "Continue a text with a language model",
           {R"(plait generate SmolLM2-135M-Instruct/ "Once upon a time" --top-p 0.9)",
-           "plait generate model.gguf - -n 500 < prompt.txt"});
+           R"(plait generate model.gguf "The capital of France is" -n 10)"});
   add_model_flags(generating, arguments);
   generating.add_option("PROMPT", arguments.prompt, "The text, or - to read the standard input")
       ->required();

@@ -12,7 +12,7 @@ int main(int argc, char** argv) try {
   const plait::Tensor vectors =
       model.run(tokenizer.encode_batch(sentences)).at("sentence_embedding");
   // MiniLM's vectors have a length of 1, so their products are cosines.
-  const auto scores = plait::matmul(vectors, plait::slice(vectors, 0, 1).reshape(plait::Shape{-1})).to_vector<float>();
+  const auto scores = sum(vectors * slice(vectors, 0, 1), 1).to_vector<float>();
   for (std::size_t i = 1; i < sentences.size(); ++i)
     std::cout << scores[i] << '\t' << sentences[i] << '\n';
 } catch (const std::exception& error) {

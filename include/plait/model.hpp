@@ -171,8 +171,8 @@ struct LoadOptions {
   Warn warn{};
 };
 
-/// Loads an ONNX, PyTorch (.pt2), Keras (.keras, .h5) or TensorFlow (.pb, .pbtxt) file, or the
-/// folder of a SavedModel, in evaluation mode.
+/// Loads an ONNX, PyTorch (.pt2), Keras (.keras, .h5), TensorFlow (.pb, .pbtxt) or GGUF file, a
+/// Hugging Face folder, or the folder of a SavedModel, in evaluation mode.
 ///
 /// The Model records gradients for its weights in its first 16 calls, and in all calls once its
 /// parameters have been asked for: by parameters(), named_parameters(), find_variable() or train(),

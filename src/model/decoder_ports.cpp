@@ -69,12 +69,12 @@ bool comes_from(const Model& encoder, const std::string& name) {
 
 }  // namespace
 
-Tensor DecoderPorts::State::empty(const TensorLike& batch, Device device) const {
+Tensor DecoderPorts::State::empty(const TensorLike& batch) const {
   const Shape shape = spec.shape.value_or(Shape());
   std::vector<TensorLike> sizes(shape.begin(), shape.end());
   if (batch_axis) sizes[*batch_axis] = batch;
   if (length_axis) sizes[*length_axis] = 0;
-  return zeros(sizes, {spec.dtype, device});
+  return zeros(sizes, {spec.dtype, Device()});
 }
 
 DecoderPorts::DecoderPorts(const Model& decoder, const std::optional<Model>& encoder)

@@ -35,8 +35,8 @@ class DecoderPorts {
     /// decoder give only placeholders for them.
     bool is_constant = false;
 
-    /// Its value in the first call.
-    [[nodiscard]] Tensor empty(const TensorLike& batch, Device device) const;
+    /// Its value in the first call, on the CPU.
+    [[nodiscard]] Tensor empty(const TensorLike& batch) const;
   };
 
   /// Throws, naming it, for an input that nothing would feed.

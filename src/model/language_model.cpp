@@ -36,7 +36,7 @@ Tensor logits_of(const Model& decoder, const DecoderPorts& ports, const Tensor& 
   };
   Tensors states;
   for (const DecoderPorts::State& state : ports.states())
-    states.push_back(state.empty(extent(ids, 0), Device()));
+    states.push_back(state.empty(extent(ids, 0)));
   return inlined(decoder, ports.arguments(value_of, states, encoded))[ports.logits()];
 }
 

@@ -115,7 +115,10 @@ void BatchGenerator::decode() {
     unfed_ = choice.ids;
     columns.push_back(choice.checked);
   }
-  for (const Tensor& column : columns) accept(column.to_vector<std::int64_t>());
+  // Each read waits for a round trip.
+  const auto ids = (calls == 1 ? columns[0] : concat(columns)).to_vector<std::int64_t>();
+  const std::int64_t rows = std::ssize(has_ended_);
+  for (auto first = ids.begin(); first != ids.end(); first += rows) accept({first, first + rows});
 }
 
 /// Feeds a guess after the last token, and keeps as much of it as sampling agrees with.

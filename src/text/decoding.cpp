@@ -40,7 +40,7 @@ Decoding::Decoding(const LanguageModel& language, std::vector<std::int64_t> padd
       ports_(decoder_, language.encoder),
       encoded_(std::move(encoded)) {
   for (const DecoderPorts::State& state : ports_.states())
-    states_.push_back(state.empty(std::ssize(padding_), decoder_.device()));
+    states_.push_back(state.empty(std::ssize(padding_)).to(decoder_.device()));
 }
 
 Tensor Decoding::input_for(Role role, const Tensor& ids) const {

@@ -21,10 +21,11 @@ using Clock = std::chrono::steady_clock;
 using Members = std::map<std::string, std::string>;
 
 struct Reader {
-  /// The name under which the input is written.
+  /// The name under which the input is written. Without one, it is a folder of `members`.
   std::string_view file;
   void (*read)(const fs::path&);
   std::string (*mutate)(std::string, Random&) = mutate_bytes;
+  std::vector<std::string> members{};
 };
 
 const Reader* reader = nullptr;
@@ -46,6 +47,7 @@ void run_briefly(const fs::path& path) {
   deadline = Clock::now() + std::chrono::milliseconds(200);
   const NoGrad inference;
   static_cast<void>(model.call(inputs));
+  if (generation_config(model).context_length) generate(model, {1, 0}, {.max_new_tokens = 2});
 }
 
 void use_tokenizer(const fs::path& path) {
@@ -102,7 +104,17 @@ const std::map<std::string_view, Reader> readers{
     {"pt2", {"model.pt2", run_briefly, mutate_member}},
     {"keras", {"model.keras", run_briefly, mutate_member}},
     {"graphdef", {"model.pb", run_briefly, mutate_protobuf}},
-    {"saved_model", {"", run_briefly, mutate_member}},
+    {"saved_model",
+     {"",
+      run_briefly,
+      mutate_member,
+      {"saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"}}},
+    {"hugging_face",
+     {"",
+      run_briefly,
+      mutate_member,
+      {"config.json", "generation_config.json", "model.safetensors"}}},
+    {"gguf", {"model.gguf", run_briefly}},
     {"pth", {"weights.pth", [](const fs::path& path) { load_pth(path); }, mutate_member}},
     {"safetensors", {"weights", [](const fs::path& path) { load_safetensors(path); }}},
     {"npy", {"array.npy", [](const fs::path& path) { load_npy(path); }}},
@@ -128,9 +140,7 @@ void write_input(std::string_view input) {
   };
   if (!reader->file.empty())
     return write(reader->file, members.empty() ? std::string(input) : write_zip(members, false));
-  for (const char* name :
-       {"saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"})
-    write(name, members[name]);
+  for (const std::string& name : reader->members) write(name, members[name]);
 }
 
 }  // namespace

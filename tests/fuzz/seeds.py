@@ -15,7 +15,8 @@ from pathlib import Path
 import plait
 
 CORPORA = Path(__file__).parents[2] / "build" / "corpora"
-MOST_BYTES = 64 << 10
+# The tests' smallest language models are larger than their other files.
+MOST_BYTES = {"gguf": 400 << 10, "hugging_face": 400 << 10}
 LOADERS = {
     "load": None,
     "load_graph": "graphdef",
@@ -37,6 +38,10 @@ def joined(members):
 
 
 def reader_of_model(data):
+    if data.startswith(b"GGUF"):
+        return "gguf"
+    if data.startswith(joined({"config.json": b""})):
+        return "hugging_face"
     if b"archive_format" in data:
         return "pt2"
     if b"keras_version" in data:
@@ -49,6 +54,11 @@ def seeds_for(source):
         data = bytes(source)
     elif Path(source).is_file():
         data = Path(source).read_bytes()
+    elif Path(source, "config.json").exists():
+        names = ["config.json", "generation_config.json", "model.safetensors"]
+        files = [Path(source, name) for name in names]
+        yield joined({file.name: file.read_bytes() if file.exists() else b"{}" for file in files})
+        return
     else:
         files = [Path(source, "saved_model.pb"), *Path(source).glob("variables/*")]
         yield joined({str(file.relative_to(source)): file.read_bytes() for file in files})
@@ -71,7 +81,7 @@ def keeping(load, reader):
                 if reader == "tokenizer" and seed.startswith(b"GGUF"):
                     folder = CORPORA / "gguf_tokenizer"
                 folder.mkdir(parents=True, exist_ok=True)
-                if len(seed) <= MOST_BYTES:
+                if len(seed) <= MOST_BYTES.get(folder.name, 64 << 10):
                     (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
         return result
 

@@ -41,5 +41,12 @@ def logits(module, ids, **inputs):
         return module(torch.tensor(ids), **given).logits.numpy()
 
 
+def assert_nearly_greedy(tokens, module, tolerance):
+    """Rounding may break a near tie the other way, so each token's logit need only be close."""
+    expected = logits(module, [PROMPT + tokens])[0, len(PROMPT) - 1 : -1]
+    shortfall = expected.max(1) - expected[np.arange(len(tokens)), tokens]
+    assert shortfall.max() < tolerance * np.abs(expected).max()
+
+
 def random_ids(*shape):
     return np.random.default_rng(0).integers(0, VOCABULARY, shape)

@@ -10,13 +10,13 @@ TAIL = 8000
 SANITIZED = "ASAN_OPTIONS" in os.environ
 
 
-def run_process(*command, status=0, cwd=None, timeout=None, limits="", **variables):
+def run_process(*command, status=0, cwd=None, timeout=None, limits="", input=None, **variables):
     """It must end with `status`. `limits` are for ulimit, and `variables` join its environment."""
     if limits:
         command = "bash", "-c", f'ulimit {limits}; exec "$@"', "-", *command
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     result = subprocess.run(
-        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout, input=input
     )
     assert result.returncode == status, result.stdout[-TAIL:] + result.stderr[-TAIL:]
     return result

@@ -38,7 +38,7 @@ from processes import run_process
 ROOT = Path(__file__).parents[2]
 BUILD = Path(plait.__file__).parents[2]
 COMMAND = BUILD / "bin/plait"
-SUBCOMMANDS = ["run", "bench", "inspect", "convert", "quantize", "eval", "check", "devices"]
+SUBCOMMANDS = "run generate bench inspect convert quantize eval check devices".split()
 COMPILER = [os.environ.get("CXX", "c++"), "-std=c++20", f"-I{ROOT / 'include'}"]
 CLASSES = ["ant", "bee", "cat", "dog", "eel"]
 
@@ -150,20 +150,11 @@ def write_torch_and_keras_files(folder):
     keras.Sequential(layers).save(folder / "digits.keras")
 
 
-def write_tokenizer(folder):
-    """One token for each byte, and the two that a chat needs."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+def write_text_models(folder):
+    import text_folders
 
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({char: i for i, char in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
-    template = "{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}"
-    settings = {"eos_token": "<|im_end|>", "chat_template": template}
-    folder.mkdir(exist_ok=True)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    text_folders.write_decoder(folder / "SmolLM2-135M-Instruct", folder / "model.gguf")
+    text_folders.write_classifier(folder / "distilbert-sst-2")
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +163,7 @@ def fixtures(tmp_path_factory):
     write_onnx_models(folder)
     write_tensorflow_files(folder)
     write_torch_and_keras_files(folder)
-    write_tokenizer(folder / "SmolLM2-135M-Instruct")
+    write_text_models(folder)
     plait.save_safetensors(folder / "model.safetensors", {"weight": plait.ones(3)})
     shutil.copy(ROOT / "examples/cat.png", folder)
     (folder / "imagenet.txt").write_text("\n".join(CLASSES))

@@ -214,3 +214,43 @@ def test_a_graph_trains_partly_on_a_custom_device():
     assert found["last loss"] < found["first loss"] / 20
     # Each step runs the first layer's matmul, and one more for its gradient.
     assert found["products on toy:0"] == 2 * 200 + 2
+
+
+def snapshot_of(name):
+    from huggingface_hub import snapshot_download
+
+    return snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+
+
+@pytest.mark.zoo
+def test_the_chat_remembers_the_turn_before(device):
+    import transformers
+
+    folder = snapshot_of("HuggingFaceTB/SmolLM2-135M-Instruct")
+    module = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    questions = ["What is the capital of France? Be brief.", "And of Spain?"]
+    chat, expected = "", ""
+    for question in questions:
+        chat += f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+        ids = tokenizer(chat, return_tensors="pt").input_ids
+        tokens = module.generate(ids, max_new_tokens=500, do_sample=False)[0, ids.shape[1] :]
+        reply = tokenizer.decode(tokens, skip_special_tokens=True)
+        chat, expected = f"{chat}{reply}<|im_end|>\n", f"{expected}> {reply}\n"
+    asked = run_process(BIN / "chat", folder, input="\n".join(questions), PLAIT_DEVICE=device)
+    assert asked.stdout == expected + "> "
+    assert "Madrid" in expected
+
+
+@pytest.mark.zoo
+def test_sentences_are_scored_by_their_meaning(device):
+    import transformers
+
+    folder = snapshot_of("sentence-transformers/all-MiniLM-L6-v2")
+    module = transformers.AutoModel.from_pretrained(folder).requires_grad_(False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    texts = ["A cat sleeps.", "The kitten is having a nap.", "Interest rates rose."]
+    vectors = torch.cat([module(**tokenizer(x, return_tensors="pt"))[0].mean(1) for x in texts])
+    lines = output_of("embed", "c++", device, folder, *texts).splitlines()
+    expected = torch.cosine_similarity(vectors[1:], vectors[:1]).tolist()
+    assert [float(line.split()[0]) for line in lines] == pytest.approx(expected, abs=1e-4)

@@ -7,7 +7,7 @@ import torch
 
 import gguf_files
 import plait
-from decoders import PROMPT, greedy, logits, random_ids, seeded
+from decoders import PROMPT, assert_nearly_greedy, greedy, logits, random_ids, seeded
 from onnx_graphs import assert_close
 
 Type = gguf.GGMLQuantizationType
@@ -108,10 +108,7 @@ def test_mixed_formats_generate_and_save(device, tmp_path):
     model = plait.load(write_quantized(module, tmp_path / "m.gguf", kind_of))
     model.save(tmp_path / "m.onnx")
     for each in model, plait.load(tmp_path / "m.onnx"):
-        tokens = plait.generate(each, PROMPT, 12)
-        expected = logits(module, [PROMPT + tokens])[0, len(PROMPT) - 1 : -1]
-        shortfall = expected.max(1) - expected[np.arange(12), tokens]
-        assert shortfall.max() < ROUNDED * np.abs(expected).max()
+        assert_nearly_greedy(plait.generate(each, PROMPT, 12), module, ROUNDED)
 
 
 def test_rope_is_stretched_as_the_file_says(tmp_path):

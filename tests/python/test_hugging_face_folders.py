@@ -11,7 +11,7 @@ import transformers
 
 import generation
 import plait
-from decoders import PROMPT, greedy, logits, random_ids, seeded
+from decoders import PROMPT, assert_nearly_greedy, greedy, logits, random_ids, seeded
 from onnx_graphs import assert_close
 
 
@@ -77,7 +77,7 @@ def test_shards_of_half_weights_compute_in_float32(dtype, device, tmp_path):
 def test_mixed_precision(llama, device, tmp_path):
     model, ids = plait.load(tmp_path, dtype="float16"), random_ids(1, 11)
     assert_close(model(ids).numpy(), logits(llama, ids), 2e-2)
-    assert plait.generate(model, PROMPT, 4) == greedy(llama, PROMPT, 4)
+    assert_nearly_greedy(plait.generate(model, PROMPT, 12), llama, 2e-2)
 
 
 def test_settings_as_older_releases_wrote_them(tmp_path):

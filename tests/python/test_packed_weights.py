@@ -62,10 +62,12 @@ def test_floats_times_packed_weights(rows, dtype, device):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * size)
 
 
-def n_bits(rows, bits, zeros, depth=160, columns=70, dtype=np.float32, **options):
+def n_bits(rows, bits, zeros, depth=160, columns=70, dtype=np.float32, block=32, **options):
     """A MatMulNBits file, its input, and its weights as floats."""
-    rng, blocks = random.Random(0), -(-depth // 32)
-    stored = {"b": codes(rng, np.uint8, columns, blocks, 4 * bits)}
+    rng, blocks = random.Random(0), -(-depth // block)
+    stored = {"b": codes(rng, np.uint8, columns, blocks, block * bits // 8)}
+    # The largest sums that a kernel must hold.
+    stored["b"][0] = 255
     stored["s"] = (floats(columns, blocks) / 2**bits).astype(dtype)
 
     def split(x):
@@ -77,9 +79,9 @@ def n_bits(rows, bits, zeros, depth=160, columns=70, dtype=np.float32, **options
         zero = split(stored["z"])[:, :blocks]
     if zeros == "floats":
         zero = stored["z"] = (zero + floats(columns, blocks, seed=1)).astype(dtype)
-    steps = split(stored["b"]).reshape(columns, blocks, 32).astype(float) - zero[..., None]
+    steps = split(stored["b"]).reshape(columns, blocks, block).astype(float) - zero[..., None]
     weight = (steps * stored["s"][..., None]).reshape(columns, -1)[:, :depth]
-    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": 32, **options}
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block, **options}
     product = node("MatMulNBits", ",".join(["x", *stored]), domain="com.microsoft", **sizes)
     x = floats(rows, depth).astype(dtype)
     proto = model([product], {"x": x}, stored, open_sizes=True)
@@ -108,17 +110,23 @@ def test_matmul_n_bits_in_half_precision(mixed, rows, device, tmp_path):
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-@pytest.mark.parametrize("rows", [1, 2, 5, 6, 7, 64])
+@pytest.mark.parametrize(
+    ("rows", "block"), [(1, 32), (2, 16), (3, 128), (5, 32), (6, 64), (7, 32), (64, 32)]
+)
 @pytest.mark.parametrize("zeros", ["none", "codes", "floats"])
-def test_an_accuracy_level_of_4_lets_the_input_be_rounded(zeros, rows, bits, tmp_path):
-    proto, x, weight = n_bits(rows, bits, zeros, depth=150, accuracy_level=4)
-    x[:, 32:64] = 0
+def test_an_accuracy_level_of_4_lets_the_input_be_rounded(zeros, rows, block, bits, tmp_path):
+    proto, x, weight = n_bits(rows, bits, zeros, depth=150, block=block, accuracy_level=4)
+    x[:, 32:64], x[:, 64:96], x[:, 96:128] = 0, 3, -3
     actual = run(load(proto, tmp_path, device="cpu"), {"x": x})[0]
-    blocks = np.pad(x, [(0, 0), (0, 10)]).reshape(rows, 5, 32)
-    step = np.abs(blocks).max(-1, keepdims=True) / np.float32(127)
-    rounded = (np.round(blocks / np.maximum(step, 1e-30)) * step).reshape(rows, -1)[:, :150]
-    # A processor with no instruction for bytes does not round.
-    errors = [np.abs(actual - each @ weight.T).max() for each in (rounded, x)]
+
+    def rounded(group):
+        groups = np.pad(x, [(0, 0), (0, 106)]).reshape(rows, -1, group)
+        step = np.abs(groups).max(-1, keepdims=True) / np.float32(127)
+        return (np.round(groups / np.maximum(step, 1e-30)) * step).reshape(rows, -1)[:, :150]
+
+    # A processor may round in smaller groups, and one with no suitable instruction does not round.
+    inputs = [rounded(block), rounded(min(block, 32)), x]
+    errors = [np.abs(actual - each @ weight.T).max() for each in inputs]
     assert min(errors) < 1e-5 * np.abs(actual).max()
 
 

@@ -5,13 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from transformers.cache_utils import (
-    DummyLayer,
-    DynamicCache,
-    DynamicLayer,
-    DynamicSlidingWindowLayer,
-    EncoderDecoderCache,
-)
+from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderCache
 
 from .graph import Input, Tensors
 
@@ -40,8 +34,8 @@ def unsupported_part(cache: Any) -> str | None:
         return next(filter(None, map(unsupported_part, parts)), None)
     if type(cache) is not DynamicCache:
         return type(cache).__name__
-    plain = (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer)
-    return next((type(x).__name__ for x in cache.layers if type(x) not in plain), None)
+    plain = ("DynamicLayer", "DynamicSlidingWindowLayer", "DummyLayer")
+    return next((name for x in cache.layers if (name := type(x).__name__) not in plain), None)
 
 
 def tensors_of(cache: Any, prefix: str) -> Tensors:

@@ -261,7 +261,7 @@ void bind_model(nb::module_& m) {
                 "inputs: collections.abc.Sequence[str] | None = None, "
                 "shapes: collections.abc.Mapping[str, collections.abc.Sequence[int | None]] | None "
                 "= None, signature: str | None = None) -> Model"),
-        "Loads a model from a file, or from the bytes of one, in evaluation mode.");
+        "Loads a model from a file, a folder or the bytes of a file, in evaluation mode.");
 }
 
 }  // namespace plait::python

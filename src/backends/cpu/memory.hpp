@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+#include <cstdint>
 #include <memory>
 
 #include "core/tensor/backend.hpp"
@@ -16,5 +18,12 @@ void trim_host_memory();
 /// for the interpreter, and the second for the kernels that call the interpreter.
 std::byte* thread_registers(std::size_t bytes);
 float* thread_floats(std::int64_t count);
+
+/// Starts to bring bytes into the second-level cache. They need not exist.
+inline void prefetch(const void* base, std::size_t offset, std::size_t bytes) {
+  const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(base) + offset;
+  for (std::uintptr_t line = first; line < first + bytes; line += cache_line)
+    __builtin_prefetch(std::bit_cast<const void*>(line), 0, 2);
+}
 
 }  // namespace plait::cpu

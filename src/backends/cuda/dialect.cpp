@@ -125,6 +125,13 @@ inline void await_inputs() {
 #endif
 }
 
+// This may come before await_inputs(), since the second-level cache is coherent.
+inline void prefetch(const void* element) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("prefetch.global.L2 [%0];" :: "l"(element));
+#endif
+}
+
 // One value for each warp of a block of rows, and a vector for each thread of a block of columns.
 __shared__ u64 warp_values[512 / 32];
 __shared__ u64 thread_values[256 * 8];

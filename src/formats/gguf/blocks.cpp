@@ -239,6 +239,11 @@ constexpr auto block_formats = std::to_array<BlockFormat>({
      }},
 });
 
+/// Whether each block has one scale, which is a float16.
+bool has_half_scales(const BlockFormat& format) {
+  return format.group == format.elements && format.name != "q8_k" && format.name != "mxfp4";
+}
+
 /// A PackedMatrix that has offsets in place of its zero points.
 nn::PackedMatrix with_offsets(const BlockFormat& format, Bytes bytes, const Shape& shape) {
   const Shape table{shape[0], shape[1] / format.group};
@@ -284,7 +289,10 @@ std::size_t stored_size(const BlockFormat& format, const Shape& shape) {
 
 nn::PackedMatrix repack(const BlockFormat& format, Bytes bytes, const Shape& shape) {
   nn::PackedMatrix matrix = with_offsets(format, bytes, shape);
-  if (!format.has_offsets) return matrix;
+  if (!format.has_offsets) {
+    if (has_half_scales(format)) matrix.scales = astype(matrix.scales, DType::float16);
+    return matrix;
+  }
   // A group with an offset but no scale gets one that is too small to change any element.
   constexpr float negligible = 0x1p-40F;
   const std::span scales(mutable_data<float>(matrix.scales), matrix.scales.size());

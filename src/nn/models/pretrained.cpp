@@ -14,6 +14,7 @@ bool share_a_format(const Weight& first, const Weight& second) {
   const auto* a = std::get_if<PackedMatrix>(&first);
   const auto* b = std::get_if<PackedMatrix>(&second);
   return a != nullptr && b != nullptr && a->bits == b->bits && a->block_size == b->block_size &&
+         a->scales.dtype() == b->scales.dtype() &&
          a->zero_points.defined() == b->zero_points.defined();
 }
 
@@ -36,13 +37,15 @@ std::int64_t rows_in(const Weight& weight) {
 Tensor times_weight(const Tensor& x, const Weight& weight) {
   const auto* packed = std::get_if<PackedMatrix>(&weight);
   if (packed == nullptr) return linear(x, astype(std::get<Tensor>(weight), x.dtype()));
-  return apply_to_codes(block_matmul_op,
-                        {x, packed->bytes, packed->scales, packed->zero_points, {}}, x.dtype(),
-                        {{"rows", packed->shape()[0]},
-                         {"depth", packed->shape()[1]},
-                         {"block_size", packed->block_size},
-                         {"bits", packed->bits},
-                         {"may_round", true}});
+  return apply_to_codes(
+      block_matmul_op,
+      {x, packed->bytes, astype(packed->scales, DType::float32), packed->zero_points, {}},
+      x.dtype(),
+      {{"rows", packed->shape()[0]},
+       {"depth", packed->shape()[1]},
+       {"block_size", packed->block_size},
+       {"bits", packed->bits},
+       {"may_round", true}});
 }
 
 }  // namespace
@@ -76,7 +79,7 @@ Tensor Projections::embed(const Tensor& ids, DType dtype) const {
                                  {table->scales.shape(1), rows.block_size});
   const Tensor steps = rows.zero_points.defined() ? codes - expand_dims(rows.zero_points, -1)
                                                   : codes - (1 << (rows.bits - 1));
-  return astype(flatten(steps * expand_dims(rows.scales, -1), -2), dtype);
+  return astype(flatten(steps * expand_dims(widened(rows.scales), -1), -2), dtype);
 }
 
 void PretrainedWeights::add(const std::string& name, Weight weight) {

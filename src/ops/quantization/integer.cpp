@@ -4,6 +4,7 @@
 #include "core/tensor/narrow.hpp"
 #include "ops/convolution/window.hpp"
 #include "ops/quantization/codes.hpp"
+#include "ops/records.hpp"
 #include "plait/functional.hpp"
 
 namespace plait {
@@ -89,6 +90,13 @@ const Op code_matmul_op{
 
 const Op block_product_op{
     .name = "block_product", .shape = linear_shape, .decompose = multiply_blocks};
+
+Tensor half_scales_of(const Call& product) {
+  const Tensor& scales = product.input(block_product::scales);
+  const bool was_half =
+      is_op(scales, astype_op) && scales.node().inputs[0].dtype() == DType::float16;
+  return was_half ? scales.node().inputs[0] : Tensor();
+}
 
 const Op unfolded_op{
     .name = "unfolded",

@@ -45,6 +45,8 @@ enum Input : std::uint8_t { x, bytes, scales, zero_points };
 /// (those inputs; block_size, bits, may_round): linear() with the weights (code - zero) · scale.
 /// With `may_round`, a kernel may first round each block of `x` to 8-bit codes.
 extern const Op block_product_op;
+/// The scales of such a call as float16, if they were widened from that. Otherwise undefined.
+Tensor half_scales_of(const Call& product);
 
 /// (x): x itself. It is not constant-foldable, so weights are unpacked in each run, and stay packed
 /// in between.

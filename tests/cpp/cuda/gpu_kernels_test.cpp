@@ -252,8 +252,9 @@ TEST(Nvrtc, TheKernelsForSequencesCompile) {
   compiles(cuda::decoding_source({full, full, full, 32}), turing);
   compiles(cuda::matvec_source(half, 1), hopper);
   compiles(cuda::matvec_source(full, 2), turing);
-  compiles(cuda::block_matvec_source({full, 4, 32, 4096, 1, false}), turing);
-  compiles(cuda::block_matvec_source({half, 8, 128, 1040, 4, true}), hopper);
+  compiles(cuda::block_matvec_source({full, 4, 32, 4096, 1, half, {}}), turing);
+  compiles(cuda::block_matvec_source({half, 4, 32, 4096, 2, full, full}), turing);
+  compiles(cuda::block_matvec_source({half, 8, 128, 1040, 4, full, DType::uint8}), hopper);
   compiles(std::string(cuda::last_writers_source), turing);
   compiles(cuda::attention_check_source(half, full), hopper);
   compiles(cuda::recurrence_source({half, CellKind::lstm, false, 4, 8}), hopper);

@@ -201,6 +201,14 @@ struct Attention {
     return {};
   }
 
+  /// A decoder's weights evict its cache, whose rows are too few for the processor to see them
+  /// coming.
+  static void prefetch_rows(const float* first, const Operand& x, std::int64_t count) {
+    constexpr std::size_t most_bytes = 64 << 10;
+    if (x.layout.strides[position] == x.shape[feature])
+      prefetch(first, 0, std::min(byte_size(real, count * x.shape[feature]), most_bytes));
+  }
+
   void attend(const Task& task) const {
     std::array<Range, most_queries_in_a_task> ranges;
     const std::span visible = std::span(ranges).first(task.queries.size());
@@ -209,6 +217,10 @@ struct Attention {
     const Range all = hull(visible, needed);
     const float* const first_key = row_of(key, task, all.first);
     const float* const first_value = row_of(value, task, all.first);
+    if (has_few_queries) {
+      prefetch_rows(first_key, key, all.size());
+      prefetch_rows(first_value, value, all.size());
+    }
     const Panels keys(features, std::max<std::int64_t>(all.size(), 1));
     Panels values(all.size(), value.shape[feature]);
     if (has_few_queries && value.layout.strides[feature] == 1)

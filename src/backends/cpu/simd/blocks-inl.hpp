@@ -14,6 +14,17 @@ namespace plait::cpu::simd::HWY_NAMESPACE {
 
 inline constexpr hn::RebindToUnsigned<decltype(d)> d_words;
 
+HWY_INLINE Vector from_low_float16(hn::Vec<decltype(d_words)> words) {
+  const auto halves = hn::TruncateTo(hn::Rebind<std::uint16_t, decltype(d)>(), words);
+  return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(d)>(), halves));
+}
+
+HWY_INLINE Vector scales_of(const BlockPanel& p, std::int64_t block, std::int64_t column) {
+  if (p.scales != nullptr) return hn::LoadU(d, p.scales + (block * p.width) + column);
+  const auto words = hn::LoadU(d_words, p.half_scales + ((block >> 1) * p.width) + column);
+  return from_low_float16(hn::ShiftRightSame(words, static_cast<int>(block & 1) * 16));
+}
+
 HWY_INLINE Vector zeros_of(const BlockPanel& p, std::int64_t block, std::int64_t column) {
   if (p.zeros != nullptr) return hn::LoadU(d, p.zeros + (block * p.width) + column);
   if (p.zero_codes == nullptr) return all(p.zero);

@@ -30,8 +30,7 @@ HWY_INLINE Vector term_of(const std::uint32_t* words) {
     return hn::BitCast(d, I == 0 ? hn::ShiftLeft<half_word>(whole)
                                  : hn::And(whole, hn::Set(d_words, 0xFFFF0000U)));
   } else if constexpr (Format == WeightFormat::float16) {
-    const auto halves = hn::TruncateTo(hn::Rebind<std::uint16_t, decltype(d)>(), half);
-    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(d)>(), halves));
+    return from_low_float16(half);
   } else {
     const auto mask = hn::Set(d_words, ((1U << bits) - 1) << (bits * I % half_word));
     return hn::ConvertTo(d, hn::BitCast(d_int, hn::And(half, mask)));
@@ -46,8 +45,7 @@ HWY_FLATTEN void decode_as(const BlockPanel& given, std::int64_t first, std::int
   const BlockPanel p = given;
   for (std::int64_t block = first; block < first + count; ++block, weights += p.block * p.width) {
     for (std::int64_t column = 0; column < p.width; column += lanes) {
-      const Vector scale =
-          has_codes(Format) ? hn::LoadU(d, p.scales + (block * p.width) + column) : all(1);
+      const Vector scale = has_codes(Format) ? scales_of(p, block, column) : all(1);
       const Vector zero = zeros_of(p, block, column);
       const std::uint32_t* words = p.words + (block * p.block / terms * p.width) + column;
       for (std::int64_t k = 0; k < p.block; k += terms, words += p.width) {
@@ -73,12 +71,11 @@ void decode_any(const BlockPanel& p, std::int64_t first, std::int64_t count, flo
 std::int64_t exact_row_size(const BlockPanel& p) { return p.blocks * (p.block + 1); }
 
 template <WeightFormat Format, int Rows, int Vectors>
-HWY_NOINLINE HWY_FLATTEN void multiply_exactly(const BlockPanel& given, const float* prepared,
-                                               std::int64_t column, float* results) {
+HWY_NOINLINE HWY_FLATTEN void multiply_exactly(const BlockPanel& p, const float* prepared,
+                                               std::int64_t column, PanelSums results) {
   constexpr int terms = 32 / bits_of(Format);
   // With few sums, two sets of them hide the latency of a multiply-add.
   constexpr int ways = Rows * Vectors < 8 ? 2 : 1;
-  const BlockPanel p = given;
   const std::int64_t depth = p.blocks * p.block;
   const std::int64_t row_step = exact_row_size(p);
   std::array<std::array<Vector, Vectors>, Rows> totals;
@@ -106,26 +103,26 @@ HWY_NOINLINE HWY_FLATTEN void multiply_exactly(const BlockPanel& given, const fl
       if constexpr (has_codes(Format)) {
         const Vector centred = hn::NegMulAdd(zeros_of(p, block, at),
                                              all(prepared[(r * row_step) + depth + block]), sum);
-        totals[r][v] =
-            hn::MulAdd(centred, hn::LoadU(d, p.scales + (block * p.width) + at), totals[r][v]);
+        totals[r][v] = hn::MulAdd(centred, scales_of(p, block, at), totals[r][v]);
       } else {
         totals[r][v] = hn::Add(totals[r][v], sum);
       }
     });
   }
   each_in_tile<Rows, Vectors>([&](int r, int v) HWY_ATTR {
-    hn::StoreU(totals[r][v], d, results + (r * p.width) + column + (v * lanes));
+    hn::StoreU(totals[r][v], d, results.at(r, column + (v * lanes)));
   });
 }
 
 template <WeightFormat Format, int Rows>
-void multiply_rows(const BlockPanel& p, const float* prepared, float* results) {
+void multiply_rows(const BlockPanel& p, const float* prepared, PanelSums results) {
   for_each_tile<Rows>(p, [&](std::int64_t column, auto vectors) HWY_ATTR {
     multiply_exactly<Format, Rows, vectors>(p, prepared, column, results);
   });
 }
 
-void multiply_any(const BlockPanel& p, const float* prepared, std::int64_t rows, float* results) {
+void multiply_any(const BlockPanel& p, const float* prepared, std::int64_t rows,
+                  PanelSums results) {
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{
         multiply_rows<WeightFormat{I / most_exact_rows}, (I % most_exact_rows) + 1>...};

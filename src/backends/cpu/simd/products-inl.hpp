@@ -43,6 +43,35 @@ HWY_INLINE Vector add_integers(Vector a, Vector b) {
   return hn::BitCast(d, hn::Add(hn::BitCast(d_int, a), hn::BitCast(d_int, b)));
 }
 
+/// Multiplies neighbouring integers of `Bits` bits, and adds each pair of products to a sum of
+/// twice their width. The bytes of `a` are unsigned. Only x86 has this.
+template <int Bits>
+HWY_INLINE Vector accumulate_pairs([[maybe_unused]] Vector a, [[maybe_unused]] Vector b,
+                                   Vector sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // Apart, the compiler would do all the multiplications of a tile first, and run out of registers.
+  Vector pairs;
+  if constexpr (Bits == 8) {
+    asm("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(pairs.raw)
+        : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(pairs.raw)
+        : "v"(a.raw), "v"(b.raw));
+  }
+#endif
+  return sum;
+}
+
+/// Adds the two signed halves of each word.
+HWY_INLINE Vector add_halves(Vector words) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vpmaddwd %1, %0, %0" : "+v"(words.raw) : "vm"(hn::Set(d_int, 0x00010001).raw));
+#endif
+  return words;
+}
+
 /// The four products of each word's bytes, added up.
 HWY_INLINE Vector split_product(Vector a, Vector b) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2

@@ -119,7 +119,6 @@ bool is_decoding(const Call& call) {
 }
 
 void lower_decoding(const Call& call, Lowering& lowering, Context& context) {
-  constexpr unsigned threads = 512;
   // A block takes this many keys in about the time of a second launch.
   constexpr std::int64_t keys_in_a_block = 1024;
   constexpr std::int64_t most_heads_in_a_block = 4;
@@ -146,6 +145,9 @@ void lower_decoding(const Call& call, Lowering& lowering, Context& context) {
       pieces == 1 ? 1 : std::clamp<std::int64_t>(context.multiprocessors() / blocks, 1, 4 * pieces);
   const auto lanes = static_cast<std::int64_t>(
       std::bit_ceil<std::uint64_t>(std::max(key.shape[3], value.shape[3]) / elements_per_vector));
+  // A multiprocessor has registers for 512 threads, and all blocks should run at once.
+  const unsigned threads = 512 / std::bit_ceil<unsigned>(std::min<std::int64_t>(
+                                     ceil_div(blocks, context.multiprocessors()), 4));
 
   gpu::Dispatch dispatch{
       .blocks = {static_cast<unsigned>(blocks), static_cast<unsigned>(splits), 1},
@@ -155,7 +157,7 @@ void lower_decoding(const Call& call, Lowering& lowering, Context& context) {
   dispatch.arguments.insert(dispatch.arguments.end(), {{gpu::Argument::scratch}, {.value = 0}});
   gpu::Program program{
       .source = decoding_source({result.dtype, query.dtype, cached, lanes, heads, masks.dtype(),
-                                 masks.filled.defined(), masks.zeroes_nan_rows}),
+                                 masks.filled.defined(), masks.zeroes_nan_rows, threads}),
       .dispatches = {dispatch}};
   if (splits > 1) {
     dispatch.blocks[1] = 1;

@@ -15,10 +15,11 @@ constexpr std::string_view block_matvec_kernel = R"(
 constexpr int words = span * bits / 32, codes = 32 / bits, count = depth / span;
 constexpr int spans_in_a_block = block / span, blocks = (depth + block - 1) / block;
 struct alignas(4 * words) Span { u32 word[words]; };
-struct Weights { Span span[tile]; float scale[tile]; u32 zero[tile]; };
+struct Weights { Span span[tile]; Scale scale[tile]; Zero zero[tile]; };
+constexpr bool has_float_zeros = sizeof(Zero) > 1;
 
 extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
-    T* result, const T* x, const Span* spans, const float* scales, const unsigned char* zeros,
+    T* result, const T* x, const Span* spans, const Scale* scales, const Zero* zeros,
     const T* bias, const T* residual, int all_rows, int columns, int zero, int in_graph) {
   // The last tile overlaps the one before it.
   const int left = min(blockIdx.y * tile + blockIdx.z * gridDim.y * tile, columns - tile);
@@ -34,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
     for (int j = 0; j < tile; ++j) {
       loaded.span[j] = (spans + at)[j * blocks * spans_in_a_block];
       loaded.scale[j] = (scales + at / spans_in_a_block)[j * blocks];
-      loaded.zero[j] = has_zeros ? (zeros + at / spans_in_a_block)[j * blocks] : zero;
+      loaded.zero[j] = has_zeros ? (zeros + at / spans_in_a_block)[j * blocks] : Zero(zero);
     }
     return loaded;
   };
@@ -54,9 +55,15 @@ extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
 #pragma unroll
     for (int i = 0; i < rows * span / 8; ++i)
       load_vector(factors[i % rows][i / rows], x + i64(min(top + i % rows, all_rows - 1)) * depth + at * span + i / rows * 8);
+    // A zero point that is no integer would be rounded away beside the power of two.
+    float totals[rows]{};
+#pragma unroll
+    for (int i = 0; has_float_zeros && i < rows * span; ++i) totals[i % rows] += factors[i % rows][i / rows / 8][i / rows % 8];
 #pragma unroll
     for (int j = 0; j < tile; ++j) {
       float parts[rows]{};
+#pragma unroll
+      for (int row = 0; has_float_zeros && row < rows; ++row) parts[row] = -own.zero[j] * totals[row];
 #pragma unroll
       for (int k = 0; k < span; ++k) {
         // Where a code lies, it is the low mantissa bits of a power of two.
@@ -65,12 +72,12 @@ extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
         u32 biased;
         asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(biased)
             : "r"(own.span[j].word[k / codes] >> (bit - place)), "r"(((1 << bits) - 1) << place), "r"(power));
-        const float steps = __uint_as_float(biased) - (__uint_as_float(power) + float(own.zero[j]));
+        const float steps = __uint_as_float(biased) - (__uint_as_float(power) + (has_float_zeros ? 0 : float(own.zero[j])));
 #pragma unroll
         for (int row = 0; row < rows; ++row) parts[row] += steps * factors[row][k / 8][k % 8];
       }
 #pragma unroll
-      for (int row = 0; row < rows; ++row) sums[row * tile + j] += parts[row] * own.scale[j];
+      for (int row = 0; row < rows; ++row) sums[row * tile + j] += parts[row] * float(own.scale[j]);
     }
   }
 
@@ -132,10 +139,13 @@ Operand read_weights(const Tensor& x, Lowering& lowering) {
 
 std::string block_matvec_source(const BlockMatvecVariant& variant) {
   return fmt::format(
-      "using T = {};\nconstexpr int bits = {}, block = {}, depth = {}, span = {};\n"
+      "using T = {};\nusing Scale = {};\nusing Zero = {};\n"
+      "constexpr int bits = {}, block = {}, depth = {}, span = {};\n"
       "constexpr int rows = {}, tile = {}, threads = {};\nconstexpr bool has_zeros = {};{}",
-      type_of(variant.dtype), variant.bits, variant.block, variant.depth, span, variant.rows,
-      tile_of(variant), threads_of(variant), variant.has_zeros, block_matvec_kernel);
+      type_of(variant.dtype), type_of(variant.scales),
+      variant.zeros == DType::float32 ? "float" : "unsigned char", variant.bits, variant.block,
+      variant.depth, span, variant.rows, tile_of(variant), threads_of(variant),
+      variant.zeros.has_value(), block_matvec_kernel);
 }
 
 bool claims_block_matvec(const Call& call) {
@@ -146,8 +156,7 @@ bool claims_block_matvec(const Call& call) {
   return call.input(x).size() / depth <= most_rows && depth % span == 0 &&
          call.output().shape(-1) >= widest_tile &&
          std::max(depth, call.output().shape(-1)) <= most_elements / 2 &&
-         call.attr<std::int64_t>("block_size") % span == 0 &&
-         (call.input(zero_points).ndim() == 0 || call.input(zero_points).dtype() == DType::uint8);
+         call.attr<std::int64_t>("block_size") % span == 0;
 }
 
 void lower_block_matvec(const Call& call, Lowering& lowering, Context& context) {
@@ -156,7 +165,8 @@ void lower_block_matvec(const Call& call, Lowering& lowering, Context& context) 
   const Order order = row_major(call.shape(x).size());
   const Operand input = lowering.read(call.input(x), dtype, order);
   const Operand codes = read_weights(call.input(bytes), lowering);
-  const Operand own_scales = read_weights(call.input(scales), lowering);
+  const Tensor halves = half_scales_of(call);
+  const Operand own_scales = read_weights(halves.defined() ? halves : call.input(scales), lowering);
   const std::optional<Scalar> zero =
       call.input(zero_points).ndim() == 0 ? uniform_value(call.input(zero_points)) : std::nullopt;
   const Operand zeros = zero ? Operand() : read_weights(call.input(zero_points), lowering);
@@ -166,9 +176,13 @@ void lower_block_matvec(const Call& call, Lowering& lowering, Context& context) 
   const std::int64_t rows = element_count(input.shape) / depth;
   const std::int64_t columns = codes.shape[0];
   const std::int64_t rows_in_a_block = rows > 2 ? 4 : rows;
-  const BlockMatvecVariant variant{
-      dtype, call.attr<int>("bits"), call.attr<std::int64_t>("block_size"),
-      depth, rows_in_a_block,        zeros.defined()};
+  const BlockMatvecVariant variant{dtype,
+                                   call.attr<int>("bits"),
+                                   call.attr<std::int64_t>("block_size"),
+                                   depth,
+                                   rows_in_a_block,
+                                   own_scales.dtype,
+                                   zeros.defined() ? std::optional(zeros.dtype) : std::nullopt};
   const std::int64_t tiles = ceil_div(columns, tile_of(variant));
   const std::int64_t layers = ceil_div(tiles, most_grid_height);
   const auto threads = static_cast<unsigned>(threads_of(variant));

@@ -31,7 +31,9 @@ struct BlockMatvecVariant {
   std::int64_t depth;
   /// Those that a block of threads computes: 1, 2 or 4.
   std::int64_t rows;
-  bool has_zeros;
+  DType scales;
+  /// Empty if all blocks have the same zero point.
+  std::optional<DType> zeros;
 };
 std::string block_matvec_source(const BlockMatvecVariant& variant);
 
@@ -78,6 +80,7 @@ struct DecodingVariant {
   std::optional<DType> mask{};
   bool has_fills = false;
   bool zeroes_nan_rows = false;
+  unsigned threads = 512;
 };
 std::string decoding_source(const DecodingVariant& variant);
 

@@ -9,7 +9,7 @@ namespace plait::cuda {
 /// It follows the definitions that decoding_source() writes.
 constexpr std::string_view decoding_kernel = R"(
 // Each key is spread over `lanes` threads, which hold `width` features each.
-constexpr int threads = 512, warps = threads / 32, width = 8, teams = threads / lanes;
+constexpr int warps = threads / 32, width = 8, teams = threads / lanes;
 // The keys that a team loads at once, to hide the latency of memory.
 constexpr int burst = rows > 2 ? 2 : 4;
 #define MINUS_INFINITY __int_as_float(0xff800000)
@@ -62,6 +62,14 @@ extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
   const auto slot = [&](int row, int split, int splits) -> Partial& {
     return partials[((i64(blockIdx.x) * rows + row) * splits + split) * lanes + lane];
   };
+  // The length may not have been written yet, in which case only the wrong keys are asked for.
+  if (merges == 0 && gridDim.y == 1 && window < 0 && feature % (64 / sizeof(Cache)) == 0) {
+    const i64 likely = lengths ? min(__ldcg(lengths + batch * lengths_batch), i64(keys)) : keys;
+    for (int i = team; i < min(likely, 1024LL); i += teams) {
+      if (feature < key_size) prefetch(AT(k, head / group, i) + feature);
+      if (feature < value_size) prefetch(AT(v, head / group, i) + feature);
+    }
+  }
   await_inputs();
   Partial own[rows];
 
@@ -165,11 +173,12 @@ extern "C" __global__ void __launch_bounds__(threads) plait_kernel(
 std::string decoding_source(const DecodingVariant& variant) {
   return fmt::format(
       "using Result = {};\nusing Query = {};\nusing Cache = {};\nusing Mask = {};\n"
-      "constexpr int lanes = {}, rows = {};\n"
+      "constexpr int lanes = {}, rows = {}, threads = {};\n"
       "constexpr bool is_masked = {}, has_fills = {}, zeroes_nan_rows = {};{}",
       type_of(variant.result), type_of(variant.query), type_of(variant.cache),
       type_of(variant.mask.value_or(variant.result)), variant.lanes, variant.heads_in_a_block,
-      variant.mask.has_value(), variant.has_fills, variant.zeroes_nan_rows, decoding_kernel);
+      variant.threads, variant.mask.has_value(), variant.has_fills, variant.zeroes_nan_rows,
+      decoding_kernel);
 }
 
 }  // namespace plait::cuda
