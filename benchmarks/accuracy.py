@@ -49,7 +49,7 @@ def fashion(part: str, count: int) -> tuple[list[zoo.Inputs], NDArray[Any]]:
         return np.frombuffer(contents, np.uint8, offset=header)
 
     pixels = torch.tensor(read("images-idx3", 16).reshape(-1, 1, 28, 28)[:count]) / 255
-    images = torch.nn.functional.interpolate((pixels - 0.45) / 0.225, SIDE, mode="bilinear")
+    images: Any = torch.nn.functional.interpolate((pixels - 0.45) / 0.225, SIDE, mode="bilinear")
     batches = [{"x": x.expand(-1, 3, -1, -1).contiguous().numpy()} for x in images.split(BATCH)]
     return batches, read("labels-idx1", 8)[:count]
 
@@ -104,8 +104,9 @@ def text_task(corpora: Path) -> Task:
             if sentence and len(signs := set(re.findall(r"\[([+-])\d\]", tags))) == 1:
                 examples.append((sentence, signs == {"+"}))
     examples = [examples[i] for i in np.random.default_rng(0).permutation(len(examples))]
+    tokenizer: Any = AutoTokenizer.from_pretrained(SST2)
     tokenize = partial(
-        AutoTokenizer.from_pretrained(SST2),
+        tokenizer,
         padding=True,
         return_tensors="np",
         return_token_type_ids=False,
@@ -160,7 +161,10 @@ def in_onnxruntime(path: Path, threads: int) -> Callable[[zoo.Inputs], Any]:
 
 def compare(name: str, task: Task, threads: int, folder: Path) -> None:
     source, calibration, batches, labels = task
-    quantizers = {"plait": by_plait, "ONNX Runtime, static": by_onnxruntime}
+    quantizers: dict[str, Callable[..., None]] = {
+        "plait": by_plait,
+        "ONNX Runtime, static": by_onnxruntime,
+    }
     if name == "distilbert":
         quantizers["ONNX Runtime, dynamic"] = dynamically
     rows = [("none", "plait", source)]

@@ -103,8 +103,8 @@ def with_llama_cpp(
 ) -> tuple[NDArray[Any], Measure]:
     import llama_cpp
 
-    options: dict[str, Any] = {"n_ctx": PROMPT, "flash_attn": flash, "verbose": False}
-    load = partial(llama_cpp.Llama, str(path), n_threads=threads, n_threads_batch=threads, **options)
+    options: Any = {"n_ctx": PROMPT, "n_threads": threads, "n_threads_batch": threads}
+    load: Any = partial(llama_cpp.Llama, str(path), flash_attn=flash, verbose=False, **options)
     scorer, model = load(logits_all=True), load()
 
     def logits_of(tokens: Tokens) -> NDArray[Any]:

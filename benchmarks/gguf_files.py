@@ -49,7 +49,9 @@ def write(
 ) -> None:
     """`weights` have transformers' names. `finish` may add to the file."""
     architecture = config.model_type.replace("mistral", "llama")
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    head_size = (
+        getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    )
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)

@@ -44,11 +44,12 @@ def write_model(size: str, folder: Path) -> None:
     import gguf_files
 
     tied = size == "1B"
-    settings = {**SIZES[size], **COMMON, "max_position_embeddings": 8192, "eos_token_id": None}
+    settings: Any = {**SIZES[size], **COMMON, "max_position_embeddings": 8192, "eos_token_id": None}
     config = transformers.LlamaConfig(**settings, tie_word_embeddings=tied)
+    auto: Any = transformers.AutoModelForCausalLM
     torch.manual_seed(0)
     with torch.device("cuda"):
-        module = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        module = auto.from_config(config, dtype=torch.bfloat16)
     module.save_pretrained(folder)
 
     def store(name: str, floats: NDArray[Any]) -> tuple[NDArray[Any], Any]:
@@ -107,7 +108,7 @@ def with_pytorch(path: Path, case: Case) -> tuple[NDArray[Any], rounds.Measure]:
     torch.set_grad_enabled(False)
     module = transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.bfloat16).cuda()
     prompts = torch.tensor(prompts_of(case), device="cuda")
-    cache = transformers.StaticCache(module.config, case[1] + (case[2] or 0))
+    cache: Any = transformers.StaticCache(module.config, case[1] + (case[2] or 0))
 
     def step(ids: Any, cache: Any) -> Any:
         logits = module(ids, past_key_values=cache, logits_to_keep=1).logits.float()

@@ -55,7 +55,7 @@ def resident_bytes() -> int:
 
 
 def added_memory(job: tuple[Path, zoo.Inputs]) -> int:
-    """What a second copy of a model adds beside its activations. The first pages in plait's code."""
+    """What a second copy of a model adds beside its activations. The first pages in the code."""
     import plait
 
     path, inputs = job

@@ -11,8 +11,8 @@ namespace plait::cli {
 std::string printable(std::string_view text, bool has_lines) {
   std::string shown;
   for (const char c : text) {
-    const bool is_control =
-        std::iscntrl(static_cast<unsigned char>(c)) != 0 && !(has_lines && (c == '\n' || c == '\t'));
+    const bool is_control = std::iscntrl(static_cast<unsigned char>(c)) != 0 &&
+                            !(has_lines && (c == '\n' || c == '\t'));
     shown += is_control ? fmt::format("\\x{:02x}", static_cast<int>(c)) : std::string(1, c);
   }
   return shown;

@@ -23,7 +23,7 @@ PYTHON_ONLY = {
     "creation.hpp": "asarray from_dlpack",
     "reduction.hpp": "std",
     "autograd.hpp": "detect_anomaly enable_grad no_grad",
-    "model.hpp": "from_keras from_torch",
+    "model.hpp": "from_keras from_torch from_transformers",
     "data.hpp": "Batches",
     "quantizer.hpp": "QuantizedLayer",
     "graph.hpp": "AUTO_REUSE add_to_collection case control_dependencies get_collection "

@@ -39,6 +39,7 @@ HEADERS = {
     "autograd.hpp": "Gradients",
     "compile.hpp": "Compiled functions",
     "model.hpp": "Models",
+    "generation.hpp": "Generating text",
     "tokenizer.hpp": "Tokenizers",
     "sequence.hpp": "Sequences of tensors",
     "rules.hpp": "Importer rules",

@@ -16,7 +16,13 @@ def run_process(*command, status=0, cwd=None, timeout=None, limits="", input=Non
         command = "bash", "-c", f'ulimit {limits}; exec "$@"', "-", *command
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     result = subprocess.run(
-        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout, input=input
+        command,
+        cwd=cwd,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        input=input,
     )
     assert result.returncode == status, result.stdout[-TAIL:] + result.stderr[-TAIL:]
     return result
