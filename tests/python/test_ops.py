@@ -437,6 +437,7 @@ NOT_OPS = (
     "format_confusion_matrix idx_dataset image_folder load_checkpoint load_idx load_pth "
     "mnist_dataset save_checkpoint run_kernel onnx_ops register_onnx_rule "
     "register_keras_rule register_torch_rule from_keras from_torch load_tokenizer "
+    "from_transformers generate generation_config language_model "
     # Those of graphs and sessions.
     "Variable add_to_collection assert_that assign assign_add assign_sub case check_numerics cond "
     "constant control_dependencies dynamic_partition dynamic_stitch get_collection "

@@ -95,6 +95,13 @@ def case_of(kind, source, folder):
     return plait.load(archive(module, example, dynamic_shapes=shapes)), draw
 
 
+def in_onnx_runtime(path, x):
+    """By default, its products saturate on an x86 without VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(path, options).run(None, {"input": x})[0]
+
+
 def optimized_ops(path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -163,7 +170,7 @@ def test_a_channels_last_model_has_its_norms_and_padding_folded(tmp_path):
     assert error_of(small(x).numpy(), model(x).numpy()) < 0.02
     for each in model, small:
         each.save(tmp_path / "model.onnx")
-        actual = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": x})[0]
+        actual = in_onnx_runtime(tmp_path / "model.onnx", x)
         assert error_of(actual, each(x).numpy()) < 2e-3
 
 

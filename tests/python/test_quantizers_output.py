@@ -79,7 +79,9 @@ def test_a_dynamically_quantised_lstm(direction, per_channel, device, tmp_path):
     cell = node("LSTM", "x,w,r,b", "y,h,c", hidden_size=16, direction=direction)
     source = with_output_ranks(model([cell], inputs, stored, outputs="y,h,c"), inputs)
     onnx.save(source, tmp_path / "float.onnx")
-    quantize_dynamic(tmp_path / "float.onnx", tmp_path / "small.onnx", per_channel=per_channel)
+    # With all 8 bits, ONNX Runtime's products saturate on an x86 without VNNI.
+    options = {"per_channel": per_channel, "reduce_range": True}
+    quantize_dynamic(tmp_path / "float.onnx", tmp_path / "small.onnx", **options)
     assert "DynamicQuantizeLSTM" in [
         x.op_type for x in onnx.load(tmp_path / "small.onnx").graph.node
     ]

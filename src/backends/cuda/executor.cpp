@@ -43,9 +43,11 @@ bool moves(const Buffer& buffer) {
 
 /// False for a single op, and where copying the inputs and outputs costs more than a graph saves.
 bool gains_from_graph(const Plan& plan) {
+  // Unlike a launch, a copy cannot overlap the step before it.
+  constexpr std::size_t launches_for_a_copy = 2;
   std::size_t launches_lost = 1;
   for (const Buffer& buffer : plan.buffers) {
-    if (moves(buffer)) launches_lost += 1 + (buffer.bytes / bytes_worth_a_launch);
+    if (moves(buffer)) launches_lost += launches_for_a_copy + (buffer.bytes / bytes_worth_a_launch);
   }
   return plan.steps.size() > launches_lost;
 }

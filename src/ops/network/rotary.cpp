@@ -44,7 +44,7 @@ const Op rotary_embedding_op{.name = "rotary_embedding",
 
 Tensor rotate_halves(const Tensor& halves, const Tensor& cosines, const Tensor& sines) {
   const Tensor signs = tensor(std::vector{-1.0F, 1.0F}, {2, 1}, {halves.dtype(), home_of(halves)});
-  return (halves * cosines) + (flip(halves, -2) * (signs * sines));
+  return (halves * cosines) + (flip(halves, -2) * signs * sines);
 }
 
 Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& sines,

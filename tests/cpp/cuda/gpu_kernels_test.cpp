@@ -250,8 +250,8 @@ TEST(Nvrtc, TheKernelsForSequencesCompile) {
            hopper);
   compiles(cuda::decoding_source({half, half, full, 8, 4, half, true, true}), hopper);
   compiles(cuda::decoding_source({full, full, full, 32}), turing);
-  compiles(cuda::matvec_source(half, 1), hopper);
-  compiles(cuda::matvec_source(full, 2), turing);
+  compiles(cuda::matvec_source(half, 1, 16), hopper);
+  compiles(cuda::matvec_source(full, 2, 4), turing);
   compiles(cuda::block_matvec_source({full, 4, 32, 4096, 1, half, {}}), turing);
   compiles(cuda::block_matvec_source({half, 4, 32, 4096, 2, full, full}), turing);
   compiles(cuda::block_matvec_source({half, 8, 128, 1040, 4, full, DType::uint8}), hopper);

@@ -17,7 +17,7 @@ void lower_matmul(const Call& call, Lowering& lowering, Libraries& libraries);
 bool suits_matvec(const Matmul& problem);
 void lower_matvec(const Matmul& problem, const Operand& x, const Operand& weights,
                   const Order& order, Lowering& lowering, Context& context);
-std::string matvec_source(DType dtype, std::int64_t rows);
+std::string matvec_source(DType dtype, std::int64_t rows, std::int64_t burst);
 
 bool claims_code_matmul(const Call& call, int architecture, Libraries& libraries);
 void lower_code_matmul(const Call& call, Lowering& lowering, Libraries& libraries);

@@ -1,5 +1,7 @@
 // A weight matrix times one or two vectors, as in decoding. It takes as long as reading the matrix,
 // so each warp starts on its row while the launches before it still run, which cuBLAS cannot do.
+#include <bit>
+
 #include "backends/cuda/ops/claims.hpp"
 #include "backends/gpu/schedule.hpp"
 
@@ -8,7 +10,7 @@ namespace {
 
 /// It follows the definitions that matvec_source() writes. A warp computes one column.
 constexpr std::string_view matvec_kernel = R"(
-constexpr int width = 16 / sizeof(T), burst = 4;
+constexpr int width = 16 / sizeof(T);
 
 extern "C" __global__ void __launch_bounds__(256) plait_kernel(
     T* result, const T* x, const T* weights, const T* bias, const T* residual, i64 x_pitch,
@@ -61,11 +63,22 @@ extern "C" __global__ void __launch_bounds__(256) plait_kernel(
 
 constexpr unsigned matvec_threads = 256;
 
+/// The loads that a thread waits for at once. With few columns, it takes more of them to keep the
+/// memory busy.
+std::int64_t burst_for(const Matmul& problem) {
+  constexpr std::int64_t bytes_in_flight = 16 << 20;
+  constexpr std::int64_t warp_bytes = 32 * gpu::vector_bytes;
+  const auto row_bytes = static_cast<std::int64_t>(byte_size(problem.dtype, problem.depth));
+  const std::int64_t loads = std::min(bytes_in_flight / problem.columns, row_bytes) / warp_bytes;
+  return static_cast<std::int64_t>(
+      std::clamp<std::uint64_t>(std::bit_floor<std::uint64_t>(loads), 4, 16));
+}
+
 }  // namespace
 
-std::string matvec_source(DType dtype, std::int64_t rows) {
-  return fmt::format("using T = {};\nconstexpr int rows = {};{}", type_of(dtype), rows,
-                     matvec_kernel);
+std::string matvec_source(DType dtype, std::int64_t rows, std::int64_t burst) {
+  return fmt::format("using T = {};\nconstexpr int rows = {}, burst = {};{}", type_of(dtype), rows,
+                     burst, matvec_kernel);
 }
 
 bool suits_matvec(const Matmul& problem) {
@@ -102,7 +115,8 @@ void lower_matvec(const Matmul& problem, const Operand& x, const Operand& weight
   const bool is_fixed = lowering.buffer(weights).kind == Buffer::Kind::constant;
   dispatch.arguments.insert(dispatch.arguments.end(),
                             {{.value = is_fixed}, {gpu::Argument::in_graph}});
-  lowering.emit(make_launch(context, gpu::Program{.source = matvec_source(dtype, problem.rows),
+  lowering.emit(make_launch(context, gpu::Program{.source = matvec_source(dtype, problem.rows,
+                                                                          burst_for(problem)),
                                                   .dispatches = {dispatch}}),
                 {x, weights, bias, residual}, {result});
 }

@@ -314,8 +314,8 @@ ExportRules network_export_rules() {
        }},
       {"rotary_embedding",
        [](const Site& n) {
-         return is_known_from(n.input(0), 3) && is_known_from(n.input(1), 3) ? n.by_definition()
-                                                                             : OnnxValue();
+         return is_known_from(n.input(0), -1) && is_known_from(n.input(1), -1) ? n.by_definition()
+                                                                               : OnnxValue();
        }},
       {"update_cache", for_any_batch},
       {"attention_weights",

@@ -164,11 +164,11 @@ Type type_of_decoded(const Node& n, std::size_t /*output*/) {
 
 Tensor dequantize_packed(const Node& n) {
   constexpr std::string_view prefix = "gguf:";
-  const std::string name = n.text("format");
+  const std::string& name = n.text("format");
   const gguf::BlockFormat* const format =
       name.starts_with(prefix) ? gguf::find_format(name.substr(prefix.size())) : nullptr;
   if (format == nullptr) fail("the format \"{}\" is not supported", name);
-  const Shape shape = n.integers("shape");
+  const Shape& shape = n.integers("shape");
   const std::size_t size = gguf::stored_size(*format, shape);
   const Tensor& x = n.input(0);
   if (x.dtype() != DType::uint8 || std::cmp_not_equal(x.size(), size))
