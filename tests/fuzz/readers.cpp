@@ -99,6 +99,12 @@ std::string mutate_member(std::string input, Random& random) {
   return input;
 }
 
+/// Most of a GGUF file is weights, which decide nothing.
+std::string mutate_header(std::string input, Random& random) {
+  constexpr std::size_t header_bytes = 2048;
+  return input.replace(0, header_bytes, mutate_bytes(input.substr(0, header_bytes), random));
+}
+
 const std::map<std::string_view, Reader> readers{
     {"onnx", {"model.onnx", run_briefly, mutate_protobuf}},
     {"pt2", {"model.pt2", run_briefly, mutate_member}},
@@ -114,7 +120,7 @@ const std::map<std::string_view, Reader> readers{
       run_briefly,
       mutate_member,
       {"config.json", "generation_config.json", "model.safetensors"}}},
-    {"gguf", {"model.gguf", run_briefly}},
+    {"gguf", {"model.gguf", run_briefly, mutate_header}},
     {"pth", {"weights.pth", [](const fs::path& path) { load_pth(path); }, mutate_member}},
     {"safetensors", {"weights", [](const fs::path& path) { load_safetensors(path); }}},
     {"npy", {"array.npy", [](const fs::path& path) { load_npy(path); }}},
