@@ -11,9 +11,11 @@ std::filesystem::path tokenizer_path(const Arguments& arguments) {
   const std::filesystem::path model = std::filesystem::absolute(arguments.model);
   std::filesystem::path folder = std::filesystem::is_directory(model) ? model : model.parent_path();
   // The Hub keeps exported files one folder down.
-  if (folder.filename() == "onnx" && !exists(folder / "tokenizer.json"))
-    folder = folder.parent_path();
-  return exists(folder / "tokenizer.json") ? folder : "";
+  const auto has_tokenizer = [&] {
+    return exists(folder / "tokenizer.json") || exists(folder / "vocab.txt");
+  };
+  if (folder.filename() == "onnx" && !has_tokenizer()) folder = folder.parent_path();
+  return has_tokenizer() ? folder : "";
 }
 
 Tokenizer tokenizer_for(const Arguments& arguments) {

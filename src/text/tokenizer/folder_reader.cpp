@@ -1,5 +1,6 @@
 // A Hugging Face folder. The files beside tokenizer.json give tokens their roles and hold the chat
-// template. They never change the ids of a text.
+// template. They change the ids of a text only where a vocab.txt stands in for it.
+#include <algorithm>
 #include <array>
 
 #include "formats/common/file.hpp"
@@ -61,25 +62,45 @@ std::string read_template_file(Bytes bytes) {
   return std::string(as_text(bytes));
 }
 
+/// Other tokenizers have a vocab.txt too, and split a text in their own ways.
+bool has_plain_word_list(const std::filesystem::path& folder, const Json& settings,
+                         const Json& config) {
+  const Json kind = settings.value(
+      "tokenizer_class", config.value("tokenizer_class", config.value("model_type", Json())));
+  const Json plain{"bert",
+                   "distilbert",
+                   "BertTokenizer",
+                   "BertTokenizerFast",
+                   "DistilBertTokenizer",
+                   "DistilBertTokenizerFast"};
+  return is_present(folder / "vocab.txt") && std::ranges::count(plain, kind) > 0 &&
+         read_settings(folder / "added_tokens.json").empty();
+}
+
 }  // namespace
 
 Pipeline read_tokenizer_folder(const std::filesystem::path& folder) {
-  if (!is_present(folder / "tokenizer.json")) {
+  const Json settings = read_settings(folder / "tokenizer_config.json");
+  const Json config = read_settings(folder / "config.json");
+  const bool has_json = is_present(folder / "tokenizer.json");
+  if (!has_json && !has_plain_word_list(folder, settings, config)) {
     fail(
         "cannot read a tokenizer from {0}: the folder has no tokenizer.json. Download that file "
         "from the model's repository. If it has none, this writes one: "
         "transformers.AutoTokenizer.from_pretrained(\"{0}\").save_pretrained(\"{0}\")",
         folder.string());
   }
-  Pipeline pipeline = parse_file(folder / "tokenizer.json", read_tokenizer_json);
+  Pipeline pipeline = has_json ? parse_file(folder / "tokenizer.json", read_tokenizer_json)
+                               : parse_file(folder / "vocab.txt", [&](Bytes bytes) {
+                                   return read_word_list(bytes, settings);
+                                 });
 
-  const Json settings = read_settings(folder / "tokenizer_config.json");
   // As in transformers, the older file wins unless the newer one lists the added tokens.
   const Json older = read_settings(folder / "special_tokens_map.json");
   const bool prefers_settings = settings.contains("added_tokens_decoder");
   read_roles(prefers_settings ? older : settings, pipeline);
   read_roles(prefers_settings ? settings : older, pipeline);
-  read_missing_roles(read_settings(folder / "config.json"), pipeline);
+  read_missing_roles(config, pipeline);
 
   if (!pipeline.padding.id && settings.value("padding_side", Json()) == "left") {
     pipeline.padding.side = TextSide::left;

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "core/support/output_file.hpp"
+#include "formats/common/json.hpp"
 #include "text/tokenizer/added_tokens.hpp"
 #include "text/tokenizer/decoders.hpp"
 #include "text/tokenizer/models.hpp"
@@ -42,7 +43,9 @@ struct Pipeline {
 
 Pipeline read_tokenizer_json(Bytes bytes);
 Pipeline read_gguf_tokenizer(Bytes bytes);
-/// A tokenizer.json, with the settings from the other files of its folder.
+/// A vocab.txt. `settings` are those of tokenizer_config.json.
+Pipeline read_word_list(Bytes bytes, const Json& settings);
+/// A tokenizer.json or a vocab.txt, with the settings from the other files of its folder.
 Pipeline read_tokenizer_folder(const std::filesystem::path& folder);
 
 }  // namespace plait::tokenizing
