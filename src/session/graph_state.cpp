@@ -4,6 +4,7 @@
 
 #include "core/tensor/sequence.hpp"
 #include "core/tensor/stored_weights.hpp"
+#include "core/tensor/variable.hpp"
 #include "model/outline.hpp"
 #include "ops/records.hpp"
 #include "plait/autograd.hpp"

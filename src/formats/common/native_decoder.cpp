@@ -1,6 +1,9 @@
 #include "formats/common/native_decoder.hpp"
 
+#include <algorithm>
+
 #include "core/support/fail.hpp"
+#include "core/tensor/convert.hpp"
 #include "model/decoder_ports.hpp"
 #include "runtime/weight_cache.hpp"
 

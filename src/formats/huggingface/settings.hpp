@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "core/support/fail.hpp"
 #include "formats/common/json.hpp"
 #include "nn/models/pretrained.hpp"
 #include "plait/generation.hpp"

@@ -6,6 +6,7 @@
 #include "backends/cuda/ops/claims.hpp"
 #include "backends/cuda/ops/folding.hpp"
 #include "backends/gpu/schedule.hpp"
+#include "core/tensor/convert.hpp"
 #include "ops/records.hpp"
 
 namespace plait::cuda {

@@ -2,6 +2,7 @@
 #include "ops/recurrent/recurrence.hpp"
 
 #include "backends/cuda/ops/claims.hpp"
+#include "core/tensor/convert.hpp"
 
 namespace plait::cuda {
 namespace {

@@ -2,6 +2,8 @@
 // scales at run time, and simulated quantisation for training.
 #include "plait/quantization.hpp"
 
+#include <cmath>
+
 #include "formats/torch/rules/families.hpp"
 #include "ops/quantization/codes.hpp"
 
